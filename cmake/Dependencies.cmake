@@ -1,0 +1,25 @@
+# Everything comes from the distribution; scripts/build installs it. Configuring downloads nothing.
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(ZLIB REQUIRED)
+pkg_check_modules(OpenBLAS REQUIRED IMPORTED_TARGET openblas)
+pkg_check_modules(UCX REQUIRED IMPORTED_TARGET ucx>=1.12)
+pkg_check_modules(xxHash REQUIRED IMPORTED_TARGET libxxhash>=0.8)
+
+if(HOTROW_WITH_CUDA)
+  find_package(CUDAToolkit REQUIRED)
+  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ENV NCCL_HOME ${CUDAToolkit_INCLUDE_DIRS}
+            PATH_SUFFIXES include)
+  find_library(NCCL_LIBRARY nccl HINTS ENV NCCL_HOME ${CUDAToolkit_LIBRARY_DIR} PATH_SUFFIXES lib)
+  if(NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
+    set(HOTROW_WITH_NCCL ON)
+  else()
+    message(STATUS "No NCCL (set NCCL_HOME): GPU workers will sum dense gradients through the host")
+  endif()
+endif()

@@ -1,0 +1,3 @@
+hotrow_layer(core
+  SOURCES batch.cpp buffer.cpp buffer_pool.cpp deadline.cpp errors.cpp log.cpp table_spec.cpp
+  PRIVATE spdlog::spdlog PkgConfig::xxHash Threads::Threads)

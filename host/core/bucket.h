@@ -1,0 +1,107 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#include "host/core/hash.h"
+
+// The hash index that both back ends use: linear probing over 64-byte buckets, from a key to the
+// number of its record.
+namespace hotrow {
+
+inline constexpr std::uint32_t kNoRow = 0xffffffff;
+inline constexpr std::uint32_t kMaxRows = 0x7fffffff;
+
+// One cache line, or two GPU sectors. A slot's state is in its word, so no key is reserved.
+struct alignas(64) Bucket {
+  static constexpr int kSlots = 5;
+
+  std::array<Key, kSlots> keys;
+  // 0 is empty, and a positive word is a row plus 1. A negative word is a slot that the running
+  // GPU kernel has claimed, and whose key is not written yet.
+  std::array<std::int32_t, kSlots> words;
+  // How many keys passed this bucket on the way to their slot. At 0, a search can stop here.
+  std::uint32_t overflow;
+
+  HOTROW_HD static std::int32_t word_of(std::uint32_t row) {
+    return static_cast<std::int32_t>(row + 1);
+  }
+  HOTROW_HD static std::uint32_t row_of(std::int32_t word) {
+    return static_cast<std::uint32_t>(word) - 1;
+  }
+
+  // The key's row, or kNoRow. Free of branches, which would be unpredictable.
+  HOTROW_HD std::uint32_t find(Key key) const {
+    std::int32_t word = 0;
+    for (int slot = 0; slot < kSlots; ++slot) {
+      word = std::max(word, words[slot] & -static_cast<std::int32_t>(keys[slot] == key));
+    }
+    return row_of(word);
+  }
+};
+static_assert(sizeof(Bucket) == 64);
+
+// An index holds 3.5 keys per bucket at most: a load of 0.7, where a hit reads about 1.14 buckets.
+constexpr std::uint64_t keys_that_fit(std::uint64_t buckets) { return buckets * 7 / 2; }
+constexpr std::uint32_t buckets_needed(std::uint64_t keys) {
+  return static_cast<std::uint32_t>(keys * 2 / 7 + 1);
+}
+
+// The keys whose index hash is in [first, last]. Unlike a range of buckets, it means the same keys
+// after the index has grown.
+struct HashRange {
+  std::uint64_t first = 0;
+  std::uint64_t last = ~std::uint64_t{0};
+};
+
+// A view of an index with at least one bucket.
+struct IndexRef {
+  Bucket* buckets = nullptr;
+  std::uint32_t bucket_count = 0;
+  std::uint64_t salt = 0;
+
+  HOTROW_HD std::uint32_t home(Key key) const {
+    return scale_hash(hash_key(key, salt), bucket_count);
+  }
+  HOTROW_HD std::uint32_t next(std::uint32_t bucket) const {
+    return bucket + 1 == bucket_count ? 0 : bucket + 1;
+  }
+
+  // Offers `visit` every bucket that can hold a key from bucket `home`, until it returns true.
+  template <class Visit>
+  HOTROW_HD void probe(std::uint32_t home, Visit&& visit) const {
+    std::uint32_t at = home;
+    do {
+      if (visit(at) || buckets[at].overflow == 0) return;
+      at = next(at);
+    } while (at != home);
+  }
+
+  HOTROW_HD std::uint32_t find(Key key, std::uint32_t home) const {
+    std::uint32_t row = kNoRow;
+    probe(home, [&](std::uint32_t at) {
+      row = buckets[at].find(key);
+      return row != kNoRow;
+    });
+    return row;
+  }
+
+  // Calls emit(key, row) for the keys of `range` whose home is `bucket`.
+  template <class Emit>
+  HOTROW_HD void collect(std::uint32_t bucket, HashRange range, Emit&& emit) const {
+    probe(bucket, [&](std::uint32_t at) {
+      for (int slot = 0; slot < Bucket::kSlots; ++slot) {
+        if (buckets[at].words[slot] <= 0) continue;
+        const Key key = buckets[at].keys[slot];
+        const std::uint64_t hash = hash_key(key, salt);
+        if (hash >= range.first && hash <= range.last && scale_hash(hash, bucket_count) == bucket) {
+          emit(key, Bucket::row_of(buckets[at].words[slot]));
+        }
+      }
+      return false;
+    });
+  }
+};
+
+}  // namespace hotrow

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <utility>
+
+namespace hotrow {
+
+// Shared ownership of uninitialised host or device memory. Sharing lets a transfer keep its buffer
+// alive after the caller has given up waiting.
+class Buffer {
+ public:
+  Buffer() = default;
+  Buffer(std::shared_ptr<std::byte> data, std::size_t size, bool on_gpu)
+      : data_(std::move(data)), size_(size), on_gpu_(on_gpu) {}
+
+  std::byte* data() const { return data_.get(); }
+  std::size_t size() const { return size_; }
+  bool on_gpu() const { return on_gpu_; }
+
+  template <class T>
+  T* as(std::size_t byte_offset = 0) const {
+    return reinterpret_cast<T*>(data_.get() + byte_offset);
+  }
+
+ private:
+  std::shared_ptr<std::byte> data_;
+  std::size_t size_ = 0;
+  bool on_gpu_ = false;
+};
+
+// Aligned to a cache line. Throws OutOfMemory.
+Buffer allocate_host(std::size_t bytes);
+
+}  // namespace hotrow

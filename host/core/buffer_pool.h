@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+
+#include "host/core/buffer.h"
+
+namespace hotrow {
+
+// Recycles buffers, so that steady traffic allocates nothing. A buffer returns when its last owner
+// lets go, on any thread. Copies share the pool.
+class BufferPool {
+ public:
+  using Allocate = std::function<Buffer(std::size_t bytes)>;
+  explicit BufferPool(Allocate allocate = allocate_host);
+
+  Buffer acquire(std::size_t bytes) const;
+
+ private:
+  struct Shelves;
+  std::shared_ptr<Shelves> shelves_;
+};
+
+}  // namespace hotrow

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+
+#include "host/core/buffer.h"
+#include "host/core/buffer_pool.h"
+#include "host/core/router.h"
+#include "host/core/table_store.h"
+#include "hotrow/types.h"
+
+namespace hotrow {
+
+// A processor with one ordered queue of work: a GPU with a stream, or the CPU, where queued work
+// has run by the time the call returns. It must outlive the stores and routers that it makes, but
+// not its buffers.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  // "cpu" or "cuda:N".
+  virtual std::string name() const = 0;
+  // The same in every process that uses this processor, whatever its number there.
+  virtual std::string identity() const = 0;
+  // The CUDA device number, or -1 for the CPU.
+  virtual int ordinal() const = 0;
+  bool is_gpu() const { return ordinal() >= 0; }
+  virtual Stream stream() const = 0;
+
+  // Memory that the device computes in, and host memory that it copies quickly to and from.
+  virtual BufferPool::Allocate working_memory() const = 0;
+  virtual BufferPool::Allocate staging_memory() const = 0;
+  Buffer allocate(std::size_t bytes) const { return working_memory()(bytes); }
+  // Whether queued work can use this address in place. Throws for another GPU's memory.
+  virtual bool owns(const void* address) const = 0;
+
+  // Queued. Either side of a copy may be host memory.
+  virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
+  virtual void zero(void* to, std::size_t bytes) = 0;
+
+  virtual void synchronize() = 0;
+  // Orders this queue after what `other` holds now, or the reverse, with no wait on the host.
+  virtual void run_after(Stream other) = 0;
+  virtual void run_before(Stream other) = 0;
+  // Makes this the calling thread's current device, for libraries that expect one.
+  virtual void bind_thread() const = 0;
+
+  virtual std::unique_ptr<TableStore> make_store(const StoreOptions& options) = 0;
+  virtual std::unique_ptr<Router> make_router() = 0;
+};
+
+}  // namespace hotrow

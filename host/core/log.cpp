@@ -1,0 +1,36 @@
+#include "host/core/log.h"
+
+#include <spdlog/logger.h>
+#include <spdlog/sinks/stdout_sinks.h>
+
+#include "host/core/environment.h"
+
+namespace hotrow {
+namespace {
+
+spdlog::logger make_logger(const std::string& name) {
+  spdlog::logger made(name, std::make_shared<spdlog::sinks::stderr_sink_mt>());
+  made.set_pattern("%T %n: %v");
+  const std::string wanted = environment("HOTROW_LOG");
+  const auto level = spdlog::level::from_str(wanted);
+  // from_str gives "off" for any name that it does not know.
+  if (level != spdlog::level::off || wanted == "off") made.set_level(level);
+  return made;
+}
+
+spdlog::logger& logger() {
+  // Never destroyed: clients and servers in static storage log while the process exits.
+  static auto* const instance = new spdlog::logger(make_logger("hotrow"));
+  return *instance;
+}
+
+}  // namespace
+
+void log_debug(const std::string& message) { logger().debug(message); }
+void log_info(const std::string& message) { logger().info(message); }
+void log_warning(const std::string& message) { logger().warn("warning: " + message); }
+void log_error(const std::string& message) { logger().error("error: " + message); }
+
+void set_log_name(const std::string& name) { logger() = make_logger(name); }
+
+}  // namespace hotrow

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+
+// Lines on standard error. $HOTROW_LOG sets the least level shown: debug, info (the default),
+// warning, error or off.
+namespace hotrow {
+
+void log_debug(const std::string& message);
+void log_info(const std::string& message);
+void log_warning(const std::string& message);
+void log_error(const std::string& message);
+
+// Says which process of a job the lines come from. Call it before other threads start.
+void set_log_name(const std::string& name);
+
+}  // namespace hotrow

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <string>
+#include <utility>
+
+#include "hotrow/error.h"
+
+namespace hotrow {
+
+// Counts bytes against a limit, 0 meaning none. Thread-safe.
+class MemoryBudget {
+ public:
+  // Bytes that are counted until this is destroyed.
+  class Charge {
+   public:
+    Charge() = default;
+    Charge(Charge&& other) noexcept { *this = std::move(other); }
+    Charge& operator=(Charge&& other) noexcept {
+      std::swap(budget_, other.budget_);
+      std::swap(bytes_, other.bytes_);
+      return *this;
+    }
+    ~Charge() {
+      if (budget_ != nullptr) budget_->used_ -= bytes_;
+    }
+
+   private:
+    friend class MemoryBudget;
+    Charge(MemoryBudget* budget, std::size_t bytes) : budget_(budget), bytes_(bytes) {}
+
+    MemoryBudget* budget_ = nullptr;
+    std::size_t bytes_ = 0;
+  };
+
+  explicit MemoryBudget(std::size_t limit) : limit_(limit) {}
+
+  std::size_t remaining() const { return limit_ == 0 ? ~std::size_t{0} : limit_ - used_; }
+
+  Charge charge(std::size_t bytes) {
+    std::size_t used = used_;
+    do {
+      if (limit_ != 0 && used + bytes > limit_) {
+        throw OutOfMemory(std::to_string(bytes) + " more bytes would pass the memory limit of " +
+                          std::to_string(limit_) + ", of which " + std::to_string(used) +
+                          " are in use");
+      }
+    } while (!used_.compare_exchange_weak(used, used + bytes));
+    return {this, bytes};
+  }
+
+ private:
+  std::size_t limit_;
+  std::atomic<std::size_t> used_ = 0;
+};
+
+// Calls grow(wanted), or failing that with less, down to `needed`: room to spare must never cost a
+// request.
+template <class Grow>
+void grow_generously(std::size_t needed, std::size_t wanted, Grow&& grow) {
+  if (wanted > needed) {
+    try {
+      grow(wanted);
+      return;
+    } catch (const OutOfMemory&) {
+      grow_generously(needed, needed + (wanted - needed) / 4, grow);
+      return;
+    }
+  }
+  grow(needed);
+}
+
+inline OutOfMemory table_full(const std::string& name, std::size_t rows, const std::string& cause) {
+  return OutOfMemory("table '" + name + "' cannot grow to " + std::to_string(rows) +
+                     " rows: " + cause);
+}
+
+}  // namespace hotrow

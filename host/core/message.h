@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+#include "host/core/buffer.h"
+
+namespace hotrow {
+
+inline constexpr std::size_t kMaxHeadBytes = std::size_t{64} << 20;
+inline constexpr std::size_t kMaxPayloadBytes = std::size_t{2} << 30;
+
+// What processes send each other: a head that the host reads, and bulk data that it need not.
+struct Message {
+  std::string head{};
+  Buffer payload{};
+};
+
+}  // namespace hotrow

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "host/core/batch.h"
+#include "host/core/bucket.h"
+#include "host/core/table_spec.h"
+
+namespace hotrow {
+
+enum class OnMiss : std::uint8_t { kInsert, kZeros };
+
+struct StoreOptions {
+  // Bytes that indexes and records may take; 0 for no limit but the device's.
+  std::size_t memory_limit = 0;
+  // Salts the index hash, which no result depends on. Stores should differ in it: keys that arrive
+  // in the hash order of another store would otherwise pile up in a few buckets.
+  std::uint64_t salt = 0;
+};
+
+// Whole records in host memory, packed.
+struct Records {
+  std::vector<Key> keys;
+  std::vector<float> values;
+};
+
+// The tables of one shard, on one device. Operations are queued on that device in order. One that
+// throws has changed nothing. Not thread-safe.
+class TableStore {
+ public:
+  virtual ~TableStore() = default;
+
+  // Returns the number by which batches name the table: 0, then 1, and so on.
+  virtual std::uint32_t add_table(const TableSpec& spec) = 0;
+
+  // Writes each feature's rows.
+  virtual void lookup(const Batch& batch, OnMiss on_miss) = 0;
+  // Sums each key's gradients, multiplies by `scale` and runs the optimizer once. Every table that
+  // the batch names advances a step, with keys or without. Absent keys are inserted first.
+  virtual void update(const Batch& batch, float scale) = 0;
+  virtual void assign(const Batch& batch) = 0;
+  virtual void erase(const Batch& batch) = 0;
+
+  // May lag behind queued work.
+  virtual TableStats recent_stats(std::uint32_t table) const = 0;
+
+  // These wait for queued work.
+  virtual TableStats stats(std::uint32_t table) = 0;
+  virtual Records scan(std::uint32_t table, HashRange range) = 0;
+  // Also throws for a queued operation that the device refused because of its offsets.
+  virtual void synchronize() = 0;
+};
+
+}  // namespace hotrow

@@ -1,0 +1,139 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "hotrow/table.h"
+#include "hotrow/types.h"
+
+namespace hotrow {
+
+class Server;
+
+struct ClientOptions {
+  // "host:port" of every shard, in shard order. If empty, the comma-separated $HOTROW_SERVERS; if
+  // that is unset too, the tables live in this client ("embedded").
+  std::vector<std::string> servers{};
+  // One of `servers` that runs in this process, to be reached without a socket.
+  const Server* local_server = nullptr;
+  // Where keys are deduplicated and rows pooled, and where embedded tables live: "auto", "cpu",
+  // "cuda" or "cuda:N".
+  std::string device = "auto";
+  // Threads of the CPU back end; 0 for one per core, up to 8. Results do not depend on it.
+  int threads = 0;
+
+  int rank = 0;
+  int world_size = 1;
+  // The first client declares these three to the servers, and later ones must agree.
+  Updates updates = Updates::kSync;
+  Reduction reduction = Reduction::kMean;
+  Sharding sharding = Sharding::kHash;
+
+  // The longest that any one wait on a server or another worker may take.
+  std::chrono::milliseconds timeout = std::chrono::seconds(60);
+  // The job's secret; $HOTROW_TOKEN if empty.
+  std::string token{};
+};
+
+// Asks for one row per key, or per bag. Several lookups in a call may name the same table.
+struct Lookup {
+  Table table;
+  std::span<const Key> keys;
+  std::span<float> rows;
+  Bags bags{};
+  // Floats from one row to the next, to write into the columns of a wider matrix. 0 means dim.
+  std::size_t stride = 0;
+};
+
+// The gradient of a Lookup with the same keys and bags.
+struct Gradient {
+  Table table;
+  std::span<const Key> keys;
+  std::span<const float> rows;
+  Bags bags{};
+  std::size_t stride = 0;
+  // Replaces the optimizer's rate for this step. A table's first gradient in the step decides.
+  std::optional<double> lr{};
+};
+
+// An operation in flight. The operation's spans must stay valid until wait() returns. A lookup
+// whose ticket is dropped may never write its rows; a push still goes ahead.
+class [[nodiscard]] Ticket {
+ public:
+  Ticket() = default;
+  Ticket(Ticket&& other) noexcept;
+  Ticket& operator=(Ticket&& other) noexcept;
+
+  // Returns when results in host memory are ready and results in device memory are ordered on the
+  // call's stream, or throws the operation's error. Waiting again does nothing.
+  void wait();
+
+ private:
+  friend class Session;
+  explicit Ticket(std::function<void()> finish);
+
+  std::function<void()> finish_;
+};
+
+// A worker's connection to the shards. It may be shared by threads.
+class Client {
+ public:
+  explicit Client(const ClientOptions& options = {});
+  Client(Client&& other) noexcept = default;
+  Client& operator=(Client&& other) noexcept;
+  ~Client();
+
+  // Declares a table on every shard. The same declaration again is a no-op; a different one under
+  // the same name is an error.
+  Table table(const std::string& name, const TableOptions& options);
+
+  // Each call sends at most one message to each shard, however many tables it names. Device spans
+  // are read and written in the order of `stream`.
+  Ticket pull_async(std::span<const Lookup> lookups, Stream stream = {});
+  Ticket read_async(std::span<const Lookup> lookups, Stream stream = {});
+  // One step. The gradients of a repeated key are summed, and its optimizer runs once. In a
+  // synchronous job every worker pushes once per step, with no gradients if it has none, and its
+  // next pull waits for the update.
+  Ticket push_async(std::span<const Gradient> gradients, Stream stream = {});
+
+  // The same, followed by wait() and synchronize().
+  void pull(const std::vector<Lookup>& lookups, Stream stream = {});
+  void read(const std::vector<Lookup>& lookups, Stream stream = {});
+  void push(const std::vector<Gradient>& gradients, Stream stream = {});
+
+  // Waits for this client's work on its device. An embedded GPU client checks bag offsets on the
+  // device: an asynchronous call with bad ones does nothing, and its error is thrown here or by a
+  // later call.
+  void synchronize();
+
+  // Waits until every worker that has not left gets here, and their earlier pushes are applied.
+  void barrier();
+  // A barrier that also shares a value: up to 1 MiB, and 32 MiB among all the workers. Returns each
+  // rank's, empty if it has left.
+  std::vector<std::string> all_gather(const std::string& value);
+
+  // Leaves the job, so that the other workers go on without this one. The destructor does the
+  // same but can only log an error; if an exception caused it, the worker counts as failed instead.
+  void close();
+
+  // "cpu" or "cuda:N".
+  std::string device() const;
+  // "embedded", or the UCX transports in use and whether device memory is staged through the host.
+  std::string transport() const;
+
+ private:
+  Session& session() const;
+  void finish() noexcept;
+
+  std::shared_ptr<Session> session_;
+};
+
+inline Client connect(const ClientOptions& options = {}) { return Client(options); }
+
+}  // namespace hotrow

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <stdexcept>
+#include <string>
+
+namespace hotrow {
+
+// These values cross the wire: append, never renumber.
+enum class ErrorCode : std::uint8_t {
+  kInvalidArgument = 1,
+  kOutOfMemory = 2,
+  kTimeout = 3,
+  kUnavailable = 4,
+  kDevice = 5,
+  kInternal = 6,
+};
+
+// The base of everything that hotrow throws. An error raised on a server reaches the client with
+// the same type.
+class Error : public std::runtime_error {
+ public:
+  Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
+  ErrorCode code() const noexcept { return code_; }
+
+ private:
+  ErrorCode code_;
+};
+
+template <ErrorCode Code>
+class TypedError : public Error {
+ public:
+  explicit TypedError(const std::string& message) : Error(Code, message) {}
+};
+
+// The call or its input was wrong. Nothing has changed.
+using InvalidArgument = TypedError<ErrorCode::kInvalidArgument>;
+// A shard or device is full. Its rows are intact and it keeps serving.
+using OutOfMemory = TypedError<ErrorCode::kOutOfMemory>;
+// A deadline passed. The message names the peer or the missing ranks.
+using Timeout = TypedError<ErrorCode::kTimeout>;
+// A peer cannot be reached, went away or was restarted.
+using Unavailable = TypedError<ErrorCode::kUnavailable>;
+// CUDA, cuBLAS or NCCL failed.
+using DeviceError = TypedError<ErrorCode::kDevice>;
+// The operating system or a library failed in a way that no argument explains.
+using InternalError = TypedError<ErrorCode::kInternal>;
+
+}  // namespace hotrow

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+
+namespace hotrow {
+
+class ShardService;
+
+struct ServerOptions {
+  // "host:port"; port 0 picks a free one. An address off loopback needs a token.
+  std::string listen = "127.0.0.1:0";
+  int shard = 0;
+  int shard_count = 1;
+  // "auto", "cpu", "cuda" or "cuda:N".
+  std::string device = "auto";
+  // Threads of the CPU back end; 0 for one per core, up to 8.
+  int threads = 0;
+  // Bytes that indexes, rows and optimizer state may take; 0 for all that the device has.
+  std::size_t memory = 0;
+  // The job's secret; $HOTROW_TOKEN if empty.
+  std::string token{};
+};
+
+// Serves one shard from threads of its own, from construction to destruction.
+class Server {
+ public:
+  explicit Server(const ServerOptions& options = {});
+  Server(Server&& other) noexcept;
+  Server& operator=(Server&& other) noexcept;
+  ~Server();
+
+  // "host:port", with the port that was picked.
+  std::string address() const;
+  // "cpu" or "cuda:N".
+  std::string device() const;
+
+ private:
+  friend class Session;
+  std::shared_ptr<ShardService> service() const;
+
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace hotrow

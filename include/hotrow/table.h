@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "hotrow/initializers.h"
+#include "hotrow/optimizers.h"
+#include "hotrow/types.h"
+
+namespace hotrow {
+
+class Session;
+struct DeclaredTable;
+
+struct TableOptions {
+  int dim = 0;  // 1 to kMaxDim
+  Optimizer optimizer = SGD{};
+  Initializer initializer = Uniform{};
+  std::uint64_t seed = 0;
+};
+
+// A cheap handle to an embedding table, made by Client::table. Its calls return when the work is
+// done; Client has the batched and asynchronous forms. Rows are packed, `dim` floats each. On a
+// GPU client, each span may be in host memory or in the memory of the client's device.
+class Table {
+ public:
+  const std::string& name() const;
+  int dim() const;
+
+  // The rows of `keys`, in order. Keys that are new get a row from the initializer.
+  void pull(std::span<const Key> keys, std::span<float> rows, Stream stream = {}) const;
+  std::vector<float> pull(std::span<const Key> keys) const;
+
+  // As pull, for evaluation: changes nothing and waits for no step. Unseen keys give zeros.
+  void read(std::span<const Key> keys, std::span<float> rows, Stream stream = {}) const;
+  std::vector<float> read(std::span<const Key> keys) const;
+
+  // Sets weights and keeps optimizer state. Of a repeated key, the last row counts.
+  void assign(std::span<const Key> keys, std::span<const float> rows, Stream stream = {}) const;
+
+  // Removes rows with their optimizer state. Absent keys are ignored.
+  void erase(std::span<const Key> keys, Stream stream = {}) const;
+
+  std::uint64_t size() const;
+  std::vector<std::uint64_t> shard_sizes() const;
+  TableStats stats() const;
+
+  // Streams the table through `visit`, in chunks of host memory and in no fixed order. A row that
+  // exists throughout is seen exactly once, even if the table changes meanwhile.
+  using Visitor = std::function<void(std::span<const Key> keys, std::span<const float> rows)>;
+  void scan(const Visitor& visit) const;
+
+  // A hash of all keys, weights and optimizer state that does not depend on where rows live.
+  std::uint64_t digest() const;
+
+ private:
+  friend class Session;
+  Table(std::shared_ptr<Session> session, const DeclaredTable* declared);
+
+  std::shared_ptr<Session> session_;
+  const DeclaredTable* declared_;
+};
+
+}  // namespace hotrow

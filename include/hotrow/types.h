@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+namespace hotrow {
+
+// Every value is a legal key.
+using Key = std::int64_t;
+
+inline constexpr int kMaxDim = 4096;
+
+// A cudaStream_t; the default is CUDA's default stream. The CPU back end ignores it.
+struct Stream {
+  void* handle = nullptr;
+};
+
+// How the rows of a bag become one row. Without weights, every weight is 1.
+enum class Pooling : std::uint8_t {
+  kSum,    // the weighted sum
+  kMean,   // divided by the sum of the weights
+  kSqrtN,  // divided by the root of the sum of their squares
+};
+
+// Cuts a list of keys into bags that each give one row. An empty bag, or one whose divisor is 0,
+// gives zeros.
+struct Bags {
+  // Bag b holds keys [offsets[b], offsets[b + 1]), so this runs from 0 to the number of keys and
+  // never falls. Leave it empty for one row per key.
+  std::span<const std::int64_t> offsets{};
+  Pooling pooling = Pooling::kSum;
+  // One per key, or none.
+  std::span<const float> weights{};
+};
+
+// When a shard applies a push.
+enum class Updates : std::uint8_t {
+  kSync,   // once every worker has pushed for the step
+  kAsync,  // on arrival
+};
+
+// How a synchronous step combines the workers' gradients.
+enum class Reduction : std::uint8_t { kMean, kSum };
+
+// Which shard owns a key.
+enum class Sharding : std::uint8_t {
+  kHash,    // each shard owns a range of a mixed hash
+  kModulo,  // the key modulo the number of shards, taken non-negative
+};
+
+struct TableStats {
+  std::uint64_t rows = 0;
+  // Updates applied to the table.
+  std::uint64_t steps = 0;
+  // Row updates and assignments left out because they would have stored NaN or Inf.
+  std::uint64_t skipped_rows = 0;
+
+  bool operator==(const TableStats&) const = default;
+};
+
+}  // namespace hotrow
