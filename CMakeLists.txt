@@ -12,6 +12,7 @@ include(cmake/Layers.cmake)
 
 # From the bottom up. Each layer links only what docs/architecture.md allows it.
 add_subdirectory(host/core)
+add_subdirectory(host/cpu)
 if(HOTROW_WITH_CUDA)
 endif()
 

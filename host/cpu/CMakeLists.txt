@@ -1,0 +1,7 @@
+hotrow_layer(cpu
+  SOURCES cpu_device.cpp cpu_router.cpp cpu_store.cpp gather.cpp key_groups.cpp pages.cpp
+          partition.cpp reduce.cpp simd.cpp thread_pool.cpp
+  USES core)
+
+# Apart, so that only the trainer links OpenBLAS.
+hotrow_layer(cpu_dense SOURCES cpu_dense_ops.cpp USES cpu PRIVATE PkgConfig::OpenBLAS)

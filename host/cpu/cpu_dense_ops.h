@@ -1,0 +1,12 @@
+#pragma once
+
+#include <memory>
+
+#include "host/core/dense_ops.h"
+
+namespace hotrow::cpu {
+
+// Limits OpenBLAS to one thread for the whole process: its bits depend on its thread count.
+std::unique_ptr<DenseOps> make_dense_ops();
+
+}  // namespace hotrow::cpu

@@ -1,0 +1,53 @@
+#include "host/cpu/cpu_device.h"
+
+#include <cstring>
+
+#include "host/cpu/cpu_router.h"
+#include "host/cpu/cpu_store.h"
+#include "host/cpu/simd.h"
+
+namespace hotrow::cpu {
+namespace {
+
+class CpuDevice final : public Device {
+ public:
+  explicit CpuDevice(unsigned threads) : threads_(threads) {}
+
+  std::string name() const override { return "cpu"; }
+  std::string identity() const override { return "cpu"; }
+  int ordinal() const override { return -1; }
+  Stream stream() const override { return {}; }
+
+  BufferPool::Allocate working_memory() const override { return allocate_host; }
+  BufferPool::Allocate staging_memory() const override { return allocate_host; }
+  bool owns(const void* /*address*/) const override { return true; }
+
+  void copy(void* to, const void* from, std::size_t bytes) override {
+    if (bytes != 0) std::memcpy(to, from, bytes);
+  }
+  void zero(void* to, std::size_t bytes) override {
+    if (bytes != 0) std::memset(to, 0, bytes);
+  }
+
+  void synchronize() override {}
+  void run_after(Stream /*other*/) override {}
+  void run_before(Stream /*other*/) override {}
+  void bind_thread() const override {}
+
+  std::unique_ptr<TableStore> make_store(const StoreOptions& options) override {
+    return cpu::make_store(options, threads_);
+  }
+  std::unique_ptr<Router> make_router() override { return cpu::make_router(threads_); }
+
+ private:
+  ThreadPool threads_;
+};
+
+}  // namespace
+
+std::unique_ptr<Device> open_device(unsigned threads) {
+  instruction_set();  // A bad $HOTROW_ISA throws here, not halfway through an operation.
+  return std::make_unique<CpuDevice>(threads);
+}
+
+}  // namespace hotrow::cpu

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <memory>
+
+#include "host/core/device.h"
+
+namespace hotrow::cpu {
+
+std::unique_ptr<Device> open_device(unsigned threads);
+
+}  // namespace hotrow::cpu

@@ -1,0 +1,76 @@
+#include "host/cpu/gather.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <vector>
+
+#include "host/cpu/simd.h"
+
+namespace hotrow::cpu {
+namespace {
+
+constexpr std::uint32_t kRowsPerTask = 4096;
+
+struct Stripe {
+  Feature feature;
+  std::uint32_t first_row;
+  std::uint32_t end_row;
+};
+
+template <class Dim>
+void copy_rows(const Stripe stripe, const float* const* sources, Dim dim) {
+  for (std::uint32_t row = stripe.first_row; row < stripe.end_row; ++row) {
+    if (row + kPrefetchDistance < stripe.end_row) prefetch(sources[row + kPrefetchDistance], dim);
+    std::memcpy(stripe.feature.row(row), sources[row], dim * sizeof(float));
+  }
+}
+
+template <class Dim>
+void pool_rows(const Stripe stripe, const float* const* sources, Dim dim) {
+  const Feature& feature = stripe.feature;
+  for (std::uint32_t bag = stripe.first_row; bag < stripe.end_row; ++bag) {
+    float* __restrict sum = feature.row(bag);
+    std::fill_n(sum, std::size_t{dim}, 0.F);
+    for (std::uint32_t key = feature.bag_begin(bag); key < feature.bag_begin(bag + 1); ++key) {
+      if (key + kPrefetchDistance < feature.key_count) {
+        prefetch(sources[key + kPrefetchDistance], dim);
+      }
+      const float weight = feature.weight(key);
+      const float* __restrict source = sources[key];
+      for (std::size_t at = 0; at < dim; ++at) sum[at] += weight * source[at];
+    }
+    const float divisor = feature.divisor(bag);
+    if (divisor == 1) continue;
+    for (std::size_t at = 0; at < dim; ++at) sum[at] = divide_or_zero(sum[at], divisor);
+  }
+}
+
+}  // namespace
+
+void gather(const Batch& batch, std::span<const float* const> sources, ThreadPool& threads) {
+  std::vector<Stripe> stripes;
+  for (const Feature& feature : batch.features()) {
+    for (std::uint32_t row = 0; row < feature.row_count; row += kRowsPerTask) {
+      stripes.push_back({feature, row, std::min(feature.row_count, row + kRowsPerTask)});
+    }
+  }
+  threads.run(stripes.size(), batch.size(), [&](std::size_t index) {
+    const Stripe& stripe = stripes[index];
+    const float* const* own_sources = sources.data() + stripe.feature.begin;
+    vectorised_for_dim(batch.segments()[stripe.feature.segment].dim, [&](auto dim) {
+      if (stripe.feature.offsets == nullptr) {
+        copy_rows(stripe, own_sources, dim);
+      } else {
+        pool_rows(stripe, own_sources, dim);
+      }
+    });
+  });
+}
+
+const float* zero_row() {
+  static constexpr std::array<float, kMaxDim> kZeros{};
+  return kZeros.data();
+}
+
+}  // namespace hotrow::cpu

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <span>
+
+#include "host/core/batch.h"
+#include "host/cpu/thread_pool.h"
+
+namespace hotrow::cpu {
+
+// Copies or pools into every feature of the batch. sources[position] is the row of the key there.
+void gather(const Batch& batch, std::span<const float* const> sources, ThreadPool& threads);
+
+// A source for keys that have no row.
+const float* zero_row();
+
+}  // namespace hotrow::cpu

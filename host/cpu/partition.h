@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "host/core/bucket.h"
+#include "host/core/memory_budget.h"
+#include "host/core/table_store.h"
+#include "host/cpu/pages.h"
+
+namespace hotrow::cpu {
+
+// A share of one table's keys, with an index and an arena of records of its own. One thread owns
+// it at a time, so it has no locks or atomics.
+class Partition {
+ public:
+  Partition(const RecordFormat& format, std::uint64_t salt, MemoryBudget& budget)
+      : format_(format), budget_(&budget), index_{.salt = salt} {}
+
+  std::uint32_t size() const { return size_; }
+
+  // Valid until the next reserve().
+  float* record(std::uint32_t row) const {
+    return arena_.as<float>() + std::size_t{row} * format_.stride;
+  }
+
+  // Sets rows[i] to the row of keys[i], or kNoRow.
+  void find(std::span<const Key> keys, std::span<std::uint32_t> rows) const;
+
+  // Makes room for `extra` more keys, or throws OutOfMemory and keeps every row.
+  void reserve(std::size_t extra);
+  // Gives a new row to each key, which must be absent, distinct and reserved for.
+  void insert(std::span<const Key> keys, std::span<std::uint32_t> rows);
+  void erase(Key key);
+
+  // Appends the records of `range`.
+  void scan(HashRange range, Records& records) const;
+
+ private:
+  void rebuild_index(std::uint32_t bucket_count);
+  std::uint32_t take_row();
+
+  RecordFormat format_;
+  MemoryBudget* budget_;
+  Pages buckets_;
+  IndexRef index_;
+  Pages arena_;
+  std::uint32_t size_ = 0;
+  std::uint32_t rows_used_ = 0;
+  // Erased records form a list: each holds the next one's row in its first four bytes.
+  std::uint32_t first_free_ = kNoRow;
+};
+
+}  // namespace hotrow::cpu

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <type_traits>
+
+// Compiles loops once per instruction set and picks at run time. The loops are plain C++, and the
+// compiler may neither reorder nor fuse their arithmetic, so every set gives the same bits.
+namespace hotrow::cpu {
+
+enum class InstructionSet : std::uint8_t { kBaseline, kAvx2, kAvx512 };
+
+// The best that the processor has, or the lower one that $HOTROW_ISA names: baseline or avx2.
+InstructionSet instruction_set();
+
+namespace detail {
+
+#ifdef __x86_64__
+template <class Loop>
+[[gnu::target("avx512f,avx512vl,avx512dq,avx512bw,bmi2"),
+  gnu::flatten]] void run_avx512(const Loop& loop) {
+  loop();
+}
+
+template <class Loop>
+[[gnu::target("avx2,bmi2"), gnu::flatten]] void run_avx2(const Loop& loop) {
+  loop();
+}
+#endif
+
+template <class Loop>
+[[gnu::flatten]] void run_baseline(const Loop& loop) {
+  loop();
+}
+
+}  // namespace detail
+
+// Runs `loop`, with all that it calls inlined into a function built for instruction_set().
+template <class Loop>
+void vectorised(const Loop& loop) {
+#ifdef __x86_64__
+  if (instruction_set() == InstructionSet::kAvx512) return detail::run_avx512(loop);
+  if (instruction_set() == InstructionSet::kAvx2) return detail::run_avx2(loop);
+#endif
+  detail::run_baseline(loop);
+}
+
+// Runs loop(dim). Common dims arrive as constants, which spares short rows their loop overhead.
+template <class Loop>
+void vectorised_for_dim(std::uint32_t dim, const Loop& loop) {
+  const auto run = [&](auto value) { vectorised([&] { loop(value); }); };
+  switch (dim) {
+    case 1:
+      return run(std::integral_constant<std::size_t, 1>{});
+    case 16:
+      return run(std::integral_constant<std::size_t, 16>{});
+    case 32:
+      return run(std::integral_constant<std::size_t, 32>{});
+    case 64:
+      return run(std::integral_constant<std::size_t, 64>{});
+    default:
+      return run(std::size_t{dim});
+  }
+}
+
+// How many keys ahead of the one being worked on memory is requested.
+inline constexpr std::size_t kPrefetchDistance = 16;
+
+inline void prefetch(const float* row, std::size_t floats) {
+  constexpr std::size_t kLineFloats = 16;
+  for (std::size_t at = 0; at < floats; at += kLineFloats) __builtin_prefetch(row + at);
+}
+
+}  // namespace hotrow::cpu
