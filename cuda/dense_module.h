@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "host/core/collective.h"
+#include "host/core/deadline.h"
+#include "host/core/dense_ops.h"
+#include "host/core/device.h"
+
+// The interface of the loadable module that links cuBLAS and NCCL. Keeping them out of the library
+// and the program spares servers both, and cannot clash with another copy in the process.
+namespace hotrow::gpu {
+
+struct NcclGroup {
+  std::string id;  // from new_nccl_id on one of the ranks, which must stay alive
+  int rank = 0;
+  int world_size = 1;
+  Duration timeout{};
+};
+
+struct DenseModule {
+  std::unique_ptr<DenseOps> (*make_dense_ops)(const Device& device);
+  // Null in a build without NCCL.
+  std::string (*new_nccl_id)();
+  std::unique_ptr<Collective> (*join_nccl)(const Device& device, const NcclGroup& group);
+};
+
+// The name of the one function that the module exports, which returns a const DenseModule*.
+inline constexpr const char* kDenseModuleEntry = "hotrow_dense_module";
+
+// Defined only inside the module.
+std::unique_ptr<DenseOps> make_cublas_ops(const Device& device);
+std::string new_nccl_id();
+std::unique_ptr<Collective> join_nccl(const Device& device, const NcclGroup& group);
+
+}  // namespace hotrow::gpu

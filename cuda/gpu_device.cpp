@@ -1,0 +1,102 @@
+#include "cuda/gpu_device.h"
+
+#include <fmt/format.h>
+
+#include "cuda/gpu_router.h"
+#include "cuda/gpu_store.h"
+#include "cuda/runtime.h"
+#include "hotrow/error.h"
+
+namespace hotrow::gpu {
+namespace {
+
+class GpuDevice final : public Device {
+ public:
+  explicit GpuDevice(int ordinal)
+      : stream_(make_stream(ordinal)),
+        event_(make_event(ordinal)),
+        queue_{ordinal, stream_.get()} {}
+
+  std::string name() const override { return fmt::format("cuda:{}", ordinal()); }
+
+  std::string identity() const override {
+    cudaDeviceProp properties{};
+    check(cudaGetDeviceProperties(&properties, ordinal()), "describe a device");
+    std::string text = "GPU-";
+    for (const char byte : properties.uuid.bytes) {
+      text += fmt::format("{:02x}", static_cast<unsigned char>(byte));
+    }
+    return text;
+  }
+
+  int ordinal() const override { return queue_.ordinal; }
+  Stream stream() const override { return {queue_.stream}; }
+
+  BufferPool::Allocate working_memory() const override {
+    return [device = ordinal()](std::size_t bytes) { return allocate_device(device, bytes); };
+  }
+  BufferPool::Allocate staging_memory() const override {
+    return [device = ordinal()](std::size_t bytes) { return allocate_pinned(device, bytes); };
+  }
+
+  bool owns(const void* address) const override {
+    cudaPointerAttributes where{};
+    check(cudaPointerGetAttributes(&where, address), "locate a pointer");
+    if (where.type == cudaMemoryTypeDevice && where.device != ordinal()) {
+      throw InvalidArgument(
+          fmt::format("a span is on cuda:{}, but the client is on {}", where.device, name()));
+    }
+    return where.type == cudaMemoryTypeDevice || where.type == cudaMemoryTypeManaged;
+  }
+
+  void copy(void* to, const void* from, std::size_t bytes) override {
+    const DeviceGuard guard(ordinal());
+    queue_.copy(to, from, bytes);
+  }
+  void zero(void* to, std::size_t bytes) override {
+    const DeviceGuard guard(ordinal());
+    queue_.fill(to, 0, bytes);
+  }
+
+  void synchronize() override { queue_.synchronize(); }
+  void run_after(Stream other) override {
+    order(static_cast<cudaStream_t>(other.handle), queue_.stream);
+  }
+  void run_before(Stream other) override {
+    order(queue_.stream, static_cast<cudaStream_t>(other.handle));
+  }
+  void bind_thread() const override { check(cudaSetDevice(ordinal()), "select a device"); }
+
+  std::unique_ptr<TableStore> make_store(const StoreOptions& options) override {
+    return gpu::make_store(queue_, options);
+  }
+  std::unique_ptr<Router> make_router() override { return gpu::make_router(queue_); }
+
+ private:
+  void order(cudaStream_t first, cudaStream_t second) {
+    const DeviceGuard guard(ordinal());
+    check(cudaEventRecord(event_.get(), first), "record an event on a stream");
+    check(cudaStreamWaitEvent(second, event_.get()), "order two streams");
+  }
+
+  OwnedStream stream_;
+  OwnedEvent event_;
+  Queue queue_;
+};
+
+}  // namespace
+
+Inventory inventory() {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaSuccess) return {count, count == 0 ? "CUDA sees no device" : ""};
+  static_cast<void>(cudaGetLastError());
+  if (status == cudaErrorInsufficientDriver) {
+    return {0, "the NVIDIA driver is missing, or too old for this build's CUDA"};
+  }
+  return {0, cudaGetErrorString(status)};
+}
+
+std::unique_ptr<Device> open_device(int ordinal) { return std::make_unique<GpuDevice>(ordinal); }
+
+}  // namespace hotrow::gpu

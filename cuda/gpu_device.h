@@ -1,0 +1,20 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "host/core/device.h"
+
+// The way into the GPU back end. Includes no CUDA header.
+namespace hotrow::gpu {
+
+struct Inventory {
+  int count = 0;
+  // Why there is none, if so.
+  std::string reason;
+};
+Inventory inventory();
+
+std::unique_ptr<Device> open_device(int ordinal);
+
+}  // namespace hotrow::gpu

@@ -1,0 +1,141 @@
+#pragma once
+
+#include <algorithm>
+
+#include "cuda/pieces.cuh"
+#include "cuda/vec.cuh"
+
+// Sums the pieces of a Plan, each on a group of lanes. The group that holds a run's final sum hands
+// it to a sink from registers, so most keys never touch scratch memory. A sink has
+//
+//   bool takes(segment)                        whether this launch is the one for that table
+//   void finish<Width>(segment, id, lanes, sum)   where sum(v) gives the v-th Vec of the key's row
+namespace hotrow::gpu {
+
+// The adjacent lanes that share one row: a power of two of them, up to a warp. Lane `index` takes
+// Vecs index, index + size and so on.
+struct RowLanes {
+  std::uint32_t vectors;
+  std::uint32_t size;
+  std::uint32_t index;
+  std::uint32_t mask;
+
+  HOTROW_HD static std::uint32_t size_for(std::uint32_t vectors) {
+    std::uint32_t size = 1;
+    while (size < vectors && size < kWarpLanes) size *= 2;
+    return size;
+  }
+
+  __device__ explicit RowLanes(std::uint32_t row_vectors)
+      : vectors(row_vectors),
+        size(size_for(row_vectors)),
+        index(lane() & (size - 1)),
+        mask(kAllLanes >> (kWarpLanes - size) << (lane() - index)) {}
+};
+
+template <int Width, class Sum>
+__device__ void store_sum(float* row, const RowLanes& lanes, const Sum& sum) {
+  for (std::uint32_t v = lanes.index; v < lanes.vectors; v += lanes.size) sum(v).store(row, v);
+}
+
+namespace detail {
+
+// Adds up the rows that a first-level piece's positions give.
+template <int Width>
+struct SumOfTerms {
+  const Feature* first_feature;
+  const std::uint32_t* positions;
+  const Term* terms;
+  std::uint32_t count;
+
+  __device__ Vec<Width> operator()(std::uint32_t vector) const {
+    const Feature* feature = first_feature;
+    const auto term = [&](std::uint32_t i) {
+      const std::uint32_t position = positions[i];
+      while (position >= feature->end()) ++feature;  // positions rise within a run
+      const Term source =
+          feature->offsets == nullptr ? Term{position - feature->begin, 1} : terms[position];
+      return Vec<Width>::load(feature->row(source.row), vector) * source.factor;
+    };
+    Vec<Width> sum = term(0);
+    for (std::uint32_t i = 1; i < count; ++i) sum += term(i);
+    return sum;
+  }
+};
+
+// Adds up the sums that the level below left for a piece.
+template <int Width>
+struct SumOfPartials {
+  const float* partials;
+  std::size_t dim;
+  std::uint32_t index_in_segment;
+  std::uint32_t shift;
+  Piece piece;
+
+  __device__ Vec<Width> operator()(std::uint32_t vector) const {
+    const auto part = [&](std::uint32_t i) {
+      const std::uint32_t slot =
+          partial_slot(index_in_segment + (i << shift), i == 0 && piece.starts_run);
+      return Vec<Width>::load(partials + slot * dim, vector);
+    };
+    Vec<Width> sum = part(0);
+    for (std::uint32_t i = 1; i < piece.parts; ++i) sum += part(i);
+    return sum;
+  }
+};
+
+template <int Width, bool FirstLevel, class Sink>
+__global__ void __launch_bounds__(kBlockThreads)
+    sum_pieces(BatchRef batch, Plan plan, LevelRef level, Sink sink) {
+  const SegmentRef segment = batch.segments[blockIdx.y];
+  if (segment.width != Width || !sink.takes(blockIdx.y)) return;
+  const RowLanes lanes(segment.dim / Width);
+  float* const partials = plan.partials + std::size_t{segment.partials_begin} * 4;
+  const std::uint32_t count = level.counts[blockIdx.y];
+  for (std::uint32_t i = thread_in_row() / lanes.size; i < count;
+       i += threads_in_row() / lanes.size) {
+    const Piece piece = level.pieces_of(segment)[i];
+    const std::uint32_t index = piece.begin - segment.begin;
+    const auto sum = [&] {
+      if constexpr (FirstLevel) {
+        return SumOfTerms<Width>{batch.features + segment.first_feature,
+                                 plan.sorted_positions + piece.begin, plan.terms, piece.parts};
+      } else {
+        return SumOfPartials<Width>{partials, segment.dim, index, level.shift, piece};
+      }
+    }();
+    if (piece.is_whole_run) {
+      sink.template finish<Width>(blockIdx.y, plan.sorted_ids[piece.begin], lanes, sum);
+    } else {
+      const std::size_t slot = partial_slot(index, piece.starts_run);
+      store_sum<Width>(partials + slot * segment.dim, lanes, sum);
+    }
+  }
+}
+
+}  // namespace detail
+
+// One launch per level and vector width serves every table that `wanted(segment index)` names.
+template <class Sink, class Wanted>
+void reduce(const DeviceBatch& batch, const Plan& plan, const Sink& sink, const Wanted& wanted) {
+  const std::vector<SegmentRef>& segments = batch.segments();
+  for (const std::uint32_t width : kWidths) {
+    for (std::uint32_t depth = 0; depth < plan.level_count; ++depth) {
+      const LevelRef& level = plan.levels[depth];
+      const auto threads = [&](const SegmentRef& segment) -> std::uint64_t {
+        if (segment.width != width || !wanted(&segment - segments.data())) return 0;
+        return std::uint64_t{segment.size() >> level.shift} * RowLanes::size_for(segment.vectors());
+      };
+      if (std::ranges::none_of(segments, threads)) break;
+      with_width(width, [&](auto tag) {
+        constexpr int kWidth = decltype(tag)::value;
+        launch(batch.queue(),
+               depth == 0 ? detail::sum_pieces<kWidth, true, Sink>
+                          : detail::sum_pieces<kWidth, false, Sink>,
+               grid_over(segments, threads), batch.ref(), plan, level, sink);
+      });
+    }
+  }
+}
+
+}  // namespace hotrow::gpu

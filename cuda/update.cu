@@ -1,0 +1,152 @@
+#include <set>
+
+#include "cuda/reduce.cuh"
+#include "cuda/update.cuh"
+
+namespace hotrow::gpu {
+namespace {
+
+// The row's sum of squares on every lane, added in the order that RowwiseAdagradRule prescribes.
+template <int Width, class Gradient>
+__device__ float sum_of_squares(const RowLanes& lanes, const Gradient& gradient) {
+  const std::uint32_t block_lanes = std::min(lanes.size, RowwiseAdagradRule::kBlock / Width);
+  const auto group = static_cast<int>(lanes.size);
+  float total = 0;
+  for (std::uint32_t first = 0; first < lanes.vectors; first += lanes.size) {
+    const std::uint32_t v = first + lanes.index;
+    Vec<Width> squares = v < lanes.vectors ? gradient(v) : Vec<Width>{};
+    for (float& value : squares.values) value *= value;
+    for (auto half = static_cast<int>(block_lanes / 2); half != 0; half /= 2) {
+      for (float& value : squares.values) value += __shfl_xor_sync(lanes.mask, value, half, group);
+    }
+#pragma unroll
+    for (int half = Width / 2; half != 0; half /= 2) {
+      for (int i = 0; i < half; ++i) squares[i] += squares[i + half];
+    }
+    for (int block = 0; block < group; block += static_cast<int>(block_lanes)) {
+      total += __shfl_sync(lanes.mask, squares[0], block, group);
+    }
+  }
+  return total;
+}
+
+// The next values of one Vec of weights, and of the state that goes with it.
+template <class Rule, int Width>
+struct Updated {
+  static constexpr int kParts = 1 + Rule::kSlots;
+  std::array<Vec<Width>, kParts> parts{};
+
+  __device__ static Updated compute(const float* record, std::uint32_t vectors,
+                                    std::uint32_t vector, const Vec<Width>& gradient,
+                                    const StepConstants& step) {
+    Updated next;
+    for (int p = 0; p < kParts; ++p) next.parts[p] = Vec<Width>::load(record, p * vectors + vector);
+    for (int i = 0; i < Width; ++i) {
+      typename Rule::Element element{};
+      for (int p = 0; p < kParts; ++p) element[p] = next.parts[p][i];
+      element = Rule::apply(step, gradient[i], element);
+      for (int p = 0; p < kParts; ++p) next.parts[p][i] = element[p];
+    }
+    return next;
+  }
+
+  __device__ std::uint32_t any_non_finite() const {
+    std::uint32_t bad = 0;
+    for (int p = 0; p < kParts; ++p) {
+      for (int i = 0; i < Width; ++i) bad |= non_finite(parts[p][i]);
+    }
+    return bad;
+  }
+
+  __device__ void store(float* record, std::uint32_t vectors, std::uint32_t vector) const {
+    for (int p = 0; p < kParts; ++p) parts[p].store(record, p * vectors + vector);
+  }
+};
+
+// Nothing is stored until the whole new record is known to be finite. A lane keeps its first Vec in
+// registers meanwhile. Only a row wider than a warp has more, and those are computed twice.
+template <class Rule, int Width, class Sum>
+__device__ bool try_update(float* record, const RowLanes& lanes, const Sum& sum, float scale,
+                           StepConstants step) {
+  const std::uint32_t dim = lanes.vectors * Width;
+  const bool active = lanes.index < lanes.vectors;
+  const Vec<Width> first = active ? sum(lanes.index) * scale : Vec<Width>{};
+  std::uint32_t bad = 0;
+  [[maybe_unused]] float accumulator = 0;
+  if constexpr (Rule::kRowwise) {
+    const float squares = sum_of_squares<Width>(
+        lanes, [&](std::uint32_t v) { return v == lanes.index ? first : sum(v) * scale; });
+    accumulator = Rule::begin_row(step, record[dim], squares, dim);
+    bad = non_finite(accumulator);
+  }
+  using Next = Updated<Rule, Width>;
+  const auto later = [&](std::uint32_t v) {
+    return Next::compute(record, lanes.vectors, v, sum(v) * scale, step);
+  };
+  const Next head =
+      active ? Next::compute(record, lanes.vectors, lanes.index, first, step) : Next{};
+  bad |= head.any_non_finite();
+  for (std::uint32_t v = lanes.index + lanes.size; v < lanes.vectors; v += lanes.size) {
+    bad |= later(v).any_non_finite();
+  }
+  if (__any_sync(lanes.mask, bad != 0) != 0) return false;
+
+  if (active) head.store(record, lanes.vectors, lanes.index);
+  for (std::uint32_t v = lanes.index + lanes.size; v < lanes.vectors; v += lanes.size) {
+    later(v).store(record, lanes.vectors, v);
+  }
+  if constexpr (Rule::kRowwise) {
+    if (lanes.index == 0) record[dim] = accumulator;
+  }
+  return true;
+}
+
+template <class Rule>
+struct RecordSink {
+  const TableRef* tables;
+  OptimizerKind optimizer;
+  float scale;
+
+  __device__ bool takes(std::uint32_t segment) const {
+    return std::is_same_v<Rule, AssignRule> || tables[segment].optimizer == optimizer;
+  }
+
+  template <int Width, class Sum>
+  __device__ void finish(std::uint32_t segment, std::uint32_t id, const RowLanes& lanes,
+                         const Sum& sum) const {
+    const TableRef& table = tables[segment];
+    const bool stored =
+        try_update<Rule, Width>(table.row(id), lanes, sum, scale, table.state->step);
+    if (!stored && lanes.index == 0) atomicAdd(&table.state->skipped_rows, 1ULL);
+  }
+};
+
+__global__ void begin_step(BatchRef batch, const TableRef* tables, std::uint32_t count) {
+  if (batch.malformed()) return;
+  for_each_index(count, [&](std::uint32_t i) {
+    TableState& state = *tables[i].state;
+    state.step = step_constants(state.optimizer, ++state.steps, tables[i].lr);
+  });
+}
+
+}  // namespace
+
+void update_records(const DeviceBatch& batch, const Plan& plan, const TableRef* tables,
+                    const std::vector<TableRef>& host_tables, float scale) {
+  const auto count = static_cast<std::uint32_t>(host_tables.size());
+  launch(batch.queue(), begin_step, grid_for(count), batch.ref(), tables, count);
+  std::set<OptimizerKind> kinds;
+  for (const TableRef& table : host_tables) kinds.insert(table.optimizer);
+  for (const OptimizerKind kind : kinds) {
+    with_rule(kind, [&](auto rule) {
+      reduce(batch, plan, RecordSink<decltype(rule)>{tables, kind, scale},
+             [&](std::size_t segment) { return host_tables[segment].optimizer == kind; });
+    });
+  }
+}
+
+void assign_records(const DeviceBatch& batch, const Plan& plan, const TableRef* tables) {
+  reduce(batch, plan, RecordSink<AssignRule>{tables, {}, 1}, [](std::size_t) { return true; });
+}
+
+}  // namespace hotrow::gpu

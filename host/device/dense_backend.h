@@ -1,0 +1,21 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "cuda/dense_module.h"
+
+// The trainer's share of a back end. On a GPU, the first use loads the module that links cuBLAS
+// and NCCL, from lib/hotrow beside the program's own folder.
+namespace hotrow {
+
+using gpu::NcclGroup;
+
+std::unique_ptr<DenseOps> make_dense_ops(const Device& device);
+
+bool has_nccl(const Device& device);
+// Both need has_nccl.
+std::string new_nccl_id();
+std::unique_ptr<Collective> join_nccl(const Device& device, const NcclGroup& group);
+
+}  // namespace hotrow

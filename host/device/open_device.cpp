@@ -1,0 +1,77 @@
+#include "host/device/open_device.h"
+
+#include <fmt/format.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <optional>
+
+#include "cuda/gpu_device.h"
+#include "host/core/parse.h"
+#include "host/cpu/cpu_device.h"
+#include "hotrow/error.h"
+
+namespace hotrow {
+namespace {
+
+constexpr int kMaxDefaultThreads = 8;
+constexpr int kMaxThreads = 256;
+
+gpu::Inventory inventory() {
+#ifdef HOTROW_WITH_CUDA
+  return gpu::inventory();
+#else
+  return {0, "this build of hotrow has no CUDA support"};
+#endif
+}
+
+// Nothing stands for the CPU.
+std::optional<int> choose_gpu(const std::string& request, int turn) {
+  if (request == "cpu") return std::nullopt;
+  const std::string prefix = "cuda:";
+  const int named = request.starts_with(prefix)
+                        ? parse_number<int>(request.substr(prefix.size())).value_or(-1)
+                        : -1;
+  if (request != "auto" && request != "cuda" && named < 0) {
+    throw InvalidArgument("a device is auto, cpu, cuda or cuda:N, not '" + request + "'");
+  }
+  const gpu::Inventory gpus = inventory();
+  if (gpus.count == 0 && request == "auto") return std::nullopt;
+  if (std::max(named, 0) >= gpus.count) {
+    throw InvalidArgument(fmt::format(
+        "device '{}' is not available: {}", request,
+        gpus.count == 0 ? gpus.reason : fmt::format("the last GPU is cuda:{}", gpus.count - 1)));
+  }
+  return named >= 0 ? named : turn % gpus.count;
+}
+
+}  // namespace
+
+int gpu_count() { return inventory().count; }
+
+std::string resolve_device(const std::string& request, int turn) {
+  const std::optional<int> ordinal = choose_gpu(request, turn);
+  return ordinal ? fmt::format("cuda:{}", *ordinal) : "cpu";
+}
+
+unsigned resolve_threads(int threads) {
+  if (threads < 0 || threads > kMaxThreads) {
+    throw InvalidArgument(
+        fmt::format("threads must be from 0 to {}, not {}", kMaxThreads, threads));
+  }
+  if (threads > 0) return static_cast<unsigned>(threads);
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return kMaxDefaultThreads;
+  return static_cast<unsigned>(std::min(CPU_COUNT(&allowed), kMaxDefaultThreads));
+}
+
+std::unique_ptr<Device> open_device(const std::string& request, int threads) {
+  const unsigned thread_count = resolve_threads(threads);
+  [[maybe_unused]] const std::optional<int> ordinal = choose_gpu(request, 0);
+#ifdef HOTROW_WITH_CUDA
+  if (ordinal) return gpu::open_device(*ordinal);
+#endif
+  return cpu::open_device(thread_count);
+}
+
+}  // namespace hotrow

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "host/core/device.h"
+
+namespace hotrow {
+
+// The GPUs that this build can use on this machine.
+int gpu_count();
+
+// Turns "auto", "cpu", "cuda" or "cuda:N" into "cpu" or "cuda:N", or throws InvalidArgument with
+// the reason why it is not there. Where the GPU is left open, processes with successive values of
+// `turn` get successive ones.
+std::string resolve_device(const std::string& request, int turn = 0);
+
+// `threads` is for the CPU back end; 0 gives one per core, up to 8.
+std::unique_ptr<Device> open_device(const std::string& request, int threads = 0);
+
+// The number of threads that `threads` stands for.
+unsigned resolve_threads(int threads);
+
+}  // namespace hotrow
