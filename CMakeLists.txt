@@ -17,6 +17,7 @@ if(HOTROW_WITH_CUDA)
   add_subdirectory(cuda)
 endif()
 add_subdirectory(host/device)
+add_subdirectory(transport)
 
 if(HOTROW_TESTS)
   enable_testing()

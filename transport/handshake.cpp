@@ -1,0 +1,85 @@
+#include "transport/handshake.h"
+
+#include <fmt/format.h>
+#include <openssl/crypto.h>
+#include <openssl/hmac.h>
+#include <openssl/rand.h>
+
+#include <array>
+#include <utility>
+
+#include "host/core/environment.h"
+#include "hotrow/error.h"
+
+namespace hotrow::transport {
+namespace {
+
+constexpr std::size_t kNonceLength = 32;
+
+std::string new_nonce() {
+  std::array<unsigned char, kNonceLength / 2> bytes{};
+  if (RAND_bytes(bytes.data(), bytes.size()) != 1) throw InternalError("no source of randomness");
+  return fmt::format("{:02x}", fmt::join(bytes, ""));
+}
+
+// `role` keeps one end's proof from being played back as the other's.
+std::string prove(const std::string& token, const std::string& role, const std::string& nonces) {
+  const std::string text = role + nonces;
+  std::array<unsigned char, EVP_MAX_MD_SIZE> digest{};
+  unsigned length = 0;
+  if (HMAC(EVP_sha256(), token.data(), static_cast<int>(token.size()),
+           reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest.data(),
+           &length) == nullptr) {
+    throw InternalError("OpenSSL could not compute an HMAC");
+  }
+  return {digest.begin(), digest.begin() + length};
+}
+
+void check_proof(const std::string& given, const std::string& expected) {
+  if (given.size() != expected.size() ||
+      CRYPTO_memcmp(given.data(), expected.data(), given.size()) != 0) {
+    throw InvalidArgument("the two ends hold different tokens; give both the same HOTROW_TOKEN");
+  }
+}
+
+}  // namespace
+
+std::string token_or_default(const std::string& token) {
+  return token.empty() ? environment("HOTROW_TOKEN") : token;
+}
+
+std::string new_token() { return new_nonce(); }
+
+ConnectorHandshake::ConnectorHandshake(Credentials credentials)
+    : credentials_(std::move(credentials)), nonces_(new_nonce()) {}
+
+std::string ConnectorHandshake::greeting() const { return nonces_ + credentials_.service; }
+
+std::string ConnectorHandshake::answer(const std::string& challenge) {
+  nonces_ += challenge;
+  return prove(credentials_.token, "connector", nonces_);
+}
+
+void ConnectorHandshake::verify(const std::string& proof) const {
+  check_proof(proof, prove(credentials_.token, "listener", nonces_));
+}
+
+std::string ListenerHandshake::reply_to(const std::string& message) {
+  const Stage stage = std::exchange(stage_, Stage::kRefused);
+  if (stage == Stage::kGreeting) {
+    if (message.size() < kNonceLength || message.substr(kNonceLength) != credentials_.service) {
+      throw InvalidArgument("it speaks only '" + credentials_.service +
+                            "'; run one version of hotrow throughout a job");
+    }
+    std::string challenge = new_nonce();
+    nonces_ = message.substr(0, kNonceLength) + challenge;
+    stage_ = Stage::kProof;
+    return challenge;
+  }
+  if (stage != Stage::kProof) throw InvalidArgument("this connection has been refused");
+  check_proof(message, prove(credentials_.token, "connector", nonces_));
+  stage_ = Stage::kDone;
+  return prove(credentials_.token, "listener", nonces_);
+}
+
+}  // namespace hotrow::transport

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <string>
+
+// Opens every connection, in two requests:
+//
+//   connector: a nonce, then the service's name      listener: a nonce
+//   connector: its proof                             listener: its proof
+//
+// A proof is an HMAC of both nonces under the job's token, so the token never crosses the wire.
+namespace hotrow::transport {
+
+struct Credentials {
+  // The protocol and its version, which both ends must share.
+  std::string service;
+  std::string token{};
+};
+
+// `token`, or $HOTROW_TOKEN if that is empty.
+std::string token_or_default(const std::string& token);
+// A fresh secret for a job.
+std::string new_token();
+
+class ConnectorHandshake {
+ public:
+  explicit ConnectorHandshake(Credentials credentials);
+
+  std::string greeting() const;
+  std::string answer(const std::string& challenge);
+  // Throws InvalidArgument unless the listener holds the token too.
+  void verify(const std::string& proof) const;
+
+ private:
+  Credentials credentials_;
+  std::string nonces_;
+};
+
+class ListenerHandshake {
+ public:
+  explicit ListenerHandshake(Credentials credentials) : credentials_(std::move(credentials)) {}
+
+  bool succeeded() const { return stage_ == Stage::kDone; }
+  // The reply to the connector's next message. Once it has thrown InvalidArgument, it always will.
+  std::string reply_to(const std::string& message);
+
+ private:
+  enum class Stage : char { kGreeting, kProof, kDone, kRefused };
+
+  Credentials credentials_;
+  std::string nonces_;
+  Stage stage_ = Stage::kGreeting;
+};
+
+}  // namespace hotrow::transport

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "transport/address.h"
+#include "transport/handshake.h"
+#include "transport/request.h"
+#include "transport/worker.h"
+
+namespace hotrow::transport {
+
+// Accepts connections and passes on the requests of those that complete the handshake.
+class Listener {
+ public:
+  // Both run on the worker's thread, so they must not block. Neither runs after destruction.
+  struct Handlers {
+    std::function<void(Request)> on_request;
+    std::function<void(ConnectionId)> on_disconnect = [](ConnectionId) {};
+  };
+
+  // Throws InvalidArgument if the address is taken, or is off loopback and there is no token.
+  Listener(std::shared_ptr<Worker> worker, const Address& address, Credentials credentials,
+           Handlers handlers);
+  Listener(const Listener&) = delete;
+  Listener& operator=(const Listener&) = delete;
+  ~Listener();
+
+  // With the port that was picked, if it was given as 0.
+  const Address& address() const { return address_; }
+
+  // Hangs up on one peer.
+  void disconnect(ConnectionId connection);
+
+ private:
+  class State;
+
+  std::shared_ptr<Worker> worker_;
+  Address address_;
+  std::unique_ptr<State> state_;  // only for the worker's thread
+};
+
+}  // namespace hotrow::transport

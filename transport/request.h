@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <future>
+#include <optional>
+#include <string>
+
+#include "host/core/deadline.h"
+#include "host/core/errors.h"
+#include "host/core/message.h"
+
+// Requests and replies, as both ends see them whatever carries them.
+namespace hotrow::transport {
+
+// Requests that one connection may have unanswered. Past it senders wait, so no queue grows.
+inline constexpr std::size_t kWindow = 8;
+
+// A message, or an error whose text is the message's head.
+struct Reply {
+  Message message{};
+  std::optional<ErrorCode> error{};
+
+  static Reply failure(const std::exception& cause) { return {{cause.what()}, code_of(cause)}; }
+};
+
+// Distinct within a process.
+using ConnectionId = std::uint64_t;
+ConnectionId new_connection_id();
+
+struct Request {
+  ConnectionId connection = 0;
+  Message message;
+  // Whether the reply's payload may be in GPU memory.
+  bool accepts_gpu_memory = false;
+  // Call it once, from any thread. It does nothing if the connection has closed.
+  std::function<void(Reply)> respond;
+};
+
+// The request may or may not have been carried out.
+class ConnectionLost : public Unavailable {
+ public:
+  using Unavailable::Unavailable;
+};
+
+// The asking end of a connection. Thread-safe. Requests are handled in the order they were made.
+class Requester {
+ public:
+  virtual ~Requester() = default;
+
+  // Waits for room in the window, until `deadline`. The future may throw ConnectionLost.
+  virtual std::future<Reply> request(Message message, const Deadline& deadline) = 0;
+  virtual bool accepts_gpu_memory() const = 0;
+  // What carries the messages: "ucx:tcp/lo", say.
+  virtual std::string transport() const = 0;
+};
+
+// The reply's message. Throws Timeout, or the reply's error; either names `peer`.
+Message await_reply(const std::shared_future<Reply>& reply, const std::string& peer,
+                    const Deadline& deadline);
+
+}  // namespace hotrow::transport

@@ -1,0 +1,117 @@
+#include "transport/ucx_setup.h"
+
+#include <fmt/format.h>
+#include <ucs/config/global_opts.h>
+#include <ucs/debug/debug.h>
+#include <ucs/debug/log_def.h>
+
+#include <array>
+#include <csignal>
+#include <cstdio>
+#include <mutex>
+#include <set>
+#include <sstream>
+
+#include "host/core/environment.h"
+#include "host/core/errors.h"
+#include "host/core/log.h"
+
+namespace hotrow::transport {
+namespace {
+
+bool user_set(const std::string& name) { return !environment("UCX_" + name).empty(); }
+
+// UCX takes these signals as it loads. SIGHUP would then no longer end the process.
+[[gnu::constructor]] void give_back_signals() {
+  if (!user_set("DEBUG_SIGNO")) ucs_debug_disable_signal(SIGHUP);
+  if (user_set("HANDLE_ERRORS") || user_set("ERROR_SIGNALS")) return;
+  for (const int signal : {SIGILL, SIGSEGV, SIGBUS, SIGFPE}) ucs_debug_disable_signal(signal);
+}
+
+// UCX would write to standard output, where results go.
+ucs_log_func_rc_t forward_log(const char* /*file*/, unsigned /*line*/, const char* /*function*/,
+                              ucs_log_level_t level,
+                              const ucs_log_component_config_t* /*component*/, const char* format,
+                              va_list arguments) {
+  std::array<char, 1024> text{};
+  if (std::vsnprintf(text.data(), text.size(), format, arguments) < 0) {
+    return UCS_LOG_FUNC_RC_CONTINUE;
+  }
+  (level <= UCS_LOG_LEVEL_WARN ? log_warning : log_info)(std::string("UCX: ") + text.data());
+  return UCS_LOG_FUNC_RC_STOP;
+}
+
+void set_up_process() {
+  if (!user_set("LOG_FILE")) ucs_log_push_handler(forward_log);
+  // That cache can take device memory for host memory. Each transfer states its type instead.
+  if (!user_set("MEMTYPE_CACHE")) {
+    check(ucs_global_opts_set_value("MEMTYPE_CACHE", "n"), "turn off its memory type cache");
+  }
+}
+
+// Releases differ on whether a transport's setting takes the transport's prefix. Those that want
+// it reject the short name, while the others accept the long one but ignore it.
+void prefer(ucp_config_t* config, const std::string& prefix, const std::string& name,
+            const char* value) {
+  if (user_set(name) || user_set(prefix + name)) return;
+  if (ucp_config_modify(config, name.c_str(), value) == UCS_OK) return;
+  check(ucp_config_modify(config, (prefix + name).c_str(), value), "apply a setting");
+}
+
+}  // namespace
+
+void check(ucs_status_t status, const char* action) {
+  if (status == UCS_OK) return;
+  throw InternalError(fmt::format("UCX could not {}: {}", action, ucs_status_string(status)));
+}
+
+OwnedContext make_context(bool loopback_only) {
+  static std::once_flag once;
+  std::call_once(once, set_up_process);
+
+  ucp_config_t* config = nullptr;
+  check(ucp_config_read(nullptr, nullptr, &config), "read its settings");
+  const std::unique_ptr<ucp_config_t, ReleaseWith<ucp_config_release>> owner(config);
+  prefer(config, "TCP_", "TX_SEG_SIZE", "64K");
+  prefer(config, "TCP_", "CM_REUSEADDR", "y");
+  if (loopback_only) {
+    // Otherwise every worker listens on a port of each interface.
+    prefer(config, "", "NET_DEVICES", "lo");
+    prefer(config, "", "SOCKADDR_TLS_PRIORITY", "tcp");
+  }
+
+  ucp_params_t parameters{};
+  parameters.field_mask = UCP_PARAM_FIELD_FEATURES;
+  parameters.features = UCP_FEATURE_AM | UCP_FEATURE_WAKEUP;
+  ucp_context_h context = nullptr;
+  check(ucp_init(&parameters, config, &context), "start");
+  return OwnedContext(context);
+}
+
+bool supports_cuda(ucp_context_h context) {
+  ucp_context_attr_t attributes{};
+  attributes.field_mask = UCP_ATTR_FIELD_MEMORY_TYPES;
+  check(ucp_context_query(context, &attributes), "list its memory types");
+  return (attributes.memory_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA)) != 0;
+}
+
+// UCX 1.13 has no query for this, but prints lines like "#  lane[1]:  2:tcp/lo.0 md[1] -> ...".
+std::string describe_lanes(ucp_ep_h endpoint) {
+  std::array<char, 8192> text{};
+  {
+    const std::unique_ptr<FILE, ReleaseWith<std::fclose>> stream(
+        fmemopen(text.data(), text.size() - 1, "w"));
+    if (stream == nullptr) throw InternalError("cannot open a stream: " + system_error_text());
+    ucp_ep_print_info(endpoint, stream.get());
+  }
+  std::set<std::string> lanes;
+  std::istringstream words(text.data());
+  for (std::string previous, word; words >> word; previous = word) {
+    if (!previous.starts_with("lane[") || word.find('/') == std::string::npos) continue;
+    const std::size_t begin = word.find(':') + 1;
+    lanes.insert(word.substr(begin, word.rfind('.') - begin));
+  }
+  return lanes.empty() ? "unknown" : fmt::format("{}", fmt::join(lanes, "+"));
+}
+
+}  // namespace hotrow::transport
