@@ -1,0 +1,60 @@
+#include "host/client/join_shards.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "host/core/random.h"
+#include "host/server/shard_service.h"
+#include "transport/connection.h"
+
+namespace hotrow {
+namespace {
+
+using transport::Connection;
+
+protocol::Join make_join(const ClientOptions& options) {
+  // A shard gives up a little before its client would, so that the error names the missing
+  // workers and not the shard that was waiting for them.
+  const Duration patience = options.timeout - std::min(options.timeout / 5, Duration(2000));
+  return {.session = unpredictable_bits(),
+          .rank = static_cast<std::uint32_t>(options.rank),
+          .world_size = static_cast<std::uint32_t>(options.world_size),
+          .shard_count = static_cast<std::uint32_t>(options.servers.size()),
+          .rules = {options.updates, options.reduction, options.sharding},
+          .patience_ms = static_cast<std::uint64_t>(patience.count())};
+}
+
+}  // namespace
+
+std::vector<std::unique_ptr<ShardLink>> join_shards(const Device& device, const Stager& stager,
+                                                    const ClientOptions& options,
+                                                    const std::shared_ptr<ShardService>& local) {
+  const std::vector<transport::Address> addresses(options.servers.begin(), options.servers.end());
+  const std::string local_address = local == nullptr ? "" : options.local_server->address();
+  if (local != nullptr && std::ranges::count(options.servers, local_address) == 0) {
+    throw InvalidArgument("local_server is at " + local_address + ", which is not among servers");
+  }
+  const auto worker = std::make_shared<transport::Worker>(transport::options_for(
+      device, stager, std::ranges::all_of(addresses, &transport::Address::is_loopback)));
+  transport::announce_staging(*worker, device);
+
+  std::vector<std::unique_ptr<ShardLink>> links;
+  for (protocol::Join join = make_join(options); join.shard < join.shard_count; ++join.shard) {
+    const transport::Destination destination{
+        addresses[join.shard],
+        fmt::format("server {} at {}", join.shard, options.servers[join.shard]),
+        {protocol::kService, transport::token_or_default(options.token)}};
+    ShardLink::Dial dial = [worker, destination](bool first_time, const Deadline& deadline) {
+      return first_time ? Connection::open_patiently(worker, destination, deadline)
+                        : Connection::open(worker, destination, deadline);
+    };
+    if (options.servers[join.shard] == local_address) {
+      dial = [local, &device](bool, const Deadline&) { return connect_directly(local, device); };
+    }
+    links.push_back(std::make_unique<ShardLink>(destination.name, dial, join, options.timeout));
+  }
+  return links;
+}
+
+}  // namespace hotrow

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "host/client/shard_link.h"
+#include "host/core/stager.h"
+#include "hotrow/client.h"
+#include "hotrow/server.h"
+
+namespace hotrow {
+
+// Connects to each of options.servers and joins its job. `local` is the service of
+// options.local_server, if any. Replies land in the stager's buffers.
+std::vector<std::unique_ptr<ShardLink>> join_shards(const Device& device, const Stager& stager,
+                                                    const ClientOptions& options,
+                                                    const std::shared_ptr<ShardService>& local);
+
+}  // namespace hotrow

@@ -1,0 +1,282 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <set>
+
+#include "host/client/join_shards.h"
+#include "host/client/shards.h"
+#include "host/core/stager.h"
+#include "host/protocol/payload_layout.h"
+
+namespace hotrow {
+namespace {
+
+using protocol::Contents;
+using protocol::PayloadLayout;
+using protocol::WriteKind;
+
+// One shard's part of a routed batch. It lists every table of the batch, in order.
+struct Parcel {
+  std::vector<protocol::TableKeys> tables;
+  Buffer payload;
+
+  bool is_empty() const {
+    return std::ranges::all_of(tables, [](const auto& table) { return table.count == 0; });
+  }
+};
+
+// The pointers that a Route takes: `locate(layout, payload, table)` for every cell.
+template <class Locate>
+auto cell_pointers(const std::vector<Parcel>& parcels, Contents contents, Locate locate) {
+  const std::size_t tables = parcels.front().tables.size();
+  std::vector<std::invoke_result_t<Locate, PayloadLayout, Buffer, std::size_t>> cells(
+      tables * parcels.size());
+  for (std::size_t shard = 0; shard < parcels.size(); ++shard) {
+    const PayloadLayout layout(parcels[shard].tables, contents);
+    for (std::size_t table = 0; table < tables; ++table) {
+      cells[table * parcels.size() + shard] =
+          std::invoke(locate, layout, parcels[shard].payload, table);
+    }
+  }
+  return cells;
+}
+
+// One call to each of several shards. Thread-safe.
+class Exchange {
+ public:
+  void add(std::size_t shard, ShardLink& link, ShardLink::CallPtr call) {
+    calls_.push_back({shard, &link, std::move(call)});
+  }
+
+  // The replies by shard, empty where none was asked. Only the first caller gets them, or an error.
+  std::vector<Message> await(std::size_t shards) {
+    const std::lock_guard lock(mutex_);
+    std::vector<Message> replies(shards);
+    for (const auto& [shard, link, call] : std::exchange(calls_, {})) {
+      replies[shard] = link->wait(call);
+    }
+    return replies;
+  }
+
+ private:
+  struct Sent {
+    std::size_t shard;
+    ShardLink* link;
+    ShardLink::CallPtr call;
+  };
+
+  std::mutex mutex_;
+  std::vector<Sent> calls_;
+};
+
+class RemoteShards final : public Shards {
+ public:
+  RemoteShards(Device& device, const ClientOptions& options,
+               const std::shared_ptr<ShardService>& local)
+      : device_(device),
+        stager_(device),
+        router_(device.make_router()),
+        map_{static_cast<std::uint32_t>(options.servers.size()), options.sharding},
+        links_(join_shards(device, stager_, options, local)) {}
+
+  std::uint32_t count() const override { return map_.count; }
+
+  std::string transport() const override {
+    std::set<std::string> kinds;
+    bool staged = false;
+    for (const auto& link : links_) {
+      kinds.insert(link->transport());
+      staged |= device_.is_gpu() && !link->accepts_gpu_memory();
+    }
+    return fmt::format("{}{}", fmt::join(kinds, "+"), staged ? ", staged" : "");
+  }
+
+  std::uint32_t declare(const TableSpec& spec) override {
+    // Shard 0 settles a race between different declarations before any other hears of them.
+    ask(0, protocol::Declare{spec});
+    Exchange rest;
+    for (std::size_t shard = 1; shard < count(); ++shard)
+      send(rest, shard, protocol::Declare{spec});
+    rest.await(count());
+    const auto known = std::ranges::find(ids_, spec.id());
+    const auto table = static_cast<std::uint32_t>(known - ids_.begin());
+    if (known == ids_.end()) {
+      ids_.push_back(spec.id());
+      dims_.push_back(spec.dim);
+    }
+    return table;
+  }
+
+  Completion lookup(Batch batch, OnMiss on_miss) override {
+    struct State {
+      std::unique_ptr<Route> route;
+      std::vector<Parcel> parcels;
+      Exchange exchange;
+      std::vector<Message> replies;
+    };
+    const auto state = std::make_shared<State>();
+    std::tie(state->route, state->parcels) = route(std::move(batch), Contents::kKeys);
+    // Refuses here a lookup whose reply would be too large.
+    for (const Parcel& parcel : state->parcels) PayloadLayout(parcel.tables, Contents::kRows);
+    make_ready(state->parcels);
+    for (std::size_t shard = 0; shard < count(); ++shard) {
+      const Parcel& parcel = state->parcels[shard];
+      if (parcel.is_empty()) continue;
+      send(state->exchange, shard, protocol::Pull{on_miss == OnMiss::kInsert, parcel.tables},
+           parcel.payload);
+    }
+    return {[this, state] { state->replies = state->exchange.await(count()); },
+            [this, state] { expand(*state->route, state->parcels, state->replies); }};
+  }
+
+  Completion write(Batch batch, WriteKind kind) override {
+    // One write at a time, which also brings out the error of a ticket that nobody waited on.
+    if (last_write_) last_write_->await(count());
+    const Contents contents = contents_of(kind);
+    auto [routed, parcels] = route(std::move(batch), contents);
+    if (kind != WriteKind::kErase) {
+      routed->reduce(cell_pointers(parcels, contents, &PayloadLayout::rows),
+                     kind == WriteKind::kPush ? Repeats::kSum : Repeats::kKeepLast);
+    }
+    make_ready(parcels);
+    last_write_ = std::make_shared<Exchange>();
+    for (std::size_t shard = 0; shard < count(); ++shard) {
+      // Every shard gets every push, which keeps their steps level.
+      if (kind != WriteKind::kPush && parcels[shard].is_empty()) continue;
+      send(*last_write_, shard, protocol::Write{kind, 0, std::move(parcels[shard].tables)},
+           parcels[shard].payload);
+    }
+    return {[this, exchange = last_write_] { exchange->await(count()); }};
+  }
+
+  std::vector<TableStats> stats(std::uint32_t table) override {
+    std::vector<TableStats> all;
+    for (const Message& reply : ask_all(protocol::Stats{ids_[table]})) {
+      all.push_back(protocol::decode<TableStats>(reply.head));
+    }
+    return all;
+  }
+
+  ScanChunk scan(std::uint32_t table, std::uint32_t shard, std::uint64_t cursor,
+                 bool digest_only) override {
+    const Message reply = ask(shard, protocol::Scan{ids_[table], cursor, digest_only});
+    ScanChunk chunk{protocol::decode<protocol::ScanProgress>(reply.head), {}, {}};
+    if (digest_only) return chunk;
+    const protocol::TableKeys shape{ids_[table], dims_[table], chunk.progress.count};
+    const PayloadLayout layout({&shape, 1}, Contents::kKeysAndRows);
+    layout.check(reply.payload);
+    const Buffer payload = stager_.to_host(reply.payload);
+    stager_.synchronize();
+    const Key* const keys = layout.keys(payload, 0);
+    const float* const rows = layout.rows(payload, 0);
+    chunk.keys.assign(keys, keys + shape.count);
+    chunk.rows.assign(rows, rows + std::size_t{shape.count} * shape.dim);
+    return chunk;
+  }
+
+  void synchronize() override { stager_.synchronize(); }
+
+  void leave() override {
+    // Every shard that still works hears of it, whatever became of the others.
+    std::exception_ptr first_error;
+    const auto attempt = [&](const auto& step) {
+      try {
+        step();
+      } catch (const Error&) {
+        if (!first_error) first_error = std::current_exception();
+      }
+    };
+    if (last_write_) attempt([&] { last_write_->await(count()); });
+    for (std::size_t shard = 0; shard < count(); ++shard) {
+      if (!links_[shard]->has_failed()) attempt([&] { ask(shard, protocol::Leave{}); });
+    }
+    synchronize();
+    if (first_error) std::rethrow_exception(first_error);
+  }
+
+  // Every shard takes part, since only its own barrier shows that it has applied earlier pushes.
+  std::vector<std::string> all_gather(const std::string& value) override {
+    const std::lock_guard lock(gather_mutex_);
+    Exchange exchange;
+    for (std::size_t shard = 0; shard < count(); ++shard) {
+      send(exchange, shard, protocol::Gather{gathers_done_ + 1, shard == 0 ? value : ""});
+    }
+    const std::vector<Message> replies = exchange.await(count());
+    ++gathers_done_;
+    return protocol::decode<std::vector<std::string>>(replies.front().head);
+  }
+
+ private:
+  void send(Exchange& exchange, std::size_t shard, protocol::Request request, Buffer payload = {}) {
+    ShardLink& link = *links_[shard];
+    exchange.add(shard, link, link.send(std::move(request), std::move(payload)));
+  }
+
+  Message ask(std::size_t shard, protocol::Request request) {
+    return links_[shard]->wait(links_[shard]->send(std::move(request)));
+  }
+
+  std::vector<Message> ask_all(const protocol::Request& request) {
+    Exchange exchange;
+    for (std::size_t shard = 0; shard < count(); ++shard) send(exchange, shard, request);
+    return exchange.await(count());
+  }
+
+  // Groups the batch's distinct keys by shard, and queues writing them to new payloads.
+  std::pair<std::unique_ptr<Route>, std::vector<Parcel>> route(Batch batch, Contents contents) {
+    // No shard should change if another is known to be gone.
+    for (const auto& link : links_) link->check();
+    const std::vector<Segment> segments = batch.segments();
+    std::unique_ptr<Route> routed = router_->route(std::move(batch), map_);
+    std::vector<Parcel> parcels(count());
+    for (std::size_t shard = 0; shard < count(); ++shard) {
+      Parcel& parcel = parcels[shard];
+      for (std::size_t i = 0; i < segments.size(); ++i) {
+        parcel.tables.push_back({ids_[segments[i].table], segments[i].dim,
+                                 routed->counts()[i * count() + shard], segments[i].lr});
+      }
+      parcel.payload = stager_.acquire(PayloadLayout(parcel.tables, contents).bytes());
+    }
+    routed->write_keys(cell_pointers(parcels, contents, &PayloadLayout::keys));
+    return {std::move(routed), std::move(parcels)};
+  }
+
+  // UCX knows nothing of streams, so a payload must be complete before it is sent.
+  void make_ready(std::vector<Parcel>& parcels) {
+    for (std::size_t shard = 0; shard < count(); ++shard) {
+      Buffer& payload = parcels[shard].payload;
+      if (!links_[shard]->accepts_gpu_memory()) payload = stager_.to_host(payload);
+    }
+    stager_.synchronize();
+  }
+
+  void expand(Route& routed, std::vector<Parcel>& parcels, const std::vector<Message>& replies) {
+    for (std::size_t shard = 0; shard < count(); ++shard) {
+      PayloadLayout(parcels[shard].tables, Contents::kRows).check(replies[shard].payload);
+      parcels[shard].payload = stager_.to_device(replies[shard].payload);
+    }
+    routed.expand(cell_pointers(parcels, Contents::kRows, &PayloadLayout::rows));
+  }
+
+  Device& device_;
+  Stager stager_;
+  std::unique_ptr<Router> router_;
+  ShardMap map_;
+  std::vector<std::unique_ptr<ShardLink>> links_;
+  // By table number.
+  std::vector<std::uint64_t> ids_;
+  std::vector<std::uint32_t> dims_;
+  std::shared_ptr<Exchange> last_write_;
+
+  std::mutex gather_mutex_;
+  std::uint64_t gathers_done_ = 0;  // guarded by gather_mutex_
+};
+
+}  // namespace
+
+std::unique_ptr<Shards> connect_to_shards(Device& device, const ClientOptions& options,
+                                          const std::shared_ptr<ShardService>& local) {
+  return std::make_unique<RemoteShards>(device, options, local);
+}
+
+}  // namespace hotrow

@@ -1,0 +1,177 @@
+#include "host/client/session.h"
+
+#include <fmt/format.h>
+
+#include <sstream>
+
+#include "host/core/deadline.h"
+#include "host/core/environment.h"
+#include "host/core/message.h"
+#include "host/core/parse.h"
+#include "host/device/open_device.h"
+
+namespace hotrow {
+namespace {
+
+constexpr std::size_t kMaxGatherBytes = std::size_t{1} << 20;
+
+std::vector<std::string> servers_from_environment() {
+  std::vector<std::string> servers;
+  std::istringstream list(environment("HOTROW_SERVERS"));
+  for (std::string address; std::getline(list >> std::ws, address, ',');) {
+    servers.push_back(address.substr(0, address.find_last_not_of(' ') + 1));
+  }
+  return servers;
+}
+
+void validate(const ClientOptions& options) {
+  if (options.rank < 0 || options.rank >= options.world_size ||
+      options.world_size > static_cast<int>(protocol::kMaxWorldSize)) {
+    throw InvalidArgument(
+        fmt::format("rank {} and world size {} do not fit: ranks count from 0, up to {} workers",
+                    options.rank, options.world_size, protocol::kMaxWorldSize));
+  }
+  if (options.timeout <= Duration(0) || options.timeout > kMaxTimeout) {
+    throw InvalidArgument("the timeout must be positive and at most a year, not " +
+                          describe(options.timeout));
+  }
+  const int launched = parse_number<int>(environment("WORLD_SIZE")).value_or(1);
+  if (options.servers.empty() && std::max(options.world_size, launched) > 1) {
+    throw InvalidArgument(
+        "a job with several workers (by world_size or $WORLD_SIZE) needs servers, or each would "
+        "train tables of its own: list them in `servers` or $HOTROW_SERVERS");
+  }
+  if (options.servers.empty() && options.local_server != nullptr) {
+    throw InvalidArgument("local_server must also be listed in `servers`");
+  }
+}
+
+}  // namespace
+
+// Members are destroyed from the last, so whatever uses the device goes before it can.
+struct Session::Operation {
+  std::shared_ptr<Session> session;
+  std::shared_ptr<Shards> shards;
+  StagedBatch spans;
+  Stream stream;
+  Completion completion;
+
+  void finish() {
+    if (completion.await) completion.await();
+    const std::lock_guard lock(session->mutex_);
+    if (completion.finish) {
+      completion.finish();
+      session->device_->run_before(stream);
+    }
+    spans.copy_back();
+  }
+};
+
+Session::Session(ClientOptions options)
+    : device_(open_device(options.device, options.threads)), span_pool_(device_->working_memory()) {
+  if (options.servers.empty()) options.servers = servers_from_environment();
+  validate(options);
+  world_size_ = static_cast<std::size_t>(options.world_size);
+  const Server* const local = options.local_server;
+  shards_ =
+      options.servers.empty()
+          ? make_embedded_shard(*device_)
+          : connect_to_shards(*device_, options, local == nullptr ? nullptr : local->service());
+  transport_ = shards_->transport();
+}
+
+const std::shared_ptr<Shards>& Session::shards() const {
+  if (shards_ == nullptr) throw InvalidArgument("the client is closed");
+  return shards_;
+}
+
+Table Session::declare(const std::string& name, const TableOptions& options) {
+  TableSpec spec = make_table_spec(name, options);
+  const std::lock_guard lock(mutex_);
+  const std::uint32_t number = shards()->declare(spec);
+  if (number == tables_.size()) tables_.push_back({std::move(spec), number});
+  return {shared_from_this(), &tables_[number]};
+}
+
+const DeclaredTable* Session::resolve(const Table& table) const {
+  if (table.session_.get() != this) {
+    throw InvalidArgument("table '" + table.name() + "' came from another client");
+  }
+  return table.declared_;
+}
+
+Ticket Session::start(std::span<const Operand> operands, RowUse use, Stream stream,
+                      const std::function<Completion(Shards&, Batch)>& begin) {
+  const std::lock_guard lock(mutex_);
+  const std::shared_ptr<Shards>& open = shards();
+  device_->run_after(stream);
+  StagedBatch spans(*device_, span_pool_, operands, use);
+  Completion completion = begin(*open, spans.batch());
+  device_->run_before(stream);
+  const auto operation = std::make_shared<Operation>(
+      Operation{shared_from_this(), open, std::move(spans), stream, std::move(completion)});
+  return Ticket([operation] { operation->finish(); });
+}
+
+Ticket Session::lookup(std::span<const Operand> operands, OnMiss on_miss, Stream stream) {
+  return start(operands, RowUse::kOutput, stream,
+               [&](Shards& to, Batch batch) { return to.lookup(std::move(batch), on_miss); });
+}
+
+Ticket Session::write(std::span<const Operand> operands, protocol::WriteKind kind, Stream stream) {
+  return start(operands, kind == protocol::WriteKind::kErase ? RowUse::kNone : RowUse::kInput,
+               stream, [&](Shards& to, Batch batch) { return to.write(std::move(batch), kind); });
+}
+
+void Session::complete(Ticket ticket) {
+  ticket.wait();
+  synchronize();
+}
+
+std::vector<TableStats> Session::stats(const DeclaredTable& table) {
+  const std::lock_guard lock(mutex_);
+  return shards()->stats(table.number);
+}
+
+void Session::scan(const DeclaredTable& table, bool digest_only,
+                   const std::function<void(const ScanChunk&)>& visit) {
+  std::uint32_t shard = 0;
+  std::uint64_t cursor = 0;
+  while (true) {
+    std::unique_lock lock(mutex_);
+    if (shard == shards()->count()) return;
+    const ScanChunk chunk = shards()->scan(table.number, shard, cursor, digest_only);
+    lock.unlock();
+    visit(chunk);
+    cursor = chunk.progress.next_cursor;
+    if (cursor == 0) ++shard;
+  }
+}
+
+void Session::synchronize() {
+  const std::lock_guard lock(mutex_);
+  shards()->synchronize();
+}
+
+std::vector<std::string> Session::all_gather(const std::string& value) {
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<Shards> open = shards();
+  lock.unlock();
+  // Half the largest head leaves room for the lengths that go with the values.
+  const std::size_t limit = std::min(kMaxGatherBytes, kMaxHeadBytes / 2 / world_size_);
+  if (value.size() > limit) {
+    throw InvalidArgument(
+        fmt::format("all_gather can take {} bytes from each worker, not {}", limit, value.size()));
+  }
+  return open->all_gather(value);
+}
+
+void Session::close(bool leave) {
+  const std::lock_guard lock(mutex_);
+  const std::shared_ptr<Shards> closing = std::exchange(shards_, nullptr);
+  if (closing == nullptr) return;
+  device_->synchronize();
+  if (leave) closing->leave();
+}
+
+}  // namespace hotrow

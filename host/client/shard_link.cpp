@@ -1,0 +1,135 @@
+#include "host/client/shard_link.h"
+
+#include <algorithm>
+
+#include "host/core/log.h"
+
+namespace hotrow {
+
+using transport::ConnectionLost;
+
+struct ShardLink::Call {
+  Message request;
+  std::shared_future<transport::Reply> reply;
+  int sends = 1;
+
+  enum class State : char { kWaiting, kAnswered, kLost };
+
+  State state() const {
+    if (reply.wait_for(Duration(0)) != std::future_status::ready) return State::kWaiting;
+    try {
+      reply.get();
+      return State::kAnswered;
+    } catch (const ConnectionLost&) {
+      return State::kLost;
+    }
+  }
+  bool is_answered() const { return state() == State::kAnswered; }
+  bool is_lost() const { return state() == State::kLost; }
+};
+
+namespace {
+
+// A request that keeps breaking its connection is not worth more.
+constexpr int kMaxSends = 3;
+
+}  // namespace
+
+ShardLink::ShardLink(std::string name, Dial dial, const protocol::Join& join, Duration timeout)
+    : name_(std::move(name)), dial_(std::move(dial)), timeout_(timeout), join_(join) {
+  connect(true, Deadline(timeout_));
+  accepts_gpu_memory_ = connection_->accepts_gpu_memory();
+  transport_ = connection_->transport();
+}
+
+void ShardLink::connect(bool first_time, const Deadline& deadline) {
+  connection_ = dial_(first_time, deadline);
+  const Message join{protocol::encode(protocol::Request{join_})};
+  const Message welcome = await_reply(connection_->request(join, deadline), name_, deadline);
+  join_.incarnation = protocol::decode<protocol::Welcome>(welcome.head).incarnation;
+}
+
+void ShardLink::check() const {
+  const std::lock_guard lock(mutex_);
+  if (failure_) throw_error(failure_->code(), failure_->what());
+}
+
+bool ShardLink::has_failed() const {
+  const std::lock_guard lock(mutex_);
+  return failure_.has_value();
+}
+
+void ShardLink::fail(const Error& error) {
+  const Error& first = failure_ ? *failure_ : failure_.emplace(error);
+  connection_.reset();
+  unanswered_.clear();
+  throw_error(first.code(), first.what());
+}
+
+void ShardLink::forget_answered() {
+  std::erase_if(unanswered_, [](const CallPtr& call) { return call->is_answered(); });
+}
+
+ShardLink::CallPtr ShardLink::send(protocol::Request request, Buffer payload) {
+  const Deadline deadline(timeout_);
+  std::unique_lock lock(mutex_);
+  for (forget_answered(); unanswered_.size() >= transport::kWindow; forget_answered()) {
+    const CallPtr oldest = unanswered_.front();
+    lock.unlock();
+    settle(oldest, deadline);
+    lock.lock();
+  }
+  if (failure_) fail(*failure_);
+  if (auto* write = std::get_if<protocol::Write>(&request)) write->sequence = ++writes_;
+  auto call = std::make_shared<Call>();
+  call->request = {protocol::encode(request), std::move(payload)};
+  call->reply = connection_->request(call->request, deadline);
+  unanswered_.push_back(call);
+  return call;
+}
+
+Message ShardLink::wait(const CallPtr& call) {
+  const Deadline deadline(timeout_);
+  return await_reply(settle(call, deadline), name_, deadline);
+}
+
+std::shared_future<transport::Reply> ShardLink::settle(const CallPtr& call,
+                                                       const Deadline& deadline) {
+  std::unique_lock lock(mutex_);
+  while (!call->is_answered()) {
+    if (failure_) fail(*failure_);
+    if (call->is_lost()) {
+      reconnect(*call, deadline);
+    } else if (deadline.passed()) {
+      fail(Timeout(name_ + " did not answer within " + describe(timeout_)));
+    } else {
+      const std::shared_future<transport::Reply> reply = call->reply;
+      lock.unlock();
+      reply.wait_until(deadline.time());
+      lock.lock();
+    }
+  }
+  forget_answered();
+  return call->reply;
+}
+
+void ShardLink::reconnect(const Call& lost, const Deadline& deadline) {
+  const std::string loss = "lost the connection to " + name_;
+  if (lost.sends >= kMaxSends) fail(Unavailable(loss + " again and again"));
+  try {
+    connection_.reset();  // Now every call is either answered or lost.
+    connect(false, deadline);
+    log_warning(loss + ", and reconnected");
+    forget_answered();
+    for (const CallPtr& call : unanswered_) {
+      ++call->sends;
+      call->reply = connection_->request(call->request, deadline);
+    }
+  } catch (const ConnectionLost&) {
+    fail(Unavailable(loss + ", and nothing listens there any more"));
+  } catch (const Error& error) {
+    fail(error);
+  }
+}
+
+}  // namespace hotrow

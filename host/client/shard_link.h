@@ -1,0 +1,65 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "host/protocol/messages.h"
+#include "transport/request.h"
+
+namespace hotrow {
+
+// A client's membership of one shard. If the connection drops it reconnects and sends again what
+// was unanswered; the shard recognises the writes that it has already applied. Once the shard
+// cannot be reached, has restarted or has let a deadline pass, every call fails. Thread-safe.
+class ShardLink {
+ public:
+  // `first_time` means that the shard may not have started yet.
+  using Dial = std::function<std::unique_ptr<transport::Requester>(bool first_time,
+                                                                   const Deadline& deadline)>;
+
+  struct Call;
+  using CallPtr = std::shared_ptr<Call>;
+
+  // Connects and joins.
+  ShardLink(std::string name, Dial dial, const protocol::Join& join, Duration timeout);
+
+  bool accepts_gpu_memory() const { return accepts_gpu_memory_; }
+  const std::string& transport() const { return transport_; }
+
+  // Throws what every call would, if the link has failed.
+  void check() const;
+  bool has_failed() const;
+  // Gives a Write its sequence number. Waits if too many calls are unanswered.
+  CallPtr send(protocol::Request request, Buffer payload = {});
+  // The reply, or its error. Either wait starts its own deadline.
+  Message wait(const CallPtr& call);
+
+ private:
+  void connect(bool first_time, const Deadline& deadline);
+  // Waits until the call has a reply, reconnecting as needed.
+  std::shared_future<transport::Reply> settle(const CallPtr& call, const Deadline& deadline);
+  // These need mutex_.
+  void reconnect(const Call& lost, const Deadline& deadline);
+  void forget_answered();
+  [[noreturn]] void fail(const Error& error);
+
+  std::string name_;
+  Dial dial_;
+  Duration timeout_;
+  bool accepts_gpu_memory_ = false;
+  std::string transport_;
+
+  mutable std::mutex mutex_;
+  // Guarded by mutex_, as are the calls' fields.
+  protocol::Join join_;
+  std::unique_ptr<transport::Requester> connection_;
+  std::uint64_t writes_ = 0;
+  std::deque<CallPtr> unanswered_;
+  std::optional<Error> failure_;
+};
+
+}  // namespace hotrow

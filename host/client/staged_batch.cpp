@@ -1,0 +1,124 @@
+#include "host/client/staged_batch.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "hotrow/error.h"
+
+namespace hotrow {
+namespace {
+
+template <class... Values>
+void require(bool holds, fmt::format_string<Values...> problem, Values&&... values) {
+  if (!holds) throw InvalidArgument(fmt::format(problem, std::forward<Values>(values)...));
+}
+
+void check_rows(const Operand& operand, std::size_t count) {
+  const std::size_t dim = operand.table->spec.dim;
+  const std::size_t given = operand.rows.size();
+  if (operand.stride == 0) {
+    require(given == count * dim, "{} rows of dim {} take {} floats, but the span has {}", count,
+            dim, count * dim, given);
+    return;
+  }
+  require(operand.stride >= dim && operand.stride <= kMaxFeatureFloats,
+          "a stride of {} does not suit rows of dim {}", operand.stride, dim);
+  const std::size_t needed = count == 0 ? 0 : (count - 1) * operand.stride + dim;
+  require(given >= needed, "{} rows of dim {} at stride {} take {} floats, but the span has {}",
+          count, dim, operand.stride, needed, given);
+}
+
+// The operand where the caller has it.
+Feature checked_feature(const Operand& operand, RowUse use) {
+  const auto& [offsets, pooling, weights] = operand.bags;
+  const std::size_t keys = operand.keys.size();
+  const std::size_t rows = offsets.empty() ? keys : offsets.size() - 1;
+  require(std::max(keys, rows) <= kMaxBatchKeys, "one call can take {} keys or bags",
+          kMaxBatchKeys);
+  require(pooling <= Pooling::kSqrtN, "the pooling is unknown");
+  require(weights.empty() || !offsets.empty(), "weights need bag offsets");
+  require(weights.empty() || weights.size() == keys, "there are {} keys but {} weights", keys,
+          weights.size());
+  if (use != RowUse::kNone) check_rows(operand, rows);
+  return {
+      .keys = operand.keys.data(),
+      .rows = const_cast<float*>(operand.rows.data()),  // written only if it came as an output
+      .offsets = offsets.empty() ? nullptr : offsets.data(),
+      .weights = weights.empty() ? nullptr : weights.data(),
+      .key_count = static_cast<std::uint32_t>(keys),
+      .row_count = static_cast<std::uint32_t>(rows),
+      .stride = operand.stride == 0 ? operand.table->spec.dim
+                                    : static_cast<std::uint32_t>(operand.stride),
+      .pooling = pooling,
+  };
+}
+
+}  // namespace
+
+StagedBatch::StagedBatch(Device& device, const BufferPool& pool, std::span<const Operand> operands,
+                         RowUse use)
+    : device_(&device), pool_(pool) {
+  entries_.reserve(operands.size());
+  for (const Operand& operand : operands) {
+    const TableSpec& spec = operand.table->spec;
+    if (operand.lr) validate_rate(*operand.lr, spec.name);
+    try {
+      entries_.push_back({operand.table->number, spec.dim,
+                          place(checked_feature(operand, use), operand, use),
+                          operand.lr.value_or(kOwnRate)});
+    } catch (const InvalidArgument& error) {
+      throw InvalidArgument(fmt::format("table '{}': {}", spec.name, error.what()));
+    }
+  }
+  // A copy from pinned memory would otherwise still be reading when the call returns.
+  if (!inputs_.empty()) device.synchronize();
+}
+
+template <class T>
+const T* StagedBatch::place_input(std::span<const T> values) {
+  if (values.empty()) return nullptr;
+  if (device_->owns(values.data())) return values.data();
+  const Buffer& copy = inputs_.emplace_back(pool_.acquire(values.size_bytes()));
+  device_->copy(copy.data(), values.data(), copy.size());
+  return copy.as<T>();
+}
+
+Feature StagedBatch::place(Feature feature, const Operand& operand, RowUse use) {
+  const bool offsets_on_gpu =
+      device_->is_gpu() && feature.offsets != nullptr && device_->owns(feature.offsets);
+  if (!offsets_on_gpu) check_offsets(feature);
+  if (!device_->is_gpu()) return feature;
+
+  const Feature given = feature;
+  const std::uint32_t dim = operand.table->spec.dim;
+  feature.keys = place_input(operand.keys);
+  feature.offsets = place_input(operand.bags.offsets);
+  feature.weights = place_input(operand.bags.weights);
+  if (use == RowUse::kNone || feature.row_count == 0 || device_->owns(given.rows)) return feature;
+  if (use == RowUse::kInput) {
+    const std::size_t extent = std::size_t{feature.row_count - 1} * feature.stride + dim;
+    feature.rows = const_cast<float*>(place_input(operand.rows.first(extent)));
+  } else {
+    const Buffer packed = pool_.acquire(sizeof(float) * feature.row_count * dim);
+    outputs_.push_back({packed, given, dim});
+    feature.rows = packed.as<float>();
+    feature.stride = dim;
+  }
+  return feature;
+}
+
+void StagedBatch::copy_back() {
+  for (const auto& [packed, destination, dim] : outputs_) {
+    // The columns between strided rows are not ours to overwrite.
+    const bool strided = destination.stride != dim;
+    std::vector<float> landing(strided ? packed.size() / sizeof(float) : 0);
+    device_->copy(strided ? landing.data() : destination.rows, packed.data(), packed.size());
+    device_->synchronize();
+    for (std::uint32_t row = 0; strided && row < destination.row_count; ++row) {
+      std::copy_n(&landing[std::size_t{row} * dim], dim, destination.row(row));
+    }
+  }
+}
+
+}  // namespace hotrow

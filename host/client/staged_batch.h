@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "host/core/batch.h"
+#include "host/core/device.h"
+#include "host/core/table_spec.h"
+
+namespace hotrow {
+
+struct DeclaredTable {
+  TableSpec spec;
+  std::uint32_t number = 0;
+};
+
+// One Lookup or Gradient, or the arguments of an assign or erase.
+struct Operand {
+  const DeclaredTable* table = nullptr;
+  std::span<const Key> keys{};
+  std::span<const float> rows{};
+  Bags bags{};
+  std::size_t stride = 0;
+  std::optional<double> lr{};
+};
+
+// What an operation does with its operands' rows.
+enum class RowUse : std::uint8_t { kInput, kOutput, kNone };
+
+// Turns a caller's spans into a Batch. It checks their sizes, and on a GPU copies those that are
+// in host memory to the device and back.
+class StagedBatch {
+ public:
+  // Throws InvalidArgument, naming the table. `pool` must serve only this device's queue.
+  StagedBatch(Device& device, const BufferPool& pool, std::span<const Operand> operands,
+              RowUse use);
+
+  Batch batch() const { return Batch(entries_); }
+
+  // Brings the outputs that are in host memory home, waiting for the device if there are any.
+  void copy_back();
+
+ private:
+  struct HostOutput {
+    Buffer packed;
+    Feature destination;
+    std::uint32_t dim;
+  };
+
+  Feature place(Feature feature, const Operand& operand, RowUse use);
+  template <class T>
+  const T* place_input(std::span<const T> values);
+
+  Device* device_;
+  BufferPool pool_;
+  std::vector<Batch::Entry> entries_;
+  std::vector<Buffer> inputs_;
+  std::vector<HostOutput> outputs_;
+};
+
+}  // namespace hotrow

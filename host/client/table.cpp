@@ -1,0 +1,80 @@
+#include "hotrow/table.h"
+
+#include <algorithm>
+
+#include "host/client/session.h"
+
+namespace hotrow {
+
+using protocol::WriteKind;
+
+Table::Table(std::shared_ptr<Session> session, const DeclaredTable* declared)
+    : session_(std::move(session)), declared_(declared) {}
+
+const std::string& Table::name() const { return declared_->spec.name; }
+int Table::dim() const { return static_cast<int>(declared_->spec.dim); }
+
+void Table::pull(std::span<const Key> keys, std::span<float> rows, Stream stream) const {
+  const Operand operand{declared_, keys, rows};
+  session_->complete(session_->lookup({&operand, 1}, OnMiss::kInsert, stream));
+}
+
+std::vector<float> Table::pull(std::span<const Key> keys) const {
+  std::vector<float> rows(keys.size() * declared_->spec.dim);
+  pull(keys, rows);
+  return rows;
+}
+
+void Table::read(std::span<const Key> keys, std::span<float> rows, Stream stream) const {
+  const Operand operand{declared_, keys, rows};
+  session_->complete(session_->lookup({&operand, 1}, OnMiss::kZeros, stream));
+}
+
+std::vector<float> Table::read(std::span<const Key> keys) const {
+  std::vector<float> rows(keys.size() * declared_->spec.dim);
+  read(keys, rows);
+  return rows;
+}
+
+void Table::assign(std::span<const Key> keys, std::span<const float> rows, Stream stream) const {
+  const Operand operand{declared_, keys, rows};
+  session_->complete(session_->write({&operand, 1}, WriteKind::kAssign, stream));
+}
+
+void Table::erase(std::span<const Key> keys, Stream stream) const {
+  const Operand operand{declared_, keys};
+  session_->complete(session_->write({&operand, 1}, WriteKind::kErase, stream));
+}
+
+std::uint64_t Table::size() const { return stats().rows; }
+
+std::vector<std::uint64_t> Table::shard_sizes() const {
+  std::vector<std::uint64_t> sizes;
+  for (const TableStats& shard : session_->stats(*declared_)) sizes.push_back(shard.rows);
+  return sizes;
+}
+
+TableStats Table::stats() const {
+  TableStats total;
+  for (const TableStats& shard : session_->stats(*declared_)) {
+    total.rows += shard.rows;
+    total.steps = std::max(total.steps, shard.steps);
+    total.skipped_rows += shard.skipped_rows;
+  }
+  return total;
+}
+
+void Table::scan(const Visitor& visit) const {
+  session_->scan(*declared_, false, [&](const ScanChunk& chunk) {
+    if (!chunk.keys.empty()) visit(chunk.keys, chunk.rows);
+  });
+}
+
+std::uint64_t Table::digest() const {
+  std::uint64_t digest = hash_key(static_cast<Key>(stats().steps), declared_->spec.id());
+  session_->scan(*declared_, true,
+                 [&](const ScanChunk& chunk) { digest += chunk.progress.digest; });
+  return digest;
+}
+
+}  // namespace hotrow

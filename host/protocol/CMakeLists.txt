@@ -1,0 +1,1 @@
+hotrow_layer(protocol SOURCES payload_layout.cpp USES core)

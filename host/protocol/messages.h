@@ -1,0 +1,134 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <tuple>
+#include <variant>
+#include <vector>
+
+#include "host/core/table_spec.h"
+#include "host/protocol/codec.h"
+
+// What a client asks of a shard, and the replies. A reply that is not named here is empty.
+namespace hotrow::protocol {
+
+// Change the number with any message, the shard hash or an initializer.
+inline constexpr const char* kService = "hotrow shard 1";
+
+inline constexpr std::uint32_t kMaxWorldSize = 65536;
+
+// What all clients of a shard must agree on.
+struct JobRules {
+  Updates updates = Updates::kSync;
+  Reduction reduction = Reduction::kMean;
+  Sharding sharding = Sharding::kHash;
+
+  bool operator==(const JobRules&) const = default;
+};
+
+// The first request on a connection. Its reply is a Welcome.
+struct Join {
+  // Random for each client, so that a restarted job's writes are never taken for retries.
+  std::uint64_t session = 0;
+  // From the first Welcome when reconnecting, else 0.
+  std::uint64_t incarnation = 0;
+  std::uint32_t rank = 0;
+  std::uint32_t world_size = 1;
+  std::uint32_t shard = 0;
+  std::uint32_t shard_count = 1;
+  JobRules rules{};
+  // How long the shard may hold one of this client's requests while it waits for other workers.
+  std::uint64_t patience_ms = 0;
+};
+
+struct Welcome {
+  // Random for each server, so that a restarted one is never taken for the old.
+  std::uint64_t incarnation = 0;
+};
+
+struct Declare {
+  TableSpec table;
+};
+
+// One table's part of a payload; see PayloadLayout.
+struct TableKeys {
+  std::uint64_t table = 0;
+  std::uint32_t dim = 0;
+  std::uint32_t count = 0;
+  double lr = kOwnRate;
+};
+
+// Its payload is keys, and its reply's is rows.
+struct Pull {
+  // False for a read, which also waits for no step.
+  bool insert = true;
+  std::vector<TableKeys> tables;
+};
+
+enum class WriteKind : std::uint8_t { kPush, kAssign, kErase };
+
+// Its payload is keys, followed by rows unless it erases.
+struct Write {
+  WriteKind kind = WriteKind::kPush;
+  // Counts a session's writes to this shard from 1. A number already seen marks a retry.
+  std::uint64_t sequence = 0;
+  std::vector<TableKeys> tables;
+};
+
+// Its reply is a TableStats.
+struct Stats {
+  std::uint64_t table = 0;
+};
+
+// Its reply is a ScanProgress, with keys and weights as payload unless only a digest is wanted.
+struct Scan {
+  std::uint64_t table = 0;
+  std::uint64_t cursor = 0;
+  bool digest_only = false;
+};
+
+struct ScanProgress {
+  // Where to go on, or 0 at the end.
+  std::uint64_t next_cursor = 0;
+  std::uint32_t count = 0;
+  // Of this chunk's records. The digests of chunks add up to that of the table.
+  std::uint64_t digest = 0;
+};
+
+// Its reply is a vector of strings, one for each rank.
+struct Gather {
+  // Counts from 1.
+  std::uint64_t round = 0;
+  std::string value;
+};
+
+struct Leave {};
+
+// Append, never reorder.
+using Request = std::variant<Join, Declare, Pull, Write, Stats, Scan, Gather, Leave>;
+
+auto fields(Wire, Is<JobRules> auto& m) { return std::tie(m.updates, m.reduction, m.sharding); }
+auto fields(Wire, Is<Join> auto& m) {
+  return std::tie(m.session, m.incarnation, m.rank, m.world_size, m.shard, m.shard_count, m.rules,
+                  m.patience_ms);
+}
+auto fields(Wire, Is<Welcome> auto& m) { return std::tie(m.incarnation); }
+auto fields(Wire, Is<OptimizerSpec> auto& m) {
+  return std::tie(m.kind, m.lr, m.eps, m.beta1, m.beta2, m.initial_state);
+}
+auto fields(Wire, Is<InitializerSpec> auto& m) { return std::tie(m.kind, m.shift, m.scale); }
+auto fields(Wire, Is<TableSpec> auto& m) {
+  return std::tie(m.name, m.dim, m.optimizer, m.initializer, m.seed);
+}
+auto fields(Wire, Is<Declare> auto& m) { return std::tie(m.table); }
+auto fields(Wire, Is<TableKeys> auto& m) { return std::tie(m.table, m.dim, m.count, m.lr); }
+auto fields(Wire, Is<Pull> auto& m) { return std::tie(m.insert, m.tables); }
+auto fields(Wire, Is<Write> auto& m) { return std::tie(m.kind, m.sequence, m.tables); }
+auto fields(Wire, Is<Stats> auto& m) { return std::tie(m.table); }
+auto fields(Wire, Is<TableStats> auto& m) { return std::tie(m.rows, m.steps, m.skipped_rows); }
+auto fields(Wire, Is<Scan> auto& m) { return std::tie(m.table, m.cursor, m.digest_only); }
+auto fields(Wire, Is<ScanProgress> auto& m) { return std::tie(m.next_cursor, m.count, m.digest); }
+auto fields(Wire, Is<Gather> auto& m) { return std::tie(m.round, m.value); }
+auto fields(Wire, Is<Leave> auto& /*m*/) { return std::tie(); }
+
+}  // namespace hotrow::protocol

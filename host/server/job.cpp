@@ -1,0 +1,122 @@
+#include "host/server/job.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "host/core/random.h"
+
+namespace hotrow {
+namespace {
+
+std::string describe(const protocol::JobRules& rules) {
+  return fmt::format("{} updates, {} reduction and {} sharding",
+                     rules.updates == Updates::kSync ? "sync" : "async",
+                     rules.reduction == Reduction::kMean ? "mean" : "sum",
+                     rules.sharding == Sharding::kHash ? "hash" : "modulo");
+}
+
+bool is_well_formed(const protocol::Join& request) {
+  const auto& [updates, reduction, sharding] = request.rules;
+  return request.rank < request.world_size && request.world_size <= protocol::kMaxWorldSize &&
+         request.patience_ms <= static_cast<std::uint64_t>(kMaxTimeout.count()) &&
+         updates <= Updates::kAsync && reduction <= Reduction::kSum &&
+         sharding <= Sharding::kModulo;
+}
+
+void detach(Member& member) {
+  member.connection.reset();
+  member.held.clear();
+  member.gathering.reset();
+}
+
+}  // namespace
+
+Job::Job(std::uint32_t shard, std::uint32_t shard_count)
+    : shard_(shard), shard_count_(shard_count), incarnation_(unpredictable_bits() | 1) {}
+
+// Workers that have left still count, as in PyTorch's DistributedDataParallel.
+float Job::gradient_scale() const {
+  const bool averages = has_shared_steps() && rules_.reduction == Reduction::kMean;
+  return averages ? 1 / static_cast<float>(world_size_) : 1;
+}
+
+void Job::join(const protocol::Join& request, transport::ConnectionId connection) {
+  check_fit(request);
+  if (request.incarnation == 0) admit(request);
+  const auto found = members_.find(request.session);
+  if (found == members_.end()) throw Unavailable("this worker is no longer part of its job");
+  // The client sends again whatever its old connection left unanswered.
+  detach(found->second);
+  found->second.connection = connection;
+}
+
+void Job::check_fit(const protocol::Join& request) const {
+  if (request.incarnation != 0 && request.incarnation != incarnation_) {
+    throw Unavailable("it has restarted, and the rows that it held are gone");
+  }
+  if (!is_well_formed(request)) throw InvalidArgument("a request to join is malformed");
+  if (request.shard != shard_ || request.shard_count != shard_count_) {
+    throw InvalidArgument(fmt::format(
+        "it serves shard {}/{} but was listed as {}/{}; list every server, in shard order", shard_,
+        shard_count_, request.shard, request.shard_count));
+  }
+  if (world_size_ != 0 && request.rules != rules_) {
+    throw InvalidArgument(fmt::format("its job has {}, but this client asks for {}",
+                                      describe(rules_), describe(request.rules)));
+  }
+}
+
+void Job::admit(const protocol::Join& request) {
+  // With a world size of 1 the clients are independent, and there may be any number.
+  const bool rank_taken = request.world_size > 1 && ranks_seen_.contains(request.rank);
+  if (rank_taken || request.world_size != world_size_) {
+    if (std::ranges::any_of(members_,
+                            [](const auto& m) { return m.second.connection.has_value(); })) {
+      throw InvalidArgument(
+          request.world_size == world_size_
+              ? fmt::format("its running job already has a worker of rank {}", request.rank)
+              : fmt::format("its running job has world size {}, not {}", world_size_,
+                            request.world_size));
+    }
+    members_.clear();
+    ranks_seen_.clear();
+    ranks_left_.clear();
+    rounds_ = {};
+    world_size_ = request.world_size;
+    rules_ = request.rules;
+  }
+  ranks_seen_.insert(request.rank);
+  Member& member = members_[request.session];
+  member.rank = request.rank;
+  member.patience = Duration(request.patience_ms);
+}
+
+void Job::disconnect(transport::ConnectionId connection) {
+  for (auto& [session, member] : members_) {
+    if (member.connection == connection) detach(member);
+  }
+}
+
+void Job::leave(const Member& member) {
+  ranks_left_.insert(member.rank);
+  members_.erase(std::ranges::find(members_, &member, [](const auto& m) { return &m.second; }));
+}
+
+Member& Job::member_on(transport::ConnectionId connection) {
+  for (auto& [session, member] : members_) {
+    if (member.connection == connection) return member;
+  }
+  throw InvalidArgument("this connection is not part of its job");
+}
+
+std::vector<std::uint32_t> Job::missing(
+    const std::function<bool(std::uint32_t rank)>& arrived) const {
+  std::vector<std::uint32_t> ranks;
+  for (std::uint32_t rank = 0; rank < world_size_; ++rank) {
+    if (!ranks_left_.contains(rank) && !arrived(rank)) ranks.push_back(rank);
+  }
+  return ranks;
+}
+
+}  // namespace hotrow

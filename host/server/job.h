@@ -1,0 +1,97 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "host/protocol/messages.h"
+#include "host/server/table_requests.h"
+#include "transport/request.h"
+
+namespace hotrow {
+
+// A request that has been decoded and not yet answered.
+struct OpenRequest {
+  protocol::Request head;
+  transport::Request origin;
+  // When the shard stops waiting for other workers on its behalf.
+  Clock::time_point expiry;
+};
+
+// One client, across its reconnections.
+struct Member {
+  std::uint32_t rank = 0;
+  Duration patience{};
+  std::optional<transport::ConnectionId> connection;
+
+  std::uint64_t last_write = 0;
+  // The errors of its latest writes, by sequence number, so that a retry gets the same answer.
+  std::map<std::uint64_t, transport::Reply> failed_writes;
+  // Why a step that it had pushed to failed, until it has been told.
+  std::optional<transport::Reply> unreported_failure;
+  // Whether a push expired here that other shards may have taken.
+  bool out_of_step = false;
+
+  // Requests that wait for the step, and those behind them.
+  std::deque<OpenRequest> held;
+  std::optional<OpenRequest> gathering;
+};
+
+// What the workers are doing together.
+struct Rounds {
+  // The pushes to the step that is open, by rank.
+  std::map<std::uint32_t, ReceivedWrite> pushes;
+  std::uint64_t gathers_done = 0;
+  std::string last_gather;
+};
+
+// The workers that use a shard, and what they are in the middle of. A job is over once all its
+// members have disconnected, and the next one starts with none of this state. The rules stay, as
+// the tables do.
+class Job {
+ public:
+  Job(std::uint32_t shard, std::uint32_t shard_count);
+
+  std::uint64_t incarnation() const { return incarnation_; }
+  std::uint32_t world_size() const { return world_size_; }
+  // Whether a push has to wait for the other workers'.
+  bool has_shared_steps() const { return world_size_ > 1 && rules_.updates == Updates::kSync; }
+  float gradient_scale() const;
+
+  // Throws, naming both sides, if the client does not fit this shard or job.
+  void join(const protocol::Join& request, transport::ConnectionId connection);
+  void disconnect(transport::ConnectionId connection);
+  // Steps and barriers no longer wait for this member, which is destroyed.
+  void leave(const Member& member);
+
+  // Throws if the connection has not joined.
+  Member& member_on(transport::ConnectionId connection);
+  // By session.
+  std::map<std::uint64_t, Member>& members() { return members_; }
+
+  // The ranks that have neither left nor arrived.
+  std::vector<std::uint32_t> missing(const std::function<bool(std::uint32_t rank)>& arrived) const;
+
+  Rounds& rounds() { return rounds_; }
+
+ private:
+  void check_fit(const protocol::Join& request) const;
+  void admit(const protocol::Join& request);
+
+  std::uint32_t shard_;
+  std::uint32_t shard_count_;
+  std::uint64_t incarnation_;
+  protocol::JobRules rules_;
+  std::uint32_t world_size_ = 0;  // until the first client has joined
+  std::map<std::uint64_t, Member> members_;
+  std::set<std::uint32_t> ranks_seen_;
+  std::set<std::uint32_t> ranks_left_;
+  Rounds rounds_;
+};
+
+}  // namespace hotrow

@@ -1,0 +1,228 @@
+#include "host/server/request_handler.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "host/core/log.h"
+
+namespace hotrow {
+namespace {
+
+using transport::Reply;
+
+// Writes and pulls see the step that their worker last pushed to.
+bool needs_step(const protocol::Request& head) {
+  const auto* pull = std::get_if<protocol::Pull>(&head);
+  return std::holds_alternative<protocol::Write>(head) || (pull != nullptr && pull->insert);
+}
+
+// The rest may overtake requests that are held.
+bool keeps_order(const protocol::Request& head) {
+  return needs_step(head) || std::holds_alternative<protocol::Gather>(head) ||
+         std::holds_alternative<protocol::Leave>(head);
+}
+
+Reply timed_out(const Member& member, const std::vector<std::uint32_t>& ranks, const char* what) {
+  return Reply::failure(
+      Timeout(fmt::format("worker{} {} did not {} within {}", ranks.size() == 1 ? "" : "s",
+                          fmt::join(ranks, ", "), what, describe(member.patience))));
+}
+
+template <class Work>
+Reply reply_from(const Work& work) {
+  try {
+    return work();
+  } catch (const std::exception& error) {
+    return Reply::failure(error);
+  }
+}
+
+}  // namespace
+
+void RequestHandler::handle(const transport::Request& request) {
+  Member* member = nullptr;
+  protocol::Request head;
+  try {
+    head = protocol::decode<protocol::Request>(request.message.head);
+    if (const auto* join = std::get_if<protocol::Join>(&head)) {
+      job_.join(*join, request.connection);
+      return request.respond({{protocol::encode(protocol::Welcome{job_.incarnation()})}});
+    }
+    member = &job_.member_on(request.connection);
+  } catch (const std::exception& error) {
+    return request.respond(Reply::failure(error));
+  }
+  OpenRequest open{std::move(head), request, Clock::now() + member->patience};
+  if (must_wait(*member, open.head) || (keeps_order(open.head) && !member->held.empty())) {
+    member->held.push_back(std::move(open));
+    return;
+  }
+  run(*member, std::move(open));
+  make_progress();
+}
+
+bool RequestHandler::must_wait(const Member& member, const protocol::Request& head) {
+  const auto* write = std::get_if<protocol::Write>(&head);
+  const bool is_retry = write != nullptr && write->sequence <= member.last_write;
+  return needs_step(head) && !is_retry && job_.rounds().pushes.contains(member.rank);
+}
+
+void RequestHandler::run(Member& member, OpenRequest request) {
+  if (std::holds_alternative<protocol::Gather>(request.head) && !member.unreported_failure) {
+    return gather(member, std::move(request));
+  }
+  request.origin.respond(reply_from([&] { return answer(member, request); }));
+}
+
+Reply RequestHandler::answer(Member& member, const OpenRequest& request) {
+  const Buffer& payload = request.origin.message.payload;
+  if (const auto* head = std::get_if<protocol::Write>(&request.head)) {
+    return write(member, {*head, payload});
+  }
+  const Reply failure = keeps_order(request.head)
+                            ? std::exchange(member.unreported_failure, {}).value_or(Reply{})
+                            : Reply{};
+  if (std::holds_alternative<protocol::Leave>(request.head)) {
+    job_.leave(member);
+    return failure;
+  }
+  if (failure.error) return failure;
+  if (const auto* head = std::get_if<protocol::Pull>(&request.head)) {
+    return {tables_.pull(*head, payload, request.origin.accepts_gpu_memory)};
+  }
+  if (const auto* head = std::get_if<protocol::Stats>(&request.head)) return {tables_.stats(*head)};
+  if (const auto* head = std::get_if<protocol::Scan>(&request.head)) return {tables_.scan(*head)};
+  tables_.declare(std::get<protocol::Declare>(request.head));
+  return {};
+}
+
+Reply RequestHandler::write(Member& member, const ReceivedWrite& write) {
+  const std::uint64_t sequence = write.head.sequence;
+  if (sequence <= member.last_write) {
+    const auto failed = member.failed_writes.find(sequence);
+    return failed == member.failed_writes.end() ? Reply{} : failed->second;
+  }
+  member.last_write = sequence;
+  Reply reply = reply_from([&]() -> Reply {
+    tables_.check(write);
+    if (write.head.kind != protocol::WriteKind::kPush || !job_.has_shared_steps()) {
+      tables_.apply({&write, 1}, 1);
+      return {};
+    }
+    if (member.out_of_step) throw Unavailable("an earlier push of this worker timed out");
+    job_.rounds().pushes.emplace(member.rank, write);
+    const std::optional<Reply> earlier = std::exchange(member.unreported_failure, {});
+    return finish_step(&member).value_or(earlier.value_or(Reply{}));
+  });
+  if (reply.error) member.failed_writes.emplace(sequence, reply);
+  if (member.failed_writes.size() > transport::kWindow) {
+    member.failed_writes.erase(member.failed_writes.begin());
+  }
+  return reply;
+}
+
+void RequestHandler::gather(Member& member, OpenRequest request) {
+  const auto& [round, value] = std::get<protocol::Gather>(request.head);
+  if (job_.world_size() == 1) {
+    request.origin.respond({{protocol::encode(std::vector{value})}});
+  } else if (round <= job_.rounds().gathers_done) {
+    request.origin.respond({{job_.rounds().last_gather}});
+  } else {
+    member.gathering = std::move(request);
+  }
+}
+
+void RequestHandler::make_progress() {
+  do {
+    finish_step(nullptr);
+    finish_gather();
+  } while (run_held());
+}
+
+bool RequestHandler::run_held() {
+  for (auto& [session, member] : job_.members()) {
+    if (member.held.empty() || must_wait(member, member.held.front().head)) continue;
+    OpenRequest request = std::move(member.held.front());
+    member.held.pop_front();
+    run(member, std::move(request));
+    return true;  // That may have removed a member.
+  }
+  return false;
+}
+
+std::optional<Reply> RequestHandler::finish_step(const Member* last_pusher) {
+  auto& pushes = job_.rounds().pushes;
+  if (pushes.empty() || !missing_pushes().empty()) return std::nullopt;
+  std::vector<ReceivedWrite> in_rank_order;
+  in_rank_order.reserve(pushes.size());
+  for (auto& [rank, push] : pushes) in_rank_order.push_back(std::move(push));
+  pushes.clear();
+  try {
+    tables_.apply(in_rank_order, job_.gradient_scale());
+    return std::nullopt;
+  } catch (const std::exception& error) {
+    const Reply failure{{std::string("a step was not applied: ") + error.what()}, code_of(error)};
+    log_error(failure.message.head);
+    // The others' pushes have been acknowledged, so they hear of it with their next request.
+    for (auto& [session, member] : job_.members()) {
+      if (&member != last_pusher) member.unreported_failure = failure;
+    }
+    return failure;
+  }
+}
+
+void RequestHandler::finish_gather() {
+  const auto is_gathering = [](const auto& entry) { return entry.second.gathering.has_value(); };
+  if (std::ranges::none_of(job_.members(), is_gathering) || !missing_from_gather().empty()) return;
+  std::vector<std::string> values(job_.world_size());
+  std::vector<transport::Request> waiting;
+  for (auto& [session, member] : job_.members()) {
+    std::optional<OpenRequest> request = std::exchange(member.gathering, {});
+    if (!request) continue;
+    values[member.rank] = std::get<protocol::Gather>(request->head).value;
+    waiting.push_back(std::move(request->origin));
+  }
+  Rounds& rounds = job_.rounds();
+  ++rounds.gathers_done;
+  rounds.last_gather = protocol::encode(values);
+  for (const transport::Request& request : waiting) request.respond({{rounds.last_gather}});
+}
+
+std::vector<std::uint32_t> RequestHandler::missing_pushes() {
+  return job_.missing([&](std::uint32_t rank) { return job_.rounds().pushes.contains(rank); });
+}
+
+std::vector<std::uint32_t> RequestHandler::missing_from_gather() {
+  std::vector<bool> arrived(job_.world_size());
+  for (const auto& [session, member] : job_.members()) {
+    arrived[member.rank] = member.gathering.has_value();
+  }
+  return job_.missing([&](std::uint32_t rank) { return arrived[rank]; });
+}
+
+Clock::time_point RequestHandler::expire() {
+  const Clock::time_point now = Clock::now();
+  for (auto& [session, member] : job_.members()) {
+    if (member.gathering && member.gathering->expiry <= now) {
+      member.gathering->origin.respond(timed_out(member, missing_from_gather(), "reach a barrier"));
+      member.gathering.reset();
+    }
+    if (member.held.empty() || member.held.front().expiry > now) continue;
+    const OpenRequest& request = member.held.front();
+    const auto* write = std::get_if<protocol::Write>(&request.head);
+    if (write != nullptr && write->kind == protocol::WriteKind::kPush) member.out_of_step = true;
+    request.origin.respond(timed_out(member, missing_pushes(), "push to the step"));
+    member.held.pop_front();
+  }
+  make_progress();
+
+  Clock::time_point next = now + kMaxTimeout;
+  for (const auto& [session, member] : job_.members()) {
+    if (member.gathering) next = std::min(next, member.gathering->expiry);
+    if (!member.held.empty()) next = std::min(next, member.held.front().expiry);
+  }
+  return next;
+}
+
+}  // namespace hotrow

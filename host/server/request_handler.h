@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "host/server/job.h"
+#include "host/server/table_requests.h"
+
+namespace hotrow {
+
+// Decides when each request runs: the update rules, barriers, retries and the deadlines of waits
+// on other workers. Not thread-safe.
+class RequestHandler {
+ public:
+  RequestHandler(TableRequests& tables, std::uint32_t shard, std::uint32_t shard_count)
+      : tables_(tables), job_(shard, shard_count) {}
+
+  // Answers now or later. No request can make it throw.
+  void handle(const transport::Request& request);
+  void disconnect(transport::ConnectionId connection) { job_.disconnect(connection); }
+
+  // Fails the requests that have waited too long, and returns when the next one will have.
+  Clock::time_point expire();
+
+ private:
+  bool must_wait(const Member& member, const protocol::Request& head);
+  void run(Member& member, OpenRequest request);
+  transport::Reply answer(Member& member, const OpenRequest& request);
+  transport::Reply write(Member& member, const ReceivedWrite& write);
+  void gather(Member& member, OpenRequest request);
+
+  void make_progress();
+  bool run_held();
+  // The error, if the update failed.
+  std::optional<transport::Reply> finish_step(const Member* last_pusher);
+  void finish_gather();
+
+  std::vector<std::uint32_t> missing_pushes();
+  std::vector<std::uint32_t> missing_from_gather();
+
+  TableRequests& tables_;
+  Job job_;
+};
+
+}  // namespace hotrow

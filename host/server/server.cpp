@@ -1,0 +1,39 @@
+#include "hotrow/server.h"
+
+#include "host/server/shard_service.h"
+#include "transport/listener.h"
+
+namespace hotrow {
+
+struct Server::Parts {
+  Parts(const ServerOptions& options, const transport::Address& address)
+      : service(std::make_shared<ShardService>(options)),
+        worker(std::make_shared<transport::Worker>(
+            transport::options_for(service->device(), service->stager(), address.is_loopback()))),
+        listener(worker, address, {protocol::kService, transport::token_or_default(options.token)},
+                 {[this](transport::Request request) { service->submit(std::move(request)); },
+                  [this](transport::ConnectionId id) { service->disconnect(id); }}) {
+    transport::announce_staging(*worker, service->device());
+  }
+  Parts(const Parts&) = delete;
+  Parts& operator=(const Parts&) = delete;
+  // A client in this process may still hold the service.
+  ~Parts() { service->stop(); }
+
+  std::shared_ptr<ShardService> service;
+  std::shared_ptr<transport::Worker> worker;
+  transport::Listener listener;
+};
+
+Server::Server(const ServerOptions& options)
+    : parts_(std::make_unique<Parts>(options, transport::Address(options.listen))) {}
+
+Server::Server(Server&& other) noexcept = default;
+Server& Server::operator=(Server&& other) noexcept = default;
+Server::~Server() = default;
+
+std::string Server::address() const { return parts_->listener.address().text(); }
+std::string Server::device() const { return parts_->service->device().name(); }
+std::shared_ptr<ShardService> Server::service() const { return parts_->service; }
+
+}  // namespace hotrow

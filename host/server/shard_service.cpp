@@ -1,0 +1,119 @@
+#include "host/server/shard_service.h"
+
+#include <fmt/format.h>
+
+#include "host/device/open_device.h"
+
+namespace hotrow {
+namespace {
+
+constexpr const char* kStopped = "it has stopped";
+
+std::unique_ptr<RequestHandler> make_handler(TableRequests& tables, const ServerOptions& options) {
+  if (options.shard < 0 || options.shard >= options.shard_count) {
+    throw InvalidArgument(fmt::format("there is no shard {}/{}: shards count from 0", options.shard,
+                                      options.shard_count));
+  }
+  return std::make_unique<RequestHandler>(tables, options.shard, options.shard_count);
+}
+
+// Fails its future if it is dropped unanswered, as when the service stops.
+class Answer {
+ public:
+  Answer() = default;
+  Answer(const Answer&) = delete;
+  Answer& operator=(const Answer&) = delete;
+  ~Answer() {
+    if (!given_) give({{kStopped}, ErrorCode::kUnavailable});
+  }
+
+  std::future<transport::Reply> future() { return promise_.get_future(); }
+  void give(transport::Reply reply) {
+    given_ = true;
+    promise_.set_value(std::move(reply));
+  }
+
+ private:
+  std::promise<transport::Reply> promise_;
+  bool given_ = false;
+};
+
+class DirectConnection final : public transport::Requester {
+ public:
+  DirectConnection(std::shared_ptr<ShardService> service, const Device& client)
+      : service_(std::move(service)),
+        same_gpu_(client.is_gpu() && client.ordinal() == service_->device().ordinal()) {}
+  DirectConnection(const DirectConnection&) = delete;
+  DirectConnection& operator=(const DirectConnection&) = delete;
+  ~DirectConnection() override { service_->disconnect(id_); }
+
+  std::future<transport::Reply> request(Message message, const Deadline& /*deadline*/) override {
+    const auto answer = std::make_shared<Answer>();
+    std::future<transport::Reply> future = answer->future();
+    service_->submit({id_, std::move(message), same_gpu_,
+                      [answer](transport::Reply reply) { answer->give(std::move(reply)); }});
+    return future;
+  }
+
+  bool accepts_gpu_memory() const override { return same_gpu_; }
+  std::string transport() const override { return "direct"; }
+
+ private:
+  std::shared_ptr<ShardService> service_;
+  bool same_gpu_;
+  transport::ConnectionId id_ = transport::new_connection_id();
+};
+
+}  // namespace
+
+ShardService::ShardService(const ServerOptions& options)
+    : device_(open_device(options.device, options.threads)),
+      stager_(*device_),
+      tables_(*device_, stager_, options.memory),
+      handler_(make_handler(tables_, options)),
+      thread_([this](const std::stop_token& stop) { serve(stop); }) {}
+
+void ShardService::submit(transport::Request request) {
+  std::unique_lock lock(mutex_);
+  if (stopped_) return request.respond({{kStopped}, ErrorCode::kUnavailable});
+  events_.emplace_back(std::move(request));
+  lock.unlock();
+  arrived_.notify_one();
+}
+
+void ShardService::disconnect(transport::ConnectionId connection) {
+  const std::lock_guard lock(mutex_);
+  events_.emplace_back(connection);
+  arrived_.notify_one();
+}
+
+void ShardService::stop() {
+  thread_ = {};
+  const std::lock_guard lock(mutex_);
+  stopped_ = true;
+  events_.clear();
+  handler_.reset();
+}
+
+void ShardService::serve(const std::stop_token& stop) {
+  while (!stop.stop_requested()) {
+    const Clock::time_point next_expiry = handler_->expire();
+    std::unique_lock lock(mutex_);
+    if (!arrived_.wait_until(lock, stop, next_expiry, [&] { return !events_.empty(); })) continue;
+    const Event event = std::move(events_.front());
+    events_.pop_front();
+    lock.unlock();
+    if (const auto* request = std::get_if<transport::Request>(&event)) {
+      handler_->handle(*request);
+    } else {
+      handler_->disconnect(std::get<transport::ConnectionId>(event));
+    }
+  }
+}
+
+std::unique_ptr<transport::Requester> connect_directly(std::shared_ptr<ShardService> service,
+                                                       const Device& client) {
+  return std::make_unique<DirectConnection>(std::move(service), client);
+}
+
+}  // namespace hotrow

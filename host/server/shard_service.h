@@ -1,0 +1,53 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <variant>
+
+#include "host/server/request_handler.h"
+#include "hotrow/server.h"
+
+namespace hotrow {
+
+// A shard with the thread that works on it. Transfers run on another, so one request's kernels
+// overlap the next one's arrival. Thread-safe.
+class ShardService {
+ public:
+  explicit ShardService(const ServerOptions& options);
+
+  const Device& device() const { return *device_; }
+  const Stager& stager() const { return stager_; }
+
+  // Neither blocks. Each connection's window bounds the queue.
+  void submit(transport::Request request);
+  void disconnect(transport::ConnectionId connection);
+
+  // Ends the thread. Requests that come later fail.
+  void stop();
+
+ private:
+  using Event = std::variant<transport::Request, transport::ConnectionId>;
+
+  void serve(const std::stop_token& stop);
+
+  std::unique_ptr<Device> device_;
+  Stager stager_;
+  TableRequests tables_;
+  std::unique_ptr<RequestHandler> handler_;
+
+  std::mutex mutex_;
+  std::condition_variable_any arrived_;
+  std::deque<Event> events_;  // guarded by mutex_
+  bool stopped_ = false;      // guarded by mutex_
+  std::jthread thread_;
+};
+
+// Reaches a service in this process with no socket. GPU buffers cross as they are if `client` is
+// the same GPU.
+std::unique_ptr<transport::Requester> connect_directly(std::shared_ptr<ShardService> service,
+                                                       const Device& client);
+
+}  // namespace hotrow

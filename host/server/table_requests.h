@@ -1,0 +1,41 @@
+#pragma once
+
+#include <span>
+
+#include "host/core/message.h"
+#include "host/core/stager.h"
+#include "host/protocol/messages.h"
+#include "host/server/shard.h"
+
+namespace hotrow {
+
+struct ReceivedWrite {
+  protocol::Write head;
+  Buffer payload;
+};
+
+// Checks messages against a shard's tables and carries them out, knowing nothing of who sent them
+// or when. Each call returns with the device idle.
+class TableRequests {
+ public:
+  TableRequests(Device& device, Stager& stager, std::size_t memory_limit)
+      : stager_(stager), shard_(device, memory_limit) {}
+
+  void declare(const protocol::Declare& request) { shard_.declare(request.table); }
+  Message pull(const protocol::Pull& request, const Buffer& keys, bool reply_may_be_on_gpu);
+  Message stats(const protocol::Stats& request);
+  Message scan(const protocol::Scan& request);
+
+  // Throws InvalidArgument for a write that apply() could not carry out.
+  void check(const ReceivedWrite& write) const;
+  // Applies checked writes of one kind as one. A key's gradients are added in their order.
+  void apply(std::span<const ReceivedWrite> writes, float scale);
+
+ private:
+  std::uint32_t find(const protocol::TableKeys& table) const;
+
+  Stager& stager_;
+  Shard shard_;
+};
+
+}  // namespace hotrow
