@@ -1,0 +1,152 @@
+#include <CLI/CLI.hpp>
+#include <fmt/format.h>
+
+#include <cmath>
+#include <limits>
+
+#include "host/cli/commands.h"
+#include "host/core/parse.h"
+
+namespace hotrow::cli {
+namespace {
+
+constexpr int kMaxProcesses = 256;
+constexpr std::uint32_t kMaxBatchSize = 1 << 20;
+
+// Decimal only: CLI11 would read 010 as eight, and wrap a negative number into an unsigned one.
+template <class Number, class Store>
+CLI::Option* add_number(CLI::App& app, const std::string& name, const std::string& help, Number low,
+                        Number high, Store store) {
+  const auto parse = [=](const std::string& text) {
+    const std::optional<Number> value = parse_number<Number>(text);
+    if (!value || !(*value >= low && *value <= high)) {
+      throw CLI::ValidationError(
+          name, fmt::format("expected a {}number from {} to {}, not '{}'",
+                            std::is_integral_v<Number> ? "whole " : "", low, high, text));
+    }
+    store(*value);
+  };
+  return app.add_option_function<std::string>(name, parse, help)
+      ->type_name(std::is_integral_v<Number> ? "N" : "X");
+}
+
+template <class Number>
+CLI::Option* add_number(CLI::App& app, const std::string& name, Number& target,
+                        const std::string& help, std::type_identity_t<Number> low,
+                        std::type_identity_t<Number> high = std::numeric_limits<Number>::max()) {
+  return add_number(app, name, help, low, high, [&target](Number value) { target = value; })
+      ->default_str(fmt::to_string(target));
+}
+
+template <class Value>
+void add_choice(CLI::App& app, const std::string& name, Value& target, const std::string& help,
+                const std::map<std::string, Value>& choices) {
+  CLI::Option* const option = app.add_option_function<std::string>(
+      name, [&target, choices](const std::string& text) { target = choices.at(text); }, help);
+  option->check(CLI::IsMember(choices))->type_name("");
+  for (const auto& [text, value] : choices) {
+    if (value == target) option->default_str(text);
+  }
+}
+
+void add_device_options(CLI::App& app, std::string& device, int& threads) {
+  app.add_option("--device", device, "auto, cpu, cuda or cuda:N")->capture_default_str();
+  add_number(app, "--threads", threads,
+             "Threads for tables on the CPU, in each process; 0 chooses. Changes no result", 0,
+             256);
+}
+
+void add_model_options(CLI::App& app, train::Settings& settings) {
+  add_choice(app, "--model", settings.model, "The model", train::model_names());
+  add_number(app, "--dim", settings.dim, "Floats in an embedding vector", 1, kMaxDim);
+  add_number(app, "--batch-size", settings.batch_size, "Samples per step, over all workers", 1,
+             kMaxBatchSize);
+  add_number(app, "--epochs", "Passes over the data; by default 4 for lr, and otherwise 1", 1U,
+             1'000'000U, [&](std::uint32_t epochs) { settings.epochs = epochs; });
+  add_choice(app, "--optimizer", settings.optimizer, "For the tables; dense weights use Adam",
+             train::optimizer_names());
+  add_number(app, "--lr", "The tables' learning rate; the default suits the model and optimizer",
+             0.0, 1e30, [&](double lr) { settings.lr = lr; });
+  add_number(app, "--dense-lr", "The dense weights' learning rate; the default suits the model",
+             0.0, 1e30, [&](double lr) { settings.dense_lr = lr; });
+  add_number(app, "--seed", settings.seed, "Decides initial weights and the order of samples", 0);
+  add_number(app, "--shuffle-buffer", settings.shuffle_buffer,
+             "Samples held for shuffling; 1 keeps the files' order", 1);
+  add_number(app, "--log-steps", settings.log_steps, "Steps in each reported training loss", 1);
+}
+
+CLI::App* add_train(CLI::App& app, TrainArguments& arguments) {
+  CLI::App& train = *app.add_subcommand("train", "Train a click model and score it");
+  train::Settings& settings = arguments.settings;
+  auto* files = train.add_option("FILE", settings.train_files, "Criteo TSV, plain or gzipped");
+  auto* tests = train.add_option("--test", settings.test_files, "Files to score after training");
+  tests->type_name("FILE");
+  add_number(train, "--generate", "Train and score on N clicks from a planted model, not files",
+             std::uint64_t{1}, std::uint64_t{1} << 60,
+             [&](std::uint64_t count) { settings.generated = count; })
+      ->excludes(files, tests);
+  add_model_options(train, settings);
+  add_device_options(train, arguments.device, arguments.threads);
+  add_number(train, "--servers", arguments.servers,
+             "Server processes; with 0, each worker holds a shard", 0, kMaxProcesses);
+  add_number(train, "--workers", arguments.workers, "Worker processes", 1, kMaxProcesses);
+  add_choice(train, "--updates", arguments.updates, "When shards apply a push",
+             {{"sync", Updates::kSync}, {"async", Updates::kAsync}});
+  add_number(train, "--timeout", "Seconds that a process may wait for another", 0.001, 1e7,
+             [&](double seconds) { arguments.timeout = Duration(std::llround(seconds * 1000)); })
+      ->default_str(fmt::to_string(arguments.timeout.count() / 1000));
+  train.add_flag("--json", arguments.json, "Print the result as one JSON object");
+  add_number(train, "--as-worker", "", 0, kMaxProcesses, [&](int rank) {
+    arguments.rank = rank;
+  })->group("");  // hidden: only the launcher uses it
+  return &train;
+}
+
+void add_serve(CLI::App& app, ServerOptions& options) {
+  CLI::App& serve = *app.add_subcommand("serve", "Serve one shard, and print its address");
+  serve.add_option("--listen", options.listen, "Port 0 picks one. Off loopback, set HOTROW_TOKEN")
+      ->type_name("HOST:PORT")
+      ->capture_default_str();
+  const auto parse_shard = [&](const std::string& text) {
+    const std::size_t slash = text.find('/');
+    options.shard = parse_number<int>(text.substr(0, slash)).value_or(-1);
+    options.shard_count = parse_number<int>(text.substr(slash + 1)).value_or(0);
+    if (options.shard < 0 || options.shard >= options.shard_count) {
+      throw CLI::ValidationError("--shard", "expected I/N with I below N, not '" + text + "'");
+    }
+  };
+  serve.add_option_function<std::string>("--shard", parse_shard, "Shard I of N, counting from 0")
+      ->type_name("I/N")
+      ->default_str("0/1");
+  add_device_options(serve, options.device, options.threads);
+  const CLI::Validator not_negative(
+      [](const std::string& text) { return text.starts_with('-') ? "it cannot be negative" : ""; },
+      "");
+  serve.add_option("--memory", options.memory, "The most that tables may take: 512M or 40G, say")
+      ->transform(CLI::AsSizeValue(false).description(""))
+      ->transform(not_negative)
+      ->type_name("SIZE");
+}
+
+}  // namespace
+
+Arguments parse_arguments(int argc, const char* const* argv) {
+  CLI::App app("A GPU-first embedding parameter server", "hotrow");
+  app.set_version_flag("--version", HOTROW_VERSION);
+  app.require_subcommand(0, 1);
+  TrainArguments train;
+  ServerOptions server;
+  const CLI::App* const train_command = add_train(app, train);
+  add_serve(app, server);
+  try {
+    app.parse(argc, argv);
+    if (app.get_subcommands().empty()) throw CLI::RequiredError("A command, train or serve,");
+  } catch (const CLI::ParseError& error) {
+    return Exit{app.exit(error) == 0 ? kSucceeded : kWrongInput};
+  }
+  if (!train_command->parsed()) return server;
+  train.words.assign(argv + 2, argv + argc);
+  return train;
+}
+
+}  // namespace hotrow::cli

@@ -1,0 +1,197 @@
+#include "host/cli/local_job.h"
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include <iostream>
+
+#include "host/cli/report.h"
+#include "host/cluster/process_group.h"
+#include "host/core/errors.h"
+#include "host/core/log.h"
+#include "host/device/open_device.h"
+#include "transport/handshake.h"
+
+namespace hotrow::cli {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr Duration kStartTimeout = std::chrono::seconds(60);
+// After one worker fails, the others get this long to say what they saw.
+constexpr Duration kGracePeriod{500};
+
+// Workers take the first GPUs, and servers those that follow.
+std::string device_for(const TrainArguments& arguments, int process) {
+  return resolve_device(arguments.device, process);
+}
+
+int threads_for(const TrainArguments& arguments) {
+  if (arguments.threads != 0) return arguments.threads;
+  return std::max(1,
+                  static_cast<int>(resolve_threads(0)) / (arguments.workers + arguments.servers));
+}
+
+// A file's name need not be UTF-8.
+void send(const Json& message) {
+  print_line(message.dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
+class Launcher {
+ public:
+  explicit Launcher(const TrainArguments& arguments)
+      : arguments_(arguments),
+        workers_(static_cast<std::size_t>(arguments.workers)),
+        total_(workers_ + static_cast<std::size_t>(arguments.servers)),
+        group_(arguments.timeout) {}
+
+  std::string run() {
+    start_processes();
+    const std::vector<std::string> ready =
+        collect("ready", total_, Deadline(std::max(kStartTimeout, arguments_.timeout)));
+    const std::size_t first_shard = arguments_.servers == 0 ? 0 : workers_;
+    Json addresses = Json::array();
+    for (std::size_t process = first_shard; process < total_; ++process) {
+      group_.name(process) += " at " + ready[process];
+      addresses.push_back(ready[process]);
+    }
+    for (std::size_t rank = 0; rank < workers_; ++rank) {
+      group_.process(rank).write_line(addresses.dump());
+    }
+    // Training takes as long as it takes. Each wait within it has a deadline of its own.
+    std::string report = collect("done", workers_, Deadline(kMaxTimeout)).front();
+    stop_processes();
+    return report;
+  }
+
+ private:
+  void start_processes() {
+    const std::string program = cluster::own_program();
+    const std::map<std::string, std::string> environment{{"HOTROW_TOKEN", transport::new_token()}};
+    for (int rank = 0; rank < arguments_.workers; ++rank) {
+      std::vector<std::string> words{program, "train", "--as-worker", std::to_string(rank)};
+      words.insert(words.end(), arguments_.words.begin(), arguments_.words.end());
+      group_.start(fmt::format("worker {}", rank), {words, environment});
+    }
+    for (int shard = 0; shard < arguments_.servers; ++shard) {
+      group_.start(fmt::format("server {}", shard),
+                   {{program, "serve", "--shard", fmt::format("{}/{}", shard, arguments_.servers),
+                     "--device", device_for(arguments_, arguments_.workers + shard), "--threads",
+                     std::to_string(threads_for(arguments_))},
+                    environment});
+    }
+  }
+
+  // Libraries write to standard output too: NCCL does, under NCCL_DEBUG.
+  Json parse(const cluster::ProcessGroup::Line& line) {
+    if (line.process >= workers_ && line.text.starts_with("127.0.0.1:")) {
+      return {{"ready", line.text}};
+    }
+    Json message = Json::parse(line.text, nullptr, false);
+    if (message.is_object()) return message;
+    log_info(group_.name(line.process) + ": " + line.text);
+    return Json::object();
+  }
+
+  // The value of `field` from each of the first `count` processes.
+  std::vector<std::string> collect(const char* field, std::size_t count, const Deadline& deadline) {
+    std::map<std::size_t, std::string> values;
+    while (values.size() < count) {
+      const auto line = group_.next_line(deadline);
+      if (!line) {
+        std::size_t silent = 0;
+        while (values.contains(silent)) ++silent;
+        throw Timeout(fmt::format("{} was not {} within {}", group_.name(silent), field,
+                                  describe(deadline.timeout())));
+      }
+      const Json message = parse(*line);
+      if (message.contains("error")) fail(line->process, message);
+      if (message.contains(field)) values[line->process] = message[field];
+    }
+    std::vector<std::string> in_order;
+    in_order.reserve(count);
+    for (auto& [process, value] : values) in_order.push_back(std::move(value));
+    return in_order;
+  }
+
+  // One failure sets off others, and the first to be reported need not be the cause. A process
+  // that has died or stopped explains the most, and then any error that is not about a peer.
+  [[noreturn]] void fail(std::size_t process, Json message) {
+    const auto blames_peer = [](const Json& error) {
+      return error["code"] == ErrorCode::kTimeout || error["code"] == ErrorCode::kUnavailable;
+    };
+    const Deadline grace(kGracePeriod);
+    while (blames_peer(message)) {
+      group_.check_none_stopped();
+      const auto line = group_.next_line(grace);
+      if (!line) break;
+      const Json other = parse(*line);
+      if (!other.contains("error")) continue;
+      log_error(fmt::format("worker {}: {}", process, message["error"].get<std::string>()));
+      process = line->process;
+      message = other;
+    }
+    const auto code = message["code"].get<ErrorCode>();
+    const std::string prefix =
+        code == ErrorCode::kInvalidArgument ? "" : fmt::format("worker {}: ", process);
+    throw_error(code, prefix + message["error"].get<std::string>());
+  }
+
+  void stop_processes() {
+    for (std::size_t process = 0; process < total_; ++process) {
+      if (process < workers_) {
+        group_.process(process).close_input();
+      } else {
+        group_.process(process).send_signal(SIGTERM);
+      }
+    }
+    for (std::size_t process = 0; process < total_; ++process) group_.expect_exit(process);
+  }
+
+  const TrainArguments& arguments_;
+  // Workers come first among the processes, then servers.
+  std::size_t workers_;
+  std::size_t total_;
+  cluster::ProcessGroup group_;
+};
+
+std::string work(const TrainArguments& arguments, int rank, std::optional<Server>& shard) {
+  ClientOptions options{.device = device_for(arguments, rank),
+                        .threads = threads_for(arguments),
+                        .rank = rank,
+                        .world_size = arguments.workers,
+                        .updates = arguments.updates,
+                        .timeout = arguments.timeout};
+  if (arguments.servers == 0) {
+    options.local_server = &shard.emplace(ServerOptions{.shard = rank,
+                                                        .shard_count = arguments.workers,
+                                                        .device = options.device,
+                                                        .threads = options.threads});
+  }
+  log_info(fmt::format("working on {} (process {})", options.device, getpid()));
+  send({{"ready", shard ? shard->address() : ""}});
+  std::string addresses;
+  if (!std::getline(std::cin, addresses)) throw Unavailable("the launcher has gone");
+  Json::parse(addresses).get_to(options.servers);
+  return format_report(train::run_worker(arguments.settings, options), arguments);
+}
+
+}  // namespace
+
+std::string launch_job(const TrainArguments& arguments) { return Launcher(arguments).run(); }
+
+int run_launched_worker(const TrainArguments& arguments, int rank) {
+  set_log_name(fmt::format("worker {}", rank));
+  std::optional<Server> shard;
+  int status = kSucceeded;
+  try {
+    send({{"done", work(arguments, rank, shard)}});
+  } catch (const std::exception& error) {
+    send({{"error", error.what()}, {"code", code_of(error)}});
+    status = kFailed;
+  }
+  std::cin.ignore(std::numeric_limits<std::streamsize>::max());
+  return status;
+}
+
+}  // namespace hotrow::cli

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <string>
+
+#include "host/cli/commands.h"
+
+// A training job as processes on this machine. The launcher starts each worker with its own
+// command line and a rank, and they then exchange lines of JSON:
+//
+//   worker:    {"ready": the address of its shard, or ""}
+//   launcher:  [the addresses of all shards]
+//   worker:    {"done": the report}, or at any point {"error": text, "code": ErrorCode}
+//
+// A worker then stays, serving its shard if it has one, until its input ends.
+namespace hotrow::cli {
+
+// Returns rank 0's report. However it ends, no process is left.
+std::string launch_job(const TrainArguments& arguments);
+
+// The other side. Returns the exit status.
+int run_launched_worker(const TrainArguments& arguments, int rank);
+
+}  // namespace hotrow::cli

@@ -1,0 +1,32 @@
+#include <csignal>
+#include <iostream>
+
+#include "host/cli/commands.h"
+#include "host/cluster/signal_watch.h"
+#include "host/core/errors.h"
+#include "host/core/log.h"
+
+namespace hotrow::cli {
+
+void print_line(const std::string& line) {
+  std::cout << line << '\n' << std::flush;
+  if (!std::cout) throw InternalError("cannot write to standard output: " + system_error_text());
+}
+
+}  // namespace hotrow::cli
+
+int main(int argc, char** argv) {
+  namespace cli = hotrow::cli;
+  try {
+    return std::visit([](const auto& command) { return cli::run(command); },
+                      cli::parse_arguments(argc, argv));
+  } catch (const hotrow::cluster::Interrupted& interruption) {
+    // The children are gone by now. Dying of the signal tells a calling script to stop too.
+    std::ignore = std::raise(interruption.signal);
+    return cli::kFailed;
+  } catch (const std::exception& error) {
+    hotrow::log_error(error.what());
+    return hotrow::code_of(error) == hotrow::ErrorCode::kInvalidArgument ? cli::kWrongInput
+                                                                         : cli::kFailed;
+  }
+}

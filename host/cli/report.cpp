@@ -1,0 +1,70 @@
+#include "host/cli/report.h"
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+namespace hotrow::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json or_null(const std::optional<double>& value) { return value ? Json(*value) : Json(); }
+
+double samples_per_second(const train::Report& report) {
+  return static_cast<double>(report.samples) / report.seconds;
+}
+
+std::string format_digest(const train::Report& report) {
+  return fmt::format("{:016x}", report.digest);
+}
+
+std::string as_json(const train::Report& report, const TrainArguments& arguments) {
+  return Json{
+      {"samples", report.samples},
+      {"steps", report.steps},
+      {"rows", report.rows},
+      {"skipped_rows", report.skipped_rows},
+      {"test_samples", report.test_samples},
+      {"test_auc", or_null(report.test_auc)},
+      {"test_logloss", or_null(report.test_logloss)},
+      {"best_auc", or_null(report.best_auc)},
+      {"seconds", report.seconds},
+      {"samples_per_second", samples_per_second(report)},
+      {"device", report.device},
+      {"transport", report.transport},
+      {"collective", report.collective},
+      {"servers", arguments.servers},
+      {"workers", arguments.workers},
+      {"digest", format_digest(report)},
+      {"train_losses", report.train_losses},
+  }
+      .dump();
+}
+
+std::string as_text(const train::Report& report) {
+  std::string text = fmt::format(
+      "trained   {} samples in {} steps and {:.1f} s on {} ({:.0f} samples/s)\nrows      {}\n",
+      report.samples, report.steps, report.seconds, report.device, samples_per_second(report),
+      report.rows);
+  if (report.skipped_rows != 0) {
+    text += fmt::format("skipped   {} row updates that held NaN or Inf\n", report.skipped_rows);
+  }
+  if (report.test_auc) {
+    text += fmt::format("test AUC  {:.4f}", *report.test_auc);
+    if (report.best_auc) text += fmt::format(" (the best achievable is {:.4f})", *report.best_auc);
+    text += '\n';
+  }
+  if (report.test_logloss) {
+    text += fmt::format("log-loss  {:.4f} on {} test samples\n", *report.test_logloss,
+                        report.test_samples);
+  }
+  return text + "digest    " + format_digest(report);
+}
+
+}  // namespace
+
+std::string format_report(const train::Report& report, const TrainArguments& arguments) {
+  return arguments.json ? as_json(report, arguments) : as_text(report);
+}
+
+}  // namespace hotrow::cli

@@ -1,0 +1,4 @@
+hotrow_layer(data
+  SOURCES batch_stream.cpp criteo.cpp line_reader.cpp planted_clicks.cpp shuffle.cpp
+  USES core
+  PRIVATE ZLIB::ZLIB)

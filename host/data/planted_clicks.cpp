@@ -1,0 +1,56 @@
+#include "host/data/planted_clicks.h"
+
+#include <cmath>
+
+namespace hotrow::data {
+namespace {
+
+constexpr float kBias = -1.3F;
+constexpr float kIdWeight = 0.25F;
+constexpr float kPairWeight = 0.3F;
+constexpr float kNumericWeight = 0.1F;
+constexpr float kLargestNumeric = 4;
+// Each of the first few fields interacts with the next.
+constexpr std::uint32_t kPairs = 4;
+
+enum class Effect : std::uint8_t { kId, kPair, kNumeric };
+
+// One of the model's fixed parameters, a standard normal value.
+float planted(Effect effect, std::uint32_t field, Key key) {
+  return standard_normal(hash_key(key, mix(field * 4 + static_cast<std::uint32_t>(effect) + 1)));
+}
+
+// Fields have from 2^4 to 2^16 ids.
+float id_bits(std::uint32_t field) { return static_cast<float>(4 + field % 13); }
+
+}  // namespace
+
+float PlantedClicks::true_logit(const Sample& sample) {
+  float logit = kBias;
+  for (std::uint32_t field = 0; field < kCategoricalFields; ++field) {
+    logit += kIdWeight * planted(Effect::kId, field, sample.keys[field]);
+  }
+  for (std::uint32_t field = 0; field < kPairs; ++field) {
+    logit += kPairWeight * planted(Effect::kPair, field, sample.keys[field]) *
+             planted(Effect::kPair, field + 1, sample.keys[field + 1]);
+  }
+  for (std::uint32_t field = 0; field < kNumericFields; ++field) {
+    logit += kNumericWeight * planted(Effect::kNumeric, field, 0) *
+             (sample.numeric[field] - kLargestNumeric / 2);
+  }
+  return logit;
+}
+
+bool PlantedClicks::next(Sample& sample) {
+  if (remaining_ == 0) return false;
+  --remaining_;
+  for (float& value : sample.numeric) value = random_.uniform(0, kLargestNumeric);
+  for (std::uint32_t field = 0; field < kCategoricalFields; ++field) {
+    // Log-uniform, so id k comes up in proportion to 1/k, as under Zipf's law.
+    sample.keys[field] = static_cast<Key>(std::exp2(random_.uniform(0, id_bits(field))));
+  }
+  sample.label = random_.uniform() * (1 + std::exp(-true_logit(sample))) < 1 ? 1 : 0;
+  return true;
+}
+
+}  // namespace hotrow::data

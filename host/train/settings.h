@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "host/core/optimizer.h"
+#include "host/train/models.h"
+#include "hotrow/optimizers.h"
+
+namespace hotrow::train {
+
+// What to train, and on what. Where a value is left open, the model and optimizer choose.
+struct Settings {
+  std::vector<std::string> train_files;
+  std::vector<std::string> test_files;
+  // If not 0, this many generated clicks take the place of the files.
+  std::uint64_t generated = 0;
+
+  ModelKind model = ModelKind::kDlrm;
+  std::uint32_t dim = 16;
+  OptimizerKind optimizer = OptimizerKind::kAdagrad;
+  std::optional<double> lr;
+  std::optional<double> dense_lr;
+  std::optional<std::uint32_t> epochs;
+  // Over all workers.
+  std::uint32_t batch_size = 256;
+  std::uint32_t shuffle_buffer = 65536;
+  std::uint64_t seed = 0;
+  // Steps that each reported training loss is the mean of.
+  std::uint32_t log_steps = 50;
+
+  Optimizer table_optimizer() const;
+  Adam dense_optimizer() const;
+  std::uint32_t epoch_count() const;
+};
+
+const std::map<std::string, ModelKind>& model_names();
+const std::map<std::string, OptimizerKind>& optimizer_names();
+
+}  // namespace hotrow::train
