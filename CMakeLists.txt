@@ -28,4 +28,6 @@ add_subdirectory(host/cli)
 
 if(HOTROW_TESTS)
   enable_testing()
+  add_subdirectory(examples)
+  add_subdirectory(tests)
 endif()

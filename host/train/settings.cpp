@@ -16,14 +16,14 @@ struct Defaults {
 Defaults defaults_for(ModelKind model) {
   switch (model) {
     case ModelKind::kDlrm:
-      return {1, 0.005, 0.05, 0.005, 1};
+      return {1, 0.005, 0.05, 0.005, 3};
     case ModelKind::kDeepFm:
     case ModelKind::kWideDeep:
-      return {1, 0.001, 0.01, 0.002, 0.3};
+      return {1, 0.001, 0.01, 0.002, 0.5};
     case ModelKind::kLogistic:
       break;
   }
-  return {4, 0.01, 0.02, 0.002, 0.3};
+  return {4, 0.01, 0.02, 0.002, 1};
 }
 
 }  // namespace

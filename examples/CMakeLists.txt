@@ -1,0 +1,2 @@
+add_executable(matrix_factorization matrix_factorization.cpp)
+target_link_libraries(matrix_factorization PRIVATE hotrow::hotrow)

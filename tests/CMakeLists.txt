@@ -1,0 +1,48 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+add_executable(hotrow_tests
+  cli/arguments_test.cpp
+  cli/criteo_test.cpp
+  cli/failure_test.cpp
+  cli/train_test.cpp
+  client/client_test.cpp
+  client/conformance_test.cpp
+  client/recovery_test.cpp
+  client/updates_test.cpp
+  core/arithmetic_test.cpp
+  core/buffer_pool_test.cpp
+  core/table_store_test.cpp
+  cpu/thread_pool_test.cpp
+  data/batch_stream_test.cpp
+  data/criteo_test.cpp
+  protocol/codec_test.cpp
+  server/request_handler_test.cpp
+  support/checked_client.cpp
+  support/program.cpp
+  support/reference_table.cpp
+  support/testing.cpp
+  train/gradient_test.cpp
+  train/metrics_test.cpp
+  transport/connection_test.cpp
+  transport/collective_test.cpp)
+target_link_libraries(hotrow_tests PRIVATE hotrow_cluster hotrow_cpu hotrow_train fmt::fmt
+                      GTest::gmock GTest::gtest_main nlohmann_json::nlohmann_json ZLIB::ZLIB)
+add_dependencies(hotrow_tests hotrow_program)
+# Optimising the tests themselves would take longer than it saves.
+target_compile_options(hotrow_tests PRIVATE -O1)
+if(HOTROW_WITH_CUDA)
+  target_sources(hotrow_tests PRIVATE cuda/gpu_client_test.cpp)
+  target_link_libraries(hotrow_tests PRIVATE CUDA::cudart)
+endif()
+
+# Every test that needs a GPU has "cuda" or "Cuda" in its name.
+gtest_discover_tests(hotrow_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+
+foreach(isa baseline avx2)
+  add_test(NAME Conformance.${isa} COMMAND hotrow_tests --gtest_filter=*Conformance.*/cpu_embedded)
+  set_tests_properties(Conformance.${isa} PROPERTIES ENVIRONMENT HOTROW_ISA=${isa}
+                       FAIL_REGULAR_EXPRESSION "Running 0 tests")
+endforeach()
+
+add_test(NAME Example.matrix_factorization COMMAND matrix_factorization)

@@ -1,0 +1,114 @@
+// Whole jobs on generated clicks, as real processes.
+
+#include "tests/support/program.h"
+#include "tests/support/testing.h"
+
+namespace hotrow::test {
+namespace {
+
+using nlohmann::json;
+
+// 2049 samples leave one for the last step, so one of two workers gets none.
+const Words kSmallJob = {"--generate", "2049", "--batch-size", "128", "--log-steps", "1"};
+
+Words layout(int workers, int servers) {
+  return {"--workers", std::to_string(workers), "--servers", std::to_string(servers)};
+}
+
+void expect_same_losses(const json& actual, const json& expected) {
+  ASSERT_EQ(actual["train_losses"].size(), 17U);
+  EXPECT_THAT(actual["train_losses"].get<std::vector<double>>(),
+              testing::Pointwise(testing::DoubleNear(1e-4),
+                                 expected["train_losses"].get<std::vector<double>>()));
+  EXPECT_NEAR(actual["test_logloss"], expected["test_logloss"], 1e-4);
+  EXPECT_EQ(actual["rows"], expected["rows"]);
+}
+
+class TrainTest : public BackEndTest {
+ protected:
+  static json run(const Words& more) {
+    return train(kSmallJob + Words{"--device", GetParam()} + more);
+  }
+};
+HOTROW_ON_BOTH_BACK_ENDS(TrainTest);
+
+TEST_P(TrainTest, OneWorkerGivesTheSameBitsEmbeddedAndRemote) {
+  const json embedded = run({"--model", "deepfm"});
+  const json remote = run(Words{"--model", "deepfm"} + layout(1, 2));
+  EXPECT_EQ(embedded["transport"], "embedded");
+  EXPECT_THAT(remote["transport"], testing::StartsWith("ucx:"));
+  EXPECT_EQ(remote["digest"], embedded["digest"]);
+  EXPECT_NE(run({"--model", "deepfm", "--seed", "1"})["digest"], embedded["digest"]);
+}
+
+TEST_P(TrainTest, TwoWorkersGiveTheSameBitsOnAnyNumberOfServers) {
+  const json inside = run(layout(2, 0));
+  EXPECT_EQ(run(layout(2, 1))["digest"], inside["digest"]);
+  EXPECT_EQ(run(layout(2, 3))["digest"], inside["digest"]);
+  expect_same_losses(inside, run({}));
+}
+
+TEST(Train, ReportsWhatItDid) {
+  const json result = train(kSmallJob + Words{"--device", "cpu", "--epochs", "2"} + layout(3, 1));
+  EXPECT_EQ(result["samples"], 4098);
+  EXPECT_EQ(result["steps"], 34);
+  EXPECT_EQ(result["test_samples"], 513);
+  EXPECT_EQ(result["device"], "cpu");
+  EXPECT_EQ(result["collective"], "ring");
+  EXPECT_EQ(result["workers"], 3);
+  EXPECT_EQ(result["servers"], 1);
+  EXPECT_GT(result["samples_per_second"], 0);
+}
+
+TEST(Train, ThreadsChangeNoBit) {
+  const Words job = {"--generate", "8000", "--batch-size", "2000", "--device", "cpu", "--threads"};
+  EXPECT_EQ(train(job + Words{"1"})["digest"], train(job + Words{"3"})["digest"]);
+}
+
+TEST(Train, EveryModelLearnsFromItsTables) {
+  for (const char* model : {"dlrm", "deepfm", "wide-deep", "lr"}) {
+    const Words job = {"--generate", "40000", "--epochs", "1", "--device", "cpu", "--model", model};
+    const json trained = train(job);
+    EXPECT_GT(trained["test_auc"], train(job + Words{"--lr", "0"})["test_auc"].get<double>() + 0.03)
+        << model;
+    EXPECT_LT(trained["test_auc"], trained["best_auc"]) << model;
+  }
+}
+
+TEST(Train, EveryOptimizerLearnsWithAsyncUpdates) {
+  for (const char* optimizer : {"sgd", "adagrad", "rowwise-adagrad", "adam"}) {
+    const Words job = {"--generate", "10000", "--device",  "cpu",
+                       "--model",    "lr",    "--updates", "async"};
+    const double untrained = train(job + Words{"--lr", "0"})["test_auc"];
+    EXPECT_GT(train(job + layout(2, 1) + Words{"--optimizer", optimizer})["test_auc"],
+              untrained + 0.03)
+        << optimizer;
+  }
+}
+
+TEST(CudaJob, TwoServersAndTwoWorkersOnFourGpusMatchTheCpu) {
+  HOTROW_NEED_GPUS(4);
+  for (const char* model : {"dlrm", "deepfm"}) {
+    const Words job = kSmallJob + layout(2, 2) + Words{"--model", model};
+    Program program(Words{"train", "--json", "--device", "cuda"} + job);
+    ASSERT_EQ(program.finish(), 0) << program.output();
+    for (const char* placement : {"worker 0: working on cuda:0", "worker 1: working on cuda:1",
+                                  "shard 0/2 on cuda:2", "shard 1/2 on cuda:3"}) {
+      EXPECT_THAT(program.output(), testing::HasSubstr(placement));
+    }
+    const json result = json::parse(program.await_line("{\"samples\""));
+    EXPECT_EQ(result["collective"], "nccl");
+    EXPECT_THAT(result["transport"], testing::StartsWith("ucx:"));
+    expect_same_losses(result, train(job + Words{"--device", "cpu"}));
+  }
+}
+
+TEST(CudaJob, WorkersThatShareAGpuUseTheRing) {
+  HOTROW_NEED_GPUS(1);
+  const json result = train(kSmallJob + layout(2, 0) + Words{"--device", "cuda:0"});
+  EXPECT_EQ(result["collective"], "ring");
+  expect_same_losses(result, train(kSmallJob + Words{"--device", "cpu"}));
+}
+
+}  // namespace
+}  // namespace hotrow::test

@@ -1,0 +1,257 @@
+// Every way of running tables, against the reference model and so against each other, to the bit.
+
+#include <array>
+#include <limits>
+
+#include "tests/support/checked_client.h"
+
+namespace hotrow::test {
+namespace {
+
+constexpr Key kMin = std::numeric_limits<Key>::min();
+constexpr Key kMax = std::numeric_limits<Key>::max();
+constexpr std::array<Key, 5> kEdgeKeys = {0, -1, -2, kMin, kMax};
+constexpr std::array kDims = {1, 3, 16, 17, 130, 1025};
+constexpr float kNaN = std::numeric_limits<float>::quiet_NaN();
+constexpr float kInf = std::numeric_limits<float>::infinity();
+
+const std::array<Optimizer, 4> kOptimizers = {SGD{0.1}, Adagrad{0.1, 1e-10, 0.01},
+                                              RowwiseAdagrad{0.1}, Adam{0.01}};
+const std::array<Initializer, 4> kInitializers = {Uniform{}, Normal{0.5F, 2}, Constant{3}, Zeros{}};
+
+struct Deployment {
+  std::string name;
+  std::string client_device;
+  int servers = 0;
+  std::string server_device{};
+  int threads = 1;
+  Sharding sharding = Sharding::kHash;
+};
+
+class Conformance : public testing::TestWithParam<Deployment> {
+ protected:
+  void SetUp() override {
+    HOTROW_NEED_GPUS(GetParam().name.find("cuda") == std::string::npos ? 0 : 1);
+    start(GetParam().servers, 0);
+  }
+
+  void start(int servers, std::size_t memory) {
+    const Deployment& at = GetParam();
+    client_.reset();
+    const std::string device = at.servers == 0 ? at.client_device : at.server_device;
+    cluster_ = std::make_unique<Cluster>(
+        servers, ServerOptions{.device = device, .threads = at.threads, .memory = memory});
+    client_ = std::make_unique<CheckedClient>(cluster_->connect(
+        {.device = at.client_device, .threads = at.threads, .sharding = at.sharding}));
+  }
+
+  CheckedClient& client() { return *client_; }
+  Random& random() { return random_; }
+
+  // With random gradients.
+  Use use(std::size_t table, KeyList list) {
+    const auto dim = static_cast<std::size_t>(client().table(table).dim());
+    std::vector<float> gradients = random_floats(random_, list.row_count() * dim);
+    return {table, std::move(list), std::move(gradients)};
+  }
+
+  void train_and_compare(const std::vector<Use>& uses) {
+    client().pull(uses);
+    client().push(uses);
+    client().push(uses);
+    client().pull(uses);
+    client().compare_contents();
+  }
+
+  // Skewed, so that there are repeats, with the edge keys among them.
+  std::vector<Key> random_keys(std::uint32_t most) {
+    std::vector<Key> keys(random_.below(most + 1));
+    for (Key& key : keys) {
+      const std::uint32_t rank = random_.below(1 + random_.below(300));
+      key = rank < kEdgeKeys.size() ? kEdgeKeys[rank] : static_cast<Key>(mix(rank));
+    }
+    return keys;
+  }
+
+  Use random_use(std::size_t table) {
+    KeyList list{random_keys(client().table(table).dim() > 100 ? 40 : 400)};
+    if (random_.below(2) == 0) {
+      const auto size = static_cast<std::int64_t>(list.keys.size());
+      list.offsets = {0};
+      while (list.offsets.back() < size || random_.below(3) == 0) {
+        list.offsets.push_back(std::min(size, list.offsets.back() + random_.below(7)));
+      }
+      list.pooling = static_cast<Pooling>(random_.below(3));
+      if (random_.below(2) == 0) list.weights = random_floats(random_, list.keys.size());
+    }
+    Use made = use(table, std::move(list));
+    if (random_.below(2) == 0) {
+      made.placement = {random_.below(3) == 0, random_.below(5), random_.below(4)};
+    }
+    return made;
+  }
+
+  void random_operation(std::uint32_t tables) {
+    std::vector<Use> uses;
+    for (auto left = random_.below(6); left != 0; --left) {
+      uses.push_back(random_use(random_.below(tables)));
+    }
+    const Use plain = use(random_.below(tables), {random_keys(60)});
+    switch (random_.below(8)) {
+      case 0:
+        return client().read(uses);
+      case 1:
+        return client().assign(plain.table, plain.list.keys, plain.gradients);
+      case 2:
+        return client().erase(plain.table, plain.list.keys);
+      case 3:
+        return client().push(uses, 0.003);
+      case 4:
+      case 5:
+        return client().push(uses);
+      default:
+        return client().pull(uses);
+    }
+  }
+
+ private:
+  Random random_{1};
+  std::unique_ptr<Cluster> cluster_;
+  std::unique_ptr<CheckedClient> client_;
+};
+
+TEST_P(Conformance, RandomOperations) {
+  std::uint32_t tables = 0;
+  for (const int dim : kDims) {
+    for (const Optimizer& optimizer : kOptimizers) {
+      client().declare({dim, optimizer, kInitializers[random().below(4)], tables++});
+    }
+  }
+  for (int operation = 1; operation <= 300 && !HasFailure(); ++operation) {
+    SCOPED_TRACE(operation);
+    random_operation(tables);
+    if (operation % 100 == 0) client().compare_contents();
+  }
+}
+
+TEST_P(Conformance, EdgeKeysAtEveryDimAndOptimizer) {
+  const std::vector<Key> keys = {0, -1, -2, kMin, kMax, -1, kMax, 0};
+  std::vector<Use> uses;
+  for (const int dim : {1, 2, 3, 8, 16, 17, 32, 64, 128, 130, 1025, kMaxDim}) {
+    for (const Optimizer& optimizer : kOptimizers) {
+      uses.push_back(use(client().declare({dim, optimizer}), {keys}));
+    }
+  }
+  client().read(uses);
+  train_and_compare(uses);
+  EXPECT_EQ(client().table(0).size(), kEdgeKeys.size());
+  for (const Use& each : uses) client().erase(each.table, {0, kMin, kMin, 7});
+  client().read(uses);
+  client().compare_contents();
+}
+
+TEST_P(Conformance, EmptyBatchesAndEmptyBags) {
+  const std::size_t table = client().declare({3, Adam{}});
+  client().assign(table, {}, {});
+  client().erase(table, {});
+  train_and_compare({});
+  train_and_compare({use(table, {})});
+  train_and_compare({use(table, {{}, {0}})});
+  for (const Pooling pooling : {Pooling::kSum, Pooling::kMean, Pooling::kSqrtN}) {
+    train_and_compare({use(table, {{}, {0, 0, 0}, pooling})});
+    train_and_compare({use(table, {{4, 5, 4}, {0, 0, 2, 2, 3, 3}, pooling})});
+    train_and_compare({use(table, {{4, 5, 6}, {0, 2, 3}, pooling, {1, -1, 0}})});
+  }
+}
+
+TEST_P(Conformance, GrowsWithinOneCall) {
+  const std::size_t table = client().declare({17, Adagrad{}, Normal{}});
+  train_and_compare({use(table, {key_range(-5, 10)})});
+  std::vector<Key> keys = key_range(-5, 40'000);
+  for (std::size_t i = 0; i < keys.size(); i += 3) keys[i] = keys[random().below(40'000)];
+  const Use many = use(table, {keys});
+  client().pull({many});
+  client().push({many, use(table, {key_range(1 << 20, 30'000)})});
+  client().compare_contents();
+}
+
+TEST_P(Conformance, HotKey) {
+  std::vector<Key> keys(100'000, kMin);
+  for (const Key other : key_range(0, 1000)) keys.insert(keys.begin() + other * 97, other % 300);
+  const Use hot = use(client().declare({16, Adagrad{}}), {keys});
+  client().pull({hot});
+  client().push({hot});
+  client().assign(client().declare({16}), keys, hot.gradients);
+  client().compare_contents();
+}
+
+TEST_P(Conformance, RunsOfEveryLengthAroundTheFanIn) {
+  std::vector<Key> keys;
+  for (const Key length : {1, 2, 63, 64, 65, 66, 127, 128, 129, 4095, 4096, 4097, 4161, 8192}) {
+    keys.insert(keys.end(), static_cast<std::size_t>(length), length);
+  }
+  for (std::uint32_t i = 1; i < keys.size(); ++i) std::swap(keys[i], keys[random().below(i + 1)]);
+  const std::size_t shared = client().declare({3, RowwiseAdagrad{}});
+  const std::vector<Key> few(keys.begin(), keys.begin() + 700);
+  client().push({use(shared, {few}), use(client().declare({130, RowwiseAdagrad{}}), {few}),
+                 use(client().declare({2, SGD{1}}), {keys}),
+                 use(shared, {few, {0, 300, 700}, Pooling::kMean})});
+  client().compare_contents();
+}
+
+TEST_P(Conformance, NaNAndInfNeverEnterARow) {
+  std::vector<Use> uses;
+  for (const int dim : {1, 17, 1025}) {
+    for (const Optimizer& optimizer : kOptimizers) {
+      Use& bad = uses.emplace_back(use(client().declare({dim, optimizer}), {{1, 2, 3, 4, 2}}));
+      const auto width = static_cast<std::size_t>(dim);
+      bad.gradients[2 * width - 1] = kNaN;  // key 2, though its other gradient is sound
+      bad.gradients[2 * width] = -kInf;     // key 3
+      bad.gradients[3 * width] = 1e30F;     // key 4: only its square overflows
+    }
+  }
+  train_and_compare(uses);
+  EXPECT_EQ(client().table(0).stats().skipped_rows, 4U);
+  EXPECT_EQ(client().table(1).stats().skipped_rows, 6U);
+  client().assign(0, {1, 9, 2}, {kNaN, kInf, 5});
+  for (Use& each : uses) each = use(each.table, each.list);
+  train_and_compare(uses);
+}
+
+TEST_P(Conformance, ErasedRowsStartAfresh) {
+  const std::size_t table = client().declare({3, Adam{}});
+  for (Key round = 0; round < 6; ++round) {
+    train_and_compare({use(table, {key_range(round * 700, 2000)})});
+    client().erase(table, key_range(round * 700 + 100, 1500));
+  }
+}
+
+// Only a server can be given a limit, so the embedded deployments get one here.
+TEST_P(Conformance, RunningOutOfMemoryChangesNothing) {
+  start(1, 16 << 20);
+  const std::size_t small = client().declare({1});
+  const std::size_t large = client().declare({1025, Adam{}});
+  const std::vector<Use> fitting = {use(small, {{1, 2}}), use(large, {key_range(0, 100)})};
+  train_and_compare(fitting);
+
+  const std::vector<Use> too_many = {use(small, {{3}}), use(large, {key_range(0, 2000)})};
+  const auto is_refused = fails_with<OutOfMemory>("table 1", "memory limit");
+  EXPECT_THAT([&] { client().pull(too_many); }, is_refused);
+  EXPECT_THAT([&] { client().push(too_many); }, is_refused);
+  EXPECT_THAT([&] { client().assign(large, too_many[1].list.keys, too_many[1].gradients); },
+              is_refused);
+  client().compare_contents();
+  train_and_compare(fitting);
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    , Conformance,
+    testing::Values(Deployment{"cpu_embedded", "cpu"}, Deployment{"cpu_threads", "cpu", 0, "", 3},
+                    Deployment{"cpu_servers", "cpu", 3, "cpu", 2},
+                    Deployment{"cuda_embedded", "cuda"},
+                    Deployment{"cuda_servers", "cuda", 3, "cuda"},
+                    Deployment{"cuda_client_modulo", "cuda", 2, "cpu", 1, Sharding::kModulo}),
+    [](const auto& each) { return each.param.name; });
+
+}  // namespace
+}  // namespace hotrow::test

@@ -1,0 +1,120 @@
+// Requests that hotrow's own client would not send, or not at that moment.
+
+#include "host/server/request_handler.h"
+
+#include <cstring>
+
+#include "host/device/open_device.h"
+#include "tests/support/testing.h"
+
+namespace hotrow::test {
+namespace {
+
+using protocol::WriteKind;
+using testing::HasSubstr;
+using transport::ConnectionId;
+using transport::Reply;
+
+class RequestHandlerTest : public testing::Test {
+ protected:
+  // The reply, if there is one at once.
+  std::optional<Reply> send_bytes(ConnectionId from, std::string head, Buffer payload) {
+    const auto reply = std::make_shared<std::optional<Reply>>();
+    handler_.handle({from, {std::move(head), std::move(payload)}, false, [reply](Reply given) {
+                       *reply = std::move(given);
+                     }});
+    return *reply;
+  }
+
+  Reply send(ConnectionId from, const protocol::Request& head, Buffer payload = {}) {
+    return send_bytes(from, protocol::encode(head), std::move(payload))
+        .value_or(Reply{{"held"}, ErrorCode::kTimeout});
+  }
+
+  // Returns the server's incarnation.
+  std::uint64_t join(ConnectionId from, protocol::Join request) {
+    request.patience_ms = 60'000;
+    const Reply welcome = send(from, request);
+    EXPECT_FALSE(send(from, protocol::Declare{spec_}).error);
+    return protocol::decode<protocol::Welcome>(welcome.message.head).incarnation;
+  }
+
+  protocol::Write push(std::uint64_t sequence) const {
+    return {WriteKind::kPush, sequence, {{spec_.id(), 1, 1}}};
+  }
+
+  // Key 0 with a gradient of 1.
+  static Buffer one_gradient() {
+    Buffer payload = allocate_host(20);
+    std::memset(payload.data(), 0, payload.size());
+    *payload.as<float>(16) = 1;
+    return payload;
+  }
+
+  TableStats stats(ConnectionId from) {
+    return protocol::decode<TableStats>(send(from, protocol::Stats{spec_.id()}).message.head);
+  }
+
+ private:
+  TableSpec spec_ = make_table_spec("t", {1});
+  std::unique_ptr<Device> device_ = open_device("cpu");
+  Stager stager_{*device_};
+  TableRequests tables_{*device_, stager_, 64 << 20};
+  RequestHandler handler_{tables_, 0, 1};
+};
+
+TEST_F(RequestHandlerTest, AConnectionMustJoinFirst) {
+  EXPECT_THAT(send(1, push(1), one_gradient()).message.head, HasSubstr("not part of"));
+}
+
+TEST_F(RequestHandlerTest, AWriteWithOneBadPartChangesNothing) {
+  join(1, {.session = 1});
+  protocol::Write write = push(1);
+  write.tables.push_back({99, 1, 0});
+  EXPECT_THAT(send(1, write, one_gradient()).message.head, HasSubstr("no table has id"));
+  write = push(2);
+  write.tables[0].dim = 2;
+  EXPECT_THAT(send(1, write, one_gradient()).message.head, HasSubstr("has dim 1, not 2"));
+  EXPECT_THAT(send(1, push(3), allocate_host(19)).message.head, HasSubstr("carries 19"));
+  EXPECT_EQ(stats(1), TableStats{});
+  // A retry gets the answer that the first attempt got.
+  EXPECT_THAT(send(1, push(3), one_gradient()).message.head, HasSubstr("carries 19"));
+}
+
+TEST_F(RequestHandlerTest, ARetryInAnOpenStepIsNotASecondPush) {
+  const std::uint64_t incarnation = join(1, {.session = 1, .rank = 0, .world_size = 2});
+  join(2, {.session = 2, .rank = 1, .world_size = 2});
+  EXPECT_FALSE(send(1, push(1), one_gradient()).error);
+  join(3, {.session = 1, .incarnation = incarnation, .rank = 0, .world_size = 2});
+  EXPECT_FALSE(send(3, push(1), one_gradient()).error);
+  EXPECT_FALSE(send(2, push(1), one_gradient()).error);
+  EXPECT_FALSE(send(2, push(2), one_gradient()).error);
+  EXPECT_EQ(stats(2).steps, 1U);
+  EXPECT_EQ(send(2, push(3), one_gradient()).message.head, "held");
+}
+
+TEST_F(RequestHandlerTest, ANewSessionsPushIsNotARetry) {
+  for (const std::uint64_t session : {1U, 2U}) {
+    join(session, {.session = session});
+    EXPECT_FALSE(send(session, push(1), one_gradient()).error);
+  }
+  EXPECT_EQ(stats(1).steps, 2U);
+}
+
+TEST_F(RequestHandlerTest, AnswersEveryCorruptedRequest) {
+  Random random(1);
+  const TableSpec other = make_table_spec("other", {3, Adam{}});
+  for (std::uint64_t round = 1; round <= 3000; ++round) {
+    join(round, {.session = round});
+    const std::vector<protocol::Request> valid = {
+        push(1), protocol::Pull{true, push(1).tables}, protocol::Declare{other},
+        protocol::Scan{push(1).tables[0].table}, protocol::Gather{1, "value"}};
+    std::string head = protocol::encode(valid[round % valid.size()]);
+    head[random.below(static_cast<std::uint32_t>(head.size()))] = static_cast<char>(random.bits());
+    ASSERT_TRUE(send_bytes(round, head, one_gradient())) << round;
+    send(round, protocol::Leave{});
+  }
+}
+
+}  // namespace
+}  // namespace hotrow::test

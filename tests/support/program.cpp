@@ -1,0 +1,75 @@
+#include "tests/support/program.h"
+
+#include <poll.h>
+#include <sys/wait.h>
+
+#include <filesystem>
+#include <stdexcept>
+
+namespace hotrow::test {
+namespace {
+
+std::string program_path() {
+  return std::filesystem::path(cluster::own_program()).replace_filename("hotrow");
+}
+
+}  // namespace
+
+Words operator+(Words first, const Words& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+Program::Program(const Words& arguments)
+    : child_({Words{program_path()} + arguments, {{"HOTROW_LOG", "info"}}, true}) {}
+
+bool Program::read_line() {
+  while (!deadline_.passed()) {
+    if (const auto line = child_.take_line()) {
+      output_ += *line + '\n';
+      return true;
+    }
+    if (child_.output_ended()) return false;
+    pollfd source{child_.descriptor(), POLLIN, 0};
+    poll(&source, 1, 100);
+  }
+  throw std::runtime_error("hotrow is taking too long:\n" + output_);
+}
+
+std::string Program::await_line(const std::string& text) {
+  while (output_.find(text) == std::string::npos) {
+    if (!read_line()) throw std::runtime_error("hotrow never said '" + text + "':\n" + output_);
+  }
+  const std::size_t at = output_.find(text);
+  const std::size_t begin = output_.rfind('\n', at) + 1;
+  return output_.substr(begin, output_.find('\n', at) - begin);
+}
+
+std::string Program::served_address() {
+  await_line("serving shard");
+  const std::size_t begin = output_.size();
+  if (!read_line()) throw std::runtime_error("hotrow printed no address:\n" + output_);
+  return output_.substr(begin, output_.size() - begin - 1);
+}
+
+pid_t Program::pid_of(const std::string& name) {
+  const std::string line =
+      await_line(name + (name.starts_with("server") ? ": serving" : ": working"));
+  return std::stoi(line.substr(line.rfind(' ')));
+}
+
+int Program::finish() {
+  while (read_line()) {
+  }
+  const std::optional<int> status = child_.wait(deadline_);
+  if (!status) throw std::runtime_error("hotrow does not exit:\n" + output_);
+  return WIFSIGNALED(*status) ? -WTERMSIG(*status) : WEXITSTATUS(*status);
+}
+
+nlohmann::json train(const Words& arguments) {
+  Program program(Words{"train", "--json"} + arguments);
+  if (program.finish() != 0) throw std::runtime_error("hotrow failed:\n" + program.output());
+  return nlohmann::json::parse(program.await_line("{\"samples\""));
+}
+
+}  // namespace hotrow::test

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+
+#include <string>
+#include <vector>
+
+#include "host/cluster/child_process.h"
+
+namespace hotrow::test {
+
+using Words = std::vector<std::string>;
+Words operator+(Words first, const Words& second);
+
+// The real `hotrow`, with its two output streams merged.
+class Program {
+ public:
+  explicit Program(const Words& arguments);
+
+  cluster::ChildProcess& process() { return child_; }
+  const std::string& output() const { return output_; }
+
+  // Waits for a line with `text` in it, which may have come already. Throws if none comes.
+  std::string await_line(const std::string& text);
+  // The address that `hotrow serve` prints.
+  std::string served_address();
+  // The process id that a process of the job logged: "server 1", say.
+  pid_t pid_of(const std::string& name);
+
+  // Waits for the end. Returns the exit status, or minus the signal that ended it.
+  int finish();
+
+ private:
+  // False once there is no more.
+  bool read_line();
+
+  cluster::ChildProcess child_;
+  Deadline deadline_{std::chrono::minutes(8)};
+  std::string output_;
+};
+
+// The result of `hotrow train ARGUMENTS --json`. Throws, with its output, if it fails.
+nlohmann::json train(const Words& arguments);
+
+}  // namespace hotrow::test
