@@ -1,0 +1,55 @@
+# shellcheck shell=bash
+# Shared by the scripts: source it, do not run it.
+
+set -euo pipefail
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+say() { echo "hotrow: $*" >&2; }
+
+# install_missing PACKAGE...: installs those that are absent, with sudo only if it must.
+install_missing() {
+  if ! command -v apt-get >/dev/null; then
+    say "this is not Debian or Ubuntu, so install the equivalents of these yourself: $*"
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    # shellcheck disable=SC2016 # dpkg-query expands this itself
+    if [[ $(dpkg-query -W -f='${db:Status-Status}' "$package" 2>/dev/null) != installed* ]]; then
+      missing+=("$package")
+    fi
+  done
+  ((${#missing[@]} > 0)) || return 0
+  say "installing ${missing[*]}"
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      say "that needs root, and there is no sudo. As root, run: apt-get install ${missing[*]}"
+      exit 1
+    fi
+    as_root=(sudo)
+  fi
+  local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive
+    apt-get -qq -o DPkg::Lock::Timeout=300)
+  "${apt[@]}" update >&2 || say "apt-get update failed; trying with the lists as they are"
+  "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# The folder that a preset builds in.
+build_folder() {
+  if [[ $1 == release ]]; then echo "$root/build"; else echo "$root/build-$1"; fi
+}
+
+# build PRESET TARGET [CMAKE_OPTION...]: installs what is missing, configures and builds. It writes
+# only to standard error, which leaves standard output to results.
+build() {
+  local preset=$1 target=$2
+  shift 2
+  install_missing g++ cmake ninja-build pkg-config ccache libucx-dev libopenblas-dev \
+    libcli11-dev libfmt-dev libspdlog-dev nlohmann-json3-dev libssl-dev libxxhash-dev zlib1g-dev \
+    libgtest-dev libgmock-dev
+  (
+    cd "$root"
+    cmake --preset "$preset" "$@"
+    cmake --build --preset "$preset" --target "$target" --parallel "$(nproc)"
+  ) >&2
+}
