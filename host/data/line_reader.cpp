@@ -1,13 +1,9 @@
 #include "host/data/line_reader.h"
 
 #include <fmt/format.h>
-#include <zlib.h>
 
 #include <algorithm>
 #include <cstring>
-#include <filesystem>
-
-#include "host/core/errors.h"
 
 namespace hotrow::data {
 namespace {
@@ -17,22 +13,8 @@ constexpr unsigned kReadBytes = 256 << 10;
 
 }  // namespace
 
-void LineReader::Close::operator()(gzFile_s* file) const noexcept { gzclose(file); }
-
 LineReader::LineReader(std::string path)
-    : path_(std::move(path)), buffer_(kMaxLineBytes + kReadBytes) {
-  std::error_code failure;
-  // Every worker and every epoch reads from the start, which a pipe cannot offer.
-  if (!std::filesystem::is_regular_file(path_, failure)) {
-    throw InvalidArgument(fmt::format("cannot read {}: {}", path_,
-                                      failure ? failure.message() : "it is not a regular file"));
-  }
-  file_.reset(gzopen(path_.c_str(), "rbe"));
-  if (file_ == nullptr) {
-    throw InvalidArgument(fmt::format("cannot read {}: {}", path_, system_error_text()));
-  }
-  gzbuffer(file_.get(), kReadBytes / 2);
-}
+    : path_(std::move(path)), file_(path_), buffer_(kMaxLineBytes + kReadBytes) {}
 
 InvalidArgument LineReader::error(const std::string& problem) const {
   return InvalidArgument(fmt::format("{}:{}: {}", path_, line_, problem));
@@ -43,16 +25,13 @@ bool LineReader::refill() {
     throw error(fmt::format("the line is longer than {} bytes", kMaxLineBytes));
   }
   if (!unread_.empty()) std::memmove(buffer_.data(), unread_.data(), unread_.size());
-  const int count = gzread(file_.get(), buffer_.data() + unread_.size(), kReadBytes);
-  int status = Z_OK;
-  gzerror(file_.get(), &status);
-  if (count <= 0 && status != Z_OK) {
-    throw error(status == Z_ERRNO       ? system_error_text()
-                : status == Z_BUF_ERROR ? "the gzip data is cut off"
-                                        : "the gzip data is damaged");
+  try {
+    const std::size_t count = file_.read({buffer_.data() + unread_.size(), kReadBytes});
+    unread_ = {buffer_.data(), unread_.size() + count};
+    return count != 0;
+  } catch (const InvalidArgument& problem) {
+    throw error(problem.what());
   }
-  unread_ = {buffer_.data(), unread_.size() + static_cast<std::size_t>(count)};
-  return count > 0;
 }
 
 std::optional<std::string_view> LineReader::next() {

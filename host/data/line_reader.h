@@ -2,15 +2,13 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "host/data/input_file.h"
 #include "hotrow/error.h"
-
-struct gzFile_s;
 
 namespace hotrow::data {
 
@@ -29,15 +27,11 @@ class LineReader {
   InvalidArgument error(const std::string& problem) const;
 
  private:
-  struct Close {
-    void operator()(gzFile_s* file) const noexcept;
-  };
-
   // False at the end of the file.
   bool refill();
 
   std::string path_;
-  std::unique_ptr<gzFile_s, Close> file_;
+  InputFile file_;
   std::vector<char> buffer_;
   std::string_view unread_;
   std::uint64_t line_ = 0;

@@ -92,6 +92,9 @@ TEST_F(CriteoFile, ABrokenArchiveIsAnError) {
   std::string packed = gzipped(criteo_lines(3000));
   expect_refused(packed.substr(0, packed.size() / 2), "cut off");
   expect_refused(packed.substr(0, packed.size() - 1), "cut off");
+  expect_refused(packed + "x" + packed.substr(1), ":3001: the gzip data is damaged");
+  expect_refused(packed + criteo_lines(1), "damaged");
+  EXPECT_EQ(read_all({write(packed + std::string(512, 0))}).size(), 3000U);
   packed[packed.size() - 6] ^= 1;
   expect_refused(packed, "damaged");
 }
