@@ -2,25 +2,14 @@
 
 #include <fmt/format.h>
 #include <netdb.h>
-#include <netinet/in.h>
 
+#include <cstdint>
 #include <cstring>
-#include <memory>
 
 #include "host/core/parse.h"
 #include "hotrow/error.h"
 
 namespace hotrow::transport {
-namespace {
-
-template <class Family>
-Family view_as(const sockaddr_storage& storage) {
-  Family address{};
-  std::memcpy(&address, &storage, sizeof address);
-  return address;
-}
-
-}  // namespace
 
 Address::Address(const std::string& text) {
   const std::size_t colon = text.rfind(':');
@@ -29,40 +18,36 @@ Address::Address(const std::string& text) {
     throw InvalidArgument("an address is HOST:PORT, with a port up to 65535, not '" + text + "'");
   }
   host_ = text.substr(0, colon);
-  port_ = *port;
-
-  const bool bracketed = host_.starts_with('[') && host_.ends_with(']');
-  const std::string name = bracketed ? host_.substr(1, host_.size() - 2) : host_;
+  if (host_.find(':') != std::string::npos) {
+    throw InvalidArgument("'" + text + "' is an IPv6 address, and hotrow takes only IPv4");
+  }
   addrinfo hints{};
+  hints.ai_family = AF_INET;
   hints.ai_socktype = SOCK_STREAM;
   addrinfo* found = nullptr;
-  const int status = getaddrinfo(name.c_str(), std::to_string(port_).c_str(), &hints, &found);
+  const int status = getaddrinfo(host_.c_str(), nullptr, &hints, &found);
   if (status != 0) {
     throw InvalidArgument(fmt::format("cannot resolve '{}': {}", text, gai_strerror(status)));
   }
-  const std::unique_ptr<addrinfo, decltype(&freeaddrinfo)> owner(found, freeaddrinfo);
-  // IPv4 first, so that both ends read a name such as "localhost" alike.
-  const addrinfo* chosen = found;
-  while (chosen != nullptr && chosen->ai_family != AF_INET) chosen = chosen->ai_next;
-  if (chosen == nullptr) chosen = found;
-  length_ = chosen->ai_addrlen;
-  std::memcpy(&storage_, chosen->ai_addr, length_);
+  std::memcpy(&address_, found->ai_addr, sizeof address_);
+  freeaddrinfo(found);
+  address_.sin_port = htons(*port);
+  // UCX serves only an interface's own address, and Debian maps a host's name to 127.0.1.1.
+  if (is_loopback()) address_.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
 }
 
-std::string Address::text() const { return fmt::format("{}:{}", host_, port_); }
+std::string Address::text() const { return fmt::format("{}:{}", host_, ntohs(address_.sin_port)); }
 
 bool Address::is_loopback() const {
-  if (storage_.ss_family == AF_INET) {
-    return ntohl(view_as<sockaddr_in>(storage_).sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
-  }
-  const in6_addr address = view_as<sockaddr_in6>(storage_).sin6_addr;
-  return std::memcmp(&address, &in6addr_loopback, sizeof address) == 0;
+  return ntohl(address_.sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
 }
 
 Address Address::with_port_of(const sockaddr_storage& other) const {
-  const in_port_t port = other.ss_family == AF_INET ? view_as<sockaddr_in>(other).sin_port
-                                                    : view_as<sockaddr_in6>(other).sin6_port;
-  return Address(fmt::format("{}:{}", host_, ntohs(port)));
+  sockaddr_in bound{};
+  std::memcpy(&bound, &other, sizeof bound);
+  Address changed = *this;
+  changed.address_.sin_port = bound.sin_port;
+  return changed;
 }
 
 }  // namespace hotrow::transport

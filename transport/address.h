@@ -1,32 +1,29 @@
 #pragma once
 
-#include <sys/socket.h>
+#include <netinet/in.h>
 
-#include <cstdint>
 #include <string>
 
 namespace hotrow::transport {
 
-// A resolved socket address that remembers the host as it was written.
+// A resolved IPv4 address that remembers the host as it was written. There is no IPv6, because
+// UCX 1.13 corrupts its heap when such a connection meets an interface that has IPv4.
 class Address {
  public:
-  // "host:port" or "[IPv6]:port". Throws InvalidArgument.
+  // "host:port". Throws InvalidArgument.
   explicit Address(const std::string& text);
 
   std::string text() const;
   bool is_loopback() const;
-  std::uint16_t port() const { return port_; }
   // The same host, on the port of `other`.
   Address with_port_of(const sockaddr_storage& other) const;
 
-  const sockaddr* socket_address() const { return reinterpret_cast<const sockaddr*>(&storage_); }
-  socklen_t length() const { return length_; }
+  const sockaddr* socket_address() const { return reinterpret_cast<const sockaddr*>(&address_); }
+  static constexpr socklen_t kLength = sizeof(sockaddr_in);
 
  private:
   std::string host_;
-  std::uint16_t port_ = 0;
-  sockaddr_storage storage_{};
-  socklen_t length_ = 0;
+  sockaddr_in address_{};
 };
 
 }  // namespace hotrow::transport

@@ -118,7 +118,7 @@ void Channel::close(const std::string& reason) {
     ucp_request_param_t parameters = transfer->parameters();
     parameters.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
     parameters.flags = UCP_EP_CLOSE_FLAG_FORCE;
-    self->track(std::move(transfer), ucp_ep_close_nbx(self->endpoint_, &parameters));
+    track(std::move(transfer), ucp_ep_close_nbx(self->endpoint_, &parameters));
   });
   callbacks_.on_close(reason);
 }

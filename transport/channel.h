@@ -61,7 +61,7 @@ class Channel : public std::enable_shared_from_this<Channel> {
   void fetch_payload(std::uint64_t sequence, Buffer landing, void* descriptor);
   void finish_payload(std::uint64_t sequence, const Buffer& payload);
   void deliver_complete();
-  void track(std::unique_ptr<Transfer> transfer, ucs_status_ptr_t started);
+  static void track(std::unique_ptr<Transfer> transfer, ucs_status_ptr_t started);
 
   Worker& worker_;
   Callbacks callbacks_;

@@ -20,7 +20,7 @@ Connection::Connection(std::shared_ptr<Worker> worker, const Destination& destin
   ucp_ep_params_t parameters{};
   parameters.field_mask = UCP_EP_PARAM_FIELD_FLAGS | UCP_EP_PARAM_FIELD_SOCK_ADDR;
   parameters.flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER;
-  parameters.sockaddr = {destination.address.socket_address(), destination.address.length()};
+  parameters.sockaddr = {destination.address.socket_address(), Address::kLength};
   worker_->run([&] {
     try {
       channel_ = Channel::open(
@@ -56,11 +56,11 @@ std::unique_ptr<Connection> Connection::open_patiently(const std::shared_ptr<Wor
   while (true) {
     try {
       return open(worker, destination, deadline);
-    } catch (const ConnectionLost&) {
+    } catch (const ConnectionLost& error) {
       std::this_thread::sleep_for(kRetryPause);
       if (deadline.passed()) {
-        throw Unavailable(fmt::format("{} accepted no connection within {}", destination.name,
-                                      describe(deadline.timeout())));
+        throw Timeout(fmt::format("{} accepted no connection within {} ({})", destination.name,
+                                  describe(deadline.timeout()), error.what()));
       }
     }
     if (quiet.passed() && !std::exchange(announced, true)) {

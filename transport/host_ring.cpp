@@ -92,11 +92,11 @@ class HostRing final : public Collective {
     for (int step = 0; step < 2 * (size_ - 1); ++step) {
       const std::span<float> target = chunk(all, -step - 1);
       const Buffer received = pass_on(chunk(all, -step), target.size_bytes());
-      const float* const arrived = received.as<float>();
+      const std::span<const float> arrived(received.as<float>(), target.size());
       if (step < size_ - 1) {
-        std::transform(target.begin(), target.end(), arrived, target.begin(), std::plus{});
+        std::ranges::transform(target, arrived, target.begin(), std::plus{});
       } else {
-        std::copy_n(arrived, target.size(), target.begin());
+        std::ranges::copy(arrived, target.begin());
       }
     }
     device_.copy(sum, all.data(), buffer.size());

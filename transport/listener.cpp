@@ -21,7 +21,7 @@ class Listener::State {
     ucp_listener_params_t parameters{};
     parameters.field_mask =
         UCP_LISTENER_PARAM_FIELD_SOCK_ADDR | UCP_LISTENER_PARAM_FIELD_CONN_HANDLER;
-    parameters.sockaddr = {address.socket_address(), address.length()};
+    parameters.sockaddr = {address.socket_address(), Address::kLength};
     parameters.conn_handler.arg = this;
     parameters.conn_handler.cb = [](ucp_conn_request_h request, void* self) {
       static_cast<State*>(self)->accept(request);

@@ -1,6 +1,7 @@
 #include "transport/ucx_setup.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <ucs/config/global_opts.h>
 #include <ucs/debug/debug.h>
 #include <ucs/debug/log_def.h>

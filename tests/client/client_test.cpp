@@ -197,6 +197,15 @@ TEST(Connecting, BadOptionsAreNamed) {
   expect_refused({.world_size = 2}, "needs servers");
   expect_refused({.timeout = std::chrono::seconds(0)}, "timeout");
   expect_refused({.servers = {"127.0.0.1"}}, "HOST:PORT");
+  expect_refused({.servers = {"[::1]:7000"}}, "only IPv4");
+}
+
+TEST(Connecting, WorksOnAnyLoopbackAddress) {
+  for (const char* host : {"localhost:0", "127.0.1.1:0"}) {
+    const Server server({.listen = host, .device = "cpu"});
+    EXPECT_THAT(connect({.servers = {server.address()}, .device = "cpu"}).all_gather("a"),
+                ElementsAre("a"));
+  }
 }
 
 TEST(Connecting, ServersMustBeListedInShardOrder) {

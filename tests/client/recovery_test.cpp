@@ -91,7 +91,7 @@ TEST(Recovery, ARestartedServerIsNotTakenForTheOldOne) {
 TEST(Recovery, AClientWaitsForAServerThatStartsLate) {
   const std::string address = Server({.device = "cpu"}).address();
   EXPECT_THAT([&] { connect({.servers = {address}, .device = "cpu", .timeout = 300ms}); },
-              fails_with<Error>(address, "within 0.3 s"));
+              fails_with<Timeout>(address, "within 0.3 s"));
   auto early = std::async(std::launch::async, [&] {
     return connect({.servers = {address}, .device = "cpu"}).all_gather("here");
   });
