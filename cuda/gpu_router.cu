@@ -4,7 +4,6 @@
 #include "cuda/gpu_router.h"
 #include "cuda/key_set.cuh"
 #include "cuda/reduce.cuh"
-#include "host/core/buffer_pool.h"
 #include "hotrow/error.h"
 
 // A distinct key's id is its place when the cells are laid end to end, so ids sort by table.
@@ -80,14 +79,11 @@ __global__ void scatter_keys(BatchRef batch, ShardMap shards, const Cell* cells,
 
 // What the routes of one router share. They all work on one stream, so they can take turns with it.
 struct Workspace {
-  explicit Workspace(const Queue& on)
-      : queue(on),
-        device_pool([on](std::size_t bytes) { return allocate_device(on.ordinal, bytes); }),
-        pinned_pool([on](std::size_t bytes) { return allocate_pinned(on.ordinal, bytes); }) {}
+  explicit Workspace(const Queue& on) : queue(on) {}
 
   Queue queue;
-  BufferPool device_pool;
-  BufferPool pinned_pool;
+  BufferPool on_device = device_pool(queue.ordinal);
+  BufferPool pinned = pinned_pool(queue.ordinal);
   Upload batch_upload, cell_upload;
   Scratch key_set, counts;
   Planner planner;
@@ -100,8 +96,8 @@ class GpuRoute final : public Route {
         queue_(workspace.queue),
         batch_(std::move(batch)),
         shards_(shards),
-        ids_(workspace.device_pool.acquire(batch_.size() * sizeof(std::uint32_t))),
-        ranks_(workspace.device_pool.acquire(ids_.size())),
+        ids_(workspace.on_device.acquire(batch_.size() * sizeof(std::uint32_t))),
+        ranks_(workspace.on_device.acquire(ids_.size())),
         counts_(batch_.segments().size() * shards.count) {
     if (!counts_.empty()) count_distinct();
   }
@@ -134,7 +130,7 @@ class GpuRoute final : public Route {
   void count_distinct() {
     const DeviceGuard guard(queue_.ordinal);
     const std::size_t bytes = counts_.size() * sizeof(std::uint32_t);
-    const Buffer landing = workspace_.pinned_pool.acquire(bytes + sizeof(BatchFlags));
+    const Buffer landing = workspace_.pinned.acquire(bytes + sizeof(BatchFlags));
     auto* const counts = workspace_.counts.reserve<std::uint32_t>(queue_, counts_.size());
     const DeviceBatch batch =
         DeviceBatch::make(queue_, batch_, workspace_.batch_upload, std::vector<Cell>{}).first;

@@ -30,24 +30,30 @@ class GpuStore final : public TableStore {
   }
 
   void lookup(const Batch& batch, OnMiss on_miss) override {
-    run(batch, on_miss,
-        [&](const Call& call) { gather(call.batch, resolve(call, on_miss), call.tables); });
+    run(batch, on_miss == OnMiss::kInsert ? Access::kInsert : Access::kFind, [&](const Call& call) {
+      if (on_miss == OnMiss::kInsert) {
+        find_or_insert_keys(call.batch, call.tables, call.ids, call.claims);
+      } else {
+        find_keys(call.batch, call.tables, call.ids);
+      }
+      gather(call.batch, call.ids, call.tables);
+    });
   }
 
   void update(const Batch& batch, float scale) override {
-    run(batch, OnMiss::kInsert, [&](const Call& call) {
+    run(batch, Access::kWrite, [&](const Call& call) {
       update_records(call.batch, plan(call, Repeats::kSum), call.tables, call.host_tables, scale);
     });
   }
 
   void assign(const Batch& batch) override {
-    run(batch, OnMiss::kInsert, [&](const Call& call) {
+    run(batch, Access::kWrite, [&](const Call& call) {
       assign_records(call.batch, plan(call, Repeats::kKeepLast), call.tables);
     });
   }
 
   void erase(const Batch& batch) override {
-    run(batch, OnMiss::kZeros, [&](const Call& call) { erase_keys(call.batch, call.tables); });
+    run(batch, Access::kBare, [&](const Call& call) { erase_keys(call.batch, call.tables); });
   }
 
   TableStats recent_stats(std::uint32_t table) const override {
@@ -61,28 +67,30 @@ class GpuStore final : public TableStore {
     return recent_stats(table);
   }
 
+  // Kernels write straight to pinned memory, so that even a full device can be scanned.
   Records scan(std::uint32_t table, HashRange range) override {
     const DeviceGuard guard(queue_.ordinal);
     const IndexRef& index = tables_[table].memory.index();
-    auto* const found = scan_count_.reserve<std::uint32_t>(queue_, 1);
+    auto* const found = scan_count_.as<std::uint32_t>();
     std::uint32_t count = 0;
     list_range(queue_, index, range, 0, nullptr, nullptr, found);
     queue_.copy(&count, found, sizeof count);
     queue_.synchronize();
+    if (count == 0) return {};
 
     const std::uint32_t floats = tables_[table].format.floats;
-    Records records{std::vector<Key>(count), std::vector<float>(std::size_t{count} * floats)};
-    auto* const keys = scan_keys_.reserve<Key>(queue_, count);
-    auto* const values = scan_values_.reserve<float>(queue_, records.values.size());
-    auto* const rows = ids_.reserve<std::uint32_t>(queue_, count);
-    list_range(queue_, index, range, count, keys, rows, found);
-    const Batch whole_records({{table, floats, packed_feature(keys, count, values, floats)}});
-    const Call call = describe(whole_records);
-    gather(call.batch, rows, call.tables);
-    queue_.copy(records.keys.data(), keys, count * sizeof(Key));
-    queue_.copy(records.values.data(), values, records.values.size() * sizeof(float));
+    const std::size_t total = std::size_t{count} * floats;
+    const Buffer keys = pinned_.acquire(count * sizeof(Key));
+    const Buffer rows = pinned_.acquire(count * sizeof(std::uint32_t));
+    const Buffer values = pinned_.acquire(total * sizeof(float));
+    list_range(queue_, index, range, count, keys.as<Key>(), rows.as<std::uint32_t>(), found);
+    const Batch records(
+        {{table, floats, packed_feature(nullptr, count, values.as<float>(), floats)}});
+    const Call call = prepare(records, Access::kBare);
+    gather(call.batch, rows.as<std::uint32_t>(), call.tables);
     queue_.synchronize();
-    return records;
+    return {{keys.as<Key>(), keys.as<Key>() + count},
+            {values.as<float>(), values.as<float>() + total}};
   }
 
   void synchronize() override {
@@ -99,55 +107,55 @@ class GpuStore final : public TableStore {
     std::uint32_t refusals_reported = 0;
   };
 
-  // A batch and its tables, on the device.
+  // What a call does with its keys. Each needs the scratch of those before it, and more.
+  enum class Access : std::uint8_t { kBare, kFind, kInsert, kWrite };
+
+  // A batch and its tables on the device, with all the scratch that it will need.
   struct Call {
     DeviceBatch batch;
     const TableRef* tables;
     std::vector<TableRef> host_tables;
-    std::uint32_t id_limit;
+    std::uint32_t* ids;
+    Claim* claims;
   };
 
   template <class Work>
-  void run(const Batch& batch, OnMiss on_miss, const Work& work) {
+  void run(const Batch& batch, Access access, const Work& work) {
     const DeviceGuard guard(queue_.ordinal);
     states_.poll();
     report_refusals();
     if (batch.segments().empty()) return;
-    if (on_miss == OnMiss::kInsert) make_room(batch);
-    work(describe(batch));
+    if (access >= Access::kInsert) {
+      if (!surely_fits(batch)) make_room(prepare(batch, access));
+      for (const Segment& segment : batch.segments()) states_.expect(segment.table, segment.size());
+    }
+    work(prepare(batch, access));
     states_.start_copy();
   }
 
-  Call describe(const Batch& batch) {
+  Call prepare(const Batch& batch, Access access) {
     std::vector<TableRef> refs;
-    std::size_t ids = 0;
+    std::size_t id_limit = 0;
     for (const Segment& segment : batch.segments()) {
       const StoredTable& table = tables_[segment.table];
       refs.push_back({table.memory.index(), table.memory.arena(), states_.on_device(segment.table),
-                      segment.lr, static_cast<std::uint32_t>(ids), table.spec.optimizer.kind});
-      ids += table.memory.arena_rows();
+                      segment.lr, static_cast<std::uint32_t>(id_limit), table.spec.optimizer.kind});
+      id_limit += table.memory.arena_rows();
     }
-    if (ids > kMaxRows) throw OutOfMemory("a GPU shard holds fewer than 2^31 rows");
+    if (id_limit > kMaxRows) throw OutOfMemory("a GPU shard holds fewer than 2^31 rows");
     auto [on_device, tables] = DeviceBatch::make(queue_, batch, upload_, refs);
-    return {std::move(on_device), tables, std::move(refs), static_cast<std::uint32_t>(ids)};
-  }
-
-  const std::uint32_t* resolve(const Call& call, OnMiss on_miss) {
-    const std::size_t size = call.batch.host().size();
-    auto* const ids = ids_.reserve<std::uint32_t>(queue_, size);
-    if (on_miss == OnMiss::kInsert) {
-      find_or_insert_keys(call.batch, call.tables, ids, claims_.reserve<Claim>(queue_, size));
-    } else {
-      find_keys(call.batch, call.tables, ids);
-    }
-    return ids;
+    if (access >= Access::kWrite) planner_.prepare(on_device, static_cast<std::uint32_t>(id_limit));
+    return {std::move(on_device), tables, std::move(refs),
+            ids_.reserve<std::uint32_t>(queue_, access >= Access::kFind ? batch.size() : 0),
+            claims_.reserve<Claim>(queue_, access >= Access::kInsert ? batch.size() : 0)};
   }
 
   const Plan& plan(const Call& call, Repeats repeats) {
-    planner_.prepare(call.batch, call.id_limit);
-    return planner_.plan(call.batch, resolve(call, OnMiss::kInsert), repeats);
+    find_or_insert_keys(call.batch, call.tables, call.ids, call.claims);
+    return planner_.plan(call.batch, call.ids, repeats);
   }
 
+  // Whether even a batch of nothing but new keys would. Usually so, and then nothing waits.
   bool surely_fits(const Batch& batch) const {
     return std::ranges::all_of(batch.segments(), [&](const Segment& segment) {
       return states_.row_bound(segment.table) + segment.size() <=
@@ -155,39 +163,37 @@ class GpuStore final : public TableStore {
     });
   }
 
-  // Usually the bound shows that even a batch of new keys fits, and nothing waits. Otherwise this
-  // counts the new keys, so that only a batch that truly does not fit is refused.
-  void make_room(const Batch& batch) {
-    if (!surely_fits(batch)) {
-      states_.refresh();
-      const Call call = describe(batch);
-      const std::vector<std::uint32_t> new_keys = count_new_keys(call.batch, call.tables);
-      for (std::size_t i = 0; i < new_keys.size(); ++i) reserve(batch.segments()[i], new_keys[i]);
-      for (std::size_t i = 0; i < new_keys.size(); ++i)
-        add_headroom(batch.segments()[i], new_keys[i]);
+  // Counts the new keys, and grows all of the call's tables or none.
+  void make_room(const Call& call) {
+    states_.refresh();
+    const std::vector<Segment>& segments = call.batch.host().segments();
+    const std::vector<std::uint32_t> new_keys = count_new_keys(call.batch, call.tables);
+    const std::size_t headroom_bytes =
+        std::min(kMaxHeadroomBytes, free_bytes() / tables_.size() / 4);
+    std::vector<TableMemory::Growth> growths = with_slack([&](double slack) {
+      std::vector<TableMemory::Growth> all;
+      all.reserve(segments.size());
+      for (std::size_t i = 0; i < segments.size(); ++i) {
+        all.push_back(allocate_for(segments[i], new_keys[i], headroom_bytes, slack));
+      }
+      return all;
+    });
+    for (std::size_t i = 0; i < segments.size(); ++i) {
+      tables_[segments[i].table].memory.grow(std::move(growths[i]));
     }
-    for (const Segment& segment : batch.segments()) states_.expect(segment.table, segment.size());
   }
 
-  void reserve(const Segment& segment, std::size_t new_keys) {
-    StoredTable& table = tables_[segment.table];
+  TableMemory::Growth allocate_for(const Segment& segment, std::size_t new_keys,
+                                   std::size_t headroom_bytes, double slack) const {
+    const StoredTable& table = tables_[segment.table];
     const std::size_t rows = states_.row_bound(segment.table) + new_keys;
+    const std::size_t spare = std::min(kBatchesOfHeadroom * segment.size(),
+                                       headroom_bytes / (table.format.stride * sizeof(float)));
     try {
-      table.memory.reserve(rows);
+      return table.memory.allocate_for(rows + share_of(spare, slack), slack);
     } catch (const OutOfMemory& error) {
       throw table_full(table.spec.name, rows, error.what());
     }
-  }
-
-  void add_headroom(const Segment& segment, std::size_t new_keys) {
-    StoredTable& table = tables_[segment.table];
-    const std::size_t record_bytes = table.format.stride * sizeof(float);
-    const std::size_t spare_bytes =
-        std::min({kBatchesOfHeadroom * segment.size() * record_bytes, kMaxHeadroomBytes,
-                  free_bytes() / tables_.size() / 4});
-    const std::size_t rows = states_.row_bound(segment.table) + new_keys;
-    grow_generously(rows, rows + spare_bytes / record_bytes,
-                    [&](std::size_t wanted) { table.memory.reserve(wanted); });
   }
 
   std::size_t free_bytes() const {
@@ -215,7 +221,9 @@ class GpuStore final : public TableStore {
 
   Upload upload_;
   Planner planner_;
-  Scratch ids_, claims_, scan_count_, scan_keys_, scan_values_;
+  Scratch ids_, claims_;
+  Buffer scan_count_ = allocate_device(queue_.ordinal, sizeof(std::uint32_t));
+  BufferPool pinned_ = pinned_pool(queue_.ordinal);
 };
 
 }  // namespace

@@ -1,7 +1,9 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nccl.h>
 
 #include <cstring>
+#include <numeric>
 #include <thread>
 
 #include "cuda/dense_module.h"
@@ -78,9 +80,13 @@ class NcclCollective final : public Collective {
       check_nccl(state, action);
       if (state == ncclSuccess && done()) return;
       if (deadline.passed()) {
-        throw Timeout(
-            fmt::format("NCCL could not {} within {}: rank {} of {} is waiting for the others",
-                        action, describe(group_.timeout), group_.rank, group_.world_size));
+        std::vector<int> others(static_cast<std::size_t>(group_.world_size));
+        std::iota(others.begin(), others.end(), 0);
+        std::erase(others, group_.rank);
+        throw Timeout(fmt::format("NCCL could not {} within {}: it is waiting for {} {}", action,
+                                  describe(group_.timeout),
+                                  others.size() == 1 ? "worker" : "some of workers",
+                                  fmt::join(others, ", ")));
       }
       if (stop_spinning.passed()) std::this_thread::sleep_for(std::chrono::microseconds(50));
     }

@@ -92,6 +92,14 @@ Buffer allocate_pinned(int ordinal, std::size_t bytes) {
   return {{static_cast<std::byte*>(data), free}, bytes, false};
 }
 
+BufferPool device_pool(int ordinal) {
+  return BufferPool([ordinal](std::size_t bytes) { return allocate_device(ordinal, bytes); });
+}
+
+BufferPool pinned_pool(int ordinal) {
+  return BufferPool([ordinal](std::size_t bytes) { return allocate_pinned(ordinal, bytes); });
+}
+
 void Queue::copy(void* to, const void* from, std::size_t bytes) const {
   if (bytes != 0) check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "copy memory");
 }
@@ -105,8 +113,9 @@ void Queue::synchronize() const { check(cudaStreamSynchronize(stream), "finish q
 void Scratch::grow(const Queue& queue, std::size_t bytes) {
   queue.synchronize();
   buffer_ = {};
-  grow_generously(bytes, bytes + bytes / 4,
-                  [&](std::size_t wanted) { buffer_ = allocate_device(queue.ordinal, wanted); });
+  buffer_ = with_slack([&](double slack) {
+    return allocate_device(queue.ordinal, bytes + share_of(bytes / 4, slack));
+  });
 }
 
 }  // namespace hotrow::gpu

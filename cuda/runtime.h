@@ -6,7 +6,7 @@
 #include <memory>
 #include <type_traits>
 
-#include "host/core/buffer.h"
+#include "host/core/buffer_pool.h"
 
 // Owners and checks for the CUDA runtime API.
 namespace hotrow::gpu {
@@ -42,6 +42,9 @@ OwnedEvent make_event(int ordinal);
 // Releasing either kind waits for the device, so queued work never loses its memory.
 Buffer allocate_device(int ordinal, std::size_t bytes);
 Buffer allocate_pinned(int ordinal, std::size_t bytes);
+
+BufferPool device_pool(int ordinal);
+BufferPool pinned_pool(int ordinal);
 
 // A view of a stream. Its device must be current while work is queued.
 struct Queue {

@@ -19,29 +19,43 @@ TableMemory::TableMemory(const Queue& queue, const RecordFormat& format, std::ui
   const std::size_t rows_per_chunk = kChunkBytes / (format.stride * sizeof(float));
   arena_.shift = static_cast<std::uint32_t>(std::bit_width(rows_per_chunk) - 1);
   arena_.stride = format.stride;
-  rebuild_index(kFirstBuckets);
+  rebuild_index(allocate(kFirstBuckets * sizeof(Bucket)));
 }
 
 TableMemory::Allocation TableMemory::allocate(std::size_t bytes) const {
   return {budget_->charge(bytes), allocate_device(queue_.ordinal, bytes)};
 }
 
-void TableMemory::reserve(std::size_t rows) {
+std::size_t TableMemory::chunk_bytes() const {
+  constexpr std::size_t kLineBytes = 128;
+  return round_up(sizeof(float) * (arena_.stride + 1) << arena_.shift, kLineBytes);
+}
+
+TableMemory::Growth TableMemory::allocate_for(std::size_t rows, double slack) const {
   if (rows > kMaxRows) throw OutOfMemory("a GPU shard holds fewer than 2^31 rows");
+  Growth growth;
   if (rows > keys_that_fit(index_.bucket_count)) {
-    grow_generously(
-        buckets_needed(rows), 2 * std::size_t{index_.bucket_count},
-        [&](std::size_t buckets) { rebuild_index(static_cast<std::uint32_t>(buckets)); });
+    growth.buckets = allocate(grown_bucket_count(index_, rows, slack) * sizeof(Bucket));
   }
   if (rows > arena_rows()) {
     const std::size_t needed = ceil_div(rows - arena_rows(), std::size_t{1} << arena_.shift);
-    grow_generously(needed, chunks_.size() / 8, [&](std::size_t count) { add_chunks(count); });
+    const std::size_t count = std::max(needed, share_of(chunks_.size() / 8, slack));
+    growth.slab = allocate(count * chunk_bytes());
+    growth.chunk_table = allocate_device(queue_.ordinal, (chunks_.size() + count) * sizeof(float*));
   }
+  return growth;
 }
 
-void TableMemory::rebuild_index(std::uint32_t bucket_count) {
-  Allocation buckets = allocate(bucket_count * sizeof(Bucket));
-  const IndexRef grown{buckets.buffer.as<Bucket>(), bucket_count, index_.salt};
+void TableMemory::grow(Growth growth) {
+  if (growth.buckets.buffer.size() != 0) rebuild_index(std::move(growth.buckets));
+  if (growth.slab.buffer.size() != 0)
+    add_chunks(std::move(growth.slab), std::move(growth.chunk_table));
+}
+
+void TableMemory::rebuild_index(Allocation buckets) {
+  const IndexRef grown{buckets.buffer.as<Bucket>(),
+                       static_cast<std::uint32_t>(buckets.buffer.size() / sizeof(Bucket)),
+                       index_.salt};
   queue_.fill(grown.buckets, 0, buckets.buffer.size());
   if (index_.bucket_count != 0) copy_index(queue_, index_, grown);
   queue_.synchronize();
@@ -49,21 +63,14 @@ void TableMemory::rebuild_index(std::uint32_t bucket_count) {
   index_ = grown;
 }
 
-void TableMemory::add_chunks(std::size_t count) {
-  constexpr std::size_t kLineFloats = 32;
-  const std::size_t chunk_floats =
-      round_up((std::size_t{arena_.stride} + 1) << arena_.shift, kLineFloats);
-  Allocation slab = allocate(count * chunk_floats * sizeof(float));
-  std::vector<float*> chunks = chunks_;
-  for (std::size_t i = 0; i < count; ++i) {
-    chunks.push_back(slab.buffer.as<float>() + i * chunk_floats);
+void TableMemory::add_chunks(Allocation slab, Buffer chunk_table) {
+  for (std::size_t offset = 0; offset < slab.buffer.size(); offset += chunk_bytes()) {
+    chunks_.push_back(slab.buffer.as<float>(offset));
   }
-  Buffer table = allocate_device(queue_.ordinal, chunks.size() * sizeof(float*));
-  queue_.copy(table.data(), static_cast<const void*>(chunks.data()), table.size());
-  queue_.synchronize();
   slabs_.push_back(std::move(slab));
-  chunks_ = std::move(chunks);
-  chunk_table_ = std::move(table);
+  queue_.copy(chunk_table.data(), static_cast<const void*>(chunks_.data()), chunk_table.size());
+  queue_.synchronize();
+  chunk_table_ = std::move(chunk_table);
   arena_.chunks = chunk_table_.as<float*>();
 }
 

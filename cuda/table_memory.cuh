@@ -12,6 +12,19 @@ namespace hotrow::gpu {
 // Owns one table's index and arena. Growing adds chunks to the arena and rebuilds only the index.
 class TableMemory {
  public:
+  struct Allocation {
+    MemoryBudget::Charge charge;
+    Buffer buffer;
+  };
+
+  // The memory for more rows. Taking it apart from using it lets a call that needs more than there
+  // is give all of it back.
+  struct Growth {
+    Allocation buckets;
+    Allocation slab;
+    Buffer chunk_table;
+  };
+
   TableMemory(const Queue& queue, const RecordFormat& format, std::uint64_t salt,
               MemoryBudget& budget);
 
@@ -23,18 +36,16 @@ class TableMemory {
     return std::min(arena_rows(), keys_that_fit(index_.bucket_count));
   }
 
-  // Makes room for `rows` in all, or throws OutOfMemory and keeps every row. Waits for the device.
-  void reserve(std::size_t rows);
+  // Throws OutOfMemory. `slack` is as in with_slack.
+  Growth allocate_for(std::size_t rows, double slack) const;
+  // Waits for the device if there is anything to do.
+  void grow(Growth growth);
 
  private:
-  struct Allocation {
-    MemoryBudget::Charge charge;
-    Buffer buffer;
-  };
-
   Allocation allocate(std::size_t bytes) const;
-  void rebuild_index(std::uint32_t bucket_count);
-  void add_chunks(std::size_t count);
+  std::size_t chunk_bytes() const;
+  void rebuild_index(Allocation buckets);
+  void add_chunks(Allocation slab, Buffer chunk_table);
 
   Queue queue_;
   MemoryBudget* budget_;

@@ -37,7 +37,10 @@ if(HOTROW_WITH_CUDA)
 endif()
 
 # Every test that needs a GPU has "cuda" or "Cuda" in its name.
-gtest_discover_tests(hotrow_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+set(discovery DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+gtest_discover_tests(hotrow_tests ${discovery} TEST_FILTER -CudaMemory.*)
+# These measure a device's free memory, which other tests would change.
+gtest_discover_tests(hotrow_tests ${discovery} TEST_FILTER CudaMemory.* PROPERTIES RUN_SERIAL ON)
 
 foreach(isa baseline avx2)
   add_test(NAME Conformance.${isa} COMMAND hotrow_tests --gtest_filter=*Conformance.*/cpu_embedded)

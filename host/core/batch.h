@@ -46,7 +46,8 @@ struct Feature {
   // Whether offsets[index] is in order. True for every index up to row_count makes them all safe.
   HOTROW_HD bool offset_is_valid(std::uint32_t index) const {
     if (index == 0 && offsets[0] != 0) return false;
-    return index == row_count ? offsets[index] == key_count : offsets[index] <= offsets[index + 1];
+    return index == row_count ? offsets[index] == std::int64_t{key_count}
+                              : offsets[index] <= offsets[index + 1];
   }
 
   // What a bag's weighted sum is divided by.

@@ -104,4 +104,10 @@ struct IndexRef {
   }
 };
 
+// How many buckets an index should grow to for `keys`. With full slack it at least doubles.
+inline std::uint32_t grown_bucket_count(const IndexRef& index, std::uint64_t keys, double slack) {
+  const auto wanted = static_cast<std::uint32_t>(index.bucket_count * (1 + slack));
+  return std::max(buckets_needed(keys), std::min(wanted, buckets_needed(kMaxRows)));
+}
+
 }  // namespace hotrow

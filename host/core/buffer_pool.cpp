@@ -63,6 +63,8 @@ struct BufferPool::Shelves {
 BufferPool::BufferPool(Allocate allocate)
     : shelves_(std::make_shared<Shelves>(std::move(allocate))) {}
 
+void BufferPool::trim() const { shelves_->release_idle(); }
+
 Buffer BufferPool::acquire(std::size_t bytes) const {
   if (bytes == 0) return {};
   const Buffer whole = shelves_->take(size_class(bytes));

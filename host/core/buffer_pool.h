@@ -16,6 +16,8 @@ class BufferPool {
   explicit BufferPool(Allocate allocate = allocate_host);
 
   Buffer acquire(std::size_t bytes) const;
+  // Frees the buffers that nobody holds.
+  void trim() const;
 
  private:
   struct Shelves;

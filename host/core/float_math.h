@@ -3,6 +3,7 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <numbers>
 
 #include "host/core/host_device.h"
 
@@ -35,13 +36,13 @@ HOTROW_HD float portable_log(float x) {
   const float s = (mantissa - 1) / (mantissa + 1);
   const float q = s * s;
   const float series = 1 + q * (1.F / 3 + q * (1.F / 5 + q * (1.F / 7 + q * (1.F / 9))));
-  return static_cast<float>(exponent) * 0.693147182F + 2 * s * series;
+  return static_cast<float>(exponent) * std::numbers::ln2_v<float> + 2 * s * series;
 }
 
 // sin(x) for |x| <= pi/2, by its Taylor series.
 HOTROW_HD float portable_sin(float x) {
   const float q = x * x;
-  const float tail = 1.F / 5040 - q * (1.F / 362880 - q * (1.F / 39916800));
+  const float tail = 1.F / 5040 - q * (1.F / 362880 - q * (1 / 39916800.F));
   return x * (1 - q * (1.F / 6 - q * (1.F / 120 - q * tail)));
 }
 

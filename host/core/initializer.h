@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <numbers>
 
 #include "host/core/float_math.h"
 #include "host/core/hash.h"
@@ -15,7 +16,7 @@ HOTROW_HD float unit_float(std::uint64_t bits) {
 // Box-Muller, with the angle on the half circle where the sine takes each of its values once.
 HOTROW_HD float standard_normal(std::uint64_t bits) {
   const float radius = std::sqrt(-2 * portable_log(1 - unit_float(bits)));
-  return radius * portable_sin((unit_float(bits << 24) - 0.5F) * 3.14159274F);
+  return radius * portable_sin((unit_float(bits << 24) - 0.5F) * std::numbers::pi_v<float>);
 }
 
 enum class InitializerKind : std::uint8_t { kConstant, kUniform, kNormal };

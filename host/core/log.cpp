@@ -13,8 +13,8 @@ spdlog::logger make_logger(const std::string& name) {
   made.set_pattern("%T %n: %v");
   const std::string wanted = environment("HOTROW_LOG");
   const auto level = spdlog::level::from_str(wanted);
-  // from_str gives "off" for any name that it does not know.
-  if (level != spdlog::level::off || wanted == "off") made.set_level(level);
+  // from_str gives "off" for any name that it does not know. Errors are always shown.
+  if (level != spdlog::level::off) made.set_level(std::min(level, spdlog::level::err));
   return made;
 }
 

@@ -3,7 +3,7 @@
 #include <string>
 
 // Lines on standard error. $HOTROW_LOG sets the least level shown: debug, info (the default),
-// warning, error or off.
+// warning or error.
 namespace hotrow {
 
 void log_debug(const std::string& message);

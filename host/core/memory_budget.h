@@ -55,20 +55,22 @@ class MemoryBudget {
   std::atomic<std::size_t> used_ = 0;
 };
 
-// Calls grow(wanted), or failing that with less, down to `needed`: room to spare must never cost a
+// Returns allocate(slack), where a slack of 1 asks for all the room to spare that is usual and 0
+// for none. It lowers the slack for as long as memory runs out, so spare room never costs a
 // request.
-template <class Grow>
-void grow_generously(std::size_t needed, std::size_t wanted, Grow&& grow) {
-  if (wanted > needed) {
+template <class Allocate>
+auto with_slack(const Allocate& allocate) {
+  for (double slack = 1;; slack = slack > 0.1 ? slack / 4 : 0) {
     try {
-      grow(wanted);
-      return;
+      return allocate(slack);
     } catch (const OutOfMemory&) {
-      grow_generously(needed, needed + (wanted - needed) / 4, grow);
-      return;
+      if (slack == 0) throw;
     }
   }
-  grow(needed);
+}
+
+inline std::size_t share_of(std::size_t spare, double slack) {
+  return static_cast<std::size_t>(static_cast<double>(spare) * slack);
 }
 
 inline OutOfMemory table_full(const std::string& name, std::size_t rows, const std::string& cause) {

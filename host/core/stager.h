@@ -31,6 +31,18 @@ class Stager {
     kept_.clear();
   }
 
+  // Returns work(). If that throws, perhaps for lack of memory, its buffers are freed first.
+  template <class Work>
+  auto releasing_on_error(const Work& work) {
+    try {
+      return work();
+    } catch (...) {
+      synchronize();
+      working_.trim();
+      throw;
+    }
+  }
+
  private:
   Buffer keep(const Buffer& buffer) {
     if (device_.is_gpu()) kept_.push_back(buffer);

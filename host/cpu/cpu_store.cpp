@@ -40,19 +40,19 @@ struct Share {
     partition->find(wanted, rows);
   }
 
-  // Also makes room for the keys that are absent, but inserts nothing: another share may yet run
-  // out of memory, and then the call must change nothing.
-  void find_and_reserve(std::span<const Key> wanted) {
+  void find_missing(std::span<const Key> wanted) {
     find(wanted);
     missing.clear();
     for (std::size_t i = 0; i < wanted.size(); ++i) {
       if (rows[i] == kNoRow) missing.push_back(wanted[i]);
     }
-    if (missing.empty()) return;
     missing_groups.assign(missing);
     new_rows.resize(missing_groups.distinct().size());
+  }
+
+  Partition::Growth allocate(double slack) const {
     try {
-      partition->reserve(new_rows.size());
+      return partition->allocate_for(new_rows.size(), slack);
     } catch (const OutOfMemory& error) {
       throw table_full(table->spec.name, table->stats.rows + new_rows.size(), error.what());
     }
@@ -89,7 +89,8 @@ class CpuStore final : public TableStore {
     split(batch);
     sources_.resize(batch.size());
     if (on_miss == OnMiss::kInsert) {
-      for_each_share(batch, [](Share& share) { share.find_and_reserve(share.keys); });
+      for_each_share(batch, [](Share& share) { share.find_missing(share.keys); });
+      make_room(batch);
     }
     for_each_share(batch, [&](Share& share) {
       if (on_miss == OnMiss::kInsert) {
@@ -186,6 +187,22 @@ class CpuStore final : public TableStore {
     }
   }
 
+  // For the missing keys of all shares, or of none.
+  void make_room(const Batch& batch) {
+    const std::span<Share> shares = shares_of(batch);
+    std::vector<Partition::Growth> growths = with_slack([&](double slack) {
+      std::vector<Partition::Growth> all;
+      all.reserve(shares.size());
+      for (const Share& share : shares) all.push_back(share.allocate(slack));
+      return all;
+    });
+    std::size_t new_buckets = 0;
+    for (const Partition::Growth& growth : growths)
+      new_buckets += growth.buckets.size() / sizeof(Bucket);
+    threads_.run(shares.size(), new_buckets,
+                 [&](std::size_t i) { shares[i].partition->grow(std::move(growths[i])); });
+  }
+
   // Gives each distinct key a record, then lets `apply` change them and count those it skipped.
   template <class Apply>
   void write(const Batch& batch, const Apply& apply) {
@@ -196,9 +213,10 @@ class CpuStore final : public TableStore {
     for_each_share(batch, [](Share& share) {
       share.groups.assign(share.keys);
       share.groups.list_members(share.positions);
-      share.find_and_reserve(share.groups.distinct());
+      share.find_missing(share.groups.distinct());
       share.records.resize(share.rows.size());
     });
+    make_room(batch);
     for_each_share(batch, [&](Share& share) {
       share.insert_missing();
       for (std::size_t i = 0; i < share.rows.size(); ++i) {

@@ -32,7 +32,21 @@ void* map_aligned(std::size_t bytes, std::size_t alignment) {
   return aligned;
 }
 
+// Only advice: a kernel without huge pages refuses it, and small pages work too.
+void ask_for_huge_pages(void* data, std::size_t bytes) {
+  if (bytes >= kHugePage) madvise(data, bytes, MADV_HUGEPAGE);
+}
+
 }  // namespace
+
+Pages::Pages(std::size_t bytes, MemoryBudget& budget, std::size_t charged) {
+  const auto page =
+      bytes >= kHugePage ? kHugePage : static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  size_ = round_up(bytes, page);
+  charges_.push_back(budget.charge(size_ - charged));
+  data_ = map_aligned(size_, page);
+  ask_for_huge_pages(data_, size_);
+}
 
 Pages& Pages::operator=(Pages&& other) noexcept {
   std::swap(data_, other.data_);
@@ -45,25 +59,18 @@ Pages::~Pages() {
   if (data_ != nullptr) munmap(data_, size_);
 }
 
-void Pages::grow(std::size_t bytes, MemoryBudget& budget) {
-  if (bytes <= size_) return;
-  const bool huge = bytes >= kHugePage;
-  const std::size_t page = huge ? kHugePage : static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  bytes = round_up(bytes, page);
-  MemoryBudget::Charge charge = budget.charge(bytes - size_);
-  void* grown = map_aligned(bytes, page);
-  // The system call itself: UCX replaces libc's mremap with one that drops the last argument.
-  if (data_ != nullptr &&
-      syscall(SYS_mremap, data_, size_, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, grown) == -1) {
-    const std::string reason = system_error_text();
-    munmap(grown, bytes);
-    throw_refused(bytes, reason);
+void Pages::move_into(Pages larger) {
+  // The system call itself: UCX replaces libc's mremap with one that drops the last argument. It
+  // grows over all of the target, so that the kernel keeps one region and can move it again.
+  if (data_ != nullptr && syscall(SYS_mremap, data_, size_, larger.size_,
+                                  MREMAP_MAYMOVE | MREMAP_FIXED, larger.data_) == -1) {
+    larger.data_ = nullptr;  // It may be unmapped already, and then somebody else's.
+    throw_refused(larger.size_, system_error_text());
   }
-  // Only advice: a kernel without huge pages refuses it, and small pages work too.
-  if (huge) madvise(grown, bytes, MADV_HUGEPAGE);
-  data_ = grown;
-  size_ = bytes;
-  charges_.push_back(std::move(charge));
+  data_ = std::exchange(larger.data_, nullptr);
+  size_ = larger.size_;
+  charges_.push_back(std::move(larger.charges_.front()));
+  ask_for_huge_pages(data_, size_);
 }
 
 }  // namespace hotrow::cpu

@@ -12,6 +12,9 @@ namespace hotrow::cpu {
 class Pages {
  public:
   Pages() = default;
+  // Charges the budget for all but `charged` bytes, those of the pages that will move in. Throws
+  // OutOfMemory.
+  Pages(std::size_t bytes, MemoryBudget& budget, std::size_t charged = 0);
   Pages(Pages&& other) noexcept { *this = std::move(other); }
   Pages& operator=(Pages&& other) noexcept;
   ~Pages();
@@ -22,9 +25,8 @@ class Pages {
   }
   std::size_t size() const { return size_; }
 
-  // Keeps the contents without copying them, but may move them to another address. If it throws
-  // OutOfMemory, nothing has changed.
-  void grow(std::size_t bytes, MemoryBudget& budget);
+  // Takes over the address and size of fresh, larger pages, keeping the contents with no copying.
+  void move_into(Pages larger);
 
  private:
   void* data_ = nullptr;

@@ -51,24 +51,26 @@ void Partition::find(std::span<const Key> keys, std::span<std::uint32_t> rows) c
   });
 }
 
-void Partition::reserve(std::size_t extra) {
-  const std::size_t rows = size_ + extra;
+Partition::Growth Partition::allocate_for(std::size_t extra_keys, double slack) const {
+  const std::size_t rows = size_ + extra_keys;
   if (rows > kMaxRows) throw OutOfMemory("a partition holds fewer than 2^31 rows");
+  Growth growth;
   if (rows > keys_that_fit(index_.bucket_count)) {
-    grow_generously(
-        buckets_needed(rows), std::min(2 * index_.bucket_count, buckets_needed(kMaxRows)),
-        [&](std::size_t buckets) { rebuild_index(static_cast<std::uint32_t>(buckets)); });
+    growth.buckets = Pages(grown_bucket_count(index_, rows, slack) * sizeof(Bucket), *budget_);
   }
   const std::size_t bytes = rows * format_.stride * sizeof(float);
-  if (bytes > arena_.size()) {
-    grow_generously(bytes, arena_.size() + arena_.size() / 4,
-                    [&](std::size_t wanted) { arena_.grow(wanted, *budget_); });
-  }
+  const std::size_t held = arena_.size();
+  if (bytes > held)
+    growth.arena = Pages(std::max(bytes, held + share_of(held / 4, slack)), *budget_, held);
+  return growth;
 }
 
-void Partition::rebuild_index(std::uint32_t bucket_count) {
-  Pages pages;
-  pages.grow(bucket_count * sizeof(Bucket), *budget_);
+void Partition::grow(Growth growth) {
+  if (growth.arena.size() != 0) arena_.move_into(std::move(growth.arena));
+  if (growth.buckets.size() != 0) rebuild_index(std::move(growth.buckets));
+}
+
+void Partition::rebuild_index(Pages pages) {
   const IndexRef grown{pages.as<Bucket>(),
                        static_cast<std::uint32_t>(pages.size() / sizeof(Bucket)), index_.salt};
   // Buckets are in hash order in both indexes, so this walks through each once.

@@ -19,7 +19,7 @@ class Partition {
 
   std::uint32_t size() const { return size_; }
 
-  // Valid until the next reserve().
+  // Valid until the next grow().
   float* record(std::uint32_t row) const {
     return arena_.as<float>() + std::size_t{row} * format_.stride;
   }
@@ -27,9 +27,17 @@ class Partition {
   // Sets rows[i] to the row of keys[i], or kNoRow.
   void find(std::span<const Key> keys, std::span<std::uint32_t> rows) const;
 
-  // Makes room for `extra` more keys, or throws OutOfMemory and keeps every row.
-  void reserve(std::size_t extra);
-  // Gives a new row to each key, which must be absent, distinct and reserved for.
+  // The memory for more keys. Taking it apart from using it lets a call that needs more than there
+  // is give all of it back.
+  struct Growth {
+    Pages buckets;
+    Pages arena;
+  };
+  // Throws OutOfMemory. `slack` is as in with_slack.
+  Growth allocate_for(std::size_t extra_keys, double slack) const;
+  void grow(Growth growth);
+
+  // Gives a new row to each key, which must be absent, distinct and allowed for.
   void insert(std::span<const Key> keys, std::span<std::uint32_t> rows);
   void erase(Key key);
 
@@ -37,7 +45,7 @@ class Partition {
   void scan(HashRange range, Records& records) const;
 
  private:
-  void rebuild_index(std::uint32_t bucket_count);
+  void rebuild_index(Pages pages);
   std::uint32_t take_row();
 
   RecordFormat format_;

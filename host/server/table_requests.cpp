@@ -33,17 +33,18 @@ Message TableRequests::pull(const protocol::Pull& request, const Buffer& keys,
   for (const protocol::TableKeys& table : request.tables) {
     entries.push_back({find(table), table.dim, {}});
   }
-  const Buffer placed = stager_.to_device(keys);
-  Buffer rows = stager_.acquire(answered.bytes());
-  for (std::size_t i = 0; i < entries.size(); ++i) {
-    entries[i].feature = packed_feature(asked.keys(placed, i), request.tables[i].count,
-                                        answered.rows(rows, i), entries[i].dim);
-  }
-  shard_.store().lookup(Batch(std::move(entries)),
-                        request.insert ? OnMiss::kInsert : OnMiss::kZeros);
-  if (!reply_may_be_on_gpu) rows = stager_.to_host(rows);
-  stager_.synchronize();
-  return {{}, rows};
+  return stager_.releasing_on_error([&]() -> Message {
+    const Buffer placed = stager_.to_device(keys);
+    Buffer rows = stager_.acquire(answered.bytes());
+    for (std::size_t i = 0; i < entries.size(); ++i) {
+      entries[i].feature = packed_feature(asked.keys(placed, i), request.tables[i].count,
+                                          answered.rows(rows, i), entries[i].dim);
+    }
+    shard_.store().lookup(Batch(entries), request.insert ? OnMiss::kInsert : OnMiss::kZeros);
+    if (!reply_may_be_on_gpu) rows = stager_.to_host(rows);
+    stager_.synchronize();
+    return {{}, rows};
+  });
 }
 
 void TableRequests::check(const ReceivedWrite& write) const {
@@ -52,7 +53,7 @@ void TableRequests::check(const ReceivedWrite& write) const {
   PayloadLayout(write.head.tables, contents_of(write.head.kind)).check(write.payload);
 }
 
-void TableRequests::apply(std::span<const ReceivedWrite> writes, float scale) {
+Batch TableRequests::place(std::span<const ReceivedWrite> writes) {
   std::vector<Batch::Entry> entries;
   for (const auto& [head, payload] : writes) {
     const PayloadLayout layout(head.tables, contents_of(head.kind));
@@ -64,7 +65,11 @@ void TableRequests::apply(std::span<const ReceivedWrite> writes, float scale) {
       entries.push_back({find(table), table.dim, feature, table.lr});
     }
   }
-  shard_.write(Batch(std::move(entries)), writes.front().head.kind, scale);
+  return Batch(std::move(entries));
+}
+
+void TableRequests::apply(std::span<const ReceivedWrite> writes, float scale) {
+  stager_.releasing_on_error([&] { shard_.write(place(writes), writes.front().head.kind, scale); });
   stager_.synchronize();
 }
 

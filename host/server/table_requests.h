@@ -33,6 +33,8 @@ class TableRequests {
 
  private:
   std::uint32_t find(const protocol::TableKeys& table) const;
+  // Queues moving the payloads to the device.
+  Batch place(std::span<const ReceivedWrite> writes);
 
   Stager& stager_;
   Shard shard_;

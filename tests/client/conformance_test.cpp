@@ -242,6 +242,12 @@ TEST_P(Conformance, RunningOutOfMemoryChangesNothing) {
               is_refused);
   client().compare_contents();
   train_and_compare(fitting);
+
+  // Nor does the part that would have fitted keep its memory.
+  const std::size_t other = client().declare({1025, Adam{}});
+  EXPECT_THROW(client().pull({use(large, {key_range(0, 900)}), use(other, {key_range(0, 2000)})}),
+               OutOfMemory);
+  client().pull({use(other, {key_range(0, 600)})});
 }
 
 INSTANTIATE_TEST_SUITE_P(

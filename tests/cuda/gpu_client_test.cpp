@@ -87,6 +87,22 @@ TEST_P(CudaClient, RefusesTheMemoryOfAnotherGpuAndKeepsTheCurrentOne) {
   device().bind_thread();
 }
 
+TEST(CudaMemory, RefusedRequestsLeaveAServerNoPoorer) {
+  HOTROW_NEED_GPUS(1);
+  const Cluster cluster(1, {.device = "cuda", .memory = 4 << 20});
+  Client client = cluster.connect();
+  const Table table = client.table("t", {1024});
+  const auto free_after_refusals = [&](int count) {
+    for (int i = 0; i < count; ++i) EXPECT_THROW(table.pull(key_range(0, 4096)), OutOfMemory);
+    std::size_t available = 0;
+    std::size_t total = 0;
+    EXPECT_EQ(cudaMemGetInfo(&available, &total), cudaSuccess);
+    return available;
+  };
+  const std::size_t before = free_after_refusals(1);
+  EXPECT_GE(free_after_refusals(4), before);
+}
+
 TEST(CudaMemory, RunningOutOfItChangesNothing) {
   HOTROW_NEED_GPUS(1);
   Client client = connect({.device = "cuda"});
