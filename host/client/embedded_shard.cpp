@@ -37,6 +37,7 @@ class EmbeddedShard final : public Shards {
   }
   void leave() override { synchronize(); }
 
+  void wait_for_turn(bool /*to_write*/) override {}
   std::vector<std::string> all_gather(const std::string& value) override { return {value}; }
 
  private:

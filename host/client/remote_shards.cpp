@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <set>
@@ -25,6 +26,11 @@ struct Parcel {
   }
 };
 
+struct Routed {
+  std::unique_ptr<Route> route;
+  std::vector<Parcel> parcels;
+};
+
 // The pointers that a Route takes: `locate(layout, payload, table)` for every cell.
 template <class Locate>
 auto cell_pointers(const std::vector<Parcel>& parcels, Contents contents, Locate locate) {
@@ -49,12 +55,15 @@ class Exchange {
   }
 
   // The replies by shard, empty where none was asked. Only the first caller gets them, or an error.
+  // A shard's refusal is thrown once the others have answered too, and its loss at once.
   std::vector<Message> await(std::size_t shards) {
     const std::lock_guard lock(mutex_);
+    const std::vector<Sent> calls = std::exchange(calls_, {});
+    if (calls.empty()) return std::vector<Message>(shards);
+    const Deadline deadline(calls.front().link->timeout());
+    for (const Sent& sent : calls) sent.link->settle(sent.call, deadline);
     std::vector<Message> replies(shards);
-    for (const auto& [shard, link, call] : std::exchange(calls_, {})) {
-      replies[shard] = link->wait(call);
-    }
+    for (const auto& [shard, link, call] : calls) replies[shard] = link->wait(call);
     return replies;
   }
 
@@ -107,42 +116,45 @@ class RemoteShards final : public Shards {
     return table;
   }
 
+  void wait_for_turn(bool to_write) override {
+    // One write at a time, which also brings out the error of a ticket that nobody waited on.
+    if (to_write && last_write_) last_write_->await(count());
+    // Two places stay free: one for a barrier, and one for requests that no step holds up.
+    for (const auto& link : links_) link->wait_until_fewer_than(transport::kWindow - 2);
+  }
+
   Completion lookup(Batch batch, OnMiss on_miss) override {
     struct State {
-      std::unique_ptr<Route> route;
-      std::vector<Parcel> parcels;
+      Routed routed;
       Exchange exchange;
       std::vector<Message> replies;
     };
     const auto state = std::make_shared<State>();
-    std::tie(state->route, state->parcels) = route(std::move(batch), Contents::kKeys);
+    state->routed = prepare(std::move(batch), Contents::kKeys, Repeats::kSum);
+    const std::vector<Parcel>& parcels = state->routed.parcels;
     // Refuses here a lookup whose reply would be too large.
-    for (const Parcel& parcel : state->parcels) PayloadLayout(parcel.tables, Contents::kRows);
-    make_ready(state->parcels);
+    for (const Parcel& parcel : parcels) PayloadLayout(parcel.tables, Contents::kRows);
     for (std::size_t shard = 0; shard < count(); ++shard) {
-      const Parcel& parcel = state->parcels[shard];
-      if (parcel.is_empty()) continue;
-      send(state->exchange, shard, protocol::Pull{on_miss == OnMiss::kInsert, parcel.tables},
-           parcel.payload);
+      if (parcels[shard].is_empty()) continue;
+      send(state->exchange, shard,
+           protocol::Pull{on_miss == OnMiss::kInsert, parcels[shard].tables},
+           parcels[shard].payload);
     }
     return {[this, state] { state->replies = state->exchange.await(count()); },
-            [this, state] { expand(*state->route, state->parcels, state->replies); }};
+            [this, state] {
+              stager_.releasing_on_error([&] { expand(state->routed, state->replies); });
+            }};
   }
 
   Completion write(Batch batch, WriteKind kind) override {
-    // One write at a time, which also brings out the error of a ticket that nobody waited on.
-    if (last_write_) last_write_->await(count());
-    const Contents contents = contents_of(kind);
-    auto [routed, parcels] = route(std::move(batch), contents);
-    if (kind != WriteKind::kErase) {
-      routed->reduce(cell_pointers(parcels, contents, &PayloadLayout::rows),
-                     kind == WriteKind::kPush ? Repeats::kSum : Repeats::kKeepLast);
-    }
-    make_ready(parcels);
+    const bool is_push = kind == WriteKind::kPush;
+    std::vector<Parcel> parcels =
+        prepare(std::move(batch), contents_of(kind), is_push ? Repeats::kSum : Repeats::kKeepLast)
+            .parcels;
     last_write_ = std::make_shared<Exchange>();
     for (std::size_t shard = 0; shard < count(); ++shard) {
       // Every shard gets every push, which keeps their steps level.
-      if (kind != WriteKind::kPush && parcels[shard].is_empty()) continue;
+      if (!is_push && parcels[shard].is_empty()) continue;
       send(*last_write_, shard, protocol::Write{kind, 0, std::move(parcels[shard].tables)},
            parcels[shard].payload);
     }
@@ -222,40 +234,49 @@ class RemoteShards final : public Shards {
     return exchange.await(count());
   }
 
-  // Groups the batch's distinct keys by shard, and queues writing them to new payloads.
-  std::pair<std::unique_ptr<Route>, std::vector<Parcel>> route(Batch batch, Contents contents) {
+  // Groups the batch's distinct keys by shard, and fills a payload for each.
+  Routed prepare(Batch batch, Contents contents, Repeats repeats) {
     // No shard should change if another is known to be gone.
     for (const auto& link : links_) link->check();
     const std::vector<Segment> segments = batch.segments();
-    std::unique_ptr<Route> routed = router_->route(std::move(batch), map_);
+    return stager_.releasing_on_error([&] {
+      std::unique_ptr<Route> route = router_->route(std::move(batch), map_);
+      std::vector<Parcel> parcels = make_parcels(segments, route->counts(), contents);
+      route->write_keys(cell_pointers(parcels, contents, &PayloadLayout::keys));
+      if (contents == Contents::kKeysAndRows) {
+        route->reduce(cell_pointers(parcels, contents, &PayloadLayout::rows), repeats);
+      }
+      for (std::size_t shard = 0; shard < count(); ++shard) {
+        Buffer& payload = parcels[shard].payload;
+        if (!links_[shard]->accepts_gpu_memory()) payload = stager_.to_host(payload);
+      }
+      // UCX knows nothing of streams, so a payload must be complete before it is sent.
+      stager_.synchronize();
+      return Routed{std::move(route), std::move(parcels)};
+    });
+  }
+
+  std::vector<Parcel> make_parcels(const std::vector<Segment>& segments,
+                                   std::span<const std::uint32_t> counts, Contents contents) {
     std::vector<Parcel> parcels(count());
     for (std::size_t shard = 0; shard < count(); ++shard) {
       Parcel& parcel = parcels[shard];
       for (std::size_t i = 0; i < segments.size(); ++i) {
         parcel.tables.push_back({ids_[segments[i].table], segments[i].dim,
-                                 routed->counts()[i * count() + shard], segments[i].lr});
+                                 counts[i * count() + shard], segments[i].lr});
       }
       parcel.payload = stager_.acquire(PayloadLayout(parcel.tables, contents).bytes());
     }
-    routed->write_keys(cell_pointers(parcels, contents, &PayloadLayout::keys));
-    return {std::move(routed), std::move(parcels)};
+    return parcels;
   }
 
-  // UCX knows nothing of streams, so a payload must be complete before it is sent.
-  void make_ready(std::vector<Parcel>& parcels) {
+  void expand(Routed& routed, const std::vector<Message>& replies) {
     for (std::size_t shard = 0; shard < count(); ++shard) {
-      Buffer& payload = parcels[shard].payload;
-      if (!links_[shard]->accepts_gpu_memory()) payload = stager_.to_host(payload);
+      Parcel& parcel = routed.parcels[shard];
+      PayloadLayout(parcel.tables, Contents::kRows).check(replies[shard].payload);
+      parcel.payload = stager_.to_device(replies[shard].payload);
     }
-    stager_.synchronize();
-  }
-
-  void expand(Route& routed, std::vector<Parcel>& parcels, const std::vector<Message>& replies) {
-    for (std::size_t shard = 0; shard < count(); ++shard) {
-      PayloadLayout(parcels[shard].tables, Contents::kRows).check(replies[shard].payload);
-      parcels[shard].payload = stager_.to_device(replies[shard].payload);
-    }
-    routed.expand(cell_pointers(parcels, Contents::kRows, &PayloadLayout::rows));
+    routed.route->expand(cell_pointers(routed.parcels, Contents::kRows, &PayloadLayout::rows));
   }
 
   Device& device_;

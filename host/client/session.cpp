@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <sstream>
+#include <utility>
 
 #include "host/core/deadline.h"
 #include "host/core/environment.h"
@@ -26,7 +27,7 @@ std::vector<std::string> servers_from_environment() {
 
 void validate(const ClientOptions& options) {
   if (options.rank < 0 || options.rank >= options.world_size ||
-      options.world_size > static_cast<int>(protocol::kMaxWorldSize)) {
+      std::cmp_greater(options.world_size, protocol::kMaxWorldSize)) {
     throw InvalidArgument(
         fmt::format("rank {} and world size {} do not fit: ranks count from 0, up to {} workers",
                     options.rank, options.world_size, protocol::kMaxWorldSize));
@@ -113,12 +114,24 @@ Ticket Session::start(std::span<const Operand> operands, RowUse use, Stream stre
   return Ticket([operation] { operation->finish(); });
 }
 
+std::shared_ptr<Shards> Session::share_shards() {
+  const std::lock_guard lock(mutex_);
+  return shards();
+}
+
 Ticket Session::lookup(std::span<const Operand> operands, OnMiss on_miss, Stream stream) {
+  std::unique_lock turn(turn_mutex_, std::defer_lock);
+  if (on_miss == OnMiss::kInsert) {
+    turn.lock();
+    share_shards()->wait_for_turn(false);
+  }
   return start(operands, RowUse::kOutput, stream,
                [&](Shards& to, Batch batch) { return to.lookup(std::move(batch), on_miss); });
 }
 
 Ticket Session::write(std::span<const Operand> operands, protocol::WriteKind kind, Stream stream) {
+  const std::lock_guard turn(turn_mutex_);
+  share_shards()->wait_for_turn(true);
   return start(operands, kind == protocol::WriteKind::kErase ? RowUse::kNone : RowUse::kInput,
                stream, [&](Shards& to, Batch batch) { return to.write(std::move(batch), kind); });
 }
@@ -154,20 +167,17 @@ void Session::synchronize() {
 }
 
 std::vector<std::string> Session::all_gather(const std::string& value) {
-  std::unique_lock lock(mutex_);
-  const std::shared_ptr<Shards> open = shards();
-  lock.unlock();
   // Half the largest head leaves room for the lengths that go with the values.
   const std::size_t limit = std::min(kMaxGatherBytes, kMaxHeadBytes / 2 / world_size_);
   if (value.size() > limit) {
     throw InvalidArgument(
         fmt::format("all_gather can take {} bytes from each worker, not {}", limit, value.size()));
   }
-  return open->all_gather(value);
+  return share_shards()->all_gather(value);
 }
 
 void Session::close(bool leave) {
-  const std::lock_guard lock(mutex_);
+  const std::scoped_lock lock(turn_mutex_, mutex_);
   const std::shared_ptr<Shards> closing = std::exchange(shards_, nullptr);
   if (closing == nullptr) return;
   device_->synchronize();

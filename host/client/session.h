@@ -48,12 +48,16 @@ class Session : public std::enable_shared_from_this<Session> {
                const std::function<Completion(Shards&, Batch)>& begin);
   // Needs mutex_. Throws once closed.
   const std::shared_ptr<Shards>& shards() const;
+  // For a wait that must not hold mutex_.
+  std::shared_ptr<Shards> share_shards();
 
   std::unique_ptr<Device> device_;
   BufferPool span_pool_;
   std::string transport_;
   std::size_t world_size_ = 1;
 
+  // Taken first, by calls that a step may hold up. They wait under this one alone, so reads go on.
+  std::mutex turn_mutex_;
   std::mutex mutex_;
   // Guarded by mutex_, as is the device's queue.
   std::shared_ptr<Shards> shards_;

@@ -11,6 +11,7 @@ using transport::ConnectionLost;
 struct ShardLink::Call {
   Message request;
   std::shared_future<transport::Reply> reply;
+  bool may_be_held = false;
   int sends = 1;
 
   enum class State : char { kWaiting, kAnswered, kLost };
@@ -70,18 +71,31 @@ void ShardLink::forget_answered() {
   std::erase_if(unanswered_, [](const CallPtr& call) { return call->is_answered(); });
 }
 
-ShardLink::CallPtr ShardLink::send(protocol::Request request, Buffer payload) {
-  const Deadline deadline(timeout_);
+std::unique_lock<std::mutex> ShardLink::lock_with_fewer_than(std::size_t unanswered,
+                                                             const Deadline& deadline) {
   std::unique_lock lock(mutex_);
-  for (forget_answered(); unanswered_.size() >= transport::kWindow; forget_answered()) {
-    const CallPtr oldest = unanswered_.front();
+  for (forget_answered(); unanswered_.size() >= unanswered; forget_answered()) {
+    // Not the oldest, if a later one can be answered while a step holds that up.
+    const auto quick = std::ranges::find(unanswered_, false, &Call::may_be_held);
+    const CallPtr first = quick == unanswered_.end() ? unanswered_.front() : *quick;
     lock.unlock();
-    settle(oldest, deadline);
+    settle(first, deadline);
     lock.lock();
   }
+  return lock;
+}
+
+void ShardLink::wait_until_fewer_than(std::size_t unanswered) {
+  const auto lock = lock_with_fewer_than(unanswered, Deadline(timeout_));
+}
+
+ShardLink::CallPtr ShardLink::send(protocol::Request request, Buffer payload) {
+  const Deadline deadline(timeout_);
+  const auto lock = lock_with_fewer_than(transport::kWindow, deadline);
   if (failure_) fail(*failure_);
   if (auto* write = std::get_if<protocol::Write>(&request)) write->sequence = ++writes_;
   auto call = std::make_shared<Call>();
+  call->may_be_held = protocol::keeps_order(request);
   call->request = {protocol::encode(request), std::move(payload)};
   call->reply = connection_->request(call->request, deadline);
   unanswered_.push_back(call);

@@ -27,6 +27,7 @@ class ShardLink {
   // Connects and joins.
   ShardLink(std::string name, Dial dial, const protocol::Join& join, Duration timeout);
 
+  Duration timeout() const { return timeout_; }
   bool accepts_gpu_memory() const { return accepts_gpu_memory_; }
   const std::string& transport() const { return transport_; }
 
@@ -35,13 +36,16 @@ class ShardLink {
   bool has_failed() const;
   // Gives a Write its sequence number. Waits if too many calls are unanswered.
   CallPtr send(protocol::Request request, Buffer payload = {});
-  // The reply, or its error. Either wait starts its own deadline.
+  void wait_until_fewer_than(std::size_t unanswered);
+  // Waits until the call has a reply, reconnecting as needed. Throws only if the link fails.
+  std::shared_future<transport::Reply> settle(const CallPtr& call, const Deadline& deadline);
+  // The reply's message, or its error.
   Message wait(const CallPtr& call);
 
  private:
   void connect(bool first_time, const Deadline& deadline);
-  // Waits until the call has a reply, reconnecting as needed.
-  std::shared_future<transport::Reply> settle(const CallPtr& call, const Deadline& deadline);
+  std::unique_lock<std::mutex> lock_with_fewer_than(std::size_t unanswered,
+                                                    const Deadline& deadline);
   // These need mutex_.
   void reconnect(const Call& lost, const Deadline& deadline);
   void forget_answered();

@@ -39,7 +39,9 @@ class Shards {
   virtual void synchronize() = 0;
   virtual void leave() = 0;
 
-  // May run beside the other calls.
+  // These two may run beside the other calls. The first must come before each write, and each
+  // lookup that inserts, with none of those in between: it does any waiting for other workers.
+  virtual void wait_for_turn(bool to_write) = 0;
   virtual std::vector<std::string> all_gather(const std::string& value) = 0;
 };
 

@@ -56,9 +56,9 @@ Feature checked_feature(const Operand& operand, RowUse use) {
 
 }  // namespace
 
-StagedBatch::StagedBatch(Device& device, const BufferPool& pool, std::span<const Operand> operands,
+StagedBatch::StagedBatch(Device& device, BufferPool pool, std::span<const Operand> operands,
                          RowUse use)
-    : device_(&device), pool_(pool) {
+    : device_(&device), pool_(std::move(pool)) {
   entries_.reserve(operands.size());
   for (const Operand& operand : operands) {
     const TableSpec& spec = operand.table->spec;

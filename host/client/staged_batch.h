@@ -34,8 +34,7 @@ enum class RowUse : std::uint8_t { kInput, kOutput, kNone };
 class StagedBatch {
  public:
   // Throws InvalidArgument, naming the table. `pool` must serve only this device's queue.
-  StagedBatch(Device& device, const BufferPool& pool, std::span<const Operand> operands,
-              RowUse use);
+  StagedBatch(Device& device, BufferPool pool, std::span<const Operand> operands, RowUse use);
 
   Batch batch() const { return Batch(entries_); }
 

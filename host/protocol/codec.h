@@ -2,7 +2,6 @@
 
 #include <bit>
 #include <cstdint>
-#include <cstring>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -68,7 +67,7 @@ class Reader {
 
   template <Scalar T>
   void operator()(T& value) {
-    std::memcpy(&value, take(sizeof value).data(), sizeof value);
+    take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
   }
   void operator()(bool& value) { value = read<std::uint8_t>() != 0; }
   void operator()(std::string& text) { text = take(read<std::uint32_t>()); }

@@ -107,6 +107,18 @@ struct Leave {};
 // Append, never reorder.
 using Request = std::variant<Join, Declare, Pull, Write, Stats, Scan, Gather, Leave>;
 
+// Writes and pulls see the step that their worker last pushed to.
+inline bool needs_step(const Request& head) {
+  const auto* pull = std::get_if<Pull>(&head);
+  return std::holds_alternative<Write>(head) || (pull != nullptr && pull->insert);
+}
+
+// These wait behind a request that a step holds up, and the rest overtake it.
+inline bool keeps_order(const Request& head) {
+  return needs_step(head) || std::holds_alternative<Gather>(head) ||
+         std::holds_alternative<Leave>(head);
+}
+
 auto fields(Wire, Is<JobRules> auto& m) { return std::tie(m.updates, m.reduction, m.sharding); }
 auto fields(Wire, Is<Join> auto& m) {
   return std::tie(m.session, m.incarnation, m.rank, m.world_size, m.shard, m.shard_count, m.rules,

@@ -68,28 +68,42 @@ void Job::check_fit(const protocol::Join& request) const {
 }
 
 void Job::admit(const protocol::Join& request) {
-  // With a world size of 1 the clients are independent, and there may be any number.
-  const bool rank_taken = request.world_size > 1 && ranks_seen_.contains(request.rank);
-  if (rank_taken || request.world_size != world_size_) {
-    if (std::ranges::any_of(members_,
-                            [](const auto& m) { return m.second.connection.has_value(); })) {
-      throw InvalidArgument(
-          request.world_size == world_size_
-              ? fmt::format("its running job already has a worker of rank {}", request.rank)
-              : fmt::format("its running job has world size {}, not {}", world_size_,
-                            request.world_size));
-    }
+  if (starts_new_job(request)) {
     members_.clear();
-    ranks_seen_.clear();
     ranks_left_.clear();
     rounds_ = {};
     world_size_ = request.world_size;
     rules_ = request.rules;
   }
-  ranks_seen_.insert(request.rank);
+  if (request.world_size != world_size_) {
+    throw InvalidArgument(
+        fmt::format("its running job has world size {}, not {}", world_size_, request.world_size));
+  }
+  // With a world size of 1 the clients are independent, and there may be any number.
+  if (world_size_ > 1) vacate(request.rank);
   Member& member = members_[request.session];
   member.rank = request.rank;
   member.patience = Duration(request.patience_ms);
+}
+
+bool Job::starts_new_job(const protocol::Join& request) const {
+  const auto is_connected = [](const auto& entry) { return entry.second.connection.has_value(); };
+  if (std::ranges::any_of(members_, is_connected)) return false;
+  if (request.world_size != world_size_) return true;
+  // If all who came have left in good order, a rank that has not yet come is merely late.
+  return world_size_ > 1 && (!members_.empty() || ranks_left_.contains(request.rank));
+}
+
+// A worker that vanished before it did anything may try again, as after a failed connect().
+void Job::vacate(std::uint32_t rank) {
+  const auto holder =
+      std::ranges::find(members_, rank, [](const auto& m) { return m.second.rank; });
+  if (holder == members_.end() && !ranks_left_.contains(rank)) return;
+  if (holder == members_.end() || holder->second.connection || holder->second.last_write != 0 ||
+      rounds_.gathers_done != 0) {
+    throw InvalidArgument(fmt::format("its running job already has a worker of rank {}", rank));
+  }
+  members_.erase(holder);
 }
 
 void Job::disconnect(transport::ConnectionId connection) {

@@ -82,6 +82,8 @@ class Job {
  private:
   void check_fit(const protocol::Join& request) const;
   void admit(const protocol::Join& request);
+  bool starts_new_job(const protocol::Join& request) const;
+  void vacate(std::uint32_t rank);
 
   std::uint32_t shard_;
   std::uint32_t shard_count_;
@@ -89,7 +91,6 @@ class Job {
   protocol::JobRules rules_;
   std::uint32_t world_size_ = 0;  // until the first client has joined
   std::map<std::uint64_t, Member> members_;
-  std::set<std::uint32_t> ranks_seen_;
   std::set<std::uint32_t> ranks_left_;
   Rounds rounds_;
 };

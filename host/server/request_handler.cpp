@@ -1,6 +1,7 @@
 #include "host/server/request_handler.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -10,18 +11,6 @@ namespace hotrow {
 namespace {
 
 using transport::Reply;
-
-// Writes and pulls see the step that their worker last pushed to.
-bool needs_step(const protocol::Request& head) {
-  const auto* pull = std::get_if<protocol::Pull>(&head);
-  return std::holds_alternative<protocol::Write>(head) || (pull != nullptr && pull->insert);
-}
-
-// The rest may overtake requests that are held.
-bool keeps_order(const protocol::Request& head) {
-  return needs_step(head) || std::holds_alternative<protocol::Gather>(head) ||
-         std::holds_alternative<protocol::Leave>(head);
-}
 
 Reply timed_out(const Member& member, const std::vector<std::uint32_t>& ranks, const char* what) {
   return Reply::failure(
@@ -80,9 +69,9 @@ Reply RequestHandler::answer(Member& member, const OpenRequest& request) {
   if (const auto* head = std::get_if<protocol::Write>(&request.head)) {
     return write(member, {*head, payload});
   }
-  const Reply failure = keeps_order(request.head)
-                            ? std::exchange(member.unreported_failure, {}).value_or(Reply{})
-                            : Reply{};
+  Reply failure = keeps_order(request.head)
+                      ? std::exchange(member.unreported_failure, {}).value_or(Reply{})
+                      : Reply{};
   if (std::holds_alternative<protocol::Leave>(request.head)) {
     job_.leave(member);
     return failure;
@@ -106,20 +95,27 @@ Reply RequestHandler::write(Member& member, const ReceivedWrite& write) {
   member.last_write = sequence;
   Reply reply = reply_from([&]() -> Reply {
     tables_.check(write);
-    if (write.head.kind != protocol::WriteKind::kPush || !job_.has_shared_steps()) {
-      tables_.apply({&write, 1}, 1);
-      return {};
+    if (write.head.kind == protocol::WriteKind::kPush && job_.has_shared_steps()) {
+      return contribute(member, write);
     }
-    if (member.out_of_step) throw Unavailable("an earlier push of this worker timed out");
-    job_.rounds().pushes.emplace(member.rank, write);
-    const std::optional<Reply> earlier = std::exchange(member.unreported_failure, {});
-    return finish_step(&member).value_or(earlier.value_or(Reply{}));
+    if (member.unreported_failure) return *std::exchange(member.unreported_failure, {});
+    tables_.apply({&write, 1}, 1);
+    return {};
   });
   if (reply.error) member.failed_writes.emplace(sequence, reply);
   if (member.failed_writes.size() > transport::kWindow) {
     member.failed_writes.erase(member.failed_writes.begin());
   }
   return reply;
+}
+
+Reply RequestHandler::contribute(Member& member, const ReceivedWrite& push) {
+  if (member.out_of_step) throw Unavailable("an earlier push of this worker timed out");
+  // Even after a failed step, since the other shards have taken their parts of this push.
+  job_.rounds().pushes.emplace(member.rank, push);
+  Reply earlier = std::exchange(member.unreported_failure, {}).value_or(Reply{});
+  if (earlier.error) earlier.message.head += " (that was the step before; do not repeat this push)";
+  return finish_step(&member).value_or(earlier);
 }
 
 void RequestHandler::gather(Member& member, OpenRequest request) {
@@ -129,7 +125,8 @@ void RequestHandler::gather(Member& member, OpenRequest request) {
   } else if (round <= job_.rounds().gathers_done) {
     request.origin.respond({{job_.rounds().last_gather}});
   } else {
-    member.gathering = std::move(request);
+    const std::optional<OpenRequest> replaced = std::exchange(member.gathering, std::move(request));
+    if (replaced) replaced->origin.respond(Reply::failure(Timeout("the barrier was repeated")));
   }
 }
 
@@ -162,7 +159,7 @@ std::optional<Reply> RequestHandler::finish_step(const Member* last_pusher) {
     tables_.apply(in_rank_order, job_.gradient_scale());
     return std::nullopt;
   } catch (const std::exception& error) {
-    const Reply failure{{std::string("a step was not applied: ") + error.what()}, code_of(error)};
+    Reply failure{{std::string("a step was not applied: ") + error.what()}, code_of(error)};
     log_error(failure.message.head);
     // The others' pushes have been acknowledged, so they hear of it with their next request.
     for (auto& [session, member] : job_.members()) {

@@ -28,6 +28,7 @@ class RequestHandler {
   void run(Member& member, OpenRequest request);
   transport::Reply answer(Member& member, const OpenRequest& request);
   transport::Reply write(Member& member, const ReceivedWrite& write);
+  transport::Reply contribute(Member& member, const ReceivedWrite& push);
   void gather(Member& member, OpenRequest request);
 
   void make_progress();

@@ -112,7 +112,8 @@ class Client {
   // later call.
   void synchronize();
 
-  // Waits until every worker that has not left gets here, and their earlier pushes are applied.
+  // Waits until every worker that has not left gets here. By then, each step that all of them have
+  // pushed to is applied.
   void barrier();
   // A barrier that also shares a value: up to 1 MiB, and 32 MiB among all the workers. Returns each
   // rank's, empty if it has left.

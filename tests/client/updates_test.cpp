@@ -117,6 +117,49 @@ TEST_P(UpdatesTest, EveryWorkerHearsOfAStepThatFailed) {
   EXPECT_EQ(wide.size(), 0U);
 }
 
+TEST_P(UpdatesTest, APushThatBringsNewsOfAFailedStepStillCounts) {
+  auto workers = start(2, {}, 4 << 20);
+  const Table wide = workers[0].client.table("wide", {kMaxDim});
+  workers[0].client.push({{wide, key_range(0, 800), Floats(std::size_t{800} * kMaxDim)}});
+  EXPECT_THROW(workers[1].client.push({}), OutOfMemory);
+  EXPECT_THAT([&] { workers[0].push({1}, {2}); }, fails_with<OutOfMemory>("do not repeat"));
+  workers[1].client.push({});
+  EXPECT_THAT(workers[0].table.pull(Keys{1}), ElementsAre(-1));
+}
+
+TEST_P(UpdatesTest, AReadOvertakesEverythingThatWaitsForAStep) {
+  auto workers = start(2);
+  Worker& early = workers[0];
+  const Keys keys = key_range(0, 20);
+  early.push({1}, {2});
+  auto held = std::async(std::launch::async, [&] {
+    std::vector<Floats> rows(12, Floats(keys.size()));
+    std::vector<Ticket> tickets;
+    tickets.reserve(rows.size());
+    for (Floats& each : rows)
+      tickets.push_back(early.client.pull_async({{{early.table, keys, each}}}));
+    for (Ticket& ticket : tickets) ticket.wait();
+  });
+  auto second_push = std::async(std::launch::async, [&] { early.client.push({}); });
+  EXPECT_EQ(held.wait_for(200ms), std::future_status::timeout);
+  EXPECT_THAT(early.table.read(keys), testing::Each(0));
+  workers[1].client.push({});
+  workers[1].client.close();
+  held.get();
+  second_push.get();
+}
+
+TEST_P(UpdatesTest, ABarrierCanBeRepeatedAfterItTimesOut) {
+  auto workers = start(2, {.timeout = 1s});
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    EXPECT_THAT([&] { workers[0].client.barrier(); },
+                fails_with<Timeout>("worker 1 did not reach"));
+  }
+  auto late = std::async(std::launch::async, [&] { return workers[1].client.all_gather("b"); });
+  EXPECT_THAT(workers[0].client.all_gather("a"), ElementsAre("a", "b"));
+  EXPECT_THAT(late.get(), ElementsAre("a", "b"));
+}
+
 TEST_P(UpdatesTest, ClientsMustAgreeWithTheRunningJob) {
   const auto workers = start(2);
   const auto expect_refused = [&](const ClientOptions& options, const char* cause) {

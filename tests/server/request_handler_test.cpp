@@ -51,6 +51,8 @@ class RequestHandlerTest : public testing::Test {
     return payload;
   }
 
+  void disconnect(ConnectionId connection) { handler_.disconnect(connection); }
+
   TableStats stats(ConnectionId from) {
     return protocol::decode<TableStats>(send(from, protocol::Stats{spec_.id()}).message.head);
   }
@@ -99,6 +101,29 @@ TEST_F(RequestHandlerTest, ANewSessionsPushIsNotARetry) {
     EXPECT_FALSE(send(session, push(1), one_gradient()).error);
   }
   EXPECT_EQ(stats(1).steps, 2U);
+}
+
+TEST_F(RequestHandlerTest, ARestartedJobInheritsNoPushWhicheverRankComesFirst) {
+  join(1, {.session = 1, .rank = 0, .world_size = 2});
+  send(1, push(1), one_gradient());
+  disconnect(1);
+  join(2, {.session = 2, .rank = 1, .world_size = 2});
+  send(2, push(1), one_gradient());
+  EXPECT_EQ(stats(2).steps, 0U);
+  join(3, {.session = 3, .rank = 0, .world_size = 2});
+  send(3, push(1), one_gradient());
+  EXPECT_EQ(stats(2).steps, 1U);
+}
+
+TEST_F(RequestHandlerTest, ARankCanJoinAgainOnlyIfItHadDoneNothing) {
+  join(1, {.session = 1, .rank = 0, .world_size = 2});
+  join(2, {.session = 2, .rank = 1, .world_size = 2});
+  disconnect(2);
+  join(3, {.session = 3, .rank = 1, .world_size = 2});
+  send(3, push(1), one_gradient());
+  disconnect(3);
+  EXPECT_THAT(send(4, protocol::Join{.session = 4, .rank = 1, .world_size = 2}).message.head,
+              HasSubstr("already has a worker of rank 1"));
 }
 
 TEST_F(RequestHandlerTest, AnswersEveryCorruptedRequest) {
