@@ -7,6 +7,7 @@
 
 #include "host/cli/report.h"
 #include "host/cluster/process_group.h"
+#include "host/core/environment.h"
 #include "host/core/errors.h"
 #include "host/core/log.h"
 #include "host/device/open_device.h"
@@ -67,7 +68,9 @@ class Launcher {
  private:
   void start_processes() {
     const std::string program = cluster::own_program();
-    const std::map<std::string, std::string> environment{{"HOTROW_TOKEN", transport::new_token()}};
+    std::map<std::string, std::string> environment{{"HOTROW_TOKEN", transport::new_token()}};
+    // Left to itself, NCCL listens on any interface but loopback.
+    if (hotrow::environment("NCCL_SOCKET_IFNAME").empty()) environment["NCCL_SOCKET_IFNAME"] = "lo";
     for (int rank = 0; rank < arguments_.workers; ++rank) {
       std::vector<std::string> words{program, "train", "--as-worker", std::to_string(rank)};
       words.insert(words.end(), arguments_.words.begin(), arguments_.words.end());

@@ -12,6 +12,7 @@ namespace hotrow::cli {
 int run(const TrainArguments& arguments) {
   // The flags alone say where this job's tables live, whatever cluster the shell points at.
   unsetenv("HOTROW_SERVERS");
+  unsetenv("WORLD_SIZE");
   if (arguments.rank) return run_launched_worker(arguments, *arguments.rank);
 
   const train::Settings& settings = arguments.settings;

@@ -1,6 +1,7 @@
 #include "host/cluster/signal_watch.h"
 
 #include <fcntl.h>
+#include <poll.h>
 
 #include <atomic>
 #include <cerrno>
@@ -44,9 +45,12 @@ SignalWatch::~SignalWatch() {
 }
 
 int SignalWatch::wait() const {
+  pollfd source{reader_.get(), POLLIN, 0};
+  while (poll(&source, 1, -1) < 0 && errno == EINTR) {
+  }
   int signal = 0;
-  while (read(reader_.get(), &signal, sizeof signal) < 0) {
-    if (errno != EINTR) throw InternalError("cannot wait for a signal: " + system_error_text());
+  if (read(reader_.get(), &signal, sizeof signal) < 0) {
+    throw InternalError("cannot wait for a signal: " + system_error_text());
   }
   return signal;
 }

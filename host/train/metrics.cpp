@@ -16,7 +16,8 @@ std::optional<double> auc(std::vector<Prediction> predictions) {
     double tied_negatives = 0;
     do {
       (tie->label != 0 ? tied_positives : tied_negatives) += 1;
-    } while (++tie != predictions.end() && tie->logit == logit);
+      ++tie;
+    } while (tie != predictions.end() && tie->logit == logit);
     ordered_pairs += tied_positives * (negatives + tied_negatives / 2);
     negatives += tied_negatives;
     positives += tied_positives;

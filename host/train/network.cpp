@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <ranges>
+
 #include "hotrow/error.h"
 
 namespace hotrow::train {
@@ -72,9 +74,7 @@ void Network::clear_gradients(std::uint32_t rows) const {
 
 void Network::backward(std::uint32_t rows) const {
   if (rows == 0) return device_.zero(weight_gradients_, weight_count() * sizeof(float));
-  for (auto layer = layers_.rbegin(); layer != layers_.rend(); ++layer) {
-    (*layer)->backward(pass(rows));
-  }
+  for (const auto& layer : std::views::reverse(layers_)) layer->backward(pass(rows));
 }
 
 }  // namespace hotrow::train

@@ -49,9 +49,9 @@ class GradientTest : public BackEndTest {
   void check_finished(const std::vector<Tensor>& inputs, const Tensor& output,
                       std::uint32_t every) {
     for (const Tensor& input : inputs)
-      write(values(input), random_floats(random_, kRows * input.columns));
+      write(values(input), random_floats(random_, std::size_t{kRows} * input.columns));
     output_ = output;
-    slopes_ = random_floats(random_, kRows * output.columns);
+    slopes_ = random_floats(random_, std::size_t{kRows} * output.columns);
     network_->forward(kRows);
     network_->clear_gradients(kRows);
     write(gradients(output), slopes_);
