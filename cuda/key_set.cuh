@@ -17,7 +17,7 @@ class KeySet {
   // Returns the one position that stands for `key` in its table: this one, or an earlier caller's.
   __device__ std::uint32_t insert(const BatchRef& batch, std::uint32_t segment, Key key,
                                   std::uint32_t position) const {
-    std::uint32_t* const slots = slots_ + 2 * batch.segments[segment].begin;
+    std::uint32_t* const slots = slots_ + std::size_t{2} * batch.segments[segment].begin;
     const std::uint32_t count = 2 * batch.segments[segment].size();
     for (std::uint32_t at = scale_hash(hash_key(key, ~kGoldenRatio), count);;
          at = at + 1 == count ? 0 : at + 1) {

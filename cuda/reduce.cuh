@@ -88,7 +88,7 @@ template <int Width, bool FirstLevel, class Sink>
 __global__ void __launch_bounds__(kBlockThreads)
     sum_pieces(BatchRef batch, Plan plan, LevelRef level, Sink sink) {
   const SegmentRef segment = batch.segments[blockIdx.y];
-  if (segment.width != Width || !sink.takes(blockIdx.y)) return;
+  if (segment.width != std::uint32_t{Width} || !sink.takes(blockIdx.y)) return;
   const RowLanes lanes(segment.dim / Width);
   float* const partials = plan.partials + std::size_t{segment.partials_begin} * 4;
   const std::uint32_t count = level.counts[blockIdx.y];

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cub/thread/thread_store.cuh>
+
 #include <array>
 #include <cstdint>
 #include <type_traits>
@@ -23,13 +25,7 @@ struct alignas(Width * sizeof(float)) Vec {
 
   // For output that this kernel will not read again, which should not push hot rows out of L2.
   __device__ void stream_to(float* row, std::uint32_t index) const {
-    if constexpr (Width == 4) {
-      __stcs(reinterpret_cast<float4*>(row) + index, {values[0], values[1], values[2], values[3]});
-    } else if constexpr (Width == 2) {
-      __stcs(reinterpret_cast<float2*>(row) + index, {values[0], values[1]});
-    } else {
-      __stcs(row + index, values[0]);
-    }
+    cub::ThreadStore<cub::STORE_CS>(reinterpret_cast<Vec*>(row) + index, *this);
   }
 
   __device__ Vec operator*(float factor) const {

@@ -46,10 +46,22 @@ build() {
   shift 2
   install_missing g++ cmake ninja-build pkg-config ccache libucx-dev libopenblas-dev \
     libcli11-dev libfmt-dev libspdlog-dev nlohmann-json3-dev libssl-dev libxxhash-dev zlib1g-dev \
-    libgtest-dev libgmock-dev
+    libgtest-dev libgmock-dev libbenchmark-dev libabsl-dev
   (
     cd "$root"
     cmake --preset "$preset" "$@"
     cmake --build --preset "$preset" --target "$target" --parallel "$(nproc)"
   ) >&2
+}
+
+# python_environment FOLDER REQUIREMENT...: a virtual environment that has those packages.
+python_environment() {
+  local folder=$1
+  shift
+  [[ $(cat "$folder/installed" 2>/dev/null) != "$*" ]] || return 0
+  install_missing python3-venv
+  say "installing $* into $folder"
+  python3 -m venv "$folder"
+  "$folder/bin/pip" install --quiet --disable-pip-version-check "$@" >&2
+  echo "$*" >"$folder/installed"
 }

@@ -75,6 +75,18 @@ void add_model_options(CLI::App& app, train::Settings& settings) {
   add_number(app, "--log-steps", settings.log_steps, "Steps in each reported training loss", 1);
 }
 
+void add_layout_options(CLI::App& app, JobLayout& layout) {
+  add_device_options(app, layout.device, layout.threads);
+  add_number(app, "--servers", layout.servers,
+             "Server processes; with 0, each worker holds a shard", 0, kMaxProcesses);
+  add_number(app, "--workers", layout.workers, "Workers", 1, kMaxProcesses);
+  add_choice(app, "--updates", layout.updates, "When shards apply a push",
+             {{"sync", Updates::kSync}, {"async", Updates::kAsync}});
+  add_number(app, "--timeout", "Seconds that a process may wait for another", 0.001, 1e7,
+             [&](double seconds) { layout.timeout = Duration(std::llround(seconds * 1000)); })
+      ->default_str(fmt::to_string(layout.timeout.count() / 1000));
+}
+
 CLI::App* add_train(CLI::App& app, TrainArguments& arguments) {
   CLI::App& train = *app.add_subcommand("train", "Train a click model and score it");
   train::Settings& settings = arguments.settings;
@@ -86,20 +98,33 @@ CLI::App* add_train(CLI::App& app, TrainArguments& arguments) {
              [&](std::uint64_t count) { settings.generated = count; })
       ->excludes(files, tests);
   add_model_options(train, settings);
-  add_device_options(train, arguments.device, arguments.threads);
-  add_number(train, "--servers", arguments.servers,
-             "Server processes; with 0, each worker holds a shard", 0, kMaxProcesses);
-  add_number(train, "--workers", arguments.workers, "Worker processes", 1, kMaxProcesses);
-  add_choice(train, "--updates", arguments.updates, "When shards apply a push",
-             {{"sync", Updates::kSync}, {"async", Updates::kAsync}});
-  add_number(train, "--timeout", "Seconds that a process may wait for another", 0.001, 1e7,
-             [&](double seconds) { arguments.timeout = Duration(std::llround(seconds * 1000)); })
-      ->default_str(fmt::to_string(arguments.timeout.count() / 1000));
+  add_layout_options(train, arguments);
   train.add_flag("--json", arguments.json, "Print the result as one JSON object");
   add_number(train, "--as-worker", "", 0, kMaxProcesses, [&](int rank) {
     arguments.rank = rank;
   })->group("");  // hidden: only the launcher uses it
   return &train;
+}
+
+CLI::App* add_bench(CLI::App& app, BenchArguments& arguments) {
+  CLI::App& bench = *app.add_subcommand("bench", "Measure the throughput of lookups and updates");
+  bench::Workload& workload = arguments.workload;
+  add_number(bench, "--tables", workload.tables, "Tables", 1, kMaxFeatures);
+  add_number(bench, "--rows", workload.rows, "Rows in each table", 1, kMaxRows);
+  add_number(bench, "--dim", workload.dim, "Floats in a row", 1, kMaxDim);
+  add_number(bench, "--batch-size", workload.batch, "Ids per table in each worker's step", 1,
+             kMaxBatchSize);
+  add_number(bench, "--zipf", workload.zipf, "The exponent of the ids' popularity; 0 is uniform", 0,
+             100);
+  add_choice(bench, "--optimizer", workload.optimizer, "The optimizer", train::optimizer_names());
+  add_number(bench, "--steps", arguments.schedule.steps, "Steps to time", 1, 1'000'000'000);
+  add_number(bench, "--warm-up", arguments.schedule.warm_up_steps, "Steps before those", 0,
+             1'000'000'000);
+  add_layout_options(bench, arguments);
+  bench.add_option("ADDRESS", arguments.connect, "Servers that are running, in shard order")
+      ->excludes("--servers");
+  bench.add_flag("--json", arguments.json, "Print the result as one JSON object");
+  return &bench;
 }
 
 void add_serve(CLI::App& app, ServerOptions& options) {
@@ -135,15 +160,19 @@ Arguments parse_arguments(int argc, const char* const* argv) {
   app.set_version_flag("--version", HOTROW_VERSION);
   app.require_subcommand(0, 1);
   TrainArguments train;
+  BenchArguments bench;
   ServerOptions server;
   const CLI::App* const train_command = add_train(app, train);
   add_serve(app, server);
+  const CLI::App* const bench_command = add_bench(app, bench);
   try {
     app.parse(argc, argv);
-    if (app.get_subcommands().empty()) throw CLI::RequiredError("A command, train or serve,");
+    if (app.get_subcommands().empty())
+      throw CLI::RequiredError("A command, train, serve or bench,");
   } catch (const CLI::ParseError& error) {
     return Exit{app.exit(error) == 0 ? kSucceeded : kWrongInput};
   }
+  if (bench_command->parsed()) return bench;
   if (!train_command->parsed()) return server;
   train.words.assign(argv + 2, argv + argc);
   return train;

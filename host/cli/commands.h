@@ -5,7 +5,8 @@
 #include <variant>
 #include <vector>
 
-#include "host/core/deadline.h"
+#include "host/bench/measurement.h"
+#include "host/cli/job_layout.h"
 #include "host/train/settings.h"
 #include "hotrow/server.h"
 
@@ -15,14 +16,8 @@ inline constexpr int kSucceeded = 0;
 inline constexpr int kFailed = 1;
 inline constexpr int kWrongInput = 2;
 
-struct TrainArguments {
+struct TrainArguments : JobLayout {
   train::Settings settings;
-  std::string device = "auto";
-  int threads = 0;
-  int servers = 0;
-  int workers = 1;
-  Updates updates = Updates::kSync;
-  Duration timeout = std::chrono::seconds(60);
   bool json = false;
 
   // What followed "train" on the command line, from which workers are started.
@@ -31,17 +26,26 @@ struct TrainArguments {
   std::optional<int> rank;
 };
 
+struct BenchArguments : JobLayout {
+  bench::Workload workload;
+  bench::Schedule schedule;
+  // Servers that are running already.
+  std::vector<std::string> connect;
+  bool json = false;
+};
+
 // Parsing has dealt with the command line: it asked for help, or was wrong.
 struct Exit {
   int status = kSucceeded;
 };
 
-using Arguments = std::variant<Exit, TrainArguments, ServerOptions>;
+using Arguments = std::variant<Exit, TrainArguments, BenchArguments, ServerOptions>;
 Arguments parse_arguments(int argc, const char* const* argv);
 
 // Each returns the exit status, or throws.
 inline int run(Exit exit) { return exit.status; }
 int run(const TrainArguments& arguments);
+int run(const BenchArguments& arguments);
 int run(const ServerOptions& options);
 
 // Writes a line of results to standard output. Throws if it cannot be delivered.

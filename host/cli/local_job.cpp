@@ -10,7 +10,6 @@
 #include "host/core/environment.h"
 #include "host/core/errors.h"
 #include "host/core/log.h"
-#include "host/device/open_device.h"
 #include "transport/handshake.h"
 
 namespace hotrow::cli {
@@ -18,20 +17,8 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr Duration kStartTimeout = std::chrono::seconds(60);
 // After one worker fails, the others get this long to say what they saw.
 constexpr Duration kGracePeriod{500};
-
-// Workers take the first GPUs, and servers those that follow.
-std::string device_for(const TrainArguments& arguments, int process) {
-  return resolve_device(arguments.device, process);
-}
-
-int threads_for(const TrainArguments& arguments) {
-  if (arguments.threads != 0) return arguments.threads;
-  return std::max(1,
-                  static_cast<int>(resolve_threads(0)) / (arguments.workers + arguments.servers));
-}
 
 // A file's name need not be UTF-8.
 void send(const Json& message) {
@@ -68,7 +55,8 @@ class Launcher {
  private:
   void start_processes() {
     const std::string program = cluster::own_program();
-    std::map<std::string, std::string> environment{{"HOTROW_TOKEN", transport::new_token()}};
+    const std::string token = transport::new_token();
+    std::map<std::string, std::string> environment{{"HOTROW_TOKEN", token}};
     // Left to itself, NCCL listens on any interface but loopback.
     if (hotrow::environment("NCCL_SOCKET_IFNAME").empty()) environment["NCCL_SOCKET_IFNAME"] = "lo";
     for (int rank = 0; rank < arguments_.workers; ++rank) {
@@ -77,11 +65,7 @@ class Launcher {
       group_.start(fmt::format("worker {}", rank), {words, environment});
     }
     for (int shard = 0; shard < arguments_.servers; ++shard) {
-      group_.start(fmt::format("server {}", shard),
-                   {{program, "serve", "--shard", fmt::format("{}/{}", shard, arguments_.servers),
-                     "--device", device_for(arguments_, arguments_.workers + shard), "--threads",
-                     std::to_string(threads_for(arguments_))},
-                    environment});
+      group_.start(fmt::format("server {}", shard), serve_command(arguments_, shard, token));
     }
   }
 
@@ -159,18 +143,8 @@ class Launcher {
 };
 
 std::string work(const TrainArguments& arguments, int rank, std::optional<Server>& shard) {
-  ClientOptions options{.device = device_for(arguments, rank),
-                        .threads = threads_for(arguments),
-                        .rank = rank,
-                        .world_size = arguments.workers,
-                        .updates = arguments.updates,
-                        .timeout = arguments.timeout};
-  if (arguments.servers == 0) {
-    options.local_server = &shard.emplace(ServerOptions{.shard = rank,
-                                                        .shard_count = arguments.workers,
-                                                        .device = options.device,
-                                                        .threads = options.threads});
-  }
+  ClientOptions options = arguments.worker(rank);
+  if (arguments.servers == 0) options.local_server = &shard.emplace(arguments.hosted_shard(rank));
   log_info(fmt::format("working on {} (process {})", options.device, getpid()));
   send({{"ready", shard ? shard->address() : ""}});
   std::string addresses;

@@ -1,6 +1,7 @@
 #include "host/cluster/child_process.h"
 
 #include <fmt/format.h>
+#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -100,6 +101,16 @@ std::optional<std::string> ChildProcess::take_line() {
   std::string line = received_.substr(0, end);
   received_.erase(0, end + 1);
   return line;
+}
+
+std::optional<std::string> ChildProcess::await_line(const Deadline& deadline) {
+  constexpr int kPollMs = 50;
+  while (true) {
+    std::optional<std::string> line = take_line();
+    if (line || output_ended_ || deadline.passed()) return line;
+    pollfd source{socket_.get(), POLLIN, 0};
+    poll(&source, 1, kPollMs);
+  }
 }
 
 void ChildProcess::send_signal(int signal) const {

@@ -41,6 +41,8 @@ class ChildProcess {
   int descriptor() const { return socket_.get(); }
   // A line that has arrived, without waiting.
   std::optional<std::string> take_line();
+  // The same, but waits. Nothing if the output ends or the deadline passes first.
+  std::optional<std::string> await_line(const Deadline& deadline);
   bool output_ended() const { return output_ended_; }
 
   void send_signal(int signal) const;

@@ -115,6 +115,20 @@ void validate(const InitializerSpec& spec, const std::string& name) {
 
 std::uint64_t TableSpec::id() const { return XXH3_64bits(name.data(), name.size()); }
 
+Optimizer make_optimizer(OptimizerKind kind, double lr) {
+  switch (kind) {
+    case OptimizerKind::kAdagrad:
+      return Adagrad{lr};
+    case OptimizerKind::kRowwiseAdagrad:
+      return RowwiseAdagrad{lr};
+    case OptimizerKind::kAdam:
+      return Adam{lr};
+    case OptimizerKind::kSgd:
+      break;
+  }
+  return SGD{lr};
+}
+
 OptimizerSpec make_optimizer_spec(const Optimizer& optimizer) {
   return std::visit([](const auto& chosen) { return spec_of(chosen); }, optimizer);
 }

@@ -27,6 +27,8 @@ struct TableSpec {
 TableSpec make_table_spec(const std::string& name, const TableOptions& options);
 void validate(const TableSpec& spec);
 
+// With its other parameters at their defaults.
+Optimizer make_optimizer(OptimizerKind kind, double lr);
 OptimizerSpec make_optimizer_spec(const Optimizer& optimizer);
 void validate_rate(double lr, const std::string& table_name);
 std::string describe(const TableSpec& spec);

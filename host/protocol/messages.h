@@ -104,8 +104,11 @@ struct Gather {
 
 struct Leave {};
 
+// Its reply has the same payload. It measures the link, and needs no Join.
+struct Echo {};
+
 // Append, never reorder.
-using Request = std::variant<Join, Declare, Pull, Write, Stats, Scan, Gather, Leave>;
+using Request = std::variant<Join, Declare, Pull, Write, Stats, Scan, Gather, Leave, Echo>;
 
 // Writes and pulls see the step that their worker last pushed to.
 inline bool needs_step(const Request& head) {
@@ -142,5 +145,6 @@ auto fields(Wire, Is<Scan> auto& m) { return std::tie(m.table, m.cursor, m.diges
 auto fields(Wire, Is<ScanProgress> auto& m) { return std::tie(m.next_cursor, m.count, m.digest); }
 auto fields(Wire, Is<Gather> auto& m) { return std::tie(m.round, m.value); }
 auto fields(Wire, Is<Leave> auto& /*m*/) { return std::tie(); }
+auto fields(Wire, Is<Echo> auto& /*m*/) { return std::tie(); }
 
 }  // namespace hotrow::protocol

@@ -38,6 +38,8 @@ void RequestHandler::handle(const transport::Request& request) {
       job_.join(*join, request.connection);
       return request.respond({{protocol::encode(protocol::Welcome{job_.incarnation()})}});
     }
+    if (std::holds_alternative<protocol::Echo>(head))
+      return request.respond({{{}, request.message.payload}});
     member = &job_.member_on(request.connection);
   } catch (const std::exception& error) {
     return request.respond(Reply::failure(error));

@@ -10,8 +10,7 @@
 
 namespace hotrow::train {
 
-// Sums a network's gradients over the workers and applies Adam, so their weights stay equal. The
-// sum goes through NCCL if every worker has a GPU of its own, and otherwise the host ring.
+// Sums a network's gradients over the workers and applies Adam, so their weights stay equal.
 class DenseOptimizer {
  public:
   // Every worker must construct one at the same point, with the options of its `client`.

@@ -1,5 +1,7 @@
 #include "host/train/settings.h"
 
+#include "host/core/table_spec.h"
+
 namespace hotrow::train {
 namespace {
 
@@ -30,17 +32,10 @@ Defaults defaults_for(ModelKind model) {
 
 Optimizer Settings::table_optimizer() const {
   const Defaults defaults = defaults_for(model);
-  switch (optimizer) {
-    case OptimizerKind::kSgd:
-      return SGD{lr.value_or(defaults.sgd_lr)};
-    case OptimizerKind::kAdam:
-      return Adam{lr.value_or(defaults.adam_lr)};
-    case OptimizerKind::kRowwiseAdagrad:
-      return RowwiseAdagrad{lr.value_or(defaults.adagrad_lr)};
-    case OptimizerKind::kAdagrad:
-      break;
-  }
-  return Adagrad{lr.value_or(defaults.adagrad_lr)};
+  double usual = defaults.adagrad_lr;
+  if (optimizer == OptimizerKind::kSgd) usual = defaults.sgd_lr;
+  if (optimizer == OptimizerKind::kAdam) usual = defaults.adam_lr;
+  return make_optimizer(optimizer, lr.value_or(usual));
 }
 
 Adam Settings::dense_optimizer() const { return {dense_lr.value_or(defaults_for(model).dense_lr)}; }

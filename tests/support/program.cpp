@@ -1,6 +1,5 @@
 #include "tests/support/program.h"
 
-#include <poll.h>
 #include <sys/wait.h>
 
 #include <filesystem>
@@ -24,16 +23,10 @@ Program::Program(const Words& arguments)
     : child_({Words{program_path()} + arguments, {{"HOTROW_LOG", "info"}}, true}) {}
 
 bool Program::read_line() {
-  while (!deadline_.passed()) {
-    if (const auto line = child_.take_line()) {
-      output_ += *line + '\n';
-      return true;
-    }
-    if (child_.output_ended()) return false;
-    pollfd source{child_.descriptor(), POLLIN, 0};
-    poll(&source, 1, 100);
-  }
-  throw std::runtime_error("hotrow is taking too long:\n" + output_);
+  const std::optional<std::string> line = child_.await_line(deadline_);
+  if (deadline_.passed()) throw std::runtime_error("hotrow is taking too long:\n" + output_);
+  if (line) output_ += *line + '\n';
+  return line.has_value();
 }
 
 std::string Program::await_line(const std::string& text) {

@@ -1,0 +1,15 @@
+find_package(absl REQUIRED)
+find_package(benchmark REQUIRED)
+
+add_executable(hotrow_benchmarks step_benchmark.cpp table_benchmark.cpp transport_benchmark.cpp)
+target_link_libraries(hotrow_benchmarks PRIVATE hotrow_bench hotrow_train benchmark::benchmark_main)
+
+# A peer, so it gets this machine's whole instruction set and may fuse its arithmetic.
+add_executable(plain_loops plain_loops.cpp)
+target_link_libraries(plain_loops PRIVATE hotrow_bench absl::flat_hash_map)
+target_compile_options(plain_loops PRIVATE -march=native -ffp-contract=fast)
+
+add_executable(gpu_steps gpu_steps.cpp)
+target_link_libraries(gpu_steps PRIVATE hotrow_bench ${CMAKE_DL_LIBS})
+
+add_custom_target(benchmarks DEPENDS hotrow_benchmarks hotrow_program plain_loops gpu_steps)

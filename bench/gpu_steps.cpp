@@ -1,0 +1,62 @@
+// Embedded GPU steps in their steady state, for bench/traffic to count under the simulator. It
+// prints each case's name and byte floor, and names the simulator's region after the case.
+
+#include <dlfcn.h>
+
+#include <iostream>
+
+#include "host/bench/step_driver.h"
+
+namespace hotrow::bench {
+namespace {
+
+void mark(const std::string& region) {
+  const auto function = reinterpret_cast<void (*)(const char*)>(dlsym(RTLD_DEFAULT, "gpusim_mark"));
+  if (function != nullptr) function(region.c_str());
+}
+
+void run_case(const std::string& name, Workload workload) {
+  workload.batches = 1;
+  Client client({.device = "cuda"});
+  StepDriver driver(workload, client, 0);
+  driver.create_rows();
+  driver.step();
+  client.synchronize();
+  mark(name);
+  driver.step();
+  mark("set-up");
+  client.synchronize();
+  std::cout << name << '\t' << memory_floor_bytes(workload, driver.distinct_ids()) << '\n';
+}
+
+// A 32nd of 10 tables of 1.68 million rows, with 1,048,570 ids per step.
+Workload scaled_down(std::uint32_t dim, OptimizerKind optimizer) {
+  return {.tables = 10, .rows = 52'500, .dim = dim, .batch = 3277, .optimizer = optimizer};
+}
+
+void run_cases() {
+  constexpr OptimizerKind kSgd = OptimizerKind::kSgd;
+  for (const std::uint32_t dim : {128U, 16U}) {
+    run_case("sgd, dim " + std::to_string(dim), scaled_down(dim, kSgd));
+    run_case("adam, dim " + std::to_string(dim), scaled_down(dim, OptimizerKind::kAdam));
+  }
+  run_case("1 table", {.tables = 1, .rows = 20'000, .batch = 26 * 2048, .optimizer = kSgd});
+  run_case("26 tables", {.tables = 26, .rows = 20'000, .batch = 2048, .optimizer = kSgd});
+  run_case(
+      "uniform",
+      {.tables = 1, .rows = 200'000, .dim = 128, .batch = 32'770, .zipf = 0, .optimizer = kSgd});
+  run_case("one key", {.tables = 1, .rows = 1, .dim = 128, .batch = 32'770, .optimizer = kSgd});
+}
+
+}  // namespace
+}  // namespace hotrow::bench
+
+int main() {
+  try {
+    hotrow::bench::run_cases();
+    return 0;
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    return 1;
+  }
+}

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "host/core/optimizer.h"
+#include "hotrow/table.h"
+
+namespace hotrow::bench {
+
+// A step looks up `batch` ids in each table, unpooled, and then pushes a fixed gradient for each.
+// All rows exist beforehand, and there is no model.
+struct Workload {
+  std::uint32_t tables = 26;
+  std::uint32_t rows = 38'462;  // in each table
+  std::uint32_t dim = 16;
+  std::uint32_t batch = 4096;
+  // The k-th most popular row comes up in proportion to k^-zipf, so 0 is uniform.
+  double zipf = 1.05;
+  OptimizerKind optimizer = OptimizerKind::kAdagrad;
+  // Steps cycle through this many batches.
+  std::uint32_t batches = 32;
+
+  std::size_t ids_per_step() const { return std::size_t{tables} * batch; }
+  TableOptions table_options() const;
+};
+
+inline constexpr double kLearningRate = 0.05;
+
+// Scattered over all 64 bits.
+Key key_of(std::uint32_t table, std::uint32_t row);
+
+// The rows that one worker's steps ask for. The same in every program that draws them.
+class Batches {
+ public:
+  Batches(const Workload& workload, std::uint32_t worker);
+
+  // Batch after batch, and within each, table after table.
+  std::span<const std::uint32_t> rows() const { return rows_; }
+  std::vector<Key> keys() const;
+  // Per step, on average.
+  double distinct_ids() const;
+
+ private:
+  Workload workload_;
+  std::vector<std::uint32_t> rows_;
+};
+
+// One row for each id of a step.
+std::vector<float> fixed_gradients(const Workload& workload);
+
+// The bytes that a step must read and write in a hashed table: for each distinct id, its key and
+// one index bucket twice, and its row, state, output and gradient; for each repeat, only its key,
+// output and gradient.
+double memory_floor_bytes(const Workload& workload, double distinct_ids);
+// A key and a row for each distinct id, in the pull and again in the push.
+double wire_bytes(const Workload& workload, double distinct_ids);
+
+}  // namespace hotrow::bench

@@ -1,0 +1,113 @@
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include <deque>
+
+#include "host/bench/bandwidth.h"
+#include "host/cli/commands.h"
+#include "host/cluster/child_process.h"
+#include "host/device/open_device.h"
+#include "hotrow/error.h"
+#include "transport/handshake.h"
+
+namespace hotrow::cli {
+namespace {
+
+// The shards of a benchmark, and how each worker reaches them.
+class Deployment {
+ public:
+  explicit Deployment(const BenchArguments& arguments)
+      : arguments_(arguments), addresses_(arguments.connect) {
+    if (!addresses_.empty()) return;
+    token_ = transport::new_token();
+    for (int shard = 0; shard < arguments.servers; ++shard) {
+      processes_.emplace_back(serve_command(arguments, shard, token_));
+    }
+    const Deadline deadline(std::max(arguments.timeout, kStartTimeout));
+    for (cluster::ChildProcess& process : processes_) {
+      const std::optional<std::string> address = process.await_line(deadline);
+      if (!address) throw Unavailable(fmt::format("server {} did not start", addresses_.size()));
+      addresses_.push_back(*address);
+    }
+    if (arguments.servers != 0 || arguments.workers == 1) return;
+    for (int rank = 0; rank < arguments.workers; ++rank) {
+      ServerOptions options = arguments.hosted_shard(rank);
+      options.token = token_;
+      addresses_.push_back(hosted_.emplace_back(options).address());
+    }
+  }
+
+  const std::vector<std::string>& addresses() const { return addresses_; }
+  const std::string& token() const { return token_; }
+
+  std::vector<ClientOptions> workers() const {
+    std::vector<ClientOptions> all;
+    for (int rank = 0; rank < arguments_.workers; ++rank) {
+      ClientOptions& options = all.emplace_back(arguments_.worker(rank));
+      options.servers = addresses_;
+      options.token = token_;
+      if (!hosted_.empty()) options.local_server = &hosted_[static_cast<std::size_t>(rank)];
+    }
+    return all;
+  }
+
+ private:
+  const BenchArguments& arguments_;
+  std::vector<std::string> addresses_;
+  std::string token_;
+  std::deque<cluster::ChildProcess> processes_;
+  std::deque<Server> hosted_;
+};
+
+std::string as_text(const nlohmann::ordered_json& result) {
+  const auto number = [&](const char* name) { return result[name].get<double>(); };
+  const auto text = [&](const char* name) { return result[name].get<std::string>(); };
+  return fmt::format(
+      "step      {:.0f} ids for each of {:.0f} worker(s), {:.0f} of them distinct, on {} ({})\n"
+      "rate      {:.2f} million ids/s\n"
+      "latency   p50 {:.3f} ms, p99 {:.3f} ms\n"
+      "traffic   {:.2f} GB/s, which is {:.0f}% of the measured {} bandwidth of {:.2f} GB/s",
+      number("ids_per_step"), number("workers"), number("distinct_ids_per_step"), text("device"),
+      text("transport"), number("ids_per_second") / 1e6, number("p50_ms"), number("p99_ms"),
+      number("gb_per_second"), 100 * number("bandwidth_share"), text("bandwidth_of"),
+      number("bandwidth_gb_per_second"));
+}
+
+}  // namespace
+
+int run(const BenchArguments& arguments) {
+  ignore_cluster_environment();
+  const bench::Workload& workload = arguments.workload;
+  const Deployment deployment(arguments);
+  const std::vector<ClientOptions> workers = deployment.workers();
+  const bench::Measurement measured = bench::measure(workload, arguments.schedule, workers);
+
+  const bool embedded = deployment.addresses().empty();
+  const double bandwidth =
+      embedded
+          ? bench::memory_bandwidth(measured.device, resolve_threads(workers.front().threads))
+          : bench::link_bandwidth(deployment.addresses(), deployment.token(), arguments.timeout);
+  const double median = bench::percentile(measured.step_seconds, 0.5);
+  const double steps_per_second = arguments.workers / median;
+  const double bytes_per_second =
+      steps_per_second *
+      (embedded ? bench::memory_floor_bytes : bench::wire_bytes)(workload, measured.distinct_ids);
+  const nlohmann::ordered_json result{
+      {"ids_per_step", workload.ids_per_step()},
+      {"distinct_ids_per_step", measured.distinct_ids},
+      {"ids_per_second", steps_per_second * static_cast<double>(workload.ids_per_step())},
+      {"p50_ms", median * 1e3},
+      {"p99_ms", bench::percentile(measured.step_seconds, 0.99) * 1e3},
+      {"gb_per_second", bytes_per_second / 1e9},
+      {"bandwidth_of", embedded ? "memory" : "link"},
+      {"bandwidth_gb_per_second", bandwidth / 1e9},
+      {"bandwidth_share", bytes_per_second / bandwidth},
+      {"device", measured.device},
+      {"transport", measured.transport},
+      {"workers", arguments.workers},
+  };
+  print_line(arguments.json ? result.dump() : as_text(result));
+  return kSucceeded;
+}
+
+}  // namespace hotrow::cli

@@ -1,0 +1,48 @@
+#include "host/cli/job_layout.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "host/device/open_device.h"
+
+namespace hotrow::cli {
+namespace {
+
+int threads_each(const JobLayout& layout) {
+  if (layout.threads != 0) return layout.threads;
+  return std::max(1, static_cast<int>(resolve_threads(0)) / (layout.workers + layout.servers));
+}
+
+}  // namespace
+
+ClientOptions JobLayout::worker(int rank) const {
+  return {.device = resolve_device(device, rank),
+          .threads = threads_each(*this),
+          .rank = rank,
+          .world_size = workers,
+          .updates = updates,
+          .timeout = timeout};
+}
+
+ServerOptions JobLayout::hosted_shard(int rank) const {
+  return {.shard = rank,
+          .shard_count = workers,
+          .device = resolve_device(device, rank),
+          .threads = threads_each(*this)};
+}
+
+cluster::Command serve_command(const JobLayout& layout, int shard, const std::string& token) {
+  return {{cluster::own_program(), "serve", "--shard", fmt::format("{}/{}", shard, layout.servers),
+           "--device", resolve_device(layout.device, layout.workers + shard), "--threads",
+           std::to_string(threads_each(layout))},
+          {{"HOTROW_TOKEN", token}}};
+}
+
+void ignore_cluster_environment() {
+  unsetenv("HOTROW_SERVERS");
+  unsetenv("WORLD_SIZE");
+}
+
+}  // namespace hotrow::cli

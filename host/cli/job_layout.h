@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+
+#include "host/cluster/child_process.h"
+#include "hotrow/client.h"
+#include "hotrow/server.h"
+
+namespace hotrow::cli {
+
+// How long a process may take to start, however short the job's timeout.
+inline constexpr Duration kStartTimeout = std::chrono::seconds(60);
+
+// The workers and servers of a job on this machine. Workers take the first GPUs, and servers those
+// that follow.
+struct JobLayout {
+  std::string device = "auto";
+  int threads = 0;
+  int servers = 0;
+  int workers = 1;
+  Updates updates = Updates::kSync;
+  Duration timeout = std::chrono::seconds(60);
+
+  // Without the servers' addresses.
+  ClientOptions worker(int rank) const;
+  // The shard that a worker holds when there are no servers.
+  ServerOptions hosted_shard(int rank) const;
+};
+
+cluster::Command serve_command(const JobLayout& layout, int shard, const std::string& token);
+
+// Leaves it to the flags where a job's tables live, whatever cluster the shell points at.
+void ignore_cluster_environment();
+
+}  // namespace hotrow::cli
