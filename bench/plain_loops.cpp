@@ -50,6 +50,7 @@ class Arena {
   }
 
   static void update(float* __restrict record, const float* __restrict sum) {
+#pragma omp simd
     for (std::size_t i = 0; i < Dim; ++i) {
       record[Dim + i] += sum[i] * sum[i];
       record[i] -=
@@ -91,6 +92,7 @@ class AbseilLoop {
       for (std::size_t id = table * size; id < (table + 1) * size; ++id) {
         const auto [group, is_new] = groups_.try_emplace(keys[id], sums_.size());
         if (is_new) sums_.resize(sums_.size() + Dim);
+#pragma omp simd
         for (std::size_t i = 0; i < Dim; ++i) sums_[group->second + i] += arena.gradient(id)[i];
       }
       for (const auto& [key, offset] : groups_) {
@@ -139,6 +141,7 @@ class DenseFloor {
       std::array<float, Dim> sum{};
       for (; at < ends[group]; ++at) {
         if (at + kAhead < members.size()) cpu::prefetch(arena.gradient(members[at + kAhead]), Dim);
+#pragma omp simd
         for (std::size_t i = 0; i < Dim; ++i) sum[i] += arena.gradient(members[at])[i];
       }
       arena.update(arena.record(0, distinct[group]), sum.data());

@@ -18,9 +18,9 @@ if(HOTROW_CCACHE)
   set(CMAKE_CUDA_COMPILER_LAUNCHER ${HOTROW_CCACHE})
 endif()
 
-# Fusing a multiply with an add changes the last bit, and CPU and GPU must agree on it. The other
-# two flags change no value, and let square roots and selections vectorise.
-set(cxx_flags -ffp-contract=off -fno-math-errno -fno-trapping-math
+# Fusing a multiply with an add changes the last bit, and CPU and GPU must agree on it. The next
+# three flags change no value, and let more loops vectorise.
+set(cxx_flags -ffp-contract=off -fno-math-errno -fno-trapping-math -fopenmp-simd
               -Wall -Wextra -Wpedantic -Wshadow -Wnon-virtual-dtor)
 set(cuda_flags -fmad=false -lineinfo --expt-relaxed-constexpr
                -Xcompiler=-ffp-contract=off,-Wall,-Wextra)

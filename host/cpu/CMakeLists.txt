@@ -1,6 +1,6 @@
 hotrow_layer(cpu
   SOURCES cpu_device.cpp cpu_router.cpp cpu_store.cpp gather.cpp key_groups.cpp pages.cpp
-          partition.cpp reduce.cpp simd.cpp thread_pool.cpp
+          partition.cpp reduce.cpp resolution.cpp simd.cpp thread_pool.cpp
   USES core)
 
 # Apart, so that only the trainer links OpenBLAS.

@@ -1,6 +1,5 @@
 #include "host/cpu/cpu_router.h"
 
-#include <numeric>
 #include <vector>
 
 #include "host/cpu/gather.h"
@@ -47,23 +46,21 @@ class CpuRoute final : public Route {
     std::vector<const float*> sources(batch_.size());
     for_each_table([&](const Segment& segment, const RoutedTable& table, std::size_t) {
       for (std::uint32_t i = 0; i < segment.size(); ++i) {
-        sources[segment.begin + i] = table.places[table.groups.group_of(i)].row(cells, segment.dim);
+        sources[segment.begin + i] =
+            table.places[table.groups.group_of()[i]].row(cells, segment.dim);
       }
     });
     gather(batch_, sources, threads_);
   }
 
   void reduce(std::span<float* const> cells, Repeats repeats) override {
-    std::vector<Term> terms(batch_.size());
-    for_each_table([&](const Segment& segment, RoutedTable& table, std::size_t) {
-      for (const Feature& feature : batch_.features_of(segment)) list_terms(feature, terms);
-      std::vector<std::uint32_t> positions(segment.size());
-      std::iota(positions.begin(), positions.end(), segment.begin);
-      table.groups.list_members(positions);
+    for_each_table([&](const Segment& segment, const RoutedTable& table, std::size_t) {
+      std::vector<Term> storage;
+      const Terms terms(batch_.features_of(segment), storage);
       std::vector<float*> targets;
       targets.reserve(table.places.size());
       for (const Place place : table.places) targets.push_back(place.row(cells, segment.dim));
-      store_groups({table.groups, terms, targets}, segment.dim, repeats);
+      store_groups({table.groups, terms, {}, targets}, segment.dim, repeats);
     });
   }
 

@@ -1,39 +1,52 @@
 #include "host/cpu/key_groups.h"
 
+#include <algorithm>
 #include <bit>
-#include <numeric>
 
 #include "host/core/hash.h"
+#include "host/cpu/simd.h"
 
 namespace hotrow::cpu {
 
 void KeyGroups::assign(std::span<const Key> keys) {
-  constexpr std::uint32_t kEmpty = 0xffffffff;
-  // A quarter full at most, so that the branch on a collision is rarely taken.
-  slots_.assign(std::bit_ceil(4 * keys.size()), kEmpty);
-  const std::size_t mask = slots_.size() - 1;
+  // A hash set of group numbers, shared by a thread's lists so that it stays in cache. It is an
+  // eighth full at most while that fits there, since a collision costs a mispredicted branch.
+  thread_local std::vector<std::uint32_t> set;
+  constexpr std::size_t kCachedKeys = 16'384;
+  set.assign(std::bit_ceil(keys.size() * (keys.size() <= kCachedKeys ? 8 : 2)), ~0U);
   distinct_.resize(keys.size());
+  groups_.assign(keys.size(), {});
   group_of_.resize(keys.size());
-  std::uint32_t groups = 0;
-  for (std::size_t i = 0; i < keys.size(); ++i) {
-    std::size_t slot = hash_key(keys[i], ~kGoldenRatio) & mask;
-    while (slots_[slot] != kEmpty && distinct_[slots_[slot]] != keys[i]) slot = (slot + 1) & mask;
-    if (slots_[slot] == kEmpty) {
-      distinct_[groups] = keys[i];
-      slots_[slot] = groups++;
-    }
-    group_of_[i] = slots_[slot];
-  }
-  distinct_.resize(groups);
-}
 
-void KeyGroups::list_members(std::span<const std::uint32_t> positions) {
-  starts_.assign(distinct_.size() + 1, 0);
-  for (const std::uint32_t group : group_of_) ++starts_[group];
-  std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
-  // Filling each group from its end, backwards, turns the ends into the starts.
-  members_.resize(group_of_.size());
-  for (std::size_t i = group_of_.size(); i-- > 0;) members_[--starts_[group_of_[i]]] = positions[i];
+  vectorised([&, slots = set.data(), mask = static_cast<std::uint32_t>(set.size() - 1),
+              distinct = distinct_.data(), groups = groups_.data(), group_of = group_of_.data()] {
+    const auto size = static_cast<std::uint32_t>(keys.size());
+    for (std::size_t i = 0; i < size; ++i) {
+      group_of[i] = static_cast<std::uint32_t>(hash_key(keys[i], ~kGoldenRatio)) & mask;
+    }
+    // Whether a key is new is as unpredictable as a coin, so nothing branches on it: an empty slot
+    // stands for the next group, which is given the key beforehand.
+    std::uint32_t count = 0;
+    for (std::uint32_t i = 0; i < size; ++i) {
+      if (i + kPrefetchDistance < size) prefetch(slots + group_of[i + kPrefetchDistance]);
+      const Key key = keys[i];
+      distinct[count] = key;
+      std::uint32_t slot = group_of[i];
+      std::uint32_t group = std::min(slots[slot], count);
+      while (distinct[group] != key) {
+        slot = (slot + 1) & mask;
+        group = std::min(slots[slot], count);
+      }
+      slots[slot] = group_of[i] = group;
+      count += group == count ? 1 : 0;
+    }
+    for (std::uint32_t i = 0; i < size; ++i) {
+      Group& group = groups[group_of[i]];
+      ++group.size;
+      group.last = i;
+    }
+    count_ = count;
+  });
 }
 
 }  // namespace hotrow::cpu

@@ -8,28 +8,28 @@
 
 namespace hotrow::cpu {
 
-// Groups equal keys of a list. Reusing one object reuses its memory.
+// Groups the equal keys of a list, numbering groups by first appearance. Reusing one object reuses
+// its memory.
 class KeyGroups {
  public:
-  // Groups are numbered by first appearance.
+  struct Group {
+    std::uint32_t size = 0;
+    // The index in the list of its last member.
+    std::uint32_t last = 0;
+  };
+
   void assign(std::span<const Key> keys);
-  // Fills members(), given the batch position of each key in the list.
-  void list_members(std::span<const std::uint32_t> positions);
 
-  std::span<const Key> distinct() const { return distinct_; }
-  std::uint32_t group_of(std::size_t index) const { return group_of_[index]; }
-
-  // All positions, group after group, each group in list order.
-  std::span<const std::uint32_t> members() const { return members_; }
-  // Where a group starts in members(). One past the last group gives the end.
-  std::uint32_t start(std::size_t group) const { return starts_[group]; }
+  std::span<const Key> distinct() const { return {distinct_.data(), count_}; }
+  std::span<const Group> groups() const { return {groups_.data(), count_}; }
+  // For each key of the list.
+  std::span<const std::uint32_t> group_of() const { return group_of_; }
 
  private:
-  std::vector<std::uint32_t> slots_;  // a hash set of group numbers
+  std::size_t count_ = 0;
   std::vector<Key> distinct_;
+  std::vector<Group> groups_;
   std::vector<std::uint32_t> group_of_;
-  std::vector<std::uint32_t> starts_;
-  std::vector<std::uint32_t> members_;
 };
 
 }  // namespace hotrow::cpu

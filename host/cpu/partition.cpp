@@ -18,7 +18,7 @@ void for_each_home(const IndexRef index, std::span<const Key> keys, Use&& use) {
     if (ahead >= homes.size()) use(ahead - homes.size(), home);
     if (ahead < keys.size()) {
       home = index.home(keys[ahead]);
-      __builtin_prefetch(index.buckets + home);
+      prefetch(index.buckets + home);
     }
   }
 }
@@ -44,10 +44,26 @@ void Partition::find(std::span<const Key> keys, std::span<std::uint32_t> rows) c
     std::ranges::fill(rows, kNoRow);
     return;
   }
-  vectorised([&] {
+  thread_local std::vector<std::uint32_t> unsettled;
+  unsettled.resize(keys.size());
+  vectorised([&, later = unsettled.data()] {
+    // Home buckets first. Following an overflow at once would mispredict a branch and then miss the
+    // cache, so those keys wait until their next bucket has been fetched.
     const IndexRef index = index_;
-    for_each_home(index, keys,
-                  [&](std::size_t i, std::uint32_t home) { rows[i] = index.find(keys[i], home); });
+    std::size_t count = 0;
+    for_each_home(index, keys, [&](std::size_t i, std::uint32_t home) {
+      const Bucket& bucket = index.buckets[home];
+      rows[i] = bucket.find(keys[i]);
+      later[count] = static_cast<std::uint32_t>(i);
+      count += static_cast<std::size_t>(rows[i] == kNoRow) &
+               static_cast<std::size_t>(bucket.overflow != 0);
+    });
+    for (std::size_t i = 0; i < count + kPrefetchDistance; ++i) {
+      if (i < count) prefetch(index.buckets + index.next(index.home(keys[later[i]])));
+      if (i < kPrefetchDistance) continue;
+      const std::uint32_t at = later[i - kPrefetchDistance];
+      rows[at] = index.find(keys[at], index.home(keys[at]));
+    }
   });
 }
 

@@ -19,10 +19,14 @@ class Partition {
 
   std::uint32_t size() const { return size_; }
 
-  // Valid until the next grow().
-  float* record(std::uint32_t row) const {
-    return arena_.as<float>() + std::size_t{row} * format_.stride;
-  }
+  // A view of the arena, valid until the next grow().
+  struct RecordsRef {
+    float* first;
+    std::size_t stride;
+
+    float* operator[](std::uint32_t row) const { return first + row * stride; }
+  };
+  RecordsRef records() const { return {arena_.as<float>(), format_.stride}; }
 
   // Sets rows[i] to the row of keys[i], or kNoRow.
   void find(std::span<const Key> keys, std::span<std::uint32_t> rows) const;
@@ -45,6 +49,7 @@ class Partition {
   void scan(HashRange range, Records& records) const;
 
  private:
+  float* record(std::uint32_t row) const { return records()[row]; }
   void rebuild_index(Pages pages);
   std::uint32_t take_row();
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
@@ -64,11 +65,20 @@ void vectorised_for_dim(std::uint32_t dim, const Loop& loop) {
 }
 
 // How many keys ahead of the one being worked on memory is requested.
-inline constexpr std::size_t kPrefetchDistance = 16;
+inline constexpr std::size_t kPrefetchDistance = 32;
+
+inline void prefetch(const void* address) {
+  __builtin_prefetch(address);
+  // Otherwise GCC takes a function that only prefetches to have no effect, and drops calls to it.
+  asm volatile("");
+}
 
 inline void prefetch(const float* row, std::size_t floats) {
   constexpr std::size_t kLineFloats = 16;
-  for (std::size_t at = 0; at < floats; at += kLineFloats) __builtin_prefetch(row + at);
+  // The processor follows a longer row by itself.
+  constexpr std::size_t kMostFloats = 256;
+  for (std::size_t at = 0; at < std::min(floats, kMostFloats); at += kLineFloats)
+    prefetch(row + at);
 }
 
 }  // namespace hotrow::cpu

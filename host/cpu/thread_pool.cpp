@@ -2,10 +2,19 @@
 
 #include <utility>
 
+#include "host/core/deadline.h"
+
 namespace hotrow::cpu {
 namespace {
 
 constexpr std::size_t kMinParallelKeys = 16384;
+
+// One call's jobs follow each other more quickly than a sleeping thread wakes.
+template <class Ready>
+void linger_until(const Ready& ready) {
+  const Clock::time_point end = Clock::now() + std::chrono::microseconds(200);
+  while (!ready() && Clock::now() < end) std::this_thread::yield();
+}
 
 }  // namespace
 
@@ -14,43 +23,55 @@ void ThreadPool::run(std::size_t count, std::size_t keys, const Task& task) {
     for (std::size_t index = 0; index < count; ++index) task(index);
     return;
   }
-  while (helpers_.size() + 1 < threads_) {
-    helpers_.emplace_back([this](const std::stop_token& stop) { help(stop); });
+  for (auto thread = static_cast<unsigned>(helpers_.size() + 1); thread < threads_; ++thread) {
+    helpers_.emplace_back([this, thread](const std::stop_token& stop) { help(thread, stop); });
   }
   std::unique_lock lock(mutex_);
   task_ = &task;
-  count_ = count;
-  next_ = 0;
+  for (unsigned thread = 0; thread < threads_; ++thread) {
+    ranges_[thread].next = count * thread / threads_;
+    ranges_[thread].end = count * (thread + 1) / threads_;
+  }
   ++job_;
   lock.unlock();
   started_.notify_all();
-  take_tasks();
+  take_tasks(0);
+  const auto all_idle = [&] { return busy_helpers_ == 0; };
+  linger_until(all_idle);
   lock.lock();
-  finished_.wait(lock, [&] { return busy_helpers_ == 0; });
+  finished_.wait(lock, all_idle);
   task_ = nullptr;
   if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
 }
 
-void ThreadPool::help(const std::stop_token& stop) {
+void ThreadPool::help(unsigned thread, const std::stop_token& stop) {
   std::uint64_t last_job = 0;
   std::unique_lock lock(mutex_);
-  while (started_.wait(lock, stop, [&] { return task_ != nullptr && job_ != last_job; })) {
+  while (started_.wait(lock, stop, [&] { return job_ != last_job; })) {
     last_job = job_;
-    ++busy_helpers_;
+    if (task_ != nullptr) {
+      ++busy_helpers_;
+      lock.unlock();
+      take_tasks(thread);
+      lock.lock();
+      if (--busy_helpers_ == 0) finished_.notify_one();
+    }
     lock.unlock();
-    take_tasks();
+    linger_until([&] { return job_ != last_job; });
     lock.lock();
-    if (--busy_helpers_ == 0) finished_.notify_one();
   }
 }
 
-void ThreadPool::take_tasks() {
-  for (std::size_t index = next_++; index < count_; index = next_++) {
-    try {
-      (*task_)(index);
-    } catch (...) {
-      const std::lock_guard lock(mutex_);
-      error_ = std::current_exception();
+void ThreadPool::take_tasks(unsigned thread) {
+  for (unsigned offset = 0; offset < threads_; ++offset) {
+    Range& range = ranges_[(thread + offset) % threads_];
+    for (std::size_t index = range.next++; index < range.end; index = range.next++) {
+      try {
+        (*task_)(index);
+      } catch (...) {
+        const std::lock_guard lock(mutex_);
+        error_ = std::current_exception();
+      }
     }
   }
 }

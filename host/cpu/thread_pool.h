@@ -18,7 +18,7 @@ class ThreadPool {
  public:
   using Task = std::function<void(std::size_t index)>;
 
-  explicit ThreadPool(unsigned threads) : threads_(threads) {}
+  explicit ThreadPool(unsigned threads) : threads_(threads), ranges_(threads) {}
 
   unsigned threads() const { return threads_; }
 
@@ -27,21 +27,28 @@ class ThreadPool {
   void run(std::size_t count, std::size_t keys, const Task& task);
 
  private:
-  void help(const std::stop_token& stop);
-  void take_tasks();
+  // The tasks that one thread starts on. Job after job it gets the same ones, whose data is still
+  // in its cache. When they run out it helps the others.
+  struct alignas(64) Range {
+    std::atomic<std::size_t> next = 0;
+    std::size_t end = 0;
+  };
+
+  void help(unsigned thread, const std::stop_token& stop);
+  void take_tasks(unsigned thread);
 
   unsigned threads_;
   std::mutex mutex_;
   std::condition_variable_any started_;
   std::condition_variable finished_;
-  // Guarded by mutex_; task_ and count_ are also read freely while the reader counts as busy.
+  // Written under mutex_. Busy helpers read task_ and ranges_ without it, and lingering threads
+  // the two atomics.
   const Task* task_ = nullptr;
-  std::size_t count_ = 0;
-  std::uint64_t job_ = 0;
-  unsigned busy_helpers_ = 0;
+  std::vector<Range> ranges_;
+  std::atomic<std::uint64_t> job_ = 0;
+  std::atomic<unsigned> busy_helpers_ = 0;
   std::exception_ptr error_;
 
-  std::atomic<std::size_t> next_ = 0;
   std::vector<std::jthread> helpers_;
 };
 
