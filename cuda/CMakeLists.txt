@@ -2,7 +2,7 @@ hotrow_layer(cuda
   SOURCES device_batch.cu gpu_device.cpp gpu_router.cu gpu_store.cu index.cu pieces.cu runtime.cpp
           table_memory.cu table_states.cpp update.cu upload.cu
   USES core
-  PRIVATE CUDA::cudart)
+  PRIVATE CUDA::cudart ${CMAKE_DL_LIBS})
 
 add_library(hotrow_cuda_dense MODULE cublas_ops.cu dense_module.cpp)
 target_link_libraries(hotrow_cuda_dense PRIVATE hotrow_cuda CUDA::cudart CUDA::cublas fmt::fmt)

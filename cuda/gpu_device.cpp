@@ -10,6 +10,12 @@
 namespace hotrow::gpu {
 namespace {
 
+cudaDeviceProp properties_of(int ordinal) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, ordinal), "describe a device");
+  return properties;
+}
+
 class GpuDevice final : public Device {
  public:
   explicit GpuDevice(int ordinal)
@@ -20,8 +26,7 @@ class GpuDevice final : public Device {
   std::string name() const override { return fmt::format("cuda:{}", ordinal()); }
 
   std::string identity() const override {
-    cudaDeviceProp properties{};
-    check(cudaGetDeviceProperties(&properties, ordinal()), "describe a device");
+    const cudaDeviceProp properties = properties_of(ordinal());
     std::string text = "GPU-";
     for (const char byte : properties.uuid.bytes) {
       text += fmt::format("{:02x}", static_cast<unsigned char>(byte));
@@ -95,6 +100,17 @@ Inventory inventory() {
     return {0, "the NVIDIA driver is missing, or too old for this build's CUDA"};
   }
   return {0, cudaGetErrorString(status)};
+}
+
+std::string describe_driver() {
+  int version = 0;
+  check(cudaDriverGetVersion(&version), "get the driver's version");
+  return fmt::format("CUDA {}.{}", version / 1000, version % 1000 / 10);
+}
+
+std::string describe_model(int ordinal) {
+  const cudaDeviceProp properties = properties_of(ordinal);
+  return fmt::format("{}, {} GiB", std::string(properties.name), properties.totalGlobalMem >> 30);
 }
 
 std::unique_ptr<Device> open_device(int ordinal) { return std::make_unique<GpuDevice>(ordinal); }

@@ -15,6 +15,10 @@ struct Inventory {
 };
 Inventory inventory();
 
+// These need a GPU. "CUDA 13.0", and "NVIDIA H100, 79 GiB".
+std::string describe_driver();
+std::string describe_model(int ordinal);
+
 std::unique_ptr<Device> open_device(int ordinal);
 
 }  // namespace hotrow::gpu

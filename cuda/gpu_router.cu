@@ -105,6 +105,7 @@ class GpuRoute final : public Route {
   std::span<const std::uint32_t> counts() const override { return counts_; }
 
   void write_keys(std::span<Key* const> cells) override {
+    const Phase phase("hotrow route");
     const DeviceGuard guard(queue_.ordinal);
     const auto [batch, placed] =
         DeviceBatch::make(queue_, batch_, workspace_.batch_upload, describe(cells));
@@ -113,12 +114,14 @@ class GpuRoute final : public Route {
   }
 
   void expand(std::span<float* const> cells) override {
+    const Phase phase("hotrow expand");
     const DeviceGuard guard(queue_.ordinal);
     const auto [batch, tables] = upload_with(cells);
     gather(batch, ids_.as<std::uint32_t>(), tables);
   }
 
   void reduce(std::span<float* const> cells, Repeats repeats) override {
+    const Phase phase("hotrow reduce");
     const DeviceGuard guard(queue_.ordinal);
     const auto [batch, tables] = upload_with(cells);
     workspace_.planner.prepare(batch, std::accumulate(counts_.begin(), counts_.end(), 0U));
@@ -128,6 +131,7 @@ class GpuRoute final : public Route {
 
  private:
   void count_distinct() {
+    const Phase phase("hotrow dedup");
     const DeviceGuard guard(queue_.ordinal);
     const std::size_t bytes = counts_.size() * sizeof(std::uint32_t);
     const Buffer landing = workspace_.pinned.acquire(bytes + sizeof(BatchFlags));

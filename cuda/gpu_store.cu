@@ -30,6 +30,7 @@ class GpuStore final : public TableStore {
   }
 
   void lookup(const Batch& batch, OnMiss on_miss) override {
+    const Phase phase("hotrow lookup");
     run(batch, on_miss == OnMiss::kInsert ? Access::kInsert : Access::kFind, [&](const Call& call) {
       if (on_miss == OnMiss::kInsert) {
         find_or_insert_keys(call.batch, call.tables, call.ids, call.claims);
@@ -41,18 +42,21 @@ class GpuStore final : public TableStore {
   }
 
   void update(const Batch& batch, float scale) override {
+    const Phase phase("hotrow update");
     run(batch, Access::kWrite, [&](const Call& call) {
       update_records(call.batch, plan(call, Repeats::kSum), call.tables, call.host_tables, scale);
     });
   }
 
   void assign(const Batch& batch) override {
+    const Phase phase("hotrow assign");
     run(batch, Access::kWrite, [&](const Call& call) {
       assign_records(call.batch, plan(call, Repeats::kKeepLast), call.tables);
     });
   }
 
   void erase(const Batch& batch) override {
+    const Phase phase("hotrow erase");
     run(batch, Access::kBare, [&](const Call& call) { erase_keys(call.batch, call.tables); });
   }
 
@@ -165,6 +169,7 @@ class GpuStore final : public TableStore {
 
   // Counts the new keys, and grows all of the call's tables or none.
   void make_room(const Call& call) {
+    const Phase phase("hotrow grow");
     states_.refresh();
     const std::vector<Segment>& segments = call.batch.host().segments();
     const std::vector<std::uint32_t> new_keys = count_new_keys(call.batch, call.tables);

@@ -49,6 +49,7 @@ class NcclCollective final : public Collective {
 
   // Waits for the result, so that no later wait on this stream can hang on a dead peer.
   void allreduce(const float* values, float* sum, std::size_t count) override {
+    const Phase phase("hotrow allreduce");
     if (communicator_ == nullptr) throw Unavailable("the NCCL group has already failed");
     const DeviceGuard guard(queue_.ordinal);
     try {

@@ -1,6 +1,7 @@
 #include "cuda/runtime.h"
 
 #include <fmt/format.h>
+#include <nvtx3/nvToolsExt.h>
 
 #include "host/core/log.h"
 #include "host/core/memory_budget.h"
@@ -51,6 +52,9 @@ DeviceGuard::~DeviceGuard() {
   if (previous_ != ordinal_)
     warn_on_failure(cudaSetDevice(previous_), "restore the current device");
 }
+
+Phase::Phase(const char* name) { nvtxRangePushA(name); }
+Phase::~Phase() { nvtxRangePop(); }
 
 void Destroy::operator()(cudaStream_t stream) const noexcept {
   warn_on_failure(cudaStreamDestroy(stream), "destroy a stream");

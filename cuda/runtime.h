@@ -29,6 +29,15 @@ class DeviceGuard {
   int previous_ = 0;
 };
 
+// Names a stretch of the host's timeline, and the kernels it launches, for profilers (NVTX).
+class Phase {
+ public:
+  explicit Phase(const char* name);
+  Phase(const Phase&) = delete;
+  Phase& operator=(const Phase&) = delete;
+  ~Phase();
+};
+
 struct Destroy {
   void operator()(cudaStream_t stream) const noexcept;
   void operator()(cudaEvent_t event) const noexcept;

@@ -2,9 +2,11 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 add_executable(hotrow_tests
+  bench/workload_test.cpp
   cli/arguments_test.cpp
   cli/criteo_test.cpp
   cli/failure_test.cpp
+  cli/tools_test.cpp
   cli/train_test.cpp
   client/client_test.cpp
   client/conformance_test.cpp
@@ -26,8 +28,9 @@ add_executable(hotrow_tests
   train/metrics_test.cpp
   transport/connection_test.cpp
   transport/collective_test.cpp)
-target_link_libraries(hotrow_tests PRIVATE hotrow_cluster hotrow_cpu hotrow_train fmt::fmt
-                      GTest::gmock GTest::gtest_main nlohmann_json::nlohmann_json ZLIB::ZLIB)
+target_link_libraries(hotrow_tests PRIVATE hotrow_bench hotrow_cluster hotrow_cpu hotrow_train
+                      fmt::fmt GTest::gmock GTest::gtest_main nlohmann_json::nlohmann_json
+                      ZLIB::ZLIB)
 add_dependencies(hotrow_tests hotrow_program)
 # Optimising the tests themselves would take longer than it saves.
 target_compile_options(hotrow_tests PRIVATE -O1)

@@ -16,6 +16,7 @@
 #include "host/core/environment.h"
 #include "host/core/errors.h"
 #include "host/core/log.h"
+#include "transport/capabilities.h"
 
 namespace hotrow::transport {
 namespace {
@@ -59,6 +60,28 @@ void prefer(ucp_config_t* config, const std::string& prefix, const std::string& 
   check(ucp_config_modify(config, (prefix + name).c_str(), value), "apply a setting");
 }
 
+// UCX 1.13 has no queries for transports, but prints them. This gives the first word with a slash
+// in each line that has `marker`.
+template <class Print>
+std::set<std::string> transports_printed(const std::string& marker, const Print& print) {
+  std::vector<char> text(std::size_t{64} << 10);
+  {
+    const std::unique_ptr<FILE, ReleaseWith<std::fclose>> stream(
+        fmemopen(text.data(), text.size() - 1, "w"));
+    if (stream == nullptr) throw InternalError("cannot open a stream: " + system_error_text());
+    print(stream.get());
+  }
+  std::set<std::string> found;
+  std::istringstream lines(text.data());
+  for (std::string line; std::getline(lines, line);) {
+    const std::size_t slash = line.find('/');
+    if (line.find(marker) >= slash || slash == std::string::npos) continue;
+    const std::size_t begin = line.rfind(' ', slash) + 1;
+    found.insert(line.substr(begin, line.find(' ', slash) - begin));
+  }
+  return found;
+}
+
 }  // namespace
 
 void check(ucs_status_t status, const char* action) {
@@ -96,21 +119,21 @@ bool supports_cuda(ucp_context_h context) {
   return (attributes.memory_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA)) != 0;
 }
 
-// UCX 1.13 has no query for this, but prints lines like "#  lane[1]:  2:tcp/lo.0 md[1] -> ...".
+Capabilities find_capabilities() {
+  const OwnedContext context = make_context(false);
+  const std::set<std::string> transports =
+      transports_printed("resource", [&](FILE* to) { ucp_context_print_info(context.get(), to); });
+  return {ucp_get_version_string(),
+          {transports.begin(), transports.end()},
+          supports_cuda(context.get())};
+}
+
 std::string describe_lanes(ucp_ep_h endpoint) {
-  std::array<char, 8192> text{};
-  {
-    const std::unique_ptr<FILE, ReleaseWith<std::fclose>> stream(
-        fmemopen(text.data(), text.size() - 1, "w"));
-    if (stream == nullptr) throw InternalError("cannot open a stream: " + system_error_text());
-    ucp_ep_print_info(endpoint, stream.get());
-  }
   std::set<std::string> lanes;
-  std::istringstream words(text.data());
-  for (std::string previous, word; words >> word; previous = word) {
-    if (!previous.starts_with("lane[") || word.find('/') == std::string::npos) continue;
-    const std::size_t begin = word.find(':') + 1;
-    lanes.insert(word.substr(begin, word.rfind('.') - begin));
+  for (const std::string& lane :
+       transports_printed("lane[", [&](FILE* to) { ucp_ep_print_info(endpoint, to); })) {
+    const std::size_t begin = lane.find(':') + 1;  // "2:tcp/lo.0"
+    lanes.insert(lane.substr(begin, lane.rfind('.') - begin));
   }
   return lanes.empty() ? "unknown" : fmt::format("{}", fmt::join(lanes, "+"));
 }

@@ -165,13 +165,17 @@ Arguments parse_arguments(int argc, const char* const* argv) {
   const CLI::App* const train_command = add_train(app, train);
   add_serve(app, server);
   const CLI::App* const bench_command = add_bench(app, bench);
+  DoctorArguments doctor;
+  CLI::App* const doctor_command =
+      app.add_subcommand("doctor", "Describe this machine's GPUs and UCX, and check each GPU");
+  doctor_command->add_flag("--json", doctor.json, "Print the result as one JSON object");
   try {
     app.parse(argc, argv);
-    if (app.get_subcommands().empty())
-      throw CLI::RequiredError("A command, train, serve or bench,");
+    if (app.get_subcommands().empty()) throw CLI::RequiredError("A command");
   } catch (const CLI::ParseError& error) {
     return Exit{app.exit(error) == 0 ? kSucceeded : kWrongInput};
   }
+  if (doctor_command->parsed()) return doctor;
   if (bench_command->parsed()) return bench;
   if (!train_command->parsed()) return server;
   train.words.assign(argv + 2, argv + argc);

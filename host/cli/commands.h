@@ -34,18 +34,24 @@ struct BenchArguments : JobLayout {
   bool json = false;
 };
 
+struct DoctorArguments {
+  bool json = false;
+};
+
 // Parsing has dealt with the command line: it asked for help, or was wrong.
 struct Exit {
   int status = kSucceeded;
 };
 
-using Arguments = std::variant<Exit, TrainArguments, BenchArguments, ServerOptions>;
+using Arguments =
+    std::variant<Exit, TrainArguments, BenchArguments, DoctorArguments, ServerOptions>;
 Arguments parse_arguments(int argc, const char* const* argv);
 
 // Each returns the exit status, or throws.
 inline int run(Exit exit) { return exit.status; }
 int run(const TrainArguments& arguments);
 int run(const BenchArguments& arguments);
+int run(const DoctorArguments& arguments);
 int run(const ServerOptions& options);
 
 // Writes a line of results to standard output. Throws if it cannot be delivered.

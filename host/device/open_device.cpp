@@ -49,6 +49,17 @@ std::optional<int> choose_gpu(const std::string& request, int turn) {
 
 int gpu_count() { return inventory().count; }
 
+GpuSummary describe_gpus() {
+  const gpu::Inventory gpus = inventory();
+  GpuSummary summary{gpus.reason, {}};
+#ifdef HOTROW_WITH_CUDA
+  if (gpus.count != 0) summary.driver = gpu::describe_driver();
+  for (int ordinal = 0; ordinal < gpus.count; ++ordinal)
+    summary.models.push_back(gpu::describe_model(ordinal));
+#endif
+  return summary;
+}
+
 std::string resolve_device(const std::string& request, int turn) {
   const std::optional<int> ordinal = choose_gpu(request, turn);
   return ordinal ? fmt::format("cuda:{}", *ordinal) : "cpu";

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "host/core/device.h"
 
@@ -9,6 +10,13 @@ namespace hotrow {
 
 // The GPUs that this build can use on this machine.
 int gpu_count();
+
+struct GpuSummary {
+  // The CUDA version that it supports, or why there is no GPU.
+  std::string driver;
+  std::vector<std::string> models;
+};
+GpuSummary describe_gpus();
 
 // Turns "auto", "cpu", "cuda" or "cuda:N" into "cpu" or "cuda:N", or throws InvalidArgument with
 // the reason why it is not there. Where the GPU is left open, processes with successive values of

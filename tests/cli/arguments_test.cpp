@@ -21,7 +21,7 @@ TEST(Arguments, HelpSucceeds) {
 
 TEST(Arguments, WrongOnesAreNamedWithStatus2) {
   const Words train = {"train", "--generate", "10"};
-  expect_exit({}, 2, "train, serve or bench");
+  expect_exit({}, 2, "A command is required");
   expect_exit({"train"}, 2, "name the files");
   expect_exit({"train", "absent.tsv"}, 2, "cannot read absent.tsv");
   expect_exit(train + Words{"--model", "bert"}, 2, "bert");

@@ -226,6 +226,25 @@ TEST_P(Conformance, ErasedRowsStartAfresh) {
   }
 }
 
+// A back end may remember where it found the keys of its last call.
+TEST_P(Conformance, RepeatingACallSeesWhatHappenedInBetween) {
+  const std::size_t first = client().declare({3, Adagrad{}});
+  const std::size_t second = client().declare({3, Adagrad{}});
+  const std::vector<Use> both = {use(first, {{1, 2, 1}}), use(second, {{1, 2, 1}})};
+  client().read(both);
+  client().pull({both[1]});  // the same keys in another table
+  client().read(both);
+  client().push(both);
+  client().erase(second, {2});
+  client().assign(second, {9}, {1, 2, 3});  // takes the erased row
+  client().read(both);
+  client().push(both);
+  client().pull({use(first, {key_range(0, 5000)})});
+  client().push({use(first, {{1, 2}}), use(first, {{1}}), both[1]});
+  client().push({use(first, {{1, 2, 2}}), both[1]});
+  client().compare_contents();
+}
+
 // Only a server can be given a limit, so the embedded deployments get one here.
 TEST_P(Conformance, RunningOutOfMemoryChangesNothing) {
   start(1, 16 << 20);

@@ -1,0 +1,90 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
+#include <sys/resource.h>
+
+#include "host/bench/step_driver.h"
+#include "host/cli/commands.h"
+#include "host/device/open_device.h"
+#include "hotrow/error.h"
+#include "transport/capabilities.h"
+
+namespace hotrow::cli {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+// Of the tables after a few steps with each optimizer, on skewed keys and at an odd and an even
+// dim.
+std::uint64_t trial_digest(const std::string& device) {
+  Client client({.device = device});
+  std::uint64_t digest = 0;
+  for (const auto& [name, optimizer] : train::optimizer_names()) {
+    for (const std::uint32_t dim : {17U, 64U}) {
+      bench::StepDriver driver(
+          {.tables = 2, .rows = 500, .dim = dim, .batch = 1000, .optimizer = optimizer}, client, 0);
+      for (int step = 0; step < 3; ++step) driver.step();
+      for (const Table& table : driver.tables()) digest += table.digest();
+    }
+  }
+  return digest;
+}
+
+// What is wrong with the device, or null.
+Json check_against_cpu(const std::string& device) {
+  try {
+    if (trial_digest(device) == trial_digest("cpu")) return nullptr;
+    return "its results differ from the CPU's";
+  } catch (const Error& error) {
+    return error.what();
+  }
+}
+
+Json examine() {
+  const GpuSummary summary = describe_gpus();
+  Json gpus = Json::array();
+  for (const std::string& model : summary.models) {
+    const std::string device = fmt::format("cuda:{}", gpus.size());
+    gpus.push_back({{"device", device}, {"model", model}, {"fault", check_against_cpu(device)}});
+  }
+  const transport::Capabilities ucx = transport::find_capabilities();
+  rlimit locked{};
+  const bool limited = getrlimit(RLIMIT_MEMLOCK, &locked) == 0 && locked.rlim_cur != RLIM_INFINITY;
+  return {{"driver", summary.driver},
+          {"gpus", gpus},
+          {"ucx_version", ucx.version},
+          {"ucx_transports", ucx.transports},
+          {"ucx_cuda", ucx.moves_gpu_memory},
+          {"memlock_bytes", limited ? Json(locked.rlim_cur) : Json()}};
+}
+
+std::string as_text(const Json& found) {
+  const auto text = [](const Json& value) { return value.get<std::string>(); };
+  std::string lines = fmt::format("driver    {}\n", text(found["driver"]));
+  for (const Json& gpu : found["gpus"]) {
+    lines +=
+        fmt::format("{:<9} {}: {}\n", text(gpu["device"]), text(gpu["model"]),
+                    gpu["fault"].is_null() ? "gives the same bits as the CPU" : text(gpu["fault"]));
+  }
+  lines +=
+      fmt::format("UCX       {}, {}\n          {}\n", text(found["ucx_version"]),
+                  found["ucx_cuda"].get<bool>() ? "with CUDA support"
+                                                : "without CUDA support, so GPU data is staged",
+                  fmt::join(found["ucx_transports"].get<std::vector<std::string>>(), " "));
+  const Json& locked = found["memlock_bytes"];
+  return lines + "memlock   " +
+         (locked.is_null() ? "unlimited"
+                           : locked.dump() + " bytes; RDMA needs more (ulimit -l unlimited)");
+}
+
+}  // namespace
+
+int run(const DoctorArguments& arguments) {
+  ignore_cluster_environment();
+  const Json found = examine();
+  print_line(arguments.json ? found.dump() : as_text(found));
+  const auto is_sound = [](const Json& gpu) { return gpu["fault"].is_null(); };
+  return std::ranges::all_of(found["gpus"], is_sound) ? kSucceeded : kFailed;
+}
+
+}  // namespace hotrow::cli

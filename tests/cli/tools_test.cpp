@@ -1,0 +1,74 @@
+// hotrow bench and hotrow doctor. Nothing here depends on how fast anything is.
+
+#include "host/device/open_device.h"
+#include "tests/support/program.h"
+#include "tests/support/testing.h"
+
+namespace hotrow::test {
+namespace {
+
+using nlohmann::json;
+
+json result_of(const Words& arguments) {
+  Program program(arguments + Words{"--json"});
+  EXPECT_EQ(program.finish(), 0) << program.output();
+  return json::parse(program.await_line("{\""));
+}
+
+class BenchTest : public BackEndTest {
+ protected:
+  // Uniform draws of 200 from 5 rows hit them all.
+  static json bench(const Words& more) {
+    return result_of(Words{"bench", "--tables", "3", "--rows", "5", "--batch-size", "200", "--dim",
+                           "4", "--zipf", "0", "--steps", "4", "--warm-up", "1", "--device",
+                           GetParam()} +
+                     more);
+  }
+
+  static double bytes_per_step(const json& result) {
+    return result["gb_per_second"].get<double>() * result["p50_ms"].get<double>() * 1e6;
+  }
+};
+HOTROW_ON_BOTH_BACK_ENDS(BenchTest);
+
+TEST_P(BenchTest, AnEmbeddedShardIsHeldAgainstMemory) {
+  const json result = bench({});
+  EXPECT_EQ(result["ids_per_step"], 600);
+  EXPECT_EQ(result["distinct_ids_per_step"], 15);
+  EXPECT_EQ(result["bandwidth_of"], "memory");
+  EXPECT_NEAR(bytes_per_step(result), 600 * 2 * (8 + 16) + 15 * (2 * 64 + 16 + 2 * 32), 1e-3);
+  EXPECT_GE(result["p99_ms"], result["p50_ms"]);
+}
+
+TEST_P(BenchTest, ServersAreHeldAgainstTheLink) {
+  for (const char* servers : {"0", "2"}) {
+    const json result = bench({"--workers", "2", "--servers", servers});
+    EXPECT_EQ(result["bandwidth_of"], "link");
+    EXPECT_NEAR(bytes_per_step(result), 2 * 15 * 2 * (8 + 16), 1e-3);
+  }
+}
+
+TEST_P(BenchTest, LeavesNoRowsOnARunningServer) {
+  Cluster cluster(1);
+  bench({cluster.server(0).address()});
+  Client client = cluster.connect();
+  const TableStats stats = client.table("bench/4/1/2", {4, Adagrad{0.05}}).stats();
+  EXPECT_EQ(stats.steps, 5U);
+  EXPECT_EQ(stats.rows, 0U);
+}
+
+TEST(Doctor, DescribesUcx) {
+  const json found = result_of({"doctor"});
+  EXPECT_THAT(found["ucx_version"], testing::StartsWith("1."));
+  EXPECT_THAT(found["ucx_transports"], testing::Contains("tcp/lo"));
+}
+
+TEST(Doctor, ChecksEveryCudaDevice) {
+  HOTROW_NEED_GPUS(1);
+  const json found = result_of({"doctor"});
+  ASSERT_EQ(found["gpus"].size(), gpu_count());
+  for (const json& gpu : found["gpus"]) EXPECT_TRUE(gpu["fault"].is_null()) << gpu;
+}
+
+}  // namespace
+}  // namespace hotrow::test
