@@ -40,8 +40,9 @@ void run_cases() {
     run_case("sgd, dim " + std::to_string(dim), scaled_down(dim, kSgd));
     run_case("adam, dim " + std::to_string(dim), scaled_down(dim, OptimizerKind::kAdam));
   }
-  run_case("1 table", {.tables = 1, .rows = 20'000, .batch = 26 * 2048, .optimizer = kSgd});
-  run_case("26 tables", {.tables = 26, .rows = 20'000, .batch = 2048, .optimizer = kSgd});
+  // As many rows in each, since the sort takes a launch for every 8 bits of a row number.
+  run_case("1 table", {.tables = 1, .rows = 520'000, .batch = 8192, .optimizer = kSgd});
+  run_case("26 tables", {.tables = 26, .rows = 20'000, .batch = 8192, .optimizer = kSgd});
   run_case(
       "uniform",
       {.tables = 1, .rows = 200'000, .dim = 128, .batch = 32'770, .zipf = 0, .optimizer = kSgd});

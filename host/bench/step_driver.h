@@ -15,7 +15,7 @@ class StepDriver {
   // Declares the tables, with names that start with "bench/". `client` must outlive this.
   StepDriver(const Workload& workload, Client& client, std::uint32_t worker);
 
-  Device& device() { return *device_; }
+  const std::vector<Table>& tables() const { return tables_; }
   double distinct_ids() const { return distinct_ids_; }
 
   // Creates every row, or this worker's share of them.
