@@ -1,4 +1,4 @@
-// Embedded GPU steps in their steady state, for bench/traffic to count under the simulator. It
+// GPU steps in their steady state, for bench/traffic to count under the simulator. It
 // prints each case's name and byte floor, and names the simulator's region after the case.
 
 #include <dlfcn.h>
@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "host/bench/step_driver.h"
+#include "hotrow/server.h"
 
 namespace hotrow::bench {
 namespace {
@@ -15,11 +16,13 @@ void mark(const std::string& region) {
   if (function != nullptr) function(region.c_str());
 }
 
-void run_case(const std::string& name, Workload workload) {
+void run_case(const std::string& name, Workload workload, ClientOptions options = {}) {
   workload.batches = 1;
-  Client client({.device = "cuda"});
+  options.device = "cuda";
+  Client client(options);
   StepDriver driver(workload, client, 0);
   driver.create_rows();
+  driver.step();
   driver.step();
   client.synchronize();
   mark(name);
@@ -47,6 +50,9 @@ void run_cases() {
       "uniform",
       {.tables = 1, .rows = 200'000, .dim = 128, .batch = 32'770, .zipf = 0, .optimizer = kSgd});
   run_case("one key", {.tables = 1, .rows = 1, .dim = 128, .batch = 32'770, .optimizer = kSgd});
+  // Both ends are counted. A step is four messages: a pull, a push and their replies.
+  const Server server({.device = "cuda"});
+  run_case("remote, 4 messages", scaled_down(128, kSgd), {.servers = {server.address()}});
 }
 
 }  // namespace

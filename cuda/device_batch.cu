@@ -8,7 +8,7 @@ __global__ void flag_bad_offsets(BatchRef batch) {
   const Feature feature = batch.features[blockIdx.y];
   if (feature.offsets == nullptr) return;
   for_each_index(feature.row_count + 1, [&](std::uint32_t index) {
-    if (!feature.offset_is_valid(index)) atomicMax(&batch.flags->malformed, feature.segment + 1);
+    if (!feature.offset_is_valid(index)) atomicMax(&batch.flags->refusal, feature.segment + 1);
   });
 }
 

@@ -28,8 +28,10 @@ struct SegmentRef {
 
 // How one kernel of a call tells the later ones that they have no work.
 struct BatchFlags {
-  // 1 plus a segment whose offsets are out of order, else 0.
-  std::uint32_t malformed = 0;
+  static constexpr std::uint32_t kNoRoom = 0xffffffff;
+
+  // 1 plus a segment whose offsets are out of order, kNoRoom, or 0.
+  std::uint32_t refusal = 0;
   std::uint32_t has_new_keys = 0;
 };
 
@@ -38,7 +40,7 @@ struct BatchRef {
   const SegmentRef* segments;
   BatchFlags* flags;
 
-  __device__ bool malformed() const { return flags->malformed != 0; }
+  __device__ bool is_refused() const { return flags->refusal != 0; }
 
   __device__ Key key_at(std::uint32_t segment, std::uint32_t position) const {
     std::uint32_t low = segments[segment].first_feature;

@@ -59,7 +59,7 @@ __device__ void pool_rows(const Feature& feature, std::uint32_t vectors, const s
 
 template <class Rows>
 __global__ void gather_rows(BatchRef batch, const std::uint32_t* ids, const Rows* tables) {
-  if (batch.malformed()) return;
+  if (batch.is_refused()) return;
   const Feature feature = batch.features[blockIdx.y];
   const SegmentRef segment = batch.segments[feature.segment];
   const Rows rows = tables[feature.segment];

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "cuda/convert.h"
 #include "cuda/gpu_router.h"
 #include "cuda/gpu_store.h"
 #include "cuda/runtime.h"
@@ -63,6 +64,18 @@ class GpuDevice final : public Device {
     queue_.fill(to, 0, bytes);
   }
 
+  void narrow(std::uint16_t* to, const float* from, std::size_t count,
+              Precision precision) override {
+    const DeviceGuard guard(ordinal());
+    gpu::narrow(queue_, to, from, count, precision);
+  }
+
+  void widen(float* to, const std::uint16_t* from, std::size_t count,
+             Precision precision) override {
+    const DeviceGuard guard(ordinal());
+    gpu::widen(queue_, to, from, count, precision);
+  }
+
   void synchronize() override { queue_.synchronize(); }
   void run_after(Stream other) override {
     order(static_cast<cudaStream_t>(other.handle), queue_.stream);
@@ -70,6 +83,11 @@ class GpuDevice final : public Device {
   void run_before(Stream other) override {
     order(queue_.stream, static_cast<cudaStream_t>(other.handle));
   }
+  bool is_capturing(Stream other) const override {
+    const DeviceGuard guard(ordinal());
+    return Queue{ordinal(), static_cast<cudaStream_t>(other.handle)}.is_capturing();
+  }
+
   void bind_thread() const override { check(cudaSetDevice(ordinal()), "select a device"); }
 
   std::unique_ptr<TableStore> make_store(const StoreOptions& options) override {

@@ -1,19 +1,20 @@
-#include <numeric>
+#include <algorithm>
 
 #include "cuda/gather.cuh"
 #include "cuda/gpu_router.h"
 #include "cuda/key_set.cuh"
+#include "cuda/payloads.cuh"
 #include "cuda/reduce.cuh"
+#include "host/core/stager.h"
 #include "hotrow/error.h"
 
 // A distinct key's id is its place when the cells are laid end to end, so ids sort by table.
 namespace hotrow::gpu {
 namespace {
 
-struct Cell {
-  void* data;
-  std::uint32_t first_id;
-};
+// Up to this size, payloads get room for every key to be distinct. Past it, a second wait for the
+// true counts costs less than that memory.
+constexpr std::size_t kMaxUnmeasuredBytes = std::size_t{256} << 20;
 
 // The cells of one table, as a source for gather() and a target for reduce().
 struct TableCells {
@@ -28,7 +29,7 @@ struct TableCells {
       const std::uint32_t middle = (low + high) / 2;
       (cells[middle].first_id <= id ? low : high) = middle;
     }
-    return static_cast<float*>(cells[low].data) + std::size_t{id - cells[low].first_id} * dim;
+    return cells[low].rows + std::size_t{id - cells[low].first_id} * dim;
   }
 };
 
@@ -72,118 +73,187 @@ __global__ void scatter_keys(BatchRef batch, ShardMap shards, const Cell* cells,
     const std::uint32_t position = feature.begin + i;
     const std::uint32_t owner = owners[position];
     const Cell cell = cells[feature.segment * shards.count + shards.shard_of(key)];
-    if (owner == position) static_cast<Key*>(cell.data)[ranks[owner]] = key;
+    if (owner == position) cell.keys[ranks[owner]] = key;
     owners[position] = cell.first_id + ranks[owner];
   });
 }
 
-// What the routes of one router share. They all work on one stream, so they can take turns with it.
+// What a router and its routes share. They all work on one stream, so they can take turns with it.
 struct Workspace {
   explicit Workspace(const Queue& on) : queue(on) {}
 
+  // The batch on the device, with each table's part of `cells`.
+  std::pair<DeviceBatch, TableCells*> upload(const Batch& batch, const Cell* cells,
+                                             std::uint32_t shards) {
+    std::vector<TableCells> tables;
+    for (const Segment& segment : batch.segments()) {
+      tables.push_back({cells + tables.size() * shards, shards, segment.dim});
+    }
+    return DeviceBatch::make(queue, batch, batch_upload, tables);
+  }
+
   Queue queue;
   BufferPool on_device = device_pool(queue.ordinal);
-  BufferPool pinned = pinned_pool(queue.ordinal);
-  Upload batch_upload, cell_upload;
-  Scratch key_set, counts;
+  Upload batch_upload, pointer_upload;
+  Scratch key_set, ranks, tally, cells;
   Planner planner;
 };
 
 class GpuRoute final : public Route {
  public:
-  GpuRoute(Workspace& workspace, Batch batch, ShardMap shards)
+  GpuRoute(Workspace& workspace, Batch batch, Buffer ids, std::vector<std::uint32_t> counts)
       : workspace_(workspace),
-        queue_(workspace.queue),
         batch_(std::move(batch)),
-        shards_(shards),
-        ids_(workspace.on_device.acquire(batch_.size() * sizeof(std::uint32_t))),
-        ranks_(workspace.on_device.acquire(ids_.size())),
-        counts_(batch_.segments().size() * shards.count) {
-    if (!counts_.empty()) count_distinct();
-  }
+        ids_(std::move(ids)),
+        counts_(std::move(counts)) {}
 
-  std::span<const std::uint32_t> counts() const override { return counts_; }
-
-  void write_keys(std::span<Key* const> cells) override {
-    const Phase phase("hotrow route");
-    const DeviceGuard guard(queue_.ordinal);
-    const auto [batch, placed] =
-        DeviceBatch::make(queue_, batch_, workspace_.batch_upload, describe(cells));
-    launch(queue_, scatter_keys, batch.grid_over_keys(), batch.ref(), shards_, placed,
-           ids_.as<std::uint32_t>(), ranks_.as<std::uint32_t>());
-  }
-
-  void expand(std::span<float* const> cells) override {
+  void expand(std::span<float* const> rows) override {
+    if (rows.empty()) return;
     const Phase phase("hotrow expand");
-    const DeviceGuard guard(queue_.ordinal);
-    const auto [batch, tables] = upload_with(cells);
+    const DeviceGuard guard(workspace_.queue.ordinal);
+    const auto shards = static_cast<std::uint32_t>(rows.size() / batch_.segments().size());
+    std::vector<Cell> cells;
+    for (const Segment& segment : batch_.segments()) {
+      for (std::uint32_t shard = 0, id = segment.begin; shard < shards; ++shard) {
+        cells.push_back({nullptr, rows[cells.size()], id});
+        id += counts_[cells.size() - 1];
+      }
+    }
+    const auto [placed] = workspace_.pointer_upload(workspace_.queue, cells);
+    const auto [batch, tables] = workspace_.upload(batch_, placed, shards);
     gather(batch, ids_.as<std::uint32_t>(), tables);
   }
 
-  void reduce(std::span<float* const> cells, Repeats repeats) override {
-    const Phase phase("hotrow reduce");
-    const DeviceGuard guard(queue_.ordinal);
-    const auto [batch, tables] = upload_with(cells);
-    workspace_.planner.prepare(batch, std::accumulate(counts_.begin(), counts_.end(), 0U));
-    const Plan& plan = workspace_.planner.plan(batch, ids_.as<std::uint32_t>(), repeats);
-    gpu::reduce(batch, plan, CellSink{tables}, [](std::size_t) { return true; });
+ private:
+  Workspace& workspace_;
+  Batch batch_;
+  Buffer ids_;  // by position
+  std::vector<std::uint32_t> counts_;
+};
+
+// One batch on its way into payloads.
+class Packer {
+ public:
+  Packer(Workspace& space, const Batch& batch, const Packing& packing, Stager& stager)
+      : space_(space),
+        queue_(space.queue),
+        batch_(batch),
+        packing_(packing),
+        stager_(stager),
+        cell_count_(batch.segments().size() * packing.shards.count),
+        tally_bytes_(packing.shards.count * sizeof(Parcel) + sizeof(*Tally::bytes_used) +
+                     cell_count_ * sizeof(std::uint32_t)),
+        tally_(tally_at(space.tally.reserve<std::byte>(queue_, tally_bytes_))),
+        landing_(stager.acquire_staging(sizeof(BatchFlags) + tally_bytes_)) {}
+
+  // Sets ids[position], and returns all of a Routed but its route.
+  Routed pack(std::uint32_t* ids) {
+    auto* const ranks = space_.ranks.reserve<std::uint32_t>(queue_, batch_.size());
+    auto* const cells = space_.cells.reserve<Cell>(queue_, cell_count_);
+    const auto [batch, tables] = space_.upload(batch_, cells, packing_.shards.count);
+    queue_.fill(tally_.parcels, 0, tally_bytes_);
+    launch(queue_, find_distinct, batch.grid_over_keys(), batch.ref(), packing_.shards,
+           KeySet(queue_, batch_, space_.key_set), ids, ranks, tally_.counts);
+
+    const Buffer buffer = stager_.acquire(buffer_bytes(batch));
+    place_cells(batch, packing_, tally_, buffer.data(), cells);
+    launch(queue_, scatter_keys, batch.grid_over_keys(), batch.ref(), packing_.shards, cells, ids,
+           ranks);
+    if (packing_.contents == Contents::kKeysAndRows) {
+      space_.planner.prepare(batch, batch_.size());
+      reduce(batch, space_.planner.plan(batch, ids, packing_.repeats), CellSink{tables},
+             [](std::size_t) { return true; });
+    }
+    const std::vector<Buffer> homes = deliver(buffer);
+
+    const Tally tally = download(batch);
+    Routed routed{{tally.counts, tally.counts + cell_count_}, {}, nullptr};
+    for (std::uint32_t shard = 0; shard < homes.size(); ++shard) {
+      routed.payloads.push_back(homes[shard].slice(
+          tally.parcels[shard].offset, packing_.layout(batch_, routed.counts, shard).bytes()));
+    }
+    return routed;
   }
 
  private:
-  void count_distinct() {
-    const Phase phase("hotrow dedup");
-    const DeviceGuard guard(queue_.ordinal);
-    const std::size_t bytes = counts_.size() * sizeof(std::uint32_t);
-    const Buffer landing = workspace_.pinned.acquire(bytes + sizeof(BatchFlags));
-    auto* const counts = workspace_.counts.reserve<std::uint32_t>(queue_, counts_.size());
-    const DeviceBatch batch =
-        DeviceBatch::make(queue_, batch_, workspace_.batch_upload, std::vector<Cell>{}).first;
-    queue_.fill(counts, 0, bytes);
-    launch(queue_, find_distinct, batch.grid_over_keys(), batch.ref(), shards_,
-           KeySet(queue_, batch_, workspace_.key_set), ids_.as<std::uint32_t>(),
-           ranks_.as<std::uint32_t>(), counts);
-    queue_.copy(landing.data(), counts, bytes);
-    queue_.copy(landing.data() + bytes, batch.ref().flags, sizeof(BatchFlags));
-    queue_.synchronize();
-    if (landing.as<BatchFlags>(bytes)->malformed != 0) throw InvalidArgument(kOffsetsRule);
-    std::copy_n(landing.as<std::uint32_t>(), counts_.size(), counts_.begin());
+  Tally tally_at(std::byte* memory) const {
+    auto* const parcels = reinterpret_cast<Parcel*>(memory);
+    auto* const bytes_used = reinterpret_cast<unsigned long long*>(parcels + packing_.shards.count);
+    return {parcels, bytes_used, reinterpret_cast<std::uint32_t*>(bytes_used + 1)};
   }
 
-  template <class T>
-  std::vector<Cell> describe(std::span<T* const> cells) const {
-    std::vector<Cell> described;
-    std::uint32_t first_id = 0;
-    for (std::size_t i = 0; i < cells.size(); ++i) {
-      described.push_back({cells[i], first_id});
-      first_id += counts_[i];
+  // Waits for the device.
+  Tally download(const DeviceBatch& batch) {
+    std::byte* const copy = landing_.data() + sizeof(BatchFlags);
+    queue_.copy(landing_.data(), batch.ref().flags, sizeof(BatchFlags));
+    queue_.copy(copy, tally_.parcels, tally_bytes_);
+    stager_.synchronize();
+    if (landing_.as<BatchFlags>()->refusal != 0) throw InvalidArgument(kOffsetsRule);
+    return tally_at(copy);
+  }
+
+  std::size_t buffer_bytes(const DeviceBatch& batch) {
+    std::vector<std::uint32_t> most_keys;
+    for (const Segment& segment : batch_.segments()) most_keys.push_back(segment.size());
+    if (parcel_buffer_bytes(batch_, packing_, most_keys) > kMaxUnmeasuredBytes) {
+      const std::span counts(download(batch).counts, cell_count_);
+      const std::uint32_t shards = packing_.shards.count;
+      // Refuses a payload that is too large before taking memory for it.
+      for (std::uint32_t shard = 0; shard < shards; ++shard) packing_.layout(batch_, counts, shard);
+      std::ranges::fill(most_keys, 0);
+      for (std::size_t cell = 0; cell < counts.size(); ++cell)
+        most_keys[cell / shards] += counts[cell];
     }
-    return described;
+    return parcel_buffer_bytes(batch_, packing_, most_keys);
   }
 
-  std::pair<DeviceBatch, TableCells*> upload_with(std::span<float* const> cells) {
-    const auto [placed] = workspace_.cell_upload(queue_, describe(cells));
-    std::vector<TableCells> tables;
-    for (const Segment& segment : batch_.segments()) {
-      tables.push_back({placed + tables.size() * shards_.count, shards_.count, segment.dim});
+  // Returns the buffer that each shard's payload is in. Floats that may stay on the GPU are sent
+  // from where they were summed.
+  std::vector<Buffer> deliver(const Buffer& buffer) {
+    Buffer on_host;
+    Buffer on_gpu = packing_.precision == Precision::kFloat32 ? buffer : Buffer();
+    std::vector<Buffer> homes;
+    std::vector<std::byte*> destinations;
+    for (const bool takes_gpu_memory : packing_.takes_gpu_memory) {
+      Buffer& home = takes_gpu_memory ? on_gpu : on_host;
+      if (home.size() == 0) {
+        home = takes_gpu_memory ? stager_.acquire(buffer.size())
+                                : stager_.acquire_staging(buffer.size());
+      }
+      homes.push_back(home);
+      destinations.push_back(home.data() == buffer.data() ? nullptr : home.data());
     }
-    return DeviceBatch::make(queue_, batch_, workspace_.batch_upload, tables);
+    if (std::ranges::any_of(destinations, [](const std::byte* to) { return to != nullptr; })) {
+      const auto [placed] = space_.pointer_upload(queue_, destinations);
+      deliver_parcels(queue_, buffer, tally_.parcels, placed, packing_.shards.count,
+                      packing_.precision);
+    }
+    return homes;
   }
 
-  Workspace& workspace_;
+  Workspace& space_;
   Queue queue_;
-  Batch batch_;
-  ShardMap shards_;
-  Buffer ids_;  // by position: owners at first, and ids once the keys are written
-  Buffer ranks_;
-  std::vector<std::uint32_t> counts_;
+  const Batch& batch_;
+  const Packing& packing_;
+  Stager& stager_;
+  std::size_t cell_count_;
+  std::size_t tally_bytes_;
+  Tally tally_;
+  Buffer landing_;
 };
 
 class GpuRouter final : public Router {
  public:
   explicit GpuRouter(const Queue& queue) : workspace_(queue) {}
 
-  std::unique_ptr<Route> route(Batch batch, ShardMap shards) override {
-    return std::make_unique<GpuRoute>(workspace_, std::move(batch), shards);
+  Routed route(Batch batch, const Packing& packing, Stager& stager) override {
+    const Phase phase("hotrow route");
+    const DeviceGuard guard(workspace_.queue.ordinal);
+    Buffer ids = workspace_.on_device.acquire(batch.size() * sizeof(std::uint32_t));
+    Routed routed = Packer(workspace_, batch, packing, stager).pack(ids.as<std::uint32_t>());
+    routed.route =
+        std::make_unique<GpuRoute>(workspace_, std::move(batch), std::move(ids), routed.counts);
+    return routed;
   }
 
  private:

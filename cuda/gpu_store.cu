@@ -3,6 +3,7 @@
 #include "cuda/gather.cuh"
 #include "cuda/gpu_store.h"
 #include "cuda/index.cuh"
+#include "cuda/replays.cuh"
 #include "cuda/table_memory.cuh"
 #include "cuda/table_states.h"
 #include "cuda/update.cuh"
@@ -18,15 +19,34 @@ constexpr std::size_t kMaxHeadroomBytes = std::size_t{512} << 20;
 class GpuStore final : public TableStore {
  public:
   GpuStore(const Queue& queue, const StoreOptions& options)
-      : queue_(queue), options_(options), budget_(options.memory_limit), states_(queue) {}
+      : queue_(queue),
+        options_(options),
+        budget_(options.memory_limit),
+        states_(queue),
+        replays_(queue) {}
 
   std::uint32_t add_table(const TableSpec& spec) override {
     const DeviceGuard guard(queue_.ordinal);
+    queue_.require_not_capturing();
+    replays_.make_room(tables_.size() + 1);
     const RecordFormat format = record_format(spec);
     TableMemory memory(queue_, format, options_.salt, budget_);
     states_.add({.format = format, .optimizer = spec.optimizer});
     tables_.push_back({spec, format, std::move(memory)});
+    publish_placements();
     return static_cast<std::uint32_t>(tables_.size() - 1);
+  }
+
+  void reserve(std::uint32_t number, std::size_t rows) override {
+    const DeviceGuard guard(queue_.ordinal);
+    queue_.synchronize();
+    StoredTable& table = tables_[number];
+    try {
+      table.memory.grow(table.memory.allocate_for(rows, 0));
+    } catch (const OutOfMemory& error) {
+      throw table_full(table.spec.name, rows, error.what());
+    }
+    publish_placements();
   }
 
   void lookup(const Batch& batch, OnMiss on_miss) override {
@@ -74,6 +94,7 @@ class GpuStore final : public TableStore {
   // Kernels write straight to pinned memory, so that even a full device can be scanned.
   Records scan(std::uint32_t table, HashRange range) override {
     const DeviceGuard guard(queue_.ordinal);
+    queue_.require_not_capturing();
     const IndexRef& index = tables_[table].memory.index();
     auto* const found = scan_count_.as<std::uint32_t>();
     std::uint32_t count = 0;
@@ -101,6 +122,7 @@ class GpuStore final : public TableStore {
     const DeviceGuard guard(queue_.ordinal);
     states_.refresh();
     report_refusals();
+    if (replays_.are_possible()) report_refused_replays();
   }
 
  private:
@@ -117,7 +139,7 @@ class GpuStore final : public TableStore {
   // A batch and its tables on the device, with all the scratch that it will need.
   struct Call {
     DeviceBatch batch;
-    const TableRef* tables;
+    TableRef* tables;
     std::vector<TableRef> host_tables;
     std::uint32_t* ids;
     Claim* claims;
@@ -126,6 +148,8 @@ class GpuStore final : public TableStore {
   template <class Work>
   void run(const Batch& batch, Access access, const Work& work) {
     const DeviceGuard guard(queue_.ordinal);
+    if (queue_.is_capturing()) return capture(batch, access, work);
+    if (replays_.are_possible() && access >= Access::kInsert) synchronize();
     states_.poll();
     report_refusals();
     if (batch.segments().empty()) return;
@@ -137,16 +161,35 @@ class GpuStore final : public TableStore {
     states_.start_copy();
   }
 
+  template <class Work>
+  void capture(const Batch& batch, Access access, const Work& work) {
+    if (access == Access::kBare) queue_.require_not_capturing();
+    if (batch.segments().empty()) return;
+    for (const Segment& segment : batch.segments()) {
+      const StoredTable& table = tables_[segment.table];
+      const std::size_t rows = states_.last_known(segment.table).size() + segment.size();
+      if (access < Access::kInsert || rows <= table.memory.capacity()) continue;
+      throw InvalidArgument("table '" + table.spec.name +
+                            "' cannot grow within a CUDA graph, so reserve " +
+                            std::to_string(rows) + " rows or more before capturing");
+    }
+    const Call call = prepare(batch, access);
+    replays_.begin_call(call.batch, call.tables, access >= Access::kInsert);
+    work(call);
+  }
+
   Call prepare(const Batch& batch, Access access) {
     std::vector<TableRef> refs;
     std::size_t id_limit = 0;
     for (const Segment& segment : batch.segments()) {
       const StoredTable& table = tables_[segment.table];
       refs.push_back({table.memory.index(), table.memory.arena(), states_.on_device(segment.table),
-                      segment.lr, static_cast<std::uint32_t>(id_limit), table.spec.optimizer.kind});
+                      segment.lr, static_cast<std::uint32_t>(id_limit), segment.table,
+                      table.spec.optimizer.kind});
       id_limit += table.memory.arena_rows();
     }
     if (id_limit > kMaxRows) throw OutOfMemory("a GPU shard holds fewer than 2^31 rows");
+    if (queue_.is_capturing()) id_limit = kMaxRows;  // The tables may grow between replays.
     auto [on_device, tables] = DeviceBatch::make(queue_, batch, upload_, refs);
     if (access >= Access::kWrite) planner_.prepare(on_device, static_cast<std::uint32_t>(id_limit));
     return {std::move(on_device), tables, std::move(refs),
@@ -186,6 +229,18 @@ class GpuStore final : public TableStore {
     for (std::size_t i = 0; i < segments.size(); ++i) {
       tables_[segments[i].table].memory.grow(std::move(growths[i]));
     }
+    publish_placements();
+  }
+
+  void publish_placements() {
+    std::vector<Placement> placements;
+    for (std::uint32_t number = 0; number < tables_.size(); ++number) {
+      const TableMemory& memory = tables_[number].memory;
+      placements.push_back({memory.index(), memory.arena(), states_.on_device(number),
+                            static_cast<std::uint32_t>(memory.arena_rows()),
+                            static_cast<std::uint32_t>(memory.capacity())});
+    }
+    replays_.publish(placements);
   }
 
   TableMemory::Growth allocate_for(const Segment& segment, std::size_t new_keys,
@@ -218,11 +273,20 @@ class GpuStore final : public TableStore {
     }
   }
 
+  void report_refused_replays() {
+    const std::optional<Replays::Refusals> refusals = replays_.take_refusals();
+    if (!refusals) return;
+    throw OutOfMemory("table '" + tables_[refusals->table].spec.name +
+                      "' ran out of reserved rows in a CUDA graph, so the last " +
+                      std::to_string(refusals->calls) + " replayed call(s) did nothing");
+  }
+
   Queue queue_;
   StoreOptions options_;
   MemoryBudget budget_;
   std::vector<StoredTable> tables_;
   TableStates states_;
+  Replays replays_;
 
   Upload upload_;
   Planner planner_;

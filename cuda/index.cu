@@ -21,10 +21,13 @@ __device__ std::uint32_t find_row(const IndexRef& index, Key key) {
   return kNoRow;
 }
 
-// The first kernel of a call records a refusal for the host to find.
-__device__ bool refuse_if_malformed(const BatchRef& batch, const TableRef* tables) {
-  if (!batch.malformed()) return false;
-  if (blockIdx.y == 0 && thread_in_row() == 0) ++tables[batch.flags->malformed - 1].state->refusals;
+// Whether the call is refused. Its first kernel records bad offsets for the host to find.
+__device__ bool note_refusal(const BatchRef& batch, const TableRef* tables) {
+  if (!batch.is_refused()) return false;
+  const std::uint32_t refusal = batch.flags->refusal;
+  if (refusal != BatchFlags::kNoRoom && blockIdx.y == 0 && thread_in_row() == 0) {
+    ++tables[refusal - 1].state->refusals;
+  }
   return true;
 }
 
@@ -69,7 +72,7 @@ __device__ std::uint32_t take_row(const TableRef& table, Peers peers) {
 }
 
 __global__ void find(BatchRef batch, const TableRef* tables, std::uint32_t* ids) {
-  if (refuse_if_malformed(batch, tables)) return;
+  if (note_refusal(batch, tables)) return;
   const Feature feature = batch.features[blockIdx.y];
   const TableRef table = tables[feature.segment];
   for_each_index(feature.key_count, [&](std::uint32_t i) {
@@ -80,7 +83,7 @@ __global__ void find(BatchRef batch, const TableRef* tables, std::uint32_t* ids)
 
 __global__ void find_or_claim(BatchRef batch, const TableRef* tables, std::uint32_t* ids,
                               Claim* claims) {
-  if (refuse_if_malformed(batch, tables)) return;
+  if (note_refusal(batch, tables)) return;
   const Feature feature = batch.features[blockIdx.y];
   const TableRef table = tables[feature.segment];
   for_each_index_by_warp(feature.key_count, [&](std::uint32_t i, bool in_range) {

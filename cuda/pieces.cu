@@ -16,7 +16,7 @@ __global__ void count_up(std::uint32_t* numbers, std::uint32_t count) {
 
 __global__ void list_terms(BatchRef batch, Term* terms) {
   const Feature feature = batch.features[blockIdx.y];
-  if (batch.malformed() || feature.offsets == nullptr) return;
+  if (batch.is_refused() || feature.offsets == nullptr) return;
   for (std::uint32_t bag = thread_in_row() / kBagLanes; bag < feature.row_count;
        bag += threads_in_row() / kBagLanes) {
     const float divisor = feature.divisor(bag);
@@ -70,7 +70,7 @@ __device__ Cut find_cut(const std::uint32_t* ids, std::uint32_t index, std::uint
 }
 
 __global__ void cut_runs(BatchRef batch, const __grid_constant__ Plan plan, Repeats repeats) {
-  if (batch.malformed()) return;
+  if (batch.is_refused()) return;
   const SegmentRef segment = batch.segments[blockIdx.y];
   for_each_index_by_warp(segment.size(), [&](std::uint32_t index, bool in_range) {
     const Cut cut = in_range
@@ -112,12 +112,13 @@ void Planner::prepare(const DeviceBatch& batch, std::uint32_t id_limit) {
 }
 
 void Planner::number_positions(const Queue& queue, std::uint32_t count) {
-  if (count <= number_count_) return;
-  count += count / 4;
-  number_count_ = 0;
-  numbers_ = number_space_.reserve<std::uint32_t>(queue, count);
-  launch(queue, count_up, grid_for(count), numbers_, count);
-  number_count_ = count;
+  const bool has_enough = count <= number_count_;
+  if (!has_enough) number_count_ = 0;
+  const std::uint32_t length = has_enough ? number_count_ : count + count / 4;
+  numbers_ = number_space_.reserve<std::uint32_t>(queue, length);
+  if (has_enough) return;
+  launch(queue, count_up, grid_for(length), numbers_, length);
+  if (!queue.is_capturing()) number_count_ = length;  // A graph may never run.
 }
 
 void Planner::prepare_levels(const DeviceBatch& batch) {

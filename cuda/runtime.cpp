@@ -30,6 +30,20 @@ void release(int ordinal, cudaError_t (*free)(void*), void* data) noexcept {
   if (previous != ordinal) warn_on_failure(cudaSetDevice(previous), "restore the current device");
 }
 
+// Lets this thread allocate during a capture, which by default would spoil the graph.
+class RelaxedCapture {
+ public:
+  RelaxedCapture() { check(cudaThreadExchangeStreamCaptureMode(&mode_), "set the capture mode"); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
+  ~RelaxedCapture() {
+    warn_on_failure(cudaThreadExchangeStreamCaptureMode(&mode_), "restore the capture mode");
+  }
+
+ private:
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
 }  // namespace
 
 void check(cudaError_t status, const char* action) {
@@ -112,11 +126,31 @@ void Queue::fill(void* to, unsigned char byte, std::size_t bytes) const {
   if (bytes != 0) check(cudaMemsetAsync(to, byte, bytes, stream), "fill memory");
 }
 
-void Queue::synchronize() const { check(cudaStreamSynchronize(stream), "finish queued work"); }
+void Queue::synchronize() const {
+  require_not_capturing();
+  check(cudaStreamSynchronize(stream), "finish queued work");
+}
+
+bool Queue::is_capturing() const {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  check(cudaStreamIsCapturing(stream, &status), "ask whether a stream is being captured");
+  return status != cudaStreamCaptureStatusNone;
+}
+
+void Queue::require_not_capturing() const {
+  if (!is_capturing()) return;
+  throw InvalidArgument(
+      "this call waits for the device, so it cannot be made while a CUDA graph is being captured");
+}
 
 void Scratch::grow(const Queue& queue, std::size_t bytes) {
-  queue.synchronize();
+  if (std::exchange(in_graph_, false) || queue.is_capturing()) {
+    outgrown_.push_back(buffer_);
+  } else {
+    queue.synchronize();
+  }
   buffer_ = {};
+  const RelaxedCapture relaxed;
   buffer_ = with_slack([&](double slack) {
     return allocate_device(queue.ordinal, bytes + share_of(bytes / 4, slack));
   });

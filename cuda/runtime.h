@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <memory>
 #include <type_traits>
+#include <vector>
 
 #include "host/core/buffer_pool.h"
 
@@ -63,6 +64,11 @@ struct Queue {
   void copy(void* to, const void* from, std::size_t bytes) const;
   void fill(void* to, unsigned char byte, std::size_t bytes) const;
   void synchronize() const;
+
+  // Whether work is going into a CUDA graph. Nothing may wait then, and trying throws
+  // InvalidArgument.
+  bool is_capturing() const;
+  void require_not_capturing() const;
 };
 
 // Device memory that grows to the largest request and then stops allocating.
@@ -72,6 +78,7 @@ class Scratch {
   template <class T>
   T* reserve(const Queue& queue, std::size_t count) {
     if (count * sizeof(T) > buffer_.size()) grow(queue, count * sizeof(T));
+    in_graph_ = in_graph_ || queue.is_capturing();
     return buffer_.as<T>();
   }
 
@@ -79,6 +86,9 @@ class Scratch {
   void grow(const Queue& queue, std::size_t bytes);
 
   Buffer buffer_;
+  // A graph has the address, and may be replayed at any time, so the buffer must outlive growth.
+  bool in_graph_ = false;
+  std::vector<Buffer> outgrown_;
 };
 
 }  // namespace hotrow::gpu

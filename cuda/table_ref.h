@@ -39,7 +39,7 @@ struct TableState {
   std::uint64_t steps = 0;
   unsigned long long skipped_rows = 0;  // the type that atomicAdd takes
 
-  std::uint32_t size() const { return rows_used - static_cast<std::uint32_t>(free_rows); }
+  HOTROW_HD std::uint32_t size() const { return rows_used - static_cast<std::uint32_t>(free_rows); }
 };
 
 // A table in one call. Its row r has id `first_id + r`, so that ids sort by table.
@@ -49,6 +49,7 @@ struct TableRef {
   TableState* state = nullptr;
   double lr = kOwnRate;
   std::uint32_t first_id = 0;
+  std::uint32_t number = 0;  // in its store
   OptimizerKind optimizer = OptimizerKind::kSgd;
 
   HOTROW_HD float* row(std::uint32_t id) const { return arena.record(id - first_id); }

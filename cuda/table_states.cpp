@@ -40,6 +40,7 @@ void TableStates::poll() {
 }
 
 void TableStates::refresh() {
+  queue_.require_not_capturing();
   copying_ = false;  // An older copy may still land, but before this one.
   start_copy();
   queue_.synchronize();

@@ -122,7 +122,7 @@ struct RecordSink {
 };
 
 __global__ void begin_step(BatchRef batch, const TableRef* tables, std::uint32_t count) {
-  if (batch.malformed()) return;
+  if (batch.is_refused()) return;
   for_each_index(count, [&](std::uint32_t i) {
     TableState& state = *tables[i].state;
     state.step = step_constants(state.optimizer, ++state.steps, tables[i].lr);

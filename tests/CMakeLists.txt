@@ -14,6 +14,7 @@ add_executable(hotrow_tests
   client/updates_test.cpp
   core/arithmetic_test.cpp
   core/buffer_pool_test.cpp
+  core/precision_test.cpp
   core/table_store_test.cpp
   cpu/thread_pool_test.cpp
   data/batch_stream_test.cpp
@@ -35,7 +36,7 @@ add_dependencies(hotrow_tests hotrow_program)
 # Optimising the tests themselves would take longer than it saves.
 target_compile_options(hotrow_tests PRIVATE -O1)
 if(HOTROW_WITH_CUDA)
-  target_sources(hotrow_tests PRIVATE cuda/gpu_client_test.cpp)
+  target_sources(hotrow_tests PRIVATE cuda/gpu_client_test.cpp cuda/graph_test.cpp)
   target_link_libraries(hotrow_tests PRIVATE CUDA::cudart)
 endif()
 

@@ -71,7 +71,16 @@ void StepDriver::erase_rows(std::uint32_t workers) {
 
 void StepDriver::step() {
   const std::size_t batch = steps_++ % workload_.batches;
-  client_.pull_async(lookups_[batch], device_->stream()).wait();
+  const auto pull = [&](std::size_t which) {
+    return client_.pull_async(lookups_[which % workload_.batches], device_->stream());
+  };
+  if (workload_.prefetch) {
+    if (steps_ == 1) next_rows_ = pull(batch);
+    next_rows_.wait();
+    next_rows_ = pull(batch + 1);
+  } else {
+    pull(batch).wait();
+  }
   client_.push_async(pushes_[batch], device_->stream()).wait();
 }
 

@@ -39,6 +39,7 @@ class StepDriver {
   std::vector<std::vector<Lookup>> lookups_;
   std::vector<std::vector<Gradient>> pushes_;
   std::size_t steps_ = 0;
+  Ticket next_rows_;
 };
 
 }  // namespace hotrow::bench

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "host/core/bucket.h"
+#include "host/core/precision.h"
 #include "host/core/random.h"
 #include "host/core/table_spec.h"
 
@@ -91,8 +92,9 @@ double memory_floor_bytes(const Workload& workload, double distinct_ids) {
   return ids * 2 * (sizeof(Key) + row) + distinct_ids * (2 * sizeof(Bucket) + row + 2 * record);
 }
 
-double wire_bytes(const Workload& workload, double distinct_ids) {
-  return distinct_ids * 2 * static_cast<double>(sizeof(Key) + sizeof(float) * workload.dim);
+double wire_bytes(const Workload& workload, double distinct_ids, Precision payload) {
+  return distinct_ids * 2 *
+         static_cast<double>(sizeof(Key) + bytes_per_value(payload) * workload.dim);
 }
 
 }  // namespace hotrow::bench

@@ -22,6 +22,8 @@ struct Workload {
   OptimizerKind optimizer = OptimizerKind::kAdagrad;
   // Steps cycle through this many batches.
   std::uint32_t batches = 32;
+  // Each step starts the next one's lookup before its own push.
+  bool prefetch = false;
 
   std::size_t ids_per_step() const { return std::size_t{tables} * batch; }
   TableOptions table_options() const;
@@ -56,6 +58,6 @@ std::vector<float> fixed_gradients(const Workload& workload);
 // output and gradient.
 double memory_floor_bytes(const Workload& workload, double distinct_ids);
 // A key and a row for each distinct id, in the pull and again in the push.
-double wire_bytes(const Workload& workload, double distinct_ids);
+double wire_bytes(const Workload& workload, double distinct_ids, Precision payload);
 
 }  // namespace hotrow::bench

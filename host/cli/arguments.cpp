@@ -82,6 +82,10 @@ void add_layout_options(CLI::App& app, JobLayout& layout) {
   add_number(app, "--workers", layout.workers, "Workers", 1, kMaxProcesses);
   add_choice(app, "--updates", layout.updates, "When shards apply a push",
              {{"sync", Updates::kSync}, {"async", Updates::kAsync}});
+  add_choice(app, "--payload", layout.payload, "The precision at which rows and gradients travel",
+             {{"fp32", Precision::kFloat32},
+              {"fp16", Precision::kFloat16},
+              {"bf16", Precision::kBFloat16}});
   add_number(app, "--timeout", "Seconds that a process may wait for another", 0.001, 1e7,
              [&](double seconds) { layout.timeout = Duration(std::llround(seconds * 1000)); })
       ->default_str(fmt::to_string(layout.timeout.count() / 1000));
@@ -99,6 +103,8 @@ CLI::App* add_train(CLI::App& app, TrainArguments& arguments) {
       ->excludes(files, tests);
   add_model_options(train, settings);
   add_layout_options(train, arguments);
+  train.add_flag("--prefetch", settings.prefetch,
+                 "Pull each batch's rows during the step before it, and so one step stale");
   train.add_flag("--json", arguments.json, "Print the result as one JSON object");
   add_number(train, "--as-worker", "", 0, kMaxProcesses, [&](int rank) {
     arguments.rank = rank;
@@ -121,6 +127,7 @@ CLI::App* add_bench(CLI::App& app, BenchArguments& arguments) {
   add_number(bench, "--warm-up", arguments.schedule.warm_up_steps, "Steps before those", 0,
              1'000'000'000);
   add_layout_options(bench, arguments);
+  bench.add_flag("--prefetch", workload.prefetch, "Start each step's pull in the step before it");
   bench.add_option("ADDRESS", arguments.connect, "Servers that are running, in shard order")
       ->excludes("--servers");
   bench.add_flag("--json", arguments.json, "Print the result as one JSON object");

@@ -91,7 +91,8 @@ int run(const BenchArguments& arguments) {
   const double steps_per_second = arguments.workers / median;
   const double bytes_per_second =
       steps_per_second *
-      (embedded ? bench::memory_floor_bytes : bench::wire_bytes)(workload, measured.distinct_ids);
+      (embedded ? bench::memory_floor_bytes(workload, measured.distinct_ids)
+                : bench::wire_bytes(workload, measured.distinct_ids, arguments.payload));
   const nlohmann::ordered_json result{
       {"ids_per_step", workload.ids_per_step()},
       {"distinct_ids_per_step", measured.distinct_ids},

@@ -23,6 +23,7 @@ ClientOptions JobLayout::worker(int rank) const {
           .rank = rank,
           .world_size = workers,
           .updates = updates,
+          .payload = payload,
           .timeout = timeout};
 }
 

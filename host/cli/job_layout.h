@@ -19,6 +19,7 @@ struct JobLayout {
   int servers = 0;
   int workers = 1;
   Updates updates = Updates::kSync;
+  Precision payload = Precision::kFloat32;
   Duration timeout = std::chrono::seconds(60);
 
   // Without the servers' addresses.

@@ -8,7 +8,7 @@ class EmbeddedShard final : public Shards {
   explicit EmbeddedShard(Device& device) : shard_(device, 0) {}
 
   std::uint32_t count() const override { return 1; }
-  std::string transport() const override { return "embedded"; }
+  std::string transport() const override { return kEmbedded; }
 
   std::uint32_t declare(const TableSpec& spec) override { return shard_.declare(spec); }
 
@@ -20,6 +20,10 @@ class EmbeddedShard final : public Shards {
   Completion write(Batch batch, protocol::WriteKind kind) override {
     shard_.write(batch, kind, 1);
     return {};
+  }
+
+  void reserve(std::uint32_t table, std::uint64_t rows) override {
+    shard_.store().reserve(table, rows);
   }
 
   std::vector<TableStats> stats(std::uint32_t table) override {

@@ -20,7 +20,7 @@ protocol::Join make_join(const ClientOptions& options) {
   return {.session = unpredictable_bits(),
           .rank = static_cast<std::uint32_t>(options.rank),
           .world_size = static_cast<std::uint32_t>(options.world_size),
-          .shard_count = static_cast<std::uint32_t>(options.servers.size()),
+          .shard_count = std::max(1U, static_cast<std::uint32_t>(options.servers.size())),
           .rules = {options.updates, options.reduction, options.sharding},
           .patience_ms = static_cast<std::uint64_t>(patience.count())};
 }
@@ -30,6 +30,16 @@ protocol::Join make_join(const ClientOptions& options) {
 std::vector<std::unique_ptr<ShardLink>> join_shards(const Device& device, const Stager& stager,
                                                     const ClientOptions& options,
                                                     const std::shared_ptr<ShardService>& local) {
+  const ShardLink::Dial dial_local = [local, &device](bool, const Deadline&) {
+    return connect_directly(local, device);
+  };
+  std::vector<std::unique_ptr<ShardLink>> links;
+  if (options.servers.empty()) {
+    links.push_back(std::make_unique<ShardLink>("the embedded shard", dial_local,
+                                                make_join(options), options.timeout));
+    return links;
+  }
+
   const std::vector<transport::Address> addresses(options.servers.begin(), options.servers.end());
   const std::string local_address = local == nullptr ? "" : options.local_server->address();
   if (local != nullptr && std::ranges::count(options.servers, local_address) == 0) {
@@ -39,7 +49,6 @@ std::vector<std::unique_ptr<ShardLink>> join_shards(const Device& device, const 
       device, stager, std::ranges::all_of(addresses, &transport::Address::is_loopback)));
   transport::announce_staging(*worker, device);
 
-  std::vector<std::unique_ptr<ShardLink>> links;
   for (protocol::Join join = make_join(options); join.shard < join.shard_count; ++join.shard) {
     const transport::Destination destination{
         addresses[join.shard],
@@ -49,9 +58,7 @@ std::vector<std::unique_ptr<ShardLink>> join_shards(const Device& device, const 
       return first_time ? Connection::open_patiently(worker, destination, deadline)
                         : Connection::open(worker, destination, deadline);
     };
-    if (options.servers[join.shard] == local_address) {
-      dial = [local, &device](bool, const Deadline&) { return connect_directly(local, device); };
-    }
+    if (options.servers[join.shard] == local_address) dial = dial_local;
     links.push_back(std::make_unique<ShardLink>(destination.name, dial, join, options.timeout));
   }
   return links;

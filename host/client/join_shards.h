@@ -10,8 +10,8 @@
 
 namespace hotrow {
 
-// Connects to each of options.servers and joins its job. `local` is the service of
-// options.local_server, if any. Replies land in the stager's buffers.
+// Connects to each of options.servers and joins its job. `local` is as for
+// connect_to_shards. Replies land in the stager's buffers.
 std::vector<std::unique_ptr<ShardLink>> join_shards(const Device& device, const Stager& stager,
                                                     const ClientOptions& options,
                                                     const std::shared_ptr<ShardService>& local);

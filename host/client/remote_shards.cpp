@@ -7,13 +7,10 @@
 #include "host/client/join_shards.h"
 #include "host/client/shards.h"
 #include "host/core/stager.h"
-#include "host/protocol/payload_layout.h"
 
 namespace hotrow {
 namespace {
 
-using protocol::Contents;
-using protocol::PayloadLayout;
 using protocol::WriteKind;
 
 // One shard's part of a routed batch. It lists every table of the batch, in order.
@@ -26,26 +23,10 @@ struct Parcel {
   }
 };
 
-struct Routed {
-  std::unique_ptr<Route> route;
+struct Shipment {
   std::vector<Parcel> parcels;
+  std::unique_ptr<Route> route;
 };
-
-// The pointers that a Route takes: `locate(layout, payload, table)` for every cell.
-template <class Locate>
-auto cell_pointers(const std::vector<Parcel>& parcels, Contents contents, Locate locate) {
-  const std::size_t tables = parcels.front().tables.size();
-  std::vector<std::invoke_result_t<Locate, PayloadLayout, Buffer, std::size_t>> cells(
-      tables * parcels.size());
-  for (std::size_t shard = 0; shard < parcels.size(); ++shard) {
-    const PayloadLayout layout(parcels[shard].tables, contents);
-    for (std::size_t table = 0; table < tables; ++table) {
-      cells[table * parcels.size() + shard] =
-          std::invoke(locate, layout, parcels[shard].payload, table);
-    }
-  }
-  return cells;
-}
 
 // One call to each of several shards. Thread-safe.
 class Exchange {
@@ -85,8 +66,9 @@ class RemoteShards final : public Shards {
       : device_(device),
         stager_(device),
         router_(device.make_router()),
-        map_{static_cast<std::uint32_t>(options.servers.size()), options.sharding},
-        links_(join_shards(device, stager_, options, local)) {}
+        links_(join_shards(device, stager_, options, local)),
+        map_{static_cast<std::uint32_t>(links_.size()), options.sharding},
+        precision_(options.payload) {}
 
   std::uint32_t count() const override { return map_.count; }
 
@@ -125,40 +107,51 @@ class RemoteShards final : public Shards {
 
   Completion lookup(Batch batch, OnMiss on_miss) override {
     struct State {
-      Routed routed;
+      std::unique_ptr<Route> route;
+      std::vector<PayloadLayout> layouts;
       Exchange exchange;
       std::vector<Message> replies;
     };
+    auto [parcels, route] = prepare(std::move(batch), {.shards = map_});
     const auto state = std::make_shared<State>();
-    state->routed = prepare(std::move(batch), Contents::kKeys, Repeats::kSum);
-    const std::vector<Parcel>& parcels = state->routed.parcels;
-    // Refuses here a lookup whose reply would be too large.
-    for (const Parcel& parcel : parcels) PayloadLayout(parcel.tables, Contents::kRows);
+    state->route = std::move(route);
+    // This refuses a lookup whose reply would be too large, before any shard hears of it.
+    for (const Parcel& parcel : parcels) {
+      state->layouts.emplace_back(parcel.tables, Contents::kRows, precision_);
+    }
     for (std::size_t shard = 0; shard < count(); ++shard) {
       if (parcels[shard].is_empty()) continue;
       send(state->exchange, shard,
-           protocol::Pull{on_miss == OnMiss::kInsert, parcels[shard].tables},
+           protocol::Pull{on_miss == OnMiss::kInsert, std::move(parcels[shard].tables), precision_},
            parcels[shard].payload);
     }
     return {[this, state] { state->replies = state->exchange.await(count()); },
             [this, state] {
-              stager_.releasing_on_error([&] { expand(state->routed, state->replies); });
+              stager_.releasing_on_error(
+                  [&] { expand(*state->route, state->layouts, state->replies); });
             }};
   }
 
   Completion write(Batch batch, WriteKind kind) override {
     const bool is_push = kind == WriteKind::kPush;
+    const Precision precision = is_push ? precision_ : Precision::kFloat32;
     std::vector<Parcel> parcels =
-        prepare(std::move(batch), contents_of(kind), is_push ? Repeats::kSum : Repeats::kKeepLast)
+        prepare(std::move(batch),
+                {map_, contents_of(kind), is_push ? Repeats::kSum : Repeats::kKeepLast, precision})
             .parcels;
     last_write_ = std::make_shared<Exchange>();
     for (std::size_t shard = 0; shard < count(); ++shard) {
       // Every shard gets every push, which keeps their steps level.
       if (!is_push && parcels[shard].is_empty()) continue;
-      send(*last_write_, shard, protocol::Write{kind, 0, std::move(parcels[shard].tables)},
+      send(*last_write_, shard,
+           protocol::Write{kind, 0, std::move(parcels[shard].tables), precision},
            parcels[shard].payload);
     }
     return {[this, exchange = last_write_] { exchange->await(count()); }};
+  }
+
+  void reserve(std::uint32_t table, std::uint64_t rows) override {
+    ask_all(protocol::Reserve{ids_[table], fullest_part(rows, count())});
   }
 
   std::vector<TableStats> stats(std::uint32_t table) override {
@@ -175,12 +168,12 @@ class RemoteShards final : public Shards {
     ScanChunk chunk{protocol::decode<protocol::ScanProgress>(reply.head), {}, {}};
     if (digest_only) return chunk;
     const protocol::TableKeys shape{ids_[table], dims_[table], chunk.progress.count};
-    const PayloadLayout layout({&shape, 1}, Contents::kKeysAndRows);
+    const PayloadLayout layout(std::array{shape}, Contents::kKeysAndRows);
     layout.check(reply.payload);
     const Buffer payload = stager_.to_host(reply.payload);
     stager_.synchronize();
     const Key* const keys = layout.keys(payload, 0);
-    const float* const rows = layout.rows(payload, 0);
+    const float* const rows = layout.all_rows(payload).as<float>();
     chunk.keys.assign(keys, keys + shape.count);
     chunk.rows.assign(rows, rows + std::size_t{shape.count} * shape.dim);
     return chunk;
@@ -235,55 +228,47 @@ class RemoteShards final : public Shards {
   }
 
   // Groups the batch's distinct keys by shard, and fills a payload for each.
-  Routed prepare(Batch batch, Contents contents, Repeats repeats) {
-    // No shard should change if another is known to be gone.
-    for (const auto& link : links_) link->check();
+  Shipment prepare(Batch batch, Packing packing) {
+    for (const auto& link : links_) {
+      link->check();  // No shard should change if another is known to be gone.
+      packing.takes_gpu_memory.push_back(link->accepts_gpu_memory());
+    }
     const std::vector<Segment> segments = batch.segments();
-    return stager_.releasing_on_error([&] {
-      std::unique_ptr<Route> route = router_->route(std::move(batch), map_);
-      std::vector<Parcel> parcels = make_parcels(segments, route->counts(), contents);
-      route->write_keys(cell_pointers(parcels, contents, &PayloadLayout::keys));
-      if (contents == Contents::kKeysAndRows) {
-        route->reduce(cell_pointers(parcels, contents, &PayloadLayout::rows), repeats);
-      }
-      for (std::size_t shard = 0; shard < count(); ++shard) {
-        Buffer& payload = parcels[shard].payload;
-        if (!links_[shard]->accepts_gpu_memory()) payload = stager_.to_host(payload);
-      }
-      // UCX knows nothing of streams, so a payload must be complete before it is sent.
-      stager_.synchronize();
-      return Routed{std::move(route), std::move(parcels)};
-    });
-  }
-
-  std::vector<Parcel> make_parcels(const std::vector<Segment>& segments,
-                                   std::span<const std::uint32_t> counts, Contents contents) {
+    Routed routed = stager_.releasing_on_error(
+        [&] { return router_->route(std::move(batch), packing, stager_); });
     std::vector<Parcel> parcels(count());
     for (std::size_t shard = 0; shard < count(); ++shard) {
-      Parcel& parcel = parcels[shard];
       for (std::size_t i = 0; i < segments.size(); ++i) {
-        parcel.tables.push_back({ids_[segments[i].table], segments[i].dim,
-                                 counts[i * count() + shard], segments[i].lr});
+        parcels[shard].tables.push_back({ids_[segments[i].table], segments[i].dim,
+                                         routed.counts[i * count() + shard], segments[i].lr});
       }
-      parcel.payload = stager_.acquire(PayloadLayout(parcel.tables, contents).bytes());
+      parcels[shard].payload = std::move(routed.payloads[shard]);
     }
-    return parcels;
+    return {std::move(parcels), std::move(routed.route)};
   }
 
-  void expand(Routed& routed, const std::vector<Message>& replies) {
+  void expand(Route& route, const std::vector<PayloadLayout>& layouts,
+              const std::vector<Message>& replies) {
+    const std::size_t tables = layouts.front().tables();
+    std::vector<Buffer> rows;
+    std::vector<float*> cells(tables * count());
     for (std::size_t shard = 0; shard < count(); ++shard) {
-      Parcel& parcel = routed.parcels[shard];
-      PayloadLayout(parcel.tables, Contents::kRows).check(replies[shard].payload);
-      parcel.payload = stager_.to_device(replies[shard].payload);
+      const PayloadLayout& layout = layouts[shard];
+      layout.check(replies[shard].payload);
+      rows.push_back(stager_.unpack_rows(stager_.to_device(replies[shard].payload), layout));
+      for (std::size_t table = 0; table < tables; ++table) {
+        cells[table * count() + shard] = layout.rows(rows.back(), table);
+      }
     }
-    routed.route->expand(cell_pointers(routed.parcels, Contents::kRows, &PayloadLayout::rows));
+    route.expand(cells);
   }
 
   Device& device_;
   Stager stager_;
   std::unique_ptr<Router> router_;
-  ShardMap map_;
   std::vector<std::unique_ptr<ShardLink>> links_;
+  ShardMap map_;
+  Precision precision_;
   // By table number.
   std::vector<std::uint64_t> ids_;
   std::vector<std::uint32_t> dims_;

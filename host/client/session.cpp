@@ -10,6 +10,7 @@
 #include "host/core/message.h"
 #include "host/core/parse.h"
 #include "host/device/open_device.h"
+#include "host/server/shard_service.h"
 
 namespace hotrow {
 namespace {
@@ -36,6 +37,8 @@ void validate(const ClientOptions& options) {
     throw InvalidArgument("the timeout must be positive and at most a year, not " +
                           describe(options.timeout));
   }
+  if (options.payload > Precision::kBFloat16)
+    throw InvalidArgument("the payload's precision is unknown");
   const int launched = parse_number<int>(environment("WORLD_SIZE")).value_or(1);
   if (options.servers.empty() && std::max(options.world_size, launched) > 1) {
     throw InvalidArgument(
@@ -74,10 +77,16 @@ Session::Session(ClientOptions options)
   validate(options);
   world_size_ = static_cast<std::size_t>(options.world_size);
   const Server* const local = options.local_server;
-  shards_ =
-      options.servers.empty()
-          ? make_embedded_shard(*device_)
-          : connect_to_shards(*device_, options, local == nullptr ? nullptr : local->service());
+  if (!options.servers.empty()) {
+    shards_ = connect_to_shards(*device_, options, local == nullptr ? nullptr : local->service());
+  } else if (options.payload == Precision::kFloat32) {
+    shards_ = make_embedded_shard(*device_);
+  } else {
+    // Through messages, so that the same values are rounded as with servers.
+    shards_ = connect_to_shards(*device_, options,
+                                std::make_shared<ShardService>(ServerOptions{
+                                    .device = device_->name(), .threads = options.threads}));
+  }
   transport_ = shards_->transport();
 }
 
@@ -101,10 +110,26 @@ const DeclaredTable* Session::resolve(const Table& table) const {
   return table.declared_;
 }
 
+void Session::check_capturable(std::span<const Operand> operands) const {
+  if (transport_ != kEmbedded) {
+    throw InvalidArgument(
+        "a CUDA graph can capture only an embedded client whose payload is float32");
+  }
+  const auto is_in_place = [&](auto span) { return span.empty() || device_->owns(span.data()); };
+  for (const auto& [table, keys, rows, bags, stride, lr] : operands) {
+    if (is_in_place(keys) && is_in_place(rows) && is_in_place(bags.offsets) &&
+        is_in_place(bags.weights))
+      continue;
+    throw InvalidArgument("table '" + table->spec.name +
+                          "': in a CUDA graph, every span must be in device memory");
+  }
+}
+
 Ticket Session::start(std::span<const Operand> operands, RowUse use, Stream stream,
                       const std::function<Completion(Shards&, Batch)>& begin) {
   const std::lock_guard lock(mutex_);
   const std::shared_ptr<Shards>& open = shards();
+  if (device_->is_capturing(stream)) check_capturable(operands);
   device_->run_after(stream);
   StagedBatch spans(*device_, span_pool_, operands, use);
   Completion completion = begin(*open, spans.batch());
@@ -139,6 +164,11 @@ Ticket Session::write(std::span<const Operand> operands, protocol::WriteKind kin
 void Session::complete(Ticket ticket) {
   ticket.wait();
   synchronize();
+}
+
+void Session::reserve(const DeclaredTable& table, std::uint64_t rows) {
+  const std::lock_guard lock(mutex_);
+  shards()->reserve(table.number, rows);
 }
 
 std::vector<TableStats> Session::stats(const DeclaredTable& table) {

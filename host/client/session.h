@@ -30,6 +30,7 @@ class Session : public std::enable_shared_from_this<Session> {
   // Waits for the ticket and then for the device.
   void complete(Ticket ticket);
 
+  void reserve(const DeclaredTable& table, std::uint64_t rows);
   std::vector<TableStats> stats(const DeclaredTable& table);
   // Passes each chunk of each shard to `visit`, which may use the client.
   void scan(const DeclaredTable& table, bool digest_only,
@@ -44,6 +45,7 @@ class Session : public std::enable_shared_from_this<Session> {
  private:
   struct Operation;
 
+  void check_capturable(std::span<const Operand> operands) const;
   Ticket start(std::span<const Operand> operands, RowUse use, Stream stream,
                const std::function<Completion(Shards&, Batch)>& begin);
   // Needs mutex_. Throws once closed.

@@ -32,6 +32,7 @@ class Shards {
   virtual std::uint32_t declare(const TableSpec& spec) = 0;
   virtual Completion lookup(Batch batch, OnMiss on_miss) = 0;
   virtual Completion write(Batch batch, protocol::WriteKind kind) = 0;
+  virtual void reserve(std::uint32_t table, std::uint64_t rows) = 0;
   // One for each shard.
   virtual std::vector<TableStats> stats(std::uint32_t table) = 0;
   virtual ScanChunk scan(std::uint32_t table, std::uint32_t shard, std::uint64_t cursor,
@@ -45,10 +46,14 @@ class Shards {
   virtual std::vector<std::string> all_gather(const std::string& value) = 0;
 };
 
-// One shard, run on the caller's thread and straight on the caller's memory.
+inline constexpr const char* kEmbedded = "embedded";
+
+// One shard, run on the caller's thread and straight on the caller's memory. Its transport is
+// kEmbedded.
 std::unique_ptr<Shards> make_embedded_shard(Device& device);
 
-// `options.servers` must be filled in. `local` is the service of options.local_server, if any.
+// `local` is the service of options.local_server, if any. With no `options.servers`, it is the one
+// shard.
 std::unique_ptr<Shards> connect_to_shards(Device& device, const ClientOptions& options,
                                           const std::shared_ptr<ShardService>& local);
 

@@ -46,6 +46,8 @@ void Table::erase(std::span<const Key> keys, Stream stream) const {
   session_->complete(session_->write({&operand, 1}, WriteKind::kErase, stream));
 }
 
+void Table::reserve(std::uint64_t rows) const { session_->reserve(*declared_, rows); }
+
 std::uint64_t Table::size() const { return stats().rows; }
 
 std::vector<std::uint64_t> Table::shard_sizes() const {

@@ -18,6 +18,11 @@ class Buffer {
   std::size_t size() const { return size_; }
   bool on_gpu() const { return on_gpu_; }
 
+  // A part that keeps the whole alive.
+  Buffer slice(std::size_t offset, std::size_t size) const {
+    return size == 0 ? Buffer() : Buffer({data_, data_.get() + offset}, size, on_gpu_);
+  }
+
   template <class T>
   T* as(std::size_t byte_offset = 0) const {
     return reinterpret_cast<T*>(data_.get() + byte_offset);

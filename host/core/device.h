@@ -39,10 +39,19 @@ class Device {
   virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
   virtual void zero(void* to, std::size_t bytes) = 0;
 
+  // Between floats and a precision of 16 bits, in the device's memory. Both sides are aligned to
+  // four values, and `count` is a multiple of four.
+  virtual void narrow(std::uint16_t* to, const float* from, std::size_t count,
+                      Precision precision) = 0;
+  virtual void widen(float* to, const std::uint16_t* from, std::size_t count,
+                     Precision precision) = 0;
   virtual void synchronize() = 0;
   // Orders this queue after what `other` holds now, or the reverse, with no wait on the host.
   virtual void run_after(Stream other) = 0;
   virtual void run_before(Stream other) = 0;
+  // Whether work on that stream is going into a CUDA graph.
+  virtual bool is_capturing(Stream other) const = 0;
+
   // Makes this the calling thread's current device, for libraries that expect one.
   virtual void bind_thread() const = 0;
 

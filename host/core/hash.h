@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <cstdint>
 
 #include "host/core/host_device.h"
@@ -25,10 +27,18 @@ HOTROW_HD std::uint32_t scale_hash(std::uint64_t hash, std::uint32_t count) {
   return static_cast<std::uint32_t>(((hash >> 32) * count) >> 32);
 }
 
+// The most of `keys` that one of `parts` gets from a hash, short of a one in a billion chance.
+inline std::uint64_t fullest_part(std::uint64_t keys, std::uint32_t parts) {
+  const std::uint64_t mean = keys / parts;
+  return mean + std::min(keys - mean, 16 + static_cast<std::uint64_t>(6 * std::sqrt(mean)));
+}
+
 // Assigns keys to shards. Part of the wire protocol.
 struct ShardMap {
   std::uint32_t count = 1;
   Sharding sharding = Sharding::kHash;
+
+  bool operator==(const ShardMap&) const = default;
 
   HOTROW_HD std::uint32_t shard_of(Key key) const {
     if (sharding == Sharding::kHash) return scale_hash(hash_key(key, kGoldenRatio), count);

@@ -19,12 +19,33 @@ class Stager {
   const BufferPool& staging_pool() const { return staging_; }
 
   Buffer acquire(std::size_t bytes) { return keep(working_.acquire(bytes)); }
+  Buffer acquire_staging(std::size_t bytes) { return keep(staging_.acquire(bytes)); }
 
   // These queue a copy if the buffer is on the other side, and otherwise return it.
   Buffer to_device(const Buffer& buffer) {
     return buffer.on_gpu() == device_.is_gpu() ? keep(buffer) : copy(buffer, working_);
   }
   Buffer to_host(const Buffer& buffer) { return buffer.on_gpu() ? copy(buffer, staging_) : buffer; }
+
+  // A payload in the device's memory holds its rows at its own precision, and the device works on
+  // floats. These convert where the two differ, and otherwise work in place.
+  Buffer room_for_rows(const Buffer& payload, const PayloadLayout& layout) {
+    return is_narrow(layout) ? acquire(layout.values() * sizeof(float)) : layout.all_rows(payload);
+  }
+
+  void pack_rows(const Buffer& floats, const Buffer& payload, const PayloadLayout& layout) {
+    if (!is_narrow(layout)) return;
+    device_.narrow(layout.all_rows(payload).as<std::uint16_t>(), floats.as<float>(),
+                   layout.values(), layout.precision());
+  }
+
+  Buffer unpack_rows(const Buffer& payload, const PayloadLayout& layout) {
+    Buffer floats = room_for_rows(payload, layout);
+    if (!is_narrow(layout)) return floats;
+    device_.widen(floats.as<float>(), layout.all_rows(payload).as<std::uint16_t>(), layout.values(),
+                  layout.precision());
+    return floats;
+  }
 
   void synchronize() {
     device_.synchronize();
@@ -44,6 +65,10 @@ class Stager {
   }
 
  private:
+  static bool is_narrow(const PayloadLayout& layout) {
+    return layout.precision() != Precision::kFloat32 && layout.values() != 0;
+  }
+
   Buffer keep(const Buffer& buffer) {
     if (device_.is_gpu()) kept_.push_back(buffer);
     return buffer;

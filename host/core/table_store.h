@@ -35,6 +35,9 @@ class TableStore {
   // Returns the number by which batches name the table: 0, then 1, and so on.
   virtual std::uint32_t add_table(const TableSpec& spec) = 0;
 
+  // Makes room for that many rows in all. Waits for queued work.
+  virtual void reserve(std::uint32_t table, std::size_t rows) = 0;
+
   // Writes each feature's rows.
   virtual void lookup(const Batch& batch, OnMiss on_miss) = 0;
   // Sums each key's gradients, multiplies by `scale` and runs the optimizer once. Every table that
@@ -49,7 +52,8 @@ class TableStore {
   // These wait for queued work.
   virtual TableStats stats(std::uint32_t table) = 0;
   virtual Records scan(std::uint32_t table, HashRange range) = 0;
-  // Also throws for a queued operation that the device refused because of its offsets.
+  // Also throws for a queued operation that the device refused because of its offsets, or in
+  // a CUDA graph for lack of room.
   virtual void synchronize() = 0;
 };
 

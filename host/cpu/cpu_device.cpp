@@ -29,9 +29,28 @@ class CpuDevice final : public Device {
     if (bytes != 0) std::memset(to, 0, bytes);
   }
 
+  void narrow(std::uint16_t* to, const float* from, std::size_t count,
+              Precision precision) override {
+    with_narrow_format(precision, [=](auto format) {
+      vectorised([=] {
+        std::transform(from, from + count, to, [=](float x) { return format.narrow(x); });
+      });
+    });
+  }
+
+  void widen(float* to, const std::uint16_t* from, std::size_t count,
+             Precision precision) override {
+    with_narrow_format(precision, [=](auto format) {
+      vectorised([=] {
+        std::transform(from, from + count, to, [=](std::uint16_t x) { return format.widen(x); });
+      });
+    });
+  }
+
   void synchronize() override {}
   void run_after(Stream /*other*/) override {}
   void run_before(Stream /*other*/) override {}
+  bool is_capturing(Stream /*other*/) const override { return false; }
   void bind_thread() const override {}
 
   std::unique_ptr<TableStore> make_store(const StoreOptions& options) override {

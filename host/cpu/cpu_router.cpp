@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "host/core/stager.h"
 #include "host/cpu/gather.h"
 #include "host/cpu/key_groups.h"
 #include "host/cpu/reduce.h"
@@ -9,98 +10,157 @@
 namespace hotrow::cpu {
 namespace {
 
-class CpuRoute final : public Route {
+// One table's keys in a batch, and where each distinct one goes.
+class RoutedKeys {
  public:
-  CpuRoute(Batch batch, ShardMap shards, ThreadPool& threads)
-      : batch_(std::move(batch)),
-        threads_(threads),
-        tables_(batch_.segments().size()),
-        counts_(tables_.size() * shards.count) {
-    batch_.check_offsets();
-    for_each_table([&](const Segment& segment, RoutedTable& table, std::size_t index) {
-      std::vector<Key> keys;
-      keys.reserve(segment.size());
-      for (const Feature& feature : batch_.features_of(segment)) {
-        keys.insert(keys.end(), feature.keys, feature.keys + feature.key_count);
-      }
-      table.groups.assign(keys);
-      table.places.reserve(table.groups.distinct().size());
-      for (const Key key : table.groups.distinct()) {
-        const auto cell = static_cast<std::uint32_t>(index * shards.count + shards.shard_of(key));
-        table.places.push_back({cell, counts_[cell]++});
-      }
+  bool holds(std::span<const Feature> features) const { return keys_.equals(features); }
+  std::span<const std::uint32_t> counts() const { return counts_; }
+
+  void assign(std::span<const Feature> features, ShardMap shards) {
+    keys_.assign(features);
+    groups_.assign(keys_.all());
+    counts_.assign(shards.count, 0);
+    places_.resize(groups_.distinct().size());
+    std::ranges::transform(groups_.distinct(), places_.begin(), [&](Key key) {
+      const std::uint32_t shard = shards.shard_of(key);
+      return Place{shard, counts_[shard]++};
     });
   }
 
-  std::span<const std::uint32_t> counts() const override { return counts_; }
-
-  void write_keys(std::span<Key* const> cells) override {
-    for_each_table([&](const Segment&, const RoutedTable& table, std::size_t) {
-      for (std::size_t group = 0; group < table.places.size(); ++group) {
-        cells[table.places[group].cell][table.places[group].rank] = table.groups.distinct()[group];
-      }
-    });
+  // These take the table's cells.
+  void write_keys(Key* const* cells) const {
+    for (std::size_t group = 0; group < places_.size(); ++group) {
+      cells[places_[group].shard][places_[group].rank] = groups_.distinct()[group];
+    }
   }
 
-  void expand(std::span<float* const> cells) override {
-    std::vector<const float*> sources(batch_.size());
-    for_each_table([&](const Segment& segment, const RoutedTable& table, std::size_t) {
-      for (std::uint32_t i = 0; i < segment.size(); ++i) {
-        sources[segment.begin + i] =
-            table.places[table.groups.group_of()[i]].row(cells, segment.dim);
-      }
-    });
-    gather(batch_, sources, threads_);
+  void list_sources(float* const* cells, std::uint32_t dim, const float** sources) const {
+    std::ranges::transform(groups_.group_of(), sources,
+                           [&](std::uint32_t group) { return places_[group].row(cells, dim); });
   }
 
-  void reduce(std::span<float* const> cells, Repeats repeats) override {
-    for_each_table([&](const Segment& segment, const RoutedTable& table, std::size_t) {
-      std::vector<Term> storage;
-      const Terms terms(batch_.features_of(segment), storage);
-      std::vector<float*> targets;
-      targets.reserve(table.places.size());
-      for (const Place place : table.places) targets.push_back(place.row(cells, segment.dim));
-      store_groups({table.groups, terms, {}, targets}, segment.dim, repeats);
-    });
+  void write_rows(float* const* cells, std::span<const Feature> features, std::uint32_t dim,
+                  Repeats repeats) const {
+    thread_local std::vector<Term> terms;
+    thread_local std::vector<float*> targets;
+    targets.resize(places_.size());
+    std::ranges::transform(places_, targets.begin(),
+                           [&](Place place) { return place.row(cells, dim); });
+    store_groups({groups_, Terms(features, terms), {}, targets}, dim, repeats);
   }
 
  private:
   struct Place {
-    std::uint32_t cell;
+    std::uint32_t shard;
     std::uint32_t rank;
 
-    float* row(std::span<float* const> cells, std::size_t dim) const {
-      return cells[cell] + rank * dim;
-    }
+    float* row(float* const* cells, std::size_t dim) const { return cells[shard] + rank * dim; }
   };
 
-  struct RoutedTable {
-    KeyGroups groups;
-    std::vector<Place> places;  // one per group
-  };
+  KeyList keys_;
+  KeyGroups groups_;
+  std::vector<Place> places_;          // by group
+  std::vector<std::uint32_t> counts_;  // by shard
+};
 
-  template <class Work>
-  void for_each_table(const Work& work) {
-    threads_.run(tables_.size(), batch_.size(),
-                 [&](std::size_t index) { work(batch_.segments()[index], tables_[index], index); });
+// By segment.
+using RoutedTables = std::vector<std::shared_ptr<RoutedKeys>>;
+
+class CpuRoute final : public Route {
+ public:
+  CpuRoute(Batch batch, RoutedTables tables, ThreadPool& threads,
+           std::vector<const float*>& sources)
+      : batch_(std::move(batch)),
+        tables_(std::move(tables)),
+        threads_(threads),
+        sources_(sources) {}
+
+  void expand(std::span<float* const> cells) override {
+    sources_.resize(batch_.size());
+    threads_.run(tables_.size(), batch_.size(), [&](std::size_t index) {
+      const Segment& segment = batch_.segments()[index];
+      tables_[index]->list_sources(&cells[index * tables_[index]->counts().size()], segment.dim,
+                                   sources_.data() + segment.begin);
+    });
+    gather(batch_, sources_, threads_);
   }
 
+ private:
   Batch batch_;
+  RoutedTables tables_;
   ThreadPool& threads_;
-  std::vector<RoutedTable> tables_;
-  std::vector<std::uint32_t> counts_;
+  std::vector<const float*>& sources_;
 };
 
 class CpuRouter final : public Router {
  public:
   explicit CpuRouter(ThreadPool& threads) : threads_(threads) {}
 
-  std::unique_ptr<Route> route(Batch batch, ShardMap shards) override {
-    return std::make_unique<CpuRoute>(std::move(batch), shards, threads_);
+  Routed route(Batch batch, const Packing& packing, Stager& stager) override {
+    batch.check_offsets();
+    RoutedTables tables = group(batch, packing.shards);
+    Routed routed;
+    for (const auto& table : tables) {
+      routed.counts.insert(routed.counts.end(), table->counts().begin(), table->counts().end());
+    }
+    routed.payloads = pack(batch, tables, routed.counts, packing, stager);
+    last_ = tables;
+    routed.route =
+        std::make_unique<CpuRoute>(std::move(batch), std::move(tables), threads_, sources_);
+    return routed;
   }
 
  private:
+  // A push usually names the keys of the pull before it, and then finds them grouped.
+  RoutedTables group(const Batch& batch, ShardMap shards) {
+    RoutedTables tables = std::exchange(last_, {});
+    if (std::exchange(last_shards_, shards) != shards) tables.clear();
+    tables.resize(batch.segments().size());
+    threads_.run(tables.size(), batch.size(), [&](std::size_t index) {
+      const std::span<const Feature> features = batch.features_of(batch.segments()[index]);
+      std::shared_ptr<RoutedKeys>& table = tables[index];
+      if (table != nullptr && table->holds(features)) return;
+      if (table.use_count() != 1) table = std::make_shared<RoutedKeys>();  // A route has it.
+      table->assign(features, shards);
+    });
+    return tables;
+  }
+
+  std::vector<Buffer> pack(const Batch& batch, const RoutedTables& tables,
+                           std::span<const std::uint32_t> counts, const Packing& packing,
+                           Stager& stager) {
+    const std::uint32_t shards = packing.shards.count;
+    std::vector<PayloadLayout> layouts;
+    std::vector<Buffer> payloads;
+    std::vector<Buffer> floats;
+    std::vector<Key*> key_cells(counts.size());
+    std::vector<float*> row_cells(counts.size());
+    for (std::uint32_t shard = 0; shard < shards; ++shard) {
+      const PayloadLayout& layout = layouts.emplace_back(packing.layout(batch, counts, shard));
+      payloads.push_back(stager.acquire(layout.bytes()));
+      floats.push_back(stager.room_for_rows(payloads.back(), layout));
+      for (std::size_t table = 0; table < tables.size(); ++table) {
+        key_cells[table * shards + shard] = layout.keys(payloads.back(), table);
+        row_cells[table * shards + shard] = layout.rows(floats.back(), table);
+      }
+    }
+    threads_.run(tables.size(), batch.size(), [&](std::size_t index) {
+      const Segment& segment = batch.segments()[index];
+      tables[index]->write_keys(&key_cells[index * shards]);
+      if (packing.contents == Contents::kKeys) return;
+      tables[index]->write_rows(&row_cells[index * shards], batch.features_of(segment), segment.dim,
+                                packing.repeats);
+    });
+    for (std::uint32_t shard = 0; shard < shards; ++shard) {
+      stager.pack_rows(floats[shard], payloads[shard], layouts[shard]);
+    }
+    return payloads;
+  }
+
   ThreadPool& threads_;
+  RoutedTables last_;
+  ShardMap last_shards_;
+  std::vector<const float*> sources_;  // scratch for the routes
 };
 
 }  // namespace

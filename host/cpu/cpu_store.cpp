@@ -33,6 +33,22 @@ class CpuStore final : public TableStore {
     return static_cast<std::uint32_t>(tables_.size() - 1);
   }
 
+  void reserve(std::uint32_t number, std::size_t rows) override {
+    PartitionedTable& table = tables_[number];
+    const std::size_t each = fullest_part(rows, partition_count_);
+    std::vector<Partition::Growth> growths;
+    try {
+      for (const Partition& partition : table.partitions) {
+        growths.push_back(
+            partition.allocate_for(each - std::min<std::size_t>(each, partition.size()), 0));
+      }
+    } catch (const OutOfMemory& error) {
+      throw table_full(table.spec.name, rows, error.what());
+    }
+    for (std::size_t i = 0; i < growths.size(); ++i)
+      table.partitions[i].grow(std::move(growths[i]));
+  }
+
   void lookup(const Batch& batch, OnMiss on_miss) override {
     sources_.resize(batch.size());
     resolve(batch, on_miss);

@@ -8,6 +8,22 @@
 
 namespace hotrow::cpu {
 
+void KeyList::assign(std::span<const Feature> features) {
+  keys_.clear();
+  for (const Feature& feature : features) {
+    keys_.insert(keys_.end(), feature.keys, feature.keys + feature.key_count);
+  }
+}
+
+bool KeyList::equals(std::span<const Feature> features) const {
+  const std::uint32_t first = features.front().begin;
+  return features.back().end() - first == keys_.size() &&
+         std::ranges::all_of(features, [&](const Feature& feature) {
+           return std::equal(feature.keys, feature.keys + feature.key_count,
+                             keys_.begin() + (feature.begin - first));
+         });
+}
+
 void KeyGroups::assign(std::span<const Key> keys) {
   // A hash set of group numbers, shared by a thread's lists so that it stays in cache. It is an
   // eighth full at most while that fits there, since a collision costs a mispredicted branch.

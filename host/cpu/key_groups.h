@@ -4,9 +4,21 @@
 #include <span>
 #include <vector>
 
+#include "host/core/batch.h"
 #include "hotrow/types.h"
 
 namespace hotrow::cpu {
+
+// A copy of one table's keys in a batch, from all of its features.
+class KeyList {
+ public:
+  void assign(std::span<const Feature> features);
+  bool equals(std::span<const Feature> features) const;
+  std::span<const Key> all() const { return keys_; }
+
+ private:
+  std::vector<Key> keys_;
+};
 
 // Groups the equal keys of a list, numbering groups by first appearance. Reusing one object reuses
 // its memory.

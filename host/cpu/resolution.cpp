@@ -57,27 +57,15 @@ Groups Share::groups(const Terms& terms) const {
   return {groups_, terms, positions_, targets};
 }
 
-bool Resolution::holds(std::span<const Feature> features) const {
-  const std::uint32_t first = features.front().begin;
-  return features.back().end() - first == keys_.size() &&
-         std::ranges::all_of(features, [&](const Feature& feature) {
-           return std::equal(feature.keys, feature.keys + feature.key_count,
-                             keys_.begin() + (feature.begin - first));
-         });
-}
-
 void Resolution::assign(std::span<Partition> partitions, std::span<const Feature> features,
                         std::uint64_t salt) {
-  if (partitions_ == partitions.data() && holds(features)) return;
+  if (partitions_ == partitions.data() && keys_.equals(features)) return;
   forget();  // in case memory runs out below
-  keys_.clear();
-  for (const Feature& feature : features) {
-    keys_.insert(keys_.end(), feature.keys, feature.keys + feature.key_count);
-  }
+  keys_.assign(features);
   shares_.resize(partitions.size());
   for (std::size_t i = 0; i < shares_.size(); ++i) {
     shares_[i].partition_ = &partitions[i];
-    shares_[i].keys_ = keys_;
+    shares_[i].keys_ = keys_.all();
     shares_[i].grouped_ = shares_[i].all_found_ = false;
   }
   if (shares_.size() > 1) deal(salt);
@@ -91,8 +79,9 @@ void Resolution::deal(std::uint64_t salt) {
     std::uint32_t* position;
   };
   thread_local std::vector<std::uint8_t> owners;
-  owners.resize(keys_.size());
-  vectorised([&, keys = std::span(keys_), owner = owners.data(), mask = shares_.size() - 1] {
+  const std::span<const Key> keys = keys_.all();
+  owners.resize(keys.size());
+  vectorised([&, owner = owners.data(), mask = shares_.size() - 1] {
     for (std::size_t i = 0; i < keys.size(); ++i) {
       owner[i] = static_cast<std::uint8_t>(hash_key(keys[i], salt) & mask);
     }
@@ -107,9 +96,9 @@ void Resolution::deal(std::uint64_t salt) {
     share.keys_ = share.dealt_keys_;
     cursors.push_back({share.dealt_keys_.data(), share.positions_.data()});
   }
-  for (std::uint32_t i = 0; i < keys_.size(); ++i) {
+  for (std::uint32_t i = 0; i < keys.size(); ++i) {
     Cursor& cursor = cursors[owners[i]];
-    *cursor.key++ = keys_[i];
+    *cursor.key++ = keys[i];
     *cursor.position++ = i;
   }
 }

@@ -55,11 +55,10 @@ class Resolution {
   Share& share(std::size_t partition) { return shares_[partition]; }
 
  private:
-  bool holds(std::span<const Feature> features) const;
   void deal(std::uint64_t salt);
 
   const Partition* partitions_ = nullptr;
-  std::vector<Key> keys_;
+  KeyList keys_;
   std::vector<Share> shares_;
 };
 

@@ -1,1 +1,2 @@
-hotrow_layer(protocol SOURCES payload_layout.cpp USES core)
+add_library(hotrow_protocol INTERFACE)
+target_link_libraries(hotrow_protocol INTERFACE hotrow_core)

@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "host/core/payload_layout.h"
 #include "host/core/table_spec.h"
 #include "host/protocol/codec.h"
 
@@ -63,9 +64,17 @@ struct Pull {
   // False for a read, which also waits for no step.
   bool insert = true;
   std::vector<TableKeys> tables;
+  Precision precision = Precision::kFloat32;
+
+  PayloadLayout asked() const { return {tables, Contents::kKeys}; }
+  PayloadLayout answered() const { return {tables, Contents::kRows, precision}; }
 };
 
 enum class WriteKind : std::uint8_t { kPush, kAssign, kErase };
+
+inline Contents contents_of(WriteKind kind) {
+  return kind == WriteKind::kErase ? Contents::kKeys : Contents::kKeysAndRows;
+}
 
 // Its payload is keys, followed by rows unless it erases.
 struct Write {
@@ -73,6 +82,9 @@ struct Write {
   // Counts a session's writes to this shard from 1. A number already seen marks a retry.
   std::uint64_t sequence = 0;
   std::vector<TableKeys> tables;
+  Precision precision = Precision::kFloat32;
+
+  PayloadLayout layout() const { return {tables, contents_of(kind), precision}; }
 };
 
 // Its reply is a TableStats.
@@ -107,8 +119,13 @@ struct Leave {};
 // Its reply has the same payload. It measures the link, and needs no Join.
 struct Echo {};
 
+struct Reserve {
+  std::uint64_t table = 0;
+  std::uint64_t rows = 0;
+};
+
 // Append, never reorder.
-using Request = std::variant<Join, Declare, Pull, Write, Stats, Scan, Gather, Leave, Echo>;
+using Request = std::variant<Join, Declare, Pull, Write, Stats, Scan, Gather, Leave, Echo, Reserve>;
 
 // Writes and pulls see the step that their worker last pushed to.
 inline bool needs_step(const Request& head) {
@@ -137,13 +154,14 @@ auto fields(Wire, Is<TableSpec> auto& m) {
 }
 auto fields(Wire, Is<Declare> auto& m) { return std::tie(m.table); }
 auto fields(Wire, Is<TableKeys> auto& m) { return std::tie(m.table, m.dim, m.count, m.lr); }
-auto fields(Wire, Is<Pull> auto& m) { return std::tie(m.insert, m.tables); }
-auto fields(Wire, Is<Write> auto& m) { return std::tie(m.kind, m.sequence, m.tables); }
+auto fields(Wire, Is<Pull> auto& m) { return std::tie(m.insert, m.tables, m.precision); }
+auto fields(Wire, Is<Write> auto& m) { return std::tie(m.kind, m.sequence, m.tables, m.precision); }
 auto fields(Wire, Is<Stats> auto& m) { return std::tie(m.table); }
 auto fields(Wire, Is<TableStats> auto& m) { return std::tie(m.rows, m.steps, m.skipped_rows); }
 auto fields(Wire, Is<Scan> auto& m) { return std::tie(m.table, m.cursor, m.digest_only); }
 auto fields(Wire, Is<ScanProgress> auto& m) { return std::tie(m.next_cursor, m.count, m.digest); }
 auto fields(Wire, Is<Gather> auto& m) { return std::tie(m.round, m.value); }
+auto fields(Wire, Is<Reserve> auto& m) { return std::tie(m.table, m.rows); }
 auto fields(Wire, Is<Leave> auto& /*m*/) { return std::tie(); }
 auto fields(Wire, Is<Echo> auto& /*m*/) { return std::tie(); }
 

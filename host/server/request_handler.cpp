@@ -84,7 +84,11 @@ Reply RequestHandler::answer(Member& member, const OpenRequest& request) {
   }
   if (const auto* head = std::get_if<protocol::Stats>(&request.head)) return {tables_.stats(*head)};
   if (const auto* head = std::get_if<protocol::Scan>(&request.head)) return {tables_.scan(*head)};
-  tables_.declare(std::get<protocol::Declare>(request.head));
+  if (const auto* head = std::get_if<protocol::Reserve>(&request.head)) {
+    tables_.reserve(*head);
+  } else {
+    tables_.declare(std::get<protocol::Declare>(request.head));
+  }
   return {};
 }
 

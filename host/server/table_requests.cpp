@@ -4,12 +4,8 @@
 
 #include <algorithm>
 
-#include "host/protocol/payload_layout.h"
-
 namespace hotrow {
 
-using protocol::Contents;
-using protocol::PayloadLayout;
 using protocol::WriteKind;
 
 std::uint32_t TableRequests::find(const protocol::TableKeys& table) const {
@@ -25,8 +21,8 @@ std::uint32_t TableRequests::find(const protocol::TableKeys& table) const {
 
 Message TableRequests::pull(const protocol::Pull& request, const Buffer& keys,
                             bool reply_may_be_on_gpu) {
-  const PayloadLayout asked(request.tables, Contents::kKeys);
-  const PayloadLayout answered(request.tables, Contents::kRows);
+  const PayloadLayout asked = request.asked();
+  const PayloadLayout answered = request.answered();
   asked.check(keys);
   std::vector<Batch::Entry> entries;
   entries.reserve(request.tables.size());
@@ -35,33 +31,36 @@ Message TableRequests::pull(const protocol::Pull& request, const Buffer& keys,
   }
   return stager_.releasing_on_error([&]() -> Message {
     const Buffer placed = stager_.to_device(keys);
-    Buffer rows = stager_.acquire(answered.bytes());
+    Buffer reply = stager_.acquire(answered.bytes());
+    const Buffer rows = stager_.room_for_rows(reply, answered);
     for (std::size_t i = 0; i < entries.size(); ++i) {
       entries[i].feature = packed_feature(asked.keys(placed, i), request.tables[i].count,
                                           answered.rows(rows, i), entries[i].dim);
     }
     shard_.store().lookup(Batch(entries), request.insert ? OnMiss::kInsert : OnMiss::kZeros);
-    if (!reply_may_be_on_gpu) rows = stager_.to_host(rows);
+    stager_.pack_rows(rows, reply, answered);
+    if (!reply_may_be_on_gpu) reply = stager_.to_host(reply);
     stager_.synchronize();
-    return {{}, rows};
+    return {{}, reply};
   });
 }
 
 void TableRequests::check(const ReceivedWrite& write) const {
   if (write.head.kind > WriteKind::kErase) throw InvalidArgument("a write is of an unknown kind");
   for (const protocol::TableKeys& table : write.head.tables) find(table);
-  PayloadLayout(write.head.tables, contents_of(write.head.kind)).check(write.payload);
+  write.head.layout().check(write.payload);
 }
 
-Batch TableRequests::place(std::span<const ReceivedWrite> writes) {
+Batch TableRequests::place(std::span<const ReceivedWrite> writes, std::vector<Buffer>& rows) {
   std::vector<Batch::Entry> entries;
   for (const auto& [head, payload] : writes) {
-    const PayloadLayout layout(head.tables, contents_of(head.kind));
+    const PayloadLayout layout = head.layout();
     const Buffer placed = stager_.to_device(payload);
+    rows.push_back(stager_.unpack_rows(placed, layout));
     for (std::size_t i = 0; i < head.tables.size(); ++i) {
       const protocol::TableKeys& table = head.tables[i];
-      const Feature feature =
-          packed_feature(layout.keys(placed, i), table.count, layout.rows(placed, i), table.dim);
+      const Feature feature = packed_feature(layout.keys(placed, i), table.count,
+                                             layout.rows(rows.back(), i), table.dim);
       entries.push_back({find(table), table.dim, feature, table.lr});
     }
   }
@@ -69,7 +68,10 @@ Batch TableRequests::place(std::span<const ReceivedWrite> writes) {
 }
 
 void TableRequests::apply(std::span<const ReceivedWrite> writes, float scale) {
-  stager_.releasing_on_error([&] { shard_.write(place(writes), writes.front().head.kind, scale); });
+  stager_.releasing_on_error([&] {
+    std::vector<Buffer> rows;
+    shard_.write(place(writes, rows), writes.front().head.kind, scale);
+  });
   stager_.synchronize();
 }
 
@@ -82,10 +84,10 @@ Message TableRequests::scan(const protocol::Scan& request) {
   const ScanChunk chunk = shard_.scan(table, request.cursor, request.digest_only);
   const protocol::TableKeys shape{request.table, shard_.spec(table).dim,
                                   static_cast<std::uint32_t>(chunk.keys.size())};
-  const PayloadLayout layout({&shape, 1}, Contents::kKeysAndRows);
+  const PayloadLayout layout(std::array{shape}, Contents::kKeysAndRows);
   const Buffer payload = stager_.staging_pool().acquire(layout.bytes());
   std::ranges::copy(chunk.keys, layout.keys(payload, 0));
-  std::ranges::copy(chunk.rows, layout.rows(payload, 0));
+  std::ranges::copy(chunk.rows, layout.all_rows(payload).as<float>());
   return {protocol::encode(chunk.progress), payload};
 }
 

@@ -22,6 +22,9 @@ class TableRequests {
       : stager_(stager), shard_(device, memory_limit) {}
 
   void declare(const protocol::Declare& request) { shard_.declare(request.table); }
+  void reserve(const protocol::Reserve& request) {
+    shard_.store().reserve(shard_.find(request.table), request.rows);
+  }
   Message pull(const protocol::Pull& request, const Buffer& keys, bool reply_may_be_on_gpu);
   Message stats(const protocol::Stats& request);
   Message scan(const protocol::Scan& request);
@@ -33,8 +36,8 @@ class TableRequests {
 
  private:
   std::uint32_t find(const protocol::TableKeys& table) const;
-  // Queues moving the payloads to the device.
-  Batch place(std::span<const ReceivedWrite> writes);
+  // Queues moving the payloads to the device. The batch points into `rows`.
+  Batch place(std::span<const ReceivedWrite> writes, std::vector<Buffer>& rows);
 
   Stager& stager_;
   Shard shard_;

@@ -1,7 +1,5 @@
 #include "host/train/models.h"
 
-#include <fmt/format.h>
-
 #include "host/data/sample.h"
 #include "host/train/layers.h"
 
@@ -11,21 +9,12 @@ namespace {
 constexpr std::uint32_t kFields = data::kCategoricalFields;
 constexpr Normal kVectorInitializer{0, 0.01F};
 
-// One table for each field, filling `target` from left to right.
-void add_embeddings(Model& model, const char* role, const Initializer& initializer, Tensor target) {
-  const std::uint32_t dim = target.columns / kFields;
-  for (std::uint32_t field = 0; field < kFields; ++field) {
-    model.embeddings.push_back({fmt::format("C{}/{}", field + 1, role), field, initializer,
-                                target.slice(field * dim, dim)});
-  }
-}
-
 // The numeric fields become one more vector, and an MLP reads it beside all the pairs' dots.
 void build_dlrm(Network& network, Model& model, std::uint32_t dim) {
   const Tensor vectors = network.add_tensor((1 + kFields) * dim);
   const Tensor bottom = vectors.slice(0, dim);
   add_mlp(network, model.numeric, {64}, bottom, Activation::kRelu);
-  add_embeddings(model, "vector", kVectorInitializer, vectors.slice(dim, kFields * dim));
+  model.embeddings.push_back({"vector", kVectorInitializer, vectors.slice(dim, kFields * dim)});
 
   constexpr std::uint32_t kPairs = pair_count(1 + kFields);
   const Tensor features = network.add_tensor(dim + kPairs);
@@ -40,12 +29,12 @@ void build_sum_of_terms(Network& network, Model& model, ModelKind kind, std::uin
   const bool deep = kind != ModelKind::kLogistic;
   const bool factorized = kind == ModelKind::kDeepFm;
   const Tensor terms = network.add_tensor(kFields + 1 + (deep ? 1 : 0) + (factorized ? 1 : 0));
-  add_embeddings(model, "weight", Zeros{}, terms.slice(0, kFields));
+  model.embeddings.push_back({"weight", Zeros{}, terms.slice(0, kFields)});
   add_linear(network, model.numeric, terms.slice(kFields, 1), Activation::kNone, 0);
   if (deep) {
     const Tensor features = network.add_tensor(kFields * dim + model.numeric.columns);
     const Tensor vectors = features.slice(0, kFields * dim);
-    add_embeddings(model, "vector", kVectorInitializer, vectors);
+    model.embeddings.push_back({"vector", kVectorInitializer, vectors});
     add_copy(network, model.numeric, features.slice(vectors.columns, model.numeric.columns));
     add_mlp(network, features, {128, 64}, terms.slice(kFields + 1, 1), Activation::kNone);
     if (factorized) add_factorization_machine(network, vectors, dim, terms.slice(kFields + 2, 1));

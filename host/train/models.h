@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "host/data/sample.h"
 #include "host/train/network.h"
 #include "hotrow/initializers.h"
 
@@ -11,18 +12,19 @@ namespace hotrow::train {
 
 enum class ModelKind : std::uint8_t { kDlrm, kDeepFm, kWideDeep, kLogistic };
 
-// A table, and where the row for one categorical field enters the network.
-struct Embedding {
-  std::string table;
-  std::uint32_t field = 0;
+// A table for each categorical field. Their rows enter the network side by side, in `rows`.
+struct Embeddings {
+  std::string role;
   Initializer initializer;
   Tensor rows;
+
+  std::uint32_t dim() const { return rows.columns / data::kCategoricalFields; }
 };
 
 // The ends of a network that predicts clicks.
 struct Model {
   Tensor numeric;
-  std::vector<Embedding> embeddings;
+  std::vector<Embeddings> embeddings;
   Tensor logits;
 };
 

@@ -1,5 +1,6 @@
 #include "host/train/replica.h"
 
+#include <fmt/format.h>
 #include <xxhash.h>
 
 #include <numeric>
@@ -12,11 +13,12 @@ namespace {
 
 std::vector<Table> declare_tables(Client& client, const Model& model, const Settings& settings) {
   std::vector<Table> tables;
-  tables.reserve(model.embeddings.size());
-  for (const Embedding& embedding : model.embeddings) {
-    tables.push_back(client.table(
-        embedding.table, {static_cast<int>(embedding.rows.columns), settings.table_optimizer(),
-                          embedding.initializer, settings.seed}));
+  for (const Embeddings& embeddings : model.embeddings) {
+    for (std::uint32_t field = 1; field <= data::kCategoricalFields; ++field) {
+      tables.push_back(client.table(fmt::format("C{}/{}", field, embeddings.role),
+                                    {static_cast<int>(embeddings.dim()), settings.table_optimizer(),
+                                     embeddings.initializer, settings.seed}));
+    }
   }
   return tables;
 }
@@ -36,37 +38,76 @@ Replica::Replica(const Settings& settings, Client& client, const ClientOptions& 
       losses_(device_->allocate(labels_.size())),
       optimizer_(*device_, *ops_, network_, settings.dense_optimizer(), client, options) {
   device_->zero(losses_.data(), losses_.size());
+  if (!settings.prefetch) return;
+  next_keys_ = device_->allocate(keys_.size());
+  for (const Embeddings& embeddings : model_.embeddings) {
+    next_rows_.push_back(device_->allocate(sizeof(float) * max_rows * embeddings.rows.columns));
+  }
+}
+
+std::vector<Matrix> Replica::in_network(std::uint32_t rows, float* Tensor::* side) const {
+  std::vector<Matrix> matrices;
+  matrices.reserve(model_.embeddings.size());
+  for (const Embeddings& embeddings : model_.embeddings) {
+    const Tensor& tensor = embeddings.rows;
+    matrices.push_back({tensor.*side, rows, tensor.columns, tensor.stride});
+  }
+  return matrices;
+}
+
+std::vector<Matrix> Replica::in_waiting(std::uint32_t rows) const {
+  std::vector<Matrix> matrices;
+  matrices.reserve(next_rows_.size());
+  for (const Buffer& buffer : next_rows_) {
+    const std::uint32_t columns = model_.embeddings[matrices.size()].rows.columns;
+    matrices.push_back({buffer.as<float>(), rows, columns, columns});
+  }
+  return matrices;
 }
 
 template <class Request>
-std::vector<Request> Replica::requests(std::uint32_t rows, float* Tensor::* side) const {
+std::vector<Request> Replica::requests(const Buffer& keys,
+                                       const std::vector<Matrix>& matrices) const {
   std::vector<Request> all;
   all.reserve(tables_.size());
-  for (std::size_t i = 0; i < tables_.size(); ++i) {
-    const Embedding& embedding = model_.embeddings[i];
-    const Matrix matrix{embedding.rows.*side, rows, embedding.rows.columns, embedding.rows.stride};
-    all.push_back({.table = tables_[i],
-                   .keys = {keys_.as<Key>() + std::size_t{embedding.field} * rows, rows},
-                   .rows = std::span(matrix.data, matrix.extent()),
-                   .stride = matrix.stride});
+  for (const Matrix& matrix : matrices) {
+    const std::uint32_t dim = matrix.columns / data::kCategoricalFields;
+    for (std::size_t field = 0; field < data::kCategoricalFields; ++field) {
+      const Matrix own{matrix.data + field * dim, matrix.rows, dim, matrix.stride};
+      all.push_back({.table = tables_[all.size()],
+                     .keys = {keys.as<Key>() + field * own.rows, own.rows},
+                     .rows = std::span(own.data, own.extent()),
+                     .stride = own.stride});
+    }
   }
   return all;
 }
 
-void Replica::forward(const data::SampleBatch& batch, bool training) {
-  device_->copy(keys_.data(), batch.keys.data(), batch.keys.size() * sizeof(Key));
-  const std::vector<Lookup> lookups = requests<Lookup>(batch.size(), &Tensor::values);
-  Ticket rows = training ? client_.pull_async(lookups, device_->stream())
-                         : client_.read_async(lookups, device_->stream());
+Ticket Replica::fetch(const data::SampleBatch& batch, const Buffer& keys,
+                      const std::vector<Matrix>& matrices, bool training) {
+  device_->copy(keys.data(), batch.keys.data(), batch.keys.size() * sizeof(Key));
+  const std::vector<Lookup> lookups = requests<Lookup>(keys, matrices);
+  return training ? client_.pull_async(lookups, device_->stream())
+                  : client_.read_async(lookups, device_->stream());
+}
+
+void Replica::take_prefetched(std::uint32_t rows) {
+  std::swap(keys_, next_keys_);
+  if (rows == 0) return;
+  const std::vector<Matrix> from = in_waiting(rows);
+  const std::vector<Matrix> to = in_network(rows, &Tensor::values);
+  for (std::size_t i = 0; i < from.size(); ++i) ops_->apply(elementwise::Copy{from[i], to[i]});
+}
+
+void Replica::forward(const data::SampleBatch& batch, Ticket rows) {
   device_->copy(model_.numeric.values, batch.numeric.data(), batch.numeric.size() * sizeof(float));
   device_->copy(labels_.data(), batch.labels.data(), batch.labels.size() * sizeof(float));
   rows.wait();
   network_.forward(batch.size());
 }
 
-void Replica::train(const data::SampleBatch& batch) {
+void Replica::backward(const data::SampleBatch& batch) {
   const std::uint32_t rows = batch.size();
-  forward(batch, true);
   network_.clear_gradients(rows);
   if (rows != 0) {
     const auto column = [&](float* data) { return Matrix{data, rows, 1, 1}; };
@@ -75,7 +116,23 @@ void Replica::train(const data::SampleBatch& batch) {
         column(model_.logits.gradients), 1 / static_cast<float>(batch.global_size)});
   }
   network_.backward(rows);
-  Ticket push = client_.push_async(requests<Gradient>(rows, &Tensor::gradients), device_->stream());
+}
+
+void Replica::train(const data::SampleBatch& batch, const data::SampleBatch* next) {
+  Ticket rows;
+  if (std::exchange(has_prefetched_, next != nullptr)) {
+    take_prefetched(batch.size());
+  } else {
+    rows = fetch(batch, keys_, in_network(batch.size(), &Tensor::values), true);
+  }
+  Ticket next_rows;
+  if (next != nullptr) next_rows = fetch(*next, next_keys_, in_waiting(next->size()), true);
+  forward(batch, std::move(rows));
+  backward(batch);
+  // Before the push, so that even a pull that has to be sent again misses exactly this step.
+  next_rows.wait();
+  Ticket push = client_.push_async(
+      requests<Gradient>(keys_, in_network(batch.size(), &Tensor::gradients)), device_->stream());
   optimizer_.step();
   push.wait();
 }
@@ -94,7 +151,7 @@ double Replica::take_loss() {
 }
 
 void Replica::predict(const data::SampleBatch& batch, std::vector<Prediction>& predictions) {
-  forward(batch, false);
+  forward(batch, fetch(batch, keys_, in_network(batch.size(), &Tensor::values), false));
   const std::vector<float> logits = download(model_.logits.values, batch.size());
   for (std::size_t i = 0; i < logits.size(); ++i)
     predictions.push_back({logits[i], batch.labels[i]});

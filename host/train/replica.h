@@ -20,7 +20,9 @@ class Replica {
   Replica(const Settings& settings, Client& client, const ClientOptions& options,
           std::uint32_t max_rows);
 
-  void train(const data::SampleBatch& batch);
+  // Given `next`, which must then be the next batch to be trained on, it pulls that one's rows
+  // during this one's dense pass. That needs Settings::prefetch.
+  void train(const data::SampleBatch& batch, const data::SampleBatch* next = nullptr);
   // The sum of the losses of the samples trained on since the last call.
   double take_loss();
 
@@ -33,10 +35,17 @@ class Replica {
   std::uint64_t digest();
 
  private:
-  void forward(const data::SampleBatch& batch, bool training);
-  // One Lookup or Gradient for each embedding, on its tensor's values or gradients.
+  // These give a matrix of rows for each of the model's Embeddings.
+  std::vector<Matrix> in_network(std::uint32_t rows, float* Tensor::* side) const;
+  std::vector<Matrix> in_waiting(std::uint32_t rows) const;
+  // One Lookup or Gradient for each table.
   template <class Request>
-  std::vector<Request> requests(std::uint32_t rows, float* Tensor::* side) const;
+  std::vector<Request> requests(const Buffer& keys, const std::vector<Matrix>& matrices) const;
+  Ticket fetch(const data::SampleBatch& batch, const Buffer& keys,
+               const std::vector<Matrix>& matrices, bool training);
+  void take_prefetched(std::uint32_t rows);
+  void forward(const data::SampleBatch& batch, Ticket rows);
+  void backward(const data::SampleBatch& batch);
   std::vector<float> download(const float* values, std::size_t count);
 
   Client& client_;
@@ -46,6 +55,10 @@ class Replica {
   Model model_;
   std::vector<Table> tables_;
   Buffer keys_, labels_, losses_;
+  // The keys and rows of the batch that has been prefetched, if any.
+  Buffer next_keys_;
+  std::vector<Buffer> next_rows_;
+  bool has_prefetched_ = false;
   DenseOptimizer optimizer_;
 };
 

@@ -29,6 +29,8 @@ struct Settings {
   std::uint32_t batch_size = 256;
   std::uint32_t shuffle_buffer = 65536;
   std::uint64_t seed = 0;
+  // Pulls a batch's rows before the push of the batch before it, except at the start of an epoch.
+  bool prefetch = false;
   // Steps that each reported training loss is the mean of.
   std::uint32_t log_steps = 50;
 

@@ -112,8 +112,10 @@ class Trainer {
     data::BatchStream batches(data::shuffle(training_samples(settings_), settings_.shuffle_buffer,
                                             hash_key(epoch, mix(settings_.seed + 1))),
                               share_);
-    while (const std::optional<data::SampleBatch> batch = batches.next()) {
-      replica_.train(*batch);
+    std::optional<data::SampleBatch> next = batches.next();
+    while (const std::optional<data::SampleBatch> batch = std::exchange(next, std::nullopt)) {
+      next = batches.next();
+      replica_.train(*batch, settings_.prefetch && next ? &*next : nullptr);
       report_.samples += batch->global_size;
       unlogged_samples_ += batch->global_size;
       if (++report_.steps % settings_.log_steps != 0) continue;

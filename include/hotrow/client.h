@@ -35,6 +35,10 @@ struct ClientOptions {
   Reduction reduction = Reduction::kMean;
   Sharding sharding = Sharding::kHash;
 
+  // Of the rows that pull and read return, and the gradients that push sends. Tables keep floats,
+  // and assign and scan are exact.
+  Precision payload = Precision::kFloat32;
+
   // The longest that any one wait on a server or another worker may take.
   std::chrono::milliseconds timeout = std::chrono::seconds(60);
   // The job's secret; $HOTROW_TOKEN if empty.

@@ -45,6 +45,10 @@ class Table {
   // Removes rows with their optimizer state. Absent keys are ignored.
   void erase(std::span<const Key> keys, Stream stream = {}) const;
 
+  // Makes room for that many rows in all, so that the table need not pause to grow. Calls in a
+  // CUDA graph cannot grow it at all.
+  void reserve(std::uint64_t rows) const;
+
   std::uint64_t size() const;
   std::vector<std::uint64_t> shard_sizes() const;
   TableStats stats() const;

@@ -48,6 +48,13 @@ enum class Sharding : std::uint8_t {
   kModulo,  // the key modulo the number of shards, taken non-negative
 };
 
+// How floats travel between workers and shards. With 16 bits they are rounded to the nearest.
+enum class Precision : std::uint8_t {
+  kFloat32,
+  kFloat16,   // 11 significant bits; Inf from 65,520 on, and 0 below 3e-8
+  kBFloat16,  // 8 significant bits, and the range of a float
+};
+
 struct TableStats {
   std::uint64_t rows = 0;
   // Updates applied to the table.

@@ -48,9 +48,14 @@ TEST_P(BenchTest, ServersAreHeldAgainstTheLink) {
   }
 }
 
+TEST_P(BenchTest, SixteenBitsHalveTheRowsOnTheLink) {
+  const json result = bench({"--servers", "1", "--payload", "fp16", "--prefetch"});
+  EXPECT_NEAR(bytes_per_step(result), 15 * 2 * (8 + 8), 1e-3);
+}
+
 TEST_P(BenchTest, LeavesNoRowsOnARunningServer) {
   Cluster cluster(1);
-  bench({cluster.server(0).address()});
+  bench({cluster.server(0).address(), "--prefetch"});
   Client client = cluster.connect();
   const TableStats stats = client.table("bench/4/1/2", {4, Adagrad{0.05}}).stats();
   EXPECT_EQ(stats.steps, 5U);

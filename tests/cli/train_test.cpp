@@ -48,6 +48,26 @@ TEST_P(TrainTest, TwoWorkersGiveTheSameBitsOnAnyNumberOfServers) {
   expect_same_losses(inside, run({}));
 }
 
+TEST_P(TrainTest, PrefetchingAndSixteenBitsGiveTheSameBitsOnAnyNumberOfServers) {
+  const Words options = {"--model", "deepfm", "--prefetch", "--payload", "bf16"};
+  EXPECT_EQ(run(options)["digest"], run(options + layout(1, 2))["digest"]);
+  EXPECT_EQ(run(options + layout(2, 0))["digest"], run(options + layout(2, 3))["digest"]);
+}
+
+// With the dense weights frozen, a loss depends only on the rows that its step saw.
+TEST_P(TrainTest, PrefetchedRowsAreExactlyOneStepStale) {
+  const Words frozen = {"--model", "lr", "--epochs", "1", "--dense-lr", "0"};
+  const json fresh = run(frozen)["train_losses"];
+  const json stale = run(frozen + Words{"--prefetch"})["train_losses"];
+  const json untrained = run(frozen + Words{"--lr", "0"})["train_losses"];
+  EXPECT_NE(fresh[1], untrained[1]);
+  EXPECT_EQ(stale[1], untrained[1]);
+  EXPECT_NE(stale[2], untrained[2]);
+  // Rows that never change cannot be stale.
+  const Words fixed_rows = {"--model", "deepfm", "--lr", "0"};
+  EXPECT_EQ(run(fixed_rows + Words{"--prefetch"})["digest"], run(fixed_rows)["digest"]);
+}
+
 TEST(Train, ReportsWhatItDid) {
   const json result = train(kSmallJob + Words{"--device", "cpu", "--epochs", "2"} + layout(3, 1));
   EXPECT_EQ(result["samples"], 4098);

@@ -35,14 +35,17 @@ class Conformance : public testing::TestWithParam<Deployment> {
     start(GetParam().servers, 0);
   }
 
-  void start(int servers, std::size_t memory) {
+  void start(int servers, std::size_t memory, Precision payload = Precision::kFloat32) {
     const Deployment& at = GetParam();
     client_.reset();
     const std::string device = at.servers == 0 ? at.client_device : at.server_device;
     cluster_ = std::make_unique<Cluster>(
         servers, ServerOptions{.device = device, .threads = at.threads, .memory = memory});
-    client_ = std::make_unique<CheckedClient>(cluster_->connect(
-        {.device = at.client_device, .threads = at.threads, .sharding = at.sharding}));
+    client_ = std::make_unique<CheckedClient>(cluster_->connect({.device = at.client_device,
+                                                                 .threads = at.threads,
+                                                                 .sharding = at.sharding,
+                                                                 .payload = payload}),
+                                              payload);
   }
 
   CheckedClient& client() { return *client_; }
@@ -243,6 +246,30 @@ TEST_P(Conformance, RepeatingACallSeesWhatHappenedInBetween) {
   client().push({use(first, {{1, 2}}), use(first, {{1}}), both[1]});
   client().push({use(first, {{1, 2, 2}}), both[1]});
   client().compare_contents();
+}
+
+TEST_P(Conformance, SixteenBitPayloadsRoundEachDistinctRowAndSum) {
+  for (const Precision payload : {Precision::kFloat16, Precision::kBFloat16}) {
+    start(GetParam().servers, 0, payload);
+    for (const int dim : kDims) client().declare({dim, kOptimizers[random().below(4)], Normal{}});
+    for (int operation = 0; operation < 40 && !HasFailure(); ++operation) {
+      random_operation(kDims.size());
+    }
+    client().push({{0, {{1, 2, 3, 4, 4}}, {kNaN, 1e-7F, 65'520, 4e4, 4e4}}});
+    client().compare_contents();
+  }
+}
+
+TEST_P(Conformance, ReservingChangesNoRow) {
+  const std::size_t table = client().declare({17, Adam{}});
+  const Use some = use(table, {key_range(0, 300)});
+  for (const std::uint64_t rows : {0, 10, 50'000, 10}) {
+    client().table(table).reserve(rows);
+    train_and_compare({some});
+  }
+  EXPECT_THAT([&] { client().table(table).reserve(~std::uint64_t{0}); },
+              fails_with<OutOfMemory>("table 0", "cannot grow"));
+  train_and_compare({some});
 }
 
 // Only a server can be given a limit, so the embedded deployments get one here.

@@ -1,14 +1,12 @@
-#include "host/protocol/payload_layout.h"
+#include "host/protocol/messages.h"
 #include "tests/support/testing.h"
 
 namespace hotrow::test {
 namespace {
 
 using namespace std::string_literals;
-using protocol::Contents;
 using protocol::decode;
 using protocol::encode;
-using protocol::PayloadLayout;
 using protocol::Request;
 
 TEST(Codec, WritesFieldsLittleEndianAndUnpadded) {
@@ -36,9 +34,10 @@ TEST(PayloadLayout, PutsKeysFirstAndAlignsRows) {
   const PayloadLayout layout(tables, Contents::kKeysAndRows);
   const Buffer payload = allocate_host(layout.bytes());
   EXPECT_EQ(layout.keys(payload, 1), payload.as<Key>(8));
-  EXPECT_EQ(layout.rows(payload, 0), payload.as<float>(32));
-  EXPECT_EQ(layout.rows(payload, 1), payload.as<float>(48));
-  EXPECT_EQ(layout.bytes(), 56U);
+  EXPECT_EQ(layout.rows(layout.all_rows(payload), 0), payload.as<float>(32));
+  EXPECT_EQ(layout.rows(layout.all_rows(payload), 1), payload.as<float>(48));
+  EXPECT_EQ(layout.bytes(), 64U);
+  EXPECT_EQ(PayloadLayout(tables, Contents::kKeysAndRows, Precision::kFloat16).bytes(), 48U);
 }
 
 TEST(PayloadLayout, RefusesMoreThanAMessageCanCarry) {

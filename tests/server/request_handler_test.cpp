@@ -45,7 +45,7 @@ class RequestHandlerTest : public testing::Test {
 
   // Key 0 with a gradient of 1.
   static Buffer one_gradient() {
-    Buffer payload = allocate_host(20);
+    Buffer payload = allocate_host(32);
     std::memset(payload.data(), 0, payload.size());
     *payload.as<float>(16) = 1;
     return payload;

@@ -30,15 +30,16 @@ struct CheckedClient::Placed {
   Bags bags() const { return {offsets.span(), pooling, weights.span()}; }
 };
 
-CheckedClient::CheckedClient(Client client)
+CheckedClient::CheckedClient(Client client, Precision payload)
     : client_(std::move(client)),
+      payload_(payload),
       device_(open_device(client_.device())),
       host_(open_device("cpu")) {}
 
 std::size_t CheckedClient::declare(const TableOptions& options) {
   const std::string name = "table " + std::to_string(tables_.size());
   tables_.push_back(client_.table(name, options));
-  references_.emplace_back(name, options);
+  references_.emplace_back(name, options, payload_);
   return tables_.size() - 1;
 }
 

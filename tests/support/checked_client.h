@@ -30,7 +30,8 @@ struct Use {
 // in any bit.
 class CheckedClient {
  public:
-  explicit CheckedClient(Client client);
+  // `payload` is the client's.
+  explicit CheckedClient(Client client, Precision payload = Precision::kFloat32);
 
   // Returns the number by which a Use names it.
   std::size_t declare(const TableOptions& options);
@@ -52,6 +53,7 @@ class CheckedClient {
   Placed place(const Use& use, const std::vector<float>& rows);
 
   Client client_;
+  Precision payload_;
   std::unique_ptr<Device> device_;
   std::unique_ptr<Device> host_;
   std::vector<Table> tables_;

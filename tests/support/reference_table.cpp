@@ -73,9 +73,26 @@ bool is_finite(const Row& row) {
 
 }  // namespace
 
-ReferenceTable::ReferenceTable(const std::string& name, const TableOptions& options)
+float rounded(float value, Precision precision) {
+  if (precision == Precision::kFloat32 || !std::isfinite(value)) return value;
+  const bool is_half = precision == Precision::kFloat16;
+  const int exponent = std::max(std::ilogb(value), is_half ? -14 : -126);
+  const double spacing = std::ldexp(1.0, exponent - (is_half ? 10 : 7));
+  const double nearest = std::nearbyint(value / spacing) * spacing;
+  const bool overflows = std::abs(nearest) >= std::ldexp(1.0, is_half ? 16 : 128);
+  return overflows ? std::copysign(INFINITY, value) : static_cast<float>(nearest);
+}
+
+ReferenceTable::ReferenceTable(const std::string& name, const TableOptions& options,
+                               Precision payload)
     : optimizer_(make_optimizer_spec(options.optimizer)),
-      format_(record_format(make_table_spec(name, options))) {}
+      format_(record_format(make_table_spec(name, options))),
+      payload_(payload) {}
+
+Row ReferenceTable::as_sent(Row row) const {
+  for (float& value : row) value = rounded(value, payload_);
+  return row;
+}
 
 ReferenceTable::Record& ReferenceTable::find_or_insert(Key key) {
   const auto [entry, is_new] = records_.try_emplace(key);
@@ -90,7 +107,7 @@ ReferenceTable::Record& ReferenceTable::find_or_insert(Key key) {
 
 Row ReferenceTable::lookup(const KeyList& list, bool insert) {
   const auto weights_of = [&](Key key) {
-    return insert || records_.contains(key) ? find_or_insert(key).weights : Row(dim());
+    return insert || records_.contains(key) ? as_sent(find_or_insert(key).weights) : Row(dim());
   };
   Row packed;
   for (std::size_t index = 0; index < list.row_count(); ++index) {
@@ -128,7 +145,7 @@ void ReferenceTable::add_gradients(const KeyList& list, const Row& gradients) {
 void ReferenceTable::step(std::optional<double> lr) {
   ++steps_;
   for (const auto& [key, rows] : std::exchange(gradients_, {})) {
-    store_if_finite(key, updated(find_or_insert(key), tree_sum(rows), lr));
+    store_if_finite(key, updated(find_or_insert(key), as_sent(tree_sum(rows)), lr));
   }
 }
 

@@ -20,13 +20,16 @@ struct KeyList {
   std::size_t row_count() const { return offsets.empty() ? keys.size() : offsets.size() - 1; }
 };
 
+// The nearest value of that precision, and of two the even one.
+float rounded(float value, Precision precision);
+
 // What a table should do, to the bit, written for plainness: a std::map and one loop per rule. It
 // shares only the initializer with the product.
 class ReferenceTable {
  public:
   using Row = std::vector<float>;
 
-  ReferenceTable(const std::string& name, const TableOptions& options);
+  ReferenceTable(const std::string& name, const TableOptions& options, Precision payload);
 
   std::size_t dim() const { return format_.dim; }
 
@@ -47,12 +50,14 @@ class ReferenceTable {
     Row second_state;
   };
 
+  Row as_sent(Row row) const;
   Record& find_or_insert(Key key);
   void store_if_finite(Key key, const Record& next);
   Record updated(Record record, const Row& gradient, std::optional<double> lr) const;
 
   OptimizerSpec optimizer_;
   RecordFormat format_;
+  Precision payload_;
   std::map<Key, Record> records_;
   std::map<Key, std::vector<Row>> gradients_;
   std::uint64_t steps_ = 0;

@@ -201,7 +201,7 @@ TEST_P(GradientTest, WholeModels) {
     const train::Model model = build_model(network(), kind, 2);
     amplify_weights();
     std::vector<Tensor> inputs = {model.numeric};
-    for (const train::Embedding& embedding : model.embeddings) inputs.push_back(embedding.rows);
+    for (const train::Embeddings& embedding : model.embeddings) inputs.push_back(embedding.rows);
     check_finished(inputs, model.logits, network().weight_count() / 61 + 1);
   }
 }
