@@ -94,7 +94,7 @@ std::future<Reply> Connection::request(Message message, const Deadline& deadline
   std::promise<Reply> promise;
   std::future<Reply> reply = promise.get_future();
   if (loss_) {
-    promise.set_exception(std::make_exception_ptr(ConnectionLost(*loss_)));
+    promise.set_value(Reply::loss(*loss_));
     return reply;
   }
   const std::uint64_t tag = next_tag_++;
@@ -115,9 +115,7 @@ void Connection::fail_all(const std::string& reason) {
   const std::lock_guard lock(mutex_);
   const std::string& loss =
       loss_.emplace(fmt::format("lost the connection to {}: {}", name_, reason));
-  for (auto& [tag, promise] : unanswered_) {
-    promise.set_exception(std::make_exception_ptr(ConnectionLost(loss)));
-  }
+  for (auto& [tag, promise] : unanswered_) promise.set_value(Reply::loss(loss));
   unanswered_.clear();
   window_opened_.notify_all();
 }

@@ -16,7 +16,8 @@ Message await_reply(const std::shared_future<Reply>& reply, const std::string& p
   if (reply.wait_until(deadline.time()) != std::future_status::ready) {
     throw Timeout(fmt::format("{} did not answer within {}", peer, describe(deadline.timeout())));
   }
-  const auto& [message, error] = reply.get();
+  const auto& [message, error, is_lost] = reply.get();
+  if (is_lost) throw ConnectionLost(message.head);
   if (error) throw_error(*error, peer + ": " + message.head);
   return message;
 }

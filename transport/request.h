@@ -21,8 +21,11 @@ inline constexpr std::size_t kWindow = 8;
 struct Reply {
   Message message{};
   std::optional<ErrorCode> error{};
+  // Made at this end, in place of the reply that a broken connection will never bring.
+  bool is_lost = false;
 
   static Reply failure(const std::exception& cause) { return {{cause.what()}, code_of(cause)}; }
+  static Reply loss(const std::string& reason) { return {{reason}, ErrorCode::kUnavailable, true}; }
 };
 
 // Distinct within a process.
@@ -49,14 +52,14 @@ class Requester {
  public:
   virtual ~Requester() = default;
 
-  // Waits for room in the window, until `deadline`. The future may throw ConnectionLost.
+  // Waits for room in the window, until `deadline`.
   virtual std::future<Reply> request(Message message, const Deadline& deadline) = 0;
   virtual bool accepts_gpu_memory() const = 0;
   // What carries the messages: "ucx:tcp/lo", say.
   virtual std::string transport() const = 0;
 };
 
-// The reply's message. Throws Timeout, or the reply's error; either names `peer`.
+// The reply's message. Throws Timeout, ConnectionLost or the reply's error, naming the peer.
 Message await_reply(const std::shared_future<Reply>& reply, const std::string& peer,
                     const Deadline& deadline);
 

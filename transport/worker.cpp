@@ -104,10 +104,20 @@ void Worker::post(std::function<void()> task) {
 }
 
 void Worker::run(const std::function<void()>& task) {
-  const auto packaged = std::make_shared<std::packaged_task<void()>>(task);
-  std::future<void> done = packaged->get_future();
-  post([packaged] { (*packaged)(); });
-  done.get();
+  // The caller alone owns the exception. A future would share it with the worker's thread.
+  std::exception_ptr error;
+  const auto done = std::make_shared<std::promise<void>>();
+  const std::future<void> finished = done->get_future();
+  post([&task, &error, done] {
+    try {
+      task();
+    } catch (...) {
+      error = std::current_exception();
+    }
+    done->set_value();
+  });
+  finished.wait();
+  if (error) std::rethrow_exception(error);
 }
 
 void Worker::drive(const std::stop_token& stop) {

@@ -14,19 +14,9 @@ struct ShardLink::Call {
   bool may_be_held = false;
   int sends = 1;
 
-  enum class State : char { kWaiting, kAnswered, kLost };
-
-  State state() const {
-    if (reply.wait_for(Duration(0)) != std::future_status::ready) return State::kWaiting;
-    try {
-      reply.get();
-      return State::kAnswered;
-    } catch (const ConnectionLost&) {
-      return State::kLost;
-    }
-  }
-  bool is_answered() const { return state() == State::kAnswered; }
-  bool is_lost() const { return state() == State::kLost; }
+  bool has_ended() const { return reply.wait_for(Duration(0)) == std::future_status::ready; }
+  bool is_answered() const { return has_ended() && !reply.get().is_lost; }
+  bool is_lost() const { return has_ended() && reply.get().is_lost; }
 };
 
 namespace {
