@@ -1,11 +1,12 @@
 // The workload as one would write it by hand, for bench/compare. One thread, Adagrad, and the
 // gradients of a repeated id summed first.
 //
-//   plain_loops abseil DIM ZIPF    a hash map per table, probed for the lookup and for the update
-//   plain_loops dense DIM ZIPF     the floor: rows and groups of repeats known, and prefetched
-//   plain_loops batches DIM ZIPF   writes the batches' rows, as 32-bit numbers, for other peers
+//   plain_loops LOOP DIM ZIPF ROWS
 //
-// The first two print ids per second, and a checksum on which they must agree.
+//   abseil     a hash map per table, probed for the lookup and for the update
+//   dense      the floor: rows and groups of repeats known, and prefetched
+//
+// Both print ids per second, and a checksum on which they must agree.
 
 #include <absl/container/flat_hash_map.h>
 
@@ -31,7 +32,7 @@ class Arena {
  public:
   explicit Arena(const Workload& workload)
       : workload_(workload),
-        pages_(sizeof(float) * 2 * Dim * workload.tables * workload.rows, budget_),
+        pages_(sizeof(float) * 2 * Dim * workload.tables * workload.rows),
         gradients_(allocate_host(sizeof(float) * Dim * workload.ids_per_step())),
         output_(allocate_host(gradients_.size())) {
     std::ranges::copy(fixed_gradients(workload), gradients_.as<float>());
@@ -60,7 +61,6 @@ class Arena {
 
  private:
   Workload workload_;
-  MemoryBudget budget_{0};
   cpu::Pages pages_;
   Buffer gradients_;
   Buffer output_;
@@ -174,10 +174,12 @@ void time_steps(const Workload& workload, const Batches& batches) {
 }
 
 void run(const std::vector<std::string>& words) {
-  if (words.size() != 3 || (words[1] != "16" && words[1] != "64")) {
-    throw std::invalid_argument("usage: plain_loops abseil|dense|batches 16|64 ZIPF");
+  if (words.size() != 4 || (words[1] != "16" && words[1] != "64")) {
+    throw std::invalid_argument("usage: plain_loops abseil|dense 16|64 ZIPF ROWS");
   }
-  const Workload workload{.dim = words[1] == "16" ? 16U : 64U, .zipf = std::stod(words[2])};
+  const Workload workload{.rows = static_cast<std::uint32_t>(std::stoul(words[3])),
+                          .dim = words[1] == "16" ? 16U : 64U,
+                          .zipf = std::stod(words[2])};
   const Batches batches(workload, 0);
   if (words[0] == "abseil") {
     (workload.dim == 16 ? time_steps<AbseilLoop, 16> : time_steps<AbseilLoop, 64>)(workload,
@@ -185,9 +187,6 @@ void run(const std::vector<std::string>& words) {
   } else if (words[0] == "dense") {
     (workload.dim == 16 ? time_steps<DenseFloor, 16> : time_steps<DenseFloor, 64>)(workload,
                                                                                    batches);
-  } else if (words[0] == "batches") {
-    std::cout.write(reinterpret_cast<const char*>(batches.rows().data()),
-                    static_cast<std::streamsize>(batches.rows().size_bytes()));
   } else {
     throw std::invalid_argument("there is no loop called " + words[0]);
   }

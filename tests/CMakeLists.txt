@@ -16,6 +16,7 @@ add_executable(hotrow_tests
   core/buffer_pool_test.cpp
   core/precision_test.cpp
   core/table_store_test.cpp
+  cpu/page_pool_test.cpp
   cpu/thread_pool_test.cpp
   data/batch_stream_test.cpp
   data/criteo_test.cpp

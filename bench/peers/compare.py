@@ -4,18 +4,28 @@ import argparse
 import json
 import math
 import os
+import re
 import statistics
 import subprocess
 import sys
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 HERE = Path(__file__).resolve().parent
 BUILD = HERE.parent.parent / "build"
+HOTROW = BUILD / "bin/hotrow"
+LOOPS = BUILD / "bin/plain_loops"
 TIMEOUT_SECONDS = 600
+
+# As bench::Workload's defaults.
+TABLES = 26
+ROWS = 38_462
+BATCH = 4096
 
 Rates = dict[str, float]
 
@@ -24,6 +34,9 @@ Rates = dict[str, float]
 class Cell:
     dim: int
     zipf: float
+
+    def shape(self, rows: int = ROWS) -> list[object]:
+        return ["--tables", TABLES, "--rows", rows, "--batch-size", BATCH, "--dim", self.dim]
 
     def __str__(self) -> str:
         return f"dim {self.dim}, {'Zipf' if self.zipf else 'uniform'}"
@@ -45,6 +58,8 @@ HOTROW_OPTIONS = {
     "hotrow, row-wise": ["--threads", "1", "--optimizer", "rowwise-adagrad"],
     "hotrow, 2 threads": ["--threads", "2"],
     "hotrow, remote": ["--threads", "1", "--servers", "1"],
+    "hotrow, remote, bf16": ["--threads", "1", "--servers", "1", "--payload", "bf16"],
+    "hotrow, remote, prefetch": ["--threads", "1", "--servers", "1", "--prefetch"],
 }
 TARGETS = [
     Target("hotrow", "pytorch", 4),
@@ -70,36 +85,67 @@ def figures_of(*command: object) -> Rates:
     return figures
 
 
-def run_pass(cell: Cell, peers: Path) -> Rates:
-    """Each contender once."""
-    rates = {}
-    for name, options in HOTROW_OPTIONS.items():
-        bench = [BUILD / "bin/hotrow", "bench", "--json", "--device", "cpu", *options]
-        rates[name] = figures_of(*bench, "--dim", cell.dim, "--zipf", cell.zipf)["ids_per_second"]
+def bench(cell: Cell, *options: object, rows: int = ROWS) -> Rates:
+    case = [*cell.shape(rows), "--zipf", cell.zipf]
+    return figures_of(HOTROW, "bench", "--json", "--device", "cpu", *case, *options)
 
-    loops = BUILD / "bin/plain_loops"
-    results = {name: figures_of(loops, name, cell.dim, cell.zipf) for name in ("abseil", "dense")}
+
+def plain_loop(name: str, cell: Cell, rows: int = ROWS) -> Rates:
+    return figures_of(LOOPS, name, cell.dim, cell.zipf, rows)
+
+
+def run_contenders(cell: Cell, peers: Path) -> Rates:
+    batches = peers / "batches.bin"
+    rates = {
+        name: bench(cell, *options, "--write-batches", batches)["ids_per_second"]
+        for name, options in HOTROW_OPTIONS.items()
+    }
+    results = {name: plain_loop(name, cell) for name in ("abseil", "dense")}
     if not math.isclose(results["abseil"]["checksum"], results["dense"]["checksum"], rel_tol=1e-4):
         sys.exit(f"the plain loops disagree: {results}")
     rates |= {name: result["ids_per_second"] for name, result in results.items()}
 
-    batches = peers / "batches.bin"
-    batches.write_bytes(output_of(loops, "batches", cell.dim, cell.zipf))
-    rates |= figures_of(peers / "torch/bin/python", HERE / "torch_peers.py", batches, cell.dim)
+    torch = [peers / "torch/bin/python", HERE / "torch_peers.py", batches, *cell.shape()]
+    rates |= figures_of(*torch)
+    rates["fbgemm, row-wise"] = figures_of(*torch, "--optimizer", "rowwise-adagrad")["fbgemm"]
     isolate = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user"])]
     with_loopback = ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
     tensorflow = [peers / "tensorflow/bin/python", HERE / "tensorflow_peer.py"]
-    return rates | figures_of(*isolate, *with_loopback, *tensorflow, batches, cell.dim)
+    return rates | figures_of(*isolate, *with_loopback, *tensorflow, batches, *cell.shape())
 
 
-def measure(cell: Cell, passes: int, peers: Path) -> Rates:
-    """The median of each contender's passes."""
+def run_growth(cell: Cell) -> Rates:
+    """What ten times the rows do to memory and time."""
+    small, large = (bench(cell, "--threads", 1, rows=rows) for rows in (ROWS, 10 * ROWS))
+    floor = [plain_loop("dense", cell, rows)["ids_per_second"] for rows in (ROWS, 10 * ROWS)]
+    record_bytes = 2 * 4 * cell.dim  # Adagrad's
+    return {
+        "Bytes per key beyond its record, 1M rows": small["bytes_per_row"] - record_bytes,
+        "The same, 10M rows": large["bytes_per_row"] - record_bytes,
+        "Time per id, 10M rows over 1M": small["ids_per_second"] / large["ids_per_second"],
+        "The same for the dense floor": floor[0] / floor[1],
+    }
+
+
+def run_trainers(script: Path, peers: Path) -> Rates:
+    """DLRM on the Criteo sample that the script reads."""
+    printed = output_of(peers / "torch/bin/python", script, "--dataset", "criteo").decode()
+    found = re.search(r"dlrm .* ([\d,]+) samples/s", printed)
+    if not found:
+        sys.exit(f"{script} printed no speed for dlrm:\n{printed}")
+    clicks = script.resolve().parent.parent / "data/criteo/train.tsv.gz"
+    options = ["--model", "dlrm", "--device", "cpu", "--threads", "1"]
+    ours = figures_of(HOTROW, "train", clicks, "--json", *options)["samples_per_second"]
+    return {"hotrow": ours, "pytorch": float(found[1].replace(",", ""))}
+
+
+def medians(label: object, passes: int, run_pass: Callable[[], Rates]) -> Rates:
     seen = defaultdict(list)
     for number in range(passes):
-        print(f"{cell}: pass {number + 1} of {passes}", file=sys.stderr)
-        for name, rate in run_pass(cell, peers).items():
-            seen[name].append(rate)
-    return {name: statistics.median(rates) for name, rates in seen.items()}
+        print(f"{label}: pass {number + 1} of {passes}", file=sys.stderr)
+        for name, figure in run_pass().items():
+            seen[name].append(figure)
+    return {name: statistics.median(figures) for name, figures in seen.items()}
 
 
 def print_table(corner: str, rows: dict[str, list[str]]) -> None:
@@ -130,8 +176,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/compare", description=__doc__)
     parser.add_argument("--passes", type=int, choices=range(1, 100), metavar="N", default=3)
     parser.add_argument("--peers", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--trainer", type=Path, help="ctr_reference.py, to time `hotrow train` too")
     arguments = parser.parse_args()
-    cells = [measure(cell, arguments.passes, arguments.peers) for cell in CELLS]
+    if arguments.trainer and not arguments.trainer.is_file():
+        parser.error(f"there is no file {arguments.trainer}")
+    passes, peers = arguments.passes, arguments.peers
+    cells = [medians(cell, passes, partial(run_contenders, cell, peers)) for cell in CELLS]
     print_table(
         "Million ids/s", {name: [f"{cell[name] / 1e6:.1f}" for cell in cells] for name in cells[0]}
     )
@@ -145,6 +195,14 @@ def main() -> None:
             for target, values in ratios.items()
         },
     )
+    grown = [medians(f"{cell}, growth", passes, partial(run_growth, cell)) for cell in CELLS]
+    print_table("Growth", {name: [f"{cell[name]:.2f}" for cell in grown] for name in grown[0]})
+    if arguments.trainer:
+        speeds = medians("training", passes, partial(run_trainers, arguments.trainer, peers))
+        print(
+            f"DLRM trains at {speeds['hotrow']:,.0f} samples/s, and in PyTorch at "
+            f"{speeds['pytorch']:,.0f}: a ratio of {speeds['hotrow'] / speeds['pytorch']:.2f} (2)"
+        )
     plot(ratios, BUILD / "compare.png")
     print(f"The plot is in {BUILD / 'compare.png'}", file=sys.stderr)
 

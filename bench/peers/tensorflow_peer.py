@@ -9,7 +9,7 @@ import socket
 import sys
 
 import tensorflow as tf
-from workload import BATCH, LEARNING_RATE, ROWS, TABLES, Workload, ids_per_second, load, report
+from workload import LEARNING_RATE, Workload, ids_per_second, load, report
 
 CLUSTER = {"ps": ["127.0.0.1:2222"], "worker": ["127.0.0.1:2223"]}
 
@@ -33,9 +33,9 @@ def serve() -> None:
 def build_step(workload: Workload, ids: tf.Tensor) -> tf.Operation:
     """Distinct ids go to the server, and their summed gradients once all rows have arrived."""
     with tf.device("/job:ps"):
-        shape = (ROWS, workload.dim)
-        tables = [tf.Variable(tf.random.uniform(shape, -0.05, 0.05)) for _ in range(TABLES)]
-        sums = [tf.Variable(tf.zeros(shape)) for _ in range(TABLES)]
+        shape = (workload.rows, workload.dim)
+        tables = [tf.Variable(tf.random.uniform(shape, -0.05, 0.05)) for _ in range(workload.tables)]
+        sums = [tf.Variable(tf.zeros(shape)) for _ in range(workload.tables)]
     groups = [tf.unique(own) for own in tf.unstack(ids)]
     outputs = [
         tf.gather(table.sparse_read(distinct), where)
@@ -68,12 +68,12 @@ def main() -> None:
     multiprocessing.get_context("spawn").Process(target=serve, daemon=True).start()
     worker = tf.distribute.Server(CLUSTER, job_name="worker", config=config())
     with tf.Graph().as_default(), tf.device("/job:worker"):
-        ids = tf.compat.v1.placeholder(tf.int64, (TABLES, BATCH))
+        ids = tf.compat.v1.placeholder(tf.int64, (workload.tables, workload.batch))
         step = build_step(workload, ids)
         with tf.compat.v1.Session(worker.target, config=config()) as session:
             session.run(tf.compat.v1.global_variables_initializer())
             run = session.make_callable(step, [ids])
-            report({"tensorflow": ids_per_second(workload, lambda i: run(workload.rows[i]))})
+            report({"tensorflow": ids_per_second(workload, lambda i: run(workload.ids[i]))})
 
 
 if __name__ == "__main__":

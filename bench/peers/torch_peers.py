@@ -1,79 +1,94 @@
-"""Times PyTorch's sparse embeddings and FBGEMM's table-batched one, on one CPU thread."""
+"""Times PyTorch's sparse embeddings and FBGEMM's table-batched one, on one CPU thread or a GPU."""
+
+import importlib.util
+import sys
 
 import torch
-from fbgemm_gpu.split_embedding_configs import EmbOptimType
-from fbgemm_gpu.split_table_batched_embeddings_ops_common import (
-    BoundsCheckMode,
-    EmbeddingLocation,
-)
-from fbgemm_gpu.split_table_batched_embeddings_ops_training import (
-    ComputeDevice,
-    SplitTableBatchedEmbeddingBagsCodegen,
-)
-from workload import (
-    BATCH,
-    LEARNING_RATE,
-    ROWS,
-    TABLES,
-    Step,
-    Workload,
-    ids_per_second,
-    load,
-    report,
-)
+from workload import LEARNING_RATE, Step, Workload, ids_per_second, load, report
+
+TORCH_OPTIMIZERS = {
+    "sgd": torch.optim.SGD,
+    "adagrad": torch.optim.Adagrad,
+    "adam": torch.optim.SparseAdam,
+}
+FBGEMM_OPTIMIZERS = {
+    "sgd": "EXACT_SGD",
+    "adagrad": "EXACT_ADAGRAD",
+    "rowwise-adagrad": "EXACT_ROWWISE_ADAGRAD",
+    "adam": "ADAM",
+}
 
 
 def sparse_bags(workload: Workload, *, merged: bool) -> Step:
     """One EmbeddingBag for each table, or one for them all. Each bag holds one id."""
-    count = 1 if merged else TABLES
-    rows = torch.from_numpy(workload.merged_rows() if merged else workload.rows)
+    count = 1 if merged else workload.tables
+    rows = torch.from_numpy(workload.merged_ids() if merged else workload.ids).to(workload.device)
     rows = rows.view(len(rows), count, -1, 1)
-    gradients = list(torch.from_numpy(workload.gradients).view(count, -1, workload.dim))
+    gradients = torch.from_numpy(workload.gradients).to(workload.device)
+    size = workload.tables * workload.rows // count
     bags = [
-        torch.nn.EmbeddingBag(TABLES * ROWS // count, workload.dim, mode="sum", sparse=True)
+        torch.nn.EmbeddingBag(size, workload.dim, mode="sum", sparse=True, device=workload.device)
         for _ in range(count)
     ]
-    optimizer = torch.optim.Adagrad([bag.weight for bag in bags], lr=LEARNING_RATE)
+    optimizer = TORCH_OPTIMIZERS[workload.optimizer]([bag.weight for bag in bags], lr=LEARNING_RATE)
+    upstream = list(gradients.view(count, -1, workload.dim))
 
     def step(batch: int) -> None:
         optimizer.zero_grad()
         outputs = [bag(ids) for bag, ids in zip(bags, rows[batch], strict=True)]
-        torch.autograd.backward(outputs, gradients)
+        torch.autograd.backward(outputs, upstream)
         optimizer.step()
 
     return step
 
 
-def table_batched(workload: Workload, optimizer: EmbOptimType) -> Step:
+def table_batched(workload: Workload) -> Step:
     """The optimizer is fused into the backward pass, and indices are not checked."""
-    tables = SplitTableBatchedEmbeddingBagsCodegen(
-        [(ROWS, workload.dim, EmbeddingLocation.HOST, ComputeDevice.CPU)] * TABLES,
-        optimizer=optimizer,
-        learning_rate=LEARNING_RATE,
-        bounds_check_mode=BoundsCheckMode.NONE,
+    from fbgemm_gpu import split_table_batched_embeddings_ops_common as common
+    from fbgemm_gpu import split_table_batched_embeddings_ops_training as training
+    from fbgemm_gpu.split_embedding_configs import EmbOptimType
+
+    place = (
+        (common.EmbeddingLocation.HOST, training.ComputeDevice.CPU)
+        if workload.device == "cpu"
+        else (common.EmbeddingLocation.DEVICE, training.ComputeDevice.CUDA)
     )
-    rows = torch.from_numpy(workload.rows).flatten(1)
-    offsets = torch.arange(TABLES * BATCH + 1)
-    gradients = torch.from_numpy(workload.gradients).transpose(0, 1).reshape(BATCH, -1)
+    tables = training.SplitTableBatchedEmbeddingBagsCodegen(
+        [(workload.rows, workload.dim, *place)] * workload.tables,
+        optimizer=EmbOptimType[FBGEMM_OPTIMIZERS[workload.optimizer]],
+        learning_rate=LEARNING_RATE,
+        bounds_check_mode=common.BoundsCheckMode.NONE,
+        device=workload.device,
+    )
+    rows = torch.from_numpy(workload.ids).flatten(1).to(workload.device)
+    offsets = torch.arange(rows.shape[1] + 1, device=workload.device)
+    gradients = torch.from_numpy(workload.gradients).transpose(0, 1).flatten(1).to(workload.device)
     return lambda batch: tables(rows[batch], offsets).backward(gradients)
+
+
+def timed(workload: Workload, step: Step) -> float:
+    def finished(batch: int) -> None:
+        step(batch)
+        if workload.device != "cpu":
+            torch.cuda.synchronize(workload.device)
+
+    return ids_per_second(workload, finished)
 
 
 def main() -> None:
     workload = load(__doc__)
     torch.set_num_threads(1)
     torch.sparse.check_sparse_tensor_invariants.disable()
-    report(
-        {
-            "pytorch": max(
-                ids_per_second(workload, sparse_bags(workload, merged=merged))
-                for merged in (False, True)
-            ),
-            "fbgemm": ids_per_second(workload, table_batched(workload, EmbOptimType.EXACT_ADAGRAD)),
-            "fbgemm, row-wise": ids_per_second(
-                workload, table_batched(workload, EmbOptimType.EXACT_ROWWISE_ADAGRAD)
-            ),
-        }
-    )
+    rates = {}
+    if workload.optimizer in TORCH_OPTIMIZERS:
+        rates["pytorch"] = max(
+            timed(workload, sparse_bags(workload, merged=merged)) for merged in (False, True)
+        )
+    if not importlib.util.find_spec("fbgemm_gpu"):
+        print("FBGEMM is not installed, so it is left out", file=sys.stderr)
+    elif (workload.device, workload.optimizer) != ("cpu", "adam"):  # which it lacks
+        rates["fbgemm"] = timed(workload, table_batched(workload))
+    report(rates)
 
 
 if __name__ == "__main__":

@@ -11,10 +11,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-# As bench::Workload's defaults.
-TABLES = 26
-ROWS = 38_462
-BATCH = 4096
+# As bench::kLearningRate.
 LEARNING_RATE = 0.05
 
 WARM_UP_STEPS = 8
@@ -25,25 +22,43 @@ Step = Callable[[int], object]
 
 @dataclass(frozen=True)
 class Workload:
+    tables: int
+    rows: int  # in each table
+    batch: int
     dim: int
-    rows: NDArray[np.int64]  # [batches, TABLES, BATCH], each below ROWS
-    gradients: NDArray[np.float32]  # [TABLES, BATCH, dim]
+    optimizer: str
+    device: str
+    ids: NDArray[np.int64]  # [batches, tables, batch], each below rows
+    gradients: NDArray[np.float32]  # [tables, batch, dim]
 
-    def merged_rows(self) -> NDArray[np.int64]:
-        """[batches, TABLES * BATCH], as rows of one table that holds all of them."""
-        starts = np.arange(TABLES, dtype=np.int64)[:, None] * ROWS
-        return (self.rows + starts).reshape(len(self.rows), -1)
+    def merged_ids(self) -> NDArray[np.int64]:
+        """[batches, tables * batch], as rows of one table that holds all of them."""
+        starts = np.arange(self.tables, dtype=np.int64)[:, None] * self.rows
+        return (self.ids + starts).reshape(len(self.ids), -1)
 
 
 def load(description: str | None) -> Workload:
-    """Reads the command line that every peer takes."""
+    """Reads the command line that every peer takes. Its options are those of `hotrow bench`."""
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("batches", type=Path, help="as written by `plain_loops batches`")
-    parser.add_argument("dim", type=int)
-    arguments = parser.parse_args()
-    rows = np.fromfile(arguments.batches, dtype=np.uint32).reshape(-1, TABLES, BATCH)
-    gradients = np.random.default_rng(0).uniform(-0.01, 0.01, (TABLES, BATCH, arguments.dim))
-    return Workload(arguments.dim, rows.astype(np.int64), gradients.astype(np.float32))
+    parser.add_argument("batches", type=Path, help="from `hotrow bench --write-batches`")
+    for name in ("--tables", "--rows", "--batch-size", "--dim"):
+        parser.add_argument(name, type=int, required=True)
+    parser.add_argument("--optimizer", default="adagrad")
+    parser.add_argument("--device", default="cpu")
+    given = parser.parse_args()
+    shape = (given.tables, given.batch_size)
+    ids = np.fromfile(given.batches, dtype=np.uint32).reshape(-1, *shape)
+    gradients = np.random.default_rng(0).uniform(-0.01, 0.01, (*shape, given.dim))
+    return Workload(
+        given.tables,
+        given.rows,
+        given.batch_size,
+        given.dim,
+        given.optimizer,
+        given.device,
+        ids.astype(np.int64),
+        gradients.astype(np.float32),
+    )
 
 
 def ids_per_second(workload: Workload, step: Step) -> float:
@@ -51,9 +66,9 @@ def ids_per_second(workload: Workload, step: Step) -> float:
     seconds = []
     for number in range(WARM_UP_STEPS + TIMED_STEPS):
         start = time.perf_counter()
-        step(number % len(workload.rows))
+        step(number % len(workload.ids))
         seconds.append(time.perf_counter() - start)
-    return TABLES * BATCH / statistics.median(seconds[WARM_UP_STEPS:])
+    return workload.tables * workload.batch / statistics.median(seconds[WARM_UP_STEPS:])
 
 
 def report(rates: dict[str, float]) -> None:

@@ -1,23 +1,38 @@
 #include "host/bench/measurement.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cmath>
+#include <fstream>
 #include <future>
 
 #include "host/bench/step_driver.h"
 #include "host/core/deadline.h"
+#include "hotrow/error.h"
 
 namespace hotrow::bench {
 namespace {
+
+double resident_bytes() {
+  double mapped_pages = 0;
+  double resident_pages = 0;
+  if (!(std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages)) {
+    throw InternalError("cannot read /proc/self/statm");
+  }
+  return resident_pages * static_cast<double>(sysconf(_SC_PAGESIZE));
+}
 
 Measurement run_worker(const Workload& workload, const Schedule& schedule,
                        const ClientOptions& options) {
   const auto workers = static_cast<std::uint32_t>(options.world_size);
   Client client(options);
   StepDriver driver(workload, client, static_cast<std::uint32_t>(options.rank));
+  const double before = resident_bytes();
   driver.create_rows(workers);
   client.barrier();
-  Measurement measured{{}, driver.distinct_ids(), client.device(), client.transport()};
+  Measurement measured{
+      {}, driver.distinct_ids(), resident_bytes() - before, client.device(), client.transport()};
   for (std::uint32_t step = 0; step < schedule.warm_up_steps + schedule.steps; ++step) {
     const Clock::time_point start = Clock::now();
     driver.step();

@@ -20,6 +20,8 @@ struct Measurement {
   std::vector<double> step_seconds;
   // In one worker's step, on average.
   double distinct_ids = 0;
+  // By how much creating the rows grew this process's resident memory.
+  double resident_bytes = 0;
   std::string device;
   std::string transport;
 };

@@ -128,6 +128,10 @@ CLI::App* add_bench(CLI::App& app, BenchArguments& arguments) {
              1'000'000'000);
   add_layout_options(bench, arguments);
   bench.add_flag("--prefetch", workload.prefetch, "Start each step's pull in the step before it");
+  bench
+      .add_option("--write-batches", arguments.batches_file,
+                  "Save the batches' row numbers, to run a peer on the same ones")
+      ->type_name("FILE");
   bench.add_option("ADDRESS", arguments.connect, "Servers that are running, in shard order")
       ->excludes("--servers");
   bench.add_flag("--json", arguments.json, "Print the result as one JSON object");

@@ -2,10 +2,12 @@
 #include <nlohmann/json.hpp>
 
 #include <deque>
+#include <fstream>
 
 #include "host/bench/bandwidth.h"
 #include "host/cli/commands.h"
 #include "host/cluster/child_process.h"
+#include "host/core/errors.h"
 #include "host/device/open_device.h"
 #include "hotrow/error.h"
 #include "transport/handshake.h"
@@ -59,18 +61,31 @@ class Deployment {
   std::deque<Server> hosted_;
 };
 
+void write_batches(const bench::Workload& workload, const std::string& path) {
+  const bench::Batches batches(workload, 0);
+  std::ofstream file(path, std::ios::binary);
+  file.write(reinterpret_cast<const char*>(batches.rows().data()),
+             static_cast<std::streamsize>(batches.rows().size_bytes()));
+  file.close();
+  if (!file) throw InvalidArgument(fmt::format("cannot write {}: {}", path, system_error_text()));
+}
+
 std::string as_text(const nlohmann::ordered_json& result) {
   const auto number = [&](const char* name) { return result[name].get<double>(); };
   const auto text = [&](const char* name) { return result[name].get<std::string>(); };
+  const std::string memory =
+      result["bytes_per_row"].is_null()
+          ? ""
+          : fmt::format("\nmemory    {:.0f} bytes per row", number("bytes_per_row"));
   return fmt::format(
       "step      {:.0f} ids for each of {:.0f} worker(s), {:.0f} of them distinct, on {} ({})\n"
       "rate      {:.2f} million ids/s\n"
       "latency   p50 {:.3f} ms, p99 {:.3f} ms\n"
-      "traffic   {:.2f} GB/s, which is {:.0f}% of the measured {} bandwidth of {:.2f} GB/s",
+      "traffic   {:.2f} GB/s, which is {:.0f}% of the measured {} bandwidth of {:.2f} GB/s{}",
       number("ids_per_step"), number("workers"), number("distinct_ids_per_step"), text("device"),
       text("transport"), number("ids_per_second") / 1e6, number("p50_ms"), number("p99_ms"),
       number("gb_per_second"), 100 * number("bandwidth_share"), text("bandwidth_of"),
-      number("bandwidth_gb_per_second"));
+      number("bandwidth_gb_per_second"), memory);
 }
 
 }  // namespace
@@ -78,6 +93,7 @@ std::string as_text(const nlohmann::ordered_json& result) {
 int run(const BenchArguments& arguments) {
   ignore_cluster_environment();
   const bench::Workload& workload = arguments.workload;
+  if (!arguments.batches_file.empty()) write_batches(workload, arguments.batches_file);
   const Deployment deployment(arguments);
   const std::vector<ClientOptions> workers = deployment.workers();
   const bench::Measurement measured = bench::measure(workload, arguments.schedule, workers);
@@ -93,6 +109,7 @@ int run(const BenchArguments& arguments) {
       steps_per_second *
       (embedded ? bench::memory_floor_bytes(workload, measured.distinct_ids)
                 : bench::wire_bytes(workload, measured.distinct_ids, arguments.payload));
+  const bool rows_are_here = embedded && measured.device == "cpu";
   const nlohmann::ordered_json result{
       {"ids_per_step", workload.ids_per_step()},
       {"distinct_ids_per_step", measured.distinct_ids},
@@ -103,6 +120,9 @@ int run(const BenchArguments& arguments) {
       {"bandwidth_of", embedded ? "memory" : "link"},
       {"bandwidth_gb_per_second", bandwidth / 1e9},
       {"bandwidth_share", bytes_per_second / bandwidth},
+      {"bytes_per_row", rows_are_here ? nlohmann::ordered_json(measured.resident_bytes /
+                                                               workload.tables / workload.rows)
+                                      : nlohmann::ordered_json()},
       {"device", measured.device},
       {"transport", measured.transport},
       {"workers", arguments.workers},

@@ -29,6 +29,8 @@ struct TrainArguments : JobLayout {
 struct BenchArguments : JobLayout {
   bench::Workload workload;
   bench::Schedule schedule;
+  // Where to write the first worker's batches, if anywhere.
+  std::string batches_file;
   // Servers that are running already.
   std::vector<std::string> connect;
   bool json = false;

@@ -13,12 +13,11 @@ namespace {
 // One table's keys in a batch, and where each distinct one goes.
 class RoutedKeys {
  public:
-  bool holds(std::span<const Feature> features) const { return keys_.equals(features); }
+  bool holds(std::span<const Feature> features) const { return groups_.holds(keys_of(features)); }
   std::span<const std::uint32_t> counts() const { return counts_; }
 
   void assign(std::span<const Feature> features, ShardMap shards) {
-    keys_.assign(features);
-    groups_.assign(keys_.all());
+    groups_.assign(keys_of(features));
     counts_.assign(shards.count, 0);
     places_.resize(groups_.distinct().size());
     std::ranges::transform(groups_.distinct(), places_.begin(), [&](Key key) {
@@ -57,7 +56,6 @@ class RoutedKeys {
     float* row(float* const* cells, std::size_t dim) const { return cells[shard] + rank * dim; }
   };
 
-  KeyList keys_;
   KeyGroups groups_;
   std::vector<Place> places_;          // by group
   std::vector<std::uint32_t> counts_;  // by shard

@@ -22,12 +22,12 @@ class CpuStore final : public TableStore {
       : threads_(threads),
         partition_count_(std::bit_ceil(threads.threads())),
         salt_(options.salt),
-        budget_(options.memory_limit) {}
+        pool_(options.memory_limit) {}
 
   std::uint32_t add_table(const TableSpec& spec) override {
     PartitionedTable table{.spec = spec, .partitions = {}, .stats = {}};
     for (unsigned i = 0; i < partition_count_; ++i) {
-      table.partitions.emplace_back(record_format(spec), salt_, budget_);
+      table.partitions.emplace_back(record_format(spec), salt_, pool_);
     }
     tables_.push_back(std::move(table));
     return static_cast<std::uint32_t>(tables_.size() - 1);
@@ -50,15 +50,20 @@ class CpuStore final : public TableStore {
   }
 
   void lookup(const Batch& batch, OnMiss on_miss) override {
-    sources_.resize(batch.size());
-    resolve(batch, on_miss);
-    for_each_share(batch, [&](const Segment& segment, Resolution& resolution, unsigned part) {
-      Share& share = resolution.share(part);
-      if (on_miss == OnMiss::kInsert) share.insert_missing();
-      share.list_sources(sources_.data() + segment.begin);
+    const bool inserts = on_miss == OnMiss::kInsert;
+    if (!takes_whole_tables(batch)) return lookup_by_partition(batch, inserts);
+    // A table that needs no new row is gathered at once, while its rows are in cache.
+    resolve(batch, [&](const Segment& segment, Share& share) {
+      share.find(segment.dim);
+      if (share.has_all() || !inserts) gather_whole(batch, segment, share);
+    });
+    if (!inserts || !make_room(batch)) return;
+    for_each_share(batch, [&](const Segment& segment, Share& share) {
+      if (share.has_all()) return;
+      share.insert_missing();
+      gather_whole(batch, segment, share);
     });
     count_rows(batch);
-    gather(batch, sources_, threads_);
   }
 
   void update(const Batch& batch, float scale) override {
@@ -78,11 +83,10 @@ class CpuStore final : public TableStore {
   }
 
   void erase(const Batch& batch) override {
-    resolve(batch, OnMiss::kZeros);
-    for_each_share(batch, [](const Segment&, Resolution& resolution, unsigned part) {
-      resolution.share(part).erase();
+    resolve(batch, [](const Segment&, Share& share) {
+      share.find(0);
+      share.erase();
     });
-    for (Resolution& resolution : resolutions_) resolution.forget();
     count_rows(batch);
   }
 
@@ -98,80 +102,116 @@ class CpuStore final : public TableStore {
   void synchronize() override {}
 
  private:
-  // Calls work(segment, its resolution, partition number) for each, on the thread that then owns
-  // that partition. Where tables are many, a thread takes a whole one, and keeps it in its cache.
-  template <class Work>
-  void for_each_share(const Batch& batch, const Work& work) {
-    const std::vector<Segment>& segments = batch.segments();
-    const bool whole_tables = std::ranges::all_of(segments, [&](const Segment& segment) {
-      return std::size_t{segment.size()} * 4 * threads_.threads() <= batch.size();
-    });
-    const unsigned per_task = whole_tables ? partition_count_ : 1;
-    threads_.run(
-        segments.size() * partition_count_ / per_task, batch.size(), [&](std::size_t task) {
-          for (std::size_t share = task * per_task; share < (task + 1) * per_task; ++share) {
-            const std::size_t index = share / partition_count_;
-            work(segments[index], resolutions_[index],
-                 static_cast<unsigned>(share % partition_count_));
-          }
-        });
+  // Where tables are many, a thread takes a whole one, and keeps it in its cache. Otherwise their
+  // keys are dealt out, and it takes a partition.
+  bool takes_whole_tables(const Batch& batch) const {
+    return !threads_.would_share(batch.size()) ||
+           std::ranges::all_of(batch.segments(), [&](const Segment& segment) {
+             return std::size_t{segment.size()} * 4 * threads_.threads() <= batch.size();
+           });
   }
 
-  // Finds the batch's keys and, if they are to be inserted, makes room. It changes no row.
-  void resolve(const Batch& batch, OnMiss on_miss) {
+  // Calls work(segment, share) for each share, on the thread that then owns its partitions.
+  template <class Work>
+  void for_each_share(const Batch& batch, const Work& work) {
+    const std::size_t each = takes_whole_tables(batch) ? 1 : partition_count_;
+    threads_.run(batch.segments().size() * each, batch.size(), [&](std::size_t task) {
+      work(batch.segments()[task / each], resolutions_[task / each].shares()[task % each]);
+    });
+  }
+
+  // Makes the batch's shares, and calls work(segment, share) for each.
+  template <class Work>
+  void resolve(const Batch& batch, const Work& work) {
     batch.check_offsets();
     const std::vector<Segment>& segments = batch.segments();
     resolutions_.resize(std::max(resolutions_.size(), segments.size()));
+    const bool whole = takes_whole_tables(batch);
     threads_.run(segments.size(), batch.size(), [&](std::size_t index) {
-      resolutions_[index].assign(tables_[segments[index].table].partitions,
-                                 batch.features_of(segments[index]), salt_);
+      const Segment& segment = segments[index];
+      Resolution& resolution = resolutions_[index];
+      if (!whole)
+        return resolution.deal(tables_[segment.table].partitions, batch.features_of(segment));
+      resolution.assign_whole(tables_[segment.table].partitions, batch.features_of(segment));
+      work(segment, resolution.shares().front());
     });
-    for_each_share(batch, [](const Segment&, Resolution& resolution, unsigned part) {
-      resolution.share(part).find();
-    });
-    if (on_miss == OnMiss::kInsert) make_room(batch);
+    if (!whole) for_each_share(batch, work);
   }
 
-  // For the missing keys of all shares, or of none.
-  void make_room(const Batch& batch) {
-    const std::size_t shares = batch.segments().size() * partition_count_;
+  static void gather_whole(const Batch& batch, const Segment& segment, const Share& share) {
+    thread_local std::vector<const float*> sources;
+    sources.resize(std::max<std::size_t>(sources.size(), segment.size()));
+    share.list_sources(sources.data());
+    gather(batch, segment, sources);
+  }
+
+  void lookup_by_partition(const Batch& batch, bool inserts) {
+    sources_.resize(batch.size());
+    resolve(batch, [](const Segment&, Share& share) { share.find(0); });
+    if (inserts) make_room(batch);
+    for_each_share(batch, [&](const Segment& segment, Share& share) {
+      if (inserts) share.insert_missing();
+      share.list_sources(sources_.data() + segment.begin);
+    });
+    count_rows(batch);
+    gather(batch, sources_, threads_);
+  }
+
+  // A partition that a call has new keys for.
+  struct Need {
+    const PartitionedTable* table;
+    Partition* partition;
+    std::size_t keys;
+  };
+
+  std::vector<Need> list_needs(const Batch& batch) {
+    std::vector<Need> needs;
+    for (std::size_t index = 0; index < batch.segments().size(); ++index) {
+      for (const Share& share : resolutions_[index].shares()) {
+        for (std::size_t i = 0; i < share.partitions().size(); ++i) {
+          if (share.missing(i) == 0) continue;
+          needs.push_back(
+              {&tables_[batch.segments()[index].table], &share.partitions()[i], share.missing(i)});
+        }
+      }
+    }
+    return needs;
+  }
+
+  // For the missing keys of all shares, or of none. Returns whether there are any.
+  bool make_room(const Batch& batch) {
+    const std::vector<Need> needs = list_needs(batch);
     std::vector<Partition::Growth> growths = with_slack([&](double slack) {
-      std::vector<Partition::Growth> all(shares);
-      for (std::size_t i = 0; i < shares; ++i) all[i] = allocate(batch, i, slack);
+      std::vector<Partition::Growth> all;
+      all.reserve(needs.size());
+      for (const auto& [table, partition, keys] : needs) {
+        try {
+          all.push_back(partition->allocate_for(keys, slack));
+        } catch (const OutOfMemory& error) {
+          throw table_full(table->spec.name, table->stats.rows + keys, error.what());
+        }
+      }
       return all;
     });
     std::size_t new_buckets = 0;
     for (const auto& growth : growths) new_buckets += growth.buckets.size() / sizeof(Bucket);
-    threads_.run(shares, new_buckets,
-                 [&](std::size_t i) { share_at(i).partition().grow(std::move(growths[i])); });
-  }
-
-  Share& share_at(std::size_t index) {
-    return resolutions_[index / partition_count_].share(index % partition_count_);
-  }
-
-  Partition::Growth allocate(const Batch& batch, std::size_t index, double slack) {
-    const Share& share = share_at(index);
-    try {
-      return share.partition().allocate_for(share.missing(), slack);
-    } catch (const OutOfMemory& error) {
-      const PartitionedTable& table = tables_[batch.segments()[index / partition_count_].table];
-      throw table_full(table.spec.name, table.stats.rows + share.missing(), error.what());
-    }
+    threads_.run(needs.size(), new_buckets,
+                 [&](std::size_t i) { needs[i].partition->grow(std::move(growths[i])); });
+    return !needs.empty();
   }
 
   // Gives each distinct key a record, then lets `apply` change them and count those it skipped.
   template <class Apply>
   void write(const Batch& batch, const Apply& apply) {
     const std::vector<Segment>& segments = batch.segments();
-    resolve(batch, OnMiss::kInsert);
+    resolve(batch, [](const Segment&, Share& share) { share.find(0); });
+    make_room(batch);
     term_lists_.resize(std::max(term_lists_.size(), segments.size()));
     std::vector<Terms> terms;
     terms.reserve(segments.size());
     for (const Segment& segment : segments)
       terms.emplace_back(batch.features_of(segment), term_lists_[terms.size()]);
-    for_each_share(batch, [&](const Segment& segment, Resolution& resolution, unsigned part) {
-      Share& share = resolution.share(part);
+    for_each_share(batch, [&](const Segment& segment, Share& share) {
       share.insert_missing();
       const std::uint64_t skipped = apply(segment, share.groups(terms[&segment - segments.data()]));
       if (skipped != 0) std::atomic_ref(tables_[segment.table].stats.skipped_rows) += skipped;
@@ -190,7 +230,7 @@ class CpuStore final : public TableStore {
   ThreadPool& threads_;
   unsigned partition_count_;
   std::uint64_t salt_;
-  MemoryBudget budget_;
+  PagePool pool_;
   std::vector<PartitionedTable> tables_;
 
   // Scratch, kept between calls.

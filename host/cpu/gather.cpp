@@ -21,8 +21,11 @@ struct Stripe {
 template <class Dim>
 void copy_rows(const Stripe stripe, const float* const* sources, Dim dim) {
   for (std::uint32_t row = stripe.first_row; row < stripe.end_row; ++row) {
-    if (row + kPrefetchDistance < stripe.end_row) prefetch(sources[row + kPrefetchDistance], dim);
-    std::memcpy(stripe.feature.row(row), sources[row], dim * sizeof(float));
+    if (row + kPrefetchDistance < stripe.end_row) {
+      prefetch(sources[row + kPrefetchDistance], dim);
+      prefetch(stripe.feature.row(row + kPrefetchDistance), dim);
+    }
+    copy_floats(stripe.feature.row(row), sources[row], dim);
   }
 }
 
@@ -46,6 +49,16 @@ void pool_rows(const Stripe stripe, const float* const* sources, Dim dim) {
   }
 }
 
+void fill(const Stripe& stripe, const float* const* sources, std::uint32_t dim) {
+  vectorised_for_dim(dim, [&](auto width) {
+    if (stripe.feature.offsets == nullptr) {
+      copy_rows(stripe, sources, width);
+    } else {
+      pool_rows(stripe, sources, width);
+    }
+  });
+}
+
 }  // namespace
 
 void gather(const Batch& batch, std::span<const float* const> sources, ThreadPool& threads) {
@@ -56,16 +69,16 @@ void gather(const Batch& batch, std::span<const float* const> sources, ThreadPoo
     }
   }
   threads.run(stripes.size(), batch.size(), [&](std::size_t index) {
-    const Stripe& stripe = stripes[index];
-    const float* const* own_sources = sources.data() + stripe.feature.begin;
-    vectorised_for_dim(batch.segments()[stripe.feature.segment].dim, [&](auto dim) {
-      if (stripe.feature.offsets == nullptr) {
-        copy_rows(stripe, own_sources, dim);
-      } else {
-        pool_rows(stripe, own_sources, dim);
-      }
-    });
+    const Feature& feature = stripes[index].feature;
+    fill(stripes[index], sources.data() + feature.begin, batch.segments()[feature.segment].dim);
   });
+}
+
+void gather(const Batch& batch, const Segment& segment, std::span<const float* const> sources) {
+  for (const Feature& feature : batch.features_of(segment)) {
+    fill({feature, 0, feature.row_count}, sources.data() + (feature.begin - segment.begin),
+         segment.dim);
+  }
 }
 
 const float* zero_row() {

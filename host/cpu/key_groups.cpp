@@ -2,67 +2,95 @@
 
 #include <algorithm>
 #include <bit>
+#include <limits>
 
-#include "host/core/hash.h"
 #include "host/cpu/simd.h"
 
 namespace hotrow::cpu {
+namespace {
 
-void KeyList::assign(std::span<const Feature> features) {
-  keys_.clear();
+// Up to this many, the set and the keys' buckets stay in cache.
+constexpr std::size_t kCachedKeys = 16'384;
+
+}  // namespace
+
+std::span<const Key> keys_of(std::span<const Feature> features) {
+  if (features.size() == 1) return {features.front().keys, features.front().key_count};
+  thread_local std::vector<Key> joined;
+  joined.clear();
   for (const Feature& feature : features) {
-    keys_.insert(keys_.end(), feature.keys, feature.keys + feature.key_count);
+    joined.insert(joined.end(), feature.keys, feature.keys + feature.key_count);
+  }
+  return joined;
+}
+
+// The set is a quarter full at most while that fits the cache, since a collision costs a
+// mispredicted branch.
+void KeyGroups::assign(std::span<const Key> keys, const Finder* to_be_searched) {
+  if (keys.size() <= kCachedKeys) {
+    assign_with<std::uint16_t>(keys, std::bit_ceil(keys.size() * 4), to_be_searched);
+  } else {
+    assign_with<std::uint32_t>(keys, std::bit_ceil(keys.size() * 2), nullptr);
   }
 }
 
-bool KeyList::equals(std::span<const Feature> features) const {
-  const std::uint32_t first = features.front().begin;
-  return features.back().end() - first == keys_.size() &&
-         std::ranges::all_of(features, [&](const Feature& feature) {
-           return std::equal(feature.keys, feature.keys + feature.key_count,
-                             keys_.begin() + (feature.begin - first));
-         });
-}
-
-void KeyGroups::assign(std::span<const Key> keys) {
-  // A hash set of group numbers, shared by a thread's lists so that it stays in cache. It is an
-  // eighth full at most while that fits there, since a collision costs a mispredicted branch.
-  thread_local std::vector<std::uint32_t> set;
-  constexpr std::size_t kCachedKeys = 16'384;
-  set.assign(std::bit_ceil(keys.size() * (keys.size() <= kCachedKeys ? 8 : 2)), ~0U);
-  distinct_.resize(keys.size());
-  groups_.assign(keys.size(), {});
+template <class Slot>
+void KeyGroups::assign_with(std::span<const Key> keys, std::size_t slot_count,
+                            const Finder* finder) {
+  // A hash set of group numbers, shared by a thread's lists so that it stays in cache.
+  thread_local std::vector<Slot> set;
+  thread_local std::vector<Key> seen;
+  thread_local std::vector<std::uint64_t> hashed;
+  set.assign(slot_count, std::numeric_limits<Slot>::max());
+  seen.resize(std::max(seen.size(), keys.size()));
+  hashed.resize(std::max(hashed.size(), keys.size() + kPrefetchDistance));
+  distinct_.clear();
+  group_of_.clear();  // So it holds the empty list, if memory runs out.
+  distinct_.reserve(keys.size());
   group_of_.resize(keys.size());
 
-  vectorised([&, slots = set.data(), mask = static_cast<std::uint32_t>(set.size() - 1),
-              distinct = distinct_.data(), groups = groups_.data(), group_of = group_of_.data()] {
+  std::uint32_t found = 0;
+  vectorised([&found, keys, finder, slots = set.data(), distinct = seen.data(),
+              hashes = hashed.data(), group_of = group_of_.data(), mask = slot_count - 1] {
     const auto size = static_cast<std::uint32_t>(keys.size());
-    for (std::size_t i = 0; i < size; ++i) {
-      group_of[i] = static_cast<std::uint32_t>(hash_key(keys[i], ~kGoldenRatio)) & mask;
-    }
+    const Finder::Ref index = finder == nullptr ? Finder::Ref{} : finder->ref();
+    for (std::size_t i = 0; i < size; ++i) hashes[i] = hash_key(keys[i], index.salt);
+    // The lowest bits are the same for all keys of a partition.
+    const auto first_slot = [=](std::uint32_t i) { return hashes[i] >> Finder::kBits & mask; };
     // Whether a key is new is as unpredictable as a coin, so nothing branches on it: an empty slot
     // stands for the next group, which is given the key beforehand.
     std::uint32_t count = 0;
     for (std::uint32_t i = 0; i < size; ++i) {
-      if (i + kPrefetchDistance < size) prefetch(slots + group_of[i + kPrefetchDistance]);
+      if (finder != nullptr) prefetch(index.home(hashes[i]));
+      prefetch(slots + first_slot(i + kPrefetchDistance));
       const Key key = keys[i];
       distinct[count] = key;
-      std::uint32_t slot = group_of[i];
-      std::uint32_t group = std::min(slots[slot], count);
+      std::size_t slot = first_slot(i);
+      std::uint32_t group = std::min<std::uint32_t>(slots[slot], count);
       while (distinct[group] != key) {
         slot = (slot + 1) & mask;
-        group = std::min(slots[slot], count);
+        group = std::min<std::uint32_t>(slots[slot], count);
       }
-      slots[slot] = group_of[i] = group;
+      slots[slot] = static_cast<Slot>(group);
+      group_of[i] = group;
       count += group == count ? 1 : 0;
     }
-    for (std::uint32_t i = 0; i < size; ++i) {
-      Group& group = groups[group_of[i]];
-      ++group.size;
-      group.last = i;
-    }
-    count_ = count;
+    found = count;
   });
+  distinct_.assign(seen.begin(), seen.begin() + found);
+}
+
+bool KeyGroups::holds(std::span<const Key> keys) const {
+  if (keys.size() != group_of_.size()) return false;
+  constexpr std::size_t kBlock = 64;
+  for (std::size_t begin = 0; begin < keys.size(); begin += kBlock) {
+    Key difference = 0;
+    for (std::size_t i = begin; i < std::min(begin + kBlock, keys.size()); ++i) {
+      difference |= keys[i] ^ distinct_[group_of_[i]];
+    }
+    if (difference != 0) return false;
+  }
+  return true;
 }
 
 }  // namespace hotrow::cpu

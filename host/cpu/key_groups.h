@@ -5,42 +5,32 @@
 #include <vector>
 
 #include "host/core/batch.h"
-#include "hotrow/types.h"
+#include "host/cpu/finder.h"
 
 namespace hotrow::cpu {
 
-// A copy of one table's keys in a batch, from all of its features.
-class KeyList {
- public:
-  void assign(std::span<const Feature> features);
-  bool equals(std::span<const Feature> features) const;
-  std::span<const Key> all() const { return keys_; }
-
- private:
-  std::vector<Key> keys_;
-};
+// One table's keys in a batch, end to end. It may be a copy, valid until this thread's next call.
+std::span<const Key> keys_of(std::span<const Feature> features);
 
 // Groups the equal keys of a list, numbering groups by first appearance. Reusing one object reuses
 // its memory.
 class KeyGroups {
  public:
-  struct Group {
-    std::uint32_t size = 0;
-    // The index in the list of its last member.
-    std::uint32_t last = 0;
-  };
+  // Meanwhile it prefetches the keys' buckets in `to_be_searched`. Grouping is all arithmetic and
+  // probing all cache misses, so together they take little longer than either.
+  void assign(std::span<const Key> keys, const Finder* to_be_searched = nullptr);
+  // Whether it was assigned the same list.
+  bool holds(std::span<const Key> keys) const;
 
-  void assign(std::span<const Key> keys);
-
-  std::span<const Key> distinct() const { return {distinct_.data(), count_}; }
-  std::span<const Group> groups() const { return {groups_.data(), count_}; }
+  std::span<const Key> distinct() const { return distinct_; }
   // For each key of the list.
   std::span<const std::uint32_t> group_of() const { return group_of_; }
 
  private:
-  std::size_t count_ = 0;
+  template <class Slot>
+  void assign_with(std::span<const Key> keys, std::size_t slot_count, const Finder* finder);
+
   std::vector<Key> distinct_;
-  std::vector<Group> groups_;
   std::vector<std::uint32_t> group_of_;
 };
 

@@ -9,20 +9,6 @@
 namespace hotrow::cpu {
 namespace {
 
-// Calls use(i, home bucket of keys[i]) in order, some keys after prefetching that bucket.
-template <class Use>
-void for_each_home(const IndexRef index, std::span<const Key> keys, Use&& use) {
-  std::array<std::uint32_t, kPrefetchDistance> homes{};
-  for (std::size_t ahead = 0; ahead < keys.size() + homes.size(); ++ahead) {
-    std::uint32_t& home = homes[ahead % homes.size()];
-    if (ahead >= homes.size()) use(ahead - homes.size(), home);
-    if (ahead < keys.size()) {
-      home = index.home(keys[ahead]);
-      prefetch(index.buckets + home);
-    }
-  }
-}
-
 // The index must have an empty slot.
 void place(const IndexRef& index, Key key, std::uint32_t home, std::int32_t word) {
   for (std::uint32_t at = home;; at = index.next(at)) {
@@ -39,32 +25,9 @@ void place(const IndexRef& index, Key key, std::uint32_t home, std::int32_t word
 
 }  // namespace
 
-void Partition::find(std::span<const Key> keys, std::span<std::uint32_t> rows) const {
-  if (size_ == 0) {
-    std::ranges::fill(rows, kNoRow);
-    return;
-  }
-  thread_local std::vector<std::uint32_t> unsettled;
-  unsettled.resize(keys.size());
-  vectorised([&, later = unsettled.data()] {
-    // Home buckets first. Following an overflow at once would mispredict a branch and then miss the
-    // cache, so those keys wait until their next bucket has been fetched.
-    const IndexRef index = index_;
-    std::size_t count = 0;
-    for_each_home(index, keys, [&](std::size_t i, std::uint32_t home) {
-      const Bucket& bucket = index.buckets[home];
-      rows[i] = bucket.find(keys[i]);
-      later[count] = static_cast<std::uint32_t>(i);
-      count += static_cast<std::size_t>(rows[i] == kNoRow) &
-               static_cast<std::size_t>(bucket.overflow != 0);
-    });
-    for (std::size_t i = 0; i < count + kPrefetchDistance; ++i) {
-      if (i < count) prefetch(index.buckets + index.next(index.home(keys[later[i]])));
-      if (i < kPrefetchDistance) continue;
-      const std::uint32_t at = later[i - kPrefetchDistance];
-      rows[at] = index.find(keys[at], index.home(keys[at]));
-    }
-  });
+Partition::View Partition::view() const {
+  static Bucket no_keys{};  // never written
+  return {index_.bucket_count == 0 ? IndexRef{&no_keys, 1, index_.salt} : index_, arena_.ref()};
 }
 
 Partition::Growth Partition::allocate_for(std::size_t extra_keys, double slack) const {
@@ -72,23 +35,21 @@ Partition::Growth Partition::allocate_for(std::size_t extra_keys, double slack) 
   if (rows > kMaxRows) throw OutOfMemory("a partition holds fewer than 2^31 rows");
   Growth growth;
   if (rows > keys_that_fit(index_.bucket_count)) {
-    growth.buckets = Pages(grown_bucket_count(index_, rows, slack) * sizeof(Bucket), *budget_);
+    growth.buckets = pool_->allocate(grown_bucket_count(index_, rows, slack) * sizeof(Bucket));
   }
-  const std::size_t bytes = rows * format_.stride * sizeof(float);
-  const std::size_t held = arena_.size();
-  if (bytes > held)
-    growth.arena = Pages(std::max(bytes, held + share_of(held / 4, slack)), *budget_, held);
+  growth.arena = arena_.allocate_for(rows, *pool_);
   return growth;
 }
 
 void Partition::grow(Growth growth) {
-  if (growth.arena.size() != 0) arena_.move_into(std::move(growth.arena));
+  arena_.grow(std::move(growth.arena));
   if (growth.buckets.size() != 0) rebuild_index(std::move(growth.buckets));
 }
 
-void Partition::rebuild_index(Pages pages) {
-  const IndexRef grown{pages.as<Bucket>(),
-                       static_cast<std::uint32_t>(pages.size() / sizeof(Bucket)), index_.salt};
+void Partition::rebuild_index(PagePool::Block buckets) {
+  buckets.zero();
+  const IndexRef grown{buckets.as<Bucket>(),
+                       static_cast<std::uint32_t>(buckets.size() / sizeof(Bucket)), index_.salt};
   // Buckets are in hash order in both indexes, so this walks through each once.
   for (const Bucket& bucket : std::span(index_.buckets, index_.bucket_count)) {
     for (int slot = 0; slot < Bucket::kSlots; ++slot) {
@@ -96,7 +57,7 @@ void Partition::rebuild_index(Pages pages) {
       if (bucket.words[slot] != 0) place(grown, key, grown.home(key), bucket.words[slot]);
     }
   }
-  buckets_ = std::move(pages);
+  buckets_ = std::move(buckets);
   index_ = grown;
 }
 
@@ -108,17 +69,22 @@ std::uint32_t Partition::take_row() {
   return row;
 }
 
-void Partition::insert(std::span<const Key> keys, std::span<std::uint32_t> rows) {
+void Partition::insert(std::span<const Key> keys, std::span<const std::uint32_t> chosen,
+                       std::span<float*> records) {
   vectorised([&] {
     const RecordFormat format = format_;
-    for_each_home(index_, keys, [&](std::size_t i, std::uint32_t home) {
-      rows[i] = take_row();
-      place(index_, keys[i], home, Bucket::word_of(rows[i]));
-      float* values = record(rows[i]);
-      const Key key = keys[i];
+    const IndexRef index = index_;
+    for (std::size_t i = 0; i < chosen.size(); ++i) {
+      if (i + kPrefetchDistance < chosen.size()) {
+        prefetch(index.buckets + index.home(keys[chosen[i + kPrefetchDistance]]));
+      }
+      const Key key = keys[chosen[i]];
+      const std::uint32_t row = take_row();
+      place(index, key, index.home(key), Bucket::word_of(row));
+      float* const values = records[chosen[i]] = record(row);
       for (std::uint32_t at = 0; at < format.dim; ++at) values[at] = format.initial_value(key, at);
       std::fill(values + format.dim, values + format.floats, format.initial_state);
-    });
+    }
   });
 }
 
@@ -139,6 +105,7 @@ void Partition::erase(Key key) {
   std::memcpy(record(row), &first_free_, sizeof first_free_);
   first_free_ = row;
   --size_;
+  ++erasures_;
 }
 
 void Partition::scan(HashRange range, Records& records) const {

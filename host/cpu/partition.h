@@ -6,7 +6,7 @@
 #include "host/core/bucket.h"
 #include "host/core/memory_budget.h"
 #include "host/core/table_store.h"
-#include "host/cpu/pages.h"
+#include "host/cpu/arena.h"
 
 namespace hotrow::cpu {
 
@@ -14,50 +14,51 @@ namespace hotrow::cpu {
 // it at a time, so it has no locks or atomics.
 class Partition {
  public:
-  Partition(const RecordFormat& format, std::uint64_t salt, MemoryBudget& budget)
-      : format_(format), budget_(&budget), index_{.salt = salt} {}
+  Partition(const RecordFormat& format, std::uint64_t salt, PagePool& pool)
+      : format_(format), pool_(&pool), index_{.salt = salt}, arena_(format.stride) {}
 
   std::uint32_t size() const { return size_; }
 
-  // A view of the arena, valid until the next grow().
-  struct RecordsRef {
-    float* first;
-    std::size_t stride;
+  // Until this changes, a key keeps its record.
+  std::uint64_t erasures() const { return erasures_; }
 
-    float* operator[](std::uint32_t row) const { return first + row * stride; }
+  // Valid until the next grow().
+  struct View {
+    IndexRef index;
+    Arena::Ref arena;
   };
-  RecordsRef records() const { return {arena_.as<float>(), format_.stride}; }
-
-  // Sets rows[i] to the row of keys[i], or kNoRow.
-  void find(std::span<const Key> keys, std::span<std::uint32_t> rows) const;
+  View view() const;
 
   // The memory for more keys. Taking it apart from using it lets a call that needs more than there
   // is give all of it back.
   struct Growth {
-    Pages buckets;
-    Pages arena;
+    PagePool::Block buckets;
+    Arena::Growth arena;
   };
   // Throws OutOfMemory. `slack` is as in with_slack.
   Growth allocate_for(std::size_t extra_keys, double slack) const;
   void grow(Growth growth);
 
-  // Gives a new row to each key, which must be absent, distinct and allowed for.
-  void insert(std::span<const Key> keys, std::span<std::uint32_t> rows);
+  // Sets records[i] to a new record for keys[i], for each i in `chosen`. Those keys must be absent,
+  // distinct and allowed for.
+  void insert(std::span<const Key> keys, std::span<const std::uint32_t> chosen,
+              std::span<float*> records);
   void erase(Key key);
 
   // Appends the records of `range`.
   void scan(HashRange range, Records& records) const;
 
  private:
-  float* record(std::uint32_t row) const { return records()[row]; }
-  void rebuild_index(Pages pages);
+  float* record(std::uint32_t row) const { return arena_.ref().record(row); }
+  void rebuild_index(PagePool::Block buckets);
   std::uint32_t take_row();
 
   RecordFormat format_;
-  MemoryBudget* budget_;
-  Pages buckets_;
+  PagePool* pool_;
+  PagePool::Block buckets_;
   IndexRef index_;
-  Pages arena_;
+  Arena arena_;
+  std::uint64_t erasures_ = 0;
   std::uint32_t size_ = 0;
   std::uint32_t rows_used_ = 0;
   // Erased records form a list: each holds the next one's row in its first four bytes.

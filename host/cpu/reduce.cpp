@@ -11,29 +11,42 @@
 namespace hotrow::cpu {
 namespace {
 
+// The sum so far of a piece of one group's terms. While it has one part, it is that term itself.
+struct Piece {
+  const float* row;
+  float factor;
+  std::uint32_t parts;
+};
+
+// A piece that has kSumFanIn parts, or is the last of a group that has such pieces.
+struct ClosedPiece {
+  std::uint32_t group;
+  float* sum;
+};
+
 // A thread's scratch memory, which stays in its cache from one table to the next.
 struct Workspace {
-  // Where in `sums` a group's next member goes: kSumFanIn times the row, plus the members in it.
-  std::vector<std::size_t> cursors;
-  std::vector<std::uint32_t> repeated_groups;
-  std::vector<std::uint32_t> repeats;  // their members
-  std::vector<Term> combined;
+  // The indexes of the keys that are the first of their group, and of the others.
+  std::vector<std::uint32_t> firsts, repeats;
+  std::vector<Piece> open_pieces;  // by group
+  std::vector<ClosedPiece> closed_pieces;
   Buffer sums;
-  Buffer negative_zeros = filled(kMaxDim, -0.F);
-  Buffer next_record = filled(kMaxRecordFloats, 0);
+  Buffer next_record = allocate_host(sizeof(float) * (1 + AdamRule::kSlots) * kMaxDim);
 
   static Workspace& of_this_thread() {
     thread_local Workspace workspace;
     return workspace;
   }
 
- private:
-  static constexpr std::size_t kMaxRecordFloats = std::size_t{1 + AdamRule::kSlots} * kMaxDim;
-
-  static Buffer filled(std::size_t count, float value) {
-    Buffer buffer = allocate_host(count * sizeof(float));
-    std::fill_n(buffer.as<float>(), count, value);
-    return buffer;
+  void make_room(std::size_t keys, std::size_t groups, std::size_t dim) {
+    firsts.resize(std::max(firsts.size(), groups + 1));
+    repeats.resize(std::max(repeats.size(), keys - groups + 1));
+    open_pieces.resize(std::max(open_pieces.size(), groups));
+    closed_pieces.clear();
+    const std::size_t rows = std::min(keys - groups, groups + keys / kSumFanIn);
+    if (rows * dim * sizeof(float) > sums.size()) {
+      sums = allocate_host((rows + rows / 4) * dim * sizeof(float));
+    }
   }
 };
 
@@ -41,89 +54,107 @@ Term term_of(const Groups& groups, std::size_t key) {
   return groups.terms[groups.positions.empty() ? key : groups.positions[key]];
 }
 
-// Sets `list` to the numbers below `count` for which `holds`. Nothing branches on that, here or
-// below: which keys repeat cannot be predicted.
-template <class Holds>
-void list_where(std::vector<std::uint32_t>& list, std::size_t count, const Holds& holds) {
-  list.resize(std::max(list.size(), count));
-  std::uint32_t* next = list.data();
-  for (std::uint32_t number = 0; number < count; ++number) {
-    *next = number;
-    next += holds(number) ? 1 : 0;
+// Opens each group's piece with its first term, and returns the other keys. Nothing branches on
+// whether a key repeats, here or below, since that cannot be predicted.
+std::span<const std::uint32_t> open_pieces(const Groups groups, Workspace& space) {
+  const std::span<const std::uint32_t> group_of = groups.keys.group_of();
+  std::uint32_t* const firsts = space.firsts.data();
+  std::uint32_t* const repeats = space.repeats.data();
+  std::uint32_t count = 0;
+  for (std::uint32_t i = 0; i < group_of.size(); ++i) {
+    firsts[count] = repeats[i - count] = i;
+    count = std::max(count, group_of[i] + 1);
   }
-  list.resize(static_cast<std::size_t>(next - list.data()));
+  Piece* const pieces = space.open_pieces.data();
+  for (std::uint32_t group = 0; group < count; ++group) {
+    const Term term = term_of(groups, firsts[group]);
+    pieces[group] = {term.row, term.factor, 1};
+  }
+  return {repeats, group_of.size() - count};
 }
 
-// Gives each repeated key a row of sums for every piece of kSumFanIn members.
-void plan_sums(const KeyGroups& keys, std::size_t dim, Workspace& space) {
-  const KeyGroups::Group* const groups = keys.groups().data();
-  const std::span<const std::uint32_t> group_of = keys.group_of();
-  list_where(space.repeated_groups, keys.groups().size(),
-             [=](std::uint32_t group) { return groups[group].size != 1; });
-  list_where(space.repeats, group_of.size(),
-             [=](std::uint32_t key) { return groups[group_of[key]].size != 1; });
-  space.cursors.resize(std::max(space.cursors.size(), keys.groups().size()));
-  std::size_t rows = 0;
-  for (const std::uint32_t group : space.repeated_groups) {
-    space.cursors[group] = rows * kSumFanIn;
-    rows += ceil_div(groups[group].size, kSumFanIn);
-  }
-  if (rows * dim * sizeof(float) > space.sums.size()) {
-    space.sums = allocate_host((rows + rows / 4) * dim * sizeof(float));
-  }
-}
-
-// Reads the gradients in the order they lie in memory. A piece starts from -0, which is the one
-// value that adding changes no bit of anything.
+// Reads the gradients in the order they lie in memory. Returns the first unused row of the sums.
 template <class Dim>
-void sum_pieces(const Groups groups, Dim dim, Workspace& space) {
-  const std::span<const std::uint32_t> repeats = space.repeats;
-  const float* const negative_zeros = space.negative_zeros.as<float>();
+float* add_repeats(const Groups groups, std::span<const std::uint32_t> repeats, Dim dim,
+                   Workspace& space) {
   const std::uint32_t* const group_of = groups.keys.group_of().data();
+  Piece* const pieces = space.open_pieces.data();
+  auto* unused = space.sums.as<float>();
   for (std::size_t i = 0; i < repeats.size(); ++i) {
-    if (i + kPrefetchDistance < repeats.size()) {
-      prefetch(term_of(groups, repeats[i + kPrefetchDistance]).row, dim);
+    // Two neighbours, which covers most of the terms that are not repeats as well.
+    if (const std::size_t ahead = repeats[i] + 4 * kPrefetchDistance; ahead < repeats.back()) {
+      prefetch(term_of(groups, ahead).row, dim);
+      prefetch(term_of(groups, ahead + 1).row, dim);
     }
     const Term term = term_of(groups, repeats[i]);
-    const std::size_t cursor = space.cursors[group_of[repeats[i]]]++;
-    float* const sum = space.sums.as<float>() + cursor / kSumFanIn * dim;
-    const std::array<const float*, 2> starts = {sum, negative_zeros};
-    const float* const start = starts[cursor % kSumFanIn == 0 ? 1 : 0];
-    const float* const row = term.row;
+    const std::uint32_t group = group_of[repeats[i]];
+    const Piece piece = pieces[group];
+    if (piece.parts == kSumFanIn) [[unlikely]] {
+      space.closed_pieces.push_back({group, const_cast<float*>(piece.row)});
+      pieces[group] = {term.row, term.factor, 1};
+      continue;
+    }
+    const bool is_new = piece.parts == 1;
+    auto* const sum = select(is_new, unused, const_cast<float*>(piece.row));
     const std::size_t width = dim;
+    unused += static_cast<std::size_t>(is_new) * width;
 #pragma omp simd
-    for (std::size_t at = 0; at < width; ++at) sum[at] = start[at] + term.factor * row[at];
+    for (std::size_t at = 0; at < width; ++at) {
+      sum[at] = piece.factor * piece.row[at] + term.factor * term.row[at];
+    }
+    pieces[group] = {sum, 1, piece.parts + 1};
   }
+  return unused;
 }
 
-// Adds up `count` rows of sums by the rest of the tree, into the first.
-template <class Dim>
-void fold_pieces(float* rows, std::size_t count, Dim dim) {
-  for (std::size_t apart = 1; apart < count; apart *= kSumFanIn) {
-    for (std::size_t row = apart; row < count; row += apart) {
-      const std::size_t first = row - row % (apart * kSumFanIn);
-      if (first == row) continue;
-      for (std::size_t at = 0; at < dim; ++at) rows[first * dim + at] += rows[row * dim + at];
+// Adds up one group's pieces by the rest of the tree, into the first.
+void fold(std::span<const ClosedPiece> pieces, std::size_t dim) {
+  for (std::size_t apart = 1; apart < pieces.size(); apart *= kSumFanIn) {
+    for (std::size_t i = apart; i < pieces.size(); i += apart) {
+      float* const sum = pieces[i - i % (apart * kSumFanIn)].sum;
+      if (sum == pieces[i].sum) continue;
+      for (std::size_t at = 0; at < dim; ++at) sum[at] += pieces[i].sum[at];
     }
   }
 }
 
-// Sets space.combined to one term for each group.
-template <class Dim>
-void combine(const Groups& groups, Dim dim, Repeats repeats, Workspace& space) {
-  const std::span<const KeyGroups::Group> all = groups.keys.groups();
-  space.combined.resize(std::max(space.combined.size(), all.size()));
-  std::ranges::transform(all, space.combined.begin(),
-                         [=](KeyGroups::Group group) { return term_of(groups, group.last); });
-  if (repeats == Repeats::kKeepLast || all.size() == groups.keys.group_of().size()) return;
-  plan_sums(groups.keys, dim, space);
-  sum_pieces(groups, dim, space);
-  for (const std::uint32_t group : space.repeated_groups) {
-    const std::uint32_t size = all[group].size;
-    float* const sums = space.sums.as<float>() + (space.cursors[group] - size) / kSumFanIn * dim;
-    if (size > kSumFanIn) fold_pieces(sums, ceil_div(size, kSumFanIn), dim);
-    space.combined[group] = {sums, 1};
+// Leaves the whole sum of each group that has several pieces in its open one.
+void fold_closed_pieces(float* unused, std::size_t dim, Workspace& space) {
+  std::vector<ClosedPiece>& closed = space.closed_pieces;
+  for (std::size_t i = 0, count = closed.size(); i < count; ++i) {
+    const std::uint32_t group = closed[i].group;
+    Piece& last = space.open_pieces[group];
+    if (last.parts == 0) continue;
+    auto* const sum =
+        last.parts == 1 ? std::exchange(unused, unused + dim) : const_cast<float*>(last.row);
+    for (std::size_t at = 0; at < dim; ++at) sum[at] = last.factor * last.row[at];
+    last = {closed[i].sum, 1, 0};
+    closed.push_back({group, sum});
   }
+  std::ranges::stable_sort(closed, {}, &ClosedPiece::group);
+  for (auto first = closed.begin(); first != closed.end();) {
+    const auto end =
+        std::ranges::upper_bound(first, closed.end(), first->group, {}, &ClosedPiece::group);
+    fold(std::span(first, end), dim);
+    first = end;
+  }
+}
+
+// Leaves one term for each group in space.open_pieces.
+void combine(const Groups& groups, std::uint32_t dim, Repeats repeats, Workspace& space) {
+  const std::span<const std::uint32_t> group_of = groups.keys.group_of();
+  space.make_room(group_of.size(), groups.targets.size(), repeats == Repeats::kSum ? dim : 0);
+  const std::span<const std::uint32_t> later = open_pieces(groups, space);
+  if (repeats == Repeats::kKeepLast) {
+    for (const std::uint32_t key : later) {
+      const Term term = term_of(groups, key);
+      space.open_pieces[group_of[key]] = {term.row, term.factor, 1};
+    }
+    return;
+  }
+  float* unused = nullptr;
+  vectorised_for_dim(dim, [&](auto width) { unused = add_repeats(groups, later, width, space); });
+  fold_closed_pieces(unused, dim, space);
 }
 
 // Calls finish(target, term, dim) for each group. Targets are laid out as Rule's records are.
@@ -131,10 +162,10 @@ template <class Rule, class Finish>
 void for_each_group(const Groups& groups, std::uint32_t dim, Repeats repeats,
                     const Finish& finish) {
   Workspace& space = Workspace::of_this_thread();
-  vectorised_for_dim(dim, [&](auto width) { combine(groups, width, repeats, space); });
+  combine(groups, dim, repeats, space);
   vectorised_for_dim(dim, [&](auto width) {
     const std::span<float* const> targets = groups.targets;
-    const Term* const terms = space.combined.data();
+    const Piece* const terms = space.open_pieces.data();
     const auto fetch = [&](std::size_t group) {
       prefetch(targets[group], (1 + Rule::kSlots) * width);
       if constexpr (Rule::kRowwise) prefetch(targets[group] + width, 1);
@@ -143,7 +174,7 @@ void for_each_group(const Groups& groups, std::uint32_t dim, Repeats repeats,
     for (std::size_t i = 0; i < std::min(kPrefetchDistance, targets.size()); ++i) fetch(i);
     for (std::size_t i = 0; i < targets.size(); ++i) {
       if (i + kPrefetchDistance < targets.size()) fetch(i + kPrefetchDistance);
-      finish(targets[i], terms[i], width);
+      finish(targets[i], Term{terms[i].row, terms[i].factor}, width);
     }
   });
 }
@@ -209,7 +240,7 @@ bool try_update(float* record, const Gradient gradient, StepConstants step, Dim 
     }
   }
   if (bad != 0) return false;
-  std::memcpy(record, next, (1 + Rule::kSlots) * dim * sizeof(float));
+  copy_floats(record, next, (1 + Rule::kSlots) * width);
   if constexpr (Rule::kRowwise) record[dim] = next[dim];
   return true;
 }

@@ -1,105 +1,131 @@
 #include "host/cpu/resolution.h"
 
 #include <algorithm>
-#include <utility>
+#include <numeric>
 
 #include "host/cpu/gather.h"
 #include "host/cpu/simd.h"
 
 namespace hotrow::cpu {
+namespace {
 
-void Share::find() {
-  if (all_found_) return;
-  if (!grouped_) groups_.assign(keys_);
-  grouped_ = true;
+// Rows are prefetched while probing only if they will still be in cache when they are read.
+constexpr std::size_t kCachedFloats = (std::size_t{256} << 10) / sizeof(float);
+
+}  // namespace
+
+void Share::group(std::span<Partition> partitions, std::span<const Key> keys) {
+  has_all_ = false;
+  partitions_ = partitions;
+  const Finder finder(partitions);
+  groups_.assign(keys, &finder);
+  is_grouped_ = true;
+}
+
+std::uint64_t Share::erasures() const {
+  std::uint64_t sum = 0;
+  for (const Partition& partition : partitions_) sum += partition.erasures();
+  return sum;
+}
+
+void Share::find(std::size_t floats) {
+  if (!is_grouped_) group(partitions_, dealt_keys_);
+  if (has_all_ && erasures_seen_ == erasures()) return;
+  has_all_ = false;
+  erasures_seen_ = erasures();
   const std::span<const Key> distinct = groups_.distinct();
-  rows_.resize(distinct.size());
-  partition_->find(distinct, rows_);
-  missing_.clear();
-  for (std::size_t group = 0; group < rows_.size(); ++group) {
-    if (rows_[group] == kNoRow) missing_.push_back(distinct[group]);
+  const Finder finder(partitions_);
+  records_.resize(distinct.size());
+  finder.find(distinct, records_, distinct.size() * floats <= kCachedFloats ? floats : 0);
+  missing_.resize(partitions_.size());
+  for (auto& groups : missing_) groups.clear();
+  for (std::uint32_t group = 0; group < records_.size(); ++group) {
+    if (records_[group] == nullptr) missing_[finder.partition_of(distinct[group])].push_back(group);
   }
-  all_found_ = missing_.empty();
+  has_all_ = std::ranges::all_of(missing_, [](const auto& groups) { return groups.empty(); });
 }
 
 void Share::insert_missing() {
-  if (all_found_) return;
-  std::vector<std::uint32_t> new_rows(missing_.size());
-  partition_->insert(missing_, new_rows);
-  auto next = new_rows.begin();
-  for (std::uint32_t& row : rows_) {
-    if (row == kNoRow) row = *next++;
+  if (has_all_) return;
+  for (std::size_t i = 0; i < partitions_.size(); ++i) {
+    partitions_[i].insert(groups_.distinct(), missing_[i], records_);
+    missing_[i].clear();
   }
-  missing_.clear();
-  all_found_ = true;
+  has_all_ = true;
 }
 
 void Share::erase() const {
-  for (const Key key : groups_.distinct()) partition_->erase(key);
+  const Finder finder(partitions_);
+  for (const Key key : groups_.distinct()) partitions_[finder.partition_of(key)].erase(key);
 }
 
 void Share::list_sources(const float** sources) const {
   const std::span<const std::uint32_t> group_of = groups_.group_of();
-  const Partition::RecordsRef records = partition_->records();
+  if (has_all_ && positions_.empty()) {
+    std::ranges::transform(group_of, sources, [records = records_.data()](std::uint32_t group) {
+      return records[group];
+    });
+    return;
+  }
   const float* const zeros = zero_row();
   for (std::size_t i = 0; i < group_of.size(); ++i) {
-    const std::uint32_t row = rows_[group_of[i]];
-    sources[positions_.empty() ? i : positions_[i]] = row == kNoRow ? zeros : records[row];
+    const float* const record = records_[group_of[i]];
+    sources[positions_.empty() ? i : positions_[i]] = record == nullptr ? zeros : record;
   }
 }
 
-Groups Share::groups(const Terms& terms) const {
-  thread_local std::vector<float*> targets;
-  targets.resize(rows_.size());
-  std::ranges::transform(
-      rows_, targets.begin(),
-      [records = partition_->records()](std::uint32_t row) { return records[row]; });
-  return {groups_, terms, positions_, targets};
+void Resolution::assign_whole(std::span<Partition> partitions, std::span<const Feature> features) {
+  if (std::exchange(dealt_to_, nullptr) != nullptr || shares_.size() != 1) shares_.assign(1, {});
+  Share& share = shares_.front();
+  const std::span<const Key> keys = keys_of(features);
+  if (share.partitions_.data() == partitions.data() && share.groups_.holds(keys)) return;
+  share.group(partitions, keys);
 }
 
-void Resolution::assign(std::span<Partition> partitions, std::span<const Feature> features,
-                        std::uint64_t salt) {
-  if (partitions_ == partitions.data() && keys_.equals(features)) return;
-  forget();  // in case memory runs out below
-  keys_.assign(features);
+void Resolution::deal(std::span<Partition> partitions, std::span<const Feature> features) {
+  const std::span<const Key> keys = keys_of(features);
+  if (dealt_to_ == partitions.data() && std::ranges::equal(keys, dealt_keys_)) return;
+  dealt_to_ = nullptr;  // in case memory runs out below
   shares_.resize(partitions.size());
+  dealt_keys_.assign(keys.begin(), keys.end());
   for (std::size_t i = 0; i < shares_.size(); ++i) {
-    shares_[i].partition_ = &partitions[i];
-    shares_[i].keys_ = keys_.all();
-    shares_[i].grouped_ = shares_[i].all_found_ = false;
+    shares_[i].partitions_ = partitions.subspan(i, 1);
+    shares_[i].is_grouped_ = false;
   }
-  if (shares_.size() > 1) deal(salt);
-  partitions_ = partitions.data();
+  deal_keys(Finder(partitions));
+  dealt_to_ = partitions.data();
 }
 
-// A stable counting sort on the low bits of the hash, since the top ones choose the bucket.
-void Resolution::deal(std::uint64_t salt) {
-  struct Cursor {
-    Key* key;
-    std::uint32_t* position;
-  };
+// A stable counting sort.
+void Resolution::deal_keys(const Finder& finder) {
   thread_local std::vector<std::uint8_t> owners;
-  const std::span<const Key> keys = keys_.all();
-  owners.resize(keys.size());
-  vectorised([&, owner = owners.data(), mask = shares_.size() - 1] {
+  owners.resize(dealt_keys_.size());
+  vectorised([keys = std::span(dealt_keys_), owner = owners.data(), table = finder.ref()] {
     for (std::size_t i = 0; i < keys.size(); ++i) {
-      owner[i] = static_cast<std::uint8_t>(hash_key(keys[i], salt) & mask);
+      owner[i] = static_cast<std::uint8_t>(hash_key(keys[i], table.salt) & table.mask);
     }
   });
-  std::vector<std::size_t> sizes(shares_.size());
-  for (const std::uint8_t owner : owners) ++sizes[owner];
+  // Four tallies, so that one key's count need not wait for the last one's.
+  std::vector<std::array<std::uint32_t, 4>> sizes(shares_.size());
+  for (std::size_t i = 0; i < owners.size(); ++i) ++sizes[owners[i]][i % 4];
+  struct Cursor {
+    Key* keys;
+    std::uint32_t* positions;
+    std::size_t next = 0;
+  };
   std::vector<Cursor> cursors;
   cursors.reserve(shares_.size());
   for (Share& share : shares_) {
-    share.dealt_keys_.resize(sizes[cursors.size()]);
+    const auto& tallies = sizes[cursors.size()];
+    share.dealt_keys_.resize(std::accumulate(tallies.begin(), tallies.end(), std::size_t{0}));
     share.positions_.resize(share.dealt_keys_.size());
-    share.keys_ = share.dealt_keys_;
     cursors.push_back({share.dealt_keys_.data(), share.positions_.data()});
   }
-  for (std::uint32_t i = 0; i < keys.size(); ++i) {
+  for (std::uint32_t i = 0; i < dealt_keys_.size(); ++i) {
     Cursor& cursor = cursors[owners[i]];
-    *cursor.key++ = keys[i];
-    *cursor.position++ = i;
+    const std::size_t at = cursor.next++;
+    cursor.keys[at] = dealt_keys_[i];
+    cursor.positions[at] = i;
   }
 }
 

@@ -4,61 +4,64 @@
 #include <span>
 #include <vector>
 
-#include "host/cpu/partition.h"
+#include "host/cpu/key_groups.h"
 #include "host/cpu/reduce.h"
 
 namespace hotrow::cpu {
 
-// The keys of a batch that fall in one partition, and their rows.
+// The keys of a batch that one thread takes, with their records: those of a whole table, or of one
+// of its partitions. A push usually names the keys of the pull before it, and then finds them
+// grouped and looked up.
 class Share {
  public:
-  Partition& partition() const { return *partition_; }
+  std::span<Partition> partitions() const { return partitions_; }
 
-  // Groups the keys and looks them up, except as far as that is known from the last call.
-  void find();
-  // Distinct keys that have no row.
-  std::size_t missing() const { return missing_.size(); }
-  // The partition must have room.
+  // Looks the keys up, unless that is known from the last call. `floats` of each record are about
+  // to be read.
+  void find(std::size_t floats);
+  bool has_all() const { return has_all_; }
+  // Distinct keys that have no record in one of partitions().
+  std::size_t missing(std::size_t partition) const { return missing_[partition].size(); }
+  // The partitions must have room.
   void insert_missing();
   void erase() const;
 
   // Sets sources[position] to each key's row, or to zeros.
   void list_sources(const float** sources) const;
-  // Valid until this thread's next call.
-  Groups groups(const Terms& terms) const;
+  Groups groups(const Terms& terms) const { return {groups_, terms, positions_, records_}; }
 
  private:
   friend class Resolution;
 
-  Partition* partition_ = nullptr;
-  std::span<const Key> keys_;
-  // Empty where the partition is the table's only one.
+  void group(std::span<Partition> partitions, std::span<const Key> keys);
+  std::uint64_t erasures() const;
+
+  std::span<Partition> partitions_;
+  // Both are empty for a whole table.
   std::vector<Key> dealt_keys_;
   std::vector<std::uint32_t> positions_;
-
-  bool grouped_ = false;
-  bool all_found_ = false;
   KeyGroups groups_;
-  std::vector<std::uint32_t> rows_;  // by group
-  std::vector<Key> missing_;
+  bool is_grouped_ = false;
+  bool has_all_ = false;
+  std::uint64_t erasures_seen_ = 0;
+  std::vector<float*> records_;                      // by group
+  std::vector<std::vector<std::uint32_t>> missing_;  // groups, by partition
 };
 
-// One table's keys in a batch, dealt out to its partitions. A push usually names the keys of the
-// pull before it, and then finds all of that work done.
+// One table's keys in a batch, as one share or as one for each partition.
 class Resolution {
  public:
-  void assign(std::span<Partition> partitions, std::span<const Feature> features,
-              std::uint64_t salt);
-  // Rows may have been erased.
-  void forget() { partitions_ = nullptr; }
+  // Each share then needs find().
+  void assign_whole(std::span<Partition> partitions, std::span<const Feature> features);
+  void deal(std::span<Partition> partitions, std::span<const Feature> features);
 
-  Share& share(std::size_t partition) { return shares_[partition]; }
+  std::span<Share> shares() { return shares_; }
 
  private:
-  void deal(std::uint64_t salt);
+  void deal_keys(const Finder& finder);
 
-  const Partition* partitions_ = nullptr;
-  KeyList keys_;
+  const Partition* dealt_to_ = nullptr;
+  std::vector<Key> dealt_keys_;
   std::vector<Share> shares_;
 };
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
@@ -18,13 +19,13 @@ namespace detail {
 
 #ifdef __x86_64__
 template <class Loop>
-[[gnu::target("avx512f,avx512vl,avx512dq,avx512bw,bmi2"),
+[[gnu::target("avx512f,avx512vl,avx512dq,avx512bw,bmi2,lzcnt"),
   gnu::flatten]] void run_avx512(const Loop& loop) {
   loop();
 }
 
 template <class Loop>
-[[gnu::target("avx2,bmi2"), gnu::flatten]] void run_avx2(const Loop& loop) {
+[[gnu::target("avx2,bmi2,lzcnt"), gnu::flatten]] void run_avx2(const Loop& loop) {
   loop();
 }
 #endif
@@ -62,6 +63,24 @@ void vectorised_for_dim(std::uint32_t dim, const Loop& loop) {
     default:
       return run(std::size_t{dim});
   }
+}
+
+// `condition ? first : second`, which the compiler cannot turn into a branch.
+template <class T>
+T* select(bool condition, T* first, T* second) {
+  const auto bits = [](T* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); };
+  const std::uintptr_t mask = -static_cast<std::uintptr_t>(condition);
+  return std::bit_cast<T*>((bits(first) & mask) | (bits(second) & ~mask));
+}
+
+// GCC expands a short memcpy into 16-byte moves, whatever the instruction set.
+inline void copy_floats(float* to, const float* from, std::size_t count) {
+  using Eight
+      [[gnu::vector_size(8 * sizeof(float)), gnu::aligned(alignof(float)), gnu::may_alias]] = float;
+  std::size_t at = 0;
+  for (; at + 8 <= count; at += 8)
+    *reinterpret_cast<Eight*>(to + at) = *reinterpret_cast<const Eight*>(from + at);
+  for (; at < count; ++at) to[at] = from[at];
 }
 
 // How many keys ahead of the one being worked on memory is requested.

@@ -18,8 +18,12 @@ void linger_until(const Ready& ready) {
 
 }  // namespace
 
+bool ThreadPool::would_share(std::size_t keys) const {
+  return threads_ > 1 && keys >= kMinParallelKeys;
+}
+
 void ThreadPool::run(std::size_t count, std::size_t keys, const Task& task) {
-  if (threads_ == 1 || count <= 1 || keys < kMinParallelKeys) {
+  if (count <= 1 || !would_share(keys)) {
     for (std::size_t index = 0; index < count; ++index) task(index);
     return;
   }

@@ -22,8 +22,11 @@ class ThreadPool {
 
   unsigned threads() const { return threads_; }
 
+  // Whether a job of that many keys is worth waking anybody for.
+  bool would_share(std::size_t keys) const;
+
   // Returns when tasks 0 to count - 1 have ended, and rethrows an exception of theirs. `keys` is
-  // the size of the whole job: a small one is not worth waking anybody for.
+  // the size of the whole job.
   void run(std::size_t count, std::size_t keys, const Task& task);
 
  private:

@@ -62,6 +62,18 @@ TEST_P(BenchTest, LeavesNoRowsOnARunningServer) {
   EXPECT_EQ(stats.rows, 0U);
 }
 
+TEST(Bench, WritesItsBatchesForPeers) {
+  const TemporaryFolder folder;
+  const std::string path = folder.write("batches", "");
+  const Words small = {"bench",        "--tables", "3",        "--rows", "9",
+                       "--batch-size", "7",        "--device", "cpu"};
+  result_of(small + Words{"--write-batches", path});
+  EXPECT_EQ(std::filesystem::file_size(path), sizeof(std::uint32_t) * 32 * 3 * 7);
+  Program refused(small + Words{"--write-batches", path + "/below"});
+  EXPECT_EQ(refused.finish(), 2);
+  EXPECT_THAT(refused.output(), testing::HasSubstr("cannot write"));
+}
+
 TEST(Doctor, DescribesUcx) {
   const json found = result_of({"doctor"});
   EXPECT_THAT(found["ucx_version"], testing::StartsWith("1."));

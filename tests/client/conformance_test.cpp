@@ -248,6 +248,24 @@ TEST_P(Conformance, RepeatingACallSeesWhatHappenedInBetween) {
   client().compare_contents();
 }
 
+// On the CPU, threads then take whole tables, and otherwise partitions of them.
+TEST_P(Conformance, ManyLargeListsAndThenOne) {
+  std::vector<Use> uses;
+  for (Key table = 0; table < 13; ++table) {
+    std::vector<Key> keys(1300);
+    for (Key& key : keys) key = random().below(1 + random().below(900));
+    uses.push_back(use(client().declare({2, Adagrad{}}), {keys}));
+  }
+  const Use large = use(0, {key_range(-8000, 17'000)});
+  client().pull({uses[3]});
+  client().read(uses);
+  train_and_compare(uses);
+  train_and_compare({large});
+  client().erase(0, key_range(-8000, 16'500));
+  client().read({large});
+  train_and_compare(uses);
+}
+
 TEST_P(Conformance, SixteenBitPayloadsRoundEachDistinctRowAndSum) {
   for (const Precision payload : {Precision::kFloat16, Precision::kBFloat16}) {
     start(GetParam().servers, 0, payload);
