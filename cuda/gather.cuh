@@ -11,9 +11,6 @@
 namespace hotrow::gpu {
 namespace detail {
 
-// Independent loads that a thread issues before its first store.
-inline constexpr std::uint32_t kLoadsInFlight = 4;
-
 template <int Width, class Rows>
 __device__ Vec<Width> load_or_zero(const Rows& rows, std::uint32_t id, std::uint32_t vector) {
   return id == kNoRow ? Vec<Width>{} : Vec<Width>::load(rows.row(id), vector);
@@ -79,7 +76,7 @@ template <class Rows>
 void gather(const DeviceBatch& batch, const std::uint32_t* ids, const Rows* tables) {
   const dim3 grid = grid_over(batch.host().features(), [&](const Feature& feature) {
     const std::uint32_t total = feature.row_count * batch.segments()[feature.segment].vectors();
-    return feature.offsets == nullptr ? ceil_div(total, detail::kLoadsInFlight) : total;
+    return feature.offsets == nullptr ? ceil_div(total, kLoadsInFlight) : total;
   });
   launch(batch.queue(), detail::gather_rows<Rows>, grid, batch.ref(), ids, tables);
 }

@@ -40,6 +40,33 @@ __device__ void store_sum(float* row, const RowLanes& lanes, const Sum& sum) {
 
 namespace detail {
 
+// A row that is yet to be loaded, and what it is multiplied by.
+struct Addend {
+  const float* row;
+  float factor;
+};
+
+// Adds up one Vec of addend(0), addend(1) and so on, in the order of those calls. Finding several
+// addends first lets their loads overlap.
+template <int Width, class FindAddend>
+__device__ Vec<Width> sum_in_order(std::uint32_t count, std::uint32_t vector,
+                                   const FindAddend& addend) {
+  const auto value = [&](Addend of) { return Vec<Width>::load(of.row, vector) * of.factor; };
+  Vec<Width> sum = value(addend(0));
+  std::uint32_t i = 1;
+#pragma unroll 1
+  for (; i + kLoadsInFlight <= count; i += kLoadsInFlight) {
+    std::array<Addend, kLoadsInFlight> found{};
+#pragma unroll
+    for (std::uint32_t j = 0; j < kLoadsInFlight; ++j) found[j] = addend(i + j);
+#pragma unroll
+    for (std::uint32_t j = 0; j < kLoadsInFlight; ++j) sum += value(found[j]);
+  }
+#pragma unroll 1
+  for (; i < count; ++i) sum += value(addend(i));
+  return sum;
+}
+
 // Adds up the rows that a first-level piece's positions give.
 template <int Width>
 struct SumOfTerms {
@@ -50,16 +77,13 @@ struct SumOfTerms {
 
   __device__ Vec<Width> operator()(std::uint32_t vector) const {
     const Feature* feature = first_feature;
-    const auto term = [&](std::uint32_t i) {
+    return sum_in_order<Width>(count, vector, [&](std::uint32_t i) {
       const std::uint32_t position = positions[i];
       while (position >= feature->end()) ++feature;  // positions rise within a run
       const Term source =
           feature->offsets == nullptr ? Term{position - feature->begin, 1} : terms[position];
-      return Vec<Width>::load(feature->row(source.row), vector) * source.factor;
-    };
-    Vec<Width> sum = term(0);
-    for (std::uint32_t i = 1; i < count; ++i) sum += term(i);
-    return sum;
+      return Addend{feature->row(source.row), source.factor};
+    });
   }
 };
 
@@ -73,19 +97,20 @@ struct SumOfPartials {
   Piece piece;
 
   __device__ Vec<Width> operator()(std::uint32_t vector) const {
-    const auto part = [&](std::uint32_t i) {
+    return sum_in_order<Width>(piece.parts, vector, [&](std::uint32_t i) {
       const std::uint32_t slot =
           partial_slot(index_in_segment + (i << shift), i == 0 && piece.starts_run);
-      return Vec<Width>::load(partials + slot * dim, vector);
-    };
-    Vec<Width> sum = part(0);
-    for (std::uint32_t i = 1; i < piece.parts; ++i) sum += part(i);
-    return sum;
+      return Addend{partials + slot * dim, 1};
+    });
   }
 };
 
+// Left to itself, ptxas spills registers to fit more blocks than this on a multiprocessor.
+template <int Width>
+inline constexpr int kResidentBlocks = Width == 4 ? 4 : 3;
+
 template <int Width, bool FirstLevel, class Sink>
-__global__ void __launch_bounds__(kBlockThreads)
+__global__ void __launch_bounds__(kBlockThreads, kResidentBlocks<Width>)
     sum_pieces(BatchRef batch, Plan plan, LevelRef level, Sink sink) {
   const SegmentRef segment = batch.segments[blockIdx.y];
   if (segment.width != std::uint32_t{Width} || !sink.takes(blockIdx.y)) return;

@@ -30,20 +30,23 @@ __device__ float sum_of_squares(const RowLanes& lanes, const Gradient& gradient)
   return total;
 }
 
-// The next values of one Vec of weights, and of the state that goes with it.
+// One Vec of weights, and the state that goes with it.
 template <class Rule, int Width>
-struct Updated {
+struct Slice {
   static constexpr int kParts = 1 + Rule::kSlots;
   std::array<Vec<Width>, kParts> parts{};
 
-  __device__ static Updated compute(const float* record, std::uint32_t vectors,
-                                    std::uint32_t vector, const Vec<Width>& gradient,
-                                    const StepConstants& step) {
-    Updated next;
-    for (int p = 0; p < kParts; ++p) next.parts[p] = Vec<Width>::load(record, p * vectors + vector);
+  __device__ static Slice load(const float* record, std::uint32_t vectors, std::uint32_t vector) {
+    Slice old;
+    for (int p = 0; p < kParts; ++p) old.parts[p] = Vec<Width>::load(record, p * vectors + vector);
+    return old;
+  }
+
+  __device__ Slice after(const Vec<Width>& gradient, const StepConstants& step) const {
+    Slice next;
     for (int i = 0; i < Width; ++i) {
       typename Rule::Element element{};
-      for (int p = 0; p < kParts; ++p) element[p] = next.parts[p][i];
+      for (int p = 0; p < kParts; ++p) element[p] = parts[p][i];
       element = Rule::apply(step, gradient[i], element);
       for (int p = 0; p < kParts; ++p) next.parts[p][i] = element[p];
     }
@@ -70,6 +73,9 @@ __device__ bool try_update(float* record, const RowLanes& lanes, const Sum& sum,
                            StepConstants step) {
   const std::uint32_t dim = lanes.vectors * Width;
   const bool active = lanes.index < lanes.vectors;
+  using Part = Slice<Rule, Width>;
+  // Asked for before the gradients, so that both are on their way at once.
+  const Part old = active ? Part::load(record, lanes.vectors, lanes.index) : Part{};
   const Vec<Width> first = active ? sum(lanes.index) * scale : Vec<Width>{};
   std::uint32_t bad = 0;
   [[maybe_unused]] float accumulator = 0;
@@ -79,12 +85,10 @@ __device__ bool try_update(float* record, const RowLanes& lanes, const Sum& sum,
     accumulator = Rule::begin_row(step, record[dim], squares, dim);
     bad = non_finite(accumulator);
   }
-  using Next = Updated<Rule, Width>;
   const auto later = [&](std::uint32_t v) {
-    return Next::compute(record, lanes.vectors, v, sum(v) * scale, step);
+    return Part::load(record, lanes.vectors, v).after(sum(v) * scale, step);
   };
-  const Next head =
-      active ? Next::compute(record, lanes.vectors, lanes.index, first, step) : Next{};
+  const Part head = active ? old.after(first, step) : Part{};
   bad |= head.any_non_finite();
   for (std::uint32_t v = lanes.index + lanes.size; v < lanes.vectors; v += lanes.size) {
     bad |= later(v).any_non_finite();

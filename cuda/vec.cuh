@@ -8,6 +8,9 @@
 
 namespace hotrow::gpu {
 
+// Independent loads that a thread issues before it waits for the first.
+inline constexpr std::uint32_t kLoadsInFlight = 4;
+
 // Adjacent floats of a row, moved by one instruction.
 template <int Width>
 struct alignas(Width * sizeof(float)) Vec {
