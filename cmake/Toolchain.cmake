@@ -23,7 +23,7 @@ endif()
 set(cxx_flags -ffp-contract=off -fno-math-errno -fno-trapping-math -fopenmp-simd
               -Wall -Wextra -Wpedantic -Wshadow -Wnon-virtual-dtor)
 set(cuda_flags -fmad=false -lineinfo --expt-relaxed-constexpr
-               -Xptxas=--warn-on-spills,--warn-on-local-memory-usage
+               -Xptxas=--warn-on-spills,--warn-on-local-memory-usage -Xfatbin=-compress-all
                -Xcompiler=-ffp-contract=off,-Wall,-Wextra)
 if(HOTROW_WERROR)
   list(APPEND cxx_flags -Werror)
