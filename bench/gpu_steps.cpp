@@ -16,7 +16,8 @@ void mark(const std::string& region) {
   if (function != nullptr) function(region.c_str());
 }
 
-void run_case(const std::string& name, Workload workload, ClientOptions options = {}) {
+void run_case(const std::string& name, Workload workload, int steps = 1,
+              ClientOptions options = {}) {
   workload.batches = 1;
   options.device = "cuda";
   Client client(options);
@@ -26,10 +27,10 @@ void run_case(const std::string& name, Workload workload, ClientOptions options 
   driver.step();
   client.synchronize();
   mark(name);
-  driver.step();
+  for (int step = 0; step < steps; ++step) driver.step();
   mark("set-up");
   client.synchronize();
-  std::cout << name << '\t' << memory_floor_bytes(workload, driver.distinct_ids()) << '\n';
+  std::cout << name << '\t' << steps * memory_floor_bytes(workload, driver.distinct_ids()) << '\n';
 }
 
 // A 32nd of 10 tables of 1.68 million rows, with 1,048,570 ids per step.
@@ -50,9 +51,10 @@ void run_cases() {
       "uniform",
       {.tables = 1, .rows = 200'000, .dim = 128, .batch = 32'770, .zipf = 0, .optimizer = kSgd});
   run_case("one key", {.tables = 1, .rows = 1, .dim = 128, .batch = 32'770, .optimizer = kSgd});
+  run_case("20 steps queued at once", scaled_down(16, kSgd), 20);
   // Both ends are counted. A step is four messages: a pull, a push and their replies.
   const Server server({.device = "cuda"});
-  run_case("remote, 4 messages", scaled_down(128, kSgd), {.servers = {server.address()}});
+  run_case("remote, 4 messages", scaled_down(128, kSgd), 1, {.servers = {server.address()}});
 }
 
 }  // namespace

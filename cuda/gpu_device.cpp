@@ -5,6 +5,7 @@
 #include "cuda/convert.h"
 #include "cuda/gpu_router.h"
 #include "cuda/gpu_store.h"
+#include "cuda/row_kernels.h"
 #include "cuda/runtime.h"
 #include "hotrow/error.h"
 
@@ -74,6 +75,11 @@ class GpuDevice final : public Device {
              Precision precision) override {
     const DeviceGuard guard(ordinal());
     gpu::widen(queue_, to, from, count, precision);
+  }
+
+  void apply(const RowOperation& operation) override {
+    const DeviceGuard guard(ordinal());
+    run(queue_, operation);
   }
 
   void synchronize() override { queue_.synchronize(); }

@@ -34,6 +34,8 @@ struct TableCells {
 };
 
 struct CellSink {
+  static constexpr int resident_blocks(int /*width*/) { return 4; }
+
   const TableCells* tables;
 
   __device__ static bool takes(std::uint32_t /*segment*/) { return true; }

@@ -25,6 +25,8 @@ class GpuStore final : public TableStore {
         states_(queue),
         replays_(queue) {}
 
+  MemoryBudget& budget() override { return budget_; }
+
   std::uint32_t add_table(const TableSpec& spec) override {
     const DeviceGuard guard(queue_.ordinal);
     queue_.require_not_capturing();
@@ -154,7 +156,7 @@ class GpuStore final : public TableStore {
     report_refusals();
     if (batch.segments().empty()) return;
     if (access >= Access::kInsert) {
-      if (!surely_fits(batch)) make_room(prepare(batch, access));
+      if (!comes_to_fit(batch)) make_room(prepare(batch, access));
       for (const Segment& segment : batch.segments()) states_.expect(segment.table, segment.size());
     }
     work(prepare(batch, access));
@@ -163,7 +165,6 @@ class GpuStore final : public TableStore {
 
   template <class Work>
   void capture(const Batch& batch, Access access, const Work& work) {
-    if (access == Access::kBare) queue_.require_not_capturing();
     if (batch.segments().empty()) return;
     for (const Segment& segment : batch.segments()) {
       const StoredTable& table = tables_[segment.table];
@@ -210,10 +211,19 @@ class GpuStore final : public TableStore {
     });
   }
 
+  // The same, once the host has heard of as many earlier calls as it takes.
+  bool comes_to_fit(const Batch& batch) {
+    while (!surely_fits(batch)) {
+      if (states_.await_copy()) continue;
+      states_.refresh();
+      return surely_fits(batch);
+    }
+    return true;
+  }
+
   // Counts the new keys, and grows all of the call's tables or none.
   void make_room(const Call& call) {
     const Phase phase("hotrow grow");
-    states_.refresh();
     const std::vector<Segment>& segments = call.batch.host().segments();
     const std::vector<std::uint32_t> new_keys = count_new_keys(call.batch, call.tables);
     const std::size_t headroom_bytes =

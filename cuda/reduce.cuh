@@ -8,6 +8,7 @@
 // Sums the pieces of a Plan, each on a group of lanes. The group that holds a run's final sum hands
 // it to a sink from registers, so most keys never touch scratch memory. A sink has
 //
+//   int resident_blocks(width)                 per multiprocessor; left to itself, ptxas spills
 //   bool takes(segment)                        whether this launch is the one for that table
 //   void finish<Width>(segment, id, lanes, sum)   where sum(v) gives the v-th Vec of the key's row
 namespace hotrow::gpu {
@@ -105,12 +106,8 @@ struct SumOfPartials {
   }
 };
 
-// Left to itself, ptxas spills registers to fit more blocks than this on a multiprocessor.
-template <int Width>
-inline constexpr int kResidentBlocks = Width == 4 ? 4 : 3;
-
-template <int Width, bool FirstLevel, class Sink>
-__global__ void __launch_bounds__(kBlockThreads, kResidentBlocks<Width>)
+template <int Width, bool FirstLevel, int ResidentBlocks, class Sink>
+__global__ void __launch_bounds__(kBlockThreads, ResidentBlocks)
     sum_pieces(BatchRef batch, Plan plan, LevelRef level, Sink sink) {
   const SegmentRef segment = batch.segments[blockIdx.y];
   if (segment.width != std::uint32_t{Width} || !sink.takes(blockIdx.y)) return;
@@ -154,9 +151,10 @@ void reduce(const DeviceBatch& batch, const Plan& plan, const Sink& sink, const 
       if (std::ranges::none_of(segments, threads)) break;
       with_width(width, [&](auto tag) {
         constexpr int kWidth = decltype(tag)::value;
+        constexpr int kBlocks = Sink::resident_blocks(kWidth);
         launch(batch.queue(),
-               depth == 0 ? detail::sum_pieces<kWidth, true, Sink>
-                          : detail::sum_pieces<kWidth, false, Sink>,
+               depth == 0 ? detail::sum_pieces<kWidth, true, kBlocks, Sink>
+                          : detail::sum_pieces<kWidth, false, kBlocks, Sink>,
                grid_over(segments, threads), batch.ref(), plan, level, sink);
       });
     }

@@ -2,13 +2,19 @@
 
 namespace hotrow::gpu {
 
+TableStates::TableStates(const Queue& queue) : queue_(queue) {
+  for (Copy& copy : copies_) copy.arrived = make_event(queue.ordinal);
+}
+
 void TableStates::add(const TableState& state) {
   refresh();
   const std::size_t used = tables_.size() * sizeof(TableState);
   if (used + sizeof(TableState) > device_.size()) {
     const std::size_t bytes = 2 * used + 64 * sizeof(TableState);
     Buffer device = allocate_device(queue_.ordinal, bytes);
-    host_ = allocate_pinned(queue_.ordinal, bytes);
+    const Buffer host = allocate_pinned(queue_.ordinal, bytes * copies_.size());
+    for (std::size_t i = 0; i < copies_.size(); ++i)
+      copies_[i].states = host.slice(i * bytes, bytes);
     queue_.copy(device.data(), device_.data(), used);
     queue_.synchronize();
     device_ = std::move(device);
@@ -24,35 +30,46 @@ std::size_t TableStates::row_bound(std::uint32_t table) const {
 }
 
 void TableStates::start_copy() {
-  if (copying_) return;
-  queue_.copy(host_.data(), device_.data(), tables_.size() * sizeof(TableState));
-  check(cudaEventRecord(copied_.get(), queue_.stream), "record an event");
-  for (Known& known : tables_) known.expected_at_copy = known.expected;
-  copying_ = true;
+  if (started_ - taken_ == copies_.size()) return;
+  Copy& copy = copies_[started_ % copies_.size()];
+  copy.expected.clear();
+  for (const Known& known : tables_) copy.expected.push_back(known.expected);
+  queue_.copy(copy.states.data(), device_.data(), tables_.size() * sizeof(TableState));
+  check(cudaEventRecord(copy.arrived.get(), queue_.stream), "record an event");
+  ++started_;
 }
 
 void TableStates::poll() {
-  if (!copying_) return;
-  const cudaError_t status = cudaEventQuery(copied_.get());
-  if (status == cudaErrorNotReady) return;
-  check(status, "finish queued work");
-  take_copy();
+  while (taken_ != started_) {
+    const cudaError_t status = cudaEventQuery(oldest().arrived.get());
+    if (status == cudaErrorNotReady) return;
+    check(status, "finish queued work");
+    take_oldest();
+  }
+}
+
+bool TableStates::await_copy() {
+  if (taken_ == started_) return false;
+  check(cudaEventSynchronize(oldest().arrived.get()), "finish queued work");
+  take_oldest();
+  return true;
 }
 
 void TableStates::refresh() {
   queue_.require_not_capturing();
-  copying_ = false;  // An older copy may still land, but before this one.
+  taken_ = started_;  // Older copies may still land, but before this one.
   start_copy();
   queue_.synchronize();
-  take_copy();
+  take_oldest();
 }
 
-void TableStates::take_copy() {
+void TableStates::take_oldest() {
+  const Copy& copy = oldest();
   for (std::size_t table = 0; table < tables_.size(); ++table) {
-    tables_[table].state = host_.as<TableState>()[table];
-    tables_[table].expected_at_state = tables_[table].expected_at_copy;
+    tables_[table].state = copy.states.as<TableState>()[table];
+    tables_[table].expected_at_state = copy.expected[table];
   }
-  copying_ = false;
+  ++taken_;
 }
 
 }  // namespace hotrow::gpu

@@ -42,6 +42,11 @@ struct Slice {
     return old;
   }
 
+  __device__ Vec<Width> decayed(Vec<Width> gradient, const StepConstants& step) const {
+    for (int i = 0; i < Width; ++i) gradient[i] = step.decayed(gradient[i], parts[0][i]);
+    return gradient;
+  }
+
   __device__ Slice after(const Vec<Width>& gradient, const StepConstants& step) const {
     Slice next;
     for (int i = 0; i < Width; ++i) {
@@ -80,8 +85,10 @@ __device__ bool try_update(float* record, const RowLanes& lanes, const Sum& sum,
   std::uint32_t bad = 0;
   [[maybe_unused]] float accumulator = 0;
   if constexpr (Rule::kRowwise) {
-    const float squares = sum_of_squares<Width>(
-        lanes, [&](std::uint32_t v) { return v == lanes.index ? first : sum(v) * scale; });
+    const float squares = sum_of_squares<Width>(lanes, [&](std::uint32_t v) {
+      return v == lanes.index ? old.decayed(first, step)
+                              : Part::load(record, lanes.vectors, v).decayed(sum(v) * scale, step);
+    });
     accumulator = Rule::begin_row(step, record[dim], squares, dim);
     bad = non_finite(accumulator);
   }
@@ -110,6 +117,12 @@ struct RecordSink {
   const TableRef* tables;
   OptimizerKind optimizer;
   float scale;
+
+  // Only rules that are worth the tuning are held to the registers that the most blocks allow.
+  static constexpr int resident_blocks(int width) {
+    if (!Rule::kPopular) return 2;
+    return width == 4 ? 4 : 3;
+  }
 
   __device__ bool takes(std::uint32_t segment) const {
     return std::is_same_v<Rule, AssignRule> || tables[segment].optimizer == optimizer;

@@ -21,6 +21,7 @@ BUILD = HERE.parent.parent / "build"
 HOTROW = BUILD / "bin/hotrow"
 LOOPS = BUILD / "bin/plain_loops"
 TIMEOUT_SECONDS = 600
+MAX_OVERHEAD = 48
 
 # As bench::Workload's defaults.
 TABLES = 26
@@ -120,10 +121,10 @@ def run_growth(cell: Cell) -> Rates:
     floor = [plain_loop("dense", cell, rows)["ids_per_second"] for rows in (ROWS, 10 * ROWS)]
     record_bytes = 2 * 4 * cell.dim  # Adagrad's
     return {
-        "Bytes per key beyond its record, 1M rows": small["bytes_per_row"] - record_bytes,
-        "The same, 10M rows": large["bytes_per_row"] - record_bytes,
-        "Time per id, 10M rows over 1M": small["ids_per_second"] / large["ids_per_second"],
-        "The same for the dense floor": floor[0] / floor[1],
+        "small": small["bytes_per_row"] - record_bytes,
+        "large": large["bytes_per_row"] - record_bytes,
+        "slowdown": small["ids_per_second"] / large["ids_per_second"],
+        "floor": floor[0] / floor[1],
     }
 
 
@@ -154,6 +155,23 @@ def print_table(corner: str, rows: dict[str, list[str]]) -> None:
     for name, values in rows.items():
         print(f"| {name} | {' | '.join(values)} |")
     print()
+
+
+def print_growth(cells: list[Rates]) -> None:
+    def row(name: str, limit: Callable[[Rates], float]) -> list[str]:
+        return [f"{c[name]:.2f}{'' if c[name] <= limit(c) else ', missed'}" for c in cells]
+
+    print_table(
+        "Growth (target)",
+        {
+            f"Bytes per key beyond its record, 1M rows ({MAX_OVERHEAD})": row(
+                "small", lambda _: MAX_OVERHEAD
+            ),
+            f"The same, 10M rows ({MAX_OVERHEAD})": row("large", lambda _: MAX_OVERHEAD),
+            "Time per id, 10M rows over 1M (the floor's)": row("slowdown", lambda c: c["floor"]),
+            "The same for the dense floor": row("floor", lambda _: math.inf),
+        },
+    )
 
 
 def plot(ratios: dict[Target, list[float]], path: Path) -> None:
@@ -196,7 +214,7 @@ def main() -> None:
         },
     )
     grown = [medians(f"{cell}, growth", passes, partial(run_growth, cell)) for cell in CELLS]
-    print_table("Growth", {name: [f"{cell[name]:.2f}" for cell in grown] for name in grown[0]})
+    print_growth(grown)
     if arguments.trainer:
         speeds = medians("training", passes, partial(run_trainers, arguments.trainer, peers))
         print(

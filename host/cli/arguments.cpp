@@ -69,6 +69,18 @@ void add_model_options(CLI::App& app, train::Settings& settings) {
              0.0, 1e30, [&](double lr) { settings.lr = lr; });
   add_number(app, "--dense-lr", "The dense weights' learning rate; the default suits the model",
              0.0, 1e30, [&](double lr) { settings.dense_lr = lr; });
+  add_number(app, "--weight-decay", settings.weight_decay, "Adds this times a row to its gradient",
+             0, 1e30);
+  add_number(app, "--warmup-steps", settings.warmup_steps, "Updates over which both rates rise", 0);
+  add_choice(app, "--decay", settings.decay, "How both rates then fall to 0",
+             {{"none", train::Decay::kNone},
+              {"linear", train::Decay::kLinear},
+              {"cosine", train::Decay::kCosine}});
+  add_number(app, "--decay-steps", settings.decay_steps, "Updates over which they fall", 0);
+  add_choice(app, "--dense", settings.dense, "Where the dense weights are updated",
+             {{"allreduce", train::DenseMode::kAllreduce}, {"server", train::DenseMode::kServer}});
+  add_number(app, "--dense-pull-steps", settings.dense_pull_steps,
+             "Steps from one pull of the dense weights to the next", 1);
   add_number(app, "--seed", settings.seed, "Decides initial weights and the order of samples", 0);
   add_number(app, "--shuffle-buffer", settings.shuffle_buffer,
              "Samples held for shuffling; 1 keeps the files' order", 1);
@@ -81,7 +93,13 @@ void add_layout_options(CLI::App& app, JobLayout& layout) {
              "Server processes; with 0, each worker holds a shard", 0, kMaxProcesses);
   add_number(app, "--workers", layout.workers, "Workers", 1, kMaxProcesses);
   add_choice(app, "--updates", layout.updates, "When shards apply a push",
-             {{"sync", Updates::kSync}, {"async", Updates::kAsync}});
+             {{"sync", Updates::kSync}, {"async", Updates::kAsync}, {"quorum", Updates::kQuorum}});
+  add_number(app, "--grads-to-wait", "Pushes in a quorum; by default, one for each worker", 1,
+             kMaxProcesses, [&](int count) { layout.grads_to_wait = count; });
+  add_number(app, "--version-tolerance", layout.version_tolerance,
+             "How many updates old a push to a quorum may be", 0);
+  app.add_flag("--staleness-modulation", layout.staleness_modulation,
+               "Divide the rate of an async push by its age");
   add_choice(app, "--payload", layout.payload, "The precision at which rows and gradients travel",
              {{"fp32", Precision::kFloat32},
               {"fp16", Precision::kFloat16},

@@ -93,6 +93,12 @@ std::string as_text(const nlohmann::ordered_json& result) {
 int run(const BenchArguments& arguments) {
   ignore_cluster_environment();
   const bench::Workload& workload = arguments.workload;
+  constexpr std::size_t kMaxIds = std::size_t{1} << 25;
+  if (workload.ids_per_step() > kMaxIds) {
+    throw InvalidArgument(fmt::format(
+        "--tables times --batch-size can be {}, not {}: all {} batches are held in memory", kMaxIds,
+        workload.ids_per_step(), workload.batches));
+  }
   if (!arguments.batches_file.empty()) write_batches(workload, arguments.batches_file);
   const Deployment deployment(arguments);
   const std::vector<ClientOptions> workers = deployment.workers();

@@ -23,6 +23,9 @@ ClientOptions JobLayout::worker(int rank) const {
           .rank = rank,
           .world_size = workers,
           .updates = updates,
+          .grads_to_wait = grads_to_wait.value_or(updates == Updates::kQuorum ? workers : 1),
+          .version_tolerance = version_tolerance,
+          .staleness_modulation = staleness_modulation,
           .payload = payload,
           .timeout = timeout};
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "host/cluster/child_process.h"
@@ -19,6 +20,10 @@ struct JobLayout {
   int servers = 0;
   int workers = 1;
   Updates updates = Updates::kSync;
+  // For a quorum; by default, the number of workers.
+  std::optional<int> grads_to_wait;
+  int version_tolerance = 0;
+  bool staleness_modulation = false;
   Precision payload = Precision::kFloat32;
   Duration timeout = std::chrono::seconds(60);
 

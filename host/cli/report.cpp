@@ -24,6 +24,7 @@ std::string as_json(const train::Report& report, const TrainArguments& arguments
       {"steps", report.steps},
       {"rows", report.rows},
       {"skipped_rows", report.skipped_rows},
+      {"refused_pushes", report.refused_pushes},
       {"test_samples", report.test_samples},
       {"test_auc", or_null(report.test_auc)},
       {"test_logloss", or_null(report.test_logloss)},
@@ -48,6 +49,10 @@ std::string as_text(const train::Report& report) {
       report.rows);
   if (report.skipped_rows != 0) {
     text += fmt::format("skipped   {} row updates that held NaN or Inf\n", report.skipped_rows);
+  }
+  if (report.refused_pushes != 0) {
+    text += fmt::format("refused   {} stale pushes, whose batches were computed again\n",
+                        report.refused_pushes);
   }
   if (report.test_auc) {
     text += fmt::format("test AUC  {:.4f}", *report.test_auc);

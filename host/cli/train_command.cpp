@@ -14,6 +14,7 @@ int run(const TrainArguments& arguments) {
   if (settings.train_files.empty() && settings.generated == 0) {
     throw InvalidArgument("name the files to train on, or use --generate N");
   }
+  settings.check(arguments.updates);
   data::check_criteo_files(settings.train_files);
   data::check_criteo_files(settings.test_files);
   const ClientOptions first_worker = arguments.worker(0);  // Throws if the device is not there.

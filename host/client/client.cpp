@@ -2,6 +2,7 @@
 
 #include <exception>
 
+#include "host/client/declare_variable.h"
 #include "host/client/session.h"
 #include "host/core/log.h"
 
@@ -69,26 +70,71 @@ Ticket Client::read_async(std::span<const Lookup> lookups, Stream stream) {
   return start_lookups(session(), lookups, OnMiss::kZeros, stream);
 }
 
-Ticket Client::push_async(std::span<const Gradient> gradients, Stream stream) {
+Variable Client::variable(const std::string& name, const InitialValue& initial,
+                          const VariableOptions& options) {
+  return {session_, declare_variable(session(), name, initial, options)};
+}
+
+PushTicket Client::push_async(std::span<const Gradient> gradients, Stream stream) {
+  return push_async(gradients, {}, stream);
+}
+
+PushTicket Client::push_async(std::span<const Gradient> gradients,
+                              std::span<const VariableGradient> dense, Stream stream) {
+  const std::uint64_t pulled = version();
+  const auto rate = [&](std::optional<double> given, const Schedule* schedule) {
+    return given || schedule == nullptr || !*schedule ? given : (*schedule)(pulled);
+  };
   std::vector<Operand> operands;
   operands.reserve(gradients.size());
   for (const auto& [table, keys, rows, bags, stride, lr] : gradients) {
-    operands.push_back({session().resolve(table), keys, rows, bags, stride, lr});
+    operands.push_back(
+        {session().resolve(table), keys, rows, bags, stride, rate(lr, table.schedule_.get())});
   }
-  return session().write(operands, protocol::WriteKind::kPush, stream);
+  std::vector<VariableOperand> variables;
+  variables.reserve(dense.size());
+  for (const auto& [variable, values, ids, lr] : dense) {
+    const DeclaredVariable* const declared = session().resolve(variable);
+    variables.push_back({declared, values, ids, rate(lr, &declared->schedule)});
+  }
+  const auto result = std::make_shared<PushResult>();
+  return {session().write(operands, protocol::WriteKind::kPush, stream, variables, result), result};
 }
 
 void Client::pull(const std::vector<Lookup>& lookups, Stream stream) {
-  session().complete(pull_async(lookups, stream));
+  session().complete(stream, [&] { return pull_async(lookups, stream); });
 }
 
 void Client::read(const std::vector<Lookup>& lookups, Stream stream) {
-  session().complete(read_async(lookups, stream));
+  session().complete(stream, [&] { return read_async(lookups, stream); });
 }
 
-void Client::push(const std::vector<Gradient>& gradients, Stream stream) {
-  session().complete(push_async(gradients, stream));
+PushResult Client::push(const std::vector<Gradient>& gradients, Stream stream) {
+  return push(gradients, {}, stream);
 }
+
+PushResult Client::push(const std::vector<Gradient>& gradients,
+                        const std::vector<VariableGradient>& dense, Stream stream) {
+  session().require_can_wait(stream);
+  const PushResult result = push_async(gradients, dense, stream).wait();
+  synchronize();
+  return result;
+}
+
+std::size_t Client::pull_variables(std::span<VariableCopy> copies, Stream stream) {
+  std::vector<VariableOperand> operands;
+  operands.reserve(copies.size());
+  for (auto& [variable, values, versions] : copies) {
+    operands.push_back({.variable = session().resolve(variable),
+                        .values = {values.data, values.size, values.dtype},
+                        .versions = &versions});
+  }
+  return session().read_variables(operands, true, stream);
+}
+
+std::uint64_t Client::version() const { return session().version(); }
+
+Traffic Client::traffic() const { return session().traffic(); }
 
 void Client::synchronize() { session().synchronize(); }
 void Client::barrier() { session().all_gather({}); }
@@ -101,5 +147,13 @@ void Client::close() { session().close(true); }
 
 std::string Client::device() const { return session().device().name(); }
 std::string Client::transport() const { return session().transport(); }
+
+PushResult repeat_until_accepted(const std::function<PushResult()>& step, int attempts) {
+  for (int attempt = 0; attempt < attempts; ++attempt) {
+    if (const PushResult result = step(); result.accepted) return result;
+  }
+  throw Timeout("a push was refused as stale " + std::to_string(attempts) +
+                " times in a row; raise the version tolerance");
+}
 
 }  // namespace hotrow

@@ -1,11 +1,13 @@
 #include "host/client/shards.h"
+#include "host/server/variable_requests.h"
 
 namespace hotrow {
 namespace {
 
 class EmbeddedShard final : public Shards {
  public:
-  explicit EmbeddedShard(Device& device) : shard_(device, 0) {}
+  explicit EmbeddedShard(Device& device)
+      : shard_(device, 0), stager_(device), variables_(stager_, shard_.store().budget()) {}
 
   std::uint32_t count() const override { return 1; }
   std::string transport() const override { return kEmbedded; }
@@ -14,13 +16,38 @@ class EmbeddedShard final : public Shards {
 
   Completion lookup(Batch batch, OnMiss on_miss) override {
     shard_.store().lookup(batch, on_miss);
+    if (on_miss == OnMiss::kInsert) pulled_version_ = shard_.version();
     return {};
   }
 
-  Completion write(Batch batch, protocol::WriteKind kind) override {
-    shard_.write(batch, kind, 1);
+  Completion write(Batch batch, protocol::WriteKind kind, std::vector<VariableWrite> variables,
+                   std::shared_ptr<PushResult> result) override {
+    const auto write_tables = [&] { shard_.write(batch, kind, 1); };
+    const VariableRequests::Written written{&variables.front().parts, variables.front().payload};
+    if (written.parts->empty()) {
+      write_tables();  // with no wait for the device
+    } else {
+      variables_.apply(kind, {&written, 1}, {}, write_tables);
+    }
+    *result = {true, shard_.version()};
     return {};
   }
+
+  Completion ask(std::vector<std::optional<Errand>> errands,
+                 std::shared_ptr<std::vector<Message>> replies) override {
+    replies->resize(1);
+    if (const std::optional<Errand>& errand = errands.front()) {
+      replies->front() = variables_.answer(errand->head, errand->payload, true, shard_.version())
+                             .value_or(Message{});
+    }
+    return {};
+  }
+
+  void saw_version(std::uint32_t /*shard*/, std::uint64_t version) override {
+    pulled_version_ = version;
+  }
+  std::uint64_t version() const override { return pulled_version_; }
+  Traffic traffic() const override { return {}; }
 
   void reserve(std::uint32_t table, std::uint64_t rows) override {
     shard_.store().reserve(table, rows);
@@ -46,6 +73,9 @@ class EmbeddedShard final : public Shards {
 
  private:
   Shard shard_;
+  Stager stager_;
+  VariableRequests variables_;
+  std::uint64_t pulled_version_ = 0;
 };
 
 }  // namespace

@@ -4,7 +4,9 @@
 
 #include <algorithm>
 
+#include "host/client/shards.h"
 #include "host/core/random.h"
+#include "host/core/require.h"
 #include "host/server/shard_service.h"
 #include "transport/connection.h"
 
@@ -21,11 +23,30 @@ protocol::Join make_join(const ClientOptions& options) {
           .rank = static_cast<std::uint32_t>(options.rank),
           .world_size = static_cast<std::uint32_t>(options.world_size),
           .shard_count = std::max(1U, static_cast<std::uint32_t>(options.servers.size())),
-          .rules = {options.updates, options.reduction, options.sharding},
+          .rules = rules_of(options),
           .patience_ms = static_cast<std::uint64_t>(patience.count())};
 }
 
 }  // namespace
+
+protocol::JobRules rules_of(const ClientOptions& options) {
+  require(options.grads_to_wait >= 1 &&
+              std::cmp_less_equal(options.grads_to_wait, protocol::kMaxWorldSize),
+          "grads_to_wait must be from 1 to {}, not {}", protocol::kMaxWorldSize,
+          options.grads_to_wait);
+  require(options.version_tolerance >= 0, "version_tolerance cannot be negative");
+  require(options.updates == Updates::kQuorum ||
+              (options.grads_to_wait == 1 && options.version_tolerance == 0),
+          "grads_to_wait and version_tolerance are only for quorum updates");
+  require(options.updates == Updates::kAsync || !options.staleness_modulation,
+          "staleness modulation is only for async updates");
+  return {options.updates,
+          options.reduction,
+          options.sharding,
+          static_cast<std::uint32_t>(options.grads_to_wait),
+          static_cast<std::uint32_t>(options.version_tolerance),
+          options.staleness_modulation};
+}
 
 std::vector<std::unique_ptr<ShardLink>> join_shards(const Device& device, const Stager& stager,
                                                     const ClientOptions& options,

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <set>
 
+#include "host/client/exchange.h"
 #include "host/client/join_shards.h"
 #include "host/client/shards.h"
 #include "host/core/stager.h"
@@ -28,37 +29,6 @@ struct Shipment {
   std::unique_ptr<Route> route;
 };
 
-// One call to each of several shards. Thread-safe.
-class Exchange {
- public:
-  void add(std::size_t shard, ShardLink& link, ShardLink::CallPtr call) {
-    calls_.push_back({shard, &link, std::move(call)});
-  }
-
-  // The replies by shard, empty where none was asked. Only the first caller gets them, or an error.
-  // A shard's refusal is thrown once the others have answered too, and its loss at once.
-  std::vector<Message> await(std::size_t shards) {
-    const std::lock_guard lock(mutex_);
-    const std::vector<Sent> calls = std::exchange(calls_, {});
-    if (calls.empty()) return std::vector<Message>(shards);
-    const Deadline deadline(calls.front().link->timeout());
-    for (const Sent& sent : calls) sent.link->settle(sent.call, deadline);
-    std::vector<Message> replies(shards);
-    for (const auto& [shard, link, call] : calls) replies[shard] = link->wait(call);
-    return replies;
-  }
-
- private:
-  struct Sent {
-    std::size_t shard;
-    ShardLink* link;
-    ShardLink::CallPtr call;
-  };
-
-  std::mutex mutex_;
-  std::vector<Sent> calls_;
-};
-
 class RemoteShards final : public Shards {
  public:
   RemoteShards(Device& device, const ClientOptions& options,
@@ -68,7 +38,8 @@ class RemoteShards final : public Shards {
         router_(device.make_router()),
         links_(join_shards(device, stager_, options, local)),
         map_{static_cast<std::uint32_t>(links_.size()), options.sharding},
-        precision_(options.payload) {}
+        precision_(options.payload),
+        heeds_age_(rules_of(options).heed_age()) {}
 
   std::uint32_t count() const override { return map_.count; }
 
@@ -84,7 +55,7 @@ class RemoteShards final : public Shards {
 
   std::uint32_t declare(const TableSpec& spec) override {
     // Shard 0 settles a race between different declarations before any other hears of them.
-    ask(0, protocol::Declare{spec});
+    ask_one(0, protocol::Declare{spec});
     Exchange rest;
     for (std::size_t shard = 1; shard < count(); ++shard)
       send(rest, shard, protocol::Declare{spec});
@@ -100,7 +71,7 @@ class RemoteShards final : public Shards {
 
   void wait_for_turn(bool to_write) override {
     // One write at a time, which also brings out the error of a ticket that nobody waited on.
-    if (to_write && last_write_) last_write_->await(count());
+    if (to_write && last_write_) last_write_->await_result(count());
     // Two places stay free: one for a barrier, and one for requests that no step holds up.
     for (const auto& link : links_) link->wait_until_fewer_than(transport::kWindow - 2);
   }
@@ -119,35 +90,84 @@ class RemoteShards final : public Shards {
     for (const Parcel& parcel : parcels) {
       state->layouts.emplace_back(parcel.tables, Contents::kRows, precision_);
     }
+    // A pull learns the version from some shard, and from each if pushes are judged by it.
+    const bool is_pull = on_miss == OnMiss::kInsert;
+    const bool has_no_keys = std::ranges::all_of(parcels, &Parcel::is_empty);
     for (std::size_t shard = 0; shard < count(); ++shard) {
-      if (parcels[shard].is_empty()) continue;
+      const bool wants_version = is_pull && (heeds_age_ || (has_no_keys && shard == 0));
+      if (parcels[shard].is_empty() && !wants_version) continue;
       send(state->exchange, shard,
-           protocol::Pull{on_miss == OnMiss::kInsert, std::move(parcels[shard].tables), precision_},
+           protocol::Pull{is_pull, std::move(parcels[shard].tables), precision_},
            parcels[shard].payload);
     }
-    return {[this, state] { state->replies = state->exchange.await(count()); },
+    return {[this, state, is_pull] {
+              state->replies = state->exchange.await(count());
+              for (std::uint32_t shard = 0; is_pull && shard < count(); ++shard) {
+                const std::string& head = state->replies[shard].head;
+                if (!head.empty()) saw_version(shard, protocol::decode<std::uint64_t>(head));
+              }
+            },
             [this, state] {
               stager_.releasing_on_error(
                   [&] { expand(*state->route, state->layouts, state->replies); });
             }};
   }
 
-  Completion write(Batch batch, WriteKind kind) override {
+  Completion write(Batch batch, WriteKind kind, std::vector<VariableWrite> variables,
+                   std::shared_ptr<PushResult> result) override {
     const bool is_push = kind == WriteKind::kPush;
     const Precision precision = is_push ? precision_ : Precision::kFloat32;
     std::vector<Parcel> parcels =
         prepare(std::move(batch),
                 {map_, contents_of(kind), is_push ? Repeats::kSum : Repeats::kKeepLast, precision})
             .parcels;
+    std::vector<protocol::Write> heads;
+    for (std::size_t shard = 0; shard < count(); ++shard) {
+      heads.push_back(
+          {kind, 0, parcels[shard].tables, precision, std::move(variables[shard].parts)});
+      if (heads.back().parts.empty()) continue;
+      parcels[shard].payload =
+          join(heads.back(), parcels[shard].payload, variables[shard].payload, *links_[shard]);
+    }
+    if (std::ranges::any_of(heads, [](const auto& head) { return !head.parts.empty(); }))
+      stager_.synchronize();
+
     last_write_ = std::make_shared<Exchange>();
     for (std::size_t shard = 0; shard < count(); ++shard) {
       // Every shard gets every push, which keeps their steps level.
-      if (!is_push && parcels[shard].is_empty()) continue;
-      send(*last_write_, shard,
-           protocol::Write{kind, 0, std::move(parcels[shard].tables), precision},
-           parcels[shard].payload);
+      if (!is_push && parcels[shard].payload.size() == 0) continue;
+      send(*last_write_, shard, std::move(heads[shard]), parcels[shard].payload);
     }
-    return {[this, exchange = last_write_] { exchange->await(count()); }};
+    return {[this, exchange = last_write_, result] { *result = exchange->await_result(count()); }};
+  }
+
+  Completion ask(std::vector<std::optional<Errand>> errands,
+                 std::shared_ptr<std::vector<Message>> replies) override {
+    const auto exchange = std::make_shared<Exchange>();
+    for (std::size_t shard = 0; shard < count(); ++shard) {
+      if (std::optional<Errand>& errand = errands[shard])
+        send(*exchange, shard, std::move(errand->head), errand->payload);
+    }
+    return {[this, exchange, replies] { *replies = exchange->await(count()); }};
+  }
+
+  void saw_version(std::uint32_t shard, std::uint64_t version) override {
+    links_[shard]->saw_version(version);
+  }
+
+  std::uint64_t version() const override {
+    std::uint64_t highest = 0;
+    for (const auto& link : links_) highest = std::max(highest, link->pulled_version());
+    return highest;
+  }
+
+  Traffic traffic() const override {
+    Traffic total;
+    for (const auto& link : links_) {
+      total.sent += link->traffic().sent;
+      total.received += link->traffic().received;
+    }
+    return total;
   }
 
   void reserve(std::uint32_t table, std::uint64_t rows) override {
@@ -164,7 +184,7 @@ class RemoteShards final : public Shards {
 
   ScanChunk scan(std::uint32_t table, std::uint32_t shard, std::uint64_t cursor,
                  bool digest_only) override {
-    const Message reply = ask(shard, protocol::Scan{ids_[table], cursor, digest_only});
+    const Message reply = ask_one(shard, protocol::Scan{ids_[table], cursor, digest_only});
     ScanChunk chunk{protocol::decode<protocol::ScanProgress>(reply.head), {}, {}};
     if (digest_only) return chunk;
     const protocol::TableKeys shape{ids_[table], dims_[table], chunk.progress.count};
@@ -191,9 +211,9 @@ class RemoteShards final : public Shards {
         if (!first_error) first_error = std::current_exception();
       }
     };
-    if (last_write_) attempt([&] { last_write_->await(count()); });
+    if (last_write_) attempt([&] { last_write_->await_result(count()); });
     for (std::size_t shard = 0; shard < count(); ++shard) {
-      if (!links_[shard]->has_failed()) attempt([&] { ask(shard, protocol::Leave{}); });
+      if (!links_[shard]->has_failed()) attempt([&] { ask_one(shard, protocol::Leave{}); });
     }
     synchronize();
     if (first_error) std::rethrow_exception(first_error);
@@ -217,7 +237,7 @@ class RemoteShards final : public Shards {
     exchange.add(shard, link, link.send(std::move(request), std::move(payload)));
   }
 
-  Message ask(std::size_t shard, protocol::Request request) {
+  Message ask_one(std::size_t shard, protocol::Request request) {
     return links_[shard]->wait(links_[shard]->send(std::move(request)));
   }
 
@@ -247,6 +267,17 @@ class RemoteShards final : public Shards {
     return {std::move(parcels), std::move(routed.route)};
   }
 
+  // Queues making one payload of the tables' and the variables'.
+  Buffer join(const protocol::Write& head, const Buffer& tables, const Buffer& variables,
+              const ShardLink& link) {
+    Buffer joined = link.accepts_gpu_memory() ? stager_.acquire(head.bytes())
+                                              : stager_.acquire_staging(head.bytes());
+    device_.copy(joined.data(), stager_.keep(tables).data(), tables.size());
+    device_.copy(joined.data() + head.parts_offset(), stager_.keep(variables).data(),
+                 variables.size());
+    return joined;
+  }
+
   void expand(Route& route, const std::vector<PayloadLayout>& layouts,
               const std::vector<Message>& replies) {
     const std::size_t tables = layouts.front().tables();
@@ -269,6 +300,7 @@ class RemoteShards final : public Shards {
   std::vector<std::unique_ptr<ShardLink>> links_;
   ShardMap map_;
   Precision precision_;
+  bool heeds_age_;
   // By table number.
   std::vector<std::uint64_t> ids_;
   std::vector<std::uint32_t> dims_;

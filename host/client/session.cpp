@@ -72,22 +72,26 @@ struct Session::Operation {
 };
 
 Session::Session(ClientOptions options)
-    : device_(open_device(options.device, options.threads)), span_pool_(device_->working_memory()) {
+    : device_(open_device(options.device, options.threads)),
+      span_pool_(device_->working_memory()),
+      placement_(options.placement),
+      heeds_age_(rules_of(options).heed_age()) {
   if (options.servers.empty()) options.servers = servers_from_environment();
   validate(options);
   world_size_ = static_cast<std::size_t>(options.world_size);
   const Server* const local = options.local_server;
   if (!options.servers.empty()) {
     shards_ = connect_to_shards(*device_, options, local == nullptr ? nullptr : local->service());
-  } else if (options.payload == Precision::kFloat32) {
+  } else if (options.payload == Precision::kFloat32 && !heeds_age_) {
     shards_ = make_embedded_shard(*device_);
   } else {
-    // Through messages, so that the same values are rounded as with servers.
+    // Through messages, so that values are rounded and pushes are judged as with servers.
     shards_ = connect_to_shards(*device_, options,
                                 std::make_shared<ShardService>(ServerOptions{
                                     .device = device_->name(), .threads = options.threads}));
   }
   transport_ = shards_->transport();
+  shard_count_ = shards_->count();
 }
 
 const std::shared_ptr<Shards>& Session::shards() const {
@@ -100,7 +104,7 @@ Table Session::declare(const std::string& name, const TableOptions& options) {
   const std::lock_guard lock(mutex_);
   const std::uint32_t number = shards()->declare(spec);
   if (number == tables_.size()) tables_.push_back({std::move(spec), number});
-  return {shared_from_this(), &tables_[number]};
+  return {shared_from_this(), &tables_[number], options.schedule};
 }
 
 const DeclaredTable* Session::resolve(const Table& table) const {
@@ -110,10 +114,24 @@ const DeclaredTable* Session::resolve(const Table& table) const {
   return table.declared_;
 }
 
+const DeclaredVariable* Session::resolve(const Variable& variable) const {
+  if (variable.session_.get() != this) {
+    throw InvalidArgument("variable '" + variable.name() + "' came from another client");
+  }
+  return variable.declared_.get();
+}
+
+std::uint64_t Session::version() {
+  const std::lock_guard lock(mutex_);
+  return shards()->version();
+}
+
+Traffic Session::traffic() { return share_shards()->traffic(); }
+
 void Session::check_capturable(std::span<const Operand> operands) const {
   if (transport_ != kEmbedded) {
     throw InvalidArgument(
-        "a CUDA graph can capture only an embedded client whose payload is float32");
+        "a CUDA graph can capture only an embedded client that sends no messages");
   }
   const auto is_in_place = [&](auto span) { return span.empty() || device_->owns(span.data()); };
   for (const auto& [table, keys, rows, bags, stride, lr] : operands) {
@@ -129,7 +147,11 @@ Ticket Session::start(std::span<const Operand> operands, RowUse use, Stream stre
                       const std::function<Completion(Shards&, Batch)>& begin) {
   const std::lock_guard lock(mutex_);
   const std::shared_ptr<Shards>& open = shards();
-  if (device_->is_capturing(stream)) check_capturable(operands);
+  if (device_->is_capturing(stream)) {
+    check_capturable(operands);
+  } else if (device_->is_capturing(device_->stream())) {
+    throw InvalidArgument("this client is being captured in a CUDA graph, so pass that stream");
+  }
   device_->run_after(stream);
   StagedBatch spans(*device_, span_pool_, operands, use);
   Completion completion = begin(*open, spans.batch());
@@ -154,15 +176,75 @@ Ticket Session::lookup(std::span<const Operand> operands, OnMiss on_miss, Stream
                [&](Shards& to, Batch batch) { return to.lookup(std::move(batch), on_miss); });
 }
 
-Ticket Session::write(std::span<const Operand> operands, protocol::WriteKind kind, Stream stream) {
+Ticket Session::write(std::span<const Operand> operands, protocol::WriteKind kind, Stream stream,
+                      std::span<const VariableOperand> variables,
+                      const std::shared_ptr<PushResult>& result) {
+  const VariableParcels parcels(variables, shard_count_, kind == protocol::WriteKind::kPush);
+  if (!variables.empty()) require_can_wait(stream);
   const std::lock_guard turn(turn_mutex_);
   share_shards()->wait_for_turn(true);
   return start(operands, kind == protocol::WriteKind::kErase ? RowUse::kNone : RowUse::kInput,
-               stream, [&](Shards& to, Batch batch) { return to.write(std::move(batch), kind); });
+               stream, [&](Shards& to, Batch batch) {
+                 auto packed = variable_stager_.releasing_on_error(
+                     [&] { return parcels.pack(variable_stager_); });
+                 return to.write(std::move(batch), kind, std::move(packed), result);
+               });
 }
 
-void Session::complete(Ticket ticket) {
-  ticket.wait();
+std::vector<Message> Session::ask_all(std::vector<std::optional<Errand>> errands,
+                                      std::unique_lock<std::mutex> turn) {
+  const auto replies = std::make_shared<std::vector<Message>>();
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<Shards> open = shards();
+  const Completion completion = open->ask(std::move(errands), replies);
+  lock.unlock();
+  turn = {};
+  if (completion.await) completion.await();
+  return std::move(*replies);
+}
+
+Message Session::ask(std::uint32_t shard, Errand errand) {
+  std::vector<std::optional<Errand>> errands(shard_count_);
+  errands[shard] = std::move(errand);
+  return ask_all(std::move(errands), {})[shard];
+}
+
+std::size_t Session::read_variables(std::span<const VariableOperand> operands, bool waits_for_step,
+                                    Stream stream) {
+  const VariableParcels parcels(operands, shard_count_, false);
+  require_can_wait(stream);
+  std::vector<std::optional<Errand>> errands(shard_count_);
+  for (std::uint32_t shard = 0; shard < shard_count_; ++shard) {
+    if (parcels.heads(shard).empty() && !(waits_for_step && heeds_age_)) continue;
+    errands[shard] = {protocol::ReadParts{waits_for_step, parcels.heads(shard)}};
+  }
+  std::unique_lock turn(turn_mutex_, std::defer_lock);
+  if (waits_for_step) {
+    turn.lock();
+    share_shards()->wait_for_turn(false);
+  }
+  const std::vector<Message> replies = ask_all(std::move(errands), std::move(turn));
+
+  const std::lock_guard lock(mutex_);
+  std::vector<protocol::PartsRead> answers(shard_count_);
+  for (std::uint32_t shard = 0; shard < shard_count_; ++shard) {
+    if (replies[shard].head.empty()) continue;
+    answers[shard] = protocol::decode<protocol::PartsRead>(replies[shard].head);
+    if (waits_for_step) shards()->saw_version(shard, answers[shard].shard_version);
+  }
+  device_->run_after(stream);
+  return variable_stager_.releasing_on_error(
+      [&] { return parcels.unpack(answers, replies, variable_stager_); });
+}
+
+void Session::require_can_wait(Stream stream) const {
+  if (!device_->is_capturing(stream)) return;
+  throw InvalidArgument("this call waits for the device, so a CUDA graph cannot capture it");
+}
+
+void Session::complete(Stream stream, const std::function<Ticket()>& start_call) {
+  require_can_wait(stream);
+  start_call().wait();
   synchronize();
 }
 
@@ -208,6 +290,7 @@ std::vector<std::string> Session::all_gather(const std::string& value) {
 
 void Session::close(bool leave) {
   const std::scoped_lock lock(turn_mutex_, mutex_);
+  require_can_wait(device_->stream());
   const std::shared_ptr<Shards> closing = std::exchange(shards_, nullptr);
   if (closing == nullptr) return;
   device_->synchronize();

@@ -9,6 +9,7 @@
 
 #include "host/client/shards.h"
 #include "host/client/staged_batch.h"
+#include "host/client/variable_parcels.h"
 #include "hotrow/client.h"
 
 namespace hotrow {
@@ -21,14 +22,28 @@ class Session : public std::enable_shared_from_this<Session> {
   const Device& device() const { return *device_; }
   const std::string& transport() const { return transport_; }
 
+  std::uint32_t shard_count() const { return shard_count_; }
+  Placement placement() const { return placement_; }
+  std::uint64_t version();
+  Traffic traffic();
+
   Table declare(const std::string& name, const TableOptions& options);
   // Throws if the table is another client's.
   const DeclaredTable* resolve(const Table& table) const;
+  const DeclaredVariable* resolve(const Variable& variable) const;
 
   Ticket lookup(std::span<const Operand> operands, OnMiss on_miss, Stream stream);
-  Ticket write(std::span<const Operand> operands, protocol::WriteKind kind, Stream stream);
-  // Waits for the ticket and then for the device.
-  void complete(Ticket ticket);
+  Ticket write(std::span<const Operand> operands, protocol::WriteKind kind, Stream stream,
+               std::span<const VariableOperand> variables = {},
+               const std::shared_ptr<PushResult>& result = std::make_shared<PushResult>());
+  // Returns the number of parts that were sent.
+  std::size_t read_variables(std::span<const VariableOperand> operands, bool waits_for_step,
+                             Stream stream);
+  Message ask(std::uint32_t shard, Errand errand);
+  // Throws if the stream is being captured.
+  void require_can_wait(Stream stream) const;
+  // Starts a call, and waits for its ticket and then for the device.
+  void complete(Stream stream, const std::function<Ticket()>& start_call);
 
   void reserve(const DeclaredTable& table, std::uint64_t rows);
   std::vector<TableStats> stats(const DeclaredTable& table);
@@ -46,6 +61,9 @@ class Session : public std::enable_shared_from_this<Session> {
   struct Operation;
 
   void check_capturable(std::span<const Operand> operands) const;
+  // Gives up `turn`, if it is held, once they are sent.
+  std::vector<Message> ask_all(std::vector<std::optional<Errand>> errands,
+                               std::unique_lock<std::mutex> turn);
   Ticket start(std::span<const Operand> operands, RowUse use, Stream stream,
                const std::function<Completion(Shards&, Batch)>& begin);
   // Needs mutex_. Throws once closed.
@@ -57,6 +75,9 @@ class Session : public std::enable_shared_from_this<Session> {
   BufferPool span_pool_;
   std::string transport_;
   std::size_t world_size_ = 1;
+  std::uint32_t shard_count_ = 1;
+  Placement placement_;
+  bool heeds_age_;
 
   // Taken first, by calls that a step may hold up. They wait under this one alone, so reads go on.
   std::mutex turn_mutex_;
@@ -64,6 +85,7 @@ class Session : public std::enable_shared_from_this<Session> {
   // Guarded by mutex_, as is the device's queue.
   std::shared_ptr<Shards> shards_;
   std::deque<DeclaredTable> tables_;
+  Stager variable_stager_{*device_};
 };
 
 }  // namespace hotrow

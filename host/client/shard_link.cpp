@@ -37,7 +37,9 @@ void ShardLink::connect(bool first_time, const Deadline& deadline) {
   connection_ = dial_(first_time, deadline);
   const Message join{protocol::encode(protocol::Request{join_})};
   const Message welcome = await_reply(connection_->request(join, deadline), name_, deadline);
-  join_.incarnation = protocol::decode<protocol::Welcome>(welcome.head).incarnation;
+  const auto [incarnation, version] = protocol::decode<protocol::Welcome>(welcome.head);
+  join_.incarnation = incarnation;
+  if (first_time) pulled_version_ = version;
 }
 
 void ShardLink::check() const {
@@ -83,7 +85,11 @@ ShardLink::CallPtr ShardLink::send(protocol::Request request, Buffer payload) {
   const Deadline deadline(timeout_);
   const auto lock = lock_with_fewer_than(transport::kWindow, deadline);
   if (failure_) fail(*failure_);
-  if (auto* write = std::get_if<protocol::Write>(&request)) write->sequence = ++writes_;
+  if (auto* write = std::get_if<protocol::Write>(&request)) {
+    write->sequence = ++writes_;
+    write->version = pulled_version_;
+  }
+  bytes_sent_ += payload.size();
   auto call = std::make_shared<Call>();
   call->may_be_held = protocol::keeps_order(request);
   call->request = {protocol::encode(request), std::move(payload)};
@@ -94,7 +100,9 @@ ShardLink::CallPtr ShardLink::send(protocol::Request request, Buffer payload) {
 
 Message ShardLink::wait(const CallPtr& call) {
   const Deadline deadline(timeout_);
-  return await_reply(settle(call, deadline), name_, deadline);
+  Message reply = await_reply(settle(call, deadline), name_, deadline);
+  bytes_received_ += reply.payload.size();
+  return reply;
 }
 
 std::shared_future<transport::Reply> ShardLink::settle(const CallPtr& call,

@@ -3,9 +3,11 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "host/core/message.h"
 #include "host/server/shard.h"
 #include "hotrow/client.h"
 #include "hotrow/server.h"
@@ -20,6 +22,21 @@ struct Completion {
   std::function<void()> finish{};
 };
 
+// One shard's part of a write to variables. The payload is complete, in the device's memory.
+struct VariableWrite {
+  std::vector<protocol::PartRows> parts;
+  Buffer payload;
+};
+
+// A request about variables alone. Its payload is in host memory.
+struct Errand {
+  protocol::Request head;
+  Buffer payload{};
+};
+
+// Throws InvalidArgument if the options contradict each other.
+protocol::JobRules rules_of(const ClientOptions& options);
+
 // All the shards of a job, as one client reaches them. The caller keeps calls apart, except as
 // noted. Batches name tables by the numbers that declare() returned.
 class Shards {
@@ -31,7 +48,16 @@ class Shards {
 
   virtual std::uint32_t declare(const TableSpec& spec) = 0;
   virtual Completion lookup(Batch batch, OnMiss on_miss) = 0;
-  virtual Completion write(Batch batch, protocol::WriteKind kind) = 0;
+  // These take and give one element for each shard. Results are set by the time of the completion.
+  virtual Completion write(Batch batch, protocol::WriteKind kind,
+                           std::vector<VariableWrite> variables,
+                           std::shared_ptr<PushResult> result) = 0;
+  virtual Completion ask(std::vector<std::optional<Errand>> errands,
+                         std::shared_ptr<std::vector<Message>> replies) = 0;
+  // Notes what a pull has seen, for the pushes that follow. Row pulls do so by themselves.
+  virtual void saw_version(std::uint32_t shard, std::uint64_t version) = 0;
+  virtual std::uint64_t version() const = 0;
+  virtual Traffic traffic() const = 0;
   virtual void reserve(std::uint32_t table, std::uint64_t rows) = 0;
   // One for each shard.
   virtual std::vector<TableStats> stats(std::uint32_t table) = 0;

@@ -4,15 +4,11 @@
 
 #include <algorithm>
 
+#include "host/core/require.h"
 #include "hotrow/error.h"
 
 namespace hotrow {
 namespace {
-
-template <class... Values>
-void require(bool holds, fmt::format_string<Values...> problem, Values&&... values) {
-  if (!holds) throw InvalidArgument(fmt::format(problem, std::forward<Values>(values)...));
-}
 
 void check_rows(const Operand& operand, std::size_t count) {
   const std::size_t dim = operand.table->spec.dim;
@@ -62,7 +58,7 @@ StagedBatch::StagedBatch(Device& device, BufferPool pool, std::span<const Operan
   entries_.reserve(operands.size());
   for (const Operand& operand : operands) {
     const TableSpec& spec = operand.table->spec;
-    if (operand.lr) validate_rate(*operand.lr, spec.name);
+    if (operand.lr) validate_rate(*operand.lr, spec.title());
     try {
       entries_.push_back({operand.table->number, spec.dim,
                           place(checked_feature(operand, use), operand, use),

@@ -8,15 +8,19 @@ namespace hotrow {
 
 using protocol::WriteKind;
 
-Table::Table(std::shared_ptr<Session> session, const DeclaredTable* declared)
-    : session_(std::move(session)), declared_(declared) {}
+Table::Table(std::shared_ptr<Session> session, const DeclaredTable* declared,
+             const Schedule& schedule)
+    : session_(std::move(session)),
+      declared_(declared),
+      schedule_(schedule ? std::make_shared<const Schedule>(schedule) : nullptr) {}
 
 const std::string& Table::name() const { return declared_->spec.name; }
 int Table::dim() const { return static_cast<int>(declared_->spec.dim); }
 
 void Table::pull(std::span<const Key> keys, std::span<float> rows, Stream stream) const {
   const Operand operand{declared_, keys, rows};
-  session_->complete(session_->lookup({&operand, 1}, OnMiss::kInsert, stream));
+  session_->complete(stream,
+                     [&] { return session_->lookup({&operand, 1}, OnMiss::kInsert, stream); });
 }
 
 std::vector<float> Table::pull(std::span<const Key> keys) const {
@@ -27,7 +31,8 @@ std::vector<float> Table::pull(std::span<const Key> keys) const {
 
 void Table::read(std::span<const Key> keys, std::span<float> rows, Stream stream) const {
   const Operand operand{declared_, keys, rows};
-  session_->complete(session_->lookup({&operand, 1}, OnMiss::kZeros, stream));
+  session_->complete(stream,
+                     [&] { return session_->lookup({&operand, 1}, OnMiss::kZeros, stream); });
 }
 
 std::vector<float> Table::read(std::span<const Key> keys) const {
@@ -38,12 +43,14 @@ std::vector<float> Table::read(std::span<const Key> keys) const {
 
 void Table::assign(std::span<const Key> keys, std::span<const float> rows, Stream stream) const {
   const Operand operand{declared_, keys, rows};
-  session_->complete(session_->write({&operand, 1}, WriteKind::kAssign, stream));
+  session_->complete(stream,
+                     [&] { return session_->write({&operand, 1}, WriteKind::kAssign, stream); });
 }
 
 void Table::erase(std::span<const Key> keys, Stream stream) const {
   const Operand operand{declared_, keys};
-  session_->complete(session_->write({&operand, 1}, WriteKind::kErase, stream));
+  session_->complete(stream,
+                     [&] { return session_->write({&operand, 1}, WriteKind::kErase, stream); });
 }
 
 void Table::reserve(std::uint64_t rows) const { session_->reserve(*declared_, rows); }

@@ -3,10 +3,12 @@
 #include <cstddef>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "host/core/buffer.h"
 #include "host/core/buffer_pool.h"
 #include "host/core/router.h"
+#include "host/core/row_operations.h"
 #include "host/core/table_store.h"
 #include "hotrow/types.h"
 
@@ -45,6 +47,7 @@ class Device {
                       Precision precision) = 0;
   virtual void widen(float* to, const std::uint16_t* from, std::size_t count,
                      Precision precision) = 0;
+  virtual void apply(const RowOperation& operation) = 0;
   virtual void synchronize() = 0;
   // Orders this queue after what `other` holds now, or the reverse, with no wait on the host.
   virtual void run_after(Stream other) = 0;
@@ -58,5 +61,13 @@ class Device {
   virtual std::unique_ptr<TableStore> make_store(const StoreOptions& options) = 0;
   virtual std::unique_ptr<Router> make_router() = 0;
 };
+
+// Waits for the device.
+inline std::vector<float> download(Device& device, const float* values, std::size_t count) {
+  std::vector<float> copy(count);
+  device.copy(copy.data(), values, count * sizeof(float));
+  device.synchronize();
+  return copy;
+}
 
 }  // namespace hotrow

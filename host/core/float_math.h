@@ -1,8 +1,10 @@
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <limits>
 #include <numbers>
 
 #include "host/core/host_device.h"
@@ -53,6 +55,24 @@ HOTROW_HD double portable_pow(double base, std::uint64_t exponent) {
     base *= base;
   }
   return result;
+}
+
+// e^x for |x| <= 1/2, by its Taylor series.
+template <class Real>
+HOTROW_HD Real portable_exp_near_zero(Real x) {
+  Real sum = 1;
+  for (int term = 2 * sizeof(Real); term != 0; --term) sum = 1 + sum * x / static_cast<Real>(term);
+  return sum;
+}
+
+// For a finite base that is not negative and an exponent in [0, 1], to about six digits.
+HOTROW_HD float fractional_pow(float base, float exponent) {
+  if (base < std::numeric_limits<float>::min()) return exponent == 0 ? 1 : 0;
+  const float log = exponent * portable_log(base);
+  const auto twos =
+      std::min(static_cast<std::int32_t>(log * std::numbers::log2e_v<float> + 127.5F), 254);
+  const float rest = log - static_cast<float>(twos - 127) * std::numbers::ln2_v<float>;
+  return portable_exp_near_zero(rest) * float_from(static_cast<std::uint32_t>(twos) << 23);
 }
 
 }  // namespace hotrow

@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <numbers>
+#include <string>
 
 #include "host/core/float_math.h"
 #include "host/core/hash.h"
+#include "hotrow/initializers.h"
 
 namespace hotrow {
 
@@ -19,7 +21,16 @@ HOTROW_HD float standard_normal(std::uint64_t bits) {
   return radius * portable_sin((unit_float(bits << 24) - 0.5F) * std::numbers::pi_v<float>);
 }
 
-enum class InitializerKind : std::uint8_t { kConstant, kUniform, kNormal };
+HOTROW_HD float truncated_normal(std::uint64_t bits) {
+  float draw = standard_normal(bits);
+  while (std::abs(draw) > 2) {
+    bits = mix(bits + kGoldenRatio);
+    draw = standard_normal(bits);
+  }
+  return draw;
+}
+
+enum class InitializerKind : std::uint8_t { kConstant, kUniform, kNormal, kTruncatedNormal };
 
 // Counter-based, so a weight is the same in any order and on any shard. Part of the wire protocol.
 struct InitializerSpec {
@@ -33,9 +44,16 @@ struct InitializerSpec {
   HOTROW_HD float value(std::uint64_t row_seed, std::uint32_t column) const {
     if (kind == InitializerKind::kConstant) return shift;
     const std::uint64_t bits = mix(row_seed + (column + std::uint64_t{1}) * kGoldenRatio);
+    if (kind == InitializerKind::kTruncatedNormal) return shift + scale * truncated_normal(bits);
     const float draw = kind == InitializerKind::kUniform ? unit_float(bits) : standard_normal(bits);
     return shift + scale * draw;
   }
 };
+
+InitializerSpec make_initializer_spec(const Initializer& initializer, double fan_in,
+                                      double fan_out);
+// Throws InvalidArgument, naming the value at fault and its `owner`.
+void validate(const InitializerSpec& spec, const std::string& owner);
+std::string describe(const InitializerSpec& spec);
 
 }  // namespace hotrow

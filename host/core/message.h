@@ -4,11 +4,17 @@
 #include <string>
 
 #include "host/core/buffer.h"
+#include "hotrow/error.h"
 
 namespace hotrow {
 
 inline constexpr std::size_t kMaxHeadBytes = std::size_t{64} << 20;
 inline constexpr std::size_t kMaxPayloadBytes = std::size_t{2} << 30;
+
+inline InvalidArgument payload_too_large() {
+  return InvalidArgument("one call can move " + std::to_string(kMaxPayloadBytes) +
+                         " bytes to or from a shard; split this one into several");
+}
 
 // What processes send each other: a head that the host reads, and bulk data that it need not.
 struct Message {

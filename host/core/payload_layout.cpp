@@ -17,11 +17,7 @@ void PayloadLayout::append(std::uint32_t count, std::uint32_t dim) {
   starts_.push_back({keys_, values_});
   if (contents_ != Contents::kRows) keys_ += count;
   if (contents_ != Contents::kKeys) values_ += padded_values(count, dim);
-  if (bytes() > kMaxPayloadBytes) {
-    throw InvalidArgument(
-        fmt::format("one call can move {} bytes to or from a shard; split this one into several",
-                    kMaxPayloadBytes));
-  }
+  if (bytes() > kMaxPayloadBytes) throw payload_too_large();
 }
 
 void PayloadLayout::check(const Buffer& payload) const {

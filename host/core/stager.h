@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <vector>
 
@@ -15,9 +16,14 @@ class Stager {
   explicit Stager(Device& device)
       : device_(device), working_(device.working_memory()), staging_(device.staging_memory()) {}
 
+  Device& device() const { return device_; }
   const BufferPool& working_pool() const { return working_; }
   const BufferPool& staging_pool() const { return staging_; }
 
+  Buffer keep(const Buffer& buffer) {
+    if (device_.is_gpu()) kept_.push_back(buffer);
+    return buffer;
+  }
   Buffer acquire(std::size_t bytes) { return keep(working_.acquire(bytes)); }
   Buffer acquire_staging(std::size_t bytes) { return keep(staging_.acquire(bytes)); }
 
@@ -26,6 +32,12 @@ class Stager {
     return buffer.on_gpu() == device_.is_gpu() ? keep(buffer) : copy(buffer, working_);
   }
   Buffer to_host(const Buffer& buffer) { return buffer.on_gpu() ? copy(buffer, staging_) : buffer; }
+
+  Buffer upload(const std::vector<std::uint32_t>& numbers) {
+    const Buffer copied = staging_.acquire(numbers.size() * sizeof(std::uint32_t));
+    std::ranges::copy(numbers, copied.as<std::uint32_t>());
+    return to_device(copied);
+  }
 
   // A payload in the device's memory holds its rows at its own precision, and the device works on
   // floats. These convert where the two differ, and otherwise work in place.
@@ -67,11 +79,6 @@ class Stager {
  private:
   static bool is_narrow(const PayloadLayout& layout) {
     return layout.precision() != Precision::kFloat32 && layout.values() != 0;
-  }
-
-  Buffer keep(const Buffer& buffer) {
-    if (device_.is_gpu()) kept_.push_back(buffer);
-    return buffer;
   }
 
   Buffer copy(const Buffer& from, const BufferPool& pool) {

@@ -21,16 +21,15 @@ struct TableSpec {
 
   // Names the table in messages. A hash of the name, so it is the same on every shard.
   std::uint64_t id() const;
+  std::string title() const { return "table '" + name + "'"; }
 };
 
 // Both throw InvalidArgument, naming the table and the value at fault.
 TableSpec make_table_spec(const std::string& name, const TableOptions& options);
 void validate(const TableSpec& spec);
 
-// With its other parameters at their defaults.
-Optimizer make_optimizer(OptimizerKind kind, double lr);
-OptimizerSpec make_optimizer_spec(const Optimizer& optimizer);
-void validate_rate(double lr, const std::string& table_name);
+// Of a table or variable.
+void validate_name(const std::string& name, const char* kind);
 std::string describe(const TableSpec& spec);
 
 // The layout and first contents of a table's records. A record is a row's weights followed by its
@@ -45,7 +44,10 @@ struct RecordFormat {
   std::uint64_t seed = 0;
 
   HOTROW_HD float initial_value(Key key, std::uint32_t index) const {
-    return index < dim ? initializer.value(hash_key(key, seed), index) : initial_state;
+    return index < dim ? initializer.value(hash_key(key, seed), index) : initial_slot_value(index);
+  }
+  HOTROW_HD float initial_slot_value(std::uint32_t index) const {
+    return index < 2 * dim ? initial_state : 0;
   }
 };
 

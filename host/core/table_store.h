@@ -6,6 +6,7 @@
 
 #include "host/core/batch.h"
 #include "host/core/bucket.h"
+#include "host/core/memory_budget.h"
 #include "host/core/table_spec.h"
 
 namespace hotrow {
@@ -31,6 +32,9 @@ struct Records {
 class TableStore {
  public:
   virtual ~TableStore() = default;
+
+  // What the tables are charged to, which the shard's variables share.
+  virtual MemoryBudget& budget() = 0;
 
   // Returns the number by which batches name the table: 0, then 1, and so on.
   virtual std::uint32_t add_table(const TableSpec& spec) = 0;

@@ -8,13 +8,13 @@
 
 namespace hotrow::cpu {
 
-// Numbered records that never move. They lie in chunks that grow with the arena, 32 for each
-// doubling of it, so at most a 32nd is spare and the list of chunks stays in cache.
+// Numbered records that never move. They lie in chunks that grow with the arena, 128 for each
+// doubling of it, so at most a 128th is spare and the list of chunks stays in cache.
 class Arena {
  public:
   // Valid until the next grow().
   struct Ref {
-    static constexpr int kChunkBits = 5;
+    static constexpr int kChunkBits = 7;
 
     float* const* chunks;
     std::size_t stride;

@@ -47,6 +47,12 @@ class CpuDevice final : public Device {
     });
   }
 
+  void apply(const RowOperation& operation) override {
+    with_row_function(operation, [](const auto function) {
+      for (std::uint32_t i = 0; i < function.count; ++i) function(i);
+    });
+  }
+
   void synchronize() override {}
   void run_after(Stream /*other*/) override {}
   void run_before(Stream /*other*/) override {}

@@ -24,6 +24,8 @@ class CpuStore final : public TableStore {
         salt_(options.salt),
         pool_(options.memory_limit) {}
 
+  MemoryBudget& budget() override { return pool_.budget(); }
+
   std::uint32_t add_table(const TableSpec& spec) override {
     PartitionedTable table{.spec = spec, .partitions = {}, .stats = {}};
     for (unsigned i = 0; i < partition_count_; ++i) {

@@ -43,6 +43,8 @@ class PagePool {
   // `limit` is as for MemoryBudget.
   explicit PagePool(std::size_t limit) : budget_(limit) {}
 
+  MemoryBudget& budget() { return budget_; }
+
   // Throws OutOfMemory.
   Block allocate(std::size_t bytes);
 

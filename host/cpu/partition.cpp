@@ -83,7 +83,8 @@ void Partition::insert(std::span<const Key> keys, std::span<const std::uint32_t>
       place(index, key, index.home(key), Bucket::word_of(row));
       float* const values = records[chosen[i]] = record(row);
       for (std::uint32_t at = 0; at < format.dim; ++at) values[at] = format.initial_value(key, at);
-      std::fill(values + format.dim, values + format.floats, format.initial_state);
+      for (std::uint32_t at = format.dim; at < format.floats; ++at)
+        values[at] = format.initial_slot_value(at);
     }
   });
 }

@@ -31,7 +31,7 @@ struct Workspace {
   std::vector<Piece> open_pieces;  // by group
   std::vector<ClosedPiece> closed_pieces;
   Buffer sums;
-  Buffer next_record = allocate_host(sizeof(float) * (1 + AdamRule::kSlots) * kMaxDim);
+  Buffer next_record = allocate_host(sizeof(float) * (1 + kMaxSlots) * kMaxDim);
 
   static Workspace& of_this_thread() {
     thread_local Workspace workspace;
@@ -163,7 +163,7 @@ void for_each_group(const Groups& groups, std::uint32_t dim, Repeats repeats,
                     const Finish& finish) {
   Workspace& space = Workspace::of_this_thread();
   combine(groups, dim, repeats, space);
-  vectorised_for_dim(dim, [&](auto width) {
+  const auto loop = [&](auto width) {
     const std::span<float* const> targets = groups.targets;
     const Piece* const terms = space.open_pieces.data();
     const auto fetch = [&](std::size_t group) {
@@ -176,7 +176,12 @@ void for_each_group(const Groups& groups, std::uint32_t dim, Repeats repeats,
       if (i + kPrefetchDistance < targets.size()) fetch(i + kPrefetchDistance);
       finish(targets[i], Term{terms[i].row, terms[i].factor}, width);
     }
-  });
+  };
+  if constexpr (Rule::kPopular) {
+    vectorised_for_dim(dim, loop);
+  } else {
+    vectorised([&] { loop(std::size_t{dim}); });
+  }
 }
 
 // A term, times the step's scale.
@@ -199,8 +204,8 @@ float fold_in_halves(const std::array<float, Size>& values) {
   }
 }
 
-template <class Dim>
-float sum_of_squares(const Gradient& gradient, Dim dim) {
+template <class Dim, class Value>
+float sum_of_squares(const Value& value, Dim dim) {
   constexpr std::size_t kBlock = RowwiseAdagradRule::kBlock;
   float total = 0;
   for (std::size_t begin = 0; begin < dim; begin += kBlock) {
@@ -208,7 +213,7 @@ float sum_of_squares(const Gradient& gradient, Dim dim) {
     const std::size_t width = std::min(kBlock, dim - begin);
 #pragma omp simd
     for (std::size_t at = 0; at < width; ++at) {
-      squares[at] = gradient[begin + at] * gradient[begin + at];
+      squares[at] = value(begin + at) * value(begin + at);
     }
     total += fold_in_halves(squares);
   }
@@ -222,7 +227,8 @@ bool try_update(float* record, const Gradient gradient, StepConstants step, Dim 
   const std::size_t width = dim;
   std::uint32_t bad = 0;
   if constexpr (Rule::kRowwise) {
-    next[dim] = Rule::begin_row(step, record[dim], sum_of_squares(gradient, dim),
+    const auto decayed = [&](std::size_t at) { return step.decayed(gradient[at], record[at]); };
+    next[dim] = Rule::begin_row(step, record[dim], sum_of_squares(decayed, dim),
                                 static_cast<std::uint32_t>(dim));
     bad = non_finite(next[dim]);
   }

@@ -9,6 +9,7 @@
 #include "host/core/payload_layout.h"
 #include "host/core/table_spec.h"
 #include "host/protocol/codec.h"
+#include "host/protocol/variable_messages.h"
 
 // What a client asks of a shard, and the replies. A reply that is not named here is empty.
 namespace hotrow::protocol {
@@ -23,6 +24,12 @@ struct JobRules {
   Updates updates = Updates::kSync;
   Reduction reduction = Reduction::kMean;
   Sharding sharding = Sharding::kHash;
+  std::uint32_t grads_to_wait = 1;
+  std::uint32_t version_tolerance = 0;
+  bool staleness_modulation = false;
+
+  // Whether it matters which version of a shard a worker last saw.
+  bool heed_age() const { return updates == Updates::kQuorum || staleness_modulation; }
 
   bool operator==(const JobRules&) const = default;
 };
@@ -45,6 +52,7 @@ struct Join {
 struct Welcome {
   // Random for each server, so that a restarted one is never taken for the old.
   std::uint64_t incarnation = 0;
+  std::uint64_t version = 0;
 };
 
 struct Declare {
@@ -59,7 +67,7 @@ struct TableKeys {
   double lr = kOwnRate;
 };
 
-// Its payload is keys, and its reply's is rows.
+// Its payload is keys. Its reply is the shard's version, with rows as payload.
 struct Pull {
   // False for a read, which also waits for no step.
   bool insert = true;
@@ -70,21 +78,29 @@ struct Pull {
   PayloadLayout answered() const { return {tables, Contents::kRows, precision}; }
 };
 
-enum class WriteKind : std::uint8_t { kPush, kAssign, kErase };
+enum class WriteKind : std::uint8_t { kPush, kAssign, kErase, kAdd, kSubtract };
 
 inline Contents contents_of(WriteKind kind) {
   return kind == WriteKind::kErase ? Contents::kKeys : Contents::kKeysAndRows;
 }
 
-// Its payload is keys, followed by rows unless it erases.
+// Its payload is keys, then rows unless it erases, then the values of its parts. Only variables can
+// be added to. Its reply is a PushResult.
 struct Write {
   WriteKind kind = WriteKind::kPush;
   // Counts a session's writes to this shard from 1. A number already seen marks a retry.
   std::uint64_t sequence = 0;
   std::vector<TableKeys> tables;
   Precision precision = Precision::kFloat32;
+  std::vector<PartRows> parts{};
+  // Of this shard, when the worker last pulled.
+  std::uint64_t version = 0;
 
   PayloadLayout layout() const { return {tables, contents_of(kind), precision}; }
+  std::size_t parts_offset() const {
+    return parts.empty() ? layout().bytes() : round_up(layout().bytes(), kPartAlignment);
+  }
+  std::size_t bytes() const { return offsets_of(parts, parts_offset()).back(); }
 };
 
 // Its reply is a TableStats.
@@ -125,12 +141,15 @@ struct Reserve {
 };
 
 // Append, never reorder.
-using Request = std::variant<Join, Declare, Pull, Write, Stats, Scan, Gather, Leave, Echo, Reserve>;
+using Request = std::variant<Join, Declare, Pull, Write, Stats, Scan, Gather, Leave, Echo, Reserve,
+                             PlaceVariable, CreatePart, ReadParts, PartStats>;
 
 // Writes and pulls see the step that their worker last pushed to.
 inline bool needs_step(const Request& head) {
   const auto* pull = std::get_if<Pull>(&head);
-  return std::holds_alternative<Write>(head) || (pull != nullptr && pull->insert);
+  const auto* read = std::get_if<ReadParts>(&head);
+  return std::holds_alternative<Write>(head) || (pull != nullptr && pull->insert) ||
+         (read != nullptr && read->waits_for_step);
 }
 
 // These wait behind a request that a step holds up, and the rest overtake it.
@@ -139,14 +158,20 @@ inline bool keeps_order(const Request& head) {
          std::holds_alternative<Leave>(head);
 }
 
-auto fields(Wire, Is<JobRules> auto& m) { return std::tie(m.updates, m.reduction, m.sharding); }
+auto fields(Wire, Is<JobRules> auto& m) {
+  return std::tie(m.updates, m.reduction, m.sharding, m.grads_to_wait, m.version_tolerance,
+                  m.staleness_modulation);
+}
 auto fields(Wire, Is<Join> auto& m) {
   return std::tie(m.session, m.incarnation, m.rank, m.world_size, m.shard, m.shard_count, m.rules,
                   m.patience_ms);
 }
-auto fields(Wire, Is<Welcome> auto& m) { return std::tie(m.incarnation); }
+auto fields(Wire, Is<Welcome> auto& m) { return std::tie(m.incarnation, m.version); }
 auto fields(Wire, Is<OptimizerSpec> auto& m) {
-  return std::tie(m.kind, m.lr, m.eps, m.beta1, m.beta2, m.initial_state);
+  return std::tie(m.kind, m.nesterov, m.lr_in_momentum, m.eps_is_inner, m.eps_after_correction,
+                  m.decoupled_decay, m.lr, m.eps, m.beta1, m.beta2, m.initial_state,
+                  m.momentum_decay, m.weight_decay, m.ftrl.lr_power, m.ftrl.l1, m.ftrl.l2,
+                  m.ftrl.l2_shrinkage, m.ftrl.beta);
 }
 auto fields(Wire, Is<InitializerSpec> auto& m) { return std::tie(m.kind, m.shift, m.scale); }
 auto fields(Wire, Is<TableSpec> auto& m) {
@@ -155,7 +180,10 @@ auto fields(Wire, Is<TableSpec> auto& m) {
 auto fields(Wire, Is<Declare> auto& m) { return std::tie(m.table); }
 auto fields(Wire, Is<TableKeys> auto& m) { return std::tie(m.table, m.dim, m.count, m.lr); }
 auto fields(Wire, Is<Pull> auto& m) { return std::tie(m.insert, m.tables, m.precision); }
-auto fields(Wire, Is<Write> auto& m) { return std::tie(m.kind, m.sequence, m.tables, m.precision); }
+auto fields(Wire, Is<Write> auto& m) {
+  return std::tie(m.kind, m.sequence, m.tables, m.precision, m.parts, m.version);
+}
+auto fields(Wire, Is<PushResult> auto& m) { return std::tie(m.accepted, m.version); }
 auto fields(Wire, Is<Stats> auto& m) { return std::tie(m.table); }
 auto fields(Wire, Is<TableStats> auto& m) { return std::tie(m.rows, m.steps, m.skipped_rows); }
 auto fields(Wire, Is<Scan> auto& m) { return std::tie(m.table, m.cursor, m.digest_only); }

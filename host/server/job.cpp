@@ -10,18 +10,24 @@ namespace hotrow {
 namespace {
 
 std::string describe(const protocol::JobRules& rules) {
-  return fmt::format("{} updates, {} reduction and {} sharding",
-                     rules.updates == Updates::kSync ? "sync" : "async",
+  std::string updates = rules.updates == Updates::kSync ? "sync updates" : "async updates";
+  if (rules.staleness_modulation) updates += " with staleness modulation";
+  if (rules.updates == Updates::kQuorum) {
+    updates = fmt::format("quorum updates of {} with a tolerance of {}", rules.grads_to_wait,
+                          rules.version_tolerance);
+  }
+  return fmt::format("{}, {} reduction and {} sharding", updates,
                      rules.reduction == Reduction::kMean ? "mean" : "sum",
                      rules.sharding == Sharding::kHash ? "hash" : "modulo");
 }
 
 bool is_well_formed(const protocol::Join& request) {
-  const auto& [updates, reduction, sharding] = request.rules;
+  const protocol::JobRules& rules = request.rules;
   return request.rank < request.world_size && request.world_size <= protocol::kMaxWorldSize &&
          request.patience_ms <= static_cast<std::uint64_t>(kMaxTimeout.count()) &&
-         updates <= Updates::kAsync && reduction <= Reduction::kSum &&
-         sharding <= Sharding::kModulo;
+         rules.updates <= Updates::kQuorum && rules.reduction <= Reduction::kSum &&
+         rules.sharding <= Sharding::kModulo && rules.grads_to_wait >= 1 &&
+         rules.grads_to_wait <= protocol::kMaxWorldSize;
 }
 
 void detach(Member& member) {
@@ -35,10 +41,16 @@ void detach(Member& member) {
 Job::Job(std::uint32_t shard, std::uint32_t shard_count)
     : shard_(shard), shard_count_(shard_count), incarnation_(unpredictable_bits() | 1) {}
 
-// Workers that have left still count, as in PyTorch's DistributedDataParallel.
-float Job::gradient_scale() const {
-  const bool averages = has_shared_steps() && rules_.reduction == Reduction::kMean;
-  return averages ? 1 / static_cast<float>(world_size_) : 1;
+UpdateTerms Job::terms(std::uint64_t age) const {
+  UpdateTerms terms;
+  if (rules_.staleness_modulation)
+    terms.rate_divisor = static_cast<double>(std::max<std::uint64_t>(1, age));
+  if (rules_.reduction == Reduction::kSum) return terms;
+  terms.dense_scale = 1 / static_cast<float>(rules_.grads_to_wait);
+  // Workers that have left still count, as in PyTorch's DistributedDataParallel.
+  if (has_shared_steps())
+    terms.dense_scale = terms.sparse_scale = 1 / static_cast<float>(world_size_);
+  return terms;
 }
 
 void Job::join(const protocol::Join& request, transport::ConnectionId connection) {

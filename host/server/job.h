@@ -30,8 +30,8 @@ struct Member {
   std::optional<transport::ConnectionId> connection;
 
   std::uint64_t last_write = 0;
-  // The errors of its latest writes, by sequence number, so that a retry gets the same answer.
-  std::map<std::uint64_t, transport::Reply> failed_writes;
+  // The replies to its latest writes, by sequence number, so that a retry gets the same answer.
+  std::map<std::uint64_t, transport::Reply> recent_writes;
   // Why a step that it had pushed to failed, until it has been told.
   std::optional<transport::Reply> unreported_failure;
   // Whether a push expired here that other shards may have taken.
@@ -46,6 +46,8 @@ struct Member {
 struct Rounds {
   // The pushes to the step that is open, by rank.
   std::map<std::uint32_t, ReceivedWrite> pushes;
+  // Or those towards a quorum, as they came.
+  std::vector<ReceivedWrite> quorum;
   std::uint64_t gathers_done = 0;
   std::string last_gather;
 };
@@ -61,7 +63,9 @@ class Job {
   std::uint32_t world_size() const { return world_size_; }
   // Whether a push has to wait for the other workers'.
   bool has_shared_steps() const { return world_size_ > 1 && rules_.updates == Updates::kSync; }
-  float gradient_scale() const;
+  const protocol::JobRules& rules() const { return rules_; }
+  // For an update whose push is `age` updates old.
+  UpdateTerms terms(std::uint64_t age = 0) const;
 
   // Throws, naming both sides, if the client does not fit this shard or job.
   void join(const protocol::Join& request, transport::ConnectionId connection);

@@ -18,6 +18,16 @@ Reply timed_out(const Member& member, const std::vector<std::uint32_t>& ranks, c
                           fmt::join(ranks, ", "), what, describe(member.patience))));
 }
 
+// In a quorum, the last push that names a table or variable supplies its rate.
+template <class Entry>
+void take_rates(std::vector<Entry>& earlier, const std::vector<Entry>& later,
+                std::uint64_t Entry::* id) {
+  for (Entry& entry : earlier) {
+    const auto same = std::ranges::find(later, entry.*id, id);
+    if (same != later.end()) entry.lr = same->lr;
+  }
+}
+
 template <class Work>
 Reply reply_from(const Work& work) {
   try {
@@ -36,7 +46,8 @@ void RequestHandler::handle(const transport::Request& request) {
     head = protocol::decode<protocol::Request>(request.message.head);
     if (const auto* join = std::get_if<protocol::Join>(&head)) {
       job_.join(*join, request.connection);
-      return request.respond({{protocol::encode(protocol::Welcome{job_.incarnation()})}});
+      return request.respond(
+          {{protocol::encode(protocol::Welcome{job_.incarnation(), tables_.version()})}});
     }
     if (std::holds_alternative<protocol::Echo>(head))
       return request.respond({{{}, request.message.payload}});
@@ -79,24 +90,14 @@ Reply RequestHandler::answer(Member& member, const OpenRequest& request) {
     return failure;
   }
   if (failure.error) return failure;
-  if (const auto* head = std::get_if<protocol::Pull>(&request.head)) {
-    return {tables_.pull(*head, payload, request.origin.accepts_gpu_memory)};
-  }
-  if (const auto* head = std::get_if<protocol::Stats>(&request.head)) return {tables_.stats(*head)};
-  if (const auto* head = std::get_if<protocol::Scan>(&request.head)) return {tables_.scan(*head)};
-  if (const auto* head = std::get_if<protocol::Reserve>(&request.head)) {
-    tables_.reserve(*head);
-  } else {
-    tables_.declare(std::get<protocol::Declare>(request.head));
-  }
-  return {};
+  return {tables_.answer(request.head, payload, request.origin.accepts_gpu_memory)};
 }
 
 Reply RequestHandler::write(Member& member, const ReceivedWrite& write) {
   const std::uint64_t sequence = write.head.sequence;
   if (sequence <= member.last_write) {
-    const auto failed = member.failed_writes.find(sequence);
-    return failed == member.failed_writes.end() ? Reply{} : failed->second;
+    const auto recent = member.recent_writes.find(sequence);
+    return recent == member.recent_writes.end() ? result(true) : recent->second;
   }
   member.last_write = sequence;
   Reply reply = reply_from([&]() -> Reply {
@@ -105,14 +106,35 @@ Reply RequestHandler::write(Member& member, const ReceivedWrite& write) {
       return contribute(member, write);
     }
     if (member.unreported_failure) return *std::exchange(member.unreported_failure, {});
-    tables_.apply({&write, 1}, 1);
-    return {};
+    if (write.head.kind == protocol::WriteKind::kPush) return push_alone(write);
+    tables_.apply({&write, 1}, {});
+    return result(true);
   });
-  if (reply.error) member.failed_writes.emplace(sequence, reply);
-  if (member.failed_writes.size() > transport::kWindow) {
-    member.failed_writes.erase(member.failed_writes.begin());
+  member.recent_writes.emplace(sequence, reply);
+  if (member.recent_writes.size() > transport::kWindow) {
+    member.recent_writes.erase(member.recent_writes.begin());
   }
   return reply;
+}
+
+Reply RequestHandler::result(bool accepted) const {
+  return {{protocol::encode(PushResult{accepted, tables_.version()})}};
+}
+
+// Outside a synchronous step, every rule is a quorum: of one, unless the job says otherwise.
+Reply RequestHandler::push_alone(const ReceivedWrite& push) {
+  const protocol::JobRules& rules = job_.rules();
+  const std::uint64_t age = tables_.version() - std::min(tables_.version(), push.head.version);
+  if (rules.updates == Updates::kQuorum && age > rules.version_tolerance) return result(false);
+  std::vector<ReceivedWrite>& quorum = job_.rounds().quorum;
+  for (ReceivedWrite& earlier : quorum) {
+    take_rates(earlier.head.tables, push.head.tables, &protocol::TableKeys::table);
+    take_rates(earlier.head.parts, push.head.parts, &protocol::PartRows::id);
+  }
+  quorum.push_back(push);
+  if (quorum.size() >= rules.grads_to_wait)
+    tables_.apply(std::exchange(quorum, {}), job_.terms(age));
+  return result(true);
 }
 
 Reply RequestHandler::contribute(Member& member, const ReceivedWrite& push) {
@@ -121,7 +143,8 @@ Reply RequestHandler::contribute(Member& member, const ReceivedWrite& push) {
   job_.rounds().pushes.emplace(member.rank, push);
   Reply earlier = std::exchange(member.unreported_failure, {}).value_or(Reply{});
   if (earlier.error) earlier.message.head += " (that was the step before; do not repeat this push)";
-  return finish_step(&member).value_or(earlier);
+  const std::optional<Reply> failure = finish_step(&member);
+  return failure.value_or(earlier.error ? earlier : result(true));
 }
 
 void RequestHandler::gather(Member& member, OpenRequest request) {
@@ -162,7 +185,7 @@ std::optional<Reply> RequestHandler::finish_step(const Member* last_pusher) {
   for (auto& [rank, push] : pushes) in_rank_order.push_back(std::move(push));
   pushes.clear();
   try {
-    tables_.apply(in_rank_order, job_.gradient_scale());
+    tables_.apply(in_rank_order, job_.terms());
     return std::nullopt;
   } catch (const std::exception& error) {
     Reply failure{{std::string("a step was not applied: ") + error.what()}, code_of(error)};

@@ -28,6 +28,8 @@ class RequestHandler {
   void run(Member& member, OpenRequest request);
   transport::Reply answer(Member& member, const OpenRequest& request);
   transport::Reply write(Member& member, const ReceivedWrite& write);
+  transport::Reply result(bool accepted) const;
+  transport::Reply push_alone(const ReceivedWrite& push);
   transport::Reply contribute(Member& member, const ReceivedWrite& push);
   void gather(Member& member, OpenRequest request);
 

@@ -44,6 +44,7 @@ void Shard::write(const Batch& batch, protocol::WriteKind kind, float scale) {
   switch (kind) {
     case protocol::WriteKind::kPush:
       store_->update(batch, scale);
+      ++version_;
       break;
     case protocol::WriteKind::kAssign:
       store_->assign(batch);
@@ -51,6 +52,9 @@ void Shard::write(const Batch& batch, protocol::WriteKind kind, float scale) {
     case protocol::WriteKind::kErase:
       store_->erase(batch);
       break;
+    case protocol::WriteKind::kAdd:
+    case protocol::WriteKind::kSubtract:
+      break;  // These name only variables.
   }
   report_skipped_rows();
 }

@@ -30,6 +30,8 @@ class Shard {
   const TableSpec& spec(std::uint32_t table) const { return specs_[table]; }
 
   TableStore& store() { return *store_; }
+  // The pushes that it has applied, counting those of one update once.
+  std::uint64_t version() const { return version_; }
 
   // `scale` multiplies the summed gradients of a push.
   void write(const Batch& batch, protocol::WriteKind kind, float scale);
@@ -45,6 +47,7 @@ class Shard {
   std::vector<TableSpec> specs_;
   std::unordered_map<std::uint64_t, std::uint32_t> numbers_;
   std::vector<std::uint64_t> skipped_reported_;
+  std::uint64_t version_ = 0;
 };
 
 }  // namespace hotrow

@@ -4,9 +4,29 @@
 
 #include <algorithm>
 
+#include "host/core/require.h"
+
 namespace hotrow {
 
 using protocol::WriteKind;
+
+Message TableRequests::answer(const protocol::Request& request, const Buffer& payload,
+                              bool reply_may_be_on_gpu) {
+  if (const auto* head = std::get_if<protocol::Pull>(&request))
+    return pull(*head, payload, reply_may_be_on_gpu);
+  if (const auto* head = std::get_if<protocol::Scan>(&request)) return scan(*head);
+  if (const auto* head = std::get_if<protocol::Stats>(&request)) {
+    return {protocol::encode(shard_.store().stats(shard_.find(head->table)))};
+  }
+  if (const auto* head = std::get_if<protocol::Reserve>(&request)) {
+    shard_.store().reserve(shard_.find(head->table), head->rows);
+    return {};
+  }
+  if (auto reply = variables_.answer(request, payload, reply_may_be_on_gpu, version()))
+    return *std::move(reply);
+  shard_.declare(std::get<protocol::Declare>(request).table);
+  return {};
+}
 
 std::uint32_t TableRequests::find(const protocol::TableKeys& table) const {
   const std::uint32_t number = shard_.find(table.table);
@@ -15,7 +35,7 @@ std::uint32_t TableRequests::find(const protocol::TableKeys& table) const {
     throw InvalidArgument(
         fmt::format("table '{}' has dim {}, not {}", spec.name, spec.dim, table.dim));
   }
-  if (table.lr != kOwnRate) validate_rate(table.lr, spec.name);
+  if (table.lr != kOwnRate) validate_rate(table.lr, spec.title());
   return number;
 }
 
@@ -41,42 +61,51 @@ Message TableRequests::pull(const protocol::Pull& request, const Buffer& keys,
     stager_.pack_rows(rows, reply, answered);
     if (!reply_may_be_on_gpu) reply = stager_.to_host(reply);
     stager_.synchronize();
-    return {{}, reply};
+    return {protocol::encode(version()), reply};
   });
 }
 
 void TableRequests::check(const ReceivedWrite& write) const {
-  if (write.head.kind > WriteKind::kErase) throw InvalidArgument("a write is of an unknown kind");
-  for (const protocol::TableKeys& table : write.head.tables) find(table);
-  write.head.layout().check(write.payload);
+  const protocol::Write& head = write.head;
+  require(head.kind <= (head.tables.empty() ? WriteKind::kSubtract : WriteKind::kErase),
+          "a write is of an unknown kind");
+  for (const protocol::TableKeys& table : head.tables) find(table);
+  variables_.check(head.kind, head.parts);
+  require(write.payload.size() == head.bytes(),
+          "a message is malformed: it describes {} bytes but carries {}", head.bytes(),
+          write.payload.size());
 }
 
-Batch TableRequests::place(std::span<const ReceivedWrite> writes, std::vector<Buffer>& rows) {
+Batch TableRequests::place(std::span<const ReceivedWrite> writes, const UpdateTerms& terms,
+                           std::vector<Buffer>& rows) {
   std::vector<Batch::Entry> entries;
   for (const auto& [head, payload] : writes) {
     const PayloadLayout layout = head.layout();
-    const Buffer placed = stager_.to_device(payload);
+    const Buffer placed = stager_.to_device(payload.slice(0, layout.bytes()));
     rows.push_back(stager_.unpack_rows(placed, layout));
     for (std::size_t i = 0; i < head.tables.size(); ++i) {
       const protocol::TableKeys& table = head.tables[i];
       const Feature feature = packed_feature(layout.keys(placed, i), table.count,
                                              layout.rows(rows.back(), i), table.dim);
-      entries.push_back({find(table), table.dim, feature, table.lr});
+      const std::uint32_t number = find(table);
+      entries.push_back(
+          {number, table.dim, feature, terms.rate(table.lr, shard_.spec(number).optimizer)});
     }
   }
   return Batch(std::move(entries));
 }
 
-void TableRequests::apply(std::span<const ReceivedWrite> writes, float scale) {
-  stager_.releasing_on_error([&] {
+void TableRequests::apply(std::span<const ReceivedWrite> writes, const UpdateTerms& terms) {
+  std::vector<VariableRequests::Written> written;
+  for (const auto& [head, payload] : writes) {
+    written.push_back(
+        {&head.parts, payload.slice(head.parts_offset(), payload.size() - head.parts_offset())});
+  }
+  const WriteKind kind = writes.front().head.kind;
+  variables_.apply(kind, written, terms, [&] {
     std::vector<Buffer> rows;
-    shard_.write(place(writes, rows), writes.front().head.kind, scale);
+    shard_.write(place(writes, terms, rows), kind, terms.sparse_scale);
   });
-  stager_.synchronize();
-}
-
-Message TableRequests::stats(const protocol::Stats& request) {
-  return {protocol::encode(shard_.store().stats(shard_.find(request.table)))};
 }
 
 Message TableRequests::scan(const protocol::Scan& request) {

@@ -1,37 +1,151 @@
 #include "host/train/dense_optimizer.h"
 
-#include "host/core/table_spec.h"
+#include <xxhash.h>
+
 #include "host/train/join_collective.h"
 #include "transport/handshake.h"
 
 namespace hotrow::train {
+namespace {
 
-DenseOptimizer::DenseOptimizer(Device& device, DenseOps& ops, const Network& network,
-                               const Adam& adam, Client& client, const ClientOptions& options)
-    : ops_(ops), network_(network), client_(client), adam_(make_optimizer_spec(adam)) {
-  if (options.world_size == 1) return;
-  sum_ = device.allocate(network.weight_count() * sizeof(float));
-  collective_ = join_collective(
-      device, {.rank = options.rank,
-               .world_size = options.world_size,
-               .token = transport::token_or_default(options.token),
-               .timeout = options.timeout,
-               .all_gather = [&](const std::string& value) { return client.all_gather(value); }});
-  needs_barrier_ = options.local_server != nullptr && collective_->name() == "nccl";
-}
+// Adam on the network's own copy of the weights.
+class LocalAdam {
+ public:
+  LocalAdam(const Settings& settings, DenseOps& ops, const Network& network)
+      : ops_(ops),
+        network_(network),
+        adam_(make_optimizer_spec(settings.dense_optimizer())),
+        schedule_(settings.schedule(adam_.lr)) {}
 
-void DenseOptimizer::step() {
-  Matrix gradient = network_.gradients();
-  if (collective_ != nullptr) {
-    // NCCL's kernel runs until every rank has arrived, and a shard in this process waits for all
-    // of the process's kernels whenever it frees memory or loads a kernel. A rank that still
-    // needed that shard would never arrive.
-    if (needs_barrier_) client_.barrier();
-    collective_->allreduce(gradient.data, sum_.as<float>(), gradient.columns);
-    gradient.data = sum_.as<float>();
+  std::uint64_t steps() const { return steps_; }
+
+  void apply(Matrix gradient, std::uint64_t version) {
+    ops_.apply(elementwise::AdamStep{gradient, network_.state(),
+                                     step_constants(adam_, ++steps_, schedule_(version))});
   }
-  ops_.apply(
-      elementwise::AdamStep{gradient, network_.state(), step_constants(adam_, ++steps_, kOwnRate)});
+
+ private:
+  DenseOps& ops_;
+  const Network& network_;
+  OptimizerSpec adam_;
+  Schedule schedule_;
+  std::uint64_t steps_ = 0;
+};
+
+// Every worker applies the sum of all gradients, so their weights stay equal.
+class AllreduceOptimizer final : public DenseOptimizer {
+ public:
+  AllreduceOptimizer(const Settings& settings, Device& device, DenseOps& ops,
+                     const Network& network, Client& client, const ClientOptions& options)
+      : device_(device), network_(network), client_(client), adam_(settings, ops, network) {
+    if (options.world_size == 1) return;
+    sum_ = device.allocate(network.weight_count() * sizeof(float));
+    collective_ = join_collective(
+        device, {.rank = options.rank,
+                 .world_size = options.world_size,
+                 .token = transport::token_or_default(options.token),
+                 .timeout = options.timeout,
+                 .all_gather = [&](const std::string& value) { return client.all_gather(value); }});
+    needs_barrier_ = options.local_server != nullptr && collective_->name() == "nccl";
+  }
+
+  std::string collective() const override {
+    return collective_ == nullptr ? "none" : collective_->name();
+  }
+
+  void before_forward(bool /*is_repeat*/) override {}
+  std::vector<VariableGradient> gradients_to_push() const override { return {}; }
+
+  void step() override {
+    Matrix gradient = network_.gradients();
+    if (collective_ != nullptr) {
+      // NCCL's kernel runs until every rank has arrived, and a shard in this process waits for all
+      // of the process's kernels whenever it frees memory or loads a kernel. A rank that still
+      // needed that shard would never arrive.
+      if (needs_barrier_) client_.barrier();
+      collective_->allreduce(gradient.data, sum_.as<float>(), gradient.columns);
+      gradient.data = sum_.as<float>();
+    }
+    adam_.apply(gradient, adam_.steps());
+  }
+
+  void before_evaluation() override {}
+
+  std::uint64_t digest() const override {
+    const std::vector<float> state =
+        download(device_, network_.state().data, network_.state().extent());
+    return XXH3_64bits(state.data(), state.size() * sizeof(float));
+  }
+
+ private:
+  Device& device_;
+  const Network& network_;
+  Client& client_;
+  LocalAdam adam_;
+  Buffer sum_;
+  std::unique_ptr<Collective> collective_;
+  bool needs_barrier_ = false;
+};
+
+// The weights are one variable, split over the shards. Between pulls a worker follows its own
+// gradients.
+class ServerOptimizer final : public DenseOptimizer {
+ public:
+  ServerOptimizer(const Settings& settings, Device& device, DenseOps& ops, const Network& network,
+                  Client& client, const ClientOptions& options)
+      : stream_(device.stream()),
+        network_(network),
+        client_(client),
+        pull_steps_(settings.dense_pull_steps),
+        between_pulls_(settings, ops, network),
+        copy_{client.variable(
+                  "dense", Array(download(device, network.state().data, network.weight_count())),
+                  {.optimizer = settings.dense_optimizer(),
+                   .schedule = settings.schedule(settings.dense_optimizer().lr),
+                   .partitioner =
+                       FixedShards{std::max<std::int64_t>(1, std::ssize(options.servers))}}),
+              std::span(network.state().data, network.weight_count())} {}
+
+  std::string collective() const override { return "server"; }
+
+  void before_forward(bool is_repeat) override {
+    if (is_repeat || steps_ % pull_steps_ == 0) pull();
+  }
+
+  std::vector<VariableGradient> gradients_to_push() const override {
+    return {{copy_.variable, {network_.gradients().data, network_.weight_count()}}};
+  }
+
+  void step() override {
+    if (++steps_ % pull_steps_ == 0) return;
+    between_pulls_.apply(network_.gradients(), client_.version());
+    copy_.versions.clear();
+  }
+
+  void before_evaluation() override { pull(); }
+  std::uint64_t digest() const override { return copy_.variable.stats().digest; }
+
+ private:
+  void pull() { client_.pull_variables({&copy_, 1}, stream_); }
+
+  Stream stream_;
+  const Network& network_;
+  Client& client_;
+  std::uint32_t pull_steps_;
+  LocalAdam between_pulls_;
+  VariableCopy copy_;
+  std::uint64_t steps_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<DenseOptimizer> make_dense_optimizer(const Settings& settings, Device& device,
+                                                     DenseOps& ops, const Network& network,
+                                                     Client& client, const ClientOptions& options) {
+  if (settings.dense == DenseMode::kServer) {
+    return std::make_unique<ServerOptimizer>(settings, device, ops, network, client, options);
+  }
+  return std::make_unique<AllreduceOptimizer>(settings, device, ops, network, client, options);
 }
 
 }  // namespace hotrow::train

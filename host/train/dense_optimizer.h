@@ -1,36 +1,37 @@
 #pragma once
 
-#include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
-#include "host/core/collective.h"
 #include "host/train/network.h"
+#include "host/train/settings.h"
 #include "hotrow/client.h"
 
 namespace hotrow::train {
 
-// Sums a network's gradients over the workers and applies Adam, so their weights stay equal.
+// Trains a network's weights with Adam, together with the other workers.
 class DenseOptimizer {
  public:
-  // Every worker must construct one at the same point, with the options of its `client`.
-  DenseOptimizer(Device& device, DenseOps& ops, const Network& network, const Adam& adam,
-                 Client& client, const ClientOptions& options);
+  virtual ~DenseOptimizer() = default;
 
-  // "none", "nccl" or "ring".
-  std::string collective() const { return collective_ == nullptr ? "none" : collective_->name(); }
+  // "none", "nccl", "ring" or "server".
+  virtual std::string collective() const = 0;
 
-  void step();
+  // In this order for each batch. The first two are repeated if the push is refused.
+  virtual void before_forward(bool is_repeat) = 0;
+  virtual std::vector<VariableGradient> gradients_to_push() const = 0;
+  virtual void step() = 0;
 
- private:
-  DenseOps& ops_;
-  const Network& network_;
-  Client& client_;
-  OptimizerSpec adam_;
-  std::uint64_t steps_ = 0;
-  Buffer sum_;
-  std::unique_ptr<Collective> collective_;
-  bool needs_barrier_ = false;
+  // These come once every worker's last push is in.
+  virtual void before_evaluation() = 0;
+  // Of the weights and their optimizer state.
+  virtual std::uint64_t digest() const = 0;
 };
+
+// Every worker must make one at the same point, with the options of its `client`.
+std::unique_ptr<DenseOptimizer> make_dense_optimizer(const Settings& settings, Device& device,
+                                                     DenseOps& ops, const Network& network,
+                                                     Client& client, const ClientOptions& options);
 
 }  // namespace hotrow::train

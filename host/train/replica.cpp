@@ -1,7 +1,6 @@
 #include "host/train/replica.h"
 
 #include <fmt/format.h>
-#include <xxhash.h>
 
 #include <numeric>
 
@@ -12,12 +11,14 @@ namespace hotrow::train {
 namespace {
 
 std::vector<Table> declare_tables(Client& client, const Model& model, const Settings& settings) {
+  const Optimizer optimizer = settings.table_optimizer();
+  const Schedule schedule = settings.schedule(make_optimizer_spec(optimizer).lr);
   std::vector<Table> tables;
   for (const Embeddings& embeddings : model.embeddings) {
     for (std::uint32_t field = 1; field <= data::kCategoricalFields; ++field) {
       tables.push_back(client.table(fmt::format("C{}/{}", field, embeddings.role),
-                                    {static_cast<int>(embeddings.dim()), settings.table_optimizer(),
-                                     embeddings.initializer, settings.seed}));
+                                    {static_cast<int>(embeddings.dim()), optimizer,
+                                     embeddings.initializer, settings.seed, schedule}));
     }
   }
   return tables;
@@ -36,7 +37,10 @@ Replica::Replica(const Settings& settings, Client& client, const ClientOptions& 
       keys_(device_->allocate(sizeof(Key) * max_rows * data::kCategoricalFields)),
       labels_(device_->allocate(sizeof(float) * max_rows)),
       losses_(device_->allocate(labels_.size())),
-      optimizer_(*device_, *ops_, network_, settings.dense_optimizer(), client, options) {
+      repeated_losses_(device_->allocate(labels_.size())),
+      may_be_refused_(options.updates == Updates::kQuorum),
+      optimizer_(make_dense_optimizer(settings, *device_, *ops_, network_, client, options)) {
+  device_->zero(repeated_losses_.data(), repeated_losses_.size());
   device_->zero(losses_.data(), losses_.size());
   if (!settings.prefetch) return;
   next_keys_ = device_->allocate(keys_.size());
@@ -106,19 +110,20 @@ void Replica::forward(const data::SampleBatch& batch, Ticket rows) {
   network_.forward(batch.size());
 }
 
-void Replica::backward(const data::SampleBatch& batch) {
+void Replica::backward(const data::SampleBatch& batch, const Buffer& losses) {
   const std::uint32_t rows = batch.size();
   network_.clear_gradients(rows);
   if (rows != 0) {
     const auto column = [&](float* data) { return Matrix{data, rows, 1, 1}; };
     ops_->apply(elementwise::LogisticLoss{
-        column(model_.logits.values), column(labels_.as<float>()), column(losses_.as<float>()),
+        column(model_.logits.values), column(labels_.as<float>()), column(losses.as<float>()),
         column(model_.logits.gradients), 1 / static_cast<float>(batch.global_size)});
   }
   network_.backward(rows);
 }
 
-void Replica::train(const data::SampleBatch& batch, const data::SampleBatch* next) {
+PushTicket Replica::attempt(const data::SampleBatch& batch, const data::SampleBatch* next,
+                            bool is_repeat) {
   Ticket rows;
   if (std::exchange(has_prefetched_, next != nullptr)) {
     take_prefetched(batch.size());
@@ -127,39 +132,46 @@ void Replica::train(const data::SampleBatch& batch, const data::SampleBatch* nex
   }
   Ticket next_rows;
   if (next != nullptr) next_rows = fetch(*next, next_keys_, in_waiting(next->size()), true);
+  optimizer_->before_forward(is_repeat);
   forward(batch, std::move(rows));
-  backward(batch);
+  backward(batch, is_repeat ? repeated_losses_ : losses_);
   // Before the push, so that even a pull that has to be sent again misses exactly this step.
   next_rows.wait();
-  Ticket push = client_.push_async(
-      requests<Gradient>(keys_, in_network(batch.size(), &Tensor::gradients)), device_->stream());
-  optimizer_.step();
-  push.wait();
+  return client_.push_async(requests<Gradient>(keys_, in_network(batch.size(), &Tensor::gradients)),
+                            optimizer_->gradients_to_push(), device_->stream());
 }
 
-std::vector<float> Replica::download(const float* values, std::size_t count) {
-  std::vector<float> copy(count);
-  device_->copy(copy.data(), values, count * sizeof(float));
-  device_->synchronize();
-  return copy;
+void Replica::train(const data::SampleBatch& batch, const data::SampleBatch* next) {
+  if (may_be_refused_) {
+    bool is_repeat = false;
+    repeat_until_accepted([&] {
+      repeats_ += is_repeat ? 1 : 0;
+      return attempt(batch, next, std::exchange(is_repeat, true)).wait();
+    });
+    optimizer_->step();
+  } else {
+    PushTicket push = attempt(batch, next, false);
+    optimizer_->step();
+    push.wait();
+  }
 }
 
 double Replica::take_loss() {
-  const std::vector<float> losses = download(losses_.as<float>(), losses_.size() / sizeof(float));
+  const std::vector<float> losses =
+      download(*device_, losses_.as<float>(), losses_.size() / sizeof(float));
   device_->zero(losses_.data(), losses_.size());
   return std::accumulate(losses.begin(), losses.end(), 0.0);
 }
 
 void Replica::predict(const data::SampleBatch& batch, std::vector<Prediction>& predictions) {
   forward(batch, fetch(batch, keys_, in_network(batch.size(), &Tensor::values), false));
-  const std::vector<float> logits = download(model_.logits.values, batch.size());
+  const std::vector<float> logits = download(*device_, model_.logits.values, batch.size());
   for (std::size_t i = 0; i < logits.size(); ++i)
     predictions.push_back({logits[i], batch.labels[i]});
 }
 
 std::uint64_t Replica::digest() {
-  const std::vector<float> state = download(network_.state().data, network_.state().extent());
-  std::uint64_t digest = XXH3_64bits(state.data(), state.size() * sizeof(float));
+  std::uint64_t digest = optimizer_->digest();
   for (const Table& table : tables_) digest = mix(digest) + table.digest();
   return digest;
 }

@@ -26,11 +26,16 @@ class Replica {
   // The sum of the losses of the samples trained on since the last call.
   double take_loss();
 
+  // Batches computed again because their push was refused.
+  std::uint64_t repeats() const { return repeats_; }
+
+  // Call it once every worker's last push is in, before predict.
+  void before_evaluation() { optimizer_->before_evaluation(); }
   // Changes nothing.
   void predict(const data::SampleBatch& batch, std::vector<Prediction>& predictions);
 
   const std::vector<Table>& tables() const { return tables_; }
-  std::string collective() const { return optimizer_.collective(); }
+  std::string collective() const { return optimizer_->collective(); }
   // Of the tables, the dense weights and all optimizer state.
   std::uint64_t digest();
 
@@ -45,8 +50,9 @@ class Replica {
                const std::vector<Matrix>& matrices, bool training);
   void take_prefetched(std::uint32_t rows);
   void forward(const data::SampleBatch& batch, Ticket rows);
-  void backward(const data::SampleBatch& batch);
-  std::vector<float> download(const float* values, std::size_t count);
+  void backward(const data::SampleBatch& batch, const Buffer& losses);
+  // Up to the push.
+  PushTicket attempt(const data::SampleBatch& batch, const data::SampleBatch* next, bool is_repeat);
 
   Client& client_;
   std::unique_ptr<Device> device_;
@@ -55,11 +61,14 @@ class Replica {
   Model model_;
   std::vector<Table> tables_;
   Buffer keys_, labels_, losses_;
+  Buffer repeated_losses_;  // never read
   // The keys and rows of the batch that has been prefetched, if any.
   Buffer next_keys_;
   std::vector<Buffer> next_rows_;
   bool has_prefetched_ = false;
-  DenseOptimizer optimizer_;
+  bool may_be_refused_;
+  std::uint64_t repeats_ = 0;
+  std::unique_ptr<DenseOptimizer> optimizer_;
 };
 
 }  // namespace hotrow::train

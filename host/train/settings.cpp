@@ -1,5 +1,10 @@
 #include "host/train/settings.h"
 
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "host/core/require.h"
 #include "host/core/table_spec.h"
 
 namespace hotrow::train {
@@ -28,14 +33,48 @@ Defaults defaults_for(ModelKind model) {
   return {4, 0.01, 0.02, 0.002, 1};
 }
 
+double usual_rate(OptimizerKind optimizer, const Defaults& defaults) {
+  switch (optimizer) {
+    case OptimizerKind::kAdagrad:
+    case OptimizerKind::kRowwiseAdagrad:
+      return defaults.adagrad_lr;
+    case OptimizerKind::kSgd:
+    case OptimizerKind::kAdadelta:
+      return defaults.sgd_lr;
+    case OptimizerKind::kMomentum:
+    case OptimizerKind::kFtrl:
+      return defaults.sgd_lr / 3;
+    default:
+      return defaults.adam_lr;
+  }
+}
+
 }  // namespace
 
 Optimizer Settings::table_optimizer() const {
   const Defaults defaults = defaults_for(model);
-  double usual = defaults.adagrad_lr;
-  if (optimizer == OptimizerKind::kSgd) usual = defaults.sgd_lr;
-  if (optimizer == OptimizerKind::kAdam) usual = defaults.adam_lr;
-  return make_optimizer(optimizer, lr.value_or(usual));
+  return make_optimizer(optimizer, lr.value_or(usual_rate(optimizer, defaults)), {weight_decay});
+}
+
+Schedule Settings::schedule(double base_lr) const {
+  return
+      [base_lr, warmup = warmup_steps, shape = decay, length = decay_steps](std::uint64_t version) {
+        if (version < warmup)
+          return base_lr * static_cast<double>(version + 1) / static_cast<double>(warmup);
+        if (shape == Decay::kNone) return base_lr;
+        const double done =
+            std::min(1.0, static_cast<double>(version - warmup) / static_cast<double>(length));
+        return base_lr *
+               (shape == Decay::kLinear ? 1 - done : (1 + std::cos(std::numbers::pi * done)) / 2);
+      };
+}
+
+void Settings::check(Updates updates) const {
+  require((decay == Decay::kNone) == (decay_steps == 0), "--decay and --decay-steps go together");
+  require(dense_pull_steps == 1 || (dense == DenseMode::kServer && updates == Updates::kAsync),
+          "--dense-pull-steps needs --dense server and --updates async");
+  require(!prefetch || updates != Updates::kQuorum,
+          "--prefetch makes rows stale, which --updates quorum is there to prevent");
 }
 
 Adam Settings::dense_optimizer() const { return {dense_lr.value_or(defaults_for(model).dense_lr)}; }
@@ -55,7 +94,14 @@ const std::map<std::string, OptimizerKind>& optimizer_names() {
       {"sgd", OptimizerKind::kSgd},
       {"adagrad", OptimizerKind::kAdagrad},
       {"rowwise-adagrad", OptimizerKind::kRowwiseAdagrad},
-      {"adam", OptimizerKind::kAdam}};
+      {"adam", OptimizerKind::kAdam},
+      {"momentum", OptimizerKind::kMomentum},
+      {"amsgrad", OptimizerKind::kAmsGrad},
+      {"adamax", OptimizerKind::kAdamax},
+      {"nadam", OptimizerKind::kNAdam},
+      {"adadelta", OptimizerKind::kAdadelta},
+      {"rmsprop", OptimizerKind::kRmsProp},
+      {"ftrl", OptimizerKind::kFtrl}};
   return names;
 }
 

@@ -9,8 +9,13 @@
 #include "host/core/optimizer.h"
 #include "host/train/models.h"
 #include "hotrow/optimizers.h"
+#include "hotrow/types.h"
 
 namespace hotrow::train {
+
+// Where the dense weights are updated.
+enum class DenseMode : std::uint8_t { kAllreduce, kServer };
+enum class Decay : std::uint8_t { kNone, kLinear, kCosine };
 
 // What to train, and on what. Where a value is left open, the model and optimizer choose.
 struct Settings {
@@ -24,6 +29,17 @@ struct Settings {
   OptimizerKind optimizer = OptimizerKind::kAdagrad;
   std::optional<double> lr;
   std::optional<double> dense_lr;
+  // The tables'.
+  double weight_decay = 0;
+  // Both rates rise from 0 over the first updates, and then fall to 0 over `decay_steps` more.
+  std::uint64_t warmup_steps = 0;
+  Decay decay = Decay::kNone;
+  std::uint64_t decay_steps = 0;
+
+  DenseMode dense = DenseMode::kAllreduce;
+  // With kServer, the steps from one pull of the dense weights to the next.
+  std::uint32_t dense_pull_steps = 1;
+
   std::optional<std::uint32_t> epochs;
   // Over all workers.
   std::uint32_t batch_size = 256;
@@ -37,6 +53,10 @@ struct Settings {
   Optimizer table_optimizer() const;
   Adam dense_optimizer() const;
   std::uint32_t epoch_count() const;
+  // Warm-up and decay, applied to `base_lr`.
+  Schedule schedule(double base_lr) const;
+  // Throws InvalidArgument, naming the flags, if the settings contradict each other or the rule.
+  void check(Updates updates) const;
 };
 
 const std::map<std::string, ModelKind>& model_names();

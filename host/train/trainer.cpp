@@ -85,7 +85,7 @@ class Trainer {
 
   Report run() {
     if (is_chief()) {
-      log_info(fmt::format("training on {}; transport: {}; dense allreduce: {}", report_.device,
+      log_info(fmt::format("training on {}; transport: {}; dense gradients: {}", report_.device,
                            report_.transport, report_.collective));
     }
     start_ = Clock::now();
@@ -96,6 +96,9 @@ class Trainer {
     client_.synchronize();
     report_.seconds = elapsed_seconds();
     show_progress(settings_.epoch_count() - 1);
+    const std::uint64_t own_repeats = replica_.repeats();
+    for (const auto count : gather_values(client_, std::span(&own_repeats, 1)))
+      report_.refused_pushes += count;
     evaluate();
     if (is_chief()) describe_state();
     client_.close();
@@ -159,6 +162,7 @@ class Trainer {
   }
 
   void evaluate() {
+    replica_.before_evaluation();
     std::vector<Prediction> predictions = predict_test_samples();
     if (predictions.empty()) return;
     const double loss = log_loss(predictions);

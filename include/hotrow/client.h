@@ -11,6 +11,7 @@
 
 #include "hotrow/table.h"
 #include "hotrow/types.h"
+#include "hotrow/variable.h"
 
 namespace hotrow {
 
@@ -30,10 +31,19 @@ struct ClientOptions {
 
   int rank = 0;
   int world_size = 1;
-  // The first client declares these three to the servers, and later ones must agree.
+  // The first client declares these six to the servers, and later ones must agree.
   Updates updates = Updates::kSync;
   Reduction reduction = Reduction::kMean;
   Sharding sharding = Sharding::kHash;
+  // For Updates::kQuorum: how many pushes make an update, and how many updates old the version that
+  // a worker last pulled may be before its push is refused.
+  int grads_to_wait = 1;
+  int version_tolerance = 0;
+  // For Updates::kAsync: divides a push's rate by that age, if it is above 1.
+  bool staleness_modulation = false;
+
+  // For the variables that this client is the first to declare.
+  Placement placement = Placement::kRoundRobin;
 
   // Of the rows that pull and read return, and the gradients that push sends. Tables keep floats,
   // and assign and scan are exact.
@@ -85,6 +95,25 @@ class [[nodiscard]] Ticket {
   std::function<void()> finish_;
 };
 
+class [[nodiscard]] PushTicket {
+ public:
+  // As Ticket::wait.
+  PushResult wait() {
+    ticket_.wait();
+    return *result_;
+  }
+  // For a caller that has no use for the result.
+  operator Ticket() && { return std::move(ticket_); }  // NOLINT(*-explicit-*)
+
+ private:
+  friend class Client;
+  PushTicket(Ticket ticket, std::shared_ptr<const PushResult> result)
+      : ticket_(std::move(ticket)), result_(std::move(result)) {}
+
+  Ticket ticket_;
+  std::shared_ptr<const PushResult> result_;
+};
+
 // A worker's connection to the shards. It may be shared by threads.
 class Client {
  public:
@@ -97,6 +126,11 @@ class Client {
   // the same name is an error.
   Table table(const std::string& name, const TableOptions& options);
 
+  // The same for a variable. Each part keeps the values of the first worker to bring any, so all
+  // workers start alike.
+  Variable variable(const std::string& name, const InitialValue& initial,
+                    const VariableOptions& options = {});
+
   // Each call sends at most one message to each shard, however many tables it names. Device spans
   // are read and written in the order of `stream`.
   Ticket pull_async(std::span<const Lookup> lookups, Stream stream = {});
@@ -104,12 +138,25 @@ class Client {
   // One step. The gradients of a repeated key are summed, and its optimizer runs once. In a
   // synchronous job every worker pushes once per step, with no gradients if it has none, and its
   // next pull waits for the update.
-  Ticket push_async(std::span<const Gradient> gradients, Stream stream = {});
+  PushTicket push_async(std::span<const Gradient> gradients, Stream stream = {});
+  PushTicket push_async(std::span<const Gradient> gradients,
+                        std::span<const VariableGradient> dense, Stream stream = {});
 
   // The same, followed by wait() and synchronize().
   void pull(const std::vector<Lookup>& lookups, Stream stream = {});
   void read(const std::vector<Lookup>& lookups, Stream stream = {});
-  void push(const std::vector<Gradient>& gradients, Stream stream = {});
+  PushResult push(const std::vector<Gradient>& gradients, Stream stream = {});
+  PushResult push(const std::vector<Gradient>& gradients,
+                  const std::vector<VariableGradient>& dense, Stream stream = {});
+
+  // Brings the copies up to date, waiting for this worker's last step as pull does. A part that has
+  // not changed is not sent. Returns how many were.
+  std::size_t pull_variables(std::span<VariableCopy> copies, Stream stream = {});
+
+  // The highest version that this client's pulls have seen on any shard.
+  std::uint64_t version() const;
+  // All zero for an embedded client that sends no messages.
+  Traffic traffic() const;
 
   // Waits for this client's work on its device. An embedded GPU client checks bag offsets on the
   // device: an asynchronous call with bad ones does nothing, and its error is thrown here or by a
@@ -138,6 +185,10 @@ class Client {
 
   std::shared_ptr<Session> session_;
 };
+
+// For Updates::kQuorum. Calls `step`, which must pull, compute and push, until a push is accepted.
+// Throws Timeout after that many refusals.
+PushResult repeat_until_accepted(const std::function<PushResult()>& step, int attempts = 64);
 
 inline Client connect(const ClientOptions& options = {}) { return Client(options); }
 

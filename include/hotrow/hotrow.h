@@ -1,9 +1,13 @@
 #pragma once
 
+#include "hotrow/array.h"
 #include "hotrow/client.h"
+#include "hotrow/cluster.h"
 #include "hotrow/error.h"
 #include "hotrow/initializers.h"
 #include "hotrow/optimizers.h"
+#include "hotrow/partitioners.h"
 #include "hotrow/server.h"
 #include "hotrow/table.h"
 #include "hotrow/types.h"
+#include "hotrow/variable.h"

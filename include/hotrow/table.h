@@ -21,6 +21,8 @@ struct TableOptions {
   Optimizer optimizer = SGD{};
   Initializer initializer = Uniform{};
   std::uint64_t seed = 0;
+  // Replaces the optimizer's rate in pushes through this handle. Shards never see it.
+  Schedule schedule{};
 };
 
 // A cheap handle to an embedding table, made by Client::table. Its calls return when the work is
@@ -45,8 +47,9 @@ class Table {
   // Removes rows with their optimizer state. Absent keys are ignored.
   void erase(std::span<const Key> keys, Stream stream = {}) const;
 
-  // Makes room for that many rows in all, so that the table need not pause to grow. Calls in a
-  // CUDA graph cannot grow it at all.
+  // Makes room for that many rows in all, so that the table need not pause to grow. On a GPU, add
+  // the keys of one call, all of which count as new until it has run. Calls in a CUDA graph cannot
+  // grow a table at all.
   void reserve(std::uint64_t rows) const;
 
   std::uint64_t size() const;
@@ -63,10 +66,12 @@ class Table {
 
  private:
   friend class Session;
-  Table(std::shared_ptr<Session> session, const DeclaredTable* declared);
+  friend class Client;
+  Table(std::shared_ptr<Session> session, const DeclaredTable* declared, const Schedule& schedule);
 
   std::shared_ptr<Session> session_;
   const DeclaredTable* declared_;
+  std::shared_ptr<const Schedule> schedule_;  // null if there is none
 };
 
 }  // namespace hotrow

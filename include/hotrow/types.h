@@ -35,17 +35,40 @@ struct Bags {
 
 // When a shard applies a push.
 enum class Updates : std::uint8_t {
-  kSync,   // once every worker has pushed for the step
-  kAsync,  // on arrival
+  kSync,    // once every worker has pushed for the step
+  kAsync,   // on arrival
+  kQuorum,  // once enough pushes that are not stale have arrived, from any workers
 };
 
-// How a synchronous step combines the workers' gradients.
+// How an update combines several pushes. A quorum's mean is only of the gradients of whole
+// variables.
 enum class Reduction : std::uint8_t { kMean, kSum };
 
 // Which shard owns a key.
 enum class Sharding : std::uint8_t {
   kHash,    // each shard owns a range of a mixed hash
   kModulo,  // the key modulo the number of shards, taken non-negative
+};
+
+// Which shards get the parts of variables.
+enum class Placement : std::uint8_t {
+  kRoundRobin,
+  kNameHash,  // as in ElasticDL
+};
+
+struct PushResult {
+  // False if every shard refused it as stale, which only Updates::kQuorum does.
+  bool accepted = true;
+  // The highest of the shards' versions, each of which counts the updates that it has applied.
+  std::uint64_t version = 0;
+
+  bool operator==(const PushResult&) const = default;
+};
+
+// Bytes of keys and values in a client's messages.
+struct Traffic {
+  std::uint64_t sent = 0;
+  std::uint64_t received = 0;
 };
 
 // How floats travel between workers and shards. With 16 bits they are rounded to the nearest.

@@ -176,8 +176,15 @@ TEST_F(CudaGraph, WhatCannotBeCapturedIsRefusedAndSpoilsNothing) {
                 fails_with<InvalidArgument>("device memory"));
     EXPECT_THAT([&] { remote.push_async({}, job.stream()).wait(); },
                 fails_with<InvalidArgument>("only an embedded client"));
+    EXPECT_THAT([&] { job.client().push({{job.tables()[0], {}, {}}}, job.stream()); },
+                fails_with<InvalidArgument>("cannot capture it"));
+    EXPECT_THAT([&] { job.client().push_async({}).wait(); },
+                fails_with<InvalidArgument>("pass that stream"));
+    EXPECT_THAT([&] { job.client().close(); }, fails_with<InvalidArgument>("cannot capture it"));
+    // The first call has joined the client's own stream to the capture.
     EXPECT_THAT([&] { job.tables()[0].size(); }, fails_with<InvalidArgument>("being captured"));
   });
+  graph.launch();
   job.step();
   job.rows();
   EXPECT_EQ(job.tables()[0].stats(), (TableStats{1, 1, 0}));

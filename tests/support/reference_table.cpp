@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <stdexcept>
 #include <utility>
 
 namespace hotrow::test {
@@ -181,6 +182,8 @@ ReferenceTable::Record ReferenceTable::updated(Record record, const Row& gradien
         b += (g * g - b) * static_cast<float>(1 - optimizer_.beta2);
         w -= adam_rate * (a / (std::sqrt(b) + eps));
         break;
+      default:
+        throw std::logic_error("the reference lacks " + describe(optimizer_));
     }
   }
   return record;

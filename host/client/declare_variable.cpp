@@ -1,0 +1,159 @@
+#include "host/client/declare_variable.h"
+
+#include <xxhash.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "host/core/initializer.h"
+#include "host/core/require.h"
+
+namespace hotrow {
+namespace {
+
+// Turns any InitialValue into the values of single parts, making no more of them than it must.
+class PartMaker {
+ public:
+  PartMaker(const std::string& name, const InitialValue& initial, const VariableOptions& options)
+      : initial_(initial),
+        title_("variable '" + name + "'"),
+        seed_(XXH3_64bits_withSeed(name.data(), name.size(), options.seed)),
+        whole_(std::get_if<Array>(&initial)) {
+    const auto* const by_part = std::get_if<PartInitializer>(&initial);
+    const auto* const at_once = std::get_if<WholeInitializer>(&initial);
+    require((by_part == nullptr || *by_part) && (at_once == nullptr || *at_once),
+            "{}: its initializer is empty", title_);
+    if (whole_ != nullptr || at_once != nullptr) {
+      shape_ = options.shape ? *options.shape : whole().shape();
+      dtype_ = options.dtype ? *options.dtype : whole().dtype();
+      if (whole_ != nullptr) check(*whole_, shape_);
+      return;
+    }
+    if (!options.shape) throw InvalidArgument(title_ + ": its initializer needs a shape");
+    shape_ = *options.shape;
+    dtype_ = options.dtype.value_or(DType::kFloat32);
+    if (by_part == nullptr) {
+      choose_formula(std::get<Initializer>(initial));
+    } else if (!options.dtype) {
+      Shape row = shape_;
+      if (!row.empty()) row.front() = 1;
+      dtype_ = (*by_part)(row, Shape(row.size())).dtype();
+    }
+  }
+
+  DType dtype() const { return dtype_; }
+  const Shape& shape() const { return shape_; }
+
+  // In host memory.
+  Buffer make(const VariableSpec& spec, const VariablePart& part) {
+    const Buffer values = allocate_host(element_count(part.shape) * size_of(dtype_));
+    if (const auto* const by_part = std::get_if<PartInitializer>(&initial_)) {
+      Shape offset(shape_.size());
+      if (!offset.empty()) offset.front() = part.first_row;
+      const Array made = (*by_part)(part.shape, offset);
+      check(made, part.shape);
+      std::memcpy(values.data(), made.view().data, values.size());
+    } else if (std::holds_alternative<Initializer>(initial_)) {
+      draw(values, part.first_row, spec.width());
+    } else {
+      if (whole_ == nullptr) check(whole(), shape_);
+      const auto* const all = static_cast<const std::byte*>(whole_->view().data);
+      std::memcpy(values.data(), all + static_cast<std::size_t>(part.first_row) * spec.row_bytes(),
+                  values.size());
+    }
+    return values;
+  }
+
+ private:
+  const Array& whole() {
+    if (whole_ == nullptr) whole_ = &evaluated_.emplace(std::get<WholeInitializer>(initial_)());
+    return *whole_;
+  }
+
+  void check(const Array& made, const Shape& shape) const {
+    require(made.dtype() == dtype_ && made.shape() == shape,
+            "{}: its initial value is {}, but {} is needed", title_,
+            describe(made.dtype(), made.shape()), describe(dtype_, shape));
+    if (dtype_ != DType::kFloat32) return;
+    const std::span floats(static_cast<const float*>(made.view().data), made.view().size);
+    require(std::ranges::none_of(floats, non_finite), "{}: its initial value holds NaN or Inf",
+            title_);
+  }
+
+  // The fans are Keras's.
+  void choose_formula(const Initializer& initializer) {
+    const auto count = static_cast<double>(std::max<std::size_t>(1, element_count(shape_)));
+    const auto without = [&](std::size_t from_end) {
+      return shape_.size() < 2 ? count
+                               : count / static_cast<double>(std::max<std::int64_t>(
+                                             1, shape_[shape_.size() - from_end]));
+    };
+    formula_ = make_initializer_spec(initializer, without(1), without(2));
+    validate(formula_, title_);
+    constexpr float kLargestExact = 1 << 24;
+    const bool is_whole_number = formula_.kind == InitializerKind::kConstant &&
+                                 formula_.shift == std::trunc(formula_.shift) &&
+                                 std::abs(formula_.shift) <= kLargestExact;
+    require(dtype_ == DType::kFloat32 || is_whole_number, "{}: {} does not give exact integers",
+            title_, describe(formula_));
+  }
+
+  void draw(const Buffer& values, std::int64_t first_row, std::size_t width) const {
+    const std::size_t count = values.size() / size_of(dtype_);
+    if (dtype_ == DType::kInt32) {
+      std::fill_n(values.as<std::int32_t>(), count, static_cast<std::int32_t>(formula_.shift));
+    } else if (dtype_ == DType::kInt64) {
+      std::fill_n(values.as<std::int64_t>(), count, static_cast<std::int64_t>(formula_.shift));
+    } else {
+      for (std::size_t i = 0; i < count; ++i) {
+        values.as<float>()[i] =
+            formula_.value(hash_key(first_row + static_cast<Key>(i / width), seed_),
+                           static_cast<std::uint32_t>(i % width));
+      }
+    }
+  }
+
+  const InitialValue& initial_;
+  std::string title_;
+  std::uint64_t seed_;
+  const Array* whole_;
+  std::optional<Array> evaluated_;
+  InitializerSpec formula_;
+  DType dtype_ = DType::kFloat32;
+  Shape shape_;
+};
+
+}  // namespace
+
+std::shared_ptr<const DeclaredVariable> declare_variable(Session& session, const std::string& name,
+                                                         const InitialValue& initial,
+                                                         const VariableOptions& options) {
+  PartMaker maker(name, initial, options);
+  DeclaredVariable variable{make_variable_spec(name, maker.dtype(), maker.shape(), options),
+                            {},
+                            options.aggregation,
+                            options.schedule};
+  const VariableSpec& spec = variable.spec;
+  require(options.aggregation != Aggregation::kMean || spec.dtype == DType::kFloat32,
+          "{}: only floats have a mean", spec.title());
+
+  const std::uint32_t shard_count = session.shard_count();
+  const auto shards = protocol::decode<std::vector<std::uint32_t>>(
+      session.ask(0, {protocol::PlaceVariable{spec, shard_count, session.placement()}}).head);
+  require(shards.size() == spec.parts && std::ranges::max(shards) < shard_count,
+          "a reply is malformed: it misplaces {}", spec.title());
+  for (std::uint32_t index = 0; index < spec.parts; ++index) {
+    VariablePart part{spec.part_name(index), static_cast<int>(shards[index]),
+                      static_cast<std::int64_t>(spec.first_row(index)), spec.shape};
+    if (!part.shape.empty()) part.shape.front() = spec.rows_of(index);
+    const protocol::CreatePart create{spec, index};
+    if (!protocol::decode<bool>(session.ask(shards[index], {create}).head)) {
+      session.ask(shards[index], {create, maker.make(spec, part)});
+    }
+    variable.parts.push_back(std::move(part));
+  }
+  return std::make_shared<const DeclaredVariable>(std::move(variable));
+}
+
+}  // namespace hotrow

@@ -1,0 +1,88 @@
+// The messages about variables. Their values always travel exactly, whatever the precision of rows.
+
+#pragma once
+
+#include <cstdint>
+#include <tuple>
+#include <vector>
+
+#include "host/core/host_device.h"
+#include "host/core/message.h"
+#include "host/core/variable_spec.h"
+#include "host/protocol/codec.h"
+
+namespace hotrow::protocol {
+
+// Goes to shard 0. Its reply is a vector with the shard of each part.
+struct PlaceVariable {
+  VariableSpec spec;
+  std::uint32_t shard_count = 1;
+  Placement placement = Placement::kRoundRobin;
+};
+
+// Its payload, if any, is the initial values; only the first to arrive count. Its reply is a bool:
+// whether the part has values now.
+struct CreatePart {
+  VariableSpec spec;
+  std::uint32_t index = 0;
+};
+
+// Some or all rows of a part, and their place in a payload; see offsets_of.
+struct PartRows {
+  std::uint64_t id = 0;
+  bool is_whole = true;
+  // Counted from the part's first.
+  std::vector<std::uint32_t> rows{};
+  std::uint64_t bytes = 0;
+  double lr = kOwnRate;
+  // A read leaves the part out if this is its version, which is never 0.
+  std::uint64_t known_version = 0;
+};
+
+// Its reply is a PartsRead, with the values of those that were not left out as payload.
+struct ReadParts {
+  bool waits_for_step = false;
+  std::vector<PartRows> parts;
+};
+
+struct PartsRead {
+  std::uint64_t shard_version = 0;
+  std::vector<std::uint64_t> part_versions;
+};
+
+// Its reply is a VariableStats.
+struct PartStats {
+  std::uint64_t id = 0;
+};
+
+inline constexpr std::size_t kPartAlignment = 16;
+
+// Where each one's values start, and then where they all end. Throws InvalidArgument if that is
+// more than a message may carry.
+inline std::vector<std::size_t> offsets_of(const std::vector<PartRows>& parts,
+                                           std::size_t start = 0) {
+  std::vector<std::size_t> offsets = {start};
+  for (const PartRows& part : parts) {
+    if (part.bytes > kMaxPayloadBytes - offsets.back()) throw payload_too_large();
+    offsets.push_back(round_up<std::size_t>(offsets.back() + part.bytes, kPartAlignment));
+  }
+  return offsets;
+}
+
+auto fields(Wire, Is<VariableSpec> auto& m) {
+  return std::tie(m.name, m.dtype, m.shape, m.parts, m.pin, m.pinned_shard, m.is_trainable,
+                  m.optimizer);
+}
+auto fields(Wire, Is<PlaceVariable> auto& m) {
+  return std::tie(m.spec, m.shard_count, m.placement);
+}
+auto fields(Wire, Is<CreatePart> auto& m) { return std::tie(m.spec, m.index); }
+auto fields(Wire, Is<PartRows> auto& m) {
+  return std::tie(m.id, m.is_whole, m.rows, m.bytes, m.lr, m.known_version);
+}
+auto fields(Wire, Is<ReadParts> auto& m) { return std::tie(m.waits_for_step, m.parts); }
+auto fields(Wire, Is<PartsRead> auto& m) { return std::tie(m.shard_version, m.part_versions); }
+auto fields(Wire, Is<PartStats> auto& m) { return std::tie(m.id); }
+auto fields(Wire, Is<VariableStats> auto& m) { return std::tie(m.steps, m.skipped_rows, m.digest); }
+
+}  // namespace hotrow::protocol

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "host/core/memory_budget.h"
+#include "host/core/stager.h"
+#include "host/protocol/messages.h"
+#include "host/server/update_terms.h"
+
+namespace hotrow {
+
+// One part of a variable, with its optimizer state, in a device's memory. Its work is queued there.
+class StoredPart {
+ public:
+  // What one write has for this part. The values are in the device's memory.
+  struct Contribution {
+    const protocol::PartRows* head;
+    const std::byte* values;
+  };
+
+  // Writes, combined into one value for each row that they touch.
+  struct Change {
+    protocol::WriteKind kind = protocol::WriteKind::kPush;
+    std::uint32_t rows = 0;
+    const std::uint32_t* row_numbers = nullptr;  // null for all
+    const std::byte* values = nullptr;
+    float scale = 1;
+    double lr = kOwnRate;
+    Buffer marks;
+    std::vector<Buffer> memory;
+  };
+
+  // `values` may be in any memory. Throws OutOfMemory.
+  StoredPart(Stager& stager, MemoryBudget& budget, VariableSpec spec, std::uint32_t index,
+             const Buffer& values);
+
+  const VariableSpec& spec() const { return spec_; }
+  std::uint32_t rows() const { return spec_.rows_of(index_); }
+  // Counts its changes from 1.
+  std::uint64_t version() const { return version_; }
+
+  void read(const protocol::PartRows& head, std::byte* to) const;
+
+  // Takes all the memory that commit() needs, and changes nothing.
+  Change prepare(protocol::WriteKind kind, std::span<const Contribution> contributions,
+                 const UpdateTerms& terms) const;
+  // These wait for the device.
+  void commit(const Change& change);
+  VariableStats stats() const;
+
+ private:
+  void add_to_sum(Change& change, const Contribution& contribution,
+                  std::span<const std::uint32_t> touched, std::byte* sum, float factor) const;
+  void update_floats(const Change& change);
+
+  Stager& stager_;
+  Device& device_;
+  VariableSpec spec_;
+  std::uint32_t index_;
+  std::uint32_t width_;
+  std::size_t value_bytes_;
+  MemoryBudget::Charge charge_;
+  Buffer records_;  // the values, then each slot of state
+  std::uint64_t version_ = 1;
+  std::uint64_t steps_ = 0;
+  std::uint64_t skipped_rows_ = 0;
+};
+
+}  // namespace hotrow

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+
+#include "host/core/message.h"
+#include "host/server/stored_part.h"
+#include "host/server/variable_directory.h"
+
+namespace hotrow {
+
+// The variables of one shard. It checks messages against them and carries those out, knowing
+// nothing of who sent them or when. Each call that uses the device returns with it idle.
+class VariableRequests {
+ public:
+  // The variables' share of a write.
+  struct Written {
+    const std::vector<protocol::PartRows>* parts;
+    Buffer payload;
+  };
+
+  VariableRequests(Stager& stager, MemoryBudget& budget) : stager_(stager), budget_(budget) {}
+
+  // Nothing, unless the request is one about variables alone. `version` is the shard's.
+  std::optional<Message> answer(const protocol::Request& request, const Buffer& payload,
+                                bool reply_may_be_on_gpu, std::uint64_t version);
+
+  // Throws InvalidArgument for parts that apply() could not write.
+  void check(protocol::WriteKind kind, const std::vector<protocol::PartRows>& parts) const;
+  // Applies checked writes as one, in their order. `write_tables` is called once nothing else can
+  // fail, so that a write changes both or neither.
+  void apply(protocol::WriteKind kind, std::span<const Written> writes, const UpdateTerms& terms,
+             const std::function<void()>& write_tables);
+
+ private:
+  const StoredPart& find(std::uint64_t id) const;
+  const StoredPart& checked(const protocol::PartRows& head) const;
+  bool create(const protocol::CreatePart& request, const Buffer& values);
+  Message read(const protocol::ReadParts& request, bool reply_may_be_on_gpu, std::uint64_t version);
+
+  Stager& stager_;
+  MemoryBudget& budget_;
+  VariableDirectory directory_;
+  std::map<std::uint64_t, StoredPart> parts_;  // by id
+};
+
+}  // namespace hotrow

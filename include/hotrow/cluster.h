@@ -1,0 +1,52 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "hotrow/client.h"
+#include "hotrow/server.h"
+
+namespace hotrow {
+
+// The processes of a job, and which of them this one is, as TensorFlow's TF_CONFIG describes them.
+// Every way of making one checks it, and throws InvalidArgument with the rule that it breaks.
+class ClusterSpec {
+ public:
+  // "host:port" of each task, by job: "ps", "worker", and perhaps "chief" and "evaluator".
+  using Jobs = std::map<std::string, std::vector<std::string>>;
+
+  struct Task {
+    std::string type;
+    int index = 0;
+
+    bool operator==(const Task&) const = default;
+  };
+
+  explicit ClusterSpec(Jobs jobs, std::optional<Task> task = {});
+
+  // {"cluster": {"ps": [...], "worker": [...]}, "task": {"type": "ps", "index": 0}}. A `task` given
+  // here overrides the text's.
+  static ClusterSpec from_json(const std::string& text, const std::optional<Task>& task = {});
+  static ClusterSpec from_file(const std::string& path, const std::optional<Task>& task = {});
+  // From $TF_CONFIG.
+  static ClusterSpec from_environment(const std::optional<Task>& task = {});
+
+  const Jobs& jobs() const { return jobs_; }
+  const std::optional<Task>& task() const { return task_; }
+  const std::vector<std::string>& servers() const { return jobs_.at("ps"); }
+  const std::vector<std::string>& workers() const { return jobs_.at("worker"); }
+
+  // `options`, with this task's place filled in. They throw unless it is a worker, or a ps.
+  ClientOptions client_options(ClientOptions options = {}) const;
+  ServerOptions server_options(ServerOptions options = {}) const;
+
+ private:
+  int index_as(const std::string& type) const;
+
+  Jobs jobs_;
+  std::optional<Task> task_;
+};
+
+}  // namespace hotrow
