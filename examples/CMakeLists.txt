@@ -1,2 +1,5 @@
-add_executable(matrix_factorization matrix_factorization.cpp)
-target_link_libraries(matrix_factorization PRIVATE hotrow::hotrow)
+foreach(example matrix_factorization variables_and_tables)
+  add_executable(${example} ${example}.cpp)
+  target_link_libraries(${example} PRIVATE hotrow::hotrow)
+  add_test(NAME Example.${example} COMMAND ${example})
+endforeach()

@@ -10,8 +10,13 @@ add_executable(hotrow_tests
   cli/train_test.cpp
   client/client_test.cpp
   client/conformance_test.cpp
+  client/fashion_mnist_test.cpp
+  client/optimizer_test.cpp
   client/recovery_test.cpp
   client/updates_test.cpp
+  client/variable_test.cpp
+  client/versions_test.cpp
+  cluster/cluster_spec_test.cpp
   core/arithmetic_test.cpp
   core/buffer_pool_test.cpp
   core/precision_test.cpp
@@ -26,6 +31,7 @@ add_executable(hotrow_tests
   support/program.cpp
   support/reference_table.cpp
   support/testing.cpp
+  train/dense_optimizer_test.cpp
   train/gradient_test.cpp
   train/metrics_test.cpp
   transport/connection_test.cpp
@@ -48,9 +54,8 @@ gtest_discover_tests(hotrow_tests ${discovery} TEST_FILTER -CudaMemory.*)
 gtest_discover_tests(hotrow_tests ${discovery} TEST_FILTER CudaMemory.* PROPERTIES RUN_SERIAL ON)
 
 foreach(isa baseline avx2)
-  add_test(NAME Conformance.${isa} COMMAND hotrow_tests --gtest_filter=*Conformance.*/cpu_embedded)
+  add_test(NAME Conformance.${isa} COMMAND hotrow_tests 
+           --gtest_filter=*Conformance.*/cpu_embedded:OptimizerTest.*/cpu)
   set_tests_properties(Conformance.${isa} PROPERTIES ENVIRONMENT HOTROW_ISA=${isa}
                        FAIL_REGULAR_EXPRESSION "Running 0 tests")
 endforeach()
-
-add_test(NAME Example.matrix_factorization COMMAND matrix_factorization)

@@ -68,6 +68,30 @@ TEST_P(TrainTest, PrefetchedRowsAreExactlyOneStepStale) {
   EXPECT_EQ(run(fixed_rows + Words{"--prefetch"})["digest"], run(fixed_rows)["digest"]);
 }
 
+TEST_P(TrainTest, DenseWeightsOnServersTrainAsAllreduceDoes) {
+  const Words schedule = {"--warmup-steps", "3", "--decay", "cosine", "--decay-steps", "20"};
+  const Words job = schedule + Words{"--dense", "server"};
+  const json inside = run(job + layout(2, 0));
+  EXPECT_EQ(inside["collective"], "server");
+  EXPECT_EQ(run(job + layout(2, 3))["digest"], inside["digest"]);
+  const json allreduce = run(schedule);
+  expect_same_losses(inside, allreduce);
+  EXPECT_EQ(run(job)["train_losses"], allreduce["train_losses"]);
+  EXPECT_NE(run({})["train_losses"], allreduce["train_losses"]);
+}
+
+TEST(Train, EveryUpdateRuleLearnsWithDenseWeightsOnServers) {
+  const Words job = {"--generate", "10000", "--device", "cpu",
+                     "--model",    "lr",    "--dense",  "server"};
+  const double untrained = train(job + Words{"--lr", "0"})["test_auc"];
+  for (const Words& rule : std::vector<Words>{
+           {"--updates", "quorum"},
+           {"--updates", "quorum", "--grads-to-wait", "1", "--version-tolerance", "1"},
+           {"--updates", "async", "--staleness-modulation", "--dense-pull-steps", "3"}}) {
+    EXPECT_GT(train(job + layout(2, 2) + rule)["test_auc"], untrained + 0.03) << rule.back();
+  }
+}
+
 TEST(Train, ReportsWhatItDid) {
   const json result = train(kSmallJob + Words{"--device", "cpu", "--epochs", "2"} + layout(3, 1));
   EXPECT_EQ(result["samples"], 4098);
@@ -96,7 +120,8 @@ TEST(Train, EveryModelLearnsFromItsTables) {
 }
 
 TEST(Train, EveryOptimizerLearnsWithAsyncUpdates) {
-  for (const char* optimizer : {"sgd", "adagrad", "rowwise-adagrad", "adam"}) {
+  for (const char* optimizer : {"sgd", "momentum", "adagrad", "rowwise-adagrad", "adam", "amsgrad",
+                                "adamax", "nadam", "adadelta", "rmsprop", "ftrl"}) {
     const Words job = {"--generate", "10000", "--device",  "cpu",
                        "--model",    "lr",    "--updates", "async"};
     const double untrained = train(job + Words{"--lr", "0"})["test_auc"];

@@ -40,6 +40,26 @@ TEST(PortableMath, AgreesWithTheLibrary) {
   EXPECT_NEAR(portable_pow(0.999, 12'345) / std::pow(0.999, 12'345), 1, 1e-11);
 }
 
+TEST(Initializers, TruncateAndScaleAsKerasDoes) {
+  EXPECT_THAT(first_row("t", {kMaxDim, SGD{}, TruncatedNormal{1, 2}}, 0),
+              Each(AllOf(Gt(-3.001), Lt(5.001))));
+  EXPECT_NEAR(std::sqrt(moment(TruncatedNormal{0, 1}, 2)), 0.8796, 0.005);
+  EXPECT_THAT(first_row("t", {3, SGD{}, Ones{}}, 0), Each(1));
+  EXPECT_FLOAT_EQ(make_table_spec("t", {12, SGD{}, kGlorotUniform}).initializer.shift, -0.5F);
+  for (const VarianceScaling& scaling :
+       {kGlorotUniform, kGlorotNormal, kHeUniform, kHeNormal, kLecunUniform, kLecunNormal}) {
+    EXPECT_NEAR(100 * moment(scaling, 2), scaling.scale, 0.02);
+  }
+  Client client = connect({.device = "cpu"});
+  for (const auto& [fan, size] :
+       {std::pair(Fan::kIn, 40), {Fan::kOut, 2000}, {Fan::kAverage, 1020}}) {
+    const VarianceScaling scaling{1, fan, Distribution::kUniform};
+    const Array drawn =
+        client.variable(std::to_string(size), scaling, {.shape = Shape{2, 2, 10, 500}}).read();
+    EXPECT_NEAR(std::ranges::max(drawn.to_vector<float>()) / std::sqrt(3.0 / size), 1, 0.002);
+  }
+}
+
 TEST(Initializers, HaveTheRightMoments) {
   EXPECT_NEAR(moment(Normal{0, 1}, 1), 0, 0.01);
   EXPECT_NEAR(moment(Normal{0, 1}, 4), 3, 0.1);

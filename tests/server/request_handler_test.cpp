@@ -65,6 +65,32 @@ class RequestHandlerTest : public testing::Test {
   RequestHandler handler_{tables_, 0, 1};
 };
 
+TEST_F(RequestHandlerTest, ARetriedPushGetsItsFirstAnswerAndJoinsAQuorumOnce) {
+  join(1, {.session = 1, .rules = {.updates = Updates::kQuorum, .grads_to_wait = 2}});
+  const auto result = [&](std::uint64_t sequence) {
+    return protocol::decode<PushResult>(send(1, push(sequence), one_gradient()).message.head);
+  };
+  for (const PushResult expected : {PushResult{true, 0}, {true, 1}, {false, 1}}) {
+    const std::uint64_t sequence = 1 + expected.version + (expected.accepted ? 0 : 1);
+    EXPECT_EQ(result(sequence), expected);
+    EXPECT_EQ(result(sequence), expected);
+  }
+}
+
+TEST_F(RequestHandlerTest, RowsOutsideAPartAreRefused) {
+  join(1, {.session = 1});
+  const VariableSpec spec = make_variable_spec("v", DType::kInt64, {4}, {});
+  ASSERT_FALSE(send(1, protocol::CreatePart{spec}, one_gradient()).error);
+  const auto refuses = [&](const protocol::PartRows& rows) {
+    return send(1, protocol::ReadParts{false, {rows}}).error == ErrorCode::kInvalidArgument;
+  };
+  EXPECT_FALSE(refuses({spec.part_id(0), false, {3}, 8}));
+  EXPECT_TRUE(refuses({spec.part_id(0), false, {4}, 8}));
+  EXPECT_TRUE(refuses({spec.part_id(0), false, {3}, 4}));
+  EXPECT_TRUE(refuses({spec.part_id(0), true, {}, 8}));
+  EXPECT_TRUE(refuses({spec.part_id(1), true, {}, 32}));
+}
+
 TEST_F(RequestHandlerTest, AConnectionMustJoinFirst) {
   EXPECT_THAT(send(1, push(1), one_gradient()).message.head, HasSubstr("not part of"));
 }
