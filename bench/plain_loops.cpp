@@ -92,8 +92,9 @@ class AbseilLoop {
       for (std::size_t id = table * size; id < (table + 1) * size; ++id) {
         const auto [group, is_new] = groups_.try_emplace(keys[id], sums_.size());
         if (is_new) sums_.resize(sums_.size() + Dim);
+        const std::size_t offset = group->second;
 #pragma omp simd
-        for (std::size_t i = 0; i < Dim; ++i) sums_[group->second + i] += arena.gradient(id)[i];
+        for (std::size_t i = 0; i < Dim; ++i) sums_[offset + i] += arena.gradient(id)[i];
       }
       for (const auto& [key, offset] : groups_) {
         arena.update(arena.record(table, maps_[table].find(key)->second), &sums_[offset]);
@@ -141,8 +142,9 @@ class DenseFloor {
       std::array<float, Dim> sum{};
       for (; at < ends[group]; ++at) {
         if (at + kAhead < members.size()) cpu::prefetch(arena.gradient(members[at + kAhead]), Dim);
+        const float* const gradient = arena.gradient(members[at]);
 #pragma omp simd
-        for (std::size_t i = 0; i < Dim; ++i) sum[i] += arena.gradient(members[at])[i];
+        for (std::size_t i = 0; i < Dim; ++i) sum[i] += gradient[i];
       }
       arena.update(arena.record(0, distinct[group]), sum.data());
     }

@@ -34,7 +34,9 @@ def build_step(workload: Workload, ids: tf.Tensor) -> tf.Operation:
     """Distinct ids go to the server, and their summed gradients once all rows have arrived."""
     with tf.device("/job:ps"):
         shape = (workload.rows, workload.dim)
-        tables = [tf.Variable(tf.random.uniform(shape, -0.05, 0.05)) for _ in range(workload.tables)]
+        tables = [
+            tf.Variable(tf.random.uniform(shape, -0.05, 0.05)) for _ in range(workload.tables)
+        ]
         sums = [tf.Variable(tf.zeros(shape)) for _ in range(workload.tables)]
     groups = [tf.unique(own) for own in tf.unstack(ids)]
     outputs = [

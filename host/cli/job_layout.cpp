@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "host/core/require.h"
 #include "host/device/open_device.h"
 
 namespace hotrow::cli {
@@ -18,6 +19,10 @@ int threads_each(const JobLayout& layout) {
 }  // namespace
 
 ClientOptions JobLayout::worker(int rank) const {
+  require(updates == Updates::kQuorum || (!grads_to_wait && version_tolerance == 0),
+          "--grads-to-wait and --version-tolerance need --updates quorum");
+  require(updates == Updates::kAsync || !staleness_modulation,
+          "--staleness-modulation needs --updates async");
   return {.device = resolve_device(device, rank),
           .threads = threads_each(*this),
           .rank = rank,

@@ -27,7 +27,7 @@ struct JobLayout {
   Precision payload = Precision::kFloat32;
   Duration timeout = std::chrono::seconds(60);
 
-  // Without the servers' addresses.
+  // Without the servers' addresses. Throws if the flags contradict each other.
   ClientOptions worker(int rank) const;
   // The shard that a worker holds when there are no servers.
   ServerOptions hosted_shard(int rank) const;

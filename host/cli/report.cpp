@@ -25,6 +25,7 @@ std::string as_json(const train::Report& report, const TrainArguments& arguments
       {"rows", report.rows},
       {"skipped_rows", report.skipped_rows},
       {"refused_pushes", report.refused_pushes},
+      {"partly_refused_pushes", report.partly_refused_pushes},
       {"test_samples", report.test_samples},
       {"test_auc", or_null(report.test_auc)},
       {"test_logloss", or_null(report.test_logloss)},
@@ -53,6 +54,10 @@ std::string as_text(const train::Report& report) {
   if (report.refused_pushes != 0) {
     text += fmt::format("refused   {} stale pushes, whose batches were computed again\n",
                         report.refused_pushes);
+  }
+  if (report.partly_refused_pushes != 0) {
+    text += fmt::format("lost      part of {} pushes that only some shards accepted\n",
+                        report.partly_refused_pushes);
   }
   if (report.test_auc) {
     text += fmt::format("test AUC  {:.4f}", *report.test_auc);

@@ -83,7 +83,11 @@ PushTicket Client::push_async(std::span<const Gradient> gradients,
                               std::span<const VariableGradient> dense, Stream stream) {
   const std::uint64_t pulled = version();
   const auto rate = [&](std::optional<double> given, const Schedule* schedule) {
-    return given || schedule == nullptr || !*schedule ? given : (*schedule)(pulled);
+    if (given || schedule == nullptr || !*schedule) return given;
+    if (session().device().is_capturing(stream)) {
+      throw InvalidArgument("a CUDA graph would freeze a schedule; give the push an lr instead");
+    }
+    return std::optional((*schedule)(pulled));
   };
   std::vector<Operand> operands;
   operands.reserve(gradients.size());

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "host/core/initializer.h"
+#include "host/core/log.h"
 #include "host/core/require.h"
 
 namespace hotrow {
@@ -91,10 +92,10 @@ class PartMaker {
     };
     formula_ = make_initializer_spec(initializer, without(1), without(2));
     validate(formula_, title_);
-    constexpr float kLargestExact = 1 << 24;
+    constexpr float kExactBelow = 1 << 24;
     const bool is_whole_number = formula_.kind == InitializerKind::kConstant &&
                                  formula_.shift == std::trunc(formula_.shift) &&
-                                 std::abs(formula_.shift) <= kLargestExact;
+                                 std::abs(formula_.shift) < kExactBelow;
     require(dtype_ == DType::kFloat32 || is_whole_number, "{}: {} does not give exact integers",
             title_, describe(formula_));
   }
@@ -124,6 +125,34 @@ class PartMaker {
   Shape shape_;
 };
 
+std::vector<VariablePart> create_parts(Session& session, const VariableSpec& spec,
+                                       const std::vector<std::uint32_t>& shards, PartMaker& maker) {
+  std::vector<VariablePart> parts;
+  for (std::uint32_t index = 0; index < spec.parts; ++index) {
+    VariablePart part{spec.part_name(index), static_cast<int>(shards[index]),
+                      static_cast<std::int64_t>(spec.first_row(index)), spec.shape};
+    if (!part.shape.empty()) part.shape.front() = spec.rows_of(index);
+    const protocol::CreatePart create{spec, index};
+    if (!protocol::decode<bool>(session.ask(shards[index], {create}).head)) {
+      session.ask(shards[index], {create, maker.make(spec, part)});
+    }
+    parts.push_back(std::move(part));
+  }
+  return parts;
+}
+
+// Frees the name and the memory, so that the caller can try another declaration.
+void withdraw(Session& session, const VariableSpec& spec) {
+  try {
+    for (std::uint32_t shard = 0; shard < session.shard_count(); ++shard) {
+      if (!protocol::decode<bool>(session.ask(shard, {protocol::WithdrawVariable{spec}}).head))
+        return;
+    }
+  } catch (const Error& error) {
+    log_debug(fmt::format("{} was not withdrawn: {}", spec.title(), error.what()));
+  }
+}
+
 }  // namespace
 
 std::shared_ptr<const DeclaredVariable> declare_variable(Session& session, const std::string& name,
@@ -143,15 +172,11 @@ std::shared_ptr<const DeclaredVariable> declare_variable(Session& session, const
       session.ask(0, {protocol::PlaceVariable{spec, shard_count, session.placement()}}).head);
   require(shards.size() == spec.parts && std::ranges::max(shards) < shard_count,
           "a reply is malformed: it misplaces {}", spec.title());
-  for (std::uint32_t index = 0; index < spec.parts; ++index) {
-    VariablePart part{spec.part_name(index), static_cast<int>(shards[index]),
-                      static_cast<std::int64_t>(spec.first_row(index)), spec.shape};
-    if (!part.shape.empty()) part.shape.front() = spec.rows_of(index);
-    const protocol::CreatePart create{spec, index};
-    if (!protocol::decode<bool>(session.ask(shards[index], {create}).head)) {
-      session.ask(shards[index], {create, maker.make(spec, part)});
-    }
-    variable.parts.push_back(std::move(part));
+  try {
+    variable.parts = create_parts(session, spec, shards, maker);
+  } catch (...) {
+    withdraw(session, spec);
+    throw;
   }
   return std::make_shared<const DeclaredVariable>(std::move(variable));
 }

@@ -43,7 +43,7 @@ class EmbeddedShard final : public Shards {
     return {};
   }
 
-  void saw_version(std::uint32_t /*shard*/, std::uint64_t version) override {
+  void saw_version(std::uint32_t /*shard*/, Pulled /*what*/, std::uint64_t version) override {
     pulled_version_ = version;
   }
   std::uint64_t version() const override { return pulled_version_; }

@@ -27,8 +27,9 @@ class Exchange {
     const std::lock_guard lock(mutex_);
     for (const Message& reply : collect(shards)) {
       if (reply.head.empty()) continue;
-      const auto [accepted, version] = protocol::decode<PushResult>(reply.head);
-      result_ = {result_.accepted || accepted, std::max(result_.version, version)};
+      const auto [accepted, version, refusing] = protocol::decode<PushResult>(reply.head);
+      result_ = {result_.accepted || accepted, std::max(result_.version, version),
+                 result_.refusing_shards + refusing};
     }
     return result_;
   }

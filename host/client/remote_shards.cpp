@@ -29,6 +29,26 @@ struct Shipment {
   std::unique_ptr<Route> route;
 };
 
+// What the gradients in these writes were computed from.
+std::set<Pulled> sources_of(const std::vector<protocol::Write>& writes) {
+  std::set<Pulled> sources;
+  for (const protocol::Write& write : writes) {
+    if (!write.tables.empty()) sources.insert(Pulled::kTableRows);
+    for (const protocol::PartRows& part : write.parts) {
+      sources.insert(part.is_whole ? Pulled::kWholeVariables : Pulled::kVariableRows);
+    }
+  }
+  return sources;
+}
+
+// The oldest version that those pulls saw, or with none the newest that any did.
+std::uint64_t version_behind(const std::set<Pulled>& sources, const ShardLink& link) {
+  std::uint64_t version = 0;
+  for (const Pulled what : kAllPulled) version = std::max(version, link.version_seen(what));
+  for (const Pulled what : sources) version = std::min(version, link.version_seen(what));
+  return version;
+}
+
 class RemoteShards final : public Shards {
  public:
   RemoteShards(Device& device, const ClientOptions& options,
@@ -104,7 +124,8 @@ class RemoteShards final : public Shards {
               state->replies = state->exchange.await(count());
               for (std::uint32_t shard = 0; is_pull && shard < count(); ++shard) {
                 const std::string& head = state->replies[shard].head;
-                if (!head.empty()) saw_version(shard, protocol::decode<std::uint64_t>(head));
+                if (!head.empty())
+                  saw_version(shard, Pulled::kTableRows, protocol::decode<std::uint64_t>(head));
               }
             },
             [this, state] {
@@ -132,8 +153,10 @@ class RemoteShards final : public Shards {
     if (std::ranges::any_of(heads, [](const auto& head) { return !head.parts.empty(); }))
       stager_.synchronize();
 
+    const std::set<Pulled> sources = sources_of(heads);
     last_write_ = std::make_shared<Exchange>();
     for (std::size_t shard = 0; shard < count(); ++shard) {
+      heads[shard].version = version_behind(sources, *links_[shard]);
       // Every shard gets every push, which keeps their steps level.
       if (!is_push && parcels[shard].payload.size() == 0) continue;
       send(*last_write_, shard, std::move(heads[shard]), parcels[shard].payload);
@@ -151,13 +174,13 @@ class RemoteShards final : public Shards {
     return {[this, exchange, replies] { *replies = exchange->await(count()); }};
   }
 
-  void saw_version(std::uint32_t shard, std::uint64_t version) override {
-    links_[shard]->saw_version(version);
+  void saw_version(std::uint32_t shard, Pulled what, std::uint64_t version) override {
+    links_[shard]->saw_version(what, version);
   }
 
   std::uint64_t version() const override {
     std::uint64_t highest = 0;
-    for (const auto& link : links_) highest = std::max(highest, link->pulled_version());
+    for (const auto& link : links_) highest = std::max(highest, version_behind({}, *link));
     return highest;
   }
 

@@ -226,11 +226,15 @@ std::size_t Session::read_variables(std::span<const VariableOperand> operands, b
   const std::vector<Message> replies = ask_all(std::move(errands), std::move(turn));
 
   const std::lock_guard lock(mutex_);
+  const bool is_whole = operands.empty() || !operands.front().ids;
   std::vector<protocol::PartsRead> answers(shard_count_);
   for (std::uint32_t shard = 0; shard < shard_count_; ++shard) {
     if (replies[shard].head.empty()) continue;
     answers[shard] = protocol::decode<protocol::PartsRead>(replies[shard].head);
-    if (waits_for_step) shards()->saw_version(shard, answers[shard].shard_version);
+    if (!waits_for_step) continue;
+    shards()->saw_version(shard, Pulled::kVariableRows, answers[shard].shard_version);
+    if (is_whole)
+      shards()->saw_version(shard, Pulled::kWholeVariables, answers[shard].shard_version);
   }
   device_->run_after(stream);
   return variable_stager_.releasing_on_error(

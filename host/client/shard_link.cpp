@@ -39,7 +39,8 @@ void ShardLink::connect(bool first_time, const Deadline& deadline) {
   const Message welcome = await_reply(connection_->request(join, deadline), name_, deadline);
   const auto [incarnation, version] = protocol::decode<protocol::Welcome>(welcome.head);
   join_.incarnation = incarnation;
-  if (first_time) pulled_version_ = version;
+  if (!first_time) return;
+  for (const Pulled what : kAllPulled) saw_version(what, version);
 }
 
 void ShardLink::check() const {
@@ -85,10 +86,7 @@ ShardLink::CallPtr ShardLink::send(protocol::Request request, Buffer payload) {
   const Deadline deadline(timeout_);
   const auto lock = lock_with_fewer_than(transport::kWindow, deadline);
   if (failure_) fail(*failure_);
-  if (auto* write = std::get_if<protocol::Write>(&request)) {
-    write->sequence = ++writes_;
-    write->version = pulled_version_;
-  }
+  if (auto* write = std::get_if<protocol::Write>(&request)) write->sequence = ++writes_;
   bytes_sent_ += payload.size();
   auto call = std::make_shared<Call>();
   call->may_be_held = protocol::keeps_order(request);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <deque>
 #include <functional>
@@ -8,6 +9,7 @@
 #include <optional>
 #include <string>
 
+#include "host/client/shards.h"
 #include "host/protocol/messages.h"
 #include "transport/request.h"
 
@@ -32,15 +34,19 @@ class ShardLink {
   bool accepts_gpu_memory() const { return accepts_gpu_memory_; }
   const std::string& transport() const { return transport_; }
 
-  // The shard's version when this client joined or last pulled.
-  std::uint64_t pulled_version() const { return pulled_version_; }
-  void saw_version(std::uint64_t version) { pulled_version_ = version; }
+  // The shard's version when this client joined, or last pulled that kind of thing.
+  std::uint64_t version_seen(Pulled what) const {
+    return versions_seen_[static_cast<std::size_t>(what)];
+  }
+  void saw_version(Pulled what, std::uint64_t version) {
+    versions_seen_[static_cast<std::size_t>(what)] = version;
+  }
   Traffic traffic() const { return {bytes_sent_, bytes_received_}; }
 
   // Throws what every call would, if the link has failed.
   void check() const;
   bool has_failed() const;
-  // Gives a Write its sequence number and version. Waits if too many calls are unanswered.
+  // Gives a Write its sequence number. Waits if too many calls are unanswered.
   CallPtr send(protocol::Request request, Buffer payload = {});
   void wait_until_fewer_than(std::size_t unanswered);
   // Waits until the call has a reply, reconnecting as needed. Throws only if the link fails.
@@ -62,7 +68,7 @@ class ShardLink {
   Duration timeout_;
   bool accepts_gpu_memory_ = false;
   std::string transport_;
-  std::atomic<std::uint64_t> pulled_version_ = 0;
+  std::array<std::atomic<std::uint64_t>, kAllPulled.size()> versions_seen_{};
   std::atomic<std::uint64_t> bytes_sent_ = 0;
   std::atomic<std::uint64_t> bytes_received_ = 0;
 

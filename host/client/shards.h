@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -21,6 +22,11 @@ struct Completion {
   // Then queues the last of the device's work.
   std::function<void()> finish{};
 };
+
+// A gradient is as old as the last pull of its kind, however recent other pulls are.
+enum class Pulled : std::uint8_t { kTableRows, kVariableRows, kWholeVariables };
+inline constexpr std::array kAllPulled = {Pulled::kTableRows, Pulled::kVariableRows,
+                                          Pulled::kWholeVariables};
 
 // One shard's part of a write to variables. The payload is complete, in the device's memory.
 struct VariableWrite {
@@ -55,7 +61,7 @@ class Shards {
   virtual Completion ask(std::vector<std::optional<Errand>> errands,
                          std::shared_ptr<std::vector<Message>> replies) = 0;
   // Notes what a pull has seen, for the pushes that follow. Row pulls do so by themselves.
-  virtual void saw_version(std::uint32_t shard, std::uint64_t version) = 0;
+  virtual void saw_version(std::uint32_t shard, Pulled what, std::uint64_t version) = 0;
   virtual std::uint64_t version() const = 0;
   virtual Traffic traffic() const = 0;
   virtual void reserve(std::uint32_t table, std::uint64_t rows) = 0;

@@ -44,7 +44,10 @@ std::optional<ClusterSpec::Task> parse_task(const Json& task) {
   require(task["type"].is_string(), "the task's type must be a string, not {}",
           shown(task["type"]));
   const std::string type = task["type"];
-  if (!task.contains("index")) return {{type, 0}};
+  if (!task.contains("index")) {
+    require(type != "ps" && type != "worker", "a task of type '{}' needs an \"index\"", type);
+    return {{type, 0}};
+  }
   const Json& index = task["index"];
   const auto number =
       parse_number<int>(index.is_string() ? index.get<std::string>() : shown(index));
@@ -59,10 +62,10 @@ ClusterSpec parse(const std::string& text, const std::string& source,
   try {
     const Json config = text.empty() ? Json::object() : Json::parse(text);
     require(config.is_object(), "it must be a JSON object, not {}", shown(config));
+    require(config.contains("cluster"),
+            "a cluster spec must be non-empty, and this has no \"cluster\"");
     if (!task && config.contains("task")) task = parse_task(config["task"]);
-    return ClusterSpec(
-        config.contains("cluster") ? parse_jobs(config["cluster"]) : ClusterSpec::Jobs{},
-        std::move(task));
+    return ClusterSpec(parse_jobs(config["cluster"]), std::move(task));
   } catch (const Json::exception& error) {
     throw InvalidArgument(fmt::format("{} is not valid JSON: {}", source, error.what()));
   } catch (const InvalidArgument& error) {
@@ -76,7 +79,8 @@ void check_addresses(const ClusterSpec::Jobs& jobs) {
     for (const std::string& address : addresses) {
       const std::size_t colon = address.rfind(':');
       require(colon != std::string::npos && colon != 0 &&
-                  parse_number<std::uint16_t>(address.substr(colon + 1)),
+                  address.find_first_of(" ,/") == std::string::npos &&
+                  parse_number<std::uint16_t>(address.substr(colon + 1)).value_or(0) != 0,
               "'{}' in job '{}' is not host:port", address, job);
       const auto [first, is_new] = owners.emplace(address, job);
       require(is_new || job != "ps" || first->second != "ps", "two ps tasks have the address {}",

@@ -31,7 +31,7 @@ InitializerSpec scaled(VarianceScaling scaling, double fan_in, double fan_out) {
   if (scaling.fan == Fan::kOut) fan = fan_out;
   const double stddev = std::sqrt(scaling.scale / fan);
   if (scaling.distribution == Distribution::kUniform) {
-    const auto bound = static_cast<float>(std::sqrt(3) * stddev);
+    const auto bound = static_cast<float>(std::numbers::sqrt3 * stddev);
     return spec_of(Uniform{-bound, bound});
   }
   if (scaling.distribution == Distribution::kNormal)

@@ -34,8 +34,8 @@ std::uint32_t count_parts(const VariableSpec& spec, const Partitioner& partition
           "more for the first, and 1 for the others",
           spec.title(), counts, spec.shape);
   const std::int64_t parts = std::min(counts.front(), spec.shape.front());
-  require(parts <= kMaxParts, "{}: its partitioner gave {} parts, and the limit is {}",
-          spec.title(), parts, kMaxParts);
+  require(std::cmp_less_equal(parts, kMaxParts),
+          "{}: its partitioner gave {} parts, and the limit is {}", spec.title(), parts, kMaxParts);
   return static_cast<std::uint32_t>(parts);
 }
 

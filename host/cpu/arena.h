@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <bit>
 #include <cstdint>
 #include <vector>
@@ -22,8 +23,7 @@ class Arena {
 
     // A chunk has 2^shift records.
     int shift(std::uint32_t row) const {
-      return static_cast<int>(std::bit_width(row | 1U << (least_shift + kChunkBits))) - 1 -
-             kChunkBits;
+      return std::max(least_shift, static_cast<int>(std::bit_width(row >> (kChunkBits + 1))));
     }
     float* record(std::uint32_t row) const {
       const int bits = shift(row);

@@ -15,7 +15,7 @@
 namespace hotrow::protocol {
 
 // Change the number with any message, the shard hash or an initializer.
-inline constexpr const char* kService = "hotrow shard 1";
+inline constexpr const char* kService = "hotrow shard 2";
 
 inline constexpr std::uint32_t kMaxWorldSize = 65536;
 
@@ -142,7 +142,7 @@ struct Reserve {
 
 // Append, never reorder.
 using Request = std::variant<Join, Declare, Pull, Write, Stats, Scan, Gather, Leave, Echo, Reserve,
-                             PlaceVariable, CreatePart, ReadParts, PartStats>;
+                             PlaceVariable, CreatePart, ReadParts, PartStats, WithdrawVariable>;
 
 // Writes and pulls see the step that their worker last pushed to.
 inline bool needs_step(const Request& head) {
@@ -183,7 +183,9 @@ auto fields(Wire, Is<Pull> auto& m) { return std::tie(m.insert, m.tables, m.prec
 auto fields(Wire, Is<Write> auto& m) {
   return std::tie(m.kind, m.sequence, m.tables, m.precision, m.parts, m.version);
 }
-auto fields(Wire, Is<PushResult> auto& m) { return std::tie(m.accepted, m.version); }
+auto fields(Wire, Is<PushResult> auto& m) {
+  return std::tie(m.accepted, m.version, m.refusing_shards);
+}
 auto fields(Wire, Is<Stats> auto& m) { return std::tie(m.table); }
 auto fields(Wire, Is<TableStats> auto& m) { return std::tie(m.rows, m.steps, m.skipped_rows); }
 auto fields(Wire, Is<Scan> auto& m) { return std::tie(m.table, m.cursor, m.digest_only); }

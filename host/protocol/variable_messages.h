@@ -27,6 +27,13 @@ struct CreatePart {
   std::uint32_t index = 0;
 };
 
+// Takes back a declaration that failed. Shard 0 replies with a bool: whether nobody else has
+// declared the variable. Only then does it drop its parts, and only then are the other shards asked
+// to.
+struct WithdrawVariable {
+  VariableSpec spec;
+};
+
 // Some or all rows of a part, and their place in a payload; see offsets_of.
 struct PartRows {
   std::uint64_t id = 0;
@@ -82,6 +89,7 @@ auto fields(Wire, Is<PartRows> auto& m) {
 }
 auto fields(Wire, Is<ReadParts> auto& m) { return std::tie(m.waits_for_step, m.parts); }
 auto fields(Wire, Is<PartsRead> auto& m) { return std::tie(m.shard_version, m.part_versions); }
+auto fields(Wire, Is<WithdrawVariable> auto& m) { return std::tie(m.spec); }
 auto fields(Wire, Is<PartStats> auto& m) { return std::tie(m.id); }
 auto fields(Wire, Is<VariableStats> auto& m) { return std::tie(m.steps, m.skipped_rows, m.digest); }
 

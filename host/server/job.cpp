@@ -80,6 +80,7 @@ void Job::check_fit(const protocol::Join& request) const {
 }
 
 void Job::admit(const protocol::Join& request) {
+  if (!has_connected_member()) rounds_.quorum.clear();
   if (starts_new_job(request)) {
     members_.clear();
     ranks_left_.clear();
@@ -98,9 +99,13 @@ void Job::admit(const protocol::Join& request) {
   member.patience = Duration(request.patience_ms);
 }
 
+bool Job::has_connected_member() const {
+  return std::ranges::any_of(members_,
+                             [](const auto& entry) { return entry.second.connection.has_value(); });
+}
+
 bool Job::starts_new_job(const protocol::Join& request) const {
-  const auto is_connected = [](const auto& entry) { return entry.second.connection.has_value(); };
-  if (std::ranges::any_of(members_, is_connected)) return false;
+  if (has_connected_member()) return false;
   if (request.world_size != world_size_) return true;
   // If all who came have left in good order, a rank that has not yet come is merely late.
   return world_size_ > 1 && (!members_.empty() || ranks_left_.contains(request.rank));

@@ -86,6 +86,7 @@ class Job {
  private:
   void check_fit(const protocol::Join& request) const;
   void admit(const protocol::Join& request);
+  bool has_connected_member() const;
   bool starts_new_job(const protocol::Join& request) const;
   void vacate(std::uint32_t rank);
 

@@ -118,7 +118,7 @@ Reply RequestHandler::write(Member& member, const ReceivedWrite& write) {
 }
 
 Reply RequestHandler::result(bool accepted) const {
-  return {{protocol::encode(PushResult{accepted, tables_.version()})}};
+  return {{protocol::encode(PushResult{accepted, tables_.version(), accepted ? 0U : 1U})}};
 }
 
 // Outside a synchronous step, every rule is a quorum: of one, unless the job says otherwise.

@@ -37,7 +37,7 @@ class StoredPart {
 
   const VariableSpec& spec() const { return spec_; }
   std::uint32_t rows() const { return spec_.rows_of(index_); }
-  // Counts its changes from 1.
+  // Counts its changes, from a start that tells it from other parts. Never 0.
   std::uint64_t version() const { return version_; }
 
   void read(const protocol::PartRows& head, std::byte* to) const;
@@ -62,7 +62,7 @@ class StoredPart {
   std::size_t value_bytes_;
   MemoryBudget::Charge charge_;
   Buffer records_;  // the values, then each slot of state
-  std::uint64_t version_ = 1;
+  std::uint64_t version_ = 1 + spec_.part_id(index_) / 2;
   std::uint64_t steps_ = 0;
   std::uint64_t skipped_rows_ = 0;
 };

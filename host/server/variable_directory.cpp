@@ -28,6 +28,7 @@ std::vector<std::uint32_t> VariableDirectory::place(const protocol::PlaceVariabl
   if (const auto found = entries_.find(spec.name); found != entries_.end()) {
     require(found->second.spec == spec, "{} exists as {}, so it cannot be {}", spec.title(),
             describe(found->second.spec), describe(spec));
+    ++found->second.declarations;
     return found->second.shards;
   }
   require(spec.pinned_shard < shard_count, "{}: there is no shard {} among {}", spec.title(),
@@ -41,6 +42,13 @@ std::vector<std::uint32_t> VariableDirectory::place(const protocol::PlaceVariabl
   if (spec.pin != Pin::kColocated) turn_ += spec.parts;
   entries_.emplace(spec.name, Entry{spec, shards});
   return shards;
+}
+
+bool VariableDirectory::withdraw(const std::string& name) {
+  const auto found = entries_.find(name);
+  if (found != entries_.end() && --found->second.declarations != 0) return false;
+  entries_.erase(name);
+  return true;
 }
 
 }  // namespace hotrow

@@ -17,11 +17,14 @@ class VariableDirectory {
  public:
   // The shard of each part. Throws if the variable exists with another declaration.
   std::vector<std::uint32_t> place(const protocol::PlaceVariable& request);
+  // Undoes one place(). Returns whether the name is free.
+  bool withdraw(const std::string& name);
 
  private:
   struct Entry {
     VariableSpec spec;
     std::vector<std::uint32_t> shards;
+    std::uint64_t declarations = 1;
   };
 
   std::map<std::string, Entry> entries_;

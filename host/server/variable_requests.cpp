@@ -20,7 +20,15 @@ std::optional<Message> VariableRequests::answer(const protocol::Request& request
     return {{protocol::encode(create(*head, payload))}};
   if (const auto* head = std::get_if<protocol::PartStats>(&request))
     return {{protocol::encode(find(head->id).stats())}};
+  if (const auto* head = std::get_if<protocol::WithdrawVariable>(&request))
+    return {{protocol::encode(withdraw(head->spec))}};
   return std::nullopt;
+}
+
+bool VariableRequests::withdraw(const VariableSpec& spec) {
+  if (!directory_.withdraw(spec.name)) return false;
+  std::erase_if(parts_, [&](const auto& entry) { return entry.second.spec() == spec; });
+  return true;
 }
 
 const StoredPart& VariableRequests::find(std::uint64_t id) const {

@@ -38,6 +38,7 @@ class VariableRequests {
   const StoredPart& find(std::uint64_t id) const;
   const StoredPart& checked(const protocol::PartRows& head) const;
   bool create(const protocol::CreatePart& request, const Buffer& values);
+  bool withdraw(const VariableSpec& spec);
   Message read(const protocol::ReadParts& request, bool reply_may_be_on_gpu, std::uint64_t version);
 
   Stager& stager_;

@@ -28,6 +28,8 @@ class Replica {
 
   // Batches computed again because their push was refused.
   std::uint64_t repeats() const { return repeats_; }
+  // Pushes that only some of the shards accepted.
+  std::uint64_t partial_pushes() const { return partial_pushes_; }
 
   // Call it once every worker's last push is in, before predict.
   void before_evaluation() { optimizer_->before_evaluation(); }
@@ -68,6 +70,7 @@ class Replica {
   bool has_prefetched_ = false;
   bool may_be_refused_;
   std::uint64_t repeats_ = 0;
+  std::uint64_t partial_pushes_ = 0;
   std::unique_ptr<DenseOptimizer> optimizer_;
 };
 

@@ -96,9 +96,8 @@ class Trainer {
     client_.synchronize();
     report_.seconds = elapsed_seconds();
     show_progress(settings_.epoch_count() - 1);
-    const std::uint64_t own_repeats = replica_.repeats();
-    for (const auto count : gather_values(client_, std::span(&own_repeats, 1)))
-      report_.refused_pushes += count;
+    report_.refused_pushes = total_of(replica_.repeats());
+    report_.partly_refused_pushes = total_of(replica_.partial_pushes());
     evaluate();
     if (is_chief()) describe_state();
     client_.close();
@@ -109,6 +108,12 @@ class Trainer {
   bool is_chief() const { return share_.rank == 0; }
   double elapsed_seconds() const {
     return std::chrono::duration<double>(Clock::now() - start_).count();
+  }
+
+  std::uint64_t total_of(const std::uint64_t own) {
+    std::uint64_t total = 0;
+    for (const std::uint64_t count : gather_values(client_, std::span(&own, 1))) total += count;
+    return total;
   }
 
   void train_epoch(std::uint32_t epoch) {
@@ -179,6 +184,10 @@ class Trainer {
       const TableStats stats = table.stats();
       report_.rows += stats.rows;
       report_.skipped_rows += stats.skipped_rows;
+    }
+    if (report_.steps != 0 && replica_.tables().front().stats().steps == 0) {
+      log_warning(
+          "the pushes never filled a quorum, so the tables are untrained; lower --grads-to-wait");
     }
     report_.digest = replica_.digest();
   }

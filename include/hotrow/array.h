@@ -18,8 +18,9 @@ concept Element =
     std::is_same_v<T, float> || std::is_same_v<T, std::int32_t> || std::is_same_v<T, std::int64_t>;
 
 template <Element T>
-inline constexpr DType kDTypeOf =
-    std::is_same_v<T, float> ? DType::kFloat32 : (sizeof(T) == 4 ? DType::kInt32 : DType::kInt64);
+inline constexpr DType kDTypeOf = sizeof(T) == 4 ? DType::kInt32 : DType::kInt64;
+template <>
+inline constexpr DType kDTypeOf<float> = DType::kFloat32;
 
 constexpr std::size_t size_of(DType dtype) { return dtype == DType::kInt64 ? 8 : 4; }
 

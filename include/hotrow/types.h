@@ -61,6 +61,8 @@ struct PushResult {
   bool accepted = true;
   // The highest of the shards' versions, each of which counts the updates that it has applied.
   std::uint64_t version = 0;
+  // If some shards refused a push that others accepted, their share of its gradients is lost.
+  std::uint32_t refusing_shards = 0;
 
   bool operator==(const PushResult&) const = default;
 };

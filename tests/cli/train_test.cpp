@@ -81,9 +81,9 @@ TEST_P(TrainTest, DenseWeightsOnServersTrainAsAllreduceDoes) {
 }
 
 TEST(Train, EveryUpdateRuleLearnsWithDenseWeightsOnServers) {
-  const Words job = {"--generate", "10000", "--device", "cpu",
-                     "--model",    "lr",    "--dense",  "server"};
-  const double untrained = train(job + Words{"--lr", "0"})["test_auc"];
+  const Words job = {"--generate", "10000",   "--device", "cpu",  "--model",
+                     "lr",         "--dense", "server",   "--lr", "0"};
+  const double untrained = train(job + Words{"--dense-lr", "0"})["test_auc"];
   for (const Words& rule : std::vector<Words>{
            {"--updates", "quorum"},
            {"--updates", "quorum", "--grads-to-wait", "1", "--version-tolerance", "1"},

@@ -19,8 +19,9 @@ class OptimizerTest : public BackEndTest {
   };
 
   // Of a weight that starts at 1.
-  void expect_weight(const Optimizer& optimizer, float expected,
-                     const std::vector<Step>& steps = {{0.5, {}}, {-0.25, {}}, {0.125, {}}}) {
+  static void expect_weight(const Optimizer& optimizer, float expected,
+                            const std::vector<Step>& steps = {
+                                {0.5, {}}, {-0.25, {}}, {0.125, {}}}) {
     SCOPED_TRACE(describe(make_optimizer_spec(optimizer)));
     Client client = connect({.device = GetParam()});
     const Table table = client.table("t", {1, optimizer, Ones{}});
@@ -127,6 +128,19 @@ TEST_P(OptimizerTest, RowwiseAdagradAccumulatesTheDecayedGradient) {
   EXPECT_THAT(table.read(Keys{0}), Pointwise(FloatNear(1e-6F), Floats{1.8F, 0.6F}));
 }
 
+void take_steps(Client& client, const Table& table, const Variable& variable, Random& random) {
+  const auto dim = static_cast<std::size_t>(table.dim());
+  for (std::size_t step = 0; step < 3; ++step) {
+    Keys ids(step == 0 ? 90 : 5);
+    for (Key& id : ids) id = step == 0 ? 4 : random.below(9);
+    const Floats rows = random_floats(random, ids.size() * dim);
+    const Floats whole = random_floats(random, 9 * dim);
+    std::vector<VariableGradient> dense = {{variable, rows, ids}};
+    if (step == 1) dense.push_back({variable, whole});
+    client.push({{table, ids, rows}}, dense);
+  }
+}
+
 // The digests of all tables and variables after a few steps of every kind of optimizer.
 std::vector<std::uint64_t> digests(Client client, std::int64_t parts) {
   std::vector<std::uint64_t> all;
@@ -144,15 +158,7 @@ std::vector<std::uint64_t> digests(Client client, std::int64_t parts) {
                                                 {.shape = Shape{9, dim},
                                                  .optimizer = is_rowwise ? SGD{} : optimizer,
                                                  .partitioner = FixedShards{parts}});
-      for (std::size_t step = 0; step < 3; ++step) {
-        Keys ids(step == 0 ? 90 : 5);
-        for (Key& id : ids) id = step == 0 ? 4 : random.below(9);
-        const Floats rows = random_floats(random, ids.size() * static_cast<std::size_t>(dim));
-        const Floats whole = random_floats(random, 9 * static_cast<std::size_t>(dim));
-        std::vector<VariableGradient> dense = {{variable, rows, ids}};
-        if (step == 1) dense.push_back({variable, whole});
-        client.push({{table, ids, rows}}, dense);
-      }
+      take_steps(client, table, variable, random);
       EXPECT_EQ(table.stats().skipped_rows + variable.stats().skipped_rows, 0U);
       all.push_back(table.digest());
       all.push_back(variable.stats().digest);

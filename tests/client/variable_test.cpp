@@ -282,6 +282,14 @@ TEST_P(VariableTest, VariablesCanBeMadeInTheMiddleOfAStep) {
   cluster().connect({.device = "cpu", .rank = 1, .world_size = 2}).close();
 }
 
+// Subtracts, assigns or adds, for a sign of -1, 0 or 1.
+void write(const Variable& variable, int sign, const std::optional<Longs>& ids,
+           ConstValues values) {
+  if (sign == 0) return ids ? variable.scatter(*ids, values) : variable.assign(values);
+  if (sign > 0) return ids ? variable.scatter_add(*ids, values) : variable.add(values);
+  ids ? variable.scatter_subtract(*ids, values) : variable.subtract(values);
+}
+
 template <class T>
 void check_against_a_vector(Client& client, const std::string& name, std::int64_t parts) {
   constexpr std::size_t kRows = 11;
@@ -307,9 +315,7 @@ void check_against_a_vector(Client& client, const std::string& name, std::int64_
     const DeviceArray placed(*device, values);
     const ConstValues given = turn % 4 < 2 ? ConstValues(values) : ConstValues(placed.span());
     const int sign = turn % 3 - 1;
-    if (sign == 0) is_sparse ? variable.scatter(ids, given) : variable.assign(given);
-    if (sign > 0) is_sparse ? variable.scatter_add(ids, given) : variable.add(given);
-    if (sign < 0) is_sparse ? variable.scatter_subtract(ids, given) : variable.subtract(given);
+    write(variable, sign, is_sparse ? std::optional(ids) : std::nullopt, given);
     const auto element = [&](std::size_t i) -> T& {
       return model[static_cast<std::size_t>(ids[i / kWidth]) * kWidth + i % kWidth];
     };
@@ -348,6 +354,11 @@ TEST_P(VariableTest, APullSendsOnlyThePartsThatHaveChanged) {
   variable.scatter(Longs{0}, Floats{5});
   EXPECT_EQ(client().pull_variables(copies), 1U);
   EXPECT_THAT(values, ElementsAre(5, 1, 1, 1, 1, 1, -2, 1));
+  for (const float other : {2.F, 3.F}) {
+    copies[0].variable = split(Array(Floats(8, other)));
+    client().pull_variables(copies);
+    EXPECT_EQ(values, Floats(8, other));
+  }
 }
 
 TEST_P(VariableTest, AWrongCallChangesNothingAnywhere) {
@@ -399,6 +410,17 @@ TEST_P(VariableTest, VariablesShareTheMemoryLimitAndAFullTableSparesThem) {
                              {{variable, Floats{1}}}),
                OutOfMemory);
   EXPECT_EQ(variable.read(), Array::scalar(1.F));
+}
+
+TEST_P(VariableTest, AFailedDeclarationLeavesItsNameAndMemoryFree) {
+  start(2, {}, 3 << 20);
+  const auto declare = [&](std::int64_t parts, std::optional<int> shard) {
+    return client().variable(
+        "w", Ones{}, {.shape = Shape{1 << 20}, .partitioner = FixedShards{parts}, .shard = shard});
+  };
+  EXPECT_THROW(declare(1, {}), OutOfMemory);
+  EXPECT_THROW(declare(2, 1), OutOfMemory);
+  EXPECT_THAT(declare(2, {}).gather(Longs{0, 1 << 19}).to_vector<float>(), ElementsAre(1, 1));
 }
 
 TEST(Partitioners, GiveTensorFlowsCounts) {

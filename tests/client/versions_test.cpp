@@ -27,7 +27,10 @@ struct Worker {
                        {{dense, whole, {}, lr}});
   }
   PushResult nudge() { return push({1, 0, 0}); }
-  void pull() const { table.pull(Keys{}); }
+  void pull() {
+    table.pull(Keys{});
+    client.pull_variables({});
+  }
   Floats weights() const { return dense.read().to_vector<float>(); }
   Floats rows() const { return table.read(Keys{0, 1, 2, 3}); }
 };
@@ -58,7 +61,8 @@ TEST_P(VersionsTest, AQuorumAveragesDenseGradientsSumsRowsAndRefusesStalePushes)
     EXPECT_THAT(worker.weights(), ElementsAre(10, 20, 30));
     EXPECT_THAT(worker.rows(), ElementsAre(1, 1, 1, 1));
     EXPECT_EQ(worker.push({0, 0, 7}, {2, 2, 3}, {4, 5, 6}), (PushResult{true, 1}));
-    EXPECT_EQ(worker.push({0, 0, 7}), (PushResult{false, 1}));
+    EXPECT_EQ(worker.push({0, 0, 7}),
+              (PushResult{false, 1, static_cast<unsigned>(std::max(1, servers))}));
     EXPECT_THAT(worker.weights(), near({9.95F, 19.9F, 29.5F}));
     EXPECT_THAT(worker.rows(), near({1, 0.8F, 0.1F, 0}));
   }
@@ -134,8 +138,30 @@ TEST_P(VersionsTest, TheToleranceSaysHowOldAPushMayBe) {
     if (version == 2) at_two.pull();
     if (version == 3) at_three.pull();
   }
-  EXPECT_EQ(at_two.nudge(), (PushResult{false, 5}));
+  EXPECT_EQ(at_two.nudge(), (PushResult{false, 5, 2}));
   EXPECT_EQ(at_three.nudge(), (PushResult{true, 6}));
+}
+
+TEST_P(VersionsTest, AGradientIsAsOldAsTheLastPullOfItsKind) {
+  Worker worker = join({.updates = Updates::kQuorum}, 2);
+  Worker rival = join({.updates = Updates::kQuorum});
+  rival.nudge();
+  worker.table.pull(Keys{0});
+  worker.dense.gather(Keys{0});
+  EXPECT_FALSE(worker.nudge().accepted);
+  EXPECT_TRUE(
+      worker.client.push({{worker.table, Keys{0}, Floats{1}}}, {{worker.dense, Floats{1}, Keys{0}}})
+          .accepted);
+  worker.client.pull_variables({});
+  EXPECT_FALSE(worker.nudge().accepted);
+  EXPECT_TRUE(worker.client.push({}, {{worker.dense, Floats(3)}}).accepted);
+}
+
+TEST_P(VersionsTest, AnUnfilledQuorumEndsWithItsJob) {
+  join({.updates = Updates::kQuorum, .grads_to_wait = 2}).push({100, 0, 0});
+  Worker next = join({.updates = Updates::kQuorum, .grads_to_wait = 2});
+  EXPECT_EQ(next.push({0, 0, 0}), (PushResult{true, 0}));
+  EXPECT_THAT(next.weights(), ElementsAre(10, 20, 30));
 }
 
 TEST_P(VersionsTest, ARefusedWorkerComputesAgainUpToALimit) {

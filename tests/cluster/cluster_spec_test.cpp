@@ -79,7 +79,9 @@ TEST(ClusterSpec, SaysWhatIsWrongWithItsText) {
       {R"({"cluster": {"ps": "a:1"}})", "job 'ps' must be a list"},
       {R"({"cluster": {"ps": ["a"], "worker": ["b:1"]}})", "'a' in job 'ps' is not host:port"},
       {R"({"cluster": {"ps": ["a:1", "a:1"], "worker": ["b:1"]}})", "two ps tasks"},
-      {R"({"task": {"type": "ps", "index": 1.5}})", "whole number, not 1.5"}};
+      {R"({"cluster": {"ps": ["a:1,b:1"], "worker": ["b:1"]}})", "is not host:port"},
+      {R"({"cluster": {}, "task": {"type": "ps", "id": 1}})", "needs an"},
+      {R"({"cluster": {}, "task": {"type": "ps", "index": 1.5}})", "whole number, not 1.5"}};
   for (const auto& each : cases) {
     EXPECT_THAT([&] { ClusterSpec::from_json(each.first); },
                 fails_with<InvalidArgument>(each.second));

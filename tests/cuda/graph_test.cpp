@@ -167,6 +167,7 @@ TEST_F(CudaGraph, WhatCannotBeCapturedIsRefusedAndSpoilsNothing) {
   Job job("cuda", 1);
   const Cluster cluster(1);
   Client remote = cluster.connect({.device = "cuda"});
+  const Table scheduled = job.client().table("s", {.dim = 1, .schedule = [](auto) { return 1.0; }});
   const Keys on_host = {1};
   Floats rows(kDim);
   const std::vector<Lookup> from_host = {{job.tables()[0], on_host, rows}};
@@ -181,6 +182,8 @@ TEST_F(CudaGraph, WhatCannotBeCapturedIsRefusedAndSpoilsNothing) {
     EXPECT_THAT([&] { job.client().push_async({}).wait(); },
                 fails_with<InvalidArgument>("pass that stream"));
     EXPECT_THAT([&] { job.client().close(); }, fails_with<InvalidArgument>("cannot capture it"));
+    EXPECT_THAT([&] { job.client().push_async({{{scheduled, {}, {}}}}, job.stream()).wait(); },
+                fails_with<InvalidArgument>("freeze a schedule"));
     // The first call has joined the client's own stream to the capture.
     EXPECT_THAT([&] { job.tables()[0].size(); }, fails_with<InvalidArgument>("being captured"));
   });

@@ -70,7 +70,7 @@ TEST_F(RequestHandlerTest, ARetriedPushGetsItsFirstAnswerAndJoinsAQuorumOnce) {
   const auto result = [&](std::uint64_t sequence) {
     return protocol::decode<PushResult>(send(1, push(sequence), one_gradient()).message.head);
   };
-  for (const PushResult expected : {PushResult{true, 0}, {true, 1}, {false, 1}}) {
+  for (const PushResult expected : {PushResult{true, 0}, {true, 1}, {false, 1, 1}}) {
     const std::uint64_t sequence = 1 + expected.version + (expected.accepted ? 0 : 1);
     EXPECT_EQ(result(sequence), expected);
     EXPECT_EQ(result(sequence), expected);
