@@ -42,10 +42,6 @@ target_link_libraries(hotrow_tests PRIVATE hotrow_bench hotrow_cluster hotrow_cp
 add_dependencies(hotrow_tests hotrow_program)
 # Optimising the tests themselves would take longer than it saves.
 target_compile_options(hotrow_tests PRIVATE -O1)
-if(HOTROW_SANITIZERS)
-  # Only here, since clang-tidy cannot read GCC's precompiled headers.
-  target_precompile_headers(hotrow_tests PRIVATE <gmock/gmock.h> <gtest/gtest.h> <filesystem> <future>)
-endif()
 if(HOTROW_WITH_CUDA)
   target_sources(hotrow_tests PRIVATE cuda/gpu_client_test.cpp cuda/graph_test.cpp)
   target_link_libraries(hotrow_tests PRIVATE CUDA::cudart)

@@ -58,7 +58,7 @@ Json examine() {
           {"memlock_bytes", limited ? Json(locked.rlim_cur) : Json()}};
 }
 
-std::string as_text(const Json& found) {
+std::string describe_machine(const Json& found) {
   const auto text = [](const Json& value) { return value.get<std::string>(); };
   std::string lines = fmt::format("driver    {}\n", text(found["driver"]));
   for (const Json& gpu : found["gpus"]) {
@@ -82,7 +82,7 @@ std::string as_text(const Json& found) {
 int run(const DoctorArguments& arguments) {
   ignore_cluster_environment();
   const Json found = examine();
-  print_line(arguments.json ? found.dump() : as_text(found));
+  print_line(arguments.json ? found.dump() : describe_machine(found));
   const auto is_sound = [](const Json& gpu) { return gpu["fault"].is_null(); };
   return std::ranges::all_of(found["gpus"], is_sound) ? kSucceeded : kFailed;
 }

@@ -15,7 +15,7 @@
 namespace hotrow::cli {
 namespace {
 
-using Json = nlohmann::json;
+using Json = nlohmann::ordered_json;
 
 // After one worker fails, the others get this long to say what they saw.
 constexpr Duration kGracePeriod{500};

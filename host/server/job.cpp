@@ -9,7 +9,7 @@
 namespace hotrow {
 namespace {
 
-std::string describe(const protocol::JobRules& rules) {
+std::string describe_rules(const protocol::JobRules& rules) {
   std::string updates = rules.updates == Updates::kSync ? "sync updates" : "async updates";
   if (rules.staleness_modulation) updates += " with staleness modulation";
   if (rules.updates == Updates::kQuorum) {
@@ -75,7 +75,7 @@ void Job::check_fit(const protocol::Join& request) const {
   }
   if (world_size_ != 0 && request.rules != rules_) {
     throw InvalidArgument(fmt::format("its job has {}, but this client asks for {}",
-                                      describe(rules_), describe(request.rules)));
+                                      describe_rules(rules_), describe_rules(request.rules)));
   }
 }
 

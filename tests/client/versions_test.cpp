@@ -16,7 +16,7 @@ auto near(const Floats& expected) {
 }
 
 // SGD at 0.1 on a variable of 10, 20 and 30, and on rows of 1.
-struct Worker {
+struct Learner {
   Client client;
   Table table = client.table("t", {1, SGD{0.1}, Ones{}});
   Variable dense = client.variable("w", Array(Floats{10, 20, 30}), {.optimizer = SGD{0.1}});
@@ -38,11 +38,11 @@ struct Worker {
 class VersionsTest : public BackEndTest {
  protected:
   // Independent workers, unless the options give a world size.
-  Worker join(ClientOptions options, int servers = 1) {
+  Learner join(ClientOptions options, int servers = 1) {
     if (cluster_ == nullptr)
       cluster_ = std::make_unique<Cluster>(servers, ServerOptions{.device = GetParam()});
     options.device = GetParam();
-    Worker worker{cluster_->connect(options)};
+    Learner worker{cluster_->connect(options)};
     worker.table.pull(key_range(0, 4));
     return worker;
   }
@@ -56,7 +56,7 @@ HOTROW_ON_BOTH_BACK_ENDS(VersionsTest);
 TEST_P(VersionsTest, AQuorumAveragesDenseGradientsSumsRowsAndRefusesStalePushes) {
   for (const int servers : {0, 1, 3}) {
     restart();
-    Worker worker = join({.updates = Updates::kQuorum, .grads_to_wait = 2}, servers);
+    Learner worker = join({.updates = Updates::kQuorum, .grads_to_wait = 2}, servers);
     EXPECT_EQ(worker.push({1, 2, 3}, {3, 1, 3}, {1, 2, 3}), (PushResult{true, 0}));
     EXPECT_THAT(worker.weights(), ElementsAre(10, 20, 30));
     EXPECT_THAT(worker.rows(), ElementsAre(1, 1, 1, 1));
@@ -71,7 +71,7 @@ TEST_P(VersionsTest, AQuorumAveragesDenseGradientsSumsRowsAndRefusesStalePushes)
 TEST_P(VersionsTest, AsyncPushesApplyAtOnceAndModulationSlowsStaleOnes) {
   for (const bool modulated : {true, false}) {
     restart();
-    Worker worker = join({.updates = Updates::kAsync, .staleness_modulation = modulated});
+    Learner worker = join({.updates = Updates::kAsync, .staleness_modulation = modulated});
     EXPECT_EQ(worker.push({1, 2, 3}, {3, 1, 3}, {1, 2, 3}), (PushResult{true, 1}));
     EXPECT_THAT(worker.weights(), near({9.9F, 19.8F, 29.7F}));
     EXPECT_THAT(worker.rows(), near({1, 0.8F, 1, 0.6F}));
@@ -84,7 +84,7 @@ TEST_P(VersionsTest, AsyncPushesApplyAtOnceAndModulationSlowsStaleOnes) {
 }
 
 TEST_P(VersionsTest, ModulationDividesTheRateByTheAge) {
-  Worker worker = join({.updates = Updates::kAsync, .staleness_modulation = true}, 2);
+  Learner worker = join({.updates = Updates::kAsync, .staleness_modulation = true}, 2);
   const auto rate = [&](std::optional<double> lr = {}) {
     const float before = worker.rows()[0];
     worker.push({0, 0, 0}, {0}, {1}, lr);
@@ -98,7 +98,7 @@ TEST_P(VersionsTest, ModulationDividesTheRateByTheAge) {
 }
 
 TEST_P(VersionsTest, AQuorumOfOneAppliesEachPushAtOnce) {
-  Worker worker = join({.updates = Updates::kQuorum}, 3);
+  Learner worker = join({.updates = Updates::kQuorum}, 3);
   for (std::uint64_t version = 1; version <= 3; ++version) {
     worker.pull();
     EXPECT_EQ(worker.nudge(), (PushResult{true, version}));
@@ -117,10 +117,10 @@ TEST(Versions, AMessageOf256MiBFits) {
 }
 
 TEST_P(VersionsTest, EveryAsyncShardTakesEveryPushWhateverItsAge) {
-  Worker worker = join({.updates = Updates::kAsync, .sharding = Sharding::kModulo}, 3);
+  Learner worker = join({.updates = Updates::kAsync, .sharding = Sharding::kModulo}, 3);
   for (int step = 0; step < 7; ++step) EXPECT_TRUE(worker.nudge().accepted);
   for (const Key on_shard : {0, 1, 2}) {
-    Worker fresh = join({.updates = Updates::kAsync, .sharding = Sharding::kModulo});
+    Learner fresh = join({.updates = Updates::kAsync, .sharding = Sharding::kModulo});
     fresh.nudge();
     fresh.table.pull(Keys{on_shard});  // That shard alone can tell it of its own push.
     EXPECT_EQ(fresh.client.version(), 8U + static_cast<unsigned>(on_shard));
@@ -129,9 +129,9 @@ TEST_P(VersionsTest, EveryAsyncShardTakesEveryPushWhateverItsAge) {
 
 TEST_P(VersionsTest, TheToleranceSaysHowOldAPushMayBe) {
   const ClientOptions options{.updates = Updates::kQuorum, .version_tolerance = 2};
-  Worker leader = join(options, 2);
-  Worker at_two = join(options);
-  Worker at_three = join(options);
+  Learner leader = join(options, 2);
+  Learner at_two = join(options);
+  Learner at_three = join(options);
   for (int version = 1; version <= 5; ++version) {
     leader.pull();
     leader.nudge();
@@ -143,8 +143,8 @@ TEST_P(VersionsTest, TheToleranceSaysHowOldAPushMayBe) {
 }
 
 TEST_P(VersionsTest, AGradientIsAsOldAsTheLastPullOfItsKind) {
-  Worker worker = join({.updates = Updates::kQuorum}, 2);
-  Worker rival = join({.updates = Updates::kQuorum});
+  Learner worker = join({.updates = Updates::kQuorum}, 2);
+  Learner rival = join({.updates = Updates::kQuorum});
   rival.nudge();
   worker.table.pull(Keys{0});
   worker.dense.gather(Keys{0});
@@ -159,14 +159,14 @@ TEST_P(VersionsTest, AGradientIsAsOldAsTheLastPullOfItsKind) {
 
 TEST_P(VersionsTest, AnUnfilledQuorumEndsWithItsJob) {
   join({.updates = Updates::kQuorum, .grads_to_wait = 2}).push({100, 0, 0});
-  Worker next = join({.updates = Updates::kQuorum, .grads_to_wait = 2});
+  Learner next = join({.updates = Updates::kQuorum, .grads_to_wait = 2});
   EXPECT_EQ(next.push({0, 0, 0}), (PushResult{true, 0}));
   EXPECT_THAT(next.weights(), ElementsAre(10, 20, 30));
 }
 
 TEST_P(VersionsTest, ARefusedWorkerComputesAgainUpToALimit) {
-  Worker worker = join({.updates = Updates::kQuorum}, 2);
-  Worker rival = join({.updates = Updates::kQuorum});
+  Learner worker = join({.updates = Updates::kQuorum}, 2);
+  Learner rival = join({.updates = Updates::kQuorum});
   int attempts = 0;
   const auto overtaken = [&](int times) {
     attempts = 0;
@@ -183,7 +183,7 @@ TEST_P(VersionsTest, ARefusedWorkerComputesAgainUpToALimit) {
 }
 
 TEST_P(VersionsTest, ThePushThatCompletesAQuorumSuppliesTheRateAndNotLaterOnes) {
-  Worker worker = join({.updates = Updates::kQuorum, .grads_to_wait = 2});
+  Learner worker = join({.updates = Updates::kQuorum, .grads_to_wait = 2});
   worker.push({2, 0, 0}, {0}, {1}, 100);
   worker.push({0, 0, 0}, {}, {}, 0.5);
   EXPECT_EQ(worker.weights()[0], 9.5);
@@ -211,11 +211,11 @@ TEST(Versions, AScheduleGetsTheVersionThatWasLastPulled) {
 }
 
 TEST_P(VersionsTest, SyncWorkersWithTenSevenAndNoBatchesAllFinish) {
-  std::vector<Worker> workers;
+  std::vector<Learner> workers;
   workers.reserve(3);
   for (int rank = 0; rank < 3; ++rank) workers.push_back(join({.rank = rank, .world_size = 3}, 2));
   const auto train = [&](std::size_t rank, int batches) {
-    Worker& worker = workers[rank];
+    Learner& worker = workers[rank];
     Floats weights(3);
     std::vector<VariableCopy> copies = {{worker.dense, weights}};
     for (int batch = 0; batch < batches; ++batch) {

@@ -11,7 +11,7 @@
 namespace hotrow::test {
 
 // Where a call's spans lie.
-struct Placement {
+struct SpanPlacement {
   bool on_host = false;
   // Floats between rows, and before the first.
   std::size_t gap = 0;
@@ -23,7 +23,7 @@ struct Use {
   std::size_t table = 0;
   KeyList list;
   std::vector<float> gradients{};
-  Placement placement{};
+  SpanPlacement placement{};
 };
 
 // Does everything both to a client and to reference tables, and fails the test where they differ
