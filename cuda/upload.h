@@ -37,7 +37,9 @@ class Upload {
 
   template <class T>
   T* place(const std::vector<T>& array, std::byte* base, std::size_t& offset) {
-    if (!array.empty()) std::memcpy(&staged_[offset], array.data(), array.size() * sizeof(T));
+    if (!array.empty())
+      std::memcpy(&staged_[offset], static_cast<const void*>(array.data()),
+                  array.size() * sizeof(T));
     T* const placed = reinterpret_cast<T*>(base + offset);
     offset += padded_size(array);
     return placed;
