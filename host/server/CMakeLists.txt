@@ -1,5 +1,5 @@
 hotrow_layer(server
   SOURCES job.cpp request_handler.cpp server.cpp shard.cpp shard_service.cpp stored_part.cpp
-          table_requests.cpp variable_directory.cpp variable_requests.cpp
+          shard_requests.cpp variable_directory.cpp variable_requests.cpp
   USES device protocol transport
   PRIVATE OpenSSL::Crypto PkgConfig::xxHash)

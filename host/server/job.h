@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "host/protocol/messages.h"
-#include "host/server/table_requests.h"
+#include "host/server/shard_requests.h"
 #include "transport/request.h"
 
 namespace hotrow {

@@ -47,7 +47,7 @@ void RequestHandler::handle(const transport::Request& request) {
     if (const auto* join = std::get_if<protocol::Join>(&head)) {
       job_.join(*join, request.connection);
       return request.respond(
-          {{protocol::encode(protocol::Welcome{job_.incarnation(), tables_.version()})}});
+          {{protocol::encode(protocol::Welcome{job_.incarnation(), shard_.version()})}});
     }
     if (std::holds_alternative<protocol::Echo>(head))
       return request.respond({{{}, request.message.payload}});
@@ -90,7 +90,7 @@ Reply RequestHandler::answer(Member& member, const OpenRequest& request) {
     return failure;
   }
   if (failure.error) return failure;
-  return {tables_.answer(request.head, payload, request.origin.accepts_gpu_memory)};
+  return {shard_.answer(request.head, payload, request.origin.accepts_gpu_memory)};
 }
 
 Reply RequestHandler::write(Member& member, const ReceivedWrite& write) {
@@ -101,13 +101,13 @@ Reply RequestHandler::write(Member& member, const ReceivedWrite& write) {
   }
   member.last_write = sequence;
   Reply reply = reply_from([&]() -> Reply {
-    tables_.check(write);
+    shard_.check(write);
     if (write.head.kind == protocol::WriteKind::kPush && job_.has_shared_steps()) {
       return contribute(member, write);
     }
     if (member.unreported_failure) return *std::exchange(member.unreported_failure, {});
     if (write.head.kind == protocol::WriteKind::kPush) return push_alone(write);
-    tables_.apply({&write, 1}, {});
+    shard_.apply({&write, 1}, {});
     return result(true);
   });
   member.recent_writes.emplace(sequence, reply);
@@ -118,13 +118,13 @@ Reply RequestHandler::write(Member& member, const ReceivedWrite& write) {
 }
 
 Reply RequestHandler::result(bool accepted) const {
-  return {{protocol::encode(PushResult{accepted, tables_.version(), accepted ? 0U : 1U})}};
+  return {{protocol::encode(PushResult{accepted, shard_.version(), accepted ? 0U : 1U})}};
 }
 
 // Outside a synchronous step, every rule is a quorum: of one, unless the job says otherwise.
 Reply RequestHandler::push_alone(const ReceivedWrite& push) {
   const protocol::JobRules& rules = job_.rules();
-  const std::uint64_t age = tables_.version() - std::min(tables_.version(), push.head.version);
+  const std::uint64_t age = shard_.version() - std::min(shard_.version(), push.head.version);
   if (rules.updates == Updates::kQuorum && age > rules.version_tolerance) return result(false);
   std::vector<ReceivedWrite>& quorum = job_.rounds().quorum;
   for (ReceivedWrite& earlier : quorum) {
@@ -133,7 +133,7 @@ Reply RequestHandler::push_alone(const ReceivedWrite& push) {
   }
   quorum.push_back(push);
   if (quorum.size() >= rules.grads_to_wait)
-    tables_.apply(std::exchange(quorum, {}), job_.terms(age));
+    shard_.apply(std::exchange(quorum, {}), job_.terms(age));
   return result(true);
 }
 
@@ -185,7 +185,7 @@ std::optional<Reply> RequestHandler::finish_step(const Member* last_pusher) {
   for (auto& [rank, push] : pushes) in_rank_order.push_back(std::move(push));
   pushes.clear();
   try {
-    tables_.apply(in_rank_order, job_.terms());
+    shard_.apply(in_rank_order, job_.terms());
     return std::nullopt;
   } catch (const std::exception& error) {
     Reply failure{{std::string("a step was not applied: ") + error.what()}, code_of(error)};

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "host/server/job.h"
-#include "host/server/table_requests.h"
+#include "host/server/shard_requests.h"
 
 namespace hotrow {
 
@@ -13,8 +13,8 @@ namespace hotrow {
 // on other workers. Not thread-safe.
 class RequestHandler {
  public:
-  RequestHandler(TableRequests& tables, std::uint32_t shard, std::uint32_t shard_count)
-      : tables_(tables), job_(shard, shard_count) {}
+  RequestHandler(ShardRequests& requests, std::uint32_t shard, std::uint32_t shard_count)
+      : shard_(requests), job_(shard, shard_count) {}
 
   // Answers now or later. No request can make it throw.
   void handle(const transport::Request& request);
@@ -42,7 +42,7 @@ class RequestHandler {
   std::vector<std::uint32_t> missing_pushes();
   std::vector<std::uint32_t> missing_from_gather();
 
-  TableRequests& tables_;
+  ShardRequests& shard_;
   Job job_;
 };
 

@@ -9,12 +9,13 @@ namespace {
 
 constexpr const char* kStopped = "it has stopped";
 
-std::unique_ptr<RequestHandler> make_handler(TableRequests& tables, const ServerOptions& options) {
+std::unique_ptr<RequestHandler> make_handler(ShardRequests& requests,
+                                             const ServerOptions& options) {
   if (options.shard < 0 || options.shard >= options.shard_count) {
     throw InvalidArgument(fmt::format("there is no shard {}/{}: shards count from 0", options.shard,
                                       options.shard_count));
   }
-  return std::make_unique<RequestHandler>(tables, options.shard, options.shard_count);
+  return std::make_unique<RequestHandler>(requests, options.shard, options.shard_count);
 }
 
 // Fails its future if it is dropped unanswered, as when the service stops.
@@ -69,8 +70,8 @@ class DirectConnection final : public transport::Requester {
 ShardService::ShardService(const ServerOptions& options)
     : device_(open_device(options.device, options.threads)),
       stager_(*device_),
-      tables_(*device_, stager_, options.memory),
-      handler_(make_handler(tables_, options)),
+      shard_(*device_, stager_, options.memory),
+      handler_(make_handler(shard_, options)),
       thread_([this](const std::stop_token& stop) { serve(stop); }) {}
 
 void ShardService::submit(transport::Request request) {

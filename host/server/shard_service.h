@@ -35,7 +35,7 @@ class ShardService {
 
   std::unique_ptr<Device> device_;
   Stager stager_;
-  TableRequests tables_;
+  ShardRequests shard_;
   std::unique_ptr<RequestHandler> handler_;
 
   std::mutex mutex_;

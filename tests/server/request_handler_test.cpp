@@ -61,8 +61,8 @@ class RequestHandlerTest : public testing::Test {
   TableSpec spec_ = make_table_spec("t", {1});
   std::unique_ptr<Device> device_ = open_device("cpu");
   Stager stager_{*device_};
-  TableRequests tables_{*device_, stager_, 64 << 20};
-  RequestHandler handler_{tables_, 0, 1};
+  ShardRequests shard_{*device_, stager_, 64 << 20};
+  RequestHandler handler_{shard_, 0, 1};
 };
 
 TEST_F(RequestHandlerTest, ARetriedPushGetsItsFirstAnswerAndJoinsAQuorumOnce) {

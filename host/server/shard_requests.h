@@ -17,9 +17,9 @@ struct ReceivedWrite {
 
 // Checks messages against a shard's tables and variables and carries them out, knowing nothing of
 // who sent them or when. Each call returns with the device idle.
-class TableRequests {
+class ShardRequests {
  public:
-  TableRequests(Device& device, Stager& stager, std::size_t memory_limit)
+  ShardRequests(Device& device, Stager& stager, std::size_t memory_limit)
       : stager_(stager),
         shard_(device, memory_limit),
         variables_(stager, shard_.store().budget()) {}

@@ -1,4 +1,4 @@
-#include "host/server/table_requests.h"
+#include "host/server/shard_requests.h"
 
 #include <fmt/format.h>
 
@@ -10,7 +10,7 @@ namespace hotrow {
 
 using protocol::WriteKind;
 
-Message TableRequests::answer(const protocol::Request& request, const Buffer& payload,
+Message ShardRequests::answer(const protocol::Request& request, const Buffer& payload,
                               bool reply_may_be_on_gpu) {
   if (const auto* head = std::get_if<protocol::Pull>(&request))
     return pull(*head, payload, reply_may_be_on_gpu);
@@ -28,7 +28,7 @@ Message TableRequests::answer(const protocol::Request& request, const Buffer& pa
   return {};
 }
 
-std::uint32_t TableRequests::find(const protocol::TableKeys& table) const {
+std::uint32_t ShardRequests::find(const protocol::TableKeys& table) const {
   const std::uint32_t number = shard_.find(table.table);
   const TableSpec& spec = shard_.spec(number);
   if (table.dim != spec.dim) {
@@ -39,7 +39,7 @@ std::uint32_t TableRequests::find(const protocol::TableKeys& table) const {
   return number;
 }
 
-Message TableRequests::pull(const protocol::Pull& request, const Buffer& keys,
+Message ShardRequests::pull(const protocol::Pull& request, const Buffer& keys,
                             bool reply_may_be_on_gpu) {
   const PayloadLayout asked = request.asked();
   const PayloadLayout answered = request.answered();
@@ -65,7 +65,7 @@ Message TableRequests::pull(const protocol::Pull& request, const Buffer& keys,
   });
 }
 
-void TableRequests::check(const ReceivedWrite& write) const {
+void ShardRequests::check(const ReceivedWrite& write) const {
   const protocol::Write& head = write.head;
   require(head.kind <= (head.tables.empty() ? WriteKind::kSubtract : WriteKind::kErase),
           "a write is of an unknown kind");
@@ -76,7 +76,7 @@ void TableRequests::check(const ReceivedWrite& write) const {
           write.payload.size());
 }
 
-Batch TableRequests::place(std::span<const ReceivedWrite> writes, const UpdateTerms& terms,
+Batch ShardRequests::place(std::span<const ReceivedWrite> writes, const UpdateTerms& terms,
                            std::vector<Buffer>& rows) {
   std::vector<Batch::Entry> entries;
   for (const auto& [head, payload] : writes) {
@@ -95,7 +95,7 @@ Batch TableRequests::place(std::span<const ReceivedWrite> writes, const UpdateTe
   return Batch(std::move(entries));
 }
 
-void TableRequests::apply(std::span<const ReceivedWrite> writes, const UpdateTerms& terms) {
+void ShardRequests::apply(std::span<const ReceivedWrite> writes, const UpdateTerms& terms) {
   std::vector<VariableRequests::Written> written;
   for (const auto& [head, payload] : writes) {
     written.push_back(
@@ -108,7 +108,7 @@ void TableRequests::apply(std::span<const ReceivedWrite> writes, const UpdateTer
   });
 }
 
-Message TableRequests::scan(const protocol::Scan& request) {
+Message ShardRequests::scan(const protocol::Scan& request) {
   const std::uint32_t table = shard_.find(request.table);
   const ScanChunk chunk = shard_.scan(table, request.cursor, request.digest_only);
   const protocol::TableKeys shape{request.table, shard_.spec(table).dim,
