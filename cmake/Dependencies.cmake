@@ -11,6 +11,7 @@ find_package(ZLIB REQUIRED)
 pkg_check_modules(OpenBLAS REQUIRED IMPORTED_TARGET openblas)
 pkg_check_modules(UCX REQUIRED IMPORTED_TARGET ucx>=1.12)
 pkg_check_modules(xxHash REQUIRED IMPORTED_TARGET libxxhash>=0.8)
+find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 
 if(HOTROW_WITH_CUDA)
   find_package(CUDAToolkit REQUIRED)

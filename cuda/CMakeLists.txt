@@ -1,7 +1,7 @@
 hotrow_layer(cuda
   SOURCES convert.cu device_batch.cu gpu_device.cpp gpu_router.cu gpu_store.cu index.cu
-          payloads.cu pieces.cu replays.cu row_kernels.cu runtime.cpp table_memory.cu
-          table_states.cpp update.cu upload.cu
+          payloads.cu pieces.cu records.cu replays.cu row_kernels.cu runtime.cpp
+          table_memory.cu table_states.cpp update.cu upload.cu
   USES core
   PRIVATE CUDA::cudart ${CMAKE_DL_LIBS})
 

@@ -3,6 +3,7 @@
 #include "cuda/gather.cuh"
 #include "cuda/gpu_store.h"
 #include "cuda/index.cuh"
+#include "cuda/records.cuh"
 #include "cuda/replays.cuh"
 #include "cuda/table_memory.cuh"
 #include "cuda/table_states.h"
@@ -37,6 +38,28 @@ class GpuStore final : public TableStore {
     tables_.push_back({spec, format, std::move(memory)});
     publish_placements();
     return static_cast<std::uint32_t>(tables_.size() - 1);
+  }
+
+  void replace_table(std::uint32_t number, const TableSpec& spec) override {
+    const DeviceGuard guard(queue_.ordinal);
+    states_.refresh();
+    const RecordFormat format = record_format(spec);
+    tables_[number] = {spec, format, TableMemory(queue_, format, options_.salt, budget_)};
+    states_.set(number, {.format = format, .optimizer = spec.optimizer});
+    publish_placements();
+  }
+
+  void redeclare(std::uint32_t number, const TableSpec& spec, std::uint64_t steps,
+                 std::uint64_t skipped_rows) override {
+    const DeviceGuard guard(queue_.ordinal);
+    states_.refresh();
+    TableState state = states_.last_known(number);
+    tables_[number].spec = spec;
+    state.format = tables_[number].format = record_format(spec);
+    state.optimizer = spec.optimizer;
+    state.steps = steps;
+    state.skipped_rows = skipped_rows;
+    states_.set(number, state);
   }
 
   void reserve(std::uint32_t number, std::size_t rows) override {
@@ -93,8 +116,7 @@ class GpuStore final : public TableStore {
     return recent_stats(table);
   }
 
-  // Kernels write straight to pinned memory, so that even a full device can be scanned.
-  Records scan(std::uint32_t table, HashRange range) override {
+  Records scan(std::uint32_t table, HashRange range, const BufferPool& pool) override {
     const DeviceGuard guard(queue_.ordinal);
     queue_.require_not_capturing();
     const IndexRef& index = tables_[table].memory.index();
@@ -105,19 +127,29 @@ class GpuStore final : public TableStore {
     queue_.synchronize();
     if (count == 0) return {};
 
-    const std::uint32_t floats = tables_[table].format.floats;
-    const std::size_t total = std::size_t{count} * floats;
-    const Buffer keys = pinned_.acquire(count * sizeof(Key));
-    const Buffer rows = pinned_.acquire(count * sizeof(std::uint32_t));
-    const Buffer values = pinned_.acquire(total * sizeof(float));
-    list_range(queue_, index, range, count, keys.as<Key>(), rows.as<std::uint32_t>(), found);
-    const Batch records(
-        {{table, floats, packed_feature(nullptr, count, values.as<float>(), floats)}});
-    const Call call = prepare(records, Access::kBare);
-    gather(call.batch, rows.as<std::uint32_t>(), call.tables);
+    const StoredTable& stored = tables_[table];
+    Records records = Records::allocate(stored.format, count, pool);
+    const Buffer rows = pool.acquire(count * sizeof(std::uint32_t));
+    list_range(queue_, index, range, count, records.keys.as<Key>(), rows.as<std::uint32_t>(),
+               found);
+    read_records(queue_, stored.format, stored.memory.arena(), rows.as<std::uint32_t>(), records);
     queue_.synchronize();
-    return {{keys.as<Key>(), keys.as<Key>() + count},
-            {values.as<float>(), values.as<float>() + total}};
+    return records;
+  }
+
+  void load(std::uint32_t table, const Records& records) override {
+    const auto count = static_cast<std::uint32_t>(records.size());
+    const Batch batch({{table, 1, packed_feature(records.keys.as<Key>(), count, nullptr, 1)}});
+    if (records.weights.size() == 0) {
+      erase(batch);
+    } else {
+      run(batch, Access::kInsert, [&](const Call& call) {
+        find_or_insert_keys(call.batch, call.tables, call.ids, call.claims);
+        write_records(queue_, tables_[table].format, tables_[table].memory.arena(), call.ids,
+                      records);
+      });
+    }
+    synchronize();
   }
 
   void synchronize() override {
@@ -302,7 +334,6 @@ class GpuStore final : public TableStore {
   Planner planner_;
   Scratch ids_, claims_;
   Buffer scan_count_ = allocate_device(queue_.ordinal, sizeof(std::uint32_t));
-  BufferPool pinned_ = pinned_pool(queue_.ordinal);
 };
 
 }  // namespace

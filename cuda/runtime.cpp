@@ -114,10 +114,6 @@ BufferPool device_pool(int ordinal) {
   return BufferPool([ordinal](std::size_t bytes) { return allocate_device(ordinal, bytes); });
 }
 
-BufferPool pinned_pool(int ordinal) {
-  return BufferPool([ordinal](std::size_t bytes) { return allocate_pinned(ordinal, bytes); });
-}
-
 void Queue::copy(void* to, const void* from, std::size_t bytes) const {
   if (bytes != 0) check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "copy memory");
 }

@@ -54,7 +54,6 @@ Buffer allocate_device(int ordinal, std::size_t bytes);
 Buffer allocate_pinned(int ordinal, std::size_t bytes);
 
 BufferPool device_pool(int ordinal);
-BufferPool pinned_pool(int ordinal);
 
 // A view of a stream. Its device must be current while work is queued.
 struct Queue {

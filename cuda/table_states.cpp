@@ -24,6 +24,11 @@ void TableStates::add(const TableState& state) {
   tables_.push_back({state});
 }
 
+void TableStates::set(std::uint32_t table, const TableState& state) {
+  queue_.copy(on_device(table), &state, sizeof state);
+  refresh();
+}
+
 std::size_t TableStates::row_bound(std::uint32_t table) const {
   const Known& known = tables_[table];
   return known.state.size() + (known.expected - known.expected_at_state);

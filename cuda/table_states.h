@@ -16,6 +16,8 @@ class TableStates {
 
   // Waits for the device, and may move the other tables' states.
   void add(const TableState& state);
+  // Waits for the device.
+  void set(std::uint32_t table, const TableState& state);
   TableState* on_device(std::uint32_t table) const { return device_.as<TableState>() + table; }
 
   const TableState& last_known(std::uint32_t table) const { return tables_[table].state; }

@@ -129,11 +129,27 @@ std::size_t Client::pull_variables(std::span<VariableCopy> copies, Stream stream
   std::vector<VariableOperand> operands;
   operands.reserve(copies.size());
   for (auto& [variable, values, versions] : copies) {
-    operands.push_back({.variable = session().resolve(variable),
-                        .values = {values.data, values.size, values.dtype},
-                        .versions = &versions});
+    operands.push_back(
+        {.variable = session().resolve(variable), .values = values, .versions = &versions});
   }
   return session().read_variables(operands, true, stream);
+}
+
+CheckpointInfo Client::save(const std::string& path, const SaveOptions& options) {
+  return session().checkpointer().save(path, options);
+}
+
+SaveTicket Client::save_async(const std::string& path, const SaveOptions& options) {
+  return session().checkpointer().save_async(path, options);
+}
+
+CheckpointInfo Client::restore(const std::string& path, const RestoreOptions& options) {
+  return session().checkpointer().restore(path, options);
+}
+
+std::optional<CheckpointInfo> Client::resume(const std::string& path,
+                                             const RestoreOptions& options) {
+  return session().checkpointer().resume(path, options);
 }
 
 std::uint64_t Client::version() const { return session().version(); }

@@ -8,6 +8,7 @@
 
 #include "host/core/initializer.h"
 #include "host/core/log.h"
+#include "host/core/random.h"
 #include "host/core/require.h"
 
 namespace hotrow {
@@ -78,8 +79,7 @@ class PartMaker {
             describe(made.dtype(), made.shape()), describe(dtype_, shape));
     if (dtype_ != DType::kFloat32) return;
     const std::span floats(static_cast<const float*>(made.view().data), made.view().size);
-    require(std::ranges::none_of(floats, non_finite), "{}: its initial value holds NaN or Inf",
-            title_);
+    require(all_finite(floats), "{}: its initial value holds NaN or Inf", title_);
   }
 
   // The fans are Keras's.
@@ -126,13 +126,14 @@ class PartMaker {
 };
 
 std::vector<VariablePart> create_parts(Session& session, const VariableSpec& spec,
-                                       const std::vector<std::uint32_t>& shards, PartMaker& maker) {
+                                       const protocol::VariablePlace& place, PartMaker& maker) {
+  const std::vector<std::uint32_t>& shards = place.shards;
   std::vector<VariablePart> parts;
   for (std::uint32_t index = 0; index < spec.parts; ++index) {
     VariablePart part{spec.part_name(index), static_cast<int>(shards[index]),
                       static_cast<std::int64_t>(spec.first_row(index)), spec.shape};
     if (!part.shape.empty()) part.shape.front() = spec.rows_of(index);
-    const protocol::CreatePart create{spec, index};
+    const protocol::CreatePart create{spec, index, place.source};
     if (!protocol::decode<bool>(session.ask(shards[index], {create}).head)) {
       session.ask(shards[index], {create, maker.make(spec, part)});
     }
@@ -142,14 +143,13 @@ std::vector<VariablePart> create_parts(Session& session, const VariableSpec& spe
 }
 
 // Frees the name and the memory, so that the caller can try another declaration.
-void withdraw(Session& session, const VariableSpec& spec) {
+void withdraw(Session& session, const protocol::WithdrawVariable& request) {
   try {
     for (std::uint32_t shard = 0; shard < session.shard_count(); ++shard) {
-      if (!protocol::decode<bool>(session.ask(shard, {protocol::WithdrawVariable{spec}}).head))
-        return;
+      if (!protocol::decode<bool>(session.ask(shard, {request}).head)) return;
     }
   } catch (const Error& error) {
-    log_debug(fmt::format("{} was not withdrawn: {}", spec.title(), error.what()));
+    log_debug(fmt::format("{} was not withdrawn: {}", request.spec.title(), error.what()));
   }
 }
 
@@ -168,14 +168,18 @@ std::shared_ptr<const DeclaredVariable> declare_variable(Session& session, const
           "{}: only floats have a mean", spec.title());
 
   const std::uint32_t shard_count = session.shard_count();
-  const auto shards = protocol::decode<std::vector<std::uint32_t>>(
-      session.ask(0, {protocol::PlaceVariable{spec, shard_count, session.placement()}}).head);
-  require(shards.size() == spec.parts && std::ranges::max(shards) < shard_count,
+  const std::uint64_t declaration = unpredictable_bits();
+  // A save that is ending may remove the checkpoint that this variable was restored from.
+  session.checkpointer().wait_until_idle();
+  const auto place = protocol::decode<protocol::VariablePlace>(
+      session.ask(0, {protocol::PlaceVariable{spec, shard_count, session.placement(), declaration}})
+          .head);
+  require(place.shards.size() == spec.parts && std::ranges::max(place.shards) < shard_count,
           "a reply is malformed: it misplaces {}", spec.title());
   try {
-    variable.parts = create_parts(session, spec, shards, maker);
+    variable.parts = create_parts(session, spec, place, maker);
   } catch (...) {
-    withdraw(session, spec);
+    withdraw(session, {spec, declaration});
     throw;
   }
   return std::make_shared<const DeclaredVariable>(std::move(variable));

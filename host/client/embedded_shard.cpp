@@ -1,13 +1,12 @@
 #include "host/client/shards.h"
-#include "host/server/variable_requests.h"
+#include "host/server/shard_requests.h"
 
 namespace hotrow {
 namespace {
 
 class EmbeddedShard final : public Shards {
  public:
-  explicit EmbeddedShard(Device& device)
-      : shard_(device, 0), stager_(device), variables_(stager_, shard_.store().budget()) {}
+  explicit EmbeddedShard(Device& device) : stager_(device) {}
 
   std::uint32_t count() const override { return 1; }
   std::string transport() const override { return kEmbedded; }
@@ -27,7 +26,7 @@ class EmbeddedShard final : public Shards {
     if (written.parts->empty()) {
       write_tables();  // with no wait for the device
     } else {
-      variables_.apply(kind, {&written, 1}, {}, write_tables);
+      requests_.variables().apply(kind, {&written, 1}, {}, write_tables);
     }
     *result = {true, shard_.version()};
     return {};
@@ -37,8 +36,7 @@ class EmbeddedShard final : public Shards {
                  std::shared_ptr<std::vector<Message>> replies) override {
     replies->resize(1);
     if (const std::optional<Errand>& errand = errands.front()) {
-      replies->front() = variables_.answer(errand->head, errand->payload, true, shard_.version())
-                             .value_or(Message{});
+      replies->front() = requests_.answer(errand->head, errand->payload, true);
     }
     return {};
   }
@@ -72,9 +70,9 @@ class EmbeddedShard final : public Shards {
   std::vector<std::string> all_gather(const std::string& value) override { return {value}; }
 
  private:
-  Shard shard_;
   Stager stager_;
-  VariableRequests variables_;
+  ShardRequests requests_{stager_, 0};
+  Shard& shard_ = requests_.tables();
   std::uint64_t pulled_version_ = 0;
 };
 

@@ -81,6 +81,8 @@ std::vector<std::unique_ptr<ShardLink>> join_shards(const Device& device, const 
     };
     if (options.servers[join.shard] == local_address) dial = dial_local;
     links.push_back(std::make_unique<ShardLink>(destination.name, dial, join, options.timeout));
+    require(links.back()->checkpoint_id() == links.front()->checkpoint_id(),
+            "{} was not started from the same checkpoint as server 0", destination.name);
   }
   return links;
 }

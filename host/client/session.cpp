@@ -75,7 +75,8 @@ Session::Session(ClientOptions options)
     : device_(open_device(options.device, options.threads)),
       span_pool_(device_->working_memory()),
       placement_(options.placement),
-      heeds_age_(rules_of(options).heed_age()) {
+      heeds_age_(rules_of(options).heed_age()),
+      checkpointer_(*this, options.sharding, options.timeout) {
   if (options.servers.empty()) options.servers = servers_from_environment();
   validate(options);
   world_size_ = static_cast<std::size_t>(options.world_size);
@@ -86,9 +87,11 @@ Session::Session(ClientOptions options)
     shards_ = make_embedded_shard(*device_);
   } else {
     // Through messages, so that values are rounded and pushes are judged as with servers.
-    shards_ = connect_to_shards(*device_, options,
-                                std::make_shared<ShardService>(ServerOptions{
-                                    .device = device_->name(), .threads = options.threads}));
+    shards_ =
+        connect_to_shards(*device_, options,
+                          std::make_shared<ShardService>(
+                              ServerOptions{.device = device_->name(), .threads = options.threads},
+                              checkpoint::Storage::anywhere()));
   }
   transport_ = shards_->transport();
   shard_count_ = shards_->count();
@@ -103,8 +106,8 @@ Table Session::declare(const std::string& name, const TableOptions& options) {
   TableSpec spec = make_table_spec(name, options);
   const std::lock_guard lock(mutex_);
   const std::uint32_t number = shards()->declare(spec);
-  if (number == tables_.size()) tables_.push_back({std::move(spec), number});
-  return {shared_from_this(), &tables_[number], options.schedule};
+  const auto declared = tables_.try_emplace(number, DeclaredTable{std::move(spec), number}).first;
+  return {shared_from_this(), &declared->second, options.schedule};
 }
 
 const DeclaredTable* Session::resolve(const Table& table) const {
@@ -206,7 +209,19 @@ std::vector<Message> Session::ask_all(std::vector<std::optional<Errand>> errands
 Message Session::ask(std::uint32_t shard, Errand errand) {
   std::vector<std::optional<Errand>> errands(shard_count_);
   errands[shard] = std::move(errand);
-  return ask_all(std::move(errands), {})[shard];
+  return ask_all(std::move(errands))[shard];
+}
+
+std::unique_lock<std::mutex> Session::hold_steps() {
+  require_can_wait(device_->stream());
+  std::unique_lock turn(turn_mutex_);
+  share_shards()->wait_for_turn(true);
+  return turn;
+}
+
+void Session::saw_version(std::uint32_t shard, std::uint64_t version) {
+  const std::lock_guard lock(mutex_);
+  for (const Pulled what : kAllPulled) shards()->saw_version(shard, what, version);
 }
 
 std::size_t Session::read_variables(std::span<const VariableOperand> operands, bool waits_for_step,
@@ -293,6 +308,7 @@ std::vector<std::string> Session::all_gather(const std::string& value) {
 }
 
 void Session::close(bool leave) {
+  const std::unique_lock idle = checkpointer_.wait_until_idle();
   const std::scoped_lock lock(turn_mutex_, mutex_);
   require_can_wait(device_->stream());
   const std::shared_ptr<Shards> closing = std::exchange(shards_, nullptr);

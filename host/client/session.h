@@ -1,12 +1,13 @@
 #pragma once
 
-#include <deque>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "host/client/checkpointer.h"
 #include "host/client/shards.h"
 #include "host/client/staged_batch.h"
 #include "host/client/variable_parcels.h"
@@ -40,6 +41,16 @@ class Session : public std::enable_shared_from_this<Session> {
   std::size_t read_variables(std::span<const VariableOperand> operands, bool waits_for_step,
                              Stream stream);
   Message ask(std::uint32_t shard, Errand errand);
+  // Gives up `turn`, if it is held, once they are sent.
+  std::vector<Message> ask_all(std::vector<std::optional<Errand>> errands,
+                               std::unique_lock<std::mutex> turn = {});
+
+  Checkpointer& checkpointer() { return checkpointer_; }
+  // Waits for this client's last write, and keeps its threads from pulling or writing.
+  std::unique_lock<std::mutex> hold_steps();
+  // As if everything had just been pulled from that shard.
+  void saw_version(std::uint32_t shard, std::uint64_t version);
+
   // Throws if the stream is being captured.
   void require_can_wait(Stream stream) const;
   // Starts a call, and waits for its ticket and then for the device.
@@ -61,9 +72,7 @@ class Session : public std::enable_shared_from_this<Session> {
   struct Operation;
 
   void check_capturable(std::span<const Operand> operands) const;
-  // Gives up `turn`, if it is held, once they are sent.
-  std::vector<Message> ask_all(std::vector<std::optional<Errand>> errands,
-                               std::unique_lock<std::mutex> turn);
+
   Ticket start(std::span<const Operand> operands, RowUse use, Stream stream,
                const std::function<Completion(Shards&, Batch)>& begin);
   // Needs mutex_. Throws once closed.
@@ -84,8 +93,10 @@ class Session : public std::enable_shared_from_this<Session> {
   std::mutex mutex_;
   // Guarded by mutex_, as is the device's queue.
   std::shared_ptr<Shards> shards_;
-  std::deque<DeclaredTable> tables_;
+  std::map<std::uint32_t, DeclaredTable> tables_;  // by number
   Stager variable_stager_{*device_};
+
+  Checkpointer checkpointer_;
 };
 
 }  // namespace hotrow

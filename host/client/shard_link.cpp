@@ -37,10 +37,18 @@ void ShardLink::connect(bool first_time, const Deadline& deadline) {
   connection_ = dial_(first_time, deadline);
   const Message join{protocol::encode(protocol::Request{join_})};
   const Message welcome = await_reply(connection_->request(join, deadline), name_, deadline);
-  const auto [incarnation, version] = protocol::decode<protocol::Welcome>(welcome.head);
+  const auto [incarnation, version, checkpoint_id] =
+      protocol::decode<protocol::Welcome>(welcome.head);
   join_.incarnation = incarnation;
   if (!first_time) return;
+  checkpoint_id_ = checkpoint_id;
   for (const Pulled what : kAllPulled) saw_version(what, version);
+}
+
+void ShardLink::saw_version(Pulled what, std::uint64_t version) {
+  if (versions_seen_[static_cast<std::size_t>(what)].exchange(version) <= version) return;
+  // It has gone back to a checkpoint.
+  for (std::atomic<std::uint64_t>& seen : versions_seen_) seen = std::min(seen.load(), version);
 }
 
 void ShardLink::check() const {

@@ -38,9 +38,9 @@ class ShardLink {
   std::uint64_t version_seen(Pulled what) const {
     return versions_seen_[static_cast<std::size_t>(what)];
   }
-  void saw_version(Pulled what, std::uint64_t version) {
-    versions_seen_[static_cast<std::size_t>(what)] = version;
-  }
+  void saw_version(Pulled what, std::uint64_t version);
+  // Of the checkpoint that the server was started from, or 0.
+  std::uint64_t checkpoint_id() const { return checkpoint_id_; }
   Traffic traffic() const { return {bytes_sent_, bytes_received_}; }
 
   // Throws what every call would, if the link has failed.
@@ -68,6 +68,7 @@ class ShardLink {
   Duration timeout_;
   bool accepts_gpu_memory_ = false;
   std::string transport_;
+  std::uint64_t checkpoint_id_ = 0;
   std::array<std::atomic<std::uint64_t>, kAllPulled.size()> versions_seen_{};
   std::atomic<std::uint64_t> bytes_sent_ = 0;
   std::atomic<std::uint64_t> bytes_received_ = 0;

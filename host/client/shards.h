@@ -34,7 +34,7 @@ struct VariableWrite {
   Buffer payload;
 };
 
-// A request about variables alone. Its payload is in host memory.
+// A request about variables alone, or checkpoints. Its payload is in host memory.
 struct Errand {
   protocol::Request head;
   Buffer payload{};

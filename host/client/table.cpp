@@ -65,11 +65,7 @@ std::vector<std::uint64_t> Table::shard_sizes() const {
 
 TableStats Table::stats() const {
   TableStats total;
-  for (const TableStats& shard : session_->stats(*declared_)) {
-    total.rows += shard.rows;
-    total.steps = std::max(total.steps, shard.steps);
-    total.skipped_rows += shard.skipped_rows;
-  }
+  for (const TableStats& shard : session_->stats(*declared_)) add_shard(total, shard);
   return total;
 }
 

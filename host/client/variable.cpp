@@ -8,8 +8,6 @@ namespace {
 
 using protocol::WriteKind;
 
-ConstValues as_const(Values values) { return {values.data, values.size, values.dtype}; }
-
 void write(Session& session, WriteKind kind, const VariableOperand& operand, Stream stream) {
   session.complete(stream, [&] { return session.write({}, kind, stream, {&operand, 1}); });
 }
@@ -46,7 +44,7 @@ Array Variable::read() const {
 }
 
 void Variable::read(Values values, Stream stream) const {
-  const VariableOperand operand{declared_.get(), as_const(values)};
+  const VariableOperand operand{declared_.get(), values};
   session_->read_variables({&operand, 1}, false, stream);
 }
 
@@ -93,7 +91,7 @@ Array Variable::gather(Ids ids) const {
 }
 
 void Variable::gather(Ids ids, Values rows, Stream stream) const {
-  const VariableOperand operand{declared_.get(), as_const(rows), ids};
+  const VariableOperand operand{declared_.get(), rows, ids};
   session_->read_variables({&operand, 1}, true, stream);
 }
 

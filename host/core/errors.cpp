@@ -18,6 +18,10 @@ void throw_error(ErrorCode code, const std::string& message) {
       throw Unavailable(message);
     case ErrorCode::kDevice:
       throw DeviceError(message);
+    case ErrorCode::kIo:
+      throw IoError(message);
+    case ErrorCode::kDataLoss:
+      throw DataLoss(message);
     case ErrorCode::kInternal:
       break;
   }

@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "host/core/require.h"
+#include "host/core/text.h"
 #include "hotrow/error.h"
 
 namespace hotrow {
@@ -35,6 +36,7 @@ void validate_name(const std::string& name, const char* kind) {
   constexpr std::size_t kMaxBytes = 1024;
   require(!name.empty() && name.size() <= kMaxBytes,
           "a {}'s name must have from 1 to {} bytes, not {}", kind, kMaxBytes, name.size());
+  require(is_utf8(name), "a {}'s name must be UTF-8", kind);
 }
 
 void validate(const TableSpec& spec) {

@@ -43,6 +43,7 @@ struct RecordFormat {
   InitializerSpec initializer;
   std::uint64_t seed = 0;
 
+  HOTROW_HD std::uint32_t state_floats() const { return floats - dim; }
   HOTROW_HD float initial_value(Key key, std::uint32_t index) const {
     return index < dim ? initializer.value(hash_key(key, seed), index) : initial_slot_value(index);
   }

@@ -7,6 +7,7 @@
 #include "host/core/batch.h"
 #include "host/core/bucket.h"
 #include "host/core/memory_budget.h"
+#include "host/core/records.h"
 #include "host/core/table_spec.h"
 
 namespace hotrow {
@@ -19,12 +20,6 @@ struct StoreOptions {
   // Salts the index hash, which no result depends on. Stores should differ in it: keys that arrive
   // in the hash order of another store would otherwise pile up in a few buckets.
   std::uint64_t salt = 0;
-};
-
-// Whole records in host memory, packed.
-struct Records {
-  std::vector<Key> keys;
-  std::vector<float> values;
 };
 
 // The tables of one shard, on one device. Operations are queued on that device in order. One that
@@ -42,6 +37,12 @@ class TableStore {
   // Makes room for that many rows in all. Waits for queued work.
   virtual void reserve(std::uint32_t table, std::size_t rows) = 0;
 
+  // Frees a table's rows, and makes it a new table of that spec.
+  virtual void replace_table(std::uint32_t table, const TableSpec& spec) = 0;
+  // Keeps the rows. The spec must have the table's dim and kind of optimizer.
+  virtual void redeclare(std::uint32_t table, const TableSpec& spec, std::uint64_t steps,
+                         std::uint64_t skipped_rows) = 0;
+
   // Writes each feature's rows.
   virtual void lookup(const Batch& batch, OnMiss on_miss) = 0;
   // Sums each key's gradients, multiplies by `scale` and runs the optimizer once. Every table that
@@ -55,7 +56,10 @@ class TableStore {
 
   // These wait for queued work.
   virtual TableStats stats(std::uint32_t table) = 0;
-  virtual Records scan(std::uint32_t table, HashRange range) = 0;
+  // Records are in the device's staging memory, which `pool` must provide, and are less than 1 GiB.
+  virtual Records scan(std::uint32_t table, HashRange range, const BufferPool& pool) = 0;
+  // Inserts or overwrites. State that is left out starts afresh, and records with only keys erase.
+  virtual void load(std::uint32_t table, const Records& records) = 0;
   // Also throws for a queued operation that the device refused because of its offsets, or in
   // a CUDA graph for lack of room.
   virtual void synchronize() = 0;

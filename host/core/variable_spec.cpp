@@ -14,17 +14,6 @@ namespace {
 
 constexpr std::size_t kMaxRank = 32;
 
-void validate_shape(const VariableSpec& spec) {
-  validate_name(spec.name, "variable");
-  require(spec.dtype <= DType::kInt64, "{}: its dtype is unknown", spec.title());
-  require(spec.shape.size() <= kMaxRank, "{}: it has more than {} dimensions", spec.title(),
-          kMaxRank);
-  require(std::ranges::all_of(spec.shape, [](std::int64_t size) { return size > 0; }),
-          "{}: every dimension must be positive in {}", spec.title(),
-          describe(spec.dtype, spec.shape));
-  element_count(spec.shape);
-}
-
 std::uint32_t count_parts(const VariableSpec& spec, const Partitioner& partitioner) {
   const std::vector<std::int64_t> counts = partitioner(spec.shape, spec.dtype);
   require(counts.size() == spec.shape.size() && counts.front() >= 1 &&
@@ -57,6 +46,16 @@ std::string describe(DType dtype, const Shape& shape) {
   return fmt::format("{}{}", dtype == DType::kFloat32 ? "float32" : integer, shape);
 }
 
+void validate_shape(const std::string& name, DType dtype, const Shape& shape) {
+  validate_name(name, "variable");
+  require(dtype <= DType::kInt64, "variable '{}': its dtype is unknown", name);
+  require(shape.size() <= kMaxRank, "variable '{}': it has more than {} dimensions", name,
+          kMaxRank);
+  require(std::ranges::all_of(shape, [](std::int64_t size) { return size > 0; }),
+          "variable '{}': every dimension must be positive in {}", name, describe(dtype, shape));
+  element_count(shape);
+}
+
 std::uint32_t VariableSpec::part_with(std::size_t row) const {
   const std::size_t least = rows() / parts;
   const std::size_t longer = rows() % parts;
@@ -80,7 +79,7 @@ VariableSpec make_variable_spec(const std::string& name, DType dtype, const Shap
       .shape = shape,
       .is_trainable = options.optimizer.has_value(),
       .optimizer = options.optimizer ? make_optimizer_spec(*options.optimizer) : OptimizerSpec{}};
-  validate_shape(spec);
+  validate_shape(spec.name, spec.dtype, spec.shape);
   require(spec.is_trainable || !options.schedule, "{}: a schedule needs an optimizer",
           spec.title());
   const std::optional<int> shard =
@@ -98,7 +97,7 @@ VariableSpec make_variable_spec(const std::string& name, DType dtype, const Shap
 }
 
 void validate(const VariableSpec& spec) {
-  validate_shape(spec);
+  validate_shape(spec.name, spec.dtype, spec.shape);
   require(spec.pin <= Pin::kColocated && spec.parts >= 1 &&
               spec.parts <= std::min<std::size_t>(kMaxParts, spec.rows()),
           "{}: its declaration is malformed", spec.title());

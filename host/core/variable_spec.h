@@ -15,6 +15,8 @@ inline constexpr std::uint32_t kMaxParts = 65536;
 std::size_t element_count(const Shape& shape);
 // "float32[5, 2]".
 std::string describe(DType dtype, const Shape& shape);
+// Throws InvalidArgument unless a variable may have these.
+void validate_shape(const std::string& name, DType dtype, const Shape& shape);
 
 // How a variable's shards are chosen. These cross the wire.
 enum class Pin : std::uint8_t { kNone, kShard, kColocated };

@@ -1,7 +1,7 @@
 hotrow_layer(cpu
   SOURCES cpu_device.cpp cpu_router.cpp cpu_store.cpp finder.cpp gather.cpp key_groups.cpp
-          page_pool.cpp pages.cpp partition.cpp reduce.cpp resolution.cpp simd.cpp
-          thread_pool.cpp
+          page_pool.cpp pages.cpp partition.cpp record_copies.cpp reduce.cpp resolution.cpp
+          simd.cpp thread_pool.cpp
   USES core)
 
 # Apart, so that only the trainer links OpenBLAS.

@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "host/cpu/gather.h"
+#include "host/cpu/record_copies.h"
 #include "host/cpu/resolution.h"
 
 namespace hotrow::cpu {
@@ -14,6 +15,11 @@ struct PartitionedTable {
   TableSpec spec;
   std::vector<Partition> partitions;
   TableStats stats;
+
+  void count_rows() {
+    stats.rows = 0;
+    for (const Partition& partition : partitions) stats.rows += partition.size();
+  }
 };
 
 class CpuStore final : public TableStore {
@@ -27,12 +33,21 @@ class CpuStore final : public TableStore {
   MemoryBudget& budget() override { return pool_.budget(); }
 
   std::uint32_t add_table(const TableSpec& spec) override {
-    PartitionedTable table{.spec = spec, .partitions = {}, .stats = {}};
-    for (unsigned i = 0; i < partition_count_; ++i) {
-      table.partitions.emplace_back(record_format(spec), salt_, pool_);
-    }
-    tables_.push_back(std::move(table));
+    tables_.push_back(empty_table(spec));
     return static_cast<std::uint32_t>(tables_.size() - 1);
+  }
+
+  void replace_table(std::uint32_t table, const TableSpec& spec) override {
+    tables_[table] = empty_table(spec);
+    resolutions_.clear();
+  }
+
+  void redeclare(std::uint32_t number, const TableSpec& spec, std::uint64_t steps,
+                 std::uint64_t skipped_rows) override {
+    PartitionedTable& table = tables_[number];
+    table.spec = spec;
+    table.stats = {table.stats.rows, steps, skipped_rows};
+    for (Partition& partition : table.partitions) partition.set_format(record_format(spec));
   }
 
   void reserve(std::uint32_t number, std::size_t rows) override {
@@ -59,7 +74,7 @@ class CpuStore final : public TableStore {
       share.find(segment.dim);
       if (share.has_all() || !inserts) gather_whole(batch, segment, share);
     });
-    if (!inserts || !make_room(batch)) return;
+    if (!inserts || !make_room(list_needs(batch))) return;
     for_each_share(batch, [&](const Segment& segment, Share& share) {
       if (share.has_all()) return;
       share.insert_missing();
@@ -95,15 +110,54 @@ class CpuStore final : public TableStore {
   TableStats recent_stats(std::uint32_t table) const override { return tables_[table].stats; }
   TableStats stats(std::uint32_t table) override { return recent_stats(table); }
 
-  Records scan(std::uint32_t table, HashRange range) override {
-    Records records;
-    for (const Partition& partition : tables_[table].partitions) partition.scan(range, records);
+  Records scan(std::uint32_t table, HashRange range, const BufferPool& pool) override {
+    listed_keys_.clear();
+    listed_records_.clear();
+    for (const Partition& partition : tables_[table].partitions) {
+      partition.list(range, listed_keys_, listed_records_);
+    }
+    const RecordFormat format = record_format(tables_[table].spec);
+    Records records = Records::allocate(format, listed_keys_.size(), pool);
+    std::ranges::copy(listed_keys_, records.keys.as<Key>());
+    read_records(format, listed_records_, records, threads_);
     return records;
+  }
+
+  void load(std::uint32_t number, const Records& records) override {
+    const std::span<const Key> keys = records.key_list();
+    if (records.weights.size() == 0) {
+      const auto count = static_cast<std::uint32_t>(keys.size());
+      return erase(Batch({{number, 1, packed_feature(keys.data(), count, nullptr, 1)}}));
+    }
+    PartitionedTable& table = tables_[number];
+    listed_records_.resize(keys.size());
+    const Finder finder(table.partitions);
+    finder.find(keys, listed_records_, 0);
+    std::vector<Need> needs;
+    for (Partition& partition : table.partitions) needs.push_back({&table, &partition, 0});
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      if (listed_records_[i] == nullptr) ++needs[finder.partition_of(keys[i])].keys;
+    }
+    make_room(needs);
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      if (listed_records_[i] != nullptr) continue;
+      listed_records_[i] = table.partitions[finder.partition_of(keys[i])].find_or_add(keys[i]);
+    }
+    table.count_rows();
+    write_records(record_format(table.spec), listed_records_, records, threads_);
   }
 
   void synchronize() override {}
 
  private:
+  PartitionedTable empty_table(const TableSpec& spec) {
+    PartitionedTable table{.spec = spec, .partitions = {}, .stats = {}};
+    for (unsigned i = 0; i < partition_count_; ++i) {
+      table.partitions.emplace_back(record_format(spec), salt_, pool_);
+    }
+    return table;
+  }
+
   // Where tables are many, a thread takes a whole one, and keeps it in its cache. Otherwise their
   // keys are dealt out, and it takes a partition.
   bool takes_whole_tables(const Batch& batch) const {
@@ -150,7 +204,7 @@ class CpuStore final : public TableStore {
   void lookup_by_partition(const Batch& batch, bool inserts) {
     sources_.resize(batch.size());
     resolve(batch, [](const Segment&, Share& share) { share.find(0); });
-    if (inserts) make_room(batch);
+    if (inserts) make_room(list_needs(batch));
     for_each_share(batch, [&](const Segment& segment, Share& share) {
       if (inserts) share.insert_missing();
       share.list_sources(sources_.data() + segment.begin);
@@ -180,9 +234,8 @@ class CpuStore final : public TableStore {
     return needs;
   }
 
-  // For the missing keys of all shares, or of none. Returns whether there are any.
-  bool make_room(const Batch& batch) {
-    const std::vector<Need> needs = list_needs(batch);
+  // For all of them, or for none. Returns whether there are any.
+  bool make_room(const std::vector<Need>& needs) {
     std::vector<Partition::Growth> growths = with_slack([&](double slack) {
       std::vector<Partition::Growth> all;
       all.reserve(needs.size());
@@ -207,7 +260,7 @@ class CpuStore final : public TableStore {
   void write(const Batch& batch, const Apply& apply) {
     const std::vector<Segment>& segments = batch.segments();
     resolve(batch, [](const Segment&, Share& share) { share.find(0); });
-    make_room(batch);
+    make_room(list_needs(batch));
     term_lists_.resize(std::max(term_lists_.size(), segments.size()));
     std::vector<Terms> terms;
     terms.reserve(segments.size());
@@ -222,11 +275,7 @@ class CpuStore final : public TableStore {
   }
 
   void count_rows(const Batch& batch) {
-    for (const Segment& segment : batch.segments()) {
-      PartitionedTable& table = tables_[segment.table];
-      table.stats.rows = 0;
-      for (const Partition& partition : table.partitions) table.stats.rows += partition.size();
-    }
+    for (const Segment& segment : batch.segments()) tables_[segment.table].count_rows();
   }
 
   ThreadPool& threads_;
@@ -239,6 +288,8 @@ class CpuStore final : public TableStore {
   std::vector<Resolution> resolutions_;  // by segment
   std::vector<const float*> sources_;
   std::vector<std::vector<Term>> term_lists_;
+  std::vector<Key> listed_keys_;
+  std::vector<float*> listed_records_;
 };
 
 }  // namespace

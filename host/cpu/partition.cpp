@@ -89,6 +89,16 @@ void Partition::insert(std::span<const Key> keys, std::span<const std::uint32_t>
   });
 }
 
+float* Partition::find_or_add(Key key) {
+  const std::uint32_t home = index_.home(key);
+  std::uint32_t row = index_.find(key, home);
+  if (row == kNoRow) {
+    row = take_row();
+    place(index_, key, home, Bucket::word_of(row));
+  }
+  return record(row);
+}
+
 void Partition::erase(Key key) {
   if (size_ == 0) return;
   const std::uint32_t home = index_.home(key);
@@ -109,13 +119,13 @@ void Partition::erase(Key key) {
   ++erasures_;
 }
 
-void Partition::scan(HashRange range, Records& records) const {
+void Partition::list(HashRange range, std::vector<Key>& keys, std::vector<float*>& records) const {
   if (size_ == 0) return;
   const std::uint32_t last = scale_hash(range.last, index_.bucket_count);
   for (std::uint32_t at = scale_hash(range.first, index_.bucket_count); at <= last; ++at) {
     index_.collect(at, range, [&](Key key, std::uint32_t row) {
-      records.keys.push_back(key);
-      records.values.insert(records.values.end(), record(row), record(row) + format_.floats);
+      keys.push_back(key);
+      records.push_back(record(row));
     });
   }
 }

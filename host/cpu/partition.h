@@ -22,6 +22,9 @@ class Partition {
   // Until this changes, a key keeps its record.
   std::uint64_t erasures() const { return erasures_; }
 
+  // Its records must be laid out as they were.
+  void set_format(const RecordFormat& format) { format_ = format; }
+
   // Valid until the next grow().
   struct View {
     IndexRef index;
@@ -45,8 +48,11 @@ class Partition {
               std::span<float*> records);
   void erase(Key key);
 
-  // Appends the records of `range`.
-  void scan(HashRange range, Records& records) const;
+  // The key's record, which is uninitialised if the key is new. It must be allowed for.
+  float* find_or_add(Key key);
+
+  // Appends the keys of `range`, and their records.
+  void list(HashRange range, std::vector<Key>& keys, std::vector<float*>& records) const;
 
  private:
   float* record(std::uint32_t row) const { return arena_.ref().record(row); }

@@ -2,6 +2,8 @@
 
 #include <bit>
 #include <cstdint>
+#include <map>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -11,9 +13,10 @@
 
 #include "hotrow/error.h"
 
-// Encodes a value as its fields in order, little-endian and unpadded. Strings and vectors start
-// with a 32-bit length, and variants with the 8-bit index of their alternative. A struct lists its
-// fields once, for both directions, in a `fields` overload that returns std::tie of them.
+// Encodes a value as its fields in order, little-endian and unpadded. Strings, vectors and maps
+// start with a 32-bit length, optionals with a bool, and variants with the 8-bit index of their
+// alternative. A struct lists its fields once, for both directions, in a `fields` overload that
+// returns std::tie of them.
 namespace hotrow::protocol {
 
 static_assert(std::endian::native == std::endian::little);
@@ -44,6 +47,19 @@ class Writer {
   void operator()(const std::vector<T>& items) {
     (*this)(static_cast<std::uint32_t>(items.size()));
     for (const T& item : items) (*this)(item);
+  }
+  template <class Name, class T>
+  void operator()(const std::map<Name, T>& items) {
+    (*this)(static_cast<std::uint32_t>(items.size()));
+    for (const auto& [name, item] : items) {
+      (*this)(name);
+      (*this)(item);
+    }
+  }
+  template <class T>
+  void operator()(const std::optional<T>& item) {
+    (*this)(item.has_value());
+    if (item) (*this)(*item);
   }
   template <class... T>
   void operator()(const std::variant<T...>& choice) {
@@ -76,6 +92,14 @@ class Reader {
   void operator()(std::vector<T>& items) {
     for (auto left = read<std::uint32_t>(); left != 0; --left) (*this)(items.emplace_back());
   }
+  template <class Name, class T>
+  void operator()(std::map<Name, T>& items) {
+    for (auto left = read<std::uint32_t>(); left != 0; --left) (*this)(items[read<Name>()]);
+  }
+  template <class T>
+  void operator()(std::optional<T>& item) {
+    if (read<bool>()) (*this)(item.emplace());
+  }
   template <class... T>
   void operator()(std::variant<T...>& choice) {
     const auto wanted = read<std::uint8_t>();
@@ -93,7 +117,7 @@ class Reader {
     if (!holds) throw InvalidArgument(std::string("a message is malformed: ") + problem);
   }
 
-  template <Scalar T>
+  template <class T>
   T read() {
     T value{};
     (*this)(value);

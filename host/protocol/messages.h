@@ -8,6 +8,7 @@
 
 #include "host/core/payload_layout.h"
 #include "host/core/table_spec.h"
+#include "host/protocol/checkpoint_messages.h"
 #include "host/protocol/codec.h"
 #include "host/protocol/variable_messages.h"
 
@@ -15,7 +16,7 @@
 namespace hotrow::protocol {
 
 // Change the number with any message, the shard hash or an initializer.
-inline constexpr const char* kService = "hotrow shard 2";
+inline constexpr const char* kService = "hotrow shard 3";
 
 inline constexpr std::uint32_t kMaxWorldSize = 65536;
 
@@ -53,6 +54,8 @@ struct Welcome {
   // Random for each server, so that a restarted one is never taken for the old.
   std::uint64_t incarnation = 0;
   std::uint64_t version = 0;
+  // The checkpoint that the server was started from, or 0.
+  std::uint64_t checkpoint_id = 0;
 };
 
 struct Declare {
@@ -142,14 +145,17 @@ struct Reserve {
 
 // Append, never reorder.
 using Request = std::variant<Join, Declare, Pull, Write, Stats, Scan, Gather, Leave, Echo, Reserve,
-                             PlaceVariable, CreatePart, ReadParts, PartStats, WithdrawVariable>;
+                             PlaceVariable, CreatePart, ReadParts, PartStats, WithdrawVariable,
+                             CheckpointRequest>;
 
-// Writes and pulls see the step that their worker last pushed to.
+// Writes, pulls and checkpoints see the step that their worker last pushed to.
 inline bool needs_step(const Request& head) {
   const auto* pull = std::get_if<Pull>(&head);
   const auto* read = std::get_if<ReadParts>(&head);
+  const auto* checkpoint = std::get_if<CheckpointRequest>(&head);
   return std::holds_alternative<Write>(head) || (pull != nullptr && pull->insert) ||
-         (read != nullptr && read->waits_for_step);
+         (read != nullptr && read->waits_for_step) ||
+         (checkpoint != nullptr && checkpoint->begins_task());
 }
 
 // These wait behind a request that a step holds up, and the rest overtake it.
@@ -166,7 +172,9 @@ auto fields(Wire, Is<Join> auto& m) {
   return std::tie(m.session, m.incarnation, m.rank, m.world_size, m.shard, m.shard_count, m.rules,
                   m.patience_ms);
 }
-auto fields(Wire, Is<Welcome> auto& m) { return std::tie(m.incarnation, m.version); }
+auto fields(Wire, Is<Welcome> auto& m) {
+  return std::tie(m.incarnation, m.version, m.checkpoint_id);
+}
 auto fields(Wire, Is<OptimizerSpec> auto& m) {
   return std::tie(m.kind, m.nesterov, m.lr_in_momentum, m.eps_is_inner, m.eps_after_correction,
                   m.decoupled_decay, m.lr, m.eps, m.beta1, m.beta2, m.initial_state,

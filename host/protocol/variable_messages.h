@@ -13,11 +13,26 @@
 
 namespace hotrow::protocol {
 
-// Goes to shard 0. Its reply is a vector with the shard of each part.
+// The checkpoint that a variable was restored from before it was declared.
+struct VariableSource {
+  std::string path;
+  std::uint64_t checkpoint_id = 0;
+  bool with_optimizer = true;
+};
+
+// Goes to shard 0. Its reply is a VariablePlace.
 struct PlaceVariable {
   VariableSpec spec;
   std::uint32_t shard_count = 1;
   Placement placement = Placement::kRoundRobin;
+  // Random for each declaration, so that one which is sent again counts once.
+  std::uint64_t declaration = 0;
+};
+
+struct VariablePlace {
+  // By part.
+  std::vector<std::uint32_t> shards;
+  std::optional<VariableSource> source;
 };
 
 // Its payload, if any, is the initial values; only the first to arrive count. Its reply is a bool:
@@ -25,6 +40,8 @@ struct PlaceVariable {
 struct CreatePart {
   VariableSpec spec;
   std::uint32_t index = 0;
+  // Takes the place of the payload.
+  std::optional<VariableSource> source{};
 };
 
 // Takes back a declaration that failed. Shard 0 replies with a bool: whether nobody else has
@@ -32,6 +49,7 @@ struct CreatePart {
 // to.
 struct WithdrawVariable {
   VariableSpec spec;
+  std::uint64_t declaration = 0;
 };
 
 // Some or all rows of a part, and their place in a payload; see offsets_of.
@@ -81,15 +99,19 @@ auto fields(Wire, Is<VariableSpec> auto& m) {
                   m.optimizer);
 }
 auto fields(Wire, Is<PlaceVariable> auto& m) {
-  return std::tie(m.spec, m.shard_count, m.placement);
+  return std::tie(m.spec, m.shard_count, m.placement, m.declaration);
 }
-auto fields(Wire, Is<CreatePart> auto& m) { return std::tie(m.spec, m.index); }
+auto fields(Wire, Is<VariableSource> auto& m) {
+  return std::tie(m.path, m.checkpoint_id, m.with_optimizer);
+}
+auto fields(Wire, Is<VariablePlace> auto& m) { return std::tie(m.shards, m.source); }
+auto fields(Wire, Is<CreatePart> auto& m) { return std::tie(m.spec, m.index, m.source); }
 auto fields(Wire, Is<PartRows> auto& m) {
   return std::tie(m.id, m.is_whole, m.rows, m.bytes, m.lr, m.known_version);
 }
 auto fields(Wire, Is<ReadParts> auto& m) { return std::tie(m.waits_for_step, m.parts); }
 auto fields(Wire, Is<PartsRead> auto& m) { return std::tie(m.shard_version, m.part_versions); }
-auto fields(Wire, Is<WithdrawVariable> auto& m) { return std::tie(m.spec); }
+auto fields(Wire, Is<WithdrawVariable> auto& m) { return std::tie(m.spec, m.declaration); }
 auto fields(Wire, Is<PartStats> auto& m) { return std::tie(m.id); }
 auto fields(Wire, Is<VariableStats> auto& m) { return std::tie(m.steps, m.skipped_rows, m.digest); }
 

@@ -1,5 +1,6 @@
 hotrow_layer(server
-  SOURCES job.cpp request_handler.cpp server.cpp shard.cpp shard_service.cpp stored_part.cpp
-          shard_requests.cpp variable_directory.cpp variable_requests.cpp
-  USES device protocol transport
-  PRIVATE OpenSSL::Crypto PkgConfig::xxHash)
+  SOURCES checkpoint_requests.cpp job.cpp request_handler.cpp save_lead.cpp saved_variables.cpp
+          server.cpp shard.cpp shard_requests.cpp shard_restore.cpp shard_save.cpp
+          shard_service.cpp stored_part.cpp variable_directory.cpp variable_requests.cpp
+  USES checkpoint device protocol transport
+  PRIVATE OpenSSL::Crypto)

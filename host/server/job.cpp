@@ -18,7 +18,7 @@ std::string describe_rules(const protocol::JobRules& rules) {
   }
   return fmt::format("{}, {} reduction and {} sharding", updates,
                      rules.reduction == Reduction::kMean ? "mean" : "sum",
-                     rules.sharding == Sharding::kHash ? "hash" : "modulo");
+                     describe(rules.sharding));
 }
 
 bool is_well_formed(const protocol::Join& request) {

@@ -15,6 +15,10 @@
 
 namespace hotrow {
 
+inline const char* describe(Sharding sharding) {
+  return sharding == Sharding::kHash ? "hash" : "modulo";
+}
+
 // A request that has been decoded and not yet answered.
 struct OpenRequest {
   protocol::Request head;

@@ -44,10 +44,8 @@ void RequestHandler::handle(const transport::Request& request) {
   protocol::Request head;
   try {
     head = protocol::decode<protocol::Request>(request.message.head);
-    if (const auto* join = std::get_if<protocol::Join>(&head)) {
-      job_.join(*join, request.connection);
-      return request.respond(
-          {{protocol::encode(protocol::Welcome{job_.incarnation(), shard_.version()})}});
+    if (const auto* joining = std::get_if<protocol::Join>(&head)) {
+      return request.respond({{protocol::encode(join(*joining, request.connection))}});
     }
     if (std::holds_alternative<protocol::Echo>(head))
       return request.respond({{{}, request.message.payload}});
@@ -62,6 +60,24 @@ void RequestHandler::handle(const transport::Request& request) {
   }
   run(*member, std::move(open));
   make_progress();
+}
+
+protocol::Welcome RequestHandler::join(const protocol::Join& request,
+                                       transport::ConnectionId connection) {
+  const std::optional<CheckpointRequests::Origin>& origin = shard_.checkpoints().origin();
+  if (origin && origin->sharding != request.rules.sharding && shard_.site().count > 1) {
+    throw InvalidArgument(
+        fmt::format("it restored its rows by {0} sharding, but this client asks for {1}; start it "
+                    "with --sharding {1}",
+                    describe(origin->sharding), describe(request.rules.sharding)));
+  }
+  job_.join(request, connection);
+  return {job_.incarnation(), shard_.version(), origin ? origin->checkpoint_id : 0};
+}
+
+void RequestHandler::disconnect(transport::ConnectionId connection) {
+  job_.disconnect(connection);
+  shard_.checkpoints().forget(connection);
 }
 
 bool RequestHandler::must_wait(const Member& member, const protocol::Request& head) {
@@ -90,7 +106,8 @@ Reply RequestHandler::answer(Member& member, const OpenRequest& request) {
     return failure;
   }
   if (failure.error) return failure;
-  return {shard_.answer(request.head, payload, request.origin.accepts_gpu_memory)};
+  return {shard_.answer(request.head, payload, request.origin.accepts_gpu_memory,
+                        request.origin.connection)};
 }
 
 Reply RequestHandler::write(Member& member, const ReceivedWrite& write) {

@@ -13,17 +13,18 @@ namespace hotrow {
 // on other workers. Not thread-safe.
 class RequestHandler {
  public:
-  RequestHandler(ShardRequests& requests, std::uint32_t shard, std::uint32_t shard_count)
-      : shard_(requests), job_(shard, shard_count) {}
+  explicit RequestHandler(ShardRequests& shard)
+      : shard_(shard), job_(shard.site().index, shard.site().count) {}
 
   // Answers now or later. No request can make it throw.
   void handle(const transport::Request& request);
-  void disconnect(transport::ConnectionId connection) { job_.disconnect(connection); }
+  void disconnect(transport::ConnectionId connection);
 
   // Fails the requests that have waited too long, and returns when the next one will have.
   Clock::time_point expire();
 
  private:
+  protocol::Welcome join(const protocol::Join& request, transport::ConnectionId connection);
   bool must_wait(const Member& member, const protocol::Request& head);
   void run(Member& member, OpenRequest request);
   transport::Reply answer(Member& member, const OpenRequest& request);

@@ -7,7 +7,9 @@ namespace hotrow {
 
 struct Server::Parts {
   Parts(const ServerOptions& options, const transport::Address& address)
-      : service(std::make_shared<ShardService>(options)),
+      : service(std::make_shared<ShardService>(
+            options, options.data_dir.empty() ? checkpoint::Storage::nowhere()
+                                              : checkpoint::Storage::below(options.data_dir))),
         worker(std::make_shared<transport::Worker>(
             transport::options_for(service->device(), service->stager(), address.is_loopback()))),
         listener(worker, address, {protocol::kService, transport::token_or_default(options.token)},

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "host/checkpoint/manifest.h"
 #include "host/core/device.h"
 #include "host/protocol/messages.h"
 
@@ -23,11 +24,12 @@ class Shard {
  public:
   Shard(Device& device, std::size_t memory_limit);
 
-  // Returns the table's number in store(). Throws if it exists with another declaration.
+  // Returns the table's number in store(). Throws if it exists with another declaration, or was
+  // restored with a dim or kind of optimizer that the declaration does not fit.
   std::uint32_t declare(const TableSpec& spec);
   // The number of the table with that TableSpec::id. Throws if there is none.
   std::uint32_t find(std::uint64_t id) const;
-  const TableSpec& spec(std::uint32_t table) const { return specs_[table]; }
+  const TableSpec& spec(std::uint32_t table) const { return tables_[table].spec; }
 
   TableStore& store() { return *store_; }
   // The pushes that it has applied, counting those of one update once.
@@ -37,16 +39,41 @@ class Shard {
   void write(const Batch& batch, protocol::WriteKind kind, float scale);
 
   // The next few MiB of a table. Start with cursor 0.
+  HashRange chunk_at(std::uint32_t table, std::uint64_t cursor);
   ScanChunk scan(std::uint32_t table, std::uint64_t cursor, bool digest_only);
+  // Of the hash that ranges are of.
+  std::uint64_t salt() const { return salt_; }
+
+  // For checkpoints. `path` names one in messages.
+  std::vector<checkpoint::SavedTable> list();
+  void require_fit(const checkpoint::SavedTable& saved, const std::string& path) const;
+  // Gives the table no rows and the saved counts, creating it if need be.
+  void reset(const checkpoint::SavedTable& saved, const std::string& path);
+  // Empties a table, and forgets it if it was never declared.
+  void abandon(std::uint64_t id);
+  void set_version(std::uint64_t version) { version_ = version; }
 
   // Warns of tables whose count of skipped rows has doubled, as far as is known without waiting.
   void report_skipped_rows();
 
  private:
+  struct Entry {
+    TableSpec spec;
+    // The checkpoint that it is from, until it is declared.
+    std::string restored_from{};
+    bool has_optimizer = true;
+    std::uint64_t skipped_reported = 0;
+  };
+
+  std::uint32_t add(Entry entry);
+  std::uint32_t adopt(std::uint32_t table, const TableSpec& spec);
+  void copy_weights(std::uint32_t from, std::uint32_t to);
+
+  std::uint64_t salt_;
   std::unique_ptr<TableStore> store_;
-  std::vector<TableSpec> specs_;
+  BufferPool scan_pool_;
+  std::vector<Entry> tables_;  // by number
   std::unordered_map<std::uint64_t, std::uint32_t> numbers_;
-  std::vector<std::uint64_t> skipped_reported_;
   std::uint64_t version_ = 0;
 };
 

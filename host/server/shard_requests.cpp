@@ -11,7 +11,11 @@ namespace hotrow {
 using protocol::WriteKind;
 
 Message ShardRequests::answer(const protocol::Request& request, const Buffer& payload,
-                              bool reply_may_be_on_gpu) {
+                              bool reply_may_be_on_gpu, std::uint64_t sender) {
+  if (const auto* head = std::get_if<protocol::CheckpointRequest>(&request)) {
+    return {checkpoints_.answer(*head, sender)};
+  }
+  checkpoints_.require_whole();
   if (const auto* head = std::get_if<protocol::Pull>(&request))
     return pull(*head, payload, reply_may_be_on_gpu);
   if (const auto* head = std::get_if<protocol::Scan>(&request)) return scan(*head);
@@ -66,6 +70,7 @@ Message ShardRequests::pull(const protocol::Pull& request, const Buffer& keys,
 }
 
 void ShardRequests::check(const ReceivedWrite& write) const {
+  checkpoints_.require_whole();
   const protocol::Write& head = write.head;
   require(head.kind <= (head.tables.empty() ? WriteKind::kSubtract : WriteKind::kErase),
           "a write is of an unknown kind");

@@ -5,6 +5,7 @@
 #include "host/core/message.h"
 #include "host/core/stager.h"
 #include "host/protocol/messages.h"
+#include "host/server/checkpoint_requests.h"
 #include "host/server/shard.h"
 #include "host/server/variable_requests.h"
 
@@ -19,14 +20,21 @@ struct ReceivedWrite {
 // who sent them or when. Each call returns with the device idle.
 class ShardRequests {
  public:
-  ShardRequests(Device& device, Stager& stager, std::size_t memory_limit)
-      : stager_(stager),
-        shard_(device, memory_limit),
-        variables_(stager, shard_.store().budget()) {}
+  ShardRequests(Stager& stager, std::size_t memory_limit, ShardSite site = {})
+      : site_(std::move(site)),
+        stager_(stager),
+        shard_(stager.device(), memory_limit),
+        variables_(stager, shard_.store().budget(), site_.storage),
+        checkpoints_({site_, stager.device(), shard_, variables_}) {}
 
+  const ShardSite& site() const { return site_; }
+  Shard& tables() { return shard_; }
+  VariableRequests& variables() { return variables_; }
+  CheckpointRequests& checkpoints() { return checkpoints_; }
   std::uint64_t version() const { return shard_.version(); }
-  // Any request but a write and those about the job.
-  Message answer(const protocol::Request& request, const Buffer& payload, bool reply_may_be_on_gpu);
+  // Any request but a write and those about the job. `sender` is as for CheckpointRequests.
+  Message answer(const protocol::Request& request, const Buffer& payload, bool reply_may_be_on_gpu,
+                 std::uint64_t sender = 0);
 
   // Throws InvalidArgument for a write that apply() could not carry out.
   void check(const ReceivedWrite& write) const;
@@ -41,9 +49,11 @@ class ShardRequests {
   Batch place(std::span<const ReceivedWrite> writes, const UpdateTerms& terms,
               std::vector<Buffer>& rows);
 
+  ShardSite site_;
   Stager& stager_;
   Shard shard_;
   VariableRequests variables_;
+  CheckpointRequests checkpoints_;
 };
 
 }  // namespace hotrow

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "host/checkpoint/series.h"
+#include "host/core/log.h"
 #include "host/device/open_device.h"
 
 namespace hotrow {
@@ -9,13 +11,21 @@ namespace {
 
 constexpr const char* kStopped = "it has stopped";
 
-std::unique_ptr<RequestHandler> make_handler(ShardRequests& requests,
-                                             const ServerOptions& options) {
+ShardSite site_of(const ServerOptions& options, checkpoint::Storage storage) {
   if (options.shard < 0 || options.shard >= options.shard_count) {
     throw InvalidArgument(fmt::format("there is no shard {}/{}: shards count from 0", options.shard,
                                       options.shard_count));
   }
-  return std::make_unique<RequestHandler>(requests, options.shard, options.shard_count);
+  return {static_cast<std::uint32_t>(options.shard),
+          static_cast<std::uint32_t>(options.shard_count), std::move(storage)};
+}
+
+void restore_at_start(ShardRequests& shard, const ServerOptions& options) {
+  const checkpoint::Checkpoint newest =
+      open_newest(options.data_dir.empty() ? checkpoint::Storage::anywhere() : shard.site().storage,
+                  std::filesystem::absolute(options.restore));
+  shard.checkpoints().start_from(newest, options.sharding);
+  log_info("restored " + newest.path());
 }
 
 // Fails its future if it is dropped unanswered, as when the service stops.
@@ -67,12 +77,14 @@ class DirectConnection final : public transport::Requester {
 
 }  // namespace
 
-ShardService::ShardService(const ServerOptions& options)
+ShardService::ShardService(const ServerOptions& options, checkpoint::Storage storage)
     : device_(open_device(options.device, options.threads)),
       stager_(*device_),
-      shard_(*device_, stager_, options.memory),
-      handler_(make_handler(shard_, options)),
-      thread_([this](const std::stop_token& stop) { serve(stop); }) {}
+      shard_(stager_, options.memory, site_of(options, std::move(storage))),
+      handler_(std::make_unique<RequestHandler>(shard_)) {
+  if (!options.restore.empty()) restore_at_start(shard_, options);
+  thread_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
+}
 
 void ShardService::submit(transport::Request request) {
   std::unique_lock lock(mutex_);

@@ -16,7 +16,8 @@ namespace hotrow {
 // overlap the next one's arrival. Thread-safe.
 class ShardService {
  public:
-  explicit ShardService(const ServerOptions& options);
+  // `storage` takes the place of options.data_dir.
+  ShardService(const ServerOptions& options, checkpoint::Storage storage);
 
   const Device& device() const { return *device_; }
   const Stager& stager() const { return stager_; }

@@ -65,12 +65,18 @@ StoredPart::StoredPart(Stager& stager, MemoryBudget& budget, VariableSpec spec, 
       index_(index),
       width_(static_cast<std::uint32_t>(spec_.width())),
       value_bytes_(rows() * spec_.row_bytes()) {
-  const std::size_t slots = spec_.is_trainable ? slot_count(spec_.optimizer.kind) : 0;
-  charge_ = budget.charge((1 + slots) * value_bytes_);
-  records_ = device_.allocate((1 + slots) * value_bytes_);
-  device_.copy(records_.data(), values.data(), value_bytes_);
-  device_.zero(records_.data() + value_bytes_, slots * value_bytes_);
-  const bool has_start = slots != 0 && spec_.optimizer.initial_state != 0;
+  charge_ = budget.charge((1 + slots()) * value_bytes_);
+  records_ = device_.allocate((1 + slots()) * value_bytes_);
+  device_.copy(records_.data(), values.data(), values.size());
+  restart(0, 0);
+}
+
+void StoredPart::restart(std::uint64_t steps, std::uint64_t skipped_rows) {
+  ++version_;
+  steps_ = steps;
+  skipped_rows_ = skipped_rows;
+  device_.zero(records_.data() + value_bytes_, slots() * value_bytes_);
+  const bool has_start = slots() != 0 && spec_.optimizer.initial_state != 0;
   const std::vector<float> first_slot(has_start ? value_bytes_ / sizeof(float) : 0,
                                       static_cast<float>(spec_.optimizer.initial_state));
   device_.copy(records_.data() + value_bytes_, first_slot.data(),
@@ -81,11 +87,41 @@ StoredPart::StoredPart(Stager& stager, MemoryBudget& budget, VariableSpec spec, 
 void StoredPart::read(const protocol::PartRows& head, std::byte* to) const {
   if (head.is_whole) return device_.copy(to, records_.data(), value_bytes_);
   const Buffer numbers = stager_.upload(head.rows);
+  copy_rows(static_cast<std::uint32_t>(head.rows.size()),
+            {records_.as<Word>(), numbers.as<std::uint32_t>()}, {reinterpret_cast<Word*>(to)});
+}
+
+void StoredPart::copy_rows(std::uint32_t count, RowsRef<const Word> from, RowsRef<Word> to) const {
   const auto words = static_cast<std::uint32_t>(spec_.row_bytes() / sizeof(Word));
-  device_.apply(CopyRows{static_cast<std::uint32_t>(head.rows.size()) * words,
-                         words,
-                         {records_.as<Word>(), numbers.as<std::uint32_t>()},
-                         {reinterpret_cast<Word*>(to)}});
+  device_.apply(CopyRows{count * words, words, from, to});
+}
+
+Records StoredPart::copy_out(std::uint64_t first, std::uint64_t count,
+                             const BufferPool& pool) const {
+  const std::size_t bytes = count * size_of(spec_.dtype);
+  const std::byte* const from = records_.data() + (first - first_element()) * size_of(spec_.dtype);
+  Records elements{{}, pool.acquire(bytes), pool.acquire(slots() * bytes)};
+  device_.copy(elements.weights.data(), from, bytes);
+  for (std::size_t slot = 0; slot < slots(); ++slot) {
+    device_.copy(elements.state.data() + slot * bytes, from + (1 + slot) * value_bytes_, bytes);
+  }
+  device_.synchronize();
+  return elements;
+}
+
+void StoredPart::copy_in(std::uint64_t first, const Records& elements) {
+  const std::size_t width = size_of(spec_.dtype);
+  const std::size_t slot_bytes = elements.weights.size();
+  const std::uint64_t begin = std::max(first, first_element());
+  const std::size_t bytes = (std::min(first + slot_bytes / width, end_element()) - begin) * width;
+  const std::size_t skipped = (begin - first) * width;
+  std::byte* const to = records_.data() + (begin - first_element()) * width;
+  device_.copy(to, elements.weights.data() + skipped, bytes);
+  for (std::size_t slot = 0; slot < elements.state.size() / slot_bytes; ++slot) {
+    device_.copy(to + (1 + slot) * value_bytes_,
+                 elements.state.data() + slot * slot_bytes + skipped, bytes);
+  }
+  device_.synchronize();
 }
 
 StoredPart::Change StoredPart::prepare(WriteKind kind, std::span<const Contribution> contributions,
@@ -131,12 +167,9 @@ void StoredPart::add_to_sum(Change& change, const Contribution& contribution,
   };
   const std::uint32_t count = is_whole ? rows() : static_cast<std::uint32_t>(groups.rows.size());
   if (change.kind == WriteKind::kAssign) {
-    const auto words = static_cast<std::uint32_t>(spec_.row_bytes() / sizeof(Word));
-    return device_.apply(CopyRows{
-        count * words,
-        words,
-        {reinterpret_cast<const Word*>(contribution.values), upload(groups.last_members())},
-        {reinterpret_cast<Word*>(sum), upload(groups.rows)}});
+    return copy_rows(
+        count, {reinterpret_cast<const Word*>(contribution.values), upload(groups.last_members())},
+        {reinterpret_cast<Word*>(sum), upload(groups.rows)});
   }
   with_unit(spec_.dtype, [&]<class T>(T) {
     device_.apply(AddRows<T>{count * width_,
@@ -155,11 +188,8 @@ void StoredPart::commit(const Change& change) {
   ++version_;
   if (spec_.dtype == DType::kFloat32) return update_floats(change);
   if (change.kind == WriteKind::kAssign) {
-    const auto words = static_cast<std::uint32_t>(spec_.row_bytes() / sizeof(Word));
-    device_.apply(CopyRows{change.rows * words,
-                           words,
-                           {reinterpret_cast<const Word*>(change.values)},
-                           {records_.as<Word>(), change.row_numbers}});
+    copy_rows(change.rows, {reinterpret_cast<const Word*>(change.values)},
+              {records_.as<Word>(), change.row_numbers});
   } else {
     with_unit(spec_.dtype, [&]<class T>(T one) {
       device_.apply(AddRows<T>{change.rows * width_,

@@ -31,7 +31,7 @@ class StoredPart {
     std::vector<Buffer> memory;
   };
 
-  // `values` may be in any memory. Throws OutOfMemory.
+  // `values` may be in any memory, or empty if copy_in() is to set them. Throws OutOfMemory.
   StoredPart(Stager& stager, MemoryBudget& budget, VariableSpec spec, std::uint32_t index,
              const Buffer& values);
 
@@ -49,7 +49,23 @@ class StoredPart {
   void commit(const Change& change);
   VariableStats stats() const;
 
+  // For checkpoints; the last three wait for the device. Elements are counted within the whole
+  // variable, and their records have values as weights and state slot after slot.
+  std::uint64_t steps() const { return steps_; }
+  std::uint64_t skipped_rows() const { return skipped_rows_; }
+  std::uint64_t first_element() const { return spec_.first_row(index_) * width_; }
+  std::uint64_t end_element() const { return spec_.first_row(index_ + 1) * width_; }
+  Records copy_out(std::uint64_t first, std::uint64_t count, const BufferPool& pool) const;
+  // Takes those that are its own. State that is left out stays as it is.
+  void copy_in(std::uint64_t first, const Records& elements);
+  // Gives it fresh optimizer state, and these counts.
+  void restart(std::uint64_t steps, std::uint64_t skipped_rows);
+
  private:
+  std::size_t slots() const { return spec_.is_trainable ? slot_count(spec_.optimizer.kind) : 0; }
+  // Of whole rows, as many as `count`.
+  void copy_rows(std::uint32_t count, RowsRef<const std::uint32_t> from,
+                 RowsRef<std::uint32_t> to) const;
   void add_to_sum(Change& change, const Contribution& contribution,
                   std::span<const std::uint32_t> touched, std::byte* sum, float factor) const;
   void update_floats(const Change& change);

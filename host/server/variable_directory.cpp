@@ -22,13 +22,17 @@ std::uint32_t shard_by_name(const std::string& name, std::uint32_t shards) {
   return static_cast<std::uint32_t>(remainder);
 }
 
+void require_same(const VariableSpec& existing, const VariableSpec& declared) {
+  require(existing == declared, "{} exists as {}, so it cannot be {}", declared.title(),
+          describe(existing), describe(declared));
+}
+
 std::vector<std::uint32_t> VariableDirectory::place(const protocol::PlaceVariable& request) {
-  const auto& [spec, shard_count, placement] = request;
-  validate(spec);
+  const auto& [spec, shard_count, placement, declaration] = request;
+
   if (const auto found = entries_.find(spec.name); found != entries_.end()) {
-    require(found->second.spec == spec, "{} exists as {}, so it cannot be {}", spec.title(),
-            describe(found->second.spec), describe(spec));
-    ++found->second.declarations;
+    require_same(found->second.spec, spec);
+    found->second.declarations.insert(declaration);
     return found->second.shards;
   }
   require(spec.pinned_shard < shard_count, "{}: there is no shard {} among {}", spec.title(),
@@ -40,15 +44,24 @@ std::vector<std::uint32_t> VariableDirectory::place(const protocol::PlaceVariabl
                        : static_cast<std::uint32_t>((turn_ + part) % shard_count);
   }
   if (spec.pin != Pin::kColocated) turn_ += spec.parts;
-  entries_.emplace(spec.name, Entry{spec, shards});
+  entries_.emplace(spec.name, Entry{spec, shards, {declaration}});
   return shards;
 }
 
-bool VariableDirectory::withdraw(const std::string& name) {
-  const auto found = entries_.find(name);
-  if (found != entries_.end() && --found->second.declarations != 0) return false;
-  entries_.erase(name);
+bool VariableDirectory::withdraw(const protocol::WithdrawVariable& request) {
+  const auto found = entries_.find(request.spec.name);
+  if (found == entries_.end()) return true;
+  found->second.declarations.erase(request.declaration);
+  if (!found->second.declarations.empty()) return false;
+  entries_.erase(found);
   return true;
+}
+
+std::vector<VariableSpec> VariableDirectory::specs() const {
+  std::vector<VariableSpec> all;
+  all.reserve(entries_.size());
+  for (const auto& [name, entry] : entries_) all.push_back(entry.spec);
+  return all;
 }
 
 }  // namespace hotrow

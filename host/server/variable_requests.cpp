@@ -15,19 +15,25 @@ std::optional<Message> VariableRequests::answer(const protocol::Request& request
   if (const auto* head = std::get_if<protocol::ReadParts>(&request))
     return read(*head, reply_may_be_on_gpu, version);
   if (const auto* head = std::get_if<protocol::PlaceVariable>(&request))
-    return {{protocol::encode(directory_.place(*head))}};
+    return {{protocol::encode(place(*head))}};
   if (const auto* head = std::get_if<protocol::CreatePart>(&request))
     return {{protocol::encode(create(*head, payload))}};
   if (const auto* head = std::get_if<protocol::PartStats>(&request))
     return {{protocol::encode(find(head->id).stats())}};
   if (const auto* head = std::get_if<protocol::WithdrawVariable>(&request))
-    return {{protocol::encode(withdraw(head->spec))}};
+    return {{protocol::encode(withdraw(*head))}};
   return std::nullopt;
 }
 
-bool VariableRequests::withdraw(const VariableSpec& spec) {
-  if (!directory_.withdraw(spec.name)) return false;
-  std::erase_if(parts_, [&](const auto& entry) { return entry.second.spec() == spec; });
+protocol::VariablePlace VariableRequests::place(const protocol::PlaceVariable& request) {
+  validate(request.spec);
+  std::optional<protocol::VariableSource> source = saved_.locate(request.spec);
+  return {directory_.place(request), std::move(source)};
+}
+
+bool VariableRequests::withdraw(const protocol::WithdrawVariable& request) {
+  if (!directory_.withdraw(request)) return false;
+  std::erase_if(parts_, [&](const auto& entry) { return entry.second.spec() == request.spec; });
   return true;
 }
 
@@ -48,19 +54,20 @@ const StoredPart& VariableRequests::checked(const PartRows& head) const {
 }
 
 bool VariableRequests::create(const protocol::CreatePart& request, const Buffer& values) {
-  const auto& [spec, index] = request;
+  const auto& [spec, index, source] = request;
   validate(spec);
   require(index < spec.parts, "{} has no part {}", spec.title(), index);
   if (const auto found = parts_.find(spec.part_id(index)); found != parts_.end()) {
-    require(found->second.spec() == spec, "{} exists as {}, so it cannot be {}", spec.title(),
-            describe(found->second.spec()), describe(spec));
+    require_same(found->second.spec(), spec);
     return true;
   }
-  if (values.size() == 0) return false;
-  require(values.size() == spec.rows_of(index) * spec.row_bytes(),
+  if (!source && values.size() == 0) return false;
+  require(values.size() == (source ? 0 : spec.rows_of(index) * spec.row_bytes()),
           "a message is malformed: its values do not fit {}", spec.title());
   try {
-    parts_.try_emplace(spec.part_id(index), stager_, budget_, spec, index, values);
+    StoredPart part(stager_, budget_, spec, index, values);
+    if (source) saved_.load(*source, part);
+    parts_.emplace(spec.part_id(index), std::move(part));
   } catch (const OutOfMemory& error) {
     throw OutOfMemory(
         fmt::format("variable '{}' does not fit: {}", spec.part_name(index), error.what()));

@@ -4,8 +4,10 @@
 #include <map>
 #include <optional>
 #include <span>
+#include <utility>
 
 #include "host/core/message.h"
+#include "host/server/saved_variables.h"
 #include "host/server/stored_part.h"
 #include "host/server/variable_directory.h"
 
@@ -21,7 +23,8 @@ class VariableRequests {
     Buffer payload;
   };
 
-  VariableRequests(Stager& stager, MemoryBudget& budget) : stager_(stager), budget_(budget) {}
+  VariableRequests(Stager& stager, MemoryBudget& budget, const checkpoint::Storage& storage)
+      : stager_(stager), budget_(budget), saved_(storage) {}
 
   // Nothing, unless the request is one about variables alone. `version` is the shard's.
   std::optional<Message> answer(const protocol::Request& request, const Buffer& payload,
@@ -34,16 +37,27 @@ class VariableRequests {
   void apply(protocol::WriteKind kind, std::span<const Written> writes, const UpdateTerms& terms,
              const std::function<void()>& write_tables);
 
- private:
+  // For checkpoints. Only shard 0 has anything in its directory.
+  const VariableDirectory& directory() const { return directory_; }
+  const std::map<std::uint64_t, StoredPart>& parts() const { return parts_; }
+  SavedVariables& saved() { return saved_; }
+  // Throws if there is no part with that id.
   const StoredPart& find(std::uint64_t id) const;
+  StoredPart& find(std::uint64_t id) {
+    return const_cast<StoredPart&>(std::as_const(*this).find(id));
+  }
+
+ private:
+  protocol::VariablePlace place(const protocol::PlaceVariable& request);
   const StoredPart& checked(const protocol::PartRows& head) const;
   bool create(const protocol::CreatePart& request, const Buffer& values);
-  bool withdraw(const VariableSpec& spec);
+  bool withdraw(const protocol::WithdrawVariable& request);
   Message read(const protocol::ReadParts& request, bool reply_may_be_on_gpu, std::uint64_t version);
 
   Stager& stager_;
   MemoryBudget& budget_;
   VariableDirectory directory_;
+  SavedVariables saved_;
   std::map<std::uint64_t, StoredPart> parts_;  // by id
 };
 

@@ -36,6 +36,10 @@ struct BasicValues {
 
   BasicValues() = default;
   BasicValues(Data* first, std::size_t count, DType type) : data(first), size(count), dtype(type) {}
+  template <class Other>
+    requires std::is_convertible_v<Other*, Data*>
+  BasicValues(const BasicValues<Other>& other)  // NOLINT(*-explicit-*): as pointers convert
+      : BasicValues(other.data, other.size, other.dtype) {}
   template <std::ranges::contiguous_range Range>
     requires Element<std::ranges::range_value_t<Range>>
   BasicValues(Range&& range)  // NOLINT(*-explicit-*, *-forwarding-*, *-std-forward): as std::span

@@ -9,6 +9,7 @@
 #include <string>
 #include <vector>
 
+#include "hotrow/checkpoint.h"
 #include "hotrow/table.h"
 #include "hotrow/types.h"
 #include "hotrow/variable.h"
@@ -152,6 +153,19 @@ class Client {
   // Brings the copies up to date, waiting for this worker's last step as pull does. A part that has
   // not changed is not sent. Returns how many were.
   std::size_t pull_variables(std::span<VariableCopy> copies, Stream stream = {});
+
+  // Writes every table and variable to a folder, replacing a checkpoint there only once the new one
+  // is whole. One worker calls it for the job. With servers, the path is theirs, and must be below
+  // their data folder.
+  CheckpointInfo save(const std::string& path, const SaveOptions& options = {});
+  // The same, but it returns once all is in the page cache, and training can go on.
+  SaveTicket save_async(const std::string& path, const SaveOptions& options = {});
+  // Replaces the tables and variables that a checkpoint holds, or the newest one of a series. Those
+  // not yet declared get their values when they are. One worker calls it, while the others wait.
+  CheckpointInfo restore(const std::string& path, const RestoreOptions& options = {});
+  // Restores the newest whole checkpoint of a series, and renames damaged ones that it passed over.
+  // Returns nothing if none was ever saved, and throws DataLoss if all are damaged.
+  std::optional<CheckpointInfo> resume(const std::string& path, const RestoreOptions& options = {});
 
   // The highest version that this client's pulls have seen on any shard.
   std::uint64_t version() const;

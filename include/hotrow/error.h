@@ -14,6 +14,8 @@ enum class ErrorCode : std::uint8_t {
   kUnavailable = 4,
   kDevice = 5,
   kInternal = 6,
+  kIo = 7,
+  kDataLoss = 8,
 };
 
 // The base of everything that hotrow throws. An error raised on a server reaches the client with
@@ -45,5 +47,9 @@ using Unavailable = TypedError<ErrorCode::kUnavailable>;
 using DeviceError = TypedError<ErrorCode::kDevice>;
 // The operating system or a library failed in a way that no argument explains.
 using InternalError = TypedError<ErrorCode::kInternal>;
+// A file could not be read or written: the disk is full, say. Earlier checkpoints are intact.
+using IoError = TypedError<ErrorCode::kIo>;
+// A checkpoint is damaged or incomplete. The message names the file.
+using DataLoss = TypedError<ErrorCode::kDataLoss>;
 
 }  // namespace hotrow

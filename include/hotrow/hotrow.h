@@ -1,6 +1,7 @@
 #pragma once
 
 #include "hotrow/array.h"
+#include "hotrow/checkpoint.h"
 #include "hotrow/client.h"
 #include "hotrow/cluster.h"
 #include "hotrow/error.h"

@@ -2,7 +2,10 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
+
+#include "hotrow/types.h"
 
 namespace hotrow {
 
@@ -21,6 +24,13 @@ struct ServerOptions {
   std::size_t memory = 0;
   // The job's secret; $HOTROW_TOKEN if empty.
   std::string token{};
+  // Checkpoints are read and written only below this folder, which all of a job's servers must
+  // share. Without one, clients can neither save nor restore.
+  std::string data_dir{};
+  // A checkpoint or series to load before serving.
+  std::string restore{};
+  // The job's, for that restore. By default, the checkpoint's.
+  std::optional<Sharding> sharding{};
 };
 
 // Serves one shard from threads of its own, from construction to destruction.

@@ -44,7 +44,7 @@ class FlakyServer {
   }
 
   std::atomic<int> to_lose_ = 0;
-  ShardService service_{{.device = "cpu"}};
+  ShardService service_{{.device = "cpu"}, checkpoint::Storage::nowhere()};
   transport::Listener listener_;
 };
 

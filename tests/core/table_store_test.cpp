@@ -22,6 +22,10 @@ class TableStoreTest : public BackEndTest {
 
   TableStore& store() { return *store_; }
   std::uint64_t size() { return store_->stats(0).rows; }
+  std::vector<Key> keys_in(HashRange range) {
+    const Records records = store_->scan(0, range, BufferPool(device_->staging_memory()));
+    return {records.key_list().begin(), records.key_list().end()};
+  }
 
   // How many of the keys have a row, counting repeats.
   float lookup(const std::vector<Key>& keys, OnMiss on_miss) {
@@ -63,7 +67,7 @@ TEST_P(TableStoreTest, FindsKeysThatCollideAndWrapAroundTheIndex) {
   EXPECT_EQ(lookup(in_last_bucket, OnMiss::kZeros), 20);
   // The holes come before the keys that remain, which must not be inserted a second time.
   EXPECT_EQ(lookup(in_last_bucket, OnMiss::kInsert), 90);
-  EXPECT_THAT(store().scan(0, {}).keys, testing::UnorderedElementsAreArray(in_last_bucket));
+  EXPECT_THAT(keys_in({}), testing::UnorderedElementsAreArray(in_last_bucket));
 }
 
 TEST_P(TableStoreTest, AScanSeesEachRowOnceThoughTheTableGrowsMeanwhile) {
@@ -72,7 +76,7 @@ TEST_P(TableStoreTest, AScanSeesEachRowOnceThoughTheTableGrowsMeanwhile) {
   std::map<Key, int> seen;
   for (std::uint64_t part = 0; part < 8; ++part) {
     const HashRange range{part << 61, ((part + 1) << 61) - 1};
-    for (const Key key : store().scan(0, range).keys) ++seen[key];
+    for (const Key key : keys_in(range)) ++seen[key];
     lookup(key_range(0, std::size_t{250} << part), OnMiss::kInsert);
   }
   for (const Key key : key_range(0, 500)) ASSERT_EQ(seen[key], 1) << key;

@@ -61,8 +61,8 @@ class RequestHandlerTest : public testing::Test {
   TableSpec spec_ = make_table_spec("t", {1});
   std::unique_ptr<Device> device_ = open_device("cpu");
   Stager stager_{*device_};
-  ShardRequests shard_{*device_, stager_, 64 << 20};
-  RequestHandler handler_{shard_, 0, 1};
+  ShardRequests shard_{stager_, 64 << 20};
+  RequestHandler handler_{shard_};
 };
 
 TEST_F(RequestHandlerTest, ARetriedPushGetsItsFirstAnswerAndJoinsAQuorumOnce) {
@@ -165,6 +165,21 @@ TEST_F(RequestHandlerTest, AnswersEveryCorruptedRequest) {
     ASSERT_TRUE(send_bytes(round, head, one_gradient())) << round;
     send(round, protocol::Leave{});
   }
+}
+
+TEST_F(RequestHandlerTest, AWithdrawalThatIsSentAgainLeavesAnotherWorkersVariable) {
+  join(1, {.session = 1});
+  const VariableSpec spec = make_variable_spec("v", DType::kFloat32, {1}, {});
+  for (const std::uint64_t declaration : {7, 7, 8}) {
+    ASSERT_FALSE(send(1, protocol::PlaceVariable{.spec = spec, .declaration = declaration}).error);
+  }
+  const auto frees = [&](std::uint64_t declaration) {
+    return protocol::decode<bool>(
+        send(1, protocol::WithdrawVariable{spec, declaration}).message.head);
+  };
+  EXPECT_FALSE(frees(7));
+  EXPECT_FALSE(frees(7));
+  EXPECT_TRUE(frees(8));
 }
 
 }  // namespace

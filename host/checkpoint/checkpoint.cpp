@@ -1,0 +1,101 @@
+#include "host/checkpoint/checkpoint.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+
+namespace hotrow::checkpoint {
+namespace {
+
+Link open_parent(const Storage& storage, const Link& child, const Parent& wanted) {
+  const Path path = child.folder.path().parent_path() / wanted.folder;
+  const auto broken = [&](const char* problem) {
+    return DataLoss(fmt::format("{} builds on {}, which {}", child.folder.path().string(),
+                                path.string(), problem));
+  };
+  const std::optional<Folder> folder = storage.find(path);
+  if (!folder) throw broken("is missing");
+  Link parent = open_link(*folder);
+  if (parent.manifest.id != wanted.id) throw broken("has been replaced by another checkpoint");
+  for (const auto& [name, earlier] : parent.manifest.tables) {
+    const auto later = child.manifest.tables.find(name);
+    if (later == child.manifest.tables.end() || later->second.spec.dim != earlier.spec.dim ||
+        (earlier.has_optimizer &&
+         later->second.spec.optimizer.kind != earlier.spec.optimizer.kind)) {
+      throw broken("has other tables");
+    }
+  }
+  return parent;
+}
+
+}  // namespace
+
+File Link::open(const Part& part) const {
+  std::optional<File> file = folder.find_file(part.file);
+  if (!file) throw DataLoss((folder.path() / part.file).string() + " is missing");
+  if (file->size() != part.bytes) {
+    throw DataLoss(fmt::format("{} is {}: it has {} bytes, not {}", file->path().string(),
+                               file->size() < part.bytes ? "truncated" : "damaged", file->size(),
+                               part.bytes));
+  }
+  return *std::move(file);
+}
+
+bool is_committed(const Folder& folder) { return folder.find_file(kManifestName).has_value(); }
+
+Link open_link(const Folder& folder) {
+  const std::string path = folder.path() / kManifestName;
+  const std::optional<File> file = folder.find_file(kManifestName);
+  if (!file) throw DataLoss(path + " is missing");
+  if (file->size() > kMaxManifestBytes) throw DataLoss(path + " is too large for a manifest");
+  std::string text(file->size(), '\0');
+  file->read(0, std::as_writable_bytes(std::span(text)));
+  Link link{folder, from_json(text, path)};
+  try {
+    validate(link.manifest);
+  } catch (const InvalidArgument& error) {
+    throw DataLoss(path + " is malformed: " + error.what());
+  }
+  return link;
+}
+
+void walk_chain(const Storage& storage, const Path& path,
+                const std::function<void(const Link&)>& visit) {
+  const std::optional<Folder> folder = storage.find(path);
+  if (!folder) throw InvalidArgument("there is no checkpoint at " + path.string());
+  Link link = open_link(*folder);
+  for (std::uint32_t increments = 0; increments <= kMaxIncrements; ++increments) {
+    visit(link);
+    if (!link.manifest.parent) return;
+    link = open_parent(storage, link, *link.manifest.parent);
+  }
+  throw DataLoss(path.string() + " builds on too many others");
+}
+
+CheckpointInfo info_of(const Link& link) {
+  const Manifest& manifest = link.manifest;
+  return {link.folder.path(), manifest.step, manifest.parent.value_or(Parent{}).folder,
+          manifest.bytes(), manifest.metadata};
+}
+
+Checkpoint::Checkpoint(const Storage& storage, const Path& path) {
+  walk_chain(storage, path, [&](const Link& link) {
+    for (const Part& part : link.manifest.parts) link.open(part);
+    chain_.push_back(link);
+  });
+  std::ranges::reverse(chain_);
+}
+
+bool may_share_keys(ShardMap written, std::uint32_t index, ShardMap map, std::uint32_t wanted) {
+  if (written.sharding != map.sharding) return true;
+  if (map.sharding == Sharding::kModulo) {
+    const std::uint32_t common = std::gcd(written.count, map.count);
+    return index % common == wanted % common;
+  }
+  // Shard i of n has the hashes from i / n up to (i + 1) / n of the way.
+  return std::uint64_t{index} * map.count < (std::uint64_t{wanted} + 1) * written.count &&
+         std::uint64_t{wanted} * written.count < (std::uint64_t{index} + 1) * map.count;
+}
+
+}  // namespace hotrow::checkpoint

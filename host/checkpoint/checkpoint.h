@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+#include "host/checkpoint/files.h"
+#include "host/checkpoint/manifest.h"
+
+// Opens a checkpoint with those that it builds on. Damage is a DataLoss that names the file.
+namespace hotrow::checkpoint {
+
+inline constexpr std::uint32_t kMaxIncrements = 256;
+
+// One folder of a chain.
+struct Link {
+  Folder folder;
+  Manifest manifest;
+
+  // Checks that it is there, with its size.
+  File open(const Part& part) const;
+};
+
+bool is_committed(const Folder& folder);
+Link open_link(const Folder& folder);
+// Visits the checkpoint at a resolved path, then its parent, and so on.
+void walk_chain(const Storage& storage, const Path& path,
+                const std::function<void(const Link&)>& visit);
+CheckpointInfo info_of(const Link& link);
+
+class Checkpoint {
+ public:
+  // Checks all but the parts' contents. `path` is resolved.
+  Checkpoint(const Storage& storage, const Path& path);
+
+  // The full checkpoint first, and this one last.
+  const std::vector<Link>& chain() const { return chain_; }
+  const Link& own() const { return chain_.back(); }
+  const Manifest& manifest() const { return own().manifest; }
+  std::string path() const { return own().folder.path(); }
+
+ private:
+  std::vector<Link> chain_;
+};
+
+// Whether a part of shard `index` under `written` can hold keys of shard `wanted` under `map`.
+bool may_share_keys(ShardMap written, std::uint32_t index, ShardMap map, std::uint32_t wanted);
+
+}  // namespace hotrow::checkpoint

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <xxhash.h>
+
+#include <memory>
+#include <new>
+#include <span>
+
+namespace hotrow::checkpoint {
+
+// XXH3 of the bytes added so far.
+class Checksum {
+ public:
+  // Bytes that are hashed in blocks of this size are still in cache for the file's read or write.
+  static constexpr std::size_t kBlockBytes = std::size_t{256} << 10;
+
+  Checksum() {
+    if (state_ == nullptr) throw std::bad_alloc();
+    XXH3_64bits_reset(state_.get());
+  }
+  void add(std::span<const std::byte> bytes) {
+    XXH3_64bits_update(state_.get(), bytes.data(), bytes.size());
+  }
+  std::uint64_t value() const { return XXH3_64bits_digest(state_.get()); }
+
+ private:
+  std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state_{XXH3_createState(),
+                                                                  XXH3_freeState};
+};
+
+}  // namespace hotrow::checkpoint

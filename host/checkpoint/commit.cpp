@@ -1,0 +1,104 @@
+#include "host/checkpoint/commit.h"
+
+#include <set>
+
+#include "host/checkpoint/part_writer.h"
+#include "host/core/log.h"
+#include "host/core/require.h"
+
+namespace hotrow::checkpoint {
+namespace {
+
+void remove_unlisted(const Folder& folder, const Manifest& manifest) {
+  std::set<std::string> listed;
+  for (const Part& part : manifest.parts) listed.insert(part.file);
+  for (const std::string& name : folder.list()) {
+    if (has_file_prefix(name) && !listed.contains(name)) folder.remove_file(name);
+  }
+}
+
+Manifest replaceable_manifest(const Storage& storage, const Folder& folder) {
+  const std::string path = folder.path();
+  Manifest manifest;
+  try {
+    manifest = open_link(folder).manifest;
+  } catch (const DataLoss& error) {
+    throw InvalidArgument(fmt::format("{} is not replaced, since {}", path, error.what()));
+  }
+  if (const std::optional<Folder> above = storage.find(folder.path().parent_path())) {
+    for (const auto& [name, sibling] : readable_manifests(*above)) {
+      require(!sibling.parent || sibling.parent->id != manifest.id ||
+                  sibling.parent->folder != folder.path().filename(),
+              "{} is not replaced, since the incremental checkpoint {} builds on it", path, name);
+    }
+  }
+  return manifest;
+}
+
+}  // namespace
+
+Folder prepare_folder(const Storage& storage, const Path& path) {
+  Folder folder = storage.create(path);
+  remove_unlisted(folder,
+                  is_committed(folder) ? replaceable_manifest(storage, folder) : Manifest{});
+  return folder;
+}
+
+void commit(const Folder& folder, const Manifest& manifest) {
+  validate(manifest);
+  const Link link{folder, manifest};
+  try {
+    for (const Part& part : manifest.parts) link.open(part);
+  } catch (const DataLoss& error) {
+    throw IoError(
+        fmt::format("{}; do all servers share this folder, and no other job?", error.what()));
+  }
+  const std::string text = to_json(manifest);
+  require(text.size() <= kMaxManifestBytes, "a manifest can have {} bytes", kMaxManifestBytes);
+  const std::string draft = file_prefix(manifest.id) + kManifestName;
+  const File file = folder.create_file(draft);
+  file.write(0, std::as_bytes(std::span(text)));
+  file.sync();
+  folder.sync();  // The parts' names must reach the disk before the manifest's does.
+  folder.rename(draft, kManifestName);
+  folder.sync();
+  try {
+    remove_unlisted(folder, manifest);
+  } catch (const IoError& error) {
+    log_warning(error.what());
+  }
+}
+
+void remove_leftovers(const Storage& storage, const Path& path) {
+  const std::optional<Folder> folder = storage.find(path);
+  if (!folder) return;
+  if (is_committed(*folder)) {
+    // A commit that failed at its last sync may still be undone by a crash.
+    folder->sync();
+    return remove_unlisted(*folder, open_link(*folder).manifest);
+  }
+  remove_unlisted(*folder, {});
+  if (const std::optional<Folder> above = storage.find(path.parent_path())) {
+    above->remove_folder(path.filename());
+  }
+}
+
+void remove_checkpoint(const Storage& storage, const Path& path) {
+  if (const std::optional<Folder> folder = storage.find(path)) folder->remove_file(kManifestName);
+  remove_leftovers(storage, path);
+}
+
+std::map<std::string, Manifest> readable_manifests(const Folder& folder) {
+  std::map<std::string, Manifest> manifests;
+  for (const std::string& name : folder.list()) {
+    try {
+      const std::optional<Folder> child = folder.find_folder(name);
+      if (child && is_committed(*child)) manifests[name] = open_link(*child).manifest;
+    } catch (const Error& error) {
+      log_debug(error.what());
+    }
+  }
+  return manifests;
+}
+
+}  // namespace hotrow::checkpoint

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "host/checkpoint/checkpoint.h"
+
+// Makes a checkpoint appear at once, by renaming its manifest into place. Files carry their
+// checkpoint's id, so one can be written beside another that it replaces. Nothing here removes a
+// file that hotrow did not name.
+namespace hotrow::checkpoint {
+
+// Throws InvalidArgument if the folder holds something that may not be replaced.
+Folder prepare_folder(const Storage& storage, const Path& path);
+// The parts must be on the disk. Removes the files of the checkpoint that it replaces.
+void commit(const Folder& folder, const Manifest& manifest);
+// Removes what unfinished saves have left, and the folder too if that empties it.
+void remove_leftovers(const Storage& storage, const Path& path);
+void remove_checkpoint(const Storage& storage, const Path& path);
+
+// The folders in `folder` whose manifests can be read, by name.
+std::map<std::string, Manifest> readable_manifests(const Folder& folder);
+
+}  // namespace hotrow::checkpoint

@@ -1,0 +1,232 @@
+#include "host/checkpoint/files.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+
+#include "host/core/errors.h"
+#include "host/core/require.h"
+
+namespace hotrow::checkpoint {
+namespace {
+
+constexpr mode_t kFileMode = 0666;
+constexpr mode_t kFolderMode = 0777;
+
+[[noreturn]] void fail_to(const char* action, const Path& path) {
+  const std::string cause = system_error_text();
+  throw IoError(fmt::format("cannot {} {}: {}", action, path.string(), cause));
+}
+
+bool means_absent(int error) { return error == ENOENT || error == ENOTDIR || error == ELOOP; }
+
+const char* plain(const std::string& name) {
+  require(is_plain_name(name), "'{}' is not the name of a file or folder", name);
+  return name.c_str();
+}
+
+struct stat status_of(const FileDescriptor& descriptor, const Path& path) {
+  struct stat status{};
+  if (fstat(descriptor.get(), &status) != 0) fail_to("examine", path);
+  return status;
+}
+
+}  // namespace
+
+std::uint64_t File::size() const {
+  return static_cast<std::uint64_t>(status_of(descriptor_, path_).st_size);
+}
+
+void File::read(std::uint64_t offset, std::span<std::byte> into) const {
+  for (std::size_t done = 0; done < into.size();) {
+    const ssize_t count = pread(descriptor_.get(), &into[done], into.size() - done,
+                                static_cast<off_t>(offset + done));
+    if (count == 0) throw DataLoss(path_.string() + " ends early");
+    if (count < 0 && errno != EINTR) fail_to("read", path_);
+    if (count > 0) done += static_cast<std::size_t>(count);
+  }
+}
+
+void File::expect_whole_read() const {
+  posix_fadvise(descriptor_.get(), 0, 0, POSIX_FADV_SEQUENTIAL);
+}
+
+void File::write(std::uint64_t offset, std::span<const std::byte> bytes) const {
+  for (std::size_t done = 0; done < bytes.size();) {
+    const ssize_t count = pwrite(descriptor_.get(), &bytes[done], bytes.size() - done,
+                                 static_cast<off_t>(offset + done));
+    if (count < 0 && errno != EINTR) fail_to("write", path_);
+    if (count > 0) done += static_cast<std::size_t>(count);
+  }
+}
+
+void File::sync() const {
+  if (fsync(descriptor_.get()) != 0) fail_to("write", path_);
+}
+
+Buffer File::map() const {
+  const std::size_t bytes = size();
+  if (bytes == 0) return {};
+  void* const data = mmap(nullptr, bytes, PROT_READ, MAP_PRIVATE, descriptor_.get(), 0);
+  if (data == MAP_FAILED) fail_to("read", path_);
+  const auto unmap = [bytes](std::byte* mapped) { munmap(mapped, bytes); };
+  return {{static_cast<std::byte*>(data), unmap}, bytes, false};
+}
+
+bool is_plain_name(const std::string& name) {
+  return !name.empty() && name != "." && name != ".." &&
+         name.find_first_of(std::string_view("/\0", 2)) == std::string::npos;
+}
+
+Folder::Folder(FileDescriptor descriptor, Path path, bool follows_links)
+    : descriptor_(std::make_shared<FileDescriptor>(std::move(descriptor))),
+      path_(std::move(path)),
+      follows_links_(follows_links) {}
+
+FileDescriptor Folder::open(const std::string& name, int flags) const {
+  // Without O_NONBLOCK, opening a pipe would wait for ever.
+  return FileDescriptor(openat(descriptor_->get(), plain(name),
+                               flags | O_CLOEXEC | O_NONBLOCK | (follows_links_ ? 0 : O_NOFOLLOW),
+                               kFileMode));
+}
+
+std::vector<std::string> Folder::list() const {
+  dirent** entries = nullptr;
+  const int count = scandirat(descriptor_->get(), ".", &entries, nullptr, alphasort);
+  if (count < 0) fail_to("list", path_);
+  const std::unique_ptr<dirent*, void (*)(void*)> owned(entries, std::free);
+  std::vector<std::string> names;
+  for (dirent* const listed : std::span(entries, static_cast<std::size_t>(count))) {
+    const std::unique_ptr<dirent, void (*)(void*)> entry(listed, std::free);
+    if (is_plain_name(entry->d_name)) names.emplace_back(entry->d_name);
+  }
+  return names;
+}
+
+std::optional<File> Folder::find_file(const std::string& name) const {
+  const Path path = path_ / name;
+  FileDescriptor file = open(name, O_RDONLY);
+  if (!file.is_open() && !means_absent(errno)) fail_to("open", path);
+  if (!file.is_open() || !S_ISREG(status_of(file, path).st_mode)) return std::nullopt;
+  return File(std::move(file), path);
+}
+
+std::optional<Folder> Folder::find_folder(const std::string& name) const {
+  FileDescriptor folder = open(name, O_RDONLY | O_DIRECTORY);
+  if (folder.is_open()) return Folder(std::move(folder), path_ / name, follows_links_);
+  if (!means_absent(errno)) fail_to("open", path_ / name);
+  return std::nullopt;
+}
+
+File Folder::create_file(const std::string& name) const {
+  FileDescriptor file = open(name, O_WRONLY | O_CREAT | O_EXCL);
+  if (!file.is_open()) fail_to("create", path_ / name);
+  return {std::move(file), path_ / name};
+}
+
+Folder Folder::create_folder(const std::string& name) const {
+  if (mkdirat(descriptor_->get(), plain(name), kFolderMode) != 0 && errno != EEXIST) {
+    fail_to("create", path_ / name);
+  }
+  std::optional<Folder> folder = find_folder(name);
+  if (!folder) throw InvalidArgument((path_ / name).string() + " exists, and is not a folder");
+  return *std::move(folder);
+}
+
+void Folder::rename(const std::string& from, const std::string& to) const {
+  if (renameat(descriptor_->get(), plain(from), descriptor_->get(), plain(to)) != 0) {
+    fail_to("rename", path_ / from);
+  }
+}
+
+void Folder::remove_file(const std::string& name) const {
+  if (unlinkat(descriptor_->get(), plain(name), 0) != 0 && errno != ENOENT) {
+    fail_to("remove", path_ / name);
+  }
+}
+
+void Folder::remove_folder(const std::string& name) const {
+  if (unlinkat(descriptor_->get(), plain(name), AT_REMOVEDIR) != 0 && !means_absent(errno) &&
+      errno != ENOTEMPTY && errno != EEXIST) {
+    fail_to("remove", path_ / name);
+  }
+}
+
+void Folder::sync() const {
+  // Some file systems have nothing to write for a folder, and say EINVAL.
+  if (fsync(descriptor_->get()) != 0 && errno != EINVAL) fail_to("write", path_);
+}
+
+Storage Storage::below(const std::string& folder) {
+  Storage storage;
+  storage.root_ = storage.create(storage.resolve(folder)).path();
+  return storage;
+}
+
+Storage Storage::nowhere() {
+  Storage storage;
+  storage.root_.emplace();
+  return storage;
+}
+
+bool Storage::contains(const Path& path) const {
+  return !root_ || (!root_->empty() && std::ranges::mismatch(*root_, path).in1 == root_->end());
+}
+
+Path Storage::resolve(const std::string& path) const {
+  require(root_ != Path(),
+          "it was started without a data folder (--data-dir), so it reads and writes no files");
+  require(!path.empty() && path.find('\0') == std::string::npos, "a path is empty or holds a NUL");
+  std::error_code error;
+  const Path whole = root_ ? *root_ / path : std::filesystem::absolute(path, error);
+  Path resolved = std::filesystem::weakly_canonical(whole, error);
+  if (!resolved.has_filename()) resolved = resolved.parent_path();
+  require(contains(error ? whole.lexically_normal() : resolved),
+          "{} is outside its data folder, {}", path, root_.value_or(Path()).string());
+  require(!error, "cannot use {}: {}", path, error.message());
+  return resolved;
+}
+
+std::optional<Folder> Storage::open_whole(const Path& path) const {
+  FileDescriptor folder(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (folder.is_open()) return Folder(std::move(folder), path, !root_);
+  if (!means_absent(errno)) fail_to("open", path);
+  return std::nullopt;
+}
+
+std::optional<Folder> Storage::find(const Path& path) const {
+  if (!contains(path)) return std::nullopt;
+  if (!root_ || path == root_) return open_whole(path);
+  // Name by name, in case a link has appeared since the path was resolved.
+  std::optional<Folder> folder = open_whole(*root_);
+  for (const Path& name : path.lexically_relative(*root_)) {
+    if (folder) folder = folder->find_folder(name);
+  }
+  return folder;
+}
+
+Folder Storage::create(const Path& path) const {
+  if (std::optional<Folder> folder = find(path)) return *std::move(folder);
+  if (!contains(path.parent_path()) || !path.has_filename()) {
+    throw IoError("the data folder " + path.string() + " is gone");
+  }
+  const Folder parent = create(path.parent_path());
+  Folder folder = parent.create_folder(path.filename());
+  parent.sync();
+  return folder;
+}
+
+File Storage::open_file(const std::string& path) const {
+  const Path resolved = resolve(path);
+  const std::optional<Folder> folder = find(resolved.parent_path());
+  std::optional<File> file = folder ? folder->find_file(resolved.filename()) : std::nullopt;
+  if (!file) throw InvalidArgument("there is no file " + path);
+  return *std::move(file);
+}
+
+}  // namespace hotrow::checkpoint

@@ -1,0 +1,96 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "host/core/buffer.h"
+#include "host/core/file_descriptor.h"
+
+// All that checkpoints do to a file system. Its failures are IoErrors that name the path.
+namespace hotrow::checkpoint {
+
+using Path = std::filesystem::path;
+
+class File {
+ public:
+  const Path& path() const { return path_; }
+  std::uint64_t size() const;
+  // Throws DataLoss if the file ends first.
+  void read(std::uint64_t offset, std::span<std::byte> into) const;
+  // Only advice.
+  void expect_whole_read() const;
+  void write(std::uint64_t offset, std::span<const std::byte> bytes) const;
+  void sync() const;
+  // All of it, read-only.
+  Buffer map() const;
+
+ private:
+  friend class Folder;
+  File(FileDescriptor descriptor, Path path)
+      : descriptor_(std::move(descriptor)), path_(std::move(path)) {}
+
+  FileDescriptor descriptor_;
+  Path path_;
+};
+
+// Whether it names an entry of a folder, and so can lead nowhere else.
+bool is_plain_name(const std::string& name);
+
+// An open folder. Every name must be plain. Copies share the folder, and threads may too.
+class Folder {
+ public:
+  const Path& path() const { return path_; }
+  std::vector<std::string> list() const;
+
+  // Nothing if there is no entry of that name and kind.
+  std::optional<File> find_file(const std::string& name) const;
+  std::optional<Folder> find_folder(const std::string& name) const;
+
+  // The file must be new, and the folder need not be.
+  File create_file(const std::string& name) const;
+  Folder create_folder(const std::string& name) const;
+  void rename(const std::string& from, const std::string& to) const;
+  // These do nothing if the entry is absent, or a folder that is not empty.
+  void remove_file(const std::string& name) const;
+  void remove_folder(const std::string& name) const;
+  void sync() const;
+
+ private:
+  friend class Storage;
+  Folder(FileDescriptor descriptor, Path path, bool follows_links);
+  FileDescriptor open(const std::string& name, int flags) const;
+
+  std::shared_ptr<const FileDescriptor> descriptor_;
+  Path path_;
+  bool follows_links_;
+};
+
+// The part of the file system that a process may use.
+class Storage {
+ public:
+  static Storage anywhere() { return {}; }
+  // Creates the folder. Paths are then relative to it, and no link leads out of it.
+  static Storage below(const std::string& folder);
+  static Storage nowhere();
+
+  // Absolute, and free of links. Throws InvalidArgument for a path that may not be used.
+  Path resolve(const std::string& path) const;
+
+  // These take resolved paths, and find nothing outside.
+  std::optional<Folder> find(const Path& path) const;
+  Folder create(const Path& path) const;
+  // For a path that the user gave. Throws InvalidArgument unless it is a file.
+  File open_file(const std::string& path) const;
+
+ private:
+  bool contains(const Path& path) const;
+  std::optional<Folder> open_whole(const Path& path) const;
+
+  std::optional<Path> root_;  // empty for nowhere
+};
+
+}  // namespace hotrow::checkpoint

@@ -1,0 +1,150 @@
+#include "host/checkpoint/manifest.h"
+
+#include <algorithm>
+
+#include "host/checkpoint/files.h"
+#include "host/core/require.h"
+
+namespace hotrow::checkpoint {
+namespace {
+
+void validate_part(const Manifest& manifest, const Part& part) {
+  require(is_plain_name(part.file), "'{}' is not a name for a part", part.file);
+  require(part.bytes <= kMaxPartBytes, "part {} is larger than {} bytes", part.file, kMaxPartBytes);
+  require(part.shard < manifest.shards.count, "part {} is from no shard", part.file);
+  for (const Piece& piece : part.pieces) {
+    const bool is_known = part.kind == PartKind::kVariables
+                              ? manifest.variables.contains(piece.name)
+                              : manifest.tables.contains(piece.name);
+    require(is_known, "part {} holds '{}', which is not listed", part.file, piece.name);
+    require(piece.count != 0 && piece.count <= part.bytes, "part {} cannot hold {} of '{}'",
+            part.file, piece.count, piece.name);
+  }
+}
+
+// Each variable's pieces must lie end to end, and a full checkpoint must have every row.
+void validate_coverage(const Manifest& manifest) {
+  std::map<std::string, std::uint64_t> rows;
+  std::map<std::string, std::multimap<std::uint64_t, std::uint64_t>> stretches;
+  for (const Part& part : manifest.parts) {
+    for (const auto& [name, count, first] : part.pieces) {
+      if (part.kind == PartKind::kRows) rows[name] += count;
+      if (part.kind == PartKind::kVariables) stretches[name].emplace(first, count);
+    }
+  }
+  for (const auto& [name, table] : manifest.tables) {
+    require(manifest.parent || rows[name] == table.stats.rows,
+            "table '{}' has {} rows, but its parts have {}", name, table.stats.rows, rows[name]);
+  }
+  for (const auto& [name, variable] : manifest.variables) {
+    std::uint64_t end = 0;
+    for (const auto& [first, count] : stretches[name]) {
+      require(first == end, "the pieces of variable '{}' do not join up", name);
+      end += count;
+    }
+    require(end == element_count(variable.shape), "variable '{}' has values for {} of {} elements",
+            name, end, element_count(variable.shape));
+  }
+}
+
+void validate_variable(const std::string& name, const SavedVariable& variable) {
+  validate_shape(name, variable.dtype, variable.shape);
+  if (!variable.optimizer) return;
+  validate(*variable.optimizer, "variable '" + name + "'");
+  require(variable.dtype == DType::kFloat32, "variable '{}' cannot have an optimizer", name);
+}
+
+}  // namespace
+
+std::uint64_t Manifest::bytes() const {
+  std::uint64_t total = 0;
+  for (const Part& part : parts) total += part.bytes;
+  return total;
+}
+
+void Manifest::merge(const Manifest& other) {
+  version = std::max(version, other.version);
+  parts.insert(parts.end(), other.parts.begin(), other.parts.end());
+  for (const auto& [name, theirs] : other.tables) {
+    const auto [entry, is_new] = tables.emplace(name, theirs);
+    if (is_new) continue;
+    require(
+        entry->second.spec == theirs.spec && entry->second.has_optimizer == theirs.has_optimizer,
+        "table '{}' was being declared during the save", name);
+    add_shard(entry->second.stats, theirs.stats);
+  }
+  for (const auto& [name, theirs] : other.variables) {
+    const auto [entry, is_new] = variables.emplace(name, theirs);
+    if (is_new) continue;
+    entry->second.steps = std::max(entry->second.steps, theirs.steps);
+    entry->second.skipped_rows += theirs.skipped_rows;
+  }
+}
+
+std::vector<Column> columns_of(const Manifest& manifest, PartKind kind, const Piece& piece) {
+  using enum ElementType;
+  const auto count = static_cast<std::int64_t>(piece.count);
+  std::vector<Column> columns;
+  if (kind == PartKind::kVariables) {
+    const SavedVariable& variable = manifest.variables.at(piece.name);
+    const std::string prefix = fmt::format("variables/{}/{}/", piece.name, piece.first);
+    columns = {{{prefix + "values", element_type(variable.dtype), {count}}, &Records::weights},
+               {{prefix + "state", kF32, {variable.slots(), count}}, &Records::state}};
+  } else if (const std::string prefix = "tables/" + piece.name + "/"; kind == PartKind::kRows) {
+    const RecordFormat format = record_format(manifest.tables.at(piece.name).spec);
+    columns = {{{prefix + "keys", kI64, {count}}, &Records::keys},
+               {{prefix + "weights", kF32, {count, format.dim}}, &Records::weights},
+               {{prefix + "state", kF32, {count, format.state_floats()}}, &Records::state}};
+  } else {
+    columns = {{{prefix + "removed", kI64, {count}}, &Records::keys}};
+  }
+  std::erase_if(columns, [](const Column& column) { return column.tensor.bytes() == 0; });
+  return columns;
+}
+
+void validate(const Manifest& manifest) {
+  require(!manifest.parent || is_plain_name(manifest.parent->folder),
+          "its parent is not a folder beside it");
+  require(manifest.shards.count != 0, "it has no shards");
+  for (const auto& [name, table] : manifest.tables) validate(table.spec);
+  for (const auto& [name, variable] : manifest.variables) validate_variable(name, variable);
+  for (const Part& part : manifest.parts) validate_part(manifest, part);
+  validate_coverage(manifest);
+}
+
+SavedTable weights_of(SavedTable table) {
+  table.spec.optimizer = {};
+  return {table.spec, false, {.rows = table.stats.rows}};
+}
+
+SavedVariable weights_of(SavedVariable variable) {
+  return {variable.dtype, std::move(variable.shape)};
+}
+
+void require_fit(const SavedTable& saved, const TableSpec& declared, const std::string& path) {
+  if (saved.spec.dim == declared.dim &&
+      (!saved.has_optimizer || saved.spec.optimizer.kind == declared.optimizer.kind)) {
+    return;
+  }
+  throw InvalidArgument(fmt::format(
+      "{} is declared with dim {} and {}, but checkpoint {} has dim {} and {}", declared.title(),
+      declared.dim, describe(declared.optimizer), path, saved.spec.dim,
+      saved.has_optimizer ? describe(saved.spec.optimizer) : "no optimizer"));
+}
+
+void require_fit(const SavedVariable& saved, const VariableSpec& declared,
+                 const std::string& path) {
+  if (saved.dtype == declared.dtype && saved.shape == declared.shape &&
+      (!saved.optimizer ||
+       (declared.is_trainable && saved.optimizer->kind == declared.optimizer.kind))) {
+    return;
+  }
+  throw InvalidArgument(
+      fmt::format("{} is declared as {} with {}, but checkpoint {} has {} with {}",
+                  declared.title(), describe(declared.dtype, declared.shape),
+                  declared.is_trainable ? describe(declared.optimizer) : "no optimizer", path,
+                  describe(saved.dtype, saved.shape),
+                  saved.optimizer ? describe(*saved.optimizer) : "no optimizer"));
+}
+
+}  // namespace hotrow::checkpoint

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <array>
+
+#include "host/checkpoint/checkpoint.h"
+#include "host/checkpoint/task_queue.h"
+
+namespace hotrow::checkpoint {
+
+// A part of a checkpoint that is open.
+struct PartRef {
+  const Link* link = nullptr;
+  const Part* part = nullptr;
+};
+
+struct LoadedPiece {
+  Piece piece;
+  Records records;
+};
+
+// Throws DataLoss, naming the file, unless it is exactly what the manifest says.
+std::vector<LoadedPiece> read_part(PartRef source, const BufferPool& pool);
+
+// Reads the next two parts while one is being used, which keeps the disk busy between files.
+class PartStream {
+ public:
+  PartStream(std::vector<PartRef> parts, BufferPool pool);
+
+  bool has_ended() const { return next_ == parts_.size(); }
+  PartRef upcoming() const { return parts_[next_]; }
+  std::vector<LoadedPiece> next();
+
+ private:
+  struct Reader {
+    std::vector<LoadedPiece> result;  // the queue's, while it has a task
+    TaskQueue queue;
+  };
+
+  void start_reading(std::size_t index);
+
+  std::vector<PartRef> parts_;
+  std::size_t next_ = 0;
+  BufferPool pool_;
+  std::array<Reader, 2> readers_;  // They take turns.
+};
+
+}  // namespace hotrow::checkpoint

@@ -1,0 +1,119 @@
+#include "host/checkpoint/part_writer.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "host/checkpoint/checksum.h"
+#include "host/core/parse.h"
+
+namespace hotrow::checkpoint {
+namespace {
+
+// With its header, a part fits a buffer of 32 MiB.
+constexpr std::size_t kPartBytes = std::size_t{31} << 20;
+// A part is read whole for any variable in it, so only small ones share one.
+constexpr std::size_t kSharedVariableBytes = std::size_t{1} << 20;
+constexpr std::size_t kMaxPieces = 1024;
+// Files stay open until they are synced, since on NFS a close waits for the disk.
+constexpr std::size_t kMaxOpenFiles = 256;
+
+}  // namespace
+
+std::string file_prefix(std::uint64_t id) { return fmt::format("part-{:016x}-", id); }
+
+bool has_file_prefix(const std::string& name) {
+  constexpr std::size_t kIdStart = 5;
+  if (name.size() < kIdStart) return false;
+  const auto id = parse_number<std::uint64_t>(name.substr(kIdStart, 16), 16);
+  return id && name.starts_with(file_prefix(*id));
+}
+
+void PartWriter::add_records(const std::string& table, const Records& records) {
+  const PartKind kind = records.weights.size() == 0 ? PartKind::kRemovals : PartKind::kRows;
+  records.for_each_chunk([&](const Records& chunk) { add(kind, {table, chunk.size()}, chunk); });
+}
+
+void PartWriter::add_elements(const Piece& piece, const Records& values) {
+  add(PartKind::kVariables, piece, values);
+}
+
+std::uint64_t PartWriter::max_elements(const std::string& variable) const {
+  const SavedVariable& saved = manifest_.variables.at(variable);
+  return kPartBytes / (hotrow::size_of(saved.dtype) * (1 + saved.slots()));
+}
+
+void PartWriter::add(PartKind kind, const Piece& piece, const Records& records) {
+  OpenPart& part = open_[static_cast<std::size_t>(kind)];
+  const bool is_variable = kind == PartKind::kVariables;
+  if (part.bytes + records.bytes() > (is_variable ? kSharedVariableBytes : kPartBytes) ||
+      part.pieces.size() == kMaxPieces) {
+    close(kind);
+  }
+  if (is_variable || part.pieces.empty() || part.pieces.back().name != piece.name) {
+    part.pieces.push_back({piece.name, 0, piece.first});
+    part.chunks.emplace_back();
+  }
+  part.pieces.back().count += piece.count;
+  part.chunks.back().push_back(records);
+  part.bytes += records.bytes();
+}
+
+void PartWriter::close(PartKind kind) {
+  const OpenPart open = std::exchange(open_[static_cast<std::size_t>(kind)], {});
+  if (open.pieces.empty()) return;
+  std::vector<TensorInfo> tensors;
+  std::vector<std::vector<Buffer>> contents;
+  for (std::size_t i = 0; i < open.pieces.size(); ++i) {
+    for (const auto& [tensor, buffer] : columns_of(manifest_, kind, open.pieces[i])) {
+      tensors.push_back(tensor);
+      contents.emplace_back();
+      for (const Records& chunk : open.chunks[i]) contents.back().push_back(chunk.*buffer);
+    }
+  }
+  const std::string header = make_header(tensors);
+  std::map<std::uint64_t, std::size_t> by_offset;
+  for (std::size_t i = 0; i < tensors.size(); ++i) by_offset[tensors[i].offset] = i;
+  std::vector<Buffer> buffers;
+  for (const auto& [offset, i] : by_offset) {
+    buffers.insert(buffers.end(), contents[i].begin(), contents[i].end());
+  }
+  const Part part{
+      fmt::format("{}{}-{:05}.safetensors", file_prefix(manifest_.id), shard_, closed_++), kind,
+      shard_, open.pieces};
+  writer_.wait();
+  writer_.post([=, this] { write(part, header, buffers); });
+}
+
+void PartWriter::write(Part part, const std::string& header, const std::vector<Buffer>& buffers) {
+  auto file = std::make_shared<File>(folder_.create_file(part.file));
+  Checksum checksum;
+  const auto append = [&](std::span<const std::byte> bytes) {
+    while (!bytes.empty()) {
+      const auto block = bytes.first(std::min(bytes.size(), Checksum::kBlockBytes));
+      checksum.add(block);
+      file->write(part.bytes, block);
+      part.bytes += block.size();
+      bytes = bytes.subspan(block.size());
+    }
+  };
+  append(std::as_bytes(std::span(header)));
+  for (const Buffer& buffer : buffers) append({buffer.data(), buffer.size()});
+  part.checksum = checksum.value();
+  if (syncer_.unfinished() >= kMaxOpenFiles) file.reset();
+  syncer_.post([this, file, name = part.file] {
+    if (file != nullptr) return file->sync();
+    if (const std::optional<File> reopened = folder_.find_file(name)) reopened->sync();
+  });
+  written_.push_back(std::move(part));
+}
+
+void PartWriter::flush() {
+  for (const PartKind kind : {PartKind::kRemovals, PartKind::kRows, PartKind::kVariables})
+    close(kind);
+  writer_.wait();
+  manifest_.parts.insert(manifest_.parts.end(), written_.begin(), written_.end());
+  written_.clear();
+}
+
+}  // namespace hotrow::checkpoint

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <array>
+
+#include "host/checkpoint/files.h"
+#include "host/checkpoint/manifest.h"
+#include "host/checkpoint/task_queue.h"
+
+namespace hotrow::checkpoint {
+
+// The start of the name of each file of the checkpoint with that id, and whether a name has any.
+std::string file_prefix(std::uint64_t id);
+bool has_file_prefix(const std::string& name);
+
+// Packs what one shard adds into parts. One thread writes a part while the next is filled, and
+// another sends it to the disk, so the caller never waits for that.
+class PartWriter {
+ public:
+  // `manifest` must outlive it, and list each table and variable before it is added.
+  PartWriter(Folder folder, Manifest& manifest, std::uint32_t shard)
+      : folder_(std::move(folder)), manifest_(manifest), shard_(shard) {}
+
+  // These keep the buffers until they are written. Keys alone are removals.
+  void add_records(const std::string& table, const Records& records);
+  void add_elements(const Piece& piece, const Records& values);
+  // The most elements that one call may add.
+  std::uint64_t max_elements(const std::string& variable) const;
+
+  // Returns once all is in the page cache, and the manifest lists the parts.
+  void flush();
+  // Parts that are not yet on the disk.
+  std::size_t unsynced() const { return syncer_.unfinished(); }
+  void wait_until_synced() const { syncer_.wait(); }
+
+ private:
+  struct OpenPart {
+    std::vector<Piece> pieces;
+    std::vector<std::vector<Records>> chunks;  // by piece
+    std::size_t bytes = 0;
+  };
+
+  void add(PartKind kind, const Piece& piece, const Records& records);
+  void close(PartKind kind);
+  void write(Part part, const std::string& header, const std::vector<Buffer>& buffers);
+
+  Folder folder_;
+  Manifest& manifest_;
+  std::uint32_t shard_;
+  std::array<OpenPart, 3> open_;  // by kind
+  std::uint32_t closed_ = 0;
+  std::vector<Part> written_;  // the writer's, while it has a task
+  TaskQueue syncer_;
+  TaskQueue writer_;
+};
+
+}  // namespace hotrow::checkpoint

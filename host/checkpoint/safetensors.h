@@ -1,0 +1,56 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "hotrow/array.h"
+#include "hotrow/checkpoint.h"
+
+// The safetensors format: the length of a JSON header in 8 bytes, the header, and then the tensors.
+namespace hotrow::checkpoint {
+
+enum class ElementType : std::uint8_t {
+  kBool,
+  kU8,
+  kI8,
+  kU16,
+  kI16,
+  kF16,
+  kBF16,
+  kU32,
+  kI32,
+  kF32,
+  kU64,
+  kI64,
+  kF64,
+};
+
+std::size_t size_of(ElementType type);
+// "F32", say.
+std::string name_of(ElementType type);
+ElementType element_type(DType dtype);
+
+struct TensorInfo {
+  std::string name;
+  ElementType type = ElementType::kF32;
+  Shape shape;
+  // From the start of the file.
+  std::uint64_t offset = 0;
+
+  // Throws InvalidArgument for a shape that is negative or too large.
+  std::uint64_t bytes() const;
+};
+
+// Sets the tensors' offsets, aligned and with no gaps, and returns the bytes that come before them.
+std::string make_header(std::span<TensorInfo> tensors, const Metadata& metadata = {});
+
+struct Header {
+  std::map<std::string, TensorInfo> tensors;
+  Metadata metadata;
+};
+
+// Throws InvalidArgument, which does not name the file, unless every tensor lies within it.
+Header parse_header(std::span<const std::byte> file);
+
+}  // namespace hotrow::checkpoint

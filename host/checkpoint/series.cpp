@@ -1,0 +1,111 @@
+#include "host/checkpoint/series.h"
+
+#include <algorithm>
+#include <set>
+
+#include "host/checkpoint/commit.h"
+#include "host/checkpoint/part_writer.h"
+#include "host/core/parse.h"
+#include "host/core/require.h"
+
+namespace hotrow::checkpoint {
+namespace {
+
+constexpr std::string_view kStepPrefix = "step-";
+
+std::optional<std::uint64_t> step_of(std::string_view name) {
+  if (!name.starts_with(kStepPrefix)) return std::nullopt;
+  return parse_number<std::uint64_t>(name.substr(kStepPrefix.size()));
+}
+
+using Steps = std::multimap<std::uint64_t, std::string, std::greater<>>;
+
+Steps list_steps(const Folder& series) {
+  Steps steps;
+  for (const std::string& name : series.list()) {
+    if (const std::optional<std::uint64_t> step = step_of(name)) steps.emplace(*step, name);
+  }
+  return steps;
+}
+
+bool opens(const Storage& storage, const Path& path) {
+  try {
+    const Checkpoint checkpoint(storage, path);
+    return true;
+  } catch (const DataLoss&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+std::string step_folder(std::uint64_t step) { return fmt::format("{}{:09}", kStepPrefix, step); }
+
+Listing list_checkpoints(const Storage& storage, const Path& path) {
+  const std::optional<Folder> folder = storage.find(path);
+  if (!folder) return {};
+  if (is_committed(*folder)) return {{path}, {}};
+  Listing listing;
+  for (const auto& [step, name] : list_steps(*folder)) {
+    const std::optional<Folder> child = folder->find_folder(name);
+    if (child)
+      (is_committed(*child) ? listing.committed : listing.unfinished).push_back(path / name);
+  }
+  if (std::ranges::any_of(folder->list(), has_file_prefix)) listing.unfinished.push_back(path);
+  return listing;
+}
+
+std::string describe_unfinished(const std::string& path) {
+  return fmt::format("{} is no checkpoint: its {} is missing, as when a save is cut short", path,
+                     kManifestName);
+}
+
+std::string newest_of(const Listing& listing, const std::string& path) {
+  if (!listing.committed.empty()) return listing.committed.front();
+  require(!listing.unfinished.empty(), "there is no checkpoint at {}", path);
+  throw DataLoss(describe_unfinished(listing.unfinished.front()));
+}
+
+Checkpoint open_newest(const Storage& storage, const std::string& path) {
+  return {storage, newest_of(list_checkpoints(storage, storage.resolve(path)), path)};
+}
+
+void prune(const Storage& storage, const Path& series, std::uint64_t step, std::uint32_t keep) {
+  const std::optional<Folder> folder = storage.find(series);
+  if (!folder || keep == 0) return;
+  const Steps steps = list_steps(*folder);
+  std::set<std::string> surplus;
+  for (auto older = steps.lower_bound(step); older != steps.end(); ++older) {
+    if (keep == 0) {
+      surplus.insert(older->second);
+    } else if (folder->find_folder(older->second) && opens(storage, series / older->second)) {
+      --keep;
+    }
+  }
+  if (surplus.empty()) return;
+
+  const std::map<std::string, Manifest> manifests = readable_manifests(*folder);
+  for (std::size_t before = 0; std::exchange(before, surplus.size()) != surplus.size();) {
+    for (const auto& [name, manifest] : manifests) {
+      if (manifest.parent && !surplus.contains(name)) surplus.erase(manifest.parent->folder);
+    }
+  }
+  // Newest first, so that no checkpoint outlives its parent even if this is cut short.
+  for (const auto& [older_step, name] : steps) {
+    if (surplus.contains(name) && manifests.contains(name))
+      remove_checkpoint(storage, series / name);
+  }
+}
+
+std::string set_aside(const Storage& storage, const Path& path) {
+  const std::optional<Folder> series = storage.find(path.parent_path());
+  const std::string name = path.filename();
+  if (!series || !step_of(name)) throw InvalidArgument(path.string() + " is not in a series");
+  std::string aside = name + ".damaged";
+  for (int copy = 2; series->find_folder(aside); ++copy)
+    aside = fmt::format("{}.damaged{}", name, copy);
+  series->rename(name, aside);
+  return series->path() / aside;
+}
+
+}  // namespace hotrow::checkpoint

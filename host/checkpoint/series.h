@@ -1,0 +1,28 @@
+#pragma once
+
+#include "host/checkpoint/checkpoint.h"
+
+// A series is a folder of checkpoints, each in a folder named for its step. Paths are resolved.
+namespace hotrow::checkpoint {
+
+std::string step_folder(std::uint64_t step);
+
+// Both are newest first.
+struct Listing {
+  std::vector<std::string> committed;
+  std::vector<std::string> unfinished;
+};
+// A single checkpoint lists only itself, and a path where there is nothing lists nothing.
+Listing list_checkpoints(const Storage& storage, const Path& path);
+std::string describe_unfinished(const std::string& path);
+// Throws InvalidArgument if there is none, and DataLoss if none was finished.
+std::string newest_of(const Listing& listing, const std::string& path);
+// Of a checkpoint or series, as a user names it.
+Checkpoint open_newest(const Storage& storage, const std::string& path);
+
+// Keeps that many whole checkpoints up to `step`, all later ones, and whatever those build on.
+void prune(const Storage& storage, const Path& series, std::uint64_t step, std::uint32_t keep);
+// Takes a checkpoint out of its series, and returns its new path.
+std::string set_aside(const Storage& storage, const Path& path);
+
+}  // namespace hotrow::checkpoint

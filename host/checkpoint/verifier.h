@@ -1,0 +1,22 @@
+#pragma once
+
+#include "host/checkpoint/checkpoint.h"
+
+namespace hotrow::checkpoint {
+
+// Reads checkpoints to their last byte. A parent that several share is read once.
+class Verifier {
+ public:
+  explicit Verifier(Storage storage) : storage_(std::move(storage)) {}
+
+  // Whatever keeps it from being restored, each naming its file. `path` is resolved.
+  std::vector<std::string> find_damage(const Path& path);
+
+ private:
+  const std::vector<std::string>& damaged_parts(const Link& link);
+
+  Storage storage_;
+  std::map<Path, std::vector<std::string>> known_;
+};
+
+}  // namespace hotrow::checkpoint

@@ -1,0 +1,227 @@
+#include "host/client/checkpointer.h"
+
+#include <algorithm>
+
+#include "host/checkpoint/series.h"
+#include "host/client/session.h"
+#include "host/core/errors.h"
+#include "host/core/log.h"
+#include "host/core/random.h"
+#include "host/core/require.h"
+#include "host/core/text.h"
+
+namespace hotrow {
+namespace {
+
+using protocol::Stage;
+using Action = decltype(protocol::CheckpointRequest::action);
+
+constexpr std::size_t kMaxMetadataBytes = std::size_t{16} << 20;
+// One fsync may have to wait for everything else in the page cache.
+constexpr Duration kLeastDiskTimeout = std::chrono::minutes(10);
+constexpr Duration kMaxPollInterval{20};
+
+void check_options(const SaveOptions& options) {
+  require(options.step || options.keep == 0, "`keep` is for a series, so it needs a step");
+  std::size_t bytes = 0;
+  for (const auto& [key, value] : options.metadata) {
+    require(is_utf8(key) && is_utf8(value), "a checkpoint's metadata must be UTF-8");
+    bytes += key.size() + value.size();
+  }
+  require(bytes <= kMaxMetadataBytes, "a checkpoint's metadata can have {} bytes, not {}",
+          kMaxMetadataBytes, bytes);
+}
+
+template <class Reply>
+Reply ask_first_shard(Session& session, const Action& action, std::uint64_t task = 0) {
+  return protocol::decode<Reply>(session.ask(0, {protocol::CheckpointRequest{task, action}}).head);
+}
+
+checkpoint::Listing list(Session& session, const std::string& path) {
+  const auto [committed, unfinished] =
+      ask_first_shard<protocol::CheckpointList>(session, protocol::ListCheckpoints{path});
+  return {committed, unfinished};
+}
+
+}  // namespace
+
+// A save or restore on the shards. However it goes, they are told when it is over.
+class Checkpointer::Task {
+ public:
+  Task(Session& session, Duration timeout) : session_(session), timeout_(timeout) {}
+  Task(const Task&) = delete;
+  Task& operator=(const Task&) = delete;
+  ~Task() {
+    for (std::uint32_t shard = session_.shard_count(); shard-- != 0;) {
+      try {
+        ask(shard, protocol::EndTask{});
+      } catch (const std::exception& error) {
+        log_debug(error.what());
+      }
+    }
+  }
+
+  std::string ask(std::uint32_t shard, const Action& action) const {
+    return session_.ask(shard, errand(action)).head;
+  }
+  std::vector<Message> ask_all(const Action& action) const {
+    return session_.ask_all({session_.shard_count(), errand(action)});
+  }
+
+  // Returns the result of each shard that takes part.
+  std::vector<std::string> run(Stage stage, const Progress& progress = {}) const {
+    const bool is_only_first = stage == Stage::kCommit || stage == Stage::kPrune;
+    const bool waits_for_disk = is_only_first || stage == Stage::kSync;
+    const Duration patience = waits_for_disk ? std::max(timeout_, kLeastDiskTimeout) : timeout_;
+    std::vector<protocol::StageProgress> shards(is_only_first ? 1 : session_.shard_count());
+    Deadline stall(patience);
+    for (Duration pause{0};; pause = std::min(2 * pause + Duration(1), kMaxPollInterval)) {
+      if (advance(stage, shards)) stall = Deadline(patience);
+      if (progress) progress();
+      const auto busy = std::ranges::find(shards, false, &protocol::StageProgress::is_done);
+      if (busy == shards.end()) break;
+      if (stall.passed()) {
+        throw Timeout(fmt::format("shard {} got no further with a checkpoint within {}",
+                                  busy - shards.begin(), describe(patience)));
+      }
+      if (waits_for_disk) std::this_thread::sleep_for(pause);
+    }
+    std::vector<std::string> results(shards.size());
+    std::ranges::transform(shards, results.begin(), &protocol::StageProgress::result);
+    return results;
+  }
+
+ private:
+  Errand errand(const Action& action) const { return {protocol::CheckpointRequest{id_, action}}; }
+
+  // Returns whether any shard got further.
+  bool advance(Stage stage, std::vector<protocol::StageProgress>& shards) const {
+    std::vector<std::optional<Errand>> errands(session_.shard_count());
+    for (std::size_t shard = 0; shard < shards.size(); ++shard) {
+      if (!shards[shard].is_done) errands[shard] = errand(protocol::Advance{stage});
+    }
+    const std::vector<Message> replies = session_.ask_all(std::move(errands));
+    bool has_moved = false;
+    for (std::size_t shard = 0; shard < shards.size(); ++shard) {
+      if (shards[shard].is_done) continue;
+      const std::uint64_t before = shards[shard].work;
+      shards[shard] = protocol::decode<protocol::StageProgress>(replies[shard].head);
+      has_moved |= shards[shard].work != before;
+    }
+    return has_moved;
+  }
+
+  Session& session_;
+  Duration timeout_;
+  std::uint64_t id_ = unpredictable_bits() | 1;
+};
+
+bool SaveTicket::is_done() const {
+  return outcome_.wait_for(Duration(0)) == std::future_status::ready;
+}
+
+CheckpointInfo SaveTicket::wait() const {
+  const Outcome& outcome = outcome_.get();
+  if (const auto* error = std::get_if<Error>(&outcome)) throw_error(error->code(), error->what());
+  return std::get<CheckpointInfo>(outcome);
+}
+
+std::unique_lock<std::mutex> Checkpointer::wait_until_idle() {
+  std::unique_lock lock(mutex_);
+  committer_ = {};
+  return lock;
+}
+
+std::unique_ptr<Checkpointer::Task> Checkpointer::copy(const std::string& path,
+                                                       const SaveOptions& options) {
+  check_options(options);
+  const std::unique_lock turn = session_.hold_steps();
+  auto task = std::make_unique<Task>(session_, timeout_);
+  const auto plan = protocol::decode<protocol::SavePlan>(
+      task->ask(0, protocol::PlanSave{path, options.step, options.keep, options.increments}));
+  task->ask_all(protocol::BeginSave{plan, sharding_});
+  task->run(Stage::kCopy, options.progress);
+  return task;
+}
+
+CheckpointInfo Checkpointer::commit(const Task& task, const Metadata& metadata) {
+  task.ask(0, protocol::CommitSave{task.run(Stage::kSync), metadata});
+  auto info = protocol::decode<CheckpointInfo>(task.run(Stage::kCommit).front());
+  task.run(Stage::kPrune);
+  return info;
+}
+
+CheckpointInfo Checkpointer::save(const std::string& path, const SaveOptions& options) {
+  const std::unique_lock idle = wait_until_idle();
+  return commit(*copy(path, options), options.metadata);
+}
+
+SaveTicket Checkpointer::save_async(const std::string& path, const SaveOptions& options) {
+  const std::unique_lock idle = wait_until_idle();
+  std::packaged_task<SaveTicket::Outcome()> finish(
+      [task = copy(path, options), path,
+       metadata = options.metadata]() mutable -> SaveTicket::Outcome {
+        try {
+          return commit(*std::exchange(task, nullptr), metadata);
+        } catch (const std::exception& error) {
+          log_error(fmt::format("a checkpoint in {} was not saved: {}", path, error.what()));
+          return Error(code_of(error), error.what());
+        }
+      });
+  SaveTicket ticket(finish.get_future());
+  committer_ = std::jthread(std::move(finish));
+  return ticket;
+}
+
+CheckpointInfo Checkpointer::load(const std::string& path, const RestoreOptions& options) {
+  const std::unique_lock turn = session_.hold_steps();
+  const Task task(session_, timeout_);
+  const protocol::BeginRestore begin{path, sharding_, options.optimizer_state, options.version};
+  const auto first = protocol::decode<protocol::RestorePlan>(task.ask(0, begin));
+  if (options.check) options.check(first.info);
+  bool replaces_rows = false;
+  for (const Message& reply : task.ask_all(begin)) {
+    const auto plan = protocol::decode<protocol::RestorePlan>(reply.head);
+    require(plan.checkpoint_id == first.checkpoint_id,
+            "the servers see different checkpoints at {}", path);
+    replaces_rows |= plan.replaces_rows;
+  }
+  task.run(Stage::kCheckVariables, options.progress);
+  if (replaces_rows) task.run(Stage::kCheckRows, options.progress);
+  task.run(Stage::kLoadRows, options.progress);
+  const std::vector<std::string> versions = task.run(Stage::kLoadVariables, options.progress);
+  for (std::uint32_t shard = 0; shard < versions.size(); ++shard) {
+    session_.saw_version(shard, protocol::decode<std::uint64_t>(versions[shard]));
+  }
+  return first.info;
+}
+
+CheckpointInfo Checkpointer::restore(const std::string& path, const RestoreOptions& options) {
+  const std::unique_lock idle = wait_until_idle();
+  return load(newest_of(list(session_, path), path), options);
+}
+
+std::optional<CheckpointInfo> Checkpointer::resume(const std::string& path,
+                                                   const RestoreOptions& options) {
+  const std::unique_lock idle = wait_until_idle();
+  const auto [committed, unfinished] = list(session_, path);
+  for (const std::string& folder : unfinished) log_warning(checkpoint::describe_unfinished(folder));
+  for (std::size_t tried = 0; tried < committed.size(); ++tried) {
+    try {
+      CheckpointInfo info = load(committed[tried], options);
+      for (const std::string& damaged : std::span(committed).first(tried)) {
+        log_warning("a damaged checkpoint is now at " +
+                    ask_first_shard<std::string>(session_, protocol::SetAside{damaged}));
+      }
+      return info;
+    } catch (const DataLoss& error) {
+      if (tried + 1 == committed.size()) {
+        throw DataLoss(fmt::format("no checkpoint in {} is whole: {}", path, error.what()));
+      }
+      log_warning(fmt::format("{}; falling back to {}", error.what(), committed[tried + 1]));
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace hotrow

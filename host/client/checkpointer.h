@@ -1,0 +1,43 @@
+#pragma once
+
+#include <mutex>
+#include <thread>
+
+#include "host/core/deadline.h"
+#include "hotrow/checkpoint.h"
+#include "hotrow/types.h"
+
+namespace hotrow {
+
+class Session;
+
+// A client's saves and restores, one at a time. It touches no file itself. Thread-safe.
+class Checkpointer {
+ public:
+  Checkpointer(Session& session, Sharding sharding, Duration timeout)
+      : session_(session), sharding_(sharding), timeout_(timeout) {}
+
+  // As in Client.
+  CheckpointInfo save(const std::string& path, const SaveOptions& options);
+  SaveTicket save_async(const std::string& path, const SaveOptions& options);
+  CheckpointInfo restore(const std::string& path, const RestoreOptions& options);
+  std::optional<CheckpointInfo> resume(const std::string& path, const RestoreOptions& options);
+
+  // Waits until no save is on its way to the disk, and keeps another from starting.
+  std::unique_lock<std::mutex> wait_until_idle();
+
+ private:
+  class Task;
+
+  std::unique_ptr<Task> copy(const std::string& path, const SaveOptions& options);
+  static CheckpointInfo commit(const Task& task, const Metadata& metadata);
+  CheckpointInfo load(const std::string& path, const RestoreOptions& options);
+
+  Session& session_;
+  Sharding sharding_;
+  Duration timeout_;
+  std::mutex mutex_;
+  std::jthread committer_;  // guarded by mutex_
+};
+
+}  // namespace hotrow

@@ -1,0 +1,132 @@
+// The messages about checkpoints. A save or restore is a task that its client drives through stages
+// in short requests, so that ordinary deadlines hold however large the tables are. Any of them may
+// be sent again. Shard 0 admits one task at a time, and does what is done only once.
+#pragma once
+
+#include "host/protocol/codec.h"
+#include "hotrow/checkpoint.h"
+#include "hotrow/types.h"
+
+namespace hotrow::protocol {
+
+// Its reply is a CheckpointList.
+struct ListCheckpoints {
+  std::string path;
+};
+
+// Both are newest first.
+struct CheckpointList {
+  std::vector<std::string> committed;
+  std::vector<std::string> unfinished;
+};
+
+// Its reply is the checkpoint's new path.
+struct SetAside {
+  std::string path;
+};
+
+// To shard 0. Its reply is a SavePlan.
+struct PlanSave {
+  std::string path;
+  std::optional<std::uint64_t> step;
+  std::uint32_t keep = 0;
+  std::uint32_t increments = 0;
+};
+
+struct SavePlan {
+  std::string path;
+  // 0 for a full checkpoint.
+  std::uint64_t parent_id = 0;
+  bool remembers_rows = false;
+};
+
+struct BeginSave {
+  SavePlan plan;
+  Sharding sharding = Sharding::kHash;
+};
+
+// To shard 0, with the result of each shard's kSync.
+struct CommitSave {
+  std::vector<std::string> manifests;
+  Metadata metadata;
+};
+
+// To shard 0 before the others. Its reply is a RestorePlan.
+struct BeginRestore {
+  std::string path;
+  Sharding sharding = Sharding::kHash;
+  bool optimizer_state = true;
+  bool version = true;
+};
+
+struct RestorePlan {
+  std::uint64_t checkpoint_id = 0;
+  CheckpointInfo info;
+  // Whether loading would replace any rows here.
+  bool replaces_rows = false;
+};
+
+enum class Stage : std::uint8_t {
+  // A save's.
+  kCopy,    // to the page cache
+  kSync,    // to the disk; its result is a manifest of this shard's parts
+  kCommit,  // only shard 0's; its result is a CheckpointInfo
+  kPrune,   // only shard 0's
+  // A restore's. The first two change nothing.
+  kCheckVariables,
+  kCheckRows,  // needless where no rows would be replaced, since loading checks them too
+  kLoadRows,
+  kLoadVariables,  // its result is the shard's version
+};
+
+// Its reply is a StageProgress.
+struct Advance {
+  Stage stage = Stage::kCopy;
+};
+
+struct StageProgress {
+  bool is_done = false;
+  // Changes for as long as the shard is getting somewhere.
+  std::uint64_t work = 0;
+  std::string result{};
+};
+
+// Undoes what a task has left half done. To shard 0 after the others.
+struct EndTask {};
+
+struct CheckpointRequest {
+  // Random. A save's is its checkpoint's id.
+  std::uint64_t task = 0;
+  // Append, never reorder.
+  std::variant<ListCheckpoints, SetAside, PlanSave, BeginSave, CommitSave, BeginRestore, Advance,
+               EndTask>
+      action;
+
+  bool begins_task() const {
+    return std::holds_alternative<BeginSave>(action) ||
+           std::holds_alternative<BeginRestore>(action);
+  }
+};
+
+auto fields(Wire, Is<CheckpointInfo> auto& m) {
+  return std::tie(m.path, m.step, m.parent, m.bytes, m.metadata);
+}
+auto fields(Wire, Is<ListCheckpoints> auto& m) { return std::tie(m.path); }
+auto fields(Wire, Is<CheckpointList> auto& m) { return std::tie(m.committed, m.unfinished); }
+auto fields(Wire, Is<SetAside> auto& m) { return std::tie(m.path); }
+auto fields(Wire, Is<PlanSave> auto& m) { return std::tie(m.path, m.step, m.keep, m.increments); }
+auto fields(Wire, Is<SavePlan> auto& m) { return std::tie(m.path, m.parent_id, m.remembers_rows); }
+auto fields(Wire, Is<BeginSave> auto& m) { return std::tie(m.plan, m.sharding); }
+auto fields(Wire, Is<CommitSave> auto& m) { return std::tie(m.manifests, m.metadata); }
+auto fields(Wire, Is<BeginRestore> auto& m) {
+  return std::tie(m.path, m.sharding, m.optimizer_state, m.version);
+}
+auto fields(Wire, Is<RestorePlan> auto& m) {
+  return std::tie(m.checkpoint_id, m.info, m.replaces_rows);
+}
+auto fields(Wire, Is<Advance> auto& m) { return std::tie(m.stage); }
+auto fields(Wire, Is<StageProgress> auto& m) { return std::tie(m.is_done, m.work, m.result); }
+auto fields(Wire, Is<EndTask> auto& /*m*/) { return std::tie(); }
+auto fields(Wire, Is<CheckpointRequest> auto& m) { return std::tie(m.task, m.action); }
+
+}  // namespace hotrow::protocol

@@ -1,0 +1,141 @@
+#include "host/server/checkpoint_requests.h"
+
+#include "host/checkpoint/series.h"
+#include "host/core/require.h"
+
+namespace hotrow {
+namespace {
+
+using protocol::Stage;
+
+template <class... Actions>
+bool is_any_of(const protocol::CheckpointRequest& request) {
+  return (std::holds_alternative<Actions>(request.action) || ...);
+}
+
+template <class Task>
+Task& begun(const std::unique_ptr<Task>& task) {
+  require(task != nullptr, "a checkpoint's stages are out of order");
+  return *task;
+}
+
+}  // namespace
+
+std::string CheckpointRequests::answer(const protocol::CheckpointRequest& request,
+                                       std::uint64_t sender) {
+  if (is_any_of<protocol::EndTask>(request) && request.task != task_) return {};
+  if (!is_any_of<protocol::ListCheckpoints, protocol::SetAside>(request)) admit(request, sender);
+  return std::visit([&](const auto& action) { return run(action); }, request.action);
+}
+
+void CheckpointRequests::admit(const protocol::CheckpointRequest& request, std::uint64_t sender) {
+  if (request.task != task_) {
+    if (!request.begins_task() && !is_any_of<protocol::PlanSave>(request)) {
+      throw Unavailable("another client has taken over from this save or restore");
+    }
+    if (shard_.site.index == 0 && owner_ && owner_ != sender) {
+      throw Unavailable("another client is saving or restoring; one worker does that for the job");
+    }
+    if (!is_any_of<protocol::BeginRestore>(request)) require_whole();
+    run(protocol::EndTask{});
+    task_ = request.task;
+  }
+  owner_ = sender;
+}
+
+void CheckpointRequests::forget(std::uint64_t sender) {
+  if (owner_ == sender) owner_.reset();
+}
+
+void CheckpointRequests::require_whole() const {
+  if (restore_ == nullptr || !restore_->is_loading()) return;
+  throw Unavailable(owner_ ? "a checkpoint is being restored"
+                           : "a restore was cut short, so restore again");
+}
+
+void CheckpointRequests::start_from(const checkpoint::Checkpoint& checkpoint,
+                                    std::optional<Sharding> sharding) {
+  const Origin origin{checkpoint.manifest().id,
+                      sharding.value_or(checkpoint.manifest().shards.sharding)};
+  ShardRestore restore(shard_, checkpoint, {.path = {}, .sharding = origin.sharding});
+  for (const Stage stage : {Stage::kCheckVariables, Stage::kLoadRows, Stage::kLoadVariables}) {
+    while (!restore.advance(stage).is_done) {
+    }
+  }
+  origin_ = origin;
+}
+
+std::string CheckpointRequests::run(const protocol::ListCheckpoints& request) const {
+  const checkpoint::Storage& storage = shard_.site.storage;
+  const auto [committed, unfinished] = list_checkpoints(storage, storage.resolve(request.path));
+  return protocol::encode(protocol::CheckpointList{committed, unfinished});
+}
+
+std::string CheckpointRequests::run(const protocol::SetAside& request) const {
+  const checkpoint::Storage& storage = shard_.site.storage;
+  return protocol::encode(set_aside(storage, storage.resolve(request.path)));
+}
+
+std::string CheckpointRequests::run(const protocol::PlanSave& request) {
+  if (lead_ == nullptr) {
+    lead_ = std::make_unique<SaveLead>(shard_.site.storage, task_, request, last_saved_.get());
+    last_saved_.reset();  // Shards forget its rows as they go.
+  }
+  return protocol::encode(lead_->plan());
+}
+
+std::string CheckpointRequests::run(const protocol::BeginSave& request) {
+  require(request.sharding <= Sharding::kModulo, "the sharding is unknown");
+  if (save_ == nullptr) save_ = std::make_unique<ShardSave>(shard_, baseline_, task_, request);
+  return {};
+}
+
+std::string CheckpointRequests::run(const protocol::CommitSave& request) {
+  begun(lead_).start_commit(request);
+  return {};
+}
+
+std::string CheckpointRequests::run(const protocol::BeginRestore& request) {
+  if (restore_ == nullptr) {
+    const checkpoint::Storage& storage = shard_.site.storage;
+    restore_ = std::make_unique<ShardRestore>(
+        shard_, checkpoint::Checkpoint(storage, storage.resolve(request.path)), request);
+  }
+  return protocol::encode(restore_->plan());
+}
+
+std::string CheckpointRequests::run(const protocol::Advance& request) {
+  return protocol::encode(advance(request.stage));
+}
+
+protocol::StageProgress CheckpointRequests::advance(Stage stage) {
+  if (stage == Stage::kCopy) return begun(save_).copy();
+  if (stage == Stage::kSync) return begun(save_).sync();
+  if (stage == Stage::kCommit) return await_commit();
+  if (stage == Stage::kPrune) return {begun(lead_).prune()};
+  if (stage == Stage::kLoadRows) {
+    origin_.reset();
+    last_saved_.reset();
+    baseline_ = {};
+  }
+  return begun(restore_).advance(stage);
+}
+
+protocol::StageProgress CheckpointRequests::await_commit() {
+  const std::shared_ptr<const checkpoint::Link> link = begun(lead_).committed();
+  if (link == nullptr) return {};
+  shard_.variables.saved().move_to(link);
+  if (baseline_.checkpoint_id == link->manifest.id) last_saved_ = link;
+  return {true, 0, protocol::encode(info_of(*link))};
+}
+
+std::string CheckpointRequests::run(const protocol::EndTask& /*request*/) {
+  if (restore_ != nullptr) restore_->give_up();
+  restore_.reset();
+  save_.reset();
+  lead_.reset();
+  owner_.reset();
+  return {};
+}
+
+}  // namespace hotrow

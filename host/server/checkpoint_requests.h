@@ -1,0 +1,59 @@
+#pragma once
+
+#include "host/server/save_lead.h"
+#include "host/server/shard_restore.h"
+#include "host/server/shard_save.h"
+
+namespace hotrow {
+
+// Runs one shard's side of a save or restore, one at a time.
+class CheckpointRequests {
+ public:
+  // What a shard was started from.
+  struct Origin {
+    std::uint64_t checkpoint_id = 0;
+    Sharding sharding = Sharding::kHash;
+  };
+
+  explicit CheckpointRequests(ShardContents shard) : shard_(shard) {}
+
+  // Returns the reply's head. `sender` is whatever tells one client from another.
+  std::string answer(const protocol::CheckpointRequest& request, std::uint64_t sender);
+  // Another client may now take over from this one's task.
+  void forget(std::uint64_t sender);
+
+  // A whole restore, with no client. By default it shards the rows as the checkpoint did.
+  void start_from(const checkpoint::Checkpoint& checkpoint, std::optional<Sharding> sharding);
+  // Nothing, once a client has restored another.
+  const std::optional<Origin>& origin() const { return origin_; }
+
+  // Throws while the tables are half loaded.
+  void require_whole() const;
+
+ private:
+  std::string run(const protocol::ListCheckpoints& request) const;
+  std::string run(const protocol::SetAside& request) const;
+  std::string run(const protocol::PlanSave& request);
+  std::string run(const protocol::BeginSave& request);
+  std::string run(const protocol::CommitSave& request);
+  std::string run(const protocol::BeginRestore& request);
+  std::string run(const protocol::Advance& request);
+  std::string run(const protocol::EndTask& request);
+
+  void admit(const protocol::CheckpointRequest& request, std::uint64_t sender);
+  protocol::StageProgress advance(protocol::Stage stage);
+  protocol::StageProgress await_commit();
+
+  ShardContents shard_;
+  std::optional<Origin> origin_;
+  Baseline baseline_;
+  std::shared_ptr<const checkpoint::Link> last_saved_;  // on shard 0
+
+  std::uint64_t task_ = 0;
+  std::optional<std::uint64_t> owner_;
+  std::unique_ptr<SaveLead> lead_;
+  std::unique_ptr<ShardSave> save_;
+  std::unique_ptr<ShardRestore> restore_;
+};
+
+}  // namespace hotrow

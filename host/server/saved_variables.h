@@ -1,0 +1,38 @@
+#pragma once
+
+#include "host/checkpoint/checkpoint.h"
+#include "host/server/stored_part.h"
+
+namespace hotrow {
+
+// Where the values of restored variables are. A variable's parts are not known until it is
+// declared, so each is read from the checkpoint when it is created.
+class SavedVariables {
+ public:
+  struct Source {
+    std::shared_ptr<const checkpoint::Link> link;
+    bool with_optimizer = true;
+
+    checkpoint::SavedVariable variable(const std::string& name) const;
+    // Replaces the part's values and optimizer state.
+    void load(StoredPart& part) const;
+  };
+
+  explicit SavedVariables(const checkpoint::Storage& storage) : storage_(storage) {}
+
+  const std::map<std::string, Source>& sources() const { return sources_; }
+  // Adds all the variables of a checkpoint that has been restored.
+  void add(const Source& source);
+  // Takes them from a newer checkpoint from now on, so that the older may be removed.
+  void move_to(const std::shared_ptr<const checkpoint::Link>& link);
+
+  // Nothing if it was not restored. Throws if the declaration does not fit what was.
+  std::optional<protocol::VariableSource> locate(const VariableSpec& spec) const;
+  void load(const protocol::VariableSource& where, StoredPart& part) const;
+
+ private:
+  const checkpoint::Storage& storage_;
+  std::map<std::string, Source> sources_;
+};
+
+}  // namespace hotrow

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <deque>
+
+#include "host/checkpoint/part_reader.h"
+#include "host/server/shard_contents.h"
+
+namespace hotrow {
+
+// Loads one shard's share of a checkpoint, through the stages of protocol::Stage.
+class ShardRestore {
+ public:
+  // Throws, having changed nothing, if what is declared does not fit the checkpoint.
+  ShardRestore(ShardContents shard, checkpoint::Checkpoint checkpoint,
+               const protocol::BeginRestore& request);
+
+  protocol::RestorePlan plan() const;
+  protocol::StageProgress advance(protocol::Stage stage);
+
+  // Whether the tables are half loaded.
+  bool is_loading() const { return stage_ >= protocol::Stage::kLoadRows && !is_complete_; }
+  // Empties them, if so.
+  void give_up();
+
+ private:
+  void begin(protocol::Stage stage);
+  // False if there was nothing left of the stage.
+  bool step();
+
+  std::vector<checkpoint::PartRef> variable_parts() const;
+  std::vector<checkpoint::PartRef> row_parts() const;
+  std::uint64_t expected_rows(const std::string& table) const;
+  void require_room() const;
+  void reset_tables();
+  void load(const std::string& table, Records records);
+  void complete();
+
+  ShardContents shard_;
+  checkpoint::Checkpoint checkpoint_;
+  ShardMap map_;
+  bool sets_version_;
+  SavedVariables::Source variables_;
+  // As they are to be loaded.
+  std::map<std::string, checkpoint::SavedTable> tables_;
+  bool replaces_rows_ = false;
+
+  protocol::Stage stage_ = protocol::Stage::kPrune;  // the one before its first
+  bool is_stage_done_ = true;
+  bool is_complete_ = false;
+  std::uint64_t steps_ = 0;
+  std::deque<std::uint64_t> part_ids_;
+  std::unique_ptr<checkpoint::PartStream> stream_;
+};
+
+}  // namespace hotrow
