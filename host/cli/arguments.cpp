@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "host/checkpoint/checkpoint.h"
 #include "host/cli/commands.h"
 #include "host/core/parse.h"
 
@@ -49,6 +50,23 @@ void add_choice(CLI::App& app, const std::string& name, Value& target, const std
   }
 }
 
+std::map<std::string, Precision> precision_names() {
+  return {
+      {"fp32", Precision::kFloat32}, {"fp16", Precision::kFloat16}, {"bf16", Precision::kBFloat16}};
+}
+
+void add_json_flag(CLI::App& app, bool& json) {
+  app.add_flag("--json", json, "Print the result as one JSON object");
+}
+
+// An empty one is what an unset shell variable gives, and must not mean "none".
+CLI::Option* add_path(CLI::App& app, const std::string& name, std::string& target,
+                      const std::string& help) {
+  const CLI::Validator not_empty(
+      [](const std::string& text) { return text.empty() ? "it is empty" : ""; }, "");
+  return app.add_option(name, target, help)->check(not_empty)->type_name("PATH");
+}
+
 void add_device_options(CLI::App& app, std::string& device, int& threads) {
   app.add_option("--device", device, "auto, cpu, cuda or cuda:N")->capture_default_str();
   add_number(app, "--threads", threads,
@@ -72,13 +90,10 @@ void add_model_options(CLI::App& app, train::Settings& settings) {
   add_number(app, "--weight-decay", settings.weight_decay, "Adds this times a row to its gradient",
              0, 1e30);
   add_number(app, "--warmup-steps", settings.warmup_steps, "Updates over which both rates rise", 0);
-  add_choice(app, "--decay", settings.decay, "How both rates then fall to 0",
-             {{"none", train::Decay::kNone},
-              {"linear", train::Decay::kLinear},
-              {"cosine", train::Decay::kCosine}});
+  add_choice(app, "--decay", settings.decay, "How both rates then fall to 0", train::decay_names());
   add_number(app, "--decay-steps", settings.decay_steps, "Updates over which they fall", 0);
   add_choice(app, "--dense", settings.dense, "Where the dense weights are updated",
-             {{"allreduce", train::DenseMode::kAllreduce}, {"server", train::DenseMode::kServer}});
+             train::dense_mode_names());
   add_number(app, "--dense-pull-steps", settings.dense_pull_steps,
              "Steps from one pull of the dense weights to the next", 1);
   add_number(app, "--seed", settings.seed, "Decides initial weights and the order of samples", 0);
@@ -101,15 +116,31 @@ void add_layout_options(CLI::App& app, JobLayout& layout) {
   app.add_flag("--staleness-modulation", layout.staleness_modulation,
                "Divide the rate of an async push by its age");
   add_choice(app, "--payload", layout.payload, "The precision at which rows and gradients travel",
-             {{"fp32", Precision::kFloat32},
-              {"fp16", Precision::kFloat16},
-              {"bf16", Precision::kBFloat16}});
+             precision_names());
   add_number(app, "--timeout", "Seconds that a process may wait for another", 0.001, 1e7,
              [&](double seconds) { layout.timeout = Duration(std::llround(seconds * 1000)); })
       ->default_str(fmt::to_string(layout.timeout.count() / 1000));
 }
 
-CLI::App* add_train(CLI::App& app, TrainArguments& arguments) {
+void add_checkpoint_options(CLI::App& app, train::CheckpointSettings& wanted) {
+  auto* const folder = add_path(app, "--checkpoint-dir", wanted.folder,
+                                "Save here, and resume from the newest whole checkpoint here");
+  add_number(app, "--checkpoint-steps", wanted.steps, "Also save every N steps", 0)->needs(folder);
+  add_number(app, "--checkpoint-minutes", "The longest to train without saving", 0.0001, 1e5,
+             [&](double minutes) { wanted.interval = Duration(std::llround(minutes * 60'000)); })
+      ->default_str(fmt::to_string(wanted.interval.count() / 60'000))
+      ->needs(folder);
+  add_number(app, "--checkpoint-keep", wanted.keep, "The newest checkpoints to keep; 0 keeps all",
+             0)
+      ->needs(folder);
+  add_number(app, "--checkpoint-increments", wanted.increments,
+             "Incremental checkpoints after each full one", 0, checkpoint::kMaxIncrements)
+      ->needs(folder);
+  add_path(app, "--warm-start", wanted.warm_start,
+           "Start from this checkpoint's weights and optimizer state");
+}
+
+CLI::App& add_train(CLI::App& app, TrainArguments& arguments) {
   CLI::App& train = *app.add_subcommand("train", "Train a click model and score it");
   train::Settings& settings = arguments.settings;
   auto* files = train.add_option("FILE", settings.train_files, "Criteo TSV, plain or gzipped");
@@ -123,14 +154,15 @@ CLI::App* add_train(CLI::App& app, TrainArguments& arguments) {
   add_layout_options(train, arguments);
   train.add_flag("--prefetch", settings.prefetch,
                  "Pull each batch's rows during the step before it, and so one step stale");
-  train.add_flag("--json", arguments.json, "Print the result as one JSON object");
+  add_checkpoint_options(train, settings.checkpoints);
+  add_json_flag(train, arguments.json);
   add_number(train, "--as-worker", "", 0, kMaxProcesses, [&](int rank) {
     arguments.rank = rank;
   })->group("");  // hidden: only the launcher uses it
-  return &train;
+  return train;
 }
 
-CLI::App* add_bench(CLI::App& app, BenchArguments& arguments) {
+CLI::App& add_bench(CLI::App& app, BenchArguments& arguments) {
   CLI::App& bench = *app.add_subcommand("bench", "Measure the throughput of lookups and updates");
   bench::Workload& workload = arguments.workload;
   add_number(bench, "--tables", workload.tables, "Tables", 1, kMaxFeatures);
@@ -152,11 +184,11 @@ CLI::App* add_bench(CLI::App& app, BenchArguments& arguments) {
       ->type_name("FILE");
   bench.add_option("ADDRESS", arguments.connect, "Servers that are running, in shard order")
       ->excludes("--servers");
-  bench.add_flag("--json", arguments.json, "Print the result as one JSON object");
-  return &bench;
+  add_json_flag(bench, arguments.json);
+  return bench;
 }
 
-void add_serve(CLI::App& app, ServerOptions& options) {
+CLI::App& add_serve(CLI::App& app, ServeArguments& options) {
   CLI::App& serve = *app.add_subcommand("serve", "Serve one shard, and print its address");
   serve.add_option("--listen", options.listen, "Port 0 picks one. Off loopback, set HOTROW_TOKEN")
       ->type_name("HOST:PORT")
@@ -180,6 +212,77 @@ void add_serve(CLI::App& app, ServerOptions& options) {
       ->transform(CLI::AsSizeValue(false).description(""))
       ->transform(not_negative)
       ->type_name("SIZE");
+  serve
+      .add_option("--data-dir", options.data_dir,
+                  "The only folder that clients may save in and restore from")
+      ->type_name("PATH");
+  auto* const restore =
+      add_path(serve, "--restore", options.restore, "A checkpoint to load before serving");
+  serve
+      .add_option_function<std::string>(
+          "--sharding",
+          [&](const std::string& text) {
+            options.sharding = text == "hash" ? Sharding::kHash : Sharding::kModulo;
+          },
+          "The job's, for --restore; by default, the checkpoint's")
+      ->check(CLI::IsMember({"hash", "modulo"}))
+      ->type_name("")
+      ->needs(restore);
+  serve.add_flag("--until-input-ends", options.until_input_ends)->group("");  // for the launcher
+  return serve;
+}
+
+CLI::App& add_predict(CLI::App& app, PredictArguments& arguments) {
+  CLI::App& predict =
+      *app.add_subcommand("predict", "Print the probability of a click for each row");
+  add_path(predict, "--checkpoint", arguments.checkpoint, "A checkpoint, or a folder of them")
+      ->required();
+  predict.add_option("FILE", arguments.files, "Criteo TSV, with labels or without")->required();
+  add_device_options(predict, arguments.device, arguments.threads);
+  add_number(predict, "--batch-size", arguments.batch_size, "Rows scored at once", 1,
+             kMaxBatchSize);
+  return predict;
+}
+
+CLI::App& add_checkpoint(CLI::App& app, CheckpointArguments& arguments) {
+  using enum CheckpointArguments::Action;
+  CLI::App& checkpoint =
+      *app.add_subcommand("checkpoint", "Inspect, verify, export or import a checkpoint");
+  checkpoint.require_subcommand(1);
+  const auto add_action =
+      [&](CheckpointArguments::Action action, const char* name, const char* help,
+          const char* source = "A checkpoint, or a folder of them") -> CLI::App& {
+    CLI::App& command = *checkpoint.add_subcommand(name, help);
+    command.callback([&arguments, action] { arguments.action = action; });
+    add_path(command, "SOURCE", arguments.source, source)->required();
+    return command;
+  };
+  add_json_flag(add_action(kInspect, "inspect", "Describe a checkpoint"), arguments.json);
+  add_json_flag(add_action(kVerify, "verify", "Read every byte, and name what is damaged"),
+                arguments.json);
+
+  CLI::App& out =
+      add_action(kExport, "export", "Write keys, vectors and dense weights for serving");
+  add_path(out, "DESTINATION", arguments.destination, "A .safetensors file, or a folder for one")
+      ->required();
+  add_choice(out, "--dtype", arguments.precision, "Of the floats", precision_names());
+
+  CLI::App& in = add_action(kImport, "import", "Make a checkpoint of other files",
+                            "A .npy or safetensors file, a folder of them, or ElasticDL's");
+  add_path(in, "DESTINATION", arguments.destination, "The new checkpoint's folder")->required();
+  add_path(in, "--keys", arguments.keys,
+           "A .npy file with the key of each vector; by default, its row number");
+  in.add_option("--table", arguments.table,
+                "The name for vectors that have none; by default, the source's")
+      ->type_name("NAME");
+  return checkpoint;
+}
+
+CLI::App& add_doctor(CLI::App& app, DoctorArguments& arguments) {
+  CLI::App& doctor =
+      *app.add_subcommand("doctor", "Describe this machine's GPUs and UCX, and check each GPU");
+  add_json_flag(doctor, arguments.json);
+  return doctor;
 }
 
 }  // namespace
@@ -188,27 +291,26 @@ Arguments parse_arguments(int argc, const char* const* argv) {
   CLI::App app("A GPU-first embedding parameter server", "hotrow");
   app.set_version_flag("--version", HOTROW_VERSION);
   app.require_subcommand(0, 1);
-  TrainArguments train;
-  BenchArguments bench;
-  ServerOptions server;
-  const CLI::App* const train_command = add_train(app, train);
-  add_serve(app, server);
-  const CLI::App* const bench_command = add_bench(app, bench);
-  DoctorArguments doctor;
-  CLI::App* const doctor_command =
-      app.add_subcommand("doctor", "Describe this machine's GPUs and UCX, and check each GPU");
-  doctor_command->add_flag("--json", doctor.json, "Print the result as one JSON object");
+  Arguments chosen;
+  const auto offer = [&]<class Command>(CLI::App& (*add)(CLI::App&, Command&)) {
+    const auto arguments = std::make_shared<Command>();
+    add(app, *arguments).callback([&chosen, arguments] { chosen = *arguments; });
+  };
+  offer(add_train);
+  offer(add_predict);
+  offer(add_checkpoint);
+  offer(add_serve);
+  offer(add_bench);
+  offer(add_doctor);
   try {
     app.parse(argc, argv);
     if (app.get_subcommands().empty()) throw CLI::RequiredError("A command");
   } catch (const CLI::ParseError& error) {
     return Exit{app.exit(error) == 0 ? kSucceeded : kWrongInput};
   }
-  if (doctor_command->parsed()) return doctor;
-  if (bench_command->parsed()) return bench;
-  if (!train_command->parsed()) return server;
-  train.words.assign(argv + 2, argv + argc);
-  return train;
+  if (auto* const train = std::get_if<TrainArguments>(&chosen))
+    train->words.assign(argv + 2, argv + argc);
+  return chosen;
 }
 
 }  // namespace hotrow::cli

@@ -36,6 +36,31 @@ struct BenchArguments : JobLayout {
   bool json = false;
 };
 
+struct ServeArguments : ServerOptions {
+  // For the launcher: signals do not end it.
+  bool until_input_ends = false;
+};
+
+struct PredictArguments {
+  std::string checkpoint;
+  std::vector<std::string> files;
+  std::string device = "auto";
+  int threads = 0;
+  std::uint32_t batch_size = 1024;
+};
+
+struct CheckpointArguments {
+  enum class Action : std::uint8_t { kInspect, kVerify, kExport, kImport };
+  Action action = Action::kInspect;
+  std::string source;
+  std::string destination;
+  bool json = false;
+  Precision precision = Precision::kFloat32;
+  // As in checkpoint::ImportOptions.
+  std::string table;
+  std::string keys;
+};
+
 struct DoctorArguments {
   bool json = false;
 };
@@ -45,8 +70,8 @@ struct Exit {
   int status = kSucceeded;
 };
 
-using Arguments =
-    std::variant<Exit, TrainArguments, BenchArguments, DoctorArguments, ServerOptions>;
+using Arguments = std::variant<Exit, TrainArguments, BenchArguments, DoctorArguments,
+                               ServeArguments, PredictArguments, CheckpointArguments>;
 Arguments parse_arguments(int argc, const char* const* argv);
 
 // Each returns the exit status, or throws.
@@ -54,7 +79,9 @@ inline int run(Exit exit) { return exit.status; }
 int run(const TrainArguments& arguments);
 int run(const BenchArguments& arguments);
 int run(const DoctorArguments& arguments);
-int run(const ServerOptions& options);
+int run(const ServeArguments& arguments);
+int run(const PredictArguments& arguments);
+int run(const CheckpointArguments& arguments);
 
 // Writes a line of results to standard output. Throws if it cannot be delivered.
 void print_line(const std::string& line);

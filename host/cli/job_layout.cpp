@@ -39,14 +39,16 @@ ServerOptions JobLayout::hosted_shard(int rank) const {
   return {.shard = rank,
           .shard_count = workers,
           .device = resolve_device(device, rank),
-          .threads = threads_each(*this)};
+          .threads = threads_each(*this),
+          .data_dir = data_dir};
 }
 
 cluster::Command serve_command(const JobLayout& layout, int shard, const std::string& token) {
-  return {{cluster::own_program(), "serve", "--shard", fmt::format("{}/{}", shard, layout.servers),
-           "--device", resolve_device(layout.device, layout.workers + shard), "--threads",
-           std::to_string(threads_each(layout))},
-          {{"HOTROW_TOKEN", token}}};
+  return {
+      {cluster::own_program(), "serve", "--shard", fmt::format("{}/{}", shard, layout.servers),
+       "--device", resolve_device(layout.device, layout.workers + shard), "--threads",
+       std::to_string(threads_each(layout)), "--data-dir", layout.data_dir, "--until-input-ends"},
+      {{"HOTROW_TOKEN", token}}};
 }
 
 void ignore_cluster_environment() {

@@ -26,6 +26,8 @@ struct JobLayout {
   bool staleness_modulation = false;
   Precision payload = Precision::kFloat32;
   Duration timeout = std::chrono::seconds(60);
+  // The shards', if they are to have one.
+  std::string data_dir;
 
   // Without the servers' addresses. Throws if the flags contradict each other.
   ClientOptions worker(int rank) const;

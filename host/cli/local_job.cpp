@@ -46,6 +46,7 @@ class Launcher {
     for (std::size_t rank = 0; rank < workers_; ++rank) {
       group_.process(rank).write_line(addresses.dump());
     }
+    is_training_ = true;
     // Training takes as long as it takes. Each wait within it has a deadline of its own.
     std::string report = collect("done", workers_, Deadline(kMaxTimeout)).front();
     stop_processes();
@@ -69,12 +70,28 @@ class Launcher {
     }
   }
 
+  // A job with checkpoints passes SIGTERM on to its workers, which then say when they have stopped.
+  std::optional<cluster::ProcessGroup::Line> next_line(const Deadline& deadline) {
+    while (true) {
+      try {
+        return group_.next_line(deadline);
+      } catch (const cluster::Interrupted& interruption) {
+        if (interruption.signal != SIGTERM || !is_training_ ||
+            arguments_.settings.checkpoints.folder.empty())
+          throw;
+        for (std::size_t rank = 0; rank < workers_; ++rank)
+          group_.process(rank).send_signal(SIGTERM);
+      }
+    }
+  }
+
   // Libraries write to standard output too: NCCL does, under NCCL_DEBUG.
   Json parse(const cluster::ProcessGroup::Line& line) {
     if (line.process >= workers_ && line.text.starts_with("127.0.0.1:")) {
       return {{"ready", line.text}};
     }
     Json message = Json::parse(line.text, nullptr, false);
+    if (message.contains("stopped")) throw cluster::Interrupted{SIGTERM};
     if (message.is_object()) return message;
     log_info(group_.name(line.process) + ": " + line.text);
     return Json::object();
@@ -84,7 +101,7 @@ class Launcher {
   std::vector<std::string> collect(const char* field, std::size_t count, const Deadline& deadline) {
     std::map<std::size_t, std::string> values;
     while (values.size() < count) {
-      const auto line = group_.next_line(deadline);
+      const auto line = next_line(deadline);
       if (!line) {
         std::size_t silent = 0;
         while (values.contains(silent)) ++silent;
@@ -110,7 +127,7 @@ class Launcher {
     const Deadline grace(kGracePeriod);
     while (blames_peer(message)) {
       group_.check_none_stopped();
-      const auto line = group_.next_line(grace);
+      const auto line = next_line(grace);
       if (!line) break;
       const Json other = parse(*line);
       if (!other.contains("error")) continue;
@@ -125,13 +142,8 @@ class Launcher {
   }
 
   void stop_processes() {
-    for (std::size_t process = 0; process < total_; ++process) {
-      if (process < workers_) {
-        group_.process(process).close_input();
-      } else {
-        group_.process(process).send_signal(SIGTERM);
-      }
-    }
+    for (std::size_t process = 0; process < total_; ++process)
+      group_.process(process).close_input();
     for (std::size_t process = 0; process < total_; ++process) group_.expect_exit(process);
   }
 
@@ -140,9 +152,27 @@ class Launcher {
   std::size_t workers_;
   std::size_t total_;
   cluster::ProcessGroup group_;
+  bool is_training_ = false;
 };
 
-std::string work(const TrainArguments& arguments, int rank, std::optional<Server>& shard) {
+std::string run_worker(const TrainArguments& arguments, const ClientOptions& options,
+                       const std::optional<cluster::SignalWatch>& termination) {
+  try {
+    const auto is_told_to_stop = [&] { return termination && termination->has_signal(); };
+    return format_report(train::run_worker(arguments.settings, options, is_told_to_stop),
+                         arguments);
+  } catch (const train::Stopped&) {
+    throw cluster::Interrupted{SIGTERM};
+  }
+}
+
+std::optional<cluster::SignalWatch> watch_for_termination(const TrainArguments& arguments) {
+  if (arguments.settings.checkpoints.folder.empty()) return std::nullopt;
+  return std::make_optional<cluster::SignalWatch>(std::vector{SIGTERM});
+}
+
+std::string work(const TrainArguments& arguments, int rank, std::optional<Server>& shard,
+                 const std::optional<cluster::SignalWatch>& termination) {
   ClientOptions options = arguments.worker(rank);
   if (arguments.servers == 0) options.local_server = &shard.emplace(arguments.hosted_shard(rank));
   log_info(fmt::format("working on {} (process {})", options.device, getpid()));
@@ -150,19 +180,26 @@ std::string work(const TrainArguments& arguments, int rank, std::optional<Server
   std::string addresses;
   if (!std::getline(std::cin, addresses)) throw Unavailable("the launcher has gone");
   Json::parse(addresses).get_to(options.servers);
-  return format_report(train::run_worker(arguments.settings, options), arguments);
+  return run_worker(arguments, options, termination);
 }
 
 }  // namespace
+
+std::string train_here(const TrainArguments& arguments, const ClientOptions& options) {
+  return run_worker(arguments, options, watch_for_termination(arguments));
+}
 
 std::string launch_job(const TrainArguments& arguments) { return Launcher(arguments).run(); }
 
 int run_launched_worker(const TrainArguments& arguments, int rank) {
   set_log_name(fmt::format("worker {}", rank));
+  const std::optional<cluster::SignalWatch> termination = watch_for_termination(arguments);
   std::optional<Server> shard;
   int status = kSucceeded;
   try {
-    send({{"done", work(arguments, rank, shard)}});
+    send({{"done", work(arguments, rank, shard, termination)}});
+  } catch (const cluster::Interrupted&) {
+    send({{"stopped", true}});
   } catch (const std::exception& error) {
     send({{"error", error.what()}, {"code", code_of(error)}});
     status = kFailed;

@@ -9,10 +9,15 @@
 //
 //   worker:    {"ready": the address of its shard, or ""}
 //   launcher:  [the addresses of all shards]
-//   worker:    {"done": the report}, or at any point {"error": text, "code": ErrorCode}
+//   worker:    {"done": the report}, or at any point {"error": text, "code": ErrorCode}, or
+//              {"stopped": true} once SIGTERM has left nothing to save
 //
-// A worker then stays, serving its shard if it has one, until its input ends.
+// A worker then stays, serving its shard if it has one, until its input ends. So do the servers,
+// which a SIGTERM to the whole job must not end before the workers have saved.
 namespace hotrow::cli {
+
+// A job of one worker and no servers, in this process. Returns its report.
+std::string train_here(const TrainArguments& arguments, const ClientOptions& options);
 
 // Returns rank 0's report. However it ends, no process is left.
 std::string launch_job(const TrainArguments& arguments);

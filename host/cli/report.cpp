@@ -11,7 +11,7 @@ using Json = nlohmann::ordered_json;
 Json or_null(const std::optional<double>& value) { return value ? Json(*value) : Json(); }
 
 double samples_per_second(const train::Report& report) {
-  return static_cast<double>(report.samples) / report.seconds;
+  return static_cast<double>(report.samples - report.resumed_samples) / report.seconds;
 }
 
 std::string format_digest(const train::Report& report) {
@@ -22,6 +22,9 @@ std::string as_json(const train::Report& report, const TrainArguments& arguments
   return Json{
       {"samples", report.samples},
       {"steps", report.steps},
+      {"resumed_steps", report.resumed_steps},
+      {"checkpoint", report.checkpoint.empty() ? Json() : Json(report.checkpoint)},
+      {"failed_checkpoints", report.failed_checkpoints},
       {"rows", report.rows},
       {"skipped_rows", report.skipped_rows},
       {"refused_pushes", report.refused_pushes},
@@ -40,14 +43,21 @@ std::string as_json(const train::Report& report, const TrainArguments& arguments
       {"digest", format_digest(report)},
       {"train_losses", report.train_losses},
   }
-      .dump();
+      .dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 std::string as_text(const train::Report& report) {
   std::string text = fmt::format(
       "trained   {} samples in {} steps and {:.1f} s on {} ({:.0f} samples/s)\nrows      {}\n",
-      report.samples, report.steps, report.seconds, report.device, samples_per_second(report),
-      report.rows);
+      report.samples - report.resumed_samples, report.steps - report.resumed_steps, report.seconds,
+      report.device, samples_per_second(report), report.rows);
+  if (report.resumed_steps != 0)
+    text += fmt::format("resumed   after step {}\n", report.resumed_steps);
+  if (!report.checkpoint.empty()) text += fmt::format("saved     {}\n", report.checkpoint);
+  if (report.failed_checkpoints != 0) {
+    text += fmt::format("unsaved   {} checkpoints, which could not be written\n",
+                        report.failed_checkpoints);
+  }
   if (report.skipped_rows != 0) {
     text += fmt::format("skipped   {} row updates that held NaN or Inf\n", report.skipped_rows);
   }

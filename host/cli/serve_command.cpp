@@ -1,19 +1,27 @@
 #include <fmt/format.h>
 
+#include <iostream>
+#include <limits>
+
 #include "host/cli/commands.h"
 #include "host/cluster/signal_watch.h"
 #include "host/core/log.h"
 
 namespace hotrow::cli {
 
-int run(const ServerOptions& options) {
+int run(const ServeArguments& arguments) {
+  const ServerOptions& options = arguments;
   set_log_name(fmt::format("server {}", options.shard));
-  const cluster::SignalWatch signals;
   const Server server(options);
+  const cluster::SignalWatch signals;
   log_info(fmt::format("serving shard {}/{} on {} at {} (process {})", options.shard,
                        options.shard_count, server.device(), server.address(), getpid()));
   print_line(server.address());
-  signals.wait();
+  if (arguments.until_input_ends) {
+    std::cin.ignore(std::numeric_limits<std::streamsize>::max());
+  } else {
+    signals.wait();
+  }
   return kSucceeded;
 }
 

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 
+#include <array>
 #include <atomic>
 #include <cerrno>
 
@@ -22,7 +23,7 @@ void note_signal(int signal) {
 }  // namespace
 
 // A handler, not a signal mask: libraries start threads before main, and those would not share it.
-SignalWatch::SignalWatch() {
+SignalWatch::SignalWatch(const std::vector<int>& signals) {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC) != 0) {
     throw InternalError("cannot make a pipe: " + system_error_text());
@@ -33,15 +34,20 @@ SignalWatch::SignalWatch() {
   struct sigaction action{};
   action.sa_handler = note_signal;
   action.sa_flags = SA_RESTART;
-  for (std::size_t i = 0; i < kSignals.size(); ++i) {
-    sigaction(kSignals[i], nullptr, &previous_[i]);
-    const bool under_nohup = kSignals[i] == SIGHUP && previous_[i].sa_handler == SIG_IGN;
-    if (!under_nohup) sigaction(kSignals[i], &action, nullptr);
+  for (const int signal : signals) {
+    sigaction(signal, nullptr, &previous_[signal]);
+    const bool under_nohup = signal == SIGHUP && previous_[signal].sa_handler == SIG_IGN;
+    if (!under_nohup) sigaction(signal, &action, nullptr);
   }
 }
 
 SignalWatch::~SignalWatch() {
-  for (std::size_t i = 0; i < kSignals.size(); ++i) sigaction(kSignals[i], &previous_[i], nullptr);
+  for (const auto& [signal, action] : previous_) sigaction(signal, &action, nullptr);
+}
+
+bool SignalWatch::has_signal() const {
+  pollfd source{reader_.get(), POLLIN, 0};
+  return poll(&source, 1, 0) > 0;
 }
 
 int SignalWatch::wait() const {

@@ -1,7 +1,8 @@
 #pragma once
 
-#include <array>
 #include <csignal>
+#include <map>
+#include <vector>
 
 #include "host/core/file_descriptor.h"
 
@@ -12,26 +13,25 @@ struct Interrupted {
   int signal = 0;
 };
 
-// While it exists, SIGINT, SIGTERM and SIGHUP are noted instead of ending the process, so that it
+// While it exists, these signals are noted instead of ending the process, so that it
 // can clean up first. Only one may exist at a time.
 class SignalWatch {
  public:
-  SignalWatch();
+  explicit SignalWatch(const std::vector<int>& signals = {SIGINT, SIGTERM, SIGHUP});
   SignalWatch(const SignalWatch&) = delete;
   SignalWatch& operator=(const SignalWatch&) = delete;
   ~SignalWatch();
 
   // Readable once a signal has come.
   int descriptor() const { return reader_.get(); }
+  bool has_signal() const;
   // Returns the next signal, waiting for it if need be.
   int wait() const;
 
  private:
-  static constexpr std::array kSignals = {SIGINT, SIGTERM, SIGHUP};
-
   FileDescriptor reader_;
   FileDescriptor writer_;
-  std::array<struct sigaction, kSignals.size()> previous_{};
+  std::map<int, struct sigaction> previous_;
 };
 
 }  // namespace hotrow::cluster

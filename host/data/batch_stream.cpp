@@ -12,6 +12,7 @@ SampleBatch take_part(std::span<const Sample> global, BatchShare share) {
   const auto part = global.subspan(start(share.rank), start(share.rank + 1) - start(share.rank));
   SampleBatch batch;
   batch.global_size = static_cast<std::uint32_t>(global.size());
+  batch.offset = static_cast<std::uint32_t>(start(share.rank));
   batch.labels.reserve(part.size());
   batch.numeric.reserve(part.size() * kNumericFields);
   batch.keys.resize(part.size() * kCategoricalFields);

@@ -17,6 +17,8 @@ namespace hotrow::data {
 // One worker's part of a global batch. It can be empty when the global batch is the last.
 struct SampleBatch {
   std::uint32_t global_size = 0;
+  // Of its first sample, within the global batch.
+  std::uint32_t offset = 0;
   std::vector<float> labels;
   std::vector<float> numeric;  // sample after sample
   std::vector<Key> keys;       // field after field

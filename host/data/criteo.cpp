@@ -29,7 +29,7 @@ std::string shown(std::string_view text) {
       fmt::format("column {} should be {}, not {}", column + 1, expected, shown(found)));
 }
 
-std::array<std::string_view, kColumns> split(std::string_view line) {
+std::array<std::string_view, kColumns> split(std::string_view line, bool has_label) {
   std::array<std::string_view, kColumns> columns;
   std::size_t count = 0;
   for (std::size_t begin = 0, end = 0; end <= line.size(); ++end) {
@@ -38,10 +38,11 @@ std::array<std::string_view, kColumns> split(std::string_view line) {
     ++count;
     begin = end + 1;
   }
-  if (count != kColumns) {
+  const std::size_t expected = kColumns - (has_label ? 0 : 1);
+  if (count != expected) {
     throw InvalidArgument(fmt::format(
-        "expected {} tab-separated columns (a label, {} counts and {} ids) but found {} in {}",
-        kColumns, kNumericFields, kCategoricalFields, count, shown(line)));
+        "expected {} tab-separated columns ({}{} counts and {} ids) but found {} in {}", expected,
+        has_label ? "a label, " : "", kNumericFields, kCategoricalFields, count, shown(line)));
   }
   return columns;
 }
@@ -60,39 +61,16 @@ Key parse_id(std::size_t column, std::string_view text) {
   return id;
 }
 
-class CriteoFiles final : public SampleSource {
- public:
-  explicit CriteoFiles(std::vector<std::string> paths) : paths_(std::move(paths)) {}
+float parse_label(std::string_view text, Labels labels) {
+  if (text.empty() && labels == Labels::kOptional) return kNoLabel;
+  if (text != "0" && text != "1") reject(0, "a label of 0 or 1", text);
+  return text == "1" ? 1 : 0;
+}
 
-  bool next(Sample& sample) override {
-    while (reader_ != nullptr || next_path_ < paths_.size()) {
-      if (reader_ == nullptr) reader_ = std::make_unique<LineReader>(paths_[next_path_++]);
-      const std::optional<std::string_view> line = reader_->next();
-      if (!line) reader_.reset();
-      if (!line || line->find_first_not_of(" \t") == std::string_view::npos) continue;
-      try {
-        sample = parse_criteo_line(*line);
-        return true;
-      } catch (const InvalidArgument& error) {
-        throw reader_->error(error.what());
-      }
-    }
-    return false;
-  }
-
- private:
-  std::vector<std::string> paths_;
-  std::size_t next_path_ = 0;
-  std::unique_ptr<LineReader> reader_;
-};
-
-}  // namespace
-
-Sample parse_criteo_line(std::string_view line) {
-  const auto columns = split(line);
-  if (columns[0] != "0" && columns[0] != "1") reject(0, "a label of 0 or 1", columns[0]);
-  Sample sample{.label = columns[0] == "1" ? 1.F : 0.F};
-  std::size_t column = 1;
+Sample parse_line(std::string_view line, bool has_label, Labels labels) {
+  const auto columns = split(line, has_label);
+  Sample sample{.label = has_label ? parse_label(columns[0], labels) : kNoLabel};
+  std::size_t column = has_label ? 1 : 0;
   for (float& value : sample.numeric) {
     value = parse_count(column, columns[column]);
     ++column;
@@ -104,14 +82,75 @@ Sample parse_criteo_line(std::string_view line) {
   return sample;
 }
 
-std::unique_ptr<SampleSource> read_criteo(std::vector<std::string> paths) {
-  return std::make_unique<CriteoFiles>(std::move(paths));
+std::size_t count_columns(std::string_view line) {
+  return 1 + static_cast<std::size_t>(std::ranges::count(line, '\t'));
 }
 
-void check_criteo_files(const std::vector<std::string>& paths) {
+class CriteoFiles final : public SampleSource {
+ public:
+  CriteoFiles(std::vector<std::string> paths, Labels labels)
+      : paths_(std::move(paths)), labels_(labels) {}
+
+  bool next(Sample& sample) override {
+    const std::optional<std::string_view> line = next_line();
+    if (!line) return false;
+    try {
+      sample = parse_line(*line, has_label_, labels_);
+      return true;
+    } catch (const InvalidArgument& error) {
+      throw reader_->error(error.what());
+    }
+  }
+
+  void skip(std::uint64_t count) override {
+    while (count != 0 && next_line()) --count;
+  }
+
+ private:
+  // With no label, a row may have all of its fields empty.
+  bool is_blank(std::string_view line) const {
+    return line.find_first_not_of(" \t") == std::string_view::npos &&
+           (labels_ == Labels::kRequired || count_columns(line) < kColumns - 1);
+  }
+
+  std::optional<std::string_view> next_line() {
+    bool is_first = false;
+    while (reader_ != nullptr || next_path_ < paths_.size()) {
+      if (reader_ == nullptr) {
+        reader_ = std::make_unique<LineReader>(paths_[next_path_++]);
+        is_first = true;
+      }
+      const std::optional<std::string_view> line = reader_->next();
+      if (!line) reader_.reset();
+      if (!line || is_blank(*line)) continue;
+      if (is_first)
+        has_label_ = labels_ == Labels::kRequired || count_columns(*line) != kColumns - 1;
+      return line;
+    }
+    return std::nullopt;
+  }
+
+  std::vector<std::string> paths_;
+  Labels labels_;
+  std::size_t next_path_ = 0;
+  std::unique_ptr<LineReader> reader_;
+  bool has_label_ = true;  // as its file's first row has
+};
+
+}  // namespace
+
+Sample parse_criteo_line(std::string_view line) {
+  return parse_line(line, true, Labels::kRequired);
+}
+
+std::unique_ptr<SampleSource> read_criteo(std::vector<std::string> paths, Labels labels) {
+  return std::make_unique<CriteoFiles>(std::move(paths), labels);
+}
+
+void check_criteo_files(const std::vector<std::string>& paths, Labels labels) {
   for (const std::string& path : paths) {
     Sample first;
-    if (!CriteoFiles({path}).next(first)) throw InvalidArgument(path + " holds no samples");
+    if (!CriteoFiles({path}, labels).next(first)) throw InvalidArgument(path + " holds no samples");
   }
 }
 

@@ -17,10 +17,14 @@ inline constexpr Key kMissingKey = -1;
 // InvalidArgument, naming the column.
 Sample parse_criteo_line(std::string_view line);
 
+// Where labels are optional, a file may leave them empty, or leave their column out.
+enum class Labels : std::uint8_t { kRequired, kOptional };
+
 // The files' samples in order. Errors name the file and line.
-std::unique_ptr<SampleSource> read_criteo(std::vector<std::string> paths);
+std::unique_ptr<SampleSource> read_criteo(std::vector<std::string> paths,
+                                          Labels labels = Labels::kRequired);
 
 // Throws unless each file starts with a sample, so that a wrong name costs no training time.
-void check_criteo_files(const std::vector<std::string>& paths);
+void check_criteo_files(const std::vector<std::string>& paths, Labels labels = Labels::kRequired);
 
 }  // namespace hotrow::data

@@ -10,6 +10,8 @@ namespace hotrow::data {
 inline constexpr std::uint32_t kNumericFields = 13;
 inline constexpr std::uint32_t kCategoricalFields = 26;
 
+inline constexpr float kNoLabel = -1;
+
 // One impression, ready for a model.
 struct Sample {
   float label = 0;
@@ -25,6 +27,10 @@ class SampleSource {
   virtual ~SampleSource() = default;
   // False at the end, and from then on.
   virtual bool next(Sample& sample) = 0;
+  // As that many calls of next(), but perhaps without checking the samples. They must exist.
+  virtual void skip(std::uint64_t count) {
+    for (Sample sample; count != 0 && next(sample);) --count;
+  }
 };
 
 }  // namespace hotrow::data

@@ -2,6 +2,7 @@
 
 #include <xxhash.h>
 
+#include "host/checkpoint/exchange.h"
 #include "host/train/join_collective.h"
 #include "transport/handshake.h"
 
@@ -18,6 +19,7 @@ class LocalAdam {
         schedule_(settings.schedule(adam_.lr)) {}
 
   std::uint64_t steps() const { return steps_; }
+  void set_steps(std::uint64_t steps) { steps_ = steps; }
 
   void apply(Matrix gradient, std::uint64_t version) {
     ops_.apply(elementwise::AdamStep{gradient, network_.state(),
@@ -66,7 +68,32 @@ class AllreduceOptimizer final : public DenseOptimizer {
       collective_->allreduce(gradient.data, sum_.as<float>(), gradient.columns);
       gradient.data = sum_.as<float>();
     }
-    adam_.apply(gradient, adam_.steps());
+    adam_.apply(gradient, job_steps_++);
+  }
+
+  // A variable that was not restored starts with what the network has.
+  void load_state(std::uint64_t first_step) override {
+    const std::string prefix(checkpoint::kTrainingPrefix);
+    const Array initial(download(device_, weights().data(), weights().size()));
+    variables_ = {client_.variable(kDenseVariable, initial),
+                  client_.variable(prefix + "dense_moments", Zeros{},
+                                   {.shape = Shape{2, std::ssize(weights())}}),
+                  client_.variable(prefix + "dense_steps", Array::scalar<std::int64_t>(0))};
+    variables_[0].read(weights(), device_.stream());
+    variables_[1].read(moments(), device_.stream());
+    adam_.set_steps(
+        static_cast<std::uint64_t>(variables_[2].read().to_vector<std::int64_t>().front()));
+    job_steps_ = first_step;
+  }
+
+  void store_state() override {
+    // A variable would keep its older values in place of these.
+    if (!all_finite(download(device_, network_.state().data, network_.state().extent()))) {
+      throw InternalError("training diverged: the dense weights hold NaN or Inf; lower --dense-lr");
+    }
+    variables_[0].assign(weights(), device_.stream());
+    variables_[1].assign(moments(), device_.stream());
+    variables_[2].assign(Array::scalar(static_cast<std::int64_t>(adam_.steps())).view());
   }
 
   void before_evaluation() override {}
@@ -78,10 +105,17 @@ class AllreduceOptimizer final : public DenseOptimizer {
   }
 
  private:
+  std::span<float> weights() const { return {network_.state().data, network_.weight_count()}; }
+  std::span<float> moments() const {
+    return {weights().data() + weights().size(), 2 * weights().size()};
+  }
+
   Device& device_;
   const Network& network_;
   Client& client_;
   LocalAdam adam_;
+  std::uint64_t job_steps_ = 0;      // Adam's go on from a warm start's
+  std::vector<Variable> variables_;  // the weights, the moments and Adam's steps
   Buffer sum_;
   std::unique_ptr<Collective> collective_;
   bool needs_barrier_ = false;
@@ -98,12 +132,12 @@ class ServerOptimizer final : public DenseOptimizer {
         client_(client),
         pull_steps_(settings.dense_pull_steps),
         between_pulls_(settings, ops, network),
-        copy_{client.variable(
-                  "dense", Array(download(device, network.state().data, network.weight_count())),
-                  {.optimizer = settings.dense_optimizer(),
-                   .schedule = settings.schedule(settings.dense_optimizer().lr),
-                   .partitioner =
-                       FixedShards{std::max<std::int64_t>(1, std::ssize(options.servers))}}),
+        copy_{client.variable(kDenseVariable,
+                              Array(download(device, network.state().data, network.weight_count())),
+                              {.optimizer = settings.dense_optimizer(),
+                               .schedule = settings.schedule(settings.dense_optimizer().lr),
+                               .partitioner = FixedShards{std::max<std::int64_t>(
+                                   1, std::ssize(options.servers))}}),
               std::span(network.state().data, network.weight_count())} {}
 
   std::string collective() const override { return "server"; }
@@ -121,6 +155,9 @@ class ServerOptimizer final : public DenseOptimizer {
     between_pulls_.apply(network_.gradients(), client_.version());
     copy_.versions.clear();
   }
+
+  void load_state(std::uint64_t /*first_step*/) override {}
+  void store_state() override {}
 
   void before_evaluation() override { pull(); }
   std::uint64_t digest() const override { return copy_.variable.stats().digest; }

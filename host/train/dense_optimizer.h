@@ -10,6 +10,9 @@
 
 namespace hotrow::train {
 
+// The variable that has the weights, on the shards and in checkpoints.
+inline constexpr const char* kDenseVariable = "dense";
+
 // Trains a network's weights with Adam, together with the other workers.
 class DenseOptimizer {
  public:
@@ -22,6 +25,11 @@ class DenseOptimizer {
   virtual void before_forward(bool is_repeat) = 0;
   virtual std::vector<VariableGradient> gradients_to_push() const = 0;
   virtual void step() = 0;
+
+  // Where a job has checkpoints, its state passes through variables. Every worker loads it before
+  // the job's step `first_step`, and one stores it before each save.
+  virtual void load_state(std::uint64_t first_step) = 0;
+  virtual void store_state() = 0;
 
   // These come once every worker's last push is in.
   virtual void before_evaluation() = 0;

@@ -44,7 +44,7 @@ Parameter Network::add_parameter(std::uint32_t rows, std::uint32_t columns, floa
   for (std::uint32_t i = 0; i < rows * columns; ++i) {
     initial_weights_.push_back(random_.uniform(-bound, bound));
   }
-  return parameter;
+  return parameters_.emplace_back(parameter);
 }
 
 const std::int32_t* Network::add_indices(const std::vector<std::int32_t>& indices) {

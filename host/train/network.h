@@ -77,6 +77,8 @@ class Network {
   Matrix gradients() const { return {weight_gradients_, 1, weight_count(), weight_count()}; }
   std::uint32_t weight_count() const { return static_cast<std::uint32_t>(initial_weights_.size()); }
 
+  const std::vector<Parameter>& parameters() const { return parameters_; }
+
   void forward(std::uint32_t rows) const;
   // Between these two, set the gradient of the last layer's output.
   void clear_gradients(std::uint32_t rows) const;
@@ -94,6 +96,7 @@ class Network {
   Random random_;
   std::vector<Buffer> buffers_;
   std::vector<Tensor> tensors_;
+  std::vector<Parameter> parameters_;
   std::vector<std::unique_ptr<Layer>> layers_;
   std::vector<float> initial_weights_;
   float* state_ = nullptr;

@@ -4,6 +4,8 @@
 
 #include <numeric>
 
+#include "host/checkpoint/exchange.h"
+#include "host/core/message.h"
 #include "host/device/dense_backend.h"
 #include "host/device/open_device.h"
 
@@ -46,6 +48,13 @@ Replica::Replica(const Settings& settings, Client& client, const ClientOptions& 
   next_keys_ = device_->allocate(keys_.size());
   for (const Embeddings& embeddings : model_.embeddings) {
     next_rows_.push_back(device_->allocate(sizeof(float) * max_rows * embeddings.rows.columns));
+    if (settings.checkpoints.folder.empty()) continue;
+    prefetch_variables_.push_back(
+        client.variable(fmt::format("{}prefetched_{}/{}", checkpoint::kTrainingPrefix,
+                                    settings.batch_size, embeddings.role),
+                        Zeros{},
+                        {.shape = Shape{settings.batch_size, embeddings.rows.columns},
+                         .partitioner = MaxSize{kMaxPayloadBytes / 2}}));
   }
 }
 
@@ -125,13 +134,18 @@ void Replica::backward(const data::SampleBatch& batch, const Buffer& losses) {
 PushTicket Replica::attempt(const data::SampleBatch& batch, const data::SampleBatch* next,
                             bool is_repeat) {
   Ticket rows;
-  if (std::exchange(has_prefetched_, next != nullptr)) {
+  if (std::exchange(prefetched_, std::nullopt)) {
     take_prefetched(batch.size());
+    // Schedules go by the version that the last pull saw.
+    if (next == nullptr) rows = client_.pull_async({}, device_->stream());
   } else {
     rows = fetch(batch, keys_, in_network(batch.size(), &Tensor::values), true);
   }
   Ticket next_rows;
-  if (next != nullptr) next_rows = fetch(*next, next_keys_, in_waiting(next->size()), true);
+  if (next != nullptr) {
+    next_rows = fetch(*next, next_keys_, in_waiting(next->size()), true);
+    prefetched_ = {next->offset, next->size()};
+  }
   optimizer_->before_forward(is_repeat);
   forward(batch, std::move(rows));
   backward(batch, is_repeat ? repeated_losses_ : losses_);
@@ -155,6 +169,42 @@ void Replica::train(const data::SampleBatch& batch, const data::SampleBatch* nex
     optimizer_->step();
     push.wait();
   }
+}
+
+std::vector<std::int64_t> Replica::Stretch::ids() const {
+  std::vector<std::int64_t> all(size);
+  std::iota(all.begin(), all.end(), offset);
+  return all;
+}
+
+// Prefetched rows are a step older than the tables, so a resumed job could not pull them again.
+void Replica::store_state(bool with_dense) {
+  if (with_dense) optimizer_->store_state();
+  if (!prefetched_ || prefetched_->size == 0) return;
+  const std::vector<Matrix> rows = in_waiting(prefetched_->size);
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    prefetch_variables_[i].scatter(prefetched_->ids(), std::span(rows[i].data, rows[i].extent()),
+                                   device_->stream());
+  }
+}
+
+void Replica::load_prefetched(const data::SampleBatch& batch) {
+  prefetched_ = {batch.offset, batch.size()};
+  if (batch.size() == 0) return;
+  device_->copy(next_keys_.data(), batch.keys.data(), batch.keys.size() * sizeof(Key));
+  const std::vector<Matrix> rows = in_waiting(batch.size());
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    prefetch_variables_[i].gather(prefetched_->ids(), std::span(rows[i].data, rows[i].extent()),
+                                  device_->stream());
+  }
+}
+
+std::string Replica::dense_shapes() const {
+  std::string shapes;
+  for (const Parameter& parameter : network_.parameters()) {
+    shapes += fmt::format("{}{}x{}", shapes.empty() ? "" : " ", parameter.rows, parameter.columns);
+  }
+  return shapes;
 }
 
 double Replica::take_loss() {

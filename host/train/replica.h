@@ -31,6 +31,16 @@ class Replica {
   // Pushes that only some of the shards accepted.
   std::uint64_t partial_pushes() const { return partial_pushes_; }
 
+  // For checkpoints. Each worker loads the dense state before the job's step `first_step`, and
+  // then the rows of the next batch, if those had been prefetched.
+  void load_dense_state(std::uint64_t first_step) { optimizer_->load_state(first_step); }
+  void load_prefetched(const data::SampleBatch& batch);
+  // Puts what only workers have into variables. Each stores its own rows, and one the dense state.
+  void store_state(bool with_dense);
+  bool has_prefetched() const { return prefetched_.has_value(); }
+  // Of the matrices that the dense weights are, in order: "13x64 1x64" and so on.
+  std::string dense_shapes() const;
+
   // Call it once every worker's last push is in, before predict.
   void before_evaluation() { optimizer_->before_evaluation(); }
   // Changes nothing.
@@ -42,6 +52,14 @@ class Replica {
   std::uint64_t digest();
 
  private:
+  // This worker's samples within a global batch.
+  struct Stretch {
+    std::uint32_t offset = 0;
+    std::uint32_t size = 0;
+
+    std::vector<std::int64_t> ids() const;
+  };
+
   // These give a matrix of rows for each of the model's Embeddings.
   std::vector<Matrix> in_network(std::uint32_t rows, float* Tensor::* side) const;
   std::vector<Matrix> in_waiting(std::uint32_t rows) const;
@@ -67,7 +85,8 @@ class Replica {
   // The keys and rows of the batch that has been prefetched, if any.
   Buffer next_keys_;
   std::vector<Buffer> next_rows_;
-  bool has_prefetched_ = false;
+  std::optional<Stretch> prefetched_;
+  std::vector<Variable> prefetch_variables_;
   bool may_be_refused_;
   std::uint64_t repeats_ = 0;
   std::uint64_t partial_pushes_ = 0;

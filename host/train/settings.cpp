@@ -105,4 +105,16 @@ const std::map<std::string, OptimizerKind>& optimizer_names() {
   return names;
 }
 
+const std::map<std::string, Decay>& decay_names() {
+  static const std::map<std::string, Decay> names = {
+      {"none", Decay::kNone}, {"linear", Decay::kLinear}, {"cosine", Decay::kCosine}};
+  return names;
+}
+
+const std::map<std::string, DenseMode>& dense_mode_names() {
+  static const std::map<std::string, DenseMode> names = {{"allreduce", DenseMode::kAllreduce},
+                                                         {"server", DenseMode::kServer}};
+  return names;
+}
+
 }  // namespace hotrow::train

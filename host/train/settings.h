@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "host/core/deadline.h"
 #include "host/core/optimizer.h"
 #include "host/train/models.h"
 #include "hotrow/optimizers.h"
@@ -16,6 +17,20 @@ namespace hotrow::train {
 // Where the dense weights are updated.
 enum class DenseMode : std::uint8_t { kAllreduce, kServer };
 enum class Decay : std::uint8_t { kNone, kLinear, kCosine };
+
+struct CheckpointSettings {
+  std::string folder;
+  // It saves at each multiple of `steps`, if that is not 0, and at least once every `interval`.
+  std::uint64_t steps = 0;
+  Duration interval = std::chrono::minutes(10);
+  // As in SaveOptions.
+  std::uint32_t keep = 3;
+  std::uint32_t increments = 0;
+  // Where to start, while the folder has no checkpoint.
+  std::string warm_start;
+
+  bool are_used() const { return !folder.empty() || !warm_start.empty(); }
+};
 
 // What to train, and on what. Where a value is left open, the model and optimizer choose.
 struct Settings {
@@ -49,6 +64,7 @@ struct Settings {
   bool prefetch = false;
   // Steps that each reported training loss is the mean of.
   std::uint32_t log_steps = 50;
+  CheckpointSettings checkpoints;
 
   Optimizer table_optimizer() const;
   Adam dense_optimizer() const;
@@ -61,5 +77,7 @@ struct Settings {
 
 const std::map<std::string, ModelKind>& model_names();
 const std::map<std::string, OptimizerKind>& optimizer_names();
+const std::map<std::string, Decay>& decay_names();
+const std::map<std::string, DenseMode>& dense_mode_names();
 
 }  // namespace hotrow::train

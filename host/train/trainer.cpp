@@ -4,14 +4,16 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 
 #include "host/core/deadline.h"
 #include "host/core/log.h"
+#include "host/core/require.h"
 #include "host/data/criteo.h"
 #include "host/data/planted_clicks.h"
 #include "host/data/shuffle.h"
+#include "host/train/job_checkpoints.h"
 #include "host/train/replica.h"
+#include "host/train/together.h"
 #include "hotrow/error.h"
 
 namespace hotrow::train {
@@ -20,28 +22,9 @@ namespace {
 constexpr Duration kProgressInterval{500};
 // Workers exchange predictions this often, which also keeps them within a deadline of each other.
 constexpr std::uint32_t kTestBatchesPerGather = 32;
-constexpr std::size_t kGatherBytes = 64 << 10;
+// The same for the samples that a resumed job passes over.
+constexpr std::uint64_t kSkippedPerBarrier = 1 << 20;
 constexpr std::uint64_t kMaxGeneratedTestSamples = 100'000;
-
-// Every worker's values, in an order that depends only on how many each has.
-template <class T>
-std::vector<T> gather_values(Client& client, std::span<const T> own) {
-  std::vector<T> all;
-  for (bool more = true; more;) {
-    const auto part = std::as_bytes(own.first(std::min(own.size(), kGatherBytes / sizeof(T))));
-    own = own.subspan(part.size() / sizeof(T));
-    more = false;
-    for (const std::string& bytes :
-         client.all_gather({reinterpret_cast<const char*>(part.data()), part.size()})) {
-      if (bytes.empty()) continue;
-      const std::size_t start = all.size();
-      all.resize(start + bytes.size() / sizeof(T));
-      std::memcpy(&all[start], bytes.data(), bytes.size());
-      more |= bytes.size() == kGatherBytes;
-    }
-  }
-  return all;
-}
 
 std::unique_ptr<data::SampleSource> training_samples(const Settings& settings) {
   if (settings.generated == 0) return data::read_criteo(settings.train_files);
@@ -72,12 +55,18 @@ std::optional<double> best_auc(const Settings& settings) {
 
 class Trainer {
  public:
-  Trainer(const Settings& settings, const ClientOptions& options)
+  Trainer(const Settings& settings, const ClientOptions& options, StopRequested stop_requested)
       : settings_(settings),
         share_{settings.batch_size, static_cast<std::uint32_t>(options.rank),
                static_cast<std::uint32_t>(options.world_size)},
         client_(options),
+        checkpoints_(settings, client_, options, std::move(stop_requested)),
+        position_(checkpoints_.start()),
         replica_(settings, client_, options, share_.largest_part()) {
+    if (settings.checkpoints.are_used()) replica_.load_dense_state(position_.steps);
+    if (!settings.checkpoints.warm_start.empty()) require_warm_tables();
+    report_.resumed_samples = position_.samples;
+    report_.resumed_steps = position_.steps;
     report_.device = client_.device();
     report_.transport = client_.transport();
     report_.collective = replica_.collective();
@@ -89,13 +78,18 @@ class Trainer {
                            report_.transport, report_.collective));
     }
     start_ = Clock::now();
-    for (std::uint32_t epoch = 0; epoch < settings_.epoch_count(); ++epoch) train_epoch(epoch);
+    while (position_.epoch < settings_.epoch_count()) train_epoch();
     if (unlogged_samples_ != 0) record_loss();
     // Reads wait for no step, so the last one has to be in before the test starts.
     client_.barrier();
     client_.synchronize();
     report_.seconds = elapsed_seconds();
     show_progress(settings_.epoch_count() - 1);
+    checkpoints_.finish(replica_, position_);
+    report_.samples = position_.samples;
+    report_.steps = position_.steps;
+    report_.checkpoint = checkpoints_.newest();
+    report_.failed_checkpoints = checkpoints_.failures();
     report_.refused_pushes = total_of(replica_.repeats());
     report_.partly_refused_pushes = total_of(replica_.partial_pushes());
     evaluate();
@@ -116,19 +110,46 @@ class Trainer {
     return total;
   }
 
-  void train_epoch(std::uint32_t epoch) {
-    data::BatchStream batches(data::shuffle(training_samples(settings_), settings_.shuffle_buffer,
-                                            hash_key(epoch, mix(settings_.seed + 1))),
-                              share_);
+  void require_warm_tables() const {
+    require(std::ranges::any_of(replica_.tables(), &Table::size),
+            "{} has rows for none of this model's tables, which have names such as '{}'",
+            settings_.checkpoints.warm_start, replica_.tables().front().name());
+  }
+
+  std::unique_ptr<data::SampleSource> rest_of_epoch() {
+    auto samples =
+        data::shuffle(training_samples(settings_), settings_.shuffle_buffer,
+                      hash_key(static_cast<Key>(position_.epoch), mix(settings_.seed + 1)));
+    for (std::uint64_t left = position_.batch * settings_.batch_size; left != 0;) {
+      const std::uint64_t count = std::min(left, kSkippedPerBarrier);
+      samples->skip(count);
+      left -= count;
+      checkpoints_.stop_if_asked();
+      client_.barrier();
+    }
+    return samples;
+  }
+
+  void train_epoch() {
+    const std::uint64_t epoch = position_.epoch;
+    data::BatchStream batches(rest_of_epoch(), share_);
     std::optional<data::SampleBatch> next = batches.next();
+    if (!next)
+      throw InvalidArgument(
+          fmt::format("the data ends before batch {} of an epoch", position_.batch + 1));
+    if (position_.has_prefetched) replica_.load_prefetched(*next);
     while (const std::optional<data::SampleBatch> batch = std::exchange(next, std::nullopt)) {
       next = batches.next();
       replica_.train(*batch, settings_.prefetch && next ? &*next : nullptr);
-      report_.samples += batch->global_size;
+      position_ = {position_.steps + 1, position_.samples + batch->global_size,
+                   next ? epoch : epoch + 1, next ? position_.batch + 1 : 0,
+                   replica_.has_prefetched()};
       unlogged_samples_ += batch->global_size;
-      if (++report_.steps % settings_.log_steps != 0) continue;
-      record_loss();
-      if (next_progress_.passed()) show_progress(epoch);
+      if (position_.steps % settings_.log_steps == 0) {
+        record_loss();
+        if (next_progress_.passed()) show_progress(epoch);
+      }
+      checkpoints_.after_step(replica_, position_);
     }
   }
 
@@ -136,18 +157,18 @@ class Trainer {
     const double own = replica_.take_loss();
     double total = 0;
     for (const double loss : gather_values(client_, std::span(&own, 1))) total += loss;
-    if (!std::isfinite(total)) throw_diverged(report_.steps);
+    if (!std::isfinite(total)) throw_diverged(position_.steps);
     report_.train_losses.push_back(total /
                                    static_cast<double>(std::exchange(unlogged_samples_, 0)));
   }
 
-  void show_progress(std::uint32_t epoch) {
+  void show_progress(std::uint64_t epoch) {
     next_progress_ = Deadline(kProgressInterval);
     if (!is_chief() || report_.train_losses.empty()) return;
-    log_info(fmt::format("epoch {}/{}  step {}  samples {}  loss {:.4f}  {:.0f} samples/s",
-                         epoch + 1, settings_.epoch_count(), report_.steps, report_.samples,
-                         report_.train_losses.back(),
-                         static_cast<double>(report_.samples) / elapsed_seconds()));
+    log_info(fmt::format(
+        "epoch {}/{}  step {}  samples {}  loss {:.4f}  {:.0f} samples/s", epoch + 1,
+        settings_.epoch_count(), position_.steps, position_.samples, report_.train_losses.back(),
+        static_cast<double>(position_.samples - report_.resumed_samples) / elapsed_seconds()));
   }
 
   // All of them on the chief, and none elsewhere.
@@ -159,6 +180,7 @@ class Trainer {
       const std::optional<data::SampleBatch> batch = batches.next();
       if (batch) replica_.predict(*batch, own);
       if (batch && count % kTestBatchesPerGather != 0) continue;
+      checkpoints_.stop_if_asked();
       const std::vector<Prediction> gathered = gather_values<Prediction>(client_, own);
       if (is_chief()) all.insert(all.end(), gathered.begin(), gathered.end());
       if (!batch) return all;
@@ -171,7 +193,7 @@ class Trainer {
     std::vector<Prediction> predictions = predict_test_samples();
     if (predictions.empty()) return;
     const double loss = log_loss(predictions);
-    if (!std::isfinite(loss)) throw_diverged(report_.steps);
+    if (!std::isfinite(loss)) throw_diverged(position_.steps);
     report_.test_samples = predictions.size();
     report_.test_logloss = loss;
     report_.test_auc = auc(std::move(predictions));
@@ -195,6 +217,8 @@ class Trainer {
   const Settings& settings_;
   data::BatchShare share_;
   Client client_;
+  JobCheckpoints checkpoints_;
+  Position position_;
   Replica replica_;
 
   Report report_;
@@ -205,9 +229,9 @@ class Trainer {
 
 }  // namespace
 
-Report run_worker(const Settings& settings, ClientOptions options) {
+Report run_worker(const Settings& settings, ClientOptions options, StopRequested stop_requested) {
   options.reduction = Reduction::kSum;
-  return Trainer(settings, options).run();
+  return Trainer(settings, options, std::move(stop_requested)).run();
 }
 
 }  // namespace hotrow::train

@@ -41,6 +41,20 @@ Keys shuffled(std::uint32_t capacity, std::uint64_t seed) {
   return order;
 }
 
+TEST(Shuffle, SkippingLeavesWhatReadingWould) {
+  for (const std::uint32_t capacity : {1, 2, 50, 999, 1000, 5000}) {
+    const Keys order = shuffled(capacity, 1);
+    for (const auto& [first, second] : {std::pair(0, 1), {51, 400}, {500, 499}, {990, 10}}) {
+      const auto source = data::shuffle(count_to(1000), capacity, 1);
+      source->skip(static_cast<std::uint64_t>(first));
+      source->skip(static_cast<std::uint64_t>(second));
+      Keys rest;
+      for (data::Sample sample; source->next(sample);) rest.push_back(sample.keys[0]);
+      ASSERT_EQ(rest, Keys(order.begin() + first + second, order.end())) << capacity;
+    }
+  }
+}
+
 TEST(Shuffle, PermutesBySeedWithinItsBuffer) {
   const Keys order = shuffled(50, 1);
   EXPECT_TRUE(std::ranges::is_permutation(order, key_range(0, 1000)));

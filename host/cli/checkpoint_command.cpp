@@ -1,0 +1,113 @@
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include "host/checkpoint/exchange.h"
+#include "host/checkpoint/series.h"
+#include "host/checkpoint/verifier.h"
+#include "host/cli/commands.h"
+#include "host/core/log.h"
+#include "host/core/text.h"
+
+namespace hotrow::cli {
+namespace {
+
+using checkpoint::Checkpoint;
+using checkpoint::Storage;
+
+// A path need not be UTF-8.
+void print_json(const nlohmann::ordered_json& json) {
+  print_line(json.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace));
+}
+
+// Throws unless there is a checkpoint.
+checkpoint::Listing list_committed(const std::string& path) {
+  const Storage storage = Storage::anywhere();
+  checkpoint::Listing listing = list_checkpoints(storage, storage.resolve(path));
+  newest_of(listing, path);
+  for (const std::string& folder : listing.unfinished)
+    log_warning(checkpoint::describe_unfinished(folder));
+  return listing;
+}
+
+std::string describe_contents(const checkpoint::Manifest& manifest) {
+  std::uint64_t rows = 0;
+  for (const auto& [name, table] : manifest.tables) rows += table.stats.rows;
+  return fmt::format("{} table(s) with {} rows, and {} variable(s)", manifest.tables.size(), rows,
+                     manifest.variables.size());
+}
+
+std::string describe_checkpoint(const Checkpoint& opened) {
+  const checkpoint::Manifest& manifest = opened.manifest();
+  std::string text = fmt::format(
+      "path      {}\nstep      {}\nholds     {}\nfiles     {} in {} part(s), from {} "
+      "shard(s)\nparent    {}",
+      opened.path(), manifest.step, describe_contents(manifest), describe_bytes(manifest.bytes()),
+      manifest.parts.size(), manifest.shards.count,
+      manifest.parent ? manifest.parent->folder : "none");
+  for (const auto& [name, table] : manifest.tables) {
+    text += fmt::format("\ntable     {}: {} rows of dim {}, {} steps of {}", name, table.stats.rows,
+                        table.spec.dim, table.stats.steps,
+                        table.has_optimizer ? describe(table.spec.optimizer) : "no optimizer");
+  }
+  for (const auto& [name, variable] : manifest.variables) {
+    text += fmt::format("\nvariable  {}: {}", name, describe(variable.dtype, variable.shape));
+    if (variable.optimizer)
+      text += fmt::format(", {} steps of {}", variable.steps, describe(*variable.optimizer));
+  }
+  for (const auto& [key, value] : manifest.metadata)
+    text += fmt::format("\nmetadata  {}: {}", key, value);
+  return text;
+}
+
+int inspect(const CheckpointArguments& arguments) {
+  const std::vector<std::string> committed = list_committed(arguments.source).committed;
+  const Checkpoint newest(Storage::anywhere(), committed.front());
+  const std::vector<std::string> older(committed.begin() + 1, committed.end());
+  if (arguments.json) {
+    nlohmann::ordered_json json{
+        {"path", newest.path()}, {"bytes", newest.manifest().bytes()}, {"older", older}};
+    json.update(nlohmann::ordered_json::parse(to_json(newest.manifest())));
+    json.erase("checksum");
+    print_json(json);
+    return kSucceeded;
+  }
+  print_line(describe_checkpoint(newest));
+  for (const std::string& path : older) print_line("older     " + path);
+  return kSucceeded;
+}
+
+int verify(const CheckpointArguments& arguments) {
+  checkpoint::Verifier verifier(Storage::anywhere());
+  auto results = nlohmann::ordered_json::array();
+  bool all_are_whole = true;
+  for (const std::string& path : list_committed(arguments.source).committed) {
+    const std::vector<std::string> damage = verifier.find_damage(path);
+    all_are_whole &= damage.empty();
+    results.push_back({{"path", path}, {"whole", damage.empty()}, {"damage", damage}});
+    if (arguments.json) continue;
+    print_line((damage.empty() ? "whole     " : "damaged   ") + path);
+    for (const std::string& problem : damage) print_line("          " + problem);
+  }
+  if (arguments.json) print_json({{"whole", all_are_whole}, {"checkpoints", results}});
+  return all_are_whole ? kSucceeded : kFailed;
+}
+
+}  // namespace
+
+int run(const CheckpointArguments& arguments) {
+  using enum CheckpointArguments::Action;
+  if (arguments.action == kInspect) return inspect(arguments);
+  if (arguments.action == kVerify) return verify(arguments);
+  if (arguments.action == kExport) {
+    const Checkpoint source = open_newest(Storage::anywhere(), arguments.source);
+    print_line(fmt::format("exported {} to {}", source.path(),
+                           export_weights(source, arguments.destination, arguments.precision)));
+  } else {
+    const Checkpoint made = checkpoint::import_weights(arguments.source, arguments.destination,
+                                                       {arguments.table, arguments.keys});
+    print_line(fmt::format("imported {} to {}", describe_contents(made.manifest()), made.path()));
+  }
+  return kSucceeded;
+}
+
+}  // namespace hotrow::cli

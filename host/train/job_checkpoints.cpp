@@ -1,0 +1,156 @@
+#include "host/train/job_checkpoints.h"
+
+#include <thread>
+
+#include "host/core/log.h"
+#include "host/core/require.h"
+#include "host/core/text.h"
+#include "host/train/together.h"
+
+namespace hotrow::train {
+
+JobCheckpoints::JobCheckpoints(const Settings& settings, Client& client,
+                               const ClientOptions& options, StopRequested stop_requested)
+    : settings_(settings),
+      wanted_(settings.checkpoints),
+      client_(client),
+      is_chief_(options.rank == 0),
+      stop_requested_(std::move(stop_requested)),
+      // A vote is a barrier, which costs more where steps are not.
+      vote_interval_(options.updates == Updates::kSync ? 100 : 1000),
+      next_save_(wanted_.interval) {}
+
+void JobCheckpoints::stop_if_asked() const {
+  if (stop_requested_ && stop_requested_()) throw Stopped{};
+}
+
+Position JobCheckpoints::start() {
+  if (!wanted_.are_used()) return {};
+  return on_chief<Position>(client_, is_chief_, [&](const Progress& progress) {
+    return restore([&] {
+      stop_if_asked();
+      progress();
+    });
+  });
+}
+
+Position JobCheckpoints::restore(const Progress& progress) {
+  Position position;
+  const auto check_resume = [&](const CheckpointInfo& saved) {
+    require_same_settings(saved, settings_);
+    position = position_in(saved);
+    require(position.epoch + (position.batch == 0 ? 0 : 1) <= settings_.epoch_count(),
+            "checkpoint {} has gone past --epochs {}", saved.path, settings_.epoch_count());
+    files_ =
+        record_files(settings_.train_files, files_.empty() ? saved.metadata : files_, progress);
+    require_same_files(saved, files_);
+  };
+  if (!wanted_.folder.empty()) {
+    if (const auto saved =
+            client_.resume(wanted_.folder, {.check = check_resume, .progress = progress})) {
+      log_info(fmt::format("resuming from step {} of {}{}", saved->step, saved->path,
+                           wanted_.warm_start.empty() ? "" : ", so --warm-start is not read"));
+      newest_ = saved->path;
+      newest_step_ = saved->step;
+      return position;
+    }
+    files_ = record_files(settings_.train_files, {}, progress);
+  }
+  if (!wanted_.warm_start.empty()) {
+    const auto check_model = [&](const CheckpointInfo& saved) {
+      require_same_model(saved, settings_);
+    };
+    const RestoreOptions options{.version = false, .check = check_model, .progress = progress};
+    log_info("starting from the weights of " + client_.restore(wanted_.warm_start, options).path);
+  }
+  return {};
+}
+
+// A vote at every step would slow the job, so rank 0 spaces them by how long steps take.
+JobCheckpoints::Vote JobCheckpoints::vote(const Position& position) {
+  const Clock::time_point now = Clock::now();
+  const bool was_soon = now - std::exchange(last_vote_, now) < vote_interval_;
+  const Vote own{stop_requested_ && stop_requested_(), next_save_.passed(),
+                 was_soon ? 2 * steps_between_votes_ : (steps_between_votes_ + 1) / 2};
+  const std::vector<Vote> votes = gather_values(client_, std::span(&own, 1));
+  Vote result = votes.front();
+  result.stops = std::ranges::any_of(votes, &Vote::stops);
+  steps_between_votes_ = result.steps_to_next;
+  next_vote_ = position.steps + steps_between_votes_;
+  return result;
+}
+
+void JobCheckpoints::after_step(Replica& replica, const Position& position) {
+  if (wanted_.folder.empty()) return;
+  const Vote decided = position.steps >= next_vote_ ? vote(position) : Vote{};
+  if (decided.stops) {
+    save(replica, position, Occasion::kStop);
+    throw Stopped{};
+  }
+  if (decided.saves || (wanted_.steps != 0 && position.steps % wanted_.steps == 0)) {
+    save(replica, position, Occasion::kDue);
+  } else if (pending_ && pending_->is_done()) {
+    await_save({});
+  }
+}
+
+void JobCheckpoints::finish(Replica& replica, const Position& position) {
+  if (!wanted_.folder.empty()) save(replica, position, Occasion::kEnd);
+}
+
+void JobCheckpoints::save(Replica& replica, const Position& position, Occasion occasion) {
+  const bool is_last = occasion != Occasion::kDue;
+  replica.store_state(is_chief_);
+  client_.barrier();
+  on_chief<char>(client_, is_chief_, [&](const Progress& progress) {
+    await_save(progress);
+    if (newest_step_ != position.steps) start_save(replica, position, progress);
+    if (is_last) await_save(progress);
+    if (is_last && newest_step_ != position.steps) {
+      throw IoError(fmt::format(
+          "step {} could not be saved, and {}", position.steps,
+          newest_.empty() ? "there is no checkpoint" : "the newest checkpoint is " + newest_));
+    }
+    if (occasion == Occasion::kStop) {
+      log_info(fmt::format("stopped after step {}; the same command goes on from there",
+                           position.steps));
+    }
+    next_save_ = Deadline(wanted_.interval);
+    return 'y';
+  });
+}
+
+void JobCheckpoints::start_save(Replica& replica, const Position& position,
+                                const Progress& progress) {
+  Metadata metadata = files_;
+  metadata.merge(record_settings(settings_));
+  metadata.merge(record_position(position));
+  metadata["dense.shapes"] = replica.dense_shapes();
+  try {
+    pending_ = client_.save_async(
+        wanted_.folder, {position.steps, wanted_.keep, wanted_.increments, metadata, progress});
+  } catch (const IoError& error) {
+    log_error(fmt::format("step {} was not saved: {}", position.steps, error.what()));
+    ++failures_;
+  }
+}
+
+void JobCheckpoints::await_save(const Progress& progress) {
+  const std::optional<SaveTicket> ticket = std::exchange(pending_, std::nullopt);
+  if (!ticket) return;
+  while (!ticket->is_done()) {
+    std::this_thread::sleep_for(Duration(2));
+    progress();
+  }
+  try {
+    const CheckpointInfo saved = ticket->wait();
+    log_info(fmt::format("saved {} ({}{})", saved.path, describe_bytes(saved.bytes),
+                         saved.parent.empty() ? "" : ", incremental"));
+    newest_ = saved.path;
+    newest_step_ = saved.step;
+  } catch (const IoError&) {
+    ++failures_;  // The client has logged it.
+  }
+}
+
+}  // namespace hotrow::train

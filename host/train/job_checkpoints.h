@@ -1,0 +1,65 @@
+#pragma once
+
+#include "host/core/deadline.h"
+#include "host/train/job_record.h"
+#include "host/train/replica.h"
+#include "host/train/trainer.h"
+
+namespace hotrow::train {
+
+// When a job saves, and where it starts. Every worker makes the same calls, and rank 0 does the
+// work. With no checkpoint folder and no warm start, they do nothing.
+class JobCheckpoints {
+ public:
+  JobCheckpoints(const Settings& settings, Client& client, const ClientOptions& options,
+                 StopRequested stop_requested);
+
+  // Restores the checkpoint that the job goes on from, if any. Call it before declaring anything.
+  Position start();
+  // Saves if that is due. If any worker has been asked to stop, it saves and throws Stopped.
+  void after_step(Replica& replica, const Position& position);
+  // Returns once the last step is on the disk.
+  void finish(Replica& replica, const Position& position);
+  // For one worker alone, while there is nothing to save.
+  void stop_if_asked() const;
+
+  // These are rank 0's.
+  const std::string& newest() const { return newest_; }
+  std::uint64_t failures() const { return failures_; }
+
+ private:
+  enum class Occasion : std::uint8_t { kDue, kStop, kEnd };
+  struct Vote {
+    bool stops = false;
+    bool saves = false;
+    std::uint64_t steps_to_next = 1;
+  };
+
+  Position restore(const Progress& progress);
+  Vote vote(const Position& position);
+  // Training goes on if a save fails for want of a disk, unless it is the last.
+  void save(Replica& replica, const Position& position, Occasion occasion);
+  void start_save(Replica& replica, const Position& position, const Progress& progress);
+  void await_save(const Progress& progress);
+
+  const Settings& settings_;
+  const CheckpointSettings& wanted_;
+  Client& client_;
+  bool is_chief_;
+  StopRequested stop_requested_;
+
+  Duration vote_interval_;
+  std::uint64_t next_vote_ = 0;
+  std::uint64_t steps_between_votes_ = 1;
+  Clock::time_point last_vote_;
+
+  // Rank 0's.
+  Metadata files_;
+  Deadline next_save_;
+  std::optional<SaveTicket> pending_;
+  std::optional<std::uint64_t> newest_step_;
+  std::string newest_;
+  std::uint64_t failures_ = 0;
+};
+
+}  // namespace hotrow::train

@@ -1,0 +1,165 @@
+#include "host/train/job_record.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "host/checkpoint/checksum.h"
+#include "host/core/deadline.h"
+#include "host/core/errors.h"
+#include "host/core/parse.h"
+#include "host/core/require.h"
+#include "host/core/text.h"
+
+namespace hotrow::train {
+namespace {
+
+constexpr const char* kNewJobAdvice =
+    "; to go on from its weights, give it to --warm-start, with a new --checkpoint-dir";
+
+template <class Value>
+std::string name_of(const std::map<std::string, Value>& names, Value value) {
+  return std::ranges::find(names, value, [](const auto& entry) { return entry.second; })->first;
+}
+
+std::string value_or_empty(const Metadata& metadata, const std::string& key) {
+  const auto found = metadata.find(key);
+  return found == metadata.end() ? "" : found->second;
+}
+
+const std::string& entry_in(const CheckpointInfo& saved, const std::string& key) {
+  require(saved.metadata.contains(key),
+          "checkpoint {} is not from hotrow train: its metadata has no '{}'", saved.path, key);
+  return saved.metadata.at(key);
+}
+
+std::uint64_t number_in(const CheckpointInfo& saved, const std::string& key) {
+  const auto number = parse_number<std::uint64_t>(entry_in(saved, key));
+  if (!number)
+    throw InvalidArgument(fmt::format("checkpoint {} has a malformed '{}'", saved.path, key));
+  return *number;
+}
+
+std::string file_key(std::size_t index, const char* field) {
+  return fmt::format("file.{}.{}", index, field);
+}
+
+std::string hash_file(const std::string& path, const Progress& progress) {
+  std::ifstream file(path, std::ios::binary);
+  std::vector<char> block(checkpoint::Checksum::kBlockBytes);
+  checkpoint::Checksum checksum;
+  for (Deadline turn(Duration(100)); file;) {
+    file.read(block.data(), std::ssize(block));
+    checksum.add(std::as_bytes(std::span(block.data(), static_cast<std::size_t>(file.gcount()))));
+    if (!turn.passed()) continue;
+    progress();
+    turn = Deadline(turn.timeout());
+  }
+  require(file.eof(), "cannot read {}: {}", path, system_error_text());
+  return fmt::format("{:016x}", checksum.value());
+}
+
+}  // namespace
+
+Metadata record_settings(const Settings& settings) {
+  return {{"model", name_of(model_names(), settings.model)},
+          {"dim", fmt::to_string(settings.dim)},
+          {"optimizer", name_of(optimizer_names(), settings.optimizer)},
+          {"lr", fmt::to_string(make_optimizer_spec(settings.table_optimizer()).lr)},
+          {"dense-lr", fmt::to_string(settings.dense_optimizer().lr)},
+          {"weight-decay", fmt::to_string(settings.weight_decay)},
+          {"warmup-steps", fmt::to_string(settings.warmup_steps)},
+          {"decay", name_of(decay_names(), settings.decay)},
+          {"decay-steps", fmt::to_string(settings.decay_steps)},
+          {"dense", name_of(dense_mode_names(), settings.dense)},
+          {"batch-size", fmt::to_string(settings.batch_size)},
+          {"shuffle-buffer", fmt::to_string(settings.shuffle_buffer)},
+          {"seed", fmt::to_string(settings.seed)},
+          {"prefetch", settings.prefetch ? "on" : "off"},
+          {"generate", fmt::to_string(settings.generated)}};
+}
+
+Metadata record_position(const Position& position) {
+  return {{"position.samples", fmt::to_string(position.samples)},
+          {"position.epoch", fmt::to_string(position.epoch)},
+          {"position.batch", fmt::to_string(position.batch)},
+          {"position.prefetched", position.has_prefetched ? "1" : "0"}};
+}
+
+Metadata record_files(const std::vector<std::string>& paths, const Metadata& known,
+                      const Progress& progress) {
+  Metadata files{{"files", fmt::to_string(paths.size())}};
+  for (std::size_t index = 0; index < paths.size(); ++index) {
+    const std::string& path = paths[index];
+    struct stat status{};
+    if (stat(path.c_str(), &status) != 0) {
+      throw InvalidArgument(fmt::format("cannot read {}: {}", path, system_error_text()));
+    }
+    Metadata entries{{file_key(index, "path"), is_utf8(path) ? path : "a name that is not UTF-8"},
+                     {file_key(index, "bytes"), fmt::to_string(status.st_size)},
+                     {file_key(index, "changed"),
+                      fmt::format("{}.{:09}", status.st_ctim.tv_sec, status.st_ctim.tv_nsec)}};
+    const std::string checksum = file_key(index, "checksum");
+    const bool is_known = std::ranges::all_of(entries, [&](const auto& entry) {
+      return value_or_empty(known, entry.first) == entry.second;
+    });
+    files[checksum] = is_known ? value_or_empty(known, checksum) : hash_file(path, progress);
+    files.merge(entries);
+  }
+  return files;
+}
+
+Position position_in(const CheckpointInfo& saved) {
+  return {saved.step, number_in(saved, "position.samples"), number_in(saved, "position.epoch"),
+          number_in(saved, "position.batch"), number_in(saved, "position.prefetched") != 0};
+}
+
+Settings model_in(const CheckpointInfo& saved) {
+  const auto model = model_names().find(entry_in(saved, "model"));
+  const std::uint64_t dim = number_in(saved, "dim");
+  require(model != model_names().end() && dim >= 1 && dim <= kMaxDim,
+          "checkpoint {} has a model that is unknown: {} of dim {}", saved.path,
+          entry_in(saved, "model"), dim);
+  Settings settings;
+  settings.model = model->second;
+  settings.dim = static_cast<std::uint32_t>(dim);
+  return settings;
+}
+
+void require_same_model(const CheckpointInfo& saved, const Settings& settings) {
+  const Metadata own = record_settings(settings);
+  for (const char* flag : {"model", "dim"}) {
+    const std::string theirs = value_or_empty(saved.metadata, flag);
+    require(theirs.empty() || theirs == own.at(flag),
+            "checkpoint {} has --{} {}, but this job has {}", saved.path, flag, theirs,
+            own.at(flag));
+  }
+}
+
+void require_same_settings(const CheckpointInfo& saved, const Settings& settings) {
+  require_same_model(saved, settings);
+  const Metadata own = record_settings(settings);
+  const auto compare = [&](const std::string& flag, const char* advice) {
+    require(entry_in(saved, flag) == own.at(flag),
+            "checkpoint {} has --{} {}, but this job has {}{}", saved.path, flag,
+            entry_in(saved, flag), own.at(flag), advice);
+  };
+  compare("optimizer", "");  // first, since the default rate follows it
+  for (const auto& [flag, value] : own) compare(flag, kNewJobAdvice);
+}
+
+void require_same_files(const CheckpointInfo& saved, const Metadata& files) {
+  require(entry_in(saved, "files") == files.at("files"),
+          "checkpoint {} was trained on {} file(s), but this job has {}{}", saved.path,
+          entry_in(saved, "files"), files.at("files"), kNewJobAdvice);
+  for (std::size_t index = 0; files.contains(file_key(index, "path")); ++index) {
+    const std::string path = file_key(index, "path");
+    const std::string checksum = file_key(index, "checksum");
+    require(entry_in(saved, checksum) == files.at(checksum),
+            "checkpoint {} was trained on other data: {} differs from the {} that it read{}",
+            saved.path, files.at(path), entry_in(saved, path), kNewJobAdvice);
+  }
+}
+
+}  // namespace hotrow::train

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <span>
+#include <vector>
+
+#include "hotrow/client.h"
+
+// What all of a job's workers call at the same point.
+namespace hotrow::train {
+
+// Every worker's values, in an order that depends only on how many each has.
+template <class T>
+std::vector<T> gather_values(Client& client, std::span<const T> own) {
+  constexpr std::size_t kMostValues = (64 << 10) / sizeof(T);
+  std::vector<T> all;
+  for (bool more = true; more;) {
+    const auto part = std::as_bytes(own.first(std::min(own.size(), kMostValues)));
+    own = own.subspan(part.size() / sizeof(T));
+    more = false;
+    for (const std::string& bytes :
+         client.all_gather({reinterpret_cast<const char*>(part.data()), part.size()})) {
+      if (bytes.empty()) continue;
+      const std::size_t start = all.size();
+      all.resize(start + bytes.size() / sizeof(T));
+      std::memcpy(&all[start], bytes.data(), bytes.size());
+      more |= bytes.size() == kMostValues * sizeof(T);
+    }
+  }
+  return all;
+}
+
+// Rank 0 runs work(progress), and all get its result. The others wait for as long as it keeps
+// calling `progress`.
+template <class T, class Work>
+T on_chief(Client& client, bool is_chief, const Work& work) {
+  std::vector<T> result;
+  if (is_chief) result.push_back(work(Progress([&] { client.barrier(); })));
+  while (true) {
+    const std::vector<T> gathered = gather_values<T>(client, result);
+    if (!gathered.empty()) return gathered.front();
+  }
+}
+
+}  // namespace hotrow::train
