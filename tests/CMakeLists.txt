@@ -3,11 +3,16 @@ include(GoogleTest)
 
 add_executable(hotrow_tests
   bench/workload_test.cpp
+  checkpoint/elasticdl_test.cpp
+  checkpoint/format_test.cpp
   cli/arguments_test.cpp
+  cli/checkpoint_faults_test.cpp
   cli/criteo_test.cpp
   cli/failure_test.cpp
+  cli/resume_test.cpp
   cli/tools_test.cpp
   cli/train_test.cpp
+  client/checkpoint_test.cpp
   client/client_test.cpp
   client/conformance_test.cpp
   client/fashion_mnist_test.cpp
@@ -28,6 +33,7 @@ add_executable(hotrow_tests
   protocol/codec_test.cpp
   server/request_handler_test.cpp
   support/checked_client.cpp
+  support/checkpoints.cpp
   support/program.cpp
   support/reference_table.cpp
   support/testing.cpp
@@ -38,8 +44,12 @@ add_executable(hotrow_tests
   transport/collective_test.cpp)
 target_link_libraries(hotrow_tests PRIVATE hotrow_bench hotrow_cluster hotrow_cpu hotrow_train
                       fmt::fmt GTest::gmock GTest::gtest_main nlohmann_json::nlohmann_json
-                      ZLIB::ZLIB)
-add_dependencies(hotrow_tests hotrow_program)
+                      PkgConfig::xxHash ZLIB::ZLIB)
+target_include_directories(hotrow_tests SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
+add_library(file_faults MODULE support/file_faults.cpp)
+target_compile_definitions(hotrow_tests PRIVATE HOTROW_FILE_FAULTS="$<TARGET_FILE:file_faults>"
+                           HOTROW_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+add_dependencies(hotrow_tests file_faults hotrow_program)
 # Optimising the tests themselves would take longer than it saves.
 target_compile_options(hotrow_tests PRIVATE -O1)
 if(HOTROW_WITH_CUDA)
@@ -59,3 +69,9 @@ foreach(isa baseline avx2)
   set_tests_properties(Conformance.${isa} PROPERTIES ENVIRONMENT HOTROW_ISA=${isa}
                        FAIL_REGULAR_EXPRESSION "Running 0 tests")
 endforeach()
+
+# scripts/test makes that environment.
+add_test(NAME Python.exchange WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+         COMMAND ${PROJECT_SOURCE_DIR}/build/python/bin/pytest -q tests/checkpoint/exchange_test.py)
+set_tests_properties(Python.exchange PROPERTIES
+                     ENVIRONMENT HOTROW_PROGRAM=$<TARGET_FILE:hotrow_program>)

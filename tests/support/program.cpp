@@ -19,8 +19,17 @@ Words operator+(Words first, const Words& second) {
   return first;
 }
 
-Program::Program(const Words& arguments)
-    : child_({Words{program_path()} + arguments, {{"HOTROW_LOG", "info"}}, true}) {}
+Environment file_faults(const std::string& fault, const std::string& value) {
+  return {{"LD_PRELOAD", HOTROW_FILE_FAULTS},
+          {"ASAN_OPTIONS", "verify_asan_link_order=0"},
+          {"HOTROW_FAULT_" + fault, value}};
+}
+
+Program::Program(const Words& arguments, Environment environment)
+    : child_([&] {
+        environment["HOTROW_LOG"] = "info";
+        return cluster::Command{Words{program_path()} + arguments, environment, true};
+      }()) {}
 
 bool Program::read_line() {
   const std::optional<std::string> line = child_.await_line(deadline_);

@@ -12,10 +12,14 @@ namespace hotrow::test {
 using Words = std::vector<std::string>;
 Words operator+(Words first, const Words& second);
 
+using Environment = std::map<std::string, std::string>;
+// Sets HOTROW_FAULT_`fault` for tests/support/file_faults.cpp, and has that preloaded.
+Environment file_faults(const std::string& fault, const std::string& value);
+
 // The real `hotrow`, with its two output streams merged.
 class Program {
  public:
-  explicit Program(const Words& arguments);
+  explicit Program(const Words& arguments, Environment environment = {});
 
   cluster::ChildProcess& process() { return child_; }
   const std::string& output() const { return output_; }

@@ -53,7 +53,7 @@ Client Cluster::connect(ClientOptions options) const {
 }
 
 TemporaryFolder::TemporaryFolder()
-    : path_(std::filesystem::temp_directory_path() /
+    : path_(canonical(std::filesystem::temp_directory_path()) /
             fmt::format("hotrow-test-{:x}", unpredictable_bits())) {
   std::filesystem::create_directory(path_);
 }

@@ -94,6 +94,8 @@ class TemporaryFolder {
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;
   ~TemporaryFolder();
 
+  std::string path() const { return path_; }
+  std::string operator/(const std::string& name) const { return path_ / name; }
   // Returns the file's path.
   std::string write(const std::string& name, const std::string& contents) const;
 

@@ -1,0 +1,165 @@
+"""Checkpoints, exports and imports, as NumPy and the safetensors library see them."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import read_checkpoint
+import safetensors
+import xxhash
+from safetensors.numpy import load_file, save_file
+
+SERIES = Path(__file__).parents[1] / "fixtures/format-1/series"
+NEWEST = SERIES / "step-000000005"
+KEYS = np.array([7, -1, 1 << 40])
+VECTORS = np.arange(6, dtype=np.float32).reshape(3, 2) / 4
+
+
+def checkpoint(*arguments, status=0):
+    command = [os.environ["HOTROW_PROGRAM"], "checkpoint", *arguments]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60, check=False)
+    assert done.returncode == status, done.stderr
+    return done.stdout + done.stderr
+
+
+def by_key(keys, vectors):
+    rows = dict(zip(keys.tolist(), vectors.tolist(), strict=True))
+    assert len(rows) == len(keys)
+    return rows
+
+
+def imported_rows(folder, name, dim=2):
+    return by_key(*read_checkpoint.read_table(folder, name, dim))
+
+
+def test_checksums_are_as_documented():
+    first_line, newline, rest = (NEWEST / "manifest.json").read_bytes().partition(b"\n")
+    assert xxhash.xxh3_64_hexdigest(newline + rest).encode() in first_line
+    parts = read_checkpoint.read_manifest(NEWEST)["parts"]
+    assert [xxhash.xxh3_64_hexdigest((NEWEST / p["file"]).read_bytes()) for p in parts] == [
+        p["checksum"] for p in parts
+    ]
+
+
+def test_an_export_of_a_chain_is_what_numpy_reads_from_it(tmp_path):
+    checkpoint("export", SERIES, tmp_path / "out")
+    exported = load_file(tmp_path / "out/model.safetensors")
+    manifest = json.loads(checkpoint("inspect", SERIES, "--json"))
+    assert len(exported) == 2 * 3 + 3
+    for table in manifest["tables"]:
+        name = table["name"]
+        rows = imported_rows(NEWEST, name, table["dim"])
+        assert len(rows) == table["rows"]
+        assert by_key(exported[f"{name}/keys"], exported[f"{name}/vectors"]) == rows
+    for variable in manifest["variables"]:
+        values = read_checkpoint.read_variable(NEWEST, variable["name"], variable["shape"])
+        np.testing.assert_array_equal(exported[variable["name"]], values, strict=True)
+    assert exported["count"] == (1 << 40) + 10
+
+
+def test_sixteen_bit_exports_are_rounded_and_import_again(tmp_path):
+    for dtype in ("fp32", "fp16", "bf16"):
+        checkpoint("export", SERIES, tmp_path / f"{dtype}.safetensors", "--dtype", dtype)
+    exact = load_file(tmp_path / "fp32.safetensors")
+    for name, values in load_file(tmp_path / "fp16.safetensors").items():
+        expected = exact[name].astype(np.float16) if exact[name].dtype == np.float32 else exact[name]
+        np.testing.assert_array_equal(values, expected, strict=True)
+
+    brain = dict(safetensors.deserialize((tmp_path / "bf16.safetensors").read_bytes()))
+    assert brain["w"]["dtype"] == "BF16"
+    checkpoint("import", tmp_path / "bf16.safetensors", tmp_path / "back")
+    back = read_checkpoint.read_variable(tmp_path / "back", "w", [5, 2])
+    np.testing.assert_allclose(back, exact["w"], rtol=2**-8)
+    assert not (back.view(np.uint32) & 0xFFFF).any()
+    assert read_checkpoint.read_manifest(tmp_path / "back")["metadata"] == {"note": "format 1"}
+
+
+def test_an_export_leaves_out_training_state_and_refuses_overflow(tmp_path):
+    tensors = {"big": np.array([1e6], np.float32), "training/moments": VECTORS}
+    save_file(tensors, tmp_path / "in.safetensors")
+    checkpoint("import", tmp_path / "in.safetensors", tmp_path / "saved")
+    out = tmp_path / "out"
+    checkpoint("export", tmp_path / "saved", out)
+    assert "'big' holds 1000000" in checkpoint("export", tmp_path / "saved", out, "--dtype", "fp16", status=2)
+    assert [path.name for path in out.iterdir()] == ["model.safetensors"]
+    assert load_file(out / "model.safetensors") == {"big": 1e6}
+
+
+@pytest.mark.parametrize(
+    ("keys", "vectors"),
+    [
+        (KEYS, VECTORS),
+        (KEYS.astype(np.uint64), VECTORS.astype(np.float64)),
+        (KEYS.reshape(3, 1), VECTORS.astype(np.float16)),
+        (KEYS, np.asfortranarray(VECTORS)),
+    ],
+)
+def test_npy_files_import_as_numpy_saves_them(tmp_path, keys, vectors):
+    np.save(tmp_path / "items.keys.npy", keys)
+    np.save(tmp_path / "items.vectors.npy", vectors)
+    checkpoint("import", tmp_path, tmp_path / "folder")
+    assert imported_rows(tmp_path / "folder", "items") == by_key(KEYS, VECTORS)
+    single = ["import", tmp_path / "items.vectors.npy", tmp_path / "file", "--table", "t"]
+    assert "--keys" in checkpoint(*single, status=2)
+    checkpoint(*single, "--keys", tmp_path / "items.keys.npy")
+    assert imported_rows(tmp_path / "file", "t") == by_key(KEYS, VECTORS)
+
+
+def test_vectors_with_no_keys_are_numbered(tmp_path):
+    vectors = np.random.default_rng(1).random((70_000, 16), np.float32)
+    np.save(tmp_path / "words.npy", vectors)
+    checkpoint("import", tmp_path / "words.npy", tmp_path / "saved")
+    keys, weights = read_checkpoint.read_table(tmp_path / "saved", "words", 16)
+    np.testing.assert_array_equal(weights[np.argsort(keys)], vectors)
+    np.testing.assert_array_equal(np.sort(keys), np.arange(70_000))
+    again = checkpoint("import", tmp_path / "words.npy", tmp_path / "saved", status=2)
+    assert "already holds a checkpoint" in again
+
+
+def test_safetensors_give_tables_and_variables(tmp_path):
+    tensors = {
+        "keys": KEYS[:2].astype(np.int32),
+        "vectors": VECTORS[:2],
+        "a/b/keys": KEYS,
+        "a/b/vectors": VECTORS,
+        "mask": np.array([True, False]),
+    }
+    save_file(tensors, tmp_path / "users.safetensors")
+    checkpoint("import", tmp_path / "users.safetensors", tmp_path / "saved")
+    assert imported_rows(tmp_path / "saved", "users") == by_key(KEYS[:2], VECTORS[:2])
+    assert imported_rows(tmp_path / "saved", "a/b") == by_key(KEYS, VECTORS)
+    assert read_checkpoint.read_variable(tmp_path / "saved", "mask", [2]).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("keys", "vectors", "problem"),
+    [
+        (KEYS[:2], VECTORS, "there are 3 vectors"),
+        (KEYS.astype(float), VECTORS, "keys must be integers"),
+        (np.array([1, 2, 1]), VECTORS, "key 1 more than once"),
+        (KEYS, VECTORS[:, 0], "two dimensions"),
+        (KEYS, VECTORS[:, :0], "dim must be"),
+        (KEYS, np.where(VECTORS == 1, np.nan, VECTORS), "element 4 is NaN"),
+        (KEYS, VECTORS.astype(float) * 1e300, "too large for a float"),
+        (KEYS, VECTORS.astype(">f4"), "little-endian"),
+        (np.array(["a", "b", "c"]), VECTORS, "'<U1'"),
+    ],
+)
+def test_a_bad_import_names_its_cause_and_leaves_nothing(tmp_path, keys, vectors, problem):
+    np.save(tmp_path / "keys.npy", keys)
+    np.save(tmp_path / "vectors.npy", vectors)
+    assert problem in checkpoint("import", tmp_path, tmp_path / "saved", status=2)
+    assert not (tmp_path / "saved").exists()
+
+
+@pytest.mark.parametrize("name", ["cut.npy", "cut.safetensors"])
+def test_a_file_that_is_cut_off_is_refused(tmp_path, name):
+    np.save(tmp_path / "cut.npy", VECTORS)
+    save_file({"v": VECTORS}, tmp_path / "cut.safetensors")
+    whole = (tmp_path / name).read_bytes()
+    for size in (0, 5, 20, len(whole) - 1):
+        (tmp_path / name).write_bytes(whole[:size])
+        assert name in checkpoint("import", tmp_path / name, tmp_path / "saved", status=2)

@@ -1,0 +1,600 @@
+// Saving and restoring through the client.
+#include <atomic>
+#include <thread>
+
+#include "host/checkpoint/series.h"
+#include "tests/support/checkpoints.h"
+#include "tests/support/testing.h"
+
+namespace hotrow::test {
+namespace {
+
+namespace fs = std::filesystem;
+using testing::ElementsAre;
+using testing::UnorderedElementsAre;
+
+// A client of that many servers, or with none an embedded one.
+struct Deployed {
+  Deployed(const TemporaryFolder& folder, int servers, const std::string& device = "cpu",
+           ClientOptions options = {}, std::size_t memory = 0)
+      : cluster(servers, {.device = device, .memory = memory, .data_dir = folder.path()}),
+        client([&] {
+          options.device = device;
+          return cluster.connect(options);
+        }()) {}
+
+  Cluster cluster;
+  Client client;
+};
+
+std::uint64_t digest_after(std::uint32_t steps) {
+  Client client({.device = "cpu"});
+  SmallModel model(client);
+  model.steps(0, steps);
+  return model.digest();
+}
+
+// Of the rows, or removals, in the checkpoint's own parts.
+std::uint64_t count_in(const std::string& path, checkpoint::PartKind kind) {
+  const checkpoint::Checkpoint opened(checkpoint::Storage::anywhere(), path);
+  std::uint64_t count = 0;
+  for (const checkpoint::Part& part : opened.manifest().parts) {
+    for (const checkpoint::Piece& piece : part.pieces) count += part.kind == kind ? piece.count : 0;
+  }
+  return count;
+}
+
+class CheckpointTest : public BackEndTest {
+ protected:
+  TemporaryFolder folder;
+  const std::string path = folder / "saved";
+};
+HOTROW_ON_BOTH_BACK_ENDS(CheckpointTest);
+
+class Checkpoints : public testing::Test {
+ protected:
+  TemporaryFolder folder;
+  const std::string path = folder / "saved";
+  Client client{{.device = "cpu"}};
+};
+
+TEST_P(CheckpointTest, TrainingGoesOnBitForBitOnAnyNumberOfServersAndEitherBackEnd) {
+  struct Hop {
+    int servers;
+    std::string device;
+    Sharding sharding;
+    bool declares_first;
+  };
+  const std::vector<Hop> hops = {
+      {0, GetParam(), Sharding::kHash, true}, {3, "cpu", Sharding::kHash, false},
+      {2, GetParam(), Sharding::kHash, true}, {4, "cpu", Sharding::kModulo, true},
+      {2, "cpu", Sharding::kModulo, false},   {0, GetParam(), Sharding::kHash, false}};
+  std::uint32_t steps = 0;
+  for (const auto& [servers, device, sharding, declares_first] : hops) {
+    Deployed job(folder, servers, device, {.sharding = sharding});
+    if (declares_first) SmallModel(job.client, 1 + servers).step(99);
+    if (steps != 0) {
+      EXPECT_EQ(job.client.restore(path).metadata.at("steps"), std::to_string(steps));
+      EXPECT_EQ(job.client.version(), steps);
+    } else {
+      job.client = Client({.device = device});
+    }
+    SmallModel model(job.client, 1 + servers);
+    model.steps(steps, steps + 2);
+    steps += 2;
+    ASSERT_EQ(model.digest(), digest_after(steps)) << "on " << servers << " servers";
+    EXPECT_EQ(job.client.save(path, {.metadata = {{"steps", std::to_string(steps)}}}).step, steps);
+  }
+  EXPECT_THAT(names_in(path), testing::SizeIs(3)) << "only the last one's files stay";
+}
+
+TEST_P(CheckpointTest, EveryOptimizerKeepsItsState) {
+  const std::vector<Key> keys = key_range(0, 5);
+  const std::vector<float> gradients = {1, 2, 3, 4, 5, -1, -2, -3, -4, -5};
+  const auto declare = [](Client& client, int kind) {
+    const Optimizer optimizer = make_optimizer(static_cast<OptimizerKind>(kind), 0.1, {0.01});
+    return client.table(std::to_string(kind), {2, optimizer});
+  };
+  const auto step = [&](Client& client) {
+    std::vector<Table> tables;
+    std::vector<Gradient> pushed;
+    for (int kind = 0; kind <= static_cast<int>(OptimizerKind::kFtrl); ++kind) {
+      pushed.push_back({tables.emplace_back(declare(client, kind)), keys, gradients});
+    }
+    client.push(pushed);
+    std::vector<std::uint64_t> digests(tables.size());
+    std::ranges::transform(tables, digests.begin(), &Table::digest);
+    return digests;
+  };
+  Client first({.device = GetParam()});
+  step(first);
+  first.save(path);
+  Client second({.device = GetParam()});
+  second.restore(path);
+  EXPECT_EQ(step(second), step(first));
+}
+
+TEST_P(CheckpointTest, ASplitVariableRestoresOntoAnyNumberOfPartsBeforeOrAfterItIsDeclared) {
+  const auto declare = [](Client& client, std::int64_t parts) {
+    return client.variable("w", Ones{}, {.shape = Shape{4}, .partitioner = FixedShards{parts}});
+  };
+  const std::vector<float> values = {1, 2, 3, 4};
+  Deployed saver(folder, 2, GetParam());
+  declare(saver.client, 2).assign(values);
+  saver.client.save(path);
+  for (const std::int64_t parts : {1, 2, 4}) {
+    for (const bool is_delayed : {false, true}) {
+      Deployed job(folder, 2, GetParam());
+      if (is_delayed) job.client.restore(path);
+      const Variable w = declare(job.client, parts);
+      if (!is_delayed) job.client.restore(path);
+      EXPECT_THAT(
+          w.parts(),
+          testing::AllOf(testing::SizeIs(parts),
+                         testing::Each(testing::Field(&VariablePart::shape, Shape{4 / parts}))));
+      EXPECT_EQ(w.read().to_vector<float>(), values);
+    }
+  }
+}
+
+TEST_P(CheckpointTest, ATableAt85PercentOfItsMemoryLimitIsSavedAndLoaded) {
+  const std::size_t limit = GetParam() == "cpu" ? 96 << 20 : 16 << 20;
+  const TableOptions options{GetParam() == "cpu" ? 64 : 512, Adagrad{}, Zeros{}};
+  const std::size_t row_bytes = 2 * sizeof(float) * static_cast<std::size_t>(options.dim) + 19;
+  const std::size_t rows = limit / 100 * 85 / row_bytes;
+  Deployed saver(folder, 1, GetParam(), {}, limit);
+  const Table table = saver.client.table("t", options);
+  table.reserve(rows);
+  for (std::size_t first = 0; first < rows; first += 1000) {
+    table.pull(key_range(static_cast<Key>(first), std::min<std::size_t>(1000, rows - first)));
+  }
+  const std::uint64_t digest = table.digest();
+  saver.client.save(path);
+  saver.client.restore(path);
+  EXPECT_EQ(table.size(), rows);
+  EXPECT_EQ(table.digest(), digest);
+
+  Deployed small(folder, 1, GetParam(), {}, limit / 2);
+  const Table held = small.client.table("t", options);
+  held.pull(key_range(0, 3));
+  EXPECT_THAT([&] { small.client.restore(path); }, fails_with<OutOfMemory>(path, "memory limit"));
+  EXPECT_EQ(held.size(), 3U);
+}
+
+TEST_P(CheckpointTest, AnIncrementHoldsOnlyWhatChanged) {
+  using enum checkpoint::PartKind;
+  Deployed job(folder, 2, GetParam());
+  const Table table = job.client.table("t", {1, Adagrad{}});
+  const auto save = [&](std::uint64_t step) {
+    return job.client.save(path, {.step = step, .increments = 2});
+  };
+  table.pull(key_range(0, 1000));
+  EXPECT_EQ(save(1).parent, "");
+
+  table.pull(key_range(990, 20));
+  job.client.push({{table, key_range(0, 5), std::vector<float>(5, 1)}});
+  table.assign(key_range(5, 2), std::vector<float>(2, 1));
+  table.erase(key_range(100, 7));
+  table.read(key_range(2000, 50));
+  const CheckpointInfo second = save(2);
+  EXPECT_EQ(second.parent, "step-000000001");
+  EXPECT_EQ(count_in(second.path, kRows), 10U + 5 + 2);
+  EXPECT_EQ(count_in(second.path, kRemovals), 7U);
+
+  table.pull(key_range(100, 1));
+  table.erase(key_range(1009, 1));
+  const CheckpointInfo third = save(3);
+  EXPECT_EQ(count_in(third.path, kRows) + count_in(third.path, kRemovals), 2U);
+  EXPECT_EQ(save(4).parent, "") << "two increments, and then a full one";
+
+  Deployed other(folder, 3);
+  other.client.restore(third.path);
+  EXPECT_EQ(other.client.table("t", {1, Adagrad{}}).digest(), table.digest());
+}
+
+TEST_P(CheckpointTest, WeightsAloneGoToAnyOptimizerWhichStartsAfresh) {
+  const std::vector<Key> keys = key_range(0, 50);
+  const std::vector<float> ones(100, 1);
+  Client saver({.device = "cpu"});
+  const Table saved = saver.table("t", {2, Adam{}});
+  saver.push({{saved, keys, ones}});
+  saver.save(path);
+
+  const TableOptions options{2, Adagrad{.initial_accumulator_value = 0.25}};
+  Client assigned({.device = "cpu"});
+  assigned.table("t", options).assign(keys, saved.read(keys));
+  for (const bool is_delayed : {false, true}) {
+    Client client({.device = GetParam()});
+    if (!is_delayed) client.table("t", options);
+    client.restore(path, {.optimizer_state = false, .version = false});
+    EXPECT_EQ(client.table("t", options).digest(), assigned.table("t", options).digest());
+    EXPECT_EQ(client.version(), 0U);
+  }
+}
+
+// One shard's checkpoint at version 100, as ElasticDL's own tests have it.
+TEST_F(Checkpoints, OneShardsCheckpointSpreadsOverTwoAsInElasticDl) {
+  const auto declare = [](Client& to, const Initializer& initial) {
+    return std::tuple(to.table("embedding", {2, SGD{}, initial}),
+                      to.variable("dense/kernel:0", initial, {.shape = Shape{2, 1}}),
+                      to.variable("dense/bias:0", initial, {.shape = Shape{1}}));
+  };
+  std::get<0>(declare(client, Ones{})).pull(key_range(0, 4));
+  for (int step = 0; step < 100; ++step) client.push({});
+  client.save(path, {.step = 100});
+  fs::copy(fixture("ones"), folder / "stored");
+  for (const std::string& source : {path, folder / "stored"}) {
+    Deployed job(folder, 2, "cpu",
+                 {.sharding = Sharding::kModulo, .placement = Placement::kNameHash});
+    EXPECT_EQ(job.client.restore(source).step, 100U);
+    const auto [table, kernel, bias] = declare(job.client, Zeros{});
+    std::vector<std::vector<Key>> by_shard;
+    table.scan([&](auto keys, auto /*rows*/) { by_shard.emplace_back(keys.begin(), keys.end()); });
+    EXPECT_THAT(by_shard, ElementsAre(UnorderedElementsAre(0, 2), UnorderedElementsAre(1, 3)));
+    EXPECT_EQ(table.read(key_range(0, 4)), std::vector<float>(8, 1));
+    EXPECT_EQ(kernel.parts().front().shard, 0);
+    EXPECT_EQ(bias.parts().front().shard, 1);
+    EXPECT_THAT(kernel.read().to_vector<float>(), ElementsAre(1, 1));
+    EXPECT_THAT(bias.read().to_vector<float>(), ElementsAre(1));
+    for (const Key key : {0, 1}) {
+      job.client.push({});
+      table.pull(key_range(key, 1));  // from only that key's shard
+      EXPECT_EQ(job.client.version(), 101 + key);
+    }
+  }
+  EXPECT_TRUE(fs::exists(path + "/step-000000100/manifest.json"));
+}
+
+TEST_F(Checkpoints, AMismatchNamesBothSidesAndChangesNothing) {
+  SmallModel(client).steps(0, 2);
+  client.save(path);
+  struct Case {
+    std::function<void(Client&)> declare;
+    std::string declared, saved;
+  };
+  for (const Case& each : std::vector<Case>{
+           {[](Client& to) { to.table("adam", {4, Adam{}}); }, "dim 4", "dim 3"},
+           {[](Client& to) { to.table("adam", {3, Adagrad{}}); }, "Adagrad(", "Adam("},
+           {[](Client& to) {
+              to.variable("w", Zeros{}, {.shape = Shape{2, 5}, .optimizer = Adam{}});
+            },
+            "float32[2, 5]", "float32[5, 2]"},
+           {[](Client& to) { to.variable("w", Zeros{}, {.shape = Shape{5, 2}}); }, "no optimizer",
+            "Adam("},
+           {[](Client& to) { to.variable("count", Array::scalar(1.F)); }, "float32[]",
+            "int64[]"}}) {
+    const auto names_both = fails_with<InvalidArgument>(each.declared, each.saved, path);
+    Deployed early(folder, 2);
+    const Table plain = early.client.table("plain", {1});
+    plain.pull(key_range(500, 9));
+    const std::uint64_t before = plain.digest();
+    each.declare(early.client);
+    EXPECT_THAT([&] { early.client.restore(path); }, names_both);
+    EXPECT_EQ(plain.digest(), before);
+
+    Deployed late(folder, 2);
+    late.client.restore(path);
+    EXPECT_THAT([&] { each.declare(late.client); }, names_both);
+    EXPECT_EQ(SmallModel(late.client).digest(), digest_after(2));
+  }
+}
+
+TEST_F(Checkpoints, TheDeclaredRateReplacesTheSavedOne) {
+  client.table("t", {1, SGD{.lr = 1}, Zeros{}}).pull(key_range(0, 1));
+  client.save(path);
+  Client other({.device = "cpu"});
+  other.restore(path);
+  const Table table = other.table("t", {1, SGD{.lr = 2}, Constant{5}});
+  other.push({{table, key_range(0, 2), std::vector<float>{1, 1}}});
+  EXPECT_THAT(table.read(key_range(0, 2)), ElementsAre(-2, 3));
+}
+
+TEST_F(Checkpoints, WhatWasRestoredButNeverDeclaredIsSavedAgain) {
+  SmallModel(client).steps(0, 3);
+  client.save(path, {.step = 1});
+  Deployed job(folder, 2);
+  job.client.restore(path);
+  for (const std::uint64_t step : {2, 3}) job.client.save(path, {.step = step, .keep = 1});
+  EXPECT_THAT(names_in(path), ElementsAre("step-000000003"));
+  EXPECT_EQ(restored_digest(path), digest_after(3));
+  EXPECT_EQ(SmallModel(job.client, 3).digest(), digest_after(3));
+}
+
+TEST_F(Checkpoints, LargeTablesAndVariablesSpanSeveralParts) {
+  const auto declare = [](Client& to, std::int64_t parts, const Initializer& initial) {
+    return std::pair(to.table("t", {64, Adam{}}), to.variable("v", initial,
+                                                              {.shape = Shape{1001, 3000},
+                                                               .optimizer = Adam{},
+                                                               .partitioner = FixedShards{parts}}));
+  };
+  const auto [table, variable] = declare(client, 1, Uniform{});
+  table.pull(key_range(0, 30'000));
+  client.push({}, {{variable, variable.read().to_vector<float>()}});
+  client.save(path, {.step = 1, .increments = 1});
+  table.pull(key_range(30'000, 50'000));
+  table.erase(key_range(0, 10'000));
+  const CheckpointInfo saved = client.save(path, {.step = 2, .increments = 1});
+  EXPECT_EQ(count_in(saved.path, checkpoint::PartKind::kRows), 50'000U);
+  EXPECT_GE(names_in(saved.path).size(), 6U);
+
+  Deployed job(folder, 2);
+  job.client.restore(path);
+  const auto [restored_table, restored_variable] = declare(job.client, 3, Zeros{});
+  EXPECT_EQ(restored_table.digest(), table.digest());
+  EXPECT_EQ(restored_variable.stats().digest, variable.stats().digest);
+}
+
+TEST_F(Checkpoints, ASaveAmidAsyncPushesKeepsEachRowWithItsState) {
+  const TableOptions options{8, Adagrad{.lr = 1}, Zeros{}};
+  const std::vector<Key> keys = key_range(0, 2000);
+  const std::vector<float> ones(8 * keys.size(), 1);
+  Deployed job(folder, 2, "cpu", {.updates = Updates::kAsync});
+  job.client.table("t", options).pull(key_range(0, 300'000));
+  std::atomic<int> pushes = 0;
+  {
+    const std::jthread pusher([&](const std::stop_token& stop) {
+      Client worker = job.cluster.connect({.device = "cpu", .updates = Updates::kAsync});
+      for (const Table table = worker.table("t", options); !stop.stop_requested(); ++pushes)
+        worker.push({{table, keys, ones}});
+    });
+    for (std::uint64_t step = 0; step < 3; ++step) {
+      for (const int before = pushes; pushes < before + 2;) std::this_thread::yield();
+      job.client.save(path, {.step = step});
+    }
+  }
+  // After n steps the accumulator is n, and the weight minus the sum of 1 / sqrt(i) up to n.
+  std::map<float, float> next_weight;
+  float weight = 0;
+  for (int step = 1; step <= pushes + 1; ++step) {
+    weight = next_weight[weight] = weight - 1 / std::sqrt(static_cast<float>(step));
+  }
+  for (const std::string& name : names_in(path)) {
+    client.restore(path + '/' + name);
+    const Table table = client.table("t", options);
+    const std::vector<float> before = table.read(keys);
+    client.push({{table, keys, ones}});
+    const std::vector<float> after = table.read(keys);
+    for (std::size_t i = 0; i < before.size(); ++i) {
+      ASSERT_LT(before[i], 0);
+      ASSERT_EQ(after[i], next_weight.at(before[i]));
+    }
+  }
+}
+
+TEST_F(Checkpoints, ASaveWaitsForTheStepThatItsWorkerPushedTo) {
+  const Cluster cluster(2, {.device = "cpu", .data_dir = folder.path()});
+  const auto work = [&](int rank) {
+    Client worker = cluster.connect({.device = "cpu", .rank = rank, .world_size = 2});
+    const Table table = worker.table("t", {1, SGD{.lr = 1}, Zeros{}});
+    if (rank == 1) std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    worker.push(
+        {{table, key_range(0, 4), std::vector<float>(4, static_cast<float>(1 + 2 * rank))}});
+    if (rank == 0) worker.save(path);
+  };
+  {
+    const std::jthread other(work, 1);
+    work(0);
+  }
+  client.restore(path);
+  EXPECT_EQ(client.table("t", {1}).read(key_range(0, 4)), std::vector<float>(4, -2));
+}
+
+TEST_F(Checkpoints, DamageIsNamedAndNeverLoaded) {
+  SmallModel model(client);
+  for (const char* kind : {"rows", "removals", "variables", "manifest"}) {
+    for (const Damage how : kAllDamage) {
+      fs::remove_all(path);
+      model.tables()[0].pull(key_range(900, 5));
+      const std::uint64_t older = model.digest();
+      client.save(path, {.step = 1, .increments = 1});
+      model.tables()[0].erase(key_range(900, 5));
+      model.step(1);
+      const std::string newest = client.save(path, {.step = 2, .increments = 1}).path;
+      const std::string file =
+          kind == std::string("manifest") ? newest + "/manifest.json" : part_of(newest, kind);
+      damage(file, how);
+
+      Deployed empty(folder, 2);
+      Deployed busy(folder, 2);
+      SmallModel(busy.client).steps(0, 2);
+      for (Deployed* job : {&empty, &busy}) {
+        const SmallModel held(job->client);
+        const std::uint64_t before = held.digest();
+        EXPECT_THAT([&] { job->client.restore(newest); },
+                    fails_with<DataLoss>(fs::path(file).filename().string()));
+        EXPECT_EQ(held.digest(), before) << file;
+      }
+      EXPECT_EQ(empty.client.resume(path).value_or(CheckpointInfo{}).step, 1U);
+      EXPECT_EQ(SmallModel(empty.client).digest(), older);
+    }
+  }
+}
+
+TEST_F(Checkpoints, ResumeSetsDamageAsideButNeverStartsOverItself) {
+  EXPECT_FALSE(client.resume(path));
+  EXPECT_THAT([&] { client.restore(path); }, fails_with<InvalidArgument>("no checkpoint", path));
+  SmallModel(client).step(0);
+  for (const std::uint64_t step : {9, 10}) client.save(path, {.step = step});
+  damage(part_of(path, "rows"), Damage::kBitFlipped);
+  EXPECT_TRUE(client.resume(path));
+  EXPECT_THAT(names_in(path), ElementsAre("step-000000009", "step-000000010.damaged"));
+  damage(part_of(path, "rows"), Damage::kBitFlipped);
+  EXPECT_THAT([&] { client.resume(path); }, fails_with<DataLoss>("no checkpoint in", "is whole"));
+  EXPECT_THAT(names_in(path), ElementsAre("step-000000009", "step-000000010.damaged"));
+}
+
+TEST_F(Checkpoints, RetentionKeepsTheNewestAndTheirParents) {
+  SmallModel model(client);
+  for (std::uint64_t step = 5; step <= 100; step += 5) client.save(path, {.step = step, .keep = 3});
+  EXPECT_THAT(names_in(path), ElementsAre("step-000000090", "step-000000095", "step-000000100"));
+
+  const std::string series = folder / "chains";
+  const std::vector<std::size_t> kept = {1, 2, 3, 4, 2, 3, 4, 2};
+  for (std::uint32_t step = 0; step < kept.size(); ++step) {
+    model.step(step);
+    client.save(series, {.step = step, .keep = 2, .increments = 2});
+    const std::vector<std::string> names = names_in(series);
+    ASSERT_EQ(names.size(), kept[step]) << step;
+    const auto oldest = static_cast<std::uint32_t>(step + 1 - names.size());
+    EXPECT_EQ(restored_digest(series + '/' + names.front()), digest_after(oldest + 1));
+    EXPECT_EQ(restored_digest(series), digest_after(step + 1));
+  }
+}
+
+TEST_F(Checkpoints, OtherPeoplesFilesAreNeverRemovedOrReplaced) {
+  client.save(path, {.step = 1});
+  write_file(path + "/step-000000001/notes.txt", "mine");
+  client.save(path, {.step = 2, .keep = 1});
+  client.save(path, {.step = 3, .keep = 1});
+  EXPECT_THAT(names_in(path + "/step-000000001"), ElementsAre("notes.txt"));
+  EXPECT_THAT([&] { client.save(path); }, fails_with<InvalidArgument>("needs a step"));
+  EXPECT_THAT([&] { client.save(path + "/step-000000003", {.step = 4}); },
+              fails_with<InvalidArgument>("is one checkpoint"));
+
+  const std::string manifest = folder.write("manifest.json", "{}");
+  EXPECT_THAT([&] { client.save(folder.path()); }, fails_with<InvalidArgument>("is not replaced"));
+  EXPECT_THAT([&] { client.save(manifest); }, fails_with<InvalidArgument>("is not a folder"));
+  EXPECT_EQ(read_file(manifest), "{}");
+}
+
+TEST_F(Checkpoints, ABrokenChainIsRefusedAndNotBuiltOn) {
+  SmallModel model(client);
+  const auto save = [&](const char* name) { return client.save(folder / name, {.increments = 9}); };
+  save("a");
+  EXPECT_EQ(save("b").parent, "a");
+  EXPECT_THAT([&] { save("a"); }, fails_with<InvalidArgument>("b builds on it"));
+
+  fs::rename(folder / "a", folder / "elsewhere");
+  EXPECT_THAT([&] { restored_digest(folder / "b"); },
+              fails_with<DataLoss>(folder / "a", "is missing"));
+  model.step(0);
+  EXPECT_EQ(save("c").parent, "");
+  EXPECT_EQ(restored_digest(folder / "c"), digest_after(1));
+  fs::rename(folder / "c", folder / "a");
+  EXPECT_THAT([&] { restored_digest(folder / "b"); }, fails_with<DataLoss>("has been replaced"));
+}
+
+TEST_F(Checkpoints, ASaveThatIsGivenUpLeavesNothingAndTheNextIsFull) {
+  Deployed job(folder, 2);
+  SmallModel model(job.client);
+  job.client.save(path, {.step = 1, .increments = 5});
+  model.step(0);
+  const Progress interfere = [&] {
+    Client other = job.cluster.connect();
+    other.save(folder / "other");
+  };
+  EXPECT_THAT([&] { job.client.save(path, {.step = 2, .increments = 5, .progress = interfere}); },
+              fails_with<Unavailable>("another client is saving"));
+  EXPECT_THAT(names_in(path), ElementsAre("step-000000001"));
+  EXPECT_EQ(job.client.save(path, {.step = 2, .increments = 5}).parent, "");
+  EXPECT_EQ(restored_digest(path), digest_after(1));
+}
+
+TEST_F(Checkpoints, HalfLoadedTablesAreNotServed) {
+  SmallModel(client).step(0);
+  client.save(path);
+  Deployed job(folder, 1);
+  Client other = job.cluster.connect();
+  const Table table = other.table("plain", {1});
+  const Progress look = [&] { table.read(key_range(0, 1)); };
+  EXPECT_THAT([&] { job.client.restore(path, {.progress = look}); },
+              fails_with<Unavailable>("is being restored"));
+  EXPECT_EQ(table.size(), 0U);
+}
+
+TEST_F(Checkpoints, ASaveWhoseTicketIsDroppedIsWholeOnceTheClientCloses) {
+  SmallModel model(client);
+  model.step(0);
+  client.save_async(path);
+  model.step(1);
+  client.close();
+  EXPECT_EQ(restored_digest(path), digest_after(1));
+}
+
+TEST_F(Checkpoints, AServerStaysBelowItsDataFolder) {
+  SmallModel(client).step(0);
+  client.save(folder / "outside");
+  const std::string data = folder / "data";
+  const Cluster cluster(1, {.device = "cpu", .data_dir = data});
+  Client remote = cluster.connect();
+  fs::create_directory_symlink(folder / "outside", data + "/link");
+  for (const std::string& escape :
+       {folder / "outside", folder / "data2", std::string("../outside"), std::string("a/../../new"),
+        std::string("link"), std::string("link/new"), std::string("/")}) {
+    EXPECT_THAT([&] { remote.save(escape); },
+                fails_with<InvalidArgument>("outside its data folder"))
+        << escape;
+    EXPECT_THAT([&] { remote.restore(escape); },
+                fails_with<InvalidArgument>("outside its data folder"))
+        << escape;
+  }
+  EXPECT_THAT([&] { remote.save(std::string("a\0b", 3)); }, fails_with<InvalidArgument>("NUL"));
+
+  // Links in a checkpoint or series lead nowhere, and tables' names are not paths.
+  SmallModel(remote).step(0);
+  EXPECT_EQ(remote.save("a/b").path, data + "/a/b");
+  const std::string part = part_of(data + "/a/b", "rows");
+  fs::rename(part, folder / "part");
+  fs::create_symlink(folder / "part", part);
+  EXPECT_THAT([&] { remote.restore("a/b"); }, fails_with<DataLoss>("is missing"));
+  fs::create_directory(data + "/series");
+  fs::create_directory_symlink(folder / "outside", data + "/series/step-000000001");
+  EXPECT_THAT([&] { remote.save("series", {.step = 1}); },
+              fails_with<InvalidArgument>("not a folder"));
+  remote.save("series", {.step = 2, .keep = 1});
+  EXPECT_EQ(restored_digest(folder / "outside"), digest_after(1));
+  EXPECT_THAT(names_in(folder.path()), ElementsAre("data", "outside", "part"));
+
+  EXPECT_THAT([&] { Cluster(1).connect().save(path); }, fails_with<InvalidArgument>("--data-dir"));
+}
+
+TEST_F(Checkpoints, ServersThatShareNoFolderSaySo) {
+  const Server first({.shard_count = 2, .device = "cpu", .data_dir = folder / "one"});
+  const Server second({.shard = 1, .shard_count = 2, .device = "cpu", .data_dir = folder / "two"});
+  Client remote({.servers = {first.address(), second.address()}, .device = "cpu"});
+  EXPECT_THAT([&] { remote.save("saved"); },
+              fails_with<InvalidArgument>("server 1", "data folder"));
+  EXPECT_THAT(names_in(folder / "one"), testing::IsEmpty());
+}
+
+TEST_F(Checkpoints, ServersCanStartFromACheckpoint) {
+  SmallModel(client).steps(0, 2);
+  client.save(path);
+  const Cluster cluster(2, {.device = "cpu", .restore = path});
+  EXPECT_THAT([&] { cluster.connect({.device = "cpu", .sharding = Sharding::kModulo}); },
+              fails_with<InvalidArgument>("--sharding modulo"));
+  Client remote = cluster.connect();
+  EXPECT_EQ(remote.version(), 2U);
+  EXPECT_EQ(SmallModel(remote, 3).digest(), digest_after(2));
+
+  const Server restored({.shard_count = 2, .device = "cpu", .restore = path});
+  const Server empty({.shard = 1, .shard_count = 2, .device = "cpu"});
+  EXPECT_THAT([&] { connect({.servers = {restored.address(), empty.address()}, .device = "cpu"}); },
+              fails_with<InvalidArgument>("server 1", "same checkpoint"));
+}
+
+TEST_F(Checkpoints, OtherWorkersFollowTheVersionBack) {
+  Deployed job(folder, 1);
+  job.client.save(path);
+  Client other = job.cluster.connect();
+  SmallModel model(other);
+  model.steps(0, 3);
+  model.variables()[0].gather(key_range(0, 1));
+  job.client.restore(path);
+  model.tables()[0].pull(key_range(0, 1));
+  EXPECT_EQ(other.version(), 0U);
+}
+
+TEST_F(Checkpoints, NamesAndMetadataMustBeText) {
+  for (const char* bad : {"\xff", "\xc3", "\xc0\x80", "\xed\xa0\x80", "\xf4\x90\x80\x80"}) {
+    EXPECT_THAT([&] { client.table(bad, {1}); }, fails_with<InvalidArgument>("UTF-8"));
+    EXPECT_THAT([&] { client.save(path, {.metadata = {{"a", bad}}}); },
+                fails_with<InvalidArgument>("UTF-8"));
+  }
+  const Metadata odd = {{"\"\\\n", std::string("\0\xf0\x9f\x98\x80", 5)}};
+  client.save(path, {.metadata = odd});
+  EXPECT_EQ(client.restore(path).metadata, odd);
+}
+
+}  // namespace
+}  // namespace hotrow::test
