@@ -12,4 +12,7 @@ target_compile_options(plain_loops PRIVATE -march=native -ffp-contract=fast)
 add_executable(gpu_steps gpu_steps.cpp)
 target_link_libraries(gpu_steps PRIVATE hotrow_bench ${CMAKE_DL_LIBS})
 
-add_custom_target(benchmarks DEPENDS hotrow_benchmarks hotrow_program plain_loops gpu_steps)
+add_executable(checkpoint_speed checkpoint_speed.cpp)
+target_link_libraries(checkpoint_speed PRIVATE hotrow_client fmt::fmt)
+
+add_custom_target(benchmarks DEPENDS checkpoint_speed hotrow_benchmarks hotrow_program plain_loops gpu_steps)
