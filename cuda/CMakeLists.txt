@@ -1,3 +1,6 @@
+# nvcc's time goes on kernels, not on headers.
+set(CMAKE_UNITY_BUILD OFF)
+
 hotrow_layer(cuda
   SOURCES convert.cu device_batch.cu gpu_device.cpp gpu_router.cu gpu_store.cu index.cu
           payloads.cu pieces.cu records.cu replays.cu row_kernels.cu runtime.cpp

@@ -1,3 +1,8 @@
+if(NOT HOTROW_SANITIZERS)
+  # How much GCC inlines depends on the size of the file.
+  set(CMAKE_UNITY_BUILD OFF)
+endif()
+
 hotrow_layer(cpu
   SOURCES cpu_device.cpp cpu_router.cpp cpu_store.cpp finder.cpp gather.cpp key_groups.cpp
           page_pool.cpp pages.cpp partition.cpp record_copies.cpp reduce.cpp resolution.cpp
