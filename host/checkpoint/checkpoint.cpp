@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "host/core/parse.h"
+
 namespace hotrow::checkpoint {
 namespace {
 
@@ -42,7 +44,27 @@ File Link::open(const Part& part) const {
   return *std::move(file);
 }
 
-bool is_committed(const Folder& folder) { return folder.find_file(kManifestName).has_value(); }
+std::string file_prefix(std::uint64_t id) { return fmt::format("part-{:016x}-", id); }
+
+bool has_file_prefix(const std::string& name) {
+  constexpr std::size_t kIdStart = 5;
+  if (name.size() < kIdStart) return false;
+  const auto id = parse_number<std::uint64_t>(name.substr(kIdStart, 16), 16);
+  return id && name.starts_with(file_prefix(*id));
+}
+
+std::string draft_name(std::uint64_t id) { return file_prefix(id) + kManifestName; }
+
+bool is_draft_name(const std::string& name) {
+  return has_file_prefix(name) && name.ends_with(kManifestName);
+}
+
+bool is_committed(const Folder& folder) {
+  const std::vector<std::string> names = folder.list();
+  return std::ranges::count(names, kManifestName) != 0 ||
+         (std::ranges::any_of(names, has_file_prefix) &&
+          std::ranges::none_of(names, is_draft_name));
+}
 
 Link open_link(const Folder& folder) {
   const std::string path = folder.path() / kManifestName;

@@ -20,6 +20,14 @@ struct Link {
   File open(const Part& part) const;
 };
 
+// The start of the name of each file of the checkpoint with that id, and whether a name has any.
+std::string file_prefix(std::uint64_t id);
+bool has_file_prefix(const std::string& name);
+// A manifest has such a name while its parts are being written or removed.
+std::string draft_name(std::uint64_t id);
+bool is_draft_name(const std::string& name);
+
+// True too for parts that have neither a manifest nor a draft, since theirs has been lost.
 bool is_committed(const Folder& folder);
 Link open_link(const Folder& folder);
 // Visits the checkpoint at a resolved path, then its parent, and so on.

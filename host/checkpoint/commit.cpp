@@ -1,8 +1,8 @@
 #include "host/checkpoint/commit.h"
 
+#include <algorithm>
 #include <set>
 
-#include "host/checkpoint/part_writer.h"
 #include "host/core/log.h"
 #include "host/core/require.h"
 
@@ -12,9 +12,16 @@ namespace {
 void remove_unlisted(const Folder& folder, const Manifest& manifest) {
   std::set<std::string> listed;
   for (const Part& part : manifest.parts) listed.insert(part.file);
-  for (const std::string& name : folder.list()) {
+  std::vector<std::string> names = folder.list();
+  std::ranges::stable_sort(names, {}, is_draft_name);  // Parts must never be without their draft.
+  for (const std::string& name : names) {
     if (has_file_prefix(name) && !listed.contains(name)) folder.remove_file(name);
   }
+}
+
+bool is_link(const Path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_symlink(path, ignored);
 }
 
 Manifest replaceable_manifest(const Storage& storage, const Folder& folder) {
@@ -37,14 +44,21 @@ Manifest replaceable_manifest(const Storage& storage, const Folder& folder) {
 
 }  // namespace
 
-Folder prepare_folder(const Storage& storage, const Path& path) {
+Folder prepare_folder(const Storage& storage, const Path& path, std::uint64_t id) {
+  require(!is_link(path), "{} is a symbolic link, so it is not replaced", path.string());
   Folder folder = storage.create(path);
   remove_unlisted(folder,
                   is_committed(folder) ? replaceable_manifest(storage, folder) : Manifest{});
+  try {
+    folder.create_file(draft_name(id));
+  } catch (const IoError&) {
+    remove_leftovers(storage, path);
+    throw;
+  }
   return folder;
 }
 
-void commit(const Folder& folder, const Manifest& manifest) {
+void commit(const Storage& storage, const Folder& folder, const Manifest& manifest) {
   validate(manifest);
   const Link link{folder, manifest};
   try {
@@ -55,10 +69,11 @@ void commit(const Folder& folder, const Manifest& manifest) {
   }
   const std::string text = to_json(manifest);
   require(text.size() <= kMaxManifestBytes, "a manifest can have {} bytes", kMaxManifestBytes);
-  const std::string draft = file_prefix(manifest.id) + kManifestName;
-  const File file = folder.create_file(draft);
+  const std::string draft = draft_name(manifest.id);
+  const File file = folder.fill_file(draft);
   file.write(0, std::as_bytes(std::span(text)));
   file.sync();
+  storage.sync_way_to(folder.path());
   folder.sync();  // The parts' names must reach the disk before the manifest's does.
   folder.rename(draft, kManifestName);
   folder.sync();
@@ -71,7 +86,7 @@ void commit(const Folder& folder, const Manifest& manifest) {
 
 void remove_leftovers(const Storage& storage, const Path& path) {
   const std::optional<Folder> folder = storage.find(path);
-  if (!folder) return;
+  if (!folder || is_link(path)) return;
   if (is_committed(*folder)) {
     // A commit that failed at its last sync may still be undone by a crash.
     folder->sync();
@@ -84,7 +99,10 @@ void remove_leftovers(const Storage& storage, const Path& path) {
 }
 
 void remove_checkpoint(const Storage& storage, const Path& path) {
-  if (const std::optional<Folder> folder = storage.find(path)) folder->remove_file(kManifestName);
+  const std::optional<Folder> folder = storage.find(is_link(path) ? path.parent_path() : path);
+  if (!folder) return;
+  if (is_link(path)) return folder->remove_file(path.filename());
+  folder->rename(kManifestName, draft_name(0));
   remove_leftovers(storage, path);
 }
 
@@ -93,7 +111,7 @@ std::map<std::string, Manifest> readable_manifests(const Folder& folder) {
   for (const std::string& name : folder.list()) {
     try {
       const std::optional<Folder> child = folder.find_folder(name);
-      if (child && is_committed(*child)) manifests[name] = open_link(*child).manifest;
+      if (child && child->find_file(kManifestName)) manifests[name] = open_link(*child).manifest;
     } catch (const Error& error) {
       log_debug(error.what());
     }

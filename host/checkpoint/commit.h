@@ -4,13 +4,14 @@
 
 // Makes a checkpoint appear at once, by renaming its manifest into place. Files carry their
 // checkpoint's id, so one can be written beside another that it replaces. Nothing here removes a
-// file that hotrow did not name.
+// file that hotrow did not name, or one that a link leads to.
 namespace hotrow::checkpoint {
 
-// Throws InvalidArgument if the folder holds something that may not be replaced.
-Folder prepare_folder(const Storage& storage, const Path& path);
+// For the checkpoint with that id. Throws InvalidArgument if the folder holds something that may
+// not be replaced. It does not wait for the disk.
+Folder prepare_folder(const Storage& storage, const Path& path, std::uint64_t id);
 // The parts must be on the disk. Removes the files of the checkpoint that it replaces.
-void commit(const Folder& folder, const Manifest& manifest);
+void commit(const Storage& storage, const Folder& folder, const Manifest& manifest);
 // Removes what unfinished saves have left, and the folder too if that empties it.
 void remove_leftovers(const Storage& storage, const Path& path);
 void remove_checkpoint(const Storage& storage, const Path& path);

@@ -10,7 +10,7 @@ namespace hotrow::checkpoint {
 inline constexpr const char* kExportName = "model.safetensors";
 inline constexpr std::string_view kKeysSuffix = "/keys";
 inline constexpr std::string_view kVectorsSuffix = "/vectors";
-// Variables that only training needs. Exports leave them out.
+// Variables and metadata that only training needs. Exports leave them out.
 inline constexpr std::string_view kTrainingPrefix = "training/";
 
 // Writes one safetensors file, in the folder `destination` unless that names one. Returns its path.
@@ -18,7 +18,7 @@ std::string export_weights(const Checkpoint& checkpoint, const std::string& dest
                            Precision precision);
 
 struct ImportOptions {
-  // For a source that names no table.
+  // The name for vectors that have none, or of a matrix that is to be a table and not a variable.
   std::string table{};
   // A .npy file, for a source that is one of vectors.
   std::string keys{};

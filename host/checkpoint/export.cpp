@@ -4,7 +4,6 @@
 
 #include "host/checkpoint/exchange.h"
 #include "host/checkpoint/part_reader.h"
-#include "host/checkpoint/part_writer.h"
 #include "host/core/precision.h"
 #include "host/core/random.h"
 #include "host/core/require.h"
@@ -67,7 +66,10 @@ class Exporter {
       tensors.push_back(
           {name, is_float ? float_type(precision_) : element_type(variable.dtype), variable.shape});
     }
-    const std::string header = make_header(tensors, manifest.metadata);
+    Metadata metadata = manifest.metadata;
+    std::erase_if(metadata,
+                  [](const auto& entry) { return entry.first.starts_with(kTrainingPrefix); });
+    const std::string header = make_header(tensors, metadata);
     file_.write(0, std::as_bytes(std::span(header)));
     for (const TensorInfo& tensor : tensors) tensors_[tensor.name] = tensor;
   }
@@ -124,18 +126,22 @@ std::string export_weights(const Checkpoint& checkpoint, const std::string& dest
   Path path = storage.resolve(destination);
   if (path.extension() != ".safetensors" || storage.find(path)) path /= kExportName;
   require(!has_file_prefix(path.filename()), "{} is a name for a checkpoint's part", path.string());
+  const bool has_folder = storage.find(path.parent_path()).has_value();
   const Folder folder = storage.create(path.parent_path());
-  const std::string draft = file_prefix(unpredictable_bits()) + "export";
-  const File file = folder.create_file(draft);
+  const std::string draft =
+      fmt::format("{}.{:08x}.tmp", path.filename().string(), unpredictable_bits() >> 32);
   try {
+    const File file = folder.create_file(draft);
     Exporter(checkpoint, file, precision).run();
     file.sync();
     folder.rename(draft, path.filename());
   } catch (...) {
     folder.remove_file(draft);
+    if (!has_folder)
+      storage.create(folder.path().parent_path()).remove_folder(folder.path().filename());
     throw;
   }
-  folder.sync();
+  storage.sync_way_to(path);
   return path;
 }
 

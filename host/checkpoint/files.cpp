@@ -47,6 +47,9 @@ void File::read(std::uint64_t offset, std::span<std::byte> into) const {
     const ssize_t count = pread(descriptor_.get(), &into[done], into.size() - done,
                                 static_cast<off_t>(offset + done));
     if (count == 0) throw DataLoss(path_.string() + " ends early");
+    if (count < 0 && (errno == EIO || errno == EBADMSG || errno == EUCLEAN)) {
+      throw DataLoss(fmt::format("{} is unreadable: {}", path_.string(), system_error_text()));
+    }
     if (count < 0 && errno != EINTR) fail_to("read", path_);
     if (count > 0) done += static_cast<std::size_t>(count);
   }
@@ -89,8 +92,14 @@ Folder::Folder(FileDescriptor descriptor, Path path, bool follows_links)
       follows_links_(follows_links) {}
 
 FileDescriptor Folder::open(const std::string& name, int flags) const {
+  struct stat status{};
+  const bool is_link =
+      fstatat(descriptor_->get(), plain(name), &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+      S_ISLNK(status.st_mode);
+  require(follows_links_ || !is_link, "{} is a symbolic link, which a server does not follow",
+          (path_ / name).string());
   // Without O_NONBLOCK, opening a pipe would wait for ever.
-  return FileDescriptor(openat(descriptor_->get(), plain(name),
+  return FileDescriptor(openat(descriptor_->get(), name.c_str(),
                                flags | O_CLOEXEC | O_NONBLOCK | (follows_links_ ? 0 : O_NOFOLLOW),
                                kFileMode));
 }
@@ -126,6 +135,12 @@ std::optional<Folder> Folder::find_folder(const std::string& name) const {
 File Folder::create_file(const std::string& name) const {
   FileDescriptor file = open(name, O_WRONLY | O_CREAT | O_EXCL);
   if (!file.is_open()) fail_to("create", path_ / name);
+  return {std::move(file), path_ / name};
+}
+
+File Folder::fill_file(const std::string& name) const {
+  FileDescriptor file = open(name, O_WRONLY);
+  if (!file.is_open()) fail_to("write", path_ / name);
   return {std::move(file), path_ / name};
 }
 
@@ -215,10 +230,16 @@ Folder Storage::create(const Path& path) const {
   if (!contains(path.parent_path()) || !path.has_filename()) {
     throw IoError("the data folder " + path.string() + " is gone");
   }
-  const Folder parent = create(path.parent_path());
-  Folder folder = parent.create_folder(path.filename());
-  parent.sync();
-  return folder;
+  return create(path.parent_path()).create_folder(path.filename());
+}
+
+void Storage::sync_way_to(const Path& path) const {
+  // Up to the first that this user cannot write to, and so has made nothing in.
+  for (Path above = path; above.has_filename();) {
+    above = above.parent_path();
+    if (!contains(above) || access(above.c_str(), R_OK | W_OK) != 0) return;
+    if (const std::optional<Folder> folder = find(above)) folder->sync();
+  }
 }
 
 File Storage::open_file(const std::string& path) const {

@@ -19,7 +19,7 @@ class File {
  public:
   const Path& path() const { return path_; }
   std::uint64_t size() const;
-  // Throws DataLoss if the file ends first.
+  // Throws DataLoss if the file ends first, or the disk cannot read it.
   void read(std::uint64_t offset, std::span<std::byte> into) const;
   // Only advice.
   void expect_whole_read() const;
@@ -46,12 +46,16 @@ class Folder {
   const Path& path() const { return path_; }
   std::vector<std::string> list() const;
 
-  // Nothing if there is no entry of that name and kind.
+  // Nothing if there is no entry of that name and kind. A link that may not be followed is an
+  // InvalidArgument, since it may well lead to one.
   std::optional<File> find_file(const std::string& name) const;
   std::optional<Folder> find_folder(const std::string& name) const;
 
-  // The file must be new, and the folder need not be.
+  // The file must be new.
   File create_file(const std::string& name) const;
+  // Opens one that exists, to write to it.
+  File fill_file(const std::string& name) const;
+  // The folder need not be.
   Folder create_folder(const std::string& name) const;
   void rename(const std::string& from, const std::string& to) const;
   // These do nothing if the entry is absent, or a folder that is not empty.
@@ -83,6 +87,8 @@ class Storage {
   // These take resolved paths, and find nothing outside.
   std::optional<Folder> find(const Path& path) const;
   Folder create(const Path& path) const;
+  // Puts the folders that lead to it on the disk, which create() does not wait for.
+  void sync_way_to(const Path& path) const;
   // For a path that the user gave. Throws InvalidArgument unless it is a file.
   File open_file(const std::string& path) const;
 

@@ -72,24 +72,30 @@ void write_values(PartWriter& writer, const std::string& name, const ForeignTens
   }
 }
 
-void write_model(const Folder& folder, const ForeignModel& model, Manifest& manifest) {
+void write_model(const Storage& storage, const Path& path, const ForeignModel& model,
+                 Manifest& manifest) {
+  const Folder folder = prepare_folder(storage, path, manifest.id);
   PartWriter writer(folder, manifest, 0);
   for (const auto& [name, table] : model.tables)
     write_rows(writer, manifest.tables[name].spec, table);
   for (const auto& [name, tensor] : model.variables) write_values(writer, name, tensor);
   writer.flush();
   writer.wait_until_synced();
-  commit(folder, manifest);
+  commit(storage, folder, manifest);
 }
 
 }  // namespace
 
 Checkpoint import_weights(const std::string& source, const std::string& destination,
                           const ImportOptions& options) {
-  const ForeignModel model = read_source(source, options);
+  ForeignModel model = read_source(source, options);
+  if (const auto matrix = model.variables.extract(options.table); !matrix.empty()) {
+    model.tables[options.table].rows.push_back({std::nullopt, matrix.mapped()});
+  }
   require(!model.tables.empty() || !model.variables.empty(), "{} holds no tensors", source);
   require(options.table.empty() || model.tables.contains(options.table),
-          "--table names keys and vectors that have no name, and {} holds none", source);
+          "--table {} names no tensor of {}, which holds no unnamed keys and vectors either",
+          options.table, source);
   Manifest manifest{.id = unpredictable_bits(),
                     .step = model.version,
                     .version = model.version,
@@ -106,7 +112,7 @@ Checkpoint import_weights(const std::string& source, const std::string& destinat
   require(list_checkpoints(storage, path).committed.empty(), "{} already holds a checkpoint",
           destination);
   try {
-    write_model(prepare_folder(storage, path), model, manifest);
+    write_model(storage, path, model, manifest);
   } catch (...) {
     remove_leftovers(storage, path);
     throw;

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 
+#include "host/core/log.h"
 #include "host/core/parse.h"
 #include "host/core/require.h"
 
@@ -44,6 +45,11 @@ ForeignModel read_safetensors(const File& file, const std::string& unnamed_table
     model.tables[stem->empty() ? unnamed_table : stem->substr(1)].rows.push_back(
         {model.variables.extract(name).mapped(), vectors.mapped()});
   }
+  std::erase_if(model.variables, [](const auto& entry) {
+    if (entry.second.bytes.size() == 0)
+      log_warning(entry.second.title + " is empty, and is left out");
+    return entry.second.bytes.size() == 0;
+  });
   return model;
 }
 
@@ -80,26 +86,36 @@ std::vector<File> elasticdl_files(const Folder& folder) {
   }
   std::vector<File> files;
   for (std::uint32_t shard = 0; shard < shards; ++shard) {
-    files.push_back(Storage::anywhere().open_file(
-        folder.path() / fmt::format("variables-{}-of-{}.ckpt", shard, shards)));
+    const std::string name = fmt::format("variables-{}-of-{}.ckpt", shard, shards);
+    File file = Storage::anywhere().open_file(folder.path() / name);
+    files.push_back(std::move(file));
   }
   return files;
 }
 
-std::optional<Folder> newest_elasticdl_version(const Folder& folder) {
+// As ElasticDL does, it passes over a version that lacks files.
+std::vector<File> newest_elasticdl_files(const Folder& folder) {
   constexpr std::string_view kPrefix = "version-";
-  std::map<std::uint64_t, std::string> versions;
+  std::map<std::uint64_t, std::string, std::greater<>> versions;
   for (const std::string& name : folder.list()) {
     if (!name.starts_with(kPrefix)) continue;
     if (const auto version = parse_number<std::uint64_t>(name.substr(kPrefix.size())))
       versions[*version] = name;
   }
-  return versions.empty() ? std::nullopt : folder.find_folder(versions.rbegin()->second);
+  for (const auto& [version, name] : versions) {
+    try {
+      std::vector<File> files = elasticdl_files(folder.find_folder(name).value_or(folder));
+      require(!files.empty(), "it holds no files");
+      return files;
+    } catch (const InvalidArgument& error) {
+      log_warning(fmt::format("passing over {}: {}", name, error.what()));
+    }
+  }
+  return elasticdl_files(folder);
 }
 
 ForeignModel read_folder(const Folder& folder, const std::string& unnamed_table) {
-  const std::vector<File> files =
-      elasticdl_files(newest_elasticdl_version(folder).value_or(folder));
+  const std::vector<File> files = newest_elasticdl_files(folder);
   if (!files.empty()) return read_elasticdl(files);
   if (const std::optional<File> file = folder.find_file(kExportName)) {
     return read_safetensors(*file, unnamed_table);

@@ -189,7 +189,7 @@ Manifest read_fields(const Json& json) {
 
 // The same in every format, so that damage is never taken for a later version.
 std::string first_line_for(std::string_view rest) {
-  return fmt::format("{{\"checksum\": \"{}\",", hex(XXH3_64bits(rest.data(), rest.size())));
+  return fmt::format(R"({{"checksum": "{}",)", hex(XXH3_64bits(rest.data(), rest.size())));
 }
 
 }  // namespace

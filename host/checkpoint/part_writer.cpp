@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "host/checkpoint/checkpoint.h"
 #include "host/checkpoint/checksum.h"
-#include "host/core/parse.h"
 
 namespace hotrow::checkpoint {
 namespace {
@@ -19,15 +19,6 @@ constexpr std::size_t kMaxPieces = 1024;
 constexpr std::size_t kMaxOpenFiles = 256;
 
 }  // namespace
-
-std::string file_prefix(std::uint64_t id) { return fmt::format("part-{:016x}-", id); }
-
-bool has_file_prefix(const std::string& name) {
-  constexpr std::size_t kIdStart = 5;
-  if (name.size() < kIdStart) return false;
-  const auto id = parse_number<std::uint64_t>(name.substr(kIdStart, 16), 16);
-  return id && name.starts_with(file_prefix(*id));
-}
 
 void PartWriter::add_records(const std::string& table, const Records& records) {
   const PartKind kind = records.weights.size() == 0 ? PartKind::kRemovals : PartKind::kRows;

@@ -8,10 +8,6 @@
 
 namespace hotrow::checkpoint {
 
-// The start of the name of each file of the checkpoint with that id, and whether a name has any.
-std::string file_prefix(std::uint64_t id);
-bool has_file_prefix(const std::string& name);
-
 // Packs what one shard adds into parts. One thread writes a part while the next is filled, and
 // another sends it to the disk, so the caller never waits for that.
 class PartWriter {

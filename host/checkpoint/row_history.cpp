@@ -8,10 +8,11 @@ namespace {
 
 // In memory of their own, so that a few rows do not keep a whole chunk.
 Records chosen_rows(const Records& all, const std::vector<std::size_t>& rows) {
-  if (rows.size() == all.size()) return all;
+  const std::size_t total = all.size();
+  if (rows.size() >= total) return all;
   if (rows.empty()) return {};
   const auto room = [&](const Buffer& column) {
-    return column.size() == 0 ? Buffer() : allocate_host(column.size() / all.size() * rows.size());
+    return column.size() == 0 ? Buffer() : allocate_host(column.size() / total * rows.size());
   };
   Records chosen{room(all.keys), room(all.weights), room(all.state)};
   for (std::size_t i = 0; i < rows.size(); ++i) chosen.copy_row(i, all, rows[i]);

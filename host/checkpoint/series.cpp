@@ -4,7 +4,6 @@
 #include <set>
 
 #include "host/checkpoint/commit.h"
-#include "host/checkpoint/part_writer.h"
 #include "host/core/parse.h"
 #include "host/core/require.h"
 
@@ -12,11 +11,6 @@ namespace hotrow::checkpoint {
 namespace {
 
 constexpr std::string_view kStepPrefix = "step-";
-
-std::optional<std::uint64_t> step_of(std::string_view name) {
-  if (!name.starts_with(kStepPrefix)) return std::nullopt;
-  return parse_number<std::uint64_t>(name.substr(kStepPrefix.size()));
-}
 
 using Steps = std::multimap<std::uint64_t, std::string, std::greater<>>;
 
@@ -41,6 +35,12 @@ bool opens(const Storage& storage, const Path& path) {
 
 std::string step_folder(std::uint64_t step) { return fmt::format("{}{:09}", kStepPrefix, step); }
 
+std::optional<std::uint64_t> step_of(const Path& path) {
+  const std::string name = path.filename();
+  if (!name.starts_with(kStepPrefix)) return std::nullopt;
+  return parse_number<std::uint64_t>(name.substr(kStepPrefix.size()));
+}
+
 Listing list_checkpoints(const Storage& storage, const Path& path) {
   const std::optional<Folder> folder = storage.find(path);
   if (!folder) return {};
@@ -56,8 +56,7 @@ Listing list_checkpoints(const Storage& storage, const Path& path) {
 }
 
 std::string describe_unfinished(const std::string& path) {
-  return fmt::format("{} is no checkpoint: its {} is missing, as when a save is cut short", path,
-                     kManifestName);
+  return fmt::format("{} is no checkpoint: its save was cut short, or is still going on", path);
 }
 
 std::string newest_of(const Listing& listing, const std::string& path) {
@@ -70,15 +69,15 @@ Checkpoint open_newest(const Storage& storage, const std::string& path) {
   return {storage, newest_of(list_checkpoints(storage, storage.resolve(path)), path)};
 }
 
-void prune(const Storage& storage, const Path& series, std::uint64_t step, std::uint32_t keep) {
+void prune(const Storage& storage, const Path& series, std::uint32_t keep) {
   const std::optional<Folder> folder = storage.find(series);
   if (!folder || keep == 0) return;
   const Steps steps = list_steps(*folder);
   std::set<std::string> surplus;
-  for (auto older = steps.lower_bound(step); older != steps.end(); ++older) {
+  for (const auto& [step, name] : steps) {
     if (keep == 0) {
-      surplus.insert(older->second);
-    } else if (folder->find_folder(older->second) && opens(storage, series / older->second)) {
+      surplus.insert(name);
+    } else if (folder->find_folder(name) && opens(storage, series / name)) {
       --keep;
     }
   }
@@ -91,7 +90,7 @@ void prune(const Storage& storage, const Path& series, std::uint64_t step, std::
     }
   }
   // Newest first, so that no checkpoint outlives its parent even if this is cut short.
-  for (const auto& [older_step, name] : steps) {
+  for (const auto& [step, name] : steps) {
     if (surplus.contains(name) && manifests.contains(name))
       remove_checkpoint(storage, series / name);
   }

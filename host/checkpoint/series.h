@@ -6,6 +6,8 @@
 namespace hotrow::checkpoint {
 
 std::string step_folder(std::uint64_t step);
+// Of a checkpoint in a series, by its path.
+std::optional<std::uint64_t> step_of(const Path& path);
 
 // Both are newest first.
 struct Listing {
@@ -20,8 +22,8 @@ std::string newest_of(const Listing& listing, const std::string& path);
 // Of a checkpoint or series, as a user names it.
 Checkpoint open_newest(const Storage& storage, const std::string& path);
 
-// Keeps that many whole checkpoints up to `step`, all later ones, and whatever those build on.
-void prune(const Storage& storage, const Path& series, std::uint64_t step, std::uint32_t keep);
+// Keeps that many of the newest whole checkpoints, and whatever those build on.
+void prune(const Storage& storage, const Path& series, std::uint32_t keep);
 // Takes a checkpoint out of its series, and returns its new path.
 std::string set_aside(const Storage& storage, const Path& path);
 

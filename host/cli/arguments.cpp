@@ -130,8 +130,8 @@ void add_checkpoint_options(CLI::App& app, train::CheckpointSettings& wanted) {
              [&](double minutes) { wanted.interval = Duration(std::llround(minutes * 60'000)); })
       ->default_str(fmt::to_string(wanted.interval.count() / 60'000))
       ->needs(folder);
-  add_number(app, "--checkpoint-keep", wanted.keep, "The newest checkpoints to keep; 0 keeps all",
-             0)
+  add_number(app, "--checkpoint-keep", "The newest checkpoints to keep, 3 by default; 0 keeps all",
+             0U, ~0U, [&](std::uint32_t count) { wanted.keep = count; })
       ->needs(folder);
   add_number(app, "--checkpoint-increments", wanted.increments,
              "Incremental checkpoints after each full one", 0, checkpoint::kMaxIncrements)
@@ -273,7 +273,7 @@ CLI::App& add_checkpoint(CLI::App& app, CheckpointArguments& arguments) {
   add_path(in, "--keys", arguments.keys,
            "A .npy file with the key of each vector; by default, its row number");
   in.add_option("--table", arguments.table,
-                "The name for vectors that have none; by default, the source's")
+                "The name for vectors that have none, or of a matrix to make a table of")
       ->type_name("NAME");
   return checkpoint;
 }

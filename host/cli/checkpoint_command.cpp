@@ -1,6 +1,8 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include <algorithm>
+
 #include "host/checkpoint/exchange.h"
 #include "host/checkpoint/series.h"
 #include "host/checkpoint/verifier.h"
@@ -76,12 +78,20 @@ int inspect(const CheckpointArguments& arguments) {
   return kSucceeded;
 }
 
+// A running job removes its older checkpoints.
+bool still_lists(const std::string& source, const std::string& path) {
+  const Storage storage = Storage::anywhere();
+  return std::ranges::count(list_checkpoints(storage, storage.resolve(source)).committed, path) !=
+         0;
+}
+
 int verify(const CheckpointArguments& arguments) {
   checkpoint::Verifier verifier(Storage::anywhere());
   auto results = nlohmann::ordered_json::array();
   bool all_are_whole = true;
   for (const std::string& path : list_committed(arguments.source).committed) {
     const std::vector<std::string> damage = verifier.find_damage(path);
+    if (!damage.empty() && !still_lists(arguments.source, path)) continue;
     all_are_whole &= damage.empty();
     results.push_back({{"path", path}, {"whole", damage.empty()}, {"damage", damage}});
     if (arguments.json) continue;

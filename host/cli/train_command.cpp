@@ -56,11 +56,7 @@ FileDescriptor claim_folder(const std::string& path) {
   return folder;
 }
 
-}  // namespace
-
-int run(const TrainArguments& given) {
-  ignore_cluster_environment();
-  const TrainArguments arguments = with_data_folder(given);
+int run_job(const TrainArguments& arguments) {
   if (arguments.rank) return run_launched_worker(arguments, *arguments.rank);
   const train::Settings& settings = arguments.settings;
   if (settings.train_files.empty() && settings.generated == 0) {
@@ -77,6 +73,13 @@ int run(const TrainArguments& given) {
     print_line(launch_job(arguments));
   }
   return kSucceeded;
+}
+
+}  // namespace
+
+int run(const TrainArguments& arguments) {
+  ignore_cluster_environment();
+  return run_job(with_data_folder(arguments));
 }
 
 }  // namespace hotrow::cli

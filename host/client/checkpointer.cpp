@@ -189,7 +189,8 @@ CheckpointInfo Checkpointer::load(const std::string& path, const RestoreOptions&
   task.run(Stage::kCheckVariables, options.progress);
   if (replaces_rows) task.run(Stage::kCheckRows, options.progress);
   task.run(Stage::kLoadRows, options.progress);
-  const std::vector<std::string> versions = task.run(Stage::kLoadVariables, options.progress);
+  task.run(Stage::kLoadVariables, options.progress);
+  const std::vector<std::string> versions = task.run(Stage::kConfirm);
   for (std::uint32_t shard = 0; shard < versions.size(); ++shard) {
     session_.saw_version(shard, protocol::decode<std::uint64_t>(versions[shard]));
   }

@@ -134,6 +134,7 @@ class CpuStore final : public TableStore {
     const Finder finder(table.partitions);
     finder.find(keys, listed_records_, 0);
     std::vector<Need> needs;
+    needs.reserve(table.partitions.size());
     for (Partition& partition : table.partitions) needs.push_back({&table, &partition, 0});
     for (std::size_t i = 0; i < keys.size(); ++i) {
       if (listed_records_[i] == nullptr) ++needs[finder.partition_of(keys[i])].keys;

@@ -76,7 +76,8 @@ enum class Stage : std::uint8_t {
   kCheckVariables,
   kCheckRows,  // needless where no rows would be replaced, since loading checks them too
   kLoadRows,
-  kLoadVariables,  // its result is the shard's version
+  kLoadVariables,
+  kConfirm,  // once every shard has loaded; its result is the shard's version
 };
 
 // Its reply is a StageProgress.

@@ -58,7 +58,8 @@ void CheckpointRequests::start_from(const checkpoint::Checkpoint& checkpoint,
   const Origin origin{checkpoint.manifest().id,
                       sharding.value_or(checkpoint.manifest().shards.sharding)};
   ShardRestore restore(shard_, checkpoint, {.path = {}, .sharding = origin.sharding});
-  for (const Stage stage : {Stage::kCheckVariables, Stage::kLoadRows, Stage::kLoadVariables}) {
+  for (const Stage stage :
+       {Stage::kCheckVariables, Stage::kLoadRows, Stage::kLoadVariables, Stage::kConfirm}) {
     while (!restore.advance(stage).is_done) {
     }
   }
@@ -73,7 +74,9 @@ std::string CheckpointRequests::run(const protocol::ListCheckpoints& request) co
 
 std::string CheckpointRequests::run(const protocol::SetAside& request) const {
   const checkpoint::Storage& storage = shard_.site.storage;
-  return protocol::encode(set_aside(storage, storage.resolve(request.path)));
+  const checkpoint::Path path = request.path;  // If it is a link, that is what moves.
+  return protocol::encode(
+      set_aside(storage, storage.resolve(path.parent_path()) / path.filename()));
 }
 
 std::string CheckpointRequests::run(const protocol::PlanSave& request) {

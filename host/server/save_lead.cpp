@@ -12,7 +12,7 @@ namespace {
 using checkpoint::Path;
 
 checkpoint::Folder prepare_target(const checkpoint::Storage& storage,
-                                  const protocol::PlanSave& request) {
+                                  const protocol::PlanSave& request, std::uint64_t id) {
   require(request.increments <= checkpoint::kMaxIncrements, "increments can be at most {}, not {}",
           checkpoint::kMaxIncrements, request.increments);
   const Path path = storage.resolve(request.path);
@@ -22,11 +22,16 @@ checkpoint::Folder prepare_target(const checkpoint::Storage& storage,
   if (!request.step) {
     require(is_single || listing.committed.empty(), "{} is a series, so a save needs a step",
             request.path);
-    return prepare_folder(storage, path);
+    return prepare_folder(storage, path, id);
   }
   require(!is_single, "{} is one checkpoint, so it cannot hold a series", request.path);
+  // A resume would go back to it.
+  require(
+      listing.committed.empty() || checkpoint::step_of(listing.committed.front()) <= request.step,
+      "step {} is older than {}: save in another series, or remove the later steps", *request.step,
+      listing.committed.empty() ? "" : listing.committed.front());
   for (const std::string& unfinished : listing.unfinished) remove_leftovers(storage, unfinished);
-  return prepare_folder(storage, path / checkpoint::step_folder(*request.step));
+  return prepare_folder(storage, path / checkpoint::step_folder(*request.step), id);
 }
 
 bool can_build_on(const checkpoint::Storage& storage, const checkpoint::Link& last,
@@ -52,7 +57,7 @@ SaveLead::SaveLead(const checkpoint::Storage& storage, std::uint64_t id, protoco
     : storage_(storage),
       id_(id),
       request_(std::move(request)),
-      folder_(prepare_target(storage, request_)) {
+      folder_(prepare_target(storage, request_, id)) {
   if (last != nullptr && request_.increments != 0 &&
       can_build_on(storage, *last, folder_.path(), request_.increments)) {
     parent_ = {last->folder.path().filename(), last->manifest.id};
@@ -83,7 +88,7 @@ void SaveLead::start_commit(const protocol::CommitSave& request) {
   }
   manifest.step = request_.step.value_or(manifest.version);
   link_ = std::make_shared<checkpoint::Link>(checkpoint::Link{folder_, std::move(manifest)});
-  disk_->post([this] { commit(folder_, link_->manifest); });
+  disk_->post([this] { commit(storage_, folder_, link_->manifest); });
 }
 
 std::shared_ptr<const checkpoint::Link> SaveLead::committed() const {
@@ -95,8 +100,7 @@ bool SaveLead::prune() {
   if (!std::exchange(is_pruning_, true) && request_.step) {
     disk_->post([this] {
       try {
-        checkpoint::prune(storage_, folder_.path().parent_path(), link_->manifest.step,
-                          request_.keep);
+        checkpoint::prune(storage_, folder_.path().parent_path(), request_.keep);
       } catch (const Error& error) {
         log_warning(std::string("older checkpoints were not removed: ") + error.what());
       }

@@ -23,6 +23,7 @@ class SavedVariables {
   const std::map<std::string, Source>& sources() const { return sources_; }
   // Adds all the variables of a checkpoint that has been restored.
   void add(const Source& source);
+  void forget(const std::string& name) { sources_.erase(name); }
   // Takes them from a newer checkpoint from now on, so that the older may be removed.
   void move_to(const std::shared_ptr<const checkpoint::Link>& link);
 

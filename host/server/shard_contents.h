@@ -12,6 +12,8 @@ struct ShardSite {
   std::uint32_t index = 0;
   std::uint32_t count = 1;
   checkpoint::Storage storage = checkpoint::Storage::anywhere();
+  // How long a save or restore works before other requests have a turn.
+  Duration turn{100};
 };
 
 // What saves and restores work on.
@@ -20,16 +22,15 @@ struct ShardContents {
   Device& device;
   Shard& tables;
   VariableRequests& variables;
-};
 
-// Repeats `step` until it returns false, or other requests should have a turn. Returns whether it
-// did return false.
-template <class Step>
-bool work_a_while(const Step& step) {
-  for (const Deadline turn(Duration(100)); !turn.passed();) {
-    if (!step()) return true;
+  // Repeats `step` for one turn, or until it returns false. Returns whether it did.
+  template <class Step>
+  bool work_a_while(const Step& step) const {
+    for (const Deadline turn(site.turn); step();) {
+      if (turn.passed()) return false;
+    }
+    return true;
   }
-  return false;
-}
+};
 
 }  // namespace hotrow

@@ -99,20 +99,22 @@ void ShardRestore::require_room() const {
 
 protocol::StageProgress ShardRestore::advance(Stage stage) {
   if (stage != stage_) begin(stage);
-  if (!is_stage_done_ && work_a_while([&] { return step(); })) {
+  if (!is_stage_done_ && shard_.work_a_while([&] { return step(); })) {
     stream_.reset();
-    if (stage == Stage::kLoadVariables) complete();
+    if (stage == Stage::kConfirm) complete();
     is_stage_done_ = true;
   }
   return {is_stage_done_, steps_, protocol::encode(shard_.tables.version())};
 }
 
 void ShardRestore::begin(Stage stage) {
-  require(is_stage_done_ && stage > stage_ && stage <= Stage::kLoadVariables &&
-              (stage != Stage::kLoadVariables || stage_ == Stage::kLoadRows),
+  const bool may_be_next =
+      stage <= Stage::kLoadRows || static_cast<int>(stage) == static_cast<int>(stage_) + 1;
+  require(is_stage_done_ && stage > stage_ && stage <= Stage::kConfirm && may_be_next,
           "a restore's stages are out of order");
   stage_ = stage;
   is_stage_done_ = false;
+  if (stage == Stage::kConfirm) return;
   if (stage == Stage::kLoadVariables) {
     for (const auto& [id, part] : shard_.variables.parts()) {
       if (checkpoint_.manifest().variables.contains(part.spec().name)) part_ids_.push_back(id);

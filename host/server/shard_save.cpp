@@ -1,8 +1,9 @@
 #include "host/server/shard_save.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
-#include "host/core/log.h"
 #include "host/core/require.h"
 
 namespace hotrow {
@@ -71,6 +72,8 @@ void ShardSave::list_variables() {
 
 // Those that were restored but never declared go on to the new checkpoint.
 void ShardSave::list_undeclared_variables() {
+  std::vector<std::string> lost;
+  std::string cause;
   for (const auto& [name, source] : shard_.variables.saved().sources()) {
     if (manifest_.variables.contains(name)) continue;
     try {
@@ -81,15 +84,21 @@ void ShardSave::list_undeclared_variables() {
       manifest_.variables[name] = source.variable(name);
       undeclared_[name] = source;
     } catch (const DataLoss& error) {
-      log_error(
-          fmt::format("variable '{}' was restored but never declared, and cannot be saved: {}",
-                      name, error.what()));
+      lost.push_back(name);
+      cause = error.what();
     }
   }
+  if (lost.empty()) return;
+  // Only this save fails, or nothing could ever be saved again.
+  for (const std::string& name : lost) shard_.variables.saved().forget(name);
+  throw DataLoss(
+      fmt::format("variables {} were restored but never declared, and {}; restore them again, or "
+                  "save again to go on without them",
+                  lost, cause));
 }
 
 protocol::StageProgress ShardSave::copy() {
-  if (!is_copied_ && work_a_while([&] { return copy_next(); })) {
+  if (!is_copied_ && shard_.work_a_while([&] { return copy_next(); })) {
     writer_.flush();
     pool_.trim();
     if (remembers_rows_) baseline_.checkpoint_id = manifest_.id;

@@ -126,9 +126,16 @@ void JobCheckpoints::start_save(Replica& replica, const Position& position,
   metadata.merge(record_settings(settings_));
   metadata.merge(record_position(position));
   metadata["dense.shapes"] = replica.dense_shapes();
+  const SaveOptions options{position.steps,
+                            wanted_.keep.value_or(std::max(3U, wanted_.increments + 2)),
+                            wanted_.increments, metadata, progress};
   try {
-    pending_ = client_.save_async(
-        wanted_.folder, {position.steps, wanted_.keep, wanted_.increments, metadata, progress});
+    try {
+      pending_ = client_.save_async(wanted_.folder, options);
+    } catch (const DataLoss& error) {
+      log_warning(error.what());  // of a warm start's variables, which this job does not use
+      pending_ = client_.save_async(wanted_.folder, options);
+    }
   } catch (const IoError& error) {
     log_error(fmt::format("step {} was not saved: {}", position.steps, error.what()));
     ++failures_;

@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "host/checkpoint/checksum.h"
+#include "host/checkpoint/exchange.h"
 #include "host/core/deadline.h"
 #include "host/core/errors.h"
 #include "host/core/parse.h"
@@ -23,12 +24,24 @@ std::string name_of(const std::map<std::string, Value>& names, Value value) {
   return std::ranges::find(names, value, [](const auto& entry) { return entry.second; })->first;
 }
 
-std::string value_or_empty(const Metadata& metadata, const std::string& key) {
-  const auto found = metadata.find(key);
+// What only a resume needs has a prefix, which keeps it out of exports.
+std::string key_for(const std::string& name) {
+  return name == "model" || name == "dim" ? name : std::string(checkpoint::kTrainingPrefix) + name;
+}
+
+Metadata with_keys(const Metadata& named) {
+  Metadata metadata;
+  for (const auto& [name, value] : named) metadata[key_for(name)] = value;
+  return metadata;
+}
+
+std::string value_or_empty(const Metadata& metadata, const std::string& name) {
+  const auto found = metadata.find(key_for(name));
   return found == metadata.end() ? "" : found->second;
 }
 
-const std::string& entry_in(const CheckpointInfo& saved, const std::string& key) {
+const std::string& entry_in(const CheckpointInfo& saved, const std::string& name) {
+  const std::string key = key_for(name);
   require(saved.metadata.contains(key),
           "checkpoint {} is not from hotrow train: its metadata has no '{}'", saved.path, key);
   return saved.metadata.at(key);
@@ -60,9 +73,7 @@ std::string hash_file(const std::string& path, const Progress& progress) {
   return fmt::format("{:016x}", checksum.value());
 }
 
-}  // namespace
-
-Metadata record_settings(const Settings& settings) {
+Metadata flags_of(const Settings& settings) {
   return {{"model", name_of(model_names(), settings.model)},
           {"dim", fmt::to_string(settings.dim)},
           {"optimizer", name_of(optimizer_names(), settings.optimizer)},
@@ -80,11 +91,15 @@ Metadata record_settings(const Settings& settings) {
           {"generate", fmt::to_string(settings.generated)}};
 }
 
+}  // namespace
+
+Metadata record_settings(const Settings& settings) { return with_keys(flags_of(settings)); }
+
 Metadata record_position(const Position& position) {
-  return {{"position.samples", fmt::to_string(position.samples)},
-          {"position.epoch", fmt::to_string(position.epoch)},
-          {"position.batch", fmt::to_string(position.batch)},
-          {"position.prefetched", position.has_prefetched ? "1" : "0"}};
+  return with_keys({{"position.samples", fmt::to_string(position.samples)},
+                    {"position.epoch", fmt::to_string(position.epoch)},
+                    {"position.batch", fmt::to_string(position.batch)},
+                    {"position.prefetched", position.has_prefetched ? "1" : "0"}});
 }
 
 Metadata record_files(const std::vector<std::string>& paths, const Metadata& known,
@@ -107,7 +122,7 @@ Metadata record_files(const std::vector<std::string>& paths, const Metadata& kno
     files[checksum] = is_known ? value_or_empty(known, checksum) : hash_file(path, progress);
     files.merge(entries);
   }
-  return files;
+  return with_keys(files);
 }
 
 Position position_in(const CheckpointInfo& saved) {
@@ -128,8 +143,8 @@ Settings model_in(const CheckpointInfo& saved) {
 }
 
 void require_same_model(const CheckpointInfo& saved, const Settings& settings) {
-  const Metadata own = record_settings(settings);
-  for (const char* flag : {"model", "dim"}) {
+  const Metadata own = flags_of(settings);
+  for (const char* flag : {"model", "dim", "optimizer", "dense"}) {
     const std::string theirs = value_or_empty(saved.metadata, flag);
     require(theirs.empty() || theirs == own.at(flag),
             "checkpoint {} has --{} {}, but this job has {}", saved.path, flag, theirs,
@@ -139,26 +154,23 @@ void require_same_model(const CheckpointInfo& saved, const Settings& settings) {
 
 void require_same_settings(const CheckpointInfo& saved, const Settings& settings) {
   require_same_model(saved, settings);
-  const Metadata own = record_settings(settings);
-  const auto compare = [&](const std::string& flag, const char* advice) {
-    require(entry_in(saved, flag) == own.at(flag),
-            "checkpoint {} has --{} {}, but this job has {}{}", saved.path, flag,
-            entry_in(saved, flag), own.at(flag), advice);
-  };
-  compare("optimizer", "");  // first, since the default rate follows it
-  for (const auto& [flag, value] : own) compare(flag, kNewJobAdvice);
+  for (const auto& [flag, value] : flags_of(settings)) {
+    require(entry_in(saved, flag) == value, "checkpoint {} has --{} {}, but this job has {}{}",
+            saved.path, flag, entry_in(saved, flag), value, kNewJobAdvice);
+  }
 }
 
 void require_same_files(const CheckpointInfo& saved, const Metadata& files) {
-  require(entry_in(saved, "files") == files.at("files"),
+  const auto own = [&](const std::string& name) { return value_or_empty(files, name); };
+  require(entry_in(saved, "files") == own("files"),
           "checkpoint {} was trained on {} file(s), but this job has {}{}", saved.path,
-          entry_in(saved, "files"), files.at("files"), kNewJobAdvice);
-  for (std::size_t index = 0; files.contains(file_key(index, "path")); ++index) {
+          entry_in(saved, "files"), own("files"), kNewJobAdvice);
+  for (std::size_t index = 0; !own(file_key(index, "path")).empty(); ++index) {
     const std::string path = file_key(index, "path");
     const std::string checksum = file_key(index, "checksum");
-    require(entry_in(saved, checksum) == files.at(checksum),
+    require(entry_in(saved, checksum) == own(checksum),
             "checkpoint {} was trained on other data: {} differs from the {} that it read{}",
-            saved.path, files.at(path), entry_in(saved, path), kNewJobAdvice);
+            saved.path, own(path), entry_in(saved, path), kNewJobAdvice);
   }
 }
 

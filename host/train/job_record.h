@@ -31,7 +31,7 @@ Settings model_in(const CheckpointInfo& saved);
 // These name the flag or file that differs.
 void require_same_settings(const CheckpointInfo& saved, const Settings& settings);
 void require_same_files(const CheckpointInfo& saved, const Metadata& files);
-// Passes a checkpoint that names no model.
+// Compares only what decides the shapes of weights and optimizer state, where the checkpoint says.
 void require_same_model(const CheckpointInfo& saved, const Settings& settings);
 
 }  // namespace hotrow::train

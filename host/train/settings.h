@@ -23,8 +23,8 @@ struct CheckpointSettings {
   // It saves at each multiple of `steps`, if that is not 0, and at least once every `interval`.
   std::uint64_t steps = 0;
   Duration interval = std::chrono::minutes(10);
-  // As in SaveOptions.
-  std::uint32_t keep = 3;
+  // As in SaveOptions. By default 3 are kept, or as many as leave a second chain to fall back on.
+  std::optional<std::uint32_t> keep;
   std::uint32_t increments = 0;
   // Where to start, while the folder has no checkpoint.
   std::string warm_start;

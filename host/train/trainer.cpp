@@ -1,6 +1,7 @@
 #include "host/train/trainer.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
@@ -64,7 +65,8 @@ class Trainer {
         position_(checkpoints_.start()),
         replica_(settings, client_, options, share_.largest_part()) {
     if (settings.checkpoints.are_used()) replica_.load_dense_state(position_.steps);
-    if (!settings.checkpoints.warm_start.empty()) require_warm_tables();
+    if (!settings.checkpoints.warm_start.empty() && position_.steps == 0 && is_chief())
+      check_warm_tables();
     report_.resumed_samples = position_.samples;
     report_.resumed_steps = position_.steps;
     report_.device = client_.device();
@@ -110,10 +112,17 @@ class Trainer {
     return total;
   }
 
-  void require_warm_tables() const {
-    require(std::ranges::any_of(replica_.tables(), &Table::size),
-            "{} has rows for none of this model's tables, which have names such as '{}'",
-            settings_.checkpoints.warm_start, replica_.tables().front().name());
+  void check_warm_tables() const {
+    const std::string& source = settings_.checkpoints.warm_start;
+    std::vector<std::string> empty;
+    for (const Table& table : replica_.tables()) {
+      if (table.size() == 0) empty.push_back(table.name());
+    }
+    require(empty.size() < replica_.tables().size(),
+            "{} has rows for none of this model's tables, which have names such as '{}'", source,
+            replica_.tables().front().name());
+    if (!empty.empty())
+      log_warning(fmt::format("{} has no rows for tables {}", source, fmt::join(empty, ", ")));
   }
 
   std::unique_ptr<data::SampleSource> rest_of_epoch() {

@@ -81,7 +81,9 @@ TEST_F(ElasticDlImport, TheFinalLayoutOnSeveralShards) {
     std::filesystem::create_directory(folder / version);
   folder.write("version-9/variables-0-of-1.ckpt", final_layout(9, {}, {}, "a"));
   folder.write("version-10/variables-0-of-2.ckpt", final_layout(10, {4, -2}, {1, 2, 3, 4}, "a"));
-  EXPECT_THAT([&] { import(folder.path()); }, fails_with<InvalidArgument>("variables-1-of-2.ckpt"));
+  EXPECT_THAT([&] { import(folder / "version-10"); },
+              fails_with<InvalidArgument>("variables-1-of-2.ckpt"));
+  EXPECT_EQ(import(folder.path()), 9U);
   const std::string second =
       folder.write("version-10/variables-1-of-2.ckpt", final_layout(11, {}, {}, "b"));
   EXPECT_THAT([&] { import(folder.path()); }, fails_with<InvalidArgument>(second, "version is 11"));

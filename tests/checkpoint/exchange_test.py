@@ -126,12 +126,19 @@ def test_safetensors_give_tables_and_variables(tmp_path):
         "a/b/keys": KEYS,
         "a/b/vectors": VECTORS,
         "mask": np.array([True, False]),
+        "nothing": np.empty(0),
     }
     save_file(tensors, tmp_path / "users.safetensors")
     checkpoint("import", tmp_path / "users.safetensors", tmp_path / "saved")
     assert imported_rows(tmp_path / "saved", "users") == by_key(KEYS[:2], VECTORS[:2])
     assert imported_rows(tmp_path / "saved", "a/b") == by_key(KEYS, VECTORS)
     assert read_checkpoint.read_variable(tmp_path / "saved", "mask", [2]).tolist() == [1, 0]
+
+
+def test_a_named_matrix_becomes_a_table(tmp_path):
+    save_file({"emb.weight": VECTORS}, tmp_path / "in.safetensors")
+    checkpoint("import", tmp_path / "in.safetensors", tmp_path / "saved", "--table", "emb.weight")
+    assert imported_rows(tmp_path / "saved", "emb.weight") == by_key(np.arange(3), VECTORS)
 
 
 @pytest.mark.parametrize(

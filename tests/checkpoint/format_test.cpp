@@ -68,7 +68,7 @@ TEST_F(Manifests, ALaterFormatIsNotTakenForDamage) {
   std::string rest = original().substr(original().find('\n'));
   rest.replace(rest.find("\"format_version\": 1"), 19, "\"format_version\": 2");
   const std::string text =
-      fmt::format("{{\"checksum\": \"{:016x}\",{}", XXH3_64bits(rest.data(), rest.size()), rest);
+      fmt::format(R"({{"checksum": "{:016x}",{})", XXH3_64bits(rest.data(), rest.size()), rest);
   EXPECT_THAT([&] { checkpoint::from_json(text, "m"); },
               fails_with<InvalidArgument>("has format 2", "only format 1"));
 }

@@ -106,6 +106,7 @@ TEST(SaveOrder, TheManifestIsCommittedLastAfterEverythingIsSynced) {
     if (line.starts_with("sync")) unsynced.erase(file);
   }
   EXPECT_THAT(unsynced, testing::IsEmpty());
+  EXPECT_THAT(calls, testing::Contains("sync " + folder.path() + ' '));
   ASSERT_GT(calls.size(), 10U);
   EXPECT_THAT(std::vector(calls.end() - 3, calls.end()),
               testing::ElementsAre("sync " + path + ' ', "rename " + path + " manifest.json",
@@ -114,12 +115,12 @@ TEST(SaveOrder, TheManifestIsCommittedLastAfterEverythingIsSynced) {
 
 TEST(SaveOrder, TrainingGoesOnWhileTheDiskIsBusy) {
   const TemporaryFolder folder;
-  std::filesystem::create_directory(folder / "saved");
+
   FaultyCluster cluster(folder.path(), 0, "GATE", folder.write("gate", ""));
   SmallModel model(cluster.client());
   model.step(0);
   const std::uint64_t digest = model.digest();
-  const SaveTicket ticket = cluster.client().save_async("saved");
+  const SaveTicket ticket = cluster.client().save_async("saved", {.step = 1});
   model.steps(1, 5);
   EXPECT_FALSE(ticket.is_done());
   EXPECT_THAT([&] { restored_digest(folder / "saved"); }, fails_with<DataLoss>("cut short"));

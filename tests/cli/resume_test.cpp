@@ -149,6 +149,16 @@ TEST_F(Resume, DamageIsNamedByVerifyAndTrainFallsBack) {
   }
 }
 
+TEST_F(Resume, ByDefaultDamageToAChainLeavesTheChainBefore) {
+  const Words job =
+      clicks + saving + Words{"--checkpoint-steps", "4", "--checkpoint-increments", "3"};
+  const nlohmann::json whole = train(job);
+  damage(part_of(series + "/step-000000020", "rows"), Damage::kBitFlipped);
+  const nlohmann::json resumed = train(job);
+  EXPECT_EQ(resumed["resumed_steps"], 16);
+  EXPECT_EQ(resumed["digest"], whole["digest"]);
+}
+
 TEST_F(Resume, AFullDiskStopsOnlyTheLastSave) {
   const Words job = clicks + saving + Words{"--checkpoint-steps", "10"};
   train(job);
@@ -173,6 +183,7 @@ TEST_F(Resume, AChangedModelOrDataIsNoticed) {
       {job + Words{"--model", "deepfm"}, "past --epochs 1"},
       {same + Words{"--optimizer", "adam", "--servers", "2"},
        "--optimizer adagrad, but this job has adam"},
+      {same + Words{"--dense", "server"}, "--dense allreduce, but this job has server"},
       {same + Words{"--seed", "3"}, "--seed 0, but this job has 3"},
       {same + Words{"--lr", "0.5"}, "--warm-start"},
       {same + Words{clicks[0]}, "1 file(s), but this job has 2"}};
@@ -202,7 +213,7 @@ TEST_F(Resume, AWarmStartGoesOnAsIfTheNewFilesHadFollowed) {
   EXPECT_EQ(train(warm)["resumed_steps"], 32);
 
   EXPECT_THAT(output_of(Words{"train"} + clicks + Words{"--warm-start", series}, 2),
-              testing::AllOf(HasSubstr("Adagrad("), HasSubstr("Adam(")));
+              HasSubstr("--optimizer adam, but this job has adagrad"));
   EXPECT_THAT(output_of(Words{"train"} + clicks + Words{"--warm-start", fixture("ones")}, 2),
               HasSubstr("none of this model's tables"));
 }
@@ -239,6 +250,10 @@ TEST_F(Resume, PredictScoresRowsAsTrainingDidWithLabelsOrWithout) {
     EXPECT_EQ(output_of({"predict", "--checkpoint", folder / dense, bare, "--device", "cpu"}, 0),
               scores);
   }
+  // An export has no optimizer state, so any optimizer may start from it, but no job resumes.
+  train(clicks + Words{"--warm-start", folder / "server", "--optimizer", "adam"});
+  std::filesystem::rename(folder / "server", series + "/step-000000099");
+  EXPECT_THAT(output_of(Words{"train"} + clicks + saving, 2), HasSubstr("not from hotrow train"));
   EXPECT_THAT(output_of({"predict", "--checkpoint", fixture("ones"), bare}, 2),
               HasSubstr("not from hotrow train"));
 }

@@ -1,8 +1,10 @@
 // Saving and restoring through the client.
-#include <atomic>
+#include <set>
 #include <thread>
 
 #include "host/checkpoint/series.h"
+#include "host/device/open_device.h"
+#include "host/server/shard_requests.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/testing.h"
 
@@ -300,6 +302,30 @@ TEST_F(Checkpoints, WhatWasRestoredButNeverDeclaredIsSavedAgain) {
   EXPECT_EQ(SmallModel(job.client, 3).digest(), digest_after(3));
 }
 
+TEST_F(Checkpoints, AVariableThatIsGoneBeforeItIsDeclaredFailsOneSave) {
+  SmallModel(client).step(0);
+  client.save(path);
+  Client other({.device = "cpu"});
+  other.restore(path);
+  fs::remove_all(other.save(folder / "temporary").path);
+  EXPECT_THAT([&] { other.save(path); },
+              fails_with<DataLoss>("never declared", "count", "temporary"));
+  EXPECT_EQ(restored_digest(path), digest_after(1));
+  EXPECT_GT(other.save(path).bytes, 0U);
+}
+
+TEST_F(Checkpoints, ARestoreThatFailsOnOneShardAtTheEndLeavesNoShardHalfLoaded) {
+  SmallModel(client).step(0);
+  client.save(path);
+  Deployed job(folder, 2);
+  const Table table = job.client.table("plain", {1});
+  job.client.variable("count", Array::scalar<std::int64_t>(0));
+  const std::string part = part_of(path, "variables");
+  EXPECT_THAT([&] { job.client.restore(path, {.progress = [&] { fs::remove(part); }}); },
+              fails_with<DataLoss>(part));
+  EXPECT_THAT(table.shard_sizes(), ElementsAre(0, 0));
+}
+
 TEST_F(Checkpoints, LargeTablesAndVariablesSpanSeveralParts) {
   const auto declare = [](Client& to, std::int64_t parts, const Initializer& initial) {
     return std::pair(to.table("t", {64, Adam{}}), to.variable("v", initial,
@@ -325,40 +351,54 @@ TEST_F(Checkpoints, LargeTablesAndVariablesSpanSeveralParts) {
 }
 
 TEST_F(Checkpoints, ASaveAmidAsyncPushesKeepsEachRowWithItsState) {
-  const TableOptions options{8, Adagrad{.lr = 1}, Zeros{}};
-  const std::vector<Key> keys = key_range(0, 2000);
-  const std::vector<float> ones(8 * keys.size(), 1);
-  Deployed job(folder, 2, "cpu", {.updates = Updates::kAsync});
-  job.client.table("t", options).pull(key_range(0, 300'000));
-  std::atomic<int> pushes = 0;
-  {
-    const std::jthread pusher([&](const std::stop_token& stop) {
-      Client worker = job.cluster.connect({.device = "cpu", .updates = Updates::kAsync});
-      for (const Table table = worker.table("t", options); !stop.stop_requested(); ++pushes)
-        worker.push({{table, keys, ones}});
-    });
-    for (std::uint64_t step = 0; step < 3; ++step) {
-      for (const int before = pushes; pushes < before + 2;) std::this_thread::yield();
-      job.client.save(path, {.step = step});
+  const TableSpec spec = make_table_spec("t", {64, Adagrad{.lr = 1}, Zeros{}});
+  std::vector<Key> keys = key_range(0, 500);
+  std::vector<float> ones(64 * keys.size(), 1);
+  const std::unique_ptr<Device> device = open_device("cpu");
+  Stager stager(*device);
+  ShardRequests shard(stager, 0, {.turn = Duration(0)});  // one chunk at a time
+  const std::uint32_t number = shard.tables().declare(spec);
+  int pushes = 0;
+  const auto push_and_grow = [&](std::size_t rows) {
+    const std::vector<Key> all = key_range(0, rows);
+    std::vector<float> pulled(64 * rows);
+    shard.tables().store().lookup(
+        Batch({{number, 64,
+                packed_feature(all.data(), static_cast<std::uint32_t>(rows), pulled.data(), 64)}}),
+        OnMiss::kInsert);
+    shard.tables().write(Batch({{number, 64, packed_feature(keys.data(), 500, ones.data(), 64)}}),
+                         protocol::WriteKind::kPush, 1);
+    ++pushes;
+  };
+  const auto ask = [&](const auto& action) { return shard.checkpoints().answer({7, action}, 0); };
+  const auto run = [&](protocol::Stage stage) {
+    while (true) {
+      const auto progress =
+          protocol::decode<protocol::StageProgress>(ask(protocol::Advance{stage}));
+      if (progress.is_done) return progress.result;
+      if (stage == protocol::Stage::kCopy) push_and_grow(40'000);
     }
-  }
+  };
+  push_and_grow(20'000);
+  ask(protocol::BeginSave{protocol::decode<protocol::SavePlan>(ask(protocol::PlanSave{path, {}}))});
+  run(protocol::Stage::kCopy);
+  ask(protocol::CommitSave{{run(protocol::Stage::kSync)}, {}});
+  run(protocol::Stage::kCommit);
+
   // After n steps the accumulator is n, and the weight minus the sum of 1 / sqrt(i) up to n.
   std::map<float, float> next_weight;
   float weight = 0;
   for (int step = 1; step <= pushes + 1; ++step) {
-    weight = next_weight[weight] = weight - 1 / std::sqrt(static_cast<float>(step));
+    const float earlier = std::exchange(weight, weight - 1 / std::sqrt(static_cast<float>(step)));
+    if (step > 1) next_weight[earlier] = weight;
   }
-  for (const std::string& name : names_in(path)) {
-    client.restore(path + '/' + name);
-    const Table table = client.table("t", options);
-    const std::vector<float> before = table.read(keys);
-    client.push({{table, keys, ones}});
-    const std::vector<float> after = table.read(keys);
-    for (std::size_t i = 0; i < before.size(); ++i) {
-      ASSERT_LT(before[i], 0);
-      ASSERT_EQ(after[i], next_weight.at(before[i]));
-    }
-  }
+  client.restore(path);
+  const Table table = client.table("t", {64, Adagrad{.lr = 1}, Zeros{}});
+  const std::vector<float> before = table.read(keys);
+  EXPECT_GE(std::set(before.begin(), before.end()).size(), 3U) << "rows are from several moments";
+  client.push({{table, keys, ones}});
+  const std::vector<float> after = table.read(keys);
+  for (std::size_t i = 0; i < before.size(); ++i) ASSERT_EQ(after[i], next_weight.at(before[i]));
 }
 
 TEST_F(Checkpoints, ASaveWaitsForTheStepThatItsWorkerPushedTo) {
@@ -421,6 +461,9 @@ TEST_F(Checkpoints, ResumeSetsDamageAsideButNeverStartsOverItself) {
   damage(part_of(path, "rows"), Damage::kBitFlipped);
   EXPECT_THAT([&] { client.resume(path); }, fails_with<DataLoss>("no checkpoint in", "is whole"));
   EXPECT_THAT(names_in(path), ElementsAre("step-000000009", "step-000000010.damaged"));
+  // Nor is a lost manifest taken for a save that was cut short.
+  fs::remove(path + "/step-000000009/manifest.json");
+  EXPECT_THAT([&] { client.resume(path); }, fails_with<DataLoss>("manifest.json is missing"));
 }
 
 TEST_F(Checkpoints, RetentionKeepsTheNewestAndTheirParents) {
@@ -448,6 +491,8 @@ TEST_F(Checkpoints, OtherPeoplesFilesAreNeverRemovedOrReplaced) {
   client.save(path, {.step = 3, .keep = 1});
   EXPECT_THAT(names_in(path + "/step-000000001"), ElementsAre("notes.txt"));
   EXPECT_THAT([&] { client.save(path); }, fails_with<InvalidArgument>("needs a step"));
+  EXPECT_THAT([&] { client.save(path, {.step = 2}); },
+              fails_with<InvalidArgument>("older than", "step-000000003"));
   EXPECT_THAT([&] { client.save(path + "/step-000000003", {.step = 4}); },
               fails_with<InvalidArgument>("is one checkpoint"));
 
@@ -536,12 +581,18 @@ TEST_F(Checkpoints, AServerStaysBelowItsDataFolder) {
   const std::string part = part_of(data + "/a/b", "rows");
   fs::rename(part, folder / "part");
   fs::create_symlink(folder / "part", part);
-  EXPECT_THAT([&] { remote.restore("a/b"); }, fails_with<DataLoss>("is missing"));
+  EXPECT_THAT([&] { remote.restore("a/b"); }, fails_with<InvalidArgument>(part, "symbolic link"));
   fs::create_directory(data + "/series");
   fs::create_directory_symlink(folder / "outside", data + "/series/step-000000001");
   EXPECT_THAT([&] { remote.save("series", {.step = 1}); },
-              fails_with<InvalidArgument>("not a folder"));
-  remote.save("series", {.step = 2, .keep = 1});
+              fails_with<InvalidArgument>("symbolic link"));
+  EXPECT_THAT([&] { remote.resume("series"); }, fails_with<InvalidArgument>("symbolic link"));
+  // An embedded client reads through a link, but removes only the link.
+  EXPECT_TRUE(client.resume(data + "/series"));
+  EXPECT_THAT([&] { client.save(data + "/series", {.step = 1}); },
+              fails_with<InvalidArgument>("symbolic link"));
+  client.save(data + "/series", {.step = 2, .keep = 1});
+  EXPECT_THAT(names_in(data + "/series"), ElementsAre("step-000000002"));
   EXPECT_EQ(restored_digest(folder / "outside"), digest_after(1));
   EXPECT_THAT(names_in(folder.path()), ElementsAre("data", "outside", "part"));
 
