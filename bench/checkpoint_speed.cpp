@@ -16,6 +16,7 @@
 #include "host/core/parse.h"
 #include "host/core/random.h"
 #include "host/core/require.h"
+#include "host/cpu/pages.h"
 #include "hotrow/hotrow.h"
 
 namespace hotrow::bench {
@@ -26,6 +27,7 @@ using checkpoint::Storage;
 
 constexpr double kMiB = 1 << 20;
 constexpr const char* kPlainName = "plain";
+constexpr const char* kKeeping = "restore from the page cache, beside a read into new memory";
 
 // A virtual machine may hand memory that it has just freed back to its host, and is slower to use
 // it from then on. Every timing starts after that.
@@ -81,6 +83,7 @@ class Comparison {
   void run_round() {
     save();
     restore("restore from the page cache");
+    ours_[kKeeping] = ours_["restore from the page cache"];
     drop_from_page_cache(storage_.create(path_));
     restore("restore from the disk");
     remove_checkpoint(storage_, path_);
@@ -88,6 +91,7 @@ class Comparison {
 
     write_plain();
     read_plain("restore from the page cache");
+    read_into_new_memory();
     drop_from_page_cache(folder_);
     read_plain("restore from the disk");
     folder_.remove_file(kPlainName);
@@ -102,7 +106,7 @@ class Comparison {
       std::vector<double> ratios(own.size());
       std::ranges::transform(plain_[name], own, ratios.begin(), std::divides());
       const double gigabytes = static_cast<double>(bytes_) / 1e9;
-      fmt::print("{:<28} {:.2f} GB/s, plain {:.2f} GB/s, ratio {:.2f} ({:.2f} to {:.2f})\n", name,
+      fmt::print("{}: {:.2f} GB/s, plain {:.2f} GB/s, ratio {:.2f} ({:.2f} to {:.2f})\n", name,
                  gigabytes / median(own), gigabytes / median(plain_[name]), median(ratios),
                  std::ranges::min(ratios), std::ranges::max(ratios));
     }
@@ -159,6 +163,15 @@ class Comparison {
     const checkpoint::File file = storage_.open_file(folder_.path() / kPlainName);
     plain_[name].push_back(
         time_blocks([&](std::uint64_t offset, auto block) { file.read(offset, block); }));
+  }
+
+  // The other reads reuse one block, whereas a restore has to fault in the whole table's memory.
+  void read_into_new_memory() {
+    const checkpoint::File file = storage_.open_file(folder_.path() / kPlainName);
+    const cpu::Pages memory(bytes_);
+    plain_[kKeeping].push_back(time_blocks([&](std::uint64_t offset, auto block) {
+      file.read(offset, {memory.as<std::byte>() + offset, block.size()});
+    }));
   }
 
   Storage storage_ = Storage::anywhere();

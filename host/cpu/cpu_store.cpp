@@ -136,16 +136,23 @@ class CpuStore final : public TableStore {
     std::vector<Need> needs;
     needs.reserve(table.partitions.size());
     for (Partition& partition : table.partitions) needs.push_back({&table, &partition, 0});
-    for (std::size_t i = 0; i < keys.size(); ++i) {
-      if (listed_records_[i] == nullptr) ++needs[finder.partition_of(keys[i])].keys;
+    std::vector<std::vector<std::uint32_t>> shares(needs.size());
+    for (std::uint32_t i = 0; i < keys.size(); ++i) {
+      const std::size_t owner = finder.partition_of(keys[i]);
+      shares[owner].push_back(i);
+      needs[owner].keys += listed_records_[i] == nullptr ? 1 : 0;
     }
     make_room(needs);
-    for (std::size_t i = 0; i < keys.size(); ++i) {
-      if (listed_records_[i] != nullptr) continue;
-      listed_records_[i] = table.partitions[finder.partition_of(keys[i])].find_or_add(keys[i]);
-    }
+    // By partition, so that no two threads fault in the same new page.
+    const RecordFormat format = record_format(table.spec);
+    threads_.run(shares.size(), cache_lines(format, keys.size()), [&](std::size_t owner) {
+      for (const std::uint32_t i : shares[owner]) {
+        if (listed_records_[i] == nullptr)
+          listed_records_[i] = table.partitions[owner].find_or_add(keys[i]);
+      }
+      write_records(format, listed_records_, records, shares[owner]);
+    });
     table.count_rows();
-    write_records(record_format(table.spec), listed_records_, records, threads_);
   }
 
   void synchronize() override {}

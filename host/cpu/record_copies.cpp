@@ -5,49 +5,42 @@
 namespace hotrow::cpu {
 namespace {
 
-// Calls move(stored record, packed weights, packed state or null) for each record.
-template <class Move>
-void for_each_record(const RecordFormat& format, std::span<float* const> stored,
-                     const Records& records, ThreadPool& threads, const Move& move) {
-  constexpr std::size_t kRecordsPerTask = 1024;
-  constexpr std::size_t kAhead = 16;
-  // A cache line costs about what a key does.
-  const std::size_t lines = stored.size() * ceil_div(format.floats, 16U);
-  threads.run(ceil_div(stored.size(), kRecordsPerTask), lines, [&](std::size_t task) {
-    vectorised([=, weights = records.weights.as<float>(), state = records.state.as<float>()] {
-      const std::size_t end = std::min(stored.size(), (task + 1) * kRecordsPerTask);
-      for (std::size_t i = task * kRecordsPerTask; i < end; ++i) {
-        if (i + kAhead < end) prefetch(stored[i + kAhead], format.floats);
-        move(stored[i], weights + i * format.dim,
-             state == nullptr ? nullptr : state + i * format.state_floats());
-      }
-    });
-  });
-}
+constexpr std::size_t kRecordsPerTask = 1024;
+constexpr std::size_t kRecordsAhead = 16;
 
 }  // namespace
 
 void read_records(const RecordFormat& format, std::span<float* const> stored,
                   const Records& records, ThreadPool& threads) {
-  for_each_record(format, stored, records, threads,
-                  [format](const float* record, float* weights, float* state) {
-                    copy_floats(weights, record, format.dim);
-                    if (state != nullptr)
-                      copy_floats(state, record + format.dim, format.state_floats());
-                  });
+  threads.run(
+      ceil_div(stored.size(), kRecordsPerTask), cache_lines(format, stored.size()),
+      [&](std::size_t task) {
+        vectorised([=, weights = records.weights.as<float>(), state = records.state.as<float>()] {
+          const std::size_t end = std::min(stored.size(), (task + 1) * kRecordsPerTask);
+          for (std::size_t i = task * kRecordsPerTask; i < end; ++i) {
+            if (i + kRecordsAhead < end) prefetch(stored[i + kRecordsAhead], format.floats);
+            copy_floats(weights + i * format.dim, stored[i], format.dim);
+            copy_floats(state + i * format.state_floats(), stored[i] + format.dim,
+                        format.state_floats());
+          }
+        });
+      });
 }
 
 void write_records(const RecordFormat& format, std::span<float* const> stored,
-                   const Records& records, ThreadPool& threads) {
-  for_each_record(format, stored, records, threads,
-                  [format](float* record, const float* weights, const float* state) {
-                    copy_floats(record, weights, format.dim);
-                    if (state != nullptr)
-                      return copy_floats(record + format.dim, state, format.state_floats());
-                    for (std::uint32_t at = format.dim; at < format.floats; ++at) {
-                      record[at] = format.initial_slot_value(at);
-                    }
-                  });
+                   const Records& records, std::span<const std::uint32_t> chosen) {
+  vectorised([=, weights = records.weights.as<float>(), state = records.state.as<float>()] {
+    for (const std::size_t i : chosen) {
+      float* const record = stored[i];
+      copy_floats(record, weights + i * format.dim, format.dim);
+      if (state != nullptr) {
+        copy_floats(record + format.dim, state + i * format.state_floats(), format.state_floats());
+        continue;
+      }
+      for (std::uint32_t at = format.dim; at < format.floats; ++at)
+        record[at] = format.initial_slot_value(at);
+    }
+  });
 }
 
 }  // namespace hotrow::cpu

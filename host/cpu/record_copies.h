@@ -10,8 +10,13 @@ namespace hotrow::cpu {
 
 void read_records(const RecordFormat& format, std::span<float* const> stored,
                   const Records& records, ThreadPool& threads);
-// State that is left out starts afresh.
+// Only those `chosen`. State that is left out starts afresh.
 void write_records(const RecordFormat& format, std::span<float* const> stored,
-                   const Records& records, ThreadPool& threads);
+                   const Records& records, std::span<const std::uint32_t> chosen);
+
+// A measure of the work, in which a line costs about what ThreadPool takes a key to.
+inline std::size_t cache_lines(const RecordFormat& format, std::size_t records) {
+  return records * ceil_div(format.floats, 16U);
+}
 
 }  // namespace hotrow::cpu
