@@ -37,7 +37,7 @@ template <class Work>
 double seconds_for(const Work& work) {
   const Clock::time_point start = Clock::now();
   work();
-  return std::chrono::duration<double>(Clock::now() - start).count();
+  return seconds_since(start);
 }
 
 double process_mib(const std::string& field) {

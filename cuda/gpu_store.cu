@@ -105,6 +105,8 @@ class GpuStore final : public TableStore {
     run(batch, Access::kBare, [&](const Call& call) { erase_keys(call.batch, call.tables); });
   }
 
+  std::size_t bytes(std::uint32_t table) const override { return tables_[table].memory.bytes(); }
+
   TableStats recent_stats(std::uint32_t table) const override {
     const TableState& state = states_.last_known(table);
     return {state.size(), state.steps, state.skipped_rows};

@@ -36,6 +36,8 @@ class TableMemory {
     return std::min(arena_rows(), keys_that_fit(index_.bucket_count));
   }
 
+  std::size_t bytes() const { return buckets_.buffer.size() + chunks_.size() * chunk_bytes(); }
+
   // Throws OutOfMemory. `slack` is as in with_slack.
   Growth allocate_for(std::size_t rows, double slack) const;
   // Waits for the device if there is anything to do.

@@ -46,7 +46,8 @@ build() {
   shift 2
   install_missing g++ cmake ninja-build pkg-config ccache libucx-dev libopenblas-dev \
     libcli11-dev libfmt-dev libspdlog-dev nlohmann-json3-dev libssl-dev libxxhash-dev zlib1g-dev \
-    libprotozero-dev libgtest-dev libgmock-dev libbenchmark-dev libabsl-dev
+    libprotozero-dev libcpp-httplib-dev prometheus-cpp-dev \
+    libgtest-dev libgmock-dev libbenchmark-dev libabsl-dev
   (
     cd "$root"
     cmake --preset "$preset" "$@"

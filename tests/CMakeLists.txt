@@ -9,6 +9,7 @@ add_executable(hotrow_tests
   cli/checkpoint_faults_test.cpp
   cli/criteo_test.cpp
   cli/failure_test.cpp
+  cli/launch_test.cpp
   cli/resume_test.cpp
   cli/tools_test.cpp
   cli/train_test.cpp
@@ -30,6 +31,7 @@ add_executable(hotrow_tests
   cpu/thread_pool_test.cpp
   data/batch_stream_test.cpp
   data/criteo_test.cpp
+  monitor/status_test.cpp
   protocol/codec_test.cpp
   server/request_handler_test.cpp
   support/checked_client.cpp
@@ -42,9 +44,9 @@ add_executable(hotrow_tests
   train/metrics_test.cpp
   transport/connection_test.cpp
   transport/collective_test.cpp)
-target_link_libraries(hotrow_tests PRIVATE hotrow_bench hotrow_cluster hotrow_cpu hotrow_train
-                      fmt::fmt GTest::gmock GTest::gtest_main nlohmann_json::nlohmann_json
-                      PkgConfig::xxHash ZLIB::ZLIB)
+target_link_libraries(hotrow_tests PRIVATE hotrow_bench hotrow_cluster hotrow_cpu hotrow_monitor
+                      hotrow_train fmt::fmt GTest::gmock GTest::gtest_main
+                      nlohmann_json::nlohmann_json PkgConfig::httplib PkgConfig::xxHash ZLIB::ZLIB)
 target_include_directories(hotrow_tests SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 add_library(file_faults MODULE support/file_faults.cpp)
 target_compile_definitions(hotrow_tests PRIVATE HOTROW_FILE_FAULTS="$<TARGET_FILE:file_faults>"

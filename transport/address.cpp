@@ -1,8 +1,10 @@
 #include "transport/address.h"
 
+#include <arpa/inet.h>
 #include <fmt/format.h>
 #include <netdb.h>
 
+#include <array>
 #include <cstdint>
 #include <cstring>
 
@@ -36,7 +38,12 @@ Address::Address(const std::string& text) {
   if (is_loopback()) address_.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
 }
 
-std::string Address::text() const { return fmt::format("{}:{}", host_, ntohs(address_.sin_port)); }
+std::string Address::text() const { return fmt::format("{}:{}", host_, port()); }
+
+std::string Address::numeric_host() const {
+  std::array<char, INET_ADDRSTRLEN> text{};
+  return inet_ntop(AF_INET, &address_.sin_addr, text.data(), text.size());
+}
 
 bool Address::is_loopback() const {
   return ntohl(address_.sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;

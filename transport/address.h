@@ -14,6 +14,9 @@ class Address {
   explicit Address(const std::string& text);
 
   std::string text() const;
+  // "127.0.0.1", say.
+  std::string numeric_host() const;
+  std::uint16_t port() const { return ntohs(address_.sin_port); }
   bool is_loopback() const;
   // The same host, on the port of `other`.
   Address with_port_of(const sockaddr_storage& other) const;

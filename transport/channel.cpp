@@ -12,7 +12,7 @@ constexpr unsigned kMessageId = 1;
 constexpr std::uint32_t kMagic = 0x776f7268;  // "hrow"
 constexpr std::size_t kMaxStrangerHeadBytes = 1024;
 
-void require(bool holds, const char* problem) {
+void expect_of_peer(bool holds, const char* problem) {
   if (!holds) throw InvalidArgument(problem);
 }
 
@@ -70,7 +70,8 @@ struct Channel::Transfer {
 };
 
 void Channel::receive_on(Worker& worker) {
-  require(worker.max_header_bytes() > sizeof(Frame), "UCX's transports allow too short a header");
+  expect_of_peer(worker.max_header_bytes() > sizeof(Frame),
+                 "UCX's transports allow too short a header");
   ucp_am_handler_param_t parameters{};
   parameters.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID | UCP_AM_HANDLER_PARAM_FIELD_FLAGS |
                           UCP_AM_HANDLER_PARAM_FIELD_CB | UCP_AM_HANDLER_PARAM_FIELD_ARG;
@@ -168,7 +169,8 @@ ucs_status_t Channel::on_frame(void* worker, const void* header, std::size_t hea
       channel.deliver_complete();
       return UCS_OK;
     }
-    require(message.payload_missing && size == message.payload_size, "an unexpected payload");
+    expect_of_peer(message.payload_missing && size == message.payload_size,
+                   "an unexpected payload");
     const bool rendezvous = (details->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0;
     Buffer landing = channel.worker_.landing_buffer(size, rendezvous);
     if (rendezvous) {
@@ -185,14 +187,14 @@ ucs_status_t Channel::on_frame(void* worker, const void* header, std::size_t hea
 
 Channel::Incoming& Channel::accept_frame(std::string_view header, std::uint64_t& sequence) {
   Frame frame;
-  require(header.size() >= sizeof frame, "its header is too short");
+  expect_of_peer(header.size() >= sizeof frame, "its header is too short");
   std::memcpy(&frame, header.data(), sizeof frame);
   header.remove_prefix(sizeof frame);
-  require(frame.magic == kMagic, "the peer is not hotrow");
-  require(frame.sequence - next_to_deliver_ < kWindow, "the peer has too many in flight");
-  require(frame.head_size <= (trusted_ ? kMaxHeadBytes : kMaxStrangerHeadBytes) &&
-              frame.payload_size <= (trusted_ ? kMaxPayloadBytes : 0),
-          "it is too large");
+  expect_of_peer(frame.magic == kMagic, "the peer is not hotrow");
+  expect_of_peer(frame.sequence - next_to_deliver_ < kWindow, "the peer has too many in flight");
+  expect_of_peer(frame.head_size <= (trusted_ ? kMaxHeadBytes : kMaxStrangerHeadBytes) &&
+                     frame.payload_size <= (trusted_ ? kMaxPayloadBytes : 0),
+                 "it is too large");
 
   sequence = frame.sequence;
   const auto [entry, is_new] = incoming_.try_emplace(sequence);
@@ -206,8 +208,9 @@ Channel::Incoming& Channel::accept_frame(std::string_view header, std::uint64_t&
     message.payload_size = frame.payload_size;
     message.payload_missing = frame.payload_size != 0;
   }
-  require(header.size() <= message.head_missing && frame.head_offset <= head.size() - header.size(),
-          "its parts do not fit together");
+  expect_of_peer(
+      header.size() <= message.head_missing && frame.head_offset <= head.size() - header.size(),
+      "its parts do not fit together");
   head.replace(frame.head_offset, header.size(), header);
   message.head_missing -= header.size();
   return message;

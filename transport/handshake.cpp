@@ -7,9 +7,12 @@
 #include <openssl/rand.h>
 
 #include <array>
+#include <fstream>
 #include <utility>
 
 #include "host/core/environment.h"
+#include "host/core/errors.h"
+#include "host/core/require.h"
 #include "hotrow/error.h"
 
 namespace hotrow::transport {
@@ -36,6 +39,20 @@ std::string prove(const std::string& token, const std::string& role, const std::
   return {digest.begin(), digest.begin() + length};
 }
 
+std::string read_token(const std::string& path) {
+  constexpr std::size_t kMaxTokenBytes = 4096;
+  std::ifstream file(path, std::ios::binary);
+  std::string token(kMaxTokenBytes, '\0');
+  if (file) file.read(token.data(), kMaxTokenBytes);
+  require(file.is_open() && !file.bad(), "cannot read HOTROW_TOKEN_FILE, {}: {}", path,
+          system_error_text());
+  token.resize(static_cast<std::size_t>(file.gcount()));
+  token.erase(token.find_last_not_of(" \t\r\n") + 1);
+  require(file.eof() && !token.empty(), "HOTROW_TOKEN_FILE, {}, must hold from 1 to {} bytes", path,
+          kMaxTokenBytes - 1);
+  return token;
+}
+
 void check_proof(const std::string& given, const std::string& expected) {
   if (given.size() != expected.size() ||
       CRYPTO_memcmp(given.data(), expected.data(), given.size()) != 0) {
@@ -46,7 +63,9 @@ void check_proof(const std::string& given, const std::string& expected) {
 }  // namespace
 
 std::string token_or_default(const std::string& token) {
-  return token.empty() ? environment("HOTROW_TOKEN") : token;
+  const std::string given = token.empty() ? environment("HOTROW_TOKEN") : token;
+  const std::string path = environment("HOTROW_TOKEN_FILE");
+  return given.empty() && !path.empty() ? read_token(path) : given;
 }
 
 std::string new_token() { return new_nonce(); }

@@ -16,7 +16,7 @@ struct Credentials {
   std::string token{};
 };
 
-// `token`, or $HOTROW_TOKEN if that is empty.
+// `token`, or else $HOTROW_TOKEN, or else what is in $HOTROW_TOKEN_FILE.
 std::string token_or_default(const std::string& token);
 // A fresh secret for a job.
 std::string new_token();

@@ -39,6 +39,7 @@ struct Request {
   bool accepts_gpu_memory = false;
   // Call it once, from any thread. It does nothing if the connection has closed.
   std::function<void(Reply)> respond;
+  Clock::time_point arrived = Clock::now();
 };
 
 // The request may or may not have been carried out.

@@ -67,6 +67,13 @@ CLI::Option* add_path(CLI::App& app, const std::string& name, std::string& targe
   return app.add_option(name, target, help)->check(not_empty)->type_name("PATH");
 }
 
+void add_seconds(CLI::App& app, const std::string& name, Duration& target,
+                 const std::string& help) {
+  add_number(app, name, help, 0.001, 1e7, [&target](double seconds) {
+    target = Duration(std::llround(seconds * 1000));
+  })->default_str(fmt::to_string(target.count() / 1000));
+}
+
 void add_device_options(CLI::App& app, std::string& device, int& threads) {
   app.add_option("--device", device, "auto, cpu, cuda or cuda:N")->capture_default_str();
   add_number(app, "--threads", threads,
@@ -117,9 +124,7 @@ void add_layout_options(CLI::App& app, JobLayout& layout) {
                "Divide the rate of an async push by its age");
   add_choice(app, "--payload", layout.payload, "The precision at which rows and gradients travel",
              precision_names());
-  add_number(app, "--timeout", "Seconds that a process may wait for another", 0.001, 1e7,
-             [&](double seconds) { layout.timeout = Duration(std::llround(seconds * 1000)); })
-      ->default_str(fmt::to_string(layout.timeout.count() / 1000));
+  add_seconds(app, "--timeout", layout.timeout, "Seconds that a process may wait for another");
 }
 
 void add_checkpoint_options(CLI::App& app, train::CheckpointSettings& wanted) {
@@ -154,6 +159,8 @@ CLI::App& add_train(CLI::App& app, TrainArguments& arguments) {
   add_layout_options(train, arguments);
   train.add_flag("--prefetch", settings.prefetch,
                  "Pull each batch's rows during the step before it, and so one step stale");
+  add_path(train, "--curves", settings.curves_file,
+           "Append each reported loss, and the test, as lines of JSON");
   add_checkpoint_options(train, settings.checkpoints);
   add_json_flag(train, arguments.json);
   add_number(train, "--as-worker", "", 0, kMaxProcesses, [&](int rank) {
@@ -228,6 +235,8 @@ CLI::App& add_serve(CLI::App& app, ServeArguments& options) {
       ->check(CLI::IsMember({"hash", "modulo"}))
       ->type_name("")
       ->needs(restore);
+  serve.add_option("--metrics", options.metrics, "Serve /metrics and /healthz there, to anyone")
+      ->type_name("HOST:PORT");
   serve.add_flag("--until-input-ends", options.until_input_ends)->group("");  // for the launcher
   return serve;
 }
@@ -278,6 +287,27 @@ CLI::App& add_checkpoint(CLI::App& app, CheckpointArguments& arguments) {
   return checkpoint;
 }
 
+CLI::App& add_launch(CLI::App& app, LaunchArguments& arguments) {
+  CLI::App& launch = *app.add_subcommand("launch", "Run a command as workers, with local servers");
+  arguments.servers = 1;
+  add_number(launch, "--servers", arguments.servers, "Server processes", 1, kMaxProcesses);
+  add_number(launch, "--workers", arguments.workers, "Copies of the command", 1, kMaxProcesses);
+  add_device_options(launch, arguments.device, arguments.threads);
+  add_path(launch, "--data-dir", arguments.data_dir, "The servers' folder for checkpoints");
+  add_seconds(launch, "--timeout", arguments.timeout, "Seconds that workers get after SIGTERM");
+  launch.footer("The command and its arguments come last, after --");
+  return launch;
+}
+
+CLI::App& add_status(CLI::App& app, StatusArguments& arguments) {
+  CLI::App& status = *app.add_subcommand("status", "Show what servers hold and are doing");
+  status.add_option("ADDRESS", arguments.addresses, "By default, those of HOTROW_SERVERS");
+  add_seconds(status, "--interval", arguments.interval, "Seconds to measure rates over");
+  add_seconds(status, "--timeout", arguments.timeout, "Seconds to wait for a server");
+  add_json_flag(status, arguments.json);
+  return status;
+}
+
 CLI::App& add_doctor(CLI::App& app, DoctorArguments& arguments) {
   CLI::App& doctor =
       *app.add_subcommand("doctor", "Describe this machine's GPUs and UCX, and check each GPU");
@@ -300,16 +330,26 @@ Arguments parse_arguments(int argc, const char* const* argv) {
   offer(add_predict);
   offer(add_checkpoint);
   offer(add_serve);
+  offer(add_launch);
+  offer(add_status);
   offer(add_bench);
   offer(add_doctor);
+  // CLI11 would split a word such as "[a,b]", so a launched command does not pass through it.
+  const char* const* const end = argv + argc;
+  const bool is_launch = argc > 1 && argv[1] == std::string_view("launch");
+  const char* const* const own_end = is_launch ? std::find(argv, end, std::string_view("--")) : end;
   try {
-    app.parse(argc, argv);
+    app.parse(static_cast<int>(own_end - argv), argv);
     if (app.get_subcommands().empty()) throw CLI::RequiredError("A command");
   } catch (const CLI::ParseError& error) {
     return Exit{app.exit(error) == 0 ? kSucceeded : kWrongInput};
   }
   if (auto* const train = std::get_if<TrainArguments>(&chosen))
     train->words.assign(argv + 2, argv + argc);
+  if (auto* const launch = std::get_if<LaunchArguments>(&chosen);
+      launch != nullptr && own_end != end) {
+    launch->command.assign(own_end + 1, end);
+  }
   return chosen;
 }
 

@@ -37,8 +37,22 @@ struct BenchArguments : JobLayout {
 };
 
 struct ServeArguments : ServerOptions {
+  // "host:port" for HTTP, if any.
+  std::string metrics;
   // For the launcher: signals do not end it.
   bool until_input_ends = false;
+};
+
+struct LaunchArguments : JobLayout {
+  std::vector<std::string> command;
+};
+
+struct StatusArguments {
+  std::vector<std::string> addresses;
+  // That rates and quantiles are measured over.
+  Duration interval = std::chrono::seconds(1);
+  Duration timeout = std::chrono::seconds(5);
+  bool json = false;
 };
 
 struct PredictArguments {
@@ -70,8 +84,9 @@ struct Exit {
   int status = kSucceeded;
 };
 
-using Arguments = std::variant<Exit, TrainArguments, BenchArguments, DoctorArguments,
-                               ServeArguments, PredictArguments, CheckpointArguments>;
+using Arguments =
+    std::variant<Exit, TrainArguments, BenchArguments, DoctorArguments, ServeArguments,
+                 PredictArguments, CheckpointArguments, LaunchArguments, StatusArguments>;
 Arguments parse_arguments(int argc, const char* const* argv);
 
 // Each returns the exit status, or throws.
@@ -82,6 +97,8 @@ int run(const DoctorArguments& arguments);
 int run(const ServeArguments& arguments);
 int run(const PredictArguments& arguments);
 int run(const CheckpointArguments& arguments);
+int run(const LaunchArguments& arguments);
+int run(const StatusArguments& arguments);
 
 // Writes a line of results to standard output. Throws if it cannot be delivered.
 void print_line(const std::string& line);

@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include <sstream>
 #include <utility>
 
+#include "host/client/environment.h"
 #include "host/core/deadline.h"
 #include "host/core/environment.h"
 #include "host/core/message.h"
@@ -16,15 +16,6 @@ namespace hotrow {
 namespace {
 
 constexpr std::size_t kMaxGatherBytes = std::size_t{1} << 20;
-
-std::vector<std::string> servers_from_environment() {
-  std::vector<std::string> servers;
-  std::istringstream list(environment("HOTROW_SERVERS"));
-  for (std::string address; std::getline(list >> std::ws, address, ',');) {
-    servers.push_back(address.substr(0, address.find_last_not_of(' ') + 1));
-  }
-  return servers;
-}
 
 void validate(const ClientOptions& options) {
   if (options.rank < 0 || options.rank >= options.world_size ||
@@ -77,7 +68,7 @@ Session::Session(ClientOptions options)
       placement_(options.placement),
       heeds_age_(rules_of(options).heed_age()),
       checkpointer_(*this, options.sharding, options.timeout) {
-  if (options.servers.empty()) options.servers = servers_from_environment();
+  options = with_environment(std::move(options));
   validate(options);
   world_size_ = static_cast<std::size_t>(options.world_size);
   const Server* const local = options.local_server;

@@ -76,6 +76,7 @@ ChildProcess::ChildProcess(const Command& command) {
 }
 
 ChildProcess::~ChildProcess() {
+  if (!status_) kill(-pid_, SIGKILL);  // with what it has started, as a script does
   send_signal(SIGKILL);
   wait(Deadline(kKillTimeout));
 }
@@ -95,9 +96,12 @@ std::optional<std::string> ChildProcess::take_line() {
     if (count < 0 && (errno == EAGAIN || errno == EINTR)) break;
     output_ended_ = count <= 0;
     if (count > 0) received_.append(chunk.data(), static_cast<std::size_t>(count));
-    end = received_.find('\n');
+    end = received_.find('\n', received_.size() - std::min(received_.size(), chunk.size()));
   }
-  if (end == std::string::npos) return std::nullopt;
+  if (end == std::string::npos) {
+    if (received_.empty() || !output_ended_) return std::nullopt;
+    return std::exchange(received_, {});
+  }
   std::string line = received_.substr(0, end);
   received_.erase(0, end + 1);
   return line;

@@ -19,6 +19,9 @@ class ProcessGroup {
     std::string text;
   };
 
+  // How a process may end without failing the job.
+  enum class End : std::uint8_t { kNone, kSuccess, kAny };
+
   // A process that stays stopped for `timeout` has failed.
   explicit ProcessGroup(Duration timeout) : timeout_(timeout) {}
 
@@ -26,9 +29,12 @@ class ProcessGroup {
   std::size_t start(std::string name, const Command& command);
   ChildProcess& process(std::size_t number) { return *members_[number].child; }
   std::string& name(std::size_t number) { return members_[number].name; }
+  std::size_t size() const { return members_.size(); }
+  void allow_end(std::size_t number, End how) { members_[number].allowed = how; }
 
-  // The next line that any process prints, or nothing at the deadline. Throws Interrupted for a
-  // signal, and an Error that names the process if one ends or stays stopped.
+  // The next line that any process prints. Nothing at the deadline, or once some may end and all
+  // those have. Throws Interrupted for a signal, and an Error that names the process if one stays
+  // stopped or ends as it may not.
   std::optional<Line> next_line(const Deadline& deadline);
 
   // Throws Timeout if a process is stopped at this moment.
@@ -42,6 +48,9 @@ class ProcessGroup {
     std::string name;
     std::unique_ptr<ChildProcess> child;
     std::optional<Deadline> stopped_until;
+    End allowed = End::kNone;
+    // From waitpid, for one that may end.
+    std::optional<int> status{};
   };
 
   void check_health(Member& member) const;
@@ -50,6 +59,7 @@ class ProcessGroup {
   Duration timeout_;
   SignalWatch signals_;
   std::vector<Member> members_;
+  std::size_t turn_ = 0;
 };
 
 }  // namespace hotrow::cluster

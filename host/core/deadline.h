@@ -14,6 +14,10 @@ inline constexpr Duration kMaxTimeout = std::chrono::hours(24 * 365);
 // "1.5 s".
 std::string describe(Duration duration);
 
+inline double seconds_since(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
 // The end of a wait that starts now.
 class Deadline {
  public:

@@ -37,6 +37,7 @@ class MemoryBudget {
   explicit MemoryBudget(std::size_t limit) : limit_(limit) {}
 
   std::size_t limit() const { return limit_; }
+  std::size_t used() const { return used_; }
   std::size_t remaining() const { return limit_ == 0 ? ~std::size_t{0} : limit_ - used_; }
 
   Charge charge(std::size_t bytes) {

@@ -51,6 +51,8 @@ class TableStore {
   virtual void assign(const Batch& batch) = 0;
   virtual void erase(const Batch& batch) = 0;
 
+  // Of its index and records, with their room to spare.
+  virtual std::size_t bytes(std::uint32_t table) const = 0;
   // May lag behind queued work.
   virtual TableStats recent_stats(std::uint32_t table) const = 0;
 

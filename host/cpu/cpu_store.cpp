@@ -107,6 +107,11 @@ class CpuStore final : public TableStore {
     count_rows(batch);
   }
 
+  std::size_t bytes(std::uint32_t table) const override {
+    std::size_t total = 0;
+    for (const Partition& partition : tables_[table].partitions) total += partition.bytes();
+    return total;
+  }
   TableStats recent_stats(std::uint32_t table) const override { return tables_[table].stats; }
   TableStats stats(std::uint32_t table) override { return recent_stats(table); }
 

@@ -19,6 +19,7 @@ class Partition {
 
   std::uint32_t size() const { return size_; }
 
+  std::size_t bytes() const { return buckets_.size() + arena_.bytes(); }
   // Until this changes, a key keeps its record.
   std::uint64_t erasures() const { return erasures_; }
 

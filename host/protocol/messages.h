@@ -10,6 +10,7 @@
 #include "host/core/table_spec.h"
 #include "host/protocol/checkpoint_messages.h"
 #include "host/protocol/codec.h"
+#include "host/protocol/status_messages.h"
 #include "host/protocol/variable_messages.h"
 
 // What a client asks of a shard, and the replies. A reply that is not named here is empty.
@@ -146,7 +147,7 @@ struct Reserve {
 // Append, never reorder.
 using Request = std::variant<Join, Declare, Pull, Write, Stats, Scan, Gather, Leave, Echo, Reserve,
                              PlaceVariable, CreatePart, ReadParts, PartStats, WithdrawVariable,
-                             CheckpointRequest>;
+                             CheckpointRequest, Status>;
 
 // Writes, pulls and checkpoints see the step that their worker last pushed to.
 inline bool needs_step(const Request& head) {

@@ -47,8 +47,13 @@ void CheckpointRequests::forget(std::uint64_t sender) {
   if (owner_ == sender) owner_.reset();
 }
 
+std::optional<protocol::CheckpointStatus> CheckpointRequests::last_checkpoint() const {
+  if (!committed_) return std::nullopt;
+  return {{committed_->path, committed_->step, seconds_since(committed_at_)}};
+}
+
 void CheckpointRequests::require_whole() const {
-  if (restore_ == nullptr || !restore_->is_loading()) return;
+  if (!is_restoring()) return;
   throw Unavailable(owner_ ? "a checkpoint is being restored"
                            : "a restore was cut short, so restore again");
 }
@@ -128,6 +133,8 @@ protocol::StageProgress CheckpointRequests::await_commit() {
   const std::shared_ptr<const checkpoint::Link> link = begun(lead_).committed();
   if (link == nullptr) return {};
   shard_.variables.saved().move_to(link);
+  committed_ = {link->folder.path(), link->manifest.step};
+  committed_at_ = Clock::now();
   if (baseline_.checkpoint_id == link->manifest.id) last_saved_ = link;
   return {true, 0, protocol::encode(info_of(*link))};
 }

@@ -27,6 +27,8 @@ class CheckpointRequests {
   // Nothing, once a client has restored another.
   const std::optional<Origin>& origin() const { return origin_; }
 
+  std::optional<protocol::CheckpointStatus> last_checkpoint() const;
+  bool is_restoring() const { return restore_ != nullptr && restore_->is_loading(); }
   // Throws while the tables are half loaded.
   void require_whole() const;
 
@@ -48,6 +50,8 @@ class CheckpointRequests {
   std::optional<Origin> origin_;
   Baseline baseline_;
   std::shared_ptr<const checkpoint::Link> last_saved_;  // on shard 0
+  std::optional<protocol::CheckpointStatus> committed_;
+  Clock::time_point committed_at_;
 
   std::uint64_t task_ = 0;
   std::optional<std::uint64_t> owner_;

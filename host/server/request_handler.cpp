@@ -28,6 +28,10 @@ void take_rates(std::vector<Entry>& earlier, const std::vector<Entry>& later,
   }
 }
 
+bool is_gathering(const std::pair<const std::uint64_t, Member>& entry) {
+  return entry.second.gathering.has_value();
+}
+
 template <class Work>
 Reply reply_from(const Work& work) {
   try {
@@ -49,11 +53,14 @@ void RequestHandler::handle(const transport::Request& request) {
     }
     if (std::holds_alternative<protocol::Echo>(head))
       return request.respond({{{}, request.message.payload}});
+    if (std::holds_alternative<protocol::Status>(head))
+      return request.respond({{protocol::encode(status())}});
     member = &job_.member_on(request.connection);
   } catch (const std::exception& error) {
     return request.respond(Reply::failure(error));
   }
-  OpenRequest open{std::move(head), request, Clock::now() + member->patience};
+  transport::Request metered = meter_.metered(request, head);
+  OpenRequest open{std::move(head), std::move(metered), Clock::now() + member->patience};
   if (must_wait(*member, open.head) || (keeps_order(open.head) && !member->held.empty())) {
     member->held.push_back(std::move(open));
     return;
@@ -78,6 +85,22 @@ protocol::Welcome RequestHandler::join(const protocol::Join& request,
 void RequestHandler::disconnect(transport::ConnectionId connection) {
   job_.disconnect(connection);
   shard_.checkpoints().forget(connection);
+}
+
+protocol::ShardStatus RequestHandler::status() {
+  protocol::ShardStatus status = shard_.status();
+  status.activity = meter_.activity();
+  status.job.world_size = job_.world_size();
+  for (const auto& [session, member] : job_.members())
+    status.job.connected += member.connection ? 1 : 0;
+  if (!job_.rounds().pushes.empty()) status.job.missing_from_step = missing_pushes();
+  if (std::ranges::any_of(job_.members(), is_gathering))
+    status.job.missing_from_barrier = missing_from_gather();
+  return status;
+}
+
+std::uint64_t RequestHandler::age_of(const ReceivedWrite& push) const {
+  return shard_.version() - std::min(shard_.version(), push.head.version);
 }
 
 bool RequestHandler::must_wait(const Member& member, const protocol::Request& head) {
@@ -119,6 +142,7 @@ Reply RequestHandler::write(Member& member, const ReceivedWrite& write) {
   member.last_write = sequence;
   Reply reply = reply_from([&]() -> Reply {
     shard_.check(write);
+    if (write.head.kind == protocol::WriteKind::kPush) meter_.note_push(age_of(write));
     if (write.head.kind == protocol::WriteKind::kPush && job_.has_shared_steps()) {
       return contribute(member, write);
     }
@@ -141,8 +165,11 @@ Reply RequestHandler::result(bool accepted) const {
 // Outside a synchronous step, every rule is a quorum: of one, unless the job says otherwise.
 Reply RequestHandler::push_alone(const ReceivedWrite& push) {
   const protocol::JobRules& rules = job_.rules();
-  const std::uint64_t age = shard_.version() - std::min(shard_.version(), push.head.version);
-  if (rules.updates == Updates::kQuorum && age > rules.version_tolerance) return result(false);
+  const std::uint64_t age = age_of(push);
+  if (rules.updates == Updates::kQuorum && age > rules.version_tolerance) {
+    meter_.note_refusal();
+    return result(false);
+  }
   std::vector<ReceivedWrite>& quorum = job_.rounds().quorum;
   for (ReceivedWrite& earlier : quorum) {
     take_rates(earlier.head.tables, push.head.tables, &protocol::TableKeys::table);
@@ -216,7 +243,6 @@ std::optional<Reply> RequestHandler::finish_step(const Member* last_pusher) {
 }
 
 void RequestHandler::finish_gather() {
-  const auto is_gathering = [](const auto& entry) { return entry.second.gathering.has_value(); };
   if (std::ranges::none_of(job_.members(), is_gathering) || !missing_from_gather().empty()) return;
   std::vector<std::string> values(job_.world_size());
   std::vector<transport::Request> waiting;

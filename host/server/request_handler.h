@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "host/server/job.h"
+#include "host/server/request_meter.h"
 #include "host/server/shard_requests.h"
 
 namespace hotrow {
@@ -25,6 +26,9 @@ class RequestHandler {
 
  private:
   protocol::Welcome join(const protocol::Join& request, transport::ConnectionId connection);
+  protocol::ShardStatus status();
+  // In updates since its worker last pulled.
+  std::uint64_t age_of(const ReceivedWrite& push) const;
   bool must_wait(const Member& member, const protocol::Request& head);
   void run(Member& member, OpenRequest request);
   transport::Reply answer(Member& member, const OpenRequest& request);
@@ -44,6 +48,7 @@ class RequestHandler {
   std::vector<std::uint32_t> missing_from_gather();
 
   ShardRequests& shard_;
+  RequestMeter meter_;
   Job job_;
 };
 

@@ -32,6 +32,27 @@ Message ShardRequests::answer(const protocol::Request& request, const Buffer& pa
   return {};
 }
 
+protocol::ShardStatus ShardRequests::status() {
+  TableStore& store = shard_.store();
+  protocol::ShardStatus status{.shard = site_.index,
+                               .shard_count = site_.count,
+                               .device = stager_.device().name(),
+                               .uptime_seconds = seconds_since(started_),
+                               .version = version(),
+                               .memory_bytes = store.budget().used(),
+                               .memory_limit = store.budget().limit(),
+                               .variable_parts = variables_.parts().size(),
+                               .is_restoring = checkpoints_.is_restoring(),
+                               .checkpoint = checkpoints_.last_checkpoint()};
+  for (const auto& [spec, has_optimizer, stats] : shard_.list()) {
+    status.tables.push_back({spec.name, spec.dim, stats, store.bytes(shard_.find(spec.id()))});
+  }
+  std::ranges::sort(status.tables, {}, &protocol::TableStatus::name);
+  for (const auto& [id, part] : variables_.parts())
+    status.variable_skipped_rows += part.skipped_rows();
+  return status;
+}
+
 std::uint32_t ShardRequests::find(const protocol::TableKeys& table) const {
   const std::uint32_t number = shard_.find(table.table);
   const TableSpec& spec = shard_.spec(number);

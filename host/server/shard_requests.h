@@ -32,6 +32,9 @@ class ShardRequests {
   VariableRequests& variables() { return variables_; }
   CheckpointRequests& checkpoints() { return checkpoints_; }
   std::uint64_t version() const { return shard_.version(); }
+  // All but its job and activity.
+  protocol::ShardStatus status();
+
   // Any request but a write and those about the job. `sender` is as for CheckpointRequests.
   Message answer(const protocol::Request& request, const Buffer& payload, bool reply_may_be_on_gpu,
                  std::uint64_t sender = 0);
@@ -49,6 +52,7 @@ class ShardRequests {
   Batch place(std::span<const ReceivedWrite> writes, const UpdateTerms& terms,
               std::vector<Buffer>& rows);
 
+  Clock::time_point started_ = Clock::now();
   ShardSite site_;
   Stager& stager_;
   Shard shard_;

@@ -64,6 +64,8 @@ struct Settings {
   bool prefetch = false;
   // Steps that each reported training loss is the mean of.
   std::uint32_t log_steps = 50;
+  // Where rank 0 appends those, if anywhere.
+  std::string curves_file;
   CheckpointSettings checkpoints;
 
   Optimizer table_optimizer() const;

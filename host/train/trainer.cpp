@@ -12,6 +12,7 @@
 #include "host/data/criteo.h"
 #include "host/data/planted_clicks.h"
 #include "host/data/shuffle.h"
+#include "host/train/curve_log.h"
 #include "host/train/job_checkpoints.h"
 #include "host/train/replica.h"
 #include "host/train/together.h"
@@ -60,6 +61,7 @@ class Trainer {
       : settings_(settings),
         share_{settings.batch_size, static_cast<std::uint32_t>(options.rank),
                static_cast<std::uint32_t>(options.world_size)},
+        curves_(is_chief() ? settings.curves_file : ""),
         client_(options),
         checkpoints_(settings, client_, options, std::move(stop_requested)),
         position_(checkpoints_.start()),
@@ -85,7 +87,7 @@ class Trainer {
     // Reads wait for no step, so the last one has to be in before the test starts.
     client_.barrier();
     client_.synchronize();
-    report_.seconds = elapsed_seconds();
+    report_.seconds = seconds_since(start_);
     show_progress(settings_.epoch_count() - 1);
     checkpoints_.finish(replica_, position_);
     report_.samples = position_.samples;
@@ -102,8 +104,15 @@ class Trainer {
 
  private:
   bool is_chief() const { return share_.rank == 0; }
-  double elapsed_seconds() const {
-    return std::chrono::duration<double>(Clock::now() - start_).count();
+  double samples_per_second() const {
+    return static_cast<double>(position_.samples - report_.resumed_samples) / seconds_since(start_);
+  }
+
+  void add_to_curves(std::vector<CurveLog::Field> fields) {
+    fields.insert(fields.begin(), {{"step", position_.steps},
+                                   {"samples", position_.samples},
+                                   {"seconds", seconds_since(start_)}});
+    curves_.add(fields);
   }
 
   std::uint64_t total_of(const std::uint64_t own) {
@@ -169,15 +178,16 @@ class Trainer {
     if (!std::isfinite(total)) throw_diverged(position_.steps);
     report_.train_losses.push_back(total /
                                    static_cast<double>(std::exchange(unlogged_samples_, 0)));
+    add_to_curves(
+        {{"loss", report_.train_losses.back()}, {"samples_per_second", samples_per_second()}});
   }
 
   void show_progress(std::uint64_t epoch) {
     next_progress_ = Deadline(kProgressInterval);
     if (!is_chief() || report_.train_losses.empty()) return;
-    log_info(fmt::format(
-        "epoch {}/{}  step {}  samples {}  loss {:.4f}  {:.0f} samples/s", epoch + 1,
-        settings_.epoch_count(), position_.steps, position_.samples, report_.train_losses.back(),
-        static_cast<double>(position_.samples - report_.resumed_samples) / elapsed_seconds()));
+    log_info(fmt::format("epoch {}/{}  step {}  samples {}  loss {:.4f}  {:.0f} samples/s",
+                         epoch + 1, settings_.epoch_count(), position_.steps, position_.samples,
+                         report_.train_losses.back(), samples_per_second()));
   }
 
   // All of them on the chief, and none elsewhere.
@@ -207,6 +217,7 @@ class Trainer {
     report_.test_logloss = loss;
     report_.test_auc = auc(std::move(predictions));
     if (!report_.test_auc) log_warning("all test samples have the same label, so there is no AUC");
+    add_to_curves({{"test_auc", report_.test_auc}, {"test_logloss", loss}});
     report_.best_auc = best_auc(settings_);
   }
 
@@ -225,6 +236,7 @@ class Trainer {
 
   const Settings& settings_;
   data::BatchShare share_;
+  CurveLog curves_;
   Client client_;
   JobCheckpoints checkpoints_;
   Position position_;

@@ -30,6 +30,7 @@ struct ClientOptions {
   // Threads of the CPU back end; 0 for one per core, up to 8. Results do not depend on it.
   int threads = 0;
 
+  // With $HOTROW_SERVERS and a world size left at 1, these come from $RANK and $WORLD_SIZE.
   int rank = 0;
   int world_size = 1;
   // The first client declares these six to the servers, and later ones must agree.
@@ -52,7 +53,7 @@ struct ClientOptions {
 
   // The longest that any one wait on a server or another worker may take.
   std::chrono::milliseconds timeout = std::chrono::seconds(60);
-  // The job's secret; $HOTROW_TOKEN if empty.
+  // The job's secret; if empty, $HOTROW_TOKEN or the contents of $HOTROW_TOKEN_FILE.
   std::string token{};
 };
 

@@ -10,6 +10,9 @@
 namespace hotrow {
 
 class ShardService;
+namespace monitor {
+class StatusProbe;
+}
 
 struct ServerOptions {
   // "host:port"; port 0 picks a free one. An address off loopback needs a token.
@@ -22,7 +25,7 @@ struct ServerOptions {
   int threads = 0;
   // Bytes that indexes, rows and optimizer state may take; 0 for all that the device has.
   std::size_t memory = 0;
-  // The job's secret; $HOTROW_TOKEN if empty.
+  // The job's secret; if empty, $HOTROW_TOKEN or the contents of $HOTROW_TOKEN_FILE.
   std::string token{};
   // Checkpoints are read and written only below this folder, which all of a job's servers must
   // share. Without one, clients can neither save nor restore.
@@ -48,6 +51,7 @@ class Server {
 
  private:
   friend class Session;
+  friend class monitor::StatusProbe;
   std::shared_ptr<ShardService> service() const;
 
   struct Parts;

@@ -1,7 +1,6 @@
 // Jobs that are interrupted, lose a process or meet bad input.
 
 #include <csignal>
-#include <fstream>
 #include <thread>
 
 #include "tests/support/program.h"
@@ -12,13 +11,6 @@ namespace {
 
 using namespace std::chrono_literals;
 using testing::HasSubstr;
-
-// A process that has ended but has not been collected counts as gone.
-bool is_running(pid_t pid) {
-  std::string status;
-  std::getline(std::ifstream("/proc/" + std::to_string(pid) + "/stat"), status);
-  return !status.empty() && status[status.rfind(')') + 2] != 'Z';
-}
 
 // Two workers and two servers, in the middle of a job that would take hours.
 class RunningJob : public BackEndTest {

@@ -1,5 +1,7 @@
 // Whole jobs on generated clicks, as real processes.
 
+#include <fstream>
+
 #include "tests/support/program.h"
 #include "tests/support/testing.h"
 
@@ -102,6 +104,22 @@ TEST(Train, ReportsWhatItDid) {
   EXPECT_EQ(result["workers"], 3);
   EXPECT_EQ(result["servers"], 1);
   EXPECT_GT(result["samples_per_second"], 0);
+}
+
+TEST(Train, AppendsItsCurvesAsLinesOfJson) {
+  const TemporaryFolder folder;
+  const std::string path = folder.write("curves.jsonl", "{}\n");
+  const json result = train(kSmallJob + layout(2, 0) + Words{"--device", "cpu", "--curves", path});
+  std::vector<json> lines;
+  std::ifstream file(path);
+  for (std::string line; std::getline(file, line);) lines.push_back(json::parse(line));
+  ASSERT_EQ(lines.size(), 1U + 17 + 1);
+  for (std::size_t step = 1; step <= 17; ++step) {
+    EXPECT_EQ(lines[step]["step"], step);
+    EXPECT_EQ(lines[step]["loss"], result["train_losses"][step - 1]);
+  }
+  EXPECT_EQ(lines.back()["samples"], 2049);
+  EXPECT_EQ(lines.back()["test_auc"], result["test_auc"]);
 }
 
 TEST(Train, ThreadsChangeNoBit) {

@@ -226,6 +226,18 @@ TEST(Connecting, FindsServersInTheEnvironment) {
   EXPECT_THAT(table.shard_sizes(), ElementsAre(1, 2));
 }
 
+TEST(Connecting, ALaunchedWorkerTakesItsRankFromTheEnvironment) {
+  Cluster cluster(1);
+  setenv("HOTROW_SERVERS", cluster.server(0).address().c_str(), 1);
+  setenv("WORLD_SIZE", "2", 1);
+  EXPECT_THAT([] { connect({.device = "cpu"}); }, fails_with<InvalidArgument>("$RANK"));
+  setenv("RANK", "1", 1);
+  Client launched = connect({.device = "cpu"});
+  connect({.device = "cpu", .rank = 0, .world_size = 2}).close();
+  for (const char* name : {"HOTROW_SERVERS", "WORLD_SIZE", "RANK"}) unsetenv(name);
+  EXPECT_THAT(launched.all_gather("mine"), ElementsAre("", "mine"));
+}
+
 TEST(Closing, LaterCallsAreErrors) {
   Client client = connect({.device = "cpu"});
   const Table table = client.table("t", {1});

@@ -3,16 +3,20 @@
 #include <sys/wait.h>
 
 #include <filesystem>
+#include <fstream>
 #include <stdexcept>
 
 namespace hotrow::test {
-namespace {
 
 std::string program_path() {
   return std::filesystem::path(cluster::own_program()).replace_filename("hotrow");
 }
 
-}  // namespace
+bool is_running(pid_t pid) {
+  std::string status;
+  std::getline(std::ifstream("/proc/" + std::to_string(pid) + "/stat"), status);
+  return !status.empty() && status[status.rfind(')') + 2] != 'Z';
+}
 
 Words operator+(Words first, const Words& second) {
   first.insert(first.end(), second.begin(), second.end());

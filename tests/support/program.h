@@ -12,6 +12,10 @@ namespace hotrow::test {
 using Words = std::vector<std::string>;
 Words operator+(Words first, const Words& second);
 
+std::string program_path();
+// A process that has ended but has not been collected counts as gone.
+bool is_running(pid_t pid);
+
 using Environment = std::map<std::string, std::string>;
 // Sets HOTROW_FAULT_`fault` for tests/support/file_faults.cpp, and has that preloaded.
 Environment file_faults(const std::string& fault, const std::string& value);

@@ -1,0 +1,117 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <filesystem>
+#include <sstream>
+
+#include "host/cli/commands.h"
+#include "host/cluster/process_group.h"
+#include "host/core/environment.h"
+#include "host/core/require.h"
+#include "transport/handshake.h"
+
+namespace hotrow::cli {
+namespace {
+
+// As a shell would find it.
+std::string find_program(const std::string& name) {
+  const bool is_path = name.find('/') != std::string::npos;
+  std::istringstream folders(is_path ? "." : environment("PATH"));
+  for (std::string folder; std::getline(folders, folder, ':');) {
+    const std::filesystem::path path = std::filesystem::path(folder) / name;
+    if (access(path.c_str(), X_OK) == 0 && !is_directory(path)) return path;
+  }
+  throw InvalidArgument(
+      fmt::format("there is no program '{}'{}", name, is_path ? "" : " on the PATH"));
+}
+
+// Servers come first among its processes, then workers.
+class CommandLauncher {
+ public:
+  explicit CommandLauncher(const LaunchArguments& arguments)
+      : arguments_(arguments),
+        servers_(static_cast<std::size_t>(arguments.servers)),
+        group_(arguments.timeout) {}
+
+  void run() {
+    std::vector<std::string> command = arguments_.command;
+    require(!command.empty(), "give the command to run, after --");
+    command.front() = find_program(command.front());
+    start_workers(command, start_servers());
+    const bool was_terminated = relay_output();
+    for (std::size_t server = 0; server < servers_; ++server) group_.process(server).close_input();
+    for (std::size_t server = 0; server < servers_; ++server) group_.expect_exit(server);
+    if (was_terminated) throw cluster::Interrupted{SIGTERM};
+  }
+
+ private:
+  // Returns their addresses.
+  std::vector<std::string> start_servers() {
+    for (int shard = 0; shard < arguments_.servers; ++shard) {
+      group_.start(fmt::format("server {}", shard), serve_command(arguments_, shard, token_));
+    }
+    std::vector<std::string> addresses(servers_);
+    const Deadline deadline(std::max(kStartTimeout, arguments_.timeout));
+    for (std::size_t server = 0; server < servers_;) {
+      if (!addresses[server].empty()) {
+        ++server;
+      } else if (const auto line = group_.next_line(deadline)) {
+        if (line->text.starts_with("127.0.0.1:")) addresses[line->process] = line->text;
+      } else {
+        throw Timeout(
+            fmt::format("server {} did not start within {}", server, describe(deadline.timeout())));
+      }
+    }
+    return addresses;
+  }
+
+  void start_workers(const std::vector<std::string>& command,
+                     const std::vector<std::string>& addresses) {
+    for (int rank = 0; rank < arguments_.workers; ++rank) {
+      const std::map<std::string, std::string> variables = {
+          {"HOTROW_SERVERS", fmt::to_string(fmt::join(addresses, ","))},
+          {"HOTROW_TOKEN", token_},
+          {"RANK", std::to_string(rank)},
+          {"LOCAL_RANK", std::to_string(rank)},
+          {"WORLD_SIZE", std::to_string(arguments_.workers)},
+          {"PYTHONUNBUFFERED", "1"}};
+      const std::size_t worker =
+          group_.start(fmt::format("worker {}", rank), {command, variables, true});
+      group_.allow_end(worker, cluster::ProcessGroup::End::kSuccess);
+      group_.process(worker).close_input();
+    }
+  }
+
+  // Until the workers have ended. Returns whether SIGTERM came, which gives them time to save.
+  bool relay_output() {
+    std::optional<Deadline> grace;
+    while (true) {
+      try {
+        const auto line = group_.next_line(grace.value_or(Deadline(kMaxTimeout)));
+        if (!line) return grace.has_value();
+        print_line(fmt::format("[{}] {}", group_.name(line->process), line->text));
+      } catch (const cluster::Interrupted& interruption) {
+        if (interruption.signal != SIGTERM) throw;
+        if (!grace) grace.emplace(arguments_.timeout);
+        for (std::size_t worker = servers_; worker < group_.size(); ++worker) {
+          group_.allow_end(worker, cluster::ProcessGroup::End::kAny);
+          group_.process(worker).send_signal(SIGTERM);
+        }
+      }
+    }
+  }
+
+  const LaunchArguments& arguments_;
+  std::size_t servers_;
+  std::string token_ = transport::new_token();
+  cluster::ProcessGroup group_;
+};
+
+}  // namespace
+
+int run(const LaunchArguments& arguments) {
+  CommandLauncher(arguments).run();
+  return kSucceeded;
+}
+
+}  // namespace hotrow::cli

@@ -1,0 +1,178 @@
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+#include <nlohmann/json.hpp>
+
+#include <future>
+#include <thread>
+
+#include "host/cli/commands.h"
+#include "host/client/environment.h"
+#include "host/core/require.h"
+#include "host/core/text.h"
+#include "host/monitor/status_probe.h"
+
+namespace hotrow::cli {
+namespace {
+
+using StatusJson = nlohmann::ordered_json;
+
+StatusJson scaled_quantile(const Histogram& values, double share, double scale = 1) {
+  const std::optional<double> bound = values.quantile(share);
+  return bound ? StatusJson(*bound * scale) : StatusJson();
+}
+
+// Rates and quantiles are of what happened between the two.
+StatusJson describe_activity(const protocol::ShardStatus& before,
+                             const protocol::ShardStatus& now) {
+  const auto rate = [&](std::uint64_t count) {
+    return static_cast<double>(count) / (now.uptime_seconds - before.uptime_seconds);
+  };
+  const protocol::Activity& earlier = before.activity;
+  const protocol::Activity& later = now.activity;
+  StatusJson requests;
+  for (const auto& [kind, counts] : later.requests) {
+    const Histogram recent = counts.seconds.since(earlier.requests.at(kind).seconds);
+    requests[kind] = {{"total", counts.seconds.total()},
+                      {"errors", counts.errors},
+                      {"per_second", rate(recent.total())},
+                      {"p50_ms", scaled_quantile(recent, 0.5, 1e3)},
+                      {"p99_ms", scaled_quantile(recent, 0.99, 1e3)}};
+  }
+  const Histogram staleness = later.staleness.since(earlier.staleness);
+  return {{"requests", requests},
+          {"received_bytes_per_second", rate(later.bytes_received - earlier.bytes_received)},
+          {"sent_bytes_per_second", rate(later.bytes_sent - earlier.bytes_sent)},
+          {"staleness_p50", scaled_quantile(staleness, 0.5)},
+          {"staleness_p99", scaled_quantile(staleness, 0.99)},
+          {"refused_pushes", later.refused_pushes}};
+}
+
+StatusJson describe_shard(const protocol::ShardStatus& status) {
+  StatusJson tables = StatusJson::array();
+  for (const auto& [name, dim, stats, bytes] : status.tables) {
+    tables.push_back({{"name", name},
+                      {"dim", dim},
+                      {"rows", stats.rows},
+                      {"bytes", bytes},
+                      {"steps", stats.steps},
+                      {"skipped_rows", stats.skipped_rows}});
+  }
+  const auto& saved = status.checkpoint;
+  return {{"shard", status.shard},
+          {"shard_count", status.shard_count},
+          {"device", status.device},
+          {"uptime_seconds", status.uptime_seconds},
+          {"version", status.version},
+          {"memory_bytes", status.memory_bytes},
+          {"memory_limit", status.memory_limit},
+          {"tables", tables},
+          {"variable_parts", status.variable_parts},
+          {"variable_skipped_rows", status.variable_skipped_rows},
+          {"is_restoring", status.is_restoring},
+          {"checkpoint", saved ? StatusJson{{"path", saved->path},
+                                            {"step", saved->step},
+                                            {"age_seconds", saved->age_seconds}}
+                               : StatusJson()},
+          {"world_size", status.job.world_size},
+          {"workers_connected", status.job.connected},
+          {"step_waits_for", status.job.missing_from_step},
+          {"barrier_waits_for", status.job.missing_from_barrier}};
+}
+
+StatusJson examine_server(const std::string& address, const StatusArguments& arguments) {
+  StatusJson result{{"address", address}};
+  try {
+    const monitor::StatusProbe probe(address, arguments.timeout);
+    const protocol::ShardStatus before = probe.ask();
+    std::this_thread::sleep_for(arguments.interval);
+    const protocol::ShardStatus now = probe.ask();
+    result.update(describe_shard(now));
+    result.update(describe_activity(before, now));
+  } catch (const Error& error) {
+    result["error"] = error.what();
+  }
+  return result;
+}
+
+std::string rounded(const StatusJson& number, int digits = 0) {
+  return number.is_null() ? "-" : fmt::format("{:.{}f}", number.get<double>(), digits);
+}
+
+std::string job_lines(const StatusJson& shard) {
+  std::string text = fmt::format("\n  workers     {} connected, of a job of {}",
+                                 shard["workers_connected"].dump(), shard["world_size"].dump());
+  for (const auto& [field, what] :
+       {std::pair("step_waits_for", "the step"), {"barrier_waits_for", "a barrier"}}) {
+    if (shard[field].empty()) continue;
+    text += fmt::format("; {} waits for rank {}", what,
+                        fmt::join(shard[field].get<std::vector<int>>(), ", "));
+  }
+  text += fmt::format("\n  staleness   p50 {}, p99 {}; {} pushes refused",
+                      rounded(shard["staleness_p50"]), rounded(shard["staleness_p99"]),
+                      shard["refused_pushes"].dump());
+  if (const StatusJson& saved = shard["checkpoint"]; !saved.is_null()) {
+    text += fmt::format("\n  checkpoint  {}, {} s ago", saved["path"].get<std::string>(),
+                        rounded(saved["age_seconds"]));
+  }
+  if (shard["is_restoring"].get<bool>()) text += "\n  checkpoint  being restored";
+  return text;
+}
+
+std::string shard_text(const StatusJson& shard) {
+  const auto address = shard["address"].get<std::string>();
+  if (shard.contains("error"))
+    return fmt::format("{}: {}", address, shard["error"].get<std::string>());
+  const auto bytes = [](const StatusJson& count) {
+    return describe_bytes(count.get<std::uint64_t>());
+  };
+  std::string text = fmt::format(
+      "{}: shard {}/{} on {}, at version {}\n  memory      {}{}\n  traffic     {}/s in, {}/s out{}",
+      address, shard["shard"].dump(), shard["shard_count"].dump(),
+      shard["device"].get<std::string>(), shard["version"].dump(), bytes(shard["memory_bytes"]),
+      shard["memory_limit"] == 0 ? "" : " of " + bytes(shard["memory_limit"]),
+      bytes(shard["received_bytes_per_second"]), bytes(shard["sent_bytes_per_second"]),
+      job_lines(shard));
+  const auto add_row = [&](const auto&... cells) {
+    text += fmt::format("\n  {:<20} {:>12} {:>10} {:>10} {:>10} {:>8}", cells...);
+  };
+  add_row("requests", "total", "per second", "p50 ms", "p99 ms", "errors");
+  for (const auto& [kind, counts] : shard["requests"].items()) {
+    if (counts["total"] == 0) continue;
+    add_row(kind, counts["total"].dump(), rounded(counts["per_second"]),
+            rounded(counts["p50_ms"], 2), rounded(counts["p99_ms"], 2), counts["errors"].dump());
+  }
+  add_row("tables", "rows", "bytes", "dim", "steps", "skipped");
+  for (const StatusJson& table : shard["tables"]) {
+    // Quoted, since a name may hold what a terminal would act on.
+    add_row(table["name"].dump(), table["rows"].dump(), bytes(table["bytes"]), table["dim"].dump(),
+            table["steps"].dump(), table["skipped_rows"].dump());
+  }
+  return text;
+}
+
+}  // namespace
+
+int run(const StatusArguments& arguments) {
+  const std::vector<std::string> addresses =
+      arguments.addresses.empty() ? servers_from_environment() : arguments.addresses;
+  require(!addresses.empty(), "name the servers, or set HOTROW_SERVERS");
+  std::vector<std::future<StatusJson>> answers;
+  answers.reserve(addresses.size());
+  for (const std::string& address : addresses) {
+    answers.push_back(
+        std::async(std::launch::async, examine_server, address, std::cref(arguments)));
+  }
+  StatusJson shards = StatusJson::array();
+  bool all_answered = true;
+  for (std::future<StatusJson>& answer : answers) {
+    shards.push_back(answer.get());
+    all_answered &= !shards.back().contains("error");
+    if (!arguments.json) print_line(shard_text(shards.back()));
+  }
+  if (arguments.json)
+    print_line(
+        StatusJson{{"shards", shards}}.dump(-1, ' ', false, StatusJson::error_handler_t::replace));
+  return all_answered ? kSucceeded : kFailed;
+}
+
+}  // namespace hotrow::cli

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <thread>
+
+#include "host/protocol/messages.h"
+
+namespace httplib {
+class Server;
+}
+
+namespace hotrow::monitor {
+
+// Serves /metrics and /healthz over HTTP, from construction to destruction.
+class MetricsEndpoint {
+ public:
+  // It is called from several threads, and throws if the shard does not answer.
+  using Source = std::function<protocol::ShardStatus()>;
+
+  // "host:port"; port 0 picks a free one. Throws InvalidArgument if it cannot listen there.
+  MetricsEndpoint(const std::string& listen, const Source& source);
+  MetricsEndpoint(const MetricsEndpoint&) = delete;
+  MetricsEndpoint& operator=(const MetricsEndpoint&) = delete;
+  ~MetricsEndpoint();
+
+  const std::string& address() const { return address_; }
+
+ private:
+  std::unique_ptr<httplib::Server> server_;
+  std::string address_;
+  std::jthread thread_;
+};
+
+}  // namespace hotrow::monitor

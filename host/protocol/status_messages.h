@@ -1,0 +1,88 @@
+// What a shard says of itself, for `hotrow status` and the metrics. Counts are since it started.
+#pragma once
+
+#include "host/core/histogram.h"
+#include "host/protocol/codec.h"
+#include "hotrow/types.h"
+
+namespace hotrow::protocol {
+
+// Its reply is a ShardStatus. It needs no Join, and is itself not counted.
+struct Status {};
+
+struct TableStatus {
+  std::string name;
+  std::uint32_t dim = 0;
+  TableStats stats{};
+  // Of its index and records, with their room to spare.
+  std::uint64_t bytes = 0;
+};
+
+struct RequestCounts {
+  // From arrival to reply, and so with any wait for other workers.
+  Histogram seconds;
+  std::uint64_t errors = 0;
+};
+
+struct Activity {
+  // By kind: "pull", say.
+  std::map<std::string, RequestCounts> requests;
+  // Of payloads.
+  std::uint64_t bytes_received = 0;
+  std::uint64_t bytes_sent = 0;
+  // How many updates old each push was.
+  Histogram staleness;
+  std::uint64_t refused_pushes = 0;
+};
+
+struct JobStatus {
+  std::uint32_t world_size = 0;
+  std::uint32_t connected = 0;
+  // The ranks that a step which others have pushed to is waiting for, and a barrier likewise.
+  std::vector<std::uint32_t> missing_from_step{};
+  std::vector<std::uint32_t> missing_from_barrier{};
+};
+
+struct CheckpointStatus {
+  std::string path;
+  std::uint64_t step = 0;
+  double age_seconds = 0;
+};
+
+struct ShardStatus {
+  std::uint32_t shard = 0;
+  std::uint32_t shard_count = 1;
+  std::string device{};
+  double uptime_seconds = 0;
+  std::uint64_t version = 0;
+  std::uint64_t memory_bytes = 0;
+  std::uint64_t memory_limit = 0;
+  std::vector<TableStatus> tables{};
+  std::uint64_t variable_parts = 0;
+  std::uint64_t variable_skipped_rows = 0;
+  // While it is, it serves no rows.
+  bool is_restoring = false;
+  // The last that was saved. Only shard 0 knows.
+  std::optional<CheckpointStatus> checkpoint{};
+  JobStatus job{};
+  Activity activity{};
+};
+
+auto fields(Wire, Is<Status> auto& /*m*/) { return std::tie(); }
+auto fields(Wire, Is<Histogram> auto& m) { return std::tie(m.bounds, m.counts, m.sum); }
+auto fields(Wire, Is<TableStatus> auto& m) { return std::tie(m.name, m.dim, m.stats, m.bytes); }
+auto fields(Wire, Is<RequestCounts> auto& m) { return std::tie(m.seconds, m.errors); }
+auto fields(Wire, Is<Activity> auto& m) {
+  return std::tie(m.requests, m.bytes_received, m.bytes_sent, m.staleness, m.refused_pushes);
+}
+auto fields(Wire, Is<JobStatus> auto& m) {
+  return std::tie(m.world_size, m.connected, m.missing_from_step, m.missing_from_barrier);
+}
+auto fields(Wire, Is<CheckpointStatus> auto& m) { return std::tie(m.path, m.step, m.age_seconds); }
+auto fields(Wire, Is<ShardStatus> auto& m) {
+  return std::tie(m.shard, m.shard_count, m.device, m.uptime_seconds, m.version, m.memory_bytes,
+                  m.memory_limit, m.tables, m.variable_parts, m.variable_skipped_rows,
+                  m.is_restoring, m.checkpoint, m.job, m.activity);
+}
+
+}  // namespace hotrow::protocol

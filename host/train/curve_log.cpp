@@ -1,0 +1,27 @@
+#include "host/train/curve_log.h"
+
+#include "host/core/errors.h"
+#include "host/core/log.h"
+#include "host/core/require.h"
+
+namespace hotrow::train {
+
+CurveLog::CurveLog(std::string path) : path_(std::move(path)) {
+  if (path_.empty()) return;
+  file_.open(path_, std::ios::app);
+  require(file_.is_open(), "cannot write {}: {}", path_, system_error_text());
+}
+
+void CurveLog::add(const std::vector<Field>& fields) {
+  if (!file_.is_open()) return;
+  std::string line;
+  for (const auto& [name, value] : fields) {
+    line += fmt::format("{}\"{}\": {}", line.empty() ? "{" : ", ", name,
+                        value ? fmt::to_string(*value) : "null");
+  }
+  if (file_ << line + "}\n" << std::flush) return;
+  log_error(fmt::format("cannot write {}, so it ends here: {}", path_, system_error_text()));
+  file_.close();
+}
+
+}  // namespace hotrow::train

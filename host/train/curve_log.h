@@ -1,0 +1,30 @@
+#pragma once
+
+#include <fstream>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace hotrow::train {
+
+// Appends points to a file, each as a line of JSON.
+class CurveLog {
+ public:
+  // Its name is plain, and its value finite or absent.
+  struct Field {
+    const char* name;
+    std::optional<double> value;
+  };
+
+  // With no path it does nothing. Throws InvalidArgument if the file cannot be opened.
+  explicit CurveLog(std::string path);
+
+  // A failure is logged once, and ends the curves but not the job.
+  void add(const std::vector<Field>& fields);
+
+ private:
+  std::string path_;
+  std::ofstream file_;
+};
+
+}  // namespace hotrow::train
