@@ -39,6 +39,7 @@ class Arena {
       : stride_(stride),
         least_shift_(static_cast<int>(std::bit_width(kLeastChunkFloats / stride))) {}
 
+  std::uint32_t capacity() const { return capacity_; }
   std::size_t bytes() const { return capacity_ * stride_ * sizeof(float); }
 
   // While the arena is empty, record 0 is null.

@@ -136,25 +136,11 @@ class CpuStore final : public TableStore {
     }
     PartitionedTable& table = tables_[number];
     listed_records_.resize(keys.size());
-    const Finder finder(table.partitions);
-    finder.find(keys, listed_records_, 0);
-    std::vector<Need> needs;
-    needs.reserve(table.partitions.size());
-    for (Partition& partition : table.partitions) needs.push_back({&table, &partition, 0});
-    std::vector<std::vector<std::uint32_t>> shares(needs.size());
-    for (std::uint32_t i = 0; i < keys.size(); ++i) {
-      const std::size_t owner = finder.partition_of(keys[i]);
-      shares[owner].push_back(i);
-      needs[owner].keys += listed_records_[i] == nullptr ? 1 : 0;
-    }
-    make_room(needs);
+    const std::vector<std::vector<std::uint32_t>> shares = deal_with_room(table, keys);
     // By partition, so that no two threads fault in the same new page.
     const RecordFormat format = record_format(table.spec);
     threads_.run(shares.size(), cache_lines(format, keys.size()), [&](std::size_t owner) {
-      for (const std::uint32_t i : shares[owner]) {
-        if (listed_records_[i] == nullptr)
-          listed_records_[i] = table.partitions[owner].find_or_add(keys[i]);
-      }
+      table.partitions[owner].find_or_add(keys, shares[owner], listed_records_);
       write_records(format, listed_records_, records, shares[owner]);
     });
     table.count_rows();
@@ -266,6 +252,30 @@ class CpuStore final : public TableStore {
     threads_.run(needs.size(), new_buckets,
                  [&](std::size_t i) { needs[i].partition->grow(std::move(growths[i])); });
     return !needs.empty();
+  }
+
+  // The positions of each partition's keys, all of which it can then take.
+  std::vector<std::vector<std::uint32_t>> deal_with_room(PartitionedTable& table,
+                                                         std::span<const Key> keys) {
+    const Finder finder(table.partitions);
+    std::vector<std::vector<std::uint32_t>> shares(table.partitions.size());
+    for (std::uint32_t i = 0; i < keys.size(); ++i)
+      shares[finder.partition_of(keys[i])].push_back(i);
+    const auto surely_fit = [](const Partition& partition, const auto& share) {
+      return partition.has_room_for(share.size());
+    };
+    if (std::ranges::equal(table.partitions, shares, surely_fit)) return shares;
+
+    finder.find(keys, listed_records_, 0);
+    std::vector<Need> needs;
+    needs.reserve(shares.size());
+    for (std::size_t owner = 0; owner < shares.size(); ++owner) {
+      const auto absent = std::ranges::count(shares[owner], nullptr,
+                                             [&](std::uint32_t i) { return listed_records_[i]; });
+      needs.push_back({&table, &table.partitions[owner], static_cast<std::size_t>(absent)});
+    }
+    make_room(needs);
+    return shares;
   }
 
   // Gives each distinct key a record, then lets `apply` change them and count those it skipped.

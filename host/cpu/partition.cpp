@@ -89,14 +89,26 @@ void Partition::insert(std::span<const Key> keys, std::span<const std::uint32_t>
   });
 }
 
-float* Partition::find_or_add(Key key) {
-  const std::uint32_t home = index_.home(key);
-  std::uint32_t row = index_.find(key, home);
-  if (row == kNoRow) {
-    row = take_row();
-    place(index_, key, home, Bucket::word_of(row));
-  }
-  return record(row);
+void Partition::find_or_add(std::span<const Key> keys, std::span<const std::uint32_t> chosen,
+                            std::span<float*> records) {
+  vectorised([&] {
+    const IndexRef index = index_;
+    for (std::size_t i = 0; i < chosen.size(); ++i) {
+      if (i + kPrefetchDistance < chosen.size()) {
+        const std::uint32_t ahead = index.home(keys[chosen[i + kPrefetchDistance]]);
+        prefetch(index.buckets + ahead);
+        prefetch(index.buckets + index.next(ahead));
+      }
+      const Key key = keys[chosen[i]];
+      const std::uint32_t home = index.home(key);
+      std::uint32_t row = index.find(key, home);
+      if (row == kNoRow) {
+        row = take_row();
+        place(index, key, home, Bucket::word_of(row));
+      }
+      records[chosen[i]] = record(row);
+    }
+  });
 }
 
 void Partition::erase(Key key) {

@@ -39,6 +39,10 @@ class Partition {
     PagePool::Block buckets;
     Arena::Growth arena;
   };
+  bool has_room_for(std::size_t extra_keys) const {
+    return size_ + extra_keys <=
+           std::min<std::size_t>(keys_that_fit(index_.bucket_count), arena_.capacity());
+  }
   // Throws OutOfMemory. `slack` is as in with_slack.
   Growth allocate_for(std::size_t extra_keys, double slack) const;
   void grow(Growth growth);
@@ -49,8 +53,9 @@ class Partition {
               std::span<float*> records);
   void erase(Key key);
 
-  // The key's record, which is uninitialised if the key is new. It must be allowed for.
-  float* find_or_add(Key key);
+  // As insert(), but a key may be present, and a new record is left uninitialised.
+  void find_or_add(std::span<const Key> keys, std::span<const std::uint32_t> chosen,
+                   std::span<float*> records);
 
   // Appends the keys of `range`, and their records.
   void list(HashRange range, std::vector<Key>& keys, std::vector<float*>& records) const;
