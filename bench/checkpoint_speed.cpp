@@ -8,7 +8,6 @@
 #include <fstream>
 #include <iostream>
 #include <numeric>
-#include <thread>
 
 #include "bench/device_under_test.h"
 #include "host/checkpoint/commit.h"
@@ -27,11 +26,6 @@ using checkpoint::Storage;
 
 constexpr double kMiB = 1 << 20;
 constexpr const char* kPlainName = "plain";
-constexpr const char* kKeeping = "restore from the page cache, beside a read into new memory";
-
-// A virtual machine may hand memory that it has just freed back to its host, and is slower to use
-// it from then on. Every timing starts after that.
-void settle() { std::this_thread::sleep_for(std::chrono::seconds(4)); }
 
 template <class Work>
 double seconds_for(const Work& work) {
@@ -83,7 +77,7 @@ class Comparison {
   void run_round() {
     save();
     restore("restore from the page cache");
-    ours_[kKeeping] = ours_["restore from the page cache"];
+
     drop_from_page_cache(storage_.create(path_));
     restore("restore from the disk");
     remove_checkpoint(storage_, path_);
@@ -91,9 +85,10 @@ class Comparison {
 
     write_plain();
     read_plain("restore from the page cache");
-    read_into_new_memory();
+
     drop_from_page_cache(folder_);
     read_plain("restore from the disk");
+
     folder_.remove_file(kPlainName);
     folder_.sync();
   }
@@ -120,8 +115,16 @@ class Comparison {
     return values[values.size() / 2];
   }
 
+  // A virtual machine may hand memory that has been free for a while back to its host, and is then
+  // several times slower to use it. So every timing starts with enough just used and freed.
+  void warm_free_memory() const {
+    const cpu::Pages memory(rows_ *
+                            (64 + 2 * sizeof(float) * static_cast<std::size_t>(options_.dim)));
+    std::ranges::fill(std::span(memory.as<char>(), memory.size()), 1);
+  }
+
   void save() {
-    settle();
+    warm_free_memory();
     reset_peak_memory();
     std::optional<SaveTicket> ticket;
     const double copy = seconds_for([&] { ticket = client_.save_async(path_); });
@@ -133,7 +136,7 @@ class Comparison {
   void restore(const std::string& name) {
     client_ = Client({.device = device_under_test()});
     const Table table = client_.table("t", options_);
-    settle();
+    warm_free_memory();
     reset_peak_memory();
     ours_[name].push_back(seconds_for([&] { client_.restore(path_); }));
     restore_mib_ = std::max(restore_mib_, process_mib("VmHWM:") - table_mib_);
@@ -143,10 +146,10 @@ class Comparison {
   // Calls move(offset, block) for as many bytes as the checkpoint has.
   template <class Move>
   double time_blocks(const Move& move) {
-    settle();
+    warm_free_memory();
     return seconds_for([&] {
       for (std::uint64_t offset = 0; offset < bytes_; offset += block_.size()) {
-        move(offset, std::span(block_).first(std::min(block_.size(), bytes_ - offset)));
+        move(offset, block_.first(std::min(block_.size(), bytes_ - offset)));
       }
     });
   }
@@ -165,22 +168,14 @@ class Comparison {
         time_blocks([&](std::uint64_t offset, auto block) { file.read(offset, block); }));
   }
 
-  // The other reads reuse one block, whereas a restore has to fault in the whole table's memory.
-  void read_into_new_memory() {
-    const checkpoint::File file = storage_.open_file(folder_.path() / kPlainName);
-    const cpu::Pages memory(bytes_);
-    plain_[kKeeping].push_back(time_blocks([&](std::uint64_t offset, auto block) {
-      file.read(offset, {memory.as<std::byte>() + offset, block.size()});
-    }));
-  }
-
   Storage storage_ = Storage::anywhere();
   Folder folder_;
   std::string path_;
   TableOptions options_;
   std::uint64_t rows_;
   Client client_{{.device = device_under_test()}};
-  std::vector<std::byte> block_ = std::vector<std::byte>(std::size_t{4} << 20);
+  cpu::Pages block_memory_{std::size_t{4} << 20};
+  std::span<std::byte> block_{block_memory_.as<std::byte>(), block_memory_.size()};
   std::uint64_t digest_ = 0;
   std::uint64_t bytes_ = 0;
   // Seconds in each round, by what was timed.

@@ -16,8 +16,8 @@ from safetensors.numpy import load_file
 Array = NDArray[Any]
 
 
-def read_manifest(folder: Path) -> Any:
-    return json.loads((folder / "manifest.json").read_bytes())
+def read_manifest(folder: Path) -> dict[str, Any]:
+    return dict(json.loads((folder / "manifest.json").read_bytes()))
 
 
 def pieces_of(folder: Path, kind: str, name: str) -> Iterator[tuple[Any, dict[str, Array]]]:

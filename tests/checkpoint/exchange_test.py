@@ -65,7 +65,9 @@ def test_sixteen_bit_exports_are_rounded_and_import_again(tmp_path):
         checkpoint("export", SERIES, tmp_path / f"{dtype}.safetensors", "--dtype", dtype)
     exact = load_file(tmp_path / "fp32.safetensors")
     for name, values in load_file(tmp_path / "fp16.safetensors").items():
-        expected = exact[name].astype(np.float16) if exact[name].dtype == np.float32 else exact[name]
+        expected = (
+            exact[name].astype(np.float16) if exact[name].dtype == np.float32 else exact[name]
+        )
         np.testing.assert_array_equal(values, expected, strict=True)
 
     brain = dict(safetensors.deserialize((tmp_path / "bf16.safetensors").read_bytes()))
@@ -83,7 +85,9 @@ def test_an_export_leaves_out_training_state_and_refuses_overflow(tmp_path):
     checkpoint("import", tmp_path / "in.safetensors", tmp_path / "saved")
     out = tmp_path / "out"
     checkpoint("export", tmp_path / "saved", out)
-    assert "'big' holds 1000000" in checkpoint("export", tmp_path / "saved", out, "--dtype", "fp16", status=2)
+    assert "'big' holds 1000000" in checkpoint(
+        "export", tmp_path / "saved", out, "--dtype", "fp16", status=2
+    )
     assert [path.name for path in out.iterdir()] == ["model.safetensors"]
     assert load_file(out / "model.safetensors") == {"big": 1e6}
 
