@@ -8,13 +8,13 @@ namespace {
 
 // In memory of their own, so that a few rows do not keep a whole chunk.
 Records chosen_rows(const Records& all, const std::vector<std::size_t>& rows) {
-  const std::size_t total = all.size();
-  if (rows.size() >= total) return all;
+  if (rows.size() == all.size()) return all;
   if (rows.empty()) return {};
-  const auto room = [&](const Buffer& column) {
-    return column.size() == 0 ? Buffer() : allocate_host(column.size() / total * rows.size());
+  const auto room = [&](const Buffer& cell) {
+    return cell.size() == 0 ? Buffer() : allocate_host(cell.size() * rows.size());
   };
-  Records chosen{room(all.keys), room(all.weights), room(all.state)};
+  const Records one = all.slice(0, 1);
+  Records chosen{room(one.keys), room(one.weights), room(one.state)};
   for (std::size_t i = 0; i < rows.size(); ++i) chosen.copy_row(i, all, rows[i]);
   return chosen;
 }
