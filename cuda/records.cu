@@ -18,7 +18,7 @@ struct RecordsRef {
   }
   // Null for state that is left out.
   __device__ float* packed(std::uint32_t at) const {
-    const std::uint32_t record = at / format.floats;
+    const std::size_t record = at / format.floats;
     const std::uint32_t index = at % format.floats;
     if (index < format.dim) return weights + record * format.dim + index;
     return state == nullptr ? nullptr : state + record * format.state_floats() + index - format.dim;
