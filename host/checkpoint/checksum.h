@@ -1,6 +1,10 @@
 #pragma once
 
 #include <xxhash.h>
+// Where the library was built with it, this has the calls below use the widest vectors there are.
+#if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
+#include <xxh_x86dispatch.h>
+#endif
 
 #include <memory>
 #include <new>

@@ -10,6 +10,7 @@
 #include <cstdio>
 
 #include "host/core/errors.h"
+#include "host/core/host_device.h"
 #include "host/core/require.h"
 
 namespace hotrow::checkpoint {
@@ -17,6 +18,9 @@ namespace {
 
 constexpr mode_t kFileMode = 0666;
 constexpr mode_t kFolderMode = 0777;
+// A direct read is of whole sectors.
+constexpr std::size_t kSectorBytes = 4096;
+constexpr std::size_t kLeastDirectBytes = std::size_t{4} << 20;
 
 [[noreturn]] void fail_to(const char* action, const Path& path) {
   const std::string cause = system_error_text();
@@ -34,6 +38,14 @@ struct stat status_of(const FileDescriptor& descriptor, const Path& path) {
   struct stat status{};
   if (fstat(descriptor.get(), &status) != 0) fail_to("examine", path);
   return status;
+}
+
+bool is_mostly_cached(const Buffer& mapped) {
+  const auto page = static_cast<std::size_t>(getpagesize());
+  std::vector<unsigned char> pages(ceil_div(mapped.size(), page));
+  const auto is_cached = [](unsigned char state) { return (state & 1) != 0; };
+  return mincore(mapped.data(), mapped.size(), pages.data()) == 0 &&
+         2 * std::ranges::count_if(pages, is_cached) > std::ssize(pages);
 }
 
 }  // namespace
@@ -55,8 +67,16 @@ void File::read(std::uint64_t offset, std::span<std::byte> into) const {
   }
 }
 
-void File::expect_whole_read() const {
-  posix_fadvise(descriptor_.get(), 0, 0, POSIX_FADV_SEQUENTIAL);
+std::size_t File::read_directly(std::span<std::byte> into) const {
+  const int file = descriptor_.get();
+  if (into.size() < kLeastDirectBytes || is_mostly_cached(map()) ||
+      fcntl(file, F_SETFL, O_DIRECT) != 0) {
+    return 0;
+  }
+  // If this fails, read() will say why.
+  const ssize_t count = pread(file, into.data(), into.size() / kSectorBytes * kSectorBytes, 0);
+  if (fcntl(file, F_SETFL, 0) != 0) fail_to("read", path_);
+  return static_cast<std::size_t>(std::max<ssize_t>(count, 0));
 }
 
 void File::write(std::uint64_t offset, std::span<const std::byte> bytes) const {

@@ -21,8 +21,9 @@ class File {
   std::uint64_t size() const;
   // Throws DataLoss if the file ends first, or the disk cannot read it.
   void read(std::uint64_t offset, std::span<std::byte> into) const;
-  // Only advice.
-  void expect_whole_read() const;
+  // Reads the start of the file straight from the disk, which costs no copy and evicts nothing from
+  // the page cache. Returns how much: nothing if the file is cached, or if that cannot be done.
+  std::size_t read_directly(std::span<std::byte> into) const;
   void write(std::uint64_t offset, std::span<const std::byte> bytes) const;
   void sync() const;
   // All of it, read-only.
@@ -55,7 +56,7 @@ class Folder {
   File create_file(const std::string& name) const;
   // Opens one that exists, to write to it.
   File fill_file(const std::string& name) const;
-  // The folder need not be.
+  // The folder may exist.
   Folder create_folder(const std::string& name) const;
   void rename(const std::string& from, const std::string& to) const;
   // These do nothing if the entry is absent, or a folder that is not empty.

@@ -9,49 +9,68 @@
 namespace hotrow::checkpoint {
 namespace {
 
-Buffer read_checked(const File& file, const Part& part, const BufferPool& pool) {
-  // In few sizes, so that the pool keeps few buffers.
-  Buffer bytes = pool.acquire(std::bit_ceil(part.bytes)).slice(0, part.bytes);
-  file.expect_whole_read();
-  Checksum checksum;
-  for (std::size_t offset = 0; offset < bytes.size(); offset += Checksum::kBlockBytes) {
-    const std::span block(bytes.data() + offset,
-                          std::min(Checksum::kBlockBytes, bytes.size() - offset));
-    file.read(offset, block);
-    checksum.add(block);
-  }
-  if (checksum.value() != part.checksum) {
-    throw DataLoss(file.path().string() + " is damaged: it does not match its checksum");
-  }
-  return bytes;
-}
+constexpr std::size_t kBlock = Checksum::kBlockBytes;
 
-Buffer find_tensor(const Buffer& bytes, const Header& header, const TensorInfo& wanted) {
-  const auto found = header.tensors.find(wanted.name);
-  require(found != header.tensors.end() && found->second.type == wanted.type &&
-              found->second.shape == wanted.shape &&
-              found->second.offset % size_of(wanted.type) == 0,
-          "tensor '{}' is not as the manifest says", wanted.name);
-  Buffer tensor = bytes.slice(found->second.offset, wanted.bytes());
-  require(wanted.type != ElementType::kF32 ||
-              all_finite({tensor.as<float>(), tensor.size() / sizeof(float)}),
-          "tensor '{}' holds NaN or Inf", wanted.name);
-  return tensor;
-}
+// A part's file, which has matched its checksum.
+class CheckedFile {
+ public:
+  CheckedFile(const File& file, const Part& part, const BufferPool& pool)
+      // In few sizes, so that the pool keeps few buffers.
+      : bytes_(pool.acquire(std::bit_ceil(part.bytes)).slice(0, part.bytes)) {
+    const std::size_t read = file.read_directly({bytes_.data(), bytes_.size()});
+    Checksum checksum;
+    for (std::size_t offset = 0; offset < bytes_.size(); offset += kBlock) {
+      const std::span block(bytes_.data() + offset, std::min(kBlock, bytes_.size() - offset));
+      if (offset + block.size() > read) file.read(offset, block);
+      checksum.add(block);
+      if (!is_finite(offset, offset + block.size())) suspects_.push_back(offset);
+    }
+    if (checksum.value() != part.checksum) {
+      throw DataLoss(file.path().string() + " is damaged: it does not match its checksum");
+    }
+  }
+
+  Header header() const { return parse_header({bytes_.data(), bytes_.size()}); }
+
+  Buffer tensor(const Header& header, const TensorInfo& wanted) const {
+    const auto found = header.tensors.find(wanted.name);
+    require(found != header.tensors.end() && found->second.type == wanted.type &&
+                found->second.shape == wanted.shape &&
+                found->second.offset % size_of(wanted.type) == 0,
+            "tensor '{}' is not as the manifest says", wanted.name);
+    const std::size_t begin = found->second.offset;
+    const auto is_clear = [&](std::size_t block) {
+      return is_finite(std::max(begin, block), std::min(begin + wanted.bytes(), block + kBlock));
+    };
+    require(wanted.type != ElementType::kF32 || std::ranges::all_of(suspects_, is_clear),
+            "tensor '{}' holds NaN or Inf", wanted.name);
+    return bytes_.slice(begin, wanted.bytes());
+  }
+
+ private:
+  bool is_finite(std::size_t begin, std::size_t end) const {
+    return end <= begin || all_finite({bytes_.as<float>(begin), (end - begin) / sizeof(float)});
+  }
+
+  Buffer bytes_;
+  // The blocks that would hold NaN or Inf if they were all floats. Finding them while they are in
+  // cache spares the tensors a second pass.
+  std::vector<std::size_t> suspects_;
+};
 
 }  // namespace
 
 std::vector<LoadedPiece> read_part(PartRef source, const BufferPool& pool) {
   const Part& part = *source.part;
   const File file = source.link->open(part);
-  const Buffer bytes = read_checked(file, part, pool);
+  const CheckedFile checked(file, part, pool);
   try {
-    const Header header = parse_header({bytes.data(), bytes.size()});
+    const Header header = checked.header();
     std::vector<LoadedPiece> pieces;
     for (const Piece& piece : part.pieces) {
       Records records;
       for (const auto& [tensor, buffer] : columns_of(source.link->manifest, part.kind, piece)) {
-        records.*buffer = find_tensor(bytes, header, tensor);
+        records.*buffer = checked.tensor(header, tensor);
       }
       pieces.push_back({piece, records});
     }

@@ -21,7 +21,7 @@ struct LoadedPiece {
 // Throws DataLoss, naming the file, unless it is exactly what the manifest says.
 std::vector<LoadedPiece> read_part(PartRef source, const BufferPool& pool);
 
-// Reads the next two parts while one is being used, which keeps the disk busy between files.
+// Reads the next three parts while one is being used, which keeps the disk busy between files.
 class PartStream {
  public:
   PartStream(std::vector<PartRef> parts, BufferPool pool);
@@ -41,7 +41,7 @@ class PartStream {
   std::vector<PartRef> parts_;
   std::size_t next_ = 0;
   BufferPool pool_;
-  std::array<Reader, 2> readers_;  // They take turns.
+  std::array<Reader, 3> readers_;  // They take turns.
 };
 
 }  // namespace hotrow::checkpoint

@@ -1,6 +1,7 @@
 #include "host/core/buffer.h"
 
 #include <fmt/format.h>
+#include <sys/mman.h>
 
 #include <new>
 
@@ -9,10 +10,14 @@
 namespace hotrow {
 
 Buffer allocate_host(std::size_t bytes) {
-  static constexpr std::align_val_t kCacheLine{64};
-  auto* data = static_cast<std::byte*>(::operator new(bytes, kCacheLine, std::nothrow));
+  constexpr std::size_t kCacheLine = 64;
+  const bool is_large = bytes >= 4 * kHugePage;
+  const std::align_val_t alignment{is_large ? kHugePage : kCacheLine};
+  auto* data = static_cast<std::byte*>(::operator new(bytes, alignment, std::nothrow));
   if (data == nullptr) throw OutOfMemory(fmt::format("the host has no room for {} bytes", bytes));
-  return {{data, [](std::byte* owned) { ::operator delete(owned, kCacheLine); }}, bytes, false};
+  if (is_large) madvise(data, bytes, MADV_HUGEPAGE);  // only advice
+  const auto release = [alignment](std::byte* owned) { ::operator delete(owned, alignment); };
+  return {{data, release}, bytes, false};
 }
 
 }  // namespace hotrow

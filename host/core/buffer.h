@@ -6,6 +6,8 @@
 
 namespace hotrow {
 
+inline constexpr std::size_t kHugePage = std::size_t{2} << 20;
+
 // Shared ownership of uninitialised host or device memory. Sharing lets a transfer keep its buffer
 // alive after the caller has given up waiting.
 class Buffer {
@@ -34,7 +36,7 @@ class Buffer {
   bool on_gpu_ = false;
 };
 
-// Aligned to a cache line. Throws OutOfMemory.
+// Aligned to a cache line, and if it is large to a huge page. Throws OutOfMemory.
 Buffer allocate_host(std::size_t bytes);
 
 }  // namespace hotrow

@@ -135,13 +135,11 @@ class CpuStore final : public TableStore {
       return erase(Batch({{number, 1, packed_feature(keys.data(), count, nullptr, 1)}}));
     }
     PartitionedTable& table = tables_[number];
-    listed_records_.resize(keys.size());
     const std::vector<std::vector<std::uint32_t>> shares = deal_with_room(table, keys);
     // By partition, so that no two threads fault in the same new page.
     const RecordFormat format = record_format(table.spec);
     threads_.run(shares.size(), cache_lines(format, keys.size()), [&](std::size_t owner) {
-      table.partitions[owner].find_or_add(keys, shares[owner], listed_records_);
-      write_records(format, listed_records_, records, shares[owner]);
+      table.partitions[owner].load(records, shares[owner]);
     });
     table.count_rows();
   }
@@ -266,6 +264,7 @@ class CpuStore final : public TableStore {
     };
     if (std::ranges::equal(table.partitions, shares, surely_fit)) return shares;
 
+    listed_records_.resize(keys.size());
     finder.find(keys, listed_records_, 0);
     std::vector<Need> needs;
     needs.reserve(shares.size());

@@ -11,7 +11,7 @@ namespace {
 constexpr std::size_t kAlignment = 128;
 constexpr std::size_t kSlabBytes = std::size_t{64} << 20;
 // From here on, rounding up to whole huge pages wastes little.
-constexpr std::size_t kOwnPagesBytes = 4 * Pages::kHugePage;
+constexpr std::size_t kOwnPagesBytes = 4 * kHugePage;
 
 }  // namespace
 
@@ -35,7 +35,7 @@ void PagePool::Block::zero() const {
 PagePool::Block PagePool::allocate(std::size_t bytes) {
   const bool is_large = bytes >= kOwnPagesBytes;
   Block block;
-  block.size_ = round_up(bytes, is_large ? Pages::kHugePage : kAlignment);
+  block.size_ = round_up(bytes, is_large ? kHugePage : kAlignment);
   block.charge_ = budget_.charge(block.size_);
   if (is_large) {
     block.data_ = block.own_pages_.emplace(block.size_).as<std::byte>();

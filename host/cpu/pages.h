@@ -3,14 +3,14 @@
 #include <cstddef>
 #include <memory>
 
+#include "host/core/buffer.h"
+
 namespace hotrow::cpu {
 
 // Zeroed memory straight from the kernel, on huge pages: on small ones, nearly every random row
 // would also miss the TLB. A page costs nothing until it is touched.
 class Pages {
  public:
-  static constexpr std::size_t kHugePage = std::size_t{2} << 20;
-
   // Throws OutOfMemory.
   explicit Pages(std::size_t bytes);
 

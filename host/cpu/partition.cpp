@@ -9,6 +9,8 @@
 namespace hotrow::cpu {
 namespace {
 
+constexpr std::size_t kLoadsAhead = 16;
+
 // The index must have an empty slot.
 void place(const IndexRef& index, Key key, std::uint32_t home, std::int32_t word) {
   for (std::uint32_t at = home;; at = index.next(at)) {
@@ -89,24 +91,34 @@ void Partition::insert(std::span<const Key> keys, std::span<const std::uint32_t>
   });
 }
 
-void Partition::find_or_add(std::span<const Key> keys, std::span<const std::uint32_t> chosen,
-                            std::span<float*> records) {
-  vectorised([&] {
+// In one loop, so that the wait for a later key's bucket passes while this one's record is copied.
+void Partition::load(const Records& records, std::span<const std::uint32_t> chosen) {
+  vectorised([&, keys = records.key_list(), weights = records.weights.as<float>(),
+              state = records.state.as<float>()] {
+    const RecordFormat format = format_;
     const IndexRef index = index_;
     for (std::size_t i = 0; i < chosen.size(); ++i) {
-      if (i + kPrefetchDistance < chosen.size()) {
-        const std::uint32_t ahead = index.home(keys[chosen[i + kPrefetchDistance]]);
+      if (i + kLoadsAhead < chosen.size()) {
+        const std::uint32_t ahead = index.home(keys[chosen[i + kLoadsAhead]]);
         prefetch(index.buckets + ahead);
         prefetch(index.buckets + index.next(ahead));
       }
-      const Key key = keys[chosen[i]];
-      const std::uint32_t home = index.home(key);
-      std::uint32_t row = index.find(key, home);
+      const std::size_t source = chosen[i];
+      const std::uint32_t home = index.home(keys[source]);
+      std::uint32_t row = index.find(keys[source], home);
       if (row == kNoRow) {
         row = take_row();
-        place(index, key, home, Bucket::word_of(row));
+        place(index, keys[source], home, Bucket::word_of(row));
       }
-      records[chosen[i]] = record(row);
+      float* const values = record(row);
+      copy_floats(values, weights + source * format.dim, format.dim);
+      if (state != nullptr) {
+        copy_floats(values + format.dim, state + source * format.state_floats(),
+                    format.state_floats());
+        continue;
+      }
+      for (std::uint32_t at = format.dim; at < format.floats; ++at)
+        values[at] = format.initial_slot_value(at);
     }
   });
 }

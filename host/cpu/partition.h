@@ -53,9 +53,9 @@ class Partition {
               std::span<float*> records);
   void erase(Key key);
 
-  // As insert(), but a key may be present, and a new record is left uninitialised.
-  void find_or_add(std::span<const Key> keys, std::span<const std::uint32_t> chosen,
-                   std::span<float*> records);
+  // Inserts or overwrites the `chosen` records, which must be allowed for. State that is left out
+  // starts afresh.
+  void load(const Records& records, std::span<const std::uint32_t> chosen);
 
   // Appends the keys of `range`, and their records.
   void list(HashRange range, std::vector<Key>& keys, std::vector<float*>& records) const;

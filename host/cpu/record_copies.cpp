@@ -27,20 +27,4 @@ void read_records(const RecordFormat& format, std::span<float* const> stored,
       });
 }
 
-void write_records(const RecordFormat& format, std::span<float* const> stored,
-                   const Records& records, std::span<const std::uint32_t> chosen) {
-  vectorised([=, weights = records.weights.as<float>(), state = records.state.as<float>()] {
-    for (const std::size_t i : chosen) {
-      float* const record = stored[i];
-      copy_floats(record, weights + i * format.dim, format.dim);
-      if (state != nullptr) {
-        copy_floats(record + format.dim, state + i * format.state_floats(), format.state_floats());
-        continue;
-      }
-      for (std::uint32_t at = format.dim; at < format.floats; ++at)
-        record[at] = format.initial_slot_value(at);
-    }
-  });
-}
-
 }  // namespace hotrow::cpu

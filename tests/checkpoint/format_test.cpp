@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <fmt/format.h>
 #include <xxhash.h>
 
@@ -109,6 +110,26 @@ TEST_F(Manifests, NanInAPartNeverEntersARow) {
     }
   });
   EXPECT_THAT([&] { restored_digest(path); }, fails_with<DataLoss>(part, "NaN or Inf"));
+}
+
+TEST(CheckpointParts, LargeOnesAreReadAndCheckedWithoutThePageCache) {
+  const TemporaryFolder folder;
+  Client client = connect({.device = "cpu"});
+  const Table table = client.table("t", {64});
+  table.pull(key_range(-10'000, 20'001));  // Negative keys look like NaN.
+  client.save(folder / "saved");
+  const std::string part = part_of(folder / "saved", "rows");
+  const auto restore_uncached = [&] {
+    const FileDescriptor file(open(part.c_str(), O_RDONLY | O_CLOEXEC));
+    EXPECT_EQ(fsync(file.get()), 0);
+    EXPECT_EQ(posix_fadvise(file.get(), 0, 0, POSIX_FADV_DONTNEED), 0);
+    Client other = connect({.device = "cpu"});
+    other.restore(folder / "saved");
+    return other.table("t", {64}).digest();
+  };
+  EXPECT_EQ(restore_uncached(), table.digest());
+  damage(part, Damage::kBitFlipped);
+  EXPECT_THAT(restore_uncached, fails_with<DataLoss>(part, "checksum"));
 }
 
 TEST(CheckpointParts, AShardReadsExactlyThoseThatCanHoldItsKeys) {
