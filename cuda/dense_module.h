@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <stop_token>
 #include <string>
 
 #include "host/core/collective.h"
@@ -17,6 +18,8 @@ struct NcclGroup {
   int rank = 0;
   int world_size = 1;
   Duration timeout{};
+  // Ends any wait for another rank.
+  std::stop_token cancel{};
 };
 
 struct DenseModule {

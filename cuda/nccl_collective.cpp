@@ -16,7 +16,10 @@ namespace {
 
 void check_nccl(ncclResult_t result, const char* action) {
   if (result == ncclSuccess || result == ncclInProgress) return;
-  throw DeviceError(fmt::format("NCCL could not {}: {}", action, ncclGetErrorString(result)));
+  const std::string text = fmt::format("NCCL could not {}: {}", action, ncclGetErrorString(result));
+  // A peer that has died shows as either.
+  if (result == ncclRemoteError || result == ncclSystemError) throw Unavailable(text);
+  throw DeviceError(text);
 }
 
 // Aborting also frees a healthy communicator, and unlike destroying never waits for a peer.
@@ -80,6 +83,7 @@ class NcclCollective final : public Collective {
       check_nccl(ncclCommGetAsyncError(communicator_.get(), &state), action);
       check_nccl(state, action);
       if (state == ncclSuccess && done()) return;
+      if (group_.cancel.stop_requested()) throw Cancelled("the wait for NCCL was called off");
       if (deadline.passed()) {
         std::vector<int> others(static_cast<std::size_t>(group_.world_size));
         std::iota(others.begin(), others.end(), 0);

@@ -1,5 +1,5 @@
 hotrow_layer(transport
   SOURCES address.cpp channel.cpp connection.cpp handshake.cpp host_ring.cpp listener.cpp
-          request.cpp ucx_setup.cpp worker.cpp
+          network.cpp request.cpp ucx_setup.cpp worker.cpp
   USES core
   PRIVATE PkgConfig::UCX OpenSSL::Crypto)

@@ -13,16 +13,29 @@
 
 namespace hotrow::transport {
 
-Address::Address(const std::string& text) {
+std::uint16_t Address::check_form(const std::string& text) {
   const std::size_t colon = text.rfind(':');
   const auto port = parse_number<std::uint16_t>(text.substr(colon + 1));
   if (colon == std::string::npos || colon == 0 || !port) {
     throw InvalidArgument("an address is HOST:PORT, with a port up to 65535, not '" + text + "'");
   }
-  host_ = text.substr(0, colon);
-  if (host_.find(':') != std::string::npos) {
+  if (text.find(':') != colon) {
     throw InvalidArgument("'" + text + "' is an IPv6 address, and hotrow takes only IPv4");
   }
+  return *port;
+}
+
+Address Address::look_up(const std::string& text) {
+  check_form(text);
+  try {
+    return Address(text);
+  } catch (const InvalidArgument& error) {
+    throw Unavailable(error.what());
+  }
+}
+
+Address::Address(const std::string& text) : host_(text.substr(0, text.rfind(':'))) {
+  const std::uint16_t port = check_form(text);
   addrinfo hints{};
   hints.ai_family = AF_INET;
   hints.ai_socktype = SOCK_STREAM;
@@ -33,7 +46,7 @@ Address::Address(const std::string& text) {
   }
   std::memcpy(&address_, found->ai_addr, sizeof address_);
   freeaddrinfo(found);
-  address_.sin_port = htons(*port);
+  address_.sin_port = htons(port);
   // UCX serves only an interface's own address, and Debian maps a host's name to 127.0.1.1.
   if (is_loopback()) address_.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
 }

@@ -12,6 +12,10 @@ class Address {
  public:
   // "host:port". Throws InvalidArgument.
   explicit Address(const std::string& text);
+  // The same, but a name that is unknown may yet appear, as a pod's does, so that is Unavailable.
+  static Address look_up(const std::string& text);
+  // Throws unless it is HOST:PORT, and looks nothing up. Returns the port.
+  static std::uint16_t check_form(const std::string& text);
 
   std::string text() const;
   // "127.0.0.1", say.

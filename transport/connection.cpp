@@ -44,7 +44,7 @@ std::unique_ptr<Connection> Connection::open(std::shared_ptr<Worker> worker,
                                              const Destination& destination,
                                              const Deadline& deadline) {
   auto connection = std::make_unique<Connection>(std::move(worker), destination);
-  connection->shake_hands(destination.credentials, deadline);
+  connection->shake_hands(destination, deadline);
   return connection;
 }
 
@@ -58,6 +58,7 @@ std::unique_ptr<Connection> Connection::open_patiently(const std::shared_ptr<Wor
       return open(worker, destination, deadline);
     } catch (const ConnectionLost& error) {
       std::this_thread::sleep_for(kRetryPause);
+      if (destination.cancel.stop_requested()) throw cancelled_wait(destination.name);
       if (deadline.passed()) {
         throw Timeout(fmt::format("{} accepted no connection within {} ({})", destination.name,
                                   describe(deadline.timeout()), error.what()));
@@ -69,11 +70,11 @@ std::unique_ptr<Connection> Connection::open_patiently(const std::shared_ptr<Wor
   }
 }
 
-void Connection::shake_hands(const Credentials& credentials, const Deadline& deadline) {
+void Connection::shake_hands(const Destination& destination, const Deadline& deadline) {
   const auto exchange = [&](const std::string& head) {
-    return await_reply(request({head}, deadline), name_, deadline).head;
+    return await_reply(request({head}, deadline), name_, deadline, destination.cancel).head;
   };
-  ConnectorHandshake handshake(credentials);
+  ConnectorHandshake handshake(destination.credentials);
   const std::string challenge = exchange(handshake.greeting());
   handshake.verify(exchange(handshake.answer(challenge)));
   worker_->run([this] {

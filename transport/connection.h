@@ -20,6 +20,8 @@ struct Destination {
   // How errors name the peer.
   std::string name;
   Credentials credentials;
+  // Ends the wait for a connection.
+  std::stop_token cancel{};
 };
 
 // The asking end of a connection over UCX. Destroying it fails what is unanswered.
@@ -43,7 +45,7 @@ class Connection final : public Requester {
   std::string transport() const override { return lanes_; }
 
  private:
-  void shake_hands(const Credentials& credentials, const Deadline& deadline);
+  void shake_hands(const Destination& destination, const Deadline& deadline);
   void complete(std::uint64_t tag, Reply reply);
   void fail_all(const std::string& reason);
 

@@ -31,10 +31,11 @@ class Inbox {
     changed_.notify_one();
   }
 
-  Buffer take(int sender, const Deadline& deadline) {
+  Buffer take(int sender, const Deadline& deadline, const std::stop_token& cancel) {
     std::unique_lock lock(mutex_);
-    if (!changed_.wait_until(lock, deadline.time(),
+    if (!changed_.wait_until(lock, cancel, deadline.time(),
                              [&] { return !chunks_.empty() || sender_gone_; })) {
+      if (cancel.stop_requested()) throw cancelled_wait(fmt::format("worker {}", sender));
       throw Timeout(fmt::format("worker {} sent no dense gradients within {}", sender,
                                 describe(deadline.timeout())));
     }
@@ -46,7 +47,7 @@ class Inbox {
 
  private:
   std::mutex mutex_;
-  std::condition_variable changed_;
+  std::condition_variable_any changed_;
   std::deque<Buffer> chunks_;  // guarded by mutex_
   bool sender_gone_ = false;   // guarded by mutex_
 };
@@ -58,6 +59,7 @@ class HostRing final : public Collective {
         rank_(options.rank),
         size_(options.world_size),
         timeout_(options.timeout),
+        cancel_(options.cancel),
         staging_(device.staging_memory()),
         worker_(std::make_shared<Worker>(WorkerOptions{.loopback_only = address.is_loopback()})),
         listener_(worker_, address, {kService, options.token},
@@ -69,15 +71,19 @@ class HostRing final : public Collective {
         next_name_(fmt::format("worker {}", neighbour(1))) {
     const std::string next = options.all_gather(listener_.address().text()).at(neighbour(1));
     if (next.empty()) throw Unavailable(next_name_ + " left before the ring formed");
-    next_ = Connection::open(worker_, {Address(next), next_name_, {kService, options.token}},
-                             Deadline(timeout_));
+    next_ =
+        Connection::open(worker_, {Address(next), next_name_, {kService, options.token}, cancel_},
+                         Deadline(timeout_));
   }
   HostRing(const HostRing&) = delete;
   HostRing& operator=(const HostRing&) = delete;
 
   // Closing would cancel the last chunk if it were still on its way.
   ~HostRing() override {
-    if (last_send_.valid() && !failed_) last_send_.wait_for(timeout_);
+    const Deadline deadline(timeout_);
+    while (last_send_.valid() && !failed_ && !cancel_.stop_requested() && !deadline.passed() &&
+           last_send_.wait_until(next_look(deadline, cancel_)) != std::future_status::ready) {
+    }
   }
 
   std::string name() const override { return "ring"; }
@@ -119,9 +125,9 @@ class HostRing final : public Collective {
     const Deadline deadline(timeout_);
     const Buffer copy = outgoing_.acquire(outgoing.size_bytes());
     std::ranges::copy(outgoing, copy.as<float>());
-    if (last_send_.valid()) await_reply(last_send_, next_name_, deadline);
+    if (last_send_.valid()) await_reply(last_send_, next_name_, deadline, cancel_);
     last_send_ = next_->request({{}, copy}, deadline);
-    Buffer received = inbox_.take(neighbour(-1), deadline);
+    Buffer received = inbox_.take(neighbour(-1), deadline, cancel_);
     if (received.size() != expected_bytes) {
       throw InvalidArgument(
           fmt::format("worker {} is summing an array of another length", neighbour(-1)));
@@ -133,6 +139,7 @@ class HostRing final : public Collective {
   int rank_;
   int size_;
   Duration timeout_;
+  std::stop_token cancel_;
   bool failed_ = false;
   BufferPool staging_;
   BufferPool outgoing_;

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,8 @@ struct RingOptions {
   Duration timeout{};
   // Gives every rank's value to every rank.
   std::function<std::vector<std::string>(const std::string& value)> all_gather;
+  // Ends any wait for another rank.
+  std::stop_token cancel{};
 };
 
 // A ring allreduce through host memory, for CPUs and for ranks that share a GPU. The order of each

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <atomic>
 
 namespace hotrow::transport {
@@ -11,9 +12,21 @@ ConnectionId new_connection_id() {
   return ++last;
 }
 
+Clock::time_point next_look(const Deadline& deadline, const std::stop_token& cancel) {
+  constexpr Duration kInterval{20};
+  return cancel.stop_possible() ? std::min(deadline.time(), Clock::now() + kInterval)
+                                : deadline.time();
+}
+
+Cancelled cancelled_wait(const std::string& peer) {
+  return Cancelled("the wait for " + peer + " was called off");
+}
+
 Message await_reply(const std::shared_future<Reply>& reply, const std::string& peer,
-                    const Deadline& deadline) {
-  if (reply.wait_until(deadline.time()) != std::future_status::ready) {
+                    const Deadline& deadline, const std::stop_token& cancel) {
+  while (reply.wait_until(next_look(deadline, cancel)) != std::future_status::ready) {
+    if (cancel.stop_requested()) throw cancelled_wait(peer);
+    if (!deadline.passed()) continue;
     throw Timeout(fmt::format("{} did not answer within {}", peer, describe(deadline.timeout())));
   }
   const auto& [message, error, is_lost] = reply.get();

@@ -5,6 +5,7 @@
 #include <functional>
 #include <future>
 #include <optional>
+#include <stop_token>
 #include <string>
 
 #include "host/core/deadline.h"
@@ -60,8 +61,13 @@ class Requester {
   virtual std::string transport() const = 0;
 };
 
-// The reply's message. Throws Timeout, ConnectionLost or the reply's error, naming the peer.
+// When a wait that can be cancelled has to wake.
+Clock::time_point next_look(const Deadline& deadline, const std::stop_token& cancel);
+Cancelled cancelled_wait(const std::string& peer);
+
+// The reply's message. Throws Timeout, Cancelled, ConnectionLost or the reply's error, naming the
+// peer.
 Message await_reply(const std::shared_future<Reply>& reply, const std::string& peer,
-                    const Deadline& deadline);
+                    const Deadline& deadline, const std::stop_token& cancel = {});
 
 }  // namespace hotrow::transport

@@ -33,8 +33,8 @@ void check_options(const SaveOptions& options) {
 }
 
 template <class Reply>
-Reply ask_first_shard(Session& session, const Action& action, std::uint64_t task = 0) {
-  return protocol::decode<Reply>(session.ask(0, {protocol::CheckpointRequest{task, action}}).head);
+Reply ask_first_shard(Session& session, const Action& action) {
+  return protocol::decode<Reply>(session.ask(0, {protocol::CheckpointRequest{0, action}}).head);
 }
 
 checkpoint::Listing list(Session& session, const std::string& path) {

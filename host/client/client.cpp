@@ -154,6 +154,8 @@ std::optional<CheckpointInfo> Client::resume(const std::string& path,
 
 std::uint64_t Client::version() const { return session().version(); }
 
+std::uint64_t Client::align(std::uint64_t latest) { return session().align(latest); }
+
 Traffic Client::traffic() const { return session().traffic(); }
 
 void Client::synchronize() { session().synchronize(); }

@@ -45,6 +45,9 @@ class EmbeddedShard final : public Shards {
     pulled_version_ = version;
   }
   std::uint64_t version() const override { return pulled_version_; }
+  std::uint64_t align(std::uint64_t /*latest*/) override {
+    throw InvalidArgument("an embedded client has no generations to align");
+  }
   Traffic traffic() const override { return {}; }
 
   void reserve(std::uint32_t table, std::uint64_t rows) override {

@@ -15,6 +15,9 @@ class Exchange {
     calls_.push_back({shard, &link, std::move(call)});
   }
 
+  // For a shard that needs no call, since it has applied the write already.
+  void note_applied(std::uint64_t version) { result_ = {true, std::max(result_.version, version)}; }
+
   // The replies by shard, empty where none was asked. Only the first caller gets them, or an error.
   // A shard's refusal is thrown once the others have answered too, and its loss at once.
   std::vector<Message> await(std::size_t shards) {

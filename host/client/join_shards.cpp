@@ -9,6 +9,7 @@
 #include "host/core/require.h"
 #include "host/server/shard_service.h"
 #include "transport/connection.h"
+#include "transport/network.h"
 
 namespace hotrow {
 namespace {
@@ -24,7 +25,8 @@ protocol::Join make_join(const ClientOptions& options) {
           .world_size = static_cast<std::uint32_t>(options.world_size),
           .shard_count = std::max(1U, static_cast<std::uint32_t>(options.servers.size())),
           .rules = rules_of(options),
-          .patience_ms = static_cast<std::uint64_t>(patience.count())};
+          .patience_ms = static_cast<std::uint64_t>(patience.count()),
+          .generation = options.generation};
 }
 
 }  // namespace
@@ -56,8 +58,8 @@ std::vector<std::unique_ptr<ShardLink>> join_shards(const Device& device, const 
   };
   std::vector<std::unique_ptr<ShardLink>> links;
   if (options.servers.empty()) {
-    links.push_back(std::make_unique<ShardLink>("the embedded shard", dial_local,
-                                                make_join(options), options.timeout));
+    links.push_back(std::make_unique<ShardLink>(
+        "the embedded shard", dial_local, make_join(options), options.timeout, options.cancel));
     return links;
   }
 
@@ -74,15 +76,18 @@ std::vector<std::unique_ptr<ShardLink>> join_shards(const Device& device, const 
     const transport::Destination destination{
         addresses[join.shard],
         fmt::format("server {} at {}", join.shard, options.servers[join.shard]),
-        {protocol::kService, transport::token_or_default(options.token)}};
+        {protocol::kService, transport::token_or_default(options.token)},
+        options.cancel};
     ShardLink::Dial dial = [worker, destination](bool first_time, const Deadline& deadline) {
       return first_time ? Connection::open_patiently(worker, destination, deadline)
                         : Connection::open(worker, destination, deadline);
     };
     if (options.servers[join.shard] == local_address) dial = dial_local;
-    links.push_back(std::make_unique<ShardLink>(destination.name, dial, join, options.timeout));
+    links.push_back(
+        std::make_unique<ShardLink>(destination.name, dial, join, options.timeout, options.cancel));
     require(links.back()->checkpoint_id() == links.front()->checkpoint_id(),
             "{} was not started from the same checkpoint as server 0", destination.name);
+    if (!destination.address.is_loopback()) transport::announce_lanes(links.back()->transport());
   }
   return links;
 }

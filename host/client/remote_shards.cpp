@@ -59,7 +59,8 @@ class RemoteShards final : public Shards {
         links_(join_shards(device, stager_, options, local)),
         map_{static_cast<std::uint32_t>(links_.size()), options.sharding},
         precision_(options.payload),
-        heeds_age_(rules_of(options).heed_age()) {}
+        heeds_age_(rules_of(options).heed_age()),
+        steps_ahead_(links_.size()) {}
 
   std::uint32_t count() const override { return map_.count; }
 
@@ -159,6 +160,11 @@ class RemoteShards final : public Shards {
       heads[shard].version = version_behind(sources, *links_[shard]);
       // Every shard gets every push, which keeps their steps level.
       if (!is_push && parcels[shard].payload.size() == 0) continue;
+      if (is_push && steps_ahead_[shard] != 0) {
+        --steps_ahead_[shard];
+        last_write_->note_applied(links_[shard]->version_seen(Pulled::kTableRows));
+        continue;
+      }
       send(*last_write_, shard, std::move(heads[shard]), parcels[shard].payload);
     }
     return {[this, exchange = last_write_, result] { *result = exchange->await_result(count()); }};
@@ -182,6 +188,19 @@ class RemoteShards final : public Shards {
     std::uint64_t highest = 0;
     for (const auto& link : links_) highest = std::max(highest, version_behind({}, *link));
     return highest;
+  }
+
+  // No version can move meanwhile: a step needs this worker's push.
+  std::uint64_t align(std::uint64_t latest) override {
+    std::vector<std::uint64_t> versions;
+    for (const Message& reply : ask_all(protocol::Pull{false, {}}))
+      versions.push_back(protocol::decode<std::uint64_t>(reply.head));
+    const std::uint64_t first = std::min(latest, std::ranges::min(versions));
+    for (std::uint32_t shard = 0; shard < count(); ++shard) {
+      steps_ahead_[shard] = versions[shard] - first;
+      for (const Pulled what : kAllPulled) saw_version(shard, what, versions[shard]);
+    }
+    return first;
   }
 
   Traffic traffic() const override {
@@ -324,6 +343,8 @@ class RemoteShards final : public Shards {
   ShardMap map_;
   Precision precision_;
   bool heeds_age_;
+  // By shard: how many of the coming pushes it has had from an earlier generation.
+  std::vector<std::uint64_t> steps_ahead_;
   // By table number.
   std::vector<std::uint64_t> ids_;
   std::vector<std::uint32_t> dims_;

@@ -120,6 +120,12 @@ std::uint64_t Session::version() {
   return shards()->version();
 }
 
+std::uint64_t Session::align(std::uint64_t latest) {
+  const std::unique_lock turn = hold_steps();
+  const std::lock_guard lock(mutex_);
+  return shards()->align(latest);
+}
+
 Traffic Session::traffic() { return share_shards()->traffic(); }
 
 void Session::check_capturable(std::span<const Operand> operands) const {

@@ -26,6 +26,7 @@ class Session : public std::enable_shared_from_this<Session> {
   std::uint32_t shard_count() const { return shard_count_; }
   Placement placement() const { return placement_; }
   std::uint64_t version();
+  std::uint64_t align(std::uint64_t latest);
   Traffic traffic();
 
   Table declare(const std::string& name, const TableOptions& options);

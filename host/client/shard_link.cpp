@@ -26,8 +26,13 @@ constexpr int kMaxSends = 3;
 
 }  // namespace
 
-ShardLink::ShardLink(std::string name, Dial dial, const protocol::Join& join, Duration timeout)
-    : name_(std::move(name)), dial_(std::move(dial)), timeout_(timeout), join_(join) {
+ShardLink::ShardLink(std::string name, Dial dial, const protocol::Join& join, Duration timeout,
+                     std::stop_token cancel)
+    : name_(std::move(name)),
+      dial_(std::move(dial)),
+      timeout_(timeout),
+      cancel_(std::move(cancel)),
+      join_(join) {
   connect(true, Deadline(timeout_));
   accepts_gpu_memory_ = connection_->accepts_gpu_memory();
   transport_ = connection_->transport();
@@ -36,7 +41,8 @@ ShardLink::ShardLink(std::string name, Dial dial, const protocol::Join& join, Du
 void ShardLink::connect(bool first_time, const Deadline& deadline) {
   connection_ = dial_(first_time, deadline);
   const Message join{protocol::encode(protocol::Request{join_})};
-  const Message welcome = await_reply(connection_->request(join, deadline), name_, deadline);
+  const Message welcome =
+      await_reply(connection_->request(join, deadline), name_, deadline, cancel_);
   const auto [incarnation, version, checkpoint_id] =
       protocol::decode<protocol::Welcome>(welcome.head);
   join_.incarnation = incarnation;
@@ -116,6 +122,7 @@ std::shared_future<transport::Reply> ShardLink::settle(const CallPtr& call,
   std::unique_lock lock(mutex_);
   while (!call->is_answered()) {
     if (failure_) fail(*failure_);
+    if (cancel_.stop_requested()) fail(transport::cancelled_wait(name_));
     if (call->is_lost()) {
       reconnect(*call, deadline);
     } else if (deadline.passed()) {
@@ -123,7 +130,7 @@ std::shared_future<transport::Reply> ShardLink::settle(const CallPtr& call,
     } else {
       const std::shared_future<transport::Reply> reply = call->reply;
       lock.unlock();
-      reply.wait_until(deadline.time());
+      reply.wait_until(transport::next_look(deadline, cancel_));
       lock.lock();
     }
   }

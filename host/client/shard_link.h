@@ -28,7 +28,8 @@ class ShardLink {
   using CallPtr = std::shared_ptr<Call>;
 
   // Connects and joins.
-  ShardLink(std::string name, Dial dial, const protocol::Join& join, Duration timeout);
+  ShardLink(std::string name, Dial dial, const protocol::Join& join, Duration timeout,
+            std::stop_token cancel);
 
   Duration timeout() const { return timeout_; }
   bool accepts_gpu_memory() const { return accepts_gpu_memory_; }
@@ -66,6 +67,7 @@ class ShardLink {
   std::string name_;
   Dial dial_;
   Duration timeout_;
+  std::stop_token cancel_;
   bool accepts_gpu_memory_ = false;
   std::string transport_;
   std::uint64_t checkpoint_id_ = 0;

@@ -63,6 +63,7 @@ class Shards {
   // Notes what a pull has seen, for the pushes that follow. Row pulls do so by themselves.
   virtual void saw_version(std::uint32_t shard, Pulled what, std::uint64_t version) = 0;
   virtual std::uint64_t version() const = 0;
+  virtual std::uint64_t align(std::uint64_t latest) = 0;
   virtual Traffic traffic() const = 0;
   virtual void reserve(std::uint32_t table, std::uint64_t rows) = 0;
   // One for each shard.

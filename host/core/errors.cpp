@@ -22,6 +22,8 @@ void throw_error(ErrorCode code, const std::string& message) {
       throw IoError(message);
     case ErrorCode::kDataLoss:
       throw DataLoss(message);
+    case ErrorCode::kCancelled:
+      throw Cancelled(message);
     case ErrorCode::kInternal:
       break;
   }

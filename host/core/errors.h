@@ -13,6 +13,12 @@ namespace hotrow {
 // The code under which any exception crosses one.
 ErrorCode code_of(const std::exception& error);
 
+// Whether it is about another process, and so may pass once that one is back or has been replaced.
+inline bool blames_peer(ErrorCode code) {
+  return code == ErrorCode::kTimeout || code == ErrorCode::kUnavailable ||
+         code == ErrorCode::kCancelled;
+}
+
 // The text of errno.
 std::string system_error_text();
 

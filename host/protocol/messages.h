@@ -17,7 +17,7 @@
 namespace hotrow::protocol {
 
 // Change the number with any message, the shard hash or an initializer.
-inline constexpr const char* kService = "hotrow shard 3";
+inline constexpr const char* kService = "hotrow shard 4";
 
 inline constexpr std::uint32_t kMaxWorldSize = 65536;
 
@@ -49,6 +49,8 @@ struct Join {
   JobRules rules{};
   // How long the shard may hold one of this client's requests while it waits for other workers.
   std::uint64_t patience_ms = 0;
+  // As in ClientOptions.
+  std::uint64_t generation = 0;
 };
 
 struct Welcome {
@@ -171,7 +173,7 @@ auto fields(Wire, Is<JobRules> auto& m) {
 }
 auto fields(Wire, Is<Join> auto& m) {
   return std::tie(m.session, m.incarnation, m.rank, m.world_size, m.shard, m.shard_count, m.rules,
-                  m.patience_ms);
+                  m.patience_ms, m.generation);
 }
 auto fields(Wire, Is<Welcome> auto& m) {
   return std::tie(m.incarnation, m.version, m.checkpoint_id);

@@ -30,6 +30,8 @@ bool is_well_formed(const protocol::Join& request) {
          rules.grads_to_wait <= protocol::kMaxWorldSize;
 }
 
+Unavailable ousted_error() { return Unavailable("its job has gone on without this worker"); }
+
 void detach(Member& member) {
   member.connection.reset();
   member.held.clear();
@@ -67,6 +69,7 @@ void Job::check_fit(const protocol::Join& request) const {
   if (request.incarnation != 0 && request.incarnation != incarnation_) {
     throw Unavailable("it has restarted, and the rows that it held are gone");
   }
+  if (request.generation != 0 && request.generation < generation_) throw ousted_error();
   if (!is_well_formed(request)) throw InvalidArgument("a request to join is malformed");
   if (request.shard != shard_ || request.shard_count != shard_count_) {
     throw InvalidArgument(fmt::format(
@@ -82,7 +85,8 @@ void Job::check_fit(const protocol::Join& request) const {
 void Job::admit(const protocol::Join& request) {
   if (!has_connected_member()) rounds_.quorum.clear();
   if (starts_new_job(request)) {
-    members_.clear();
+    oust_members();
+    generation_ = request.generation;
     ranks_left_.clear();
     rounds_ = {};
     world_size_ = request.world_size;
@@ -105,10 +109,20 @@ bool Job::has_connected_member() const {
 }
 
 bool Job::starts_new_job(const protocol::Join& request) const {
+  if (request.generation != 0) return request.generation > generation_;
   if (has_connected_member()) return false;
   if (request.world_size != world_size_) return true;
   // If all who came have left in good order, a rank that has not yet come is merely late.
   return world_size_ > 1 && (!members_.empty() || ranks_left_.contains(request.rank));
+}
+
+void Job::oust_members() {
+  const transport::Reply refusal = transport::Reply::failure(ousted_error());
+  for (const auto& [session, member] : std::exchange(members_, {})) {
+    if (member.connection) ousted_.insert(*member.connection);
+    if (member.gathering) member.gathering->origin.respond(refusal);
+    for (const OpenRequest& request : member.held) request.origin.respond(refusal);
+  }
 }
 
 // A worker that vanished before it did anything may try again, as after a failed connect().
@@ -124,6 +138,7 @@ void Job::vacate(std::uint32_t rank) {
 }
 
 void Job::disconnect(transport::ConnectionId connection) {
+  ousted_.erase(connection);
   for (auto& [session, member] : members_) {
     if (member.connection == connection) detach(member);
   }
@@ -138,6 +153,7 @@ Member& Job::member_on(transport::ConnectionId connection) {
   for (auto& [session, member] : members_) {
     if (member.connection == connection) return member;
   }
+  if (ousted_.contains(connection)) throw ousted_error();
   throw InvalidArgument("this connection is not part of its job");
 }
 

@@ -57,8 +57,8 @@ struct Rounds {
 };
 
 // The workers that use a shard, and what they are in the middle of. A job is over once all its
-// members have disconnected, and the next one starts with none of this state. The rules stay, as
-// the tables do.
+// members have disconnected or a later generation joins, and the next one starts with none of this
+// state. The rules stay, as the tables do.
 class Job {
  public:
   Job(std::uint32_t shard, std::uint32_t shard_count);
@@ -79,6 +79,8 @@ class Job {
 
   // Throws if the connection has not joined.
   Member& member_on(transport::ConnectionId connection);
+  // The connections of earlier generations.
+  const std::set<transport::ConnectionId>& ousted() const { return ousted_; }
   // By session.
   std::map<std::uint64_t, Member>& members() { return members_; }
 
@@ -92,6 +94,7 @@ class Job {
   void admit(const protocol::Join& request);
   bool has_connected_member() const;
   bool starts_new_job(const protocol::Join& request) const;
+  void oust_members();
   void vacate(std::uint32_t rank);
 
   std::uint32_t shard_;
@@ -99,6 +102,8 @@ class Job {
   std::uint64_t incarnation_;
   protocol::JobRules rules_;
   std::uint32_t world_size_ = 0;  // until the first client has joined
+  std::uint64_t generation_ = 0;
+  std::set<transport::ConnectionId> ousted_;
   std::map<std::uint64_t, Member> members_;
   std::set<std::uint32_t> ranks_left_;
   Rounds rounds_;

@@ -79,6 +79,7 @@ protocol::Welcome RequestHandler::join(const protocol::Join& request,
                     describe(origin->sharding), describe(request.rules.sharding)));
   }
   job_.join(request, connection);
+  for (const transport::ConnectionId ousted : job_.ousted()) shard_.checkpoints().forget(ousted);
   return {job_.incarnation(), shard_.version(), origin ? origin->checkpoint_id : 0};
 }
 

@@ -88,8 +88,8 @@ void ShardRestore::require_room() const {
   std::uint64_t bytes = 0;
   for (const auto& [name, table] : tables_) {
     const std::uint64_t rows = std::min(table.stats.rows / map_.count, expected_rows(name));
-    bytes +=
-        rows * record_format(table.spec).stride * sizeof(float) + rows * sizeof(Bucket) * 2 / 7;
+    bytes += rows * record_format(table.spec).stride * sizeof(float) +
+             buckets_needed(rows) * sizeof(Bucket);
   }
   if (limit == 0 || bytes <= limit) return;
   throw OutOfMemory(

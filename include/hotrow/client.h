@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <stop_token>
 #include <string>
 #include <vector>
 
@@ -33,6 +34,9 @@ struct ClientOptions {
   // With $HOTROW_SERVERS and a world size left at 1, these come from $RANK and $WORLD_SIZE.
   int rank = 0;
   int world_size = 1;
+  // For workers that come and go, and 0 otherwise. The first client of a higher generation puts the
+  // earlier ones out of the job, with any step that they had half finished.
+  std::uint64_t generation = 0;
   // The first client declares these six to the servers, and later ones must agree.
   Updates updates = Updates::kSync;
   Reduction reduction = Reduction::kMean;
@@ -55,6 +59,8 @@ struct ClientOptions {
   std::chrono::milliseconds timeout = std::chrono::seconds(60);
   // The job's secret; if empty, $HOTROW_TOKEN or the contents of $HOTROW_TOKEN_FILE.
   std::string token{};
+  // Once a stop is requested, waits on servers throw Cancelled, and the client is of no more use.
+  std::stop_token cancel{};
 };
 
 // Asks for one row per key, or per bag. Several lookups in a call may name the same table.
@@ -170,6 +176,10 @@ class Client {
 
   // The highest version that this client's pulls have seen on any shard.
   std::uint64_t version() const;
+  // Every worker of a new generation of a synchronous job calls it before it pushes. Returns the
+  // version to go on from: `latest`, or less if a shard is behind. The pushes that follow are for
+  // the steps from there on, and a shard that has applied one of those is not sent it again.
+  std::uint64_t align(std::uint64_t latest);
   // All zero for an embedded client that sends no messages.
   Traffic traffic() const;
 

@@ -16,6 +16,7 @@ enum class ErrorCode : std::uint8_t {
   kInternal = 6,
   kIo = 7,
   kDataLoss = 8,
+  kCancelled = 9,
 };
 
 // The base of everything that hotrow throws. An error raised on a server reaches the client with
@@ -51,5 +52,7 @@ using InternalError = TypedError<ErrorCode::kInternal>;
 using IoError = TypedError<ErrorCode::kIo>;
 // A checkpoint is damaged or incomplete. The message names the file.
 using DataLoss = TypedError<ErrorCode::kDataLoss>;
+// The work was called off: by a stop token, or because another task failed.
+using Cancelled = TypedError<ErrorCode::kCancelled>;
 
 }  // namespace hotrow
