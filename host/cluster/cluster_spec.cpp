@@ -163,4 +163,10 @@ ServerOptions ClusterSpec::server_options(ServerOptions options) const {
   return options;
 }
 
+CoordinatorOptions ClusterSpec::coordinator_options(CoordinatorOptions options) const {
+  const bool has_chief = jobs_.contains("chief") && !jobs_.at("chief").empty();
+  options.address = (has_chief ? jobs_.at("chief") : workers()).front();
+  return options;
+}
+
 }  // namespace hotrow

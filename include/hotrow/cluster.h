@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "hotrow/client.h"
+#include "hotrow/coordinator.h"
 #include "hotrow/server.h"
 
 namespace hotrow {
@@ -41,6 +42,8 @@ class ClusterSpec {
   // `options`, with this task's place filled in. They throw unless it is a worker, or a ps.
   ClientOptions client_options(ClientOptions options = {}) const;
   ServerOptions server_options(ServerOptions options = {}) const;
+  // For any task. The coordinator is at the chief's address, or with no chief at worker 0's.
+  CoordinatorOptions coordinator_options(CoordinatorOptions options = {}) const;
 
  private:
   int index_as(const std::string& type) const;

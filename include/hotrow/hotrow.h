@@ -4,6 +4,7 @@
 #include "hotrow/checkpoint.h"
 #include "hotrow/client.h"
 #include "hotrow/cluster.h"
+#include "hotrow/coordinator.h"
 #include "hotrow/error.h"
 #include "hotrow/initializers.h"
 #include "hotrow/optimizers.h"

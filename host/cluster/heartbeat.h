@@ -1,0 +1,57 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include "transport/connection.h"
+
+namespace hotrow::cluster {
+
+// Where a chief or coordinator listens, and how long either end waits for the other.
+struct BeatLink {
+  std::string address;
+  transport::Credentials credentials;
+  Duration timeout{};
+};
+
+// "host-3 (process 41)".
+std::string own_name();
+
+// Sends beats to a RollCall from a thread of its own, and connects again whenever it has to.
+class Heartbeat {
+ public:
+  // They run on that thread, one at a time, and never after destruction.
+  struct Handlers {
+    std::function<std::string()> compose;
+    std::function<void(const std::string& reply)> on_reply;
+    // After an InvalidArgument, which is a refusal, it beats no more.
+    std::function<void(const Error& error)> on_failure;
+  };
+
+  // `peer` is for messages.
+  Heartbeat(BeatLink link, std::string peer, Handlers handlers);
+
+  // Sends the next beat at once, and the following ones soon. Thread-safe.
+  void hurry();
+
+ private:
+  void beat(const std::stop_token& stop);
+  std::unique_ptr<transport::Connection> connect(const std::stop_token& stop);
+  // Returns whether it was cut short by hurry().
+  bool rest(Duration pause, const std::stop_token& stop);
+
+  BeatLink link_;
+  std::string peer_;
+  Handlers handlers_;
+  std::shared_ptr<transport::Worker> worker_;  // only for the thread
+
+  std::mutex mutex_;
+  std::condition_variable_any hurried_;
+  bool is_hurried_ = false;  // guarded by mutex_
+  std::jthread thread_;
+};
+
+}  // namespace hotrow::cluster
