@@ -5,7 +5,7 @@
 
 #include "bench/support.h"
 #include "host/device/open_device.h"
-#include "host/train/join_collective.h"
+#include "host/train/dense_group.h"
 #include "transport/connection.h"
 #include "transport/listener.h"
 
@@ -49,20 +49,20 @@ std::vector<std::string> all_gather(int rank, const std::string& value) {
 void allreduce(benchmark::State& state) {
   const int rank = state.thread_index();
   const auto device = open_device(resolve_device(device_under_test(), rank));
-  const auto collective = train::join_collective(
+  train::DenseGroup group(
       *device, {.rank = rank,
                 .world_size = kRanks,
                 .timeout = kTimeout,
                 .all_gather = [&](const std::string& value) { return all_gather(rank, value); }});
   const Buffer values = device->allocate(argument(state, 0));
-  const Buffer sum = device->allocate(values.size());
+  const auto count = static_cast<std::uint32_t>(values.size() / sizeof(float));
   device->zero(values.data(), values.size());
   for ([[maybe_unused]] auto iteration : state) {
-    collective->allreduce(values.as<float>(), sum.as<float>(), values.size() / sizeof(float));
+    group.sum({values.as<float>(), 1, count, count});
   }
   if (rank != 0) return;
   state.SetBytesProcessed(state.iterations() * state.range(0));
-  state.SetLabel(device->name() + ", " + collective->name());
+  state.SetLabel(device->name() + ", " + group.name());
 }
 
 void vary_size(benchmark::internal::Benchmark* family) {

@@ -7,6 +7,7 @@ add_executable(hotrow_tests
   checkpoint/format_test.cpp
   cli/arguments_test.cpp
   cli/checkpoint_faults_test.cpp
+  cli/cluster_test.cpp
   cli/criteo_test.cpp
   cli/failure_test.cpp
   cli/launch_test.cpp
@@ -17,12 +18,15 @@ add_executable(hotrow_tests
   client/client_test.cpp
   client/conformance_test.cpp
   client/fashion_mnist_test.cpp
+  client/generation_test.cpp
   client/optimizer_test.cpp
   client/recovery_test.cpp
   client/updates_test.cpp
   client/variable_test.cpp
   client/versions_test.cpp
   cluster/cluster_spec_test.cpp
+  cluster/coordinator_test.cpp
+  cluster/roster_test.cpp
   core/arithmetic_test.cpp
   core/buffer_pool_test.cpp
   core/precision_test.cpp
@@ -39,6 +43,7 @@ add_executable(hotrow_tests
   support/program.cpp
   support/reference_table.cpp
   support/testing.cpp
+  train/dense_group_test.cpp
   train/dense_optimizer_test.cpp
   train/gradient_test.cpp
   train/metrics_test.cpp
@@ -73,7 +78,10 @@ foreach(isa baseline avx2)
 endforeach()
 
 # scripts/test makes that environment.
-add_test(NAME Python.exchange WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-         COMMAND ${PROJECT_SOURCE_DIR}/build/python/bin/pytest -q tests/checkpoint/exchange_test.py)
-set_tests_properties(Python.exchange PROPERTIES
-                     ENVIRONMENT HOTROW_PROGRAM=$<TARGET_FILE:hotrow_program>)
+foreach(file checkpoint/exchange cluster/faults cluster/launchers)
+  cmake_path(GET file FILENAME name)
+  add_test(NAME Python.${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+           COMMAND ${PROJECT_SOURCE_DIR}/build/python/bin/pytest -q -rs tests/${file}_test.py)
+  set_tests_properties(Python.${name} PROPERTIES SKIP_REGULAR_EXPRESSION "namespaces need root"
+                       ENVIRONMENT HOTROW_PROGRAM=$<TARGET_FILE:hotrow_program>)
+endforeach()

@@ -1,7 +1,7 @@
 add_executable(hotrow_program
-  arguments.cpp bench_command.cpp checkpoint_command.cpp doctor_command.cpp job_layout.cpp
-  launch_command.cpp local_job.cpp main.cpp predict_command.cpp report.cpp serve_command.cpp
-  status_command.cpp train_command.cpp)
+  arguments.cpp bench_command.cpp checkpoint_command.cpp cluster_job.cpp doctor_command.cpp
+  job_layout.cpp launch_command.cpp local_job.cpp main.cpp node.cpp predict_command.cpp report.cpp
+  serve_command.cpp status_command.cpp train_command.cpp)
 set_target_properties(hotrow_program PROPERTIES OUTPUT_NAME hotrow)
 target_compile_definitions(hotrow_program PRIVATE HOTROW_VERSION="${PROJECT_VERSION}")
 target_link_libraries(hotrow_program PRIVATE hotrow_bench hotrow_cluster hotrow_monitor hotrow_train

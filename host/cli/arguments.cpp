@@ -114,8 +114,7 @@ void add_layout_options(CLI::App& app, JobLayout& layout) {
   add_number(app, "--servers", layout.servers,
              "Server processes; with 0, each worker holds a shard", 0, kMaxProcesses);
   add_number(app, "--workers", layout.workers, "Workers", 1, kMaxProcesses);
-  add_choice(app, "--updates", layout.updates, "When shards apply a push",
-             {{"sync", Updates::kSync}, {"async", Updates::kAsync}, {"quorum", Updates::kQuorum}});
+  add_choice(app, "--updates", layout.updates, "When shards apply a push", update_names());
   add_number(app, "--grads-to-wait", "Pushes in a quorum; by default, one for each worker", 1,
              kMaxProcesses, [&](int count) { layout.grads_to_wait = count; });
   add_number(app, "--version-tolerance", layout.version_tolerance,
@@ -145,6 +144,36 @@ void add_checkpoint_options(CLI::App& app, train::CheckpointSettings& wanted) {
            "Start from this checkpoint's weights and optimizer state");
 }
 
+void add_metrics_option(CLI::App& app, std::string& address) {
+  add_path(app, "--metrics", address, "Serve a shard's /metrics and /healthz there, to anyone")
+      ->type_name("HOST:PORT");
+}
+
+void add_cluster_options(CLI::App& app, ClusterFlags& cluster) {
+  add_path(app, "--chief", cluster.chief, "Where the job's chief is, if no launcher says")
+      ->type_name("HOST:PORT");
+  add_path(app, "--interface", cluster.interface, "By default, the one that leads to the chief")
+      ->type_name("NAME");
+  add_seconds(app, "--join-timeout", cluster.patience,
+              "Seconds that a job waits for a process to start, or to be restarted");
+}
+
+void add_role_options(CLI::App& app, TrainArguments& arguments) {
+  ClusterFlags& cluster = arguments.cluster;
+  auto* const role = app.add_option("--role", cluster.role, "This process's, if no launcher says")
+                         ->check(CLI::IsMember({"chief", "server", "worker"}))
+                         ->type_name("");
+  add_number(app, "--index", "Which server or worker it is, counting from 0", 0, kMaxProcesses,
+             [&](int index) { cluster.index = index; })
+      ->needs(role);
+  add_number(app, "--min-workers", cluster.min_workers, "The fewest that a cluster goes on with", 1,
+             kMaxProcesses);
+  add_number(app, "--attempts", cluster.attempts, "How often a cluster tries to get past a step",
+             1);
+  add_number(app, "--task-steps", arguments.settings.task_steps,
+             "Batches in each task, where a cluster hands them out", 1, 100'000);
+}
+
 CLI::App& add_train(CLI::App& app, TrainArguments& arguments) {
   CLI::App& train = *app.add_subcommand("train", "Train a click model and score it");
   train::Settings& settings = arguments.settings;
@@ -161,7 +190,11 @@ CLI::App& add_train(CLI::App& app, TrainArguments& arguments) {
                  "Pull each batch's rows during the step before it, and so one step stale");
   add_path(train, "--curves", settings.curves_file,
            "Append each reported loss, and the test, as lines of JSON");
+  add_number(train, "--eval-steps", settings.eval_steps, "Also score the test every N steps", 0);
   add_checkpoint_options(train, settings.checkpoints);
+  add_cluster_options(train, arguments.cluster);
+  add_role_options(train, arguments);
+  add_metrics_option(train, arguments.metrics);
   add_json_flag(train, arguments.json);
   add_number(train, "--as-worker", "", 0, kMaxProcesses, [&](int rank) {
     arguments.rank = rank;
@@ -198,9 +231,11 @@ CLI::App& add_bench(CLI::App& app, BenchArguments& arguments) {
 CLI::App& add_serve(CLI::App& app, ServeArguments& options) {
   CLI::App& serve = *app.add_subcommand("serve", "Serve one shard, and print its address");
   serve.add_option("--listen", options.listen, "Port 0 picks one. Off loopback, set HOTROW_TOKEN")
+      ->each([&](const std::string&) { options.has_address = true; })
       ->type_name("HOST:PORT")
       ->capture_default_str();
   const auto parse_shard = [&](const std::string& text) {
+    options.has_shard = true;
     const std::size_t slash = text.find('/');
     options.shard = parse_number<int>(text.substr(0, slash)).value_or(-1);
     options.shard_count = parse_number<int>(text.substr(slash + 1)).value_or(0);
@@ -219,10 +254,8 @@ CLI::App& add_serve(CLI::App& app, ServeArguments& options) {
       ->transform(CLI::AsSizeValue(false).description(""))
       ->transform(not_negative)
       ->type_name("SIZE");
-  serve
-      .add_option("--data-dir", options.data_dir,
-                  "The only folder that clients may save in and restore from")
-      ->type_name("PATH");
+  add_path(serve, "--data-dir", options.data_dir,
+           "The only folder that clients may save in and restore from");
   auto* const restore =
       add_path(serve, "--restore", options.restore, "A checkpoint to load before serving");
   serve
@@ -235,8 +268,9 @@ CLI::App& add_serve(CLI::App& app, ServeArguments& options) {
       ->check(CLI::IsMember({"hash", "modulo"}))
       ->type_name("")
       ->needs(restore);
-  serve.add_option("--metrics", options.metrics, "Serve /metrics and /healthz there, to anyone")
-      ->type_name("HOST:PORT");
+  add_metrics_option(serve, options.metrics);
+  add_cluster_options(serve, options.cluster);
+  add_seconds(serve, "--timeout", options.timeout, "Seconds that its chief may take to answer");
   serve.add_flag("--until-input-ends", options.until_input_ends)->group("");  // for the launcher
   return serve;
 }
@@ -294,6 +328,7 @@ CLI::App& add_launch(CLI::App& app, LaunchArguments& arguments) {
   add_number(launch, "--workers", arguments.workers, "Copies of the command", 1, kMaxProcesses);
   add_device_options(launch, arguments.device, arguments.threads);
   add_path(launch, "--data-dir", arguments.data_dir, "The servers' folder for checkpoints");
+  add_metrics_option(launch, arguments.metrics);
   add_seconds(launch, "--timeout", arguments.timeout, "Seconds that workers get after SIGTERM");
   launch.footer("The command and its arguments come last, after --");
   return launch;

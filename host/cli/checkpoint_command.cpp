@@ -7,6 +7,7 @@
 #include "host/checkpoint/series.h"
 #include "host/checkpoint/verifier.h"
 #include "host/cli/commands.h"
+#include "host/cli/json_line.h"
 #include "host/core/log.h"
 #include "host/core/text.h"
 
@@ -16,10 +17,7 @@ namespace {
 using checkpoint::Checkpoint;
 using checkpoint::Storage;
 
-// A path need not be UTF-8.
-void print_json(const nlohmann::ordered_json& json) {
-  print_line(json.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace));
-}
+void print_json(const nlohmann::ordered_json& json) { print_line(json_line(json)); }
 
 // Throws unless there is a checkpoint.
 checkpoint::Listing list_committed(const std::string& path) {

@@ -7,6 +7,7 @@
 
 #include "host/bench/measurement.h"
 #include "host/cli/job_layout.h"
+#include "host/cli/node.h"
 #include "host/train/settings.h"
 #include "hotrow/server.h"
 
@@ -18,6 +19,7 @@ inline constexpr int kWrongInput = 2;
 
 struct TrainArguments : JobLayout {
   train::Settings settings;
+  ClusterFlags cluster;
   bool json = false;
 
   // What followed "train" on the command line, from which workers are started.
@@ -39,6 +41,12 @@ struct BenchArguments : JobLayout {
 struct ServeArguments : ServerOptions {
   // "host:port" for HTTP, if any.
   std::string metrics;
+  ClusterFlags cluster;
+  // How long its chief may take to answer.
+  Duration timeout = std::chrono::seconds(60);
+  // Whether --shard and --listen were given.
+  bool has_shard = false;
+  bool has_address = false;
   // For the launcher: signals do not end it.
   bool until_input_ends = false;
 };

@@ -7,6 +7,7 @@
 
 #include "host/core/require.h"
 #include "host/device/open_device.h"
+#include "transport/address.h"
 
 namespace hotrow::cli {
 namespace {
@@ -43,12 +44,29 @@ ServerOptions JobLayout::hosted_shard(int rank) const {
           .data_dir = data_dir};
 }
 
+const std::map<std::string, Updates>& update_names() {
+  static const std::map<std::string, Updates> names = {
+      {"sync", Updates::kSync}, {"async", Updates::kAsync}, {"quorum", Updates::kQuorum}};
+  return names;
+}
+
+std::string shifted_port(const std::string& address, int offset) {
+  if (address.empty()) return "";
+  const int port = transport::Address::check_form(address);
+  return fmt::format("{}:{}", address.substr(0, address.rfind(':')), port == 0 ? 0 : port + offset);
+}
+
 cluster::Command serve_command(const JobLayout& layout, int shard, const std::string& token) {
-  return {
-      {cluster::own_program(), "serve", "--shard", fmt::format("{}/{}", shard, layout.servers),
-       "--device", resolve_device(layout.device, layout.workers + shard), "--threads",
-       std::to_string(threads_each(layout)), "--data-dir", layout.data_dir, "--until-input-ends"},
-      {{"HOTROW_TOKEN", token}}};
+  std::vector<std::string> words{cluster::own_program(), "serve", "--until-input-ends"};
+  const auto add = [&](const char* flag, const std::string& value) {
+    if (!value.empty()) words.insert(words.end(), {flag, value});
+  };
+  add("--shard", fmt::format("{}/{}", shard, layout.servers));
+  add("--device", resolve_device(layout.device, layout.workers + shard));
+  add("--threads", std::to_string(threads_each(layout)));
+  add("--data-dir", layout.data_dir);
+  add("--metrics", shifted_port(layout.metrics, shard));
+  return {words, {{"HOTROW_TOKEN", token}}};
 }
 
 void ignore_cluster_environment() {

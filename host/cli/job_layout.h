@@ -28,12 +28,19 @@ struct JobLayout {
   Duration timeout = std::chrono::seconds(60);
   // The shards', if they are to have one.
   std::string data_dir;
+  // "host:port" for their HTTP, if they are to have any.
+  std::string metrics;
 
   // Without the servers' addresses. Throws if the flags contradict each other.
   ClientOptions worker(int rank) const;
   // The shard that a worker holds when there are no servers.
   ServerOptions hosted_shard(int rank) const;
 };
+
+const std::map<std::string, Updates>& update_names();
+
+// The address `offset` ports on. Port 0 stays, and so does no address.
+std::string shifted_port(const std::string& address, int offset);
 
 cluster::Command serve_command(const JobLayout& layout, int shard, const std::string& token);
 

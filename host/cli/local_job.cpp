@@ -5,7 +5,9 @@
 
 #include <iostream>
 
+#include "host/cli/json_line.h"
 #include "host/cli/report.h"
+#include "host/cli/shard_host.h"
 #include "host/cluster/process_group.h"
 #include "host/core/environment.h"
 #include "host/core/errors.h"
@@ -20,10 +22,7 @@ using Json = nlohmann::ordered_json;
 // After one worker fails, the others get this long to say what they saw.
 constexpr Duration kGracePeriod{500};
 
-// A file's name need not be UTF-8.
-void send(const Json& message) {
-  print_line(message.dump(-1, ' ', false, Json::error_handler_t::replace));
-}
+void send(const Json& message) { print_line(json_line(message)); }
 
 class Launcher {
  public:
@@ -56,7 +55,9 @@ class Launcher {
  private:
   void start_processes() {
     const std::string program = cluster::own_program();
-    const std::string token = transport::new_token();
+    // With the user's, `hotrow status` can reach the shards.
+    std::string token = transport::token_or_default("");
+    if (token.empty()) token = transport::new_token();
     std::map<std::string, std::string> environment{{"HOTROW_TOKEN", token}};
     // Left to itself, NCCL listens on any interface but loopback.
     if (hotrow::environment("NCCL_SOCKET_IFNAME").empty()) environment["NCCL_SOCKET_IFNAME"] = "lo";
@@ -121,11 +122,8 @@ class Launcher {
   // One failure sets off others, and the first to be reported need not be the cause. A process
   // that has died or stopped explains the most, and then any error that is not about a peer.
   [[noreturn]] void fail(std::size_t process, Json message) {
-    const auto blames_peer = [](const Json& error) {
-      return error["code"] == ErrorCode::kTimeout || error["code"] == ErrorCode::kUnavailable;
-    };
     const Deadline grace(kGracePeriod);
-    while (blames_peer(message)) {
+    while (blames_peer(message["code"].get<ErrorCode>())) {
       group_.check_none_stopped();
       const auto line = next_line(grace);
       if (!line) break;
@@ -171,12 +169,16 @@ std::optional<cluster::SignalWatch> watch_for_termination(const TrainArguments& 
   return std::make_optional<cluster::SignalWatch>(std::vector{SIGTERM});
 }
 
-std::string work(const TrainArguments& arguments, int rank, std::optional<Server>& shard,
+std::string work(const TrainArguments& arguments, int rank, std::optional<ShardHost>& shard,
                  const std::optional<cluster::SignalWatch>& termination) {
   ClientOptions options = arguments.worker(rank);
-  if (arguments.servers == 0) options.local_server = &shard.emplace(arguments.hosted_shard(rank));
+  if (arguments.servers == 0) {
+    options.local_server =
+        &shard.emplace(arguments.hosted_shard(rank), shifted_port(arguments.metrics, rank))
+             .server();
+  }
   log_info(fmt::format("working on {} (process {})", options.device, getpid()));
-  send({{"ready", shard ? shard->address() : ""}});
+  send({{"ready", shard ? shard->server().address() : ""}});
   std::string addresses;
   if (!std::getline(std::cin, addresses)) throw Unavailable("the launcher has gone");
   Json::parse(addresses).get_to(options.servers);
@@ -194,7 +196,7 @@ std::string launch_job(const TrainArguments& arguments) { return Launcher(argume
 int run_launched_worker(const TrainArguments& arguments, int rank) {
   set_log_name(fmt::format("worker {}", rank));
   const std::optional<cluster::SignalWatch> termination = watch_for_termination(arguments);
-  std::optional<Server> shard;
+  std::optional<ShardHost> shard;
   int status = kSucceeded;
   try {
     send({{"done", work(arguments, rank, shard, termination)}});

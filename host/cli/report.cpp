@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "host/cli/json_line.h"
+
 namespace hotrow::cli {
 namespace {
 
@@ -19,7 +21,14 @@ std::string format_digest(const train::Report& report) {
 }
 
 std::string as_json(const train::Report& report, const TrainArguments& arguments) {
-  return Json{
+  const std::optional<train::Evaluation>& test = report.test;
+  Json evaluations = Json::array();
+  for (const train::Evaluation& scores : report.evaluations) {
+    evaluations.push_back({{"step", scores.step},
+                           {"test_auc", or_null(scores.auc)},
+                           {"test_logloss", scores.logloss}});
+  }
+  return json_line({
       {"samples", report.samples},
       {"steps", report.steps},
       {"resumed_steps", report.resumed_steps},
@@ -29,9 +38,9 @@ std::string as_json(const train::Report& report, const TrainArguments& arguments
       {"skipped_rows", report.skipped_rows},
       {"refused_pushes", report.refused_pushes},
       {"partly_refused_pushes", report.partly_refused_pushes},
-      {"test_samples", report.test_samples},
-      {"test_auc", or_null(report.test_auc)},
-      {"test_logloss", or_null(report.test_logloss)},
+      {"test_samples", test ? test->samples : 0},
+      {"test_auc", test ? or_null(test->auc) : Json()},
+      {"test_logloss", test ? Json(test->logloss) : Json()},
       {"best_auc", or_null(report.best_auc)},
       {"seconds", report.seconds},
       {"samples_per_second", samples_per_second(report)},
@@ -39,11 +48,12 @@ std::string as_json(const train::Report& report, const TrainArguments& arguments
       {"transport", report.transport},
       {"collective", report.collective},
       {"servers", arguments.servers},
-      {"workers", arguments.workers},
+      {"workers", report.workers},
+      {"regroups", report.regroups},
       {"digest", format_digest(report)},
       {"train_losses", report.train_losses},
-  }
-      .dump(-1, ' ', false, Json::error_handler_t::replace);
+      {"evaluations", evaluations},
+  });
 }
 
 std::string as_text(const train::Report& report) {
@@ -53,6 +63,10 @@ std::string as_text(const train::Report& report) {
       report.device, samples_per_second(report), report.rows);
   if (report.resumed_steps != 0)
     text += fmt::format("resumed   after step {}\n", report.resumed_steps);
+  if (report.regroups != 0) {
+    text += fmt::format("regrouped {} time(s), and ended with {} worker(s)\n", report.regroups,
+                        report.workers);
+  }
   if (!report.checkpoint.empty()) text += fmt::format("saved     {}\n", report.checkpoint);
   if (report.failed_checkpoints != 0) {
     text += fmt::format("unsaved   {} checkpoints, which could not be written\n",
@@ -69,14 +83,14 @@ std::string as_text(const train::Report& report) {
     text += fmt::format("lost      part of {} pushes that only some shards accepted\n",
                         report.partly_refused_pushes);
   }
-  if (report.test_auc) {
-    text += fmt::format("test AUC  {:.4f}", *report.test_auc);
+  if (report.test && report.test->auc) {
+    text += fmt::format("test AUC  {:.4f}", *report.test->auc);
     if (report.best_auc) text += fmt::format(" (the best achievable is {:.4f})", *report.best_auc);
     text += '\n';
   }
-  if (report.test_logloss) {
-    text += fmt::format("log-loss  {:.4f} on {} test samples\n", *report.test_logloss,
-                        report.test_samples);
+  if (report.test) {
+    text += fmt::format("log-loss  {:.4f} on {} test samples\n", report.test->logloss,
+                        report.test->samples);
   }
   return text + "digest    " + format_digest(report);
 }

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "host/cli/commands.h"
+#include "host/cli/json_line.h"
 #include "host/client/environment.h"
 #include "host/core/require.h"
 #include "host/core/text.h"
@@ -169,9 +170,7 @@ int run(const StatusArguments& arguments) {
     all_answered &= !shards.back().contains("error");
     if (!arguments.json) print_line(shard_text(shards.back()));
   }
-  if (arguments.json)
-    print_line(
-        StatusJson{{"shards", shards}}.dump(-1, ' ', false, StatusJson::error_handler_t::replace));
+  if (arguments.json) print_line(json_line({{"shards", shards}}));
   return all_answered ? kSucceeded : kFailed;
 }
 

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "host/checkpoint/checkpoint.h"
-#include "host/cli/commands.h"
+#include "host/cli/cluster_job.h"
 #include "host/cli/local_job.h"
 #include "host/core/errors.h"
 #include "host/core/file_descriptor.h"
@@ -56,30 +56,40 @@ FileDescriptor claim_folder(const std::string& path) {
   return folder;
 }
 
-int run_job(const TrainArguments& arguments) {
-  if (arguments.rank) return run_launched_worker(arguments, *arguments.rank);
+int run_job(const TrainArguments& arguments, const std::optional<Node>& node) {
   const train::Settings& settings = arguments.settings;
   if (settings.train_files.empty() && settings.generated == 0) {
     throw InvalidArgument("name the files to train on, or use --generate N");
   }
   settings.check(arguments.updates);
-  data::check_criteo_files(settings.train_files);
-  data::check_criteo_files(settings.test_files);
-  const ClientOptions first_worker = arguments.worker(0);  // Throws if the device is not there.
-  const FileDescriptor claim = claim_folder(settings.checkpoints.folder);
-  if (arguments.servers == 0 && arguments.workers == 1) {
-    print_line(train_here(arguments, first_worker));
-  } else {
-    print_line(launch_job(arguments));
+  if (!node || node->worker || (node->is_chief && hands_out_batches(arguments))) {
+    data::check_criteo_files(settings.train_files);
+    data::check_criteo_files(settings.test_files);
   }
+  const ClientOptions first_worker = arguments.worker(0);  // Throws if the device is not there.
+  const bool is_in_charge = !node || node->is_chief;
+  const FileDescriptor claim = claim_folder(is_in_charge ? settings.checkpoints.folder : "");
+  std::string report;
+  if (node) {
+    report = train_on_cluster(arguments, *node);
+  } else if (arguments.servers == 0 && arguments.workers == 1) {
+    require(arguments.metrics.empty(), "--metrics needs --servers, or several --workers");
+    report = train_here(arguments, first_worker);
+  } else {
+    report = launch_job(arguments);
+  }
+  if (is_in_charge) print_line(report);
   return kSucceeded;
 }
 
 }  // namespace
 
 int run(const TrainArguments& arguments) {
+  if (arguments.rank) return run_launched_worker(with_data_folder(arguments), *arguments.rank);
+  const std::optional<Node> node =
+      find_training_node(arguments.cluster, arguments.servers, arguments.workers);
   ignore_cluster_environment();
-  return run_job(with_data_folder(arguments));
+  return run_job(with_data_folder(arguments), node);
 }
 
 }  // namespace hotrow::cli

@@ -3,7 +3,8 @@
 #include <xxhash.h>
 
 #include "host/checkpoint/exchange.h"
-#include "host/train/join_collective.h"
+#include "host/train/dense_group.h"
+#include "host/train/together.h"
 #include "transport/handshake.h"
 
 namespace hotrow::train {
@@ -39,36 +40,50 @@ class AllreduceOptimizer final : public DenseOptimizer {
  public:
   AllreduceOptimizer(const Settings& settings, Device& device, DenseOps& ops,
                      const Network& network, Client& client, const ClientOptions& options)
-      : device_(device), network_(network), client_(client), adam_(settings, ops, network) {
-    if (options.world_size == 1) return;
-    sum_ = device.allocate(network.weight_count() * sizeof(float));
-    collective_ = join_collective(
-        device, {.rank = options.rank,
-                 .world_size = options.world_size,
-                 .token = transport::token_or_default(options.token),
-                 .timeout = options.timeout,
-                 .all_gather = [&](const std::string& value) { return client.all_gather(value); }});
-    needs_barrier_ = options.local_server != nullptr && collective_->name() == "nccl";
+      : device_(device),
+        network_(network),
+        client_(client),
+        is_first_(options.rank == 0),
+        adam_(settings, ops, network),
+        group_(device,
+               {.rank = options.rank,
+                .world_size = options.world_size,
+                .listen = settings.own_host + ":0",
+                .token = transport::token_or_default(options.token),
+                .timeout = options.timeout,
+                .all_gather = [&](const std::string& own) { return client.all_gather(own); },
+                .cancel = options.cancel}) {
+    if (group_.name() != "nccl") return;
+    const char has_shard = options.local_server == nullptr ? 0 : 1;
+    needs_barrier_ = std::ranges::max(gather_values(client, std::span(&has_shard, 1))) != 0;
   }
 
-  std::string collective() const override {
-    return collective_ == nullptr ? "none" : collective_->name();
-  }
+  std::string collective() const override { return group_.name(); }
 
   void before_forward(bool /*is_repeat*/) override {}
   std::vector<VariableGradient> gradients_to_push() const override { return {}; }
 
   void step() override {
-    Matrix gradient = network_.gradients();
-    if (collective_ != nullptr) {
-      // NCCL's kernel runs until every rank has arrived, and a shard in this process waits for all
-      // of the process's kernels whenever it frees memory or loads a kernel. A rank that still
-      // needed that shard would never arrive.
-      if (needs_barrier_) client_.barrier();
-      collective_->allreduce(gradient.data, sum_.as<float>(), gradient.columns);
-      gradient.data = sum_.as<float>();
-    }
-    adam_.apply(gradient, job_steps_++);
+    await_others();
+    const std::optional<Matrix> sum = group_.sum(network_.gradients());
+    if (sum && next_step_++ == job_steps_) adam_.apply(*sum, job_steps_++);
+  }
+
+  DenseProgress progress() const override { return {job_steps_, adam_.steps()}; }
+  std::vector<float> copy_state() const override {
+    return download(device_, network_.state().data, network_.state().extent());
+  }
+
+  void take_over(const std::vector<float>& state, DenseProgress progress,
+                 std::uint64_t next_step) override {
+    const std::span own(network_.state().data, network_.state().extent());
+    if (is_first_) device_.copy(own.data(), state.data(), own.size_bytes());
+    device_.synchronize();
+    await_others();
+    group_.broadcast(own);
+    adam_.set_steps(progress.adam_steps);
+    job_steps_ = progress.steps;
+    next_step_ = next_step;
   }
 
   // A variable that was not restored starts with what the network has.
@@ -83,12 +98,12 @@ class AllreduceOptimizer final : public DenseOptimizer {
     variables_[1].read(moments(), device_.stream());
     adam_.set_steps(
         static_cast<std::uint64_t>(variables_[2].read().to_vector<std::int64_t>().front()));
-    job_steps_ = first_step;
+    next_step_ = job_steps_ = first_step;
   }
 
   void store_state() override {
     // A variable would keep its older values in place of these.
-    if (!all_finite(download(device_, network_.state().data, network_.state().extent()))) {
+    if (!all_finite(copy_state())) {
       throw InternalError("training diverged: the dense weights hold NaN or Inf; lower --dense-lr");
     }
     variables_[0].assign(weights(), device_.stream());
@@ -99,12 +114,18 @@ class AllreduceOptimizer final : public DenseOptimizer {
   void before_evaluation() override {}
 
   std::uint64_t digest() const override {
-    const std::vector<float> state =
-        download(device_, network_.state().data, network_.state().extent());
+    const std::vector<float> state = copy_state();
     return XXH3_64bits(state.data(), state.size() * sizeof(float));
   }
 
  private:
+  // NCCL's kernel runs until every rank has arrived, and a shard in this process waits for all of
+  // the process's kernels whenever it frees memory or loads a kernel. A rank that still needed that
+  // shard would never arrive.
+  void await_others() {
+    if (needs_barrier_) client_.barrier();
+  }
+
   std::span<float> weights() const { return {network_.state().data, network_.weight_count()}; }
   std::span<float> moments() const {
     return {weights().data() + weights().size(), 2 * weights().size()};
@@ -113,11 +134,12 @@ class AllreduceOptimizer final : public DenseOptimizer {
   Device& device_;
   const Network& network_;
   Client& client_;
+  bool is_first_;
   LocalAdam adam_;
-  std::uint64_t job_steps_ = 0;      // Adam's go on from a warm start's
+  std::uint64_t job_steps_ = 0;  // as DenseProgress::steps
+  std::uint64_t next_step_ = 0;
   std::vector<Variable> variables_;  // the weights, the moments and Adam's steps
-  Buffer sum_;
-  std::unique_ptr<Collective> collective_;
+  DenseGroup group_;
   bool needs_barrier_ = false;
 };
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "host/train/job_state.h"
 #include "host/train/network.h"
 #include "host/train/settings.h"
 #include "hotrow/client.h"
@@ -30,6 +31,13 @@ class DenseOptimizer {
   // the job's step `first_step`, and one stores it before each save.
   virtual void load_state(std::uint64_t first_step) = 0;
   virtual void store_state() = 0;
+
+  // For a change of workers, where each has weights of its own. All take over from what rank 0 had
+  // copied, and leave out the updates from the job's step `next_step` on that those have had.
+  virtual DenseProgress progress() const { return {}; }
+  virtual std::vector<float> copy_state() const { return {}; }
+  virtual void take_over(const std::vector<float>& /*state*/, DenseProgress /*progress*/,
+                         std::uint64_t /*next_step*/) {}
 
   // These come once every worker's last push is in.
   virtual void before_evaluation() = 0;

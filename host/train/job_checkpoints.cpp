@@ -10,7 +10,8 @@
 namespace hotrow::train {
 
 JobCheckpoints::JobCheckpoints(const Settings& settings, Client& client,
-                               const ClientOptions& options, StopRequested stop_requested)
+                               const ClientOptions& options, SaveHistory& history,
+                               StopRequested stop_requested)
     : settings_(settings),
       wanted_(settings.checkpoints),
       client_(client),
@@ -18,20 +19,22 @@ JobCheckpoints::JobCheckpoints(const Settings& settings, Client& client,
       stop_requested_(std::move(stop_requested)),
       // A vote is a barrier, which costs more where steps are not.
       vote_interval_(options.updates == Updates::kSync ? 100 : 1000),
-      next_save_(wanted_.interval) {}
+      history_(history) {}
 
-void JobCheckpoints::stop_if_asked() const {
-  if (stop_requested_ && stop_requested_()) throw Stopped{};
+void JobCheckpoints::stop_if_saved(const Position& position) const {
+  if (safe_step_ == position.steps && is_asked_to_stop()) throw Stopped{};
 }
 
 Position JobCheckpoints::start() {
   if (!wanted_.are_used()) return {};
-  return on_chief<Position>(client_, is_chief_, [&](const Progress& progress) {
+  const auto position = on_chief<Position>(client_, is_chief_, [&](const Progress& progress) {
     return restore([&] {
-      stop_if_asked();
+      if (is_asked_to_stop()) throw Stopped{};
       progress();
     });
   });
+  safe_step_ = position.steps;
+  return position;
 }
 
 Position JobCheckpoints::restore(const Progress& progress) {
@@ -41,20 +44,20 @@ Position JobCheckpoints::restore(const Progress& progress) {
     position = position_in(saved);
     require(position.epoch + (position.batch == 0 ? 0 : 1) <= settings_.epoch_count(),
             "checkpoint {} has gone past --epochs {}", saved.path, settings_.epoch_count());
-    files_ =
-        record_files(settings_.train_files, files_.empty() ? saved.metadata : files_, progress);
-    require_same_files(saved, files_);
+    history_.files = record_files(
+        settings_.train_files, history_.files.empty() ? saved.metadata : history_.files, progress);
+    require_same_files(saved, history_.files);
   };
   if (!wanted_.folder.empty()) {
     if (const auto saved =
             client_.resume(wanted_.folder, {.check = check_resume, .progress = progress})) {
       log_info(fmt::format("resuming from step {} of {}{}", saved->step, saved->path,
                            wanted_.warm_start.empty() ? "" : ", so --warm-start is not read"));
-      newest_ = saved->path;
-      newest_step_ = saved->step;
+      history_.newest = saved->path;
+      history_.newest_step = saved->step;
       return position;
     }
-    files_ = record_files(settings_.train_files, {}, progress);
+    history_.files = record_files(settings_.train_files, {}, progress);
   }
   if (!wanted_.warm_start.empty()) {
     const auto check_model = [&](const CheckpointInfo& saved) {
@@ -70,7 +73,10 @@ Position JobCheckpoints::restore(const Progress& progress) {
 JobCheckpoints::Vote JobCheckpoints::vote(const Position& position) {
   const Clock::time_point now = Clock::now();
   const bool was_soon = now - std::exchange(last_vote_, now) < vote_interval_;
-  const Vote own{stop_requested_ && stop_requested_(), next_save_.passed(),
+  history_.seconds_since +=
+      std::chrono::duration<double>(now - std::exchange(last_look_, now)).count();
+  const Vote own{is_asked_to_stop(),
+                 std::chrono::duration<double>(history_.seconds_since) >= wanted_.interval,
                  was_soon ? 2 * steps_between_votes_ : (steps_between_votes_ + 1) / 2};
   const std::vector<Vote> votes = gather_values(client_, std::span(&own, 1));
   Vote result = votes.front();
@@ -94,6 +100,13 @@ void JobCheckpoints::after_step(Replica& replica, const Position& position) {
   }
 }
 
+void JobCheckpoints::while_idle(Replica& replica, const Position& position) {
+  if (pending_ && pending_->is_done()) await_save({});
+  if (wanted_.folder.empty() || !is_asked_to_stop()) return;
+  if (safe_step_ != position.steps) save(replica, position, Occasion::kStop);
+  throw Stopped{};
+}
+
 void JobCheckpoints::finish(Replica& replica, const Position& position) {
   if (!wanted_.folder.empty()) save(replica, position, Occasion::kEnd);
 }
@@ -104,25 +117,28 @@ void JobCheckpoints::save(Replica& replica, const Position& position, Occasion o
   client_.barrier();
   on_chief<char>(client_, is_chief_, [&](const Progress& progress) {
     await_save(progress);
-    if (newest_step_ != position.steps) start_save(replica, position, progress);
+    if (history_.newest_step != position.steps) start_save(replica, position, progress);
     if (is_last) await_save(progress);
-    if (is_last && newest_step_ != position.steps) {
-      throw IoError(fmt::format(
-          "step {} could not be saved, and {}", position.steps,
-          newest_.empty() ? "there is no checkpoint" : "the newest checkpoint is " + newest_));
+    if (is_last && history_.newest_step != position.steps) {
+      throw IoError(fmt::format("step {} could not be saved, and {}", position.steps,
+                                history_.newest.empty()
+                                    ? "there is no checkpoint"
+                                    : "the newest checkpoint is " + history_.newest));
     }
     if (occasion == Occasion::kStop) {
       log_info(fmt::format("stopped after step {}; the same command goes on from there",
                            position.steps));
     }
-    next_save_ = Deadline(wanted_.interval);
+    history_.seconds_since = 0;
+    last_look_ = Clock::now();
     return 'y';
   });
+  if (is_last) safe_step_ = position.steps;
 }
 
 void JobCheckpoints::start_save(Replica& replica, const Position& position,
                                 const Progress& progress) {
-  Metadata metadata = files_;
+  Metadata metadata = history_.files;
   metadata.merge(record_settings(settings_));
   metadata.merge(record_position(position));
   metadata["dense.shapes"] = replica.dense_shapes();
@@ -138,7 +154,7 @@ void JobCheckpoints::start_save(Replica& replica, const Position& position,
     }
   } catch (const IoError& error) {
     log_error(fmt::format("step {} was not saved: {}", position.steps, error.what()));
-    ++failures_;
+    ++history_.failures;
   }
 }
 
@@ -153,10 +169,10 @@ void JobCheckpoints::await_save(const Progress& progress) {
     const CheckpointInfo saved = ticket->wait();
     log_info(fmt::format("saved {} ({}{})", saved.path, describe_bytes(saved.bytes),
                          saved.parent.empty() ? "" : ", incremental"));
-    newest_ = saved.path;
-    newest_step_ = saved.step;
+    history_.newest = saved.path;
+    history_.newest_step = saved.step;
   } catch (const IoError&) {
-    ++failures_;  // The client has logged it.
+    ++history_.failures;  // The client has logged it.
   }
 }
 

@@ -11,8 +11,9 @@ namespace hotrow::train {
 // work. With no checkpoint folder and no warm start, they do nothing.
 class JobCheckpoints {
  public:
+  // Rank 0 keeps `history` up to date.
   JobCheckpoints(const Settings& settings, Client& client, const ClientOptions& options,
-                 StopRequested stop_requested);
+                 SaveHistory& history, StopRequested stop_requested);
 
   // Restores the checkpoint that the job goes on from, if any. Call it before declaring anything.
   Position start();
@@ -20,12 +21,13 @@ class JobCheckpoints {
   void after_step(Replica& replica, const Position& position);
   // Returns once the last step is on the disk.
   void finish(Replica& replica, const Position& position);
-  // For one worker alone, while there is nothing to save.
-  void stop_if_asked() const;
+  // For a job of one rank whose next step is taking a while. It too may save and throw Stopped.
+  void while_idle(Replica& replica, const Position& position);
+  // For one worker alone. Throws Stopped if it has been asked to, and there is nothing to save.
+  void stop_if_saved(const Position& position) const;
 
-  // These are rank 0's.
-  const std::string& newest() const { return newest_; }
-  std::uint64_t failures() const { return failures_; }
+  // Whether rank 0's last save is still on its way to the disk.
+  bool is_saving() const { return pending_.has_value(); }
 
  private:
   enum class Occasion : std::uint8_t { kDue, kStop, kEnd };
@@ -35,6 +37,7 @@ class JobCheckpoints {
     std::uint64_t steps_to_next = 1;
   };
 
+  bool is_asked_to_stop() const { return stop_requested_ && stop_requested_(); }
   Position restore(const Progress& progress);
   Vote vote(const Position& position);
   // Training goes on if a save fails for want of a disk, unless it is the last.
@@ -53,13 +56,13 @@ class JobCheckpoints {
   std::uint64_t steps_between_votes_ = 1;
   Clock::time_point last_vote_;
 
+  // The last step that needed no more saving, as far as this worker knows.
+  std::optional<std::uint64_t> safe_step_;
+
   // Rank 0's.
-  Metadata files_;
-  Deadline next_save_;
+  SaveHistory& history_;
+  Clock::time_point last_look_ = Clock::now();
   std::optional<SaveTicket> pending_;
-  std::optional<std::uint64_t> newest_step_;
-  std::string newest_;
-  std::uint64_t failures_ = 0;
 };
 
 }  // namespace hotrow::train

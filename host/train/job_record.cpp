@@ -19,11 +19,6 @@ namespace {
 constexpr const char* kNewJobAdvice =
     "; to go on from its weights, give it to --warm-start, with a new --checkpoint-dir";
 
-template <class Value>
-std::string name_of(const std::map<std::string, Value>& names, Value value) {
-  return std::ranges::find(names, value, [](const auto& entry) { return entry.second; })->first;
-}
-
 // What only a resume needs has a prefix, which keeps it out of exports.
 std::string key_for(const std::string& name) {
   return name == "model" || name == "dim" ? name : std::string(checkpoint::kTrainingPrefix) + name;
@@ -94,6 +89,17 @@ Metadata flags_of(const Settings& settings) {
 }  // namespace
 
 Metadata record_settings(const Settings& settings) { return with_keys(flags_of(settings)); }
+
+Metadata shared_flags(const Settings& settings) {
+  Metadata flags{{"--epochs", fmt::to_string(settings.epoch_count())},
+                 {"--log-steps", fmt::to_string(settings.log_steps)},
+                 {"--eval-steps", fmt::to_string(settings.eval_steps)},
+                 {"--checkpoint-steps", fmt::to_string(settings.checkpoints.steps)},
+                 {"--checkpoint-dir", fmt::format("'{}'", settings.checkpoints.folder)},
+                 {"--warm-start", fmt::format("'{}'", settings.checkpoints.warm_start)}};
+  for (const auto& [name, value] : flags_of(settings)) flags["--" + name] = value;
+  return flags;
+}
 
 Metadata record_position(const Position& position) {
   return with_keys({{"position.samples", fmt::to_string(position.samples)},

@@ -19,6 +19,8 @@ struct Position {
 
 // The settings that decide the result, by their flags' names.
 Metadata record_settings(const Settings& settings);
+// Those and the others that all workers must share, by their flags.
+Metadata shared_flags(const Settings& settings);
 Metadata record_position(const Position& position);
 // Reads each file to its end, unless `known` has one with its path, size and time.
 Metadata record_files(const std::vector<std::string>& paths, const Metadata& known,

@@ -24,7 +24,7 @@ void predict(const std::string& checkpoint_path, const std::vector<std::string>&
     require(saved.manifest().tables.contains(table.name()), "checkpoint {} has no table '{}'",
             saved.path(), table.name());
   }
-  replica.load_dense_state(0);
+  replica.dense().load_state(0);
 
   data::BatchStream batches(data::read_criteo(files, data::Labels::kOptional), {batch_size});
   std::vector<Prediction> predictions;

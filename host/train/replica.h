@@ -31,9 +31,9 @@ class Replica {
   // Pushes that only some of the shards accepted.
   std::uint64_t partial_pushes() const { return partial_pushes_; }
 
-  // For checkpoints. Each worker loads the dense state before the job's step `first_step`, and
-  // then the rows of the next batch, if those had been prefetched.
-  void load_dense_state(std::uint64_t first_step) { optimizer_->load_state(first_step); }
+  DenseOptimizer& dense() const { return *optimizer_; }
+
+  // For checkpoints. Each worker loads the rows of the next batch, if those had been prefetched.
   void load_prefetched(const data::SampleBatch& batch);
   // Puts what only workers have into variables. Each stores its own rows, and one the dense state.
   void store_state(bool with_dense);
@@ -47,7 +47,6 @@ class Replica {
   void predict(const data::SampleBatch& batch, std::vector<Prediction>& predictions);
 
   const std::vector<Table>& tables() const { return tables_; }
-  std::string collective() const { return optimizer_->collective(); }
   // Of the tables, the dense weights and all optimizer state.
   std::uint64_t digest();
 

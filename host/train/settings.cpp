@@ -73,6 +73,7 @@ void Settings::check(Updates updates) const {
   require((decay == Decay::kNone) == (decay_steps == 0), "--decay and --decay-steps go together");
   require(dense_pull_steps == 1 || (dense == DenseMode::kServer && updates == Updates::kAsync),
           "--dense-pull-steps needs --dense server and --updates async");
+  require(eval_steps == 0 || generated != 0 || !test_files.empty(), "--eval-steps needs --test");
   require(!prefetch || updates != Updates::kQuorum,
           "--prefetch makes rows stale, which --updates quorum is there to prevent");
 }

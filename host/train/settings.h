@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -66,7 +67,14 @@ struct Settings {
   std::uint32_t log_steps = 50;
   // Where rank 0 appends those, if anywhere.
   std::string curves_file;
+  // Steps between scores on the test samples, besides that at the end; 0 for none.
+  std::uint64_t eval_steps = 0;
   CheckpointSettings checkpoints;
+
+  // Where batches are handed out, how many make a task.
+  std::uint32_t task_steps = 8;
+  // Where other workers can reach this one.
+  std::string own_host = "127.0.0.1";
 
   Optimizer table_optimizer() const;
   Adam dense_optimizer() const;
@@ -81,5 +89,10 @@ const std::map<std::string, ModelKind>& model_names();
 const std::map<std::string, OptimizerKind>& optimizer_names();
 const std::map<std::string, Decay>& decay_names();
 const std::map<std::string, DenseMode>& dense_mode_names();
+
+template <class Value>
+std::string name_of(const std::map<std::string, Value>& names, Value value) {
+  return std::ranges::find(names, value, [](const auto& entry) { return entry.second; })->first;
+}
 
 }  // namespace hotrow::train

@@ -9,46 +9,16 @@
 #include "host/core/deadline.h"
 #include "host/core/log.h"
 #include "host/core/require.h"
-#include "host/data/criteo.h"
-#include "host/data/planted_clicks.h"
-#include "host/data/shuffle.h"
+#include "host/train/batch_tasks.h"
 #include "host/train/curve_log.h"
+#include "host/train/handover.h"
 #include "host/train/job_checkpoints.h"
-#include "host/train/replica.h"
-#include "host/train/together.h"
-#include "hotrow/error.h"
+#include "host/train/job_samples.h"
 
 namespace hotrow::train {
 namespace {
 
 constexpr Duration kProgressInterval{500};
-// Workers exchange predictions this often, which also keeps them within a deadline of each other.
-constexpr std::uint32_t kTestBatchesPerGather = 32;
-// The same for the samples that a resumed job passes over.
-constexpr std::uint64_t kSkippedPerBarrier = 1 << 20;
-constexpr std::uint64_t kMaxGeneratedTestSamples = 100'000;
-
-std::unique_ptr<data::SampleSource> training_samples(const Settings& settings) {
-  if (settings.generated == 0) return data::read_criteo(settings.train_files);
-  return std::make_unique<data::PlantedClicks>(settings.generated, 2 * settings.seed);
-}
-
-std::unique_ptr<data::SampleSource> test_samples(const Settings& settings) {
-  if (settings.generated == 0) return data::read_criteo(settings.test_files);
-  return std::make_unique<data::PlantedClicks>(
-      std::min(ceil_div<std::uint64_t>(settings.generated, 4), kMaxGeneratedTestSamples),
-      2 * settings.seed + 1);
-}
-
-std::optional<double> best_auc(const Settings& settings) {
-  if (settings.generated == 0) return std::nullopt;
-  std::vector<Prediction> ideal;
-  const auto source = test_samples(settings);
-  for (data::Sample sample; source->next(sample);) {
-    ideal.push_back({data::PlantedClicks::true_logit(sample), sample.label});
-  }
-  return auc(std::move(ideal));
-}
 
 [[noreturn]] void throw_diverged(std::uint64_t step) {
   throw InternalError(fmt::format(
@@ -57,192 +27,214 @@ std::optional<double> best_auc(const Settings& settings) {
 
 class Trainer {
  public:
-  Trainer(const Settings& settings, const ClientOptions& options, StopRequested stop_requested)
+  Trainer(const Settings& settings, const ClientOptions& options, StopRequested stop_requested,
+          const Generation* generation)
       : settings_(settings),
+        generation_(generation),
         share_{settings.batch_size, static_cast<std::uint32_t>(options.rank),
                static_cast<std::uint32_t>(options.world_size)},
         curves_(is_chief() ? settings.curves_file : ""),
         client_(options),
-        checkpoints_(settings, client_, options, std::move(stop_requested)),
-        position_(checkpoints_.start()),
-        replica_(settings, client_, options, share_.largest_part()) {
-    if (settings.checkpoints.are_used()) replica_.load_dense_state(position_.steps);
-    if (!settings.checkpoints.warm_start.empty() && position_.steps == 0 && is_chief())
+        checkpoints_(settings, client_, options, state_.saves, std::move(stop_requested)) {
+    find_start(options);
+    replica_ = std::make_unique<Replica>(settings, client_, options, share_.largest_part());
+    if (settings.checkpoints.are_used()) replica_->dense().load_state(position_.steps);
+    if (is_continuing()) {
+      replica_->dense().take_over(generation->keepsake.dense, state_.dense, position_.steps);
+    } else if (!settings.checkpoints.warm_start.empty() && position_.steps == 0 && is_chief()) {
       check_warm_tables();
-    report_.resumed_samples = position_.samples;
-    report_.resumed_steps = position_.steps;
-    report_.device = client_.device();
-    report_.transport = client_.transport();
-    report_.collective = replica_.collective();
+    }
+    steps_ = generation != nullptr && generation->coordinator != nullptr
+                 ? make_queued_steps(settings, options, *generation->coordinator)
+                 : make_shared_steps(settings, client_, *replica_, share_);
   }
 
   Report run() {
-    if (is_chief()) {
-      log_info(fmt::format("training on {}; transport: {}; dense gradients: {}", report_.device,
-                           report_.transport, report_.collective));
-    }
+    if (is_chief()) announce();
     start_ = Clock::now();
-    while (position_.epoch < settings_.epoch_count()) train_epoch();
+    while (position_.epoch < settings_.epoch_count()) step();
     if (unlogged_samples_ != 0) record_loss();
-    // Reads wait for no step, so the last one has to be in before the test starts.
     client_.barrier();
     client_.synchronize();
-    report_.seconds = seconds_since(start_);
+    count_seconds();
     show_progress(settings_.epoch_count() - 1);
-    checkpoints_.finish(replica_, position_);
-    report_.samples = position_.samples;
-    report_.steps = position_.steps;
-    report_.checkpoint = checkpoints_.newest();
-    report_.failed_checkpoints = checkpoints_.failures();
-    report_.refused_pushes = total_of(replica_.repeats());
-    report_.partly_refused_pushes = total_of(replica_.partial_pushes());
-    evaluate();
-    if (is_chief()) describe_state();
+    checkpoints_.finish(*replica_, position_);
+    const Report report = conclude();
     client_.close();
-    return report_;
+    return report;
+  }
+
+  Keepsake keepsake() {
+    state_.dense = replica_->dense().progress();
+    return {state_, replica_->dense().copy_state()};
   }
 
  private:
   bool is_chief() const { return share_.rank == 0; }
-  double samples_per_second() const {
-    return static_cast<double>(position_.samples - report_.resumed_samples) / seconds_since(start_);
+  bool is_continuing() const { return generation_ != nullptr && generation_->loss.empty(); }
+
+  // Before anything is declared.
+  void find_start(const ClientOptions& options) {
+    if (is_continuing()) {
+      state_ = take_over(client_, options, generation_->keepsake.state);
+      return;
+    }
+    const bool has_lost_steps =
+        generation_ != nullptr && has_trained(client_, generation_->keepsake.state);
+    state_.previous = position_ = checkpoints_.start();
+    history_.resumed_samples = position_.samples;
+    history_.resumed_steps = position_.steps;
+    state_.first_version = client_.version() - position_.steps;
+    if (has_lost_steps && position_.steps == 0) throw no_way_back(settings_, generation_->loss);
+    if (generation_ != nullptr) state_ = state_of_first(client_, is_chief(), state_);
   }
 
-  void add_to_curves(std::vector<CurveLog::Field> fields) {
-    fields.insert(fields.begin(), {{"step", position_.steps},
-                                   {"samples", position_.samples},
-                                   {"seconds", seconds_since(start_)}});
-    curves_.add(fields);
-  }
-
-  std::uint64_t total_of(const std::uint64_t own) {
-    std::uint64_t total = 0;
-    for (const std::uint64_t count : gather_values(client_, std::span(&own, 1))) total += count;
-    return total;
+  void announce() const {
+    if (generation_ != nullptr && generation_->coordinator != nullptr)
+      return log_info(fmt::format("handing out batches from step {} on", position_.steps + 1));
+    log_info(fmt::format("training on {}; transport: {}; dense gradients: {}", steps_->device(),
+                         steps_->transport(), replica_->dense().collective()));
+    if (generation_ == nullptr) return;
+    log_info(
+        fmt::format("{} worker(s) go on from step {}", share_.world_size, position_.steps + 1));
   }
 
   void check_warm_tables() const {
     const std::string& source = settings_.checkpoints.warm_start;
     std::vector<std::string> empty;
-    for (const Table& table : replica_.tables()) {
+    for (const Table& table : replica_->tables()) {
       if (table.size() == 0) empty.push_back(table.name());
     }
-    require(empty.size() < replica_.tables().size(),
+    require(empty.size() < replica_->tables().size(),
             "{} has rows for none of this model's tables, which have names such as '{}'", source,
-            replica_.tables().front().name());
+            replica_->tables().front().name());
     if (!empty.empty())
       log_warning(fmt::format("{} has no rows for tables {}", source, fmt::join(empty, ", ")));
   }
 
-  std::unique_ptr<data::SampleSource> rest_of_epoch() {
-    auto samples =
-        data::shuffle(training_samples(settings_), settings_.shuffle_buffer,
-                      hash_key(static_cast<Key>(position_.epoch), mix(settings_.seed + 1)));
-    for (std::uint64_t left = position_.batch * settings_.batch_size; left != 0;) {
-      const std::uint64_t count = std::min(left, kSkippedPerBarrier);
-      samples->skip(count);
-      left -= count;
-      checkpoints_.stop_if_asked();
-      client_.barrier();
+  void step() {
+    const std::uint64_t epoch = position_.epoch;
+    const std::optional<Steps::Step> taken = steps_->train(position_, pause());
+    if (!taken) return checkpoints_.while_idle(*replica_, position_);
+    state_.previous = position_;
+    position_ = {position_.steps + 1, position_.samples + taken->samples,
+                 taken->ends_epoch ? epoch + 1 : epoch, taken->ends_epoch ? 0 : position_.batch + 1,
+                 replica_->has_prefetched()};
+    unlogged_samples_ += taken->samples;
+    count_seconds();
+    if (position_.steps % settings_.log_steps == 0) {
+      record_loss();
+      if (next_progress_.passed()) show_progress(epoch);
     }
-    return samples;
+    if (settings_.eval_steps != 0 && position_.steps % settings_.eval_steps == 0) {
+      if (const std::optional<Evaluation> scores = evaluate()) record(*scores);
+      start_ = Clock::now();
+    }
+    checkpoints_.after_step(*replica_, position_);
+    if (generation_ != nullptr && is_chief() && !checkpoints_.is_saving() &&
+        generation_->has_newcomers()) {
+      throw Regroup{};
+    }
   }
 
-  void train_epoch() {
-    const std::uint64_t epoch = position_.epoch;
-    data::BatchStream batches(rest_of_epoch(), share_);
-    std::optional<data::SampleBatch> next = batches.next();
-    if (!next)
-      throw InvalidArgument(
-          fmt::format("the data ends before batch {} of an epoch", position_.batch + 1));
-    if (position_.has_prefetched) replica_.load_prefetched(*next);
-    while (const std::optional<data::SampleBatch> batch = std::exchange(next, std::nullopt)) {
-      next = batches.next();
-      replica_.train(*batch, settings_.prefetch && next ? &*next : nullptr);
-      position_ = {position_.steps + 1, position_.samples + batch->global_size,
-                   next ? epoch : epoch + 1, next ? position_.batch + 1 : 0,
-                   replica_.has_prefetched()};
-      unlogged_samples_ += batch->global_size;
-      if (position_.steps % settings_.log_steps == 0) {
-        record_loss();
-        if (next_progress_.passed()) show_progress(epoch);
-      }
-      checkpoints_.after_step(replica_, position_);
-    }
+  Steps::Pause pause() const {
+    return [this] { checkpoints_.stop_if_saved(position_); };
+  }
+
+  void count_seconds() {
+    const Clock::time_point now = Clock::now();
+    history_.seconds += std::chrono::duration<double>(now - std::exchange(start_, now)).count();
+  }
+  double samples_per_second() const {
+    return static_cast<double>(position_.samples - history_.resumed_samples) / history_.seconds;
+  }
+
+  void add_to_curves(std::vector<CurveLog::Field> fields) {
+    fields.insert(
+        fields.begin(),
+        {{"step", position_.steps}, {"samples", position_.samples}, {"seconds", history_.seconds}});
+    curves_.add(fields);
   }
 
   void record_loss() {
-    const double own = replica_.take_loss();
-    double total = 0;
-    for (const double loss : gather_values(client_, std::span(&own, 1))) total += loss;
+    const double total = steps_->take_loss();
     if (!std::isfinite(total)) throw_diverged(position_.steps);
-    report_.train_losses.push_back(total /
-                                   static_cast<double>(std::exchange(unlogged_samples_, 0)));
-    add_to_curves(
-        {{"loss", report_.train_losses.back()}, {"samples_per_second", samples_per_second()}});
+    const double mean = total / static_cast<double>(std::exchange(unlogged_samples_, 0));
+    history_.train_losses.push_back(mean);
+    add_to_curves({{"loss", mean}, {"samples_per_second", samples_per_second()}});
   }
 
   void show_progress(std::uint64_t epoch) {
     next_progress_ = Deadline(kProgressInterval);
-    if (!is_chief() || report_.train_losses.empty()) return;
+    if (!is_chief() || history_.train_losses.empty()) return;
     log_info(fmt::format("epoch {}/{}  step {}  samples {}  loss {:.4f}  {:.0f} samples/s",
                          epoch + 1, settings_.epoch_count(), position_.steps, position_.samples,
-                         report_.train_losses.back(), samples_per_second()));
+                         history_.train_losses.back(), samples_per_second()));
   }
 
-  // All of them on the chief, and none elsewhere.
-  std::vector<Prediction> predict_test_samples() {
-    data::BatchStream batches(test_samples(settings_), share_);
-    std::vector<Prediction> all;
-    std::vector<Prediction> own;
-    for (std::uint32_t count = 1;; ++count) {
-      const std::optional<data::SampleBatch> batch = batches.next();
-      if (batch) replica_.predict(*batch, own);
-      if (batch && count % kTestBatchesPerGather != 0) continue;
-      checkpoints_.stop_if_asked();
-      const std::vector<Prediction> gathered = gather_values<Prediction>(client_, own);
-      if (is_chief()) all.insert(all.end(), gathered.begin(), gathered.end());
-      if (!batch) return all;
-      own.clear();
-    }
+  // Only rank 0 gets one.
+  std::optional<Evaluation> evaluate() {
+    std::vector<Prediction> predictions = steps_->predict_test_samples(pause());
+    if (predictions.empty()) return std::nullopt;
+    Evaluation scores{position_.steps, predictions.size(), {}, log_loss(predictions)};
+    if (!std::isfinite(scores.logloss)) throw_diverged(position_.steps);
+    scores.auc = auc(std::move(predictions));
+    add_to_curves({{"test_auc", scores.auc}, {"test_logloss", scores.logloss}});
+    return scores;
   }
 
-  void evaluate() {
-    replica_.before_evaluation();
-    std::vector<Prediction> predictions = predict_test_samples();
-    if (predictions.empty()) return;
-    const double loss = log_loss(predictions);
-    if (!std::isfinite(loss)) throw_diverged(position_.steps);
-    report_.test_samples = predictions.size();
-    report_.test_logloss = loss;
-    report_.test_auc = auc(std::move(predictions));
-    if (!report_.test_auc) log_warning("all test samples have the same label, so there is no AUC");
-    add_to_curves({{"test_auc", report_.test_auc}, {"test_logloss", loss}});
-    report_.best_auc = best_auc(settings_);
+  void record(const Evaluation& scores) {
+    history_.evaluations.push_back(scores);
+    log_info(fmt::format("step {}  test AUC {}  log-loss {:.4f}", scores.step,
+                         scores.auc ? fmt::format("{:.4f}", *scores.auc) : "none", scores.logloss));
   }
 
-  void describe_state() {
-    for (const Table& table : replica_.tables()) {
+  Report conclude() {
+    Report report;
+    static_cast<History&>(report) = history_;
+    report.samples = position_.samples;
+    report.steps = position_.steps;
+    report.checkpoint = state_.saves.newest;
+    report.failed_checkpoints = state_.saves.failures;
+    const Steps::Refusals refusals = steps_->refusals();
+    report.refused_pushes = refusals.whole;
+    report.partly_refused_pushes = refusals.partial;
+    report.test = evaluate();
+    report.workers = steps_->workers();
+    report.device = steps_->device();
+    report.transport = steps_->transport();
+    report.collective = replica_->dense().collective();
+    if (!is_chief()) return report;
+
+    if (report.test) report.best_auc = best_auc(settings_);
+    if (report.test && !report.test->auc)
+      log_warning("all test samples have the same label, so there is no AUC");
+    for (const Table& table : replica_->tables()) {
       const TableStats stats = table.stats();
-      report_.rows += stats.rows;
-      report_.skipped_rows += stats.skipped_rows;
+      report.rows += stats.rows;
+      report.skipped_rows += stats.skipped_rows;
     }
-    if (report_.steps != 0 && replica_.tables().front().stats().steps == 0) {
+    if (report.steps != 0 && replica_->tables().front().stats().steps == 0) {
       log_warning(
           "the pushes never filled a quorum, so the tables are untrained; lower --grads-to-wait");
     }
-    report_.digest = replica_.digest();
+    report.digest = replica_->digest();
+    return report;
   }
 
   const Settings& settings_;
+  const Generation* generation_;
   data::BatchShare share_;
   CurveLog curves_;
+  JobState state_;
+  Position& position_ = state_.position;
+  History& history_ = state_.history;
   Client client_;
   JobCheckpoints checkpoints_;
-  Position position_;
-  Replica replica_;
+  std::unique_ptr<Replica> replica_;
+  std::unique_ptr<Steps> steps_;
 
-  Report report_;
+  // Up to which the history has counted.
   Clock::time_point start_;
   std::uint64_t unlogged_samples_ = 0;
   Deadline next_progress_{Duration(0)};
@@ -250,9 +242,20 @@ class Trainer {
 
 }  // namespace
 
-Report run_worker(const Settings& settings, ClientOptions options, StopRequested stop_requested) {
+Report run_worker(const Settings& settings, ClientOptions options, StopRequested stop_requested,
+                  const Generation* generation) {
   options.reduction = Reduction::kSum;
-  return Trainer(settings, options, std::move(stop_requested)).run();
+  Trainer trainer(settings, options, std::move(stop_requested), generation);
+  if (generation == nullptr) return trainer.run();
+  generation->on_ready();
+  try {
+    Report report = trainer.run();
+    generation->keepsake = trainer.keepsake();
+    return report;
+  } catch (...) {
+    generation->keepsake = trainer.keepsake();
+    throw;
+  }
 }
 
 }  // namespace hotrow::train

@@ -122,6 +122,15 @@ TEST(Train, AppendsItsCurvesAsLinesOfJson) {
   EXPECT_EQ(lines.back()["test_auc"], result["test_auc"]);
 }
 
+TEST(Train, ScoresTheTestEveryFewStepsWithoutChangingAnything) {
+  const Words job = kSmallJob + layout(2, 1) + Words{"--device", "cpu", "--prefetch"};
+  const json result = train(job + Words{"--epochs", "2", "--eval-steps", "17"});
+  ASSERT_EQ(result["evaluations"].size(), 2U);
+  EXPECT_EQ(result["evaluations"][0]["step"], 17);
+  EXPECT_EQ(result["evaluations"][0]["test_auc"], train(job)["test_auc"]);
+  EXPECT_EQ(result["digest"], train(job + Words{"--epochs", "2", "--eval-steps", "5"})["digest"]);
+}
+
 TEST(Train, ThreadsChangeNoBit) {
   const Words job = {"--generate", "8000", "--batch-size", "2000", "--device", "cpu", "--threads"};
   EXPECT_EQ(train(job + Words{"1"})["digest"], train(job + Words{"3"})["digest"]);

@@ -1,0 +1,168 @@
+#include "host/cli/cluster_job.h"
+
+#include <fmt/ranges.h>
+
+#include <filesystem>
+
+#include "host/cli/report.h"
+#include "host/cli/shard_host.h"
+#include "host/cluster/chief.h"
+#include "host/cluster/signal_watch.h"
+#include "host/core/require.h"
+#include "host/device/open_device.h"
+#include "host/train/elastic_worker.h"
+
+namespace hotrow::cli {
+namespace {
+
+std::string sizes_of(const std::vector<std::string>& files) {
+  std::vector<std::uintmax_t> sizes;
+  sizes.reserve(files.size());
+  for (const std::string& file : files) sizes.push_back(std::filesystem::file_size(file));
+  return fmt::format("{} bytes", sizes);
+}
+
+// The chief, a shard and a worker, as far as this process is each of those.
+class ClusterProcess {
+ public:
+  ClusterProcess(const TrainArguments& arguments, const Node& node)
+      : arguments_(arguments),
+        settings_(arguments.settings),
+        node_(node),
+        has_queue_(hands_out_batches(arguments)),
+        client_(arguments.worker(0)) {
+    client_.device = resolve_device(arguments.device, node.turn);
+    client_.threads = arguments.threads;
+    if (!settings_.checkpoints.folder.empty()) termination_.emplace(std::vector{SIGTERM});
+    cluster::MemberOptions member = describe_self();
+    if (node.is_chief) start_chief(member);
+    if (const std::optional<int> shard = node.shard())
+      member.identity.shard_address = start_shard(*shard);
+    if (node.worker) log_info(fmt::format("working on {} (process {})", client_.device, getpid()));
+    membership_ = std::make_unique<cluster::Membership>(std::move(member));
+  }
+
+  protocol::Outcome run() {
+    std::jthread task_worker;
+    if (has_queue_ && node_.worker)
+      task_worker = std::jthread([this](const std::stop_token& stop) { take_tasks(stop); });
+    if (is_in_group()) reporting_errors([&] { train_in_group(); });
+    return membership_->await_outcome();
+  }
+
+ private:
+  bool is_in_group() const { return has_queue_ ? node_.is_chief : node_.worker.has_value(); }
+  bool is_terminated() const { return termination_ && termination_->has_signal(); }
+
+  cluster::MemberOptions describe_self() const {
+    cluster::MemberOptions member = member_options(node_, arguments_.cluster, arguments_.timeout);
+    Metadata& flags = member.identity.settings;
+    flags.merge(train::shared_flags(settings_));
+    flags["--updates"] = train::name_of(update_names(), arguments_.updates);
+    if (is_in_group() || node_.worker) {
+      flags["training files of"] = sizes_of(settings_.train_files);
+      flags["test files of"] = sizes_of(settings_.test_files);
+    }
+    if (is_in_group()) member.identity.worker = has_queue_ ? 0 : node_.worker;
+    member.is_terminated = [this] { return is_terminated(); };
+    // Without either of those the job could not go on.
+    member.stops_job = node_.is_chief || node_.shard();
+    return member;
+  }
+
+  CoordinatorOptions coordinator_options() const {
+    return {.address = settings_.own_host + ":0",
+            .timeout = arguments_.timeout,
+            .patience = arguments_.cluster.patience};
+  }
+
+  void start_chief(cluster::MemberOptions& member) {
+    const auto in_group = [&](int workers) {
+      return static_cast<std::uint32_t>(has_queue_ ? 1 : workers);
+    };
+    member.chief.address = on_host(settings_.own_host, node_.chief);
+    chief_.emplace(member.chief, cluster::JobShape{static_cast<std::uint32_t>(node_.shard_count()),
+                                                   in_group(node_.workers),
+                                                   in_group(arguments_.cluster.min_workers),
+                                                   member.patience, member.identity.settings});
+    member.chief.address = chief_->address();
+    log_info(fmt::format("the chief is at {}, and by {} the job has {} server(s) and {} worker(s)",
+                         chief_->address(), node_.found_by, node_.servers, node_.workers));
+    if (has_queue_)
+      member.identity.task_address = coordinator_.emplace(coordinator_options()).address();
+  }
+
+  std::string start_shard(int shard) {
+    const ServerOptions options{.listen = on_host(settings_.own_host, node_.server_address),
+                                .shard = shard,
+                                .shard_count = node_.shard_count(),
+                                .device = client_.device,
+                                .threads = arguments_.threads,
+                                .data_dir = arguments_.data_dir};
+    const Server& server =
+        shard_.emplace(options, shifted_port(arguments_.metrics, node_.port_offset)).server();
+    announce_shard(options, server);
+    client_.local_server = &server;
+    return server.address();
+  }
+
+  // An error that trying again would not mend ends the job everywhere.
+  template <class Work>
+  void reporting_errors(const Work& work) {
+    try {
+      work();
+    } catch (const std::exception& error) {
+      const ErrorCode code = code_of(error);
+      const bool is_shared = code == ErrorCode::kInvalidArgument || code == ErrorCode::kDataLoss;
+      membership_->end_job({(is_shared ? "" : node_.name() + ": ") + error.what(), code});
+    }
+  }
+
+  void train_in_group() {
+    train::ElasticOptions options{
+        client_, arguments_.cluster.attempts, [this] { return is_terminated(); },
+        [this](const train::Report& report) { return format_report(report, arguments_); }};
+    if (coordinator_) {
+      options.coordinator = &*coordinator_;
+      options.client.device = "cpu";
+    }
+    train::train_in_group(settings_, *membership_, options);
+  }
+
+  void take_tasks(const std::stop_token& stop) {
+    reporting_errors([&] {
+      train::train_on_tasks(settings_, *membership_, client_, coordinator_options(), stop);
+    });
+  }
+
+  const TrainArguments& arguments_;
+  const train::Settings& settings_;
+  const Node& node_;
+  bool has_queue_;
+  ClientOptions client_;
+  std::optional<cluster::SignalWatch> termination_;
+  std::optional<ShardHost> shard_;
+  std::optional<Coordinator> coordinator_;
+  std::optional<cluster::Chief> chief_;
+  std::unique_ptr<cluster::Membership> membership_;
+};
+
+}  // namespace
+
+bool hands_out_batches(const TrainArguments& arguments) {
+  return arguments.updates != Updates::kSync &&
+         arguments.settings.dense == train::DenseMode::kServer;
+}
+
+std::string train_on_cluster(TrainArguments arguments, const Node& node) {
+  require(arguments.cluster.min_workers <= node.workers,
+          "--min-workers is {}, but the job has only {}", arguments.cluster.min_workers,
+          node.workers);
+  arguments.servers = node.servers;
+  arguments.workers = node.workers;
+  set_log_name(node.name());
+  arguments.settings.own_host = choose_own_host(node, arguments.cluster);
+  return result_of(ClusterProcess(arguments, node).run());
+}
+
+}  // namespace hotrow::cli

@@ -1,0 +1,163 @@
+#include "host/cli/node.h"
+
+#include <algorithm>
+
+#include "host/cluster/launchers.h"
+#include "host/cluster/signal_watch.h"
+#include "host/core/environment.h"
+#include "host/core/log.h"
+#include "host/core/random.h"
+#include "host/core/require.h"
+#include "hotrow/cluster.h"
+#include "transport/network.h"
+
+namespace hotrow::cli {
+namespace {
+
+std::string host_in(const std::string& address) { return address.substr(0, address.rfind(':')); }
+
+Node node_from_flags(const ClusterFlags& flags, int servers, int workers) {
+  require(!flags.chief.empty(), "--role needs --chief");
+  Node node{"flags", {}, servers, workers, flags.chief, flags.role == "chief"};
+  node.turn = flags.index.value_or(0);
+  if (flags.role == "server") {
+    require(flags.index.value_or(servers) < servers,
+            "--role server needs an --index below --servers, which is {}", servers);
+    node.server = flags.index;
+  } else if (flags.role == "worker") {
+    require(flags.index || servers != 0, "with no --servers, a worker needs an --index");
+    node.worker = flags.index.value_or(workers);
+  }
+  return node;
+}
+
+std::optional<Node> node_from_tf_config() {
+  if (environment("TF_CONFIG").empty()) return std::nullopt;
+  const ClusterSpec spec = ClusterSpec::from_environment();
+  require(spec.task().has_value(), "TF_CONFIG does not say which \"task\" this is");
+  const auto [type, index] = spec.task().value_or(ClusterSpec::Task{});
+  Node node{"TF_CONFIG",
+            {},
+            static_cast<int>(spec.servers().size()),
+            static_cast<int>(spec.workers().size()),
+            spec.coordinator_options().address};
+  if (type == "chief" || type == "evaluator") {
+    node.is_chief = type == "chief";
+    return node;
+  }
+  // Workers take a machine's first GPUs, and servers those that follow.
+  std::vector<std::string> tasks = spec.workers();
+  tasks.insert(tasks.end(), spec.servers().begin(), spec.servers().end());
+  const auto own = tasks.begin() + index + (type == "ps" ? node.workers : 0);
+  node.turn = static_cast<int>(std::ranges::count(tasks.begin(), own, host_in(*own), host_in));
+  if (type == "ps") {
+    node.server = index;
+    node.server_address = *own;
+  } else {
+    node.worker = index;
+    node.is_chief = index == 0 && node.chief == *own;
+  }
+  return node;
+}
+
+Node node_from_rank(const cluster::LaunchedRank& own, int servers) {
+  Node node{own.launcher, own.job, servers, own.size - servers, own.meeting_point, own.rank == 0};
+  (own.rank < servers ? node.server : node.worker) =
+      own.rank < servers ? own.rank : own.rank - servers;
+  node.port_offset = node.turn = own.local_rank;
+  node.spans_machines = !own.is_on_one_machine;
+  return node;
+}
+
+std::string await_route(const std::string& address, Duration patience) {
+  const Deadline deadline(patience);
+  for (bool is_first = true;; is_first = false) {
+    try {
+      return transport::own_host_towards(transport::Address::look_up(address));
+    } catch (const Unavailable& error) {
+      if (deadline.passed())
+        throw Timeout(fmt::format("after {}, {}", describe(patience), error.what()));
+      if (is_first) log_info(std::string("waiting, since it ") + error.what());
+      std::this_thread::sleep_for(Duration(250));
+    }
+  }
+}
+
+}  // namespace
+
+std::string Node::name() const {
+  if (server) return fmt::format("server {}", *server);
+  if (worker) return *worker < workers ? fmt::format("worker {}", *worker) : "worker";
+  return is_chief ? "chief" : "evaluator";
+}
+
+std::optional<Node> find_training_node(const ClusterFlags& flags, int servers, int workers) {
+  if (!flags.role.empty()) return node_from_flags(flags, servers, workers);
+  std::optional<Node> node = node_from_tf_config();
+  if (const auto own = node ? std::nullopt : cluster::launched_rank()) {
+    require(servers < own->size, "{} has started {} processes, so --servers {} leaves no worker",
+            own->launcher, own->size, servers);
+    node = node_from_rank(*own, servers);
+  }
+  if (!node) {
+    require(flags.chief.empty(),
+            "--chief needs --role, or a launcher that starts several processes");
+    return std::nullopt;
+  }
+  require(
+      (servers == 0 || servers == node->servers) && (workers == 1 || workers == node->workers),
+      "{} gives this job {} server(s) and {} worker(s), which --servers or --workers contradicts",
+      node->found_by, node->servers, node->workers);
+  if (!flags.chief.empty()) node->chief = flags.chief;
+  require(!node->chief.empty(),
+          "{} does not say where rank 0 is: give --chief that machine's HOST:PORT", node->found_by);
+  return node;
+}
+
+std::optional<Node> find_serving_node() {
+  if (std::optional<Node> node = node_from_tf_config()) {
+    require(node->server.has_value(),
+            "TF_CONFIG makes this task the {} and not a ps; to serve all the same, give --shard",
+            node->name());
+    return node;
+  }
+  const std::optional<cluster::LaunchedRank> own = cluster::launched_rank();
+  if (!own) return std::nullopt;
+  Node node = node_from_rank(*own, own->size);
+  node.job = node.chief = "";
+  return node;
+}
+
+std::string choose_own_host(const Node& node, const ClusterFlags& flags) {
+  if (!flags.interface.empty()) return transport::use_interface(flags.interface);
+  const std::string& towards = node.server_address.empty() ? node.chief : node.server_address;
+  const std::string host = await_route(towards, flags.patience);
+  if (!transport::Address(host + ":0").is_loopback()) return host;
+  require(!node.spans_machines,
+          "on this machine {} is a loopback address, which others cannot reach; give --interface",
+          host_in(towards));
+  return transport::use_interface("lo");
+}
+
+std::string on_host(const std::string& host, const std::string& address) {
+  return fmt::format("{}:{}", host, address.empty() ? 0 : transport::Address::check_form(address));
+}
+
+cluster::MemberOptions member_options(const Node& node, const ClusterFlags& flags,
+                                      Duration timeout) {
+  protocol::Identity identity{unpredictable_bits(), node.name() + " on " + cluster::own_name()};
+  identity.settings["a shard count of"] = std::to_string(node.shard_count());
+  if (!node.job.empty()) identity.settings["the launcher's id"] = node.job;
+  if (const std::optional<int> shard = node.shard()) identity.shard = *shard;
+  return {{node.chief, {protocol::kChiefService, transport::token_or_default("")}, timeout},
+          identity,
+          flags.patience};
+}
+
+std::string result_of(const protocol::Outcome& outcome) {
+  if (outcome.error == ErrorCode::kCancelled) throw cluster::Interrupted{SIGTERM};
+  if (outcome.error) throw_error(*outcome.error, outcome.text);
+  return outcome.text;
+}
+
+}  // namespace hotrow::cli

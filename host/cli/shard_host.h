@@ -1,0 +1,31 @@
+#pragma once
+
+#include <optional>
+
+#include "host/core/log.h"
+#include "host/monitor/metrics_endpoint.h"
+#include "host/monitor/status_probe.h"
+
+namespace hotrow::cli {
+
+// A shard of this process, with its metrics if they have an address.
+class ShardHost {
+ public:
+  ShardHost(const ServerOptions& options, const std::string& metrics) : server_(options) {
+    if (metrics.empty()) return;
+    metrics_.emplace(metrics, [this] { return probe_.ask(); });
+    log_info("metrics are at http://" + metrics_->address() + "/metrics");
+  }
+
+  const Server& server() const { return server_; }
+
+ private:
+  Server server_;
+  monitor::StatusProbe probe_{server_, std::chrono::seconds(5)};
+  std::optional<monitor::MetricsEndpoint> metrics_;
+};
+
+// "serving shard 0/2 on cpu at ...".
+void announce_shard(const ServerOptions& options, const Server& server);
+
+}  // namespace hotrow::cli

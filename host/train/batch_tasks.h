@@ -1,0 +1,56 @@
+#pragma once
+
+#include "host/protocol/codec.h"
+#include "host/train/steps.h"
+#include "hotrow/coordinator.h"
+
+// Batches as a coordinator's tasks, for workers that need not keep step with each other.
+namespace hotrow::train {
+
+inline constexpr const char* kBatchesFunction = "batches";
+
+// Some batches in a row. Those past the end of the data are left out.
+struct BatchTask {
+  // For the worker's client.
+  std::uint64_t generation = 0;
+  std::vector<std::string> servers;
+  // The epoch to train on. Without one, they are test batches.
+  std::optional<std::uint64_t> epoch;
+  // The batches before this one surely exist.
+  std::uint64_t known = 0;
+  std::uint64_t first = 0;
+  std::uint32_t count = 0;
+};
+
+struct BatchResults {
+  // By batch, in training.
+  std::vector<std::uint32_t> samples{};
+  std::vector<double> losses{};
+  std::vector<Prediction> predictions{};
+  bool reached_end = false;
+  Steps::Refusals refusals{};
+  std::string device{};
+  std::string transport{};
+};
+
+using protocol::Is;
+using protocol::Wire;
+
+auto fields(Wire, Is<Prediction> auto& m) { return std::tie(m.logit, m.label); }
+auto fields(Wire, Is<BatchTask> auto& m) {
+  return std::tie(m.generation, m.servers, m.epoch, m.known, m.first, m.count);
+}
+auto fields(Wire, Is<BatchResults> auto& m) {
+  return std::tie(m.samples, m.losses, m.predictions, m.reached_end, m.refusals.whole,
+                  m.refusals.partial, m.device, m.transport);
+}
+
+// The coordinator's side. `options` are its own client's.
+std::unique_ptr<Steps> make_queued_steps(const Settings& settings, const ClientOptions& options,
+                                         Coordinator& coordinator);
+
+// A worker's side. `watch` gives the token that cancels a generation's client.
+Functions batch_functions(const Settings& settings, const ClientOptions& options,
+                          const std::function<std::stop_token(std::uint64_t generation)>& watch);
+
+}  // namespace hotrow::train

@@ -1,0 +1,106 @@
+#include "host/train/elastic_worker.h"
+
+#include <fmt/format.h>
+
+#include "host/core/log.h"
+#include "host/train/batch_tasks.h"
+
+namespace hotrow::train {
+namespace {
+
+// Before the third attempt, and doubling from there.
+constexpr Duration kFirstRetryPause{100};
+constexpr int kMaxDoublings = 6;
+
+class GroupMember {
+ public:
+  GroupMember(const Settings& settings, cluster::Membership& membership,
+              const ElasticOptions& options)
+      : settings_(settings), membership_(membership), options_(options) {}
+
+  void run() {
+    while (const std::optional<protocol::Seat> seat = membership_.next_seat()) {
+      if (seat->world_size < std::exchange(world_size_, seat->world_size)) failures_ = 0;
+      try {
+        take(*seat);
+      } catch (const Regroup&) {
+        log_info("making room for new workers");
+      } catch (const Stopped&) {
+        if (membership_.is_stopping()) return membership_.end_job({"", ErrorCode::kCancelled});
+      } catch (const Error& error) {
+        if (!blames_peer(error.code())) throw;
+        note_failure(error);
+      }
+    }
+  }
+
+ private:
+  void take(const protocol::Seat& seat) {
+    ClientOptions client = options_.client;
+    client.servers = seat.servers;
+    client.rank = static_cast<int>(seat.rank);
+    client.world_size = static_cast<int>(seat.world_size);
+    client.generation = seat.generation;
+    client.cancel = membership_.watch(seat.generation);
+    if (options_.coordinator == nullptr)
+      log_info(fmt::format("taking rank {} of {}", seat.rank, seat.world_size));
+    if (!seat.loss.empty() && furthest_ != 0 && seat.rank == 0)
+      log_warning(seat.loss + ", so the job has to return to a checkpoint");
+    const Generation generation{keepsake_, seat.loss, [&] { membership_.hold(seat.generation); },
+                                [&] { return membership_.has_newcomers(); }, options_.coordinator};
+    const Report report = run_worker(
+        settings_, client, [&] { return options_.is_terminated() || membership_.is_stopping(); },
+        &generation);
+    if (seat.rank == 0) membership_.end_job({options_.describe(report)});
+    // The others may yet have to finish without rank 0.
+    membership_.await_end_of(seat.generation);
+  }
+
+  void note_failure(const Error& error) {
+    const std::uint64_t steps = keepsake_.state.position.steps;
+    if (steps > furthest_) failures_ = 0;
+    furthest_ = std::max(furthest_, steps);
+    if (++failures_ >= options_.attempts) {
+      throw_error(error.code() == ErrorCode::kTimeout ? error.code() : ErrorCode::kUnavailable,
+                  fmt::format("the job got no further than step {} in {} attempts: {}", furthest_,
+                              failures_, error.what()));
+    }
+    // If it was called off, the chief knows why and has said so.
+    if (error.code() == ErrorCode::kCancelled) return log_debug(error.what());
+    log_warning(fmt::format("interrupted after step {}: {}", steps, error.what()));
+    if (failures_ > 1)
+      std::this_thread::sleep_for(kFirstRetryPause * (1 << std::min(failures_ - 2, kMaxDoublings)));
+  }
+
+  const Settings& settings_;
+  cluster::Membership& membership_;
+  const ElasticOptions& options_;
+  Keepsake keepsake_;
+  std::uint32_t world_size_ = 0;
+  std::uint64_t furthest_ = 0;
+  int failures_ = 0;
+};
+
+}  // namespace
+
+void train_in_group(const Settings& settings, cluster::Membership& membership,
+                    const ElasticOptions& options) {
+  GroupMember(settings, membership, options).run();
+}
+
+void train_on_tasks(const Settings& settings, cluster::Membership& membership,
+                    const ClientOptions& client, CoordinatorOptions coordinator,
+                    const std::stop_token& stop) {
+  const Functions functions = batch_functions(
+      settings, client, [&](std::uint64_t generation) { return membership.watch(generation); });
+  while (const std::optional<cluster::Membership::Tasks> tasks = membership.await_tasks(stop)) {
+    std::stop_source either;
+    const auto end = [&] { either.request_stop(); };
+    const std::stop_callback on_stop(stop, end);
+    const std::stop_callback on_outdated(tasks->outdated, end);
+    coordinator.address = tasks->address;
+    work_for(coordinator, functions, either.get_token());
+  }
+}
+
+}  // namespace hotrow::train

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "host/protocol/codec.h"
+#include "host/train/job_record.h"
+
+// What the workers of a job know beyond what its shards hold. It passes from one generation of
+// workers to the next.
+namespace hotrow::train {
+
+struct Evaluation {
+  std::uint64_t step = 0;
+  std::uint64_t samples = 0;
+  std::optional<double> auc{};
+  double logloss = 0;
+};
+
+// Of the job since it last started from nothing or from a checkpoint.
+struct History {
+  std::uint64_t resumed_samples = 0;
+  std::uint64_t resumed_steps = 0;
+  // Of the training epochs, reading included.
+  double seconds = 0;
+  // One for each Settings::log_steps steps, and one for those left at the end.
+  std::vector<double> train_losses{};
+  // One for each Settings::eval_steps steps.
+  std::vector<Evaluation> evaluations{};
+  std::uint64_t regroups = 0;
+};
+
+struct SaveHistory {
+  // From record_files.
+  Metadata files{};
+  std::string newest{};
+  std::optional<std::uint64_t> newest_step{};
+  std::uint64_t failures = 0;
+  double seconds_since = 0;
+};
+
+// With an allreduce.
+struct DenseProgress {
+  // The job's steps that the weights have had, which can be ahead of its position.
+  std::uint64_t steps = 0;
+  // Adam's go on from a warm start's.
+  std::uint64_t adam_steps = 0;
+};
+
+struct JobState {
+  Position position{};
+  // Before the last step, in case a shard never got all of it.
+  Position previous{};
+  // The shards' version at step 0, in a synchronous job.
+  std::uint64_t first_version = 0;
+  DenseProgress dense{};
+  History history{};
+  SaveHistory saves{};
+};
+
+using protocol::Is;
+using protocol::Wire;
+
+auto fields(Wire, Is<Position> auto& m) {
+  return std::tie(m.steps, m.samples, m.epoch, m.batch, m.has_prefetched);
+}
+auto fields(Wire, Is<Evaluation> auto& m) { return std::tie(m.step, m.samples, m.auc, m.logloss); }
+auto fields(Wire, Is<History> auto& m) {
+  return std::tie(m.resumed_samples, m.resumed_steps, m.seconds, m.train_losses, m.evaluations,
+                  m.regroups);
+}
+auto fields(Wire, Is<SaveHistory> auto& m) {
+  return std::tie(m.files, m.newest, m.newest_step, m.failures, m.seconds_since);
+}
+auto fields(Wire, Is<DenseProgress> auto& m) { return std::tie(m.steps, m.adam_steps); }
+auto fields(Wire, Is<JobState> auto& m) {
+  return std::tie(m.position, m.previous, m.first_version, m.dense, m.history, m.saves);
+}
+
+}  // namespace hotrow::train

@@ -1,0 +1,103 @@
+#include <fmt/format.h>
+
+#include <numeric>
+
+#include "host/train/job_samples.h"
+#include "host/train/steps.h"
+#include "host/train/together.h"
+
+namespace hotrow::train {
+namespace {
+
+// Workers exchange predictions this often, which also keeps them within a deadline of each other.
+constexpr std::uint32_t kTestBatchesPerGather = 32;
+// The same for the samples that a resumed job passes over.
+constexpr std::uint64_t kSkippedPerBarrier = 1 << 20;
+
+class SharedSteps final : public Steps {
+ public:
+  SharedSteps(const Settings& settings, Client& client, Replica& replica, data::BatchShare share)
+      : settings_(settings), client_(client), replica_(replica), share_(share) {}
+
+  std::optional<Step> train(const Position& position, const Pause& pause) override {
+    std::optional<data::SampleBatch> batch = std::exchange(next_, std::nullopt);
+    if (!batch) {
+      batches_ = std::make_unique<data::BatchStream>(rest_of_epoch(position, pause), share_);
+      batch = batches_->next();
+      if (!batch) throw data_ends_before(position);
+      if (position.has_prefetched) replica_.load_prefetched(*batch);
+    }
+    next_ = batches_->next();
+    replica_.train(*batch, settings_.prefetch && next_ ? &*next_ : nullptr);
+    return Step{batch->global_size, !next_};
+  }
+
+  double take_loss() override { return total_of(replica_.take_loss()); }
+
+  Refusals refusals() override {
+    return {total_of(replica_.repeats()), total_of(replica_.partial_pushes())};
+  }
+
+  std::vector<Prediction> predict_test_samples(const Pause& pause) override {
+    // Reads wait for no step, so the last one has to be in first.
+    client_.barrier();
+    replica_.before_evaluation();
+    data::BatchStream batches(test_samples(settings_), share_);
+    std::vector<Prediction> all;
+    std::vector<Prediction> own;
+    for (std::uint32_t count = 1;; ++count) {
+      const std::optional<data::SampleBatch> batch = batches.next();
+      if (batch) replica_.predict(*batch, own);
+      if (batch && count % kTestBatchesPerGather != 0) continue;
+      pause();
+      const std::vector<Prediction> gathered = gather_values<Prediction>(client_, own);
+      if (share_.rank == 0) all.insert(all.end(), gathered.begin(), gathered.end());
+      if (!batch) return all;
+      own.clear();
+    }
+  }
+
+  std::string device() const override { return client_.device(); }
+  std::string transport() const override { return client_.transport(); }
+  std::uint32_t workers() const override { return share_.world_size; }
+
+ private:
+  template <class Number>
+  Number total_of(const Number own) {
+    const std::vector<Number> all = gather_values(client_, std::span(&own, 1));
+    return std::accumulate(all.begin(), all.end(), Number{0});
+  }
+
+  std::unique_ptr<data::SampleSource> rest_of_epoch(const Position& position, const Pause& pause) {
+    auto samples = epoch_samples(settings_, position.epoch);
+    for (std::uint64_t left = position.batch * settings_.batch_size; left != 0;) {
+      const std::uint64_t count = std::min(left, kSkippedPerBarrier);
+      samples->skip(count);
+      left -= count;
+      pause();
+      client_.barrier();
+    }
+    return samples;
+  }
+
+  const Settings& settings_;
+  Client& client_;
+  Replica& replica_;
+  data::BatchShare share_;
+  std::unique_ptr<data::BatchStream> batches_;
+  std::optional<data::SampleBatch> next_;
+};
+
+}  // namespace
+
+InvalidArgument data_ends_before(const Position& position) {
+  return InvalidArgument(
+      fmt::format("the data ends before batch {} of an epoch", position.batch + 1));
+}
+
+std::unique_ptr<Steps> make_shared_steps(const Settings& settings, Client& client, Replica& replica,
+                                         data::BatchShare share) {
+  return std::make_unique<SharedSteps>(settings, client, replica, share);
+}
+
+}  // namespace hotrow::train

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+
+#include "host/train/job_record.h"
+#include "host/train/replica.h"
+
+namespace hotrow::train {
+
+// How a job's batches get to its workers.
+class Steps {
+ public:
+  struct Step {
+    std::uint32_t samples = 0;
+    bool ends_epoch = false;
+  };
+  // Of all workers.
+  struct Refusals {
+    std::uint64_t whole = 0;
+    std::uint64_t partial = 0;
+  };
+  // Called now and then during a long wait. It may throw.
+  using Pause = std::function<void()>;
+
+  virtual ~Steps() = default;
+
+  // Returns once the global batch at `position` has been trained on, or with nothing if that is
+  // taking a while. Each call goes on where the last ended.
+  virtual std::optional<Step> train(const Position& position, const Pause& pause) = 0;
+  // The sum over all samples since the last call.
+  virtual double take_loss() = 0;
+  virtual Refusals refusals() = 0;
+  // On rank 0 one for each test sample, and elsewhere none.
+  virtual std::vector<Prediction> predict_test_samples(const Pause& pause) = 0;
+
+  virtual std::string device() const = 0;
+  virtual std::string transport() const = 0;
+  virtual std::uint32_t workers() const = 0;
+};
+
+// Every worker makes the same calls, and takes its share of each batch.
+std::unique_ptr<Steps> make_shared_steps(const Settings& settings, Client& client, Replica& replica,
+                                         data::BatchShare share);
+
+InvalidArgument data_ends_before(const Position& position);
+
+}  // namespace hotrow::train

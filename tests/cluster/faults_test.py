@@ -1,0 +1,124 @@
+"""A job that is hit by seeded faults. $HOTROW_FAULTS says how many, and $HOTROW_FAULT_SEED which."""
+
+import os
+import random
+import signal
+import statistics
+import time
+from collections import defaultdict
+
+import pytest
+from counting_job import BATCH, CHIEF, SERVERS, TASK_STEPS, TIMEOUT, WORKERS, CountingJob
+from hosts import Network
+from read_checkpoint import read_variable
+
+FAULTS = int(os.environ.get("HOTROW_FAULTS", "7"))
+SEED = int(os.environ.get("HOTROW_FAULT_SEED", "1"))
+# The batches that are queued ahead of a job's position, at most.
+WINDOW = 4 * len(WORKERS) * TASK_STEPS
+
+
+class Faults:
+    """Each causes one, and returns the seconds from then until the job is training again."""
+
+    def __init__(self, job, has_queue):
+        self._job = job
+        self._has_queue = has_queue
+        self._random = random.Random(SEED)
+
+    def kinds(self):
+        kinds = [name for name in vars(Faults) if name.startswith(("kill", "stop", "add", "cut"))]
+        while True:
+            yield from self._random.sample(kinds, len(kinds))
+
+    def kill_worker(self):
+        return self._timed(lambda host: self._job.kill(host), self._spare_worker())
+
+    def add_worker(self):
+        if all(host in self._job.processes for host in WORKERS):
+            self.kill_worker()
+        free = [host for host in WORKERS if host not in self._job.processes]
+        return self._timed(self._job.start, self._random.choice(free))
+
+    def stop_worker(self):
+        def sender(number):
+            return lambda host: self._job.processes[host].send_signal(number)
+
+        return self._absence(sender(signal.SIGSTOP), sender(signal.SIGCONT))
+
+    def cut_worker(self):
+        return self._absence(self._job.network.cut, self._job.network.mend)
+
+    def cut_server(self):
+        def cut_for_a_while(host):
+            self._job.network.cut(host)
+            time.sleep(TIMEOUT + 0.5)
+            self._job.network.mend(host)
+
+        return self._timed(cut_for_a_while, self._random.choice(SERVERS))
+
+    def kill_server(self):
+        return self._timed(self._restart, self._random.choice(SERVERS))
+
+    def kill_chief(self):
+        return self._timed(self._restart, CHIEF)
+
+    def _restart(self, host):
+        self._job.kill(host)
+        self._job.start(host)
+
+    def _spare_worker(self):
+        if sum(host in self._job.processes for host in WORKERS) == 1:
+            self.add_worker()
+        return self._random.choice([host for host in WORKERS if host in self._job.processes])
+
+    def _absence(self, begin, end):
+        host = self._spare_worker()
+        seconds = self._timed(begin, host)
+        self._timed(end, host)
+        return seconds
+
+    def _timed(self, act, host):
+        time.sleep(self._random.uniform(0, 0.2))
+        generations = self._job.generations()
+        since = len(self._job.network.log())
+        pid = host in self._job.processes and self._job.processes[host].pid
+        start = time.monotonic()
+        act(host)
+        if self._has_queue and host in WORKERS:
+            self._job.network.await_log(f"(process {pid or self._job.processes[host].pid}) ", since)
+            # Past every task that it could have been holding.
+            self._job.await_steps(lines=2 + WINDOW // 7)
+        else:
+            self._job.await_generation(generations + 1)
+            self._job.await_steps()
+        return time.monotonic() - start
+
+
+@pytest.mark.parametrize(
+    ("updates", "dense"), [("sync", "allreduce"), ("async", "allreduce"), ("async", "server")]
+)
+def test_rows_count_their_samples_through_faults(tmp_path, updates, dense):
+    has_queue = dense == "server"
+    seconds = defaultdict(list)
+    with Network(max(WORKERS), tmp_path) as network:
+        job = CountingJob(network, tmp_path, ["--updates", updates, "--dense", dense])
+        faults = Faults(job, has_queue)
+        for _, kind in zip(range(FAULTS), faults.kinds(), strict=False):
+            seconds[kind].append(getattr(faults, kind)())
+        excess = job.stop()
+
+    repeats = excess.sum(axis=1).max() / BATCH
+    print(f"\n{updates}, {dense}: {job.steps} steps in {job.generations()} generations")
+    print(f"at most {repeats} batches repeated in any table")
+    print(network.log().count("not on the shards that have it"), "steps were partly applied")
+    for kind, times in sorted(seconds.items()):
+        print(f"{kind}: {len(times)}, median {statistics.median(times):.2f} s, {max(times):.2f} s")
+
+    assert excess.min() == 0
+    if has_queue:
+        lost_tasks = network.log().count("task 'batches' failed")
+        assert repeats <= WINDOW * job.generations() + TASK_STEPS * lost_tasks
+    else:
+        assert repeats <= (0 if updates == "sync" else 2 * (job.generations() - 1))
+        assert read_variable(job.newest, "training/dense_steps", []) == job.steps
