@@ -78,7 +78,7 @@ foreach(isa baseline avx2)
 endforeach()
 
 # scripts/test makes that environment.
-foreach(file checkpoint/exchange cluster/faults cluster/launchers)
+foreach(file checkpoint/exchange cluster/faults cluster/launchers cluster/manifests)
   cmake_path(GET file FILENAME name)
   add_test(NAME Python.${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
            COMMAND ${PROJECT_SOURCE_DIR}/build/python/bin/pytest -q -rs tests/${file}_test.py)
