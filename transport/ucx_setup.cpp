@@ -1,5 +1,6 @@
 #include "transport/ucx_setup.h"
 
+#include <dlfcn.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <ucs/config/global_opts.h>
@@ -23,11 +24,22 @@ namespace {
 
 bool user_set(const std::string& name) { return !environment("UCX_" + name).empty(); }
 
-// UCX takes these signals as it loads. SIGHUP would then no longer end the process.
+// For a signal that it has not taken, UCX would print a warning on standard output.
+void take_back(int signal) {
+  struct sigaction action{};
+  Dl_info owner{};
+  if (sigaction(signal, nullptr, &action) == 0 &&
+      dladdr(reinterpret_cast<void*>(action.sa_handler), &owner) != 0 &&
+      std::string_view(owner.dli_fname).find("libucs") != std::string_view::npos) {
+    ucs_debug_disable_signal(signal);
+  }
+}
+
+// UCX takes some of these as it loads, by release. SIGHUP would then no longer end the process.
 [[gnu::constructor]] void give_back_signals() {
-  if (!user_set("DEBUG_SIGNO")) ucs_debug_disable_signal(SIGHUP);
+  if (!user_set("DEBUG_SIGNO")) take_back(SIGHUP);
   if (user_set("HANDLE_ERRORS") || user_set("ERROR_SIGNALS")) return;
-  for (const int signal : {SIGILL, SIGSEGV, SIGBUS, SIGFPE}) ucs_debug_disable_signal(signal);
+  for (const int signal : {SIGILL, SIGSEGV, SIGBUS, SIGFPE}) take_back(signal);
 }
 
 // UCX would write to standard output, where results go.

@@ -40,12 +40,16 @@ struct stat status_of(const FileDescriptor& descriptor, const Path& path) {
   return status;
 }
 
-bool is_mostly_cached(const Buffer& mapped) {
+// False too if there is no telling.
+bool is_mostly_on_disk(const File& file) try {
+  const Buffer mapped = file.map();
   const auto page = static_cast<std::size_t>(getpagesize());
   std::vector<unsigned char> pages(ceil_div(mapped.size(), page));
   const auto is_cached = [](unsigned char state) { return (state & 1) != 0; };
   return mincore(mapped.data(), mapped.size(), pages.data()) == 0 &&
-         2 * std::ranges::count_if(pages, is_cached) > std::ssize(pages);
+         2 * std::ranges::count_if(pages, is_cached) < std::ssize(pages);
+} catch (const IoError&) {
+  return false;
 }
 
 }  // namespace
@@ -69,7 +73,7 @@ void File::read(std::uint64_t offset, std::span<std::byte> into) const {
 
 std::size_t File::read_directly(std::span<std::byte> into) const {
   const int file = descriptor_.get();
-  if (into.size() < kLeastDirectBytes || is_mostly_cached(map()) ||
+  if (into.size() < kLeastDirectBytes || !is_mostly_on_disk(*this) ||
       fcntl(file, F_SETFL, O_DIRECT) != 0) {
     return 0;
   }

@@ -50,11 +50,6 @@ void add_choice(CLI::App& app, const std::string& name, Value& target, const std
   }
 }
 
-std::map<std::string, Precision> precision_names() {
-  return {
-      {"fp32", Precision::kFloat32}, {"fp16", Precision::kFloat16}, {"bf16", Precision::kBFloat16}};
-}
-
 void add_json_flag(CLI::App& app, bool& json) {
   app.add_flag("--json", json, "Print the result as one JSON object");
 }

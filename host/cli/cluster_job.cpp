@@ -59,11 +59,16 @@ class ClusterProcess {
     Metadata& flags = member.identity.settings;
     flags.merge(train::shared_flags(settings_));
     flags["--updates"] = train::name_of(update_names(), arguments_.updates);
+    flags["--grads-to-wait"] = std::to_string(client_.grads_to_wait);
+    flags["--version-tolerance"] = std::to_string(client_.version_tolerance);
+    flags["--staleness-modulation"] = client_.staleness_modulation ? "on" : "off";
+    flags["--payload"] = train::name_of(precision_names(), client_.payload);
     if (is_in_group() || node_.worker) {
       flags["training files of"] = sizes_of(settings_.train_files);
       flags["test files of"] = sizes_of(settings_.test_files);
     }
-    if (is_in_group()) member.identity.worker = has_queue_ ? 0 : node_.worker;
+    member.identity.worker = node_.worker;
+    member.identity.is_in_group = is_in_group();
     member.is_terminated = [this] { return is_terminated(); };
     // Without either of those the job could not go on.
     member.stops_job = node_.is_chief || node_.shard();
@@ -77,14 +82,13 @@ class ClusterProcess {
   }
 
   void start_chief(cluster::MemberOptions& member) {
-    const auto in_group = [&](int workers) {
-      return static_cast<std::uint32_t>(has_queue_ ? 1 : workers);
-    };
     member.chief.address = on_host(settings_.own_host, node_.chief);
-    chief_.emplace(member.chief, cluster::JobShape{static_cast<std::uint32_t>(node_.shard_count()),
-                                                   in_group(node_.workers),
-                                                   in_group(arguments_.cluster.min_workers),
-                                                   member.patience, member.identity.settings});
+    chief_.emplace(member.chief,
+                   cluster::JobShape{static_cast<std::uint32_t>(node_.shard_count()),
+                                     static_cast<std::uint32_t>(node_.workers),
+                                     static_cast<std::uint32_t>(arguments_.cluster.min_workers),
+                                     member.patience, member.identity.settings,
+                                     !settings_.checkpoints.folder.empty()});
     member.chief.address = chief_->address();
     log_info(fmt::format("the chief is at {}, and by {} the job has {} server(s) and {} worker(s)",
                          chief_->address(), node_.found_by, node_.servers, node_.workers));

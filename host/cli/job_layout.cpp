@@ -50,6 +50,12 @@ const std::map<std::string, Updates>& update_names() {
   return names;
 }
 
+const std::map<std::string, Precision>& precision_names() {
+  static const std::map<std::string, Precision> names = {
+      {"fp32", Precision::kFloat32}, {"fp16", Precision::kFloat16}, {"bf16", Precision::kBFloat16}};
+  return names;
+}
+
 std::string shifted_port(const std::string& address, int offset) {
   if (address.empty()) return "";
   const int port = transport::Address::check_form(address);

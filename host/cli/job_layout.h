@@ -38,6 +38,7 @@ struct JobLayout {
 };
 
 const std::map<std::string, Updates>& update_names();
+const std::map<std::string, Precision>& precision_names();
 
 // The address `offset` ports on. Port 0 stays, and so does no address.
 std::string shifted_port(const std::string& address, int offset);

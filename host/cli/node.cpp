@@ -155,7 +155,10 @@ cluster::MemberOptions member_options(const Node& node, const ClusterFlags& flag
 }
 
 std::string result_of(const protocol::Outcome& outcome) {
-  if (outcome.error == ErrorCode::kCancelled) throw cluster::Interrupted{SIGTERM};
+  if (outcome.error == ErrorCode::kCancelled) {
+    if (!outcome.text.empty()) log_warning(outcome.text);
+    throw cluster::Interrupted{SIGTERM};
+  }
   if (outcome.error) throw_error(*outcome.error, outcome.text);
   return outcome.text;
 }

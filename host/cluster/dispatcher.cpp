@@ -10,6 +10,8 @@ namespace hotrow::cluster {
 namespace {
 
 constexpr std::size_t kMaxQueued = 262'144;
+constexpr Duration kShortestRest{100};
+constexpr int kMaxRestDoublings = 6;
 
 }  // namespace
 
@@ -42,24 +44,49 @@ std::size_t Dispatcher::worker_count() {
 protocol::CoordinatorReply Dispatcher::hear(ConnectionId peer, const protocol::TaskBeat& beat) {
   Runner& runner = runners_.try_emplace(peer, Runner{beat.name}).first->second;
   if (beat.outcome && runner.task != nullptr && beat.ticket == runner.ticket)
-    finish(runner, *beat.outcome);
-  const bool is_free = (beat.ticket == 0 || beat.outcome) && !beat.is_leaving;
-  if (!is_free || runner.task != nullptr || queue_.empty()) return {.has_closed = has_closed_};
-  runner = {beat.name, queue_.front(), ++last_ticket_, Deadline(options_.task_timeout)};
-  queue_.pop_front();
+    finish(peer, runner, *beat.outcome);
+  const bool is_free = beat.ticket == 0 || beat.outcome;
+  runner.is_willing = !beat.is_leaving && (is_free || runner.task != nullptr);
+  if (!runner.is_willing || runner.task != nullptr) return {.has_closed = has_closed_};
+  runner.task = take_task_for(peer);
+  if (runner.task == nullptr) return {.has_closed = has_closed_};
+  runner.ticket = ++last_ticket_;
+  runner.started = Clock::now();
   ++runner.task->attempts;
   return {protocol::Assignment{runner.ticket, runner.task->function, runner.task->argument}};
+}
+
+// The first for which no other worker is a better choice.
+Dispatcher::TaskPtr Dispatcher::take_task_for(ConnectionId peer) {
+  const Clock::time_point now = Clock::now();
+  for (auto task = queue_.begin(); task != queue_.end(); ++task) {
+    const auto drawbacks = [&](ConnectionId id) {
+      return std::tuple(!runners_.at(id).is_willing, std::ranges::count((*task)->failed_on, id),
+                        now < runners_.at(id).rests_until);
+    };
+    const auto is_better = [&](const auto& other) {
+      return drawbacks(other.first) < drawbacks(peer);
+    };
+    if (std::ranges::none_of(runners_, is_better)) {
+      TaskPtr taken = std::move(*task);
+      queue_.erase(task);
+      return taken;
+    }
+    if ((*task)->failed_on.empty()) break;  // So are all that follow.
+  }
+  return nullptr;
 }
 
 void Dispatcher::lose(ConnectionId peer, const std::string& why) {
   auto runner = runners_.extract(peer);
   if (runner && runner.mapped().task != nullptr)
-    finish(runner.mapped(), {"it " + why, ErrorCode::kUnavailable});
+    finish(peer, runner.mapped(), {"it " + why, ErrorCode::kUnavailable});
 }
 
-void Dispatcher::finish(Runner& runner, protocol::Outcome outcome) {
+void Dispatcher::finish(ConnectionId peer, Runner& runner, protocol::Outcome outcome) {
   const TaskPtr task = std::exchange(runner.task, nullptr);
   if (!outcome.error) {
+    runner.failures_in_a_row = 0;
     task->argument = {};
     task->outcome = std::move(outcome);
     return;
@@ -72,7 +99,11 @@ void Dispatcher::finish(Runner& runner, protocol::Outcome outcome) {
   if (!may_pass || task->attempts >= options_.attempts || failure_)
     return fail(*task, std::move(outcome));
   log_warning(outcome.text);
+  task->failed_on.push_back(peer);
   queue_.push_front(task);
+  const Clock::time_point now = Clock::now();
+  runner.rests_until = now + std::max<Clock::duration>(kShortestRest, now - runner.started) *
+                                 (1 << std::min(++runner.failures_in_a_row, kMaxRestDoublings));
 }
 
 void Dispatcher::fail(TaskRecord& task, protocol::Outcome error) {
@@ -90,7 +121,7 @@ void Dispatcher::cancel_queued(const std::string& why) {
 
 void Dispatcher::enforce_deadlines() {
   for (auto& [peer, runner] : runners_) {
-    if (runner.task == nullptr || !runner.deadline.passed()) continue;
+    if (runner.task == nullptr || Clock::now() - runner.started < options_.task_timeout) continue;
     const TaskPtr task = std::exchange(runner.task, nullptr);
     fail(*task, {fmt::format("task '{}' did not finish on the worker on {} within {}",
                              task->function, runner.name, describe(options_.task_timeout)),
@@ -154,6 +185,7 @@ void Dispatcher::cancel() {
   const std::unique_lock lock = roll_.lock();
   for (auto& [peer, runner] : runners_) {
     if (runner.task != nullptr) queue_.push_back(std::exchange(runner.task, nullptr));
+    runner.rests_until = {};
   }
   cancel_queued("by its coordinator");
   failure_.reset();

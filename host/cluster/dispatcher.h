@@ -16,6 +16,7 @@ struct TaskRecord {
   std::string function;
   std::string argument;
   int attempts = 0;
+  std::vector<ConnectionId> failed_on{};
   std::optional<protocol::Outcome> outcome{};
 };
 
@@ -46,13 +47,19 @@ class Dispatcher {
     // Null while it is idle.
     TaskPtr task{};
     std::uint64_t ticket = 0;
-    Deadline deadline{kMaxTimeout};
+    Clock::time_point started{};
+    // Whether it could take a task once it has finished the one that is counted here.
+    bool is_willing = true;
+    // Of a worker that cannot reach a server, say. Others go first for longer after each.
+    int failures_in_a_row = 0;
+    Clock::time_point rests_until{};
   };
 
   // These need the roll call's lock.
   protocol::CoordinatorReply hear(ConnectionId peer, const protocol::TaskBeat& beat);
   void lose(ConnectionId peer, const std::string& why);
-  void finish(Runner& runner, protocol::Outcome outcome);
+  TaskPtr take_task_for(ConnectionId peer);
+  void finish(ConnectionId peer, Runner& runner, protocol::Outcome outcome);
   void fail(TaskRecord& task, protocol::Outcome error);
   void cancel_queued(const std::string& why);
   void enforce_deadlines();

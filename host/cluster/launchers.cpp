@@ -31,10 +31,13 @@ std::string meeting_point(const LaunchedRank& own, const std::string& host) {
 }
 
 LaunchedRank under_torchrun() {
-  LaunchedRank own{"torchrun", count_in("RANK"), count_in("WORLD_SIZE"), count_in("LOCAL_RANK", 0),
-                   environment("TORCHELASTIC_RUN_ID") + ":" + environment("MASTER_PORT")};
-  own.is_on_one_machine = count_in("LOCAL_WORLD_SIZE", 1) == own.size;
-  own.meeting_point = meeting_point(own, environment("MASTER_ADDR"));
+  const std::string master = environment("MASTER_ADDR");
+  LaunchedRank own{"torchrun", count_in("RANK"), count_in("WORLD_SIZE")};
+  own.job = environment("TORCHELASTIC_RUN_ID") + ":" + environment("MASTER_PORT");
+  const bool is_local = master == "localhost" || master.starts_with("127.");
+  own.is_on_one_machine = count_in("LOCAL_WORLD_SIZE", is_local ? own.size : 1) == own.size;
+  own.local_rank = count_in("LOCAL_RANK", own.is_on_one_machine ? own.rank : 0);
+  own.meeting_point = meeting_point(own, master);
   return own;
 }
 

@@ -28,7 +28,8 @@ Membership::Membership(MemberOptions options)
 
 std::string Membership::compose() {
   const std::lock_guard lock(mutex_);
-  beat_.wants_stop = options_.stops_job && options_.is_terminated && options_.is_terminated();
+  beat_.is_leaving = options_.is_terminated && options_.is_terminated();
+  beat_.wants_stop = options_.stops_job && beat_.is_leaving;
   return protocol::encode(beat_);
 }
 
@@ -55,15 +56,16 @@ void Membership::note(const Error& error) {
   if (news_.outcome) return;
   failure_ = error;
   for (const auto& [generation, watch] : std::exchange(watches_, {})) watch.request_stop();
-  if (patience_.timeout() == options_.patience) report_wait(peer_);
+  if (patience_.timeout() == options_.patience)
+    report_wait(peer_, std::string(": ") + error.what());
   changed_.notify_all();
 }
 
-void Membership::report_wait(const std::string& whom) {
+void Membership::report_wait(const std::string& whom, const std::string& detail) {
   if (std::exchange(awaited_, whom) != whom) quiet_.emplace(kUnremarkableWait);
   if (whom.empty() || !quiet_ || !quiet_->passed()) return;
   quiet_.reset();
-  log_info("waiting for " + whom);
+  log_info("waiting for " + whom + detail);
 }
 
 // One that this process has not heard of yet is the newest.
@@ -73,10 +75,11 @@ bool Membership::has_ended(std::uint64_t generation) const {
 }
 
 void Membership::wait_until(std::unique_lock<std::mutex>& lock,
-                            const std::function<bool()>& is_over) {
+                            const std::function<bool()>& is_over, Duration grace) {
+  std::optional<Deadline> end;
   while (!is_over()) {
-    if (options_.is_terminated && options_.is_terminated() && (!options_.stops_job || failure_))
-      throw Interrupted{SIGTERM};
+    if (!end && options_.is_terminated && options_.is_terminated()) end.emplace(grace);
+    if (end && (failure_ || (end->passed() && !options_.stops_job))) throw Interrupted{SIGTERM};
     const bool is_needed = patience_.timeout() == options_.patience;
     if (failure_ && failure_->code() == ErrorCode::kInvalidArgument && is_needed)
       throw InvalidArgument(failure_->what());
@@ -89,14 +92,16 @@ void Membership::wait_until(std::unique_lock<std::mutex>& lock,
   }
 }
 
-std::optional<protocol::Seat> Membership::next_seat() {
+std::optional<protocol::Seat> Membership::next_seat(bool has_unsaved_state) {
   std::unique_lock lock(mutex_);
-  wait_until(lock, [&] {
+  const auto has_seat = [&] {
     // A generation can end before this process has taken its seat.
     if (seat_ && has_ended(seat_->generation)) seated_ = std::exchange(seat_, {})->generation;
     if (std::exchange(beat_.done_with, seated_) != seated_) heartbeat_.hurry();
     return seat_ || news_.outcome;
-  });
+  };
+  // Long enough for the chief to give up on a silent worker.
+  wait_until(lock, has_seat, has_unsaved_state ? 2 * options_.chief.timeout : Duration(0));
   if (seat_) seated_ = seat_->generation;
   return std::exchange(seat_, {});
 }

@@ -31,7 +31,8 @@ class Membership {
   explicit Membership(MemberOptions options);
 
   // Leaves the generation that it was in, and waits for the next. Nothing once the job has ended.
-  std::optional<protocol::Seat> next_seat();
+  // With `has_unsaved_state`, being told to end does not cut the wait short for a while.
+  std::optional<protocol::Seat> next_seat(bool has_unsaved_state);
   // Says that it has the job's state, and could pass it on.
   void hold(std::uint64_t generation);
   // Stops once that generation is no longer whole, or the chief is out of reach.
@@ -59,8 +60,9 @@ class Membership {
   void note(const Error& error);
   // These need mutex_.
   bool has_ended(std::uint64_t generation) const;
-  void report_wait(const std::string& whom);
-  void wait_until(std::unique_lock<std::mutex>& lock, const std::function<bool()>& is_over);
+  void report_wait(const std::string& whom, const std::string& detail = {});
+  void wait_until(std::unique_lock<std::mutex>& lock, const std::function<bool()>& is_over,
+                  Duration grace = {});
 
   MemberOptions options_;
   std::string peer_;

@@ -41,6 +41,7 @@ protocol::ChiefReply Roster::hear(Peer peer, const MemberBeat& beat) {
   has_recovered_ |= beat.holds == group_.generation;
   is_stopping_ |= beat.wants_stop;
   if (!outcome_) outcome_ = beat.outcome;
+  if (!outcome_ && is_stopping_ && !shape_.can_save) outcome_ = {"", ErrorCode::kCancelled};
   if (!beat.identity.task_address.empty()) task_address_ = beat.identity.task_address;
   if (places_.contains(beat.identity.session) && is_waiting(beat)) interrupt();
   if (!is_running_ && !outcome_) try_to_form();
@@ -48,7 +49,7 @@ protocol::ChiefReply Roster::hear(Peer peer, const MemberBeat& beat) {
   protocol::ChiefReply reply{.generation = group_.generation,
                              .is_running = is_running_ && !outcome_,
                              .missing = missing_,
-                             .has_newcomers = present_workers().size() > places_.size(),
+                             .has_newcomers = group_candidates().size() > places_.size(),
                              .is_stopping = is_stopping_,
                              .task_address = task_address_,
                              .outcome = outcome_};
@@ -58,9 +59,10 @@ protocol::ChiefReply Roster::hear(Peer peer, const MemberBeat& beat) {
 }
 
 void Roster::admit(Peer peer, const protocol::Identity& identity) {
+  const std::map<std::string, std::string> agreed = agreed_settings();
   for (const auto& [flag, value] : identity.settings) {
-    const auto ours = shape_.settings.find(flag);
-    if (ours == shape_.settings.end() || ours->second == value) continue;
+    const auto ours = agreed.find(flag);
+    if (ours == agreed.end() || ours->second == value) continue;
     throw InvalidArgument(
         fmt::format("its job has {} {}, but this process has {}", flag, ours->second, value));
   }
@@ -72,9 +74,15 @@ void Roster::admit(Peer peer, const protocol::Identity& identity) {
   });
   if (const MemberBeat* const holder = identity.shard ? shard_holders()[*identity.shard] : nullptr)
     throw Unavailable(holder->identity.name + " is already serving that shard");
-  shape_.settings.insert(identity.settings.begin(), identity.settings.end());
   last_arrival_ = Clock::now();
   if (has_started_) log_info(identity.name + " has joined");
+}
+
+std::map<std::string, std::string> Roster::agreed_settings() const {
+  std::map<std::string, std::string> settings = shape_.settings;
+  for (const auto& [peer, beat] : members_)
+    settings.insert(beat.identity.settings.begin(), beat.identity.settings.end());
+  return settings;
 }
 
 void Roster::lose(Peer peer, const std::string& why) {
@@ -82,7 +90,8 @@ void Roster::lose(Peer peer, const std::string& why) {
   if (!member || outcome_) return;
   const protocol::Identity& identity = member.mapped().identity;
   log_warning(identity.name + " " + why);
-  if (identity.shard || places_.contains(identity.session)) interrupt();
+  if (identity.shard || places_.contains(identity.session) || worker_count() < workers_needed())
+    interrupt();
 }
 
 void Roster::interrupt() {
@@ -97,12 +106,26 @@ Roster::Beats Roster::shard_holders() const {
   return holders;
 }
 
-Roster::Beats Roster::present_workers() const {
+Roster::Beats Roster::group_candidates() const {
   Beats workers;
   for (const auto& [peer, beat] : members_) {
-    if (beat.identity.worker) workers.push_back(&beat);
+    if (beat.identity.is_in_group) workers.push_back(&beat);
   }
   return workers;
+}
+
+std::size_t Roster::worker_count() const {
+  return static_cast<std::size_t>(std::ranges::count_if(
+      members_, [](const auto& member) { return member.second.identity.worker.has_value(); }));
+}
+
+// A save waits for no more.
+std::uint32_t Roster::workers_needed() const {
+  const auto wants_save = [&](const MemberBeat* each) {
+    return each->is_leaving && holds_state(*each);
+  };
+  if (is_stopping_ || std::ranges::any_of(group_candidates(), wants_save)) return 0;
+  return has_started_ ? shape_.min_workers : shape_.workers;
 }
 
 bool Roster::is_waiting(const MemberBeat& worker) const {
@@ -122,17 +145,18 @@ std::string Roster::find_missing() const {
   }
   std::vector<std::string> missing{listed("shard", shards)};
 
-  const Beats workers = present_workers();
-  std::set<std::optional<std::uint32_t>> numbers;
-  for (const MemberBeat* const worker : workers) {
-    numbers.insert(worker->identity.worker);
+  for (const MemberBeat* const worker : group_candidates()) {
     if (!is_waiting(*worker)) missing.push_back(worker->identity.name);
   }
-  std::uint32_t wanted = has_started_ ? shape_.min_workers : shape_.workers;
-  if (is_stopping_) wanted = 1;
-  if (workers.size() < wanted && (has_started_ || numbers.size() < workers.size())) {
-    missing.push_back(fmt::format("{} more worker(s)", wanted - workers.size()));
-  } else if (workers.size() < wanted) {
+  std::set<std::uint32_t> numbers;
+  for (const auto& [peer, beat] : members_) {
+    if (beat.identity.worker && beat.identity.worker < shape_.workers)
+      numbers.insert(*beat.identity.worker);
+  }
+  const std::uint32_t wanted = workers_needed();
+  if (worker_count() < wanted && (has_started_ || numbers.size() < worker_count())) {
+    missing.push_back(fmt::format("{} more worker(s)", wanted - worker_count()));
+  } else if (worker_count() < wanted) {
     std::vector<std::uint32_t> absent;
     for (std::uint32_t number = 0; number < wanted; ++number) {
       if (!numbers.contains(number)) absent.push_back(number);
@@ -159,15 +183,15 @@ std::string Roster::find_loss(const Beats& workers) const {
 }
 
 void Roster::try_to_form() {
-  const Beats workers = present_workers();
+  const Beats workers = group_candidates();
   missing_ = find_missing();
-  const bool is_lost = !find_loss(workers).empty();
-  if (is_stopping_ && is_lost) {
-    outcome_ = {"there is nothing to save", ErrorCode::kCancelled};
-  } else if (missing_.empty()) {
+  const std::string loss = find_loss(workers);
+  if (is_stopping_ && !loss.empty()) {
+    outcome_ = {has_started_ ? "nothing more can be saved: " + loss : "", ErrorCode::kCancelled};
+  } else if (missing_.empty() && !workers.empty()) {
     const bool may_grow =
-        workers.size() < shape_.workers && Clock::now() - last_arrival_ < kGatheringTime;
-    if (!is_lost || !may_grow) form(workers);
+        worker_count() < shape_.workers && Clock::now() - last_arrival_ < kGatheringTime;
+    if (loss.empty() || !may_grow) form(workers);
   } else if (patience_.passed()) {
     outcome_ = {fmt::format("the job waited {} for {}", describe(shape_.patience), missing_),
                 ErrorCode::kTimeout};
@@ -196,6 +220,7 @@ void Roster::form(Beats workers) {
     group_.servers.push_back(holder->identity.shard_address);
     shard_sessions_.push_back(holder->identity.session);
   }
+  shape_.settings = agreed_settings();
   is_running_ = true;
   has_recovered_ = false;
 }

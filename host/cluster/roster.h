@@ -13,18 +13,19 @@ namespace hotrow::cluster {
 // What a job needs in order to run.
 struct JobShape {
   std::uint32_t shards = 1;
-  // In the group: to start with, and the fewest to go on with.
+  // To start with, and the fewest to go on with.
   std::uint32_t workers = 1;
   std::uint32_t min_workers = 1;
   // How long it may lack them.
   Duration patience{};
   // As in protocol::Identity.
   std::map<std::string, std::string> settings{};
+  bool can_save = true;
 };
 
 // The chief's view of a job: who is there, and which of them make the current generation of the
 // group. A generation ends when it loses a worker or shard, or when a worker is done with it. The
-// next has every worker that is there, those that hold the job's state first. Not thread-safe.
+// next has every one that is there, those that hold the job's state first. Not thread-safe.
 class Roster {
  public:
   using Peer = std::uint64_t;
@@ -45,13 +46,16 @@ class Roster {
   };
 
   void admit(Peer peer, const protocol::Identity& identity);
+  std::map<std::string, std::string> agreed_settings() const;
   void interrupt();
   void try_to_form();
   void form(Beats workers);
 
   // By shard, and null where one is missing.
   Beats shard_holders() const;
-  Beats present_workers() const;
+  Beats group_candidates() const;
+  std::size_t worker_count() const;
+  std::uint32_t workers_needed() const;
   bool is_waiting(const protocol::MemberBeat& worker) const;
   bool holds_state(const protocol::MemberBeat& worker) const;
   std::string find_missing() const;

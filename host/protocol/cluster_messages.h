@@ -26,8 +26,10 @@ struct Identity {
   std::map<std::string, std::string> settings{};
   std::optional<std::uint32_t> shard{};
   std::string shard_address{};
-  // Set if it takes a rank in the group. Those below the job's size are waited for at the start.
+  // Those below the job's size are waited for at the start.
   std::optional<std::uint32_t> worker{};
+  // The workers are, unless they take tasks from the one process that is.
+  bool is_in_group = false;
   // Of a coordinator in it.
   std::string task_address{};
 };
@@ -38,6 +40,8 @@ struct MemberBeat {
   std::uint64_t heard_of = 0;
   std::uint64_t done_with = 0;
   std::uint64_t holds = 0;
+  // It has been told to end: after a save, or together with the whole job.
+  bool is_leaving = false;
   bool wants_stop = false;
   // Ends the job. A job that was stopped ends in ErrorCode::kCancelled.
   std::optional<Outcome> outcome{};
@@ -89,11 +93,12 @@ struct CoordinatorReply {
 
 auto fields(Wire, Is<Outcome> auto& m) { return std::tie(m.text, m.error); }
 auto fields(Wire, Is<Identity> auto& m) {
-  return std::tie(m.session, m.name, m.settings, m.shard, m.shard_address, m.worker,
+  return std::tie(m.session, m.name, m.settings, m.shard, m.shard_address, m.worker, m.is_in_group,
                   m.task_address);
 }
 auto fields(Wire, Is<MemberBeat> auto& m) {
-  return std::tie(m.identity, m.heard_of, m.done_with, m.holds, m.wants_stop, m.outcome);
+  return std::tie(m.identity, m.heard_of, m.done_with, m.holds, m.is_leaving, m.wants_stop,
+                  m.outcome);
 }
 auto fields(Wire, Is<Seat> auto& m) {
   return std::tie(m.generation, m.rank, m.world_size, m.servers, m.loss);

@@ -8,7 +8,6 @@
 namespace hotrow::train {
 namespace {
 
-// Before the third attempt, and doubling from there.
 constexpr Duration kFirstRetryPause{100};
 constexpr int kMaxDoublings = 6;
 
@@ -19,17 +18,23 @@ class GroupMember {
       : settings_(settings), membership_(membership), options_(options) {}
 
   void run() {
-    while (const std::optional<protocol::Seat> seat = membership_.next_seat()) {
+    while (const std::optional<protocol::Seat> seat = membership_.next_seat(has_unsaved_state_)) {
       if (seat->world_size < std::exchange(world_size_, seat->world_size)) failures_ = 0;
+      if (!seat->loss.empty() && std::exchange(has_state_, false)) note_setback(*seat);
+      const std::uint64_t before = steps();
       try {
         take(*seat);
       } catch (const Regroup&) {
         log_info("making room for new workers");
       } catch (const Stopped&) {
+        has_unsaved_state_ = false;
         if (membership_.is_stopping()) return membership_.end_job({"", ErrorCode::kCancelled});
       } catch (const Error& error) {
         if (!blames_peer(error.code())) throw;
-        note_failure(error);
+        const bool has_gained = seat->loss.empty()
+                                    ? steps() > before
+                                    : has_state_ && steps() > keepsake_.state.history.resumed_steps;
+        note_failure(error, has_gained || membership_.has_newcomers());
       }
     }
   }
@@ -44,9 +49,12 @@ class GroupMember {
     client.cancel = membership_.watch(seat.generation);
     if (options_.coordinator == nullptr)
       log_info(fmt::format("taking rank {} of {}", seat.rank, seat.world_size));
-    if (!seat.loss.empty() && furthest_ != 0 && seat.rank == 0)
-      log_warning(seat.loss + ", so the job has to return to a checkpoint");
-    const Generation generation{keepsake_, seat.loss, [&] { membership_.hold(seat.generation); },
+    const auto on_ready = [&] {
+      membership_.hold(seat.generation);
+      has_state_ = true;
+      has_unsaved_state_ = !settings_.checkpoints.folder.empty();
+    };
+    const Generation generation{keepsake_, seat.loss, on_ready,
                                 [&] { return membership_.has_newcomers(); }, options_.coordinator};
     const Report report = run_worker(
         settings_, client, [&] { return options_.is_terminated() || membership_.is_stopping(); },
@@ -56,20 +64,34 @@ class GroupMember {
     membership_.await_end_of(seat.generation);
   }
 
-  void note_failure(const Error& error) {
-    const std::uint64_t steps = keepsake_.state.position.steps;
-    if (steps > furthest_) failures_ = 0;
-    furthest_ = std::max(furthest_, steps);
-    if (++failures_ >= options_.attempts) {
+  std::uint64_t steps() const { return keepsake_.state.position.steps; }
+
+  // A server that dies at one step each time would otherwise be restarted for ever.
+  void note_setback(const protocol::Seat& seat) {
+    has_unsaved_state_ = false;
+    if (steps() > furthest_) setbacks_ = 0;
+    furthest_ = std::max(furthest_, steps());
+    if (setbacks_++ == options_.attempts) {
+      throw Unavailable(fmt::format("{}, and the job has not got past step {} in {} attempts",
+                                    seat.loss, furthest_, options_.attempts));
+    }
+    if (seat.rank == 0 && steps() != 0)
+      log_warning(seat.loss + ", so the job has to return to a checkpoint");
+  }
+
+  void note_failure(const Error& error, bool is_excused) {
+    failures_ = is_excused ? 0 : failures_ + 1;
+    if (failures_ >= options_.attempts) {
       throw_error(error.code() == ErrorCode::kTimeout ? error.code() : ErrorCode::kUnavailable,
-                  fmt::format("the job got no further than step {} in {} attempts: {}", furthest_,
+                  fmt::format("the job has not got past step {} in {} attempts: {}", steps(),
                               failures_, error.what()));
     }
-    // If it was called off, the chief knows why and has said so.
-    if (error.code() == ErrorCode::kCancelled) return log_debug(error.what());
-    log_warning(fmt::format("interrupted after step {}: {}", steps, error.what()));
-    if (failures_ > 1)
-      std::this_thread::sleep_for(kFirstRetryPause * (1 << std::min(failures_ - 2, kMaxDoublings)));
+    // In these cases the chief or rank 0 has said why.
+    if (error.code() == ErrorCode::kCancelled || membership_.has_newcomers())
+      return log_debug(error.what());
+    log_warning(fmt::format("interrupted after step {}: {}", steps(), error.what()));
+    if (failures_ != 0)
+      std::this_thread::sleep_for(kFirstRetryPause * (1 << std::min(failures_ - 1, kMaxDoublings)));
   }
 
   const Settings& settings_;
@@ -77,8 +99,13 @@ class GroupMember {
   const ElasticOptions& options_;
   Keepsake keepsake_;
   std::uint32_t world_size_ = 0;
-  std::uint64_t furthest_ = 0;
+  bool has_state_ = false;
+  bool has_unsaved_state_ = false;
+  // Generations in a row that gained nothing.
   int failures_ = 0;
+  // Returns to a checkpoint since the job was last past this step.
+  std::uint64_t furthest_ = 0;
+  int setbacks_ = 0;
 };
 
 }  // namespace

@@ -69,6 +69,14 @@ Position JobCheckpoints::restore(const Progress& progress) {
   return {};
 }
 
+bool JobCheckpoints::is_overdue(const Position& position) const {
+  if (std::chrono::duration<double>(history_.seconds_since) >= wanted_.interval) return true;
+  // At the first vote: a change of workers may have come before a save, or in the middle of it.
+  const std::uint64_t due =
+      wanted_.steps == 0 ? 0 : position.steps - position.steps % wanted_.steps;
+  return next_vote_ == 0 && std::max(due, history_.begun_step) > history_.newest_step.value_or(0);
+}
+
 // A vote at every step would slow the job, so rank 0 spaces them by how long steps take.
 JobCheckpoints::Vote JobCheckpoints::vote(const Position& position) {
   const Clock::time_point now = Clock::now();
@@ -76,11 +84,18 @@ JobCheckpoints::Vote JobCheckpoints::vote(const Position& position) {
   history_.seconds_since +=
       std::chrono::duration<double>(now - std::exchange(last_look_, now)).count();
   const Vote own{is_asked_to_stop(),
-                 std::chrono::duration<double>(history_.seconds_since) >= wanted_.interval,
-                 was_soon ? 2 * steps_between_votes_ : (steps_between_votes_ + 1) / 2};
+                 is_overdue(position),
+                 was_soon ? 2 * steps_between_votes_ : (steps_between_votes_ + 1) / 2,
+                 history_.newest_step,
+                 history_.failures,
+                 history_.seconds_since};
   const std::vector<Vote> votes = gather_values(client_, std::span(&own, 1));
   Vote result = votes.front();
   result.stops = std::ranges::any_of(votes, &Vote::stops);
+  if (history_.newest_step != result.newest_step) history_.newest.clear();
+  history_.newest_step = result.newest_step;
+  history_.failures = result.failures;
+  history_.seconds_since = result.seconds_since;
   steps_between_votes_ = result.steps_to_next;
   next_vote_ = position.steps + steps_between_votes_;
   return result;
@@ -113,11 +128,13 @@ void JobCheckpoints::finish(Replica& replica, const Position& position) {
 
 void JobCheckpoints::save(Replica& replica, const Position& position, Occasion occasion) {
   const bool is_last = occasion != Occasion::kDue;
+  history_.begun_step = position.steps;
   replica.store_state(is_chief_);
   client_.barrier();
   on_chief<char>(client_, is_chief_, [&](const Progress& progress) {
     await_save(progress);
-    if (history_.newest_step != position.steps) start_save(replica, position, progress);
+    if (history_.newest_step != position.steps || history_.newest.empty())
+      start_save(replica, position, progress);
     if (is_last) await_save(progress);
     if (is_last && history_.newest_step != position.steps) {
       throw IoError(fmt::format("step {} could not be saved, and {}", position.steps,

@@ -11,7 +11,7 @@ namespace hotrow::train {
 // work. With no checkpoint folder and no warm start, they do nothing.
 class JobCheckpoints {
  public:
-  // Rank 0 keeps `history` up to date.
+  // It keeps `history` up to date, though only rank 0's has the newest path.
   JobCheckpoints(const Settings& settings, Client& client, const ClientOptions& options,
                  SaveHistory& history, StopRequested stop_requested);
 
@@ -35,10 +35,15 @@ class JobCheckpoints {
     bool stops = false;
     bool saves = false;
     std::uint64_t steps_to_next = 1;
+    // From the history, for whoever is rank 0 next.
+    std::optional<std::uint64_t> newest_step{};
+    std::uint64_t failures = 0;
+    double seconds_since = 0;
   };
 
   bool is_asked_to_stop() const { return stop_requested_ && stop_requested_(); }
   Position restore(const Progress& progress);
+  bool is_overdue(const Position& position) const;
   Vote vote(const Position& position);
   // Training goes on if a save fails for want of a disk, unless it is the last.
   void save(Replica& replica, const Position& position, Occasion occasion);
@@ -59,9 +64,9 @@ class JobCheckpoints {
   // The last step that needed no more saving, as far as this worker knows.
   std::optional<std::uint64_t> safe_step_;
 
-  // Rank 0's.
   SaveHistory& history_;
   Clock::time_point last_look_ = Clock::now();
+  // Rank 0's.
   std::optional<SaveTicket> pending_;
 };
 

@@ -92,6 +92,7 @@ Metadata record_settings(const Settings& settings) { return with_keys(flags_of(s
 
 Metadata shared_flags(const Settings& settings) {
   Metadata flags{{"--epochs", fmt::to_string(settings.epoch_count())},
+                 {"--dense-pull-steps", fmt::to_string(settings.dense_pull_steps)},
                  {"--log-steps", fmt::to_string(settings.log_steps)},
                  {"--eval-steps", fmt::to_string(settings.eval_steps)},
                  {"--checkpoint-steps", fmt::to_string(settings.checkpoints.steps)},

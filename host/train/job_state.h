@@ -36,6 +36,8 @@ struct SaveHistory {
   Metadata files{};
   std::string newest{};
   std::optional<std::uint64_t> newest_step{};
+  // The last that a save was begun at.
+  std::uint64_t begun_step = 0;
   std::uint64_t failures = 0;
   double seconds_since = 0;
 };
@@ -71,7 +73,7 @@ auto fields(Wire, Is<History> auto& m) {
                   m.regroups);
 }
 auto fields(Wire, Is<SaveHistory> auto& m) {
-  return std::tie(m.files, m.newest, m.newest_step, m.failures, m.seconds_since);
+  return std::tie(m.files, m.newest, m.newest_step, m.begun_step, m.failures, m.seconds_since);
 }
 auto fields(Wire, Is<DenseProgress> auto& m) { return std::tie(m.steps, m.adam_steps); }
 auto fields(Wire, Is<JobState> auto& m) {

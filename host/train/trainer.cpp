@@ -14,6 +14,7 @@
 #include "host/train/handover.h"
 #include "host/train/job_checkpoints.h"
 #include "host/train/job_samples.h"
+#include "host/train/together.h"
 
 namespace hotrow::train {
 namespace {
@@ -52,9 +53,11 @@ class Trainer {
   Report run() {
     if (is_chief()) announce();
     start_ = Clock::now();
+    evaluate_if_due();  // A change of workers may have cut it short.
     while (position_.epoch < settings_.epoch_count()) step();
     if (unlogged_samples_ != 0) record_loss();
     client_.barrier();
+    state_.previous = position_;  // Every push is in.
     client_.synchronize();
     count_seconds();
     show_progress(settings_.epoch_count() - 1);
@@ -126,10 +129,7 @@ class Trainer {
       record_loss();
       if (next_progress_.passed()) show_progress(epoch);
     }
-    if (settings_.eval_steps != 0 && position_.steps % settings_.eval_steps == 0) {
-      if (const std::optional<Evaluation> scores = evaluate()) record(*scores);
-      start_ = Clock::now();
-    }
+    evaluate_if_due();
     checkpoints_.after_step(*replica_, position_);
     if (generation_ != nullptr && is_chief() && !checkpoints_.is_saving() &&
         generation_->has_newcomers()) {
@@ -183,8 +183,17 @@ class Trainer {
     return scores;
   }
 
-  void record(const Evaluation& scores) {
+  void evaluate_if_due() {
+    const std::uint64_t last =
+        history_.evaluations.empty() ? history_.resumed_steps : history_.evaluations.back().step;
+    if (settings_.eval_steps == 0 || position_.steps % settings_.eval_steps != 0 ||
+        position_.steps <= last)
+      return;
+    const Evaluation own = evaluate().value_or(Evaluation{});
+    const Evaluation scores = gather_values(client_, std::span(&own, 1)).front();
+    start_ = Clock::now();
     history_.evaluations.push_back(scores);
+    if (!is_chief()) return;
     log_info(fmt::format("step {}  test AUC {}  log-loss {:.4f}", scores.step,
                          scores.auc ? fmt::format("{:.4f}", *scores.auc) : "none", scores.logloss));
   }

@@ -4,11 +4,18 @@
 #include <csignal>
 #include <list>
 
+#include "host/cluster/membership.h"
 #include "tests/support/program.h"
 #include "tests/support/testing.h"
 
 namespace hotrow::test {
 namespace {
+
+std::string chief_address(Program& chief) {
+  const std::string line = chief.await_line("the chief is at ");
+  const std::size_t begin = line.find("127.0.0.1");
+  return line.substr(begin, line.find(',') - begin);
+}
 
 // A chief, one server and two workers.
 class ElasticJob : public BackEndTest {
@@ -20,12 +27,14 @@ class ElasticJob : public BackEndTest {
             "--dim",      "4",    "--device",     GetParam(), "--model",     "wide-deep"};
   }
 
-  void start_job(const Words& options) {
+  void start_chief(const Words& options) {
     job_ = Words{"train", "--json", "--servers", "1", "--workers", "2"} + options;
     chief = &start_process({"--role", "chief"});
-    const std::string line = chief->await_line("the chief is at ");
-    const std::size_t begin = line.find("127.0.0.1");
-    address_ = line.substr(begin, line.find(',') - begin);
+    address_ = chief_address(*chief);
+  }
+
+  void start_job(const Words& options) {
+    start_chief(options);
     server = &start("server", 0);
     workers = {&start("worker", 0), &start("worker", 1)};
   }
@@ -33,6 +42,10 @@ class ElasticJob : public BackEndTest {
   Program& start(const std::string& role, int index) {
     return start_process({"--role", role, "--index", std::to_string(index)});
   }
+  Program& start_process(const Words& role) {
+    return processes_.emplace_back(job_ + role + Words{"--chief", address_});
+  }
+  const std::string& address() const { return address_; }
 
   nlohmann::json result() const {
     EXPECT_EQ(chief->finish(), 0) << chief->output();
@@ -50,10 +63,6 @@ class ElasticJob : public BackEndTest {
   std::vector<Program*> workers;
 
  private:
-  Program& start_process(const Words& role) {
-    return processes_.emplace_back(job_ + role + Words{"--chief", address_});
-  }
-
   Words job_;
   std::string address_ = "127.0.0.1:0";
   std::list<Program> processes_;
@@ -142,8 +151,65 @@ TEST_P(ElasticCpuJob, HandedOutBatchesAreAllTrainedOnAndScoredThoughAWorkerDies)
   EXPECT_EQ(workers[0]->finish(), 0);
 }
 
+TEST_P(ElasticCpuJob, SigtermSavesWhileTheGroupIsWaitingForWorkers) {
+  const TemporaryFolder folder;
+  start_job(endless_job() + Words{"--checkpoint-dir", folder.path(), "--min-workers", "2"});
+  workers[0]->await_line("step 1 ");
+  kill_now(*workers[0]);
+  chief->await_line("has gone");
+  const std::array rest = {workers[1], server, chief};
+  for (Program* const each : rest) each->process().send_signal(SIGTERM);
+  for (Program* const each : rest) EXPECT_EQ(each->finish(), -SIGTERM);
+  EXPECT_THAT(workers[1]->output(), testing::HasSubstr("saved "));
+}
+
+TEST_P(ElasticCpuJob, ANewcomerUsesNoAttemptAndOneWithOtherRulesIsRefused) {
+  start_job(endless_job() + Words{"--attempts", "1", "--updates", "quorum"});
+  workers[0]->await_line("step 1 ");
+  EXPECT_EQ(start_process({"--role", "worker", "--grads-to-wait", "3"}).finish(), 2);
+  start("worker", 2);
+  workers[0]->await_line("3 worker(s) go on");
+  EXPECT_THAT(chief->await_line("has joined"), testing::HasSubstr("worker on"));
+}
+
+TEST_P(ElasticCpuJob, NoEvaluationIsLostWithRankZero) {
+  start_job(small_job() + Words{"--eval-steps", "2"});
+  workers[0]->await_line("step 6  test AUC");
+  kill_now(*workers[0]);
+  const nlohmann::json evaluations = result()["evaluations"];
+  ASSERT_EQ(evaluations.size(), 50U);
+  for (std::size_t i = 0; i < 50; ++i) EXPECT_EQ(evaluations[i]["step"], 2 * i + 2);
+}
+
+TEST_P(ElasticCpuJob, RetriesAreBounded) {
+  start_chief(endless_job() + Words{"--attempts", "2", "--timeout", "1"});
+  // A server that answers the chief, and that no worker can reach.
+  const cluster::Membership unreachable(
+      {{address(), {protocol::kChiefService}, std::chrono::seconds(60)},
+       {.session = 1, .shard = 0, .shard_address = Coordinator().address()},
+       std::chrono::seconds(60)});
+  for (const int index : {0, 1}) start("worker", index);
+  EXPECT_EQ(chief->finish(), 1);
+  EXPECT_THAT(chief->output(), testing::ContainsRegex("in 2 attempts: server 0 .* no connection"));
+}
+
+TEST(ClusterStart, AServerThatIsToldToEndStopsAJobWithNoCheckpoints) {
+  const Words command = {"train", "--generate", "1000000000", "--device", "cpu", "--servers", "1"};
+  Program chief(command + Words{"--role", "chief", "--chief", "127.0.0.1:0"});
+  const std::string address = chief_address(chief);
+  Program server({"serve", "--device", "cpu", "--chief", address});
+  Program worker(command + Words{"--role", "worker", "--chief", address});
+  worker.await_line("go on from step 1");
+  server.process().send_signal(SIGTERM);
+  EXPECT_EQ(server.finish(), 0);
+  EXPECT_EQ(worker.finish(), -SIGTERM);
+}
+
 TEST(ClusterStart, AWaitEndsAndSaysWhoIsMissing) {
   const Words job = {"train", "--generate", "100", "--device", "cpu", "--join-timeout", "0.3"};
+  Program idle(job + Words{"--role", "chief", "--chief", "127.0.0.1:0", "--updates", "async",
+                           "--dense", "server"});
+  EXPECT_THAT(idle.await_line("error"), testing::HasSubstr("for shard 0 and worker 0"));
   Program chief(job + Words{"--role", "chief", "--chief", "127.0.0.1:0", "--servers", "2"});
   EXPECT_EQ(chief.finish(), 1);
   EXPECT_THAT(chief.output(), testing::HasSubstr("waited 0.3 s for shards 0, 1 and worker 0"));

@@ -254,6 +254,19 @@ TEST_F(CoordinatorTest, AServersDeathIsThrownAtTheThirdReport) {
   EXPECT_THAT([&] { coordinator().join(); }, fails_with<Unavailable>("attempt 3 of 3", "server 1"));
 }
 
+TEST_F(CoordinatorTest, AWorkerThatCannotReachAServerLeavesTheTasksToOthers) {
+  const auto is_cut_off =
+      functions.per_worker([made = std::make_shared<std::atomic<int>>()] { return ++*made == 1; });
+  functions.define("pull", [=](const std::string&) {
+    if (*is_cut_off) throw Unavailable("no route");
+    std::this_thread::sleep_for(5ms);
+    return "rows";
+  });
+  start({.attempts = 2}, 2);
+  for (int task = 0; task < 40; ++task) coordinator().schedule("pull");
+  EXPECT_NO_THROW(coordinator().join());
+}
+
 TEST_F(CoordinatorTest, ADeadOrSilentWorkersTaskGoesToAnother) {
   functions.define("echo", [](const std::string& argument) { return argument; });
   start({.timeout = 1s}, 0);

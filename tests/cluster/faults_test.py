@@ -12,7 +12,7 @@ from counting_job import BATCH, CHIEF, SERVERS, TASK_STEPS, TIMEOUT, WORKERS, Co
 from hosts import Network
 from read_checkpoint import read_variable
 
-FAULTS = int(os.environ.get("HOTROW_FAULTS", "7"))
+FAULTS = int(os.environ.get("HOTROW_FAULTS", "8"))
 SEED = int(os.environ.get("HOTROW_FAULT_SEED", "1"))
 # The batches that are queued ahead of a job's position, at most.
 WINDOW = 4 * len(WORKERS) * TASK_STEPS
@@ -63,6 +63,11 @@ class Faults:
     def kill_chief(self):
         return self._timed(self._restart, CHIEF)
 
+    def kill_server_during_a_regrouping(self):
+        self._job.kill(self._spare_worker())
+        time.sleep(self._random.uniform(0, 0.1))
+        return self._timed(self._restart, self._random.choice(SERVERS), delay=0)
+
     def _restart(self, host):
         self._job.kill(host)
         self._job.start(host)
@@ -78,8 +83,8 @@ class Faults:
         self._timed(end, host)
         return seconds
 
-    def _timed(self, act, host):
-        time.sleep(self._random.uniform(0, 0.2))
+    def _timed(self, act, host, delay=0.2):
+        time.sleep(self._random.uniform(0, delay))
         generations = self._job.generations()
         since = len(self._job.network.log())
         pid = host in self._job.processes and self._job.processes[host].pid
@@ -90,6 +95,8 @@ class Faults:
             # Past every task that it could have been holding.
             self._job.await_steps(lines=2 + WINDOW // 7)
         else:
+            if act == self._restart:
+                self._job.network.await_log("resuming from", since)
             self._job.await_generation(generations + 1)
             self._job.await_steps()
         return time.monotonic() - start

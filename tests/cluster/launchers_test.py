@@ -66,6 +66,11 @@ def test_tf_config_on_a_host_for_each_task(tmp_path, digest, has_chief):
         if has_chief:
             tasks.append(start("chief", 0))
             network.await_log("waiting for shard 0 and worker 1")
+            for host in hosts["chief"] + hosts["ps"][1:]:
+                probe = (
+                    f"printf 'GET / HTTP/1.1\\r\\n\\r\\n' >/dev/tcp/{network.address(host)}/2222"
+                )
+                assert network.start(6, ["bash", "-c", probe]).wait(PATIENCE) == 0
             for stranger, reason in [
                 (start("worker", 1, host=6, HOTROW_TOKEN="another"), "hold different tokens"),
                 (start("worker", 1, [*JOB, "--dim", "8"], host=6), "--dim 16, but this process"),

@@ -21,6 +21,7 @@ class RosterTest : public testing::Test {
   protocol::ChiefReply beat(std::uint64_t process) {
     protocol::MemberBeat& own = beats[process];
     own.identity.session = process;
+    own.identity.is_in_group = process < kShard;
     own.identity.name = "process " + std::to_string(process);
     (process >= kShard ? own.identity.shard : own.identity.worker) =
         process >= kShard ? 0 : static_cast<std::uint32_t>(process);
@@ -95,6 +96,17 @@ TEST_F(RosterTest, AProcessWithOtherSettingsIsRefusedAndDisturbsNobody) {
   EXPECT_THAT([&] { beat(3); }, fails_with<InvalidArgument>("--dim 16, but this process has 8"));
   EXPECT_TRUE(beat(0).is_running);
   EXPECT_FALSE(beat(0).has_newcomers);
+}
+
+TEST(Roster, WhatAProcessAloneBroughtIsForgottenIfItLeavesBeforeTheStart) {
+  cluster::Roster roster({.workers = 2, .patience = std::chrono::minutes(1)});
+  const auto worker = [](std::uint64_t session, const std::string& bytes) {
+    return protocol::MemberBeat{{.session = session, .settings = {{"files", bytes}}, .worker = 0}};
+  };
+  roster.hear(1, worker(1, "5"));
+  EXPECT_THAT([&] { roster.hear(2, worker(2, "9")); }, fails_with<InvalidArgument>("files 5"));
+  roster.lose(1, "has gone");
+  EXPECT_EQ(roster.hear(3, worker(3, "9")).missing, "shard 0 and worker 1");
 }
 
 TEST(Launchers, SlurmsFirstHostIsFound) {
