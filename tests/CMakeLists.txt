@@ -14,9 +14,11 @@ add_executable(hotrow_tests
   cli/resume_test.cpp
   cli/tools_test.cpp
   cli/train_test.cpp
+  client/checkpoint_damage_test.cpp
   client/checkpoint_test.cpp
   client/client_test.cpp
   client/conformance_test.cpp
+  client/data_folder_test.cpp
   client/fashion_mnist_test.cpp
   client/generation_test.cpp
   client/optimizer_test.cpp

@@ -38,6 +38,7 @@ class Listener::State {
   State(const State&) = delete;
   State& operator=(const State&) = delete;
 
+  // NOLINTNEXTLINE(bugprone-exception-escape): a channel is always shared
   ~State() {
     listener_.reset();
     while (!peers_.empty()) disconnect(peers_.begin()->first);

@@ -131,7 +131,7 @@ std::optional<Node> find_serving_node() {
 std::string choose_own_host(const Node& node, const ClusterFlags& flags) {
   if (!flags.interface.empty()) return transport::use_interface(flags.interface);
   const std::string& towards = node.server_address.empty() ? node.chief : node.server_address;
-  const std::string host = await_route(towards, flags.patience);
+  std::string host = await_route(towards, flags.patience);
   if (!transport::Address(host + ":0").is_loopback()) return host;
   require(!node.spans_machines,
           "on this machine {} is a loopback address, which others cannot reach; give --interface",

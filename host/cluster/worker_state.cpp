@@ -50,6 +50,7 @@ std::string WorkerState::call(const std::string& function, const std::string& ar
   const auto found = functions_.functions_.find(function);
   if (found == functions_.functions_.end()) {
     std::vector<std::string> names;
+    names.reserve(functions_.functions_.size());
     for (const auto& [name, defined] : functions_.functions_) names.push_back(name);
     throw InvalidArgument(fmt::format("there is no function '{}', only {}", function, names));
   }

@@ -138,9 +138,8 @@ class CpuStore final : public TableStore {
     const std::vector<std::vector<std::uint32_t>> shares = deal_with_room(table, keys);
     // By partition, so that no two threads fault in the same new page.
     const RecordFormat format = record_format(table.spec);
-    threads_.run(shares.size(), cache_lines(format, keys.size()), [&](std::size_t owner) {
-      table.partitions[owner].load(records, shares[owner]);
-    });
+    threads_.run(shares.size(), cache_lines(format, keys.size()),
+                 [&](std::size_t owner) { table.partitions[owner].load(records, shares[owner]); });
     table.count_rows();
   }
 

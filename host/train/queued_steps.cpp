@@ -50,8 +50,8 @@ class TaskPass {
 // have been too.
 class QueuedSteps final : public Steps {
  public:
-  QueuedSteps(const Settings& settings, const ClientOptions& options, Coordinator& coordinator)
-      : settings_(settings), options_(options), coordinator_(coordinator) {
+  QueuedSteps(const Settings& settings, ClientOptions options, Coordinator& coordinator)
+      : settings_(settings), options_(std::move(options)), coordinator_(coordinator) {
     coordinator_.cancel();  // what an earlier generation left
   }
 

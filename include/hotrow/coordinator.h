@@ -49,7 +49,8 @@ class Functions {
   // A worker calls `make` before its first task.
   template <class Make, class T = std::invoke_result_t<Make>>
   PerWorker<T> per_worker(Make make) {
-    return PerWorker<T>(add_maker([make] { return std::make_shared<T>(make()); }));
+    return PerWorker<T>(
+        add_maker([made = std::move(make)] { return std::make_shared<T>(made()); }));
   }
 
  private:

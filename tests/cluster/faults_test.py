@@ -1,4 +1,4 @@
-"""A job that is hit by seeded faults. $HOTROW_FAULTS says how many, and $HOTROW_FAULT_SEED which."""
+"""A job under seeded faults. $HOTROW_FAULTS says how many, and $HOTROW_FAULT_SEED which."""
 
 import os
 import random

@@ -15,7 +15,6 @@ using namespace std::chrono_literals;
 using transport::Address;
 using transport::Connection;
 using transport::Credentials;
-using transport::Request;
 
 Deadline ample() { return Deadline(30s); }
 
@@ -49,7 +48,7 @@ class ConnectionTest : public testing::Test {
   const Address& address() const { return address_; }
 
  private:
-  void echo(const Request& request) {
+  void echo(const transport::Request& request) {
     const std::lock_guard lock(mutex_);
     sizes_.push_back(request.message.payload.size());
     if (request.message.head == "fail")
@@ -61,7 +60,7 @@ class ConnectionTest : public testing::Test {
   std::vector<std::size_t> sizes_;
   std::unique_ptr<transport::Listener> listener_ = std::make_unique<transport::Listener>(
       new_worker(), Address("127.0.0.1:0"), Credentials{"echo", "secret"},
-      transport::Listener::Handlers{[this](const Request& request) { echo(request); }});
+      transport::Listener::Handlers{[this](const transport::Request& request) { echo(request); }});
   Address address_ = listener_->address();
   std::shared_ptr<transport::Worker> client_worker_ = new_worker();
 };
