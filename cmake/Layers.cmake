@@ -7,8 +7,4 @@ function(hotrow_layer name)
   target_include_directories(hotrow_${name}
                              PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
   target_link_libraries(hotrow_${name} PUBLIC ${layer_USES} PRIVATE fmt::fmt ${layer_PRIVATE})
-  # Sanitized code takes long to optimise, which pays only where rows and samples are worked on.
-  if(HOTROW_SANITIZERS AND name MATCHES "^(core|cpu|cpu_dense|data)$")
-    target_compile_options(hotrow_${name} PRIVATE -O1)
-  endif()
 endfunction()

@@ -61,6 +61,10 @@ target_compile_definitions(hotrow_tests PRIVATE HOTROW_FILE_FAULTS="$<TARGET_FIL
 add_dependencies(hotrow_tests file_faults hotrow_program)
 # Optimising the tests themselves would take longer than it saves.
 target_compile_options(hotrow_tests PRIVATE -O0)
+if(HOTROW_SANITIZERS MATCHES undefined)
+  # So would this, which the code under test keeps.
+  target_compile_options(hotrow_tests PRIVATE -fno-sanitize=undefined)
+endif()
 if(HOTROW_WITH_CUDA)
   target_sources(hotrow_tests PRIVATE cuda/gpu_client_test.cpp cuda/graph_test.cpp)
   target_link_libraries(hotrow_tests PRIVATE CUDA::cudart)

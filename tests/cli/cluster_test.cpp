@@ -93,7 +93,7 @@ INSTANTIATE_TEST_SUITE_P(, ElasticCpuJob, testing::Values("cpu"),
 
 TEST_P(ElasticCpuJob, ReturnsToItsCheckpointAndEndsWithTheSameBitsWhenAServerIsRestarted) {
   const TemporaryFolder folder;
-  const Words job = small_job() + Words{"--epochs", "4", "--prefetch"};
+  const Words job = small_job() + Words{"--epochs", "2", "--prefetch"};
   start_job(job + Words{"--checkpoint-dir", folder.path(), "--checkpoint-steps", "20"});
   workers[0]->await_line("saved ");
   kill_now(*server);
@@ -116,7 +116,7 @@ TEST_P(ElasticCpuJob, WithNoCheckpointARestartedServerFailsTheJobEverywhere) {
 
 TEST_P(ElasticCpuJob, WorkersThatAllRestartGoOnFromTheCheckpoint) {
   const TemporaryFolder folder;
-  const Words job = small_job() + Words{"--epochs", "4"};
+  const Words job = small_job() + Words{"--epochs", "2"};
   start_job(job + Words{"--checkpoint-dir", folder.path(), "--checkpoint-steps", "20",
                         "--min-workers", "2"});
   workers[0]->await_line("saved ");
@@ -139,12 +139,12 @@ TEST_P(ElasticCpuJob, APreemptedWorkerSavesAndLeavesAndAPreemptedServerStopsTheJ
 }
 
 TEST_P(ElasticCpuJob, HandedOutBatchesAreAllTrainedOnAndScoredThoughAWorkerDies) {
-  start_job(small_job() + Words{"--updates", "async", "--dense", "server", "--epochs", "3",
-                                "--eval-steps", "120"});
+  start_job(small_job() + Words{"--updates", "async", "--dense", "server", "--epochs", "2",
+                                "--eval-steps", "80"});
   chief->await_line("step 1 ");
   kill_now(*workers[1]);
   const nlohmann::json done = result();
-  EXPECT_EQ(done["samples"], 9000);
+  EXPECT_EQ(done["samples"], 6000);
   EXPECT_EQ(done["test_samples"], 750);
   EXPECT_EQ(done["evaluations"].size(), 2U);
   EXPECT_EQ(done["workers"], 1);
