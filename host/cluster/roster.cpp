@@ -172,7 +172,8 @@ std::string Roster::find_loss(const Beats& workers) const {
     return has_started_ ? "the chief was restarted" : "the workers were all restarted";
   const Beats holders = shard_holders();
   for (std::uint32_t shard = 0; shard < shape_.shards; ++shard) {
-    if (holders[shard] == nullptr || holders[shard]->identity.session != shard_sessions_[shard])
+    if (holders[shard] == nullptr) return fmt::format("shard {} has gone", shard);
+    if (holders[shard]->identity.session != shard_sessions_[shard])
       return fmt::format("shard {} was restarted", shard);
   }
   if (std::ranges::any_of(workers, [&](const MemberBeat* each) { return holds_state(*each); }))
