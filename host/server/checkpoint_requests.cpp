@@ -24,6 +24,11 @@ Task& begun(const std::unique_ptr<Task>& task) {
 std::string CheckpointRequests::answer(const protocol::CheckpointRequest& request,
                                        std::uint64_t sender) {
   if (is_any_of<protocol::EndTask>(request) && request.task != task_) return {};
+  // A save whose client has gone must not appear after a list that a job then resumes from.
+  if (is_any_of<protocol::ListCheckpoints>(request) && lead_ != nullptr && !owner_) {
+    run(protocol::EndTask{});
+    task_ = 0;
+  }
   if (!is_any_of<protocol::ListCheckpoints, protocol::SetAside>(request)) admit(request, sender);
   return std::visit([&](const auto& action) { return run(action); }, request.action);
 }

@@ -45,9 +45,8 @@ class Trainer {
     } else if (!settings.checkpoints.warm_start.empty() && position_.steps == 0 && is_chief()) {
       check_warm_tables();
     }
-    steps_ = generation != nullptr && generation->coordinator != nullptr
-                 ? make_queued_steps(settings, options, *generation->coordinator)
-                 : make_shared_steps(settings, client_, *replica_, share_);
+    steps_ = hands_out_batches() ? make_queued_steps(settings, options, *generation->coordinator)
+                                 : make_shared_steps(settings, client_, *replica_, share_);
   }
 
   Report run() {
@@ -74,6 +73,9 @@ class Trainer {
 
  private:
   bool is_chief() const { return share_.rank == 0; }
+  bool hands_out_batches() const {
+    return generation_ != nullptr && generation_->coordinator != nullptr;
+  }
   bool is_continuing() const { return generation_ != nullptr && generation_->loss.empty(); }
 
   // Before anything is declared.
@@ -93,7 +95,7 @@ class Trainer {
   }
 
   void announce() const {
-    if (generation_ != nullptr && generation_->coordinator != nullptr)
+    if (hands_out_batches())
       return log_info(fmt::format("handing out batches from step {} on", position_.steps + 1));
     log_info(fmt::format("training on {}; transport: {}; dense gradients: {}", steps_->device(),
                          steps_->transport(), replica_->dense().collective()));
@@ -123,6 +125,7 @@ class Trainer {
     position_ = {position_.steps + 1, position_.samples + taken->samples,
                  taken->ends_epoch ? epoch + 1 : epoch, taken->ends_epoch ? 0 : position_.batch + 1,
                  replica_->has_prefetched()};
+    if (hands_out_batches()) state_.previous = position_;  // Its task has seen every push in.
     unlogged_samples_ += taken->samples;
     count_seconds();
     if (position_.steps % settings_.log_steps == 0) {
