@@ -61,8 +61,10 @@ Dispatcher::TaskPtr Dispatcher::take_task_for(ConnectionId peer) {
   const Clock::time_point now = Clock::now();
   for (auto task = queue_.begin(); task != queue_.end(); ++task) {
     const auto drawbacks = [&](ConnectionId id) {
-      return std::tuple(!runners_.at(id).is_willing, std::ranges::count((*task)->failed_on, id),
-                        now < runners_.at(id).rests_until);
+      const Runner& runner = runners_.at(id);
+      const std::vector<ConnectionId>& failed_on = (*task)->failed_on;
+      return std::tuple(!runner.is_willing, std::ranges::count(failed_on, id),
+                        now < runner.rests_until, failed_on.empty() ? 0 : runner.failures_in_a_row);
     };
     const auto is_better = [&](const auto& other) {
       return drawbacks(other.first) < drawbacks(peer);
@@ -102,8 +104,10 @@ void Dispatcher::finish(ConnectionId peer, Runner& runner, protocol::Outcome out
   task->failed_on.push_back(peer);
   queue_.push_front(task);
   const Clock::time_point now = Clock::now();
-  runner.rests_until = now + std::max<Clock::duration>(kShortestRest, now - runner.started) *
-                                 (1 << std::min(++runner.failures_in_a_row, kMaxRestDoublings));
+  const auto wasted =
+      std::min<Clock::duration>(now - runner.started + kShortestRest, options_.timeout);
+  runner.rests_until =
+      now + wasted * (1 << std::min(runner.failures_in_a_row++, kMaxRestDoublings));
 }
 
 void Dispatcher::fail(TaskRecord& task, protocol::Outcome error) {

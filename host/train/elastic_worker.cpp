@@ -25,8 +25,10 @@ class GroupMember {
       try {
         take(*seat);
       } catch (const Regroup&) {
+        failures_ = 0;
         log_info("making room for new workers");
       } catch (const Stopped&) {
+        failures_ = 0;
         has_unsaved_state_ = false;
         if (membership_.is_stopping()) return membership_.end_job({"", ErrorCode::kCancelled});
       } catch (const Error& error) {

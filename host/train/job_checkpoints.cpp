@@ -21,10 +21,6 @@ JobCheckpoints::JobCheckpoints(const Settings& settings, Client& client,
       vote_interval_(options.updates == Updates::kSync ? 100 : 1000),
       history_(history) {}
 
-void JobCheckpoints::stop_if_saved(const Position& position) const {
-  if (safe_step_ == position.steps && is_asked_to_stop()) throw Stopped{};
-}
-
 Position JobCheckpoints::start() {
   if (!wanted_.are_used()) return {};
   const auto position = on_chief<Position>(client_, is_chief_, [&](const Progress& progress) {
@@ -117,7 +113,9 @@ void JobCheckpoints::after_step(Replica& replica, const Position& position) {
 
 void JobCheckpoints::while_idle(Replica& replica, const Position& position) {
   if (pending_ && pending_->is_done()) await_save({});
-  if (wanted_.folder.empty() || !is_asked_to_stop()) return;
+  if (wanted_.folder.empty()) return;
+  const char stops = is_asked_to_stop() ? 1 : 0;
+  if (std::ranges::max(gather_values(client_, std::span(&stops, 1))) == 0) return;
   if (safe_step_ != position.steps) save(replica, position, Occasion::kStop);
   throw Stopped{};
 }

@@ -21,10 +21,8 @@ class JobCheckpoints {
   void after_step(Replica& replica, const Position& position);
   // Returns once the last step is on the disk.
   void finish(Replica& replica, const Position& position);
-  // For a job of one rank whose next step is taking a while. It too may save and throw Stopped.
+  // Now and then during a long wait between steps. It too may save and throw Stopped.
   void while_idle(Replica& replica, const Position& position);
-  // For one worker alone. Throws Stopped if it has been asked to, and there is nothing to save.
-  void stop_if_saved(const Position& position) const;
 
   // Whether rank 0's last save is still on its way to the disk.
   bool is_saving() const { return pending_.has_value(); }
@@ -61,7 +59,7 @@ class JobCheckpoints {
   std::uint64_t steps_between_votes_ = 1;
   Clock::time_point last_vote_;
 
-  // The last step that needed no more saving, as far as this worker knows.
+  // The last step that is known to need no more saving.
   std::optional<std::uint64_t> safe_step_;
 
   SaveHistory& history_;

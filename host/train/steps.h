@@ -21,7 +21,7 @@ class Steps {
     std::uint64_t whole = 0;
     std::uint64_t partial = 0;
   };
-  // Called now and then during a long wait. It may throw.
+  // Called now and then during a long wait, by all workers alike. It may throw.
   using Pause = std::function<void()>;
 
   virtual ~Steps() = default;

@@ -82,6 +82,9 @@ class Trainer {
   void find_start(const ClientOptions& options) {
     if (is_continuing()) {
       state_ = take_over(client_, options, generation_->keepsake.state);
+      may_be_ahead_ = options.updates == Updates::kSync
+                          ? client_.version() != state_.first_version + position_.steps
+                          : !hands_out_batches();
       return;
     }
     const bool has_lost_steps =
@@ -120,7 +123,8 @@ class Trainer {
   void step() {
     const std::uint64_t epoch = position_.epoch;
     const std::optional<Steps::Step> taken = steps_->train(position_, pause());
-    if (!taken) return checkpoints_.while_idle(*replica_, position_);
+    if (!taken) return pause()();
+    may_be_ahead_ = false;
     state_.previous = position_;
     position_ = {position_.steps + 1, position_.samples + taken->samples,
                  taken->ends_epoch ? epoch + 1 : epoch, taken->ends_epoch ? 0 : position_.batch + 1,
@@ -133,15 +137,23 @@ class Trainer {
       if (next_progress_.passed()) show_progress(epoch);
     }
     evaluate_if_due();
-    checkpoints_.after_step(*replica_, position_);
+    if (is_settled()) checkpoints_.after_step(*replica_, position_);
     if (generation_ != nullptr && is_chief() && !checkpoints_.is_saving() &&
         generation_->has_newcomers()) {
       throw Regroup{};
     }
   }
 
-  Steps::Pause pause() const {
-    return [this] { checkpoints_.stop_if_saved(position_); };
+  // Whether the shards and the dense weights have had just the steps of the position, which after a
+  // change of workers they may not have.
+  bool is_settled() const {
+    return !may_be_ahead_ && replica_->dense().progress().steps <= position_.steps;
+  }
+
+  Steps::Pause pause() {
+    return [this] {
+      if (is_settled()) checkpoints_.while_idle(*replica_, position_);
+    };
   }
 
   void count_seconds() {
@@ -246,6 +258,7 @@ class Trainer {
   std::unique_ptr<Replica> replica_;
   std::unique_ptr<Steps> steps_;
 
+  bool may_be_ahead_ = false;
   // Up to which the history has counted.
   Clock::time_point start_;
   std::uint64_t unlogged_samples_ = 0;

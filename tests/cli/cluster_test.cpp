@@ -163,6 +163,19 @@ TEST_P(ElasticCpuJob, SigtermSavesWhileTheGroupIsWaitingForWorkers) {
   EXPECT_THAT(workers[1]->output(), testing::HasSubstr("saved "));
 }
 
+TEST_P(ElasticCpuJob, SigtermSavesDuringAnEvaluationThatNoWorkerIsLeftFor) {
+  const TemporaryFolder folder;
+  const std::string data = folder.write("data.tsv", criteo_lines(2000));
+  start_job({data, "--test", data, data, data, "--device", "cpu", "--model", "lr", "--batch-size",
+             "10", "--updates", "async", "--dense", "server", "--eval-steps", "1",
+             "--checkpoint-dir", folder / "run"});
+  chief->await_line("step 1  test AUC");
+  const std::array all = {workers[0], workers[1], server, chief};
+  for (Program* const each : all) each->process().send_signal(SIGTERM);
+  for (Program* const each : all) EXPECT_EQ(each->finish(), -SIGTERM);
+  EXPECT_THAT(chief->output(), testing::HasSubstr("saved "));
+}
+
 TEST_P(ElasticCpuJob, ANewcomerUsesNoAttemptAndOneWithOtherRulesIsRefused) {
   start_job(endless_job() + Words{"--attempts", "1", "--updates", "quorum"});
   workers[0]->await_line("step 1 ");
