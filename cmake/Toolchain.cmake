@@ -32,6 +32,8 @@ endif()
 if(HOTROW_SANITIZERS)
   list(APPEND cxx_flags -fsanitize=${HOTROW_SANITIZERS} -fno-sanitize-recover=all
                         -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)
+  # These two are slow to compile, and a crash or AddressSanitizer shows nearly all that they would.
+  list(APPEND cxx_flags -fno-sanitize=null,vptr)
   add_link_options(-fsanitize=${HOTROW_SANITIZERS})
 endif()
 

@@ -4,7 +4,7 @@ add_executable(hotrow_program
   serve_command.cpp status_command.cpp train_command.cpp)
 set_target_properties(hotrow_program PROPERTIES OUTPUT_NAME hotrow)
 # It has no hot loop, and more would take a minute on the libraries' templates.
-target_compile_options(hotrow_program PRIVATE $<$<CONFIG:Release>:-O1>)
+target_compile_options(hotrow_program PRIVATE $<IF:$<CONFIG:Release>,-O1,-O0>)
 target_compile_definitions(hotrow_program PRIVATE HOTROW_VERSION="${PROJECT_VERSION}")
 target_link_libraries(hotrow_program PRIVATE hotrow_bench hotrow_cluster hotrow_monitor hotrow_train
                                              CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
