@@ -59,6 +59,7 @@ std::unique_ptr<Connection> Connection::open_patiently(const std::shared_ptr<Wor
     } catch (const ConnectionLost& error) {
       std::this_thread::sleep_for(kRetryPause);
       if (destination.cancel.stop_requested()) throw cancelled_wait(destination.name);
+      check_interruption();
       if (deadline.passed()) {
         throw Timeout(fmt::format("{} accepted no connection within {} ({})", destination.name,
                                   describe(deadline.timeout()), error.what()));

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <atomic>
 
 namespace hotrow::transport {
@@ -10,12 +9,6 @@ namespace hotrow::transport {
 ConnectionId new_connection_id() {
   static std::atomic<ConnectionId> last = 0;
   return ++last;
-}
-
-Clock::time_point next_look(const Deadline& deadline, const std::stop_token& cancel) {
-  constexpr Duration kInterval{20};
-  return cancel.stop_possible() ? std::min(deadline.time(), Clock::now() + kInterval)
-                                : deadline.time();
 }
 
 Cancelled cancelled_wait(const std::string& peer) {
@@ -26,6 +19,7 @@ Message await_reply(const std::shared_future<Reply>& reply, const std::string& p
                     const Deadline& deadline, const std::stop_token& cancel) {
   while (reply.wait_until(next_look(deadline, cancel)) != std::future_status::ready) {
     if (cancel.stop_requested()) throw cancelled_wait(peer);
+    check_interruption();
     if (!deadline.passed()) continue;
     throw Timeout(fmt::format("{} did not answer within {}", peer, describe(deadline.timeout())));
   }

@@ -10,6 +10,7 @@
 
 #include "host/core/deadline.h"
 #include "host/core/errors.h"
+#include "host/core/interruption.h"
 #include "host/core/message.h"
 
 // Requests and replies, as both ends see them whatever carries them.
@@ -61,8 +62,6 @@ class Requester {
   virtual std::string transport() const = 0;
 };
 
-// When a wait that can be cancelled has to wake.
-Clock::time_point next_look(const Deadline& deadline, const std::stop_token& cancel);
 Cancelled cancelled_wait(const std::string& peer);
 
 // The reply's message. Throws Timeout, Cancelled, ConnectionLost or the reply's error, naming the

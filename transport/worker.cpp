@@ -2,8 +2,10 @@
 
 #include <poll.h>
 #include <sys/eventfd.h>
+#include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <future>
 
 #include "host/core/deadline.h"
@@ -47,7 +49,30 @@ void announce_staging(const Worker& worker, const Device& device) {
                  "this UCX has no CUDA support, so messages are staged through pinned host memory");
 }
 
+// UCX has one thread and one set of events for a whole process. A forked child lacks the thread and
+// shares the set, so using it would disturb the parent.
+class ProcessClaim {
+ public:
+  ProcessClaim() {
+    if (claims_ != 0 && owner_ != getpid()) {
+      throw InvalidArgument(
+          "this process was forked from one that had connections open, so it cannot make any; "
+          "start it afresh instead, as Python's 'spawn' method does");
+    }
+    owner_ = getpid();
+    ++claims_;
+  }
+  ProcessClaim(const ProcessClaim&) = delete;
+  ProcessClaim& operator=(const ProcessClaim&) = delete;
+  ~ProcessClaim() { --claims_; }
+
+ private:
+  static inline std::atomic<pid_t> owner_ = 0;
+  static inline std::atomic<int> claims_ = 0;
+};
+
 struct Worker::Handles {
+  ProcessClaim claim;
   OwnedContext context;
   OwnedWorker worker;
   int events = -1;

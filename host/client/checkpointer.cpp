@@ -80,6 +80,7 @@ class Checkpointer::Task {
       if (progress) progress();
       const auto busy = std::ranges::find(shards, false, &protocol::StageProgress::is_done);
       if (busy == shards.end()) break;
+      check_interruption();
       if (stall.passed()) {
         throw Timeout(fmt::format("shard {} got no further with a checkpoint within {}",
                                   busy - shards.begin(), describe(patience)));
@@ -121,12 +122,15 @@ bool SaveTicket::is_done() const {
 }
 
 CheckpointInfo SaveTicket::wait() const {
+  // The thread that saves has the deadlines.
+  while (outcome_.wait_until(next_look(Deadline(kMaxTimeout))) != std::future_status::ready)
+    check_interruption();
   const Outcome& outcome = outcome_.get();
   if (const auto* error = std::get_if<Error>(&outcome)) throw_error(error->code(), error->what());
   return std::get<CheckpointInfo>(outcome);
 }
 
-std::unique_lock<std::mutex> Checkpointer::wait_until_idle() {
+InterruptibleLock Checkpointer::wait_until_idle() {
   std::unique_lock lock(mutex_);
   committer_ = {};
   return lock;

@@ -1,9 +1,8 @@
 #pragma once
 
-#include <mutex>
 #include <thread>
 
-#include "host/core/deadline.h"
+#include "host/core/interruption.h"
 #include "hotrow/checkpoint.h"
 #include "hotrow/types.h"
 
@@ -24,7 +23,7 @@ class Checkpointer {
   std::optional<CheckpointInfo> resume(const std::string& path, const RestoreOptions& options);
 
   // Waits until no save is on its way to the disk, and keeps another from starting.
-  std::unique_lock<std::mutex> wait_until_idle();
+  InterruptibleLock wait_until_idle();
 
  private:
   class Task;
@@ -36,7 +35,7 @@ class Checkpointer {
   Session& session_;
   Sharding sharding_;
   Duration timeout_;
-  std::mutex mutex_;
+  InterruptibleMutex mutex_;
   std::jthread committer_;  // guarded by mutex_
 };
 

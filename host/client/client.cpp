@@ -159,14 +159,25 @@ std::uint64_t Client::align(std::uint64_t latest) { return session().align(lates
 Traffic Client::traffic() const { return session().traffic(); }
 
 void Client::synchronize() { session().synchronize(); }
-void Client::barrier() { session().all_gather({}); }
+void Client::barrier() { session().all_gather({}, false); }
 
 std::vector<std::string> Client::all_gather(const std::string& value) {
-  return session().all_gather(value);
+  return session().all_gather(value, false);
 }
 
-void Client::close() { session().close(true); }
+std::vector<std::string> Client::gather_in_step(const std::string& value) {
+  return session().all_gather(value, true);
+}
 
+void Client::wait_for_step() { session().wait_for_step(); }
+void Client::pause() { session().pause(true); }
+void Client::unpause() { session().pause(false); }
+
+void Client::close() { session().close(true); }
+void Client::abandon() { session().close(false); }
+
+int Client::rank() const { return session().rank(); }
+int Client::world_size() const { return session().world_size(); }
 std::string Client::device() const { return session().device().name(); }
 std::string Client::transport() const { return session().transport(); }
 

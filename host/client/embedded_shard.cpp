@@ -11,7 +11,9 @@ class EmbeddedShard final : public Shards {
   std::uint32_t count() const override { return 1; }
   std::string transport() const override { return kEmbedded; }
 
-  std::uint32_t declare(const TableSpec& spec) override { return shard_.declare(spec); }
+  std::uint32_t declare(const protocol::Declare& request) override {
+    return shard_.declare(request.table, request.defers_optimizer);
+  }
 
   Completion lookup(Batch batch, OnMiss on_miss) override {
     shard_.store().lookup(batch, on_miss);
@@ -67,10 +69,13 @@ class EmbeddedShard final : public Shards {
     shard_.store().synchronize();
     shard_.report_skipped_rows();
   }
+  void pause(bool /*is_on*/) override {}
   void leave() override { synchronize(); }
 
   void wait_for_turn(bool /*to_write*/) override {}
-  std::vector<std::string> all_gather(const std::string& value) override { return {value}; }
+  std::vector<std::string> all_gather(const std::string& value, bool /*in_step*/) override {
+    return {value};
+  }
 
  private:
   Stager stager_;

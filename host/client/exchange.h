@@ -39,10 +39,15 @@ class Exchange {
 
  private:
   std::vector<Message> collect(std::size_t shards) {
-    const std::vector<Sent> calls = std::exchange(calls_, {});
+    std::vector<Sent> calls = std::exchange(calls_, {});
     if (calls.empty()) return std::vector<Message>(shards);
     const Deadline deadline(calls.front().link->timeout());
-    for (const Sent& sent : calls) sent.link->settle(sent.call, deadline);
+    try {
+      for (const Sent& sent : calls) sent.link->settle(sent.call, deadline);
+    } catch (const WaitInterrupted&) {
+      calls_ = std::move(calls);  // for whoever waits next
+      throw;
+    }
     std::vector<Message> replies(shards);
     for (const auto& [shard, link, call] : calls) replies[shard] = link->wait(call);
     return replies;
@@ -54,7 +59,7 @@ class Exchange {
     ShardLink::CallPtr call;
   };
 
-  std::mutex mutex_;
+  InterruptibleMutex mutex_;
   std::vector<Sent> calls_;
   PushResult result_{.accepted = false};
 };

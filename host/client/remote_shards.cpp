@@ -74,12 +74,12 @@ class RemoteShards final : public Shards {
     return fmt::format("{}{}", fmt::join(kinds, "+"), staged ? ", staged" : "");
   }
 
-  std::uint32_t declare(const TableSpec& spec) override {
+  std::uint32_t declare(const protocol::Declare& request) override {
+    const TableSpec& spec = request.table;
     // Shard 0 settles a race between different declarations before any other hears of them.
-    ask_one(0, protocol::Declare{spec});
+    ask_one(0, request);
     Exchange rest;
-    for (std::size_t shard = 1; shard < count(); ++shard)
-      send(rest, shard, protocol::Declare{spec});
+    for (std::size_t shard = 1; shard < count(); ++shard) send(rest, shard, request);
     rest.await(count());
     const auto known = std::ranges::find(ids_, spec.id());
     const auto table = static_cast<std::uint32_t>(known - ids_.begin());
@@ -243,6 +243,8 @@ class RemoteShards final : public Shards {
 
   void synchronize() override { stager_.synchronize(); }
 
+  void pause(bool is_on) override { ask_all(protocol::Pause{is_on}); }
+
   void leave() override {
     // Every shard that still works hears of it, whatever became of the others.
     std::exception_ptr first_error;
@@ -261,13 +263,13 @@ class RemoteShards final : public Shards {
     if (first_error) std::rethrow_exception(first_error);
   }
 
-  // Every shard takes part, since only its own barrier shows that it has applied earlier pushes.
-  std::vector<std::string> all_gather(const std::string& value) override {
+  std::vector<std::string> all_gather(const std::string& value, bool in_step) override {
     const std::lock_guard lock(gather_mutex_);
     Exchange exchange;
-    for (std::size_t shard = 0; shard < count(); ++shard) {
-      send(exchange, shard, protocol::Gather{gathers_done_ + 1, shard == 0 ? value : ""});
-    }
+    send(exchange, 0, protocol::Gather{gathers_done_ + 1, value, in_step});
+    // Only a shard's own barrier shows that it has applied earlier pushes.
+    for (std::size_t shard = 1; shard < count() && !in_step; ++shard)
+      send(exchange, shard, protocol::Gather{gathers_done_ + 1, ""});
     const std::vector<Message> replies = exchange.await(count());
     ++gathers_done_;
     return protocol::decode<std::vector<std::string>>(replies.front().head);
@@ -350,7 +352,7 @@ class RemoteShards final : public Shards {
   std::vector<std::uint32_t> dims_;
   std::shared_ptr<Exchange> last_write_;
 
-  std::mutex gather_mutex_;
+  InterruptibleMutex gather_mutex_;
   std::uint64_t gathers_done_ = 0;  // guarded by gather_mutex_
 };
 

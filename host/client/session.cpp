@@ -70,7 +70,8 @@ Session::Session(ClientOptions options)
       checkpointer_(*this, options.sharding, options.timeout) {
   options = with_environment(std::move(options));
   validate(options);
-  world_size_ = static_cast<std::size_t>(options.world_size);
+  rank_ = options.rank;
+  world_size_ = options.world_size;
   const Server* const local = options.local_server;
   if (!options.servers.empty()) {
     shards_ = connect_to_shards(*device_, options, local == nullptr ? nullptr : local->service());
@@ -96,9 +97,10 @@ const std::shared_ptr<Shards>& Session::shards() const {
 Table Session::declare(const std::string& name, const TableOptions& options) {
   TableSpec spec = make_table_spec(name, options);
   const std::lock_guard lock(mutex_);
-  const std::uint32_t number = shards()->declare(spec);
-  const auto declared = tables_.try_emplace(number, DeclaredTable{std::move(spec), number}).first;
-  return {shared_from_this(), &declared->second, options.schedule};
+  const std::uint32_t number = shards()->declare({spec, options.defers_optimizer});
+  DeclaredTable& declared = tables_.try_emplace(name, DeclaredTable{std::move(spec)}).first->second;
+  declared.number = number;
+  return {shared_from_this(), &declared, options.schedule};
 }
 
 const DeclaredTable* Session::resolve(const Table& table) const {
@@ -192,7 +194,7 @@ Ticket Session::write(std::span<const Operand> operands, protocol::WriteKind kin
 }
 
 std::vector<Message> Session::ask_all(std::vector<std::optional<Errand>> errands,
-                                      std::unique_lock<std::mutex> turn) {
+                                      InterruptibleLock turn) {
   const auto replies = std::make_shared<std::vector<Message>>();
   std::unique_lock lock(mutex_);
   const std::shared_ptr<Shards> open = shards();
@@ -209,7 +211,7 @@ Message Session::ask(std::uint32_t shard, Errand errand) {
   return ask_all(std::move(errands))[shard];
 }
 
-std::unique_lock<std::mutex> Session::hold_steps() {
+InterruptibleLock Session::hold_steps() {
   require_can_wait(device_->stream());
   std::unique_lock turn(turn_mutex_);
   share_shards()->wait_for_turn(true);
@@ -274,19 +276,14 @@ std::vector<TableStats> Session::stats(const DeclaredTable& table) {
   return shards()->stats(table.number);
 }
 
-void Session::scan(const DeclaredTable& table, bool digest_only,
-                   const std::function<void(const ScanChunk&)>& visit) {
-  std::uint32_t shard = 0;
-  std::uint64_t cursor = 0;
-  while (true) {
-    std::unique_lock lock(mutex_);
-    if (shard == shards()->count()) return;
-    const ScanChunk chunk = shards()->scan(table.number, shard, cursor, digest_only);
-    lock.unlock();
-    visit(chunk);
-    cursor = chunk.progress.next_cursor;
-    if (cursor == 0) ++shard;
-  }
+std::optional<ScanChunk> Session::scan(const DeclaredTable& table, ScanPosition& position,
+                                       bool digest_only) {
+  const std::lock_guard lock(mutex_);
+  if (position.shard >= shards()->count()) return std::nullopt;
+  ScanChunk chunk = shards()->scan(table.number, position.shard, position.cursor, digest_only);
+  position.cursor = chunk.progress.next_cursor;
+  if (position.cursor == 0) ++position.shard;
+  return chunk;
 }
 
 void Session::synchronize() {
@@ -294,19 +291,32 @@ void Session::synchronize() {
   shards()->synchronize();
 }
 
-std::vector<std::string> Session::all_gather(const std::string& value) {
+std::vector<std::string> Session::all_gather(const std::string& value, bool in_step) {
   // Half the largest head leaves room for the lengths that go with the values.
-  const std::size_t limit = std::min(kMaxGatherBytes, kMaxHeadBytes / 2 / world_size_);
+  const std::size_t limit =
+      std::min(kMaxGatherBytes, kMaxHeadBytes / 2 / static_cast<std::size_t>(world_size_));
   if (value.size() > limit) {
     throw InvalidArgument(
         fmt::format("all_gather can take {} bytes from each worker, not {}", limit, value.size()));
   }
-  return share_shards()->all_gather(value);
+  return share_shards()->all_gather(value, in_step);
+}
+
+void Session::wait_for_step() {
+  std::unique_lock turn(turn_mutex_);
+  share_shards()->wait_for_turn(false);
+  ask_all({shard_count_, Errand{protocol::ReadParts{true, {}}}}, std::move(turn));
+}
+
+void Session::pause(bool is_on) {
+  const std::unique_lock turn = hold_steps();
+  share_shards()->pause(is_on);
 }
 
 void Session::close(bool leave) {
   const std::unique_lock idle = checkpointer_.wait_until_idle();
-  const std::scoped_lock lock(turn_mutex_, mutex_);
+  const std::lock_guard turn(turn_mutex_);
+  const std::lock_guard lock(mutex_);
   require_can_wait(device_->stream());
   const std::shared_ptr<Shards> closing = std::exchange(shards_, nullptr);
   if (closing == nullptr) return;

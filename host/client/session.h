@@ -23,6 +23,8 @@ class Session : public std::enable_shared_from_this<Session> {
   const Device& device() const { return *device_; }
   const std::string& transport() const { return transport_; }
 
+  int rank() const { return rank_; }
+  int world_size() const { return world_size_; }
   std::uint32_t shard_count() const { return shard_count_; }
   Placement placement() const { return placement_; }
   std::uint64_t version();
@@ -44,11 +46,11 @@ class Session : public std::enable_shared_from_this<Session> {
   Message ask(std::uint32_t shard, Errand errand);
   // Gives up `turn`, if it is held, once they are sent.
   std::vector<Message> ask_all(std::vector<std::optional<Errand>> errands,
-                               std::unique_lock<std::mutex> turn = {});
+                               InterruptibleLock turn = {});
 
   Checkpointer& checkpointer() { return checkpointer_; }
   // Waits for this client's last write, and keeps its threads from pulling or writing.
-  std::unique_lock<std::mutex> hold_steps();
+  InterruptibleLock hold_steps();
   // As if everything had just been pulled from that shard.
   void saw_version(std::uint32_t shard, std::uint64_t version);
 
@@ -59,12 +61,14 @@ class Session : public std::enable_shared_from_this<Session> {
 
   void reserve(const DeclaredTable& table, std::uint64_t rows);
   std::vector<TableStats> stats(const DeclaredTable& table);
-  // Passes each chunk of each shard to `visit`, which may use the client.
-  void scan(const DeclaredTable& table, bool digest_only,
-            const std::function<void(const ScanChunk&)>& visit);
+  // The next chunk, which may be empty, or nothing at the end.
+  std::optional<ScanChunk> scan(const DeclaredTable& table, ScanPosition& position,
+                                bool digest_only);
 
   void synchronize();
-  std::vector<std::string> all_gather(const std::string& value);
+  std::vector<std::string> all_gather(const std::string& value, bool in_step);
+  void wait_for_step();
+  void pause(bool is_on);
 
   // Without `leave`, the other workers see this one as failed and not as finished.
   void close(bool leave);
@@ -84,17 +88,18 @@ class Session : public std::enable_shared_from_this<Session> {
   std::unique_ptr<Device> device_;
   BufferPool span_pool_;
   std::string transport_;
-  std::size_t world_size_ = 1;
+  int rank_ = 0;
+  int world_size_ = 1;
   std::uint32_t shard_count_ = 1;
   Placement placement_;
   bool heeds_age_;
 
   // Taken first, by calls that a step may hold up. They wait under this one alone, so reads go on.
-  std::mutex turn_mutex_;
-  std::mutex mutex_;
+  InterruptibleMutex turn_mutex_;
+  InterruptibleMutex mutex_;
   // Guarded by mutex_, as is the device's queue.
   std::shared_ptr<Shards> shards_;
-  std::map<std::uint32_t, DeclaredTable> tables_;  // by number
+  std::map<std::string, DeclaredTable> tables_;
   Stager variable_stager_{*device_};
 
   Checkpointer checkpointer_;

@@ -97,6 +97,7 @@ void ShardLink::wait_until_fewer_than(std::size_t unanswered) {
 }
 
 ShardLink::CallPtr ShardLink::send(protocol::Request request, Buffer payload) {
+  const InterruptionScope never({});  // or a push could reach only some of the shards
   const Deadline deadline(timeout_);
   const auto lock = lock_with_fewer_than(transport::kWindow, deadline);
   if (failure_) fail(*failure_);
@@ -130,7 +131,8 @@ std::shared_future<transport::Reply> ShardLink::settle(const CallPtr& call,
     } else {
       const std::shared_future<transport::Reply> reply = call->reply;
       lock.unlock();
-      reply.wait_until(transport::next_look(deadline, cancel_));
+      if (reply.wait_until(next_look(deadline, cancel_)) != std::future_status::ready)
+        check_interruption();
       lock.lock();
     }
   }

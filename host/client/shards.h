@@ -52,7 +52,7 @@ class Shards {
   virtual std::uint32_t count() const = 0;
   virtual std::string transport() const = 0;
 
-  virtual std::uint32_t declare(const TableSpec& spec) = 0;
+  virtual std::uint32_t declare(const protocol::Declare& request) = 0;
   virtual Completion lookup(Batch batch, OnMiss on_miss) = 0;
   // These take and give one element for each shard. Results are set by the time of the completion.
   virtual Completion write(Batch batch, protocol::WriteKind kind,
@@ -71,12 +71,14 @@ class Shards {
   virtual ScanChunk scan(std::uint32_t table, std::uint32_t shard, std::uint64_t cursor,
                          bool digest_only) = 0;
   virtual void synchronize() = 0;
+  virtual void pause(bool is_on) = 0;
   virtual void leave() = 0;
 
-  // These two may run beside the other calls. The first must come before each write, and each
-  // lookup that inserts, with none of those in between: it does any waiting for other workers.
+  // These two, and pause, may run beside the other calls. The first must come before each write,
+  // and each lookup that inserts, with none of those in between: it does any waiting for other
+  // workers.
   virtual void wait_for_turn(bool to_write) = 0;
-  virtual std::vector<std::string> all_gather(const std::string& value) = 0;
+  virtual std::vector<std::string> all_gather(const std::string& value, bool in_step) = 0;
 };
 
 inline constexpr const char* kEmbedded = "embedded";

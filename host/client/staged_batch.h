@@ -12,7 +12,9 @@
 namespace hotrow {
 
 struct DeclaredTable {
+  // As first declared, and so perhaps with no optimizer.
   TableSpec spec;
+  // Guarded by the session's mutex, since a later declaration may change it.
   std::uint32_t number = 0;
 };
 

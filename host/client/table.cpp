@@ -70,15 +70,24 @@ TableStats Table::stats() const {
 }
 
 void Table::scan(const Visitor& visit) const {
-  session_->scan(*declared_, false, [&](const ScanChunk& chunk) {
-    if (!chunk.keys.empty()) visit(chunk.keys, chunk.rows);
-  });
+  for (ScanPosition position; scan_next(position, visit);) {
+  }
+}
+
+bool Table::scan_next(ScanPosition& position, const Visitor& visit) const {
+  while (const std::optional<ScanChunk> chunk = session_->scan(*declared_, position, false)) {
+    if (chunk->keys.empty()) continue;
+    visit(chunk->keys, chunk->rows);
+    return true;
+  }
+  return false;
 }
 
 std::uint64_t Table::digest() const {
   std::uint64_t digest = hash_key(static_cast<Key>(stats().steps), declared_->spec.id());
-  session_->scan(*declared_, true,
-                 [&](const ScanChunk& chunk) { digest += chunk.progress.digest; });
+  ScanPosition position;
+  while (const std::optional<ScanChunk> chunk = session_->scan(*declared_, position, true))
+    digest += chunk->progress.digest;
   return digest;
 }
 

@@ -145,6 +145,9 @@ void Dispatcher::enforce_deadlines() {
 void Dispatcher::wait(std::unique_lock<std::mutex>& lock) {
   roll_.wait(lock);
   enforce_deadlines();
+  lock.unlock();
+  check_interruption();
+  lock.lock();
 }
 
 bool Dispatcher::is_any_running() const {

@@ -55,7 +55,10 @@ class TaskWorker {
                                   describe(patience_.timeout()),
                                   failure_ ? std::string(": ") + failure_->what() : ""));
       }
-      changed_.wait_until(lock, patience_.time());
+      changed_.wait_until(lock, next_look(patience_));
+      lock.unlock();
+      check_interruption();
+      lock.lock();
     }
     return std::exchange(task_, {});
   }

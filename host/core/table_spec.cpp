@@ -26,7 +26,8 @@ std::uint64_t TableSpec::id() const { return XXH3_64bits(name.data(), name.size(
 TableSpec make_table_spec(const std::string& name, const TableOptions& options) {
   validate_dim(options.dim, name);
   TableSpec spec{
-      name, static_cast<std::uint32_t>(options.dim), make_optimizer_spec(options.optimizer),
+      name, static_cast<std::uint32_t>(options.dim),
+      options.defers_optimizer ? OptimizerSpec{} : make_optimizer_spec(options.optimizer),
       make_initializer_spec(options.initializer, options.dim, options.dim), options.seed};
   validate(spec);
   return spec;
@@ -46,8 +47,9 @@ void validate(const TableSpec& spec) {
   validate(spec.initializer, spec.title());
 }
 
-std::string describe(const TableSpec& spec) {
-  return fmt::format("dim {}, {}, {}, seed {}", spec.dim, describe(spec.optimizer),
+std::string describe(const TableSpec& spec, bool with_optimizer) {
+  return fmt::format("dim {}, {}{}, seed {}", spec.dim,
+                     with_optimizer ? describe(spec.optimizer) + ", " : "",
                      describe(spec.initializer), spec.seed);
 }
 

@@ -30,7 +30,7 @@ void validate(const TableSpec& spec);
 
 // Of a table or variable.
 void validate_name(const std::string& name, const char* kind);
-std::string describe(const TableSpec& spec);
+std::string describe(const TableSpec& spec, bool with_optimizer = true);
 
 // The layout and first contents of a table's records. A record is a row's weights followed by its
 // optimizer state, slot after slot.

@@ -22,6 +22,8 @@ Pages::Pages(std::size_t bytes) : data_(nullptr, Unmap{round_up(bytes, kHugePage
   munmap(as<std::byte>() + size(), kHugePage - before);
   // Only advice: a kernel without huge pages refuses it, and small pages work too.
   madvise(data_.get(), size(), MADV_HUGEPAGE);
+  // While a forked child lived, such as a data loader, each page would be copied on its next write.
+  madvise(data_.get(), size(), MADV_DONTFORK);
 }
 
 void Pages::Unmap::operator()(void* data) const noexcept { munmap(data, bytes); }

@@ -8,7 +8,7 @@
 namespace hotrow::cpu {
 
 // Zeroed memory straight from the kernel, on huge pages: on small ones, nearly every random row
-// would also miss the TLB. A page costs nothing until it is touched.
+// would also miss the TLB. A page costs nothing until it is touched. A forked child has none.
 class Pages {
  public:
   // Throws OutOfMemory.

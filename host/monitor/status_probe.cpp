@@ -19,11 +19,6 @@ StatusProbe::StatusProbe(const Server& server, Duration timeout)
       timeout_(timeout),
       connection_(connect_directly(server.service(), server.service()->device())) {}
 
-protocol::ShardStatus StatusProbe::ask() const {
-  const Deadline deadline(timeout_);
-  const Message request{protocol::encode(protocol::Request{protocol::Status{}})};
-  return protocol::decode<protocol::ShardStatus>(
-      await_reply(connection_->request(request, deadline), name_, deadline).head);
-}
+protocol::ShardStatus StatusProbe::ask() const { return ask_status(*connection_, name_, timeout_); }
 
 }  // namespace hotrow::monitor

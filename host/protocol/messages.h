@@ -17,7 +17,7 @@
 namespace hotrow::protocol {
 
 // Change the number with any message, the shard hash or an initializer.
-inline constexpr const char* kService = "hotrow shard 4";
+inline constexpr const char* kService = "hotrow shard 5";
 
 inline constexpr std::uint32_t kMaxWorldSize = 65536;
 
@@ -63,6 +63,8 @@ struct Welcome {
 
 struct Declare {
   TableSpec table;
+  // As in TableOptions.
+  bool defers_optimizer = false;
 };
 
 // One table's part of a payload; see PayloadLayout.
@@ -131,12 +133,19 @@ struct ScanProgress {
 
 // Its reply is a vector of strings, one for each rank.
 struct Gather {
-  // Counts from 1.
+  // Counts a session's gathers from 1. A number already answered marks a retry.
   std::uint64_t round = 0;
   std::string value;
+  // Waits only for the workers that have yet to push to the open step.
+  bool in_step = false;
 };
 
 struct Leave {};
+
+struct Pause {
+  // False ends it.
+  bool is_on = true;
+};
 
 // Its reply has the same payload. It measures the link, and needs no Join.
 struct Echo {};
@@ -149,22 +158,23 @@ struct Reserve {
 // Append, never reorder.
 using Request = std::variant<Join, Declare, Pull, Write, Stats, Scan, Gather, Leave, Echo, Reserve,
                              PlaceVariable, CreatePart, ReadParts, PartStats, WithdrawVariable,
-                             CheckpointRequest, Status>;
+                             CheckpointRequest, Status, Pause>;
 
 // Writes, pulls and checkpoints see the step that their worker last pushed to.
 inline bool needs_step(const Request& head) {
   const auto* pull = std::get_if<Pull>(&head);
   const auto* read = std::get_if<ReadParts>(&head);
   const auto* checkpoint = std::get_if<CheckpointRequest>(&head);
-  return std::holds_alternative<Write>(head) || (pull != nullptr && pull->insert) ||
-         (read != nullptr && read->waits_for_step) ||
+  const auto* gather = std::get_if<Gather>(&head);
+  return std::holds_alternative<Write>(head) || (gather != nullptr && gather->in_step) ||
+         (pull != nullptr && pull->insert) || (read != nullptr && read->waits_for_step) ||
          (checkpoint != nullptr && checkpoint->begins_task());
 }
 
 // These wait behind a request that a step holds up, and the rest overtake it.
 inline bool keeps_order(const Request& head) {
   return needs_step(head) || std::holds_alternative<Gather>(head) ||
-         std::holds_alternative<Leave>(head);
+         std::holds_alternative<Leave>(head) || std::holds_alternative<Pause>(head);
 }
 
 auto fields(Wire, Is<JobRules> auto& m) {
@@ -188,7 +198,7 @@ auto fields(Wire, Is<InitializerSpec> auto& m) { return std::tie(m.kind, m.shift
 auto fields(Wire, Is<TableSpec> auto& m) {
   return std::tie(m.name, m.dim, m.optimizer, m.initializer, m.seed);
 }
-auto fields(Wire, Is<Declare> auto& m) { return std::tie(m.table); }
+auto fields(Wire, Is<Declare> auto& m) { return std::tie(m.table, m.defers_optimizer); }
 auto fields(Wire, Is<TableKeys> auto& m) { return std::tie(m.table, m.dim, m.count, m.lr); }
 auto fields(Wire, Is<Pull> auto& m) { return std::tie(m.insert, m.tables, m.precision); }
 auto fields(Wire, Is<Write> auto& m) {
@@ -201,7 +211,8 @@ auto fields(Wire, Is<Stats> auto& m) { return std::tie(m.table); }
 auto fields(Wire, Is<TableStats> auto& m) { return std::tie(m.rows, m.steps, m.skipped_rows); }
 auto fields(Wire, Is<Scan> auto& m) { return std::tie(m.table, m.cursor, m.digest_only); }
 auto fields(Wire, Is<ScanProgress> auto& m) { return std::tie(m.next_cursor, m.count, m.digest); }
-auto fields(Wire, Is<Gather> auto& m) { return std::tie(m.round, m.value); }
+auto fields(Wire, Is<Gather> auto& m) { return std::tie(m.round, m.value, m.in_step); }
+auto fields(Wire, Is<Pause> auto& m) { return std::tie(m.is_on); }
 auto fields(Wire, Is<Reserve> auto& m) { return std::tie(m.table, m.rows); }
 auto fields(Wire, Is<Leave> auto& /*m*/) { return std::tie(); }
 auto fields(Wire, Is<Echo> auto& /*m*/) { return std::tie(); }

@@ -131,10 +131,11 @@ void Job::vacate(std::uint32_t rank) {
       std::ranges::find(members_, rank, [](const auto& m) { return m.second.rank; });
   if (holder == members_.end() && !ranks_left_.contains(rank)) return;
   if (holder == members_.end() || holder->second.connection || holder->second.last_write != 0 ||
-      rounds_.gathers_done != 0) {
+      holder->second.gathers_done != 0) {
     throw InvalidArgument(fmt::format("its running job already has a worker of rank {}", rank));
   }
   members_.erase(holder);
+  rounds_.paused.erase(rank);
 }
 
 void Job::disconnect(transport::ConnectionId connection) {
@@ -161,7 +162,8 @@ std::vector<std::uint32_t> Job::missing(
     const std::function<bool(std::uint32_t rank)>& arrived) const {
   std::vector<std::uint32_t> ranks;
   for (std::uint32_t rank = 0; rank < world_size_; ++rank) {
-    if (!ranks_left_.contains(rank) && !arrived(rank)) ranks.push_back(rank);
+    if (!ranks_left_.contains(rank) && !rounds_.paused.contains(rank) && !arrived(rank))
+      ranks.push_back(rank);
   }
   return ranks;
 }

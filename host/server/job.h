@@ -4,6 +4,7 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -44,6 +45,9 @@ struct Member {
   // Requests that wait for the step, and those behind them.
   std::deque<OpenRequest> held;
   std::optional<OpenRequest> gathering;
+  // Its latest gather's round and reply, so that a retry gets the same answer.
+  std::uint64_t gathers_done = 0;
+  std::shared_ptr<const std::string> last_gather;
 };
 
 // What the workers are doing together.
@@ -52,8 +56,8 @@ struct Rounds {
   std::map<std::uint32_t, ReceivedWrite> pushes;
   // Or those towards a quorum, as they came.
   std::vector<ReceivedWrite> quorum;
-  std::uint64_t gathers_done = 0;
-  std::string last_gather;
+  // The ranks that nobody waits for, for now.
+  std::set<std::uint32_t> paused;
 };
 
 // The workers that use a shard, and what they are in the middle of. A job is over once all its
@@ -84,7 +88,7 @@ class Job {
   // By session.
   std::map<std::uint64_t, Member>& members() { return members_; }
 
-  // The ranks that have neither left nor arrived.
+  // The ranks that have not left, paused or arrived.
   std::vector<std::uint32_t> missing(const std::function<bool(std::uint32_t rank)>& arrived) const;
 
   Rounds& rounds() { return rounds_; }

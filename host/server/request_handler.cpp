@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "host/core/log.h"
+#include "host/core/require.h"
 
 namespace hotrow {
 namespace {
@@ -28,8 +29,13 @@ void take_rates(std::vector<Entry>& earlier, const std::vector<Entry>& later,
   }
 }
 
-bool is_gathering(const std::pair<const std::uint64_t, Member>& entry) {
-  return entry.second.gathering.has_value();
+const protocol::Gather* gather_of(const Member& member) {
+  return member.gathering ? &std::get<protocol::Gather>(member.gathering->head) : nullptr;
+}
+
+bool is_gathering(const Member& member, bool in_step) {
+  const protocol::Gather* const gather = gather_of(member);
+  return gather != nullptr && gather->in_step == in_step;
 }
 
 template <class Work>
@@ -95,8 +101,7 @@ protocol::ShardStatus RequestHandler::status() {
   for (const auto& [session, member] : job_.members())
     status.job.connected += member.connection ? 1 : 0;
   if (!job_.rounds().pushes.empty()) status.job.missing_from_step = missing_pushes();
-  if (std::ranges::any_of(job_.members(), is_gathering))
-    status.job.missing_from_barrier = missing_from_gather();
+  if (is_any_gathering(false)) status.job.missing_from_barrier = missing_from_gather(false);
   return status;
 }
 
@@ -127,6 +132,11 @@ Reply RequestHandler::answer(Member& member, const OpenRequest& request) {
                       : Reply{};
   if (std::holds_alternative<protocol::Leave>(request.head)) {
     job_.leave(member);
+    return failure;
+  }
+  if (const auto* pause = std::get_if<protocol::Pause>(&request.head)) {
+    job_.rounds().paused.erase(member.rank);
+    if (pause->is_on) job_.rounds().paused.insert(member.rank);
     return failure;
   }
   if (failure.error) return failure;
@@ -183,6 +193,7 @@ Reply RequestHandler::push_alone(const ReceivedWrite& push) {
 }
 
 Reply RequestHandler::contribute(Member& member, const ReceivedWrite& push) {
+  require(!job_.rounds().paused.contains(member.rank), "this worker has paused, so it cannot push");
   if (member.out_of_step) throw Unavailable("an earlier push of this worker timed out");
   // Even after a failed step, since the other shards have taken their parts of this push.
   job_.rounds().pushes.emplace(member.rank, push);
@@ -193,11 +204,11 @@ Reply RequestHandler::contribute(Member& member, const ReceivedWrite& push) {
 }
 
 void RequestHandler::gather(Member& member, OpenRequest request) {
-  const auto& [round, value] = std::get<protocol::Gather>(request.head);
+  const auto& [round, value, in_step] = std::get<protocol::Gather>(request.head);
   if (job_.world_size() == 1) {
     request.origin.respond({{protocol::encode(std::vector{value})}});
-  } else if (round <= job_.rounds().gathers_done) {
-    request.origin.respond({{job_.rounds().last_gather}});
+  } else if (member.last_gather != nullptr && round <= member.gathers_done) {
+    request.origin.respond({{*member.last_gather}});
   } else {
     const std::optional<OpenRequest> replaced = std::exchange(member.gathering, std::move(request));
     if (replaced) replaced->origin.respond(Reply::failure(Timeout("the barrier was repeated")));
@@ -207,7 +218,7 @@ void RequestHandler::gather(Member& member, OpenRequest request) {
 void RequestHandler::make_progress() {
   do {
     finish_step(nullptr);
-    finish_gather();
+    for (const bool in_step : {false, true}) finish_gather(in_step);
   } while (run_held());
 }
 
@@ -243,39 +254,51 @@ std::optional<Reply> RequestHandler::finish_step(const Member* last_pusher) {
   }
 }
 
-void RequestHandler::finish_gather() {
-  if (std::ranges::none_of(job_.members(), is_gathering) || !missing_from_gather().empty()) return;
+void RequestHandler::finish_gather(bool in_step) {
+  if (!is_any_gathering(in_step) || !missing_from_gather(in_step).empty()) return;
   std::vector<std::string> values(job_.world_size());
-  std::vector<transport::Request> waiting;
+  std::vector<Member*> waiting;
   for (auto& [session, member] : job_.members()) {
-    std::optional<OpenRequest> request = std::exchange(member.gathering, {});
-    if (!request) continue;
-    values[member.rank] = std::get<protocol::Gather>(request->head).value;
-    waiting.push_back(std::move(request->origin));
+    if (!is_gathering(member, in_step)) continue;
+    values[member.rank] = gather_of(member)->value;
+    waiting.push_back(&member);
   }
-  Rounds& rounds = job_.rounds();
-  ++rounds.gathers_done;
-  rounds.last_gather = protocol::encode(values);
-  for (const transport::Request& request : waiting) request.respond({{rounds.last_gather}});
+  const auto reply = std::make_shared<const std::string>(protocol::encode(values));
+  for (Member* const member : waiting) {
+    member->gathers_done = gather_of(*member)->round;
+    member->last_gather = reply;
+    if (const auto request = std::exchange(member->gathering, {}))
+      request->origin.respond({{*reply}});
+  }
+}
+
+bool RequestHandler::is_any_gathering(bool in_step) {
+  return std::ranges::any_of(job_.members(),
+                             [&](const auto& each) { return is_gathering(each.second, in_step); });
 }
 
 std::vector<std::uint32_t> RequestHandler::missing_pushes() {
   return job_.missing([&](std::uint32_t rank) { return job_.rounds().pushes.contains(rank); });
 }
 
-std::vector<std::uint32_t> RequestHandler::missing_from_gather() {
+std::vector<std::uint32_t> RequestHandler::missing_from_gather(bool in_step) {
   std::vector<bool> arrived(job_.world_size());
   for (const auto& [session, member] : job_.members()) {
-    arrived[member.rank] = member.gathering.has_value();
+    arrived[member.rank] = is_gathering(member, in_step);
   }
-  return job_.missing([&](std::uint32_t rank) { return arrived[rank]; });
+  return job_.missing([&](std::uint32_t rank) {
+    return arrived[rank] || (in_step && job_.rounds().pushes.contains(rank));
+  });
 }
 
 Clock::time_point RequestHandler::expire() {
   const Clock::time_point now = Clock::now();
   for (auto& [session, member] : job_.members()) {
     if (member.gathering && member.gathering->expiry <= now) {
-      member.gathering->origin.respond(timed_out(member, missing_from_gather(), "reach a barrier"));
+      const bool in_step = is_gathering(member, true);
+      member.gathering->origin.respond(
+          timed_out(member, missing_from_gather(in_step),
+                    in_step ? "gather or push in the step" : "reach a barrier"));
       member.gathering.reset();
     }
     if (member.held.empty() || member.held.front().expiry > now) continue;

@@ -42,10 +42,11 @@ class RequestHandler {
   bool run_held();
   // The error, if the update failed.
   std::optional<transport::Reply> finish_step(const Member* last_pusher);
-  void finish_gather();
+  void finish_gather(bool in_step);
 
+  bool is_any_gathering(bool in_step);
   std::vector<std::uint32_t> missing_pushes();
-  std::vector<std::uint32_t> missing_from_gather();
+  std::vector<std::uint32_t> missing_from_gather(bool in_step);
 
   ShardRequests& shard_;
   RequestMeter meter_;

@@ -1,5 +1,7 @@
 #include "hotrow/server.h"
 
+#include <fmt/format.h>
+
 #include "host/server/shard_service.h"
 #include "transport/listener.h"
 
@@ -37,5 +39,21 @@ Server::~Server() = default;
 std::string Server::address() const { return parts_->listener.address().text(); }
 std::string Server::device() const { return parts_->service->device().name(); }
 std::shared_ptr<ShardService> Server::service() const { return parts_->service; }
+
+void Server::wait_until_unused(Duration patience) const {
+  const auto connection = connect_directly(service(), service()->device());
+  Deadline idle(patience);
+  for (std::uint64_t last_mark = 0;; std::this_thread::sleep_for(Duration(20))) {
+    const protocol::ShardStatus status = ask_status(*connection, "this shard", patience);
+    if (status.job.connected == 0) return;
+    const std::uint64_t mark = status.version + status.activity.bytes_received;
+    if (std::exchange(last_mark, mark) != mark) idle = Deadline(patience);
+    if (idle.passed()) {
+      throw Timeout(fmt::format("{} worker(s) neither used shard {} nor left it within {}",
+                                status.job.connected, status.shard, describe(patience)));
+    }
+    check_interruption();
+  }
+}
 
 }  // namespace hotrow

@@ -6,26 +6,45 @@
 
 #include "host/core/log.h"
 #include "host/core/random.h"
+#include "host/core/require.h"
 
 namespace hotrow {
+namespace {
+
+TableSpec with_optimizer_of(const TableSpec& source, TableSpec spec) {
+  spec.optimizer = source.optimizer;
+  return spec;
+}
+
+}  // namespace
 
 Shard::Shard(Device& device, std::size_t memory_limit)
     : salt_(unpredictable_bits()),
       store_(device.make_store({memory_limit, salt_})),
       scan_pool_(device.staging_memory()) {}
 
-std::uint32_t Shard::declare(const TableSpec& spec) {
+std::uint32_t Shard::declare(const TableSpec& spec, bool defers_optimizer) {
   validate(spec);
+  Entry wanted{spec};
+  if (defers_optimizer) wanted = {spec, Declared::kWithoutOptimizer, {}, false};
   const auto found = numbers_.find(spec.id());
-  if (found == numbers_.end()) return numbers_[spec.id()] = add({spec});
-  const Entry& existing = tables_[found->second];
-  if (!existing.restored_from.empty() && existing.spec.name == spec.name) {
-    return found->second = adopt(found->second, spec);
-  }
-  if (existing.spec == spec) return found->second;
-  throw InvalidArgument(fmt::format("table '{}' exists with {}, so '{}' cannot have {}",
-                                    existing.spec.name, describe(existing.spec), spec.name,
-                                    describe(spec)));
+  if (found == numbers_.end()) return numbers_[spec.id()] = add(wanted);
+
+  const Entry& held = tables_[found->second];
+  const bool compares_optimizers = held.declared == Declared::kWhole && !defers_optimizer;
+  const TableSpec compared = compares_optimizers ? spec : with_optimizer_of(held.spec, spec);
+  require(held.declared == Declared::kNot ? held.spec.name == spec.name : held.spec == compared,
+          "table '{}' exists with {}, so '{}' cannot have {}", held.spec.name,
+          describe(held.spec, held.has_optimizer), spec.name, describe(spec, !defers_optimizer));
+  if (held.declared >= wanted.declared) return found->second;
+  if (defers_optimizer)
+    wanted = {compared, wanted.declared, held.restored_from, held.has_optimizer};
+  return found->second = adopt(found->second, wanted);
+}
+
+void Shard::require_optimizer(std::uint32_t table) const {
+  require(tables_[table].has_optimizer, "{} has no optimizer yet, so it takes no gradients",
+          spec(table).title());
 }
 
 std::uint32_t Shard::add(Entry entry) {
@@ -34,25 +53,26 @@ std::uint32_t Shard::add(Entry entry) {
   return table;
 }
 
-// Gives a restored table its declaration, and returns its number, which may be a new one.
-std::uint32_t Shard::adopt(std::uint32_t table, const TableSpec& spec) {
-  const Entry restored = tables_[table];
-  checkpoint::require_fit({restored.spec, restored.has_optimizer}, spec, restored.restored_from);
-  if (restored.spec.optimizer.kind == spec.optimizer.kind) {
+// Gives a table a fuller declaration, and returns its number, which may be a new one.
+std::uint32_t Shard::adopt(std::uint32_t table, const Entry& declared) {
+  const Entry held = tables_[table];
+  const TableSpec& spec = declared.spec;
+  checkpoint::require_fit({held.spec, held.has_optimizer}, spec, held.restored_from);
+  if (held.spec.optimizer.kind == spec.optimizer.kind) {
     const TableStats stats = store_->stats(table);
     store_->redeclare(table, spec, stats.steps, stats.skipped_rows);
-    tables_[table] = {spec};
+    tables_[table] = declared;
     return table;
   }
   // Its records have no room for this optimizer's state.
-  const std::uint32_t wider = add({spec});
+  const std::uint32_t wider = add(declared);
   try {
     copy_weights(table, wider);
   } catch (...) {
     store_->replace_table(wider, spec);
     throw;
   }
-  store_->replace_table(table, restored.spec);
+  store_->replace_table(table, held.spec);
   return wider;
 }
 
@@ -76,6 +96,7 @@ std::uint32_t Shard::find(std::uint64_t id) const {
 void Shard::write(const Batch& batch, protocol::WriteKind kind, float scale) {
   switch (kind) {
     case protocol::WriteKind::kPush:
+      for (const Segment& segment : batch.segments()) require_optimizer(segment.table);
       store_->update(batch, scale);
       ++version_;
       break;
@@ -131,27 +152,33 @@ std::vector<checkpoint::SavedTable> Shard::list() {
 
 void Shard::require_fit(const checkpoint::SavedTable& saved, const std::string& path) const {
   const auto found = numbers_.find(saved.spec.id());
-  if (found == numbers_.end() || !tables_[found->second].restored_from.empty()) return;
-  checkpoint::require_fit(saved, spec(found->second), path);
+  if (found == numbers_.end()) return;
+  const Entry& held = tables_[found->second];
+  if (held.declared == Declared::kWhole) checkpoint::require_fit(saved, held.spec, path);
+  if (held.declared == Declared::kWithoutOptimizer)
+    checkpoint::require_fit(saved, with_optimizer_of(saved.spec, held.spec), path);
 }
 
 void Shard::reset(const checkpoint::SavedTable& saved, const std::string& path) {
   require_fit(saved, path);
   const std::uint64_t id = saved.spec.id();
-  const Entry undeclared{saved.spec, path, saved.has_optimizer};
-  if (!numbers_.contains(id)) numbers_[id] = add(undeclared);
+  Entry next{saved.spec, Declared::kNot, path, saved.has_optimizer};
+  if (!numbers_.contains(id)) numbers_[id] = add(next);
   const std::uint32_t table = numbers_[id];
-  Entry& entry = tables_[table];
-  store_->replace_table(table, entry.restored_from.empty() ? entry.spec : saved.spec);
-  if (!entry.restored_from.empty()) entry = undeclared;
-  store_->redeclare(table, entry.spec, saved.stats.steps, saved.stats.skipped_rows);
+  const Entry& held = tables_[table];
+  if (held.declared == Declared::kWhole) next = held;
+  if (held.declared == Declared::kWithoutOptimizer)
+    next = {with_optimizer_of(saved.spec, held.spec), held.declared, path, saved.has_optimizer};
+  store_->replace_table(table, next.spec);
+  store_->redeclare(table, next.spec, saved.stats.steps, saved.stats.skipped_rows);
+  tables_[table] = next;
 }
 
 void Shard::abandon(std::uint64_t id) {
   const auto found = numbers_.find(id);
   if (found == numbers_.end()) return;
   store_->replace_table(found->second, spec(found->second));
-  if (!tables_[found->second].restored_from.empty()) numbers_.erase(found);
+  if (tables_[found->second].declared == Declared::kNot) numbers_.erase(found);
 }
 
 void Shard::report_skipped_rows() {

@@ -25,11 +25,15 @@ class Shard {
   Shard(Device& device, std::size_t memory_limit);
 
   // Returns the table's number in store(). Throws if it exists with another declaration, or was
-  // restored with a dim or kind of optimizer that the declaration does not fit.
-  std::uint32_t declare(const TableSpec& spec);
+  // restored with a dim or kind of optimizer that the declaration does not fit. A declaration
+  // that brings the optimizer may change the number.
+  std::uint32_t declare(const TableSpec& spec, bool defers_optimizer = false);
   // The number of the table with that TableSpec::id. Throws if there is none.
   std::uint32_t find(std::uint64_t id) const;
   const TableSpec& spec(std::uint32_t table) const { return tables_[table].spec; }
+
+  // Throws if it has none yet.
+  void require_optimizer(std::uint32_t table) const;
 
   TableStore& store() { return *store_; }
   // The pushes that it has applied, counting those of one update once.
@@ -57,16 +61,19 @@ class Shard {
   void report_skipped_rows();
 
  private:
+  enum class Declared : std::uint8_t { kNot, kWithoutOptimizer, kWhole };
+
   struct Entry {
     TableSpec spec;
-    // The checkpoint that it is from, until it is declared.
+    Declared declared = Declared::kWhole;
+    // The checkpoint that it is from, if any, until it is declared whole.
     std::string restored_from{};
     bool has_optimizer = true;
     std::uint64_t skipped_reported = 0;
   };
 
   std::uint32_t add(Entry entry);
-  std::uint32_t adopt(std::uint32_t table, const TableSpec& spec);
+  std::uint32_t adopt(std::uint32_t table, const Entry& declared);
   void copy_weights(std::uint32_t from, std::uint32_t to);
 
   std::uint64_t salt_;

@@ -28,7 +28,8 @@ Message ShardRequests::answer(const protocol::Request& request, const Buffer& pa
   }
   if (auto reply = variables_.answer(request, payload, reply_may_be_on_gpu, version()))
     return *std::move(reply);
-  shard_.declare(std::get<protocol::Declare>(request).table);
+  const auto& [table, defers_optimizer] = std::get<protocol::Declare>(request);
+  shard_.declare(table, defers_optimizer);
   return {};
 }
 
@@ -95,7 +96,10 @@ void ShardRequests::check(const ReceivedWrite& write) const {
   const protocol::Write& head = write.head;
   require(head.kind <= (head.tables.empty() ? WriteKind::kSubtract : WriteKind::kErase),
           "a write is of an unknown kind");
-  for (const protocol::TableKeys& table : head.tables) find(table);
+  for (const protocol::TableKeys& table : head.tables) {
+    const std::uint32_t number = find(table);
+    if (head.kind == WriteKind::kPush) shard_.require_optimizer(number);
+  }
   variables_.check(head.kind, head.parts);
   require(write.payload.size() == head.bytes(),
           "a message is malformed: it describes {} bytes but carries {}", head.bytes(),

@@ -129,4 +129,12 @@ std::unique_ptr<transport::Requester> connect_directly(std::shared_ptr<ShardServ
   return std::make_unique<DirectConnection>(std::move(service), client);
 }
 
+protocol::ShardStatus ask_status(transport::Requester& connection, const std::string& name,
+                                 Duration timeout) {
+  const Deadline deadline(timeout);
+  const Message request{protocol::encode(protocol::Request{protocol::Status{}})};
+  return protocol::decode<protocol::ShardStatus>(
+      await_reply(connection.request(request, deadline), name, deadline).head);
+}
+
 }  // namespace hotrow

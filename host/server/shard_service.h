@@ -51,4 +51,8 @@ class ShardService {
 std::unique_ptr<transport::Requester> connect_directly(std::shared_ptr<ShardService> service,
                                                        const Device& client);
 
+// Of the shard at the other end, which errors call `name`.
+protocol::ShardStatus ask_status(transport::Requester& connection, const std::string& name,
+                                 Duration timeout);
+
 }  // namespace hotrow

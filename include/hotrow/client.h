@@ -194,11 +194,26 @@ class Client {
   // A barrier that also shares a value: up to 1 MiB, and 32 MiB among all the workers. Returns each
   // rank's, empty if it has left.
   std::vector<std::string> all_gather(const std::string& value);
+  // The same among the workers that have yet to push to the open step. One that pushes instead is
+  // not waited for, and its value is empty.
+  std::vector<std::string> gather_in_step(const std::string& value);
+  // Waits until every shard has applied the step that this worker last pushed to, so that a read
+  // sees it.
+  void wait_for_step();
+
+  // In between, steps and barriers go on without this worker, which cannot push. It still counts in
+  // a mean. The others learn of its return only by some means of your own.
+  void pause();
+  void unpause();
 
   // Leaves the job, so that the other workers go on without this one. The destructor does the
   // same but can only log an error; if an exception caused it, the worker counts as failed instead.
   void close();
+  // Closes as a worker that has failed: the others' next step times out, naming it.
+  void abandon();
 
+  int rank() const;
+  int world_size() const;
   // "cpu" or "cuda:N".
   std::string device() const;
   // "embedded", or the UCX transports in use and whether device memory is staged through the host.

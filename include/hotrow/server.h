@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <memory>
 #include <optional>
@@ -48,6 +49,10 @@ class Server {
   std::string address() const;
   // "cpu" or "cuda:N".
   std::string device() const;
+
+  // For a shard inside a worker that has finished. Waits until no client is connected, and throws
+  // Timeout if some are but send nothing for `patience`.
+  void wait_until_unused(std::chrono::milliseconds patience) const;
 
  private:
   friend class Session;

@@ -23,6 +23,15 @@ struct TableOptions {
   std::uint64_t seed = 0;
   // Replaces the optimizer's rate in pushes through this handle. Shards never see it.
   Schedule schedule{};
+  // Ignores `optimizer`, and agrees with whichever another declaration or a checkpoint names,
+  // earlier or later. Until one does, the table takes no pushes.
+  bool defers_optimizer = false;
+};
+
+// How far a scan has got. It starts at the beginning.
+struct ScanPosition {
+  std::uint32_t shard = 0;
+  std::uint64_t cursor = 0;
 };
 
 // A cheap handle to an embedding table, made by Client::table. Its calls return when the work is
@@ -60,6 +69,8 @@ class Table {
   // exists throughout is seen exactly once, even if the table changes meanwhile.
   using Visitor = std::function<void(std::span<const Key> keys, std::span<const float> rows)>;
   void scan(const Visitor& visit) const;
+  // The same, one chunk for each call. Returns false, with no visit, once there are no more.
+  bool scan_next(ScanPosition& position, const Visitor& visit) const;
 
   // A hash of all keys, weights and optimizer state that does not depend on where rows live.
   std::uint64_t digest() const;

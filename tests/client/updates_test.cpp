@@ -52,6 +52,40 @@ TEST_P(UpdatesTest, SyncAveragesOnceEveryWorkerHasPushed) {
   EXPECT_EQ(workers[0].table.stats().steps, 1U);
 }
 
+TEST_P(UpdatesTest, NobodyWaitsForAPausedWorker) {
+  auto workers = start(2, {.timeout = 1s});
+  workers[1].client.pause();
+  workers[0].push({1}, {4});
+  EXPECT_THAT(workers[0].table.pull(Keys{1}), ElementsAre(-2));
+  EXPECT_THAT(workers[0].client.all_gather("a"), ElementsAre("a", ""));
+  EXPECT_THAT([&] { workers[1].push({1}, {4}); }, fails_with<InvalidArgument>("has paused"));
+
+  workers[1].client.unpause();
+  auto gathered = std::async(std::launch::async, [&] { return workers[1].client.all_gather("c"); });
+  EXPECT_THAT(workers[0].client.all_gather("b"), ElementsAre("b", "c"));
+  EXPECT_THAT(gathered.get(), ElementsAre("b", "c"));
+  workers[0].push({1}, {4});
+  EXPECT_THAT([&] { workers[0].client.wait_for_step(); }, fails_with<Timeout>("worker 1"));
+}
+
+TEST_P(UpdatesTest, AGatherInAStepLeavesOutThoseThatPush) {
+  auto workers = start(3);
+  for (std::size_t step = 0; step < 2; ++step) {
+    const auto gather_and_push = [&](std::size_t rank) {
+      auto values = workers[rank].client.gather_in_step(std::to_string(rank + 10 * step));
+      workers[rank].push({1}, {3});
+      return values;
+    };
+    auto first = std::async(std::launch::async, gather_and_push, 0);
+    workers[1].push({}, {});
+    const auto expected = ElementsAre(std::to_string(10 * step), "", std::to_string(2 + 10 * step));
+    EXPECT_THAT(gather_and_push(2), expected);
+    EXPECT_THAT(first.get(), expected);
+  }
+  workers[1].client.wait_for_step();
+  EXPECT_THAT(workers[1].table.read(Keys{1}), ElementsAre(-4));
+}
+
 TEST_P(UpdatesTest, SyncSumsInRankOrderWhateverTheOrderOfArrival) {
   auto workers = start(3, {.reduction = Reduction::kSum});
   // Only (1e8 - 1e8) + 1 keeps the 1.
