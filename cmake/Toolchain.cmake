@@ -11,11 +11,14 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+# The CUDA toolkit, and a UCX of your own, are seldom where the loader looks.
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 find_program(HOTROW_CCACHE ccache)
 if(HOTROW_CCACHE)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${HOTROW_CCACHE})
-  set(CMAKE_CUDA_COMPILER_LAUNCHER ${HOTROW_CCACHE})
+  # With a base folder, a copy of the sources that pip has made elsewhere finds the same entries.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} ${HOTROW_CCACHE})
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
 endif()
 
 # Fusing a multiply with an add changes the last bit, and CPU and GPU must agree on it. The next

@@ -63,6 +63,19 @@ python_environment() {
   install_missing python3-venv
   say "installing $* into $folder"
   python3 -m venv "$folder"
-  "$folder/bin/pip" install --quiet --disable-pip-version-check "$@" >&2
+  "$folder/bin/pip" install --quiet --disable-pip-version-check --no-cache-dir "$@" >&2
   echo "$*" >"$folder/installed"
+}
+
+# build/python, for the tests and the type checker. PyTorch makes it about 6 GB.
+test_environment() {
+  install_missing python3-dev
+  python_environment "$root/build/python" 'nanobind>=3.1,<4' 'scikit-build-core>=1.2,<2' numpy \
+    pytest pyyaml safetensors scikit-learn torch xxhash
+}
+
+# build_package PRESET TARGET: as build, with the Python package in the build folder's package/.
+build_package() {
+  test_environment
+  build "$1" "$2" -DHOTROW_PYTHON=ON "-DPython_EXECUTABLE=$root/build/python/bin/python"
 }

@@ -1,0 +1,23 @@
+# libhotrow, which is what programs link: the public headers, and none of the private ones.
+
+include(GNUInstallDirs)
+
+# These layers define the public API, so they go in whole.
+add_library(hotrow SHARED $<TARGET_OBJECTS:hotrow_client> $<TARGET_OBJECTS:hotrow_cluster>
+                          $<TARGET_OBJECTS:hotrow_core> $<TARGET_OBJECTS:hotrow_server>)
+add_library(hotrow::hotrow ALIAS hotrow)
+target_include_directories(hotrow INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                            $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_compile_features(hotrow INTERFACE cxx_std_20)
+target_link_libraries(hotrow PRIVATE hotrow_client hotrow_cluster)
+target_link_options(hotrow PRIVATE LINKER:--no-undefined,--exclude-libs,ALL)
+set_target_properties(hotrow PROPERTIES VERSION ${PROJECT_VERSION}
+                      SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+
+# Installs the program under `prefix`, with the module that it looks for in ../lib/hotrow.
+function(hotrow_install_program prefix)
+  install(TARGETS hotrow_program RUNTIME DESTINATION ${prefix}bin ${ARGN})
+  if(HOTROW_WITH_CUDA)
+    install(TARGETS hotrow_cuda_dense LIBRARY DESTINATION ${prefix}lib/hotrow ${ARGN})
+  endif()
+endfunction()

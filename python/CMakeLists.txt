@@ -1,0 +1,34 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir COMMAND_ERROR_IS_FATAL ANY
+                OUTPUT_VARIABLE nanobind_DIR OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(hotrow_python NB_SUPPRESS_WARNINGS NB_DOMAIN hotrow
+  native/checkpoints.cpp native/client.cpp native/coordinator.cpp native/module.cpp
+  native/options.cpp native/servers.cpp native/steps.cpp native/tables.cpp native/tensor.cpp
+  native/variables.cpp native/waiting.cpp)
+target_compile_options(nanobind-static PRIVATE -w)
+target_link_libraries(hotrow_python PRIVATE hotrow_client hotrow_cluster fmt::fmt)
+target_compile_definitions(hotrow_python PRIVATE HOTROW_VERSION="${PROJECT_VERSION}")
+# Nothing of ours may meet PyTorch's symbols.
+target_link_options(hotrow_python PRIVATE LINKER:--exclude-libs,ALL)
+
+# The package as it would be installed, but of links to its sources: put this on PYTHONPATH.
+set(staged ${PROJECT_BINARY_DIR}/package)
+set_target_properties(hotrow_python PROPERTIES OUTPUT_NAME _native
+                      LIBRARY_OUTPUT_DIRECTORY ${staged}/hotrow)
+file(GLOB sources CONFIGURE_DEPENDS hotrow/[a-z]* hotrow/_*.py)
+file(MAKE_DIRECTORY ${staged}/hotrow)
+foreach(source ${sources} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+  cmake_path(GET source FILENAME name)
+  file(CREATE_LINK ${source} ${staged}/hotrow/${name} SYMBOLIC)
+endforeach()
+nanobind_add_stub(hotrow_python_stub MODULE _native OUTPUT ${staged}/hotrow/_native.pyi
+                  PYTHON_PATH ${staged}/hotrow DEPENDS hotrow_python)
+add_dependencies(hotrow_python_stub hotrow_program)
+
+if(SKBUILD)
+  install(TARGETS hotrow_python LIBRARY DESTINATION hotrow)
+  install(FILES ${staged}/hotrow/_native.pyi DESTINATION hotrow)
+  hotrow_install_program(hotrow/)
+endif()

@@ -1,0 +1,52 @@
+"""Checks of arguments that are not tensors."""
+
+import numbers
+import operator
+import os
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from hotrow.errors import InvalidArgument
+
+StrPath = str | os.PathLike[str]
+
+
+def filled(declared: type, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Every key of a TypedDict. Those not given are None, which stands for the C++ default."""
+    known = declared.__annotations__
+    if unknown := sorted(given.keys() - known.keys()):
+        raise InvalidArgument(f"there is no option '{unknown[0]}', only {', '.join(known)}")
+    values = {name: given.get(name) for name in known}
+    return {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in values.items()}
+
+
+def count(value: Any, what: str) -> int:
+    if not hasattr(value, "__index__") or not 0 <= operator.index(value) < 2**64:
+        raise InvalidArgument(f"{what} must be a whole number from 0, not {value!r}")
+    return operator.index(value)
+
+
+def rate(value: Any) -> float:
+    if not isinstance(value, numbers.Real) and not hasattr(value, "item"):
+        raise InvalidArgument(f"a learning rate must be a number, not {value!r}")
+    return float(value)
+
+
+def checked_schedule(schedule: Any) -> Any:
+    return (lambda version: rate(schedule(version))) if callable(schedule) else schedule
+
+
+def path(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise InvalidArgument(f"a path must be a string or a Path, not {value!r}")
+    return os.fsdecode(value)
+
+
+class Handle:
+    """A base for objects that stand for something which a copy of them would not hold."""
+
+    def __reduce__(self) -> NoReturn:
+        raise InvalidArgument(
+            f"a hotrow {type(self).__name__} cannot be pickled or copied: another process must "
+            "connect for itself, and tables are saved in checkpoints"
+        )

@@ -1,0 +1,52 @@
+"""The options and results of saving and restoring. docs/checkpoints.md explains them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TypedDict
+
+from hotrow import _arguments, _native
+
+
+@dataclass(frozen=True)
+class CheckpointInfo:
+    path: str
+    # The `step` that it was saved with, or else the shards' version.
+    step: int
+    # The folder beside this one that it builds on. Empty unless it is incremental.
+    parent: str
+    bytes: int
+    metadata: dict[str, str]
+
+
+class SaveOptions(TypedDict, total=False):
+    # Makes the path a series, of which the newest `keep` stay.
+    step: int | None
+    keep: int
+    # How many incremental checkpoints may follow a full one.
+    increments: int
+    metadata: Mapping[str, str] | None
+    # Called several times a second. It may raise, and may use the client only to gather.
+    progress: Callable[[], object] | None
+
+
+class RestoreOptions(TypedDict, total=False):
+    # False loads only weights.
+    optimizer_state: bool
+    # False leaves the shards' version as it is.
+    version: bool
+    # Sees the checkpoint before anything changes, and raises to refuse it.
+    check: Callable[[CheckpointInfo], object] | None
+    progress: Callable[[], object] | None
+
+
+class SaveTicket(_arguments.Handle):
+    """A checkpoint on its way to the disk. It gets there even if this is dropped."""
+
+    def __init__(self, native: _native.SaveTicket) -> None:
+        self._native = native
+
+    def is_done(self) -> bool:
+        return self._native.is_done()
+
+    def wait(self) -> CheckpointInfo:
+        return CheckpointInfo(*self._native.wait())

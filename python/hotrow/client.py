@@ -1,0 +1,373 @@
+"""A worker's connection to the shards."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, TypeVar, overload
+
+from hotrow import _arguments, _native
+from hotrow._arguments import StrPath
+from hotrow._operands import Gradients, Lookups, lend_gradients, lend_lookups
+from hotrow._tensors import Loan, Stream
+from hotrow.checkpoint import CheckpointInfo, RestoreOptions, SaveOptions, SaveTicket
+from hotrow.errors import Cancelled, Error, InvalidArgument, Timeout
+from hotrow.initializers import Initializer, Uniform
+from hotrow.optimizers import SGD, Optimizer, Schedule
+from hotrow.server import Server
+from hotrow.table import Lookup, Table
+from hotrow.variable import InitialValue, Variable, VariableCopy, VariableOptions
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+_Result = TypeVar("_Result")
+
+# Has request_stop() and stop_requested().
+StopSource = _native.StopSource
+
+# Seconds for which a finished worker keeps its shard up for others that are idle.
+_HOSTING_PATIENCE = 1800
+
+
+class ClientOptions(TypedDict, total=False):
+    """The keywords of connect. docs/servers.md explains the update rules and their options."""
+
+    # "auto", "cpu", "cuda" or "cuda:N". Without a number, $LOCAL_RANK picks the GPU.
+    device: str
+    threads: int
+    rank: int
+    world_size: int
+    generation: int
+    updates: Literal["sync", "async", "quorum"]
+    reduction: Literal["mean", "sum"]
+    sharding: Literal["hash", "modulo"]
+    grads_to_wait: int
+    version_tolerance: int
+    staleness_modulation: bool
+    placement: Literal["round_robin", "name_hash"]
+    payload: Literal["float32", "float16", "bfloat16"]
+    # In seconds, for any one wait on a server or another worker.
+    timeout: float
+    token: str
+    # One of the servers that runs in this process, to be reached without a socket.
+    local_server: Server | None
+    # Once a stop is requested, waits raise Cancelled, and the client is of no more use.
+    cancel: StopSource | None
+
+
+@dataclass(frozen=True)
+class PushResult:
+    # False if every shard refused it as stale, which only a quorum does.
+    accepted: bool
+    version: int
+    refusing_shards: int
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """Bytes of keys and values in a client's messages."""
+
+    sent: int
+    received: int
+
+
+class Ticket(_arguments.Handle, Generic[_Result]):
+    """An operation in flight. Leave its tensors alone until wait() has returned."""
+
+    def __init__(self, client: Client, loan: Loan, finish: Callable[[], _Result]) -> None:
+        self._client = client
+        self._loan = loan
+        self._finish = finish
+        self._lock = threading.Lock()
+        self._outcome: tuple[_Result] | Error | None = None
+
+    def wait(self) -> _Result:
+        """Returns when host results are ready, and GPU results are ordered on the call's stream."""
+        with self._lock:
+            if self._outcome is None:
+                self._outcome = Cancelled("an earlier wait for this ticket was interrupted")
+                try:
+                    result = self._finish()
+                    if not self._loan.is_stream_ordered:
+                        self._client.synchronize()
+                    self._outcome = (result,)
+                except Error as error:
+                    self._outcome = error
+        if isinstance(self._outcome, Error):
+            raise self._outcome
+        return self._outcome[0]
+
+
+class Client(_arguments.Handle):
+    """Made by connect. Threads may share it, but a forked child cannot use it."""
+
+    def __init__(
+        self, servers: str | Sequence[str] | None = None, **given: Unpack[ClientOptions]
+    ) -> None:
+        options = _arguments.filled(ClientOptions, given)
+        options["servers"] = servers.split(",") if isinstance(servers, str) else servers
+        options["device"] = own_device(given.get("device", "auto"))
+        server = given.get("local_server")
+        local = None if server is None else server._native
+        self._native = _native.connect(options, local, given.get("cancel"))
+        self._ending = _Ending(self._native, server)
+        weakref.finalize(self, self._ending.unasked)
+
+        # "cpu" or "cuda:N".
+        self.device = self._native.device()
+        # "embedded", or the UCX transports in use.
+        self.transport = self._native.transport()
+        self.rank = self._native.rank()
+        self.world_size = self._native.world_size()
+        self.updates = given.get("updates") or "sync"
+        self.reduction = given.get("reduction") or "mean"
+
+    def __repr__(self) -> str:
+        return f"<hotrow.Client {self.rank}/{self.world_size} on {self.device}, {self.transport}>"
+
+    def table(
+        self,
+        name: str,
+        dim: int,
+        *,
+        optimizer: Optimizer | None = SGD(),
+        initializer: Initializer = Uniform(),
+        seed: int = 0,
+        schedule: Schedule | None = None,
+    ) -> Table:
+        """Declares a table. The same declaration again is a no-op, and a different one an error.
+
+        An optimizer of None agrees with whichever another declaration or a checkpoint names.
+        """
+        options = {"name": name, "dim": dim, "optimizer": optimizer, "initializer": initializer}
+        options |= {"seed": seed, "schedule": _arguments.checked_schedule(schedule)}
+        return Table(self, self._native.table(options), name, int(dim))
+
+    def variable(
+        self, name: str, initial: InitialValue, **options: Unpack[VariableOptions]
+    ) -> Variable:
+        """Declares a variable. Each part keeps the values of the first worker to bring any."""
+        return Variable(self, name, initial, options)
+
+    @overload
+    def pull(self, lookups: Mapping[Table, Any], *, stream: Stream = None) -> dict[Table, Any]: ...
+    @overload
+    def pull(self, lookups: Iterable[Lookup], *, stream: Stream = None) -> list[Any]: ...
+    def pull(self, lookups: Lookups, *, stream: Stream = None) -> Any:
+        """Table.pull for any number of tables, with one message to each shard."""
+        return self.pull_async(lookups, stream=stream).wait()
+
+    @overload
+    def read(self, lookups: Mapping[Table, Any], *, stream: Stream = None) -> dict[Table, Any]: ...
+    @overload
+    def read(self, lookups: Iterable[Lookup], *, stream: Stream = None) -> list[Any]: ...
+    def read(self, lookups: Lookups, *, stream: Stream = None) -> Any:
+        return self.read_async(lookups, stream=stream).wait()
+
+    def push(
+        self, gradients: Gradients, *, lr: float | None = None, stream: Stream = None
+    ) -> PushResult:
+        """One step, for {table: (keys, rows), variable: values, ...} or a list of gradients.
+
+        The gradients of a repeated key are summed, and its optimizer runs once. In a synchronous
+        job every worker pushes once for each step, with no gradients if it has none.
+        """
+        return self.push_async(gradients, lr=lr, stream=stream).wait()
+
+    def pull_async(self, lookups: Lookups, *, stream: Stream = None) -> Ticket[Any]:
+        return self._start_lookups(lookups, stream, inserts=True)
+
+    def read_async(self, lookups: Lookups, *, stream: Stream = None) -> Ticket[Any]:
+        return self._start_lookups(lookups, stream, inserts=False)
+
+    def push_async(
+        self, gradients: Gradients, *, lr: float | None = None, stream: Stream = None
+    ) -> Ticket[PushResult]:
+        loan = Loan(self.device, stream)
+        started = self._native.start_push(*lend_gradients(loan, gradients, lr), loan.stream)
+        return Ticket(self, loan, lambda: PushResult(*started.wait()))
+
+    def pull_variables(self, copies: Sequence[VariableCopy], *, stream: Stream = None) -> int:
+        """Brings the copies up to date, after this worker's last step. Returns the parts sent."""
+        loan = Loan(self.device, stream)
+        entries = []
+        for copy in copies:
+            variable = copy.variable
+            copy.values, lent = loan.output(
+                copy.values, None, variable.shape, variable.dtype.name, variable._about("a copy")
+            )
+            entries.append((variable._native, lent, copy.versions))
+        sent, versions = self._native.pull_variables(entries, loan.stream)
+        for copy, held in zip(copies, versions, strict=True):
+            copy.versions = held
+        return sent
+
+    def save(self, path: StrPath, **options: Unpack[SaveOptions]) -> CheckpointInfo:
+        """Writes every table and variable to a folder. One worker calls it for the job.
+
+        With servers the path is theirs, and must be below their data folder.
+        """
+        filled = _arguments.filled(SaveOptions, options)
+        return CheckpointInfo(*self._native.save(_arguments.path(path), filled))
+
+    def save_async(self, path: StrPath, **options: Unpack[SaveOptions]) -> SaveTicket:
+        """As save, but returns once all is in the page cache."""
+        filled = _arguments.filled(SaveOptions, options)
+        return SaveTicket(self._native.save_async(_arguments.path(path), filled))
+
+    def restore(self, path: StrPath, **options: Unpack[RestoreOptions]) -> CheckpointInfo:
+        """Loads a checkpoint, or the newest of a series. One worker calls it, while others wait."""
+        return CheckpointInfo(*self._native.restore(_arguments.path(path), _restoring(options)))
+
+    def resume(self, path: StrPath, **options: Unpack[RestoreOptions]) -> CheckpointInfo | None:
+        """Restores the newest whole checkpoint of a series. Returns None if none was ever saved."""
+        fields = self._native.resume(_arguments.path(path), _restoring(options))
+        return None if fields is None else CheckpointInfo(*fields)
+
+    def version(self) -> int:
+        """The highest version that this client's pulls have seen on any shard."""
+        return self._native.version()
+
+    def align(self, latest: int) -> int:
+        """For each worker of a new generation. Returns the version to go on from."""
+        return self._native.align(_arguments.count(latest, "latest"))
+
+    def traffic(self) -> Traffic:
+        return Traffic(*self._native.traffic())
+
+    def synchronize(self) -> None:
+        """Waits for this client's work on its device, and raises for any that a GPU refused."""
+        self._native.synchronize()
+
+    def wait_for_step(self) -> None:
+        """Waits until the step that this worker last pushed to is applied, so a read sees it."""
+        self._native.wait_for_step()
+
+    def barrier(self) -> None:
+        """Waits until every worker that has not left or paused gets here."""
+        self._native.barrier()
+
+    def all_gather(self, value: bytes) -> list[bytes]:
+        """A barrier that shares up to 1 MiB. Returns each rank's value, empty if it is away."""
+        return self._native.all_gather(_as_bytes(value))
+
+    def gather_in_step(self, value: bytes) -> list[bytes]:
+        """As all_gather, but a worker that pushes to the open step instead is not waited for."""
+        return self._native.gather_in_step(_as_bytes(value))
+
+    def pause(self) -> None:
+        """Until unpause(), steps and barriers go on without this worker."""
+        self._native.pause()
+
+    def unpause(self) -> None:
+        self._native.unpause()
+
+    def close(self) -> None:
+        """Leaves the job, so that the other workers go on without this one."""
+        self._ending.leave()
+
+    def abandon(self) -> None:
+        """Closes as a worker that has failed, as an exception in a `with` block does."""
+        self._ending.fail()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None or (isinstance(error, SystemExit) and not error.code):
+            self.close()
+        else:
+            self.abandon()
+
+    def _start_lookups(self, lookups: Lookups, stream: Stream, *, inserts: bool) -> Ticket[Any]:
+        loan = Loan(self.device, stream)
+        rows, entries = lend_lookups(loan, lookups)
+        started = self._native.start_lookups(entries, inserts, loan.stream)
+
+        def finish() -> Any:
+            started.wait()
+            return rows
+
+        return Ticket(self, loan, finish)
+
+
+class _Ending:
+    """How a client ends, kept apart so that it can outlive it."""
+
+    def __init__(self, native: _native.Client, server: Server | None) -> None:
+        self._native = native
+        self._process = os.getpid()
+        self._server = server
+        # Whether the server is there for this job alone, and so ends with it.
+        self.owns_server = False
+        # A local cluster, which must last until the client has left it.
+        self.cluster: object = None
+
+    def leave(self) -> None:
+        try:
+            self._native.close()
+            if self.owns_server and self._server is not None:
+                self._server.wait_until_unused(_HOSTING_PATIENCE)
+        finally:
+            self._drop_server()
+
+    def fail(self) -> None:
+        self._native.abandon()
+        self._drop_server()
+
+    def unasked(self) -> None:
+        """When the client is collected, or Python exits."""
+        if os.getpid() != self._process:
+            return
+        has_crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+        try:
+            self.fail() if has_crashed else self.leave()
+        except Error as error:
+            with contextlib.suppress(OSError, ValueError):
+                print(f"hotrow: warning: while closing a client: {error}", file=sys.stderr)
+
+    def _drop_server(self) -> None:
+        if self.owns_server and self._server is not None:
+            self._server.close()
+        self._server = None
+
+
+def connect(servers: str | Sequence[str] | None = None, **options: Unpack[ClientOptions]) -> Client:
+    """Joins the job on `servers`, which are "host:port" in shard order, or on $HOTROW_SERVERS.
+
+    With neither, the tables live in this process, which is an error among several workers.
+    """
+    return Client(servers, **options)
+
+
+def repeat_until_accepted(step: Callable[[], PushResult], attempts: int = 64) -> PushResult:
+    """For a quorum. Calls `step`, which must pull, compute and push, until a push is accepted."""
+    for _ in range(attempts):
+        if (result := step()).accepted:
+            return result
+    raise Timeout(f"a push was refused as stale {attempts} times; raise the version tolerance")
+
+
+def own_device(request: object) -> str:
+    """The device of this process, among those that a launcher has started on its machine."""
+    turn = os.environ.get("LOCAL_RANK", "")
+    return _native.resolve_device(str(request or "auto"), int(turn) if turn.isdecimal() else 0)
+
+
+def _restoring(given: RestoreOptions) -> dict[str, Any]:
+    options = _arguments.filled(RestoreOptions, given)
+    if callable(check := options["check"]):
+        options["check"] = lambda fields: check(CheckpointInfo(*fields))
+    return options
+
+
+def _as_bytes(value: Any) -> bytes:
+    if not isinstance(value, bytes | bytearray | memoryview):
+        raise InvalidArgument(f"a value to gather must be bytes, not {type(value).__name__}")
+    return bytes(value)

@@ -1,0 +1,57 @@
+"""A shard inside this process."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal, TypedDict
+
+from hotrow import _arguments, _native
+from hotrow.errors import InvalidArgument
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+
+class ServerOptions(TypedDict, total=False):
+    """The options of `hotrow serve`, which docs/servers.md explains."""
+
+    listen: str
+    shard: int
+    shard_count: int
+    device: str
+    threads: int
+    # In bytes.
+    memory: int
+    token: str
+    data_dir: _arguments.StrPath | None
+    restore: _arguments.StrPath | None
+    sharding: Literal["hash", "modulo"] | None
+
+
+class Server(_arguments.Handle):
+    """Serves one shard from threads of its own, until it is closed."""
+
+    def __init__(self, **options: Unpack[ServerOptions]) -> None:
+        native = _native.serve(_arguments.filled(ServerOptions, options))
+        self._served: _native.Server | None = native
+        # "host:port", with the port that was picked.
+        self.address = native.address()
+        self.device = native.device()
+
+    def wait_until_unused(self, patience: float) -> None:
+        """Waits until no client is connected, unless some stay idle for that many seconds."""
+        self._native.wait_until_unused(patience)
+
+    def close(self) -> None:
+        self._served = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @property
+    def _native(self) -> _native.Server:
+        if self._served is None:
+            raise InvalidArgument("the server is closed")
+        return self._served

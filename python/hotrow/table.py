@@ -1,0 +1,131 @@
+"""Embedding tables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hotrow import _arguments, _native
+from hotrow._tensors import Loan, Stream, TensorLike, require_shape
+
+if TYPE_CHECKING:
+    from hotrow.client import Client
+
+
+@dataclass(frozen=True, eq=False)
+class Bags:
+    """Cuts a list of keys into bags that each give one row. An empty bag gives zeros.
+
+    Bag b holds keys[offsets[b] : offsets[b + 1]], so the last offset is the number of keys. "mean"
+    divides by the sum of the weights, and "sqrtn" by the root of the sum of their squares.
+    """
+
+    offsets: TensorLike
+    pooling: Literal["sum", "mean", "sqrtn"] = "sum"
+    weights: TensorLike | None = None
+
+
+@dataclass(frozen=True)
+class TableStats:
+    rows: int
+    steps: int
+    # Updates and assignments of a row that were left out because they held NaN or Inf.
+    skipped_rows: int
+
+
+class Table(_arguments.Handle):
+    """A handle to an embedding table, made by Client.table. Every 64-bit integer is a key.
+
+    Keys may have any shape, and their rows have that shape followed by `dim`.
+    """
+
+    def __init__(self, client: Client, native: _native.Table, name: str, dim: int) -> None:
+        self.client = client
+        self.name = name
+        self.dim = dim
+        self._native = native
+
+    def __repr__(self) -> str:
+        return f"Table({self.name!r}, dim={self.dim})"
+
+    def pull(
+        self, keys: TensorLike, bags: Bags | None = None, *, out: Any = None, stream: Stream = None
+    ) -> Any:
+        """The rows of `keys`, in `out` or a new tensor like `keys`. New keys get a row."""
+        return self.client.pull([Lookup(self, keys, bags, out)], stream=stream)[0]
+
+    def read(
+        self, keys: TensorLike, bags: Bags | None = None, *, out: Any = None, stream: Stream = None
+    ) -> Any:
+        """As pull, for evaluation: changes nothing, and unseen keys give zeros."""
+        return self.client.read([Lookup(self, keys, bags, out)], stream=stream)[0]
+
+    def assign(self, keys: TensorLike, rows: TensorLike, *, stream: Stream = None) -> None:
+        """Sets weights and keeps optimizer state. Of a repeated key, the last row counts."""
+        loan = Loan(self.client.device, stream)
+        lent_keys = loan.input(keys, "int64", self._about("keys"))
+        lent_rows = loan.input(rows, "float32", self._about("rows"))
+        require_shape(lent_rows, (*lent_keys.shape, self.dim), self._about("rows"))
+        self._native.assign(lent_keys, lent_rows, loan.stream)
+
+    def erase(self, keys: TensorLike, *, stream: Stream = None) -> None:
+        """Removes rows with their optimizer state. Absent keys are ignored."""
+        loan = Loan(self.client.device, stream)
+        self._native.erase(loan.input(keys, "int64", self._about("keys")), loan.stream)
+
+    def reserve(self, rows: int) -> None:
+        """Makes room for that many rows in all, so that the table need not pause to grow."""
+        self._native.reserve(_arguments.count(rows, "rows"))
+
+    def __len__(self) -> int:
+        return self.stats().rows
+
+    def __bool__(self) -> bool:
+        return True
+
+    def shard_sizes(self) -> list[int]:
+        return self._native.shard_sizes()
+
+    def stats(self) -> TableStats:
+        return TableStats(*self._native.stats())
+
+    def scan(self) -> Iterator[tuple[NDArray[np.int64], NDArray[np.float32]]]:
+        """Streams keys and rows, in chunks and in no fixed order.
+
+        A row that exists throughout is seen exactly once, even if the table changes meanwhile.
+        """
+        position = _native.ScanPosition()
+        while (chunk := self._native.scan_next(position)) is not None:
+            yield chunk[0], chunk[1].reshape(-1, self.dim)
+
+    def digest(self) -> int:
+        """A hash of all keys, weights and optimizer state, wherever they live."""
+        return self._native.digest()
+
+    def _about(self, what: str) -> str:
+        return f"table '{self.name}': {what}"
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup:
+    """Asks for a row for each key or bag. `out` may be some columns of a wider matrix."""
+
+    table: Table
+    keys: TensorLike
+    bags: Bags | None = None
+    out: Any = None
+
+
+@dataclass(frozen=True, eq=False)
+class Gradient:
+    """That of a Lookup with the same keys and bags. `lr` replaces the rate for this step."""
+
+    table: Table
+    keys: TensorLike
+    rows: TensorLike
+    bags: Bags | None = None
+    lr: float | None = None

@@ -1,0 +1,210 @@
+"""Dense arrays on the shards."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Literal, TypedDict
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from hotrow import _arguments, _native
+from hotrow._tensors import Loan, Stream, TensorLike, require_shape
+from hotrow.errors import InvalidArgument
+from hotrow.initializers import Initializer
+from hotrow.optimizers import Optimizer, Schedule
+from hotrow.partitioners import Partitioner
+
+if TYPE_CHECKING:
+    from hotrow.client import Client
+
+Shape = tuple[int, ...]
+Aggregation = Literal["none", "sum", "mean", "first"]
+# A function makes the whole value, or if it takes a shape and an offset, one part.
+InitialValue = (
+    TensorLike | Initializer | Callable[[], TensorLike] | Callable[[Shape, Shape], TensorLike]
+)
+
+
+@dataclass(frozen=True)
+class VariablePart:
+    """Consecutive rows of a variable, on one shard."""
+
+    name: str
+    shard: int
+    first_row: int
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class VariableStats:
+    steps: int
+    skipped_rows: int
+    # Of its values and optimizer state, however it is split.
+    digest: int
+
+
+class VariableOptions(TypedDict, total=False):
+    """The keywords of Client.variable. docs/variables.md explains them."""
+
+    shape: Sequence[int] | None
+    dtype: DTypeLike | None
+    optimizer: Optimizer | None
+    schedule: Schedule | None
+    seed: int
+    aggregation: Aggregation
+    partitioner: Partitioner | None
+    shard: int | None
+    colocate_with: VariablePart | None
+
+
+class Variable(_arguments.Handle):
+    """A handle to a dense array, made by Client.variable. It acts the same however it is split."""
+
+    def __init__(
+        self, client: Client, name: str, initial: InitialValue, given: VariableOptions
+    ) -> None:
+        self.client = client
+        self.name = name
+        options = _arguments.filled(VariableOptions, given) | {"name": name}
+        if options["dtype"] is not None:
+            options["dtype"] = _dtype_name(options["dtype"])
+        if callable(partitioner := options["partitioner"]):
+            options["partitioner"] = lambda shape, dtype: _parts(partitioner, shape, dtype)
+        options["schedule"] = _arguments.checked_schedule(options["schedule"])
+        self._native = client._native.variable(*self._source(initial, options["dtype"]), options)
+        self.dtype = np.dtype(self._native.dtype())
+        self.shape: Shape = tuple(self._native.shape())
+        self.parts = [VariablePart(*part[:3], tuple(part[3])) for part in self._native.parts()]
+
+    def __repr__(self) -> str:
+        return f"Variable({self.name!r}, shape={self.shape}, dtype={self.dtype})"
+
+    def read(self, *, out: Any = None, stream: Stream = None) -> Any:
+        """The values, in `out` or a new NumPy array. For evaluation: it waits for no step."""
+        loan = Loan(self.client.device, stream)
+        out, lent = loan.output(out, None, self.shape, self.dtype.name, self._about("out"))
+        self._native.read(lent, loan.stream)
+        return out
+
+    def assign(self, values: TensorLike, *, stream: Stream = None) -> None:
+        """Like the other writes, it is applied on arrival and is not a step."""
+        self._write(self._native.assign, values, stream)
+
+    def add(self, values: TensorLike, *, stream: Stream = None) -> None:
+        self._write(self._native.add, values, stream)
+
+    def subtract(self, values: TensorLike, *, stream: Stream = None) -> None:
+        self._write(self._native.subtract, values, stream)
+
+    def assign_replicas(self, replicas: Iterable[TensorLike]) -> None:
+        """Assigns once what the variable's `aggregation` makes of a value from each replica."""
+        loan = Loan(self.client.device)
+        what = self._about("a replica")
+        self._native.assign_replicas([loan.host_input(r, self.dtype.name, what) for r in replicas])
+
+    def gather(self, ids: TensorLike, *, out: Any = None, stream: Stream = None) -> Any:
+        """Those rows, in `out` or a new tensor like `ids`. It waits for this worker's last step."""
+        loan = Loan(self.client.device, stream)
+        lent_ids, shape = self._lend_ids(loan, ids)
+        out, rows = loan.output(out, ids, shape, self.dtype.name, self._about("out"))
+        self._native.gather(lent_ids, rows, loan.stream)
+        return out
+
+    def scatter(self, ids: TensorLike, rows: TensorLike, *, stream: Stream = None) -> None:
+        """Of a repeated id, the last row counts."""
+        self._write_rows(self._native.scatter, ids, rows, stream)
+
+    def scatter_add(self, ids: TensorLike, rows: TensorLike, *, stream: Stream = None) -> None:
+        self._write_rows(self._native.scatter_add, ids, rows, stream)
+
+    def scatter_subtract(self, ids: TensorLike, rows: TensorLike, *, stream: Stream = None) -> None:
+        self._write_rows(self._native.scatter_subtract, ids, rows, stream)
+
+    def stats(self) -> VariableStats:
+        return VariableStats(*self._native.stats())
+
+    def _about(self, what: str) -> str:
+        return f"variable '{self.name}': {what}"
+
+    def _source(self, initial: Any, dtype: str | None) -> tuple[Any, bool]:
+        """The initial value as the library takes it, and whether it makes single parts."""
+
+        def lend(value: Any) -> _native.Tensor:
+            return Loan(self.client.device).host_input(value, dtype, self._about("initial values"))
+
+        if isinstance(initial, Initializer):
+            return initial, False
+        if not callable(initial):
+            return lend(initial), False
+        if _takes(initial, 0):
+            return lambda: lend(initial()), False
+        if _takes(initial, 2):
+            return lambda shape, offset: lend(initial(tuple(shape), tuple(offset))), True
+        raise InvalidArgument(self._about("an initializer takes nothing, or (shape, offset)"))
+
+    def _lend_ids(self, loan: Loan, ids: TensorLike) -> tuple[_native.Tensor, Shape]:
+        """The ids, and the shape of their rows."""
+        lent = loan.host_input(ids, "int64", self._about("ids"))
+        return lent, (*lent.shape, *self.shape[1:])
+
+    def _lend(self, loan: Loan, values: TensorLike, shape: Shape, dtype: str) -> _native.Tensor:
+        lent = loan.input(values, dtype, self._about("values"))
+        require_shape(lent, shape, self._about("values"))
+        return lent
+
+    def _write(self, write: Callable[..., None], values: TensorLike, stream: Stream) -> None:
+        loan = Loan(self.client.device, stream)
+        write(self._lend(loan, values, self.shape, self.dtype.name), loan.stream)
+
+    def _write_rows(
+        self, write: Callable[..., None], ids: TensorLike, rows: TensorLike, stream: Stream
+    ) -> None:
+        loan = Loan(self.client.device, stream)
+        lent_ids, shape = self._lend_ids(loan, ids)
+        write(lent_ids, self._lend(loan, rows, shape, self.dtype.name), loan.stream)
+
+
+@dataclass(eq=False)
+class VariableCopy:
+    """A worker's copy of a variable, for Client.pull_variables to keep fresh."""
+
+    variable: Variable
+    # A writable tensor. If it is None, the first pull makes a NumPy array.
+    values: Any = None
+    # Which version of each part `values` has. Clear it after changing them yourself.
+    versions: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True, eq=False)
+class VariableGradient:
+    """For the whole variable, or for each of `ids`. `lr` replaces the rate for this step."""
+
+    variable: Variable
+    values: TensorLike
+    ids: TensorLike | None = None
+    lr: float | None = None
+
+
+def _dtype_name(dtype: Any) -> str:
+    try:
+        return str(np.dtype(dtype).name)
+    except TypeError:
+        return str(dtype).removeprefix("torch.")
+
+
+def _parts(partitioner: Partitioner, shape: list[int], dtype: str) -> list[int]:
+    counts = partitioner(tuple(shape), np.dtype(dtype))
+    if np.ndim(counts) != 1:
+        raise InvalidArgument(f"a partitioner must return a count for each axis, not {counts!r}")
+    return [_arguments.count(each, "a partitioner's count") for each in counts]
+
+
+def _takes(function: Callable[..., Any], arguments: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(arguments))
+    except (TypeError, ValueError):
+        return False
+    return True

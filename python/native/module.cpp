@@ -1,0 +1,45 @@
+#include "host/core/errors.h"
+#include "host/device/open_device.h"
+#include "python/native/bindings.h"
+#include "transport/network.h"
+
+namespace hotrow::python {
+namespace {
+
+void raise_in_python(const std::exception_ptr& thrown, void* /*payload*/) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const std::exception& error) {
+    const nb::object type =
+        nb::module_::import_("hotrow.errors").attr("type_of")(static_cast<int>(code_of(error)));
+    // A path in the message need not be UTF-8.
+    PyErr_SetObject(type.ptr(), to_bytes(error.what()).attr("decode")("utf-8", "replace").ptr());
+  }
+}
+
+}  // namespace
+}  // namespace hotrow::python
+
+NB_MODULE(_native, module) {  // NOLINT: the names and arguments are nanobind's
+  using namespace hotrow;
+  using namespace hotrow::python;
+  nb::set_leak_warnings(false);  // Daemon threads and forked children leave objects behind.
+  nb::register_exception_translator(raise_in_python);
+  note_main_thread();
+
+  module.attr("version") = HOTROW_VERSION;
+  module.def("resolve_device", &resolve_device);
+  module.def("own_host_towards", [](const std::string& peer) {
+    return unlocked([&] { return transport::own_host_towards(transport::Address::look_up(peer)); });
+  });
+  module.def("use_interface", &transport::use_interface);
+
+  bind_tensors(module);
+  bind_servers(module);
+  bind_coordinator(module);
+  ClientClass client = bind_client(module);
+  bind_tables(module, client);
+  bind_variables(module, client);
+  bind_steps(module, client);
+  bind_checkpoints(module, client);
+}

@@ -1,0 +1,68 @@
+// Servers, and the cluster specs that say where they are.
+
+#include "python/native/bindings.h"
+#include "python/native/options.h"
+
+namespace hotrow::python {
+namespace {
+
+using TaskFields = std::optional<std::pair<std::string, int>>;
+
+Owned<Server> serve(const OptionValues& values) {
+  ServerOptions o;
+  Options(values).read("listen", o.listen, "shard", o.shard, "shard_count", o.shard_count, "device",
+                       o.device, "threads", o.threads, "memory", o.memory, "token", o.token,
+                       "data_dir", o.data_dir, "restore", o.restore, "sharding", o.sharding);
+  return Owned(unlocked([&] { return Server(o); }));
+}
+
+// From whichever of `jobs`, `text` and `path` is given, or else from the environment.
+ClusterSpec make_spec(const OptionValues& values) {
+  std::optional<ClusterSpec::Jobs> jobs;
+  std::optional<std::string> text;
+  std::optional<std::string> path;
+  TaskFields fields;
+  Options(values).read("jobs", jobs, "text", text, "path", path, "task", fields);
+  std::optional<ClusterSpec::Task> task;
+  if (fields) task = {fields->first, fields->second};
+  if (jobs) return ClusterSpec(*jobs, task);
+  if (text) return ClusterSpec::from_json(*text, task);
+  return path ? ClusterSpec::from_file(*path, task) : ClusterSpec::from_environment(task);
+}
+
+}  // namespace
+
+void bind_servers(nb::module_& module) {
+  nb::class_<Owned<Server>>(module, "Server")
+      .def("address", unlocked_method(&Server::address))
+      .def("device", unlocked_method(&Server::device))
+      .def("wait_until_unused", [](const Owned<Server>& server, nb::handle seconds) {
+        Duration patience{};
+        convert("patience", seconds, patience);
+        unlocked_method (&Server::wait_until_unused)(server, patience);
+      });
+  module.def("serve", &serve);
+
+  nb::class_<ClusterSpec>(module, "ClusterSpec")
+      .def("jobs", &ClusterSpec::jobs)
+      .def("task",
+           [](const ClusterSpec& spec) -> TaskFields {
+             if (const auto& task = spec.task()) return std::pair(task->type, task->index);
+             return std::nullopt;
+           })
+      .def("client_options",
+           [](const ClusterSpec& spec) {
+             const ClientOptions o = spec.client_options();
+             return std::tuple(o.servers, o.rank, o.world_size);
+           })
+      .def("server_options",
+           [](const ClusterSpec& spec) {
+             const ServerOptions o = spec.server_options();
+             return std::tuple(o.listen, o.shard, o.shard_count);
+           })
+      .def("coordinator_address",
+           [](const ClusterSpec& spec) { return spec.coordinator_options().address; });
+  module.def("cluster_spec", &make_spec);
+}
+
+}  // namespace hotrow::python

@@ -1,0 +1,67 @@
+#include "python/native/bindings.h"
+#include "python/native/options.h"
+
+namespace hotrow::python {
+namespace {
+
+template <class T>
+using NumPy = nb::ndarray<nb::numpy, T>;
+
+template <class T>
+NumPy<T> to_numpy(std::vector<T> values) {
+  auto held = std::make_unique<std::vector<T>>(std::move(values));
+  const std::span<T> view(*held);
+  const nb::capsule owner(held.release(), [](void* vector) noexcept {
+    std::default_delete<std::vector<T>>()(static_cast<std::vector<T>*>(vector));
+  });
+  return NumPy<T>(view.data(), {view.size()}, owner);
+}
+
+Owned<Table> declare_table(const Owned<Client>& client, const OptionValues& values) {
+  std::string name;
+  TableOptions o;
+  Options(values).read("name", name, "dim", o.dim, "optimizer", o.optimizer, "initializer",
+                       o.initializer, "seed", o.seed, "schedule", o.schedule);
+  o.defers_optimizer = values["optimizer"].is_none();
+  return Owned(unlocked([&] { return client->table(name, o); }));
+}
+
+std::optional<std::pair<NumPy<Key>, NumPy<float>>> scan_next(const Owned<Table>& table,
+                                                             ScanPosition& position) {
+  std::vector<Key> keys;
+  std::vector<float> rows;
+  const auto keep = [&](std::span<const Key> some_keys, std::span<const float> their_rows) {
+    keys.assign(some_keys.begin(), some_keys.end());
+    rows.assign(their_rows.begin(), their_rows.end());
+  };
+  if (!unlocked([&] { return table->scan_next(position, keep); })) return std::nullopt;
+  return std::pair(to_numpy(std::move(keys)), to_numpy(std::move(rows)));
+}
+
+}  // namespace
+
+void bind_tables(nb::module_& module, ClientClass& client) {
+  nb::class_<ScanPosition>(module, "ScanPosition").def(nb::init<>());
+  nb::class_<Owned<Table>>(module, "Table")
+      .def("assign",
+           [](const Owned<Table>& table, const Tensor& keys, const Tensor& rows,
+              StreamHandle stream) {
+             unlocked([&] { table->assign(keys.integers(), rows.floats(), stream_of(stream)); });
+           })
+      .def("erase",
+           [](const Owned<Table>& table, const Tensor& keys, StreamHandle stream) {
+             unlocked([&] { table->erase(keys.integers(), stream_of(stream)); });
+           })
+      .def("reserve", unlocked_method(&Table::reserve))
+      .def("shard_sizes", unlocked_method(&Table::shard_sizes))
+      .def("stats",
+           [](const Owned<Table>& table) {
+             const auto [rows, steps, skipped_rows] = unlocked_method(&Table::stats)(table);
+             return std::tuple(rows, steps, skipped_rows);
+           })
+      .def("scan_next", &scan_next)
+      .def("digest", unlocked_method(&Table::digest));
+  client.def("table", &declare_table);
+}
+
+}  // namespace hotrow::python
