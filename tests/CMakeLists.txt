@@ -19,6 +19,7 @@ add_executable(hotrow_tests
   client/client_test.cpp
   client/conformance_test.cpp
   client/data_folder_test.cpp
+  client/deferred_optimizer_test.cpp
   client/fashion_mnist_test.cpp
   client/generation_test.cpp
   client/optimizer_test.cpp
@@ -83,11 +84,25 @@ foreach(isa baseline avx2)
                        FAIL_REGULAR_EXPRESSION "Running 0 tests")
 endforeach()
 
-# scripts/test makes that environment.
-foreach(file checkpoint/exchange cluster/faults cluster/launchers cluster/manifests)
-  cmake_path(GET file FILENAME name)
+# python_test(NAME FILE...) runs those files, less their "_test.py". scripts/test installs pytest.
+function(python_test name)
+  list(TRANSFORM ARGN REPLACE ".+" "tests/\\0_test.py")
   add_test(NAME Python.${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-           COMMAND ${PROJECT_SOURCE_DIR}/build/python/bin/pytest -q -rs tests/${file}_test.py)
-  set_tests_properties(Python.${name} PROPERTIES SKIP_REGULAR_EXPRESSION "namespaces need root"
-                       ENVIRONMENT HOTROW_PROGRAM=$<TARGET_FILE:hotrow_program>)
+           COMMAND ${PROJECT_SOURCE_DIR}/build/python/bin/pytest -q -rs ${ARGN})
+  set_tests_properties(Python.${name} PROPERTIES
+    SKIP_REGULAR_EXPRESSION "namespaces need root;no GPU: "
+    ENVIRONMENT "HOTROW_PROGRAM=$<TARGET_FILE:hotrow_program>;PYTHONPATH=${PROJECT_BINARY_DIR}/package")
+endfunction()
+
+python_test(exchange checkpoint/exchange)
+foreach(name faults launchers manifests)
+  python_test(${name} cluster/${name})
 endforeach()
+if(HOTROW_PYTHON)
+  python_test(package python/coordinator python/process python/table python/variable)
+  python_test(cuda python/cuda)
+  python_test(torch python/torch_checkpoint python/torch_modules python/torch_optimizer)
+  python_test(ddp python/torch_ddp)
+  python_test(dlrm python/torch_dlrm)
+  python_test(hosts cluster/torch_hosts)
+endif()

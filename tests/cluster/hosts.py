@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 import time
 
 import pytest
@@ -72,6 +73,11 @@ class Network:
             )
         self._processes.append(process)
         return process
+
+    def torchrun(self, nodes):
+        """Less its --node-rank. Node 0 must be host 1."""
+        flags = [f"--nnodes={nodes}", f"--master-addr={self.address(1)}"]
+        return [sys.executable, "-m", "torch.distributed.run", *flags]
 
     def log(self):
         return self.log_path.read_text(errors="replace")

@@ -41,10 +41,8 @@ def test_mpirun_with_servers(tmp_path, digest):
 
 def test_torchrun_on_two_hosts_with_shards_in_the_workers(tmp_path, digest):
     with Network(2, tmp_path) as network:
-        torchrun = ["torchrun", "--nnodes=2", f"--master_addr={network.address(1)}"]
-        # Debian's copy fails on the default of these two under Python 3.11.
-        torchrun += ["--redirects=2", "--tee=2", f"--log_dir={tmp_path}", "--no_python"]
-        nodes = [network.start(1 + n, [*torchrun, f"--node_rank={n}", *JOB]) for n in (1, 0)]
+        torchrun = [*network.torchrun(nodes=2), "--no-python"]
+        nodes = [network.start(1 + n, [*torchrun, f"--node-rank={n}", *JOB]) for n in (1, 0)]
         result = result_of(network, nodes)
     assert (result["digest"], result["servers"], result["workers"]) == (digest, 0, 2)
     assert result["transport"] == "direct+ucx:tcp/eth0"

@@ -1,0 +1,266 @@
+"""The gradients of rows, from backward() until step().
+
+They are kept as they came, for each lookup's output, and the library sums them by key as it pushes.
+Only if somebody looks at them, to clip or unscale them say, are they summed here.
+"""
+
+from __future__ import annotations
+
+import io
+import threading
+import warnings
+import weakref
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import ClassVar, Literal
+
+import torch
+from torch import Tensor, nn
+
+from hotrow.client import Client, PushResult
+from hotrow.errors import InvalidArgument
+from hotrow.table import Bags, Gradient, Table
+from hotrow.torch._workers import gather_whole
+
+# What a module calls its table's RowsParameter.
+ROWS = "rows"
+# Past this, a table's pieces are summed, so that their memory is bounded by its distinct keys.
+_MOST_PIECES = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """Flat int64 keys, which `offsets` may cut into bags as in hotrow.Bags."""
+
+    keys: Tensor
+    offsets: Tensor | None = None
+    pooling: Literal["sum", "mean"] = "sum"
+    weights: Tensor | None = None
+    # A key that gets no gradient. Only for those with no bags.
+    padding: int | None = None
+
+    def __len__(self) -> int:
+        return len(self.keys) if self.offsets is None else len(self.offsets) - 1
+
+    def bags(self) -> Bags | None:
+        return None if self.offsets is None else Bags(self.offsets, self.pooling, self.weights)
+
+
+@dataclass(frozen=True, eq=False)
+class Piece:
+    """A gradient for each of a selection's outputs."""
+
+    of: Selection
+    rows: Tensor
+
+    def without_padding(self) -> Piece:
+        if self.of.padding is None or (is_kept := self.of.keys != self.of.padding).all():
+            return self
+        return Piece(Selection(self.of.keys[is_kept]), self.rows[is_kept])
+
+    def by_key(self) -> Tensor:
+        if self.of.offsets is None:
+            return self.rows
+        lengths = self.of.offsets.diff()
+        rows = self.rows / lengths.clamp(min=1)[:, None] if self.of.pooling == "mean" else self.rows
+        rows = rows.repeat_interleave(lengths, dim=0, output_size=len(self.of.keys))
+        return rows if self.of.weights is None else rows * self.of.weights[:, None]
+
+
+def _sum_by_key(pieces: list[Piece]) -> Piece:
+    """Its keys are sorted."""
+    device = pieces[0].rows.device
+    keys = torch.cat([piece.of.keys.to(device) for piece in pieces])
+    rows = torch.cat([piece.by_key().to(device) for piece in pieces])
+    distinct, places = torch.unique(keys, return_inverse=True)
+    # Unlike index_add, this adds in a fixed order on a GPU too.
+    sums = torch.ops.aten.embedding_dense_backward(rows, places, len(distinct), -1, False)
+    return Piece(Selection(distinct), sums)
+
+
+class RowsParameter(nn.Parameter):
+    """Stands for a table wherever PyTorch looks for a `grad`, which is one row for each key."""
+
+    source: TableGradient
+
+    @property
+    def grad(self) -> Tensor | None:
+        return self.source.summed()
+
+    @grad.setter
+    def grad(self, value: Tensor | None) -> None:
+        if value is None:
+            self.source.discard()
+        else:
+            self.source.overwrite(value)
+
+
+class TableGradient:
+    """One table's, from all the modules that use it.
+
+    Its parameter is among theirs only while there is a gradient. So model.zero_grad() and clipping
+    find it, while a dense optimizer and DDP, which listed the parameters beforehand, do not.
+    """
+
+    def __init__(self, job: Job, table: Table) -> None:
+        self.job = job
+        self.table = table
+        self.modules: weakref.WeakSet[nn.Module] = weakref.WeakSet()
+        self.parameter = RowsParameter(torch.empty(0), requires_grad=False)
+        self.parameter.source = self
+        # The gradients that are pushed together with this one, itself included.
+        self.stepped_with: list[TableGradient] = []
+        self._pieces: list[Piece] = []
+        # What has been shown, and perhaps changed since. There are then no pieces.
+        self._shown: Piece | None = None
+
+    @property
+    def is_pending(self) -> bool:
+        return bool(self._pieces) or self._shown is not None
+
+    def add(self, piece: Piece) -> None:
+        if not self.stepped_with:
+            warnings.warn(
+                f"table '{self.table.name}' gets gradients, but no hotrow.torch.SparseOptimizer "
+                "has it. Make one, or freeze its module with requires_grad_(False)",
+                stacklevel=1,
+            )
+        with self.job.lock:
+            if self._shown is not None and not self._shown.rows.any():
+                self._shown = None  # as zero_grad(set_to_none=False) leaves it
+            self._pieces = [*self.own_pieces(), piece.without_padding()]
+            self._shown = None
+            if len(self._pieces) > _MOST_PIECES:
+                self._pieces = [_sum_by_key(self._pieces)]
+            self.job.note_gradient(self)
+
+    def summed(self) -> Tensor | None:
+        self.job.agree()
+        if self._pieces:
+            self.show(_sum_by_key(self._pieces))
+        return None if self._shown is None or len(self._shown.of) == 0 else self._shown.rows
+
+    def show(self, summed: Piece) -> None:
+        self._pieces, self._shown = [], summed
+
+    def overwrite(self, rows: Tensor) -> None:
+        current = self.summed()
+        if self._shown is None or current is None or rows.shape != current.shape:
+            raise InvalidArgument(f"table '{self.table.name}': a new grad must be like the old")
+        self._shown = replace(self._shown, rows=rows)
+
+    def own_pieces(self) -> list[Piece]:
+        """What this worker has to push."""
+        return self._pieces if self._shown is None else [self.job.share_of(self._shown)]
+
+    def clear(self) -> None:
+        self._pieces, self._shown = [], None
+        self.job.note_clearing()
+
+    def discard(self) -> None:
+        """If that skips a step, the other workers get an empty push in its place."""
+        was_pending = self.is_pending
+        self.clear()
+        is_skip = was_pending and not any(each.is_pending for each in self.stepped_with)
+        if is_skip and self.stepped_with and self.job.is_shared:
+            self.job.push([])
+
+    def list_among_parameters(self, is_listed: bool) -> None:
+        for module in self.modules:
+            module._parameters[ROWS] = self.parameter if is_listed else None
+
+
+class Job:
+    """What the modules of one client share."""
+
+    _by_client: ClassVar[weakref.WeakValueDictionary[int, Job]] = weakref.WeakValueDictionary()
+
+    def __init__(self, client: Client) -> None:
+        self.client = client
+        # Whether each step has a push from every worker.
+        self.is_shared = client.world_size > 1 and client.updates == "sync"
+        self.lock = threading.RLock()
+        self._divisor = client.world_size if self.is_shared and client.reduction == "mean" else 1
+        self._tables: dict[str, TableGradient] = {}
+        self._listed: set[TableGradient] = set()
+        self._is_agreed = True
+        # This worker's place among those that agreed, and their number.
+        self._place = (0, 1)
+        self._may_be_ahead = False
+        self._is_paused = False
+
+    @classmethod
+    def of(cls, client: Client) -> Job:
+        return cls._by_client.setdefault(id(client), cls(client))
+
+    def gradient_of(self, table: Table) -> TableGradient:
+        return self._tables.setdefault(table.name, TableGradient(self, table))
+
+    def note_gradient(self, gradient: TableGradient) -> None:
+        self._is_agreed = not self.is_shared
+        # Another worker may have gradients for the tables that this one did not use.
+        for each in {*(self._tables.values() if self.is_shared else [gradient])} - self._listed:
+            each.list_among_parameters(True)
+            self._listed.add(each)
+
+    def note_clearing(self) -> None:
+        for each in [each for each in self._listed if not each.is_pending]:
+            each.list_among_parameters(False)
+            self._listed.remove(each)
+        self._is_agreed |= not self._listed
+
+    def agree(self) -> None:
+        """Shows all the workers that ask the gradients that the shards would apply, as DDP does.
+
+        Each then clips by the same norm, and finds the same overflow. One that steps without asking
+        is left out.
+        """
+        if self._is_agreed:
+            return
+        own = {
+            name: _sum_by_key(g.own_pieces()) for name, g in self._tables.items() if g.is_pending
+        }
+        device = next(iter(own.values())).rows.device
+        file = io.BytesIO()
+        torch.save({name: (piece.of.keys, piece.rows) for name, piece in own.items()}, file)
+        files = gather_whole(self.client, self.client.gather_in_step, file.getvalue())
+        ranks = [rank for rank, file in enumerate(files) if file]
+        workers = [torch.load(io.BytesIO(f), device, weights_only=True) for f in files if f]
+        self._is_agreed, self._place = True, (ranks.index(self.client.rank), len(ranks))
+        for name, gradient in self._tables.items():
+            if pieces := [Piece(Selection(w[name][0]), w[name][1]) for w in workers if name in w]:
+                summed = _sum_by_key(pieces)
+                summed.rows.div_(self._divisor)
+                gradient.show(summed)
+
+    def share_of(self, shown: Piece) -> Piece:
+        """Those that agreed each push some of the rows, scaled to survive the shards' mean."""
+        if not self.is_shared:
+            return shown
+        own = slice(self._place[0], None, self._place[1])
+        return Piece(Selection(shown.of.keys[own]), shown.rows[own] * self._divisor)
+
+    def push(self, rated: Iterable[tuple[TableGradient, float]]) -> PushResult:
+        """One step. It uses the gradients up."""
+        rated = list(rated)
+        gradients = [
+            Gradient(each.table, piece.of.keys, piece.rows, piece.of.bags(), lr)
+            for each, lr in rated
+            for piece in each.own_pieces()
+        ]
+        ticket = self.client.push_async(gradients)
+        for each, _ in rated:
+            each.clear()
+        self._may_be_ahead = self.is_shared
+        return ticket.wait()
+
+    def catch_up(self) -> None:
+        """Makes a read see this worker's last step."""
+        if self._may_be_ahead:
+            self.client.wait_for_step()
+            self._may_be_ahead = False
+
+    def set_paused(self, is_paused: bool) -> None:
+        if self.is_shared and is_paused != self._is_paused:
+            self.client.pause() if is_paused else self.client.unpause()
+            self._is_paused = is_paused

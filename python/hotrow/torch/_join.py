@@ -1,0 +1,63 @@
+"""Lets ranks with uneven data finish: one that has run out pauses, so no step waits for it."""
+
+import warnings
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.algorithms.join import JoinHook
+from torch.nn.modules.module import register_module_module_registration_hook
+from torch.nn.parallel import DistributedDataParallel
+
+from hotrow.errors import InvalidArgument
+from hotrow.torch._gradients import Job
+from hotrow.torch._lookup import table_modules
+
+
+class PauseHook(JoinHook):
+    def __init__(self, jobs: Iterable[Job], group: Any, wrapped: JoinHook) -> None:
+        self._jobs = list(jobs)
+        self._group = group
+        self._wrapped = wrapped
+
+    def main_hook(self) -> None:
+        for job in self._jobs:
+            job.set_paused(True)
+        self._wrapped.main_hook()
+
+    def post_hook(self, is_last_joiner: bool) -> None:
+        self._wrapped.post_hook(is_last_joiner)
+        for job in self._jobs:
+            job.set_paused(False)
+        dist.barrier(self._group)  # or a step could begin without a rank that is still paused
+
+
+def _notice_ddp(parent: nn.Module, name: str, child: nn.Module | None) -> None:
+    """Adds the pause to the join hook of a DDP that wraps tables, so `ddp.join()` is enough."""
+    if not isinstance(parent, DistributedDataParallel) or child is None:
+        return
+    jobs = {module._gradient.job for module in table_modules(child)}
+    if not jobs:
+        return
+    if dist.get_world_size() > 1 and any(
+        job.client.world_size == 1 and job.client.updates == "sync" for job in jobs
+    ):
+        warnings.warn(
+            "this client has a world size of 1, so its sparse gradients are not averaged over the "
+            "ranks; connect with hotrow.torch.connect()",
+            stacklevel=4,
+        )
+    reference: Callable[[], Any] = weakref.ref(parent)
+
+    def join_hook(**options: Any) -> JoinHook:
+        if not options.get("divide_by_initial_world_size", True):
+            raise InvalidArgument("hotrow's shards always divide by the initial world size")
+        ddp = reference()
+        return PauseHook(jobs, ddp.process_group, type(ddp).join_hook(ddp, **options))
+
+    vars(parent)["join_hook"] = join_hook
+
+
+register_module_module_registration_hook(_notice_ddp)

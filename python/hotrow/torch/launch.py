@@ -1,0 +1,112 @@
+"""Connecting under torchrun, with or without servers."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
+
+import torch.distributed as dist
+from torch.distributed.rendezvous import rendezvous
+
+from hotrow import _arguments, _native
+from hotrow.client import Client, ClientOptions, own_device
+from hotrow.errors import InvalidArgument, Timeout
+from hotrow.server import Server
+from hotrow.torch._workers import has_process_group
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+_LOOPBACK = "127.0.0.1"
+_DEFAULT_TIMEOUT = 60.0
+
+_connections = itertools.count()
+
+
+def connect(
+    servers: str | Sequence[str] | None = None,
+    *,
+    data_dir: _arguments.StrPath = ".",
+    memory: int = 0,
+    interface: str | None = None,
+    **options: Unpack[ClientOptions],
+) -> Client:
+    """As hotrow.connect, with the rank and world size of PyTorch's job. Every rank calls it.
+
+    Several ranks with no servers each hold a shard, of up to `memory` bytes, which keeps
+    checkpoints only below `data_dir`. Across machines they need a token, and listen on
+    `interface`, or else on the one that leads to $MASTER_ADDR.
+    """
+    rank, world_size = _place()
+    options = {"rank": rank, "world_size": world_size, **options}
+    host = interface and _native.use_interface(interface)
+    if servers or os.environ.get("HOTROW_SERVERS") or world_size == 1:
+        return Client(servers, **options)
+
+    server = Server(
+        listen=f"{host or _own_host(world_size)}:0",
+        shard=rank,
+        shard_count=world_size,
+        device=own_device(options.get("device")),
+        threads=options.get("threads", 0),
+        token=options.get("token", ""),
+        data_dir=data_dir,
+        memory=memory,
+    )
+    options["local_server"] = server
+    addresses = _exchange(server.address, options.get("timeout") or _DEFAULT_TIMEOUT)
+    client = Client(addresses, **options)
+    client._ending.owns_server = True
+    client.barrier()  # or one that finished at once could take its shard away from the others
+    return client
+
+
+def _place() -> tuple[int, int]:
+    if has_process_group():
+        return dist.get_rank(), dist.get_world_size()
+    rank, world_size = os.environ.get("RANK", ""), os.environ.get("WORLD_SIZE", "1")
+    if world_size == "1":
+        return 0, 1
+    if not rank.isdecimal() or not world_size.isdecimal():
+        raise InvalidArgument(f"$RANK and $WORLD_SIZE are not numbers: {rank!r}, {world_size!r}")
+    return int(rank), int(world_size)
+
+
+def _own_host(world_size: int) -> str:
+    neighbours = os.environ.get("LOCAL_WORLD_SIZE")
+    master = os.environ.get("MASTER_ADDR")
+    if neighbours == str(world_size) or not master:
+        return _LOOPBACK
+    host = _native.own_host_towards(f"{master}:1")
+    if neighbours is not None and host.startswith("127."):
+        raise InvalidArgument(
+            f"on this machine {master} is a loopback address, which others cannot reach; give "
+            "`interface`"
+        )
+    return host
+
+
+def _exchange(address: str, seconds: float) -> list[str]:
+    """Every rank's address, through the process group or else the launcher's store."""
+    if has_process_group():
+        # A group on the CPU works before the ranks have chosen their GPUs.
+        group: Any = dist.new_group(backend="gloo", timeout=timedelta(seconds=seconds))
+        addresses: list[Any] = [None] * dist.get_world_size()
+        dist.all_gather_object(addresses, address, group)
+        dist.destroy_process_group(group)
+        return addresses
+    if "MASTER_ADDR" not in os.environ:
+        raise InvalidArgument("start the workers with torchrun, or call init_process_group() first")
+    store, rank, world_size = next(rendezvous("env://", timeout=timedelta(seconds=seconds)))
+    prefix = f"hotrow/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{next(_connections)}"
+    store.set(f"{prefix}/{rank}", address)
+    addresses = []
+    for other in range(world_size):
+        try:
+            addresses.append(store.get(f"{prefix}/{other}").decode())
+        except RuntimeError as error:
+            raise Timeout(f"worker {other} did not start a shard within {seconds:g} s") from error
+    return addresses

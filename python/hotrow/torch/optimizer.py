@@ -1,0 +1,121 @@
+"""The optimizer that moves the rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, overload
+
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.algorithms.join import Join, Joinable, JoinHook
+
+from hotrow import _arguments
+from hotrow.client import PushResult
+from hotrow.errors import InvalidArgument
+from hotrow.optimizers import Optimizer
+from hotrow.torch._gradients import Job, TableGradient
+from hotrow.torch._join import PauseHook
+from hotrow.torch._lookup import TableModule, table_modules, uncompiled
+
+
+class SparseOptimizer(torch.optim.Optimizer, Joinable):
+    """Applies `optimizer` to the tables within some modules, at step() and nowhere else.
+
+    As with parameters, they can come in groups: {"params": modules, "lr": ..., "optimizer": ...}.
+    Only a group's "lr" can change later. The rest of the state is with the rows, so state_dict()
+    lacks it, and a new SparseOptimizer goes on with it.
+    """
+
+    def __init__(
+        self,
+        modules: nn.Module | Iterable[nn.Module] | Iterable[dict[str, Any]],
+        optimizer: Optimizer,
+    ) -> None:
+        Joinable.__init__(self)
+        self._default = _checked(optimizer)
+        self._stepped: dict[Job, list[TableGradient]] = {}
+        # That of the last step. Only a quorum refuses one.
+        self.last_push: PushResult | None = None
+        listed = _listed(modules)
+        has_groups = bool(listed) and all(isinstance(each, dict) for each in listed)
+        super().__init__(listed if has_groups else [{"params": listed}], {"lr": optimizer.lr})
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        group = dict(param_group)
+        optimizer = _checked(group.pop("optimizer", self._default))
+        if fixed := sorted(group.keys() & vars(optimizer).keys() - {"lr"}):
+            raise InvalidArgument(f"give a group's '{fixed[0]}' within its \"optimizer\"")
+        modules = _tables_in(_listed(group["params"]))
+        gradients = list(dict.fromkeys(module._gradient for module in modules))
+        for gradient in gradients:
+            if gradient in self._stepped.get(gradient.job, []):
+                raise InvalidArgument(f"table '{gradient.table.name}' is in two groups")
+        for module in modules:
+            module._use_optimizer(optimizer)
+        parameters = [gradient.parameter for gradient in gradients]
+        super().add_param_group({"lr": optimizer.lr, **group, "params": parameters})
+        for gradient in gradients:
+            gradient.stepped_with = self._stepped.setdefault(gradient.job, [])
+            gradient.stepped_with.append(gradient)
+
+    @overload
+    def step(self, closure: None = None) -> None: ...
+    @overload
+    def step(self, closure: Callable[[], float]) -> float: ...
+    @uncompiled
+    def step(self, closure: Callable[[], float] | None = None) -> float | None:
+        """Pushes the gradients, and clears them. In a synchronous job every worker must step."""
+        loss = None
+        if closure is not None:
+            with torch.enable_grad():
+                loss = closure()
+        Join.notify_join_context(self)
+        rates = {
+            parameter.source: _arguments.rate(group["lr"])
+            for group in self.param_groups
+            for parameter in group["params"]
+        }
+        for job, gradients in self._stepped.items():
+            self.last_push = job.push((gradient, rates[gradient]) for gradient in gradients)
+        return loss
+
+    @uncompiled
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drops the gradients. If they were not stepped, the other workers go on without them."""
+        for gradients in self._stepped.values():
+            for gradient in gradients:
+                gradient.discard()
+
+    def join_hook(self, **options: Any) -> JoinHook:
+        return PauseHook(self._stepped, self.join_process_group, JoinHook())
+
+    @property
+    def join_device(self) -> torch.device:
+        return torch.device("cuda" if dist.get_backend() == "nccl" else "cpu")
+
+    @property
+    def join_process_group(self) -> Any:
+        return dist.group.WORLD
+
+
+def _checked(optimizer: Any) -> Optimizer:
+    if not isinstance(optimizer, Optimizer):
+        raise InvalidArgument(
+            f"the optimizer must be one of hotrow's, such as hotrow.Adagrad(), not {optimizer!r}"
+        )
+    return optimizer
+
+
+def _listed(modules: Any) -> list[Any]:
+    is_single = isinstance(modules, nn.Module | dict) or not isinstance(modules, Iterable)
+    return [modules] if is_single else list(modules)
+
+
+def _tables_in(modules: list[Any]) -> list[TableModule]:
+    if not all(isinstance(each, nn.Module) for each in modules):
+        raise InvalidArgument("a SparseOptimizer takes modules, and not their parameters")
+    found = [table for module in modules for table in table_modules(module)]
+    if not found:
+        raise InvalidArgument("there is no module of hotrow.torch among those to optimize")
+    return found

@@ -1,0 +1,226 @@
+"""Run by torchrun. Each scenario trains under DDP twice: plain, and with the table in hotrow."""
+
+import contextlib
+import itertools
+import json
+import math
+import sys
+import traceback
+import warnings
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed as dist
+from torch import nn
+from torch.distributed.algorithms.join import Join
+from twins import Model, assert_close, batch, rows_of
+
+import hotrow
+
+SCENARIOS = {}
+names = (f"table{number}" for number in itertools.count())
+
+
+def scenario(function):
+    SCENARIOS[function.__name__] = function
+    return function
+
+
+def as_in_pytorch(loop):
+    def compare(client):
+        results = []
+        for model in (Model(client, next(names)), Model(is_sparse=False)):
+            result = loop(model, nn.parallel.DistributedDataParallel(model))
+            model.eval()
+            results.append((result, model.bag(batch(99)).detach(), model.state()))
+        assert_close(*results)
+
+    SCENARIOS[loop.__name__] = compare
+
+
+def own_batch(step):
+    return batch(100 * step + dist.get_rank())
+
+
+def is_last_rank():
+    return dist.get_rank() == dist.get_world_size() - 1
+
+
+@scenario
+def agrees_with_one_process_on_the_global_batch(client):
+    model, alone = Model(client, next(names), "SparseAdam"), Model(optimizer="SparseAdam")
+    ddp = nn.parallel.DistributedDataParallel(model)
+    for step in range(5):
+        ddp(batch(step, 12)[client.rank :: client.world_size]).backward()
+        alone(batch(step, 12)).backward()
+        model.step()
+        alone.step()
+    client.wait_for_step()
+    assert_close(model.state(), alone.state())
+
+
+@as_in_pytorch
+def accumulates_without_sync(model, ddp):
+    for step in range(6):
+        with ddp.no_sync() if step % 2 == 0 else contextlib.nullcontext():
+            ddp(own_batch(step)).backward()
+        if step % 2 == 1:
+            model.step()
+
+
+@as_in_pytorch
+def clips_by_the_norm_of_the_average(model, ddp):
+    norms = []
+    for step in range(3):
+        ddp(own_batch(step)).backward()
+        norms.append(nn.utils.clip_grad_norm_(ddp.parameters(), 0.1, [2, math.inf, 2][step]))
+        model.step()
+    return norms
+
+
+@as_in_pytorch
+def skips_together_when_one_rank_overflows(model, ddp):
+    scaler = torch.amp.GradScaler("cpu")
+    scales = []
+    for step in range(4):
+        factor = math.inf if step == 1 and is_last_rank() else 1
+        hook = model.bag.register_forward_hook(
+            lambda module, ids, rows, factor=factor: (
+                rows.register_hook(lambda g: g * factor) and None
+            )
+        )
+        scaler.scale(ddp(own_batch(step))).backward()
+        hook.remove()
+        scaler.step(model.dense)
+        scaler.step(model.sparse)
+        scaler.update()
+        model.zero_grad()
+        scales.append(scaler.get_scale())
+    assert scales[1] < scales[0]
+    return scales
+
+
+@as_in_pytorch
+def lets_one_rank_look_at_the_gradients(model, ddp):
+    for step in range(2):
+        ddp(own_batch(step)).backward()
+        if dist.get_rank() == 0:
+            assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+        model.step()
+
+
+@as_in_pytorch
+def finishes_with_uneven_data(model, ddp):
+    is_ours = hasattr(model.bag, "table")
+    for epoch, context in enumerate(
+        [ddp.join, lambda: Join([ddp, model.sparse] if is_ours else [ddp])]
+    ):
+        # Plain ranks that have joined miss Adagrad's state, so here they get that too.
+        with context():
+            for step in range(1 + 2 * dist.get_rank()):
+                ddp(own_batch(10 * epoch + step)).backward()
+                nn.utils.clip_grad_norm_(ddp.parameters(), 0.5)
+                model.step()
+        if not is_ours:
+            dist.broadcast(model.sparse.state[model.bag.weight]["sum"], dist.get_world_size() - 1)
+
+
+@scenario
+def finishes_with_uneven_data_and_no_ddp(client):
+    embedding = hotrow.torch.Embedding(client, next(names), 1, initializer=hotrow.Zeros())
+    optimizer = hotrow.torch.SparseOptimizer(embedding, hotrow.SGD(lr=client.world_size))
+    with Join([optimizer]):
+        for _ in range(1 + 3 * client.rank):
+            embedding(torch.tensor(0)).backward()
+            optimizer.step()
+    assert rows_of(embedding, 1) == -sum(1 + 3 * rank for rank in range(client.world_size))
+
+
+@scenario
+def goes_on_when_one_rank_skips_a_step(client):
+    embedding = hotrow.torch.Embedding(client, next(names), 1, initializer=hotrow.Zeros())
+    ddp = nn.parallel.DistributedDataParallel(embedding)
+    optimizer = hotrow.torch.SparseOptimizer(ddp, hotrow.SGD(lr=client.world_size))
+    for step in range(4):
+        ddp(torch.tensor(0)).backward()
+        if step % 2 == 0 and is_last_rank():
+            (ddp if step == 0 else optimizer).zero_grad()
+        else:
+            optimizer.step()
+    assert_close(ddp.eval()(torch.tensor(0)).item(), 2.0 - 4 * client.world_size)
+
+
+@scenario
+def clips_large_gradients_that_some_ranks_lack(client):
+    tables = nn.ModuleList(hotrow.torch.Embedding(client, next(names), 64) for _ in range(2))
+    optimizer = hotrow.torch.SparseOptimizer(tables, hotrow.SGD())
+    ids = torch.arange(10_000)
+    for askers in (client.world_size, client.world_size - 1):
+        tables[min(client.rank, 1)](ids).sum().backward()
+        if client.rank < askers:
+            norm = nn.utils.clip_grad_norm_(tables.parameters(), 1)
+            expected = math.hypot(1, askers - 1) / client.world_size * math.sqrt(len(ids) * 64)
+            assert_close(norm.item(), expected, rtol=1e-2)
+        optimizer.step()
+
+
+@scenario
+def saves_and_loads_together(client):
+    model = Model(client, next(names))
+    ddp = nn.parallel.DistributedDataParallel(model)
+    state = {"model": ddp, "sparse": model.sparse}
+    results = []
+    for attempt in range(2):
+        if attempt == 0:
+            assert hotrow.torch.save(client, "saved", {**state, "rank": client.rank}).bytes > 0
+        else:
+            assert hotrow.torch.load(client, "saved", state) == {"rank": 0}
+        ddp(own_batch(0)).backward()
+        model.step()
+        client.wait_for_step()
+        results.append([each.clone() for each in model.state()])
+    assert_close(*results, rtol=0, atol=0)
+    with pytest.raises(hotrow.InvalidArgument, match="outside its data folder"):
+        hotrow.torch.save(client, "../outside", state)
+
+
+@scenario
+def warns_of_a_client_that_does_not_average(client):
+    with (
+        hotrow.Server(device="cpu") as server,
+        hotrow.connect(server.address, device="cpu") as alone,
+        pytest.warns(UserWarning, match="not averaged"),
+    ):
+        nn.parallel.DistributedDataParallel(Model(alone, "t"))
+
+
+def main():
+    """Writes what became of each scenario. Rank 0 then uses the shards of those that are done."""
+    warnings.simplefilter("error")
+    dist.init_process_group("gloo", timeout=timedelta(seconds=60))
+    outcomes = {}
+    with hotrow.torch.connect(device="cpu") as client:
+        for name, run in SCENARIOS.items():
+            try:
+                run(client)
+            except Exception:
+                outcomes[name] = traceback.format_exc()
+                raise
+            else:
+                outcomes[name] = "passed"
+            finally:
+                Path(f"{sys.argv[1]}{client.rank}.json").write_text(json.dumps(outcomes))
+        dist.destroy_process_group()
+        if client.rank == 0:
+            client.barrier()  # until the others have left
+            assert all(
+                client.table(
+                    "table0", 4, optimizer=None, initializer=hotrow.Normal(0, 1)
+                ).shard_sizes()
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,298 @@
+"""Each module against PyTorch's own."""
+
+import copy
+import itertools
+import random
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from twins import OPTIMIZERS, assert_close, rows_of
+
+import hotrow
+from hotrow import InvalidArgument
+from hotrow.torch import (
+    Embedding,
+    EmbeddingBag,
+    EmbeddingBagCollection,
+    EmbeddingBagConfig,
+    SparseOptimizer,
+)
+
+CASES = range(25)
+STEPS = range(4)
+
+
+def draw_ids(draw, count, *shape):
+    ids = torch.randint(count, shape, dtype=draw.choice([torch.int64, torch.int32]))
+    return ids.mT.contiguous().mT if len(shape) > 1 and draw.random() < 0.3 else ids
+
+
+def draw_bags(draw, count, samples):
+    """Ids, and offsets that include the last."""
+    offsets = torch.tensor([0, *itertools.accumulate(draw.choices([0, 1, 2, 7], k=samples))])
+    ids = draw_ids(draw, count, int(offsets[-1]))
+    return ids, offsets.to(ids.dtype)
+
+
+def follow(draw, ours, theirs, optimizer, outputs):
+    """Trains both on what `outputs` gives for each, and compares them at every step."""
+    own, their_kind = OPTIMIZERS[optimizer]
+    optimizers = SparseOptimizer(ours, own), their_kind(nn.ModuleList(theirs).parameters(), lr=0.1)
+    for _ in STEPS:
+        found, expected, *inputs = outputs()
+        assert_close(found, expected)
+        # A plain sum gives a gradient with strides of 0. Positive ones never cancel.
+        factors = None if draw.random() < 0.3 else torch.rand(expected.shape) + 0.5
+        for output, each in zip((found, expected), optimizers, strict=True):
+            each.zero_grad()
+            (output if factors is None else output * factors).sum().backward()
+            each.step()
+        for own_input, their_input in inputs:
+            assert_close(own_input.grad, their_input.grad)
+        for own_module, their_module in zip(ours, theirs, strict=True):
+            assert_close(rows_of(own_module, len(their_module.weight)), rows_of(their_module))
+
+
+def start(case):
+    draw = random.Random(case)
+    torch.manual_seed(case)
+    count = draw.choice([1, 5, 200])
+    padding_idx = draw.choice([None, None, 0, -1])
+    return draw, torch.randn(count, draw.choice([1, 3, 16, 67])), padding_idx
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.parametrize("case", CASES)
+def test_embedding(client, name, optimizer, case):
+    draw, rows, padding_idx = start(case)
+    options = {"freeze": False, "padding_idx": padding_idx, "sparse": optimizer != "SGD"}
+    ours = Embedding.from_pretrained(client, name(), rows, **options)
+    theirs = nn.Embedding.from_pretrained(rows, **options)
+
+    def outputs():
+        # PyTorch's sparse gradient fails for a scalar id with padding.
+        axes = draw.randint(0 if padding_idx is None else 1, 3)
+        ids = draw_ids(draw, len(rows), *draw.choices([0, 1, 2, 3, 9], k=axes))
+        return ours(ids), theirs(ids)
+
+    follow(draw, [ours], [theirs], optimizer, outputs)
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.parametrize("case", CASES)
+def test_embedding_bag(client, name, optimizer, case):
+    draw, rows, padding_idx = start(case)
+    # PyTorch has no sparse gradient for a maximum.
+    mode = draw.choice(["sum", "sum", "mean", "mean" if optimizer == "SparseAdam" else "max"])
+    has_last = draw.random() < 0.5
+    options = {"freeze": False, "padding_idx": padding_idx, "include_last_offset": has_last}
+    options |= {} if mode == "mean" else {"mode": mode}
+    ours = EmbeddingBag.from_pretrained(client, name(), rows, **options)
+    theirs = nn.EmbeddingBag.from_pretrained(rows, sparse=mode != "max", **options)
+
+    def outputs():
+        if draw.random() < 0.3:
+            ids, offsets = draw_ids(draw, len(rows), draw.randint(1, 5), draw.randint(1, 5)), None
+        else:
+            ids, offsets = draw_bags(draw, len(rows), draw.randint(1, 9))
+            offsets = offsets if has_last else offsets[:-1]
+        if mode != "sum" or draw.random() < 0.3:
+            return ours(ids, offsets), theirs(ids, offsets)
+        own = (torch.rand(ids.shape) + 0.1).requires_grad_(draw.random() < 0.5)
+        their = copy.deepcopy(own)
+        return ours(ids, offsets, own), theirs(ids, offsets, their), (own, their)
+
+    follow(draw, [ours], [theirs], optimizer, outputs)
+
+
+def keyed_jagged_tensor(features):
+    """What the collection uses of TorchRec's class."""
+    ids, offsets, weights = zip(*features.values(), strict=True)
+    lengths = torch.cat([each.diff() for each in offsets])
+    return SimpleNamespace(
+        keys=lambda: list(features),
+        values=lambda: torch.cat(ids),
+        offsets=lambda: torch.cat([lengths.new_zeros(1), lengths.cumsum(0)]),
+        offset_per_key=lambda: [0, *itertools.accumulate(map(len, ids))],
+        stride=lambda: len(offsets[0]) - 1,
+        weights_or_none=lambda: None if weights[0] is None else torch.cat(weights),
+    )
+
+
+@pytest.mark.parametrize("optimizer", OPTIMIZERS)
+@pytest.mark.parametrize("case", CASES)
+def test_collection(client, name, optimizer, case):
+    draw, _, _ = start(case)
+    is_weighted = draw.random() < 0.4
+    poolings = ["sum"] if is_weighted else ["sum", "mean"]
+    configs = [
+        EmbeddingBagConfig(
+            name(),
+            draw.choice([1, 5, 16]),
+            [name() for _ in range(draw.randint(1, 3))],
+            draw.choice(poolings),
+        )
+        for _ in range(draw.randint(1, 4))
+    ]
+    ours = EmbeddingBagCollection(client, configs, is_weighted)
+    theirs = [
+        nn.EmbeddingBag.from_pretrained(
+            ours.embedding_bags[config.name].table.pull(torch.arange(20)),
+            freeze=False,
+            mode=config.pooling,
+            sparse=True,
+            include_last_offset=True,
+        )
+        for config in configs
+    ]
+    by_feature = {f: bag for c, bag in zip(configs, theirs, strict=True) for f in c.feature_names}
+
+    def outputs():
+        samples = draw.randint(1, 6)
+        features = {}
+        for feature in draw.sample([*by_feature, "unused"], len(by_feature) + 1):
+            ids, offsets = draw_bags(draw, 20, samples)
+            weights = (torch.rand(len(ids)) + 0.1).requires_grad_(case % 2 == 0)
+            features[feature] = ids, offsets, weights if is_weighted else None
+        pooled = ours(draw.choice([dict, keyed_jagged_tensor])(features))
+        expected = {feature: bag(*features[feature]) for feature, bag in by_feature.items()}
+        assert pooled.keys() == list(expected)
+        assert_close(pooled.to_dict(), expected)
+        assert_close({feature: pooled[feature] for feature in expected}, expected)
+        return pooled.values(), torch.cat(list(expected.values()), dim=1)
+
+    follow(draw, list(ours.embedding_bags.values()), theirs, optimizer, outputs)
+
+
+def test_a_collection_takes_one_round_trip_and_one_step(client, name, monkeypatch):
+    configs = [EmbeddingBagConfig(f"{name()}.x", 2, [f"f{n}"]) for n in range(5)]
+    collection = EmbeddingBagCollection(client, [*configs, EmbeddingBagConfig("items", 2)])
+    optimizer = SparseOptimizer(collection, hotrow.SGD())
+    calls = []
+    for verb in ("pull_async", "push_async"):
+        call = getattr(client, verb)
+        monkeypatch.setattr(client, verb, lambda *a, c=call, **k: calls.append(c) or c(*a, **k))
+    ids = torch.tensor([[1, 2], [3, 4], [5, 6]])
+    pooled = collection({f"f{n}": ids for n in range(5)} | {"items": ids[:, 0]})
+    pooled.values().sum().backward()
+    optimizer.step()
+    assert pooled.values().shape == (3, 12)
+    assert [call.__name__ for call in calls] == ["pull_async", "push_async"]
+
+
+def test_new_rows_are_as_in_pytorch_and_any_int64_is_an_id(embedded):
+    embedding = Embedding(embedded, "t", 100, padding_idx=-1).requires_grad_(False)
+    rows = embedding(torch.tensor([-1, -(2**63), 2**63 - 1, *range(200)]))
+    assert not rows[0].any()
+    assert_close(
+        (rows[1:].mean(), rows[1:].std()), (torch.tensor(0.0), torch.tensor(1.0)), atol=0.03
+    )
+    assert repr(embedding) == "Embedding('t', 100, padding_idx=-1)"
+
+
+def test_from_pretrained_freezes_and_keeps_trained_rows(embedded):
+    assert not Embedding.from_pretrained(embedded, "t", torch.ones(2, 1))(
+        torch.tensor(0)
+    ).requires_grad
+    embedding = Embedding.from_pretrained(embedded, "t", torch.zeros(2, 1), freeze=False)
+    optimizer = SparseOptimizer(embedding, hotrow.SGD(lr=1))
+    embedding(torch.tensor(0)).backward()
+    optimizer.step()
+    with pytest.warns(UserWarning, match="has been trained"):
+        again = Embedding.from_pretrained(embedded, "t", torch.ones(2, 1))
+    assert again(torch.tensor([0, 1])).tolist() == [[-1], [0]]
+
+
+def test_tables_take_and_give_torch_tensors(embedded):
+    table = embedded.table("t", 2)
+    table.assign(
+        torch.tensor([1], dtype=torch.int32),
+        torch.ones(1, 2, dtype=torch.bfloat16, requires_grad=True),
+    )
+    assert torch.equal(table.pull(torch.tensor([1])), torch.ones(1, 2))
+    out = torch.zeros(1, 2)
+    assert table.read(np.array([1]), out=out) is out and out.all()
+    assert embedded.variable("w", torch.ones(2), dtype=torch.float32).read().tolist() == [1, 1]
+
+
+def test_a_forking_data_loader_does_not_disturb_training(client, name):
+    bag = EmbeddingBag(client, name(), 1, mode="sum", initializer=hotrow.Zeros())
+    optimizer = SparseOptimizer(bag, hotrow.SGD(lr=1))
+    options = {"batch_size": 4, "num_workers": 2, "multiprocessing_context": "fork", "timeout": 60}
+    for _ in range(2):
+        for ids in torch.utils.data.DataLoader(torch.arange(24).view(12, 2), **options):
+            bag(ids).sum().backward()
+            optimizer.step()
+    assert (rows_of(bag, 24) == -2).all()
+
+    def refusal(ids):
+        with pytest.raises(InvalidArgument) as caught:
+            bag.table.pull(ids)
+        return str(caught.value)
+
+    (message,) = torch.utils.data.DataLoader([1], collate_fn=refusal, **options)
+    assert "forked child" in message
+
+
+ONE = torch.tensor([1])
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda c, bag: EmbeddingBag(10, "t", 2), "takes a hotrow client"),
+        (lambda c, bag: EmbeddingBag(c, "t", 3), "exists with dim 2"),
+        (lambda c, bag: EmbeddingBag(c, "u", 2, mode="min"), "mode must be"),
+        (lambda c, bag: Embedding(c, "u", 2, max_norm=1), "neither max_norm"),
+        (lambda c, bag: Embedding(c, "u", 2, scale_grad_by_freq=True), "scale_grad_by_freq"),
+        (lambda c, bag: Embedding(c, "u", 2, dtype=torch.half), "rows are float32"),
+        (lambda c, bag: Embedding(c, "u", 2, _weight=ONE), "no option '_weight'"),
+        (lambda c, bag: Embedding.from_pretrained(c, "u", ONE), "must be 2-D"),
+        (lambda c, bag: Embedding.from_pretrained(c, "u", ONE[None] / 0), "NaN or Inf"),
+        (lambda c, bag: bag.double(), "cannot become torch.float64"),
+        (lambda c, bag: copy.deepcopy(bag), "cannot be pickled or copied"),
+        (lambda c, bag: bag(torch.ones(1, 1)), "must be integers, not torch.float32"),
+        (lambda c, bag: bag([[1]]), "must be a tensor"),
+        (lambda c, bag: bag(ONE), "1-D ids need 1-D offsets"),
+        (lambda c, bag: bag(ONE[None], ONE), "take no offsets"),
+        (lambda c, bag: bag(ONE[None, None]), "not 3-D"),
+        (lambda c, bag: bag(ONE, ONE), "must start at 0"),
+        (
+            lambda c, bag: EmbeddingBag(c, "t", 2, mode="max")(ONE, torch.tensor([0, 2])),
+            "never fall",
+        ),
+        (lambda c, bag: bag(ONE, ONE - 1, torch.ones(1)), "need mode='sum'"),
+        (lambda c, bag: EmbeddingBagCollection(c, [EmbeddingBagConfig("t", 2)] * 2), "twice"),
+        (
+            lambda c, bag: EmbeddingBagCollection(c, [EmbeddingBagConfig("t", 2)])({}),
+            "'t' is not among",
+        ),
+        (
+            lambda c, bag: EmbeddingBagCollection(c, [EmbeddingBagConfig("t", 2, ["a", "b"])])(
+                {"a": ONE, "b": ONE[:0]}
+            ),
+            "different numbers of samples",
+        ),
+        (lambda c, bag: SparseOptimizer(bag.parameters(), hotrow.SGD()), "not their parameters"),
+        (lambda c, bag: SparseOptimizer(nn.ReLU(), hotrow.SGD()), "no module of hotrow.torch"),
+        (lambda c, bag: SparseOptimizer(bag, torch.optim.SGD), "one of hotrow's"),
+        (
+            lambda c, bag: SparseOptimizer([{"params": bag, "eps": 1}], hotrow.Adam()),
+            "'eps' within",
+        ),
+        (lambda c, bag: SparseOptimizer([{"params": bag}] * 2, hotrow.SGD()), "in two groups"),
+    ],
+)
+def test_what_is_wrong_or_unsupported_raises(embedded, call, message):
+    bag = EmbeddingBag(embedded, "t", 2)
+    with pytest.raises(InvalidArgument, match=message):
+        call(embedded, bag)
+    assert len(bag.table) == 0
+
+
+def test_there_is_no_weight_to_initialise_in_vain(embedded):
+    with pytest.raises(AttributeError, match="initializer="):
+        nn.init.zeros_(Embedding(embedded, "t", 2).weight)
