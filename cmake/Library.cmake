@@ -14,6 +14,8 @@ target_link_options(hotrow PRIVATE LINKER:--no-undefined,--exclude-libs,ALL)
 set_target_properties(hotrow PROPERTIES VERSION ${PROJECT_VERSION}
                       SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 
+add_custom_target(hotrow_product DEPENDS hotrow hotrow_program)
+
 # Installs the program under `prefix`, with the module that it looks for in ../lib/hotrow.
 function(hotrow_install_program prefix)
   install(TARGETS hotrow_program RUNTIME DESTINATION ${prefix}bin ${ARGN})
