@@ -15,4 +15,7 @@ target_link_libraries(gpu_steps PRIVATE hotrow_bench ${CMAKE_DL_LIBS})
 add_executable(checkpoint_speed checkpoint_speed.cpp)
 target_link_libraries(checkpoint_speed PRIVATE hotrow_client hotrow_cpu fmt::fmt)
 
-add_custom_target(benchmarks DEPENDS checkpoint_speed hotrow_benchmarks hotrow_program plain_loops gpu_steps)
+add_executable(churn churn.cpp)
+target_link_libraries(churn PRIVATE hotrow_bench fmt::fmt)
+
+add_custom_target(benchmarks DEPENDS checkpoint_speed churn hotrow_benchmarks hotrow_program plain_loops gpu_steps)

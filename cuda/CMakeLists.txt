@@ -2,9 +2,9 @@
 set(CMAKE_UNITY_BUILD OFF)
 
 hotrow_layer(cuda
-  SOURCES convert.cu device_batch.cu gpu_device.cpp gpu_router.cu gpu_store.cu index.cu
-          payloads.cu pieces.cu records.cu replays.cu row_kernels.cu runtime.cpp
-          table_memory.cu table_states.cpp update.cu upload.cu
+  SOURCES convert.cu device_batch.cu general_update.cu gpu_device.cpp gpu_router.cu gpu_store.cu
+          index.cu payloads.cu pieces.cu records.cu replays.cu row_kernels.cu runtime.cpp
+          table_memory.cu table_states.cpp tier.cu update.cu upload.cu usage.cu
   USES core
   PRIVATE CUDA::cudart ${CMAKE_DL_LIBS})
 

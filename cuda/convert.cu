@@ -12,7 +12,7 @@ __global__ void narrow_array(std::uint16_t* to, const float* from, std::size_t c
 template <class Format>
 __global__ void widen_array(float* to, const std::uint16_t* from, std::size_t count) {
   for_each_index(static_cast<std::uint32_t>(count / 4), [&](std::uint32_t i) {
-    const NarrowVec narrowed = reinterpret_cast<const NarrowVec*>(from)[i];
+    const NarrowVec<4> narrowed = reinterpret_cast<const NarrowVec<4>*>(from)[i];
     Vec<4> wide{};
     for (int at = 0; at < 4; ++at) wide[at] = Format::widen(narrowed.values[at]);
     wide.store(to, i);

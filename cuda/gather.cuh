@@ -1,15 +1,35 @@
 #pragma once
 
 #include "cuda/device_batch.cuh"
-#include "cuda/vec.cuh"
-#include "host/core/bucket.h"
+#include "cuda/stored_vec.cuh"
+#include "cuda/table_ref.h"
 
 // Copies or pools rows straight into a batch's features. ids[position] names each key's row, or is
 // kNoRow for zeros, and tables[segment].row(id) is its address.
 //
 // Threads are numbered across rows, one per Vec, so accesses coalesce and no lane idles at any dim.
 namespace hotrow::gpu {
+
+// A source for the tables that a gather from plain TableRefs passes over.
+struct GeneralTableRef {
+  TableRef table;
+};
+
 namespace detail {
+
+__device__ inline bool is_taken(const TableRef& table) { return !table.is_general(); }
+__device__ inline bool is_taken(const GeneralTableRef& rows) { return rows.table.is_general(); }
+template <class Rows>
+__device__ bool is_taken(const Rows& /*rows*/) {
+  return true;
+}
+
+template <int Width>
+__device__ Vec<Width> load_or_zero(const GeneralTableRef& rows, std::uint32_t id,
+                                   std::uint32_t vector) {
+  const TableRef& table = rows.table;
+  return table.has(id) ? load_weights<Width>(table.row(id), vector, table.precision) : Vec<Width>{};
+}
 
 template <int Width, class Rows>
 __device__ Vec<Width> load_or_zero(const Rows& rows, std::uint32_t id, std::uint32_t vector) {
@@ -60,6 +80,7 @@ __global__ void gather_rows(BatchRef batch, const std::uint32_t* ids, const Rows
   const Feature feature = batch.features[blockIdx.y];
   const SegmentRef segment = batch.segments[feature.segment];
   const Rows rows = tables[feature.segment];
+  if (!is_taken(rows)) return;
   with_width(segment.width, [&](auto width) {
     constexpr int kWidth = decltype(width)::value;
     if (feature.offsets == nullptr) {

@@ -7,7 +7,9 @@
 #include "cuda/replays.cuh"
 #include "cuda/table_memory.cuh"
 #include "cuda/table_states.h"
+#include "cuda/tier.cuh"
 #include "cuda/update.cuh"
+#include "cuda/usage.cuh"
 
 namespace hotrow::gpu {
 namespace {
@@ -20,21 +22,19 @@ constexpr std::size_t kMaxHeadroomBytes = std::size_t{512} << 20;
 class GpuStore final : public TableStore {
  public:
   GpuStore(const Queue& queue, const StoreOptions& options)
-      : queue_(queue),
-        options_(options),
-        budget_(options.memory_limit),
-        states_(queue),
-        replays_(queue) {}
+      : queue_(queue), options_(options), budgets_(options), states_(queue), replays_(queue) {}
 
-  MemoryBudget& budget() override { return budget_; }
+  MemoryBudget& budget() override { return budgets_.device; }
+  std::size_t memory_limit() const override { return options_.memory_limit + options_.host_memory; }
 
   std::uint32_t add_table(const TableSpec& spec) override {
     const DeviceGuard guard(queue_.ordinal);
     queue_.require_not_capturing();
     replays_.make_room(tables_.size() + 1);
     const RecordFormat format = record_format(spec);
-    TableMemory memory(queue_, format, options_.salt, budget_);
-    states_.add({.format = format, .optimizer = spec.optimizer});
+    TableMemory memory(queue_, format, options_.salt, budgets_);
+    states_.add(
+        {.format = format, .optimizer = spec.optimizer, .is_tiered = budgets_.has_host_tier()});
     tables_.push_back({spec, format, std::move(memory)});
     publish_placements();
     return static_cast<std::uint32_t>(tables_.size() - 1);
@@ -44,8 +44,10 @@ class GpuStore final : public TableStore {
     const DeviceGuard guard(queue_.ordinal);
     states_.refresh();
     const RecordFormat format = record_format(spec);
-    tables_[number] = {spec, format, TableMemory(queue_, format, options_.salt, budget_)};
-    states_.set(number, {.format = format, .optimizer = spec.optimizer});
+    tables_[number] = {spec, format, TableMemory(queue_, format, options_.salt, budgets_)};
+    states_.set(
+        number,
+        {.format = format, .optimizer = spec.optimizer, .is_tiered = budgets_.has_host_tier()});
     publish_placements();
   }
 
@@ -65,47 +67,68 @@ class GpuStore final : public TableStore {
   void reserve(std::uint32_t number, std::size_t rows) override {
     const DeviceGuard guard(queue_.ordinal);
     queue_.synchronize();
-    StoredTable& table = tables_[number];
+    const StoredTable& table = tables_[number];
     try {
-      table.memory.grow(table.memory.allocate_for(rows, 0));
+      grow(number, table.memory.allocate_for(rows, 0));
     } catch (const OutOfMemory& error) {
-      throw table_full(table.spec.name, rows, error.what());
+      throw TableFull(table.spec.name, rows, error.what());
     }
     publish_placements();
   }
 
+  void limit_rows(std::uint32_t table, std::size_t rows) override {
+    tables_[table].row_limit = rows;
+  }
+
   void lookup(const Batch& batch, OnMiss on_miss) override {
     const Phase phase("hotrow lookup");
-    run(batch, on_miss == OnMiss::kInsert ? Access::kInsert : Access::kFind, [&](const Call& call) {
-      if (on_miss == OnMiss::kInsert) {
-        find_or_insert_keys(call.batch, call.tables, call.ids, call.claims);
+    const bool is_pull = on_miss == OnMiss::kInsert;
+    run(batch, {is_pull ? Access::kInsert : Access::kFind, Gate{is_pull}}, [&](const Call& call) {
+      if (is_pull) {
+        give_rows(call, true);
       } else {
-        find_keys(call.batch, call.tables, call.ids);
+        find_keys(call.batch, call.tables.on_device, call.ids);
       }
-      gather(call.batch, call.ids, call.tables);
+      const auto is_general = &TableRef::is_general;
+      if (!std::ranges::all_of(call.tables.on_host, is_general))
+        gather(call.batch, call.ids, call.tables.on_device);
+      if (std::ranges::any_of(call.tables.on_host, is_general))
+        gather(call.batch, call.ids, reinterpret_cast<GeneralTableRef*>(call.tables.on_device));
     });
+    if (is_pull && budgets_.has_host_tier()) rebalance(batch);
   }
 
   void update(const Batch& batch, float scale) override {
     const Phase phase("hotrow update");
-    run(batch, Access::kWrite, [&](const Call& call) {
-      update_records(call.batch, plan(call, Repeats::kSum), call.tables, call.host_tables, scale);
+    run(batch, {Access::kWrite, Gate::kOn}, [&](const Call& call) {
+      update_records(call.batch, plan(call, Repeats::kSum), call.tables, call.ids, scale);
     });
   }
 
   void assign(const Batch& batch) override {
     const Phase phase("hotrow assign");
-    run(batch, Access::kWrite, [&](const Call& call) {
-      assign_records(call.batch, plan(call, Repeats::kKeepLast), call.tables);
+    run(batch, {Access::kWrite}, [&](const Call& call) {
+      assign_records(call.batch, plan(call, Repeats::kKeepLast), call.tables, call.ids);
     });
   }
 
   void erase(const Batch& batch) override {
     const Phase phase("hotrow erase");
-    run(batch, Access::kBare, [&](const Call& call) { erase_keys(call.batch, call.tables); });
+    run(batch, {Access::kBare},
+        [&](const Call& call) { erase_keys(call.batch, call.tables.on_device); });
   }
 
-  std::size_t bytes(std::uint32_t table) const override { return tables_[table].memory.bytes(); }
+  std::size_t capacity(std::uint32_t table) const override {
+    return tables_[table].memory.capacity();
+  }
+
+  TableOccupancy occupancy(std::uint32_t table) const override {
+    const DeviceGuard guard(queue_.ordinal);
+    TableOccupancy own = tables_[table].memory.occupancy(free_bytes());
+    own.pulled_keys = states_.last_known(table).pulled_keys;
+    own.gpu_hits = states_.last_known(table).gpu_hits;
+    return own;
+  }
 
   TableStats recent_stats(std::uint32_t table) const override {
     const TableState& state = states_.last_known(table);
@@ -145,13 +168,55 @@ class GpuStore final : public TableStore {
     if (records.weights.size() == 0) {
       erase(batch);
     } else {
-      run(batch, Access::kInsert, [&](const Call& call) {
-        find_or_insert_keys(call.batch, call.tables, call.ids, call.claims);
+      run(batch, {.access = Access::kInsert, .heeds_limit = false}, [&](const Call& call) {
+        give_rows(call, false);
         write_records(queue_, tables_[table].format, tables_[table].memory.arena(), call.ids,
                       records);
       });
     }
     synchronize();
+  }
+
+  std::vector<std::vector<Key>> absent_keys(const Batch& batch) override {
+    queue_.require_not_capturing();
+    std::vector<std::vector<Key>> absent;
+    const Buffer listed = pinned_.acquire(batch.size() * sizeof(Key));
+    run(batch, {Access::kFind}, [&](const Call& call) {
+      find_keys(call.batch, call.tables.on_device, call.ids);
+      note_use(call.batch, call.tables.on_device, call.ids, false);
+      const std::vector<std::uint32_t> counts =
+          new_keys_.count(call.batch, call.tables.on_device, listed.as<Key>());
+      for (const Segment& segment : batch.segments()) {
+        const Key* const first = listed.as<Key>() + segment.begin;
+        absent.emplace_back(first, first + counts[absent.size()]);
+      }
+    });
+    return absent;
+  }
+
+  std::vector<std::uint32_t> enter(const Batch& batch) override {
+    const Buffer pulls = pinned_.acquire(batch.size() * sizeof(std::uint32_t));
+    run(batch, {Access::kInsert}, [&](const Call& call) {
+      give_rows(call, true);
+      read_pulls(call.batch, call.tables.on_device, call.ids, pulls.as<std::uint32_t>());
+      queue_.synchronize();
+    });
+    return {pulls.as<std::uint32_t>(), pulls.as<std::uint32_t>() + batch.size()};
+  }
+
+  std::vector<Usage> sample_usage(std::uint32_t table) override {
+    const DeviceGuard guard(queue_.ordinal);
+    states_.refresh();
+    return gpu::sample_usage(queue_, tables_[table].memory.arena(),
+                             states_.last_known(table).rows_used, pinned_);
+  }
+
+  std::uint64_t remove(std::uint32_t table, const Sweep& sweep) override {
+    const Phase phase("hotrow sweep");
+    const DeviceGuard guard(queue_.ordinal);
+    const std::uint64_t before = stats(table).rows;
+    remove_rows(queue_, ref_of(table), states_.last_known(table).rows_used, sweep);
+    return before - stats(table).rows;
   }
 
   void synchronize() override {
@@ -166,34 +231,42 @@ class GpuStore final : public TableStore {
     TableSpec spec;
     RecordFormat format;
     TableMemory memory;
+    std::size_t row_limit = kNoRowLimit;
+    TierBalancer balancer{};
     std::uint32_t refusals_reported = 0;
   };
 
   // What a call does with its keys. Each needs the scratch of those before it, and more.
   enum class Access : std::uint8_t { kBare, kFind, kInsert, kWrite };
 
+  struct Purpose {
+    Access access;
+    Gate gate = Gate::kOff;
+    bool heeds_limit = true;
+  };
+
   // A batch and its tables on the device, with all the scratch that it will need.
   struct Call {
     DeviceBatch batch;
-    TableRef* tables;
-    std::vector<TableRef> host_tables;
+    CallTables tables;
     std::uint32_t* ids;
     Claim* claims;
   };
 
   template <class Work>
-  void run(const Batch& batch, Access access, const Work& work) {
+  void run(const Batch& batch, Purpose purpose, const Work& work) {
     const DeviceGuard guard(queue_.ordinal);
-    if (queue_.is_capturing()) return capture(batch, access, work);
-    if (replays_.are_possible() && access >= Access::kInsert) synchronize();
+    if (queue_.is_capturing()) return capture(batch, purpose.access, work);
+    if (replays_.are_possible() && purpose.access >= Access::kInsert) synchronize();
     states_.poll();
     report_refusals();
     if (batch.segments().empty()) return;
-    if (access >= Access::kInsert) {
-      if (!comes_to_fit(batch)) make_room(prepare(batch, access));
-      for (const Segment& segment : batch.segments()) states_.expect(segment.table, segment.size());
+    if (purpose.access >= Access::kInsert) {
+      if (!comes_to_fit(batch, purpose)) make_room(prepare(batch, purpose), purpose);
+      for (const Segment& segment : batch.segments())
+        states_.expect(segment.table, most_new_keys(segment, purpose));
     }
-    work(prepare(batch, access));
+    work(prepare(batch, purpose));
     states_.start_copy();
   }
 
@@ -202,78 +275,135 @@ class GpuStore final : public TableStore {
     if (batch.segments().empty()) return;
     for (const Segment& segment : batch.segments()) {
       const StoredTable& table = tables_[segment.table];
+      if (table.memory.is_tracked() || table.row_limit != kNoRowLimit || table.spec.admits()) {
+        throw InvalidArgument("a CUDA graph cannot capture table '" + table.spec.name +
+                              "', since the host has a part in deciding on its rows");
+      }
       const std::size_t rows = states_.last_known(segment.table).size() + segment.size();
       if (access < Access::kInsert || rows <= table.memory.capacity()) continue;
       throw InvalidArgument("table '" + table.spec.name +
                             "' cannot grow within a CUDA graph, so reserve " +
                             std::to_string(rows) + " rows or more before capturing");
     }
-    const Call call = prepare(batch, access);
-    replays_.begin_call(call.batch, call.tables, access >= Access::kInsert);
+    const Call call = prepare(batch, {access});
+    replays_.begin_call(call.batch, call.tables.on_device, access >= Access::kInsert);
     work(call);
   }
 
-  Call prepare(const Batch& batch, Access access) {
+  // Its ids are its rows' numbers.
+  TableRef ref_of(std::uint32_t number) const {
+    const StoredTable& table = tables_[number];
+    return {.index = table.memory.index(),
+            .arena = table.memory.arena(),
+            .state = states_.on_device(number),
+            .number = number,
+            .optimizer = table.spec.optimizer.kind,
+            .precision = table.format.precision,
+            .is_tracked = table.memory.is_tracked()};
+  }
+
+  Call prepare(const Batch& batch, Purpose purpose) {
     std::vector<TableRef> refs;
     std::size_t id_limit = 0;
     for (const Segment& segment : batch.segments()) {
-      const StoredTable& table = tables_[segment.table];
-      refs.push_back({table.memory.index(), table.memory.arena(), states_.on_device(segment.table),
-                      segment.lr, static_cast<std::uint32_t>(id_limit), segment.table,
-                      table.spec.optimizer.kind});
-      id_limit += table.memory.arena_rows();
+      TableRef& ref = refs.emplace_back(ref_of(segment.table));
+      ref.lr = segment.lr;
+      ref.is_gated = is_gated(segment, purpose);
+      id_limit += ref.is_gated ? 1 : 0;
+      ref.first_id = static_cast<std::uint32_t>(id_limit);
+      id_limit += tables_[segment.table].memory.arena_rows();
     }
     if (id_limit > kMaxRows) throw OutOfMemory("a GPU shard holds fewer than 2^31 rows");
     if (queue_.is_capturing()) id_limit = kMaxRows;  // The tables may grow between replays.
+    const Access access = purpose.access;
     auto [on_device, tables] = DeviceBatch::make(queue_, batch, upload_, refs);
     if (access >= Access::kWrite) planner_.prepare(on_device, static_cast<std::uint32_t>(id_limit));
-    return {std::move(on_device), tables, std::move(refs),
+    return {std::move(on_device),
+            {tables, std::move(refs)},
             ids_.reserve<std::uint32_t>(queue_, access >= Access::kFind ? batch.size() : 0),
             claims_.reserve<Claim>(queue_, access >= Access::kInsert ? batch.size() : 0)};
   }
 
+  static void give_rows(const Call& call, bool is_pull) {
+    find_or_insert_keys(call.batch, call.tables.on_device, call.ids, call.claims);
+    if (std::ranges::any_of(call.tables.on_host, &TableRef::is_tracked))
+      note_use(call.batch, call.tables.on_device, call.ids, is_pull);
+  }
+
   const Plan& plan(const Call& call, Repeats repeats) {
-    find_or_insert_keys(call.batch, call.tables, call.ids, call.claims);
+    give_rows(call, false);
     return planner_.plan(call.batch, call.ids, repeats);
   }
 
+  void rebalance(const Batch& batch) {
+    const DeviceGuard guard(queue_.ordinal);
+    for (const Segment& segment : batch.segments()) {
+      TierBalancer& balancer = tables_[segment.table].balancer;
+      if (!balancer.is_due(states_.last_known(segment.table))) continue;
+      states_.refresh();
+      balancer.rebalance(queue_, ref_of(segment.table), states_.last_known(segment.table), pinned_);
+    }
+  }
+
+  bool is_gated(const Segment& segment, Purpose purpose) const {
+    return purpose.gate == Gate::kOn && tables_[segment.table].spec.admits();
+  }
+  std::size_t most_new_keys(const Segment& segment, Purpose purpose) const {
+    return is_gated(segment, purpose) ? 0 : segment.size();
+  }
+  std::size_t limit_of(const Segment& segment, Purpose purpose) const {
+    return purpose.heeds_limit ? tables_[segment.table].row_limit : kNoRowLimit;
+  }
+
   // Whether even a batch of nothing but new keys would. Usually so, and then nothing waits.
-  bool surely_fits(const Batch& batch) const {
+  bool surely_fits(const Batch& batch, Purpose purpose) const {
     return std::ranges::all_of(batch.segments(), [&](const Segment& segment) {
-      return states_.row_bound(segment.table) + segment.size() <=
-             tables_[segment.table].memory.capacity();
+      const std::size_t keys = most_new_keys(segment, purpose);
+      return keys == 0 || states_.row_bound(segment.table) + keys <=
+                              std::min(capacity(segment.table), limit_of(segment, purpose));
     });
   }
 
   // The same, once the host has heard of as many earlier calls as it takes.
-  bool comes_to_fit(const Batch& batch) {
-    while (!surely_fits(batch)) {
+  bool comes_to_fit(const Batch& batch, Purpose purpose) {
+    while (!surely_fits(batch, purpose)) {
       if (states_.await_copy()) continue;
       states_.refresh();
-      return surely_fits(batch);
+      return surely_fits(batch, purpose);
     }
     return true;
   }
 
   // Counts the new keys, and grows all of the call's tables or none.
-  void make_room(const Call& call) {
+  void make_room(const Call& call, Purpose purpose) {
     const Phase phase("hotrow grow");
     const std::vector<Segment>& segments = call.batch.host().segments();
-    const std::vector<std::uint32_t> new_keys = count_new_keys(call.batch, call.tables);
+    const std::vector<std::uint32_t> new_keys = new_keys_.count(call.batch, call.tables.on_device);
     const std::size_t headroom_bytes =
         std::min(kMaxHeadroomBytes, free_bytes() / tables_.size() / 4);
     std::vector<TableMemory::Growth> growths = with_slack([&](double slack) {
-      std::vector<TableMemory::Growth> all;
-      all.reserve(segments.size());
+      std::vector<TableMemory::Growth> all(segments.size());
       for (std::size_t i = 0; i < segments.size(); ++i) {
-        all.push_back(allocate_for(segments[i], new_keys[i], headroom_bytes, slack));
+        if (is_gated(segments[i], purpose)) continue;
+        all[i] = allocate_for(segments[i], new_keys[i], limit_of(segments[i], purpose),
+                              headroom_bytes, slack);
       }
       return all;
     });
-    for (std::size_t i = 0; i < segments.size(); ++i) {
-      tables_[segments[i].table].memory.grow(std::move(growths[i]));
-    }
+    for (std::size_t i = 0; i < segments.size(); ++i)
+      grow(segments[i].table, std::move(growths[i]));
     publish_placements();
+  }
+
+  void grow(std::uint32_t table, TableMemory::Growth growth) {
+    TableMemory& memory = tables_[table].memory;
+    memory.grow(std::move(growth));
+    if (!budgets_.has_host_tier() || memory.gpu_rows() == states_.last_known(table).gpu_rows)
+      return;
+    states_.refresh();
+    TableState state = states_.last_known(table);
+    state.gpu_rows = static_cast<std::uint32_t>(memory.gpu_rows());
+    states_.set(table, state);
   }
 
   void publish_placements() {
@@ -287,16 +417,18 @@ class GpuStore final : public TableStore {
     replays_.publish(placements);
   }
 
-  TableMemory::Growth allocate_for(const Segment& segment, std::size_t new_keys,
+  TableMemory::Growth allocate_for(const Segment& segment, std::size_t new_keys, std::size_t limit,
                                    std::size_t headroom_bytes, double slack) const {
     const StoredTable& table = tables_[segment.table];
     const std::size_t rows = states_.row_bound(segment.table) + new_keys;
-    const std::size_t spare = std::min(kBatchesOfHeadroom * segment.size(),
-                                       headroom_bytes / (table.format.stride * sizeof(float)));
+    if (new_keys != 0) require_within_limit(table.spec.name, rows, limit);
+    const std::size_t spare =
+        std::min({kBatchesOfHeadroom * segment.size(), limit - std::min(limit, rows),
+                  headroom_bytes / (table.format.stride * sizeof(float))});
     try {
       return table.memory.allocate_for(rows + share_of(spare, slack), slack);
     } catch (const OutOfMemory& error) {
-      throw table_full(table.spec.name, rows, error.what());
+      throw TableFull(table.spec.name, rows, error.what());
     }
   }
 
@@ -304,7 +436,7 @@ class GpuStore final : public TableStore {
     std::size_t available = 0;
     std::size_t total = 0;
     check(cudaMemGetInfo(&available, &total), "measure free memory");
-    return std::min(available, budget_.remaining());
+    return std::min(available, budgets_.device.remaining());
   }
 
   void report_refusals() {
@@ -327,14 +459,17 @@ class GpuStore final : public TableStore {
 
   Queue queue_;
   StoreOptions options_;
-  MemoryBudget budget_;
+  Budgets budgets_;
   std::vector<StoredTable> tables_;
   TableStates states_;
   Replays replays_;
 
   Upload upload_;
   Planner planner_;
+  NewKeyCounter new_keys_;
   Scratch ids_, claims_;
+  BufferPool pinned_{
+      [ordinal = queue_.ordinal](std::size_t bytes) { return allocate_pinned(ordinal, bytes); }};
   Buffer scan_count_ = allocate_device(queue_.ordinal, sizeof(std::uint32_t));
 };
 

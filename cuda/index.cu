@@ -93,9 +93,11 @@ __global__ void find_or_claim(BatchRef batch, const TableRef* tables, std::uint3
     if (in_range) {
       const Key key = feature.keys[i];
       const std::uint32_t row = find_row(table.index, key);
-      id = row != kNoRow
-               ? table.first_id + row
-               : kPending | claim_slot(batch, feature.segment, table.index, key, position, claim);
+      if (row != kNoRow || table.is_gated) {
+        id = table.first_id + row;  // which for kNoRow is the one before the first
+      } else {
+        id = kPending | claim_slot(batch, feature.segment, table.index, key, position, claim);
+      }
       ids[position] = id;
     }
     const bool owns = id == (kPending | position);
@@ -117,7 +119,8 @@ __device__ void initialise_records(const TableRef& table, const RecordFormat& fo
     const Key owner_key = __shfl_sync(kAllLanes, key, source);
     const std::uint32_t owner_row = __shfl_sync(kAllLanes, row, source);
     const std::uint32_t index = at - nth * format.floats;
-    if (at < total) table.arena.record(owner_row)[index] = format.initial_value(owner_key, index);
+    if (at < total)
+      format.store(table.arena.record(owner_row), index, format.initial_value(owner_key, index));
   }
 }
 
@@ -141,6 +144,7 @@ __global__ void commit_claims(BatchRef batch, const TableRef* tables, std::uint3
     if (owns) {
       index.buckets[claim.bucket].keys[claim.slot] = key;
       index.buckets[claim.bucket].words[claim.slot] = Bucket::word_of(claim.row);
+      if (table.is_tracked) table.arena.usage(claim.row) = Usage::of_new(key);
       for (std::uint32_t at = index.home(key); at != claim.bucket; at = index.next(at)) {
         atomicAdd(&index.buckets[at].overflow, 1);
       }
@@ -170,20 +174,32 @@ __device__ std::uint32_t remove_key(const IndexRef& index, Key key) {
   return freed;
 }
 
+// For a whole warp. Lanes that have no row to free pass kNoRow.
+__device__ void free_rows(const TableRef& table, std::uint32_t row) {
+  const Peers erasers{__ballot_sync(kAllLanes, row != kNoRow)};
+  if (row == kNoRow) return;
+  auto* const depth = reinterpret_cast<std::uint32_t*>(&table.state->free_rows);
+  table.arena.free_row(erasers.take(depth)) = row;
+  if (table.is_tracked) table.arena.usage(row) = {};
+}
+
 __global__ void erase(BatchRef batch, const TableRef* tables) {
   const Feature feature = batch.features[blockIdx.y];
   const TableRef table = tables[feature.segment];
   for_each_index_by_warp(feature.key_count, [&](std::uint32_t i, bool in_range) {
-    const std::uint32_t row = in_range ? remove_key(table.index, feature.keys[i]) : kNoRow;
-    const Peers erasers{__ballot_sync(kAllLanes, row != kNoRow)};
-    if (row == kNoRow) return;
-    auto* const depth = reinterpret_cast<std::uint32_t*>(&table.state->free_rows);
-    table.arena.free_row(erasers.take(depth)) = row;
+    free_rows(table, in_range ? remove_key(table.index, feature.keys[i]) : kNoRow);
+  });
+}
+
+__global__ void sweep_rows(TableRef table, Sweep sweep) {
+  for_each_index_by_warp(table.state->rows_used, [&](std::uint32_t row, bool in_range) {
+    const Usage usage = in_range ? table.arena.usage(row) : Usage{};
+    free_rows(table, sweep.takes(usage) ? remove_key(table.index, usage.key) : kNoRow);
   });
 }
 
 __global__ void count_absent(BatchRef batch, const TableRef* tables, KeySet seen,
-                             std::uint32_t* counts) {
+                             std::uint32_t* counts, Key* listed) {
   const Feature feature = batch.features[blockIdx.y];
   const IndexRef index = tables[feature.segment].index;
   for_each_index_by_warp(feature.key_count, [&](std::uint32_t i, bool in_range) {
@@ -191,7 +207,9 @@ __global__ void count_absent(BatchRef batch, const TableRef* tables, KeySet seen
     const bool is_new = in_range && find_row(index, feature.keys[i]) == kNoRow &&
                         seen.insert(batch, feature.segment, feature.keys[i], position) == position;
     const Peers finders{__ballot_sync(kAllLanes, is_new)};
-    if (finders.leads()) atomicAdd(&counts[feature.segment], finders.size());
+    if (!is_new) return;
+    const std::uint32_t at = finders.take(&counts[feature.segment]);
+    if (listed != nullptr) listed[batch.segments[feature.segment].begin + at] = feature.keys[i];
   });
 }
 
@@ -246,16 +264,21 @@ void erase_keys(const DeviceBatch& batch, const TableRef* tables) {
   launch(batch.queue(), erase, batch.grid_over_keys(), batch.ref(), tables);
 }
 
-std::vector<std::uint32_t> count_new_keys(const DeviceBatch& batch, const TableRef* tables) {
+void remove_rows(const Queue& queue, const TableRef& table, std::uint32_t rows_used,
+                 const Sweep& sweep) {
+  launch(queue, sweep_rows, grid_for(rows_used), table, sweep);
+}
+
+std::vector<std::uint32_t> NewKeyCounter::count(const DeviceBatch& batch, const TableRef* tables,
+                                                Key* listed) {
   const Queue& queue = batch.queue();
   std::vector<std::uint32_t> counts(batch.segments().size());
   const std::size_t bytes = counts.size() * sizeof(std::uint32_t);
-  Scratch set_space;
-  const Buffer on_device = allocate_device(queue.ordinal, bytes);
-  queue.fill(on_device.data(), 0, bytes);
+  auto* const on_device = count_space_.reserve<std::uint32_t>(queue, counts.size());
+  queue.fill(on_device, 0, bytes);
   launch(queue, count_absent, batch.grid_over_keys(), batch.ref(), tables,
-         KeySet(queue, batch.host(), set_space), on_device.as<std::uint32_t>());
-  queue.copy(counts.data(), on_device.data(), bytes);
+         KeySet(queue, batch.host(), set_space_), on_device, listed);
+  queue.copy(counts.data(), on_device, bytes);
   queue.synchronize();
   return counts;
 }

@@ -27,8 +27,20 @@ void find_or_insert_keys(const DeviceBatch& batch, const TableRef* tables, std::
 
 void erase_keys(const DeviceBatch& batch, const TableRef* tables);
 
-// The number of distinct absent keys of each segment. Waits for the device.
-std::vector<std::uint32_t> count_new_keys(const DeviceBatch& batch, const TableRef* tables);
+// For a tracked table.
+void remove_rows(const Queue& queue, const TableRef& table, std::uint32_t rows_used,
+                 const Sweep& sweep);
+
+class NewKeyCounter {
+ public:
+  // The number of distinct absent keys of each segment. If `listed` is not null, they go there from
+  // the segment's first position on. Waits for the device.
+  std::vector<std::uint32_t> count(const DeviceBatch& batch, const TableRef* tables,
+                                   Key* listed = nullptr);
+
+ private:
+  Scratch set_space_, count_space_;
+};
 
 // `to` must be empty and large enough.
 void copy_index(const Queue& queue, IndexRef from, IndexRef to);

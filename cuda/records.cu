@@ -11,11 +11,11 @@ struct RecordsRef {
   const std::uint32_t* rows;
   float* weights;
   float* state;
+  const Key* keys;
+  // Null if it is left out.
+  SavedUsage* usage;
   std::uint32_t total;
 
-  __device__ float& stored(std::uint32_t at) const {
-    return arena.record(rows[at / format.floats])[at % format.floats];
-  }
   // Null for state that is left out.
   __device__ float* packed(std::uint32_t at) const {
     const std::size_t record = at / format.floats;
@@ -26,15 +26,24 @@ struct RecordsRef {
 };
 
 __global__ void pack_records(RecordsRef records) {
-  for_each_index(records.total,
-                 [&](std::uint32_t at) { *records.packed(at) = records.stored(at); });
+  for_each_index(records.total, [&](std::uint32_t at) {
+    const std::uint32_t i = at / records.format.floats;
+    const std::uint32_t index = at % records.format.floats;
+    *records.packed(at) = records.format.load(records.arena.record(records.rows[i]), index);
+    if (index == 0 && records.usage != nullptr)
+      records.usage[i] = records.arena.usage(records.rows[i]).saved();
+  });
 }
 
 __global__ void unpack_records(RecordsRef records) {
   for_each_index(records.total, [&](std::uint32_t at) {
+    const std::uint32_t i = at / records.format.floats;
+    const std::uint32_t index = at % records.format.floats;
     const float* const given = records.packed(at);
-    records.stored(at) =
-        given == nullptr ? records.format.initial_slot_value(at % records.format.floats) : *given;
+    records.format.store(records.arena.record(records.rows[i]), index,
+                         given == nullptr ? records.format.initial_slot_value(index) : *given);
+    if (index == 0 && records.usage != nullptr)
+      records.arena.usage(records.rows[i]) = Usage::restored(records.keys[i], records.usage[i]);
   });
 }
 
@@ -43,7 +52,8 @@ void move_records(void (*kernel)(RecordsRef), const Queue& queue, const RecordFo
   const auto total = static_cast<std::uint32_t>(records.size() * format.floats);
   launch(queue, kernel, grid_for(total),
          RecordsRef{format, arena, rows, records.weights.as<float>(), records.state.as<float>(),
-                    total});
+                    records.keys.as<Key>(),
+                    format.keeps_usage ? records.usage.as<SavedUsage>() : nullptr, total});
 }
 
 }  // namespace

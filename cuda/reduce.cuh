@@ -39,6 +39,30 @@ __device__ void store_sum(float* row, const RowLanes& lanes, const Sum& sum) {
   for (std::uint32_t v = lanes.index; v < lanes.vectors; v += lanes.size) sum(v).store(row, v);
 }
 
+// The row's sum of squares on every lane, added in the order that RowwiseAdagradRule prescribes.
+template <int Width, class Gradient>
+__device__ float sum_of_squares(const RowLanes& lanes, const Gradient& gradient) {
+  const std::uint32_t block_lanes = std::min(lanes.size, RowwiseAdagradRule::kBlock / Width);
+  const auto group = static_cast<int>(lanes.size);
+  float total = 0;
+  for (std::uint32_t first = 0; first < lanes.vectors; first += lanes.size) {
+    const std::uint32_t v = first + lanes.index;
+    Vec<Width> squares = v < lanes.vectors ? gradient(v) : Vec<Width>{};
+    for (float& value : squares.values) value *= value;
+    for (auto half = static_cast<int>(block_lanes / 2); half != 0; half /= 2) {
+      for (float& value : squares.values) value += __shfl_xor_sync(lanes.mask, value, half, group);
+    }
+#pragma unroll
+    for (int half = Width / 2; half != 0; half /= 2) {
+      for (int i = 0; i < half; ++i) squares[i] += squares[i + half];
+    }
+    for (int block = 0; block < group; block += static_cast<int>(block_lanes)) {
+      total += __shfl_sync(lanes.mask, squares[0], block, group);
+    }
+  }
+  return total;
+}
+
 namespace detail {
 
 // A row that is yet to be loaded, and what it is multiplied by.

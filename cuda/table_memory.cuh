@@ -5,11 +5,25 @@
 
 #include "cuda/runtime.h"
 #include "cuda/table_ref.h"
-#include "host/core/memory_budget.h"
+#include "host/core/table_store.h"
 
 namespace hotrow::gpu {
 
+// What a store's tables are charged to.
+struct Budgets {
+  explicit Budgets(const StoreOptions& options)
+      : device(options.memory_limit), host(options.host_memory) {}
+
+  bool has_host_tier() const { return host.limit() != 0; }
+
+  MemoryBudget device;
+  MemoryBudget host;
+  // Only counts the indexes on the device.
+  MemoryBudget indexes{0};
+};
+
 // Owns one table's index and arena. Growing adds chunks to the arena and rebuilds only the index.
+// With a host tier, the chunks that the device has no room for are in pinned memory.
 class TableMemory {
  public:
   struct Allocation {
@@ -21,22 +35,27 @@ class TableMemory {
   // is give all of it back.
   struct Growth {
     Allocation buckets;
+    // Each is several chunks.
     Allocation slab;
+    Allocation host_slab;
     Buffer chunk_table;
   };
 
-  TableMemory(const Queue& queue, const RecordFormat& format, std::uint64_t salt,
-              MemoryBudget& budget);
+  TableMemory(const Queue& queue, const RecordFormat& format, std::uint64_t salt, Budgets& budgets);
 
   const IndexRef& index() const { return index_; }
   const ArenaRef& arena() const { return arena_; }
-  // Every row's number is below this.
+  // Whether its rows have a Usage.
+  bool is_tracked() const { return is_tracked_; }
+  // Every row's number is below the first, and those below the second are on the device.
   std::size_t arena_rows() const { return chunks_.size() << arena_.shift; }
+  std::size_t gpu_rows() const { return gpu_chunks_ << arena_.shift; }
   std::size_t capacity() const {
-    return std::min(arena_rows(), keys_that_fit(index_.bucket_count));
+    return std::min(arena_rows(), load_.keys_that_fit(index_.bucket_count));
   }
 
-  std::size_t bytes() const { return buckets_.buffer.size() + chunks_.size() * chunk_bytes(); }
+  // Its bytes and the rows that fit, if it could have `free_bytes` more of the device.
+  TableOccupancy occupancy(std::size_t free_bytes) const;
 
   // Throws OutOfMemory. `slack` is as in with_slack.
   Growth allocate_for(std::size_t rows, double slack) const;
@@ -44,17 +63,23 @@ class TableMemory {
   void grow(Growth growth);
 
  private:
-  Allocation allocate(std::size_t bytes) const;
+  Allocation allocate(std::size_t bytes, bool on_host) const;
+  Allocation allocate_index(std::size_t rows, double slack) const;
   std::size_t chunk_bytes() const;
+  std::size_t chunks_left_for_gpu() const;
   void rebuild_index(Allocation buckets);
-  void add_chunks(Allocation slab, Buffer chunk_table);
+  void add_chunks(Growth growth);
 
   Queue queue_;
-  MemoryBudget* budget_;
+  Budgets* budgets_;
+  bool is_tracked_;
+  IndexLoad load_;
   Allocation buckets_;
+  MemoryBudget::Charge index_count_;
   IndexRef index_;
-  std::vector<Allocation> slabs_;  // each is several chunks
+  std::vector<Allocation> slabs_;
   std::vector<float*> chunks_;
+  std::size_t gpu_chunks_ = 0;
   Buffer chunk_table_;
   ArenaRef arena_;
 };

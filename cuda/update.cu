@@ -6,30 +6,6 @@
 namespace hotrow::gpu {
 namespace {
 
-// The row's sum of squares on every lane, added in the order that RowwiseAdagradRule prescribes.
-template <int Width, class Gradient>
-__device__ float sum_of_squares(const RowLanes& lanes, const Gradient& gradient) {
-  const std::uint32_t block_lanes = std::min(lanes.size, RowwiseAdagradRule::kBlock / Width);
-  const auto group = static_cast<int>(lanes.size);
-  float total = 0;
-  for (std::uint32_t first = 0; first < lanes.vectors; first += lanes.size) {
-    const std::uint32_t v = first + lanes.index;
-    Vec<Width> squares = v < lanes.vectors ? gradient(v) : Vec<Width>{};
-    for (float& value : squares.values) value *= value;
-    for (auto half = static_cast<int>(block_lanes / 2); half != 0; half /= 2) {
-      for (float& value : squares.values) value += __shfl_xor_sync(lanes.mask, value, half, group);
-    }
-#pragma unroll
-    for (int half = Width / 2; half != 0; half /= 2) {
-      for (int i = 0; i < half; ++i) squares[i] += squares[i + half];
-    }
-    for (int block = 0; block < group; block += static_cast<int>(block_lanes)) {
-      total += __shfl_sync(lanes.mask, squares[0], block, group);
-    }
-  }
-  return total;
-}
-
 // One Vec of weights, and the state that goes with it.
 template <class Rule, int Width>
 struct Slice {
@@ -125,7 +101,9 @@ struct RecordSink {
   }
 
   __device__ bool takes(std::uint32_t segment) const {
-    return std::is_same_v<Rule, AssignRule> || tables[segment].optimizer == optimizer;
+    const TableRef& table = tables[segment];
+    return !table.is_general() &&
+           (std::is_same_v<Rule, AssignRule> || table.optimizer == optimizer);
   }
 
   template <int Width, class Sum>
@@ -148,22 +126,28 @@ __global__ void begin_step(BatchRef batch, const TableRef* tables, std::uint32_t
 
 }  // namespace
 
-void update_records(const DeviceBatch& batch, const Plan& plan, const TableRef* tables,
-                    const std::vector<TableRef>& host_tables, float scale) {
-  const auto count = static_cast<std::uint32_t>(host_tables.size());
-  launch(batch.queue(), begin_step, grid_for(count), batch.ref(), tables, count);
+void update_records(const DeviceBatch& batch, const Plan& plan, const CallTables& tables,
+                    const std::uint32_t* ids, float scale) {
+  const auto count = static_cast<std::uint32_t>(tables.on_host.size());
+  launch(batch.queue(), begin_step, grid_for(count), batch.ref(), tables.on_device, count);
   std::set<OptimizerKind> kinds;
-  for (const TableRef& table : host_tables) kinds.insert(table.optimizer);
+  for (const TableRef& table : tables.on_host) kinds.insert(table.optimizer);
   for (const OptimizerKind kind : kinds) {
+    const auto is_wanted = [&](std::size_t segment) {
+      return tables.on_host[segment].optimizer == kind && !tables.on_host[segment].is_general();
+    };
     with_rule(kind, [&](auto rule) {
-      reduce(batch, plan, RecordSink<decltype(rule)>{tables, kind, scale},
-             [&](std::size_t segment) { return host_tables[segment].optimizer == kind; });
+      reduce(batch, plan, RecordSink<decltype(rule)>{tables.on_device, kind, scale}, is_wanted);
     });
   }
+  change_general_records(batch, plan, tables, ids, scale);
 }
 
-void assign_records(const DeviceBatch& batch, const Plan& plan, const TableRef* tables) {
-  reduce(batch, plan, RecordSink<AssignRule>{tables, {}, 1}, [](std::size_t) { return true; });
+void assign_records(const DeviceBatch& batch, const Plan& plan, const CallTables& tables,
+                    const std::uint32_t* ids) {
+  reduce(batch, plan, RecordSink<AssignRule>{tables.on_device, {}, 1},
+         [&](std::size_t segment) { return !tables.on_host[segment].is_general(); });
+  change_general_records(batch, plan, tables, ids, std::nullopt);
 }
 
 }  // namespace hotrow::gpu

@@ -23,6 +23,7 @@ add_executable(hotrow_tests
   client/fashion_mnist_test.cpp
   client/generation_test.cpp
   client/optimizer_test.cpp
+  client/policy_test.cpp
   client/recovery_test.cpp
   client/updates_test.cpp
   client/variable_test.cpp
@@ -35,6 +36,7 @@ add_executable(hotrow_tests
   core/precision_test.cpp
   core/table_store_test.cpp
   cpu/page_pool_test.cpp
+  cpu/partition_test.cpp
   cpu/thread_pool_test.cpp
   data/batch_stream_test.cpp
   data/criteo_test.cpp

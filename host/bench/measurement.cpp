@@ -14,15 +14,6 @@
 namespace hotrow::bench {
 namespace {
 
-double resident_bytes() {
-  double mapped_pages = 0;
-  double resident_pages = 0;
-  if (!(std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages)) {
-    throw InternalError("cannot read /proc/self/statm");
-  }
-  return resident_pages * static_cast<double>(sysconf(_SC_PAGESIZE));
-}
-
 Measurement run_worker(const Workload& workload, const Schedule& schedule,
                        const ClientOptions& options) {
   const auto workers = static_cast<std::uint32_t>(options.world_size);
@@ -47,6 +38,15 @@ Measurement run_worker(const Workload& workload, const Schedule& schedule,
 }
 
 }  // namespace
+
+double resident_bytes() {
+  double mapped_pages = 0;
+  double resident_pages = 0;
+  if (!(std::ifstream("/proc/self/statm") >> mapped_pages >> resident_pages)) {
+    throw InternalError("cannot read /proc/self/statm");
+  }
+  return resident_pages * static_cast<double>(sysconf(_SC_PAGESIZE));
+}
 
 Measurement measure(const Workload& workload, const Schedule& schedule,
                     const std::vector<ClientOptions>& workers) {

@@ -33,4 +33,7 @@ Measurement measure(const Workload& workload, const Schedule& schedule,
 // The least value that `share` of the sorted values do not exceed.
 double percentile(std::span<const double> sorted, double share);
 
+// Of this process.
+double resident_bytes();
+
 }  // namespace hotrow::bench

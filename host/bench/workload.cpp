@@ -34,7 +34,9 @@ std::vector<std::uint32_t> rows_by_rank(std::uint32_t count, std::uint32_t table
 }  // namespace
 
 TableOptions Workload::table_options() const {
-  return {static_cast<int>(dim), make_optimizer(optimizer, kLearningRate)};
+  return {.dim = static_cast<int>(dim),
+          .optimizer = make_optimizer(optimizer, kLearningRate),
+          .policy = policy};
 }
 
 Key key_of(std::uint32_t table, std::uint32_t row) {

@@ -20,6 +20,7 @@ struct Workload {
   // The k-th most popular row comes up in proportion to k^-zipf, so 0 is uniform.
   double zipf = 1.05;
   OptimizerKind optimizer = OptimizerKind::kAdagrad;
+  RowPolicy policy{};
   // Steps cycle through this many batches.
   std::uint32_t batches = 32;
   // Each step starts the next one's lookup before its own push.

@@ -34,6 +34,7 @@ class Exporter {
       const auto [link, part] = stream.upcoming();
       for (const auto& [piece, records] : stream.next()) {
         if (part->kind != PartKind::kVariables) {
+          if (is_sightings(piece.name)) continue;
           write_rows(piece.name, unseen(piece.name, records, link->manifest.parent.has_value()));
         } else if (!piece.name.starts_with(kTrainingPrefix)) {
           write_elements(piece.name, piece.first, records.weights);
@@ -41,11 +42,16 @@ class Exporter {
       }
     }
     for (const auto& [name, table] : checkpoint_.manifest().tables) {
-      if (rows_written_[name] != table.stats.rows) throw miscounted(name);
+      if (!is_sightings(name) && rows_written_[name] != table.stats.rows) throw miscounted(name);
     }
   }
 
  private:
+  bool is_sightings(const std::string& table) const {
+    const auto& tables = checkpoint_.manifest().tables;
+    return table.ends_with(kSightingsSuffix) && tables.contains(table.substr(0, table.rfind('/')));
+  }
+
   DataLoss miscounted(const std::string& table) const {
     return DataLoss(fmt::format("{} does not hold as many rows of table '{}' as it says",
                                 checkpoint_.path(), table));
@@ -55,6 +61,7 @@ class Exporter {
     const Manifest& manifest = checkpoint_.manifest();
     std::vector<TensorInfo> tensors;
     for (const auto& [name, table] : manifest.tables) {
+      if (is_sightings(name)) continue;
       const auto rows = static_cast<std::int64_t>(table.stats.rows);
       tensors.push_back({name + std::string(kKeysSuffix), ElementType::kI64, {rows}});
       tensors.push_back(

@@ -94,7 +94,8 @@ std::vector<Column> columns_of(const Manifest& manifest, PartKind kind, const Pi
     const RecordFormat format = record_format(manifest.tables.at(piece.name).spec);
     columns = {{{prefix + "keys", kI64, {count}}, &Records::keys},
                {{prefix + "weights", kF32, {count, format.dim}}, &Records::weights},
-               {{prefix + "state", kF32, {count, format.state_floats()}}, &Records::state}};
+               {{prefix + "state", kF32, {count, format.state_floats()}}, &Records::state},
+               {{prefix + "usage", kI32, {count, format.keeps_usage ? 2 : 0}}, &Records::usage}};
   } else {
     columns = {{{prefix + "removed", kI64, {count}}, &Records::keys}};
   }

@@ -30,6 +30,8 @@ constexpr std::array kOptimizerNames = {"sgd",
                                         "centered_rmsprop_momentum",
                                         "ftrl"};
 constexpr std::array kInitializerNames = {"constant", "uniform", "normal", "truncated_normal"};
+constexpr std::array kPrecisionNames = {"float32", "float16", "bfloat16"};
+constexpr std::array kEvictionNames = {"none", "lru", "lfu"};
 constexpr std::array kDTypeNames = {"float32", "int32", "int64"};
 constexpr std::array kShardingNames = {"hash", "modulo"};
 constexpr std::array kPartKindNames = {"removals", "rows", "variables"};
@@ -101,17 +103,33 @@ std::optional<OptimizerSpec> read_optimizer(const Json& json) {
   return spec;
 }
 
+Json write_policy(const RowPolicy& policy) {
+  return {{"precision", name_in(kPrecisionNames, policy.precision)},
+          {"eviction", name_in(kEvictionNames, policy.eviction)},
+          {"max_rows", policy.max_rows},
+          {"expiry_steps", policy.expiry_steps},
+          {"admission", policy.admission}};
+}
+
+RowPolicy read_policy(const Json& json) {
+  return {named<Precision>(kPrecisionNames, json.at("precision")),
+          named<Eviction>(kEvictionNames, json.at("eviction")), whole(json, "max_rows"),
+          whole<std::uint32_t>(json, "expiry_steps"), whole<std::uint32_t>(json, "admission")};
+}
+
 Json write_table(const SavedTable& table) {
   const auto& [kind, shift, scale] = table.spec.initializer;
-  return {{"name", table.spec.name},
-          {"dim", table.spec.dim},
-          {"rows", table.stats.rows},
-          {"steps", table.stats.steps},
-          {"skipped_rows", table.stats.skipped_rows},
-          {"optimizer", table.has_optimizer ? write_optimizer(table.spec.optimizer) : Json()},
-          {"initializer",
-           {{"kind", name_in(kInitializerNames, kind)}, {"shift", shift}, {"scale", scale}}},
-          {"seed", table.spec.seed}};
+  Json json{{"name", table.spec.name},
+            {"dim", table.spec.dim},
+            {"rows", table.stats.rows},
+            {"steps", table.stats.steps},
+            {"skipped_rows", table.stats.skipped_rows},
+            {"optimizer", table.has_optimizer ? write_optimizer(table.spec.optimizer) : Json()},
+            {"initializer",
+             {{"kind", name_in(kInitializerNames, kind)}, {"shift", shift}, {"scale", scale}}},
+            {"seed", table.spec.seed}};
+  if (table.spec.policy != RowPolicy{}) json["policy"] = write_policy(table.spec.policy);
+  return json;
 }
 
 SavedTable read_table(const Json& json) {
@@ -122,7 +140,8 @@ SavedTable read_table(const Json& json) {
            optimizer.value_or(OptimizerSpec{}),
            {named<InitializerKind>(kInitializerNames, initializer.at("kind")),
             initializer.at("shift"), initializer.at("scale")},
-           whole(json, "seed")},
+           whole(json, "seed"),
+           json.contains("policy") ? read_policy(json.at("policy")) : RowPolicy{}},
           optimizer.has_value(),
           {whole(json, "rows"), whole(json, "steps"), whole(json, "skipped_rows")}};
 }

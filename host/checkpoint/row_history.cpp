@@ -14,7 +14,7 @@ Records chosen_rows(const Records& all, const std::vector<std::size_t>& rows) {
     return cell.size() == 0 ? Buffer() : allocate_host(cell.size() * rows.size());
   };
   const Records one = all.slice(0, 1);
-  Records chosen{room(one.keys), room(one.weights), room(one.state)};
+  Records chosen{room(one.keys), room(one.weights), room(one.state), room(one.usage)};
   for (std::size_t i = 0; i < rows.size(); ++i) chosen.copy_row(i, all, rows[i]);
   return chosen;
 }
@@ -60,7 +60,10 @@ std::vector<RowHistory::Entry> RowHistory::take_up_to(std::uint64_t last) {
 RowHistory::Changes RowHistory::update(std::uint64_t last, const Records& now) {
   const std::span<const Key> keys = now.key_list();
   std::vector<Entry> entries(keys.size());
-  for (std::size_t i = 0; i < keys.size(); ++i) entries[i] = {keys[i], now.hash_row(i, 0)};
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    const SavedUsage usage = now.usage.size() == 0 ? SavedUsage{} : now.usage.as<SavedUsage>()[i];
+    entries[i] = {keys[i], now.hash_row(i, std::bit_cast<std::uint64_t>(usage))};
+  }
 
   const KeyPositions positions(keys);
   std::vector<bool> is_same(keys.size());

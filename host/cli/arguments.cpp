@@ -76,6 +76,36 @@ void add_device_options(CLI::App& app, std::string& device, int& threads) {
              256);
 }
 
+void add_memory_options(CLI::App& app, std::size_t& memory, std::size_t& host_memory) {
+  const auto add_size = [&](const char* name, std::size_t& target, const char* help) {
+    const CLI::Validator not_negative(
+        [](const std::string& text) {
+          return text.starts_with('-') ? "it cannot be negative" : "";
+        },
+        "");
+    return app.add_option(name, target, help)
+        ->transform(CLI::AsSizeValue(false).description(""))
+        ->transform(not_negative)
+        ->type_name("SIZE");
+  };
+  auto* const budget =
+      add_size("--memory", memory, "The most that a shard may take: 512M or 40G, say");
+  add_size("--host-memory", host_memory, "Pinned host memory for the rows that do not fit in that")
+      ->needs(budget);
+}
+
+void add_policy_options(CLI::App& app, RowPolicy& policy) {
+  add_choice(app, "--row-precision", policy.precision, "Of the tables' weights",
+             train::precision_names());
+  add_choice(app, "--eviction", policy.eviction, "Which rows a full table gives up",
+             train::eviction_names());
+  add_number(app, "--max-rows", policy.max_rows, "The most rows in each table; 0 for no limit", 0);
+  add_number(app, "--expiry-steps", policy.expiry_steps,
+             "Remove rows unused for this long; 0 never", 0, kMaxExpirySteps);
+  add_number(app, "--admission", policy.admission, "Steps in which an id must come up to get a row",
+             1, Usage::kMaxPulls);
+}
+
 void add_model_options(CLI::App& app, train::Settings& settings) {
   add_choice(app, "--model", settings.model, "The model", train::model_names());
   add_number(app, "--dim", settings.dim, "Floats in an embedding vector", 1, kMaxDim);
@@ -106,6 +136,7 @@ void add_model_options(CLI::App& app, train::Settings& settings) {
 
 void add_layout_options(CLI::App& app, JobLayout& layout) {
   add_device_options(app, layout.device, layout.threads);
+  add_memory_options(app, layout.memory, layout.host_memory);
   add_number(app, "--servers", layout.servers,
              "Server processes; with 0, each worker holds a shard", 0, kMaxProcesses);
   add_number(app, "--workers", layout.workers, "Workers", 1, kMaxProcesses);
@@ -117,7 +148,7 @@ void add_layout_options(CLI::App& app, JobLayout& layout) {
   app.add_flag("--staleness-modulation", layout.staleness_modulation,
                "Divide the rate of an async push by its age");
   add_choice(app, "--payload", layout.payload, "The precision at which rows and gradients travel",
-             precision_names());
+             train::precision_names());
   add_seconds(app, "--timeout", layout.timeout, "Seconds that a process may wait for another");
 }
 
@@ -180,6 +211,7 @@ CLI::App& add_train(CLI::App& app, TrainArguments& arguments) {
              [&](std::uint64_t count) { settings.generated = count; })
       ->excludes(files, tests);
   add_model_options(train, settings);
+  add_policy_options(train, settings.policy);
   add_layout_options(train, arguments);
   train.add_flag("--prefetch", settings.prefetch,
                  "Pull each batch's rows during the step before it, and so one step stale");
@@ -211,6 +243,7 @@ CLI::App& add_bench(CLI::App& app, BenchArguments& arguments) {
   add_number(bench, "--steps", arguments.schedule.steps, "Steps to time", 1, 1'000'000'000);
   add_number(bench, "--warm-up", arguments.schedule.warm_up_steps, "Steps before those", 0,
              1'000'000'000);
+  add_policy_options(bench, workload.policy);
   add_layout_options(bench, arguments);
   bench.add_flag("--prefetch", workload.prefetch, "Start each step's pull in the step before it");
   bench
@@ -242,13 +275,7 @@ CLI::App& add_serve(CLI::App& app, ServeArguments& options) {
       ->type_name("I/N")
       ->default_str("0/1");
   add_device_options(serve, options.device, options.threads);
-  const CLI::Validator not_negative(
-      [](const std::string& text) { return text.starts_with('-') ? "it cannot be negative" : ""; },
-      "");
-  serve.add_option("--memory", options.memory, "The most that tables may take: 512M or 40G, say")
-      ->transform(CLI::AsSizeValue(false).description(""))
-      ->transform(not_negative)
-      ->type_name("SIZE");
+  add_memory_options(serve, options.memory, options.host_memory);
   add_path(serve, "--data-dir", options.data_dir,
            "The only folder that clients may save in and restore from");
   auto* const restore =
@@ -303,7 +330,7 @@ CLI::App& add_checkpoint(CLI::App& app, CheckpointArguments& arguments) {
       add_action(kExport, "export", "Write keys, vectors and dense weights for serving");
   add_path(out, "DESTINATION", arguments.destination, "A .safetensors file, or a folder for one")
       ->required();
-  add_choice(out, "--dtype", arguments.precision, "Of the floats", precision_names());
+  add_choice(out, "--dtype", arguments.precision, "Of the floats", train::precision_names());
 
   CLI::App& in = add_action(kImport, "import", "Make a checkpoint of other files",
                             "A .npy or safetensors file, a folder of them, or ElasticDL's");
@@ -322,6 +349,7 @@ CLI::App& add_launch(CLI::App& app, LaunchArguments& arguments) {
   add_number(launch, "--servers", arguments.servers, "Server processes", 1, kMaxProcesses);
   add_number(launch, "--workers", arguments.workers, "Copies of the command", 1, kMaxProcesses);
   add_device_options(launch, arguments.device, arguments.threads);
+  add_memory_options(launch, arguments.memory, arguments.host_memory);
   add_path(launch, "--data-dir", arguments.data_dir, "The servers' folder for checkpoints");
   add_metrics_option(launch, arguments.metrics);
   add_seconds(launch, "--timeout", arguments.timeout, "Seconds that workers get after SIGTERM");

@@ -54,8 +54,12 @@ std::string describe_checkpoint(const Checkpoint& opened) {
     if (variable.optimizer)
       text += fmt::format(", {} steps of {}", variable.steps, describe(*variable.optimizer));
   }
-  for (const auto& [key, value] : manifest.metadata)
-    text += fmt::format("\nmetadata  {}: {}", key, value);
+  constexpr std::size_t kLongestShown = 400;
+  for (const auto& [key, value] : manifest.metadata) {
+    text += fmt::format(
+        "\nmetadata  {}: {}", key,
+        value.size() <= kLongestShown ? value : fmt::format("({} bytes)", value.size()));
+  }
   return text;
 }
 

@@ -62,7 +62,7 @@ class ClusterProcess {
     flags["--grads-to-wait"] = std::to_string(client_.grads_to_wait);
     flags["--version-tolerance"] = std::to_string(client_.version_tolerance);
     flags["--staleness-modulation"] = client_.staleness_modulation ? "on" : "off";
-    flags["--payload"] = train::name_of(precision_names(), client_.payload);
+    flags["--payload"] = train::name_of(train::precision_names(), client_.payload);
     if (is_in_group() || node_.worker) {
       flags["training files of"] = sizes_of(settings_.train_files);
       flags["test files of"] = sizes_of(settings_.test_files);
@@ -102,6 +102,8 @@ class ClusterProcess {
                                 .shard_count = node_.shard_count(),
                                 .device = client_.device,
                                 .threads = arguments_.threads,
+                                .memory = arguments_.memory,
+                                .host_memory = arguments_.host_memory,
                                 .data_dir = arguments_.data_dir};
     const Server& server =
         shard_.emplace(options, shifted_port(arguments_.metrics, node_.port_offset)).server();

@@ -26,6 +26,8 @@ ClientOptions JobLayout::worker(int rank) const {
           "--staleness-modulation needs --updates async");
   return {.device = resolve_device(device, rank),
           .threads = threads_each(*this),
+          .memory = memory,
+          .host_memory = host_memory,
           .rank = rank,
           .world_size = workers,
           .updates = updates,
@@ -41,18 +43,14 @@ ServerOptions JobLayout::hosted_shard(int rank) const {
           .shard_count = workers,
           .device = resolve_device(device, rank),
           .threads = threads_each(*this),
+          .memory = memory,
+          .host_memory = host_memory,
           .data_dir = data_dir};
 }
 
 const std::map<std::string, Updates>& update_names() {
   static const std::map<std::string, Updates> names = {
       {"sync", Updates::kSync}, {"async", Updates::kAsync}, {"quorum", Updates::kQuorum}};
-  return names;
-}
-
-const std::map<std::string, Precision>& precision_names() {
-  static const std::map<std::string, Precision> names = {
-      {"fp32", Precision::kFloat32}, {"fp16", Precision::kFloat16}, {"bf16", Precision::kBFloat16}};
   return names;
 }
 
@@ -70,6 +68,8 @@ cluster::Command serve_command(const JobLayout& layout, int shard, const std::st
   add("--shard", fmt::format("{}/{}", shard, layout.servers));
   add("--device", resolve_device(layout.device, layout.workers + shard));
   add("--threads", std::to_string(threads_each(layout)));
+  if (layout.memory != 0) add("--memory", std::to_string(layout.memory));
+  if (layout.host_memory != 0) add("--host-memory", std::to_string(layout.host_memory));
   add("--data-dir", layout.data_dir);
   add("--metrics", shifted_port(layout.metrics, shard));
   return {words, {{"HOTROW_TOKEN", token}}};

@@ -17,6 +17,9 @@ inline constexpr Duration kStartTimeout = std::chrono::seconds(60);
 struct JobLayout {
   std::string device = "auto";
   int threads = 0;
+  // Each shard's, as in ServerOptions.
+  std::size_t memory = 0;
+  std::size_t host_memory = 0;
   int servers = 0;
   int workers = 1;
   Updates updates = Updates::kSync;
@@ -38,7 +41,6 @@ struct JobLayout {
 };
 
 const std::map<std::string, Updates>& update_names();
-const std::map<std::string, Precision>& precision_names();
 
 // The address `offset` ports on. Port 0 stays, and so does no address.
 std::string shifted_port(const std::string& address, int offset);

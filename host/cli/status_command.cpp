@@ -48,15 +48,37 @@ StatusJson describe_activity(const protocol::ShardStatus& before,
           {"refused_pushes", later.refused_pushes}};
 }
 
-StatusJson describe_shard(const protocol::ShardStatus& status) {
+// Between the two statuses, or if no key was pulled then, since the start.
+StatusJson hit_rate(const protocol::ShardStatus& before, const protocol::TableStatus& table) {
+  const TableOccupancy& now = table.occupancy;
+  const auto found = std::ranges::find(before.tables, table.name, &protocol::TableStatus::name);
+  const bool has_moved =
+      found != before.tables.end() && found->occupancy.pulled_keys < now.pulled_keys;
+  const TableOccupancy from = has_moved ? found->occupancy : TableOccupancy{};
+  if (now.pulled_keys == 0) return {};
+  return static_cast<double>(now.gpu_hits - from.gpu_hits) /
+         static_cast<double>(now.pulled_keys - from.pulled_keys);
+}
+
+StatusJson describe_shard(const protocol::ShardStatus& before,
+                          const protocol::ShardStatus& status) {
   StatusJson tables = StatusJson::array();
-  for (const auto& [name, dim, stats, bytes] : status.tables) {
+  for (const protocol::TableStatus& table : status.tables) {
+    const auto& [name, dim, stats, occupancy] = table;
     tables.push_back({{"name", name},
                       {"dim", dim},
                       {"rows", stats.rows},
-                      {"bytes", bytes},
+                      {"bytes", occupancy.bytes},
                       {"steps", stats.steps},
-                      {"skipped_rows", stats.skipped_rows}});
+                      {"skipped_rows", stats.skipped_rows},
+                      {"rows_that_fit", occupancy.rows_that_fit},
+                      {"evicted", occupancy.evicted},
+                      {"expired", occupancy.expired},
+                      {"unadmitted", occupancy.unadmitted},
+                      {"refused_calls", occupancy.refused_calls},
+                      {"host_bytes", occupancy.host_bytes},
+                      {"gpu_rows", occupancy.gpu_rows},
+                      {"gpu_hit_rate", hit_rate(before, table)}});
   }
   const auto& saved = status.checkpoint;
   return {{"shard", status.shard},
@@ -87,7 +109,7 @@ StatusJson examine_server(const std::string& address, const StatusArguments& arg
     const protocol::ShardStatus before = probe.ask();
     std::this_thread::sleep_for(arguments.interval);
     const protocol::ShardStatus now = probe.ask();
-    result.update(describe_shard(now));
+    result.update(describe_shard(before, now));
     result.update(describe_activity(before, now));
   } catch (const Error& error) {
     result["error"] = error.what();
@@ -119,6 +141,24 @@ std::string job_lines(const StatusJson& shard) {
   return text;
 }
 
+// Whatever there is to say beyond the table's row.
+std::string occupancy_line(const StatusJson& table) {
+  std::vector<std::string> facts;
+  for (const auto& [field, words] : {std::pair("rows_that_fit", "rows fit"),
+                                     {"evicted", "evicted"},
+                                     {"expired", "expired"},
+                                     {"unadmitted", "unadmitted"},
+                                     {"refused_calls", "calls refused"},
+                                     {"gpu_rows", "rows on the GPU"}}) {
+    if (table[field] != 0) facts.push_back(fmt::format("{} {}", table[field].dump(), words));
+  }
+  if (const auto bytes = table["host_bytes"].get<std::uint64_t>(); bytes != 0)
+    facts.push_back(describe_bytes(bytes) + " on the host");
+  if (const StatusJson& rate = table["gpu_hit_rate"]; !rate.is_null())
+    facts.push_back(fmt::format("{:.1f}% hits", 100 * rate.get<double>()));
+  return facts.empty() ? "" : fmt::format("\n    {}", fmt::join(facts, ", "));
+}
+
 std::string shard_text(const StatusJson& shard) {
   const auto address = shard["address"].get<std::string>();
   if (shard.contains("error"))
@@ -147,6 +187,7 @@ std::string shard_text(const StatusJson& shard) {
     // Quoted, since a name may hold what a terminal would act on.
     add_row(table["name"].dump(), table["rows"].dump(), bytes(table["bytes"]), table["dim"].dump(),
             table["steps"].dump(), table["skipped_rows"].dump());
+    text += occupancy_line(table);
   }
   return text;
 }

@@ -6,7 +6,8 @@ namespace {
 
 class EmbeddedShard final : public Shards {
  public:
-  explicit EmbeddedShard(Device& device) : stager_(device) {}
+  EmbeddedShard(Device& device, MemoryLimits limits)
+      : stager_(device), requests_(stager_, limits) {}
 
   std::uint32_t count() const override { return 1; }
   std::string transport() const override { return kEmbedded; }
@@ -16,7 +17,7 @@ class EmbeddedShard final : public Shards {
   }
 
   Completion lookup(Batch batch, OnMiss on_miss) override {
-    shard_.store().lookup(batch, on_miss);
+    shard_.keeper().lookup(batch, on_miss);
     if (on_miss == OnMiss::kInsert) pulled_version_ = shard_.version();
     return {};
   }
@@ -53,7 +54,7 @@ class EmbeddedShard final : public Shards {
   Traffic traffic() const override { return {}; }
 
   void reserve(std::uint32_t table, std::uint64_t rows) override {
-    shard_.store().reserve(table, rows);
+    shard_.keeper().reserve(table, rows);
   }
 
   std::vector<TableStats> stats(std::uint32_t table) override {
@@ -79,15 +80,15 @@ class EmbeddedShard final : public Shards {
 
  private:
   Stager stager_;
-  ShardRequests requests_{stager_, 0};
+  ShardRequests requests_;
   Shard& shard_ = requests_.tables();
   std::uint64_t pulled_version_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Shards> make_embedded_shard(Device& device) {
-  return std::make_unique<EmbeddedShard>(device);
+std::unique_ptr<Shards> make_embedded_shard(Device& device, MemoryLimits limits) {
+  return std::make_unique<EmbeddedShard>(device, limits);
 }
 
 }  // namespace hotrow

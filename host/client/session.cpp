@@ -76,14 +76,16 @@ Session::Session(ClientOptions options)
   if (!options.servers.empty()) {
     shards_ = connect_to_shards(*device_, options, local == nullptr ? nullptr : local->service());
   } else if (options.payload == Precision::kFloat32 && !heeds_age_) {
-    shards_ = make_embedded_shard(*device_);
+    shards_ = make_embedded_shard(*device_, {options.memory, options.host_memory});
   } else {
     // Through messages, so that values are rounded and pushes are judged as with servers.
-    shards_ =
-        connect_to_shards(*device_, options,
-                          std::make_shared<ShardService>(
-                              ServerOptions{.device = device_->name(), .threads = options.threads},
-                              checkpoint::Storage::anywhere()));
+    shards_ = connect_to_shards(
+        *device_, options,
+        std::make_shared<ShardService>(ServerOptions{.device = device_->name(),
+                                                     .threads = options.threads,
+                                                     .memory = options.memory,
+                                                     .host_memory = options.host_memory},
+                                       checkpoint::Storage::anywhere()));
   }
   transport_ = shards_->transport();
   shard_count_ = shards_->count();

@@ -85,7 +85,7 @@ inline constexpr const char* kEmbedded = "embedded";
 
 // One shard, run on the caller's thread and straight on the caller's memory. Its transport is
 // kEmbedded.
-std::unique_ptr<Shards> make_embedded_shard(Device& device);
+std::unique_ptr<Shards> make_embedded_shard(Device& device, MemoryLimits limits);
 
 // `local` is the service of options.local_server, if any. With no `options.servers`, it is the one
 // shard.

@@ -69,6 +69,14 @@ TableStats Table::stats() const {
   return total;
 }
 
+TableOccupancy Table::occupancy() const {
+  TableOccupancy total;
+  const Errand errand{protocol::Occupancy{declared_->spec.id()}};
+  for (const Message& reply : session_->ask_all({session_->shard_count(), errand}))
+    add_shard(total, protocol::decode<TableOccupancy>(reply.head));
+  return total;
+}
+
 void Table::scan(const Visitor& visit) const {
   for (ScanPosition position; scan_next(position, visit);) {
   }

@@ -42,11 +42,34 @@ struct alignas(64) Bucket {
 };
 static_assert(sizeof(Bucket) == 64);
 
-// An index holds 3.5 keys per bucket at most: a load of 0.7, where a hit reads about 1.14 buckets.
-constexpr std::uint64_t keys_that_fit(std::uint64_t buckets) { return buckets * 7 / 2; }
-constexpr std::uint32_t buckets_needed(std::uint64_t keys) {
-  return static_cast<std::uint32_t>(keys * 2 / 7 + 1);
-}
+// How full an index may get.
+struct IndexLoad {
+  std::uint64_t keys_in_two_buckets;
+
+  // At 0.7 a hit reads about 1.14 buckets. A key stays where it overflowed to, so where rows come
+  // and go for ever, probes are as short only at 0.5.
+  static constexpr IndexLoad of(bool churns) { return {churns ? 5U : 7U}; }
+
+  constexpr std::uint64_t keys_that_fit(std::uint64_t buckets) const {
+    return buckets * keys_in_two_buckets / 2;
+  }
+  constexpr std::uint32_t buckets_needed(std::uint64_t keys) const {
+    return static_cast<std::uint32_t>(keys * 2 / keys_in_two_buckets + 1);
+  }
+  // How many buckets an index should grow to for `keys`. With full slack it at least doubles.
+  std::uint32_t grown_count(std::uint32_t buckets, std::uint64_t keys, double slack) const {
+    const auto wanted = static_cast<std::uint32_t>(buckets * (1 + slack));
+    return std::max(buckets_needed(keys), std::min(wanted, buckets_needed(kMaxRows)));
+  }
+
+  // The rows that a table can surely grow to within `bytes`. It allows for spare records, and for
+  // an index that has just doubled or is being rebuilt.
+  std::uint64_t rows_within(std::size_t bytes, std::size_t row_bytes) const {
+    const double index_bytes = 2.5 * sizeof(Bucket) * 2 / static_cast<double>(keys_in_two_buckets);
+    return static_cast<std::uint64_t>(static_cast<double>(bytes) /
+                                      (1.125 * static_cast<double>(row_bytes) + index_bytes));
+  }
+};
 
 // The keys whose index hash is in [first, last]. Unlike a range of buckets, it means the same keys
 // after the index has grown.
@@ -103,11 +126,5 @@ struct IndexRef {
     });
   }
 };
-
-// How many buckets an index should grow to for `keys`. With full slack it at least doubles.
-inline std::uint32_t grown_bucket_count(const IndexRef& index, std::uint64_t keys, double slack) {
-  const auto wanted = static_cast<std::uint32_t>(index.bucket_count * (1 + slack));
-  return std::max(buckets_needed(keys), std::min(wanted, buckets_needed(kMaxRows)));
-}
 
 }  // namespace hotrow

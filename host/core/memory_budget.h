@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <memory>
 #include <string>
 #include <utility>
 
@@ -25,6 +26,10 @@ class MemoryBudget {
     ~Charge() {
       if (budget_ != nullptr) budget_->used_ -= bytes_;
     }
+
+    std::size_t bytes() const { return bytes_; }
+    // Takes over another of the same budget.
+    void add(Charge other) { bytes_ += std::exchange(other.bytes_, 0); }
 
    private:
     friend class MemoryBudget;
@@ -75,9 +80,23 @@ inline std::size_t share_of(std::size_t spare, double slack) {
   return static_cast<std::size_t>(static_cast<double>(spare) * slack);
 }
 
-inline OutOfMemory table_full(const std::string& name, std::size_t rows, const std::string& cause) {
-  return OutOfMemory("table '" + name + "' cannot grow to " + std::to_string(rows) +
-                     " rows: " + cause);
+class TableFull : public OutOfMemory {
+ public:
+  TableFull(const std::string& name, std::size_t rows, const std::string& cause)
+      : OutOfMemory("table '" + name + "' cannot grow to " + std::to_string(rows) +
+                    " rows: " + cause),
+        table_(std::make_shared<const std::string>(name)) {}
+
+  const std::string& table() const { return *table_; }
+
+ private:
+  std::shared_ptr<const std::string> table_;  // so that a copy cannot throw
+};
+
+inline constexpr std::size_t kNoRowLimit = ~std::size_t{0};
+
+inline void require_within_limit(const std::string& table, std::size_t rows, std::size_t limit) {
+  if (rows > limit) throw TableFull(table, rows, "this shard may hold " + std::to_string(limit));
 }
 
 }  // namespace hotrow

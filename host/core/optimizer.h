@@ -259,7 +259,7 @@ struct FtrlRule : RuleShape<FtrlRule, 2> {
 
 // Calls `use` with the rule of that kind.
 template <class Use>
-decltype(auto) with_rule(OptimizerKind kind, Use&& use) {
+constexpr decltype(auto) with_rule(OptimizerKind kind, Use&& use) {
   switch (kind) {
     case OptimizerKind::kAdagrad:
       return use(AdagradRule{});

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 
@@ -29,16 +30,25 @@ HOTROW_HD std::uint32_t drop_bits(std::uint32_t bits, int count) {
 }  // namespace detail
 
 struct BFloat16 {
+  static constexpr float kLargest = 0x1.fep127F;
+
   HOTROW_HD static std::uint16_t narrow(float value) {
     const std::uint32_t bits = bits_of(value);
     const bool is_nan = (bits & detail::kMagnitudeBits) > detail::kInfinityBits;
     return static_cast<std::uint16_t>(is_nan ? 0x7fc0 : detail::drop_bits(bits, 16));
   }
 
+  // For a value of at most kLargest. It rounds away from 0 with a chance in proportion to how near
+  // that is, if the low bits of `noise` are random.
+  HOTROW_HD static std::uint16_t narrow_by_chance(float value, std::uint32_t noise) {
+    return static_cast<std::uint16_t>((bits_of(value) + (noise & 0xffff)) >> 16);
+  }
+
   HOTROW_HD static float widen(std::uint16_t bits) { return float_from(std::uint32_t{bits} << 16); }
 };
 
 struct Float16 {
+  static constexpr float kLargest = 65504;
   static constexpr int kDroppedBits = 13;
   static constexpr std::uint32_t kSign = 0x8000;
   static constexpr std::uint32_t kInfinity = 0x7c00;
@@ -57,6 +67,17 @@ struct Float16 {
     return static_cast<std::uint16_t>(magnitude > detail::kInfinityBits ? 0x7e00 : number);
   }
 
+  // As BFloat16's.
+  HOTROW_HD static std::uint16_t narrow_by_chance(float value, std::uint32_t noise) {
+    const float size = std::abs(value);
+    // Both are the result's bits, followed by those that will be dropped.
+    const std::uint32_t normal = bits_of(size) - kRebias;
+    const auto subnormal = static_cast<std::int32_t>(std::min(size, 0x1p-14F) * 0x1p37F);
+    const std::uint32_t exact = size < 0x1p-14F ? static_cast<std::uint32_t>(subnormal) : normal;
+    const std::uint32_t rounded = (exact + (noise & ((1U << kDroppedBits) - 1))) >> kDroppedBits;
+    return static_cast<std::uint16_t>((bits_of(value) >> 16 & kSign) | rounded);
+  }
+
   HOTROW_HD static float widen(std::uint16_t bits) {
     const std::uint32_t magnitude = bits & (kSign - 1);
     const std::uint32_t normal =
@@ -69,7 +90,7 @@ struct Float16 {
 
 // Calls `use` with the format of a precision that has 16 bits.
 template <class Use>
-void with_narrow_format(Precision precision, const Use& use) {
+constexpr void with_narrow_format(Precision precision, const Use& use) {
   if (precision == Precision::kFloat16) {
     use(Float16{});
   } else {

@@ -8,7 +8,8 @@
 namespace hotrow {
 namespace {
 
-constexpr std::array kColumns = {&Records::keys, &Records::weights, &Records::state};
+constexpr std::array kColumns = {&Records::keys, &Records::weights, &Records::state,
+                                 &Records::usage};
 
 std::span<std::byte> cell(const Records& records, Buffer Records::* column, std::size_t row) {
   const std::size_t width = (records.*column).size() / records.size();
@@ -19,7 +20,8 @@ std::span<std::byte> cell(const Records& records, Buffer Records::* column, std:
 
 Records Records::allocate(const RecordFormat& format, std::size_t count, const BufferPool& pool) {
   return {pool.acquire(count * sizeof(Key)), pool.acquire(count * format.dim * sizeof(float)),
-          pool.acquire(count * format.state_floats() * sizeof(float))};
+          pool.acquire(count * format.state_floats() * sizeof(float)),
+          pool.acquire(format.keeps_usage ? count * sizeof(SavedUsage) : 0)};
 }
 
 Records Records::slice(std::size_t first, std::size_t count) const {
@@ -46,6 +48,15 @@ std::uint64_t Records::hash_row(std::size_t row, std::uint64_t seed) const {
   record.assign(first.begin(), first.end());
   record.insert(record.end(), second.begin(), second.end());
   return XXH3_64bits_withSeed(record.data(), record.size(), seed);
+}
+
+void add_shard(TableOccupancy& total, const TableOccupancy& shard) {
+  using T = TableOccupancy;
+  for (const auto field :
+       {&T::bytes, &T::host_bytes, &T::rows_that_fit, &T::evicted, &T::expired, &T::unadmitted,
+        &T::refused_calls, &T::gpu_rows, &T::pulled_keys, &T::gpu_hits}) {
+    total.*field += shard.*field;
+  }
 }
 
 bool all_finite(std::span<const float> values) {

@@ -5,6 +5,7 @@
 
 #include "host/core/buffer_pool.h"
 #include "host/core/table_spec.h"
+#include "host/core/usage.h"
 
 namespace hotrow {
 
@@ -17,11 +18,13 @@ struct Records {
   Buffer weights{};
   // What follows the weights in each record. It may be left out.
   Buffer state{};
+  // A SavedUsage for each row, if the table keeps usage. It may be left out too.
+  Buffer usage{};
 
   static Records allocate(const RecordFormat& format, std::size_t count, const BufferPool& pool);
 
   std::size_t size() const { return keys.size() / sizeof(Key); }
-  std::size_t bytes() const { return keys.size() + weights.size() + state.size(); }
+  std::size_t bytes() const { return keys.size() + weights.size() + state.size() + usage.size(); }
   std::span<const Key> key_list() const { return {keys.as<Key>(), size()}; }
 
   Records slice(std::size_t first, std::size_t count) const;
@@ -54,6 +57,8 @@ inline void add_shard(TableStats& total, const TableStats& shard) {
   total = {total.rows + shard.rows, std::max(total.steps, shard.steps),
            total.skipped_rows + shard.skipped_rows};
 }
+
+void add_shard(TableOccupancy& total, const TableOccupancy& shard);
 
 bool all_finite(std::span<const float> values);
 

@@ -4,9 +4,11 @@
 #include <xxhash.h>
 
 #include <bit>
+#include <numeric>
 
 #include "host/core/require.h"
 #include "host/core/text.h"
+#include "host/core/usage.h"
 #include "hotrow/error.h"
 
 namespace hotrow {
@@ -19,6 +21,20 @@ void validate_dim(std::int64_t dim, const std::string& table_name) {
           kMaxDim, dim);
 }
 
+// What differs from the defaults, each after a comma.
+std::string describe_policy(const RowPolicy& policy) {
+  std::string text;
+  if (policy.precision != Precision::kFloat32)
+    text += policy.precision == Precision::kFloat16 ? ", float16 rows" : ", bfloat16 rows";
+  if (policy.eviction != Eviction::kNone)
+    text += policy.eviction == Eviction::kLeastRecent ? ", LRU eviction" : ", LFU eviction";
+  if (policy.max_rows != 0) text += fmt::format(", at most {} rows", policy.max_rows);
+  if (policy.expiry_steps != 0) text += fmt::format(", expiry after {} steps", policy.expiry_steps);
+  if (policy.admission != 1)
+    text += fmt::format(", admission after {} sightings", policy.admission);
+  return text;
+}
+
 }  // namespace
 
 std::uint64_t TableSpec::id() const { return XXH3_64bits(name.data(), name.size()); }
@@ -26,9 +42,12 @@ std::uint64_t TableSpec::id() const { return XXH3_64bits(name.data(), name.size(
 TableSpec make_table_spec(const std::string& name, const TableOptions& options) {
   validate_dim(options.dim, name);
   TableSpec spec{
-      name, static_cast<std::uint32_t>(options.dim),
+      name,
+      static_cast<std::uint32_t>(options.dim),
       options.defers_optimizer ? OptimizerSpec{} : make_optimizer_spec(options.optimizer),
-      make_initializer_spec(options.initializer, options.dim, options.dim), options.seed};
+      make_initializer_spec(options.initializer, options.dim, options.dim),
+      options.seed,
+      options.policy};
   validate(spec);
   return spec;
 }
@@ -45,22 +64,40 @@ void validate(const TableSpec& spec) {
   validate_dim(spec.dim, spec.name);
   validate(spec.optimizer, spec.title());
   validate(spec.initializer, spec.title());
+  const auto& [precision, eviction, max_rows, expiry_steps, admission] = spec.policy;
+  require(precision <= Precision::kBFloat16 && eviction <= Eviction::kLeastFrequent,
+          "{}: its precision or eviction is unknown", spec.title());
+  require(expiry_steps <= kMaxExpirySteps, "{}: expiry_steps must be at most {}, not {}",
+          spec.title(), kMaxExpirySteps, expiry_steps);
+  require(admission >= 1 && admission <= Usage::kMaxPulls,
+          "{}: admission must be from 1 to {}, not {}", spec.title(), Usage::kMaxPulls, admission);
+  if (admission > 1) validate_name(spec.name + kSightingsSuffix, "sightings table");
 }
 
 std::string describe(const TableSpec& spec, bool with_optimizer) {
-  return fmt::format("dim {}, {}{}, seed {}", spec.dim,
+  return fmt::format("dim {}, {}{}, seed {}{}", spec.dim,
                      with_optimizer ? describe(spec.optimizer) + ", " : "",
-                     describe(spec.initializer), spec.seed);
+                     describe(spec.initializer), spec.seed, describe_policy(spec.policy));
 }
 
 RecordFormat record_format(const TableSpec& spec) {
-  const std::uint32_t floats = with_rule(spec.optimizer.kind, [&]<class Rule>(Rule) {
-    return spec.dim * (1 + Rule::kSlots) + (Rule::kRowwise ? 1 : 0);
+  const std::uint32_t state = with_rule(spec.optimizer.kind, [&]<class Rule>(Rule) {
+    return spec.dim * Rule::kSlots + (Rule::kRowwise ? 1 : 0);
   });
+  // Slots stay aligned for the widest vector, of up to four floats, that divides the dim.
+  const std::uint32_t alignment = state < spec.dim ? 1 : std::gcd(spec.dim, 4U);
+  const RowPolicy& policy = spec.policy;
+  const std::uint32_t state_offset = policy.precision == Precision::kFloat32
+                                         ? spec.dim
+                                         : round_up(ceil_div(spec.dim, 2U), alignment);
+  const std::uint32_t stored = state_offset + state;
   return {
       .dim = spec.dim,
-      .floats = floats,
-      .stride = floats < kSectorFloats ? std::bit_ceil(floats) : round_up(floats, kSectorFloats),
+      .floats = spec.dim + state,
+      .stride = stored < kSectorFloats ? std::bit_ceil(stored) : round_up(stored, kSectorFloats),
+      .state_offset = state_offset,
+      .precision = policy.precision,
+      .keeps_usage = policy.eviction != Eviction::kNone || policy.expiry_steps != 0,
       .initial_state = static_cast<float>(spec.optimizer.initial_state),
       .initializer = spec.initializer,
       .seed = XXH3_64bits_withSeed(spec.name.data(), spec.name.size(), spec.seed),

@@ -15,6 +15,7 @@ struct PartitionedTable {
   TableSpec spec;
   std::vector<Partition> partitions;
   TableStats stats;
+  std::size_t row_limit = kNoRowLimit;
 
   void count_rows() {
     stats.rows = 0;
@@ -22,15 +23,24 @@ struct PartitionedTable {
   }
 };
 
+// Calls visit(i, usage) for each keys[i], all of which the table must have.
+template <class Visit>
+void for_each_usage(const PartitionedTable& table, std::span<const Key> keys, const Visit& visit) {
+  const Finder finder(table.partitions);
+  for (std::size_t i = 0; i < keys.size(); ++i)
+    visit(i, *table.partitions[finder.partition_of(keys[i])].usage_of(keys[i]));
+}
+
 class CpuStore final : public TableStore {
  public:
   CpuStore(const StoreOptions& options, ThreadPool& threads)
       : threads_(threads),
         partition_count_(std::bit_ceil(threads.threads())),
         salt_(options.salt),
-        pool_(options.memory_limit) {}
+        pool_(options.memory_limit + options.host_memory) {}
 
   MemoryBudget& budget() override { return pool_.budget(); }
+  std::size_t memory_limit() const override { return pool_.budget().limit(); }
 
   std::uint32_t add_table(const TableSpec& spec) override {
     tables_.push_back(empty_table(spec));
@@ -60,42 +70,59 @@ class CpuStore final : public TableStore {
             partition.allocate_for(each - std::min<std::size_t>(each, partition.size()), 0));
       }
     } catch (const OutOfMemory& error) {
-      throw table_full(table.spec.name, rows, error.what());
+      throw TableFull(table.spec.name, rows, error.what());
     }
     for (std::size_t i = 0; i < growths.size(); ++i)
       table.partitions[i].grow(std::move(growths[i]));
   }
 
+  void limit_rows(std::uint32_t table, std::size_t rows) override {
+    tables_[table].row_limit = rows;
+  }
+
   void lookup(const Batch& batch, OnMiss on_miss) override {
-    const bool inserts = on_miss == OnMiss::kInsert;
-    if (!takes_whole_tables(batch)) return lookup_by_partition(batch, inserts);
+    batch.check_offsets();
+    const bool is_pull = on_miss == OnMiss::kInsert;
+    if (!takes_whole_tables(batch)) return lookup_by_partition(batch, is_pull);
     // A table that needs no new row is gathered at once, while its rows are in cache.
+    const auto is_ready = [&](const Segment& segment, const Share& share) {
+      return share.has_all() || !is_pull || tables_[segment.table].spec.admits();
+    };
+    const auto finish = [&](const Segment& segment, Share& share) {
+      if (is_pull) share.note_use(tables_[segment.table].stats.steps, true);
+      gather_whole(batch, segment, share);
+    };
     resolve(batch, [&](const Segment& segment, Share& share) {
       share.find(segment.dim);
-      if (share.has_all() || !inserts) gather_whole(batch, segment, share);
+      if (is_ready(segment, share)) finish(segment, share);
     });
-    if (!inserts || !make_room(list_needs(batch))) return;
+    if (!is_pull || !make_room(list_needs(batch, Gate::kOn))) return;
     for_each_share(batch, [&](const Segment& segment, Share& share) {
-      if (share.has_all()) return;
+      if (is_ready(segment, share)) return;
       share.insert_missing();
-      gather_whole(batch, segment, share);
+      finish(segment, share);
     });
     count_rows(batch);
   }
 
   void update(const Batch& batch, float scale) override {
-    write(batch, [&](const Segment& segment, const Groups& groups) {
+    write(batch, Gate::kOn, [&](const Segment& segment, Share& share, const Terms& terms) {
       const PartitionedTable& table = tables_[segment.table];
       const OptimizerSpec& optimizer = table.spec.optimizer;
-      return update_records(groups, segment.dim, optimizer.kind,
-                            step_constants(optimizer, table.stats.steps + 1, segment.lr), scale);
+      const std::uint64_t step = table.stats.steps + 1;
+      return share.change(terms, step, [&](const Groups& groups) {
+        return update_records(groups, segment.dim, optimizer.kind,
+                              step_constants(optimizer, step, segment.lr), scale);
+      });
     });
     for (const Segment& segment : batch.segments()) ++tables_[segment.table].stats.steps;
   }
 
   void assign(const Batch& batch) override {
-    write(batch, [](const Segment& segment, const Groups& groups) {
-      return assign_records(groups, segment.dim);
+    write(batch, Gate::kOff, [](const Segment& segment, Share& share, const Terms& terms) {
+      return share.change(terms, std::nullopt, [&](const Groups& groups) {
+        return assign_records(groups, segment.dim);
+      });
     });
   }
 
@@ -107,11 +134,26 @@ class CpuStore final : public TableStore {
     count_rows(batch);
   }
 
-  std::size_t bytes(std::uint32_t table) const override {
+  std::size_t capacity(std::uint32_t table) const override {
     std::size_t total = 0;
-    for (const Partition& partition : tables_[table].partitions) total += partition.bytes();
+    for (const Partition& partition : tables_[table].partitions) total += partition.capacity();
     return total;
   }
+
+  TableOccupancy occupancy(std::uint32_t number) const override {
+    const PartitionedTable& table = tables_[number];
+    TableOccupancy own;
+    for (const Partition& partition : table.partitions) own.bytes += partition.bytes();
+    if (memory_limit() == 0) return own;
+    const RecordFormat& format = table.partitions.front().format();
+    const std::size_t row_bytes =
+        format.stride * sizeof(float) + (format.keeps_usage ? sizeof(Usage) : 0);
+    own.rows_that_fit = std::max(
+        table.stats.rows, IndexLoad::of(format.keeps_usage)
+                              .rows_within(own.bytes + pool_.budget().remaining(), row_bytes));
+    return own;
+  }
+
   TableStats recent_stats(std::uint32_t table) const override { return tables_[table].stats; }
   TableStats stats(std::uint32_t table) override { return recent_stats(table); }
 
@@ -125,6 +167,11 @@ class CpuStore final : public TableStore {
     Records records = Records::allocate(format, listed_keys_.size(), pool);
     std::ranges::copy(listed_keys_, records.keys.as<Key>());
     read_records(format, listed_records_, records, threads_);
+    if (format.keeps_usage) {
+      for_each_usage(tables_[table], listed_keys_, [&](std::size_t i, const Usage& usage) {
+        records.usage.as<SavedUsage>()[i] = usage.saved();
+      });
+    }
     return records;
   }
 
@@ -141,6 +188,60 @@ class CpuStore final : public TableStore {
     threads_.run(shares.size(), cache_lines(format, keys.size()),
                  [&](std::size_t owner) { table.partitions[owner].load(records, shares[owner]); });
     table.count_rows();
+    if (!format.keeps_usage) return;
+    for_each_usage(table, keys, [&](std::size_t i, Usage& usage) {
+      usage.note(table.stats.steps, false);
+      if (records.usage.size() != 0)
+        usage = Usage::restored(keys[i], records.usage.as<SavedUsage>()[i]);
+    });
+  }
+
+  std::vector<std::vector<Key>> absent_keys(const Batch& batch) override {
+    resolve(batch, [&](const Segment& segment, Share& share) {
+      share.find(0);
+      share.note_use(tables_[segment.table].stats.steps, false);
+    });
+    std::vector<std::vector<Key>> absent(batch.segments().size());
+    for (std::size_t i = 0; i < absent.size(); ++i) {
+      for (const Share& share : resolutions_[i].shares()) share.list_missing(absent[i]);
+    }
+    return absent;
+  }
+
+  std::vector<std::uint32_t> enter(const Batch& batch) override {
+    give_rows(batch, Gate::kOff, true, [](const Segment&, Share&) {});
+    std::vector<std::uint32_t> pulls(batch.size());
+    for (const Feature& feature : batch.features()) {
+      const PartitionedTable& table = tables_[batch.segments()[feature.segment].table];
+      if (!table.partitions.front().format().keeps_usage) continue;
+      for_each_usage(
+          table, {feature.keys, feature.key_count},
+          [&](std::size_t i, const Usage& usage) { pulls[feature.begin + i] = usage.pulls(); });
+    }
+    return pulls;
+  }
+
+  std::vector<Usage> sample_usage(std::uint32_t table) override {
+    std::size_t used = 0;
+    for (const Partition& partition : tables_[table].partitions) used += partition.rows_used();
+    const std::size_t apart = ceil_div<std::size_t>(used, kUsageSamples);
+    std::vector<Usage> sample;
+    for (const Partition& partition : tables_[table].partitions) {
+      for (std::size_t row = 0; row < partition.rows_used(); row += apart) {
+        const Usage& usage = partition.usage(static_cast<std::uint32_t>(row));
+        if (usage.is_live()) sample.push_back(usage);
+      }
+    }
+    return sample;
+  }
+
+  std::uint64_t remove(std::uint32_t number, const Sweep& sweep) override {
+    PartitionedTable& table = tables_[number];
+    const std::uint64_t before = table.stats.rows;
+    threads_.run(table.partitions.size(), before,
+                 [&](std::size_t i) { table.partitions[i].remove(sweep); });
+    table.count_rows();
+    return before - table.stats.rows;
   }
 
   void synchronize() override {}
@@ -175,7 +276,6 @@ class CpuStore final : public TableStore {
   // Makes the batch's shares, and calls work(segment, share) for each.
   template <class Work>
   void resolve(const Batch& batch, const Work& work) {
-    batch.check_offsets();
     const std::vector<Segment>& segments = batch.segments();
     resolutions_.resize(std::max(resolutions_.size(), segments.size()));
     const bool whole = takes_whole_tables(batch);
@@ -190,22 +290,26 @@ class CpuStore final : public TableStore {
     if (!whole) for_each_share(batch, work);
   }
 
-  static void gather_whole(const Batch& batch, const Segment& segment, const Share& share) {
+  static void gather_whole(const Batch& batch, const Segment& segment, Share& share) {
     thread_local std::vector<const float*> sources;
     sources.resize(std::max<std::size_t>(sources.size(), segment.size()));
     share.list_sources(sources.data());
     gather(batch, segment, sources);
   }
 
-  void lookup_by_partition(const Batch& batch, bool inserts) {
+  void lookup_by_partition(const Batch& batch, bool is_pull) {
     sources_.resize(batch.size());
-    resolve(batch, [](const Segment&, Share& share) { share.find(0); });
-    if (inserts) make_room(list_needs(batch));
-    for_each_share(batch, [&](const Segment& segment, Share& share) {
-      if (inserts) share.insert_missing();
+    const auto list = [&](const Segment& segment, Share& share) {
       share.list_sources(sources_.data() + segment.begin);
-    });
-    count_rows(batch);
+    };
+    if (is_pull) {
+      give_rows(batch, Gate::kOn, true, list);
+    } else {
+      resolve(batch, [&](const Segment& segment, Share& share) {
+        share.find(0);
+        list(segment, share);
+      });
+    }
     gather(batch, sources_, threads_);
   }
 
@@ -216,16 +320,20 @@ class CpuStore final : public TableStore {
     std::size_t keys;
   };
 
-  std::vector<Need> list_needs(const Batch& batch) {
+  std::vector<Need> list_needs(const Batch& batch, Gate gate) {
     std::vector<Need> needs;
     for (std::size_t index = 0; index < batch.segments().size(); ++index) {
+      const PartitionedTable& table = tables_[batch.segments()[index].table];
+      if (gate == Gate::kOn && table.spec.admits()) continue;
+      std::size_t rows = table.stats.rows;
       for (const Share& share : resolutions_[index].shares()) {
         for (std::size_t i = 0; i < share.partitions().size(); ++i) {
           if (share.missing(i) == 0) continue;
-          needs.push_back(
-              {&tables_[batch.segments()[index].table], &share.partitions()[i], share.missing(i)});
+          needs.push_back({&table, &share.partitions()[i], share.missing(i)});
+          rows += share.missing(i);
         }
       }
+      if (rows != table.stats.rows) require_within_limit(table.spec.name, rows, table.row_limit);
     }
     return needs;
   }
@@ -239,7 +347,7 @@ class CpuStore final : public TableStore {
         try {
           all.push_back(partition->allocate_for(keys, slack));
         } catch (const OutOfMemory& error) {
-          throw table_full(table->spec.name, table->stats.rows + keys, error.what());
+          throw TableFull(table->spec.name, table->stats.rows + keys, error.what());
         }
       }
       return all;
@@ -276,23 +384,34 @@ class CpuStore final : public TableStore {
     return shares;
   }
 
-  // Gives each distinct key a record, then lets `apply` change them and count those it skipped.
-  template <class Apply>
-  void write(const Batch& batch, const Apply& apply) {
-    const std::vector<Segment>& segments = batch.segments();
+  // Gives each distinct key a record, notes its use, and then calls work(segment, share).
+  template <class Work>
+  void give_rows(const Batch& batch, Gate gate, bool is_pull, const Work& work) {
     resolve(batch, [](const Segment&, Share& share) { share.find(0); });
-    make_room(list_needs(batch));
+    make_room(list_needs(batch, gate));
+    for_each_share(batch, [&](const Segment& segment, Share& share) {
+      const PartitionedTable& table = tables_[segment.table];
+      if (gate == Gate::kOff || !table.spec.admits()) share.insert_missing();
+      share.note_use(table.stats.steps, is_pull);
+      work(segment, share);
+    });
+    count_rows(batch);
+  }
+
+  // apply(segment, share, terms) changes the records, and returns how many it skipped.
+  template <class Apply>
+  void write(const Batch& batch, Gate gate, const Apply& apply) {
+    batch.check_offsets();
+    const std::vector<Segment>& segments = batch.segments();
     term_lists_.resize(std::max(term_lists_.size(), segments.size()));
     std::vector<Terms> terms;
     terms.reserve(segments.size());
     for (const Segment& segment : segments)
       terms.emplace_back(batch.features_of(segment), term_lists_[terms.size()]);
-    for_each_share(batch, [&](const Segment& segment, Share& share) {
-      share.insert_missing();
-      const std::uint64_t skipped = apply(segment, share.groups(terms[&segment - segments.data()]));
+    give_rows(batch, gate, false, [&](const Segment& segment, Share& share) {
+      const std::uint64_t skipped = apply(segment, share, terms[&segment - segments.data()]);
       if (skipped != 0) std::atomic_ref(tables_[segment.table].stats.skipped_rows) += skipped;
     });
-    count_rows(batch);
   }
 
   void count_rows(const Batch& batch) {

@@ -44,6 +44,7 @@ class PagePool {
   explicit PagePool(std::size_t limit) : budget_(limit) {}
 
   MemoryBudget& budget() { return budget_; }
+  const MemoryBudget& budget() const { return budget_; }
 
   // Throws OutOfMemory.
   Block allocate(std::size_t bytes);

@@ -4,7 +4,7 @@
 #include <array>
 #include <cstring>
 
-#include "host/cpu/simd.h"
+#include "host/cpu/record_copies.h"
 
 namespace hotrow::cpu {
 namespace {
@@ -32,19 +32,27 @@ Partition::View Partition::view() const {
   return {index_.bucket_count == 0 ? IndexRef{&no_keys, 1, index_.salt} : index_, arena_.ref()};
 }
 
+std::size_t Partition::capacity() const {
+  return std::min<std::size_t>({load_limit().keys_that_fit(index_.bucket_count), arena_.capacity(),
+                                format_.keeps_usage ? usage_.capacity() : kMaxRows});
+}
+
 Partition::Growth Partition::allocate_for(std::size_t extra_keys, double slack) const {
   const std::size_t rows = size_ + extra_keys;
   if (rows > kMaxRows) throw OutOfMemory("a partition holds fewer than 2^31 rows");
   Growth growth;
-  if (rows > keys_that_fit(index_.bucket_count)) {
-    growth.buckets = pool_->allocate(grown_bucket_count(index_, rows, slack) * sizeof(Bucket));
+  if (rows > load_limit().keys_that_fit(index_.bucket_count)) {
+    growth.buckets = pool_->allocate(load_limit().grown_count(index_.bucket_count, rows, slack) *
+                                     sizeof(Bucket));
   }
   growth.arena = arena_.allocate_for(rows, *pool_);
+  if (format_.keeps_usage) growth.usage = usage_.allocate_for(rows, *pool_);
   return growth;
 }
 
 void Partition::grow(Growth growth) {
   arena_.grow(std::move(growth.arena));
+  usage_.grow(std::move(growth.usage));
   if (growth.buckets.size() != 0) rebuild_index(std::move(growth.buckets));
 }
 
@@ -63,11 +71,11 @@ void Partition::rebuild_index(PagePool::Block buckets) {
   index_ = grown;
 }
 
-std::uint32_t Partition::take_row() {
+std::uint32_t Partition::take_row(Key key) {
   ++size_;
-  if (first_free_ == kNoRow) return rows_used_++;
-  const std::uint32_t row = first_free_;
-  std::memcpy(&first_free_, record(row), sizeof first_free_);
+  const std::uint32_t row = first_free_ == kNoRow ? rows_used_++ : first_free_;
+  if (row == first_free_) std::memcpy(&first_free_, record(row), sizeof first_free_);
+  if (format_.keeps_usage) usage(row) = Usage::of_new(key);
   return row;
 }
 
@@ -81,9 +89,14 @@ void Partition::insert(std::span<const Key> keys, std::span<const std::uint32_t>
         prefetch(index.buckets + index.home(keys[chosen[i + kPrefetchDistance]]));
       }
       const Key key = keys[chosen[i]];
-      const std::uint32_t row = take_row();
+      const std::uint32_t row = take_row(key);
       place(index, key, index.home(key), Bucket::word_of(row));
       float* const values = records[chosen[i]] = record(row);
+      if (format.is_narrow()) {
+        for (std::uint32_t at = 0; at < format.floats; ++at)
+          format.store(values, at, format.initial_value(key, at));
+        continue;
+      }
       for (std::uint32_t at = 0; at < format.dim; ++at) values[at] = format.initial_value(key, at);
       for (std::uint32_t at = format.dim; at < format.floats; ++at)
         values[at] = format.initial_slot_value(at);
@@ -107,18 +120,18 @@ void Partition::load(const Records& records, std::span<const std::uint32_t> chos
       const std::uint32_t home = index.home(keys[source]);
       std::uint32_t row = index.find(keys[source], home);
       if (row == kNoRow) {
-        row = take_row();
+        row = take_row(keys[source]);
         place(index, keys[source], home, Bucket::word_of(row));
       }
       float* const values = record(row);
-      copy_floats(values, weights + source * format.dim, format.dim);
+      store_weights(format, values, weights + source * format.dim, {});
+      float* const own_state = values + format.state_offset;
       if (state != nullptr) {
-        copy_floats(values + format.dim, state + source * format.state_floats(),
-                    format.state_floats());
+        copy_floats(own_state, state + source * format.state_floats(), format.state_floats());
         continue;
       }
-      for (std::uint32_t at = format.dim; at < format.floats; ++at)
-        values[at] = format.initial_slot_value(at);
+      for (std::uint32_t at = 0; at < format.state_floats(); ++at)
+        own_state[at] = format.initial_slot_value(format.dim + at);
     }
   });
 }
@@ -139,8 +152,31 @@ void Partition::erase(Key key) {
   }
   std::memcpy(record(row), &first_free_, sizeof first_free_);
   first_free_ = row;
+  if (format_.keeps_usage) usage(row) = {};
   --size_;
   ++erasures_;
+}
+
+Usage* Partition::usage_of(Key key) const {
+  const std::uint32_t row = size_ == 0 ? kNoRow : index_.find(key, index_.home(key));
+  return row == kNoRow ? nullptr : &usage(row);
+}
+
+// From the last row, so that they are reused in the order that they lie in.
+void Partition::remove(const Sweep& sweep) {
+  std::array<Key, kPrefetchDistance> victims{};
+  std::size_t count = 0;
+  for (std::uint32_t row = rows_used_; row-- != 0;) {
+    const Usage& each = usage(row);
+    if (!sweep.takes(each)) continue;
+    prefetch(index_.buckets + index_.home(each.key));
+    prefetch(record(row));
+    Key& slot = victims[count % victims.size()];
+    if (count++ >= victims.size()) erase(slot);
+    slot = each.key;
+  }
+  for (std::size_t i = count - std::min(count, victims.size()); i < count; ++i)
+    erase(victims[i % victims.size()]);
 }
 
 void Partition::list(HashRange range, std::vector<Key>& keys, std::vector<float*>& records) const {

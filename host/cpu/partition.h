@@ -19,10 +19,12 @@ class Partition {
 
   std::uint32_t size() const { return size_; }
 
-  std::size_t bytes() const { return buckets_.size() + arena_.bytes(); }
+  std::size_t bytes() const { return buckets_.size() + arena_.bytes() + usage_.bytes(); }
+  std::size_t capacity() const;
   // Until this changes, a key keeps its record.
   std::uint64_t erasures() const { return erasures_; }
 
+  const RecordFormat& format() const { return format_; }
   // Its records must be laid out as they were.
   void set_format(const RecordFormat& format) { format_ = format; }
 
@@ -38,11 +40,9 @@ class Partition {
   struct Growth {
     PagePool::Block buckets;
     Arena::Growth arena;
+    Arena::Growth usage;
   };
-  bool has_room_for(std::size_t extra_keys) const {
-    return size_ + extra_keys <=
-           std::min<std::size_t>(keys_that_fit(index_.bucket_count), arena_.capacity());
-  }
+  bool has_room_for(std::size_t extra_keys) const { return size_ + extra_keys <= capacity(); }
   // Throws OutOfMemory. `slack` is as in with_slack.
   Growth allocate_for(std::size_t extra_keys, double slack) const;
   void grow(Growth growth);
@@ -60,16 +60,27 @@ class Partition {
   // Appends the keys of `range`, and their records.
   void list(HashRange range, std::vector<Key>& keys, std::vector<float*>& records) const;
 
+  // These are for a format that keeps usage. The first gives null for a key that is absent.
+  Usage* usage_of(Key key) const;
+  // Free rows count too.
+  std::uint32_t rows_used() const { return rows_used_; }
+  Usage& usage(std::uint32_t row) const {
+    return *reinterpret_cast<Usage*>(usage_.ref().record(row));
+  }
+  void remove(const Sweep& sweep);
+
  private:
+  IndexLoad load_limit() const { return IndexLoad::of(format_.keeps_usage); }
   float* record(std::uint32_t row) const { return arena_.ref().record(row); }
   void rebuild_index(PagePool::Block buckets);
-  std::uint32_t take_row();
+  std::uint32_t take_row(Key key);
 
   RecordFormat format_;
   PagePool* pool_;
   PagePool::Block buckets_;
   IndexRef index_;
   Arena arena_;
+  Arena usage_{sizeof(Usage) / sizeof(float)};
   std::uint64_t erasures_ = 0;
   std::uint32_t size_ = 0;
   std::uint32_t rows_used_ = 0;

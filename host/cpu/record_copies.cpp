@@ -1,7 +1,5 @@
 #include "host/cpu/record_copies.h"
 
-#include "host/cpu/simd.h"
-
 namespace hotrow::cpu {
 namespace {
 
@@ -19,8 +17,8 @@ void read_records(const RecordFormat& format, std::span<float* const> stored,
           const std::size_t end = std::min(stored.size(), (task + 1) * kRecordsPerTask);
           for (std::size_t i = task * kRecordsPerTask; i < end; ++i) {
             if (i + kRecordsAhead < end) prefetch(stored[i + kRecordsAhead], format.floats);
-            copy_floats(weights + i * format.dim, stored[i], format.dim);
-            copy_floats(state + i * format.state_floats(), stored[i] + format.dim,
+            load_weights(format, stored[i], weights + i * format.dim);
+            copy_floats(state + i * format.state_floats(), stored[i] + format.state_offset,
                         format.state_floats());
           }
         });

@@ -257,7 +257,7 @@ std::uint64_t apply_rule(const Groups& groups, std::uint32_t dim, Repeats repeat
   auto* const next = Workspace::of_this_thread().next_record.as<float>();
   std::uint64_t skipped = 0;
   for_each_group<Rule>(groups, dim, repeats, [&](float* record, Term term, auto width) {
-    if (!try_update<Rule>(record, {term, scale}, step, width, next)) ++skipped;
+    if (record != nullptr && !try_update<Rule>(record, {term, scale}, step, width, next)) ++skipped;
   });
   return skipped;
 }

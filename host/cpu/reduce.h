@@ -44,7 +44,8 @@ struct Groups {
 // The targets are plain rows.
 void store_groups(const Groups& groups, std::uint32_t dim, Repeats repeats);
 
-// The targets are records. Both return how many were left alone to keep NaN and Inf out.
+// The targets are records of floats, or null for keys to pass over. Both return how many were left
+// alone to keep NaN and Inf out.
 std::uint64_t update_records(const Groups& groups, std::uint32_t dim, OptimizerKind optimizer,
                              StepConstants step, float scale);
 std::uint64_t assign_records(const Groups& groups, std::uint32_t dim);

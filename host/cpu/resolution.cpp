@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "host/cpu/gather.h"
-#include "host/cpu/simd.h"
+#include "host/cpu/record_copies.h"
 
 namespace hotrow::cpu {
 namespace {
@@ -32,6 +32,7 @@ void Share::find(std::size_t floats) {
   if (!is_grouped_) group(partitions_, dealt_keys_);
   if (has_all_ && erasures_seen_ == erasures()) return;
   has_all_ = false;
+  pulled_in_step_.reset();
   erasures_seen_ = erasures();
   const std::span<const Key> distinct = groups_.distinct();
   const Finder finder(partitions_);
@@ -59,17 +60,71 @@ void Share::erase() const {
   for (const Key key : groups_.distinct()) partitions_[finder.partition_of(key)].erase(key);
 }
 
-void Share::list_sources(const float** sources) const {
+void Share::list_missing(std::vector<Key>& keys) const {
+  for (const auto& groups : missing_) {
+    for (const std::uint32_t group : groups) keys.push_back(groups_.distinct()[group]);
+  }
+}
+
+void Share::note_use(std::uint64_t step, bool is_pull) {
+  if (!format().keeps_usage || pulled_in_step_ == step) return;
+  if (is_pull) pulled_in_step_ = step;
+  const Finder finder(partitions_);
+  usages_.clear();
+  for (const Key key : groups_.distinct()) {
+    Usage* const usage = partitions_[finder.partition_of(key)].usage_of(key);
+    if (usage == nullptr) continue;
+    prefetch(usage);
+    usages_.push_back(usage);
+  }
+  for (Usage* const usage : usages_) usage->note(step, is_pull);
+}
+
+std::span<float* const> Share::plain_records(bool with_state) {
+  const RecordFormat stored = format();
+  if (!stored.is_narrow()) return records_;
+  const std::size_t width = with_state ? stored.floats : stored.dim;
+  copied_floats_.resize(std::max(copied_floats_.size(), records_.size() * width));
+  copies_.resize(records_.size());
+  vectorised([&] {
+    for (std::size_t group = 0; group < records_.size(); ++group) {
+      if (group + kPrefetchDistance < records_.size())
+        prefetch(records_[group + kPrefetchDistance],
+                 with_state ? stored.stride : stored.state_offset);
+      const float* const record = records_[group];
+      float* const copy = copies_[group] =
+          record == nullptr ? nullptr : &copied_floats_[group * width];
+      if (record == nullptr) continue;
+      load_weights(stored, record, copy);
+      copy_floats(copy + stored.dim, record + stored.state_offset, width - stored.dim);
+    }
+  });
+  return copies_;
+}
+
+// A row that was skipped rounds to what it was.
+void Share::store_copies(std::optional<std::uint64_t> step) const {
+  vectorised([&, stored = format(), keys = groups_.distinct()] {
+    for (std::size_t group = 0; group < records_.size(); ++group) {
+      float* const record = records_[group];
+      if (record == nullptr) continue;
+      store_weights(stored, record, copies_[group],
+                    step ? Rounding(stored.seed, keys[group], *step) : Rounding());
+      copy_floats(record + stored.state_offset, copies_[group] + stored.dim, stored.state_floats());
+    }
+  });
+}
+
+void Share::list_sources(const float** sources) {
   const std::span<const std::uint32_t> group_of = groups_.group_of();
+  float* const* const records = plain_records(false).data();
   if (has_all_ && positions_.empty()) {
-    std::ranges::transform(group_of, sources, [records = records_.data()](std::uint32_t group) {
-      return records[group];
-    });
+    std::ranges::transform(group_of, sources, [=](std::uint32_t group) { return records[group]; });
     return;
   }
   const float* const zeros = zero_row();
   for (std::size_t i = 0; i < group_of.size(); ++i) {
-    const float* const record = records_[group_of[i]];
+    const float* const record = records[group_of[i]];
     sources[positions_.empty() ? i : positions_[i]] = record == nullptr ? zeros : record;
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -26,15 +27,29 @@ class Share {
   void insert_missing();
   void erase() const;
 
-  // Sets sources[position] to each key's row, or to zeros.
-  void list_sources(const float** sources) const;
-  Groups groups(const Terms& terms) const { return {groups_, terms, positions_, records_}; }
+  void list_missing(std::vector<Key>& keys) const;
+  // Notes a use of the keys that have a record, if their table keeps usage.
+  void note_use(std::uint64_t step, bool is_pull);
+
+  // Sets sources[position] to each key's row, or to zeros. They last until the share's next call.
+  void list_sources(const float** sources);
+  // Returns apply(groups). 16-bit records are changed as plain copies, and then rounded: to the
+  // nearest, or for the update of a `step`, stochastically.
+  template <class Apply>
+  std::uint64_t change(const Terms& terms, std::optional<std::uint64_t> step, const Apply& apply) {
+    const std::uint64_t skipped = apply(Groups{groups_, terms, positions_, plain_records(true)});
+    if (format().is_narrow()) store_copies(step);
+    return skipped;
+  }
 
  private:
   friend class Resolution;
 
   void group(std::span<Partition> partitions, std::span<const Key> keys);
   std::uint64_t erasures() const;
+  const RecordFormat& format() const { return partitions_.front().format(); }
+  std::span<float* const> plain_records(bool with_state);
+  void store_copies(std::optional<std::uint64_t> step) const;
 
   std::span<Partition> partitions_;
   // Both are empty for a whole table.
@@ -46,6 +61,11 @@ class Share {
   std::uint64_t erasures_seen_ = 0;
   std::vector<float*> records_;                      // by group
   std::vector<std::vector<std::uint32_t>> missing_;  // groups, by partition
+  // Of the records that are known.
+  std::optional<std::uint64_t> pulled_in_step_;
+  std::vector<Usage*> usages_;
+  std::vector<float> copied_floats_;
+  std::vector<float*> copies_;  // by group
 };
 
 // One table's keys in a batch, as one share or as one for each partition.

@@ -56,15 +56,30 @@ class Families {
   std::vector<prometheus::MetricFamily> families_;
 };
 
+void add_occupancy(Families& out, const TableOccupancy& own, const Labels& table) {
+  out.gauge("table_bytes", "Of the index and records, with room to spare", own.bytes, table);
+  out.gauge("table_rows_that_fit", "If no other table grows, or 0", own.rows_that_fit, table);
+  out.counter("table_evicted_rows_total", "Rows given up for room", own.evicted, table);
+  out.counter("table_expired_rows_total", "Rows removed for their age", own.expired, table);
+  out.counter("table_unadmitted_ids_total", "Ids pulled too seldom for a row", own.unadmitted,
+              table);
+  out.counter("table_refused_calls_total", "Calls that found it full", own.refused_calls, table);
+  if (own.gpu_rows + own.host_bytes == 0) return;
+  out.gauge("table_host_bytes", "Of the table, in the host tier", own.host_bytes, table);
+  out.gauge("table_gpu_rows", "Rows that its share of the GPU holds", own.gpu_rows, table);
+  out.counter("table_pulled_keys_total", "Keys pulled from a tiered table", own.pulled_keys, table);
+  out.counter("table_gpu_hits_total", "Those whose row was on the GPU", own.gpu_hits, table);
+}
+
 void add_contents(Families& out, const protocol::ShardStatus& status) {
   out.gauge("version", "Updates applied", status.version);
-  out.gauge("memory_bytes", "Taken by indexes, rows, variables and optimizer state",
+  out.gauge("memory_bytes", "Taken by indexes, rows, variables, optimizer state and scratch",
             status.memory_bytes);
   out.gauge("memory_limit_bytes", "The most that they may take, or 0", status.memory_limit);
-  for (const auto& [name, dim, stats, bytes] : status.tables) {
+  for (const auto& [name, dim, stats, occupancy] : status.tables) {
     const Labels table = {{"table", name}};
     out.gauge("table_rows", "Rows on this shard", stats.rows, table);
-    out.gauge("table_bytes", "Of the index and records, with room to spare", bytes, table);
+    add_occupancy(out, occupancy, table);
     out.gauge("table_steps", "Updates applied to the table", stats.steps, table);
     out.counter("table_skipped_rows_total", "Row updates left out for NaN or Inf",
                 stats.skipped_rows, table);

@@ -116,6 +116,11 @@ struct Stats {
   std::uint64_t table = 0;
 };
 
+// Its reply is a TableOccupancy.
+struct Occupancy {
+  std::uint64_t table = 0;
+};
+
 // Its reply is a ScanProgress, with keys and weights as payload unless only a digest is wanted.
 struct Scan {
   std::uint64_t table = 0;
@@ -158,7 +163,7 @@ struct Reserve {
 // Append, never reorder.
 using Request = std::variant<Join, Declare, Pull, Write, Stats, Scan, Gather, Leave, Echo, Reserve,
                              PlaceVariable, CreatePart, ReadParts, PartStats, WithdrawVariable,
-                             CheckpointRequest, Status, Pause>;
+                             CheckpointRequest, Status, Pause, Occupancy>;
 
 // Writes, pulls and checkpoints see the step that their worker last pushed to.
 inline bool needs_step(const Request& head) {
@@ -195,8 +200,11 @@ auto fields(Wire, Is<OptimizerSpec> auto& m) {
                   m.ftrl.l2_shrinkage, m.ftrl.beta);
 }
 auto fields(Wire, Is<InitializerSpec> auto& m) { return std::tie(m.kind, m.shift, m.scale); }
+auto fields(Wire, Is<RowPolicy> auto& m) {
+  return std::tie(m.precision, m.eviction, m.max_rows, m.expiry_steps, m.admission);
+}
 auto fields(Wire, Is<TableSpec> auto& m) {
-  return std::tie(m.name, m.dim, m.optimizer, m.initializer, m.seed);
+  return std::tie(m.name, m.dim, m.optimizer, m.initializer, m.seed, m.policy);
 }
 auto fields(Wire, Is<Declare> auto& m) { return std::tie(m.table, m.defers_optimizer); }
 auto fields(Wire, Is<TableKeys> auto& m) { return std::tie(m.table, m.dim, m.count, m.lr); }
@@ -207,6 +215,7 @@ auto fields(Wire, Is<Write> auto& m) {
 auto fields(Wire, Is<PushResult> auto& m) {
   return std::tie(m.accepted, m.version, m.refusing_shards);
 }
+auto fields(Wire, Is<Occupancy> auto& m) { return std::tie(m.table); }
 auto fields(Wire, Is<Stats> auto& m) { return std::tie(m.table); }
 auto fields(Wire, Is<TableStats> auto& m) { return std::tie(m.rows, m.steps, m.skipped_rows); }
 auto fields(Wire, Is<Scan> auto& m) { return std::tie(m.table, m.cursor, m.digest_only); }

@@ -14,8 +14,7 @@ struct TableStatus {
   std::string name;
   std::uint32_t dim = 0;
   TableStats stats{};
-  // Of its index and records, with their room to spare.
-  std::uint64_t bytes = 0;
+  TableOccupancy occupancy{};
 };
 
 struct RequestCounts {
@@ -70,7 +69,11 @@ struct ShardStatus {
 
 auto fields(Wire, Is<Status> auto& /*m*/) { return std::tie(); }
 auto fields(Wire, Is<Histogram> auto& m) { return std::tie(m.bounds, m.counts, m.sum); }
-auto fields(Wire, Is<TableStatus> auto& m) { return std::tie(m.name, m.dim, m.stats, m.bytes); }
+auto fields(Wire, Is<TableOccupancy> auto& m) {
+  return std::tie(m.bytes, m.host_bytes, m.rows_that_fit, m.evicted, m.expired, m.unadmitted,
+                  m.refused_calls, m.gpu_rows, m.pulled_keys, m.gpu_hits);
+}
+auto fields(Wire, Is<TableStatus> auto& m) { return std::tie(m.name, m.dim, m.stats, m.occupancy); }
 auto fields(Wire, Is<RequestCounts> auto& m) { return std::tie(m.seconds, m.errors); }
 auto fields(Wire, Is<Activity> auto& m) {
   return std::tie(m.requests, m.bytes_received, m.bytes_sent, m.staleness, m.refused_pushes);

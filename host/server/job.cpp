@@ -158,6 +158,16 @@ Member& Job::member_on(transport::ConnectionId connection) {
   throw InvalidArgument("this connection is not part of its job");
 }
 
+std::uint64_t Job::updates_in_flight(std::uint64_t version) const {
+  const Clock::time_point now = Clock::now();
+  std::uint64_t oldest = version;
+  for (const auto& [session, member] : members_) {
+    if (member.connection && now < member.pull_expiry)
+      oldest = std::min(oldest, member.pulled_version.value_or(version));
+  }
+  return version - oldest;
+}
+
 std::vector<std::uint32_t> Job::missing(
     const std::function<bool(std::uint32_t rank)>& arrived) const {
   std::vector<std::uint32_t> ranks;

@@ -34,6 +34,10 @@ struct Member {
   Duration patience{};
   std::optional<transport::ConnectionId> connection;
 
+  // The shard's version at its first pull since it last pushed, and when that stops mattering.
+  std::optional<std::uint64_t> pulled_version;
+  Clock::time_point pull_expiry;
+
   std::uint64_t last_write = 0;
   // The replies to its latest writes, by sequence number, so that a retry gets the same answer.
   std::map<std::uint64_t, transport::Reply> recent_writes;
@@ -90,6 +94,9 @@ class Job {
 
   // The ranks that have not left, paused or arrived.
   std::vector<std::uint32_t> missing(const std::function<bool(std::uint32_t rank)>& arrived) const;
+
+  // How many updates have come since the oldest pull whose push may still follow.
+  std::uint64_t updates_in_flight(std::uint64_t version) const;
 
   Rounds& rounds() { return rounds_; }
 

@@ -122,7 +122,22 @@ void RequestHandler::run(Member& member, OpenRequest request) {
   request.origin.respond(reply_from([&] { return answer(member, request); }));
 }
 
+// So that no row is evicted between a worker's pull and its push.
+void RequestHandler::protect_rows(Member& member, const OpenRequest& request) {
+  if (const auto* pull = std::get_if<protocol::Pull>(&request.head);
+      pull != nullptr && pull->insert) {
+    if (!member.pulled_version || member.pull_expiry <= Clock::now()) {
+      member.pulled_version = shard_.version();
+      member.pull_expiry = request.expiry;
+    }
+  }
+  shard_.tables().keeper().protect(job_.updates_in_flight(shard_.version()));
+  const auto* write = std::get_if<protocol::Write>(&request.head);
+  if (write != nullptr && write->kind == protocol::WriteKind::kPush) member.pulled_version.reset();
+}
+
 Reply RequestHandler::answer(Member& member, const OpenRequest& request) {
+  protect_rows(member, request);
   const Buffer& payload = request.origin.message.payload;
   if (const auto* head = std::get_if<protocol::Write>(&request.head)) {
     return write(member, {*head, payload});

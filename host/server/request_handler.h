@@ -31,6 +31,7 @@ class RequestHandler {
   std::uint64_t age_of(const ReceivedWrite& push) const;
   bool must_wait(const Member& member, const protocol::Request& head);
   void run(Member& member, OpenRequest request);
+  void protect_rows(Member& member, const OpenRequest& request);
   transport::Reply answer(Member& member, const OpenRequest& request);
   transport::Reply write(Member& member, const ReceivedWrite& write);
   transport::Reply result(bool accepted) const;

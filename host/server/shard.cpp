@@ -16,15 +16,41 @@ TableSpec with_optimizer_of(const TableSpec& source, TableSpec spec) {
   return spec;
 }
 
+StoreOptions store_options(MemoryLimits limits, std::uint64_t salt) {
+  require(
+      limits.host_memory == 0 || limits.memory != 0,
+      "host_memory (--host-memory) is for what does not fit in memory (--memory), so give both");
+  return {limits.memory, salt, limits.host_memory};
+}
+
+bool have_same_layout(const TableSpec& first, const TableSpec& second) {
+  return first.optimizer.kind == second.optimizer.kind &&
+         first.policy.precision == second.policy.precision &&
+         record_format(first).keeps_usage == record_format(second).keeps_usage;
+}
+
 }  // namespace
 
-Shard::Shard(Device& device, std::size_t memory_limit)
+Shard::Shard(Device& device, MemoryLimits limits, std::uint32_t shard_count)
     : salt_(unpredictable_bits()),
-      store_(device.make_store({memory_limit, salt_})),
+      store_(device.make_store(store_options(limits, salt_))),
+      keeper_(device, *store_, shard_count),
       scan_pool_(device.staging_memory()) {}
 
 std::uint32_t Shard::declare(const TableSpec& spec, bool defers_optimizer) {
   validate(spec);
+  const std::uint32_t table = declare_alone(spec, defers_optimizer);
+  if (!spec.admits()) return table;
+  const TableSpec sightings = sightings_of(spec);
+  const bool is_new = !numbers_.contains(sightings.id());
+  const std::uint32_t number = declare_alone(sightings, false);
+  if (is_new) store_->redeclare(number, sightings, store_->stats(table).steps, 0);
+  configure(number);
+  configure(table);
+  return table;
+}
+
+std::uint32_t Shard::declare_alone(const TableSpec& spec, bool defers_optimizer) {
   Entry wanted{spec};
   if (defers_optimizer) wanted = {spec, Declared::kWithoutOptimizer, {}, false};
   const auto found = numbers_.find(spec.id());
@@ -50,7 +76,22 @@ void Shard::require_optimizer(std::uint32_t table) const {
 std::uint32_t Shard::add(Entry entry) {
   const std::uint32_t table = store_->add_table(entry.spec);
   tables_.push_back(std::move(entry));
+  configure(table);
   return table;
+}
+
+void Shard::configure(std::uint32_t table) {
+  const TableSpec& own = spec(table);
+  const auto sightings = !own.admits() ? numbers_.end() : numbers_.find(sightings_of(own).id());
+  keeper_.configure(table, own,
+                    sightings == numbers_.end() ? std::nullopt : std::optional(sightings->second));
+}
+
+// Frees a table that no name leads to any more.
+void Shard::retire(std::uint32_t table) {
+  tables_[table].spec.policy = {};
+  store_->replace_table(table, spec(table));
+  configure(table);
 }
 
 // Gives a table a fuller declaration, and returns its number, which may be a new one.
@@ -58,31 +99,34 @@ std::uint32_t Shard::adopt(std::uint32_t table, const Entry& declared) {
   const Entry held = tables_[table];
   const TableSpec& spec = declared.spec;
   checkpoint::require_fit({held.spec, held.has_optimizer}, spec, held.restored_from);
-  if (held.spec.optimizer.kind == spec.optimizer.kind) {
-    const TableStats stats = store_->stats(table);
+  const TableStats stats = store_->stats(table);
+  if (have_same_layout(held.spec, spec)) {
     store_->redeclare(table, spec, stats.steps, stats.skipped_rows);
     tables_[table] = declared;
+    configure(table);
     return table;
   }
-  // Its records have no room for this optimizer's state.
-  const std::uint32_t wider = add(declared);
+  const std::uint32_t copy = add(declared);
   try {
-    copy_weights(table, wider);
+    store_->redeclare(copy, spec, stats.steps, stats.skipped_rows);
+    configure(copy);
+    copy_records(table, copy, held.has_optimizer);
   } catch (...) {
-    store_->replace_table(wider, spec);
+    retire(copy);
     throw;
   }
-  store_->replace_table(table, held.spec);
-  return wider;
+  retire(table);
+  return copy;
 }
 
-void Shard::copy_weights(std::uint32_t from, std::uint32_t to) {
-  store_->reserve(to, store_->stats(from).rows);
+void Shard::copy_records(std::uint32_t from, std::uint32_t to, bool with_state) {
+  keeper_.reserve(to, store_->stats(from).rows);
   std::uint64_t cursor = 0;
   do {
     const HashRange range = chunk_at(from, cursor);
-    const Records records = store_->scan(from, range, scan_pool_);
-    if (records.size() != 0) store_->load(to, records);
+    Records records = store_->scan(from, range, scan_pool_);
+    if (!with_state) records.state = {};
+    if (records.size() != 0) keeper_.load(to, records);
     cursor = range.last + 1;
   } while (cursor != 0);
 }
@@ -93,15 +137,20 @@ std::uint32_t Shard::find(std::uint64_t id) const {
   return found->second;
 }
 
+TableOccupancy Shard::occupancy(std::uint32_t table) {
+  store_->stats(table);
+  return keeper_.occupancy(table);
+}
+
 void Shard::write(const Batch& batch, protocol::WriteKind kind, float scale) {
   switch (kind) {
     case protocol::WriteKind::kPush:
       for (const Segment& segment : batch.segments()) require_optimizer(segment.table);
-      store_->update(batch, scale);
+      keeper_.update(batch, scale);
       ++version_;
       break;
     case protocol::WriteKind::kAssign:
-      store_->assign(batch);
+      keeper_.assign(batch);
       break;
     case protocol::WriteKind::kErase:
       store_->erase(batch);
@@ -150,34 +199,40 @@ std::vector<checkpoint::SavedTable> Shard::list() {
   return all;
 }
 
-void Shard::require_fit(const checkpoint::SavedTable& saved, const std::string& path) const {
+TableSpec Shard::spec_after_reset(const checkpoint::SavedTable& saved) const {
   const auto found = numbers_.find(saved.spec.id());
-  if (found == numbers_.end()) return;
+  if (found == numbers_.end()) return saved.spec;
   const Entry& held = tables_[found->second];
-  if (held.declared == Declared::kWhole) checkpoint::require_fit(saved, held.spec, path);
-  if (held.declared == Declared::kWithoutOptimizer)
-    checkpoint::require_fit(saved, with_optimizer_of(saved.spec, held.spec), path);
+  if (held.declared == Declared::kNot) return saved.spec;
+  return held.declared == Declared::kWhole ? held.spec : with_optimizer_of(saved.spec, held.spec);
+}
+
+void Shard::require_fit(const checkpoint::SavedTable& saved, const std::string& path) const {
+  checkpoint::require_fit(saved, spec_after_reset(saved), path);
 }
 
 void Shard::reset(const checkpoint::SavedTable& saved, const std::string& path) {
   require_fit(saved, path);
   const std::uint64_t id = saved.spec.id();
-  Entry next{saved.spec, Declared::kNot, path, saved.has_optimizer};
+  Entry next{spec_after_reset(saved), Declared::kNot, path, saved.has_optimizer};
   if (!numbers_.contains(id)) numbers_[id] = add(next);
   const std::uint32_t table = numbers_[id];
-  const Entry& held = tables_[table];
-  if (held.declared == Declared::kWhole) next = held;
-  if (held.declared == Declared::kWithoutOptimizer)
-    next = {with_optimizer_of(saved.spec, held.spec), held.declared, path, saved.has_optimizer};
+  next.declared = tables_[table].declared;
+  if (next.declared == Declared::kWhole) next = tables_[table];
   store_->replace_table(table, next.spec);
   store_->redeclare(table, next.spec, saved.stats.steps, saved.stats.skipped_rows);
   tables_[table] = next;
+  configure(table);
+  // Any sightings that the checkpoint has follow, since their name sorts after this one.
+  if (next.declared != Declared::kNot && next.spec.admits())
+    reset({sightings_of(next.spec), true, {.steps = saved.stats.steps}}, path);
 }
 
 void Shard::abandon(std::uint64_t id) {
   const auto found = numbers_.find(id);
   if (found == numbers_.end()) return;
   store_->replace_table(found->second, spec(found->second));
+  configure(found->second);
   if (tables_[found->second].declared == Declared::kNot) numbers_.erase(found);
 }
 

@@ -9,6 +9,7 @@
 #include "host/checkpoint/manifest.h"
 #include "host/core/device.h"
 #include "host/protocol/messages.h"
+#include "host/server/row_keeper.h"
 
 namespace hotrow {
 
@@ -19,10 +20,16 @@ struct ScanChunk {
   std::vector<float> rows;
 };
 
+// As in ServerOptions.
+struct MemoryLimits {
+  std::size_t memory = 0;
+  std::size_t host_memory = 0;
+};
+
 // One shard's named tables. A server and an embedded client run this same class. Not thread-safe.
 class Shard {
  public:
-  Shard(Device& device, std::size_t memory_limit);
+  Shard(Device& device, MemoryLimits limits, std::uint32_t shard_count);
 
   // Returns the table's number in store(). Throws if it exists with another declaration, or was
   // restored with a dim or kind of optimizer that the declaration does not fit. A declaration
@@ -35,9 +42,14 @@ class Shard {
   // Throws if it has none yet.
   void require_optimizer(std::uint32_t table) const;
 
+  // Whatever may give keys rows goes through keeper().
   TableStore& store() { return *store_; }
+  RowKeeper& keeper() { return keeper_; }
   // The pushes that it has applied, counting those of one update once.
   std::uint64_t version() const { return version_; }
+
+  // Waits for queued work.
+  TableOccupancy occupancy(std::uint32_t table);
 
   // `scale` multiplies the summed gradients of a push.
   void write(const Batch& batch, protocol::WriteKind kind, float scale);
@@ -51,6 +63,8 @@ class Shard {
   // For checkpoints. `path` names one in messages.
   std::vector<checkpoint::SavedTable> list();
   void require_fit(const checkpoint::SavedTable& saved, const std::string& path) const;
+  // Its declaration if it has one, with what that leaves to the checkpoint.
+  TableSpec spec_after_reset(const checkpoint::SavedTable& saved) const;
   // Gives the table no rows and the saved counts, creating it if need be.
   void reset(const checkpoint::SavedTable& saved, const std::string& path);
   // Empties a table, and forgets it if it was never declared.
@@ -74,10 +88,14 @@ class Shard {
 
   std::uint32_t add(Entry entry);
   std::uint32_t adopt(std::uint32_t table, const Entry& declared);
-  void copy_weights(std::uint32_t from, std::uint32_t to);
+  void copy_records(std::uint32_t from, std::uint32_t to, bool with_state);
+  std::uint32_t declare_alone(const TableSpec& spec, bool defers_optimizer);
+  void configure(std::uint32_t table);
+  void retire(std::uint32_t table);
 
   std::uint64_t salt_;
   std::unique_ptr<TableStore> store_;
+  RowKeeper keeper_;
   BufferPool scan_pool_;
   std::vector<Entry> tables_;  // by number
   std::unordered_map<std::uint64_t, std::uint32_t> numbers_;

@@ -22,8 +22,10 @@ Message ShardRequests::answer(const protocol::Request& request, const Buffer& pa
   if (const auto* head = std::get_if<protocol::Stats>(&request)) {
     return {protocol::encode(shard_.store().stats(shard_.find(head->table)))};
   }
+  if (const auto* head = std::get_if<protocol::Occupancy>(&request))
+    return {protocol::encode(shard_.occupancy(shard_.find(head->table)))};
   if (const auto* head = std::get_if<protocol::Reserve>(&request)) {
-    shard_.store().reserve(shard_.find(head->table), head->rows);
+    shard_.keeper().reserve(shard_.find(head->table), head->rows);
     return {};
   }
   if (auto reply = variables_.answer(request, payload, reply_may_be_on_gpu, version()))
@@ -46,7 +48,8 @@ protocol::ShardStatus ShardRequests::status() {
                                .is_restoring = checkpoints_.is_restoring(),
                                .checkpoint = checkpoints_.last_checkpoint()};
   for (const auto& [spec, has_optimizer, stats] : shard_.list()) {
-    status.tables.push_back({spec.name, spec.dim, stats, store.bytes(shard_.find(spec.id()))});
+    status.tables.push_back(
+        {spec.name, spec.dim, stats, shard_.keeper().occupancy(shard_.find(spec.id()))});
   }
   std::ranges::sort(status.tables, {}, &protocol::TableStatus::name);
   for (const auto& [id, part] : variables_.parts())
@@ -83,7 +86,7 @@ Message ShardRequests::pull(const protocol::Pull& request, const Buffer& keys,
       entries[i].feature = packed_feature(asked.keys(placed, i), request.tables[i].count,
                                           answered.rows(rows, i), entries[i].dim);
     }
-    shard_.store().lookup(Batch(entries), request.insert ? OnMiss::kInsert : OnMiss::kZeros);
+    shard_.keeper().lookup(Batch(entries), request.insert ? OnMiss::kInsert : OnMiss::kZeros);
     stager_.pack_rows(rows, reply, answered);
     if (!reply_may_be_on_gpu) reply = stager_.to_host(reply);
     stager_.synchronize();

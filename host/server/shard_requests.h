@@ -20,10 +20,10 @@ struct ReceivedWrite {
 // who sent them or when. Each call returns with the device idle.
 class ShardRequests {
  public:
-  ShardRequests(Stager& stager, std::size_t memory_limit, ShardSite site = {})
+  ShardRequests(Stager& stager, MemoryLimits limits, ShardSite site = {})
       : site_(std::move(site)),
         stager_(stager),
-        shard_(stager.device(), memory_limit),
+        shard_(stager.device(), limits, site_.count),
         variables_(stager, shard_.store().budget(), site_.storage),
         checkpoints_({site_, stager.device(), shard_, variables_}) {}
 

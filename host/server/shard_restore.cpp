@@ -84,12 +84,14 @@ std::uint64_t ShardRestore::expected_rows(const std::string& table) const {
 
 // Only what surely cannot fit is refused here.
 void ShardRestore::require_room() const {
-  const std::size_t limit = shard_.tables.store().budget().limit();
+  const std::size_t limit = shard_.tables.store().memory_limit();
   std::uint64_t bytes = 0;
   for (const auto& [name, table] : tables_) {
     const std::uint64_t rows = std::min(table.stats.rows / map_.count, expected_rows(name));
-    bytes += rows * record_format(table.spec).stride * sizeof(float) +
-             buckets_needed(rows) * sizeof(Bucket);
+    const TableSpec spec = shard_.tables.spec_after_reset(table);
+    if (spec.policy.eviction != Eviction::kNone) continue;
+    bytes += rows * record_format(spec).stride * sizeof(float) +
+             IndexLoad::of(false).buckets_needed(rows) * sizeof(Bucket);
   }
   if (limit == 0 || bytes <= limit) return;
   throw OutOfMemory(
@@ -136,7 +138,7 @@ void ShardRestore::reset_tables() {
   // An index that starts at its full size never needs room for two.
   for (const auto& [name, table] : tables_) {
     try {
-      tables.store().reserve(tables.find(table.spec.id()), expected_rows(name));
+      tables.keeper().reserve(tables.find(table.spec.id()), expected_rows(name));
     } catch (const OutOfMemory& error) {
       log_debug(error.what());  // The estimate is generous, so the rows may fit yet.
     }
@@ -161,11 +163,12 @@ bool ShardRestore::step() {
 void ShardRestore::load(const std::string& table, Records records) {
   const checkpoint::SavedTable& saved = tables_.at(table);
   if (!saved.has_optimizer) records.state = {};
+  if (!variables_.with_optimizer) records.usage = {};  // Its steps start again too.
   if (map_.count > 1) {
     records = records.keep_if([&](Key key) { return map_.shard_of(key) == shard_.site.index; });
   }
   const std::uint32_t number = shard_.tables.find(saved.spec.id());
-  records.for_each_chunk([&](const Records& chunk) { shard_.tables.store().load(number, chunk); });
+  records.for_each_chunk([&](const Records& chunk) { shard_.tables.keeper().load(number, chunk); });
 }
 
 void ShardRestore::complete() {

@@ -134,7 +134,8 @@ void ShardSave::copy_chunk(const std::string& table) {
   checkpoint::SavedTable& saved = manifest_.tables.at(table);
   Shard& tables = shard_.tables;
   const std::uint32_t number = tables.find(saved.spec.id());
-  require(tables.spec(number).optimizer.kind == saved.spec.optimizer.kind,
+  require(tables.spec(number).optimizer.kind == saved.spec.optimizer.kind &&
+              tables.spec(number).policy == saved.spec.policy,
           "table '{}' was being declared during the save", table);
   const HashRange range = tables.chunk_at(number, cursor_);
   const Records records = tables.store().scan(number, range, pool_);

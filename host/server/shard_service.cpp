@@ -80,7 +80,7 @@ class DirectConnection final : public transport::Requester {
 ShardService::ShardService(const ServerOptions& options, checkpoint::Storage storage)
     : device_(open_device(options.device, options.threads)),
       stager_(*device_),
-      shard_(stager_, options.memory, site_of(options, std::move(storage))),
+      shard_(stager_, {options.memory, options.host_memory}, site_of(options, std::move(storage))),
       handler_(std::make_unique<RequestHandler>(shard_)) {
   if (!options.restore.empty()) restore_at_start(shard_, options);
   thread_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });

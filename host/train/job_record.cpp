@@ -68,22 +68,33 @@ std::string hash_file(const std::string& path, const Progress& progress) {
   return fmt::format("{:016x}", checksum.value());
 }
 
+// A checkpoint that lacks one of these has its default.
+Metadata policy_flags(const RowPolicy& policy) {
+  return {{"row-precision", name_of(precision_names(), policy.precision)},
+          {"eviction", name_of(eviction_names(), policy.eviction)},
+          {"max-rows", fmt::to_string(policy.max_rows)},
+          {"expiry-steps", fmt::to_string(policy.expiry_steps)},
+          {"admission", fmt::to_string(policy.admission)}};
+}
+
 Metadata flags_of(const Settings& settings) {
-  return {{"model", name_of(model_names(), settings.model)},
-          {"dim", fmt::to_string(settings.dim)},
-          {"optimizer", name_of(optimizer_names(), settings.optimizer)},
-          {"lr", fmt::to_string(make_optimizer_spec(settings.table_optimizer()).lr)},
-          {"dense-lr", fmt::to_string(settings.dense_optimizer().lr)},
-          {"weight-decay", fmt::to_string(settings.weight_decay)},
-          {"warmup-steps", fmt::to_string(settings.warmup_steps)},
-          {"decay", name_of(decay_names(), settings.decay)},
-          {"decay-steps", fmt::to_string(settings.decay_steps)},
-          {"dense", name_of(dense_mode_names(), settings.dense)},
-          {"batch-size", fmt::to_string(settings.batch_size)},
-          {"shuffle-buffer", fmt::to_string(settings.shuffle_buffer)},
-          {"seed", fmt::to_string(settings.seed)},
-          {"prefetch", settings.prefetch ? "on" : "off"},
-          {"generate", fmt::to_string(settings.generated)}};
+  Metadata flags{{"model", name_of(model_names(), settings.model)},
+                 {"dim", fmt::to_string(settings.dim)},
+                 {"optimizer", name_of(optimizer_names(), settings.optimizer)},
+                 {"lr", fmt::to_string(make_optimizer_spec(settings.table_optimizer()).lr)},
+                 {"dense-lr", fmt::to_string(settings.dense_optimizer().lr)},
+                 {"weight-decay", fmt::to_string(settings.weight_decay)},
+                 {"warmup-steps", fmt::to_string(settings.warmup_steps)},
+                 {"decay", name_of(decay_names(), settings.decay)},
+                 {"decay-steps", fmt::to_string(settings.decay_steps)},
+                 {"dense", name_of(dense_mode_names(), settings.dense)},
+                 {"batch-size", fmt::to_string(settings.batch_size)},
+                 {"shuffle-buffer", fmt::to_string(settings.shuffle_buffer)},
+                 {"seed", fmt::to_string(settings.seed)},
+                 {"prefetch", settings.prefetch ? "on" : "off"},
+                 {"generate", fmt::to_string(settings.generated)}};
+  flags.merge(policy_flags(settings.policy));
+  return flags;
 }
 
 }  // namespace
@@ -161,9 +172,11 @@ void require_same_model(const CheckpointInfo& saved, const Settings& settings) {
 
 void require_same_settings(const CheckpointInfo& saved, const Settings& settings) {
   require_same_model(saved, settings);
+  CheckpointInfo whole = saved;
+  whole.metadata.merge(with_keys(policy_flags({})));
   for (const auto& [flag, value] : flags_of(settings)) {
-    require(entry_in(saved, flag) == value, "checkpoint {} has --{} {}, but this job has {}{}",
-            saved.path, flag, entry_in(saved, flag), value, kNewJobAdvice);
+    require(entry_in(whole, flag) == value, "checkpoint {} has --{} {}, but this job has {}{}",
+            saved.path, flag, entry_in(whole, flag), value, kNewJobAdvice);
   }
 }
 

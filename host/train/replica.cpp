@@ -19,8 +19,12 @@ std::vector<Table> declare_tables(Client& client, const Model& model, const Sett
   for (const Embeddings& embeddings : model.embeddings) {
     for (std::uint32_t field = 1; field <= data::kCategoricalFields; ++field) {
       tables.push_back(client.table(fmt::format("C{}/{}", field, embeddings.role),
-                                    {static_cast<int>(embeddings.dim()), optimizer,
-                                     embeddings.initializer, settings.seed, schedule}));
+                                    {.dim = static_cast<int>(embeddings.dim()),
+                                     .optimizer = optimizer,
+                                     .initializer = embeddings.initializer,
+                                     .seed = settings.seed,
+                                     .schedule = schedule,
+                                     .policy = settings.policy}));
     }
   }
   return tables;

@@ -106,6 +106,19 @@ const std::map<std::string, OptimizerKind>& optimizer_names() {
   return names;
 }
 
+const std::map<std::string, Precision>& precision_names() {
+  static const std::map<std::string, Precision> names = {
+      {"fp32", Precision::kFloat32}, {"fp16", Precision::kFloat16}, {"bf16", Precision::kBFloat16}};
+  return names;
+}
+
+const std::map<std::string, Eviction>& eviction_names() {
+  static const std::map<std::string, Eviction> names = {{"none", Eviction::kNone},
+                                                        {"lru", Eviction::kLeastRecent},
+                                                        {"lfu", Eviction::kLeastFrequent}};
+  return names;
+}
+
 const std::map<std::string, Decay>& decay_names() {
   static const std::map<std::string, Decay> names = {
       {"none", Decay::kNone}, {"linear", Decay::kLinear}, {"cosine", Decay::kCosine}};

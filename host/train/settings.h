@@ -47,6 +47,7 @@ struct Settings {
   std::optional<double> dense_lr;
   // The tables'.
   double weight_decay = 0;
+  RowPolicy policy{};
   // Both rates rise from 0 over the first updates, and then fall to 0 over `decay_steps` more.
   std::uint64_t warmup_steps = 0;
   Decay decay = Decay::kNone;
@@ -87,6 +88,8 @@ struct Settings {
 
 const std::map<std::string, ModelKind>& model_names();
 const std::map<std::string, OptimizerKind>& optimizer_names();
+const std::map<std::string, Precision>& precision_names();
+const std::map<std::string, Eviction>& eviction_names();
 const std::map<std::string, Decay>& decay_names();
 const std::map<std::string, DenseMode>& dense_mode_names();
 

@@ -30,6 +30,9 @@ struct ClientOptions {
   std::string device = "auto";
   // Threads of the CPU back end; 0 for one per core, up to 8. Results do not depend on it.
   int threads = 0;
+  // For embedded tables, as in ServerOptions. Servers have their own.
+  std::size_t memory = 0;
+  std::size_t host_memory = 0;
 
   // With $HOTROW_SERVERS and a world size left at 1, these come from $RANK and $WORLD_SIZE.
   int rank = 0;

@@ -24,8 +24,11 @@ struct ServerOptions {
   std::string device = "auto";
   // Threads of the CPU back end; 0 for one per core, up to 8.
   int threads = 0;
-  // Bytes that indexes, rows and optimizer state may take; 0 for all that the device has.
+  // Bytes that indexes, rows, optimizer state and scratch may take; 0 for all that the device has.
   std::size_t memory = 0;
+  // Bytes of pinned host memory for the rows that do not fit in `memory`, which it needs. On the
+  // CPU the two simply add up.
+  std::size_t host_memory = 0;
   // The job's secret; if empty, $HOTROW_TOKEN or the contents of $HOTROW_TOKEN_FILE.
   std::string token{};
   // Checkpoints are read and written only below this folder, which all of a job's servers must

@@ -26,6 +26,7 @@ struct TableOptions {
   // Ignores `optimizer`, and agrees with whichever another declaration or a checkpoint names,
   // earlier or later. Until one does, the table takes no pushes.
   bool defers_optimizer = false;
+  RowPolicy policy{};
 };
 
 // How far a scan has got. It starts at the beginning.
@@ -64,6 +65,7 @@ class Table {
   std::uint64_t size() const;
   std::vector<std::uint64_t> shard_sizes() const;
   TableStats stats() const;
+  TableOccupancy occupancy() const;
 
   // Streams the table through `visit`, in chunks of host memory and in no fixed order. A row that
   // exists throughout is seen exactly once, even if the table changes meanwhile.

@@ -80,6 +80,53 @@ enum class Precision : std::uint8_t {
   kBFloat16,  // 8 significant bits, and the range of a float
 };
 
+// Which rows a table gives up when it is full.
+enum class Eviction : std::uint8_t {
+  kNone,           // the call fails instead
+  kLeastRecent,    // those unused for the most steps
+  kLeastFrequent,  // those pulled in the fewest steps, and among equals the least recent
+};
+
+// How a table stores its rows, and which ids have one. docs/memory.md explains the choices.
+struct RowPolicy {
+  // Of the weights. Arithmetic and optimizer state stay in floats, and updates round
+  // stochastically.
+  Precision precision = Precision::kFloat32;
+  Eviction eviction = Eviction::kNone;
+  // A shard is also full once it has its share of this many rows; 0 for no limit.
+  std::uint64_t max_rows = 0;
+  // Removes rows that have not been pulled or written in that many of the table's steps; 0 never.
+  std::uint32_t expiry_steps = 0;
+  // An id gets a row once it has been pulled in that many steps, up to 65,535. Until then it gives
+  // zeros, and its gradients are dropped.
+  std::uint32_t admission = 1;
+
+  bool operator==(const RowPolicy&) const = default;
+};
+
+// Summed over the shards. Events are counted since each started.
+struct TableOccupancy {
+  // Of its index and records, with their room to spare: on the shard's device, and in its host
+  // tier.
+  std::uint64_t bytes = 0;
+  std::uint64_t host_bytes = 0;
+  // In all, if no other table grows. It errs on the low side, and is 0 if nothing sets a limit.
+  std::uint64_t rows_that_fit = 0;
+
+  std::uint64_t evicted = 0;
+  std::uint64_t expired = 0;
+  // Distinct ids of a pull that got no row, for want of sightings.
+  std::uint64_t unadmitted = 0;
+  // Calls that failed because it was full.
+  std::uint64_t refused_calls = 0;
+
+  // With a host tier: the rows that GPU memory has room for, the keys pulled, and how many of those
+  // had their row there.
+  std::uint64_t gpu_rows = 0;
+  std::uint64_t pulled_keys = 0;
+  std::uint64_t gpu_hits = 0;
+};
+
 struct TableStats {
   std::uint64_t rows = 0;
   // Updates applied to the table.

@@ -70,7 +70,7 @@ from hotrow.optimizers import (
 )
 from hotrow.partitioners import FixedShards, MaxSize, MinSize, Partitioner
 from hotrow.server import Server, ServerOptions
-from hotrow.table import Bags, Gradient, Lookup, Table, TableStats
+from hotrow.table import Bags, Gradient, Lookup, RowPolicy, Table, TableOccupancy, TableStats
 from hotrow.variable import (
     Variable,
     VariableCopy,
@@ -129,6 +129,7 @@ __all__ = [
     "PushResult",
     "RMSprop",
     "RestoreOptions",
+    "RowPolicy",
     "RowwiseAdagrad",
     "SaveOptions",
     "SaveTicket",
@@ -137,6 +138,7 @@ __all__ = [
     "ServerOptions",
     "StopSource",
     "Table",
+    "TableOccupancy",
     "TableStats",
     "Task",
     "Ticket",

@@ -49,6 +49,7 @@ class Loan:
     def __init__(self, client_device: str, stream: Stream = None) -> None:
         self._client_device = client_device
         self._stream = None if stream is None else _handle_of(stream)
+        self._has_chosen_stream = stream is not None
         self._lent: list[_native.Tensor] = []
         # False once some memory could be read or reused by a stream other than the call's.
         self.is_stream_ordered = True
@@ -131,7 +132,7 @@ class Loan:
         current = _current_stream(value, gpu)
         if self._stream is None:
             self._stream = current or 0
-        if current not in (None, self._stream):
+        if current != self._stream and not (current is None and self._has_chosen_stream):
             self.is_stream_ordered = False
         if not _is_torch(value):
             return value.__dlpack__(stream=self._stream or _DEFAULT_STREAM)

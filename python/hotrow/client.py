@@ -20,7 +20,7 @@ from hotrow.errors import Cancelled, Error, InvalidArgument, Timeout
 from hotrow.initializers import Initializer, Uniform
 from hotrow.optimizers import SGD, Optimizer, Schedule
 from hotrow.server import Server
-from hotrow.table import Lookup, Table
+from hotrow.table import Lookup, RowPolicy, Table
 from hotrow.variable import InitialValue, Variable, VariableCopy, VariableOptions
 
 if TYPE_CHECKING:
@@ -31,9 +31,6 @@ _Result = TypeVar("_Result")
 # Has request_stop() and stop_requested().
 StopSource = _native.StopSource
 
-# Seconds for which a finished worker keeps its shard up for others that are idle.
-_HOSTING_PATIENCE = 1800
-
 
 class ClientOptions(TypedDict, total=False):
     """The keywords of connect. docs/servers.md explains the update rules and their options."""
@@ -41,6 +38,9 @@ class ClientOptions(TypedDict, total=False):
     # "auto", "cpu", "cuda" or "cuda:N". Without a number, $LOCAL_RANK picks the GPU.
     device: str
     threads: int
+    # In bytes, for a shard that this call makes: see ServerOptions.
+    memory: int
+    host_memory: int
     rank: int
     world_size: int
     generation: int
@@ -86,6 +86,7 @@ class Ticket(_arguments.Handle, Generic[_Result]):
         self._finish = finish
         self._lock = threading.Lock()
         self._outcome: tuple[_Result] | Error | None = None
+        self._protect_tensors()  # The ticket may be dropped.
 
     def wait(self) -> _Result:
         """Returns when host results are ready, and GPU results are ordered on the call's stream."""
@@ -94,14 +95,17 @@ class Ticket(_arguments.Handle, Generic[_Result]):
                 self._outcome = Cancelled("an earlier wait for this ticket was interrupted")
                 try:
                     result = self._finish()
-                    if not self._loan.is_stream_ordered:
-                        self._client.synchronize()
+                    self._protect_tensors()
                     self._outcome = (result,)
                 except Error as error:
                     self._outcome = error
         if isinstance(self._outcome, Error):
             raise self._outcome
         return self._outcome[0]
+
+    def _protect_tensors(self) -> None:
+        if not self._loan.is_stream_ordered:
+            self._client.synchronize()
 
 
 class Client(_arguments.Handle):
@@ -140,13 +144,18 @@ class Client(_arguments.Handle):
         initializer: Initializer = Uniform(),
         seed: int = 0,
         schedule: Schedule | None = None,
+        policy: RowPolicy = RowPolicy(),
     ) -> Table:
         """Declares a table. The same declaration again is a no-op, and a different one an error.
 
         An optimizer of None agrees with whichever another declaration or a checkpoint names.
         """
         options = {"name": name, "dim": dim, "optimizer": optimizer, "initializer": initializer}
-        options |= {"seed": seed, "schedule": _arguments.checked_schedule(schedule)}
+        options |= {
+            "seed": seed,
+            "policy": policy,
+            "schedule": _arguments.checked_schedule(schedule),
+        }
         return Table(self, self._native.table(options), name, int(dim))
 
     def variable(
@@ -300,42 +309,49 @@ class Client(_arguments.Handle):
 class _Ending:
     """How a client ends, kept apart so that it can outlive it."""
 
-    def __init__(self, native: _native.Client, server: Server | None) -> None:
+    def __init__(self, native: _native.Client, local_server: Server | None) -> None:
         self._native = native
         self._process = os.getpid()
-        self._server = server
-        # Whether the server is there for this job alone, and so ends with it.
-        self.owns_server = False
-        # A local cluster, which must last until the client has left it.
-        self.cluster: object = None
+        self._is_shared = native.world_size() > 1
+        # What must last until the client has left: its server, or its local cluster.
+        self.kept: object = local_server
+        # A server that is there for this job alone, and so ends with it.
+        self.hosted: Server | None = None
 
     def leave(self) -> None:
         try:
-            self._native.close()
-            if self.owns_server and self._server is not None:
-                self._server.wait_until_unused(_HOSTING_PATIENCE)
+            self._native.leave(self._hosted())
         finally:
-            self._drop_server()
+            self._release()
 
     def fail(self) -> None:
         self._native.abandon()
-        self._drop_server()
+        self._release()
 
     def unasked(self) -> None:
-        """When the client is collected, or Python exits."""
+        """When the client is collected, or Python exits.
+
+        Where leaving could wait for the other workers, or mislead them, the exit status decides.
+        """
         if os.getpid() != self._process:
             return
-        has_crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
+        is_exiting = not threading.main_thread().is_alive()
         try:
-            self.fail() if has_crashed else self.leave()
+            if self.hosted is not None or (is_exiting and self._is_shared and self.kept is None):
+                self._native.leave_on_success(self._hosted())
+            else:
+                self.leave()
         except Error as error:
             with contextlib.suppress(OSError, ValueError):
                 print(f"hotrow: warning: while closing a client: {error}", file=sys.stderr)
 
-    def _drop_server(self) -> None:
-        if self.owns_server and self._server is not None:
-            self._server.close()
-        self._server = None
+    def _hosted(self) -> _native.Server | None:
+        return None if self.hosted is None else self.hosted._native
+
+    def _release(self) -> None:
+        if self.hosted is not None:
+            self.hosted.close()
+        self.hosted = self.kept = None
 
 
 def connect(servers: str | Sequence[str] | None = None, **options: Unpack[ClientOptions]) -> Client:

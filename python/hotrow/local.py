@@ -22,6 +22,7 @@ PROGRAM = Path(__file__).parent / "bin" / "hotrow"
 _LEAST_START_SECONDS = 60
 _EXIT_SECONDS = 10
 _WRONG_INPUT = 2
+_SERVERS_OPTIONS = ("threads", "memory", "host_memory")
 
 
 class _ServerProcess:
@@ -90,7 +91,7 @@ class LocalCluster(_arguments.Handle):
         if not self._stop.alive:
             raise InvalidArgument("the cluster is closed")
         client = Client(self.addresses, **self._defaults | options)
-        client._ending.cluster = self
+        client._ending.kept = self
         self._clients.add(client)
         return client
 
@@ -113,20 +114,19 @@ def local_cluster(
     servers: int = 1,
     *,
     data_dir: _arguments.StrPath = ".",
-    memory: int | str | None = None,
     restore: _arguments.StrPath | None = None,
     **options: Unpack[ClientOptions],
 ) -> LocalCluster:
     """Starts that many server processes on loopback.
 
     They keep checkpoints only below `data_dir`. `options` are the defaults of its clients, and
-    `device`, `threads` and `token` are the servers' too.
+    `device`, `threads`, `memory`, `host_memory` and `token` are the servers' too.
     """
     _arguments.filled(ClientOptions, options)
     if _arguments.count(servers, "servers") == 0:
         raise InvalidArgument("a cluster needs a server; hotrow.connect() needs none")
-    flags = {"data-dir": _arguments.path(data_dir), "memory": memory}
-    flags |= {"threads": options.get("threads")}
+    flags: dict[str, object] = {"data-dir": _arguments.path(data_dir)}
+    flags |= {name.replace("_", "-"): options.get(name) for name in _SERVERS_OPTIONS}
     if restore is not None:
         flags |= {"restore": _arguments.path(restore), "sharding": options.get("sharding", "hash")}
     shared = [f"--{flag}={value}" for flag, value in flags.items() if value is not None]

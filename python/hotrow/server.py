@@ -19,8 +19,9 @@ class ServerOptions(TypedDict, total=False):
     shard_count: int
     device: str
     threads: int
-    # In bytes.
+    # In bytes. The second is for the rows that do not fit in the first.
     memory: int
+    host_memory: int
     token: str
     data_dir: _arguments.StrPath | None
     restore: _arguments.StrPath | None

@@ -30,6 +30,38 @@ class Bags:
 
 
 @dataclass(frozen=True)
+class RowPolicy:
+    """How a table stores its rows, and which ids have one. docs/memory.md explains the choices."""
+
+    precision: Literal["float32", "float16", "bfloat16"] = "float32"
+    # Which rows a table gives up when its shard's memory is full, or it has `max_rows`.
+    eviction: Literal["none", "lru", "lfu"] = "none"
+    max_rows: int = 0
+    # Removes rows that have not been used in that many steps; 0 never.
+    expiry_steps: int = 0
+    # An id gets a row once it has been pulled in that many steps.
+    admission: int = 1
+
+
+@dataclass(frozen=True)
+class TableOccupancy:
+    """Summed over the shards. Events are counted since each started."""
+
+    bytes: int
+    host_bytes: int
+    # In all, if no other table grows. It errs on the low side, and is 0 if nothing sets a limit.
+    rows_that_fit: int
+    evicted: int
+    expired: int
+    unadmitted: int
+    refused_calls: int
+    # With a host tier.
+    gpu_rows: int
+    pulled_keys: int
+    gpu_hits: int
+
+
+@dataclass(frozen=True)
 class TableStats:
     rows: int
     steps: int
@@ -92,6 +124,9 @@ class Table(_arguments.Handle):
 
     def stats(self) -> TableStats:
         return TableStats(*self._native.stats())
+
+    def occupancy(self) -> TableOccupancy:
+        return TableOccupancy(*self._native.occupancy())
 
     def scan(self) -> Iterator[tuple[NDArray[np.int64], NDArray[np.float32]]]:
         """Streams keys and rows, in chunks and in no fixed order.

@@ -1,3 +1,6 @@
+#include <cstdlib>
+
+#include "host/core/log.h"
 #include "python/native/bindings.h"
 #include "python/native/options.h"
 
@@ -12,7 +15,8 @@ Client connect_with(const OptionValues& values, const Owned<Server>* local_serve
                        o.updates, "reduction", o.reduction, "sharding", o.sharding, "grads_to_wait",
                        o.grads_to_wait, "version_tolerance", o.version_tolerance,
                        "staleness_modulation", o.staleness_modulation, "placement", o.placement,
-                       "payload", o.payload, "timeout", o.timeout, "token", o.token);
+                       "payload", o.payload, "timeout", o.timeout, "token", o.token, "memory",
+                       o.memory, "host_memory", o.host_memory);
   if (local_server != nullptr) o.local_server = &**local_server;
   if (cancel != nullptr) o.cancel = cancel->get_token();
   return unlocked([&] { return Client(o); });
@@ -22,6 +26,36 @@ auto gathering_with(std::vector<std::string> (Client::*gather)(const std::string
   return [gather](const Owned<Client>& client, const nb::bytes& value) {
     return to_bytes(unlocked_method(gather)(client, from_bytes(value)));
   };
+}
+
+// How long a finished worker keeps its shard up for others that are idle.
+constexpr std::chrono::minutes kHostingPatience{30};
+
+void leave(Client& client, const Server* hosted) {
+  client.close();
+  if (hosted != nullptr) hosted->wait_until_unused(kHostingPatience);
+}
+
+// Python's own exit handlers cannot tell whether the program has failed, and the C library's can.
+void leave_on_success(const Owned<Client>& client, const Owned<Server>* hosted) {
+  struct Worker {
+    Client* client;
+    const Server* hosted;
+    pid_t process;
+  };
+  const auto finish = [](int status, void* argument) {
+    const std::unique_ptr<Worker> worker(static_cast<Worker*>(argument));
+    if (status != 0 || worker->process != getpid()) return;
+    try {
+      leave(*worker->client, worker->hosted);
+    } catch (const std::exception& error) {
+      log_warning(std::string("while closing a client: ") + error.what());
+    }
+  };
+  // They must outlast the interpreter.
+  nb::find(client).release();
+  if (hosted != nullptr) nb::find(*hosted).release();
+  on_exit(finish, new Worker{&*client, hosted == nullptr ? nullptr : &**hosted, getpid()});
 }
 
 }  // namespace
@@ -46,7 +80,13 @@ ClientClass bind_client(nb::module_& module) {
       .def("wait_for_step", unlocked_method(&Client::wait_for_step))
       .def("pause", unlocked_method(&Client::pause))
       .def("unpause", unlocked_method(&Client::unpause))
-      .def("close", unlocked_method(&Client::close))
+      .def(
+          "leave",
+          [](const Owned<Client>& self, const Owned<Server>* hosted) {
+            unlocked([&] { leave(*self, hosted == nullptr ? nullptr : &**hosted); });
+          },
+          nb::arg("hosted").none())
+      .def("leave_on_success", &leave_on_success, nb::arg("hosted").none())
       .def("abandon", unlocked_method(&Client::abandon));
   module.def(
       "connect",

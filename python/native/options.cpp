@@ -125,6 +125,13 @@ void convert(const char* option, nb::handle value, Optimizer& into) {
   }
 }
 
+void convert(const char* option, nb::handle value, RowPolicy& into) {
+  if (!is_a(value, "RowPolicy")) refuse(option, value, "a hotrow.RowPolicy");
+  Options::of(value).read("precision", into.precision, "eviction", into.eviction, "max_rows",
+                          into.max_rows, "expiry_steps", into.expiry_steps, "admission",
+                          into.admission);
+}
+
 void convert(const char* option, nb::handle value, WeightDecay& into) {
   if (!is_a(value, "WeightDecay")) return convert(option, value, into.rate);
   Options::of(value).read("rate", into.rate, "decoupled", into.decoupled);

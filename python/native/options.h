@@ -26,6 +26,8 @@ template <>
 inline constexpr auto kNames<DType> =
     std::to_array<std::string_view>({"float32", "int32", "int64"});
 template <>
+inline constexpr auto kNames<Eviction> = std::to_array<std::string_view>({"none", "lru", "lfu"});
+template <>
 inline constexpr auto kNames<Fan> = std::to_array<std::string_view>({"in", "out", "average"});
 template <>
 inline constexpr auto kNames<Placement> =
@@ -55,6 +57,7 @@ Enum named(const char* option, const std::string& name) {
 void convert(const char* option, nb::handle value, Duration& into);
 void convert(const char* option, nb::handle value, Initializer& into);
 void convert(const char* option, nb::handle value, Optimizer& into);
+void convert(const char* option, nb::handle value, RowPolicy& into);
 void convert(const char* option, nb::handle value, WeightDecay& into);
 void convert(const char* option, nb::handle value, VariablePart& into);
 [[noreturn]] void refuse(const char* option, nb::handle value, const char* wanted);

@@ -12,7 +12,8 @@ Owned<Server> serve(const OptionValues& values) {
   ServerOptions o;
   Options(values).read("listen", o.listen, "shard", o.shard, "shard_count", o.shard_count, "device",
                        o.device, "threads", o.threads, "memory", o.memory, "token", o.token,
-                       "data_dir", o.data_dir, "restore", o.restore, "sharding", o.sharding);
+                       "data_dir", o.data_dir, "restore", o.restore, "sharding", o.sharding,
+                       "host_memory", o.host_memory);
   return Owned(unlocked([&] { return Server(o); }));
 }
 

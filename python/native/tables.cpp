@@ -21,7 +21,7 @@ Owned<Table> declare_table(const Owned<Client>& client, const OptionValues& valu
   std::string name;
   TableOptions o;
   Options(values).read("name", name, "dim", o.dim, "optimizer", o.optimizer, "initializer",
-                       o.initializer, "seed", o.seed, "schedule", o.schedule);
+                       o.initializer, "seed", o.seed, "schedule", o.schedule, "policy", o.policy);
   o.defers_optimizer = values["optimizer"].is_none();
   return Owned(unlocked([&] { return client->table(name, o); }));
 }
@@ -58,6 +58,13 @@ void bind_tables(nb::module_& module, ClientClass& client) {
            [](const Owned<Table>& table) {
              const auto [rows, steps, skipped_rows] = unlocked_method(&Table::stats)(table);
              return std::tuple(rows, steps, skipped_rows);
+           })
+      .def("occupancy",
+           [](const Owned<Table>& table) {
+             const TableOccupancy o = unlocked_method(&Table::occupancy)(table);
+             return std::vector{o.bytes,       o.host_bytes, o.rows_that_fit, o.evicted,
+                                o.expired,     o.unadmitted, o.refused_calls, o.gpu_rows,
+                                o.pulled_keys, o.gpu_hits};
            })
       .def("scan_next", &scan_next)
       .def("digest", unlocked_method(&Table::digest));

@@ -42,6 +42,12 @@ TEST_F(RealCriteo, TheDigestDoesNotDependOnTheServers) {
   EXPECT_EQ(digest("1", "1"), digest("1", "0"));
 }
 
+TEST_F(RealCriteo, SixteenBitRowsAreAsGood) {
+  const double plain = run({"--device", "cpu"})["test_auc"];
+  for (const char* precision : {"bf16", "fp16"})
+    EXPECT_NEAR(run({"--device", "cpu", "--row-precision", precision})["test_auc"], plain, 0.003);
+}
+
 TEST_F(RealCriteo, CudaIsAsGood) {
   HOTROW_NEED_GPUS(1);
   EXPECT_GE(run({"--device", "cuda"})["test_auc"], kGoodAuc);

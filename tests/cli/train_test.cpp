@@ -56,6 +56,24 @@ TEST_P(TrainTest, PrefetchingAndSixteenBitsGiveTheSameBitsOnAnyNumberOfServers) 
   EXPECT_EQ(run(options + layout(2, 0))["digest"], run(options + layout(2, 3))["digest"]);
 }
 
+TEST_P(TrainTest, SixteenBitRowsExpiryAndAdmissionGiveTheSameBitsOnAnyNumberOfServers) {
+  const Words policy = {"--row-precision", "bf16", "--expiry-steps", "4", "--admission", "2"};
+  const json inside = run(policy + layout(2, 0));
+  EXPECT_EQ(run(policy + layout(2, 3))["digest"], inside["digest"]);
+  EXPECT_LT(inside["rows"], run({})["rows"].get<int>() / 4);
+}
+
+TEST_P(TrainTest, TablesOfFourTimesTheGpuBudgetGiveTheSameBits) {
+  const Words job = {"--generate",  "4096", "--batch-size", "16",
+                     "--optimizer", "adam", "--device",     GetParam()};
+  const json fitting = train(job);
+  constexpr int kBudget = 1 << 20;
+  ASSERT_GE(fitting["rows"].get<int>() * 16 * 3 * 4, 4 * kBudget);
+  const Words limited = job + Words{"--memory", std::to_string(kBudget)};
+  EXPECT_EQ(train(limited + Words{"--host-memory", "64M"})["digest"], fitting["digest"]);
+  EXPECT_THAT([&] { train(limited); }, fails_with<std::exception>("memory limit"));
+}
+
 // With the dense weights frozen, a loss depends only on the rows that its step saw.
 TEST_P(TrainTest, PrefetchedRowsAreExactlyOneStepStale) {
   const Words frozen = {"--model", "lr", "--epochs", "1", "--dense-lr", "0"};

@@ -107,8 +107,8 @@ TEST_P(CheckpointTest, ATableAt85PercentOfItsMemoryLimitIsSavedAndLoaded) {
   Deployed saver(folder, 1, GetParam(), {}, limit);
   const Table table = saver.client.table("t", options);
   table.reserve(rows);
-  for (std::size_t first = 0; first < rows; first += 1000) {
-    table.pull(key_range(static_cast<Key>(first), std::min<std::size_t>(1000, rows - first)));
+  for (std::size_t first = 0; first < rows; first += 100) {
+    table.pull(key_range(static_cast<Key>(first), std::min<std::size_t>(100, rows - first)));
   }
   const std::uint64_t digest = table.digest();
   saver.client.save(path);
@@ -316,7 +316,7 @@ TEST_F(Checkpoints, ASaveAmidAsyncPushesKeepsEachRowWithItsState) {
   std::vector<float> ones(64 * keys.size(), 1);
   const std::unique_ptr<Device> device = open_device("cpu");
   Stager stager(*device);
-  ShardRequests shard(stager, 0, {.turn = Duration(0)});  // one chunk at a time
+  ShardRequests shard(stager, {}, {.turn = Duration(0)});  // one chunk at a time
   const std::uint32_t number = shard.tables().declare(spec);
   int pushes = 0;
   const auto push_and_grow = [&](std::size_t rows) {

@@ -32,20 +32,25 @@ class Conformance : public testing::TestWithParam<Deployment> {
  protected:
   void SetUp() override {
     HOTROW_NEED_GPUS(GetParam().name.find("cuda") == std::string::npos ? 0 : 1);
-    start(GetParam().servers, 0);
+    start(GetParam().servers);
   }
 
-  void start(int servers, std::size_t memory, Precision payload = Precision::kFloat32) {
+  void start(int servers, ServerOptions limits = {}, Precision payload = Precision::kFloat32) {
     const Deployment& at = GetParam();
     client_.reset();
     const std::string device = at.servers == 0 ? at.client_device : at.server_device;
-    cluster_ = std::make_unique<Cluster>(
-        servers, ServerOptions{.device = device, .threads = at.threads, .memory = memory});
-    client_ = std::make_unique<CheckedClient>(cluster_->connect({.device = at.client_device,
-                                                                 .threads = at.threads,
-                                                                 .sharding = at.sharding,
-                                                                 .payload = payload}),
-                                              payload);
+    cluster_ = std::make_unique<Cluster>(servers, ServerOptions{.device = device,
+                                                                .threads = at.threads,
+                                                                .memory = limits.memory,
+                                                                .host_memory = limits.host_memory});
+    client_ = std::make_unique<CheckedClient>(
+        cluster_->connect({.device = at.client_device,
+                           .threads = at.threads,
+                           .memory = limits.memory,
+                           .host_memory = limits.host_memory,
+                           .sharding = at.sharding,
+                           .payload = payload}),
+        payload, ShardMap{static_cast<std::uint32_t>(std::max(servers, 1)), at.sharding});
   }
 
   CheckedClient& client() { return *client_; }
@@ -76,8 +81,42 @@ class Conformance : public testing::TestWithParam<Deployment> {
     return keys;
   }
 
+  // New ids keep coming, and old ones come back ever more seldom.
+  std::vector<Key> drifting_keys(std::uint32_t step, std::uint32_t most) {
+    std::vector<Key> keys(random_.below(most + 1));
+    for (Key& key : keys) {
+      const std::uint32_t back = random_.below(1 + random_.below(1 + random_.below(2000)));
+      key = static_cast<Key>(mix(Key{step} * 16 - back));
+    }
+    return keys;
+  }
+
+  // Steps in which the tables' rows come and go.
+  void churn(std::size_t tables, std::uint32_t steps) {
+    for (std::uint32_t step = 1; step <= steps && !HasFailure(); ++step) {
+      SCOPED_TRACE(step);
+      std::vector<Use> uses;
+      for (std::size_t use = 0; use < 2 * tables; ++use)
+        uses.push_back(random_use(use % tables, drifting_keys(step, 30)));
+      if (random_.below(8) != 0) client().pull(uses);
+      const Use other =
+          use(random_.below(static_cast<std::uint32_t>(tables)), {drifting_keys(step, 12)});
+      if (step % 4 == 0) client().read({other});
+      if (step % 4 == 1) client().pull({other, uses.front()});
+      if (step % 4 == 2) client().erase(other.table, other.list.keys);
+      // The model does not follow sightings that outlast a row which they did not bring.
+      if (step % 4 == 3 && other.table == 0) client().assign(0, other.list.keys, other.gradients);
+      client().push(uses);
+      if (step % 20 == 0) client().compare_contents();
+    }
+  }
+
   Use random_use(std::size_t table) {
-    KeyList list{random_keys(client().table(table).dim() > 100 ? 40 : 400)};
+    return random_use(table, random_keys(client().table(table).dim() > 100 ? 40 : 400));
+  }
+
+  Use random_use(std::size_t table, std::vector<Key> keys) {
+    KeyList list{std::move(keys)};
     if (random_.below(2) == 0) {
       const auto size = static_cast<std::int64_t>(list.keys.size());
       list.offsets = {0};
@@ -268,7 +307,7 @@ TEST_P(Conformance, ManyLargeListsAndThenOne) {
 
 TEST_P(Conformance, SixteenBitPayloadsRoundEachDistinctRowAndSum) {
   for (const Precision payload : {Precision::kFloat16, Precision::kBFloat16}) {
-    start(GetParam().servers, 0, payload);
+    start(GetParam().servers, {}, payload);
     for (const int dim : kDims) client().declare({dim, kOptimizers[random().below(4)], Normal{}});
     for (int operation = 0; operation < 40 && !HasFailure(); ++operation) {
       random_operation(kDims.size());
@@ -276,6 +315,61 @@ TEST_P(Conformance, SixteenBitPayloadsRoundEachDistinctRowAndSum) {
     client().push({{0, {{1, 2, 3, 4, 4}}, {kNaN, 1e-7F, 65'520, 4e4, 4e4}}});
     client().compare_contents();
   }
+}
+
+TEST_P(Conformance, SixteenBitRows) {
+  std::uint32_t tables = 0;
+  for (const Precision precision : {Precision::kFloat16, Precision::kBFloat16}) {
+    for (const int dim : {1, 2, 3, 4, 16, 17, 130, 260}) {
+      // The second initializer gives values that are subnormal in float16.
+      client().declare({.dim = dim,
+                        .optimizer = kOptimizers[(tables + tables / 8) % 4],
+                        .initializer = Normal{0, tables % 3 == 0 ? 1e-5F : 1},
+                        .policy = {.precision = precision}});
+      ++tables;
+    }
+  }
+  client().declare({16, Adagrad{}});
+  for (int operation = 0; operation < 80 && !HasFailure(); ++operation)
+    random_operation(tables + 1);
+  for (const std::size_t table : {0, 8}) {
+    client().assign(table, {1, 2, 3, 4}, {kInf, 3.4e38F, -7e4, 1e-6F});
+    client().push({{table, {{1, 2, 3, 4}}, {kNaN, -1e4, 1e4, 1e-6F}}}, 1e-3);
+  }
+  client().compare_contents();
+}
+
+TEST_P(Conformance, EvictionExpiryAndAdmission) {
+  using enum Eviction;
+  const std::vector<RowPolicy> policies = {
+      {.eviction = kLeastRecent, .max_rows = 300},
+      {.eviction = kLeastFrequent, .max_rows = 300},
+      {.expiry_steps = 3},
+      {.expiry_steps = 17},
+      {.admission = 3},
+      {Precision::kBFloat16, kLeastFrequent, 150, 30, 2},
+  };
+  for (std::size_t i = 0; i < policies.size(); ++i)
+    client().declare({.dim = kDims[i % 4], .optimizer = kOptimizers[i % 4], .policy = policies[i]});
+  churn(policies.size(), 80);
+  for (const std::size_t table : {0, 1, 5})
+    EXPECT_GT(client().table(table).occupancy().evicted, 0U);
+  for (const std::size_t table : {2, 3}) EXPECT_GT(client().table(table).occupancy().expired, 0U);
+}
+
+TEST_P(Conformance, AHostTierChangesNoResult) {
+  start(GetParam().servers, {.memory = 256 << 10, .host_memory = 16 << 20});
+  client().declare({16, Adam{}});
+  client().declare({17, RowwiseAdagrad{}});
+  client().declare({.dim = 16, .optimizer = Adam{}, .policy = {Precision::kFloat16, {}, 0, 20, 2}});
+  // These take the GPU's places first.
+  for (Key first = 0; first < 3000; first += 100)
+    client().pull({use(0, {key_range(first, 100)}), use(1, {key_range(first, 100)})});
+  churn(3, 40);
+  const TableOccupancy tiers = client().table(0).occupancy();
+  const Deployment& at = GetParam();
+  EXPECT_EQ(tiers.host_bytes != 0,
+            (at.servers == 0 ? at.client_device : at.server_device) == "cuda");
 }
 
 TEST_P(Conformance, ReservingChangesNoRow) {
@@ -290,9 +384,9 @@ TEST_P(Conformance, ReservingChangesNoRow) {
   train_and_compare({some});
 }
 
-// Only a server can be given a limit, so the embedded deployments get one here.
+// Of several shards, some would have room.
 TEST_P(Conformance, RunningOutOfMemoryChangesNothing) {
-  start(1, 16 << 20);
+  start(std::min(GetParam().servers, 1), {.memory = 32 << 20});
   const std::size_t small = client().declare({1});
   const std::size_t large = client().declare({1025, Adam{}});
   const std::vector<Use> fitting = {use(small, {{1, 2}}), use(large, {key_range(0, 100)})};
@@ -309,9 +403,9 @@ TEST_P(Conformance, RunningOutOfMemoryChangesNothing) {
 
   // Nor does the part that would have fitted keep its memory.
   const std::size_t other = client().declare({1025, Adam{}});
-  EXPECT_THROW(client().pull({use(large, {key_range(0, 900)}), use(other, {key_range(0, 2000)})}),
+  EXPECT_THROW(client().pull({use(large, {key_range(0, 500)}), use(other, {key_range(0, 1000)})}),
                OutOfMemory);
-  client().pull({use(other, {key_range(0, 600)})});
+  client().pull({use(other, {key_range(0, 1080)})});
 }
 
 INSTANTIATE_TEST_SUITE_P(

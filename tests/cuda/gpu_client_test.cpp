@@ -103,6 +103,30 @@ TEST(CudaMemory, RefusedRequestsLeaveAServerNoPoorer) {
   EXPECT_GE(free_after_refusals(4), before);
 }
 
+TEST(CudaMemory, AServerTakesNoMoreThanItsBudget) {
+  HOTROW_NEED_GPUS(1);
+  const auto available = [] {
+    std::size_t bytes = 0;
+    std::size_t total = 0;
+    EXPECT_EQ(cudaMemGetInfo(&bytes, &total), cudaSuccess);
+    return bytes;
+  };
+  constexpr std::size_t kBudget = std::size_t{64} << 20;
+  const Cluster cluster(1, {.device = "cuda", .memory = kBudget});
+  Client client = cluster.connect();
+  const Table table = client.table(
+      "t", {.dim = 1024, .optimizer = Adam{}, .policy = {.eviction = Eviction::kLeastRecent}});
+  table.pull(Keys{0});
+  // A real driver's code and rounding are not ours to count.
+  const std::size_t before = available() + table.occupancy().bytes;
+  for (Key step = 0; table.occupancy().evicted == 0; ++step) {
+    table.pull(key_range(step * 500, 500));
+    client.push({{table, Keys{step}, Floats(1024)}});
+    ASSERT_LE(before - available(), kBudget);
+  }
+  EXPECT_GE(before - available(), kBudget / 4 * 3);
+}
+
 TEST(CudaMemory, RunningOutOfItChangesNothing) {
   HOTROW_NEED_GPUS(1);
   Client client = connect({.device = "cuda"});

@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "host/monitor/metrics_endpoint.h"
+#include "host/monitor/metrics_text.h"
 #include "host/monitor/status_probe.h"
 #include "tests/support/program.h"
 #include "tests/support/testing.h"
@@ -47,6 +48,31 @@ TEST(Histograms, GiveBoundsOnQuantilesOfWhatIsNew) {
 class StatusTest : public BackEndTest {};
 HOTROW_ON_BOTH_BACK_ENDS(StatusTest);
 
+TEST_P(StatusTest, ShowsEvictionsRefusalsAndTheHitRate) {
+  Program server({"serve", "--device", GetParam(), "--memory", "1M", "--host-memory", "8M"});
+  const std::string address = server.served_address();
+  Client client = connect({.servers = {address}, .device = "cpu"});
+  const Table table = client.table("t", {.dim = 1, .policy = {{}, Eviction::kLeastRecent, 10}});
+  for (Key step = 0; step < 4; ++step) {
+    const std::vector<Key> keys = key_range(step * 5, 5);
+    client.push({{table, keys, table.pull(keys)}});
+  }
+  EXPECT_THROW(table.pull(key_range(100, 10)), OutOfMemory);
+
+  const bool is_tiered = GetParam() == "cuda";
+  Program status({"status", address, "--interval", "0.01"});
+  ASSERT_EQ(status.finish(), 0);
+  EXPECT_THAT(status.output(), HasSubstr("10 rows fit, 10 evicted, 1 calls refused"));
+  EXPECT_EQ(status.output().find("100.0% hits") != std::string::npos, is_tiered);
+  const std::string metrics =
+      monitor::metrics_text(monitor::StatusProbe(address, std::chrono::seconds(30)).ask());
+  EXPECT_THAT(metrics, HasSubstr(R"(hotrow_table_evicted_rows_total{table="t",shard="0"} 10)"));
+  EXPECT_THAT(metrics, HasSubstr(R"(hotrow_table_refused_calls_total{table="t",shard="0"} 1)"));
+  EXPECT_EQ(
+      metrics.find(R"(hotrow_table_gpu_hits_total{table="t",shard="0"} 20)") != std::string::npos,
+      is_tiered);
+}
+
 TEST_P(StatusTest, CountsWhatTheShardHoldsAndHasDone) {
   const TemporaryFolder folder;
   Cluster cluster(1, {.device = GetParam(), .memory = 64 << 20, .data_dir = folder.path()});
@@ -65,8 +91,9 @@ TEST_P(StatusTest, CountsWhatTheShardHoldsAndHasDone) {
   EXPECT_EQ(status.version, 2U);
   ASSERT_EQ(status.tables.size(), 1U);
   EXPECT_EQ(status.tables[0].stats, (TableStats{100, 2, 2}));
-  EXPECT_GT(status.tables[0].bytes, 100U * 32);
-  EXPECT_EQ(status.tables[0].bytes, status.memory_bytes);
+  EXPECT_GT(status.tables[0].occupancy.bytes, 100U * 32);
+  // The rest is held for scratch.
+  EXPECT_EQ(status.tables[0].occupancy.bytes + (4 << 20), status.memory_bytes);
   EXPECT_EQ(status.memory_limit, 64U << 20);
   EXPECT_EQ(status.checkpoint.value_or(protocol::CheckpointStatus{}).step, 7U);
   EXPECT_EQ(status.job.connected, 1U);

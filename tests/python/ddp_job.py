@@ -153,6 +153,24 @@ def goes_on_when_one_rank_skips_a_step(client):
 
 
 @scenario
+def keeps_step_with_a_rank_that_uses_no_table(client):
+    results = []
+    for model in (Model(client, next(names)), Model(is_sparse=False)):
+        if is_last_rank():
+            model.forward = lambda ids, model=model: model.top(torch.ones(4)).sum()
+        ddp = nn.parallel.DistributedDataParallel(model, find_unused_parameters=True)
+        for step in range(4):
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "find_unused_parameters")
+                ddp(own_batch(step)).backward()
+            nn.utils.clip_grad_norm_(ddp.parameters(), 0.1)
+            model.zero_grad() if step == 1 else model.step()
+        client.wait_for_step()
+        results.append(model.state())
+    assert_close(*results)
+
+
+@scenario
 def clips_large_gradients_that_some_ranks_lack(client):
     tables = nn.ModuleList(hotrow.torch.Embedding(client, next(names), 64) for _ in range(2))
     optimizer = hotrow.torch.SparseOptimizer(tables, hotrow.SGD())

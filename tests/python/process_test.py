@@ -181,7 +181,9 @@ def test_python_exits_cleanly_while_daemon_threads_wait():
     assert (done.returncode, done.stderr) == (0, "")
 
 
-@pytest.mark.parametrize(("ending", "has_left"), [("pass", True), ("1 / 0", False)])
+@pytest.mark.parametrize(
+    ("ending", "has_left"), [("pass", True), ("1 / 0", False), ("sys.exit(3)", False)]
+)
 def test_a_worker_that_exits_leaves_unless_it_crashed(ending, has_left):
     with hotrow.local_cluster(device="cpu", world_size=2, timeout=0.5) as cluster:
         client = cluster.connect(rank=0)
@@ -225,7 +227,7 @@ def test_a_local_clusters_options_reach_its_servers(embedded, tmp_path):
     embedded.table("t", 1).pull(range(10))
     embedded.save(tmp_path / "saved")
     options = {"data_dir": tmp_path, "restore": tmp_path / "saved", "device": "cpu"}
-    with hotrow.local_cluster(2, memory="16M", token="secret", **options) as cluster:
+    with hotrow.local_cluster(2, memory=16 << 20, token="secret", **options) as cluster:
         table = cluster.connect().table("t", 1)
         assert len(table) == 10
         with pytest.raises(hotrow.OutOfMemory):
@@ -233,7 +235,7 @@ def test_a_local_clusters_options_reach_its_servers(embedded, tmp_path):
         with pytest.raises(hotrow.InvalidArgument, match="different tokens"):
             hotrow.connect(cluster.addresses, device="cpu")
     with pytest.raises(hotrow.InvalidArgument, match="server 0 exited with status 2"):
-        hotrow.local_cluster(memory="plenty", device="cpu")
+        hotrow.local_cluster(host_memory=1, device="cpu")
 
 
 def test_a_server_in_this_process():

@@ -76,6 +76,8 @@ def test_a_mismatch_is_refused_before_anything_changes(embedded, tmp_path):
         ("tables", job, "not from hotrow.torch.save"),
         ("whole", {"net": job["model"]}, "has no 'net'"),
         ("whole", {"model": nn.Linear(1, 1)}, r"'model' has bias: \(1,\), but .* has none"),
+        ("whole", make_job(embedded, "u"), "has no table 'u'"),
+        ("whole", make_job(hotrow.connect(device="cpu"), "t"), "another client"),
         ("whole", {"dense": job["sparse"]}, "groups of sizes"),
     ]:
         with pytest.raises(InvalidArgument, match=message):

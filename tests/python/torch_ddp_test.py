@@ -23,3 +23,13 @@ def test_scenario(job, scenario):
 
 def test_shards_outlast_their_own_workers(job):
     assert job[0].returncode == 0, job[0].stderr
+
+
+def test_a_rank_that_fails_does_not_keep_the_others_waiting(tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import hotrow, sys, torch\n"
+        "torch.distributed.init_process_group('gloo')\n"
+        "client = hotrow.torch.connect(device='cpu')\n"
+        "sys.exit(3) if client.rank == 1 else torch.distributed.barrier()\n"
+    )
+    assert "exitcode: 3" in torchrun(2, "job.py", cwd=tmp_path).stderr

@@ -1,6 +1,7 @@
 """Each module against PyTorch's own."""
 
 import copy
+import functools
 import itertools
 import random
 from types import SimpleNamespace
@@ -181,6 +182,37 @@ def test_a_collection_takes_one_round_trip_and_one_step(client, name, monkeypatc
     optimizer.step()
     assert pooled.values().shape == (3, 12)
     assert [call.__name__ for call in calls] == ["pull_async", "push_async"]
+
+
+def test_a_collection_takes_torchrecs_configs_and_a_feature_for_two_tables(embedded):
+    def config(name, init_fn):
+        enums = {"data_type": SimpleNamespace(name="FP32"), "pooling": SimpleNamespace(name="MEAN")}
+        return SimpleNamespace(
+            name=name, embedding_dim=1, feature_names=["f"], init_fn=init_fn, **enums
+        )
+
+    threes = functools.partial(nn.init.uniform_, a=3, b=3)
+    collection = EmbeddingBagCollection(
+        embedded, [config("a", nn.init.zeros_), config("b", threes)]
+    )
+    pooled = collection.requires_grad_(False)({"f": torch.tensor([[1, 2]])})
+    assert (pooled.keys(), pooled.values().tolist()) == (["f@a", "f@b"], [[0, 3]])
+    with pytest.raises(InvalidArgument, match="init_fn cannot run"):
+        EmbeddingBagCollection(embedded, [config("c", nn.init.orthogonal_)])
+
+
+def test_a_module_follows_its_policy(embedded):
+    policy = hotrow.RowPolicy("bfloat16", "lfu", max_rows=100, expiry_steps=2, admission=2)
+    embedding = Embedding(embedded, "t", 1, initializer=hotrow.Ones(), policy=policy)
+    optimizer = SparseOptimizer(embedding, hotrow.SGD(lr=0.25))
+    seen = []
+    for key in (7, 7, 7, 8, 9):
+        seen.append(embedding(torch.tensor(key)))
+        seen[-1].backward()
+        optimizer.step()
+    assert torch.cat(seen).tolist() == [0, 1, 0.75, 0, 0]
+    found = embedding.table.occupancy()
+    assert (found.rows_that_fit, found.expired, found.unadmitted, found.evicted) == (100, 1, 3, 0)
 
 
 def test_new_rows_are_as_in_pytorch_and_any_int64_is_an_id(embedded):

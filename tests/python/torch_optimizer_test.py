@@ -2,6 +2,7 @@
 
 import functools
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -147,7 +148,9 @@ def test_clipping(model):
     norms = []
     for step, norm_type in enumerate([2, math.inf, 1]):
         (model(batch(step)) + model(batch(step + 10))).backward()
-        norms.append(nn.utils.clip_grad_norm_(model.parameters(), 0.1, norm_type))
+        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        norms.append(sum(parameter.grad.square().sum() for parameter in trained))
+        norms.append(nn.utils.clip_grad_norm_(trained, 0.1, norm_type))
         model(batch(step + 20)).backward()
         nn.utils.clip_grad_value_(model.sparse.param_groups[0]["params"], 0.02)
         model.step()
@@ -217,6 +220,43 @@ def test_torch_compile(model):
         step_rows()
         model.zero_grad()
     return [*losses, compiled.eval()(batch(9))]
+
+
+@as_in_pytorch("Adagrad", is_sparse=False)
+def test_torch_compile_of_a_whole_step(model):
+    @torch.compile(backend="aot_eager")
+    def take_step(ids):
+        model(ids + 0).backward()
+        model.zero_grad()
+        model(ids).backward()
+        norm = nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+        model.step()
+        return norm
+
+    return [take_step(batch(step)) for step in range(3)]
+
+
+def test_threads_that_step_apply_each_gradient_once(embedded):
+    embedding = Embedding(embedded, "t", 1, initializer=hotrow.Zeros())
+    optimizer = SparseOptimizer(embedding, hotrow.SGD(lr=1))
+
+    def work(_):
+        for _ in range(200):
+            embedding(torch.tensor(0)).backward()
+            optimizer.step()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+    assert embedding.table.read(0) == -800
+
+
+def test_a_rebuilt_model_may_have_another_rate(embedded):
+    for lr in (1, 2):
+        embedding = Embedding(embedded, "t", 1, initializer=hotrow.Zeros())
+        optimizer = SparseOptimizer(embedding, hotrow.SGD(lr))
+        embedding(torch.tensor(0)).backward()
+        optimizer.step()
+    assert embedding.table.read(0) == -3
 
 
 def test_groups_shared_tables_and_clipping_a_collection(client, name):

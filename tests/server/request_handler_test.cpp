@@ -61,7 +61,7 @@ class RequestHandlerTest : public testing::Test {
   TableSpec spec_ = make_table_spec("t", {1});
   std::unique_ptr<Device> device_ = open_device("cpu");
   Stager stager_{*device_};
-  ShardRequests shard_{stager_, 64 << 20};
+  ShardRequests shard_{stager_, {64 << 20}};
   RequestHandler handler_{shard_};
 };
 

@@ -30,16 +30,17 @@ struct CheckedClient::Placed {
   Bags bags() const { return {offsets.span(), pooling, weights.span()}; }
 };
 
-CheckedClient::CheckedClient(Client client, Precision payload)
+CheckedClient::CheckedClient(Client client, Precision payload, ShardMap shards)
     : client_(std::move(client)),
       payload_(payload),
+      shards_(shards),
       device_(open_device(client_.device())),
       host_(open_device("cpu")) {}
 
 std::size_t CheckedClient::declare(const TableOptions& options) {
   const std::string name = "table " + std::to_string(tables_.size());
   tables_.push_back(client_.table(name, options));
-  references_.emplace_back(name, options, payload_);
+  references_.emplace_back(name, options, payload_, shards_);
   return tables_.size() - 1;
 }
 
@@ -62,12 +63,16 @@ void CheckedClient::lookup(const std::vector<Use>& uses, bool insert) {
   }
   if (insert) {
     client_.pull(lookups);
+    std::map<std::size_t, std::vector<Key>> keys;
+    for (const Use& use : uses)
+      std::ranges::copy(use.list.keys, std::back_inserter(keys[use.table]));
+    for (const auto& [table, pulled] : keys) references_[table].begin_pull(pulled);
   } else {
     client_.read(lookups);
   }
   for (std::size_t i = 0; i < uses.size(); ++i) {
     ReferenceTable& reference = references_[uses[i].table];
-    const std::vector<float> expected = reference.lookup(uses[i].list, insert);
+    const std::vector<float> expected = reference.lookup(uses[i].list);
     EXPECT_TRUE(same_bits(placed[i].rows.download(),
                           spread(expected, reference.dim(), uses[i].placement.gap)))
         << "in lookup " << i << ", of dim " << reference.dim();
@@ -111,6 +116,10 @@ void CheckedClient::compare_contents() {
     EXPECT_EQ(stats.rows, reference.stats().rows);
     EXPECT_EQ(stats.steps, reference.stats().steps);
     EXPECT_EQ(stats.skipped_rows, reference.stats().skipped_rows);
+    const TableOccupancy counts = tables_[number].occupancy();
+    EXPECT_EQ(counts.evicted, reference.counts().evicted);
+    EXPECT_EQ(counts.expired, reference.counts().expired);
+    EXPECT_EQ(counts.unadmitted, reference.counts().unadmitted);
 
     std::map<Key, std::vector<float>> unseen = reference.weights();
     tables_[number].scan([&](std::span<const Key> keys, std::span<const float> rows) {

@@ -30,8 +30,8 @@ struct Use {
 // in any bit.
 class CheckedClient {
  public:
-  // `payload` is the client's.
-  explicit CheckedClient(Client client, Precision payload = Precision::kFloat32);
+  // `payload` and `shards` are the client's.
+  CheckedClient(Client client, Precision payload, ShardMap shards);
 
   // Returns the number by which a Use names it.
   std::size_t declare(const TableOptions& options);
@@ -54,6 +54,7 @@ class CheckedClient {
 
   Client client_;
   Precision payload_;
+  ShardMap shards_;
   std::unique_ptr<Device> device_;
   std::unique_ptr<Device> host_;
   std::vector<Table> tables_;

@@ -72,43 +72,116 @@ bool is_finite(const Row& row) {
   return std::ranges::all_of(row, [](float x) { return std::isfinite(x); });
 }
 
+double spacing_at(float value, Precision precision) {
+  const bool is_half = precision == Precision::kFloat16;
+  return std::ldexp(1.0, std::max(std::ilogb(value), is_half ? -14 : -126) - (is_half ? 10 : 7));
+}
+
 }  // namespace
 
 float rounded(float value, Precision precision) {
   if (precision == Precision::kFloat32 || !std::isfinite(value)) return value;
   const bool is_half = precision == Precision::kFloat16;
-  const int exponent = std::max(std::ilogb(value), is_half ? -14 : -126);
-  const double spacing = std::ldexp(1.0, exponent - (is_half ? 10 : 7));
+  const double spacing = spacing_at(value, precision);
   const double nearest = std::nearbyint(value / spacing) * spacing;
   const bool overflows = std::abs(nearest) >= std::ldexp(1.0, is_half ? 16 : 128);
   return overflows ? std::copysign(INFINITY, value) : static_cast<float>(nearest);
 }
 
 ReferenceTable::ReferenceTable(const std::string& name, const TableOptions& options,
-                               Precision payload)
+                               Precision payload, ShardMap shards)
     : optimizer_(make_optimizer_spec(options.optimizer)),
       format_(record_format(make_table_spec(name, options))),
-      payload_(payload) {}
+      policy_(options.policy),
+      payload_(payload),
+      shards_(shards) {}
 
 Row ReferenceTable::as_sent(Row row) const {
   for (float& value : row) value = rounded(value, payload_);
   return row;
 }
 
-ReferenceTable::Record& ReferenceTable::find_or_insert(Key key) {
-  const auto [entry, is_new] = records_.try_emplace(key);
-  if (is_new) {
-    entry->second = {{}, Row(dim(), format_.initial_state), Row(dim())};
-    for (std::uint32_t i = 0; i < dim(); ++i) {
-      entry->second.weights.push_back(format_.initial_value(key, i));
-    }
+Row ReferenceTable::as_stored(Row weights, std::optional<Key> key) const {
+  if (policy_.precision == Precision::kFloat32) return weights;
+  const bool is_half = policy_.precision == Precision::kFloat16;
+  const float largest = is_half ? 65504 : 0x1.fep127F;
+  const double chances = is_half ? 1 << 13 : 1 << 16;
+  for (std::uint32_t i = 0; i < weights.size(); ++i) {
+    const float value = std::clamp(weights[i], -largest, largest);
+    weights[i] = rounded(value, policy_.precision);
+    if (!key || value == 0) continue;
+    const double spacing = spacing_at(value, policy_.precision);
+    const double chance =
+        std::fmod(Rounding(format_.seed, *key, steps_).noise(i), chances) / chances;
+    const double units = std::floor(std::abs(value) / spacing * chances) / chances;
+    weights[i] = static_cast<float>(std::copysign(std::floor(units + chance) * spacing, value));
   }
-  return entry->second;
+  return weights;
 }
 
-Row ReferenceTable::lookup(const KeyList& list, bool insert) {
+void ReferenceTable::give_rows(const std::set<Key>& keys) {
+  std::vector<std::size_t> new_rows(shards_.count);
+  for (const Key key : keys) {
+    uses_[key].last_step = steps_;
+    new_rows[shards_.shard_of(key)] += records_.contains(key) ? 0 : 1;
+  }
+  for (std::uint32_t shard = 0; shard < shards_.count; ++shard) evict(shard, new_rows[shard]);
+  for (const Key key : keys) {
+    if (records_.contains(key)) continue;
+    Row weights;
+    for (std::uint32_t i = 0; i < dim(); ++i) weights.push_back(format_.initial_value(key, i));
+    records_[key] = {as_stored(weights, {}), Row(dim(), format_.initial_state), Row(dim())};
+    uses_[key].pulls.clear();
+  }
+}
+
+// Makes the room that is needed, and a sixteenth of the shard's more.
+void ReferenceTable::evict(std::uint32_t shard, std::size_t new_rows) {
+  const std::size_t limit = policy_.max_rows / shards_.count;
+  std::size_t rows = new_rows;
+  std::set<std::tuple<std::size_t, std::uint64_t, std::uint64_t, Key>> order;
+  for (const auto& [key, record] : records_) {
+    if (shards_.shard_of(key) != shard) continue;
+    ++rows;
+    const auto& [last_step, pulls] = uses_[key];
+    const bool counts_pulls = policy_.eviction == Eviction::kLeastFrequent;
+    if (last_step + 1 < steps_)
+      order.emplace(counts_pulls ? pulls.size() : 0, last_step, hash_key(key, 0), key);
+  }
+  if (limit == 0 || rows <= limit) return;
+  for (; rows > limit - limit / 16 && !order.empty(); --rows, ++counts_.evicted)
+    erase({std::get<3>(order.extract(order.begin()).value())});
+}
+
+void ReferenceTable::expire() {
+  const std::uint32_t expiry = policy_.expiry_steps;
+  if (expiry == 0 || steps_ % std::max(1U, expiry / 8) != 0) return;
+  std::erase_if(uses_, [&](const auto& entry) {
+    if (steps_ - entry.second.last_step <= expiry) return false;
+    counts_.expired += records_.erase(entry.first);
+    return true;
+  });
+}
+
+void ReferenceTable::begin_pull(const std::vector<Key>& keys) {
+  std::set<Key> admitted;
+  for (const Key key : std::set(keys.begin(), keys.end())) {
+    Use& use = uses_[key];
+    use.last_step = steps_;
+    use.pulls.insert(steps_);
+    if (records_.contains(key) || use.pulls.size() >= policy_.admission) {
+      admitted.insert(key);
+    } else {
+      ++counts_.unadmitted;
+    }
+  }
+  give_rows(admitted);
+  for (const Key key : admitted) uses_[key].pulls.insert(steps_);
+}
+
+Row ReferenceTable::lookup(const KeyList& list) const {
   const auto weights_of = [&](Key key) {
-    return insert || records_.contains(key) ? as_sent(find_or_insert(key).weights) : Row(dim());
+    return records_.contains(key) ? as_sent(records_.at(key).weights) : Row(dim());
   };
   Row packed;
   for (std::size_t index = 0; index < list.row_count(); ++index) {
@@ -144,10 +217,16 @@ void ReferenceTable::add_gradients(const KeyList& list, const Row& gradients) {
 }
 
 void ReferenceTable::step(std::optional<double> lr) {
+  std::erase_if(gradients_, [&](const auto& entry) {
+    return policy_.admission > 1 && !records_.contains(entry.first);
+  });
+  std::set<Key> keys;
+  for (const auto& [key, rows] : gradients_) keys.insert(key);
+  give_rows(keys);
   ++steps_;
-  for (const auto& [key, rows] : std::exchange(gradients_, {})) {
-    store_if_finite(key, updated(find_or_insert(key), as_sent(tree_sum(rows)), lr));
-  }
+  for (const auto& [key, rows] : std::exchange(gradients_, {}))
+    store_if_finite(key, updated(records_[key], as_sent(tree_sum(rows)), lr), true);
+  expire();
 }
 
 ReferenceTable::Record ReferenceTable::updated(Record record, const Row& gradient,
@@ -189,8 +268,9 @@ ReferenceTable::Record ReferenceTable::updated(Record record, const Row& gradien
   return record;
 }
 
-void ReferenceTable::store_if_finite(Key key, const Record& next) {
+void ReferenceTable::store_if_finite(Key key, Record next, bool is_update) {
   if (is_finite(next.weights) && is_finite(next.first_state) && is_finite(next.second_state)) {
+    next.weights = as_stored(next.weights, is_update ? std::optional(key) : std::nullopt);
     records_[key] = next;
   } else {
     ++skipped_;
@@ -200,15 +280,18 @@ void ReferenceTable::store_if_finite(Key key, const Record& next) {
 void ReferenceTable::assign(const std::vector<Key>& keys, const Row& rows) {
   std::map<Key, Row> last;
   for (std::size_t i = 0; i < keys.size(); ++i) last[keys[i]] = row_of(rows, i, dim());
+  give_rows({keys.begin(), keys.end()});
   for (const auto& [key, row] : last) {
-    Record next = find_or_insert(key);
+    Record next = records_[key];
     next.weights = row;
-    store_if_finite(key, next);
+    store_if_finite(key, next, false);
   }
 }
 
 void ReferenceTable::erase(const std::vector<Key>& keys) {
-  for (const Key key : keys) records_.erase(key);
+  for (const Key key : keys) {
+    if (records_.erase(key) != 0) uses_.erase(key);
+  }
 }
 
 std::map<Key, Row> ReferenceTable::weights() const {

@@ -10,16 +10,16 @@ import io
 import threading
 import warnings
 import weakref
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
 
 from hotrow.client import Client, PushResult
-from hotrow.errors import InvalidArgument
+from hotrow.errors import InvalidArgument, Timeout
 from hotrow.table import Bags, Gradient, Table
+from hotrow.torch._compile import leave_untraced, uncompiled
 from hotrow.torch._workers import gather_whole
 
 # What a module calls its table's RowsParameter.
@@ -67,9 +67,9 @@ class Piece:
         return rows if self.of.weights is None else rows * self.of.weights[:, None]
 
 
-def _sum_by_key(pieces: list[Piece]) -> Piece:
+def _sum_by_key(pieces: list[Piece], device: torch.device | None = None) -> Piece:
     """Its keys are sorted."""
-    device = pieces[0].rows.device
+    device = device or pieces[0].rows.device
     keys = torch.cat([piece.of.keys.to(device) for piece in pieces])
     rows = torch.cat([piece.by_key().to(device) for piece in pieces])
     distinct, places = torch.unique(keys, return_inverse=True)
@@ -95,6 +95,9 @@ class RowsParameter(nn.Parameter):
             self.source.overwrite(value)
 
 
+leave_untraced(RowsParameter)
+
+
 class TableGradient:
     """One table's, from all the modules that use it.
 
@@ -105,11 +108,13 @@ class TableGradient:
     def __init__(self, job: Job, table: Table) -> None:
         self.job = job
         self.table = table
-        self.modules: weakref.WeakSet[nn.Module] = weakref.WeakSet()
-        self.parameter = RowsParameter(torch.empty(0), requires_grad=False)
+        self.modules: weakref.WeakSet[Any] = weakref.WeakSet()
+        self.parameter = RowsParameter(torch.empty(0, table.dim))
         self.parameter.source = self
         # The gradients that are pushed together with this one, itself included.
         self.stepped_with: list[TableGradient] = []
+        # From a backward() to the next step or zero_grad(), even if this worker did not use it.
+        self.is_open = False
         self._pieces: list[Piece] = []
         # What has been shown, and perhaps changed since. There are then no pieces.
         self._shown: Piece | None = None
@@ -117,6 +122,10 @@ class TableGradient:
     @property
     def is_pending(self) -> bool:
         return bool(self._pieces) or self._shown is not None
+
+    @property
+    def device(self) -> torch.device:
+        return next((module.trainable.device for module in self.modules), torch.device("cpu"))
 
     def add(self, piece: Piece) -> None:
         if not self.stepped_with:
@@ -132,22 +141,29 @@ class TableGradient:
             self._shown = None
             if len(self._pieces) > _MOST_PIECES:
                 self._pieces = [_sum_by_key(self._pieces)]
-            self.job.note_gradient(self)
+            self.set_open(True)
+            self.job.open_step()
 
+    @uncompiled
     def summed(self) -> Tensor | None:
-        self.job.agree()
-        if self._pieces:
-            self.show(_sum_by_key(self._pieces))
-        return None if self._shown is None or len(self._shown.of) == 0 else self._shown.rows
+        with self.job.lock:
+            self.job.agree()
+            if self._pieces:
+                self.show(_sum_by_key(self._pieces))
+            if self._shown is not None and len(self._shown.of) != 0:
+                return self._shown.rows
+            return torch.zeros(1, self.table.dim, device=self.device) if self.is_open else None
 
     def show(self, summed: Piece) -> None:
         self._pieces, self._shown = [], summed
 
+    @uncompiled
     def overwrite(self, rows: Tensor) -> None:
         current = self.summed()
-        if self._shown is None or current is None or rows.shape != current.shape:
+        if current is None or rows.shape != current.shape:
             raise InvalidArgument(f"table '{self.table.name}': a new grad must be like the old")
-        self._shown = replace(self._shown, rows=rows)
+        if self._shown is not None and current is self._shown.rows:
+            self._shown = replace(self._shown, rows=rows)
 
     def own_pieces(self) -> list[Piece]:
         """What this worker has to push."""
@@ -155,19 +171,25 @@ class TableGradient:
 
     def clear(self) -> None:
         self._pieces, self._shown = [], None
-        self.job.note_clearing()
+        self.set_open(False)
 
+    @uncompiled
     def discard(self) -> None:
         """If that skips a step, the other workers get an empty push in its place."""
-        was_pending = self.is_pending
-        self.clear()
-        is_skip = was_pending and not any(each.is_pending for each in self.stepped_with)
-        if is_skip and self.stepped_with and self.job.is_shared:
-            self.job.push([])
+        with self.job.lock:
+            was_open = self.is_open
+            self.clear()
+            is_skip = was_open and not any(each.is_open for each in self.stepped_with)
+            if is_skip and self.stepped_with and self.job.is_shared:
+                self.job.push([])
 
-    def list_among_parameters(self, is_listed: bool) -> None:
+    def set_open(self, is_open: bool) -> None:
+        if is_open == self.is_open:
+            return
+        self.is_open = is_open
+        self.parameter.requires_grad_()  # in case it was frozen along with its module
         for module in self.modules:
-            module._parameters[ROWS] = self.parameter if is_listed else None
+            module._parameters[ROWS] = self.parameter if is_open else None
 
 
 class Job:
@@ -182,7 +204,6 @@ class Job:
         self.lock = threading.RLock()
         self._divisor = client.world_size if self.is_shared and client.reduction == "mean" else 1
         self._tables: dict[str, TableGradient] = {}
-        self._listed: set[TableGradient] = set()
         self._is_agreed = True
         # This worker's place among those that agreed, and their number.
         self._place = (0, 1)
@@ -196,18 +217,14 @@ class Job:
     def gradient_of(self, table: Table) -> TableGradient:
         return self._tables.setdefault(table.name, TableGradient(self, table))
 
-    def note_gradient(self, gradient: TableGradient) -> None:
-        self._is_agreed = not self.is_shared
-        # Another worker may have gradients for the tables that this one did not use.
-        for each in {*(self._tables.values() if self.is_shared else [gradient])} - self._listed:
-            each.list_among_parameters(True)
-            self._listed.add(each)
-
-    def note_clearing(self) -> None:
-        for each in [each for each in self._listed if not each.is_pending]:
-            each.list_among_parameters(False)
-            self._listed.remove(each)
-        self._is_agreed |= not self._listed
+    def open_step(self) -> None:
+        """Another worker may have gradients for the tables that this one did not use."""
+        if not self.is_shared:
+            return
+        self._is_agreed = False
+        for each in self._tables.values():
+            if each.stepped_with and not each.is_open:
+                each.set_open(True)
 
     def agree(self) -> None:
         """Shows all the workers that ask the gradients that the shards would apply, as DDP does.
@@ -215,21 +232,26 @@ class Job:
         Each then clips by the same norm, and finds the same overflow. One that steps without asking
         is left out.
         """
-        if self._is_agreed:
+        if self._is_agreed or not any(each.is_open for each in self._tables.values()):
             return
         own = {
             name: _sum_by_key(g.own_pieces()) for name, g in self._tables.items() if g.is_pending
         }
-        device = next(iter(own.values())).rows.device
         file = io.BytesIO()
         torch.save({name: (piece.of.keys, piece.rows) for name, piece in own.items()}, file)
-        files = gather_whole(self.client, self.client.gather_in_step, file.getvalue())
+        try:
+            files = gather_whole(self.client, self.client.gather_in_step, file.getvalue())
+        except Timeout as error:
+            raise Timeout(
+                f"{error}. Reading a table's grad waits until every rank reads it or steps, so no "
+                "other collective may come between"
+            ) from None
         ranks = [rank for rank, file in enumerate(files) if file]
-        workers = [torch.load(io.BytesIO(f), device, weights_only=True) for f in files if f]
+        workers = [torch.load(io.BytesIO(f), "cpu", weights_only=True) for f in files if f]
         self._is_agreed, self._place = True, (ranks.index(self.client.rank), len(ranks))
         for name, gradient in self._tables.items():
             if pieces := [Piece(Selection(w[name][0]), w[name][1]) for w in workers if name in w]:
-                summed = _sum_by_key(pieces)
+                summed = _sum_by_key(pieces, gradient.device)
                 summed.rows.div_(self._divisor)
                 gradient.show(summed)
 
@@ -240,17 +262,16 @@ class Job:
         own = slice(self._place[0], None, self._place[1])
         return Piece(Selection(shown.of.keys[own]), shown.rows[own] * self._divisor)
 
-    def push(self, rated: Iterable[tuple[TableGradient, float]]) -> PushResult:
+    def push(self, rated: list[tuple[TableGradient, float]]) -> PushResult:
         """One step. It uses the gradients up."""
-        rated = list(rated)
-        gradients = [
-            Gradient(each.table, piece.of.keys, piece.rows, piece.of.bags(), lr)
-            for each, lr in rated
-            for piece in each.own_pieces()
-        ]
-        ticket = self.client.push_async(gradients)
-        for each, _ in rated:
-            each.clear()
+        with self.lock:
+            ticket = self.client.push_async(
+                Gradient(each.table, piece.of.keys, piece.rows, piece.of.bags(), lr)
+                for each, lr in rated
+                for piece in each.own_pieces()
+            )
+            for each, _ in rated:
+                each.clear()
         self._may_be_ahead = self.is_shared
         return ticket.wait()
 

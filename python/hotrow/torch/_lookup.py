@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -17,9 +18,8 @@ from hotrow.client import Client
 from hotrow.errors import InvalidArgument
 from hotrow.initializers import Initializer
 from hotrow.optimizers import Optimizer
-from hotrow.table import Lookup
+from hotrow.table import Lookup, RowPolicy
 from hotrow.torch._gradients import ROWS, Job, Piece, Selection
-from hotrow.torch._workers import has_process_group
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -27,12 +27,8 @@ if TYPE_CHECKING:
 # Whether the rows are being saved too.
 is_saving_tables: ContextVar[bool] = ContextVar("is_saving_tables", default=False)
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
-
-def uncompiled(function: _Function) -> _Function:
-    """torch.compile breaks its graph around a call, and runs that as it is."""
-    return cast(_Function, torch.compiler.disable(function))
+# By table.
+_optimizers: WeakKeyDictionary[Client, dict[str, Optimizer]] = WeakKeyDictionary()
 
 
 class TableModule(Handle, nn.Module):
@@ -48,6 +44,7 @@ class TableModule(Handle, nn.Module):
         dim: int,
         initializer: Initializer,
         seed: int,
+        policy: RowPolicy,
         device: torch.device | str | int | None,
     ) -> None:
         super().__init__()
@@ -56,8 +53,9 @@ class TableModule(Handle, nn.Module):
                 f"{type(self).__name__} takes a hotrow client and a table's name first, where "
                 f"PyTorch's takes a number of rows; it got {client!r}"
             )
-        self._declare = partial(client.table, name, dim, initializer=initializer, seed=seed)
-        self._optimizer: Optimizer | None = None
+        self._declare = partial(
+            client.table, name, dim, initializer=initializer, seed=seed, policy=policy
+        )
         self.table = self._declare(optimizer=None)
         self.embedding_dim = self.table.dim
         self.trainable = nn.Parameter(torch.zeros(1, dtype=torch.float32, device=device))
@@ -66,10 +64,12 @@ class TableModule(Handle, nn.Module):
         self._gradient.modules.add(self)
 
     def _use_optimizer(self, optimizer: Optimizer) -> None:
-        # Each push brings its own rate.
-        if self._optimizer is None or replace(self._optimizer, lr=optimizer.lr) != optimizer:
+        # Each push brings its own rate, so a new one needs no declaration.
+        declared = _optimizers.setdefault(self.table.client, {})
+        earlier = declared.get(self.table.name)
+        if earlier is None or replace(earlier, lr=optimizer.lr) != optimizer:
             self._declare(optimizer=optimizer)
-            self._optimizer = optimizer
+            declared[self.table.name] = optimizer
 
     if not TYPE_CHECKING:
 
@@ -155,9 +155,7 @@ class _Rows(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        # DDP needs a gradient for each parameter. Otherwise one would only cost an optimizer time.
-        fill = torch.zeros_like if has_process_group() else lambda _: None
-        return None, gradient, *map(fill, ctx.parameters)
+        return None, gradient, *map(torch.zeros_like, ctx.parameters)
 
 
 def _tracked(matrix: Tensor, block: Block) -> Tensor:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import base64
 import copy
 import io
+import json
 import pickle
 import time
 from collections.abc import Callable, Mapping
@@ -24,11 +25,12 @@ from hotrow.checkpoint import CheckpointInfo
 from hotrow.client import Client
 from hotrow.errors import InvalidArgument
 from hotrow.initializers import Zeros
-from hotrow.torch._lookup import is_saving_tables
+from hotrow.torch._lookup import is_saving_tables, table_modules
 from hotrow.torch._workers import on_first_rank
 from hotrow.variable import Variable
 
 _METADATA_KEY = "torch"
+_TABLES_KEY = "torch.tables"
 # Marks a dict that stands for a tensor, and names its variable.
 _STORED = "hotrow_variable"
 _POLL_SECONDS = 0.01
@@ -51,6 +53,8 @@ def save(
     """
 
     def work(progress: _Progress) -> dict[str, Any]:
+        tables = _tables_of(client, objects)
+
         def store(name: str, tensor: Tensor) -> Any:
             progress()
             return _store(client, name, tensor)
@@ -61,7 +65,7 @@ def save(
             step=step,
             keep=keep,
             increments=increments,
-            metadata={_METADATA_KEY: _encode(state)},
+            metadata={_METADATA_KEY: _encode(state), _TABLES_KEY: json.dumps(tables)},
             progress=progress,
         )
         while client.world_size > 1 and not ticket.is_done():
@@ -94,7 +98,9 @@ def _load(
     objects: Mapping[str, Any],
 ) -> dict[str, Any] | None:
     def work(progress: _Progress) -> str | None:
-        info = restore(path, check=lambda info: _require_fit(info, objects), progress=progress)
+        info = restore(
+            path, check=lambda info: _require_fit(client, info, objects), progress=progress
+        )
         return None if info is None else info.metadata[_METADATA_KEY]
 
     if (text := on_first_rank(client, work)) is None:
@@ -113,9 +119,17 @@ def _unwrapped(target: Any) -> Any:
     return _unwrapped(target._orig_mod) if hasattr(target, "_orig_mod") else target
 
 
-def _state_of(objects: Mapping[str, Any]) -> dict[str, Any]:
+def _tables_of(client: Client, objects: Mapping[str, Any]) -> list[str]:
     if not isinstance(objects, Mapping):
         raise InvalidArgument('objects must be a dict, such as {"model": model}')
+    models = [each for each in objects.values() if isinstance(each, nn.Module)]
+    tables = [module.table for model in models for module in table_modules(model)]
+    if strays := [table.name for table in tables if table.client is not client]:
+        raise InvalidArgument(f"table '{strays[0]}' came from another client")
+    return sorted({table.name for table in tables})
+
+
+def _state_of(objects: Mapping[str, Any]) -> dict[str, Any]:
     token = is_saving_tables.set(True)
     try:
         return {
@@ -126,9 +140,12 @@ def _state_of(objects: Mapping[str, Any]) -> dict[str, Any]:
         is_saving_tables.reset(token)
 
 
-def _require_fit(info: CheckpointInfo, objects: Mapping[str, Any]) -> None:
+def _require_fit(client: Client, info: CheckpointInfo, objects: Mapping[str, Any]) -> None:
     if _METADATA_KEY not in info.metadata:
         raise InvalidArgument(f"{info.path} is not from hotrow.torch.save; use client.restore")
+    tables = json.loads(info.metadata[_TABLES_KEY])
+    if absent := [name for name in _tables_of(client, objects) if name not in tables]:
+        raise InvalidArgument(f"the model in {info.path} has no table '{absent[0]}', only {tables}")
     saved = _decode(info.metadata[_METADATA_KEY])
     for name, state in _state_of(objects).items():
         if name not in saved:

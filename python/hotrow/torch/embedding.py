@@ -13,8 +13,10 @@ from hotrow._arguments import filled
 from hotrow.client import Client
 from hotrow.errors import InvalidArgument
 from hotrow.initializers import Initializer, Normal
+from hotrow.table import RowPolicy
+from hotrow.torch._compile import uncompiled
 from hotrow.torch._gradients import Selection
-from hotrow.torch._lookup import TableModule, as_int64, look_up, uncompiled
+from hotrow.torch._lookup import TableModule, as_int64, look_up
 from hotrow.torch._workers import on_first_rank
 
 if TYPE_CHECKING:
@@ -34,6 +36,7 @@ class TableOptions(TypedDict, total=False):
     # By default Normal(0, 1), as in PyTorch.
     initializer: Initializer
     seed: int
+    policy: RowPolicy
     device: torch.device | str | int | None
     dtype: torch.dtype | None
 
@@ -43,6 +46,11 @@ class _Embedding(TableModule):
 
     Gradients are always sparse, whatever `sparse` says.
     """
+
+    max_norm = None
+    norm_type = 2.0
+    scale_grad_by_freq = False
+    sparse = True
 
     def __init__(
         self,
@@ -67,13 +75,22 @@ class _Embedding(TableModule):
                 )
             padding_idx %= num_embeddings
         initializer, seed = options.get("initializer", Normal(0, 1)), options.get("seed", 0)
-        super().__init__(client, name, embedding_dim, initializer, seed, options.get("device"))
+        policy = options.get("policy", RowPolicy())
+        super().__init__(
+            client, name, embedding_dim, initializer, seed, policy, options.get("device")
+        )
         self.num_embeddings = num_embeddings
         self.padding_idx = padding_idx
 
     @classmethod
     def from_pretrained(
-        cls, client: Client, name: str, embeddings: Tensor, freeze: bool = True, **options: Any
+        cls,
+        client: Client,
+        name: str,
+        embeddings: Tensor,
+        freeze: bool = True,
+        *arguments: Any,
+        **options: Any,
     ) -> Self:
         """Gives id i the row embeddings[i]. Every worker calls it, and rank 0's rows count.
 
@@ -83,7 +100,7 @@ class _Embedding(TableModule):
         if weights.dim() != 2:
             raise InvalidArgument(f"embeddings must be 2-D, not of shape {tuple(weights.shape)}")
         options = {"num_embeddings": len(weights), "device": weights.device, **options}
-        module = cls(client, name, weights.shape[1], **options)
+        module = cls(client, name, weights.shape[1], *arguments, **options)
         if not on_first_rank(client, lambda progress: module._load(weights, progress)):
             warnings.warn(f"table '{name}' has been trained, so it keeps its rows", stacklevel=2)
         return module.requires_grad_(not freeze)
@@ -151,7 +168,6 @@ class EmbeddingBag(_Embedding):
         scale_grad_by_freq: bool = False,
         mode: Literal["sum", "mean", "max"] = "mean",
         sparse: bool = False,
-        *,
         include_last_offset: bool = False,
         padding_idx: int | None = None,
         **options: Unpack[TableOptions],

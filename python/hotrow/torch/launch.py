@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
+import torch
 import torch.distributed as dist
 from torch.distributed.rendezvous import rendezvous
 
@@ -30,18 +31,20 @@ def connect(
     servers: str | Sequence[str] | None = None,
     *,
     data_dir: _arguments.StrPath = ".",
-    memory: int = 0,
     interface: str | None = None,
     **options: Unpack[ClientOptions],
 ) -> Client:
     """As hotrow.connect, with the rank and world size of PyTorch's job. Every rank calls it.
 
-    Several ranks with no servers each hold a shard, of up to `memory` bytes, which keeps
+    Several ranks with no servers each hold a shard, within `memory` and `host_memory`, which keeps
     checkpoints only below `data_dir`. Across machines they need a token, and listen on
     `interface`, or else on the one that leads to $MASTER_ADDR.
     """
     rank, world_size = _place()
     options = {"rank": rank, "world_size": world_size, **options}
+    names_no_gpu = options.get("device", "auto") in ("auto", "cuda")
+    if names_no_gpu and "LOCAL_RANK" not in os.environ and torch.cuda.is_initialized():
+        options["device"] = f"cuda:{torch.cuda.current_device()}"
     host = interface and _native.use_interface(interface)
     if servers or os.environ.get("HOTROW_SERVERS") or world_size == 1:
         return Client(servers, **options)
@@ -54,12 +57,13 @@ def connect(
         threads=options.get("threads", 0),
         token=options.get("token", ""),
         data_dir=data_dir,
-        memory=memory,
+        memory=options.get("memory", 0),
+        host_memory=options.get("host_memory", 0),
     )
     options["local_server"] = server
     addresses = _exchange(server.address, options.get("timeout") or _DEFAULT_TIMEOUT)
     client = Client(addresses, **options)
-    client._ending.owns_server = True
+    client._ending.hosted = server
     client.barrier()  # or one that finished at once could take its shard away from the others
     return client
 
@@ -92,11 +96,11 @@ def _own_host(world_size: int) -> str:
 def _exchange(address: str, seconds: float) -> list[str]:
     """Every rank's address, through the process group or else the launcher's store."""
     if has_process_group():
-        # A group on the CPU works before the ranks have chosen their GPUs.
+        # A group on the CPU works before the ranks have chosen their GPUs. It stays, since
+        # destroying one this soon can deadlock PyTorch 2.4.
         group: Any = dist.new_group(backend="gloo", timeout=timedelta(seconds=seconds))
         addresses: list[Any] = [None] * dist.get_world_size()
         dist.all_gather_object(addresses, address, group)
-        dist.destroy_process_group(group)
         return addresses
     if "MASTER_ADDR" not in os.environ:
         raise InvalidArgument("start the workers with torchrun, or call init_process_group() first")

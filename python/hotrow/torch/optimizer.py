@@ -14,9 +14,10 @@ from hotrow import _arguments
 from hotrow.client import PushResult
 from hotrow.errors import InvalidArgument
 from hotrow.optimizers import Optimizer
+from hotrow.torch._compile import uncompiled
+from hotrow.torch._ddp import PauseHook
 from hotrow.torch._gradients import Job, TableGradient
-from hotrow.torch._join import PauseHook
-from hotrow.torch._lookup import TableModule, table_modules, uncompiled
+from hotrow.torch._lookup import TableModule, table_modules
 
 
 class SparseOptimizer(torch.optim.Optimizer, Joinable):
@@ -77,7 +78,7 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
             for parameter in group["params"]
         }
         for job, gradients in self._stepped.items():
-            self.last_push = job.push((gradient, rates[gradient]) for gradient in gradients)
+            self.last_push = job.push([(gradient, rates[gradient]) for gradient in gradients])
         return loss
 
     @uncompiled

@@ -1,4 +1,8 @@
-"""Lets ranks with uneven data finish: one that has run out pauses, so no step waits for it."""
+"""What DDP needs beyond the shards' averaging.
+
+A rank that has run out of data pauses, so no step waits for it. One whose backward() reaches no
+table still takes part in the step.
+"""
 
 import warnings
 import weakref
@@ -6,12 +10,14 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch.distributed as dist
-from torch import nn
+from torch import Tensor, nn
 from torch.distributed.algorithms.join import JoinHook
 from torch.nn.modules.module import register_module_module_registration_hook
 from torch.nn.parallel import DistributedDataParallel
+from torch.utils._pytree import tree_leaves
 
 from hotrow.errors import InvalidArgument
+from hotrow.torch._compile import uncompiled
 from hotrow.torch._gradients import Job
 from hotrow.torch._lookup import table_modules
 
@@ -35,7 +41,7 @@ class PauseHook(JoinHook):
 
 
 def _notice_ddp(parent: nn.Module, name: str, child: nn.Module | None) -> None:
-    """Adds the pause to the join hook of a DDP that wraps tables, so `ddp.join()` is enough."""
+    """Hooks into a DDP that wraps tables, so that a training loop need not change."""
     if not isinstance(parent, DistributedDataParallel) or child is None:
         return
     jobs = {module._gradient.job for module in table_modules(child)}
@@ -57,7 +63,18 @@ def _notice_ddp(parent: nn.Module, name: str, child: nn.Module | None) -> None:
         ddp = reference()
         return PauseHook(jobs, ddp.process_group, type(ddp).join_hook(ddp, **options))
 
+    def open_steps(gradient: Tensor) -> None:
+        for job in jobs:
+            job.open_step()
+
+    @uncompiled
+    def watch_backward(module: nn.Module, inputs: object, outputs: object) -> None:
+        for output in tree_leaves(outputs):
+            if isinstance(output, Tensor) and output.grad_fn is not None:
+                output.register_hook(open_steps)
+
     vars(parent)["join_hook"] = join_hook
+    parent.register_forward_hook(watch_backward)
 
 
 register_module_module_registration_hook(_notice_ddp)

@@ -1,0 +1,279 @@
+#include "host/server/row_keeper.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace hotrow {
+namespace {
+
+// A sweep reads the whole table's usage, so it frees this share more than is needed.
+constexpr std::size_t kSweptShare = 16;
+// Expiry sweeps that many times in `expiry_steps`.
+constexpr std::uint32_t kSweepsPerExpiry = 8;
+
+// Sightings can have this many ids for each row, and a quarter of the memory at this much each.
+constexpr std::size_t kSightingsPerRow = 8;
+constexpr std::size_t kSightingBytes = 64;
+
+// Tables leave this share of the limit alone, or once full they could serve no larger call.
+constexpr std::size_t kScratchShare = 16;
+
+// An allowance for all that a call takes besides the tables: grouping, sorting and summing its
+// keys, its messages in both directions, and on the CPU plain copies of 16-bit records.
+std::size_t scratch_per_key(const RecordFormat& format) {
+  return 192 + 12 * format.dim + (format.is_narrow() ? sizeof(float) * format.floats : 0);
+}
+
+// The keys of the tables that pass, with no bags or rows.
+template <class Test>
+Batch keys_where(const Batch& batch, const Test& passes) {
+  std::vector<Batch::Entry> entries;
+  for (const Segment& segment : batch.segments()) {
+    if (!passes(segment.table)) continue;
+    for (const Feature& feature : batch.features_of(segment))
+      entries.push_back(
+          {segment.table, 1, packed_feature(feature.keys, feature.key_count, nullptr, 1)});
+  }
+  return Batch(std::move(entries));
+}
+
+}  // namespace
+
+TableSpec sightings_of(const TableSpec& admitting) {
+  const RowPolicy policy{.eviction = Eviction::kLeastRecent,
+                         .expiry_steps = admitting.policy.expiry_steps};
+  return make_table_spec(admitting.name + kSightingsSuffix,
+                         {.dim = 1, .initializer = Zeros{}, .policy = policy});
+}
+
+RowKeeper::RowKeeper(const Device& device, TableStore& store, std::uint32_t shard_count)
+    : store_(store),
+      staging_(device.staging_memory()),
+      shard_count_(shard_count),
+      scratch_(store.budget().charge(store.budget().limit() / kScratchShare)) {}
+
+void RowKeeper::configure(std::uint32_t table, const TableSpec& spec,
+                          std::optional<std::uint32_t> sightings) {
+  tables_.resize(std::max<std::size_t>(tables_.size(), table + 1));
+  Kept& kept = tables_[table];
+  kept.spec = spec;
+  kept.sightings = sightings;
+  kept.steps = spec.policy.expiry_steps == 0 ? 0 : store_.stats(table).steps;
+  const std::uint64_t most = spec.policy.max_rows;
+  set_row_limit(table, most == 0 ? kNoRowLimit : std::max<std::size_t>(1, most / shard_count_));
+  limit_sightings();
+}
+
+void RowKeeper::set_row_limit(std::uint32_t table, std::size_t rows) {
+  store_.limit_rows(table, tables_[table].row_limit = rows);
+}
+
+void RowKeeper::limit_sightings() {
+  const auto count = static_cast<std::size_t>(
+      std::ranges::count_if(tables_, [](const Kept& kept) { return kept.sightings.has_value(); }));
+  const std::size_t memory = store_.memory_limit();
+  for (const Kept& kept : tables_) {
+    if (!kept.sightings) continue;
+    const std::size_t by_rows =
+        kept.row_limit > kMaxRows ? kNoRowLimit : kSightingsPerRow * kept.row_limit;
+    const std::size_t by_memory = memory == 0 ? kNoRowLimit : memory / 4 / kSightingBytes / count;
+    set_row_limit(*kept.sightings, std::min(by_rows, by_memory));
+  }
+}
+
+// What a call needs beyond the largest before it. Scratch is kept between calls, so once the call
+// has run, that is added to scratch_.
+MemoryBudget::Charge RowKeeper::charge_scratch(const Batch& batch) {
+  if (store_.budget().limit() == 0) return {};
+  std::size_t bytes = 0;
+  for (const Segment& segment : batch.segments())
+    bytes += segment.size() * scratch_per_key(record_format(tables_[segment.table].spec));
+  try {
+    return store_.budget().charge(bytes - std::min(bytes, scratch_.bytes()));
+  } catch (const OutOfMemory& error) {
+    Kept& largest = tables_[std::ranges::max(batch.segments(), {}, &Segment::size).table];
+    ++largest.counts.refused_calls;
+    throw OutOfMemory(fmt::format("a call of {} keys, for {}, needs {} bytes of scratch: {}",
+                                  batch.size(), largest.spec.title(), bytes, error.what()));
+  }
+}
+
+template <class Work>
+auto RowKeeper::with_room(const Batch& batch, Gate gate, const Work& work) {
+  while (true) {
+    try {
+      return work();
+    } catch (const TableFull& full) {
+      if (evict_for(batch, gate, full.table())) continue;
+      const Segment& segment =
+          *std::ranges::find(batch.segments(), full.table(),
+                             [&](const Segment& s) { return tables_[s.table].spec.name; });
+      Kept& kept = tables_[segment.table];
+      ++kept.counts.refused_calls;
+      if (kept.spec.policy.eviction == Eviction::kNone) throw;
+      throw OutOfMemory(std::string(full.what()) +
+                        "; and too few can be evicted, since rows that were used in the last two "
+                        "steps, or by one in flight, stay");
+    }
+  }
+}
+
+// Returns whether that made room in the table that is full.
+bool RowKeeper::evict_for(const Batch& batch, Gate gate, const std::string& full_table) {
+  const Batch evicting = keys_where(batch, [&](std::uint32_t table) {
+    const Kept& kept = tables_[table];
+    return kept.spec.policy.eviction != Eviction::kNone && !(gate == Gate::kOn && kept.sightings) &&
+           (kept.spec.name == full_table || kept.row_limit != kNoRowLimit);
+  });
+  // This also notes a use of the rows that the call has, so that they stay.
+  const std::vector<std::vector<Key>> absent = store_.absent_keys(evicting);
+  bool has_helped = false;
+  for (std::size_t i = 0; i < absent.size(); ++i) {
+    const std::uint32_t table = evicting.segments()[i].table;
+    const Kept& kept = tables_[table];
+    const std::size_t rows = store_.stats(table).rows + absent[i].size();
+    const bool is_full = kept.spec.name == full_table;
+    if (rows <= kept.row_limit && !is_full) continue;
+    const std::size_t room = rows > kept.row_limit ? kept.row_limit : store_.capacity(table);
+    // On the CPU one partition can be full while the table is not.
+    const std::size_t needed = rows > room ? rows - room : 1;
+    has_helped |= evict(table, needed, needed + room / kSweptShare) && is_full;
+  }
+  return has_helped;
+}
+
+// Removes about `wanted` rows, or none if fewer than `needed` may go. A sample sets how far down
+// the order it goes, so the number is exact only in a small table, and the order always is.
+bool RowKeeper::evict(std::uint32_t table, std::size_t needed, std::size_t wanted) {
+  Kept& kept = tables_[table];
+  const TableStats stats = store_.stats(table);
+  Sweep sweep{stats.steps, std::max(steps_in_flight_, 1U) + 1, kept.spec.policy.eviction};
+  const std::vector<Usage> sample = store_.sample_usage(table);
+  std::vector<std::uint64_t> ranks;
+  for (const Usage& row : sample) {
+    if (sweep.may_take(row)) ranks.push_back(sweep.rank(row));
+  }
+  if (ranks.empty() || ranks.size() * stats.rows < needed * sample.size()) return false;
+  if (const std::size_t count = ceil_div(wanted * sample.size(), stats.rows);
+      count < ranks.size()) {
+    const auto last = ranks.begin() + static_cast<std::ptrdiff_t>(count - 1);
+    std::ranges::nth_element(ranks, last);
+    sweep.last_rank = *last;
+  }
+  kept.counts.evicted += store_.remove(table, sweep);
+  return true;
+}
+
+void RowKeeper::expire(std::uint32_t table) {
+  Kept& kept = tables_[table];
+  const std::uint32_t expiry = kept.spec.policy.expiry_steps;
+  const std::uint32_t period = std::max(1U, expiry / kSweepsPerExpiry);
+  if (expiry == 0 || ++kept.steps % period != 0) return;
+  kept.steps = store_.stats(table).steps;
+  if (kept.steps % period != 0) return;
+  // The rows in flight are a step older than when this update began.
+  const std::uint32_t oldest_kept = std::max(expiry, steps_in_flight_ + 1);
+  kept.counts.expired += store_.remove(table, {kept.steps, oldest_kept + 1});
+}
+
+RowKeeper::KeyLists RowKeeper::stage(const Lists& lists) const {
+  std::size_t total = 0;
+  for (const auto& [table, keys] : lists) total += keys.size();
+  const Buffer memory = staging_.acquire(total * sizeof(Key));
+  Key* next = memory.as<Key>();
+  std::vector<Batch::Entry> entries;
+  for (const auto& [table, keys] : lists) {
+    if (keys.empty()) continue;
+    const auto count = static_cast<std::uint32_t>(keys.size());
+    entries.push_back({table, 1, packed_feature(next, count, nullptr, 1)});
+    next = std::ranges::copy(keys, next).out;
+  }
+  return {memory, Batch(std::move(entries))};
+}
+
+// Counts a sighting of each id that has no row, and gives one to those that have enough.
+void RowKeeper::admit(const Batch& batch) {
+  const Batch admitting =
+      keys_where(batch, [&](std::uint32_t table) { return tables_[table].sightings.has_value(); });
+  if (admitting.size() == 0) return;
+  std::vector<std::vector<Key>> absent = store_.absent_keys(admitting);
+  Lists strangers;
+  for (std::size_t i = 0; i < absent.size(); ++i)
+    strangers.emplace_back(tables_[admitting.segments()[i].table].sightings.value_or(0),
+                           std::move(absent[i]));
+  const KeyLists seen = stage(strangers);
+  const std::vector<std::uint32_t> counts =
+      with_room(seen.batch, Gate::kOff, [&] { return store_.enter(seen.batch); });
+
+  Lists admitted;
+  Lists forgotten;
+  for (const Segment& segment : seen.batch.segments()) {
+    const auto kept = std::ranges::find(tables_, segment.table, &Kept::sightings);
+    const Key* const keys = seen.batch.features_of(segment).front().keys;
+    std::vector<Key> passed;
+    for (std::uint32_t i = 0; i < segment.size(); ++i) {
+      if (counts[segment.begin + i] >= kept->spec.policy.admission) passed.push_back(keys[i]);
+    }
+    kept->counts.unadmitted += segment.size() - passed.size();
+    forgotten.emplace_back(segment.table, passed);
+    admitted.emplace_back(static_cast<std::uint32_t>(kept - tables_.begin()), std::move(passed));
+  }
+  const KeyLists rows = stage(admitted);
+  if (rows.batch.size() == 0) return;
+  with_room(rows.batch, Gate::kOff, [&] { return store_.enter(rows.batch); });
+  const KeyLists ids = stage(forgotten);
+  store_.erase(ids.batch);
+  store_.synchronize();  // before those keys' memory is reused
+}
+
+void RowKeeper::lookup(const Batch& batch, OnMiss on_miss) {
+  MemoryBudget::Charge scratch = charge_scratch(batch);
+  if (on_miss == OnMiss::kInsert) admit(batch);
+  with_room(batch, Gate::kOn, [&] { store_.lookup(batch, on_miss); });
+  scratch_.add(std::move(scratch));
+}
+
+void RowKeeper::update(const Batch& batch, float scale) {
+  MemoryBudget::Charge scratch = charge_scratch(batch);
+  with_room(batch, Gate::kOn, [&] { store_.update(batch, scale); });
+  scratch_.add(std::move(scratch));
+  // Sightings keep step with their tables.
+  std::vector<Batch::Entry> sightings;
+  for (const Segment& segment : batch.segments()) {
+    expire(segment.table);
+    if (const auto table = tables_[segment.table].sightings)
+      sightings.push_back({*table, 1, packed_feature(nullptr, 0, nullptr, 1)});
+  }
+  if (!sightings.empty()) store_.update(Batch(sightings), 1);
+  for (const Batch::Entry& entry : sightings) expire(entry.table);
+}
+
+void RowKeeper::assign(const Batch& batch) {
+  MemoryBudget::Charge scratch = charge_scratch(batch);
+  with_room(batch, Gate::kOff, [&] { store_.assign(batch); });
+  scratch_.add(std::move(scratch));
+}
+
+void RowKeeper::load(std::uint32_t table, const Records& records) {
+  const auto count = static_cast<std::uint32_t>(records.size());
+  const Batch keys({{table, 1, packed_feature(records.keys.as<Key>(), count, nullptr, 1)}});
+  with_room(keys, Gate::kOff, [&] { store_.load(table, records); });
+}
+
+void RowKeeper::reserve(std::uint32_t table, std::size_t rows) {
+  store_.reserve(table, std::min(rows, tables_[table].row_limit));
+}
+
+TableOccupancy RowKeeper::occupancy(std::uint32_t table) const {
+  const Kept& kept = tables_[table];
+  TableOccupancy total = store_.occupancy(table);
+  if (kept.row_limit != kNoRowLimit)
+    total.rows_that_fit =
+        total.rows_that_fit == 0 ? kept.row_limit : std::min(total.rows_that_fit, kept.row_limit);
+  add_shard(total, kept.counts);
+  return total;
+}
+
+}  // namespace hotrow

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "host/core/device.h"
+
+namespace hotrow {
+
+// The table that counts how often the ids of an admitting one have been seen. Its rows are those
+// ids, so it is saved, expired and evicted like any other.
+TableSpec sightings_of(const TableSpec& admitting);
+
+// Decides which ids have rows: it runs a store's operations under their tables' RowPolicy and the
+// memory limit, the same way on every back end. Not thread-safe.
+class RowKeeper {
+ public:
+  RowKeeper(const Device& device, TableStore& store, std::uint32_t shard_count);
+
+  // Call it whenever a table gets a spec or a step count. `sightings` is for one that admits.
+  void configure(std::uint32_t table, const TableSpec& spec,
+                 std::optional<std::uint32_t> sightings);
+
+  // Rows that were used within that many steps may be in flight, and stay. So do the last step's.
+  void protect(std::uint64_t steps) {
+    steps_in_flight_ = static_cast<std::uint32_t>(std::min<std::uint64_t>(steps, kMaxExpirySteps));
+  }
+
+  // As in TableStore. One that throws may have noted uses and evicted rows, but has changed no row.
+  void lookup(const Batch& batch, OnMiss on_miss);
+  void update(const Batch& batch, float scale);
+  void assign(const Batch& batch);
+  void load(std::uint32_t table, const Records& records);
+  void reserve(std::uint32_t table, std::size_t rows);
+
+  TableOccupancy occupancy(std::uint32_t table) const;
+
+ private:
+  struct Kept {
+    TableSpec spec;
+    std::optional<std::uint32_t> sightings{};
+    std::size_t row_limit = kNoRowLimit;
+    // Ahead of the store's, if a GPU has refused a call.
+    std::uint64_t steps = 0;
+    // Only the counts of events.
+    TableOccupancy counts{};
+  };
+  // Keys by table, in memory that the device can read.
+  struct KeyLists {
+    Buffer memory;
+    Batch batch;
+  };
+  using Lists = std::vector<std::pair<std::uint32_t, std::vector<Key>>>;
+
+  void set_row_limit(std::uint32_t table, std::size_t rows);
+  void limit_sightings();
+  MemoryBudget::Charge charge_scratch(const Batch& batch);
+
+  template <class Work>
+  auto with_room(const Batch& batch, Gate gate, const Work& work);
+  bool evict_for(const Batch& batch, Gate gate, const std::string& full_table);
+  bool evict(std::uint32_t table, std::size_t needed, std::size_t wanted);
+  void expire(std::uint32_t table);
+  void admit(const Batch& batch);
+
+  KeyLists stage(const Lists& lists) const;
+
+  TableStore& store_;
+  BufferPool staging_;
+  std::uint32_t shard_count_;
+  std::vector<Kept> tables_;  // by number
+  std::uint32_t steps_in_flight_ = 0;
+  MemoryBudget::Charge scratch_;
+};
+
+}  // namespace hotrow
