@@ -15,4 +15,5 @@ def uncompiled(function: _Function) -> _Function:
 
 
 def leave_untraced(subclass: type[torch.Tensor]) -> None:
-    getattr(torch._dynamo.config, "nontraceable_tensor_subclasses", set()).add(subclass)
+    if hasattr(torch._dynamo.config, "nontraceable_tensor_subclasses"):
+        torch._dynamo.config.nontraceable_tensor_subclasses.add(subclass)
