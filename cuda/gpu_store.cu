@@ -25,6 +25,9 @@ class GpuStore final : public TableStore {
       : queue_(queue), options_(options), budgets_(options), states_(queue), replays_(queue) {}
 
   MemoryBudget& budget() override { return budgets_.device; }
+  MemoryBudget& last_budget() override {
+    return budgets_.has_host_tier() ? budgets_.host : budgets_.device;
+  }
   std::size_t memory_limit() const override { return options_.memory_limit + options_.host_memory; }
 
   std::uint32_t add_table(const TableSpec& spec) override {
@@ -64,7 +67,7 @@ class GpuStore final : public TableStore {
     states_.set(number, state);
   }
 
-  void reserve(std::uint32_t number, std::size_t rows) override {
+  void reserve(std::uint32_t number, std::size_t rows, Room /*room*/) override {
     const DeviceGuard guard(queue_.ordinal);
     queue_.synchronize();
     const StoredTable& table = tables_[number];

@@ -13,6 +13,9 @@ constexpr std::uint32_t kRowsPerMiss = 32;
 constexpr std::uint32_t kPassesPerHalving = 32;
 constexpr std::uint32_t kMaxSwaps = 1U << 22;
 
+// Marks a place on the stack of free rows, which stands for the row that it holds.
+constexpr std::uint32_t kFreePlace = 1U << 31;
+
 // Rows to swap, in pairs. The counts go on past the capacity.
 struct Swaps {
   std::uint32_t* cold_on_gpu;
@@ -34,7 +37,10 @@ struct Swaps {
 
 __global__ void list_misplaced(TableRef table, std::uint32_t least_heat, bool cools, Swaps swaps) {
   const std::uint32_t gpu_rows = table.state->gpu_rows;
+  const auto free_rows = static_cast<std::uint32_t>(table.state->free_rows);
   for_each_index_by_warp(table.state->rows_used, [&](std::uint32_t row, bool in_range) {
+    swaps.add(in_range && row < free_rows && table.arena.free_row(row) < gpu_rows,
+              swaps.cold_on_gpu, &swaps.counts[0], kFreePlace | row);
     const Usage usage = in_range ? table.arena.usage(row) : Usage{};
     const bool is_hot = usage.heat() >= least_heat;
     swaps.add(usage.is_live() && row < gpu_rows && !is_hot, swaps.cold_on_gpu, &swaps.counts[0],
@@ -65,7 +71,10 @@ __global__ void swap_rows(TableRef table, Swaps swaps) {
   const std::uint32_t count = swaps.size();
   for (std::uint32_t i = thread_in_row() / kWarpLanes; i < count;
        i += threads_in_row() / kWarpLanes) {
-    const std::uint32_t near = swaps.cold_on_gpu[i];
+    const std::uint32_t listed = swaps.cold_on_gpu[i];
+    const bool is_free = listed >= kFreePlace;
+    const std::uint32_t near = is_free ? arena.free_row(listed - kFreePlace) : listed;
+    __syncwarp();  // Lane 0 overwrites that place.
     const std::uint32_t far = swaps.hot_on_host[i];
     auto* const first = reinterpret_cast<std::uint32_t*>(arena.record(near));
     auto* const second = reinterpret_cast<std::uint32_t*>(arena.record(far));
@@ -77,7 +86,11 @@ __global__ void swap_rows(TableRef table, Swaps swaps) {
     arena.usage(near) = hot;
     arena.usage(far) = cold;
     point_to(table.index, hot.key, near);
-    point_to(table.index, cold.key, far);
+    if (is_free) {
+      arena.free_row(listed - kFreePlace) = far;
+    } else {
+      point_to(table.index, cold.key, far);
+    }
   }
 }
 

@@ -59,6 +59,7 @@ void StepDriver::for_own_keys(std::uint32_t workers, const Use& use) {
 }
 
 void StepDriver::create_rows(std::uint32_t workers) {
+  if (!workload_.has_all_rows()) return;
   for_own_keys(workers, [&](const Table& table, const std::vector<Key>& keys) {
     table.pull(keys, {rows_.as<float>(), keys.size() * workload_.dim});
   });

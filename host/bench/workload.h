@@ -11,7 +11,7 @@
 namespace hotrow::bench {
 
 // A step looks up `batch` ids in each table, unpooled, and then pushes a fixed gradient for each.
-// All rows exist beforehand, and there is no model.
+// All rows exist beforehand, unless the policy decides on them, and there is no model.
 struct Workload {
   std::uint32_t tables = 26;
   std::uint32_t rows = 38'462;  // in each table
@@ -27,6 +27,7 @@ struct Workload {
   bool prefetch = false;
 
   std::size_t ids_per_step() const { return std::size_t{tables} * batch; }
+  bool has_all_rows() const { return policy.eviction == Eviction::kNone && policy.admission == 1; }
   TableOptions table_options() const;
 };
 

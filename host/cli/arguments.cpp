@@ -71,9 +71,8 @@ void add_seconds(CLI::App& app, const std::string& name, Duration& target,
 
 void add_device_options(CLI::App& app, std::string& device, int& threads) {
   app.add_option("--device", device, "auto, cpu, cuda or cuda:N")->capture_default_str();
-  add_number(app, "--threads", threads,
-             "Threads for tables on the CPU, in each process; 0 chooses. Changes no result", 0,
-             256);
+  add_number(app, "--threads", threads, "Threads for tables on the CPU, in each process; 0 chooses",
+             0, 256);
 }
 
 void add_memory_options(CLI::App& app, std::size_t& memory, std::size_t& host_memory) {

@@ -126,9 +126,10 @@ int run(const BenchArguments& arguments) {
       {"bandwidth_of", embedded ? "memory" : "link"},
       {"bandwidth_gb_per_second", bandwidth / 1e9},
       {"bandwidth_share", bytes_per_second / bandwidth},
-      {"bytes_per_row", rows_are_here ? nlohmann::ordered_json(measured.resident_bytes /
-                                                               workload.tables / workload.rows)
-                                      : nlohmann::ordered_json()},
+      {"bytes_per_row",
+       rows_are_here && workload.has_all_rows()
+           ? nlohmann::ordered_json(measured.resident_bytes / workload.tables / workload.rows)
+           : nlohmann::ordered_json()},
       {"device", measured.device},
       {"transport", measured.transport},
       {"workers", arguments.workers},

@@ -48,6 +48,7 @@ std::string describe_checkpoint(const Checkpoint& opened) {
     text += fmt::format("\ntable     {}: {} rows of dim {}, {} steps of {}", name, table.stats.rows,
                         table.spec.dim, table.stats.steps,
                         table.has_optimizer ? describe(table.spec.optimizer) : "no optimizer");
+    text += describe_policy(table.spec.policy);
   }
   for (const auto& [name, variable] : manifest.variables) {
     text += fmt::format("\nvariable  {}: {}", name, describe(variable.dtype, variable.shape));

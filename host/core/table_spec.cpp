@@ -22,6 +22,8 @@ void validate_dim(std::int64_t dim, const std::string& table_name) {
 }
 
 // What differs from the defaults, each after a comma.
+}  // namespace
+
 std::string describe_policy(const RowPolicy& policy) {
   std::string text;
   if (policy.precision != Precision::kFloat32)
@@ -34,8 +36,6 @@ std::string describe_policy(const RowPolicy& policy) {
     text += fmt::format(", admission after {} sightings", policy.admission);
   return text;
 }
-
-}  // namespace
 
 std::uint64_t TableSpec::id() const { return XXH3_64bits(name.data(), name.size()); }
 

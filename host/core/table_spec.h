@@ -37,6 +37,8 @@ void validate(const TableSpec& spec);
 
 // Of a table or variable.
 void validate_name(const std::string& name, const char* kind);
+// Each option that is set, after a comma.
+std::string describe_policy(const RowPolicy& policy);
 std::string describe(const TableSpec& spec, bool with_optimizer = true);
 
 // How a table's weights get their 16 bits. Those beyond the format's range become its largest.

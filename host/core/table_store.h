@@ -18,6 +18,10 @@ enum class OnMiss : std::uint8_t { kInsert, kZeros };
 // Whether a call leaves the absent keys of tables that admit without rows.
 enum class Gate : bool { kOff, kOn };
 
+// Whether a reservation allows for keys that spread unevenly over a store's partitions in its
+// records too, or only in its index. Records are cheap to add, and cannot be given back.
+enum class Room : bool { kTight, kAmple };
+
 struct StoreOptions {
   // Bytes that indexes and records may take; 0 for no limit but the device's.
   std::size_t memory_limit = 0;
@@ -38,14 +42,16 @@ class TableStore {
 
   // What the tables are charged to, which the shard's variables share.
   virtual MemoryBudget& budget() = 0;
-  // That budget's limit, with any host tier.
+  // The one that bounds the rows: that of the host tier, if there is one.
+  virtual MemoryBudget& last_budget() { return budget(); }
+  // The first budget's limit, with any host tier.
   virtual std::size_t memory_limit() const = 0;
 
   // Returns the number by which batches name the table: 0, then 1, and so on.
   virtual std::uint32_t add_table(const TableSpec& spec) = 0;
 
   // Makes room for that many rows in all. Waits for queued work.
-  virtual void reserve(std::uint32_t table, std::size_t rows) = 0;
+  virtual void reserve(std::uint32_t table, std::size_t rows, Room room) = 0;
 
   // Frees a table's rows, and makes it a new table of that spec.
   virtual void replace_table(std::uint32_t table, const TableSpec& spec) = 0;

@@ -31,11 +31,20 @@ void for_each_usage(const PartitionedTable& table, std::span<const Key> keys, co
     visit(i, *table.partitions[finder.partition_of(keys[i])].usage_of(keys[i]));
 }
 
+// Each partition of each table takes some pages at least, which a small budget cannot spare.
+unsigned count_partitions(const StoreOptions& options, unsigned threads) {
+  constexpr std::size_t kBytesPerPartition = std::size_t{16} << 20;
+  const std::size_t limit = options.memory_limit + options.host_memory;
+  const std::size_t most =
+      limit == 0 ? threads : std::max<std::size_t>(2, limit / kBytesPerPartition);
+  return std::bit_ceil(static_cast<unsigned>(std::min<std::size_t>(threads, most)));
+}
+
 class CpuStore final : public TableStore {
  public:
   CpuStore(const StoreOptions& options, ThreadPool& threads)
       : threads_(threads),
-        partition_count_(std::bit_ceil(threads.threads())),
+        partition_count_(count_partitions(options, threads.threads())),
         salt_(options.salt),
         pool_(options.memory_limit + options.host_memory) {}
 
@@ -60,15 +69,14 @@ class CpuStore final : public TableStore {
     for (Partition& partition : table.partitions) partition.set_format(record_format(spec));
   }
 
-  void reserve(std::uint32_t number, std::size_t rows) override {
+  void reserve(std::uint32_t number, std::size_t rows, Room room) override {
     PartitionedTable& table = tables_[number];
-    const std::size_t each = fullest_part(rows, partition_count_);
+    const std::size_t most = fullest_part(rows, partition_count_);
+    const std::size_t records = room == Room::kAmple ? most : rows / partition_count_ * 7 / 8;
     std::vector<Partition::Growth> growths;
     try {
-      for (const Partition& partition : table.partitions) {
-        growths.push_back(
-            partition.allocate_for(each - std::min<std::size_t>(each, partition.size()), 0));
-      }
+      for (const Partition& partition : table.partitions)
+        growths.push_back(partition.allocate_in_all(most, records, 0));
     } catch (const OutOfMemory& error) {
       throw TableFull(table.spec.name, rows, error.what());
     }
@@ -188,11 +196,9 @@ class CpuStore final : public TableStore {
     threads_.run(shares.size(), cache_lines(format, keys.size()),
                  [&](std::size_t owner) { table.partitions[owner].load(records, shares[owner]); });
     table.count_rows();
-    if (!format.keeps_usage) return;
+    if (records.usage.size() == 0 || !format.keeps_usage) return;
     for_each_usage(table, keys, [&](std::size_t i, Usage& usage) {
-      usage.note(table.stats.steps, false);
-      if (records.usage.size() != 0)
-        usage = Usage::restored(keys[i], records.usage.as<SavedUsage>()[i]);
+      usage = Usage::restored(keys[i], records.usage.as<SavedUsage>()[i]);
     });
   }
 
@@ -224,7 +230,7 @@ class CpuStore final : public TableStore {
   std::vector<Usage> sample_usage(std::uint32_t table) override {
     std::size_t used = 0;
     for (const Partition& partition : tables_[table].partitions) used += partition.rows_used();
-    const std::size_t apart = ceil_div<std::size_t>(used, kUsageSamples);
+    const auto apart = ceil_div<std::size_t>(used, kUsageSamples);
     std::vector<Usage> sample;
     for (const Partition& partition : tables_[table].partitions) {
       for (std::size_t row = 0; row < partition.rows_used(); row += apart) {

@@ -37,16 +37,16 @@ std::size_t Partition::capacity() const {
                                 format_.keeps_usage ? usage_.capacity() : kMaxRows});
 }
 
-Partition::Growth Partition::allocate_for(std::size_t extra_keys, double slack) const {
-  const std::size_t rows = size_ + extra_keys;
-  if (rows > kMaxRows) throw OutOfMemory("a partition holds fewer than 2^31 rows");
+Partition::Growth Partition::allocate_in_all(std::size_t keys, std::size_t records,
+                                             double slack) const {
+  if (keys > kMaxRows) throw OutOfMemory("a partition holds fewer than 2^31 rows");
   Growth growth;
-  if (rows > load_limit().keys_that_fit(index_.bucket_count)) {
-    growth.buckets = pool_->allocate(load_limit().grown_count(index_.bucket_count, rows, slack) *
+  if (keys > load_limit().keys_that_fit(index_.bucket_count)) {
+    growth.buckets = pool_->allocate(load_limit().grown_count(index_.bucket_count, keys, slack) *
                                      sizeof(Bucket));
   }
-  growth.arena = arena_.allocate_for(rows, *pool_);
-  if (format_.keeps_usage) growth.usage = usage_.allocate_for(rows, *pool_);
+  growth.arena = arena_.allocate_for(records, *pool_);
+  if (format_.keeps_usage) growth.usage = usage_.allocate_for(records, *pool_);
   return growth;
 }
 

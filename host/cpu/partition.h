@@ -44,7 +44,10 @@ class Partition {
   };
   bool has_room_for(std::size_t extra_keys) const { return size_ + extra_keys <= capacity(); }
   // Throws OutOfMemory. `slack` is as in with_slack.
-  Growth allocate_for(std::size_t extra_keys, double slack) const;
+  Growth allocate_in_all(std::size_t keys, std::size_t records, double slack) const;
+  Growth allocate_for(std::size_t extra_keys, double slack) const {
+    return allocate_in_all(size_ + extra_keys, size_ + extra_keys, slack);
+  }
   void grow(Growth growth);
 
   // Sets records[i] to a new record for keys[i], for each i in `chosen`. Those keys must be absent,

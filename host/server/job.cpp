@@ -162,9 +162,10 @@ std::uint64_t Job::updates_in_flight(std::uint64_t version) const {
   const Clock::time_point now = Clock::now();
   std::uint64_t oldest = version;
   for (const auto& [session, member] : members_) {
-    if (member.connection && now < member.pull_expiry)
-      oldest = std::min(oldest, member.pulled_version.value_or(version));
+    const OpenPulls::Pull& pull = member.pulls.oldest();
+    if (member.connection && now < pull.expiry) oldest = std::min(oldest, pull.version);
   }
+  for (const ReceivedWrite& push : rounds_.quorum) oldest = std::min(oldest, push.head.version);
   return version - oldest;
 }
 

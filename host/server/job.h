@@ -8,6 +8,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "host/protocol/messages.h"
@@ -28,15 +29,33 @@ struct OpenRequest {
   Clock::time_point expiry;
 };
 
+// A worker's pulls whose push may still follow.
+class OpenPulls {
+ public:
+  // The shard's version at a pull, and when that stops mattering.
+  struct Pull {
+    std::uint64_t version = 0;
+    Clock::time_point expiry{};
+  };
+
+  const Pull& oldest() const { return oldest_; }
+
+  void add(Pull pull) { (Clock::now() < oldest_.expiry ? latest_ : oldest_) = pull; }
+  // Of several pulls, the last may have prefetched for the push after this one.
+  void note_push() { oldest_ = std::exchange(latest_, {}); }
+
+ private:
+  Pull oldest_;
+  Pull latest_;
+};
+
 // One client, across its reconnections.
 struct Member {
   std::uint32_t rank = 0;
   Duration patience{};
   std::optional<transport::ConnectionId> connection;
 
-  // The shard's version at its first pull since it last pushed, and when that stops mattering.
-  std::optional<std::uint64_t> pulled_version;
-  Clock::time_point pull_expiry;
+  OpenPulls pulls;
 
   std::uint64_t last_write = 0;
   // The replies to its latest writes, by sequence number, so that a retry gets the same answer.
@@ -95,7 +114,7 @@ class Job {
   // The ranks that have not left, paused or arrived.
   std::vector<std::uint32_t> missing(const std::function<bool(std::uint32_t rank)>& arrived) const;
 
-  // How many updates have come since the oldest pull whose push may still follow.
+  // How many updates have come since the oldest pull whose push has yet to be applied.
   std::uint64_t updates_in_flight(std::uint64_t version) const;
 
   Rounds& rounds() { return rounds_; }

@@ -126,14 +126,11 @@ void RequestHandler::run(Member& member, OpenRequest request) {
 void RequestHandler::protect_rows(Member& member, const OpenRequest& request) {
   if (const auto* pull = std::get_if<protocol::Pull>(&request.head);
       pull != nullptr && pull->insert) {
-    if (!member.pulled_version || member.pull_expiry <= Clock::now()) {
-      member.pulled_version = shard_.version();
-      member.pull_expiry = request.expiry;
-    }
+    member.pulls.add({shard_.version(), request.expiry});
   }
   shard_.tables().keeper().protect(job_.updates_in_flight(shard_.version()));
   const auto* write = std::get_if<protocol::Write>(&request.head);
-  if (write != nullptr && write->kind == protocol::WriteKind::kPush) member.pulled_version.reset();
+  if (write != nullptr && write->kind == protocol::WriteKind::kPush) member.pulls.note_push();
 }
 
 Reply RequestHandler::answer(Member& member, const OpenRequest& request) {

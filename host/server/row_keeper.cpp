@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
+#include <array>
 
 namespace hotrow {
 namespace {
@@ -17,13 +17,20 @@ constexpr std::uint32_t kSweepsPerExpiry = 8;
 constexpr std::size_t kSightingsPerRow = 8;
 constexpr std::size_t kSightingBytes = 64;
 
+// Where tables evict, all are promised an equal part of this share of the memory.
+constexpr std::size_t kPromisedShare = 8;
+// Rows that were used in this step or the one before are younger.
+constexpr std::uint32_t kIdleAge = 2;
+
 // Tables leave this share of the limit alone, or once full they could serve no larger call.
 constexpr std::size_t kScratchShare = 16;
+constexpr std::size_t kScratchPerKey = 192;
 
 // An allowance for all that a call takes besides the tables: grouping, sorting and summing its
 // keys, its messages in both directions, and on the CPU plain copies of 16-bit records.
 std::size_t scratch_per_key(const RecordFormat& format) {
-  return 192 + 12 * format.dim + (format.is_narrow() ? sizeof(float) * format.floats : 0);
+  return kScratchPerKey + 12 * format.dim +
+         (format.is_narrow() ? sizeof(float) * format.floats : 0);
 }
 
 // The keys of the tables that pass, with no bags or rows.
@@ -52,7 +59,8 @@ RowKeeper::RowKeeper(const Device& device, TableStore& store, std::uint32_t shar
     : store_(store),
       staging_(device.staging_memory()),
       shard_count_(shard_count),
-      scratch_(store.budget().charge(store.budget().limit() / kScratchShare)) {}
+      scratch_(store.budget().charge(store.budget().limit() / kScratchShare)),
+      spare_(store) {}
 
 void RowKeeper::configure(std::uint32_t table, const TableSpec& spec,
                           std::optional<std::uint32_t> sightings) {
@@ -63,24 +71,31 @@ void RowKeeper::configure(std::uint32_t table, const TableSpec& spec,
   kept.steps = spec.policy.expiry_steps == 0 ? 0 : store_.stats(table).steps;
   const std::uint64_t most = spec.policy.max_rows;
   set_row_limit(table, most == 0 ? kNoRowLimit : std::max<std::size_t>(1, most / shard_count_));
-  limit_sightings();
+  share_out_memory();
 }
 
 void RowKeeper::set_row_limit(std::uint32_t table, std::size_t rows) {
   store_.limit_rows(table, tables_[table].row_limit = rows);
 }
 
-void RowKeeper::limit_sightings() {
-  const auto count = static_cast<std::size_t>(
+void RowKeeper::share_out_memory() {
+  const auto admitting = static_cast<std::size_t>(
       std::ranges::count_if(tables_, [](const Kept& kept) { return kept.sightings.has_value(); }));
   const std::size_t memory = store_.memory_limit();
+  const bool is_contested = tables_.size() > 1 && std::ranges::any_of(tables_, &Kept::evicts);
+  std::vector<std::size_t> shares(tables_.size(),
+                                  is_contested ? memory / kPromisedShare / tables_.size() : 0);
   for (const Kept& kept : tables_) {
     if (!kept.sightings) continue;
     const std::size_t by_rows =
         kept.row_limit > kMaxRows ? kNoRowLimit : kSightingsPerRow * kept.row_limit;
-    const std::size_t by_memory = memory == 0 ? kNoRowLimit : memory / 4 / kSightingBytes / count;
-    set_row_limit(*kept.sightings, std::min(by_rows, by_memory));
+    const std::size_t by_memory =
+        memory == 0 ? kNoRowLimit : memory / 4 / kSightingBytes / admitting;
+    const std::size_t rows = std::min(by_rows, by_memory);
+    set_row_limit(*kept.sightings, rows);
+    if (memory != 0) shares[*kept.sightings] = rows * kSightingBytes;
   }
+  spare_.promise(std::move(shares));
 }
 
 // What a call needs beyond the largest before it. Scratch is kept between calls, so once the call
@@ -90,13 +105,17 @@ MemoryBudget::Charge RowKeeper::charge_scratch(const Batch& batch) {
   std::size_t bytes = 0;
   for (const Segment& segment : batch.segments())
     bytes += segment.size() * scratch_per_key(record_format(tables_[segment.table].spec));
+  const std::size_t more = bytes - std::min(bytes, scratch_.bytes());
+  if (more > store_.budget().remaining()) spare_.release();
   try {
-    return store_.budget().charge(bytes - std::min(bytes, scratch_.bytes()));
+    return store_.budget().charge(more);
   } catch (const OutOfMemory& error) {
     Kept& largest = tables_[std::ranges::max(batch.segments(), {}, &Segment::size).table];
     ++largest.counts.refused_calls;
-    throw OutOfMemory(fmt::format("a call of {} keys, for {}, needs {} bytes of scratch: {}",
-                                  batch.size(), largest.spec.title(), bytes, error.what()));
+    throw OutOfMemory(
+        fmt::format("a call of {} keys, for {}, needs {} bytes of scratch: {}; "
+                    "send fewer keys at once, or raise the memory",
+                    batch.size(), largest.spec.title(), bytes, error.what()));
   }
 }
 
@@ -104,15 +123,20 @@ template <class Work>
 auto RowKeeper::with_room(const Batch& batch, Gate gate, const Work& work) {
   while (true) {
     try {
+      spare_.hold();
       return work();
     } catch (const TableFull& full) {
-      if (evict_for(batch, gate, full.table())) continue;
-      const Segment& segment =
-          *std::ranges::find(batch.segments(), full.table(),
-                             [&](const Segment& s) { return tables_[s.table].spec.name; });
-      Kept& kept = tables_[segment.table];
+      const std::uint32_t table =
+          std::ranges::find(batch.segments(), full.table(), [&](const Segment& segment) {
+            return tables_[segment.table].spec.name;
+          })->table;
+      if (spare_.recount() || (spare_.is_owed(table) && grow_into_spare(batch, table)) ||
+          evict_for(batch, gate, full.table()) || grow_into_spare(batch, table)) {
+        continue;
+      }
+      Kept& kept = tables_[table];
       ++kept.counts.refused_calls;
-      if (kept.spec.policy.eviction == Eviction::kNone) throw;
+      if (!kept.evicts()) throw;
       throw OutOfMemory(std::string(full.what()) +
                         "; and too few can be evicted, since rows that were used in the last two "
                         "steps, or by one in flight, stay");
@@ -120,11 +144,29 @@ auto RowKeeper::with_room(const Batch& batch, Gate gate, const Work& work) {
   }
 }
 
+// Gives the table room for the batch's new keys. Returns whether it has grown.
+bool RowKeeper::grow_into_spare(const Batch& batch, std::uint32_t table) {
+  if (!spare_.release()) return false;
+  const std::size_t before = store_.capacity(table);
+  const Batch own = keys_where(batch, [&](std::uint32_t each) { return each == table; });
+  const std::size_t rows = store_.stats(table).rows + store_.absent_keys(own).front().size();
+  if (rows > tables_[table].row_limit) return false;
+  // Each growth may rebuild the index, so it is by a good step where it can be.
+  return std::ranges::any_of(std::array{rows + rows / 4, rows}, [&](std::size_t wanted) {
+    try {
+      reserve(table, wanted);
+    } catch (const OutOfMemory&) {
+      return false;
+    }
+    return store_.capacity(table) > before;
+  });
+}
+
 // Returns whether that made room in the table that is full.
 bool RowKeeper::evict_for(const Batch& batch, Gate gate, const std::string& full_table) {
   const Batch evicting = keys_where(batch, [&](std::uint32_t table) {
     const Kept& kept = tables_[table];
-    return kept.spec.policy.eviction != Eviction::kNone && !(gate == Gate::kOn && kept.sightings) &&
+    return kept.evicts() && (gate == Gate::kOff || !kept.sightings) &&
            (kept.spec.name == full_table || kept.row_limit != kNoRowLimit);
   });
   // This also notes a use of the rows that the call has, so that they stay.
@@ -139,17 +181,19 @@ bool RowKeeper::evict_for(const Batch& batch, Gate gate, const std::string& full
     const std::size_t room = rows > kept.row_limit ? kept.row_limit : store_.capacity(table);
     // On the CPU one partition can be full while the table is not.
     const std::size_t needed = rows > room ? rows - room : 1;
-    has_helped |= evict(table, needed, needed + room / kSweptShare) && is_full;
+    const std::uint32_t least_age = std::max(steps_in_flight_ + 1, kIdleAge);
+    has_helped |= evict(table, needed, needed + room / kSweptShare, least_age) && is_full;
   }
   return has_helped;
 }
 
 // Removes about `wanted` rows, or none if fewer than `needed` may go. A sample sets how far down
 // the order it goes, so the number is exact only in a small table, and the order always is.
-bool RowKeeper::evict(std::uint32_t table, std::size_t needed, std::size_t wanted) {
+bool RowKeeper::evict(std::uint32_t table, std::size_t needed, std::size_t wanted,
+                      std::uint32_t least_age) {
   Kept& kept = tables_[table];
   const TableStats stats = store_.stats(table);
-  Sweep sweep{stats.steps, std::max(steps_in_flight_, 1U) + 1, kept.spec.policy.eviction};
+  Sweep sweep{stats.steps, least_age, kept.spec.policy.eviction};
   const std::vector<Usage> sample = store_.sample_usage(table);
   std::vector<std::uint64_t> ranks;
   for (const Usage& row : sample) {
@@ -256,14 +300,50 @@ void RowKeeper::assign(const Batch& batch) {
   scratch_.add(std::move(scratch));
 }
 
-void RowKeeper::load(std::uint32_t table, const Records& records) {
-  const auto count = static_cast<std::uint32_t>(records.size());
-  const Batch keys({{table, 1, packed_feature(records.keys.as<Key>(), count, nullptr, 1)}});
-  with_room(keys, Gate::kOff, [&] { store_.load(table, records); });
+// In slices that the scratch has room for, since this is how a full shard gets room.
+void RowKeeper::erase(const Batch& batch) {
+  const std::size_t most = std::max<std::size_t>(scratch_.bytes() / kScratchPerKey, 1024);
+  if (store_.budget().limit() == 0 || batch.size() <= most) return store_.erase(batch);
+  for (const Feature& feature : batch.features()) {
+    const std::uint32_t table = batch.segments()[feature.segment].table;
+    for (std::size_t first = 0; first < feature.key_count; first += most) {
+      const auto count = static_cast<std::uint32_t>(std::min(most, feature.key_count - first));
+      store_.erase(Batch({{table, 1, packed_feature(feature.keys + first, count, nullptr, 1)}}));
+    }
+  }
 }
 
-void RowKeeper::reserve(std::uint32_t table, std::size_t rows) {
-  store_.reserve(table, std::min(rows, tables_[table].row_limit));
+void RowKeeper::load(std::uint32_t table, Records records, std::size_t most_rows) {
+  const Kept& kept = tables_[table];
+  if (record_format(kept.spec).keeps_usage && records.usage.size() == 0) {
+    Usage idle;
+    idle.note(store_.stats(table).steps - kIdleAge, false);
+    records.usage = staging_.acquire(records.size() * sizeof(SavedUsage));
+    std::fill_n(records.usage.as<SavedUsage>(), records.size(), idle.saved());
+  }
+  spare_.release();
+  if (!kept.evicts()) return store_.load(table, records);
+
+  // No step is in flight, so a row of any age may go.
+  std::size_t slice = std::max<std::size_t>(1, most_rows / kSweptShare);
+  for (std::size_t first = 0; first < records.size();) {
+    const std::size_t count = std::min(slice, records.size() - first);
+    try {
+      store_.load(table, records.slice(first, count));
+      first += count;
+    } catch (const TableFull&) {
+      const std::size_t share = store_.stats(table).rows / kSweptShare + 1;
+      if (count <= share && !evict(table, 1, share, 0)) throw;
+      slice = std::min(count, share);
+    }
+    if (const std::size_t rows = store_.stats(table).rows; rows > most_rows)
+      evict(table, 1, rows - most_rows, 0);
+  }
+}
+
+void RowKeeper::reserve(std::uint32_t table, std::size_t rows, Room room) {
+  spare_.release();
+  store_.reserve(table, std::min(rows, tables_[table].row_limit), room);
 }
 
 TableOccupancy RowKeeper::occupancy(std::uint32_t table) const {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "host/core/device.h"
+#include "host/server/spare_memory.h"
 
 namespace hotrow {
 
@@ -31,8 +32,10 @@ class RowKeeper {
   void lookup(const Batch& batch, OnMiss on_miss);
   void update(const Batch& batch, float scale);
   void assign(const Batch& batch);
-  void load(std::uint32_t table, const Records& records);
-  void reserve(std::uint32_t table, std::size_t rows);
+  void erase(const Batch& batch);
+  // Rows that come with no usage count as old. A table that evicts keeps at most `most_rows`.
+  void load(std::uint32_t table, Records records, std::size_t most_rows = kNoRowLimit);
+  void reserve(std::uint32_t table, std::size_t rows, Room room = Room::kAmple);
 
   TableOccupancy occupancy(std::uint32_t table) const;
 
@@ -45,6 +48,8 @@ class RowKeeper {
     std::uint64_t steps = 0;
     // Only the counts of events.
     TableOccupancy counts{};
+
+    bool evicts() const { return spec.policy.eviction != Eviction::kNone; }
   };
   // Keys by table, in memory that the device can read.
   struct KeyLists {
@@ -54,13 +59,14 @@ class RowKeeper {
   using Lists = std::vector<std::pair<std::uint32_t, std::vector<Key>>>;
 
   void set_row_limit(std::uint32_t table, std::size_t rows);
-  void limit_sightings();
+  void share_out_memory();
   MemoryBudget::Charge charge_scratch(const Batch& batch);
 
   template <class Work>
   auto with_room(const Batch& batch, Gate gate, const Work& work);
   bool evict_for(const Batch& batch, Gate gate, const std::string& full_table);
-  bool evict(std::uint32_t table, std::size_t needed, std::size_t wanted);
+  bool grow_into_spare(const Batch& batch, std::uint32_t table);
+  bool evict(std::uint32_t table, std::size_t needed, std::size_t wanted, std::uint32_t least_age);
   void expire(std::uint32_t table);
   void admit(const Batch& batch);
 
@@ -72,6 +78,7 @@ class RowKeeper {
   std::vector<Kept> tables_;  // by number
   std::uint32_t steps_in_flight_ = 0;
   MemoryBudget::Charge scratch_;
+  SpareMemory spare_;
 };
 
 }  // namespace hotrow

@@ -20,6 +20,7 @@ StoreOptions store_options(MemoryLimits limits, std::uint64_t salt) {
   require(
       limits.host_memory == 0 || limits.memory != 0,
       "host_memory (--host-memory) is for what does not fit in memory (--memory), so give both");
+  require(limits.host_memory <= ~limits.memory, "memory and host_memory add up to 2^64 or more");
   return {limits.memory, salt, limits.host_memory};
 }
 
@@ -120,7 +121,7 @@ std::uint32_t Shard::adopt(std::uint32_t table, const Entry& declared) {
 }
 
 void Shard::copy_records(std::uint32_t from, std::uint32_t to, bool with_state) {
-  keeper_.reserve(to, store_->stats(from).rows);
+  keeper_.reserve(to, store_->stats(from).rows, Room::kTight);
   std::uint64_t cursor = 0;
   do {
     const HashRange range = chunk_at(from, cursor);
@@ -153,7 +154,7 @@ void Shard::write(const Batch& batch, protocol::WriteKind kind, float scale) {
       keeper_.assign(batch);
       break;
     case protocol::WriteKind::kErase:
-      store_->erase(batch);
+      keeper_.erase(batch);
       break;
     case protocol::WriteKind::kAdd:
     case protocol::WriteKind::kSubtract:

@@ -29,7 +29,7 @@ ShardRestore::ShardRestore(ShardContents shard, checkpoint::Checkpoint checkpoin
     if (manifest.variables.contains(spec.name))
       require_fit(variables_.variable(spec.name), spec, checkpoint_.path());
   }
-  require_room();
+  plan_room();
 }
 
 protocol::RestorePlan ShardRestore::plan() const {
@@ -82,21 +82,50 @@ std::uint64_t ShardRestore::expected_rows(const std::string& table) const {
   return fullest_part(rows, map_.count);
 }
 
-// Only what surely cannot fit is refused here.
-void ShardRestore::require_room() const {
+std::size_t ShardRestore::row_limit(const std::string& table) const {
+  const auto found = row_limits_.find(table);
+  return found == row_limits_.end() ? kNoRowLimit : found->second;
+}
+
+// Only what surely cannot fit is refused or cut down here.
+void ShardRestore::plan_room() {
   const std::size_t limit = shard_.tables.store().memory_limit();
-  std::uint64_t bytes = 0;
+  if (limit == 0) return;
+  struct Evicting {
+    std::string name;
+    std::uint64_t rows;
+  };
+  std::multimap<std::uint64_t, Evicting> by_bytes;
+  std::uint64_t fixed = 0;
+  std::uint64_t total = 0;
   for (const auto& [name, table] : tables_) {
     const std::uint64_t rows = std::min(table.stats.rows / map_.count, expected_rows(name));
     const TableSpec spec = shard_.tables.spec_after_reset(table);
-    if (spec.policy.eviction != Eviction::kNone) continue;
-    bytes += rows * record_format(spec).stride * sizeof(float) +
-             IndexLoad::of(false).buckets_needed(rows) * sizeof(Bucket);
+    const RecordFormat format = record_format(spec);
+    const std::uint64_t bytes =
+        rows * (format.stride * sizeof(float) + (format.keeps_usage ? sizeof(Usage) : 0)) +
+        IndexLoad::of(format.keeps_usage).buckets_needed(rows) * sizeof(Bucket);
+    total += bytes;
+    if (spec.policy.eviction == Eviction::kNone) {
+      fixed += bytes;
+    } else {
+      by_bytes.emplace(bytes, Evicting{name, rows});
+    }
   }
-  if (limit == 0 || bytes <= limit) return;
-  throw OutOfMemory(
-      fmt::format("its share of checkpoint {} takes {} bytes or more, and its memory limit is {}",
-                  checkpoint_.path(), bytes, limit));
+  if (fixed > limit) {
+    throw OutOfMemory(
+        fmt::format("its share of checkpoint {} takes {} bytes or more, and its memory limit is {}",
+                    checkpoint_.path(), fixed, limit));
+  }
+  if (total <= limit - limit / 16) return;
+  // The largest tables are cut to one size. A third stays free, for scratch and to grow into.
+  std::uint64_t left = (limit - fixed) / 3 * 2;
+  std::size_t tables = by_bytes.size();
+  for (const auto& [bytes, table] : by_bytes) {
+    const std::uint64_t given = std::min(bytes, left / tables--);
+    left -= given;
+    if (given < bytes) row_limits_[table.name] = 1 + given / ceil_div(bytes, table.rows + 1);
+  }
 }
 
 protocol::StageProgress ShardRestore::advance(Stage stage) {
@@ -135,12 +164,19 @@ void ShardRestore::reset_tables() {
     if (shard_.site.index != 0) table.stats.skipped_rows = 0;
     tables.reset(table, checkpoint_.path());
   }
-  // An index that starts at its full size never needs room for two.
-  for (const auto& [name, table] : tables_) {
-    try {
-      tables.keeper().reserve(tables.find(table.spec.id()), expected_rows(name));
-    } catch (const OutOfMemory& error) {
-      log_debug(error.what());  // The estimate is generous, so the rows may fit yet.
+  // An index that starts at its full size never needs room for two. With a host tier the tables
+  // grow in turns, so that each gets its share of the GPU.
+  const bool is_tiered = &tables.store().budget() != &tables.store().last_budget();
+  const std::size_t turns = is_tiered ? 16 : 1;
+  for (std::size_t turn = 1; turn <= turns; ++turn) {
+    for (const auto& [name, table] : tables_) {
+      const std::size_t all = expected_rows(name);
+      const std::size_t rows = row_limit(name) < all ? row_limit(name) * 9 / 8 : all;
+      try {
+        tables.keeper().reserve(tables.find(table.spec.id()), rows * turn / turns, Room::kTight);
+      } catch (const OutOfMemory& error) {
+        log_debug(error.what());  // The estimate is generous, so the rows may fit yet.
+      }
     }
   }
 }
@@ -168,7 +204,8 @@ void ShardRestore::load(const std::string& table, Records records) {
     records = records.keep_if([&](Key key) { return map_.shard_of(key) == shard_.site.index; });
   }
   const std::uint32_t number = shard_.tables.find(saved.spec.id());
-  records.for_each_chunk([&](const Records& chunk) { shard_.tables.keeper().load(number, chunk); });
+  records.for_each_chunk(
+      [&](const Records& chunk) { shard_.tables.keeper().load(number, chunk, row_limit(table)); });
 }
 
 void ShardRestore::complete() {

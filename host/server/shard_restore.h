@@ -30,7 +30,8 @@ class ShardRestore {
   std::vector<checkpoint::PartRef> variable_parts() const;
   std::vector<checkpoint::PartRef> row_parts() const;
   std::uint64_t expected_rows(const std::string& table) const;
-  void require_room() const;
+  std::size_t row_limit(const std::string& table) const;
+  void plan_room();
   void reset_tables();
   void load(const std::string& table, Records records);
   void complete();
@@ -42,6 +43,8 @@ class ShardRestore {
   SavedVariables::Source variables_;
   // As they are to be loaded.
   std::map<std::string, checkpoint::SavedTable> tables_;
+  // How many rows each of the evicting tables keeps, if they do not all fit.
+  std::map<std::string, std::size_t> row_limits_;
   bool replaces_rows_ = false;
 
   protocol::Stage stage_ = protocol::Stage::kPrune;  // the one before its first

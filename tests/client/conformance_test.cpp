@@ -35,7 +35,8 @@ class Conformance : public testing::TestWithParam<Deployment> {
     start(GetParam().servers);
   }
 
-  void start(int servers, ServerOptions limits = {}, Precision payload = Precision::kFloat32) {
+  void start(int servers, const ServerOptions& limits = {},
+             Precision payload = Precision::kFloat32) {
     const Deployment& at = GetParam();
     client_.reset();
     const std::string device = at.servers == 0 ? at.client_device : at.server_device;
@@ -96,6 +97,7 @@ class Conformance : public testing::TestWithParam<Deployment> {
     for (std::uint32_t step = 1; step <= steps && !HasFailure(); ++step) {
       SCOPED_TRACE(step);
       std::vector<Use> uses;
+      uses.reserve(2 * tables);
       for (std::size_t use = 0; use < 2 * tables; ++use)
         uses.push_back(random_use(use % tables, drifting_keys(step, 30)));
       if (random_.below(8) != 0) client().pull(uses);

@@ -108,6 +108,83 @@ TEST_P(PolicyTest, ARowThatASlowWorkerHasPulledStaysUntilItPushes) {
   EXPECT_EQ(held.read(key).front(), 0);
 }
 
+TEST_P(PolicyTest, PrefetchedRowsAndThoseOfAWaitingQuorumStayToo) {
+  const RowPolicy policy{.eviction = Eviction::kLeastFrequent, .max_rows = 64};
+  const std::vector<Key> key{-1};
+  const std::vector<float> gradient{1};
+  for (const Updates updates : {Updates::kAsync, Updates::kQuorum}) {
+    const bool is_quorum = updates == Updates::kQuorum;
+    const Cluster cluster(1, {.device = GetParam()});
+    const ClientOptions options{.device = "cpu",
+                                .updates = updates,
+                                .grads_to_wait = is_quorum ? 2 : 1,
+                                .version_tolerance = is_quorum ? 100 : 0};
+    Client slow = cluster.connect(options);
+    Client quick = cluster.connect(options);
+    const Table held = counting_table(slow, 1, policy);
+    const Table busy = counting_table(quick, 1, policy);
+    for (int step = 0; step < 8; ++step) step_on(quick, busy, key_range(1000, 60));
+    held.assign(key, std::vector<float>{5});
+    if (!is_quorum) held.pull(std::vector<Key>{});
+    held.pull(key);
+    if (!is_quorum) slow.push({{held, {}, {}}});
+    for (int step = 0; step < 8; ++step) step_on(quick, busy, {});
+    if (is_quorum) slow.push({{held, key, gradient}});
+    step_on(quick, busy, key_range(0, 8));
+    if (!is_quorum) slow.push({{held, key, gradient}});
+    EXPECT_GT(held.occupancy().evicted, 0U);
+    EXPECT_EQ(held.read(key).front(), 4);
+  }
+}
+
+TEST_P(PolicyTest, ATableThatEvictsLeavesRoomForSlowerOnesAndForSightings) {
+  Client client({.device = GetParam(), .threads = 2, .memory = 1 << 20});
+  const Table greedy = counting_table(client, 64, kLru, "greedy");
+  const Table slow = counting_table(client, 2, {.eviction = kLru.eviction, .admission = 2});
+  for (Key step = 0; greedy.occupancy().evicted == 0; ++step)
+    step_on(client, greedy, key_range(step * 50, 50));
+  for (Key step = 0; step < 10; ++step) step_on(client, slow, key_range(step % 5 * 50, 50));
+  EXPECT_EQ(slow.size(), 250U);
+  greedy.erase(key_range(0, 20'000));
+  EXPECT_EQ(greedy.size(), 0U);
+}
+
+TEST_P(PolicyTest, TablesThatEvictOpenInLessMemoryAndGoOn) {
+  const TemporaryFolder folder;
+  for (const RowPolicy& saved_policy : {kLru, RowPolicy{}}) {
+    Client saver({.device = "cpu"});
+    for (const char* name : {"a", "b"}) {
+      const Table table = counting_table(saver, 64, saved_policy, name);
+      for (Key step = 0; step < 10; ++step) step_on(saver, table, key_range(step * 400, 400));
+    }
+    const std::string path = saver.save(folder.path()).path;
+
+    Client client({.device = GetParam(), .threads = 2, .memory = 1 << 20});
+    const std::array tables{counting_table(client, 64, kLru, "a"),
+                            counting_table(client, 64, kLru, "b")};
+    client.restore(path);
+    for (const Table& table : tables) {
+      EXPECT_GT(table.size(), 800U);
+      if (saved_policy == kLru) {
+        EXPECT_THAT(table.read(key_range(3900, 100)), testing::Each(-1));
+      }
+    }
+    for (Key step = 0; step < 20; ++step) step_on(client, tables[0], key_range(-100 * step, 100));
+  }
+}
+
+TEST_P(PolicyTest, RestoredRowsThatHaveNoAgesCanBeEvictedAtOnce) {
+  const TemporaryFolder folder;
+  Client saver({.device = "cpu"});
+  counting_table(saver, 1, {}).pull(key_range(0, 500));
+  saver.save(folder.path());
+  Client client({.device = GetParam()});
+  const Table table = counting_table(client, 1, {.eviction = kLru.eviction, .max_rows = 100});
+  client.restore(folder.path());
+  table.pull(key_range(1000, 10));
+  EXPECT_THAT(table.size(), testing::AllOf(testing::Gt(80U), testing::Le(100U)));
+}
+
 TEST_P(PolicyTest, SightingsAreBoundedToo) {
   Client client({.device = GetParam()});
   const Table table = counting_table(client, 1, {.max_rows = 50, .admission = 2});
@@ -218,6 +295,28 @@ TEST(Policy, WrongOptionsAreNamed) {
               fails_with<InvalidArgument>("--memory"));
 }
 
+TEST(CudaTier, RestoredTablesShareTheGpuAndHotRowsFillItsFreePlaces) {
+  HOTROW_NEED_GPUS(1);
+  const TemporaryFolder folder;
+  Client saver({.device = "cpu"});
+  for (const char* name : {"a", "b"})
+    step_on(saver, counting_table(saver, 64, {}, name), key_range(0, 3000));
+  saver.save(folder.path());
+  Client client({.device = "cuda", .memory = 1 << 20, .host_memory = 8 << 20});
+  client.restore(folder.path());
+  const Table table = counting_table(client, 64, {}, "b");
+  ASSERT_GT(table.occupancy().gpu_rows, 500U);
+
+  table.erase(key_range(50, 2950));
+  for (int pull = 0; pull < 20; ++pull) table.pull(key_range(0, 50));
+  const std::uint64_t before = table.occupancy().gpu_hits;
+  EXPECT_THAT(table.pull(key_range(0, 50)), testing::Each(-1));
+  EXPECT_EQ(table.occupancy().gpu_hits - before, 50U);
+  for (Key first = 50; first < 3000; first += 50) step_on(client, table, key_range(first, 50));
+  EXPECT_THAT(table.read(key_range(0, 60)), testing::Each(-1));
+  EXPECT_EQ(table.size(), 3000U);
+}
+
 TEST(CudaTier, ATenthOfTheRowsCatchesNearlyWhatTheBestTenthWould) {
   HOTROW_NEED_GPUS(1);
   Client client({.device = "cuda", .memory = 512 << 10, .host_memory = 64 << 20});
@@ -243,7 +342,7 @@ TEST(CudaTier, ATenthOfTheRowsCatchesNearlyWhatTheBestTenthWould) {
       bench::Batches({.tables = 1, .rows = rows, .batch = kKeysInPull, .batches = 600}, 0).keys();
   TableOccupancy warm;
   for (std::size_t first = 0; first < stream.size(); first += kKeysInPull) {
-    if (first == 400 * kKeysInPull) warm = table.occupancy();
+    if (first == 400UL * kKeysInPull) warm = table.occupancy();
     table.pull(std::span(stream).subspan(first, kKeysInPull));
   }
   const TableOccupancy end = table.occupancy();
