@@ -6,6 +6,7 @@ set(HOTROW_SANITIZERS "" CACHE STRING "What to pass to -fsanitize=")
 option(HOTROW_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
 option(HOTROW_BENCHMARKS "Build the programs in bench/" ${PROJECT_IS_TOP_LEVEL})
 option(HOTROW_PYTHON "Build the Python package, which needs nanobind" OFF)
+option(HOTROW_FUZZERS "Build the fuzzers, which need clang and AddressSanitizer" OFF)
 option(HOTROW_WERROR "Treat warnings as errors" OFF)
 
 include(cmake/Toolchain.cmake)

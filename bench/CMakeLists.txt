@@ -19,3 +19,6 @@ add_executable(churn churn.cpp)
 target_link_libraries(churn PRIVATE hotrow_bench fmt::fmt)
 
 add_custom_target(benchmarks DEPENDS checkpoint_speed churn hotrow_benchmarks hotrow_program plain_loops gpu_steps)
+
+add_executable(read_speed read_speed.cpp)
+target_link_libraries(read_speed PRIVATE hotrow_data fmt::fmt)

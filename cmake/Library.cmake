@@ -10,7 +10,10 @@ target_include_directories(hotrow INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_D
                                             $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(hotrow INTERFACE cxx_std_20)
 target_link_libraries(hotrow PRIVATE hotrow_client hotrow_cluster)
-target_link_options(hotrow PRIVATE LINKER:--no-undefined,--exclude-libs,ALL)
+target_link_options(hotrow PRIVATE LINKER:--exclude-libs,ALL)
+if(NOT HOTROW_SANITIZERS)  # whose runtime is in the program
+  target_link_options(hotrow PRIVATE LINKER:--no-undefined)
+endif()
 set_target_properties(hotrow PROPERTIES VERSION ${PROJECT_VERSION}
                       SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 

@@ -4,6 +4,10 @@
 set -euo pipefail
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
+# The first version that parses CUDA 13's headers. Formatting differs between versions too.
+# CMakePresets.json names it as well.
+llvm=22
+
 say() { echo "hotrow: $*" >&2; }
 
 # install_missing PACKAGE...: installs those that are absent, with sudo only if it must.
@@ -47,7 +51,9 @@ build() {
   install_missing g++ cmake ninja-build pkg-config ccache libucx-dev libopenblas-dev \
     libcli11-dev libfmt-dev libspdlog-dev nlohmann-json3-dev libssl-dev libxxhash-dev zlib1g-dev \
     libprotozero-dev libcpp-httplib-dev prometheus-cpp-dev \
+    libtomlplusplus-dev libutf8proc-dev libzstd-dev \
     libgtest-dev libgmock-dev libbenchmark-dev libabsl-dev
+  if [[ $preset == [at]san ]]; then install_missing "clang-$llvm" "libclang-rt-$llvm-dev"; fi
   (
     cd "$root"
     cmake --preset "$preset" "$@"

@@ -9,6 +9,7 @@ add_executable(hotrow_tests
   cli/checkpoint_faults_test.cpp
   cli/cluster_test.cpp
   cli/criteo_test.cpp
+  cli/data_test.cpp
   cli/failure_test.cpp
   cli/launch_test.cpp
   cli/resume_test.cpp
@@ -22,6 +23,7 @@ add_executable(hotrow_tests
   client/deferred_optimizer_test.cpp
   client/fashion_mnist_test.cpp
   client/generation_test.cpp
+  client/limits_test.cpp
   client/optimizer_test.cpp
   client/policy_test.cpp
   client/recovery_test.cpp
@@ -38,8 +40,10 @@ add_executable(hotrow_tests
   cpu/page_pool_test.cpp
   cpu/partition_test.cpp
   cpu/thread_pool_test.cpp
+  data/bad_input_test.cpp
   data/batch_stream_test.cpp
-  data/criteo_test.cpp
+  data/inference_test.cpp
+  data/saved_forms_test.cpp
   monitor/status_test.cpp
   protocol/codec_test.cpp
   server/request_handler_test.cpp
@@ -56,7 +60,8 @@ add_executable(hotrow_tests
   transport/collective_test.cpp)
 target_link_libraries(hotrow_tests PRIVATE hotrow_bench hotrow_cluster hotrow_cpu hotrow_monitor
                       hotrow_train fmt::fmt GTest::gmock GTest::gtest_main
-                      nlohmann_json::nlohmann_json PkgConfig::httplib PkgConfig::xxHash ZLIB::ZLIB)
+                      nlohmann_json::nlohmann_json PkgConfig::httplib PkgConfig::xxHash
+                      PkgConfig::zstd ZLIB::ZLIB)
 target_include_directories(hotrow_tests SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 add_library(file_faults MODULE support/file_faults.cpp)
 target_compile_definitions(hotrow_tests PRIVATE HOTROW_FILE_FAULTS="$<TARGET_FILE:file_faults>"
@@ -71,6 +76,10 @@ endif()
 if(HOTROW_WITH_CUDA)
   target_sources(hotrow_tests PRIVATE cuda/gpu_client_test.cpp cuda/graph_test.cpp)
   target_link_libraries(hotrow_tests PRIVATE CUDA::cudart)
+endif()
+
+if(HOTROW_FUZZERS)
+  add_subdirectory(fuzz)
 endif()
 
 # Every test that needs a GPU has "cuda" or "Cuda" in its name.

@@ -2,9 +2,11 @@
 
 #include <fmt/format.h>
 
+#include <deque>
 #include <map>
 
 #include "host/core/log.h"
+#include "host/core/require.h"
 #include "transport/channel.h"
 #include "transport/ucx_setup.h"
 
@@ -13,8 +15,9 @@ namespace hotrow::transport {
 class Listener::State {
  public:
   State(const std::shared_ptr<Worker>& worker, const Address& address, Credentials credentials,
-        Handlers handlers)
+        Handlers handlers, ListenerLimits limits)
       : worker_(*worker),
+        limits_(limits),
         weak_worker_(worker),
         credentials_(std::move(credentials)),
         handlers_(std::move(handlers)) {
@@ -63,18 +66,30 @@ class Listener::State {
     std::size_t unanswered = 0;
   };
 
+  void drop_silent_strangers() {
+    for (; !newcomers_.empty() && newcomers_.front().second.passed(); newcomers_.pop_front()) {
+      const auto found = peers_.find(newcomers_.front().first);
+      if (found != peers_.end() && !found->second.handshake.succeeded()) disconnect(found->first);
+    }
+  }
+
   void accept(ucp_conn_request_h request) noexcept {
     ucp_ep_params_t parameters{};
     parameters.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST;
     parameters.conn_request = request;
     const ConnectionId id = new_connection_id();
     try {
+      drop_silent_strangers();
+      // Some beyond the limit are let in, only to be told of it.
+      if (peers_.size() >= 2 * limits_.connections)
+        return check(ucp_listener_reject(listener_.get(), request), "refuse a connection");
       auto channel = Channel::open(worker_, parameters,
                                    {[this, id](std::uint64_t tag, Reply content) {
                                       receive(id, tag, std::move(content.message));
                                     },
                                     [this, id](const std::string& reason) { forget(id, reason); }});
       peers_.emplace(id, Peer{std::move(channel), ListenerHandshake(credentials_)});
+      newcomers_.emplace_back(id, Deadline(limits_.handshake));
     } catch (const std::exception& error) {
       log_warning(std::string("could not accept a connection: ") + error.what());
     }
@@ -108,9 +123,11 @@ class Listener::State {
     found->second.channel->send(tag, reply);
   }
 
-  static void shake_hands(Peer& peer, std::uint64_t tag, const std::string& message) {
+  void shake_hands(Peer& peer, std::uint64_t tag, const std::string& message) const {
     Reply reply;
     try {
+      require(peers_.size() <= limits_.connections, "it has its limit of {} connections",
+              limits_.connections);
       reply.message.head = peer.handshake.reply_to(message);
     } catch (const InvalidArgument& error) {
       log_warning(std::string("refused a connection: ") + error.what());
@@ -121,17 +138,20 @@ class Listener::State {
   }
 
   Worker& worker_;
+  ListenerLimits limits_;
   std::weak_ptr<Worker> weak_worker_;
   // Tells replies that arrive after destruction to go nowhere.
   std::shared_ptr<bool> alive_ = std::make_shared<bool>();
   Credentials credentials_;
   Handlers handlers_;
   std::map<ConnectionId, Peer> peers_;
+  // Those that came lately, oldest first, and by when each must have shaken hands.
+  std::deque<std::pair<ConnectionId, Deadline>> newcomers_;
   std::unique_ptr<ucp_listener, ReleaseWith<ucp_listener_destroy>> listener_;
 };
 
 Listener::Listener(std::shared_ptr<Worker> worker, const Address& address, Credentials credentials,
-                   Handlers handlers)
+                   Handlers handlers, ListenerLimits limits)
     : worker_(std::move(worker)), address_(address) {
   if (!address.is_loopback() && credentials.token.empty()) {
     throw InvalidArgument("listening on " + address.text() +
@@ -139,8 +159,8 @@ Listener::Listener(std::shared_ptr<Worker> worker, const Address& address, Crede
                           "to the same secret for every process of the job");
   }
   worker_->run([&] {
-    auto state =
-        std::make_unique<State>(worker_, address, std::move(credentials), std::move(handlers));
+    auto state = std::make_unique<State>(worker_, address, std::move(credentials),
+                                         std::move(handlers), limits);
     address_ = address.with_port_of(state->bound_address());
     state_ = std::move(state);
   });

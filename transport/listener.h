@@ -10,6 +10,13 @@
 
 namespace hotrow::transport {
 
+struct ListenerLimits {
+  // Room for the largest job, and some that only ask for its status.
+  std::size_t connections = 66'560;
+  // A peer that has not proved itself by then is hung up on when the next one comes.
+  Duration handshake = std::chrono::seconds(60);
+};
+
 // Accepts connections and passes on the requests of those that complete the handshake.
 class Listener {
  public:
@@ -21,7 +28,7 @@ class Listener {
 
   // Throws InvalidArgument if the address is taken, or is off loopback and there is no token.
   Listener(std::shared_ptr<Worker> worker, const Address& address, Credentials credentials,
-           Handlers handlers);
+           Handlers handlers, ListenerLimits limits = {});
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
   ~Listener();

@@ -6,6 +6,7 @@
 #include "host/checkpoint/manifest.h"
 #include "host/core/parse.h"
 #include "host/core/require.h"
+#include "host/core/text.h"
 
 namespace hotrow::checkpoint {
 namespace {
@@ -243,6 +244,7 @@ Manifest from_json(std::string_view text, const std::string& path) {
   }
   std::uint64_t format = 0;
   try {
+    require_shallow_json(text);
     const Json json = Json::parse(text);
     format = whole(json, "format_version");
     if (format == kFormatVersion) return read_fields(json);

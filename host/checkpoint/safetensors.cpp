@@ -8,6 +8,7 @@
 
 #include "host/core/host_device.h"
 #include "host/core/require.h"
+#include "host/core/text.h"
 #include "host/core/variable_spec.h"
 
 namespace hotrow::checkpoint {
@@ -86,6 +87,7 @@ Header parse_header(std::span<const std::byte> file) {
           "it is cut off, or is not a safetensors file");
   const auto* const text = reinterpret_cast<const char*>(file.data()) + kLengthBytes;
   try {
+    require_shallow_json({text, length});
     const auto entries = nlohmann::json::parse(text, text + length);
     require(entries.is_object(), "its header is not a JSON object");
     Header header;

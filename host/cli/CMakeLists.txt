@@ -1,5 +1,7 @@
+# The three that include CLI11 come first, so that a unity build joins them.
 add_executable(hotrow_program
-  arguments.cpp bench_command.cpp checkpoint_command.cpp cluster_job.cpp doctor_command.cpp
+  arguments.cpp config_file.cpp option_groups.cpp
+  bench_command.cpp checkpoint_command.cpp cluster_job.cpp doctor_command.cpp job_data.cpp
   job_layout.cpp launch_command.cpp local_job.cpp main.cpp node.cpp predict_command.cpp report.cpp
   serve_command.cpp status_command.cpp train_command.cpp)
 set_target_properties(hotrow_program PROPERTIES OUTPUT_NAME hotrow)
@@ -7,4 +9,5 @@ set_target_properties(hotrow_program PROPERTIES OUTPUT_NAME hotrow)
 target_compile_options(hotrow_program PRIVATE $<IF:$<CONFIG:Release>,-O1,-O0>)
 target_compile_definitions(hotrow_program PRIVATE HOTROW_VERSION="${PROJECT_VERSION}")
 target_link_libraries(hotrow_program PRIVATE hotrow_bench hotrow_cluster hotrow_monitor hotrow_train
-                                             CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+                                             CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json
+                                             PkgConfig::toml)

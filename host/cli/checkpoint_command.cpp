@@ -45,13 +45,14 @@ std::string describe_checkpoint(const Checkpoint& opened) {
       manifest.parts.size(), manifest.shards.count,
       manifest.parent ? manifest.parent->folder : "none");
   for (const auto& [name, table] : manifest.tables) {
-    text += fmt::format("\ntable     {}: {} rows of dim {}, {} steps of {}", name, table.stats.rows,
-                        table.spec.dim, table.stats.steps,
+    text += fmt::format("\ntable     {}: {} rows of dim {}, {} steps of {}", printable(name),
+                        table.stats.rows, table.spec.dim, table.stats.steps,
                         table.has_optimizer ? describe(table.spec.optimizer) : "no optimizer");
     text += describe_policy(table.spec.policy);
   }
   for (const auto& [name, variable] : manifest.variables) {
-    text += fmt::format("\nvariable  {}: {}", name, describe(variable.dtype, variable.shape));
+    text += fmt::format("\nvariable  {}: {}", printable(name),
+                        describe(variable.dtype, variable.shape));
     if (variable.optimizer)
       text += fmt::format(", {} steps of {}", variable.steps, describe(*variable.optimizer));
   }

@@ -15,10 +15,10 @@
 namespace hotrow::cli {
 namespace {
 
-std::string sizes_of(const std::vector<std::string>& files) {
+std::string sizes_of(const std::vector<data::Input>& files) {
   std::vector<std::uintmax_t> sizes;
   sizes.reserve(files.size());
-  for (const std::string& file : files) sizes.push_back(std::filesystem::file_size(file));
+  for (const data::Input& file : files) sizes.push_back(std::filesystem::file_size(file.path));
   return fmt::format("{} bytes", sizes);
 }
 
@@ -65,6 +65,9 @@ class ClusterProcess {
     flags["--payload"] = train::name_of(train::precision_names(), client_.payload);
     if (is_in_group() || node_.worker) {
       flags["training files of"] = sizes_of(settings_.train_files);
+      const data::Schema& schema = settings_.dataset.schema;
+      flags["the columns"] =
+          fmt::format("{}; {}", schema.describe_label(), schema.describe_features());
       flags["test files of"] = sizes_of(settings_.test_files);
     }
     member.identity.worker = node_.worker;

@@ -8,6 +8,7 @@
 #include "host/bench/measurement.h"
 #include "host/cli/job_layout.h"
 #include "host/cli/node.h"
+#include "host/data/column_flags.h"
 #include "host/train/settings.h"
 #include "hotrow/server.h"
 
@@ -18,11 +19,16 @@ inline constexpr int kFailed = 1;
 inline constexpr int kWrongInput = 2;
 
 struct TrainArguments : JobLayout {
+  // Its files and schema are set from the three below, once the job starts.
   train::Settings settings;
+  std::vector<std::string> train_paths;
+  std::vector<std::string> test_paths;
+  data::ColumnFlags columns;
   ClusterFlags cluster;
   bool json = false;
 
-  // What followed "train" on the command line, from which workers are started.
+  // What followed "train" on the command line, with any config file written out, from which workers
+  // are started.
   std::vector<std::string> words;
   // Set in such a worker.
   std::optional<int> rank;
@@ -66,6 +72,7 @@ struct StatusArguments {
 struct PredictArguments {
   std::string checkpoint;
   std::vector<std::string> files;
+  data::TextOptions text;
   std::string device = "auto";
   int threads = 0;
   std::uint32_t batch_size = 1024;

@@ -5,6 +5,7 @@
 
 #include <iostream>
 
+#include "host/cli/job_data.h"
 #include "host/cli/json_line.h"
 #include "host/cli/report.h"
 #include "host/cli/shard_host.h"
@@ -42,9 +43,8 @@ class Launcher {
       group_.name(process) += " at " + ready[process];
       addresses.push_back(ready[process]);
     }
-    for (std::size_t rank = 0; rank < workers_; ++rank) {
-      group_.process(rank).write_line(addresses.dump());
-    }
+    const Json job{{"servers", addresses}, {"data", describe_data(arguments_.settings)}};
+    for (std::size_t rank = 0; rank < workers_; ++rank) group_.process(rank).write_line(job.dump());
     is_training_ = true;
     // Training takes as long as it takes. Each wait within it has a deadline of its own.
     std::string report = collect("done", workers_, Deadline(kMaxTimeout)).front();
@@ -169,7 +169,7 @@ std::optional<cluster::SignalWatch> watch_for_termination(const TrainArguments& 
   return std::make_optional<cluster::SignalWatch>(std::vector{SIGTERM});
 }
 
-std::string work(const TrainArguments& arguments, int rank, std::optional<ShardHost>& shard,
+std::string work(TrainArguments arguments, int rank, std::optional<ShardHost>& shard,
                  const std::optional<cluster::SignalWatch>& termination) {
   ClientOptions options = arguments.worker(rank);
   if (arguments.servers == 0) {
@@ -179,9 +179,12 @@ std::string work(const TrainArguments& arguments, int rank, std::optional<ShardH
   }
   log_info(fmt::format("working on {} (process {})", options.device, getpid()));
   send({{"ready", shard ? shard->server().address() : ""}});
-  std::string addresses;
-  if (!std::getline(std::cin, addresses)) throw Unavailable("the launcher has gone");
-  Json::parse(addresses).get_to(options.servers);
+  std::string line;
+  if (!std::getline(std::cin, line)) throw Unavailable("the launcher has gone");
+  const Json job = Json::parse(line);
+  job.at("servers").get_to(options.servers);
+  adopt_data(job.at("data"), arguments.settings);
+  arguments.settings.dataset.skipped = std::make_shared<data::SkippedLines>(rank == 0);
   return run_worker(arguments, options, termination);
 }
 

@@ -5,31 +5,39 @@
 
 #include "host/cli/commands.h"
 #include "host/core/log.h"
-#include "host/data/criteo.h"
+#include "host/data/sample.h"
 #include "host/train/predictor.h"
 
 namespace hotrow::cli {
 
 int run(const PredictArguments& arguments) {
   ignore_cluster_environment();
-  data::check_criteo_files(arguments.files, data::Labels::kOptional);
-  std::vector<train::Prediction> labelled;
+  train::Scores labelled;
+  std::uint64_t skipped = 0;
   const auto print = [&](std::span<const train::Prediction> predictions) {
     std::string lines;
     for (const auto& [logit, label] : predictions) {
+      if (label == data::kSkippedLine) {
+        lines += "nan\n";
+        ++skipped;
+        continue;
+      }
       const auto probability = static_cast<float>(1 / (1 + std::exp(-double{logit})));
       fmt::format_to(std::back_inserter(lines), "{}\n", probability);
-      if (label != data::kNoLabel) labelled.push_back({logit, label});
+      if (label != data::kNoLabel) labelled.add({logit, label});
     }
     lines.pop_back();
     print_line(lines);
   };
-  train::predict(arguments.checkpoint, arguments.files, arguments.batch_size,
+  train::predict({arguments.checkpoint, data::list_inputs(arguments.files), arguments.text,
+                  arguments.batch_size},
                  {.device = arguments.device, .threads = arguments.threads}, print);
-  if (labelled.empty()) return kSucceeded;
-  const std::string loss = fmt::format("log-loss {:.4f} on {} labelled rows",
-                                       train::log_loss(labelled), labelled.size());
-  const std::optional<double> auc = train::auc(std::move(labelled));
+  if (skipped != 0)
+    log_warning(fmt::format("skipped {} bad line(s), and printed nan for them", skipped));
+  if (labelled.count() == 0) return kSucceeded;
+  const std::string loss =
+      fmt::format("log-loss {:.4f} on {} labelled rows", labelled.log_loss(), labelled.count());
+  const std::optional<double> auc = labelled.auc();
   log_info(auc ? fmt::format("AUC {:.4f} and {}", *auc, loss) : loss);
   return kSucceeded;
 }

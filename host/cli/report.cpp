@@ -36,6 +36,7 @@ std::string as_json(const train::Report& report, const TrainArguments& arguments
       {"failed_checkpoints", report.failed_checkpoints},
       {"rows", report.rows},
       {"skipped_rows", report.skipped_rows},
+      {"skipped_lines", report.skipped_lines},
       {"refused_pushes", report.refused_pushes},
       {"partly_refused_pushes", report.partly_refused_pushes},
       {"test_samples", test ? test->samples : 0},
@@ -75,6 +76,8 @@ std::string as_text(const train::Report& report) {
   if (report.skipped_rows != 0) {
     text += fmt::format("skipped   {} row updates that held NaN or Inf\n", report.skipped_rows);
   }
+  if (report.skipped_lines != 0)
+    text += fmt::format("skipped   {} bad line(s)\n", report.skipped_lines);
   if (report.refused_pushes != 0) {
     text += fmt::format("refused   {} stale pushes, whose batches were computed again\n",
                         report.refused_pushes);

@@ -5,11 +5,11 @@
 
 #include "host/checkpoint/checkpoint.h"
 #include "host/cli/cluster_job.h"
+#include "host/cli/job_data.h"
 #include "host/cli/local_job.h"
 #include "host/core/errors.h"
 #include "host/core/file_descriptor.h"
 #include "host/core/require.h"
-#include "host/data/criteo.h"
 
 namespace hotrow::cli {
 namespace {
@@ -56,17 +56,17 @@ FileDescriptor claim_folder(const std::string& path) {
   return folder;
 }
 
-int run_job(const TrainArguments& arguments, const std::optional<Node>& node) {
+int run_job(TrainArguments arguments, const std::optional<Node>& node) {
   const train::Settings& settings = arguments.settings;
-  if (settings.train_files.empty() && settings.generated == 0) {
-    throw InvalidArgument("name the files to train on, or use --generate N");
-  }
+  require(!arguments.train_paths.empty() || settings.generated != 0,
+          "name the files to train on, or use --generate N");
+  require(settings.eval_steps == 0 || settings.generated != 0 || !arguments.test_paths.empty(),
+          "--eval-steps needs --test");
   settings.check(arguments.updates);
-  if (!node || node->worker || (node->is_chief && hands_out_batches(arguments))) {
-    data::check_criteo_files(settings.train_files);
-    data::check_criteo_files(settings.test_files);
-  }
   const ClientOptions first_worker = arguments.worker(0);  // Throws if the device is not there.
+  std::vector<FileDescriptor> pipe_copies;
+  if (!node || node->worker || (node->is_chief && hands_out_batches(arguments)))
+    pipe_copies = prepare_data(arguments, node.has_value());
   const bool is_in_charge = !node || node->is_chief;
   const FileDescriptor claim = claim_folder(is_in_charge ? settings.checkpoints.folder : "");
   std::string report;

@@ -8,6 +8,7 @@
 #include "host/core/errors.h"
 #include "host/core/parse.h"
 #include "host/core/require.h"
+#include "host/core/text.h"
 #include "hotrow/cluster.h"
 
 namespace hotrow {
@@ -60,6 +61,7 @@ std::optional<ClusterSpec::Task> parse_task(const Json& task) {
 ClusterSpec parse(const std::string& text, const std::string& source,
                   std::optional<ClusterSpec::Task> task) {
   try {
+    require_shallow_json(text);
     const Json config = text.empty() ? Json::object() : Json::parse(text);
     require(config.is_object(), "it must be a JSON object, not {}", shown(config));
     require(config.contains("cluster"),

@@ -4,6 +4,7 @@
 #include <spdlog/sinks/stdout_sinks.h>
 
 #include "host/core/environment.h"
+#include "host/core/text.h"
 
 namespace hotrow {
 namespace {
@@ -24,12 +25,25 @@ spdlog::logger& logger() {
   return *instance;
 }
 
+// Messages quote names and data, which must neither drive a terminal nor pass for another entry.
+void write_entry(spdlog::level::level_enum level, std::string_view message) {
+  if (!logger().should_log(level)) return;
+  std::string entry;
+  for (std::size_t end = 0; (end = message.find('\n')) != std::string_view::npos;) {
+    entry += printable(message.substr(0, end)) + "\n  ";
+    message.remove_prefix(end + 1);
+  }
+  logger().log(level, entry + printable(message));
+}
+
 }  // namespace
 
-void log_debug(const std::string& message) { logger().debug(message); }
-void log_info(const std::string& message) { logger().info(message); }
-void log_warning(const std::string& message) { logger().warn("warning: " + message); }
-void log_error(const std::string& message) { logger().error("error: " + message); }
+void log_debug(const std::string& message) { write_entry(spdlog::level::debug, message); }
+void log_info(const std::string& message) { write_entry(spdlog::level::info, message); }
+void log_warning(const std::string& message) {
+  write_entry(spdlog::level::warn, "warning: " + message);
+}
+void log_error(const std::string& message) { write_entry(spdlog::level::err, "error: " + message); }
 
 void set_log_name(const std::string& name) { logger() = make_logger(name); }
 

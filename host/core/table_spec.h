@@ -10,6 +10,9 @@
 
 namespace hotrow {
 
+// On a shard, with those of sightings.
+inline constexpr std::size_t kMaxTables = 16'384;
+
 // A table's declaration, as it is sent, compared and stored.
 struct TableSpec {
   std::string name;

@@ -2,8 +2,12 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
+#include <cstring>
+
+#include "host/core/require.h"
 
 namespace hotrow {
 
@@ -23,6 +27,38 @@ bool is_utf8(std::string_view text) {
     if (point < kLeastOfLength[length] || point > 0x10ffff || is_surrogate) return false;
   }
   return true;
+}
+
+std::string printable(std::string_view text) {
+  std::string safe;
+  while (!text.empty()) {
+    const auto lead = static_cast<unsigned char>(text.front());
+    const std::string_view character = text.substr(0, std::max(1, std::countl_one(lead)));
+    const bool is_control = lead < ' ' || (character >= "\x7f" && character < "\u00a0");
+    const bool is_safe = !is_control && is_utf8(character);
+    safe += is_safe ? std::string(character) : fmt::format("\\x{:02x}", lead);
+    text.remove_prefix(is_safe ? character.size() : 1);
+  }
+  return safe;
+}
+
+void require_shallow_json(std::string_view text) {
+  constexpr int kMaxDepth = 64;
+  int depth = 0;
+  bool is_in_string = false;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    const char c = text[at];
+    if (c == '\\') ++at;
+    if (c == '"') is_in_string = !is_in_string;
+    if (is_in_string) continue;
+    if (c == ']' || c == '}') --depth;
+    if (c == '[' || c == '{')
+      require(++depth <= kMaxDepth, "its JSON is nested more than {} deep", kMaxDepth);
+  }
+}
+
+bool in_natural_order(const std::string& first, const std::string& second) {
+  return strverscmp(first.c_str(), second.c_str()) < 0;
 }
 
 std::string describe_bytes(std::uint64_t bytes) {

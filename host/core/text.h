@@ -7,6 +7,13 @@
 namespace hotrow {
 
 bool is_utf8(std::string_view text);
+// With control characters, and bytes that are not UTF-8, written as \xNN. For logs and terminals.
+std::string printable(std::string_view text);
+// Throws InvalidArgument for JSON that is nested more deeply than any of ours, since the library
+// copies and prints by recursion.
+void require_shallow_json(std::string_view text);
+// As people sort names: "day_2" before "day_10".
+bool in_natural_order(const std::string& first, const std::string& second);
 // "512 B" or "1.5 GiB".
 std::string describe_bytes(std::uint64_t bytes);
 

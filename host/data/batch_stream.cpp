@@ -1,28 +1,56 @@
 #include "host/data/batch_stream.h"
 
+#include <numeric>
 #include <span>
+#include <utility>
 
 namespace hotrow::data {
 namespace {
 
 constexpr std::size_t kBatchesAhead = 8;
 
-SampleBatch take_part(std::span<const Sample> global, BatchShare share) {
+void add_bags(std::span<const Sample> samples, std::size_t bag_count, SampleBatch& batch) {
+  const std::size_t stride = samples.size() + 1;
+  batch.offsets.resize(bag_count * stride);
+  for (std::size_t i = 0; i < samples.size(); ++i) {
+    for (const BagItem& item : samples[i].items) ++batch.offsets[item.bag * stride + i + 1];
+  }
+  std::vector<std::size_t> next(bag_count);
+  std::size_t total = 0;
+  for (std::size_t bag = 0; bag < bag_count; ++bag) {
+    const std::span own = std::span(batch.offsets).subspan(bag * stride, stride);
+    std::partial_sum(own.begin(), own.end(), own.begin());
+    next[bag] = std::exchange(total, total + static_cast<std::size_t>(own.back()));
+  }
+  const std::size_t first = batch.keys.size();
+  batch.keys.resize(first + total);
+  batch.weights.resize(total);
+  for (const Sample& sample : samples) {
+    for (const BagItem& item : sample.items) {
+      batch.weights[next[item.bag]] = item.weight;
+      batch.keys[first + next[item.bag]++] = item.key;
+    }
+  }
+}
+
+SampleBatch take_part(std::span<const Sample> global, BatchShare share, std::size_t bag_count) {
   const auto start = [&](std::size_t rank) { return global.size() * rank / share.world_size; };
   const auto part = global.subspan(start(share.rank), start(share.rank + 1) - start(share.rank));
   SampleBatch batch;
   batch.global_size = static_cast<std::uint32_t>(global.size());
   batch.offset = static_cast<std::uint32_t>(start(share.rank));
   batch.labels.reserve(part.size());
-  batch.numeric.reserve(part.size() * kNumericFields);
-  batch.keys.resize(part.size() * kCategoricalFields);
+  batch.numeric.reserve(part.size() * global.front().numeric.size());
+  const std::size_t fields = global.front().keys.size();
+  batch.keys.resize(part.size() * fields);
   for (std::size_t i = 0; i < part.size(); ++i) {
     batch.labels.push_back(part[i].label);
     batch.numeric.insert(batch.numeric.end(), part[i].numeric.begin(), part[i].numeric.end());
-    for (std::size_t field = 0; field < kCategoricalFields; ++field) {
+    for (std::size_t field = 0; field < fields; ++field) {
       batch.keys[field * part.size() + i] = part[i].keys[field];
     }
   }
+  add_bags(part, bag_count, batch);
   return batch;
 }
 
@@ -36,11 +64,12 @@ BatchStream::BatchStream(std::unique_ptr<SampleSource> source, BatchShare share)
 void BatchStream::read_ahead(const std::stop_token& stop) {
   std::exception_ptr error;
   try {
-    std::vector<Sample> global;
-    for (Sample sample;; global.clear()) {
-      while (global.size() < share_.global_size && source_->next(sample)) global.push_back(sample);
-      if (global.empty()) break;
-      SampleBatch batch = take_part(global, share_);
+    std::vector<Sample> global(share_.global_size);
+    while (true) {
+      std::size_t count = 0;
+      while (count < global.size() && source_->next(global[count])) ++count;
+      if (count == 0) break;
+      SampleBatch batch = take_part(std::span(global).first(count), share_, source_->bag_count());
       std::unique_lock lock(mutex_);
       changed_.wait(lock, stop, [&] { return ready_.size() < kBatchesAhead; });
       if (stop.stop_requested()) return;

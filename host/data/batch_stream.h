@@ -21,7 +21,12 @@ struct SampleBatch {
   std::uint32_t offset = 0;
   std::vector<float> labels;
   std::vector<float> numeric;  // sample after sample
-  std::vector<Key> keys;       // field after field
+  // Field after field: one for each sample, and then those of the bags.
+  std::vector<Key> keys;
+  // For each of the bags' keys.
+  std::vector<float> weights;
+  // For each field of bags, size() + 1 places among its own keys.
+  std::vector<std::int64_t> offsets;
 
   std::uint32_t size() const { return static_cast<std::uint32_t>(labels.size()); }
 };

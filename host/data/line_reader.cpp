@@ -1,50 +1,76 @@
 #include "host/data/line_reader.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <cstring>
+
+#include "host/core/require.h"
 
 namespace hotrow::data {
 namespace {
 
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-constexpr unsigned kReadBytes = 256 << 10;
+constexpr std::size_t kMaxBytesAhead = std::size_t{64} << 20;
+
+ByteStream open_text(const Input& input, const std::string& encoding) {
+  try {
+    return as_utf8(decompressed(ByteStream::open(input.path)), encoding);
+  } catch (const InvalidArgument& error) {
+    throw InvalidArgument(fmt::format("cannot read {}: {}", input.name, error.what()));
+  }
+}
 
 }  // namespace
 
-LineReader::LineReader(std::string path)
-    : path_(std::move(path)), file_(path_), buffer_(kMaxLineBytes + kReadBytes) {}
+LineReader::LineReader(const Input& input, const std::string& encoding)
+    : name_(input.name), bytes_(open_text(input, encoding)) {}
 
-InvalidArgument LineReader::error(const std::string& problem) const {
-  return InvalidArgument(fmt::format("{}:{}: {}", path_, line_, problem));
+InvalidArgument LineReader::error(std::uint64_t line, const std::string& problem) const {
+  return InvalidArgument(fmt::format("{}:{}: {}", name_, line, problem));
 }
 
-bool LineReader::refill() {
-  if (unread_.size() > kMaxLineBytes) {
-    throw error(fmt::format("the line is longer than {} bytes", kMaxLineBytes));
+// A carriage return if the first line ends in that alone, as on old Macs.
+char LineReader::find_ending() {
+  while (true) {
+    const std::string_view text = bytes_.unread();
+    const std::size_t after = text.find_first_not_of('\r', text.find_first_of("\r\n"));
+    if (after != std::string_view::npos) return text[after] == '\n' ? '\n' : '\r';
+    if (text.size() > kMaxLineBytes || !bytes_.read_more()) return '\n';
   }
-  if (!unread_.empty()) std::memmove(buffer_.data(), unread_.data(), unread_.size());
+}
+
+std::optional<std::string_view> LineReader::read(std::uint64_t line) {
+  std::size_t end = 0;
   try {
-    const std::size_t count = file_.read({buffer_.data() + unread_.size(), kReadBytes});
-    unread_ = {buffer_.data(), unread_.size() + count};
-    return count != 0;
+    if (ending_ == 0) ending_ = find_ending();
+    do {
+      end = std::min(bytes_.unread().find(ending_, end), bytes_.unread().size());
+      require(end <= kMaxLineBytes, "the line is longer than the limit of {} bytes", kMaxLineBytes);
+    } while (end == bytes_.unread().size() && bytes_.read_more());
   } catch (const InvalidArgument& problem) {
-    throw error(problem.what());
+    throw error(line, problem.what());
   }
+  if (bytes_.unread().empty()) return std::nullopt;
+  std::string_view text = bytes_.unread().substr(0, end);
+  bytes_.consume(std::min(end + 1, bytes_.unread().size()));
+  while (text.ends_with('\r')) text.remove_suffix(1);
+  if (text.starts_with('\n')) text.remove_prefix(1);
+  // On any line, since files get joined end to end.
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
+  return text;
 }
 
 std::optional<std::string_view> LineReader::next() {
-  ++line_;
-  std::size_t end = unread_.find('\n');
-  while (end == std::string_view::npos && refill()) end = unread_.find('\n');
-  if (unread_.empty()) return std::nullopt;
-  std::string_view line = unread_.substr(0, end);
-  unread_.remove_prefix(std::min(line.size() + 1, unread_.size()));
-  if (line.ends_with('\r')) line.remove_suffix(1);
-  // On any line, since files get joined end to end.
-  if (line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
-  return line;
+  ++number_;
+  if (returned_ahead_ < ahead_.size()) return ahead_[returned_ahead_++];
+  return read(number_);
+}
+
+const std::vector<std::string>& LineReader::look_ahead(std::size_t count) {
+  for (std::size_t bytes = 0; ahead_.size() < count && bytes < kMaxBytesAhead;) {
+    const std::optional<std::string_view> line = read(number_ + ahead_.size() + 1);
+    if (!line) break;
+    bytes += ahead_.emplace_back(*line).size();
+  }
+  return ahead_;
 }
 
 }  // namespace hotrow::data

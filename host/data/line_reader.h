@@ -7,34 +7,49 @@
 #include <string_view>
 #include <vector>
 
-#include "host/data/input_file.h"
+#include "host/data/byte_stream.h"
+#include "host/data/inputs.h"
 #include "hotrow/error.h"
 
 namespace hotrow::data {
 
-// Streams the lines of a text file, plain or gzipped, through a fixed buffer. Whatever is wrong
-// with the file is an InvalidArgument that names it.
+inline constexpr std::size_t kMaxLineBytes = std::size_t{1} << 20;
+
+// What is wrong with one line, after which the next can still be read. It names no place.
+class BadLine : public InvalidArgument {
+ public:
+  using InvalidArgument::InvalidArgument;
+};
+
+// Streams a text's lines as UTF-8, in bounded memory. Whatever is wrong with the file is an
+// InvalidArgument that names it.
 class LineReader {
  public:
-  static constexpr std::size_t kMaxLineBytes = std::size_t{1} << 20;
+  // `encoding` is as in as_utf8.
+  LineReader(const Input& input, const std::string& encoding);
 
-  explicit LineReader(std::string path);
-
-  // Without its line ending or a byte order mark. Valid until the next call.
+  // Without its ending or a byte order mark. Valid until the next call.
   std::optional<std::string_view> next();
+  // Of the line last returned, from 1.
+  std::uint64_t number() const { return number_; }
 
-  // An error in the line last returned.
-  InvalidArgument error(const std::string& problem) const;
+  // The next lines, up to `count` and 64 MiB, which next() will still return. Call it only once.
+  const std::vector<std::string>& look_ahead(std::size_t count);
+
+  const std::string& name() const { return name_; }
+  // "file:line: problem".
+  InvalidArgument error(std::uint64_t line, const std::string& problem) const;
 
  private:
-  // False at the end of the file.
-  bool refill();
+  std::optional<std::string_view> read(std::uint64_t line);
+  char find_ending();
 
-  std::string path_;
-  InputFile file_;
-  std::vector<char> buffer_;
-  std::string_view unread_;
-  std::uint64_t line_ = 0;
+  std::string name_;
+  ByteStream bytes_;
+  char ending_ = 0;
+  std::uint64_t number_ = 0;
+  std::vector<std::string> ahead_;
+  std::size_t returned_ahead_ = 0;
 };
 
 }  // namespace hotrow::data

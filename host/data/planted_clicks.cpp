@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "host/data/schema.h"
+
 namespace hotrow::data {
 namespace {
 
@@ -27,14 +29,14 @@ float id_bits(std::uint32_t field) { return static_cast<float>(4 + field % 13); 
 
 float PlantedClicks::true_logit(const Sample& sample) {
   float logit = kBias;
-  for (std::uint32_t field = 0; field < kCategoricalFields; ++field) {
+  for (std::uint32_t field = 0; field < kCriteoIds; ++field) {
     logit += kIdWeight * planted(Effect::kId, field, sample.keys[field]);
   }
   for (std::uint32_t field = 0; field < kPairs; ++field) {
     logit += kPairWeight * planted(Effect::kPair, field, sample.keys[field]) *
              planted(Effect::kPair, field + 1, sample.keys[field + 1]);
   }
-  for (std::uint32_t field = 0; field < kNumericFields; ++field) {
+  for (std::uint32_t field = 0; field < kCriteoCounts; ++field) {
     logit += kNumericWeight * planted(Effect::kNumeric, field, 0) *
              (sample.numeric[field] - kLargestNumeric / 2);
   }
@@ -44,8 +46,10 @@ float PlantedClicks::true_logit(const Sample& sample) {
 bool PlantedClicks::next(Sample& sample) {
   if (remaining_ == 0) return false;
   --remaining_;
+  sample.numeric.resize(kCriteoCounts);
+  sample.keys.resize(kCriteoIds);
   for (float& value : sample.numeric) value = random_.uniform(0, kLargestNumeric);
-  for (std::uint32_t field = 0; field < kCategoricalFields; ++field) {
+  for (std::uint32_t field = 0; field < kCriteoIds; ++field) {
     // Log-uniform, so id k comes up in proportion to 1/k, as under Zipf's law.
     sample.keys[field] = static_cast<Key>(std::exp2(random_.uniform(0, id_bits(field))));
   }

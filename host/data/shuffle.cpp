@@ -16,11 +16,14 @@ class Shuffle final : public SampleSource {
       : source_(std::move(source)), capacity_(capacity), random_(seed) {}
 
   bool next(Sample& sample) override {
-    while (buffer_.size() < capacity_ && source_->next(sample)) buffer_.push_back(sample);
+    while (buffer_.size() < capacity_ && source_->next(sample))
+      buffer_.push_back(std::move(sample));
     if (buffer_.empty()) return false;
     sample = draw(buffer_);
     return true;
   }
+
+  std::uint32_t bag_count() const override { return source_->bag_count(); }
 
   // The source surely lasts until a buffer's worth before the end of the skip.
   void skip(std::uint64_t count) override {
@@ -32,7 +35,8 @@ class Shuffle final : public SampleSource {
   template <class T>
   T draw(std::vector<T>& buffer) {
     T& slot = buffer[random_.below(static_cast<std::uint32_t>(buffer.size()))];
-    const T drawn = std::exchange(slot, buffer.back());
+    std::swap(slot, buffer.back());
+    T drawn = std::move(buffer.back());
     buffer.pop_back();
     return drawn;
   }
@@ -49,11 +53,11 @@ class Shuffle final : public SampleSource {
     std::map<std::uint64_t, std::size_t> slots;
     for (std::size_t slot = 0; slot < numbers.size(); ++slot) slots[numbers[slot]] = slot;
 
-    const std::vector<Sample> held = std::exchange(buffer_, std::vector<Sample>(numbers.size()));
+    std::vector<Sample> held = std::exchange(buffer_, std::vector<Sample>(numbers.size()));
     std::uint64_t unread = held.size();
     for (const auto& [number, slot] : slots) {
       if (number < held.size()) {
-        buffer_[slot] = held[number];
+        buffer_[slot] = std::move(held[number]);
         continue;
       }
       source_->skip(number - std::exchange(unread, number + 1));

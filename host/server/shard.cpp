@@ -75,6 +75,8 @@ void Shard::require_optimizer(std::uint32_t table) const {
 }
 
 std::uint32_t Shard::add(Entry entry) {
+  require(numbers_.size() < kMaxTables || numbers_.contains(entry.spec.id()),
+          "{} would pass the limit of {} tables", entry.spec.title(), kMaxTables);
   const std::uint32_t table = store_->add_table(entry.spec);
   tables_.push_back(std::move(entry));
   configure(table);
@@ -216,7 +218,7 @@ void Shard::reset(const checkpoint::SavedTable& saved, const std::string& path) 
   require_fit(saved, path);
   const std::uint64_t id = saved.spec.id();
   Entry next{spec_after_reset(saved), Declared::kNot, path, saved.has_optimizer};
-  if (!numbers_.contains(id)) numbers_[id] = add(next);
+  if (!numbers_.contains(id)) numbers_.emplace(id, add(next));
   const std::uint32_t table = numbers_[id];
   next.declared = tables_[table].declared;
   if (next.declared == Declared::kWhole) next = tables_[table];

@@ -29,6 +29,8 @@ struct BatchResults {
   std::vector<Prediction> predictions{};
   bool reached_end = false;
   Steps::Refusals refusals{};
+  // In the task's files, as far as this worker has read them.
+  std::uint64_t skipped_lines = 0;
   std::string device{};
   std::string transport{};
 };
@@ -42,7 +44,7 @@ auto fields(Wire, Is<BatchTask> auto& m) {
 }
 auto fields(Wire, Is<BatchResults> auto& m) {
   return std::tie(m.samples, m.losses, m.predictions, m.reached_end, m.refusals.whole,
-                  m.refusals.partial, m.device, m.transport);
+                  m.refusals.partial, m.skipped_lines, m.device, m.transport);
 }
 
 // The coordinator's side. `options` are its own client's.

@@ -63,6 +63,8 @@ class BatchWorker {
       link = std::make_unique<Link>(settings_, options_);
     }
     BatchResults results = task.epoch ? train(task, link->replica) : test(task, link->replica);
+    results.skipped_lines =
+        settings_.dataset.skipped->count(task.epoch ? settings_.train_files : settings_.test_files);
     results.device = link->client.device();
     results.transport = link->client.transport();
     link_ = std::move(link);

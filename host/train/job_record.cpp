@@ -21,7 +21,8 @@ constexpr const char* kNewJobAdvice =
 
 // What only a resume needs has a prefix, which keeps it out of exports.
 std::string key_for(const std::string& name) {
-  return name == "model" || name == "dim" ? name : std::string(checkpoint::kTrainingPrefix) + name;
+  const bool is_for_serving = name == "model" || name == "dim" || name == "schema";
+  return is_for_serving ? name : std::string(checkpoint::kTrainingPrefix) + name;
 }
 
 Metadata with_keys(const Metadata& named) {
@@ -69,8 +70,12 @@ std::string hash_file(const std::string& path, const Progress& progress) {
 }
 
 // A checkpoint that lacks one of these has its default.
-Metadata policy_flags(const RowPolicy& policy) {
-  return {{"row-precision", name_of(precision_names(), policy.precision)},
+Metadata optional_flags(const Settings& settings) {
+  const RowPolicy& policy = settings.policy;
+  const data::TextOptions& text = settings.dataset.text;
+  return {{"skip-lines", fmt::to_string(text.skip_lines)},
+          {"header", name_of(header_names(), text.has_header)},
+          {"row-precision", name_of(precision_names(), policy.precision)},
           {"eviction", name_of(eviction_names(), policy.eviction)},
           {"max-rows", fmt::to_string(policy.max_rows)},
           {"expiry-steps", fmt::to_string(policy.expiry_steps)},
@@ -93,16 +98,21 @@ Metadata flags_of(const Settings& settings) {
                  {"seed", fmt::to_string(settings.seed)},
                  {"prefetch", settings.prefetch ? "on" : "off"},
                  {"generate", fmt::to_string(settings.generated)}};
-  flags.merge(policy_flags(settings.policy));
+  flags.merge(optional_flags(settings));
   return flags;
 }
 
 }  // namespace
 
-Metadata record_settings(const Settings& settings) { return with_keys(flags_of(settings)); }
+Metadata record_settings(const Settings& settings) {
+  Metadata recorded = flags_of(settings);
+  recorded["schema"] = to_json(settings.dataset.schema);
+  return with_keys(recorded);
+}
 
 Metadata shared_flags(const Settings& settings) {
-  Metadata flags{{"--epochs", fmt::to_string(settings.epoch_count())},
+  Metadata flags{{"--skip-bad-lines", settings.dataset.text.skips_bad_lines ? "on" : "off"},
+                 {"--epochs", fmt::to_string(settings.epoch_count())},
                  {"--dense-pull-steps", fmt::to_string(settings.dense_pull_steps)},
                  {"--log-steps", fmt::to_string(settings.log_steps)},
                  {"--eval-steps", fmt::to_string(settings.eval_steps)},
@@ -120,16 +130,17 @@ Metadata record_position(const Position& position) {
                     {"position.prefetched", position.has_prefetched ? "1" : "0"}});
 }
 
-Metadata record_files(const std::vector<std::string>& paths, const Metadata& known,
+Metadata record_files(const std::vector<data::Input>& inputs, const Metadata& known,
                       const Progress& progress) {
-  Metadata files{{"files", fmt::to_string(paths.size())}};
-  for (std::size_t index = 0; index < paths.size(); ++index) {
-    const std::string& path = paths[index];
+  Metadata files{{"files", fmt::to_string(inputs.size())}};
+  for (std::size_t index = 0; index < inputs.size(); ++index) {
+    const std::string& path = inputs[index].path;
+    const std::string& name = inputs[index].name;
     struct stat status{};
     if (stat(path.c_str(), &status) != 0) {
       throw InvalidArgument(fmt::format("cannot read {}: {}", path, system_error_text()));
     }
-    Metadata entries{{file_key(index, "path"), is_utf8(path) ? path : "a name that is not UTF-8"},
+    Metadata entries{{file_key(index, "path"), printable(name)},
                      {file_key(index, "bytes"), fmt::to_string(status.st_size)},
                      {file_key(index, "changed"),
                       fmt::format("{}.{:09}", status.st_ctim.tv_sec, status.st_ctim.tv_nsec)}};
@@ -148,6 +159,16 @@ Position position_in(const CheckpointInfo& saved) {
           number_in(saved, "position.batch"), number_in(saved, "position.prefetched") != 0};
 }
 
+std::optional<data::Schema> schema_in(const CheckpointInfo& saved) {
+  if (!saved.metadata.contains("model")) return std::nullopt;
+  if (!saved.metadata.contains("schema")) return data::criteo_schema();
+  try {
+    return data::schema_from_json(saved.metadata.at("schema"));
+  } catch (const InvalidArgument& error) {
+    throw InvalidArgument(fmt::format("checkpoint {}: {}", saved.path, error.what()));
+  }
+}
+
 Settings model_in(const CheckpointInfo& saved) {
   const auto model = model_names().find(entry_in(saved, "model"));
   const std::uint64_t dim = number_in(saved, "dim");
@@ -155,6 +176,7 @@ Settings model_in(const CheckpointInfo& saved) {
           "checkpoint {} has a model that is unknown: {} of dim {}", saved.path,
           entry_in(saved, "model"), dim);
   Settings settings;
+  settings.dataset.schema = schema_in(saved).value_or(data::Schema{});
   settings.model = model->second;
   settings.dim = static_cast<std::uint32_t>(dim);
   return settings;
@@ -168,12 +190,23 @@ void require_same_model(const CheckpointInfo& saved, const Settings& settings) {
             "checkpoint {} has --{} {}, but this job has {}", saved.path, flag, theirs,
             own.at(flag));
   }
+  const data::Schema& schema = settings.dataset.schema;
+  const std::string features = schema_in(saved).value_or(schema).describe_features();
+  require(features == schema.describe_features(),
+          "checkpoint {} was trained on other columns: it has [{}], but this job has [{}]",
+          saved.path, features, schema.describe_features());
 }
 
 void require_same_settings(const CheckpointInfo& saved, const Settings& settings) {
   require_same_model(saved, settings);
+  const data::Schema& schema = settings.dataset.schema;
+  const std::string click = schema_in(saved).value_or(schema).describe_label();
+  require(click == schema.describe_label(),
+          "in checkpoint {} a click is where {}, but in this job where {}{}", saved.path, click,
+          schema.describe_label(), kNewJobAdvice);
   CheckpointInfo whole = saved;
-  whole.metadata.merge(with_keys(policy_flags({})));
+  const Settings defaults;
+  whole.metadata.merge(with_keys(optional_flags(defaults)));
   for (const auto& [flag, value] : flags_of(settings)) {
     require(entry_in(whole, flag) == value, "checkpoint {} has --{} {}, but this job has {}{}",
             saved.path, flag, entry_in(whole, flag), value, kNewJobAdvice);

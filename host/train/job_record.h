@@ -23,11 +23,13 @@ Metadata record_settings(const Settings& settings);
 Metadata shared_flags(const Settings& settings);
 Metadata record_position(const Position& position);
 // Reads each file to its end, unless `known` has one with its path, size and time.
-Metadata record_files(const std::vector<std::string>& paths, const Metadata& known,
+Metadata record_files(const std::vector<data::Input>& inputs, const Metadata& known,
                       const Progress& progress);
 
 Position position_in(const CheckpointInfo& saved);
-// Settings with the checkpoint's model and dim.
+// Nothing unless hotrow train wrote it.
+std::optional<data::Schema> schema_in(const CheckpointInfo& saved);
+// Settings with the checkpoint's model, dim and schema.
 Settings model_in(const CheckpointInfo& saved);
 
 // These name the flag or file that differs.

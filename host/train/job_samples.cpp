@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "host/data/criteo.h"
 #include "host/data/planted_clicks.h"
 #include "host/data/shuffle.h"
 #include "host/train/metrics.h"
@@ -13,7 +12,7 @@ namespace {
 constexpr std::uint64_t kMaxGeneratedTestSamples = 100'000;
 
 std::unique_ptr<data::SampleSource> training_samples(const Settings& settings) {
-  if (settings.generated == 0) return data::read_criteo(settings.train_files);
+  if (settings.generated == 0) return settings.dataset.read(settings.train_files);
   return std::make_unique<data::PlantedClicks>(settings.generated, 2 * settings.seed);
 }
 
@@ -25,7 +24,7 @@ std::unique_ptr<data::SampleSource> epoch_samples(const Settings& settings, std:
 }
 
 std::unique_ptr<data::SampleSource> test_samples(const Settings& settings) {
-  if (settings.generated == 0) return data::read_criteo(settings.test_files);
+  if (settings.generated == 0) return settings.dataset.read(settings.test_files);
   return std::make_unique<data::PlantedClicks>(
       std::min(ceil_div<std::uint64_t>(settings.generated, 4), kMaxGeneratedTestSamples),
       2 * settings.seed + 1);
@@ -33,12 +32,12 @@ std::unique_ptr<data::SampleSource> test_samples(const Settings& settings) {
 
 std::optional<double> best_auc(const Settings& settings) {
   if (settings.generated == 0) return std::nullopt;
-  std::vector<Prediction> ideal;
+  Scores ideal;
   const auto source = test_samples(settings);
   for (data::Sample sample; source->next(sample);) {
-    ideal.push_back({data::PlantedClicks::true_logit(sample), sample.label});
+    ideal.add({data::PlantedClicks::true_logit(sample), sample.label});
   }
-  return auc(std::move(ideal));
+  return ideal.auc();
 }
 
 }  // namespace hotrow::train

@@ -2,22 +2,21 @@
 
 #include "host/checkpoint/series.h"
 #include "host/core/require.h"
-#include "host/data/criteo.h"
 #include "host/train/job_record.h"
 #include "host/train/replica.h"
 
 namespace hotrow::train {
 
-void predict(const std::string& checkpoint_path, const std::vector<std::string>& files,
-             std::uint32_t batch_size, const ClientOptions& options,
+void predict(const PredictionJob& job, const ClientOptions& options,
              const std::function<void(std::span<const Prediction>)>& visit) {
-  const checkpoint::Checkpoint saved =
-      open_newest(checkpoint::Storage::anywhere(), checkpoint_path);
+  const checkpoint::Checkpoint saved = open_newest(checkpoint::Storage::anywhere(), job.checkpoint);
   Settings settings = model_in(info_of(saved.own()));
   settings.optimizer = OptimizerKind::kSgd;  // which keeps no state
+  settings.dataset.text = job.text;
+  settings.dataset.check(job.inputs, data::Labels::kOptional);
   Client client(options);
   client.restore(saved.path(), {.optimizer_state = false});
-  Replica replica(settings, client, options, batch_size);
+  Replica replica(settings, client, options, job.batch_size);
   require(saved.manifest().variables.contains(kDenseVariable), "checkpoint {} has no variable '{}'",
           saved.path(), kDenseVariable);
   for (const Table& table : replica.tables()) {
@@ -26,7 +25,8 @@ void predict(const std::string& checkpoint_path, const std::vector<std::string>&
   }
   replica.dense().load_state(0);
 
-  data::BatchStream batches(data::read_criteo(files, data::Labels::kOptional), {batch_size});
+  data::BatchStream batches(settings.dataset.read(job.inputs, data::Labels::kOptional),
+                            {job.batch_size});
   std::vector<Prediction> predictions;
   while (const std::optional<data::SampleBatch> batch = batches.next()) {
     predictions.clear();

@@ -2,15 +2,23 @@
 
 #include <functional>
 
+#include "host/data/inputs.h"
+#include "host/data/text_options.h"
 #include "host/train/metrics.h"
 #include "hotrow/client.h"
 
 namespace hotrow::train {
 
-// Scores the files' rows with the model of a checkpoint, and passes them to `visit` in order. A
-// row that has no label gets data::kNoLabel.
-void predict(const std::string& checkpoint_path, const std::vector<std::string>& files,
-             std::uint32_t batch_size, const ClientOptions& options,
+struct PredictionJob {
+  std::string checkpoint;
+  std::vector<data::Input> inputs;
+  data::TextOptions text;
+  std::uint32_t batch_size = 1;
+};
+
+// Scores the inputs' rows with the model of a checkpoint, and passes them to `visit` in order. A
+// row that has no label gets data::kNoLabel, and one that is skipped data::kSkippedLine.
+void predict(const PredictionJob& job, const ClientOptions& options,
              const std::function<void(std::span<const Prediction>)>& visit);
 
 }  // namespace hotrow::train

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <deque>
 
 #include "host/train/batch_tasks.h"
@@ -66,6 +67,7 @@ class QueuedSteps final : public Steps {
       taken_ = 0;
       refusals_.whole += results_.refusals.whole;
       refusals_.partial += results_.refusals.partial;
+      skipped_in_training_ = std::max(skipped_in_training_, results_.skipped_lines);
       if (results_.reached_end) epoch_.reset();
     }
     loss_ += results_.losses[taken_];
@@ -75,16 +77,18 @@ class QueuedSteps final : public Steps {
 
   double take_loss() override { return std::exchange(loss_, 0); }
   Refusals refusals() override { return refusals_; }
+  std::uint64_t skipped_lines() const override { return skipped_in_training_ + skipped_in_test_; }
 
-  std::vector<Prediction> predict_test_samples(const Pause& pause) override {
+  Scores score_test_samples(const Pause& pause) override {
     const auto pass = start_pass({}, 0, std::max(1U, kTestSamplesPerTask / settings_.batch_size));
-    std::vector<Prediction> all;
+    Scores all;
     while (true) {
       pause();
       const std::optional<BatchResults> results = pass->next();
       if (!results) continue;
-      all.insert(all.end(), results->predictions.begin(), results->predictions.end());
+      for (const Prediction& prediction : results->predictions) all.add(prediction);
       if (!results->reached_end) continue;
+      skipped_in_test_ = results->skipped_lines;
       results_.device = results->device;
       results_.transport = results->transport;
       return all;
@@ -115,6 +119,9 @@ class QueuedSteps final : public Steps {
   std::size_t taken_ = 0;
   double loss_ = 0;
   Refusals refusals_;
+  // Whoever ends a pass has read all of its lines.
+  std::uint64_t skipped_in_training_ = 0;
+  std::uint64_t skipped_in_test_ = 0;
 };
 
 }  // namespace

@@ -17,14 +17,14 @@ std::vector<Table> declare_tables(Client& client, const Model& model, const Sett
   const Schedule schedule = settings.schedule(make_optimizer_spec(optimizer).lr);
   std::vector<Table> tables;
   for (const Embeddings& embeddings : model.embeddings) {
-    for (std::uint32_t field = 1; field <= data::kCategoricalFields; ++field) {
-      tables.push_back(client.table(fmt::format("C{}/{}", field, embeddings.role),
-                                    {.dim = static_cast<int>(embeddings.dim()),
-                                     .optimizer = optimizer,
-                                     .initializer = embeddings.initializer,
-                                     .seed = settings.seed,
-                                     .schedule = schedule,
-                                     .policy = settings.policy}));
+    for (const data::Column& field : settings.dataset.schema.fields()) {
+      tables.push_back(
+          client.table(field.name + "/" + embeddings.role, {.dim = static_cast<int>(embeddings.dim),
+                                                            .optimizer = optimizer,
+                                                            .initializer = embeddings.initializer,
+                                                            .seed = settings.seed,
+                                                            .schedule = schedule,
+                                                            .policy = settings.policy}));
     }
   }
   return tables;
@@ -38,18 +38,18 @@ Replica::Replica(const Settings& settings, Client& client, const ClientOptions& 
       device_(open_device(client.device())),
       ops_(make_dense_ops(*device_)),
       network_(*device_, *ops_, max_rows, settings.seed),
-      model_(build_model(network_, settings.model, settings.dim)),
+      model_(build_model(network_, settings.model, settings.dim, settings.dataset.schema)),
       tables_(declare_tables(client, model_, settings)),
-      keys_(device_->allocate(sizeof(Key) * max_rows * data::kCategoricalFields)),
+      ids_(*device_, settings.dataset.schema),
       labels_(device_->allocate(sizeof(float) * max_rows)),
       losses_(device_->allocate(labels_.size())),
       repeated_losses_(device_->allocate(labels_.size())),
+      next_ids_(*device_, settings.dataset.schema),
       may_be_refused_(options.updates == Updates::kQuorum),
       optimizer_(make_dense_optimizer(settings, *device_, *ops_, network_, client, options)) {
   device_->zero(repeated_losses_.data(), repeated_losses_.size());
   device_->zero(losses_.data(), losses_.size());
   if (!settings.prefetch) return;
-  next_keys_ = device_->allocate(keys_.size());
   for (const Embeddings& embeddings : model_.embeddings) {
     next_rows_.push_back(device_->allocate(sizeof(float) * max_rows * embeddings.rows.columns));
     if (settings.checkpoints.folder.empty()) continue;
@@ -83,33 +83,35 @@ std::vector<Matrix> Replica::in_waiting(std::uint32_t rows) const {
 }
 
 template <class Request>
-std::vector<Request> Replica::requests(const Buffer& keys,
+std::vector<Request> Replica::requests(const BatchIds& ids,
                                        const std::vector<Matrix>& matrices) const {
   std::vector<Request> all;
   all.reserve(tables_.size());
   for (const Matrix& matrix : matrices) {
-    const std::uint32_t dim = matrix.columns / data::kCategoricalFields;
-    for (std::size_t field = 0; field < data::kCategoricalFields; ++field) {
-      const Matrix own{matrix.data + field * dim, matrix.rows, dim, matrix.stride};
+    const auto dim = static_cast<std::uint32_t>(matrix.columns / ids.fields().size());
+    Matrix own{matrix.data, matrix.rows, dim, matrix.stride};
+    for (const auto& [keys, bags] : ids.fields()) {
       all.push_back({.table = tables_[all.size()],
-                     .keys = {keys.as<Key>() + field * own.rows, own.rows},
+                     .keys = keys,
                      .rows = std::span(own.data, own.extent()),
+                     .bags = bags,
                      .stride = own.stride});
+      own.data += dim;
     }
   }
   return all;
 }
 
-Ticket Replica::fetch(const data::SampleBatch& batch, const Buffer& keys,
+Ticket Replica::fetch(const data::SampleBatch& batch, BatchIds& ids,
                       const std::vector<Matrix>& matrices, bool training) {
-  device_->copy(keys.data(), batch.keys.data(), batch.keys.size() * sizeof(Key));
-  const std::vector<Lookup> lookups = requests<Lookup>(keys, matrices);
+  ids.upload(batch);
+  const std::vector<Lookup> lookups = requests<Lookup>(ids, matrices);
   return training ? client_.pull_async(lookups, device_->stream())
                   : client_.read_async(lookups, device_->stream());
 }
 
 void Replica::take_prefetched(std::uint32_t rows) {
-  std::swap(keys_, next_keys_);
+  std::swap(ids_, next_ids_);
   if (rows == 0) return;
   const std::vector<Matrix> from = in_waiting(rows);
   const std::vector<Matrix> to = in_network(rows, &Tensor::values);
@@ -143,11 +145,11 @@ PushTicket Replica::attempt(const data::SampleBatch& batch, const data::SampleBa
     // Schedules go by the version that the last pull saw.
     if (next == nullptr) rows = client_.pull_async({}, device_->stream());
   } else {
-    rows = fetch(batch, keys_, in_network(batch.size(), &Tensor::values), true);
+    rows = fetch(batch, ids_, in_network(batch.size(), &Tensor::values), true);
   }
   Ticket next_rows;
   if (next != nullptr) {
-    next_rows = fetch(*next, next_keys_, in_waiting(next->size()), true);
+    next_rows = fetch(*next, next_ids_, in_waiting(next->size()), true);
     prefetched_ = {next->offset, next->size()};
   }
   optimizer_->before_forward(is_repeat);
@@ -155,7 +157,7 @@ PushTicket Replica::attempt(const data::SampleBatch& batch, const data::SampleBa
   backward(batch, is_repeat ? repeated_losses_ : losses_);
   // Before the push, so that even a pull that has to be sent again misses exactly this step.
   next_rows.wait();
-  return client_.push_async(requests<Gradient>(keys_, in_network(batch.size(), &Tensor::gradients)),
+  return client_.push_async(requests<Gradient>(ids_, in_network(batch.size(), &Tensor::gradients)),
                             optimizer_->gradients_to_push(), device_->stream());
 }
 
@@ -194,8 +196,8 @@ void Replica::store_state(bool with_dense) {
 
 void Replica::load_prefetched(const data::SampleBatch& batch) {
   prefetched_ = {batch.offset, batch.size()};
+  next_ids_.upload(batch);
   if (batch.size() == 0) return;
-  device_->copy(next_keys_.data(), batch.keys.data(), batch.keys.size() * sizeof(Key));
   const std::vector<Matrix> rows = in_waiting(batch.size());
   for (std::size_t i = 0; i < rows.size(); ++i) {
     prefetch_variables_[i].gather(prefetched_->ids(), std::span(rows[i].data, rows[i].extent()),
@@ -219,7 +221,7 @@ double Replica::take_loss() {
 }
 
 void Replica::predict(const data::SampleBatch& batch, std::vector<Prediction>& predictions) {
-  forward(batch, fetch(batch, keys_, in_network(batch.size(), &Tensor::values), false));
+  forward(batch, fetch(batch, ids_, in_network(batch.size(), &Tensor::values), false));
   const std::vector<float> logits = download(*device_, model_.logits.values, batch.size());
   for (std::size_t i = 0; i < logits.size(); ++i)
     predictions.push_back({logits[i], batch.labels[i]});

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "host/data/batch_stream.h"
+#include "host/train/batch_ids.h"
 #include "host/train/dense_optimizer.h"
 #include "host/train/metrics.h"
 #include "host/train/settings.h"
@@ -64,9 +64,9 @@ class Replica {
   std::vector<Matrix> in_waiting(std::uint32_t rows) const;
   // One Lookup or Gradient for each table.
   template <class Request>
-  std::vector<Request> requests(const Buffer& keys, const std::vector<Matrix>& matrices) const;
-  Ticket fetch(const data::SampleBatch& batch, const Buffer& keys,
-               const std::vector<Matrix>& matrices, bool training);
+  std::vector<Request> requests(const BatchIds& ids, const std::vector<Matrix>& matrices) const;
+  Ticket fetch(const data::SampleBatch& batch, BatchIds& ids, const std::vector<Matrix>& matrices,
+               bool training);
   void take_prefetched(std::uint32_t rows);
   void forward(const data::SampleBatch& batch, Ticket rows);
   void backward(const data::SampleBatch& batch, const Buffer& losses);
@@ -79,10 +79,11 @@ class Replica {
   Network network_;
   Model model_;
   std::vector<Table> tables_;
-  Buffer keys_, labels_, losses_;
+  BatchIds ids_;
+  Buffer labels_, losses_;
   Buffer repeated_losses_;  // never read
   // The keys and rows of the batch that has been prefetched, if any.
-  Buffer next_keys_;
+  BatchIds next_ids_;
   std::vector<Buffer> next_rows_;
   std::optional<Stretch> prefetched_;
   std::vector<Variable> prefetch_variables_;

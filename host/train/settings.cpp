@@ -73,7 +73,6 @@ void Settings::check(Updates updates) const {
   require((decay == Decay::kNone) == (decay_steps == 0), "--decay and --decay-steps go together");
   require(dense_pull_steps == 1 || (dense == DenseMode::kServer && updates == Updates::kAsync),
           "--dense-pull-steps needs --dense server and --updates async");
-  require(eval_steps == 0 || generated != 0 || !test_files.empty(), "--eval-steps needs --test");
   require(!prefetch || updates != Updates::kQuorum,
           "--prefetch makes rows stale, which --updates quorum is there to prevent");
 }
@@ -116,6 +115,12 @@ const std::map<std::string, Eviction>& eviction_names() {
   static const std::map<std::string, Eviction> names = {{"none", Eviction::kNone},
                                                         {"lru", Eviction::kLeastRecent},
                                                         {"lfu", Eviction::kLeastFrequent}};
+  return names;
+}
+
+const std::map<std::string, std::optional<bool>>& header_names() {
+  static const std::map<std::string, std::optional<bool>> names = {
+      {"auto", std::nullopt}, {"yes", true}, {"no", false}};
   return names;
 }
 

@@ -9,6 +9,7 @@
 
 #include "host/core/deadline.h"
 #include "host/core/optimizer.h"
+#include "host/data/dataset.h"
 #include "host/train/models.h"
 #include "hotrow/optimizers.h"
 #include "hotrow/types.h"
@@ -35,8 +36,9 @@ struct CheckpointSettings {
 
 // What to train, and on what. Where a value is left open, the model and optimizer choose.
 struct Settings {
-  std::vector<std::string> train_files;
-  std::vector<std::string> test_files;
+  std::vector<data::Input> train_files;
+  std::vector<data::Input> test_files;
+  data::Dataset dataset;
   // If not 0, this many generated clicks take the place of the files.
   std::uint64_t generated = 0;
 
@@ -90,6 +92,7 @@ const std::map<std::string, ModelKind>& model_names();
 const std::map<std::string, OptimizerKind>& optimizer_names();
 const std::map<std::string, Precision>& precision_names();
 const std::map<std::string, Eviction>& eviction_names();
+const std::map<std::string, std::optional<bool>>& header_names();
 const std::map<std::string, Decay>& decay_names();
 const std::map<std::string, DenseMode>& dense_mode_names();
 

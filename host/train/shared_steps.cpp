@@ -38,12 +38,17 @@ class SharedSteps final : public Steps {
     return {total_of(replica_.repeats()), total_of(replica_.partial_pushes())};
   }
 
-  std::vector<Prediction> predict_test_samples(const Pause& pause) override {
+  std::uint64_t skipped_lines() const override {
+    const data::SkippedLines& skipped = *settings_.dataset.skipped;
+    return skipped.count(settings_.train_files) + skipped.count(settings_.test_files);
+  }
+
+  Scores score_test_samples(const Pause& pause) override {
     // Reads wait for no step, so the last one has to be in first.
     client_.barrier();
     replica_.before_evaluation();
     data::BatchStream batches(test_samples(settings_), share_);
-    std::vector<Prediction> all;
+    Scores all;
     std::vector<Prediction> own;
     for (std::uint32_t count = 1;; ++count) {
       const std::optional<data::SampleBatch> batch = batches.next();
@@ -51,7 +56,7 @@ class SharedSteps final : public Steps {
       if (batch && count % kTestBatchesPerGather != 0) continue;
       pause();
       const std::vector<Prediction> gathered = gather_values<Prediction>(client_, own);
-      if (share_.rank == 0) all.insert(all.end(), gathered.begin(), gathered.end());
+      for (std::size_t i = 0; share_.rank == 0 && i < gathered.size(); ++i) all.add(gathered[i]);
       if (!batch) return all;
       own.clear();
     }

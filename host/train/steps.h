@@ -32,8 +32,10 @@ class Steps {
   // The sum over all samples since the last call.
   virtual double take_loss() = 0;
   virtual Refusals refusals() = 0;
-  // On rank 0 one for each test sample, and elsewhere none.
-  virtual std::vector<Prediction> predict_test_samples(const Pause& pause) = 0;
+  // The bad lines that have been skipped so far.
+  virtual std::uint64_t skipped_lines() const = 0;
+  // Of all test samples on rank 0, and elsewhere of none.
+  virtual Scores score_test_samples(const Pause& pause) = 0;
 
   virtual std::string device() const = 0;
   virtual std::string transport() const = 0;

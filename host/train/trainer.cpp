@@ -189,11 +189,10 @@ class Trainer {
 
   // Only rank 0 gets one.
   std::optional<Evaluation> evaluate() {
-    std::vector<Prediction> predictions = steps_->predict_test_samples(pause());
-    if (predictions.empty()) return std::nullopt;
-    Evaluation scores{position_.steps, predictions.size(), {}, log_loss(predictions)};
+    Scores tested = steps_->score_test_samples(pause());
+    if (tested.count() == 0) return std::nullopt;
+    const Evaluation scores{position_.steps, tested.count(), tested.auc(), tested.log_loss()};
     if (!std::isfinite(scores.logloss)) throw_diverged(position_.steps);
-    scores.auc = auc(std::move(predictions));
     add_to_curves({{"test_auc", scores.auc}, {"test_logloss", scores.logloss}});
     return scores;
   }
@@ -224,6 +223,7 @@ class Trainer {
     report.refused_pushes = refusals.whole;
     report.partly_refused_pushes = refusals.partial;
     report.test = evaluate();
+    report.skipped_lines = steps_->skipped_lines();
     report.workers = steps_->workers();
     report.device = steps_->device();
     report.transport = steps_->transport();

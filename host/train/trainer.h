@@ -25,6 +25,7 @@ struct Report : History {
 
   std::uint64_t rows = 0;
   std::uint64_t skipped_rows = 0;
+  std::uint64_t skipped_lines = 0;
   std::uint64_t refused_pushes = 0;
   std::uint64_t partly_refused_pushes = 0;
   std::uint64_t digest = 0;

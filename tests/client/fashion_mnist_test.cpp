@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "host/data/input_file.h"
+#include "host/data/byte_stream.h"
 #include "tests/support/testing.h"
 
 namespace hotrow::test {
@@ -27,13 +27,9 @@ struct Images {
 
   static std::vector<unsigned char> read(const std::string& name, std::size_t header,
                                          std::size_t size) {
-    data::InputFile file(kFolder + name);
-    std::vector<char> bytes(header + size);
-    for (std::span<char> left(bytes); !left.empty();) {
-      const std::size_t count = file.read(left);
-      if (count == 0) throw std::runtime_error(name + " is too short");
-      left = left.subspan(count);
-    }
+    data::ByteStream file = decompressed(data::ByteStream::open(kFolder + name));
+    const std::string_view bytes = file.peek(header + size);
+    if (bytes.size() < header + size) throw std::runtime_error(name + " is too short");
     return {bytes.begin() + static_cast<std::ptrdiff_t>(header), bytes.end()};
   }
 

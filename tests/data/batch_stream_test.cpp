@@ -79,6 +79,24 @@ TEST(BatchStream, WorkersShareOutEachGlobalBatch) {
   EXPECT_THAT(parts_of(1), ElementsAre(Keys{2, 3, 4, -2, -3, -4}, Keys{5, -5}));
 }
 
+TEST(BatchStream, BagsFollowTheSingleIdsFieldByField) {
+  struct Bagged final : data::SampleSource {
+    bool next(data::Sample& sample) override {
+      if (taken == 2) return false;
+      sample = taken++ == 0 ? data::Sample{1, {}, {1}, {{30, 1, 3}, {20, 0, 2}, {31, 1, 4}}}
+                            : data::Sample{0, {}, {2}, {{32, 1, 5}}};
+      return true;
+    }
+    std::uint32_t bag_count() const override { return 2; }
+    int taken = 0;
+  };
+  const data::SampleBatch batch =
+      data::BatchStream(std::make_unique<Bagged>(), {2}).next().value_or(data::SampleBatch{});
+  EXPECT_THAT(batch.keys, ElementsAre(1, 2, 20, 30, 31, 32));
+  EXPECT_THAT(batch.weights, ElementsAre(2, 3, 4, 5));
+  EXPECT_THAT(batch.offsets, ElementsAre(0, 1, 1, 0, 2, 3));
+}
+
 TEST(BatchStream, AnErrorComesAfterTheBatchesBeforeIt) {
   data::BatchStream stream(count_to(5, true), {2});
   EXPECT_TRUE(stream.next());

@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "host/core/environment.h"
-#include "host/data/sample.h"
+#include "host/data/schema.h"
 #include "host/device/open_device.h"
 
 namespace hotrow::test {
@@ -70,10 +70,10 @@ std::string TemporaryFolder::write(const std::string& name, const std::string& c
 
 std::string criteo_line(unsigned number) {
   std::string line = number % 3 == 0 ? "1" : "0";
-  for (unsigned field = 0; field < data::kNumericFields; ++field) {
+  for (unsigned field = 0; field < data::kCriteoCounts; ++field) {
     line += fmt::format("\t{}", (number + field) % 7);
   }
-  for (unsigned field = 0; field < data::kCategoricalFields; ++field) {
+  for (unsigned field = 0; field < data::kCriteoIds; ++field) {
     line += fmt::format("\t{:08x}", field == 0 ? number : number % (field + 2));
   }
   return line;

@@ -198,7 +198,7 @@ TEST_P(GradientTest, WholeModels) {
        {ModelKind::kDlrm, ModelKind::kDeepFm, ModelKind::kWideDeep, ModelKind::kLogistic}) {
     SCOPED_TRACE(static_cast<int>(kind));
     restart();
-    const train::Model model = build_model(network(), kind, 2);
+    const train::Model model = build_model(network(), kind, 2, data::criteo_schema());
     amplify_weights();
     std::vector<Tensor> inputs = {model.numeric};
     for (const train::Embeddings& embedding : model.embeddings) inputs.push_back(embedding.rows);

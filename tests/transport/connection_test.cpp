@@ -133,6 +133,26 @@ TEST_F(ConnectionTest, OnlyAPeerWithTheTokenAndProtocolGetsThrough) {
   EXPECT_THAT(sizes_received(), testing::IsEmpty());
 }
 
+TEST_F(ConnectionTest, APeerPastTheLimitIsToldSoAndASilentOneLosesItsPlace) {
+  const Credentials credentials{"echo", "secret"};
+  const auto echo_back = [](const transport::Request& request) {
+    request.respond({request.message});
+  };
+  const transport::Listener listener(new_worker(), Address("127.0.0.1:0"), credentials, {echo_back},
+                                     {.connections = 2, .handshake = 500ms});
+  const auto open = [&] {
+    return Connection::open(new_worker(), {listener.address(), "the peer", credentials}, ample());
+  };
+  const auto first = open();
+  Connection stranger(new_worker(), {listener.address(), "the peer", {}});
+  EXPECT_THROW(finish(stranger.request({"no handshake"}, ample())), InvalidArgument);
+  std::this_thread::sleep_for(600ms);
+  const auto second = open();
+  EXPECT_THROW(finish(stranger.request({}, ample())), transport::ConnectionLost);
+  EXPECT_THAT(open, fails_with<InvalidArgument>("its limit of 2 connections"));
+  EXPECT_EQ(finish(first->request({"still served"}, ample())).head, "still served");
+}
+
 TEST_F(ConnectionTest, ListeningNeedsAFreePortAndOffLoopbackAToken) {
   const auto listen_on = [](const Address& where) {
     return [where] { transport::Listener(new_worker(), where, {"echo"}, {}); };

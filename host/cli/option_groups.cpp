@@ -1,0 +1,210 @@
+#include "host/cli/option_groups.h"
+
+#include "host/checkpoint/checkpoint.h"
+#include "host/cli/option_kinds.h"
+
+namespace hotrow::cli {
+namespace {
+
+template <class Target>
+void add_separator(CLI::App& app, const std::string& name, Target& target,
+                   const std::string& help) {
+  const auto parse = [&target, name](std::string text) {
+    if (text == "tab" || text == "\\t") text = "\t";
+    if (text == "space") text = " ";
+    const auto mark = static_cast<unsigned char>(text[0]);
+    if (text.size() != 1 || mark > '~' || std::isalnum(mark) != 0 || mark == '"' || mark == '\n') {
+      throw CLI::ValidationError(name, "expected tab, space or one mark other than a quote");
+    }
+    target = text.front();
+  };
+  app.add_option_function<std::string>(name, parse, help)->type_name("CHAR");
+}
+
+// Each use takes one word, so that the files can follow.
+CLI::Option* add_list(CLI::App& app, const std::string& name, std::vector<std::string>& target,
+                      const std::string& help) {
+  return app.add_option(name, target, help)->allow_extra_args(false);
+}
+
+}  // namespace
+
+void add_text_options(CLI::App& app, data::TextOptions& text) {
+  add_separator(app, "--separator", text.separator,
+                "Between cells, where the content does not say");
+  add_choice(app, "--header", text.has_header, "Whether a line names the columns",
+             train::header_names());
+  add_number(app, "--skip-lines", text.skip_lines, "Lines to pass over at the start of each file",
+             0);
+  add_path(app, "--encoding", text.encoding,
+           "Of files that are not UTF-8 and have no byte order mark")
+      ->type_name("NAME");
+  using enum data::Decimal;
+  add_choice(app, "--decimal", text.decimal,
+             "The decimal mark, where numbers are 1,234.5 or 1.234,5",
+             {{"auto", kUnstated}, {"point", kPoint}, {"comma", kComma}});
+  app.add_flag_callback(
+      "--no-quotes", [&text] { text.has_quotes = false; }, "Take quotes as plain text");
+  app.add_flag("--skip-bad-lines", text.skips_bad_lines,
+               "Count bad lines and go on, instead of stopping");
+}
+
+void add_column_options(CLI::App& app, data::ColumnFlags& columns) {
+  add_path(app, "--label", columns.label, "The label's column, by name or by number from 1")
+      ->type_name("COLUMN");
+  auto* const positive =
+      add_list(app, "--positive", columns.positive, "A label that is a click; may be repeated")
+          ->type_name("VALUE");
+  add_list(app, "--negative", columns.negative, "One that is not, or '*' for all others")
+      ->type_name("VALUE")
+      ->needs(positive);
+  add_number(app, "--threshold", "A label of this or more is a click", -1e300, 1e300,
+             [&](double least) { columns.threshold = least; })
+      ->excludes(positive);
+  const auto add_columns = [&](const char* name, std::vector<std::string>& target,
+                               const char* help) {
+    add_list(app, name, target, help)->delimiter(',')->type_name("COLUMNS");
+  };
+  add_columns("--numeric", columns.numeric,
+              "Amounts, such as age,price or 2-14; '*' is all the rest");
+  add_columns("--categorical", columns.categorical, "Columns with an id in each cell");
+  add_columns("--multi-valued", columns.multi_valued,
+              "Columns with any number of ids in each cell");
+  add_columns("--ignore", columns.ignore, "Columns to leave out");
+  add_separator(app, "--multi-separator", columns.multi_separator,
+                "Between the ids in a cell; by default |");
+  add_number(app, "--fields", columns.fields, "In libffm; 0 for as many as the first rows have", 0,
+             data::kMaxFields);
+}
+
+void add_device_options(CLI::App& app, std::string& device, int& threads) {
+  app.add_option("--device", device, "auto, cpu, cuda or cuda:N")->capture_default_str();
+  add_number(app, "--threads", threads, "Threads for tables on the CPU, in each process; 0 chooses",
+             0, 256);
+}
+
+void add_memory_options(CLI::App& app, std::size_t& memory, std::size_t& host_memory) {
+  const auto add_size = [&](const char* name, std::size_t& target, const char* help) {
+    const CLI::Validator not_negative(
+        [](const std::string& text) {
+          return text.starts_with('-') ? "it cannot be negative" : "";
+        },
+        "");
+    return app.add_option(name, target, help)
+        ->transform(CLI::AsSizeValue(false).description(""))
+        ->transform(not_negative)
+        ->type_name("SIZE");
+  };
+  auto* const budget =
+      add_size("--memory", memory, "The most that a shard may take: 512M or 40G, say");
+  add_size("--host-memory", host_memory, "Pinned host memory for the rows that do not fit in that")
+      ->needs(budget);
+}
+
+void add_policy_options(CLI::App& app, RowPolicy& policy) {
+  add_choice(app, "--row-precision", policy.precision, "Of the tables' weights",
+             train::precision_names());
+  add_choice(app, "--eviction", policy.eviction, "Which rows a full table gives up",
+             train::eviction_names());
+  add_number(app, "--max-rows", policy.max_rows, "The most rows in each table; 0 for no limit", 0);
+  add_number(app, "--expiry-steps", policy.expiry_steps,
+             "Remove rows unused for this long; 0 never", 0, kMaxExpirySteps);
+  add_number(app, "--admission", policy.admission, "Steps in which an id must come up to get a row",
+             1, Usage::kMaxPulls);
+}
+
+void add_model_options(CLI::App& app, train::Settings& settings) {
+  add_choice(app, "--model", settings.model, "The model", train::model_names());
+  add_number(app, "--dim", settings.dim, "Floats in an embedding vector", 1, kMaxDim);
+  add_number(app, "--batch-size", settings.batch_size, "Samples per step, over all workers", 1,
+             kMaxBatchSize);
+  add_number(app, "--epochs", "Passes over the data; by default 4 for lr, and otherwise 1", 1U,
+             1'000'000U, [&](std::uint32_t epochs) { settings.epochs = epochs; });
+  add_choice(app, "--optimizer", settings.optimizer, "For the tables; dense weights use Adam",
+             train::optimizer_names());
+  add_number(app, "--lr", "The tables' learning rate; the default suits the model and optimizer",
+             0.0, 1e30, [&](double lr) { settings.lr = lr; });
+  add_number(app, "--dense-lr", "The dense weights' learning rate; the default suits the model",
+             0.0, 1e30, [&](double lr) { settings.dense_lr = lr; });
+  add_number(app, "--weight-decay", settings.weight_decay, "Adds this times a row to its gradient",
+             0, 1e30);
+  add_number(app, "--warmup-steps", settings.warmup_steps, "Updates over which both rates rise", 0);
+  add_choice(app, "--decay", settings.decay, "How both rates then fall to 0", train::decay_names());
+  add_number(app, "--decay-steps", settings.decay_steps, "Updates over which they fall", 0);
+  add_choice(app, "--dense", settings.dense, "Where the dense weights are updated",
+             train::dense_mode_names());
+  add_number(app, "--dense-pull-steps", settings.dense_pull_steps,
+             "Steps from one pull of the dense weights to the next", 1);
+  add_number(app, "--seed", settings.seed, "Decides initial weights and the order of samples", 0);
+  add_number(app, "--shuffle-buffer", settings.shuffle_buffer,
+             "Samples held for shuffling; 1 keeps the files' order", 1);
+  add_number(app, "--log-steps", settings.log_steps, "Steps in each reported training loss", 1);
+}
+
+void add_layout_options(CLI::App& app, JobLayout& layout) {
+  add_device_options(app, layout.device, layout.threads);
+  add_memory_options(app, layout.memory, layout.host_memory);
+  add_number(app, "--servers", layout.servers,
+             "Server processes; with 0, each worker holds a shard", 0, kMaxProcesses);
+  add_number(app, "--workers", layout.workers, "Workers", 1, kMaxProcesses);
+  add_choice(app, "--updates", layout.updates, "When shards apply a push", update_names());
+  add_number(app, "--grads-to-wait", "Pushes in a quorum; by default, one for each worker", 1,
+             kMaxProcesses, [&](int count) { layout.grads_to_wait = count; });
+  add_number(app, "--version-tolerance", layout.version_tolerance,
+             "How many updates old a push to a quorum may be", 0);
+  app.add_flag("--staleness-modulation", layout.staleness_modulation,
+               "Divide the rate of an async push by its age");
+  add_choice(app, "--payload", layout.payload, "The precision at which rows and gradients travel",
+             train::precision_names());
+  add_seconds(app, "--timeout", layout.timeout, "Seconds that a process may wait for another");
+}
+
+void add_checkpoint_options(CLI::App& app, train::CheckpointSettings& wanted) {
+  auto* const folder = add_path(app, "--checkpoint-dir", wanted.folder,
+                                "Save here, and resume from the newest whole checkpoint here");
+  add_number(app, "--checkpoint-steps", wanted.steps, "Also save every N steps", 0)->needs(folder);
+  add_number(app, "--checkpoint-minutes", "The longest to train without saving", 0.0001, 1e5,
+             [&](double minutes) { wanted.interval = Duration(std::llround(minutes * 60'000)); })
+      ->default_str(fmt::to_string(wanted.interval.count() / 60'000))
+      ->needs(folder);
+  add_number(app, "--checkpoint-keep", "The newest checkpoints to keep, 3 by default; 0 keeps all",
+             0U, ~0U, [&](std::uint32_t count) { wanted.keep = count; })
+      ->needs(folder);
+  add_number(app, "--checkpoint-increments", wanted.increments,
+             "Incremental checkpoints after each full one", 0, checkpoint::kMaxIncrements)
+      ->needs(folder);
+  add_path(app, "--warm-start", wanted.warm_start,
+           "Start from this checkpoint's weights and optimizer state");
+}
+
+void add_metrics_option(CLI::App& app, std::string& address) {
+  add_path(app, "--metrics", address, "Serve a shard's /metrics and /healthz there, to anyone")
+      ->type_name("HOST:PORT");
+}
+
+void add_cluster_options(CLI::App& app, ClusterFlags& cluster) {
+  add_path(app, "--chief", cluster.chief, "Where the job's chief is, if no launcher says")
+      ->type_name("HOST:PORT");
+  add_path(app, "--interface", cluster.interface, "By default, the one that leads to the chief")
+      ->type_name("NAME");
+  add_seconds(app, "--join-timeout", cluster.patience,
+              "Seconds that a job waits for a process to start, or to be restarted");
+}
+
+void add_role_options(CLI::App& app, TrainArguments& arguments) {
+  ClusterFlags& cluster = arguments.cluster;
+  auto* const role = app.add_option("--role", cluster.role, "This process's, if no launcher says")
+                         ->check(CLI::IsMember({"chief", "server", "worker"}))
+                         ->type_name("");
+  add_number(app, "--index", "Which server or worker it is, counting from 0", 0, kMaxProcesses,
+             [&](int index) { cluster.index = index; })
+      ->needs(role);
+  add_number(app, "--min-workers", cluster.min_workers, "The fewest that a cluster goes on with", 1,
+             kMaxProcesses);
+  add_number(app, "--attempts", cluster.attempts, "How often a cluster tries to get past a step",
+             1);
+  add_number(app, "--task-steps", arguments.settings.task_steps,
+             "Batches in each task, where a cluster hands them out", 1, 100'000);
+}
+
+}  // namespace hotrow::cli

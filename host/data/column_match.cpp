@@ -1,0 +1,90 @@
+#include "host/data/column_match.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "host/core/require.h"
+#include "host/core/text.h"
+
+namespace hotrow::data {
+namespace {
+
+ColumnMatch match_by_name(const Schema& schema, const FileHead& head) {
+  std::vector<std::string> names = head.names;
+  for (std::size_t column = 0; column < names.size(); ++column) {
+    if (names[column].empty()) names[column] = unnamed_column(column);
+  }
+  ColumnMatch match;
+  for (const Column& column : schema.columns) {
+    const auto found = std::ranges::find(names, column.name);
+    match.emplace_back(found == names.end() ? std::nullopt : std::optional(found - names.begin()));
+  }
+  return match;
+}
+
+// Nothing if the file's width rules that out.
+std::optional<ColumnMatch> match_in_order(const Schema& schema, const FileHead& head,
+                                          bool has_index, bool has_label) {
+  ColumnMatch match;
+  std::size_t next = has_index ? 1 : 0;
+  for (const Column& column : schema.columns)
+    match.push_back(has_label || column.role != Role::kLabel ? std::optional(next++)
+                                                             : std::nullopt);
+  const bool fits = next <= head.width && next >= head.filled_width() &&
+                    (!has_index || head.first_column_is_distinct());
+  return fits ? std::optional(match) : std::nullopt;
+}
+
+bool has_good_labels(const Schema& schema, const FileHead& head, const ColumnMatch& match) {
+  const auto place = std::ranges::find(schema.columns, Role::kLabel, &Column::role);
+  const std::optional<std::size_t> column =
+      match[static_cast<std::size_t>(place - schema.columns.begin())];
+  std::size_t bad = 0;
+  for (std::size_t row = 0; column && row < head.rows.size(); ++row) {
+    try {
+      parse_label(schema.label, head.rows[row].cells[*column], Labels::kOptional);
+    } catch (const BadLine&) {
+      ++bad;
+    }
+  }
+  return bad <= head.rows.size() / 10;
+}
+
+// The plainest reading in which the labels make sense, or else the plainest.
+ColumnMatch match_by_position(const Schema& schema, const FileHead& head, Labels labels) {
+  std::vector<ColumnMatch> readings;
+  for (const bool has_index : {false, true}) {
+    for (const bool has_label : {true, false}) {
+      if (!has_label && labels == Labels::kRequired) continue;
+      if (auto match = match_in_order(schema, head, has_index, has_label))
+        readings.push_back(*match);
+    }
+  }
+  require(!readings.empty(),
+          "it has {} columns, and no header that names those of the training data, which has {}",
+          head.width, schema.columns.size());
+  const auto good = std::ranges::find_if(
+      readings, [&](const ColumnMatch& match) { return has_good_labels(schema, head, match); });
+  return good == readings.end() ? readings.front() : *good;
+}
+
+}  // namespace
+
+ColumnMatch match_columns(const Schema& schema, const FileHead& head, Labels labels) {
+  if (head.names.empty()) return match_by_position(schema, head, labels);
+  const ColumnMatch match = match_by_name(schema, head);
+  std::vector<std::string> missing;
+  for (std::size_t i = 0; i < match.size(); ++i) {
+    const auto& [name, role] = schema.columns[i];
+    const bool is_needed =
+        role == Role::kLabel ? labels == Labels::kRequired : role != Role::kIgnored;
+    if (is_needed && !match[i]) missing.push_back(name);
+  }
+  if (missing.empty()) return match;
+  require(!schema.has_names, "its header, on line {}, lacks {}", head.header.line,
+          printable(fmt::to_string(fmt::join(missing, ", "))));
+  return match_by_position(schema, head, labels);
+}
+
+}  // namespace hotrow::data

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "host/data/row_parser.h"
+
+namespace hotrow::data {
+
+// For each of the schema's columns, which of the file's it is: nothing for an ignored one or an
+// optional label that the file lacks. Errors are make_table_parser's.
+using ColumnMatch = std::vector<std::optional<std::size_t>>;
+ColumnMatch match_columns(const Schema& schema, const FileHead& head, Labels labels);
+
+}  // namespace hotrow::data

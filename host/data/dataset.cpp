@@ -1,0 +1,186 @@
+#include "host/data/dataset.h"
+
+#include <fmt/ranges.h>
+
+#include "host/core/log.h"
+#include "host/core/require.h"
+#include "host/core/text.h"
+#include "host/data/cell_splitter.h"
+#include "host/data/values.h"
+
+namespace hotrow::data {
+namespace {
+
+constexpr std::uint64_t kLoggedLines = 10;
+
+std::vector<std::string> names_of(const Schema& schema) {
+  std::vector<std::string> names;
+  for (const Column& column : schema.columns) {
+    if (schema.has_names) names.push_back(column.name);
+  }
+  return names;
+}
+
+// The samples of one input.
+class FileSamples {
+ public:
+  FileSamples(const Dataset& dataset, const Input& input, Labels labels, bool announces)
+      : dataset_(dataset), labels_(labels), lines_(input, dataset.text.encoding) {
+    const Schema& schema = dataset.schema;
+    const FileHead head = read_head(lines_, dataset.text, names_of(schema), schema.format);
+    if (!head.has_data && input.may_be_empty) return;
+    require_rows(head, input.name);
+    const bool is_table = schema.format == Format::kTable;
+    splitter_ = {head.separator, is_table && dataset.text.has_quotes};
+    try {
+      require(is_table == (head.format == Format::kTable),
+              "it is libsvm or libffm, and the training data is a table");
+      parser_ = is_table ? make_table_parser(schema, head, dataset.text.decimal, labels)
+                         : make_sparse_parser(schema, labels);
+    } catch (const InvalidArgument& error) {
+      throw InvalidArgument(input.name + ": " + error.what());
+    }
+    if (announces) announce(head);
+  }
+
+  // With no sample to fill, it may pass over a bad row as if it were good.
+  bool next(Sample* sample) {
+    while (parser_ != nullptr) {
+      try {
+        if (!split_row()) return false;
+        if (!parser_->is_sample(splitter_.cells())) continue;
+        if (sample != nullptr) parser_->parse(splitter_.cells(), *sample);
+        return true;
+      } catch (const BadLine& fault) {
+        skip_or_throw(fault);
+        if (labels_ == Labels::kRequired) continue;
+        if (sample != nullptr) *sample = stand_in();
+        return true;
+      }
+    }
+    return false;
+  }
+
+ private:
+  void announce(const FileHead& head) const {
+    for (const HeadRow& title : head.titles) {
+      const auto cells = std::span(title.cells).first(title.filled_width());
+      log_info(fmt::format("{}:{}: passing over a title, {}", lines_.name(), title.line,
+                           shown(fmt::to_string(fmt::join(cells, " ")))));
+    }
+    if (const std::vector<std::string> unknown = parser_->unknown_columns(); !unknown.empty())
+      log_info(fmt::format("{}: not using {}", lines_.name(),
+                           printable(fmt::to_string(fmt::join(unknown, ", ")))));
+  }
+
+  bool split_row() {
+    std::optional<std::string_view> line = lines_.next();
+    if (!line) return false;
+    row_line_ = lines_.number();
+    // An open quote is never skipped, since it takes good rows with it.
+    for (std::size_t bytes = 0; !splitter_.add_line(*line);) {
+      bytes += line->size() + 1;
+      line = lines_.next();
+      if (line && bytes <= kMaxLineBytes) continue;
+      throw lines_.error(row_line_,
+                         "a quote is not closed; if quotes are just text here, give --no-quotes");
+    }
+    return true;
+  }
+
+  void skip_or_throw(const BadLine& fault) {
+    const std::string problem = fault.what();
+    if (lines_.number() != row_line_) {
+      throw lines_.error(row_line_, fmt::format("a quote runs on to line {}, and then {}",
+                                                lines_.number(), problem));
+    }
+    if (!dataset_.text.skips_bad_lines)
+      throw lines_.error(row_line_, problem + "; --skip-bad-lines skips such lines");
+    dataset_.skipped->note(lines_.name(), ++bad_lines_, lines_.error(row_line_, problem).what());
+  }
+
+  Sample stand_in() const {
+    const Schema& schema = dataset_.schema;
+    return {kSkippedLine, std::vector<float>(schema.numbers().size()),
+            std::vector<Key>(schema.fields().size() - schema.bag_count())};
+  }
+
+  const Dataset& dataset_;
+  Labels labels_;
+  LineReader lines_;
+  CellSplitter splitter_{',', true};
+  // Null if there is no data.
+  std::unique_ptr<RowParser> parser_;
+  std::uint64_t row_line_ = 0;
+  std::uint64_t bad_lines_ = 0;
+};
+
+class InputSamples final : public SampleSource {
+ public:
+  InputSamples(Dataset dataset, std::vector<Input> inputs, Labels labels)
+      : dataset_(std::move(dataset)), inputs_(std::move(inputs)), labels_(labels) {}
+
+  bool next(Sample& sample) override { return advance(&sample); }
+
+  void skip(std::uint64_t count) override {
+    // Only parsing a line tells whether it is one that is skipped.
+    if (dataset_.text.skips_bad_lines) return SampleSource::skip(count);
+    while (count != 0 && advance(nullptr)) --count;
+  }
+
+  std::uint32_t bag_count() const override { return dataset_.schema.bag_count(); }
+
+ private:
+  bool advance(Sample* sample) {
+    while (file_ == nullptr || !file_->next(sample)) {
+      file_.reset();
+      if (next_input_ == inputs_.size()) return false;
+      const Input& input = inputs_[next_input_++];
+      file_ = std::make_unique<FileSamples>(dataset_, input, labels_, input.is_pipe());
+    }
+    return true;
+  }
+
+  Dataset dataset_;
+  std::vector<Input> inputs_;
+  Labels labels_;
+  std::size_t next_input_ = 0;
+  std::unique_ptr<FileSamples> file_;
+};
+
+}  // namespace
+
+void SkippedLines::note(const std::string& file, std::uint64_t nth, const std::string& fault) {
+  const std::lock_guard lock(mutex_);
+  std::uint64_t& known = by_file_[file];
+  if (nth <= known) return;
+  known = nth;
+  if (++count_ > kLoggedLines || !logs_) return;
+  log_warning("skipping " + fault + (count_ == kLoggedLines ? "; any more are only counted" : ""));
+}
+
+std::uint64_t SkippedLines::count(const std::vector<Input>& inputs) const {
+  const std::lock_guard lock(mutex_);
+  std::uint64_t total = 0;
+  for (const Input& input : inputs)
+    total += by_file_.contains(input.name) ? by_file_.at(input.name) : 0;
+  return total;
+}
+
+std::unique_ptr<SampleSource> Dataset::read(std::vector<Input> inputs, Labels labels) const {
+  return std::make_unique<InputSamples>(*this, std::move(inputs), labels);
+}
+
+void Dataset::check(const std::vector<Input>& inputs, Labels labels) const {
+  bool has_samples = inputs.empty();
+  for (const Input& input : inputs) {
+    Sample first;
+    const bool has_one = input.is_pipe() || FileSamples(*this, input, labels, true).next(&first);
+    require(has_one || input.may_be_empty, "{} holds no samples", input.name);
+    has_samples |= has_one;
+  }
+  require(has_samples, "{} and the files beside it hold no samples",
+          inputs.empty() ? "" : inputs.front().name);
+}
+
+}  // namespace hotrow::data

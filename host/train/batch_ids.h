@@ -1,0 +1,38 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "host/core/device.h"
+#include "host/data/batch_stream.h"
+#include "host/data/schema.h"
+#include "hotrow/table.h"
+
+namespace hotrow::train {
+
+// A batch's ids in a device's memory, field by field.
+class BatchIds {
+ public:
+  struct Field {
+    std::span<const Key> keys;
+    Bags bags;
+  };
+
+  BatchIds(Device& device, const data::Schema& schema)
+      : device_(&device), columns_(schema.fields()) {}
+
+  void upload(const data::SampleBatch& batch);
+  // In the model's order. Valid until the next upload.
+  const std::vector<Field>& fields() const { return fields_; }
+
+ private:
+  template <class T>
+  std::span<const T> upload(const std::vector<T>& values, Buffer& buffer);
+
+  Device* device_;
+  std::vector<data::Column> columns_;
+  Buffer keys_, weights_, offsets_;
+  std::vector<Field> fields_;
+};
+
+}  // namespace hotrow::train

@@ -1,0 +1,42 @@
+#include <fmt/format.h>
+#include <xxhash.h>
+
+#include "host/checkpoint/manifest.h"
+#include "host/core/text.h"
+#include "host/data/schema.h"
+#include "tests/support/testing.h"
+
+namespace hotrow::test {
+namespace {
+
+TEST(Limits, ATablePastTheLimitIsRefusedAndTheRestStay) {
+  Client client({.device = "cpu", .threads = 1});
+  for (std::size_t table = 0; table < kMaxTables; ++table) client.table(std::to_string(table), {1});
+  EXPECT_THAT([&] { client.table("more", {1}); },
+              fails_with<InvalidArgument>("table 'more'", "limit of 16384 tables"));
+  EXPECT_EQ(client.table("0", {1}).pull(key_range(0, 2)).size(), 2U);
+}
+
+TEST(Limits, DeeplyNestedJsonIsRefusedByEachReader) {
+  const std::string deep =
+      R"("a\"]": )" + std::string(200'000, '[') + std::string(200'000, ']') + R"(, "b": 1})";
+  const auto too_deep = fails_with<Error>("nested more than 64 deep");
+  EXPECT_THAT([&] { ClusterSpec::from_json("{" + deep); }, too_deep);
+  EXPECT_THAT([&] { data::schema_from_json("{" + deep); }, too_deep);
+  const std::string rest = "\n" + deep;
+  const std::string manifest =
+      fmt::format(R"({{"checksum": "{:016x}",{})", XXH3_64bits(rest.data(), rest.size()), rest);
+  EXPECT_THAT([&] { checkpoint::from_json(manifest, "path"); }, too_deep);
+  const std::uint64_t length = deep.size() + 1;
+  const std::string tensors =
+      std::string(reinterpret_cast<const char*>(&length), sizeof length) + "{" + deep;
+  EXPECT_THAT([&] { checkpoint::parse_header(std::as_bytes(std::span(tensors))); }, too_deep);
+}
+
+TEST(Limits, TextIsMadeSafeToPrint) {
+  EXPECT_EQ(printable("caf\u00e9 \x1b[2J\n\x7f\xc2\x9b\xff\xe2\x82"),
+            "caf\u00e9 \\x1b[2J\\x0a\\x7f\\xc2\\x9b\\xff\\xe2\\x82");
+}
+
+}  // namespace
+}  // namespace hotrow::test

@@ -1,0 +1,100 @@
+#include "tests/data/text_files.h"
+
+namespace hotrow::test {
+namespace {
+
+using testing::HasSubstr;
+
+class BadText : public TextFiles {};
+
+TEST_F(BadText, IsNamedByFileLineColumnAndCause) {
+  const std::string good = "y,x,a\n1,0.5,p\n\n0,1.5,q\n";
+  const std::pair<std::string, std::string> cases[] = {
+      {"2,1,p", "log:5: column 1 (y) should be a label of 0 or 1, not '2'; --positive"},
+      {",1,p", "log:5: column 1 (y) should be a label of 0 or 1, not ''"},
+      {"1,1x,p", "log:5: column 2 (x) should be a finite number or empty, not '1x'; --categorical"},
+      {"1,inf,p", "column 2 (x) should be a finite"},
+      {"1,1e39,p", "column 2 (x) should be a finite"},
+      {"1,\"1,234\",p", "--decimal point reads it as 1234; --decimal comma reads it as 1.234"},
+      {"1,1,\x1b[0m", "column 3 (a) has a control character: '\\x1b[0m'"},
+      {"1,1,Z\xfcrich", "column 3 (a) is not UTF-8: 'Z\\xfcrich'; name the file's --encoding"},
+      {"1,1,1.00001E+18", "an id that has lost its last digits"},
+      {"1,1",
+       "log:5: the line has 2 columns where others have 3, and starts with '1'; --skip-bad-lines"},
+      {"1,1,p,", "the line has 4 columns"},
+      {"1,1,\"p\"q", "column 3 has 'q' after its closing quote"},
+      {"1,1,\"p\n0,1,q", "log:5: a quote is not closed"},
+      {std::string(5000, ',') + "1", "more than the limit of 4096 columns"},
+      {std::string(3 << 20, '0'), "log:5: the line is longer than the limit"}};
+  for (const auto& [line, cause] : cases) EXPECT_THAT(refusal(good + line), HasSubstr(cause));
+}
+
+TEST_F(BadText, AFirstRowThatIsBadIsNotTakenForATitleOrAHeader) {
+  const std::string rest = criteo_lines(5);
+  EXPECT_THAT(refusal("x" + rest.substr(1)), HasSubstr("log:1: column 1 (label)"));
+  EXPECT_THAT(refusal(rest.substr(20)), HasSubstr("log:1: the line has 30 columns"));
+}
+
+TEST_F(BadText, AValueInAColumnThatSeemedNotToBeOneIsNotDropped) {
+  std::string text;
+  for (int i = 0; i < 600; ++i) text += "1,a,\n0,b,\n";
+  EXPECT_THAT(refusal(text + "1,a,late\n", {.label = "1"}),
+              HasSubstr("log:1201: column 3 has 'late'"));
+  EXPECT_EQ(features_of(text + "1,a,late\n", {.label = "1", .categorical = {"3"}}),
+            "categorical: C1, C2");
+}
+
+TEST_F(BadText, CanBeSkippedAndIsCountedOnce) {
+  const Samples expected = read("y,x,a\n1,0.5,p\n0,1.5,q\n");
+  const std::string text = "y,x,a\n1,oops,p\n1,0.5,p\n1\n0,1.5,q\n";
+  dataset.text.skips_bad_lines = true;
+  EXPECT_EQ(read(text), expected);
+  EXPECT_EQ(read(text), expected);
+  EXPECT_EQ(dataset.skipped->count(file_of(text)), 2U);
+
+  const auto resumed = dataset.read(file_of(text));
+  resumed->skip(1);
+  data::Sample second;
+  ASSERT_TRUE(resumed->next(second));
+  EXPECT_EQ(second, expected[1]);
+  EXPECT_EQ(read_again(file_of(text), data::Labels::kOptional)[2].label, data::kSkippedLine);
+  // These would take good rows with them.
+  EXPECT_THAT(refusal(text + "1,2,\"p\n0,1,q\n"), HasSubstr("a quote is not closed"));
+  EXPECT_THAT(refusal(text + "1,2,\"p\n0,\"1\",q\n"),
+              HasSubstr("log:6: a quote runs on to line 7"));
+}
+
+TEST_F(BadText, ABrokenArchiveIsAnErrorEvenIfBadLinesAreSkipped) {
+  dataset.text.skips_bad_lines = true;
+  const std::string text = criteo_lines(100);
+  for (const std::string& packed : {gzipped(text), zstd_packed(text)}) {
+    EXPECT_THAT(refusal(packed.substr(0, packed.size() / 2)), HasSubstr("data is cut off"));
+    EXPECT_THAT(refusal(packed.substr(0, packed.size() - 1)), HasSubstr("data is cut off"));
+    EXPECT_THAT(refusal(packed + "x" + packed.substr(1)),
+                testing::ContainsRegex("log:101: the .* data is damaged"));
+  }
+  std::string flipped = gzipped(text);
+  flipped[flipped.size() - 6] ^= 1;
+  EXPECT_THAT(refusal(flipped), HasSubstr("damaged"));
+  EXPECT_THAT(refusal(std::string("\xff\xfey\0,", 5)), HasSubstr("cut off within a character"));
+}
+
+TEST_F(BadText, OtherFormatsAreRecognised) {
+  EXPECT_THAT(refusal("PAR1\x15\x04"),
+              testing::AllOf(HasSubstr("it is Parquet"), HasSubstr("to_csv")));
+  EXPECT_THAT(refusal("PK\3\4"), HasSubstr("zip archive or a spreadsheet"));
+  EXPECT_THAT(refusal(gzipped("a" + std::string(256, 0) + "ustar")), HasSubstr("tar archive"));
+  EXPECT_THAT(refusal(std::string("y\0,\0a\0\n\0", 8)), HasSubstr("--encoding utf-16le"));
+}
+
+TEST_F(BadText, MissingAndEmptyFilesAreFoundUpFront) {
+  for (const char* text : {"", "\n", "label,a\n"}) EXPECT_EQ(refusal(text), "log holds no samples");
+  EXPECT_THAT([&] { dataset.check({{folder / "gone"}}); },
+              fails_with<InvalidArgument>("gone: No such file"));
+  std::filesystem::create_directory(folder / "empty");
+  EXPECT_THAT([&] { data::list_inputs({folder / "empty"}); },
+              fails_with<InvalidArgument>("holds no files"));
+}
+
+}  // namespace
+}  // namespace hotrow::test

@@ -1,0 +1,93 @@
+#include <algorithm>
+
+#include "host/device/open_device.h"
+#include "host/protocol/cluster_messages.h"
+#include "host/server/request_handler.h"
+#include "tests/fuzz/targets.h"
+
+namespace hotrow::fuzz {
+namespace {
+
+using protocol::encode;
+
+// A head and a payload follow their connection, as the codec writes those.
+std::string framed(std::uint8_t connection, const protocol::Request& head,
+                   std::size_t payload = 0) {
+  return encode(connection) + encode(encode(head)) + encode(std::string(payload, '\0'));
+}
+
+template <class... Kinds>
+void decode_as_each(const std::string& head) {
+  const auto attempt = [&]<class Kind>() {
+    try {
+      protocol::decode<Kind>(head);
+    } catch (const InvalidArgument&) {
+      return;  // It is seldom more than one of them.
+    }
+  };
+  (attempt.template operator()<Kinds>(), ...);
+}
+
+void serve_messages(std::string_view input) {
+  static const std::unique_ptr<Device> device = open_device("cpu", 1);
+  Stager stager(*device);
+  ShardRequests shard(stager, {8 << 20});
+  RequestHandler handler(shard);
+  protocol::Reader reader(input);
+  for (std::uint8_t connection = 0; reader(connection), connection != 0;) {
+    Message message;
+    std::string payload;
+    reader(message.head);
+    reader(payload);
+    if (connection > 127) {
+      decode_as_each<protocol::MemberBeat, protocol::ChiefReply, protocol::TaskBeat,
+                     protocol::CoordinatorReply, protocol::ShardStatus>(message.head);
+      handler.disconnect(connection - 128);
+      continue;
+    }
+    message.payload = allocate_host(payload.size());
+    std::ranges::copy(payload, message.payload.as<char>());
+    handler.handle({connection, std::move(message), false, [](const transport::Reply& reply) {
+                      expect(reply.error != ErrorCode::kInternal, reply.message.head.c_str());
+                    }});
+  }
+}
+
+std::vector<std::string> conversations() {
+  using namespace protocol;
+  std::vector<std::string> all;
+  for (const RowPolicy policy :
+       {RowPolicy{}, {Precision::kBFloat16, Eviction::kLeastRecent, 2, 2, 2}}) {
+    const TableSpec table = make_table_spec("t", {.dim = 4, .optimizer = Adam{}, .policy = policy});
+    const std::vector<TableKeys> keys{{table.id(), 4, 2}};
+    const std::string start =
+        framed(1, Join{.session = 1, .patience_ms = 1000}) + framed(1, Declare{table});
+    all.push_back(start + framed(1, Pull{true, keys}, 16) +
+                  framed(1, Write{WriteKind::kPush, 1, keys}, 48) + framed(1, Scan{table.id()}) +
+                  framed(1, Write{WriteKind::kErase, 2, keys}, 16));
+    all.push_back(start + framed(1, Reserve{table.id(), 9}) + framed(1, Occupancy{table.id()}) +
+                  framed(2, Status{}) + framed(1, CheckpointRequest{ListCheckpoints{"run"}}));
+  }
+  const VariableSpec variable =
+      make_variable_spec("v", DType::kFloat32, {4, 2}, {.optimizer = Adagrad{}});
+  const PartRows rows{variable.part_id(0), false, {3, 3}, 16};
+  Write update{WriteKind::kPush, 1, {}};
+  update.parts = {rows};
+  std::string shared;
+  for (const std::uint8_t rank : {0, 1})
+    shared += framed(
+        rank + 1, Join{.session = rank + 1U, .rank = rank, .world_size = 2, .patience_ms = 1000});
+  all.push_back(shared + framed(1, PlaceVariable{.spec = variable}) +
+                framed(1, CreatePart{variable}, 32) + framed(1, update, 16) +
+                framed(1, ReadParts{true, {rows}}) + framed(2, update, 16) +
+                framed(1, Gather{1, "a"}) + framed(2, Pause{true}) + framed(2, Leave{}) +
+                encode<std::uint8_t>(129) + encode(encode(MemberBeat{})) + encode(std::string()));
+  for (std::string& conversation : all) conversation += '\0';
+  return all;
+}
+
+}  // namespace
+
+const Target kMessages{"messages", serve_messages, conversations};
+
+}  // namespace hotrow::fuzz
