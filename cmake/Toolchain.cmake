@@ -28,6 +28,10 @@ set(cxx_flags -ffp-contract=off -fno-math-errno -fno-trapping-math -fopenmp-simd
 set(cuda_flags -fmad=false -lineinfo --expt-relaxed-constexpr
                -Xptxas=--warn-on-spills,--warn-on-local-memory-usage -Xfatbin=-compress-all
                -Xcompiler=-ffp-contract=off,-Wall,-Wextra)
+if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
+  # It finds that libstdc++ 12 uses what it deprecates, and vectorises no sanitized loop.
+  list(APPEND cxx_flags -Wno-deprecated-declarations -Wno-pass-failed)
+endif()
 if(HOTROW_WERROR)
   list(APPEND cxx_flags -Werror)
   list(APPEND cuda_flags -Werror=all-warnings)

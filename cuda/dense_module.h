@@ -1,26 +1,15 @@
 #pragma once
 
 #include <memory>
-#include <stop_token>
 #include <string>
 
 #include "host/core/collective.h"
-#include "host/core/deadline.h"
 #include "host/core/dense_ops.h"
 #include "host/core/device.h"
 
 // The interface of the loadable module that links cuBLAS and NCCL. Keeping them out of the library
 // and the program spares servers both, and cannot clash with another copy in the process.
 namespace hotrow::gpu {
-
-struct NcclGroup {
-  std::string id;  // from new_nccl_id on one of the ranks, which must stay alive
-  int rank = 0;
-  int world_size = 1;
-  Duration timeout{};
-  // Ends any wait for another rank.
-  std::stop_token cancel{};
-};
 
 struct DenseModule {
   std::unique_ptr<DenseOps> (*make_dense_ops)(const Device& device);

@@ -36,8 +36,7 @@ class GpuStore final : public TableStore {
     replays_.make_room(tables_.size() + 1);
     const RecordFormat format = record_format(spec);
     TableMemory memory(queue_, format, options_.salt, budgets_);
-    states_.add(
-        {.format = format, .optimizer = spec.optimizer, .is_tiered = budgets_.has_host_tier()});
+    states_.add(first_state(spec));
     tables_.push_back({spec, format, std::move(memory)});
     publish_placements();
     return static_cast<std::uint32_t>(tables_.size() - 1);
@@ -48,9 +47,7 @@ class GpuStore final : public TableStore {
     states_.refresh();
     const RecordFormat format = record_format(spec);
     tables_[number] = {spec, format, TableMemory(queue_, format, options_.salt, budgets_)};
-    states_.set(
-        number,
-        {.format = format, .optimizer = spec.optimizer, .is_tiered = budgets_.has_host_tier()});
+    states_.set(number, first_state(spec));
     publish_placements();
   }
 
@@ -291,6 +288,12 @@ class GpuStore final : public TableStore {
     const Call call = prepare(batch, {access});
     replays_.begin_call(call.batch, call.tables.on_device, access >= Access::kInsert);
     work(call);
+  }
+
+  TableState first_state(const TableSpec& spec) const {
+    return {.format = record_format(spec),
+            .optimizer = spec.optimizer,
+            .is_tiered = budgets_.has_host_tier()};
   }
 
   // Its ids are its rows' numbers.

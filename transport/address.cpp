@@ -34,7 +34,7 @@ Address Address::look_up(const std::string& text) {
   }
 }
 
-Address::Address(const std::string& text) : host_(text.substr(0, text.rfind(':'))) {
+Address::Address(const std::string& text) : host_(host_in(text)) {
   const std::uint16_t port = check_form(text);
   addrinfo hints{};
   hints.ai_family = AF_INET;
@@ -53,9 +53,11 @@ Address::Address(const std::string& text) : host_(text.substr(0, text.rfind(':')
 
 std::string Address::text() const { return fmt::format("{}:{}", host_, port()); }
 
-std::string Address::numeric_host() const {
+std::string numeric_host_of(const sockaddr& address) {
+  sockaddr_in ipv4{};
+  std::memcpy(&ipv4, &address, sizeof ipv4);
   std::array<char, INET_ADDRSTRLEN> text{};
-  return inet_ntop(AF_INET, &address_.sin_addr, text.data(), text.size());
+  return inet_ntop(AF_INET, &ipv4.sin_addr, text.data(), text.size());
 }
 
 bool Address::is_loopback() const {

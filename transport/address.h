@@ -6,6 +6,13 @@
 
 namespace hotrow::transport {
 
+// Of "host:port".
+inline std::string host_in(const std::string& address) {
+  return address.substr(0, address.rfind(':'));
+}
+// "127.0.0.1", say. The address must be IPv4.
+std::string numeric_host_of(const sockaddr& address);
+
 // A resolved IPv4 address that remembers the host as it was written. There is no IPv6, because
 // UCX 1.13 corrupts its heap when such a connection meets an interface that has IPv4.
 class Address {
@@ -18,8 +25,7 @@ class Address {
   static std::uint16_t check_form(const std::string& text);
 
   std::string text() const;
-  // "127.0.0.1", say.
-  std::string numeric_host() const;
+  std::string numeric_host() const { return numeric_host_of(*socket_address()); }
   std::uint16_t port() const { return ntohs(address_.sin_port); }
   bool is_loopback() const;
   // The same host, on the port of `other`.

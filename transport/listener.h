@@ -36,7 +36,7 @@ class Listener {
   // With the port that was picked, if it was given as 0.
   const Address& address() const { return address_; }
 
-  // Hangs up on one peer.
+  // Hangs up on one peer, as a broken link would.
   void disconnect(ConnectionId connection);
 
  private:

@@ -20,13 +20,6 @@
 namespace hotrow::transport {
 namespace {
 
-std::string host_of(const sockaddr& address) {
-  sockaddr_in ipv4{};
-  std::memcpy(&ipv4, &address, sizeof ipv4);
-  std::array<char, INET_ADDRSTRLEN> text{};
-  return inet_ntop(AF_INET, &ipv4.sin_addr, text.data(), text.size());
-}
-
 std::map<std::string, std::string> hosts_by_interface() {
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0)
@@ -35,7 +28,7 @@ std::map<std::string, std::string> hosts_by_interface() {
   std::map<std::string, std::string> hosts;
   for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
     if (each->ifa_addr != nullptr && each->ifa_addr->sa_family == AF_INET)
-      hosts.emplace(each->ifa_name, host_of(*each->ifa_addr));
+      hosts.emplace(each->ifa_name, numeric_host_of(*each->ifa_addr));
   }
   return hosts;
 }
@@ -76,7 +69,7 @@ std::string own_host_towards(const Address& peer) {
       getsockname(probe.get(), &own, &length) != 0) {
     throw Unavailable(fmt::format("cannot reach {}: {}", peer.text(), system_error_text()));
   }
-  return host_of(own);
+  return numeric_host_of(own);
 }
 
 std::string use_interface(const std::string& name) {

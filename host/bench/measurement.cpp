@@ -8,6 +8,7 @@
 #include <future>
 
 #include "host/bench/step_driver.h"
+#include "host/client/shards.h"
 #include "host/core/deadline.h"
 #include "hotrow/error.h"
 
@@ -29,10 +30,10 @@ Measurement run_worker(const Workload& workload, const Schedule& schedule,
     driver.step();
     client.synchronize();
     if (step < schedule.warm_up_steps) continue;
-    measured.step_seconds.push_back(std::chrono::duration<double>(Clock::now() - start).count());
+    measured.step_seconds.push_back(seconds_since(start));
   }
   client.barrier();
-  if (client.transport() != "embedded") driver.erase_rows(workers);
+  if (client.transport() != kEmbedded) driver.erase_rows(workers);
   client.close();
   return measured;
 }

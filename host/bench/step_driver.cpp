@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "host/core/table_spec.h"
 #include "host/device/open_device.h"
 
 namespace hotrow::bench {
@@ -33,7 +34,8 @@ StepDriver::StepDriver(const Workload& workload, Client& client, std::uint32_t w
   for (std::size_t i = 0; i < workload.tables; ++i) {
     // Runs with other settings can then follow on the same servers.
     const Table& table = tables_.emplace_back(client.table(
-        fmt::format("bench/{}/{}/{}", workload.dim, static_cast<int>(workload.optimizer), i),
+        fmt::format("bench/{}/{}/{}{}", workload.dim, static_cast<int>(workload.optimizer), i,
+                    describe_policy(workload.policy)),
         workload.table_options()));
     for (std::size_t batch = 0; batch < workload.batches; ++batch) {
       const std::span keys(keys_.as<Key>() + (batch * workload.tables + i) * workload.batch,

@@ -31,8 +31,7 @@ SavedTable describe_table(const std::string& name, const ForeignModel::Table& ta
             "{}: the keys have shape {}, but there are {} vectors", keys->title, keys->shape,
             count);
   }
-  require(dim >= 1 && dim <= kMaxDim, "table '{}': dim must be from 1 to {}, not {}", name, kMaxDim,
-          dim);
+  validate_dim(dim, name);
   return weights_of(SavedTable{make_table_spec(name, {static_cast<int>(dim)}), false, {rows}});
 }
 

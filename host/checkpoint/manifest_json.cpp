@@ -12,6 +12,8 @@ namespace hotrow::checkpoint {
 namespace {
 
 using Json = nlohmann::ordered_json;
+// That would take quadratic time to read an object.
+using Parsed = nlohmann::json;
 
 constexpr const char* kFormatName = "hotrow checkpoint";
 
@@ -43,7 +45,7 @@ const char* name_in(std::span<const char* const> names, Enum value) {
 }
 
 template <class Enum>
-Enum named(std::span<const char* const> names, const Json& name) {
+Enum named(std::span<const char* const> names, const Parsed& name) {
   const auto found = std::ranges::find(names, name.get<std::string>());
   require(found != names.end(), "'{}' is not a known name", name.get<std::string>());
   return static_cast<Enum>(found - names.begin());
@@ -51,7 +53,7 @@ Enum named(std::span<const char* const> names, const Json& name) {
 
 std::string hex(std::uint64_t value) { return fmt::format("{:016x}", value); }
 
-std::uint64_t from_hex(const Json& text) {
+std::uint64_t from_hex(const Parsed& text) {
   const auto value = parse_number<std::uint64_t>(text.get<std::string>(), 16);
   if (!value) throw InvalidArgument("'" + text.get<std::string>() + "' is not hexadecimal");
   return *value;
@@ -59,8 +61,8 @@ std::uint64_t from_hex(const Json& text) {
 
 // The library would wrap or round what does not fit.
 template <class Number = std::uint64_t>
-Number whole(const Json& object, const char* key) {
-  const Json& value = object.at(key);
+Number whole(const Parsed& object, const char* key) {
+  const Parsed& value = object.at(key);
   require(value.is_number_unsigned() && std::in_range<Number>(value.get<std::uint64_t>()),
           "'{}' is out of range", key);
   return value.get<Number>();
@@ -96,7 +98,7 @@ Json write_optimizer(const OptimizerSpec& spec) {
   return json;
 }
 
-std::optional<OptimizerSpec> read_optimizer(const Json& json) {
+std::optional<OptimizerSpec> read_optimizer(const Parsed& json) {
   if (json.is_null()) return std::nullopt;
   OptimizerSpec spec{.kind = named<OptimizerKind>(kOptimizerNames, json.at("kind"))};
   for_each_parameter(spec,
@@ -112,7 +114,7 @@ Json write_policy(const RowPolicy& policy) {
           {"admission", policy.admission}};
 }
 
-RowPolicy read_policy(const Json& json) {
+RowPolicy read_policy(const Parsed& json) {
   return {named<Precision>(kPrecisionNames, json.at("precision")),
           named<Eviction>(kEvictionNames, json.at("eviction")), whole(json, "max_rows"),
           whole<std::uint32_t>(json, "expiry_steps"), whole<std::uint32_t>(json, "admission")};
@@ -133,9 +135,9 @@ Json write_table(const SavedTable& table) {
   return json;
 }
 
-SavedTable read_table(const Json& json) {
+SavedTable read_table(const Parsed& json) {
   const std::optional<OptimizerSpec> optimizer = read_optimizer(json.at("optimizer"));
-  const Json& initializer = json.at("initializer");
+  const Parsed& initializer = json.at("initializer");
   return {{json.at("name"),
            whole<std::uint32_t>(json, "dim"),
            optimizer.value_or(OptimizerSpec{}),
@@ -156,7 +158,7 @@ Json write_variable(const std::string& name, const SavedVariable& variable) {
           {"optimizer", variable.optimizer ? write_optimizer(*variable.optimizer) : Json()}};
 }
 
-SavedVariable read_variable(const Json& json) {
+SavedVariable read_variable(const Parsed& json) {
   return {named<DType>(kDTypeNames, json.at("dtype")), json.at("shape").get<Shape>(),
           read_optimizer(json.at("optimizer")), whole(json, "steps"), whole(json, "skipped_rows")};
 }
@@ -175,35 +177,36 @@ Json write_entry(const Part& part) {
           {"pieces", std::move(pieces)}};
 }
 
-Part read_entry(const Json& json) {
+Part read_entry(const Parsed& json) {
   Part part{json.at("file"),
             named<PartKind>(kPartKindNames, json.at("kind")),
             whole<std::uint32_t>(json, "shard"),
             {},
             whole(json, "bytes"),
             from_hex(json.at("checksum"))};
-  for (const Json& piece : json.at("pieces")) {
+  for (const Parsed& piece : json.at("pieces")) {
     part.pieces.push_back({piece.at("name"), whole(piece, "count"),
                            part.kind == PartKind::kVariables ? whole(piece, "first") : 0});
   }
   return part;
 }
 
-Manifest read_fields(const Json& json) {
+Manifest read_fields(const Parsed& json) {
   Manifest manifest{
       from_hex(json.at("id")),
       whole(json, "step"),
       whole(json, "version"),
       {whole<std::uint32_t>(json, "shards"), named<Sharding>(kShardingNames, json.at("sharding"))}};
-  if (const Json& parent = json.at("parent"); !parent.is_null()) {
+  if (const Parsed& parent = json.at("parent"); !parent.is_null()) {
     manifest.parent = {parent.at("folder"), from_hex(parent.at("id"))};
   }
   json.at("metadata").get_to(manifest.metadata);
-  for (const Json& table : json.at("tables")) manifest.tables[table.at("name")] = read_table(table);
-  for (const Json& variable : json.at("variables")) {
+  for (const Parsed& table : json.at("tables"))
+    manifest.tables[table.at("name")] = read_table(table);
+  for (const Parsed& variable : json.at("variables")) {
     manifest.variables[variable.at("name")] = read_variable(variable);
   }
-  for (const Json& part : json.at("parts")) manifest.parts.push_back(read_entry(part));
+  for (const Parsed& part : json.at("parts")) manifest.parts.push_back(read_entry(part));
   return manifest;
 }
 
@@ -245,7 +248,7 @@ Manifest from_json(std::string_view text, const std::string& path) {
   std::uint64_t format = 0;
   try {
     require_shallow_json(text);
-    const Json json = Json::parse(text);
+    const Parsed json = Parsed::parse(text);
     format = whole(json, "format_version");
     if (format == kFormatVersion) return read_fields(json);
   } catch (const std::exception& error) {

@@ -6,7 +6,7 @@
 
 #include "host/bench/bandwidth.h"
 #include "host/cli/commands.h"
-#include "host/cluster/child_process.h"
+#include "host/cli/local_servers.h"
 #include "host/core/errors.h"
 #include "host/device/open_device.h"
 #include "hotrow/error.h"
@@ -25,9 +25,10 @@ class Deployment {
     for (int shard = 0; shard < arguments.servers; ++shard) {
       processes_.emplace_back(serve_command(arguments, shard, token_));
     }
-    const Deadline deadline(std::max(arguments.timeout, kStartTimeout));
+    const Deadline deadline = start_deadline(arguments);
     for (cluster::ChildProcess& process : processes_) {
-      const std::optional<std::string> address = process.await_line(deadline);
+      std::optional<std::string> address = process.await_line(deadline);
+      while (address && !is_address(*address)) address = process.await_line(deadline);
       if (!address) throw Unavailable(fmt::format("server {} did not start", addresses_.size()));
       addresses_.push_back(*address);
     }

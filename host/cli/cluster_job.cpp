@@ -100,14 +100,11 @@ class ClusterProcess {
   }
 
   std::string start_shard(int shard) {
-    const ServerOptions options{.listen = on_host(settings_.own_host, node_.server_address),
-                                .shard = shard,
-                                .shard_count = node_.shard_count(),
-                                .device = client_.device,
-                                .threads = arguments_.threads,
-                                .memory = arguments_.memory,
-                                .host_memory = arguments_.host_memory,
-                                .data_dir = arguments_.data_dir};
+    ServerOptions options = arguments_.hosted_shard(shard);
+    options.listen = on_host(settings_.own_host, node_.server_address);
+    options.shard_count = node_.shard_count();
+    options.device = client_.device;
+    options.threads = arguments_.threads;
     const Server& server =
         shard_.emplace(options, shifted_port(arguments_.metrics, node_.port_offset)).server();
     announce_shard(options, server);

@@ -93,6 +93,11 @@ class Expansion {
   ConfigOrigins origins;
 
  private:
+  bool is_given(const CLI::Option* option) const {
+    return std::ranges::any_of(given_,
+                               [&](const auto& word) { return sets(word, option->get_name()); });
+  }
+
   void add(const toml::key& key, const toml::node& node) {
     const std::string origin = fmt::format("{}:{}", path_, key.source().begin.line);
     std::string flag = "--" + CLI::detail::to_lower(std::string(key.str()));
@@ -107,14 +112,15 @@ class Expansion {
     Words values = values_of(node, origin);
     if (flag == "--files") {
       files = std::move(values);
-    } else if (std::ranges::any_of(given_, [&](const auto& word) { return sets(word, flag); })) {
+    } else if (is_given(option) ||
+               std::ranges::any_of(option->get_excludes(),
+                                   [&](const CLI::Option* other) { return is_given(other); })) {
       origins.erase(flag);
     } else if (option->get_items_expected_max() == 0) {
       require(node.is_boolean(), "{}: '{}' takes true or false", origin, flag.substr(2));
       if (values.front() == "true") flags.push_back(flag);
     } else {
-      if (flag == "--header" && node.is_boolean())
-        values = {values.front() == "true" ? "yes" : "no"};
+      if (node.is_boolean()) values = {values.front() == "true" ? "yes" : "no"};
       for (const std::string& value : values) flags.push_back(fmt::format("{}={}", flag, value));
     }
   }
@@ -129,8 +135,12 @@ bool names_files(const CLI::App& command, const Words& words) {
   int values_left = 0;
   for (const std::string& word : std::span(words).subspan(1)) {
     if (word.starts_with("--")) {
-      const CLI::Option* const option = command.get_option_no_throw(word);
-      values_left = option == nullptr ? 0 : std::min(option->get_items_expected_max(), 1);
+      const std::size_t equals = word.find('=');
+      const CLI::Option* const option = command.get_option_no_throw(word.substr(0, equals));
+      values_left =
+          option != nullptr && equals == std::string::npos && option->get_items_expected_max() != 0
+              ? 1
+              : 0;
       if (option != nullptr && option->get_allow_extra_args())
         values_left = static_cast<int>(words.size());
     } else if (values_left-- == 0) {

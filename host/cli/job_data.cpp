@@ -85,6 +85,11 @@ std::vector<FileDescriptor> prepare_data(TrainArguments& arguments, bool is_on_c
       copies.push_back(spool(input));
     }
   }
+  const train::CheckpointSettings& wanted = settings.checkpoints;
+  require(is_on_cluster || wanted.warm_start.empty() ||
+              access(wanted.warm_start.c_str(), F_OK) == 0 ||
+              access(wanted.folder.c_str(), F_OK) == 0,
+          "there is no checkpoint at {}", wanted.warm_start);
   data::Dataset& dataset = settings.dataset;
   const std::optional<data::Schema> inherited = arguments.columns == data::ColumnFlags{}
                                                     ? inherited_schema(settings.checkpoints)

@@ -10,14 +10,11 @@
 #include "transport/address.h"
 
 namespace hotrow::cli {
-namespace {
 
-int threads_each(const JobLayout& layout) {
-  if (layout.threads != 0) return layout.threads;
-  return std::max(1, static_cast<int>(resolve_threads(0)) / (layout.workers + layout.servers));
+int JobLayout::threads_each() const {
+  if (threads != 0) return threads;
+  return std::max(1, static_cast<int>(resolve_threads(0)) / (workers + servers));
 }
-
-}  // namespace
 
 ClientOptions JobLayout::worker(int rank) const {
   require(updates == Updates::kQuorum || (!grads_to_wait && version_tolerance == 0),
@@ -25,7 +22,7 @@ ClientOptions JobLayout::worker(int rank) const {
   require(updates == Updates::kAsync || !staleness_modulation,
           "--staleness-modulation needs --updates async");
   return {.device = resolve_device(device, rank),
-          .threads = threads_each(*this),
+          .threads = threads_each(),
           .memory = memory,
           .host_memory = host_memory,
           .rank = rank,
@@ -42,7 +39,7 @@ ServerOptions JobLayout::hosted_shard(int rank) const {
   return {.shard = rank,
           .shard_count = workers,
           .device = resolve_device(device, rank),
-          .threads = threads_each(*this),
+          .threads = threads_each(),
           .memory = memory,
           .host_memory = host_memory,
           .data_dir = data_dir};
@@ -57,22 +54,7 @@ const std::map<std::string, Updates>& update_names() {
 std::string shifted_port(const std::string& address, int offset) {
   if (address.empty()) return "";
   const int port = transport::Address::check_form(address);
-  return fmt::format("{}:{}", address.substr(0, address.rfind(':')), port == 0 ? 0 : port + offset);
-}
-
-cluster::Command serve_command(const JobLayout& layout, int shard, const std::string& token) {
-  std::vector<std::string> words{cluster::own_program(), "serve", "--until-input-ends"};
-  const auto add = [&](const char* flag, const std::string& value) {
-    if (!value.empty()) words.insert(words.end(), {flag, value});
-  };
-  add("--shard", fmt::format("{}/{}", shard, layout.servers));
-  add("--device", resolve_device(layout.device, layout.workers + shard));
-  add("--threads", std::to_string(threads_each(layout)));
-  if (layout.memory != 0) add("--memory", std::to_string(layout.memory));
-  if (layout.host_memory != 0) add("--host-memory", std::to_string(layout.host_memory));
-  add("--data-dir", layout.data_dir);
-  add("--metrics", shifted_port(layout.metrics, shard));
-  return {words, {{"HOTROW_TOKEN", token}}};
+  return fmt::format("{}:{}", transport::host_in(address), port == 0 ? 0 : port + offset);
 }
 
 void ignore_cluster_environment() {

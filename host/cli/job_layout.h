@@ -1,16 +1,14 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 
-#include "host/cluster/child_process.h"
+#include "host/core/deadline.h"
 #include "hotrow/client.h"
 #include "hotrow/server.h"
 
 namespace hotrow::cli {
-
-// How long a process may take to start, however short the job's timeout.
-inline constexpr Duration kStartTimeout = std::chrono::seconds(60);
 
 // The workers and servers of a job on this machine. Workers take the first GPUs, and servers those
 // that follow.
@@ -34,6 +32,7 @@ struct JobLayout {
   // "host:port" for their HTTP, if they are to have any.
   std::string metrics;
 
+  int threads_each() const;
   // Without the servers' addresses. Throws if the flags contradict each other.
   ClientOptions worker(int rank) const;
   // The shard that a worker holds when there are no servers.
@@ -44,8 +43,6 @@ const std::map<std::string, Updates>& update_names();
 
 // The address `offset` ports on. Port 0 stays, and so does no address.
 std::string shifted_port(const std::string& address, int offset);
-
-cluster::Command serve_command(const JobLayout& layout, int shard, const std::string& token);
 
 // Leaves it to the flags where a job's tables live, whatever cluster the shell points at.
 void ignore_cluster_environment();

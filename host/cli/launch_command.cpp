@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "host/cli/commands.h"
+#include "host/cli/local_servers.h"
 #include "host/cluster/process_group.h"
 #include "host/core/environment.h"
 #include "host/core/require.h"
@@ -51,12 +52,12 @@ class CommandLauncher {
       group_.start(fmt::format("server {}", shard), serve_command(arguments_, shard, token_));
     }
     std::vector<std::string> addresses(servers_);
-    const Deadline deadline(std::max(kStartTimeout, arguments_.timeout));
+    const Deadline deadline = start_deadline(arguments_);
     for (std::size_t server = 0; server < servers_;) {
       if (!addresses[server].empty()) {
         ++server;
       } else if (const auto line = group_.next_line(deadline)) {
-        if (line->text.starts_with("127.0.0.1:")) addresses[line->process] = line->text;
+        if (is_address(line->text)) addresses[line->process] = line->text;
       } else {
         throw Timeout(
             fmt::format("server {} did not start within {}", server, describe(deadline.timeout())));

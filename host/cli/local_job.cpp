@@ -3,12 +3,8 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include <iostream>
-
 #include "host/cli/job_data.h"
-#include "host/cli/json_line.h"
-#include "host/cli/report.h"
-#include "host/cli/shard_host.h"
+#include "host/cli/local_servers.h"
 #include "host/cluster/process_group.h"
 #include "host/core/environment.h"
 #include "host/core/errors.h"
@@ -23,8 +19,6 @@ using Json = nlohmann::ordered_json;
 // After one worker fails, the others get this long to say what they saw.
 constexpr Duration kGracePeriod{500};
 
-void send(const Json& message) { print_line(json_line(message)); }
-
 class Launcher {
  public:
   explicit Launcher(const TrainArguments& arguments)
@@ -35,8 +29,7 @@ class Launcher {
 
   std::string run() {
     start_processes();
-    const std::vector<std::string> ready =
-        collect("ready", total_, Deadline(std::max(kStartTimeout, arguments_.timeout)));
+    const std::vector<std::string> ready = collect("ready", total_, start_deadline(arguments_));
     const std::size_t first_shard = arguments_.servers == 0 ? 0 : workers_;
     Json addresses = Json::array();
     for (std::size_t process = first_shard; process < total_; ++process) {
@@ -44,7 +37,8 @@ class Launcher {
       addresses.push_back(ready[process]);
     }
     const Json job{{"servers", addresses}, {"data", describe_data(arguments_.settings)}};
-    for (std::size_t rank = 0; rank < workers_; ++rank) group_.process(rank).write_line(job.dump());
+    for (std::size_t rank = 0; rank < workers_; ++rank)
+      group_.process(rank).write_line(job.dump(), start_deadline(arguments_));
     is_training_ = true;
     // Training takes as long as it takes. Each wait within it has a deadline of its own.
     std::string report = collect("done", workers_, Deadline(kMaxTimeout)).front();
@@ -88,7 +82,7 @@ class Launcher {
 
   // Libraries write to standard output too: NCCL does, under NCCL_DEBUG.
   Json parse(const cluster::ProcessGroup::Line& line) {
-    if (line.process >= workers_ && line.text.starts_with("127.0.0.1:")) {
+    if (line.process >= workers_ && is_address(line.text)) {
       return {{"ready", line.text}};
     }
     Json message = Json::parse(line.text, nullptr, false);
@@ -153,64 +147,8 @@ class Launcher {
   bool is_training_ = false;
 };
 
-std::string run_worker(const TrainArguments& arguments, const ClientOptions& options,
-                       const std::optional<cluster::SignalWatch>& termination) {
-  try {
-    const auto is_told_to_stop = [&] { return termination && termination->has_signal(); };
-    return format_report(train::run_worker(arguments.settings, options, is_told_to_stop),
-                         arguments);
-  } catch (const train::Stopped&) {
-    throw cluster::Interrupted{SIGTERM};
-  }
-}
-
-std::optional<cluster::SignalWatch> watch_for_termination(const TrainArguments& arguments) {
-  if (arguments.settings.checkpoints.folder.empty()) return std::nullopt;
-  return std::make_optional<cluster::SignalWatch>(std::vector{SIGTERM});
-}
-
-std::string work(TrainArguments arguments, int rank, std::optional<ShardHost>& shard,
-                 const std::optional<cluster::SignalWatch>& termination) {
-  ClientOptions options = arguments.worker(rank);
-  if (arguments.servers == 0) {
-    options.local_server =
-        &shard.emplace(arguments.hosted_shard(rank), shifted_port(arguments.metrics, rank))
-             .server();
-  }
-  log_info(fmt::format("working on {} (process {})", options.device, getpid()));
-  send({{"ready", shard ? shard->server().address() : ""}});
-  std::string line;
-  if (!std::getline(std::cin, line)) throw Unavailable("the launcher has gone");
-  const Json job = Json::parse(line);
-  job.at("servers").get_to(options.servers);
-  adopt_data(job.at("data"), arguments.settings);
-  arguments.settings.dataset.skipped = std::make_shared<data::SkippedLines>(rank == 0);
-  return run_worker(arguments, options, termination);
-}
-
 }  // namespace
 
-std::string train_here(const TrainArguments& arguments, const ClientOptions& options) {
-  return run_worker(arguments, options, watch_for_termination(arguments));
-}
-
 std::string launch_job(const TrainArguments& arguments) { return Launcher(arguments).run(); }
-
-int run_launched_worker(const TrainArguments& arguments, int rank) {
-  set_log_name(fmt::format("worker {}", rank));
-  const std::optional<cluster::SignalWatch> termination = watch_for_termination(arguments);
-  std::optional<ShardHost> shard;
-  int status = kSucceeded;
-  try {
-    send({{"done", work(arguments, rank, shard, termination)}});
-  } catch (const cluster::Interrupted&) {
-    send({{"stopped", true}});
-  } catch (const std::exception& error) {
-    send({{"error", error.what()}, {"code", code_of(error)}});
-    status = kFailed;
-  }
-  std::cin.ignore(std::numeric_limits<std::streamsize>::max());
-  return status;
-}
 
 }  // namespace hotrow::cli

@@ -8,7 +8,7 @@
 // command line and a rank, and they then exchange lines of JSON:
 //
 //   worker:    {"ready": the address of its shard, or ""}
-//   launcher:  [the addresses of all shards]
+//   launcher:  {"servers": the addresses of all shards, "data": the files and their schema}
 //   worker:    {"done": the report}, or at any point {"error": text, "code": ErrorCode}, or
 //              {"stopped": true} once SIGTERM has left nothing to save
 //

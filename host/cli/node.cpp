@@ -14,7 +14,7 @@
 namespace hotrow::cli {
 namespace {
 
-std::string host_in(const std::string& address) { return address.substr(0, address.rfind(':')); }
+using transport::host_in;
 
 Node node_from_flags(const ClusterFlags& flags, int servers, int workers) {
   require(!flags.chief.empty(), "--role needs --chief");

@@ -33,7 +33,7 @@ void add_text_options(CLI::App& app, data::TextOptions& text) {
   add_separator(app, "--separator", text.separator,
                 "Between cells, where the content does not say");
   add_choice(app, "--header", text.has_header, "Whether a line names the columns",
-             train::header_names());
+             train::yes_no_names());
   add_number(app, "--skip-lines", text.skip_lines, "Lines to pass over at the start of each file",
              0);
   add_path(app, "--encoding", text.encoding,
@@ -43,8 +43,8 @@ void add_text_options(CLI::App& app, data::TextOptions& text) {
   add_choice(app, "--decimal", text.decimal,
              "The decimal mark, where numbers are 1,234.5 or 1.234,5",
              {{"auto", kUnstated}, {"point", kPoint}, {"comma", kComma}});
-  app.add_flag_callback(
-      "--no-quotes", [&text] { text.has_quotes = false; }, "Take quotes as plain text");
+  add_choice(app, "--quotes", text.has_quotes, "Whether quotes enclose cells",
+             train::yes_no_names());
   app.add_flag("--skip-bad-lines", text.skips_bad_lines,
                "Count bad lines and go on, instead of stopping");
 }

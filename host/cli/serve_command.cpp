@@ -53,11 +53,6 @@ void serve_job(const ServeArguments& arguments, const Node& node, const Server& 
 
 }  // namespace
 
-void announce_shard(const ServerOptions& options, const Server& server) {
-  log_info(fmt::format("serving shard {}/{} on {} at {} (process {})", options.shard,
-                       options.shard_count, server.device(), server.address(), getpid()));
-}
-
 int run(const ServeArguments& arguments) {
   const Node node = node_of(arguments);
   set_log_name(node.name());

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <fmt/format.h>
+#include <unistd.h>
+
 #include <optional>
 
 #include "host/core/log.h"
@@ -25,7 +28,9 @@ class ShardHost {
   std::optional<monitor::MetricsEndpoint> metrics_;
 };
 
-// "serving shard 0/2 on cpu at ...".
-void announce_shard(const ServerOptions& options, const Server& server);
+inline void announce_shard(const ServerOptions& options, const Server& server) {
+  log_info(fmt::format("serving shard {}/{} on {} at {} (process {})", options.shard,
+                       options.shard_count, server.device(), server.address(), getpid()));
+}
 
 }  // namespace hotrow::cli

@@ -3,22 +3,8 @@
 #include <sstream>
 
 #include "host/core/environment.h"
-#include "host/core/parse.h"
-#include "host/core/require.h"
 
 namespace hotrow {
-namespace {
-
-int number_from(const char* variable) {
-  const std::optional<int> number = parse_number<int>(environment(variable));
-  if (!number) {
-    throw InvalidArgument(fmt::format("a launched worker's ${} must be a number, not '{}'",
-                                      variable, environment(variable)));
-  }
-  return *number;
-}
-
-}  // namespace
 
 std::vector<std::string> servers_from_environment() {
   std::vector<std::string> servers;
@@ -34,8 +20,8 @@ ClientOptions with_environment(ClientOptions options) {
   options.servers = servers_from_environment();
   if (options.servers.empty() || options.world_size != 1 || environment("WORLD_SIZE").empty())
     return options;
-  options.world_size = number_from("WORLD_SIZE");
-  if (options.world_size > 1) options.rank = number_from("RANK");
+  options.world_size = count_in("WORLD_SIZE");
+  if (options.world_size > 1) options.rank = count_in("RANK");
   return options;
 }
 

@@ -98,6 +98,8 @@ const std::shared_ptr<Shards>& Session::shards() const {
 
 Table Session::declare(const std::string& name, const TableOptions& options) {
   TableSpec spec = make_table_spec(name, options);
+  require(!name.ends_with(kSightingsSuffix), "{}: names that end in '{}' are kept for admission",
+          spec.title(), kSightingsSuffix);
   const std::lock_guard lock(mutex_);
   const std::uint32_t number = shards()->declare({spec, options.defers_optimizer});
   DeclaredTable& declared = tables_.try_emplace(name, DeclaredTable{std::move(spec)}).first->second;

@@ -81,9 +81,23 @@ ChildProcess::~ChildProcess() {
   wait(Deadline(kKillTimeout));
 }
 
-void ChildProcess::write_line(const std::string& line) {
+void ChildProcess::write_line(const std::string& line, const Deadline& deadline) {
   const std::string text = line + '\n';
-  send(socket_.get(), text.data(), text.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+  for (std::string_view rest = text; !rest.empty();) {
+    const ssize_t count =
+        send(socket_.get(), rest.data(), rest.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
+    if (count >= 0) {
+      rest.remove_prefix(static_cast<std::size_t>(count));
+      continue;
+    }
+    if (errno != EAGAIN && errno != EINTR) return;
+    if (deadline.passed()) {
+      throw Timeout("process " + std::to_string(pid_) + " did not read its input within " +
+                    describe(deadline.timeout()));
+    }
+    pollfd room{socket_.get(), POLLOUT, 0};
+    poll(&room, 1, 100);
+  }
 }
 
 void ChildProcess::close_input() { shutdown(socket_.get(), SHUT_WR); }

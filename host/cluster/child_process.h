@@ -34,7 +34,8 @@ class ChildProcess {
   pid_t pid() const { return pid_; }
 
   // Does nothing if the child has gone: its output ending says so.
-  void write_line(const std::string& line);
+  // Throws Timeout if it does not read.
+  void write_line(const std::string& line, const Deadline& deadline);
   void close_input();
 
   // Readable when there is more output, or its end.

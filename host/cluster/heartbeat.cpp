@@ -21,6 +21,16 @@ std::string own_name() {
   return fmt::format("{} (process {})", host.data(), getpid());
 }
 
+void check_contact(const std::string& peer, const std::optional<Error>& failure,
+                   const Deadline& patience, bool heeds_refusal) {
+  if (heeds_refusal && failure && failure->code() == ErrorCode::kInvalidArgument)
+    throw InvalidArgument(failure->what());
+  if (!patience.passed()) return;
+  throw Timeout(fmt::format("there was no word from {} within {}{}", peer,
+                            describe(patience.timeout()),
+                            failure ? std::string(": ") + failure->what() : ""));
+}
+
 Heartbeat::Heartbeat(BeatLink link, std::string peer, Handlers handlers)
     : link_(std::move(link)), peer_(std::move(peer)), handlers_(std::move(handlers)) {
   transport::Address::check_form(link_.address);

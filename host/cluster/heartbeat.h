@@ -20,6 +20,10 @@ struct BeatLink {
 // "host-3 (process 41)".
 std::string own_name();
 
+// Throws `failure` if it is a refusal, and Timeout once `patience` has passed.
+void check_contact(const std::string& peer, const std::optional<Error>& failure,
+                   const Deadline& patience, bool heeds_refusal = true);
+
 // Sends beats to a RollCall from a thread of its own, and connects again whenever it has to.
 class Heartbeat {
  public:

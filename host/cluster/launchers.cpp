@@ -14,14 +14,6 @@ constexpr std::uint64_t kPortCount = 9000;
 
 bool is_set(const char* variable) { return !environment(variable).empty(); }
 
-int count_in(const char* variable, std::optional<int> if_unset = {}) {
-  const std::optional<int> count =
-      is_set(variable) ? parse_number<int>(environment(variable)) : if_unset;
-  require(count.value_or(-1) >= 0, "${} must be a number, not '{}'", variable,
-          environment(variable));
-  return count.value_or(0);
-}
-
 std::string meeting_point(const LaunchedRank& own, const std::string& host) {
   std::uint64_t hash = 0;
   for (const char letter : own.job) hash = hash_key(letter, hash);

@@ -81,13 +81,7 @@ void Membership::wait_until(std::unique_lock<std::mutex>& lock,
     if (!end && options_.is_terminated && options_.is_terminated()) end.emplace(grace);
     if (end && (failure_ || (end->passed() && !options_.stops_job))) throw Interrupted{SIGTERM};
     const bool is_needed = patience_.timeout() == options_.patience;
-    if (failure_ && failure_->code() == ErrorCode::kInvalidArgument && is_needed)
-      throw InvalidArgument(failure_->what());
-    if (patience_.passed()) {
-      throw Timeout(fmt::format("there was no word from {} within {}{}", peer_,
-                                describe(patience_.timeout()),
-                                failure_ ? std::string(": ") + failure_->what() : ""));
-    }
+    check_contact(peer_, failure_, patience_, is_needed);
     changed_.wait_for(lock, kSignalInterval);
   }
 }

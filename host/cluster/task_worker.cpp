@@ -48,13 +48,7 @@ class TaskWorker {
     while (!task_ && !has_closed_) {
       // Its last result is worth waiting for, while there is anybody to take it.
       if (beat_.is_leaving && (!beat_.outcome || failure_)) break;
-      if (failure_ && failure_->code() == ErrorCode::kInvalidArgument)
-        throw InvalidArgument(failure_->what());
-      if (patience_.passed()) {
-        throw Timeout(fmt::format("there was no word from {} within {}{}", peer_,
-                                  describe(patience_.timeout()),
-                                  failure_ ? std::string(": ") + failure_->what() : ""));
-      }
+      cluster::check_contact(peer_, failure_, patience_);
       changed_.wait_until(lock, next_look(patience_));
       lock.unlock();
       check_interruption();

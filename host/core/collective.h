@@ -1,9 +1,21 @@
 #pragma once
 
 #include <cstddef>
+#include <stop_token>
 #include <string>
 
+#include "host/core/deadline.h"
+
 namespace hotrow {
+
+struct NcclGroup {
+  std::string id;  // from new_nccl_id on one of the ranks, which must stay alive
+  int rank = 0;
+  int world_size = 1;
+  Duration timeout{};
+  // Ends any wait for another rank.
+  std::stop_token cancel{};
+};
 
 // Sums arrays across the workers of a job.
 class Collective {

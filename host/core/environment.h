@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdlib>
+#include <optional>
 #include <string>
 
 namespace hotrow {
@@ -10,5 +11,8 @@ inline std::string environment(const std::string& name) {
   const char* value = std::getenv(name.c_str());
   return value == nullptr ? "" : value;
 }
+
+// Throws InvalidArgument unless it is a number of 0 or more.
+int count_in(const char* variable, std::optional<int> if_unset = {});
 
 }  // namespace hotrow

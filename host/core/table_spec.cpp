@@ -16,13 +16,12 @@ namespace {
 
 constexpr std::uint32_t kSectorFloats = 8;
 
+}  // namespace
+
 void validate_dim(std::int64_t dim, const std::string& table_name) {
   require(dim >= 1 && dim <= kMaxDim, "table '{}': dim must be from 1 to {}, not {}", table_name,
           kMaxDim, dim);
 }
-
-// What differs from the defaults, each after a comma.
-}  // namespace
 
 std::string describe_policy(const RowPolicy& policy) {
   std::string text;

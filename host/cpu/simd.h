@@ -96,8 +96,9 @@ inline void prefetch(const float* row, std::size_t floats) {
   constexpr std::size_t kLineFloats = 16;
   // The processor follows a longer row by itself.
   constexpr std::size_t kMostFloats = 256;
+  const auto start = reinterpret_cast<std::uintptr_t>(row);  // which may be null
   for (std::size_t at = 0; at < std::min(floats, kMostFloats); at += kLineFloats)
-    prefetch(row + at);
+    prefetch(std::bit_cast<const void*>(start + at * sizeof(float)));
 }
 
 }  // namespace hotrow::cpu

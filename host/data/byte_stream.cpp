@@ -43,6 +43,7 @@ void refuse_other_formats(std::string_view start) {
        "it is Parquet, and hotrow reads text. Convert it to CSV, as Python's "
        "pandas.read_parquet(FILE).to_csv(NEW_FILE) does; hotrow also reads standard input as '-'"},
       {"ARROW1\0\0"sv, 0, "it is an Arrow file, and hotrow reads text: save it as CSV"},
+      {"\x1f\x8b", 0, "it is compressed twice: unpack it once"},
       {"PK\3\4", 0, "it is a zip archive or a spreadsheet: unzip it, or save it as CSV"},
       {"\xd0\xcf\x11\xe0", 0, "it is a spreadsheet: save it as CSV"},
       {"1AY&SY", 4, "it is compressed with bzip2: unpack it, or pipe it in through bzcat as '-'"},

@@ -13,18 +13,14 @@ namespace hotrow::data {
 bool CellSplitter::add_line(std::string_view line) {
   cells_.clear();
   const bool has_quote = has_quotes_ && line.find('"') != std::string_view::npos;
-  if (is_in_quotes_ || has_quote || separator_ == ' ') {
-    if (!split_quoted(line)) return false;
-  } else {
-    split_plain(line);
-  }
-  if (cells_.size() <= kMaxColumns) return true;
-  throw BadLine(fmt::format("the line has more than the limit of {} columns", kMaxColumns));
+  if (is_in_quotes_ || has_quote || separator_ == ' ') return split_quoted(line);
+  split_plain(line);
+  return true;
 }
 
 void CellSplitter::split_plain(std::string_view line) {
   const char* const end = line.data() + line.size();
-  for (const char* begin = line.data(); cells_.size() <= kMaxColumns;) {
+  for (const char* begin = line.data();;) {
     const char* const stop = std::find(begin, end, separator_);
     cells_.push_back(trimmed({begin, stop}));
     if (stop == end) return;
@@ -62,7 +58,7 @@ bool CellSplitter::split_quoted(std::string_view line) {
     text_.clear();
     ends_.clear();
   }
-  for (std::string_view rest = line; ends_.size() <= kMaxColumns; rest.remove_prefix(1)) {
+  for (std::string_view rest = line;; rest.remove_prefix(1)) {
     if (!is_in_quotes_) {
       rest = after_blanks(rest);
       if (rest.empty() && separator_ == ' ' && !ends_.empty()) break;
@@ -74,7 +70,7 @@ bool CellSplitter::split_quoted(std::string_view line) {
     if (std::exchange(is_in_quotes_, false) && !trimmed(bare).empty()) {
       throw BadLine(
           fmt::format("column {} has {} after its closing quote; if quotes are just text here, "
-                      "give --no-quotes",
+                      "give --quotes no",
                       ends_.size() + 1, shown(bare)));
     }
     ends_.push_back((text_ += bare).size());

@@ -8,8 +8,6 @@
 
 namespace hotrow::data {
 
-inline constexpr std::size_t kMaxColumns = 4096;
-
 // Cuts rows of delimited text into cells, without their quotes or the blanks around them. A space
 // as the separator stands for any run of blanks.
 class CellSplitter {

@@ -16,10 +16,11 @@ bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z')
 bool is_near_number(std::string_view text) {
   const auto digits = std::ranges::count_if(text, is_digit);
   const auto letters = std::ranges::count_if(text, is_letter);
-  // "18-24" and "4G" are names, while "5 kg" and "3 Jan 2024" are not.
+  // "18-24" and "4G" are names, while "5 kg", "USD 3" and "3 Jan 2024" are not.
   const bool is_range = digits + 1 == std::ssize(text) && text.find('-') < text.size() - 1;
   const bool has_marks = digits + letters != std::ssize(text);
-  return digits != 0 && letters <= 3 && has_marks && !is_range && !is_letter(text.front());
+  return digits != 0 && letters <= 3 && has_marks && !is_range &&
+         (!is_letter(text.front()) || (letters == 3 && text[3] == ' '));
 }
 
 bool is_hexadecimal_id(std::string_view text) {

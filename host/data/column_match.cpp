@@ -6,6 +6,7 @@
 
 #include "host/core/require.h"
 #include "host/core/text.h"
+#include "host/data/values.h"
 
 namespace hotrow::data {
 namespace {
@@ -62,11 +63,22 @@ ColumnMatch match_by_position(const Schema& schema, const FileHead& head, Labels
     }
   }
   require(!readings.empty(),
-          "it has {} columns, and no header that names those of the training data, which has {}",
-          head.width, schema.columns.size());
-  const auto good = std::ranges::find_if(
-      readings, [&](const ColumnMatch& match) { return has_good_labels(schema, head, match); });
-  return good == readings.end() ? readings.front() : *good;
+          "it has {} column(s), split by {}, and no header that names those of the training data, "
+          "which has {}",
+          head.width, shown({&head.separator, 1}), schema.columns.size());
+  std::vector<ColumnMatch> good = readings;
+  std::erase_if(good,
+                [&](const ColumnMatch& match) { return !has_good_labels(schema, head, match); });
+  if (good.empty()) return readings.front();
+  const auto indexed = std::ranges::find_if(
+      good, [](const ColumnMatch& match) { return std::ranges::count(match, 0U) == 0; });
+  if (indexed == good.begin() || indexed == good.end() || !head.first_column_counts())
+    return good.front();
+  require(decimal_in(head.rows.front().cells.front()) == 0,
+          "its first column counts up, so it may be an index; give the file a header, in which the "
+          "first column of the training data is {}",
+          shown(schema.columns.front().name));
+  return *indexed;
 }
 
 }  // namespace
@@ -85,6 +97,27 @@ ColumnMatch match_columns(const Schema& schema, const FileHead& head, Labels lab
   require(!schema.has_names, "its header, on line {}, lacks {}", head.header.line,
           printable(fmt::to_string(fmt::join(missing, ", "))));
   return match_by_position(schema, head, labels);
+}
+
+std::vector<std::string> describe_match(const Schema& schema, const FileHead& head,
+                                        const ColumnMatch& match) {
+  std::vector<std::string> notes;
+  const bool is_by_name = !head.names.empty() && match == match_by_name(schema, head);
+  if (!is_by_name && head.header.line != 0) {
+    notes.push_back(
+        fmt::format("passing over the header on line {}, and taking the columns in the order of "
+                    "the training data",
+                    head.header.line));
+  }
+  if (!is_by_name && !std::ranges::all_of(match, [](const auto& cell) { return cell.has_value(); }))
+    notes.emplace_back("by its number of columns it has no label");
+  for (std::size_t column = 0; column < head.filled_width(); ++column) {
+    if (std::ranges::count(match, column) != 0) continue;
+    const std::string name = head.names.empty() ? "" : head.names[column];
+    notes.push_back("not using " + column_title(column, name) +
+                    (column == 0 && !is_by_name ? ", an index" : ""));
+  }
+  return notes;
 }
 
 }  // namespace hotrow::data

@@ -12,4 +12,8 @@ namespace hotrow::data {
 using ColumnMatch = std::vector<std::optional<std::size_t>>;
 ColumnMatch match_columns(const Schema& schema, const FileHead& head, Labels labels);
 
+// What it passes over or assumes.
+std::vector<std::string> describe_match(const Schema& schema, const FileHead& head,
+                                        const ColumnMatch& match);
+
 }  // namespace hotrow::data

@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+
 #include "host/core/log.h"
 #include "host/core/require.h"
 #include "host/core/text.h"
@@ -30,12 +32,17 @@ class FileSamples {
     const FileHead head = read_head(lines_, dataset.text, names_of(schema), schema.format);
     if (!head.has_data && input.may_be_empty) return;
     require_rows(head, input.name);
+    const Decimal mark =
+        dataset.text.decimal == Decimal::kUnstated ? schema.decimal : dataset.text.decimal;
     const bool is_table = schema.format == Format::kTable;
-    splitter_ = {head.separator, is_table && dataset.text.has_quotes};
+    splitter_ = {head.separator, is_table && dataset.text.has_quotes.value_or(true)};
+    separator_ = head.separator;
+    width_ = head.width;
+    first_good_line_ = head.rows.front().line;
     try {
       require(is_table == (head.format == Format::kTable),
               "it is libsvm or libffm, and the training data is a table");
-      parser_ = is_table ? make_table_parser(schema, head, dataset.text.decimal, labels)
+      parser_ = is_table ? make_table_parser(schema, head, mark, labels)
                          : make_sparse_parser(schema, labels);
     } catch (const InvalidArgument& error) {
       throw InvalidArgument(input.name + ": " + error.what());
@@ -68,23 +75,35 @@ class FileSamples {
       log_info(fmt::format("{}:{}: passing over a title, {}", lines_.name(), title.line,
                            shown(fmt::to_string(fmt::join(cells, " ")))));
     }
-    if (const std::vector<std::string> unknown = parser_->unknown_columns(); !unknown.empty())
-      log_info(fmt::format("{}: not using {}", lines_.name(),
-                           printable(fmt::to_string(fmt::join(unknown, ", ")))));
+    for (const std::string& note : parser_->notes()) log_info(lines_.name() + ": " + note);
+  }
+
+  bool is_a_whole_row(std::string_view line) const {
+    return width_ > 1 &&
+           static_cast<std::size_t>(std::ranges::count(line, separator_)) + 1 == width_;
   }
 
   bool split_row() {
     std::optional<std::string_view> line = lines_.next();
     if (!line) return false;
     row_line_ = lines_.number();
-    // An open quote is never skipped, since it takes good rows with it.
-    for (std::size_t bytes = 0; !splitter_.add_line(*line);) {
-      bytes += line->size() + 1;
+    if (splitter_.add_line(*line)) return true;
+
+    // None of these is skipped, since a stray quote takes good rows with it.
+    const bool may_be_stray = !dataset_.text.has_quotes && is_a_whole_row(*line);
+    std::size_t bytes = line->size();
+    do {
       line = lines_.next();
-      if (line && bytes <= kMaxLineBytes) continue;
-      throw lines_.error(row_line_,
-                         "a quote is not closed; if quotes are just text here, give --no-quotes");
-    }
+      if (!line || (bytes += line->size() + 1) > kMaxLineBytes) {
+        throw lines_.error(row_line_,
+                           "a quote is not closed; if quotes are just text here, give --quotes no");
+      }
+      if (may_be_stray && is_a_whole_row(*line)) {
+        throw lines_.error(row_line_,
+                           "a quote runs on over what look like rows; say whether it is meant to "
+                           "with --quotes yes or no");
+      }
+    } while (!splitter_.add_line(*line));
     return true;
   }
 
@@ -94,8 +113,11 @@ class FileSamples {
       throw lines_.error(row_line_, fmt::format("a quote runs on to line {}, and then {}",
                                                 lines_.number(), problem));
     }
-    if (!dataset_.text.skips_bad_lines)
-      throw lines_.error(row_line_, problem + "; --skip-bad-lines skips such lines");
+    if (!dataset_.text.skips_bad_lines) {
+      const char* const also = row_line_ < first_good_line_ ? ", and --skip-lines N a title" : "";
+      throw lines_.error(row_line_,
+                         fmt::format("{}; --skip-bad-lines skips such lines{}", problem, also));
+    }
     dataset_.skipped->note(lines_.name(), ++bad_lines_, lines_.error(row_line_, problem).what());
   }
 
@@ -109,6 +131,9 @@ class FileSamples {
   Labels labels_;
   LineReader lines_;
   CellSplitter splitter_{',', true};
+  char separator_ = ',';
+  std::size_t width_ = 0;
+  std::uint64_t first_good_line_ = 0;
   // Null if there is no data.
   std::unique_ptr<RowParser> parser_;
   std::uint64_t row_line_ = 0;

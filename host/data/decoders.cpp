@@ -4,6 +4,7 @@
 #include <iconv.h>
 #include <zlib.h>
 #include <zstd.h>
+#include <zstd_errors.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -58,6 +59,8 @@ class ZstdDecoder final : public Decoder {
     ZSTD_inBuffer from{input.data(), input.size(), 0};
     ZSTD_outBuffer to{output.data(), output.size(), 0};
     const std::size_t status = ZSTD_decompressStream(context_, &to, &from);
+    require(ZSTD_getErrorCode(status) != ZSTD_error_frameParameter_windowTooLarge,
+            "its zstd window is over the limit of 128 MiB: pipe it in through zstd -dc --long=31");
     require(ZSTD_isError(status) == 0, "the zstd data is damaged: {}", ZSTD_getErrorName(status));
     is_between_frames_ = status == 0;
     return {from.pos, to.pos};

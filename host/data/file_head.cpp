@@ -15,6 +15,7 @@ namespace {
 
 // Enough that titles and blank lines leave the same rows to be judged.
 constexpr std::size_t kHeadLines = 3 * kHeadRows;
+constexpr std::size_t kMaxHeadCells = std::size_t{1} << 21;
 constexpr std::size_t kLinesToFindSeparator = 200;
 
 // A row that cannot be split has no cells. Blank ones are left out.
@@ -23,11 +24,14 @@ std::vector<HeadRow> split_rows(std::span<const std::string> lines, std::uint64_
   CellSplitter splitter(separator, has_quotes);
   std::vector<HeadRow> rows;
   std::size_t start = 0;
-  for (std::size_t i = 0; i < lines.size() && rows.size() < kHeadRows + kMaxTitleRows; ++i) {
+  std::size_t cells = 0;
+  for (std::size_t i = 0;
+       i < lines.size() && rows.size() < kHeadRows + kMaxTitleRows && cells < kMaxHeadCells; ++i) {
     HeadRow row{first_line + start, {}, first_line + i};
     try {
       if (!splitter.add_line(lines[i])) continue;
       row.cells.assign(splitter.cells().begin(), splitter.cells().end());
+      cells += row.cells.size();
       if (row.filled_width() != 0) rows.push_back(std::move(row));
     } catch (const BadLine&) {
       rows.push_back(std::move(row));
@@ -64,7 +68,7 @@ char find_separator(std::span<const std::string> lines, const TextOptions& optio
                     const std::string& file) {
   const auto score = [&](char separator) {
     // Broken quotes are for the reader to report.
-    return std::max(evenness(split_rows(lines, 0, separator, options.has_quotes)),
+    return std::max(evenness(split_rows(lines, 0, separator, options.has_quotes.value_or(true))),
                     evenness(split_rows(lines, 0, separator, false)));
   };
   std::multimap<std::size_t, char, std::greater<>> ranked;
@@ -137,7 +141,7 @@ void require_rows(const FileHead& head, const std::string& file) {
   require(head.has_data, "{} holds no samples", file);
   require(!head.rows.empty(),
           "{}: no line at its start can be read as a row; check --separator, --skip-lines and "
-          "--no-quotes",
+          "--quotes no",
           file);
 }
 
@@ -163,9 +167,12 @@ FileHead read_head(LineReader& lines, const TextOptions& options,
   if (is_table)
     head.separator =
         options.separator ? *options.separator : find_separator(few, options, lines.name());
-  head.rows = split_rows(all, first_line, head.separator, is_table && options.has_quotes);
+  head.rows =
+      split_rows(all, first_line, head.separator, is_table && options.has_quotes.value_or(true));
   if (is_table && !head.rows.empty()) {
     head.width = usual_width(head.rows);
+    require(head.width <= kMaxColumns, "{} has {} columns, and the limit is {}", lines.name(),
+            head.width, kMaxColumns);
     take_header(head, lines, options, known_names);
   }
   head.has_data = !head.rows.empty();

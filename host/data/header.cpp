@@ -14,6 +14,12 @@ bool is_number(const std::string& cell) {
   return decimal_in(cell, Decimal::kPoint) || decimal_in(cell, Decimal::kComma);
 }
 
+// As "I13" does, and an ISBN does not.
+bool reads_as_a_name(const std::string& cell) {
+  const auto digits = std::ranges::count_if(cell, [](char c) { return c >= '0' && c <= '9'; });
+  return !is_number(cell) && (2 * digits < std::ssize(cell) || digits <= 2);
+}
+
 std::size_t filled_cells(const HeadRow& row) {
   return row.cells.size() - static_cast<std::size_t>(std::ranges::count(row.cells, ""));
 }
@@ -53,13 +59,19 @@ class Candidate {
     const bool has_number = std::ranges::any_of(row_.cells, is_number);
     for (std::size_t column = 0; column < row_.cells.size(); ++column) {
       const std::string& cell = row_.cells[column];
-      if (means_missing(cell) || is_number(cell)) continue;
+      if (means_missing(cell) || !reads_as_a_name(cell)) continue;
       const bool is_known = std::ranges::count(known_names, name_or_empty(cell)) != 0;
       if (holds_numbers(column) ? is_known || !has_number
                                 : is_known && !has_number && !recurs(column))
         return true;
     }
     return false;
+  }
+
+  bool has_known_name(const std::vector<std::string>& known_names) const {
+    return std::ranges::any_of(row_.cells, [&](const std::string& cell) {
+      return std::ranges::count(known_names, name_or_empty(cell)) != 0;
+    });
   }
 
   // As pandas does, if the columns have no names.
@@ -111,7 +123,20 @@ bool is_plainly_a_title(const HeadRow& row, const FileHead& head) {
            head.rows.back().cells.size() == head.width && is_number(head.rows.back().cells.front());
   }
   return row.cells.front().starts_with('#') || row.cells.size() == 1 ||
-         (row.cells.size() == 2 && head.width > 4);
+         2 * row.cells.size() < head.width;
+}
+
+// Titles can be as wide as a table, so a header near the top that has a known name comes first.
+// 0 if there is none.
+std::size_t known_header(const FileHead& head, const std::vector<std::string>& known_names) {
+  constexpr std::size_t kNearTheTop = 5;
+  for (std::size_t index = 0; index < std::min(head.rows.size(), kNearTheTop); ++index) {
+    const Candidate candidate(head, index);
+    if (candidate.is_whole() && candidate.has_known_name(known_names) &&
+        candidate.is_header(known_names))
+      return index;
+  }
+  return 0;
 }
 
 std::vector<std::string> names_in(const HeadRow& header, const LineReader& lines) {
@@ -144,7 +169,8 @@ void take_header(FileHead& head, const LineReader& lines, const TextOptions& opt
     head.last_skipped = head.titles.back().last_line;
   };
   const std::size_t most = std::min(head.rows.size(), kMaxTitleRows);
-  for (std::size_t index = 0; index < most && options.has_header != false; ++index) {
+  for (std::size_t index = known_header(head, known_names);
+       index < most && options.has_header != false; ++index) {
     const Candidate candidate(head, index);
     if (!candidate.is_whole()) continue;
     if (!options.has_header && !candidate.is_header(known_names)) {
@@ -166,7 +192,9 @@ void take_header(FileHead& head, const LineReader& lines, const TextOptions& opt
           head.width);
   std::size_t titles = 0;
   while (titles + 1 < most && is_plainly_a_title(head.rows[titles], head)) ++titles;
-  if (titles != 0) take_titles(titles);
+  if (titles == 0) return;
+  take_titles(titles);
+  head.last_skipped = head.rows.front().line - 1;  // with the blank rows below them
 }
 
 }  // namespace hotrow::data

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "host/core/log.h"
 #include "host/core/require.h"
 #include "host/core/text.h"
 #include "host/data/values.h"
@@ -59,6 +60,21 @@ LabelRule usual_rule(Counts counts) {
   return {{best.first}, {best.second}};
 }
 
+LabelRule rule_for(Counts counts, const ColumnFlags& flags) {
+  if (flags.threshold) return {{}, {}, flags.threshold};
+  LabelRule rule{canonical_labels(flags.positive), canonical_labels(flags.negative)};
+  if (rule.positives.empty()) return usual_rule(counts);
+  if (!rule.negatives.empty()) return rule;
+  const std::string listed = list_some(counts);
+  for (const std::string& positive : rule.positives) counts.erase(positive);
+  require(counts.size() == 1,
+          "the label holds {}; check --positive, or name the other values with --negative, where "
+          "'*' is any",
+          listed);
+  rule.negatives = {counts.begin()->first};
+  return rule;
+}
+
 }  // namespace
 
 const std::vector<std::string>& usual_label_names() {
@@ -85,18 +101,13 @@ std::size_t find_label_column(const FileHead& head, std::size_t first, std::size
 }
 
 LabelRule infer_label_rule(const FileHead& head, std::size_t column, const ColumnFlags& flags) {
-  if (flags.threshold) return {{}, {}, flags.threshold};
-  Counts counts = count_labels(head, column);
-  LabelRule rule{canonical_labels(flags.positive), canonical_labels(flags.negative)};
-  if (rule.positives.empty()) return usual_rule(counts);
-  if (!rule.negatives.empty()) return rule;
-  const std::string listed = list_some(counts);
-  for (const std::string& positive : rule.positives) counts.erase(positive);
-  require(counts.size() == 1,
-          "the label holds {}; check --positive, or name the other values with --negative, where "
-          "'*' is any",
-          listed);
-  rule.negatives = {counts.begin()->first};
+  const Counts counts = count_labels(head, column);
+  const LabelRule rule = rule_for(counts, flags);
+  const auto is_click = [&](const auto& each) {
+    return rule.apply(each.first, Decimal::kUnstated) == 1;
+  };
+  if (counts.size() > 1 && std::ranges::none_of(counts, is_click))
+    log_warning("none of the first rows is a click: their labels are " + list_some(counts));
   return rule;
 }
 

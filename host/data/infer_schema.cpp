@@ -87,9 +87,13 @@ class TableInference {
   bool has_index() const {
     if (head_.width < 3) return false;
     if (head_.names.empty()) return head_.first_column_counts();
-    const std::string& name = names_.front();
-    const ColumnEvidence& first = evidence_.front();
-    return (name.empty() || name == "id" || name == "index") && first.distinct == head_.rows.size();
+    return names_.front().empty() || numbers_the_rows(0);
+  }
+
+  bool numbers_the_rows(std::size_t column) const {
+    const std::string& name = names_[column];
+    return !head_.names.empty() && (name.empty() || name == "id" || name == "index") &&
+           evidence_[column].distinct == head_.rows.size();
   }
 
   std::optional<std::size_t> find(std::string_view text) const {
@@ -166,6 +170,7 @@ class TableInference {
   Role infer(std::size_t column) {
     const ColumnEvidence& seen = evidence_[column];
     const std::string& name = names_[column];
+    if (numbers_the_rows(column)) return Role::kIgnored;
     if (seen.has_multi_separator) return Role::kIds;
     if (seen.first_text) {
       const bool is_text = 2 * (seen.numbers + seen.near_numbers) < seen.values;
@@ -262,9 +267,9 @@ Schema infer_schema(const std::vector<Input>& inputs, const TextOptions& options
     if (!head.has_data && input.may_be_empty) continue;
     require_rows(head, input.name);
     try {
-      const Schema schema = head.format == Format::kTable
-                                ? TableInference(head, options, flags).run()
-                                : sparse_schema(head, flags);
+      Schema schema = head.format == Format::kTable ? TableInference(head, options, flags).run()
+                                                    : sparse_schema(head, flags);
+      schema.decimal = options.decimal;
       schema.validate();
       return schema;
     } catch (const InvalidArgument& error) {

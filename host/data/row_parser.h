@@ -23,8 +23,8 @@ class RowParser {
   virtual bool is_sample(Cells cells) const = 0;
   // Throws BadLine, naming the column.
   virtual void parse(Cells cells, Sample& sample) const = 0;
-  // The file's named columns that the schema does not know.
-  virtual std::vector<std::string> unknown_columns() const { return {}; }
+  // What the user should know of how the file is read.
+  virtual std::vector<std::string> notes() const { return {}; }
 };
 
 // Matches the file's columns to the schema's: by name if it has a header, and otherwise by

@@ -9,7 +9,6 @@
 
 #include "host/core/require.h"
 #include "host/core/text.h"
-#include "host/data/cell_splitter.h"
 #include "host/data/values.h"
 
 namespace hotrow::data {
@@ -17,6 +16,7 @@ namespace {
 
 // By value. Checkpoints hold these.
 constexpr std::array<std::string_view, 3> kFormatNames{"table", "libsvm", "libffm"};
+constexpr std::array<std::string_view, 3> kDecimalNames{"auto", "point", "comma"};
 constexpr std::array<std::string_view, 8> kRoleNames{"ignored",      "label",       "numeric",
                                                      "count",        "categorical", "hexadecimal",
                                                      "multi-valued", "weighted"};
@@ -129,6 +129,7 @@ std::string to_json(const Schema& schema) {
               {"positives", label.positives},
               {"negatives", label.negatives},
               {"threshold", label.threshold ? Json(*label.threshold) : Json()},
+              {"decimal", kDecimalNames[static_cast<std::size_t>(schema.decimal)]},
               {"multi_separator", std::string(1, schema.multi_separator)}}
       .dump();
 }
@@ -147,6 +148,7 @@ Schema schema_from_json(const std::string& text) {
     if (!json.at("threshold").is_null())
       schema.label.threshold = json.at("threshold").get<double>();
     schema.multi_separator = json.at("multi_separator").get<std::string>()[0];
+    schema.decimal = value_named<Decimal>(kDecimalNames, json.at("decimal"));
     schema.validate();
     return schema;
   } catch (const nlohmann::json::exception& error) {

@@ -10,6 +10,7 @@
 
 namespace hotrow::data {
 
+inline constexpr std::size_t kMaxColumns = 4096;
 inline constexpr std::size_t kMaxFields = 1024;
 
 enum class Format : std::uint8_t { kTable, kLibsvm, kLibffm };
@@ -58,6 +59,8 @@ struct Schema {
   LabelRule label{};
   // Between the ids in one cell.
   char multi_separator = '|';
+  // For files of which none is stated.
+  Decimal decimal = Decimal::kUnstated;
 
   // These are in the model's order, which goes by name and so not by the file. Bags come last.
   std::vector<Column> numbers() const;

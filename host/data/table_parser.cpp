@@ -1,9 +1,9 @@
 #include <fmt/ranges.h>
+#include <strings.h>
 
 #include <algorithm>
 #include <cmath>
 
-#include "host/core/require.h"
 #include "host/core/text.h"
 #include "host/data/column_evidence.h"
 #include "host/data/column_match.h"
@@ -40,18 +40,18 @@ class TableParser final : public RowParser {
       if (is_number) require_clear_point(head, uses_.back());
     }
     end_ = std::max(end_, head.filled_width());
-    for (std::size_t cell = 0; schema.has_names && cell < head.names.size(); ++cell) {
-      if (!head.names[cell].empty() && std::ranges::count(match, cell) == 0)
-        unknown_.push_back(head.names[cell]);
-    }
+    notes_ = describe_match(schema, head, match);
   }
 
   bool is_sample(Cells cells) const override {
-    if (!header_.empty() && cells.front() == header_.front() && std::ranges::equal(cells, header_))
-      return false;
+    const auto same_name = [](std::string_view cell, const std::string& name) {
+      return cell.size() == name.size() && strncasecmp(cell.data(), name.data(), name.size()) == 0;
+    };
+    if (std::ranges::equal(cells, header_, same_name)) return false;
     // With no label, a row may have all of its cells empty.
     return !std::ranges::all_of(cells, &std::string_view::empty) ||
-           (labels_ == Labels::kOptional && cells.size() == width_ && width_ > 1);
+           (cells.size() == width_ && width_ > 1 &&
+            std::ranges::count(uses_, Role::kLabel, &Use::role) == 0);
   }
 
   void parse(Cells cells, Sample& sample) const override {
@@ -69,7 +69,7 @@ class TableParser final : public RowParser {
     }
   }
 
-  std::vector<std::string> unknown_columns() const override { return unknown_; }
+  std::vector<std::string> notes() const override { return notes_; }
 
  private:
   struct Use {
@@ -156,7 +156,7 @@ class TableParser final : public RowParser {
   std::size_t keys_ = 0;
   // The cells from here on must be empty.
   std::size_t end_ = 0;
-  std::vector<std::string> unknown_;
+  std::vector<std::string> notes_;
 };
 
 }  // namespace

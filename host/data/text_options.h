@@ -15,7 +15,8 @@ struct TextOptions {
   std::uint64_t skip_lines = 0;
   std::optional<char> separator{};
   std::optional<bool> has_header{};
-  bool has_quotes = true;
+  // If left open they count, but a cell that seems to hold whole rows is refused.
+  std::optional<bool> has_quotes{};
   Decimal decimal = Decimal::kUnstated;
   bool skips_bad_lines = false;
 };

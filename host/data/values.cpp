@@ -58,11 +58,12 @@ std::string normalized(std::string_view text, int options) {
       trimmed({reinterpret_cast<const char*>(result), static_cast<std::size_t>(size)}));
 }
 
-// "260.00" as "260".
+// "260.00" and "260,0" as "260", but not "260,000".
 std::string_view without_zero_fraction(std::string_view text) {
   const std::size_t point = text.find_last_not_of('0');
-  const bool has_one = point != 0 && point < text.size() - 1 && text[point] == '.';
-  return has_one ? text.substr(0, point) : text;
+  if (point == 0 || point >= text.size() - 1) return text;
+  const bool is_point = text[point] == '.' || (text[point] == ',' && point + 4 != text.size());
+  return is_point ? text.substr(0, point) : text;
 }
 
 std::optional<Key> whole_number_in(std::string_view text) {
@@ -177,7 +178,7 @@ std::string canonical_name(std::string_view text) {
 
 std::string canonical_label(std::string_view text) {
   if (text.ends_with('.')) text.remove_suffix(1);
-  const std::optional<double> number = decimal_in(text);
+  const std::optional<double> number = decimal_in(without_zero_fraction(text));
   return number ? fmt::to_string(*number) : normalized(text, UTF8PROC_CASEFOLD);
 }
 

@@ -3,13 +3,13 @@
 #include <memory>
 #include <string>
 
-#include "cuda/dense_module.h"
+#include "host/core/collective.h"
+#include "host/core/dense_ops.h"
+#include "host/core/device.h"
 
 // The trainer's share of a back end. On a GPU, the first use loads the module that links cuBLAS
 // and NCCL, from lib/hotrow beside the program's own folder.
 namespace hotrow {
-
-using gpu::NcclGroup;
 
 std::unique_ptr<DenseOps> make_dense_ops(const Device& device);
 

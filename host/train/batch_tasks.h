@@ -35,6 +35,7 @@ struct BatchResults {
   std::string transport{};
 };
 
+// Change kCoordinatorService with these.
 using protocol::Is;
 using protocol::Wire;
 

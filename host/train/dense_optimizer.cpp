@@ -54,8 +54,7 @@ class AllreduceOptimizer final : public DenseOptimizer {
                 .all_gather = [&](const std::string& own) { return client.all_gather(own); },
                 .cancel = options.cancel}) {
     if (group_.name() != "nccl") return;
-    const char has_shard = options.local_server == nullptr ? 0 : 1;
-    needs_barrier_ = std::ranges::max(gather_values(client, std::span(&has_shard, 1))) != 0;
+    needs_barrier_ = on_any_worker(client, options.local_server != nullptr);
   }
 
   std::string collective() const override { return group_.name(); }

@@ -38,8 +38,7 @@ JobState take_over(Client& client, const ClientOptions& options, const JobState&
 }
 
 bool has_trained(Client& client, const JobState& own) {
-  const std::uint64_t steps = std::max(own.position.steps, client.version());
-  return std::ranges::max(gather_values(client, std::span(&steps, 1))) != 0;
+  return on_any_worker(client, own.position.steps != 0 || client.version() != 0);
 }
 
 DataLoss no_way_back(const Settings& settings, const std::string& loss) {

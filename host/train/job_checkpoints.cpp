@@ -114,8 +114,7 @@ void JobCheckpoints::after_step(Replica& replica, const Position& position) {
 void JobCheckpoints::while_idle(Replica& replica, const Position& position) {
   if (pending_ && pending_->is_done()) await_save({});
   if (wanted_.folder.empty()) return;
-  const char stops = is_asked_to_stop() ? 1 : 0;
-  if (std::ranges::max(gather_values(client_, std::span(&stops, 1))) == 0) return;
+  if (!on_any_worker(client_, is_asked_to_stop())) return;
   if (safe_step_ != position.steps) save(replica, position, Occasion::kStop);
   throw Stopped{};
 }

@@ -74,7 +74,11 @@ Metadata optional_flags(const Settings& settings) {
   const RowPolicy& policy = settings.policy;
   const data::TextOptions& text = settings.dataset.text;
   return {{"skip-lines", fmt::to_string(text.skip_lines)},
-          {"header", name_of(header_names(), text.has_header)},
+          {"encoding", text.encoding.empty() ? "auto" : printable(text.encoding)},
+          {"separator", text.separator ? printable({&*text.separator, 1}) : "auto"},
+          {"quotes", text.has_quotes.value_or(true) ? "yes" : "no"},
+          {"decimal", text.decimal == data::Decimal::kComma ? "comma" : "point"},
+          {"header", name_of(yes_no_names(), text.has_header)},
           {"row-precision", name_of(precision_names(), policy.precision)},
           {"eviction", name_of(eviction_names(), policy.eviction)},
           {"max-rows", fmt::to_string(policy.max_rows)},
@@ -195,6 +199,10 @@ void require_same_model(const CheckpointInfo& saved, const Settings& settings) {
   require(features == schema.describe_features(),
           "checkpoint {} was trained on other columns: it has [{}], but this job has [{}]",
           saved.path, features, schema.describe_features());
+  require(
+      schema.has_names || schema_in(saved).value_or(schema).columns == schema.columns,
+      "checkpoint {} was trained on columns in other places, and with no header they go by those",
+      saved.path);
 }
 
 void require_same_settings(const CheckpointInfo& saved, const Settings& settings) {

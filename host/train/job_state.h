@@ -61,6 +61,7 @@ struct JobState {
   SaveHistory saves{};
 };
 
+// Workers send each other these, so change kChiefService with them.
 using protocol::Is;
 using protocol::Wire;
 

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "host/core/optimizer_spec.h"
 #include "host/core/require.h"
-#include "host/core/table_spec.h"
 
 namespace hotrow::train {
 namespace {
@@ -118,7 +118,7 @@ const std::map<std::string, Eviction>& eviction_names() {
   return names;
 }
 
-const std::map<std::string, std::optional<bool>>& header_names() {
+const std::map<std::string, std::optional<bool>>& yes_no_names() {
   static const std::map<std::string, std::optional<bool>> names = {
       {"auto", std::nullopt}, {"yes", true}, {"no", false}};
   return names;

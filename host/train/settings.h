@@ -92,7 +92,7 @@ const std::map<std::string, ModelKind>& model_names();
 const std::map<std::string, OptimizerKind>& optimizer_names();
 const std::map<std::string, Precision>& precision_names();
 const std::map<std::string, Eviction>& eviction_names();
-const std::map<std::string, std::optional<bool>>& header_names();
+const std::map<std::string, std::optional<bool>>& yes_no_names();
 const std::map<std::string, Decay>& decay_names();
 const std::map<std::string, DenseMode>& dense_mode_names();
 

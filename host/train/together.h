@@ -31,6 +31,11 @@ std::vector<T> gather_values(Client& client, std::span<const T> own) {
   return all;
 }
 
+inline bool on_any_worker(Client& client, bool holds_here) {
+  const char own = holds_here ? 1 : 0;
+  return std::ranges::max(gather_values(client, std::span(&own, 1))) != 0;
+}
+
 // Rank 0 runs work(progress), and all get its result. The others wait for as long as it keeps
 // calling `progress`.
 template <class T, class Work>

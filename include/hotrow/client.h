@@ -54,8 +54,8 @@ struct ClientOptions {
   // For the variables that this client is the first to declare.
   Placement placement = Placement::kRoundRobin;
 
-  // Of the rows that pull and read return, and the gradients that push sends. Tables keep floats,
-  // and assign and scan are exact.
+  // Of the rows that pull and read return, and the gradients that push sends. Tables keep their own
+  // precision, and assign and scan are exact.
   Precision payload = Precision::kFloat32;
 
   // The longest that any one wait on a server or another worker may take.

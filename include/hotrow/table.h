@@ -43,7 +43,8 @@ class Table {
   const std::string& name() const;
   int dim() const;
 
-  // The rows of `keys`, in order. Keys that are new get a row from the initializer.
+  // The rows of `keys`, in order. Keys that are new get a row from the initializer, once the policy
+  // admits them.
   void pull(std::span<const Key> keys, std::span<float> rows, Stream stream = {}) const;
   std::vector<float> pull(std::span<const Key> keys) const;
 

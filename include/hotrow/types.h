@@ -73,7 +73,7 @@ struct Traffic {
   std::uint64_t received = 0;
 };
 
-// How floats travel between workers and shards. With 16 bits they are rounded to the nearest.
+// How floats are sent, stored or exported.
 enum class Precision : std::uint8_t {
   kFloat32,
   kFloat16,   // 11 significant bits; Inf from 65,520 on, and 0 below 3e-8

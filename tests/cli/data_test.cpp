@@ -71,6 +71,13 @@ TEST_F(DataJob, APipeServesEveryEpochAndWorker) {
   EXPECT_EQ(result["digest"], train(Words{rows} + job)["digest"]);
 }
 
+TEST_F(DataJob, WorkersLearnOfMoreFilesThanASocketHolds) {
+  std::filesystem::create_directory(folder / "parts");
+  for (int part = 0; part < 200; ++part)
+    folder.write(fmt::format("parts/{:0>240}", part), tagged_rows(2));
+  EXPECT_EQ(train(Words{folder / "parts", "--workers", "2"} + quick)["samples"], 400);
+}
+
 TEST_F(DataJob, PredictMatchesColumnsByNameAndKeepsRowsInStep) {
   const std::string run = folder / "run";
   EXPECT_THAT(output_of(Words{"train", rows, "--checkpoint-dir", run} + quick),
@@ -96,6 +103,8 @@ TEST_F(DataJob, AResumeNeedsTheSameColumnsAndAWarmStartInheritsThem) {
   EXPECT_THAT(output_of(job, 2), HasSubstr("was trained on other columns"));
   EXPECT_THAT(output_of(job + Words{"--categorical", "price", "--positive", "0"}, 2),
               HasSubstr("a click is where label is 1, but"));
+  EXPECT_THAT(output_of(job + Words{"--categorical", "price", "--decimal", "comma"}, 2),
+              HasSubstr("has --decimal point"));
   EXPECT_THAT(output_of(Words{"train", rows, "--warm-start", folder / "run"} + quick),
               HasSubstr("categorical: price, user_id"));
 }

@@ -108,7 +108,7 @@ TEST(BadInput, ALineIsReportedOnceByFileAndNumberWithStatus2) {
                            Words{good, "--test", bad, "--workers", "2"}}) {
     Program program(Words{"train"} + job + small_buffer);
     EXPECT_EQ(program.finish(), 2);
-    EXPECT_THAT(program.output(), HasSubstr(bad + ":701: expected 40"));
+    EXPECT_THAT(program.output(), HasSubstr(bad + ":701: the line has 1 column"));
     EXPECT_EQ(program.output().find(bad), program.output().rfind(bad)) << program.output();
   }
 }

@@ -228,27 +228,33 @@ TEST_F(Resume, PredictScoresRowsAsTrainingDidWithLabelsOrWithout) {
   const std::string test =
       folder.write("test.tsv", criteo_lines(550).substr(criteo_lines(450).size()));
   const std::string bare = folder.write("bare.tsv", unlabelled + std::string(38, '\t') + '\n');
+  const auto scores_from = [&](const std::string& saved) {
+    const std::string output =
+        output_of({"predict", "--checkpoint", saved, bare, "--device", "cpu"}, 0);
+    const std::size_t second_line = output.find('\n') + 1;
+    EXPECT_THAT(output.substr(0, second_line), HasSubstr("it has no label"));
+    return output.substr(second_line);
+  };
   for (const char* dense : {"allreduce", "server"}) {
     std::filesystem::remove_all(series);
     const nlohmann::json trained =
         train(clicks + saving + on_servers(2) + Words{"--test", test, "--dense", dense});
-    const std::string scores =
-        output_of({"predict", "--checkpoint", series, bare, "--device", "cpu"}, 0);
+    const std::string scores = scores_from(series);
     EXPECT_EQ(std::ranges::count(scores, '\n'), 101);
     std::istringstream lines(scores);
-    for (train::Prediction& prediction : predictions) {
+    train::Scores scored;
+    for (const train::Prediction& prediction : predictions) {
       double probability = 0;
       lines >> probability;
-      prediction.logit = static_cast<float>(std::log(probability / (1 - probability)));
+      scored.add({static_cast<float>(std::log(probability / (1 - probability))), prediction.label});
     }
-    EXPECT_NEAR(train::log_loss(predictions), trained["test_logloss"], 1e-5);
+    EXPECT_NEAR(scored.log_loss(), trained["test_logloss"], 1e-5);
     EXPECT_THAT(output_of({"predict", "--checkpoint", series, test, "--device", "cpu"}, 0),
                 HasSubstr(fmt::format("AUC {:.4f}", trained["test_auc"].get<double>())));
 
     output_of({"checkpoint", "export", series, folder / "export"}, 0);
     output_of({"checkpoint", "import", folder / "export", folder / dense}, 0);
-    EXPECT_EQ(output_of({"predict", "--checkpoint", folder / dense, bare, "--device", "cpu"}, 0),
-              scores);
+    EXPECT_EQ(scores_from(folder / dense), scores);
   }
   // An export has no optimizer state, so any optimizer may start from it, but no job resumes.
   train(clicks + Words{"--warm-start", folder / "server", "--optimizer", "adam"});

@@ -291,6 +291,8 @@ TEST(Policy, WrongOptionsAreNamed) {
               fails_with<InvalidArgument>("table 't'", "admission must be from 1"));
   EXPECT_THAT([&] { counting_table(client, 1, {.expiry_steps = ~0U}); },
               fails_with<InvalidArgument>("expiry_steps"));
+  EXPECT_THAT([&] { counting_table(client, 1, {}, "t/sightings"); },
+              fails_with<InvalidArgument>("kept for admission"));
   EXPECT_THAT([] { Client({.device = "cpu", .host_memory = 1 << 20}); },
               fails_with<InvalidArgument>("--memory"));
 }

@@ -23,8 +23,8 @@ TEST_F(BadText, IsNamedByFileLineColumnAndCause) {
        "log:5: the line has 2 columns where others have 3, and starts with '1'; --skip-bad-lines"},
       {"1,1,p,", "the line has 4 columns"},
       {"1,1,\"p\"q", "column 3 has 'q' after its closing quote"},
-      {"1,1,\"p\n0,1,q", "log:5: a quote is not closed"},
-      {std::string(5000, ',') + "1", "more than the limit of 4096 columns"},
+      {"1,1,\"p\nq", "log:5: a quote is not closed"},
+      {"1,1,\"p\n0,1,q\n1,2,55\"", "log:5: a quote runs on over what look like rows"},
       {std::string(3 << 20, '0'), "log:5: the line is longer than the limit"}};
   for (const auto& [line, cause] : cases) EXPECT_THAT(refusal(good + line), HasSubstr(cause));
 }
@@ -59,6 +59,7 @@ TEST_F(BadText, CanBeSkippedAndIsCountedOnce) {
   EXPECT_EQ(second, expected[1]);
   EXPECT_EQ(read_again(file_of(text), data::Labels::kOptional)[2].label, data::kSkippedLine);
   // These would take good rows with them.
+  dataset.text.has_quotes = true;
   EXPECT_THAT(refusal(text + "1,2,\"p\n0,1,q\n"), HasSubstr("a quote is not closed"));
   EXPECT_THAT(refusal(text + "1,2,\"p\n0,\"1\",q\n"),
               HasSubstr("log:6: a quote runs on to line 7"));
@@ -77,6 +78,13 @@ TEST_F(BadText, ABrokenArchiveIsAnErrorEvenIfBadLinesAreSkipped) {
   flipped[flipped.size() - 6] ^= 1;
   EXPECT_THAT(refusal(flipped), HasSubstr("damaged"));
   EXPECT_THAT(refusal(std::string("\xff\xfey\0,", 5)), HasSubstr("cut off within a character"));
+}
+
+TEST_F(BadText, OnlyATableHasALimitOnItsWidth) {
+  std::string wide = "1";
+  for (int i = 0; i < 5000; ++i) wide += " 7:1";
+  EXPECT_EQ(read(wide).front().items.size(), 5000U);
+  EXPECT_EQ(refusal(replaced(wide, " 7:1", ",7")), "log has 5001 columns, and the limit is 4096");
 }
 
 TEST_F(BadText, OtherFormatsAreRecognised) {

@@ -24,13 +24,14 @@ class Inference : public TextFiles {
 
 // Checkpoints hold these keys.
 TEST(Ids, KeepTheirKeys) {
-  for (const char* text : {"260", "260.00", "2.6e+2"}) EXPECT_EQ(key_of(text), 260);
+  for (const char* text : {"260", "260.00", "260,0", "2.6e+2"}) EXPECT_EQ(key_of(text), 260);
   EXPECT_EQ(key_of("-1"), -1);
   EXPECT_EQ(key_of("18446744073709551614"), -2);
   EXPECT_EQ(key_of("9007199254740993.0"), 9007199254740993);
   EXPECT_EQ(key_of(""), std::numeric_limits<Key>::min());
   EXPECT_EQ(key_of("abc"), 0x78af5f94892f3950);  // XXH3's published value
   EXPECT_NE(key_of("007"), 7);
+  EXPECT_NE(key_of("7,000"), 7);
   EXPECT_NE(key_of("26e1"), 260);
   EXPECT_EQ(data::hex_key_of("fFfFfFfF"), 0xffffffff);
   EXPECT_EQ(data::hex_key_of("12345e67"), 0x12345e67);
@@ -129,6 +130,19 @@ TEST_F(Inference, LibsvmAndLibffm) {
               HasSubstr("log:3: column 2 should be index:value, not '5:x'"));
 }
 
+TEST_F(Inference, WithNoHeaderNeitherARowNorAnIndexIsMistaken) {
+  const auto optional = data::Labels::kOptional;
+  read("u,043988634X,1\nv,0439886302,0\n", {.label = "3", .categorical = {"*"}});
+  EXPECT_EQ(read_again(file_of("u,043988634X\nv,0439886302\nw,0439886303\n"), optional).size(), 3U);
+  EXPECT_EQ(read_again(file_of("u,p,1\n,,\n"), optional).size(), 1U);
+
+  read("user,item,stars\n7,8,4\n", {.label = "stars", .threshold = 4});
+  EXPECT_THAT(read_again(file_of("0,7,8\n1,7,8\n2,7,8\n"), optional),
+              testing::Each(data::Sample{data::kNoLabel, {}, {8, 7}}));
+  EXPECT_THAT([&] { read_again(file_of("1,7,8\n2,7,8\n3,7,8\n"), optional); },
+              fails_with<InvalidArgument>("may be an index"));
+}
+
 TEST_F(Inference, LaterFilesMatchByNameOrElseByPosition) {
   data::Sample expected = read("y,a,note,b\n1,p,x,0.5\n", {.ignore = {"note"}}).front();
   EXPECT_THAT(read_again(file_of("1,p,z,0.5\n")), ElementsAre(expected));
@@ -138,7 +152,7 @@ TEST_F(Inference, LaterFilesMatchByNameOrElseByPosition) {
   EXPECT_THAT([&] { read_again(file_of("a,b\np,0.5\n")); },
               fails_with<InvalidArgument>("its header, on line 1, lacks y"));
   EXPECT_THAT([&] { read_again(file_of("1,p\n")); },
-              fails_with<InvalidArgument>("it has 2 columns", "which has 4"));
+              fails_with<InvalidArgument>("it has 2 column(s)", "which has 4"));
 }
 
 }  // namespace

@@ -114,6 +114,10 @@ TEST_F(SavedForms, OfATableWithAHeader) {
   forms["index"] = "," + header + by_line(rows, indexed);
   forms["index saved twice"] = "Unnamed: 0," + header + by_line(rows, indexed);
   forms["R's row names"] = header + by_line(rows, indexed);
+  forms["wide title"] = "Clicks,by,user,March,2024\n" + clean;
+  forms["index that restarts"] =
+      "," + header + by_line(rows, [](const std::string& line, int) { return "0," + line; });
+  forms["two indexes"] = ",ID," + header + by_line(by_line(rows, indexed), indexed);
   forms["group names"] = "Who,,What,,\n" + clean;
   forms["Excel's hint"] = "sep=;\n" + replaced(clean, ",", ";");
   forms["no-break space"] = replaced(clean, "New York", "New\u00a0York\u00a0");
@@ -130,6 +134,9 @@ TEST_F(SavedForms, OfAccentsAndNumbers) {
   EXPECT_EQ(read("y,caf\u00e9,x\n1,Z\u00fcrich,\"1,234.5\"\n"), expected);
   dataset.text = {.encoding = "windows-1252", .decimal = data::Decimal::kComma};
   EXPECT_EQ(read("y;caf\xe9;x\n1;Z\xfcrich;1.234,5\n"), expected);
+  dataset.text = {};
+  dataset.schema = data::schema_from_json(to_json(dataset.schema));
+  EXPECT_EQ(read_again(file_of("y;caf\u00e9;x\n1,0;Z\u00fcrich;1234,5\n")), expected);
 }
 
 TEST_F(SavedForms, InAFolderOfParts) {

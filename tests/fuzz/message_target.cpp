@@ -66,7 +66,7 @@ std::vector<std::string> conversations() {
                   framed(1, Write{WriteKind::kPush, 1, keys}, 48) + framed(1, Scan{table.id()}) +
                   framed(1, Write{WriteKind::kErase, 2, keys}, 16));
     all.push_back(start + framed(1, Reserve{table.id(), 9}) + framed(1, Occupancy{table.id()}) +
-                  framed(2, Status{}) + framed(1, CheckpointRequest{ListCheckpoints{"run"}}));
+                  framed(2, Status{}) + framed(1, CheckpointRequest{1, ListCheckpoints{"run"}}));
   }
   const VariableSpec variable =
       make_variable_spec("v", DType::kFloat32, {4, 2}, {.optimizer = Adagrad{}});

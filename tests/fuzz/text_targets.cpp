@@ -13,7 +13,7 @@ namespace {
 void read_click_log(std::string_view input) {
   if (input.empty()) return;
   const auto has = [&](int bit) { return (input.front() >> bit & 1) != 0; };
-  data::Dataset dataset{.text = {.has_quotes = !has(0),
+  data::Dataset dataset{.text = {.has_quotes = has(0) ? std::optional(has(7)) : std::nullopt,
                                  .decimal = has(1) ? data::Decimal::kComma : data::Decimal{},
                                  .skips_bad_lines = has(2)}};
   data::ColumnFlags flags;

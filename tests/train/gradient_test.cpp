@@ -216,7 +216,11 @@ TEST_P(GradientTest, LogisticLoss) {
     const auto column = [](const DeviceArray<float>& of) { return Matrix{of.data(), 6, 1, 1}; };
     ops().apply(elementwise::LogisticLoss{column(input), column(labels), column(losses),
                                           column(gradient), 0.5F});
-    const auto loss = [&](float logit) { return train::log_loss({{{logit, label}}}); };
+    const auto loss = [&](float logit) {
+      train::Scores scores;
+      scores.add({logit, label});
+      return scores.log_loss();
+    };
     for (std::size_t i = 0; i < logits.size(); ++i) {
       EXPECT_NEAR(losses.download()[i], 1 + loss(logits[i]), 1e-5);
       const double slope = (loss(logits[i] + kStep) - loss(logits[i] - kStep)) / (2 * kStep);
