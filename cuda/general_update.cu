@@ -52,6 +52,26 @@ struct RowRef {
       if (slot < slots) parts[1 + slot].store(state, slot * vectors + vector);
     }
   }
+
+  // Stores `next(v)` as each Vec v, unless any value is not finite or any lane's `bad` is set. A
+  // row that fits its lanes is computed once, and a wider one twice.
+  template <class Next>
+  __device__ bool store_if_finite(const RowLanes& lanes, Rounding rounding, std::uint32_t bad,
+                                  const Next& next) const {
+    Parts<Width> parts{};
+#pragma unroll 1
+    for (int pass = 0; pass < 2; ++pass) {
+      const bool stores = pass == 1;
+#pragma unroll 1
+      for (std::uint32_t v = lanes.index; v < vectors; v += lanes.size) {
+        if (!stores || vectors > lanes.size) parts = next(v);
+        if (stores) store(parts, v, rounding);
+        bad |= any_non_finite(parts);
+      }
+      if (!stores && __any_sync(lanes.mask, bad != 0 ? 1 : 0) != 0) return false;
+    }
+    return true;
+  }
 };
 
 // Its plan names each key by a position, since rounding needs the key itself.
@@ -83,39 +103,22 @@ struct GeneralSink {
 
     float accumulator = 0;
     if (is_rowwise) {
-      const float squares = sum_of_squares<Width>(lanes, [&](std::uint32_t v) {
-        Vec<Width> gradient = sum(v) * scale;
-        const Vec<Width> weights = row.load(v)[0];
-        for (int i = 0; i < Width; ++i) gradient[i] = step.decayed(gradient[i], weights[i]);
-        return gradient;
-      });
+      const float squares = sum_of_squares<Width>(
+          lanes, [&](std::uint32_t v) { return decayed(step, sum(v) * scale, row.load(v)[0]); });
       accumulator = RowwiseAdagradRule::begin_row(step, *row.state, squares, format.dim);
     }
-    // Nothing is stored until the whole new record is known to be finite. A row that fits its lanes
-    // is computed once, and a wider one twice.
-    std::uint32_t bad = non_finite(accumulator);
-    Parts<Width> next{};
-#pragma unroll 1
-    for (int pass = 0; pass < 2; ++pass) {
-      const bool stores = pass == 1;
-#pragma unroll 1
-      for (std::uint32_t v = lanes.index; v < lanes.vectors; v += lanes.size) {
-        if (!stores || lanes.vectors > lanes.size) {
+    const bool is_stored =
+        row.store_if_finite(lanes, rounding, non_finite(accumulator), [&](std::uint32_t v) {
           const Vec<Width> gradient = sum(v) * scale;
-          next[0] = gradient;
-          if (!assigns) next = after(table.optimizer, step, gradient, row.load(v));
-        }
-        if (stores) row.store(next, v, rounding);
-        for (const Vec<Width>& part : next) {
-          for (const float value : part.values) bad |= non_finite(value);
-        }
-      }
-      if (!stores && __any_sync(lanes.mask, bad != 0) != 0) {
-        if (lanes.index == 0) atomicAdd(&state.skipped_rows, 1ULL);
-        return;
-      }
+          return assigns ? Parts<Width>{gradient}
+                         : after(table.optimizer, step, gradient, row.load(v));
+        });
+    if (lanes.index != 0) return;
+    if (!is_stored) {
+      atomicAdd(&state.skipped_rows, 1ULL);
+    } else if (is_rowwise) {
+      *row.state = accumulator;
     }
-    if (is_rowwise && lanes.index == 0) *row.state = accumulator;
   }
 };
 

@@ -101,7 +101,7 @@ __global__ void find_or_claim(BatchRef batch, const TableRef* tables, std::uint3
       ids[position] = id;
     }
     const bool owns = id == (kPending | position);
-    const Peers owners{__ballot_sync(kAllLanes, owns)};
+    const Peers owners = Peers::where(owns);
     if (!owns) return;
     claim.row = take_row(table, owners);
     claims[position] = claim;
@@ -149,7 +149,7 @@ __global__ void commit_claims(BatchRef batch, const TableRef* tables, std::uint3
         atomicAdd(&index.buckets[at].overflow, 1);
       }
     }
-    initialise_records(table, format, {__ballot_sync(kAllLanes, owns)}, key, claim.row);
+    initialise_records(table, format, Peers::where(owns), key, claim.row);
   });
 }
 
@@ -176,7 +176,7 @@ __device__ std::uint32_t remove_key(const IndexRef& index, Key key) {
 
 // For a whole warp. Lanes that have no row to free pass kNoRow.
 __device__ void free_rows(const TableRef& table, std::uint32_t row) {
-  const Peers erasers{__ballot_sync(kAllLanes, row != kNoRow)};
+  const Peers erasers = Peers::where(row != kNoRow);
   if (row == kNoRow) return;
   auto* const depth = reinterpret_cast<std::uint32_t*>(&table.state->free_rows);
   table.arena.free_row(erasers.take(depth)) = row;
@@ -206,7 +206,7 @@ __global__ void count_absent(BatchRef batch, const TableRef* tables, KeySet seen
     const std::uint32_t position = feature.begin + i;
     const bool is_new = in_range && find_row(index, feature.keys[i]) == kNoRow &&
                         seen.insert(batch, feature.segment, feature.keys[i], position) == position;
-    const Peers finders{__ballot_sync(kAllLanes, is_new)};
+    const Peers finders = Peers::where(is_new);
     if (!is_new) return;
     const std::uint32_t at = finders.take(&counts[feature.segment]);
     if (listed != nullptr) listed[batch.segments[feature.segment].begin + at] = feature.keys[i];

@@ -68,6 +68,9 @@ __device__ void for_each_index_by_warp(std::uint32_t count, Body&& body) {
 struct Peers {
   std::uint32_t mask;
 
+  // Every lane of the warp must call it.
+  __device__ static Peers where(bool holds) { return {__ballot_sync(kAllLanes, holds ? 1 : 0)}; }
+
   __device__ int leader() const { return __ffs(static_cast<int>(mask)) - 1; }
   __device__ bool leads() const { return static_cast<int>(lane()) == leader(); }
   __device__ std::uint32_t size() const { return __popc(mask); }

@@ -76,7 +76,7 @@ __global__ void cut_runs(BatchRef batch, const __grid_constant__ Plan plan, Repe
     const Cut cut = in_range
                         ? find_cut(plan.sorted_ids + segment.begin, index, segment.size(), repeats)
                         : Cut{};
-    const Peers cutters{__ballot_sync(kAllLanes, cut.remaining != 0)};
+    const Peers cutters = Peers::where(cut.remaining != 0);
     if (cut.remaining == 0) return;
     const std::uint32_t begin = segment.begin + index;
     const LevelRef& first = plan.levels[0];

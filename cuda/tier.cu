@@ -25,13 +25,14 @@ struct Swaps {
 
   __device__ void add(bool wanted, std::uint32_t* list, std::uint32_t* count,
                       std::uint32_t row) const {
-    const Peers peers{__ballot_sync(kAllLanes, wanted)};
+    const Peers peers = Peers::where(wanted);
     if (!wanted) return;
     const std::uint32_t at = peers.take(count);
     if (at < capacity) list[at] = row;
   }
   __device__ std::uint32_t size() const {
-    return std::min(capacity, std::min(counts[0], counts[1]));
+    const std::uint32_t pairs = std::min(counts[0], counts[1]);
+    return std::min(capacity, pairs);
   }
 };
 

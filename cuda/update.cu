@@ -18,11 +18,6 @@ struct Slice {
     return old;
   }
 
-  __device__ Vec<Width> decayed(Vec<Width> gradient, const StepConstants& step) const {
-    for (int i = 0; i < Width; ++i) gradient[i] = step.decayed(gradient[i], parts[0][i]);
-    return gradient;
-  }
-
   __device__ Slice after(const Vec<Width>& gradient, const StepConstants& step) const {
     Slice next;
     for (int i = 0; i < Width; ++i) {
@@ -32,14 +27,6 @@ struct Slice {
       for (int p = 0; p < kParts; ++p) next.parts[p][i] = element[p];
     }
     return next;
-  }
-
-  __device__ std::uint32_t any_non_finite() const {
-    std::uint32_t bad = 0;
-    for (int p = 0; p < kParts; ++p) {
-      for (int i = 0; i < Width; ++i) bad |= non_finite(parts[p][i]);
-    }
-    return bad;
   }
 
   __device__ void store(float* record, std::uint32_t vectors, std::uint32_t vector) const {
@@ -62,8 +49,8 @@ __device__ bool try_update(float* record, const RowLanes& lanes, const Sum& sum,
   [[maybe_unused]] float accumulator = 0;
   if constexpr (Rule::kRowwise) {
     const float squares = sum_of_squares<Width>(lanes, [&](std::uint32_t v) {
-      return v == lanes.index ? old.decayed(first, step)
-                              : Part::load(record, lanes.vectors, v).decayed(sum(v) * scale, step);
+      return v == lanes.index ? decayed(step, first, old.parts[0])
+                              : decayed(step, sum(v) * scale, Vec<Width>::load(record, v));
     });
     accumulator = Rule::begin_row(step, record[dim], squares, dim);
     bad = non_finite(accumulator);
@@ -72,9 +59,9 @@ __device__ bool try_update(float* record, const RowLanes& lanes, const Sum& sum,
     return Part::load(record, lanes.vectors, v).after(sum(v) * scale, step);
   };
   const Part head = active ? old.after(first, step) : Part{};
-  bad |= head.any_non_finite();
+  bad |= any_non_finite(head.parts);
   for (std::uint32_t v = lanes.index + lanes.size; v < lanes.vectors; v += lanes.size) {
-    bad |= later(v).any_non_finite();
+    bad |= any_non_finite(later(v).parts);
   }
   if (__any_sync(lanes.mask, bad != 0) != 0) return false;
 

@@ -27,8 +27,8 @@ __global__ void note_uses(BatchRef batch, const TableRef* tables, const std::uin
     const bool has_row = table.has(id);
     if (has_row) note(table.arena.usage(id - table.first_id), state.steps, is_pull, heats);
     if (!heats) return;
-    const Peers pulled{__ballot_sync(kAllLanes, has_row)};
-    const Peers hit{__ballot_sync(kAllLanes, has_row && id - table.first_id < state.gpu_rows)};
+    const Peers pulled = Peers::where(has_row);
+    const Peers hit = Peers::where(has_row && id - table.first_id < state.gpu_rows);
     if (!pulled.leads()) return;
     atomicAdd(&state.pulled_keys, pulled.size());
     atomicAdd(&state.gpu_hits, hit.size());
