@@ -78,9 +78,7 @@ if(HOTROW_WITH_CUDA)
   target_link_libraries(hotrow_tests PRIVATE CUDA::cudart)
 endif()
 
-if(HOTROW_FUZZERS)
-  add_subdirectory(fuzz)
-endif()
+add_subdirectory(fuzz)
 
 # Every test that needs a GPU has "cuda" or "Cuda" in its name.
 set(discovery DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)

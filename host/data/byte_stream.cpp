@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <memory>
 
@@ -38,19 +39,19 @@ void refuse_other_formats(std::string_view start) {
     std::size_t offset;
     const char* advice;
   };
-  constexpr Known kKnown[] = {
-      {"PAR1", 0,
-       "it is Parquet, and hotrow reads text. Convert it to CSV, as Python's "
-       "pandas.read_parquet(FILE).to_csv(NEW_FILE) does; hotrow also reads standard input as '-'"},
-      {"ARROW1\0\0"sv, 0, "it is an Arrow file, and hotrow reads text: save it as CSV"},
-      {"\x1f\x8b", 0, "it is compressed twice: unpack it once"},
-      {"PK\3\4", 0, "it is a zip archive or a spreadsheet: unzip it, or save it as CSV"},
-      {"\xd0\xcf\x11\xe0", 0, "it is a spreadsheet: save it as CSV"},
-      {"1AY&SY", 4, "it is compressed with bzip2: unpack it, or pipe it in through bzcat as '-'"},
-      {"\xfd"
-       "7zXZ",
-       0, "it is compressed with xz: unpack it, or pipe it in through xzcat as '-'"},
-      {"\0ustar"sv, 256, "it is a tar archive: unpack it, and name the folder"}};
+  constexpr auto kKnown = std::to_array<Known>(
+      {{"PAR1", 0,
+        "it is Parquet, and hotrow reads text. Convert it to CSV, as Python's "
+        "pandas.read_parquet(FILE).to_csv(NEW_FILE) does; hotrow also reads standard input as '-'"},
+       {"ARROW1\0\0"sv, 0, "it is an Arrow file, and hotrow reads text: save it as CSV"},
+       {"\x1f\x8b", 0, "it is compressed twice: unpack it once"},
+       {"PK\3\4", 0, "it is a zip archive or a spreadsheet: unzip it, or save it as CSV"},
+       {"\xd0\xcf\x11\xe0", 0, "it is a spreadsheet: save it as CSV"},
+       {"1AY&SY", 4, "it is compressed with bzip2: unpack it, or pipe it in through bzcat as '-'"},
+       {"\xfd"
+        "7zXZ",
+        0, "it is compressed with xz: unpack it, or pipe it in through xzcat as '-'"},
+       {"\0ustar"sv, 256, "it is a tar archive: unpack it, and name the folder"}});
   for (const auto& [magic, offset, advice] : kKnown) {
     if (start.size() > offset && start.substr(offset).starts_with(magic))
       throw InvalidArgument(advice);
@@ -101,11 +102,12 @@ ByteStream decompressed(ByteStream bytes) {
 }
 
 ByteStream as_utf8(ByteStream bytes, const std::string& encoding) {
-  constexpr std::pair<std::string_view, const char*> kMarks[] = {{"\xef\xbb\xbf", ""},
-                                                                 {"\xff\xfe\0\0"sv, "UTF-32LE"},
-                                                                 {"\0\0\xfe\xff"sv, "UTF-32BE"},
-                                                                 {"\xff\xfe", "UTF-16LE"},
-                                                                 {"\xfe\xff", "UTF-16BE"}};
+  constexpr auto kMarks =
+      std::to_array<std::pair<std::string_view, const char*>>({{"\xef\xbb\xbf", ""},
+                                                               {"\xff\xfe\0\0"sv, "UTF-32LE"},
+                                                               {"\0\0\xfe\xff"sv, "UTF-32BE"},
+                                                               {"\xff\xfe", "UTF-16LE"},
+                                                               {"\xfe\xff", "UTF-16BE"}});
   const std::string_view start = bytes.peek(512);
   refuse_other_formats(start);
   const auto* const marked =

@@ -23,9 +23,8 @@ bool is_near_number(std::string_view text) {
          (!is_letter(text.front()) || (letters == 3 && text[3] == ' '));
 }
 
-bool is_hexadecimal_id(std::string_view text) {
-  return text.size() >= 8 &&
-         std::ranges::all_of(text, [](unsigned char c) { return std::isxdigit(c) != 0; });
+bool is_hexadecimal(std::string_view text) {
+  return std::ranges::all_of(text, [](unsigned char c) { return std::isxdigit(c) != 0; });
 }
 
 // As "1.382" is.
@@ -48,7 +47,9 @@ ColumnEvidence::ColumnEvidence(const FileHead& head, std::size_t column, Decimal
     ++values;
     seen.insert(text);
     has_multi_separator |= text.find(multi_separator) != std::string::npos;
-    hexadecimal += is_hexadecimal_id(text) ? 1 : 0;
+    const std::size_t digits = is_hexadecimal(text) ? text.size() : 0;
+    hexadecimal += static_cast<std::size_t>(digits != 0);
+    hashes += static_cast<std::size_t>(digits >= 8);
     const std::optional<double> number = decimal_in(text, mark);
     if (!number) {
       near_numbers += is_near_number(text) ? 1 : 0;

@@ -23,8 +23,9 @@ struct ColumnEvidence {
   std::size_t fractions = 0;
   // Text that reads as an amount or a date, such as "1,200" or "5 kg".
   std::size_t near_numbers = 0;
-  // Of eight digits or more, or digits and letters.
   std::size_t hexadecimal = 0;
+  // Of those, the ones with eight digits or more.
+  std::size_t hashes = 0;
   bool has_multi_separator = false;
   std::optional<Example> first_text;
   // Set if every number would make as much sense with its point between thousands.

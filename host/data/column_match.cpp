@@ -85,7 +85,7 @@ ColumnMatch match_by_position(const Schema& schema, const FileHead& head, Labels
 
 ColumnMatch match_columns(const Schema& schema, const FileHead& head, Labels labels) {
   if (head.names.empty()) return match_by_position(schema, head, labels);
-  const ColumnMatch match = match_by_name(schema, head);
+  ColumnMatch match = match_by_name(schema, head);
   std::vector<std::string> missing;
   for (std::size_t i = 0; i < match.size(); ++i) {
     const auto& [name, role] = schema.columns[i];

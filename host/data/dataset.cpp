@@ -94,7 +94,8 @@ class FileSamples {
     std::size_t bytes = line->size();
     do {
       line = lines_.next();
-      if (!line || (bytes += line->size() + 1) > kMaxLineBytes) {
+      bytes += line.value_or("").size() + 1;
+      if (!line || bytes > kMaxLineBytes) {
         throw lines_.error(row_line_,
                            "a quote is not closed; if quotes are just text here, give --quotes no");
       }

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <map>
 
 #include "host/core/log.h"
@@ -46,8 +47,8 @@ std::vector<std::string> canonical_labels(std::vector<std::string> values) {
 
 // The pair of words that all the labels are, but for a few that the reader will refuse.
 LabelRule usual_rule(Counts counts) {
-  constexpr std::pair<const char*, const char*> kPairs[] = {
-      {"1", "0"}, {"1", "-1"}, {"true", "false"}, {"yes", "no"}, {"y", "n"}, {"t", "f"}};
+  constexpr auto kPairs = std::to_array<std::pair<const char*, const char*>>(
+      {{"1", "0"}, {"1", "-1"}, {"true", "false"}, {"yes", "no"}, {"y", "n"}, {"t", "f"}});
   const std::string listed = list_some(counts);
   std::size_t total = 0;
   for (const auto& [value, count] : counts) total += count;

@@ -66,12 +66,16 @@ class TableInference {
     const std::size_t end = ids + kCriteoIds;
     if (head_.width < end || head_.filled_width() > end) return false;
     std::size_t values = 0;
-    std::size_t hexadecimal = 0;
-    for (std::size_t column = ids; column < end; ++column) {
-      values += evidence_[column].values;
-      hexadecimal += evidence_[column].hexadecimal;
+    std::size_t fitting = 0;
+    for (std::size_t column = first + 1; column < end; ++column) {
+      const ColumnEvidence& seen = evidence_[column];
+      values += seen.values;
+      fitting += column < ids ? seen.numbers + seen.near_numbers : seen.hexadecimal;
     }
-    return 2 * hexadecimal >= values && (first == 0 || head_.first_column_is_distinct());
+    const ColumnEvidence& label = evidence_[first];
+    const bool has_label = label.distinct <= 2 + label.values / 20 || label.values < 20;
+    return has_label && 10 * fitting >= 9 * values &&
+           (first == 0 || head_.first_column_is_distinct());
   }
 
   void name_as_criteo() {
@@ -87,7 +91,8 @@ class TableInference {
   bool has_index() const {
     if (head_.width < 3) return false;
     if (head_.names.empty()) return head_.first_column_counts();
-    return names_.front().empty() || numbers_the_rows(0);
+    // One that was joined from several counts up again and again.
+    return numbers_the_rows(0) || (names_.front().empty() && !evidence_.front().first_text);
   }
 
   bool numbers_the_rows(std::size_t column) const {
@@ -174,7 +179,7 @@ class TableInference {
     if (seen.has_multi_separator) return Role::kIds;
     if (seen.first_text) {
       const bool is_text = 2 * (seen.numbers + seen.near_numbers) < seen.values;
-      if (is_text || seen.hexadecimal == seen.values || suggests_ids(name)) return Role::kId;
+      if (is_text || seen.hashes == seen.values || suggests_ids(name)) return Role::kId;
       if (seen.fractions != 0) return Role::kNumber;  // The reader names each cell that is not.
       const auto& [line, text] = *seen.first_text;
       return doubt(column, fmt::format("is nearly numbers, but line {} has {}{}", line, shown(text),

@@ -1,7 +1,7 @@
 #include <fmt/ranges.h>
-#include <strings.h>
 
 #include <algorithm>
+#include <cctype>
 #include <cmath>
 
 #include "host/core/text.h"
@@ -45,7 +45,8 @@ class TableParser final : public RowParser {
 
   bool is_sample(Cells cells) const override {
     const auto same_name = [](std::string_view cell, const std::string& name) {
-      return cell.size() == name.size() && strncasecmp(cell.data(), name.data(), name.size()) == 0;
+      const auto lower = [](unsigned char c) { return std::tolower(c); };
+      return std::ranges::equal(cell, name, {}, lower, lower);
     };
     if (std::ranges::equal(cells, header_, same_name)) return false;
     // With no label, a row may have all of its cells empty.

@@ -22,10 +22,11 @@ constexpr std::string_view kDigits = "0123456789";
 // From here on, spreadsheets save a number in exponent form, with its last digits lost.
 constexpr double kLeastRoundedId = 1e11;
 
+constexpr std::uint8_t kNotHex = 16;
 constexpr auto kHexValues = [] {
-  std::array<std::int8_t, 256> values{};
-  values.fill(-1);
-  for (std::int8_t value = 0; value < 16; ++value) {
+  std::array<std::uint8_t, 256> values{};
+  values.fill(kNotHex);
+  for (std::uint8_t value = 0; value < 16; ++value) {
     values[static_cast<unsigned char>("0123456789abcdef"[value])] = value;
     values[static_cast<unsigned char>("0123456789ABCDEF"[value])] = value;
   }
@@ -119,9 +120,9 @@ std::string shown(std::string_view text) {
 }
 
 bool means_missing(std::string_view text) {
-  constexpr std::string_view kWords[] = {"",    "?",    "NA",   "N/A",  "n/a",  "#N/A", "NaN",
-                                         "nan", "null", "NULL", "None", "<NA>", "\\N"};
-  return std::ranges::find(kWords, text) != std::end(kWords);
+  constexpr auto kWords = std::to_array<std::string_view>(
+      {"", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None", "<NA>", "\\N"});
+  return std::ranges::find(kWords, text) != kWords.end();
 }
 
 std::optional<double> decimal_in(std::string_view text, Decimal mark) {
@@ -153,13 +154,13 @@ Key key_of(std::string_view text) {
 
 Key hex_key_of(std::string_view text) {
   std::uint64_t value = 0;
-  std::int8_t all = 0;
+  unsigned all = 0;
   for (const char digit : text) {
-    const std::int8_t part = kHexValues[static_cast<unsigned char>(digit)];
+    const std::uint8_t part = kHexValues[static_cast<unsigned char>(digit)];
     all |= part;
-    value = value << 4 | static_cast<std::uint8_t>(part);
+    value = value << 4 | part;
   }
-  if (all >= 0 && !text.empty() && text.size() <= 16) return static_cast<Key>(value);
+  if (all < kNotHex && !text.empty() && text.size() <= 16) return static_cast<Key>(value);
   if (means_missing(text)) return kMissingHexKey;
   const std::string_view whole = without_zero_fraction(text);
   return whole.size() < text.size() ? hex_key_of(whole) : key_of(text);

@@ -29,7 +29,7 @@ constexpr std::size_t kScratchPerKey = 192;
 // An allowance for all that a call takes besides the tables: grouping, sorting and summing its
 // keys, its messages in both directions, and on the CPU plain copies of 16-bit records.
 std::size_t scratch_per_key(const RecordFormat& format) {
-  return kScratchPerKey + 12 * format.dim +
+  return kScratchPerKey + 3 * sizeof(float) * format.dim +
          (format.is_narrow() ? sizeof(float) * format.floats : 0);
 }
 

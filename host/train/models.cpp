@@ -16,10 +16,10 @@ void build_dlrm(Network& network, Model& model, std::uint32_t dim, std::uint32_t
   add_mlp(network, model.numeric, {64}, bottom, Activation::kRelu);
   model.embeddings.push_back({"vector", kVectorInitializer, dim, vectors.slice(dim, fields * dim)});
 
-  const std::uint32_t pairs = pair_count(1 + fields);
-  const Tensor features = network.add_tensor(dim + pairs);
+  const std::uint32_t dot_count = pair_count(1 + fields);
+  const Tensor features = network.add_tensor(dim + dot_count);
   add_copy(network, bottom, features.slice(0, dim));
-  add_pairwise_dots(network, vectors, dim, features.slice(dim, pairs));
+  add_pairwise_dots(network, vectors, dim, features.slice(dim, dot_count));
   add_mlp(network, features, {128, 64}, model.logits, Activation::kNone);
 }
 

@@ -9,7 +9,7 @@ class BadText : public TextFiles {};
 
 TEST_F(BadText, IsNamedByFileLineColumnAndCause) {
   const std::string good = "y,x,a\n1,0.5,p\n\n0,1.5,q\n";
-  const std::pair<std::string, std::string> cases[] = {
+  const std::vector<std::pair<std::string, std::string>> cases = {
       {"2,1,p", "log:5: column 1 (y) should be a label of 0 or 1, not '2'; --positive"},
       {",1,p", "log:5: column 1 (y) should be a label of 0 or 1, not ''"},
       {"1,1x,p", "log:5: column 2 (x) should be a finite number or empty, not '1x'; --categorical"},

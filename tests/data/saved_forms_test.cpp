@@ -87,6 +87,7 @@ TEST_F(SavedForms, OfCriteosLog) {
   forms["pandas"] = numbered + "\n" + by_line(clean, indexed);
   forms["Kaggle"] = "Id\t" + header + "\n" + by_line(clean, indexed);
   forms["floats"] = replaced(replaced(clean, "\t5\t", "\t5.0\t"), "\n1\t", "\n1.0\t");
+  forms["no leading zeros"] = replaced(clean, "\t000000", "\t");
   forms["padded title"] = "Day 1" + std::string(39, '\t') + "\n" + clean;
   expect_same(clean, forms);
   EXPECT_EQ(read(clean).back().keys[0], 39);

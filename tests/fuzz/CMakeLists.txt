@@ -2,6 +2,11 @@ add_executable(hotrow_fuzz checkpoint_targets.cpp main.cpp message_target.cpp te
 target_include_directories(hotrow_fuzz SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 target_link_libraries(hotrow_fuzz PRIVATE hotrow_client hotrow_cluster hotrow_data fmt::fmt
                                           PkgConfig::xxHash)
+if(NOT HOTROW_FUZZERS)
+  # It stays a target, so that the linter knows how its sources compile.
+  set_target_properties(hotrow_fuzz PROPERTIES EXCLUDE_FROM_ALL ON)
+  return()
+endif()
 target_link_options(hotrow_fuzz PRIVATE -fsanitize=fuzzer)
 # Coverage guides it only through the layers that parse, since it slows what it counts.
 foreach(layer checkpoint cluster core data fuzz server)

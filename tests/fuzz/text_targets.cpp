@@ -44,11 +44,10 @@ std::vector<std::string> click_logs() {
   std::string criteo = "1";
   for (int column = 0; column < 39; ++column) criteo += column < 13 ? "\t5" : "\t68fd1e64";
   return {"\0"s + criteo + "\r\n" + criteo,
-          "\x60" + criteo.substr(2),
+          std::string(1, 0x60) + criteo.substr(2),
           "\0A title\n\n,user_id,price,tags,label\n0,7,1.5,a|b,1\n1,8,NA,\"c\"\"\nd\",0\n"s,
           "\6Label;Price;City\nyes;1.234,5;Z\xc3\xbcrich\nno;2,5;Bern\nbad\n",
-          "\x18"
-          "1 a b c\n0 d e f\n",
+          "\0301 a b c\n0 d e f\n",
           "\0+1 qid:2 3:1 11:0.5 # note\n-1 4:1e-3\n"s,
           "\0001 0:7:1 2:9:0.25\n0 1:8:1\n"s,
           "\0\xff\xfey\0,\0a\0\n\0001\0,\0b\0"s};

@@ -161,6 +161,8 @@ def test_collection(client, name, optimizer, case):
         pooled = ours(draw.choice([dict, keyed_jagged_tensor])(features))
         expected = {feature: bag(*features[feature]) for feature, bag in by_feature.items()}
         assert pooled.keys() == list(expected)
+        assert pooled.values().shape[pooled.key_dim()] == sum(pooled.length_per_key())
+        assert ours.embedding_bag_configs() == configs
         assert_close(pooled.to_dict(), expected)
         assert_close({feature: pooled[feature] for feature in expected}, expected)
         return pooled.values(), torch.cat(list(expected.values()), dim=1)
