@@ -110,8 +110,9 @@ struct GeneralSink {
     const bool is_stored =
         row.store_if_finite(lanes, rounding, non_finite(accumulator), [&](std::uint32_t v) {
           const Vec<Width> gradient = sum(v) * scale;
-          return assigns ? Parts<Width>{gradient}
-                         : after(table.optimizer, step, gradient, row.load(v));
+          // In an arm of ?:, nvcc 13.0 would leave the parts that are not listed unset.
+          if (assigns) return Parts<Width>{gradient};
+          return after(table.optimizer, step, gradient, row.load(v));
         });
     if (lanes.index != 0) return;
     if (!is_stored) {
