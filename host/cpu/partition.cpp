@@ -10,6 +10,7 @@ namespace hotrow::cpu {
 namespace {
 
 constexpr std::size_t kLoadsAhead = 16;
+constexpr std::size_t kSourcesAhead = 8;
 
 // The index must have an empty slot.
 void place(const IndexRef& index, Key key, std::uint32_t home, std::int32_t word) {
@@ -115,6 +116,12 @@ void Partition::load(const Records& records, std::span<const std::uint32_t> chos
         const std::uint32_t ahead = index.home(keys[chosen[i + kLoadsAhead]]);
         prefetch(index.buckets + ahead);
         prefetch(index.buckets + index.next(ahead));
+      }
+      if (i + kSourcesAhead < chosen.size()) {  // The processor does not follow a share's gaps.
+        const std::size_t ahead = chosen[i + kSourcesAhead];
+        prefetch(weights + ahead * format.dim, format.dim);
+        if (state != nullptr)
+          prefetch(state + ahead * format.state_floats(), format.state_floats());
       }
       const std::size_t source = chosen[i];
       const std::uint32_t home = index.home(keys[source]);
