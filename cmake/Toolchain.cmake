@@ -61,8 +61,10 @@ if(HOTROW_CUDA)
 endif()
 
 if(HOTROW_WITH_CUDA)
-  # With PTX for each, so that newer GPUs run it too.
-  set(CMAKE_CUDA_ARCHITECTURES "80;90" CACHE STRING "GPU architectures")
+  if(NOT DEFINED ENV{CUDAARCHS})
+    # With PTX for each, so that newer GPUs run it too.
+    set(CMAKE_CUDA_ARCHITECTURES "80;90" CACHE STRING "GPU architectures")
+  endif()
   set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
   enable_language(CUDA)
   if(CMAKE_VERSION VERSION_LESS 3.25.2)

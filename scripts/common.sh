@@ -69,7 +69,7 @@ python_environment() {
   install_missing python3-venv
   say "installing $* into $folder"
   python3 -m venv "$folder"
-  "$folder/bin/pip" install --quiet --disable-pip-version-check --no-cache-dir "$@" >&2
+  "$folder/bin/pip" install --quiet --disable-pip-version-check --no-cache-dir --no-compile "$@" >&2
   echo "$*" >"$folder/installed"
 }
 

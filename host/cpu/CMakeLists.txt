@@ -1,4 +1,7 @@
-if(NOT HOTROW_SANITIZERS)
+if(HOTROW_SANITIZERS)
+  # The tests' time goes on this layer. Optimising the others would take longer than it saves.
+  add_compile_options(-O1)
+else()
   # How much GCC inlines depends on the size of the file.
   set(CMAKE_UNITY_BUILD OFF)
 endif()

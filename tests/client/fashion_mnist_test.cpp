@@ -81,7 +81,7 @@ struct Model {
 };
 
 // The loss and then the test accuracy, at step 0 and at step 20.
-Floats train(const Model& model, const std::function<void(const Model& gradient)>& update) {
+Floats fit(const Model& model, const std::function<void(const Model& gradient)>& update) {
   const Images training("train", kSteps * kBatch);
   const Images test("t10k", kTestImages);
   Floats figures;
@@ -110,16 +110,16 @@ TEST_P(FashionMnist, TwoServersGiveExactlyTheLossAndAccuracyOfLocalTraining) {
   client.pull_variables(copies);
 
   Model local = served;
-  const Floats expected = train(local, [&](const Model& gradient) {
+  const Floats expected = fit(local, [&](const Model& gradient) {
     for (std::size_t i = 0; i < local.kernel.size(); ++i)
       local.kernel[i] -= kRate * gradient.kernel[i];
     for (std::size_t i = 0; i < kClasses; ++i) local.bias[i] -= kRate * gradient.bias[i];
   });
-  EXPECT_EQ(train(served,
-                  [&](const Model& gradient) {
-                    client.push({}, {{kernel, gradient.kernel}, {bias, gradient.bias}});
-                    client.pull_variables(copies);
-                  }),
+  EXPECT_EQ(fit(served,
+                [&](const Model& gradient) {
+                  client.push({}, {{kernel, gradient.kernel}, {bias, gradient.bias}});
+                  client.pull_variables(copies);
+                }),
             expected);
   EXPECT_LT(expected[2], expected[0]);
   EXPECT_GT(expected[3], expected[1] + 0.15);
