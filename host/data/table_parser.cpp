@@ -1,6 +1,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <cmath>
 
@@ -12,6 +13,32 @@
 namespace hotrow::data {
 namespace {
 
+bool equal_but_for_case(std::string_view a, std::string_view b) {
+  const auto lower = [](unsigned char c) { return std::tolower(c); };
+  return std::ranges::equal(a, b, {}, lower, lower);
+}
+
+bool heads_totals(std::string_view cell) {
+  constexpr std::array<std::string_view, 5> kWords{"total", "totals", "subtotal", "grand total",
+                                                   "sum"};
+  if (cell.ends_with(':')) cell.remove_suffix(1);
+  return std::ranges::any_of(kWords, [&](auto word) { return equal_but_for_case(cell, word); });
+}
+
+// In a column of text, "Total" may be an id like any other.
+bool would_show_totals(const FileHead& head) {
+  bool has_number = false;
+  for (const HeadRow& row : head.rows) {
+    const std::string& cell = row.cells.front();
+    if (decimal_in(cell)) {
+      has_number = true;
+    } else if (!means_missing(cell) && !heads_totals(cell)) {
+      return false;
+    }
+  }
+  return has_number;
+}
+
 class TableParser final : public RowParser {
  public:
   TableParser(const Schema& schema, const FileHead& head, Decimal mark, Labels labels)
@@ -19,7 +46,8 @@ class TableParser final : public RowParser {
         mark_(mark),
         labels_(labels),
         width_(head.width),
-        header_(head.header.cells) {
+        header_(head.header.cells),
+        shows_totals_(would_show_totals(head)) {
     const ColumnMatch match = match_columns(schema, head, labels);
     const std::vector<Column> numbers = schema.numbers();
     const std::vector<Column> fields = schema.fields();
@@ -44,11 +72,7 @@ class TableParser final : public RowParser {
   }
 
   bool is_sample(Cells cells) const override {
-    const auto same_name = [](std::string_view cell, const std::string& name) {
-      const auto lower = [](unsigned char c) { return std::tolower(c); };
-      return std::ranges::equal(cell, name, {}, lower, lower);
-    };
-    if (std::ranges::equal(cells, header_, same_name)) return false;
+    if (std::ranges::equal(cells, header_, equal_but_for_case)) return false;
     // With no label, a row may have all of its cells empty.
     return !std::ranges::all_of(cells, &std::string_view::empty) ||
            (cells.size() == width_ && width_ > 1 &&
@@ -93,6 +117,10 @@ class TableParser final : public RowParser {
     if (cells.size() != width_) {
       throw BadLine(fmt::format("the line has {} column{} where others have {}, and starts with {}",
                                 cells.size(), cells.size() == 1 ? "" : "s", width_,
+                                shown(cells.front())));
+    }
+    if (shows_totals_ && heads_totals(cells.front())) {
+      throw BadLine(fmt::format("column 1 has {} among numbers, so this looks like a row of totals",
                                 shown(cells.front())));
     }
     for (std::size_t cell = end_; cell < width_; ++cell) {
@@ -152,6 +180,7 @@ class TableParser final : public RowParser {
   Labels labels_;
   std::size_t width_;
   std::vector<std::string> header_;
+  bool shows_totals_;
   std::vector<Use> uses_;
   std::size_t numbers_ = 0;
   std::size_t keys_ = 0;

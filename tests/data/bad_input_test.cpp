@@ -44,6 +44,18 @@ TEST_F(BadText, AValueInAColumnThatSeemedNotToBeOneIsNotDropped) {
             "categorical: C1, C2");
 }
 
+TEST_F(BadText, ARowOfTotalsIsNotASample) {
+  const data::ColumnFlags flags{.label = "stars", .threshold = 4};
+  const std::string rows = "user,item,stars\n1,7,5\n2,7,3\n1,8,4\n";
+  for (const std::string word : {"Total", "TOTAL:", "Grand Total", "sum"}) {
+    EXPECT_THAT(refusal(rows + word + ",,12\n", flags),
+                HasSubstr("log:5: column 1 has '" + word + "' among numbers"));
+  }
+  EXPECT_EQ(read("user,item,stars\nShell,7,5\nTotal,7,3\n", flags).size(), 2U);
+  dataset.text.skips_bad_lines = true;
+  EXPECT_EQ(read(rows + "Total,,12\n", flags), read(rows, flags));
+}
+
 TEST_F(BadText, CanBeSkippedAndIsCountedOnce) {
   const Samples expected = read("y,x,a\n1,0.5,p\n0,1.5,q\n");
   const std::string text = "y,x,a\n1,oops,p\n1,0.5,p\n1\n0,1.5,q\n";
