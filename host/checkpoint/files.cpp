@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
+#include <tuple>
 
 #include "host/core/errors.h"
 #include "host/core/host_device.h"
@@ -81,6 +82,11 @@ std::size_t File::read_directly(std::span<std::byte> into) const {
   const ssize_t count = pread(file, into.data(), into.size() / kSectorBytes * kSectorBytes, 0);
   if (fcntl(file, F_SETFL, 0) != 0) fail_to("read", path_);
   return static_cast<std::size_t>(std::max<ssize_t>(count, 0));
+}
+
+void File::reserve(std::uint64_t bytes) const {
+  // Some file systems cannot. If the disk is full, write() will say so.
+  std::ignore = fallocate(descriptor_.get(), FALLOC_FL_KEEP_SIZE, 0, static_cast<off_t>(bytes));
 }
 
 void File::write(std::uint64_t offset, std::span<const std::byte> bytes) const {

@@ -78,10 +78,15 @@ void PartWriter::close(PartKind kind) {
 
 void PartWriter::write(Part part, const std::string& header, const std::vector<Buffer>& buffers) {
   auto file = std::make_shared<File>(folder_.create_file(part.file));
+  std::uint64_t size = header.size();
+  for (const Buffer& buffer : buffers) size += buffer.size();
+  file->reserve(size);
   Checksum checksum;
   const auto append = [&](std::span<const std::byte> bytes) {
     while (!bytes.empty()) {
-      const auto block = bytes.first(std::min(bytes.size(), Checksum::kBlockBytes));
+      // Blocks that are aligned in the file let the page cache take it in large pages.
+      const std::size_t to_boundary = Checksum::kBlockBytes - part.bytes % Checksum::kBlockBytes;
+      const auto block = bytes.first(std::min(bytes.size(), to_boundary));
       checksum.add(block);
       file->write(part.bytes, block);
       part.bytes += block.size();
