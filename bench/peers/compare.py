@@ -181,7 +181,8 @@ def plot(ratios: dict[Target, list[float]], path: Path) -> None:
         places = [row + (offset - 1.5) / 5 for row in range(len(ratios))]
         axes.barh(places, [each[offset] for each in ratios.values()], 0.2, label=str(cell))
     rows = range(len(ratios))
-    axes.scatter([target.ratio for target in ratios], rows, s=900, c="black", marker="|", label="target")
+    goals = [target.ratio for target in ratios]
+    axes.scatter(goals, rows, s=900, c="black", marker="|", label="target")
     axes.set_yticks(rows, [str(target) for target in ratios])
     axes.invert_yaxis()
     axes.set_xscale("log")
