@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <cctype>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -16,5 +18,11 @@ void require_shallow_json(std::string_view text);
 bool in_natural_order(const std::string& first, const std::string& second);
 // "512 B" or "1.5 GiB".
 std::string describe_bytes(std::uint64_t bytes);
+
+// Of ASCII letters.
+inline bool equal_but_for_case(std::string_view a, std::string_view b) {
+  const auto lower = [](unsigned char c) { return std::tolower(c); };
+  return std::ranges::equal(a, b, {}, lower, lower);
+}
 
 }  // namespace hotrow

@@ -1,43 +1,16 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <array>
-#include <cctype>
 #include <cmath>
 
 #include "host/core/text.h"
 #include "host/data/column_evidence.h"
 #include "host/data/column_match.h"
+#include "host/data/totals.h"
 #include "host/data/values.h"
 
 namespace hotrow::data {
 namespace {
-
-bool equal_but_for_case(std::string_view a, std::string_view b) {
-  const auto lower = [](unsigned char c) { return std::tolower(c); };
-  return std::ranges::equal(a, b, {}, lower, lower);
-}
-
-bool heads_totals(std::string_view cell) {
-  constexpr std::array<std::string_view, 5> kWords{"total", "totals", "subtotal", "grand total",
-                                                   "sum"};
-  if (cell.ends_with(':')) cell.remove_suffix(1);
-  return std::ranges::any_of(kWords, [&](auto word) { return equal_but_for_case(cell, word); });
-}
-
-// In a column of text, "Total" may be an id like any other.
-bool would_show_totals(const FileHead& head) {
-  bool has_number = false;
-  for (const HeadRow& row : head.rows) {
-    const std::string& cell = row.cells.front();
-    if (decimal_in(cell)) {
-      has_number = true;
-    } else if (!means_missing(cell) && !heads_totals(cell)) {
-      return false;
-    }
-  }
-  return has_number;
-}
 
 class TableParser final : public RowParser {
  public:
@@ -46,8 +19,7 @@ class TableParser final : public RowParser {
         mark_(mark),
         labels_(labels),
         width_(head.width),
-        header_(head.header.cells),
-        shows_totals_(would_show_totals(head)) {
+        header_(head.header.cells) {
     const ColumnMatch match = match_columns(schema, head, labels);
     const std::vector<Column> numbers = schema.numbers();
     const std::vector<Column> fields = schema.fields();
@@ -68,6 +40,7 @@ class TableParser final : public RowParser {
       if (is_number) require_clear_point(head, uses_.back());
     }
     end_ = std::max(end_, head.filled_width());
+    totals_ = TotalsFinder(head, layout_of_totals());
     notes_ = describe_match(schema, head, match);
   }
 
@@ -113,15 +86,26 @@ class TableParser final : public RowParser {
         use.title, shown(example->text), example->line));
   }
 
+  TotalsFinder::Layout layout_of_totals() const {
+    // A first column that the model does not read may be an index.
+    const bool reads_first = std::ranges::count(uses_, 0U, &Use::cell) != 0;
+    TotalsFinder::Layout layout{.leading = reads_first ? 1U : 2U, .mark = mark_};
+    for (const Use& use : uses_) {
+      if (use.role >= Role::kId) layout.ids.push_back(use.cell);
+      if (use.role == Role::kLabel && schema_.label.threshold) layout.label = use.cell;
+    }
+    return layout;
+  }
+
   void check_shape(Cells cells) const {
     if (cells.size() != width_) {
       throw BadLine(fmt::format("the line has {} column{} where others have {}, and starts with {}",
                                 cells.size(), cells.size() == 1 ? "" : "s", width_,
                                 shown(cells.front())));
     }
-    if (shows_totals_ && heads_totals(cells.front())) {
-      throw BadLine(fmt::format("column 1 has {} among numbers, so this looks like a row of totals",
-                                shown(cells.front())));
+    if (const std::optional<std::size_t> cell = totals_.find(cells)) {
+      throw BadLine(fmt::format("column {} has {}, and the line looks like a row of totals",
+                                *cell + 1, shown(cells[*cell])));
     }
     for (std::size_t cell = end_; cell < width_; ++cell) {
       if (cells[cell].empty()) continue;
@@ -180,7 +164,7 @@ class TableParser final : public RowParser {
   Labels labels_;
   std::size_t width_;
   std::vector<std::string> header_;
-  bool shows_totals_;
+  TotalsFinder totals_;
   std::vector<Use> uses_;
   std::size_t numbers_ = 0;
   std::size_t keys_ = 0;

@@ -47,13 +47,26 @@ TEST_F(BadText, AValueInAColumnThatSeemedNotToBeOneIsNotDropped) {
 TEST_F(BadText, ARowOfTotalsIsNotASample) {
   const data::ColumnFlags flags{.label = "stars", .threshold = 4};
   const std::string rows = "user,item,stars\n1,7,5\n2,7,3\n1,8,4\n";
-  for (const std::string word : {"Total", "TOTAL:", "Grand Total", "sum"}) {
+  for (const std::string word : {"Total", "TOTAL:", "Grand Total", "sum", "1 Total", "Average"}) {
     EXPECT_THAT(refusal(rows + word + ",,12\n", flags),
-                HasSubstr("log:5: column 1 has '" + word + "' among numbers"));
+                HasSubstr("log:5: column 1 has '" + word + "', and the line looks like a row of"));
   }
-  EXPECT_EQ(read("user,item,stars\nShell,7,5\nTotal,7,3\n", flags).size(), 2U);
+  const std::string joined = rows + rows + rows + rows;
+  for (const std::string& text :
+       {joined + "Total,,48\n", joined + "Total,88,48\n", rows + "Total,,12\nAverage,,4\n",
+        std::string("user,item,stars\nann,7,5\nbob,7,3\nTotal,,8\n"),
+        std::string(",user,item,stars\n0,1,7,5\n1,2,7,3\n2,1,8,4\n3,Total,,12\n")}) {
+    EXPECT_THAT(refusal(text, flags), HasSubstr("a row of totals")) << text;
+  }
   dataset.text.skips_bad_lines = true;
-  EXPECT_EQ(read(rows + "Total,,12\n", flags), read(rows, flags));
+  EXPECT_EQ(read(rows + "Total,,12\nAverage,,4\n", flags), read(rows, flags));
+}
+
+TEST_F(BadText, TotalMayBeAnId) {
+  const data::ColumnFlags flags{.label = "stars", .threshold = 4};
+  EXPECT_EQ(read("user,item,stars\nShell,7,5\nTotal,7,3\n", flags).size(), 2U);
+  EXPECT_EQ(read("user,item,stars\n76,7,1\nTotal,7,5\n", flags).size(), 2U);
+  EXPECT_EQ(read("user,item,stars\n76,7,1\n76,,2\nTotal,,5\n", flags).size(), 3U);
 }
 
 TEST_F(BadText, CanBeSkippedAndIsCountedOnce) {
