@@ -4,6 +4,9 @@
 //   HOTROW_FAULT_FULL=N      fails the Nth call and later ones with ENOSPC, but for removals
 //   HOTROW_FAULT_GATE=PATH   holds up each fsync for as long as that file exists
 //   HOTROW_FAULT_TRACE=PATH  lists the calls there
+//
+// Its file system also cannot reserve room, which a save must do without.
+#include <fcntl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -53,6 +56,11 @@ extern "C" {
 ssize_t pwrite(int file, const void* bytes, size_t count, off_t offset) {
   if (is_next_fatal()) syscall(SYS_pwrite64, file, bytes, count / 2, offset);
   return call_if(note("write", file), SYS_pwrite64, file, bytes, count, offset);
+}
+
+int fallocate(int /*file*/, int /*mode*/, off_t /*offset*/, off_t /*bytes*/) {
+  errno = EOPNOTSUPP;
+  return -1;
 }
 
 int fsync(int file) {
