@@ -24,7 +24,7 @@ class File {
   // Reads the start of the file straight from the disk, which costs no copy and evicts nothing from
   // the page cache. Returns how much: nothing if the file is cached, or if that cannot be done.
   std::size_t read_directly(std::span<std::byte> into) const;
-  // A hint that this much will be written, which spares the file system finding room block by block.
+  // Hints that this much will be written, so the file system need not find room block by block.
   void reserve(std::uint64_t bytes) const;
   void write(std::uint64_t offset, std::span<const std::byte> bytes) const;
   void sync() const;
