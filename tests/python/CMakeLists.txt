@@ -1,0 +1,5 @@
+python_test(package python/coordinator python/process python/table python/variable)
+python_test(cuda python/cuda)
+python_test(torch python/torch_checkpoint python/torch_modules python/torch_optimizer)
+python_test(ddp python/torch_ddp)
+python_test(dlrm python/torch_dlrm)
