@@ -1,0 +1,67 @@
+// The simulated address space. Device addresses lie in a PROT_NONE arena, so host code cannot touch
+// them; their bytes live in a second arena at a fixed distance. Callers hold the engine lock.
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "base/config.h"
+
+namespace gpusim {
+
+enum class MemoryKind { Device, Pinned, Registered, Managed };
+
+struct Allocation {
+  u64 begin;
+  u64 size;
+  u64 host_offset;  // address + host_offset is where the bytes are
+  MemoryKind kind;
+  int device;
+  u32 peers = 0;        // other devices granted access through a memory pool
+  bool pooled = false;  // from cudaMallocAsync, to which cudaDeviceEnablePeerAccess does not apply
+  bool variable = false;    // a module variable, which cannot be freed
+  unsigned host_flags = 0;  // as given to cudaHostAlloc or cudaHostRegister
+
+  bool contains(u64 address, u64 bytes) const {
+    return address - begin < size && bytes <= size - (address - begin);
+  }
+  u8* host(u64 address) const { return reinterpret_cast<u8*>(address + host_offset); }
+};
+
+class Memory {
+ public:
+  // Null when the device is out of memory.
+  Allocation* allocate(MemoryKind kind, int device, u64 bytes);
+  // Null when the range overlaps a known one.
+  Allocation* register_host(u64 begin, u64 bytes, int device);
+  void release(u64 begin);
+  void release_device(int device);
+
+  Allocation* find(u64 address);
+  bool is_device_address(u64 address) const { return address - arena_ < arena_bytes_; }
+  bool can_access(int device, const Allocation& allocation) const;
+  // Says why [address, address + bytes) is not inside one live allocation.
+  std::string explain(u64 address, u64 bytes) const;
+
+  bool peer_enabled(int device, int peer) const { return peers_[device] >> peer & 1; }
+  void set_peer(int device, int peer, bool enabled);
+  u64 used(int device) const { return used_[device]; }
+  // Changes whenever an earlier successful lookup may have become invalid.
+  u64 epoch() const { return epoch_; }
+
+ private:
+  void map_arenas();
+  u64 find_gap(u64 bytes);
+
+  std::map<u64, Allocation> live_;
+  std::deque<Allocation> freed_;  // the most recent ones, for messages
+  u64 arena_ = 0, arena_bytes_ = 0;
+  u64 cursor_ = 0;
+  u64 epoch_ = 1;
+  u64 used_[kMaxDevices] = {};
+  u32 peers_[kMaxDevices] = {};
+};
+
+Memory& memory();
+
+}  // namespace gpusim

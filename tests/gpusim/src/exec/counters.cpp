@@ -1,0 +1,61 @@
+#include "exec/counters.h"
+
+#include <algorithm>
+
+namespace gpusim {
+
+void Counters::SectorSet::insert(u64 sector) {
+  auto bit = pages_[sector / kPerPage][sector % kPerPage];
+  size_ += !bit;
+  bit = true;
+}
+
+void Counters::touch(Access access, u64 sector) {
+  ++traffic_[int(access)].sectors;
+  if (access != Access::Store) read_.insert(sector);
+  if (access != Access::Load) written_.insert(sector);
+}
+
+void Counters::record(Access access, const u64* addresses, Mask lanes, u32 bytes) {
+  ++traffic_[int(access)].requests;
+  traffic_[int(access)].bytes += bytes * std::popcount(lanes);
+  u64 seen[32], *end = seen;
+  for (u32 lane : each(lanes)) {
+    const u64 sector = addresses[lane] / kSectorBytes;  // aligned accesses never straddle two
+    if (std::find(seen, end, sector) == end) touch(access, *end++ = sector);
+    if (access == Access::Atomic) ++atomics_by_address_[addresses[lane]];
+  }
+}
+
+void Counters::record_bulk(Access access, u64 address, u32 bytes) {
+  ++traffic_[int(access)].requests;
+  traffic_[int(access)].bytes += bytes;
+  for (u64 sector = address / kSectorBytes; sector * kSectorBytes < address + bytes; ++sector)
+    touch(access, sector);
+}
+
+void Counters::write_to(StatsLine& line) const {
+  const auto& [loads, stores, atomics] = traffic_;
+  u64 total = 0, hottest = 0;
+  for (const auto& [address, count] : atomics_by_address_)
+    total += count, hottest = std::max(hottest, count);
+  line.count("warp_instructions", instructions)
+      .ratio("mean_active_lanes", active_lanes, instructions);
+  line.count("max_warp_instructions", longest_warp);
+  line.count("load_requests", loads.requests)
+      .count("load_sectors", loads.sectors)
+      .count("load_bytes", loads.bytes);
+  line.count("store_requests", stores.requests)
+      .count("store_sectors", stores.sectors)
+      .count("store_bytes", stores.bytes);
+  line.count("atomic_requests", atomics.requests)
+      .count("atomic_sectors", atomics.sectors)
+      .count("atomic_bytes", atomics.bytes);
+  line.count("distinct_sectors_read", read_.size())
+      .count("distinct_sectors_written", written_.size());
+  line.count("atomics", total)
+      .count("max_atomics_one_address", hottest)
+      .count("local_bytes", local_bytes);
+}
+
+}  // namespace gpusim
