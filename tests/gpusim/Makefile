@@ -8,7 +8,12 @@ LDFLAGS = -shared -pthread -static-libstdc++ -static-libgcc -Wl,-z,nodelete,-z,d
 FAST = -O3 -march=native -ffp-contract=off -fno-math-errno -fno-trapping-math -fno-semantic-interposition
 
 OBJECTS = $(patsubst source/src/%.cpp,obj/%.o,$(wildcard source/src/*/*.cpp))
-LIBRARIES = lib/libcudart.so.13 lib/libcuda.so.1 lib/libcublas.so.13 lib/libnccl.so.2
+LIBRARIES = lib/libcudart.so.13 lib/libcuda.so.1 lib/libcublas.so.13
+
+# NCCL is not part of the toolkit, and its stand-in needs its header.
+NCCL_HEADER = $(firstword $(wildcard $(NCCL_HOME)/include/nccl.h $(CUDA)/include/nccl.h /usr/include/nccl.h))
+LIBRARIES += $(if $(NCCL_HEADER),lib/libnccl.so.2)
+obj/libs/nccl.o: CXXFLAGS += $(if $(NCCL_HOME),-isystem $(NCCL_HOME)/include)
 
 all: $(LIBRARIES)
 

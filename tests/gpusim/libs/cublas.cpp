@@ -24,7 +24,8 @@
 #include <string>
 #include <vector>
 
-#include "../src/extension.h"
+#include "device_scope.h"
+#include "extension.h"
 
 namespace {
 
@@ -442,8 +443,10 @@ struct StatusText {
 };
 
 StatusText text_of(cublasStatus_t status) {
-#define STATUS(name, description) \
-  { CUBLAS_STATUS_##name, "CUBLAS_STATUS_" #name, description }
+#define STATUS(name, description)                             \
+  {                                                           \
+    CUBLAS_STATUS_##name, "CUBLAS_STATUS_" #name, description \
+  }
   static constexpr StatusText kTexts[] = {
       STATUS(SUCCESS, "success"),
       STATUS(NOT_INITIALIZED, "the library was not initialized"),
@@ -491,6 +494,8 @@ cublasStatus_t cublasCreate(cublasHandle_t* handle) {
     Context context;
     require(cudaGetDevice(&context.device) == cudaSuccess, "no device",
             CUBLAS_STATUS_NOT_INITIALIZED);
+    require(cudaSetDevice(context.device) == cudaSuccess, "no context",
+            CUBLAS_STATUS_NOT_INITIALIZED);
     *handle = handles().add(context);
   });
 }
@@ -498,12 +503,11 @@ cublasStatus_t cublasCreate(cublasHandle_t* handle) {
 // Like the real one, waits for everything on the handle's device.
 cublasStatus_t cublasDestroy(cublasHandle_t handle) {
   return guarded(__func__, [&] {
-    const int device = handles().at(handle).device, previous = current_device();
+    check_cuda(cudaSetDevice(current_device()));  // It may make a context on this device too.
+    const gpusim::DeviceScope scope(handles().at(handle).device);
     handles().remove(handle);
-    check_cuda(cudaSetDevice(device));
-    cudaError_t error = cudaDeviceSynchronize();
-    check_cuda(cudaSetDevice(previous));
-    check_cuda(error);
+    check_cuda(scope.status());
+    check_cuda(cudaDeviceSynchronize());
   });
 }
 

@@ -27,6 +27,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <bitset>
 #include <chrono>
@@ -47,10 +48,12 @@
 #include <utility>
 #include <vector>
 
-#include "../src/extension.h"
+#include "device_scope.h"
+#include "extension.h"
 
 namespace {
 
+using gpusim::DeviceScope;
 using std::to_string;
 using Bytes = std::vector<char>;
 
@@ -64,13 +67,16 @@ struct Error {
   std::string message;
 };
 
-thread_local char last_error[256];
+// As in the real library, the last error is that of the whole process.
+std::mutex last_error_mutex;
+std::array<char, 1024> last_error;
 
 void report(const std::string& message) { std::fprintf(stderr, "gpusim: %s\n", message.c_str()); }
 
 ncclResult_t report(const char* name, const Error& error) {
-  std::snprintf(last_error, sizeof last_error, "%s: %s", name, error.message.c_str());
-  report(last_error);
+  const std::lock_guard lock(last_error_mutex);
+  std::snprintf(last_error.data(), last_error.size(), "%s: %s", name, error.message.c_str());
+  report(last_error.data());
   return error.result;
 }
 
@@ -92,6 +98,12 @@ T& deref(T* pointer) {
   return *pointer;
 }
 
+// Whether that environment variable holds that number now.
+bool is_set_to(const char* name, int value) {
+  const char* setting = std::getenv(name);
+  return setting != nullptr && setting == to_string(value);
+}
+
 void pause_briefly() { std::this_thread::sleep_for(std::chrono::microseconds(200)); }
 
 int current_device() {
@@ -99,18 +111,6 @@ int current_device() {
   check_cuda(cudaGetDevice(&device));
   return device;
 }
-
-class DeviceScope {
- public:
-  explicit DeviceScope(int device) : previous_(current_device()) {
-    check_cuda(cudaSetDevice(device));
-  }
-  DeviceScope(const DeviceScope&) = delete;
-  ~DeviceScope() { cudaSetDevice(previous_); }
-
- private:
-  int previous_;
-};
 
 // ---- What an operation is ----
 
@@ -283,7 +283,7 @@ struct Mailbox {
 struct Shared {
   std::atomic<int> size, arrived;
   std::atomic<bool> broken;
-  std::atomic<int> device_plus_one[kMaxRanks];
+  std::atomic<int> bus_ids[kMaxRanks];
   Mailbox mailboxes[2][kMaxRanks]
                    [kMaxRanks];  // [point to point][from][to]; pages appear on first use
 };
@@ -376,15 +376,18 @@ struct Communicator {
   std::mutex mutex;  // guards the rest; never taken in a step
   std::vector<Task> tasks;
   ncclResult_t failure = ncclSuccess;
+  bool connected = false;
   bool finalized = false;
   std::map<unsigned long, int> shrinks;  // how often each set of ranks was excluded
   std::map<unsigned long long, cudaEvent_t> last_launch;  // by capture id, or 0 outside a capture
 
   void announce() {
+    int bus_id = 0;  // Unlike its number, this names the device in every process.
+    check_cuda(cudaDeviceGetAttribute(&bus_id, cudaDevAttrPciBusId, device));
     int expected_size = 0, vacant = 0;
     const bool same_size =
         shared->size.compare_exchange_strong(expected_size, size) || expected_size == size;
-    if (!same_size || !shared->device_plus_one[rank].compare_exchange_strong(vacant, device + 1))
+    if (!same_size || !shared->bus_ids[rank].compare_exchange_strong(vacant, bus_id))
       shared->broken = true;
     else if (++shared->arrived == size)
       shared.unlink();
@@ -396,10 +399,10 @@ struct Communicator {
     if (shared->arrived < size) return false;
     for (int a = 0; a < size; ++a)
       for (int b = a + 1; b < size; ++b)
-        if (shared->device_plus_one[a] == shared->device_plus_one[b])
+        if (shared->bus_ids[a] == shared->bus_ids[b])
           throw Error{ncclInvalidUsage, "Duplicate GPU detected: rank " + to_string(a) +
-                                            " and rank " + to_string(b) + " are both on device " +
-                                            to_string(shared->device_plus_one[a] - 1)};
+                                            " and rank " + to_string(b) + " are both on PCI bus " +
+                                            to_string(shared->bus_ids[a])};
     return true;
   }
 
@@ -634,7 +637,12 @@ void order_after(cudaStream_t later, cudaStream_t earlier) {
 // Enqueues `ops` after the communicator's previous launch, joining all the streams they name.
 // The caller holds the communicator's mutex.
 void launch(const CommunicatorPtr& comm, const std::vector<Operation>& ops) {
-  DeviceScope scope(comm->device);
+  // The real library connects to the peers when it first needs them.
+  require(comm->connected || !is_set_to("GPUSIM_NCCL_FAIL_CONNECT", 1),
+          "connecting failed, as GPUSIM_NCCL_FAIL_CONNECT asks", ncclSystemError);
+  comm->connected = true;
+  const DeviceScope scope(comm->device);
+  check_cuda(scope.status());
   const cudaStream_t stream = ops.front().stream;
   std::set<cudaStream_t> others;
   for (const Operation& op : ops)
@@ -742,7 +750,8 @@ void check_buffer(const void* buffer, size_t bytes, int device) {
 }
 
 void check_stream(cudaStream_t stream, int device) {
-  DeviceScope scope(device);  // a default stream means the communicator's
+  const DeviceScope scope(device);  // a default stream means the communicator's
+  check_cuda(scope.status());
   int owner = 0;
   check_cuda(cudaStreamGetDevice(stream, &owner));
   require(owner == device, "the stream is on another device than the communicator",
@@ -779,14 +788,12 @@ bool is_blocking(const ncclConfig_t* config, bool inherited) {
   return config ? setting != 0 : inherited;
 }
 
-CommunicatorPtr join(std::uint64_t token, int size, int rank, int device, bool blocking) {
+CommunicatorPtr create(std::uint64_t token, int size, int rank, int device, bool blocking) {
   require(rank >= 0 && rank < size, "the rank is out of range");
   require(size <= kMaxRanks, "at most 16 ranks are simulated");
   require(registry().claim(token, rank), "this id was already used for this rank",
           ncclInvalidUsage);
-  auto comm = std::make_shared<Communicator>(token, size, rank, device, blocking);
-  comm->announce();
-  return comm;
+  return std::make_shared<Communicator>(token, size, rank, device, blocking);
 }
 
 void init_rank(ncclComm_t& handle, const Id& id, int size, int rank, int device, bool blocking) {
@@ -794,10 +801,18 @@ void init_rank(ncclComm_t& handle, const Id& id, int size, int rank, int device,
   require(id.magic == Id::kMagic, "the id did not come from ncclGetUniqueId");
   require(kill(id.creator, 0) == 0 || errno != ESRCH, "the process that made the id has exited",
           ncclRemoteError);
-  CommunicatorPtr comm = join(id.token, size, rank, device, blocking);
+  check_cuda(DeviceScope(device).status());
+  CommunicatorPtr comm = create(id.token, size, rank, device, blocking);
   Group::Entry& entry = group.on(comm);
   handle = registry().add(comm);
-  entry.tasks.push_back([comm = comm.get()] { return comm->everyone_arrived(); });
+  // A rank that fails never meets the others, so they go on waiting for it.
+  const bool fails =
+      is_set_to("GPUSIM_NCCL_FAIL_INIT", 1) || is_set_to("GPUSIM_NCCL_FAIL_RANK", rank);
+  if (!fails) comm->announce();
+  entry.tasks.emplace_back([comm = comm.get(), fails] {
+    require(!fails, "start-up failed, as GPUSIM_NCCL_FAIL_INIT or _RANK asks", ncclSystemError);
+    return comm->everyone_arrived();
+  });
 }
 
 ncclResult_t init_rank(const char* name, ncclComm_t* handle, int size, const ncclUniqueId& unique,
@@ -814,6 +829,9 @@ void release(ncclComm_t handle, Communicator& comm) {
   for (Task idle = comm.until_idle(); !idle();) pause_briefly();
   registry().remove(handle);
   std::lock_guard lock(comm.mutex);
+  // The real library may make a context on the current device too, in going back to it.
+  cudaSetDevice(current_device());
+  const DeviceScope scope(comm.device);
   for (auto& [capture, event] : std::exchange(comm.last_launch, {})) cudaEventDestroy(event);
 }
 
@@ -852,7 +870,12 @@ const char* ncclGetErrorString(ncclResult_t result) {
   }
 }
 
-const char* ncclGetLastError(ncclComm_t) { return last_error; }
+const char* ncclGetLastError(ncclComm_t) {
+  thread_local auto copy = decltype(last_error)();
+  const std::lock_guard lock(last_error_mutex);
+  copy = last_error;
+  return copy.data();
+}
 
 ncclResult_t ncclGetUniqueId(ncclUniqueId* unique) {
   return immediate(__func__, [&] {
@@ -911,7 +934,8 @@ ncclResult_t ncclCommShrink(ncclComm_t handle, int* ranks, int count, ncclComm_t
         std::hash<std::string>()(to_string(parent->token) + "/" + to_string(mask) + "/" +
                                  to_string(parent->shrinks[mask]++));
     const int rank = parent->rank - (excluded << (kMaxRanks - parent->rank)).count();
-    CommunicatorPtr comm = join(token, parent->size - count, rank, parent->device, blocking);
+    CommunicatorPtr comm = create(token, parent->size - count, rank, parent->device, blocking);
+    comm->announce();
     entry.tasks.push_back([parent = parent.get(), comm, child] {
       if (parent->queued || !comm->everyone_arrived()) return false;
       *child = registry().add(comm);

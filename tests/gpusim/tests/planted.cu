@@ -10,7 +10,7 @@
 
 #include "check.h"
 
-__global__ void fill(int* x, int value) { x[threadIdx.x] = value; }  // tests/run expects line 12
+__global__ void fill(int* x, int value) { x[threadIdx.x] = value; }
 __global__ void duplicate(int* x) { x[1] = x[0]; }
 __global__ void load_vector(const float4* in, float4* out) { *out = *in; }
 __global__ void check_positive(int x) { assert(x > 0); }

@@ -95,10 +95,16 @@ u64 Memory::find_gap(u64 bytes) {
   return 0;
 }
 
-Allocation* Memory::allocate(MemoryKind kind, int device, u64 bytes) {
-  Allocation a{.begin = 0, .size = bytes, .host_offset = 0, .kind = kind, .device = device};
+Allocation* Memory::allocate(MemoryKind kind, int device, u64 bytes,
+                             std::shared_ptr<Backing> backing) {
+  Allocation a{.begin = 0,
+               .size = bytes,
+               .host_offset = 0,
+               .kind = kind,
+               .device = device,
+               .backing = std::move(backing)};
   if (kind == MemoryKind::Device) {
-    if (bytes > config().memory_bytes - used_[device]) return nullptr;
+    if (!a.backing) return nullptr;
     if (!arena_) map_arenas();
     a.begin = find_gap(bytes);
     a.host_offset = arena_bytes_;
@@ -106,7 +112,6 @@ Allocation* Memory::allocate(MemoryKind kind, int device, u64 bytes) {
     if (!a.begin ||
         mprotect(a.host(a.begin), whole_pages(bytes) + kGuardBytes, PROT_READ | PROT_WRITE))
       return nullptr;
-    used_[device] += bytes;
   } else {
     const u64 host_bytes = u64(sysconf(_SC_PHYS_PAGES)) * getpagesize();
     void* pages = bytes < host_bytes ? mmap(nullptr, bytes + kGuardBytes, PROT_READ | PROT_WRITE,
@@ -132,11 +137,11 @@ Allocation* Memory::register_host(u64 begin, u64 bytes, int device) {
 void Memory::release(u64 begin) {
   const auto node = live_.extract(begin);
   if (!node) return;
-  const Allocation& a = node.mapped();
+  Allocation& a = node.mapped();
+  a.backing = nullptr;
   if (a.kind == MemoryKind::Device) {
     mmap(a.host(begin), whole_pages(a.size) + kGuardBytes, PROT_NONE, kLazyMapping | MAP_FIXED, -1,
          0);
-    used_[a.device] -= a.size;
   } else if (a.kind != MemoryKind::Registered) {
     munmap(a.host(begin), a.size + kGuardBytes);
   }
@@ -161,11 +166,11 @@ Allocation* Memory::find(u64 address) {
 
 bool Memory::can_access(int device, const Allocation& a) const {
   if (a.kind != MemoryKind::Device || a.device == device) return true;
-  return a.pooled ? a.peers >> device & 1 : peer_enabled(device, a.device);
+  return a.pool_peers != nullptr ? a.pool_peers->test(device) : peer_enabled(device, a.device);
 }
 
 void Memory::set_peer(int device, int peer, bool enabled) {
-  peers_[device] = (peers_[device] & ~(1u << peer)) | u32(enabled) << peer;
+  peers_[device][peer] = enabled;
   ++epoch_;
 }
 

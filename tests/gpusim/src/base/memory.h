@@ -5,6 +5,7 @@
 #include <deque>
 #include <map>
 
+#include "base/capacity.h"
 #include "base/config.h"
 
 namespace gpusim {
@@ -17,8 +18,9 @@ struct Allocation {
   u64 host_offset;  // address + host_offset is where the bytes are
   MemoryKind kind;
   int device;
-  u32 peers = 0;        // other devices granted access through a memory pool
-  bool pooled = false;  // from cudaMallocAsync, to which cudaDeviceEnablePeerAccess does not apply
+  std::shared_ptr<Backing> backing;  // null for host memory
+  // For memory from a pool, the devices that the pool grants access to. Peer access does not apply.
+  const std::bitset<kMaxDevices>* pool_peers = nullptr;
   bool variable = false;    // a module variable, which cannot be freed
   unsigned host_flags = 0;  // as given to cudaHostAlloc or cudaHostRegister
 
@@ -30,8 +32,9 @@ struct Allocation {
 
 class Memory {
  public:
-  // Null when the device is out of memory.
-  Allocation* allocate(MemoryKind kind, int device, u64 bytes);
+  // Null when there is no room. That includes device memory whose `backing` is null.
+  Allocation* allocate(MemoryKind kind, int device, u64 bytes,
+                       std::shared_ptr<Backing> backing = nullptr);
   // Null when the range overlaps a known one.
   Allocation* register_host(u64 begin, u64 bytes, int device);
   void release(u64 begin);
@@ -43,9 +46,8 @@ class Memory {
   // Says why [address, address + bytes) is not inside one live allocation.
   std::string explain(u64 address, u64 bytes) const;
 
-  bool peer_enabled(int device, int peer) const { return peers_[device] >> peer & 1; }
+  bool peer_enabled(int device, int peer) const { return peers_[device][peer]; }
   void set_peer(int device, int peer, bool enabled);
-  u64 used(int device) const { return used_[device]; }
   // Changes whenever an earlier successful lookup may have become invalid.
   u64 epoch() const { return epoch_; }
 
@@ -58,8 +60,7 @@ class Memory {
   u64 arena_ = 0, arena_bytes_ = 0;
   u64 cursor_ = 0;
   u64 epoch_ = 1;
-  u64 used_[kMaxDevices] = {};
-  u32 peers_[kMaxDevices] = {};
+  PerDevice<std::bitset<kMaxDevices>> peers_;
 };
 
 Memory& memory();

@@ -10,7 +10,7 @@ namespace gpusim {
 bool stats_enabled() { return !config().stats_path.empty(); }
 
 StatsLine::StatsLine(std::string_view event, std::string_view region, int device) {
-  text("event", event).text("region", region).count("device", device);
+  text("event", event).text("region", region).count("device", config().machine_devices[device]);
 }
 
 StatsLine::~StatsLine() {

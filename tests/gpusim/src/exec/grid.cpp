@@ -13,16 +13,14 @@ constexpr u64 kInstructionsPerAdvance = 50000;
 
 }  // namespace
 
-u32 occupancy(const Program& program, u32 threads, u64 dynamic_shared_bytes) {
+u32 occupancy(const KernelResources& kernel, u32 threads, u64 dynamic_shared_bytes) {
   if (threads == 0 || threads > kMaxThreadsPerBlock) return 0;
   const u32 warps = (threads + 31) / 32;
-  const u32 registers_per_warp =
-      32 * align_up(program.hardware_registers ? program.hardware_registers : 32, 8);
+  const u32 registers_per_warp = 32 * align_up(kernel.registers != 0 ? kernel.registers : 32, 8);
   const u32 warps_by_registers =
       kRegistersPerSm / 4 / registers_per_warp * 4;  // an SM has four partitions
   const u32 by_shared =
-      kSharedPerSm /
-      align_up(kSharedReserved + program.static_shared_bytes + dynamic_shared_bytes, 128);
+      kSharedPerSm / align_up(kSharedReserved + kernel.shared_bytes + dynamic_shared_bytes, 128);
   return std::min(
       {kMaxBlocksPerSm, kMaxThreadsPerSm / 32 / warps, warps_by_registers / warps, by_shared});
 }
@@ -32,7 +30,7 @@ Grid::Grid(const Launch& launch, u64 seed)
       program(*launch.program),
       random(seed),
       capacity_(u64(config().sms) *
-                occupancy(program, launch.threads(), launch.dynamic_shared_bytes)) {
+                occupancy(program.resources(), launch.threads(), launch.dynamic_shared_bytes)) {
   admit_blocks(launch.cooperative ? launch.blocks()
                                   : std::max(kResidentBlocks, kResidentThreads / launch.threads()));
 }

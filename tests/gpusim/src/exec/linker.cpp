@@ -144,7 +144,8 @@ class Linker {
 
 }  // namespace
 
-std::shared_ptr<Program> link(std::shared_ptr<Module> module, std::string_view kernel, int device) {
+std::shared_ptr<Program> link(std::shared_ptr<Module> module, std::string_view kernel, int device,
+                              u32 hardware_registers) {
   const auto index = module->find_function(kernel);
   if (!index) throw Unsupported{"the kernel is not in the embedded PTX"};
   const Signature& signature = module->functions()[*index];
@@ -154,7 +155,7 @@ std::shared_ptr<Program> link(std::shared_ptr<Module> module, std::string_view k
   program->max_threads = signature.max_threads
                              ? std::min(signature.max_threads, kMaxThreadsPerBlock)
                              : kMaxThreadsPerBlock;
-  program->hardware_registers = module->registers_of(kernel);
+  program->hardware_registers = hardware_registers;
   program->module = std::move(module);
   Linker(*program, device).link(*index);
   program->code.emplace_back();  // a warp's pc may rest one past the last instruction

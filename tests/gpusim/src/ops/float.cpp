@@ -106,11 +106,9 @@ void decode_test(Decoder& d) {
 void copy_sign(Decoder& d) {
   const Type type = d.take_type();
   if (type.bits == 64)
-    lanewise(
-        d, [](double a, double b) { return std::copysign(b, a); }, type);
+    lanewise(d, [](double a, double b) { return std::copysign(b, a); }, type);
   else
-    lanewise(
-        d, [](float a, float b) { return std::copysign(b, a); }, type);
+    lanewise(d, [](float a, float b) { return std::copysign(b, a); }, type);
 }
 
 }  // namespace

@@ -131,8 +131,7 @@ void decode_move(Decoder& d) {
     in.special = special;
     in.run = read_special;
   } else {
-    lanewise(
-        d, [](u64 a) { return a; }, type);
+    lanewise(d, [](u64 a) { return a; }, type);
   }
 }
 

@@ -1,9 +1,9 @@
 #include "ptx/fatbin.h"
 
 #include <dlfcn.h>
-#include <elf.h>
 
 #include <cstring>
+#include <vector>
 
 #include "base/config.h"
 
@@ -62,56 +62,49 @@ std::string payload(const Entry& entry) {
   return out;
 }
 
-// The .nv.info section is a list of (format, attribute, size, payload) records.
-void read_register_counts(const std::string& elf, FatbinContents& contents) {
-  constexpr u8 kSizedFormat = 4, kRegisterCount = 0x2f;
-  if (!elf.starts_with(ELFMAG)) return;
-  const auto& header = *reinterpret_cast<const Elf64_Ehdr*>(elf.data());
-  const auto* sections = reinterpret_cast<const Elf64_Shdr*>(elf.data() + header.e_shoff);
-  const auto data = [&](u32 section) { return elf.data() + sections[section].sh_offset; };
-  for (u32 i = 0; i < header.e_shnum; ++i) {
-    if (std::strcmp(data(header.e_shstrndx) + sections[i].sh_name, ".nv.info")) continue;
-    const u32 symbol_table = sections[i].sh_link;
-    const auto* symbols = reinterpret_cast<const Elf64_Sym*>(data(symbol_table));
-    for (const char* p = data(i); p < data(i) + sections[i].sh_size;) {
-      const u8 record_format = p[0], attribute = p[1];
-      const u16 bytes = record_format == kSizedFormat ? *reinterpret_cast<const u16*>(p + 2) : 0;
-      const auto* words = reinterpret_cast<const u32*>(p + 4);
-      if (attribute == kRegisterCount && bytes == 8)
-        contents.registers[data(sections[symbol_table].sh_link) + symbols[words[0]].st_name] =
-            words[1];
-      p += 4 + bytes;
-    }
+std::vector<const Entry*> entries(const void* wrapper) {
+  const u8* data = static_cast<const Wrapper*>(wrapper)->data;
+  const auto& header = *reinterpret_cast<const Header*>(data);
+  if (header.magic != kFatbinMagic) fatal("unrecognised fat binary format");
+  std::vector<const Entry*> all;
+  const u8* end = data + header.header_bytes + header.payload_bytes;
+  for (const u8* p = data + header.header_bytes; p < end;
+       p += all.back()->header_bytes + all.back()->payload_bytes)
+    all.push_back(reinterpret_cast<const Entry*>(p));
+  return all;
+}
+
+const Entry& best_ptx(const void* wrapper, const std::string& wanted_symbol) {
+  const Entry* best = nullptr;
+  for (const Entry* entry : entries(wrapper)) {
+    if (entry->kind != kPtx || entry->architecture > kArchitecture) continue;
+    if (best == nullptr || entry->architecture > best->architecture) best = entry;
   }
+  if (best == nullptr)
+    fatal("no PTX for sm_90 or older is embedded for " + demangle(wanted_symbol) +
+          "\n  compile with -arch=sm_90 (CMake: CUDA_ARCHITECTURES 90, not 90-real) and without "
+          "-rdc");
+  return *best;
 }
 
 }  // namespace
 
-FatbinContents read_fatbin(const void* wrapper, const std::string& wanted_symbol) {
-  const u8* data = static_cast<const Wrapper*>(wrapper)->data;
-  const auto& header = *reinterpret_cast<const Header*>(data);
-  if (header.magic != kFatbinMagic) fatal("unrecognised fat binary format");
+int ptx_architecture(const void* wrapper, const std::string& wanted_symbol) {
+  return static_cast<int>(best_ptx(wrapper, wanted_symbol).architecture);
+}
 
-  FatbinContents contents;
-  const Entry* best = nullptr;
-  const u8* end = data + header.header_bytes + header.payload_bytes;
-  for (const u8* p = data + header.header_bytes; p < end;) {
-    const auto& entry = *reinterpret_cast<const Entry*>(p);
-    if (entry.kind == kPtx && entry.architecture <= kArchitecture &&
-        (!best || entry.architecture > best->architecture))
-      best = &entry;
-    if (entry.kind == kElf && entry.architecture == kArchitecture)
-      read_register_counts(payload(entry), contents);
-    p += entry.header_bytes + entry.payload_bytes;
-  }
-  if (!best)
-    fatal("no PTX for sm_90 or older is embedded for " + demangle(wanted_symbol) +
-          "\n  compile with -arch=sm_90 (CMake: CUDA_ARCHITECTURES 90, not 90-real) and without "
-          "-rdc");
-  contents.ptx = payload(*best);
-  contents.ptx.resize(std::strlen(contents.ptx.c_str()));
-  contents.architecture = best->architecture;
-  return contents;
+std::string read_ptx(const void* wrapper, const std::string& wanted_symbol) {
+  std::string ptx = payload(best_ptx(wrapper, wanted_symbol));
+  ptx.resize(std::strlen(ptx.c_str()));
+  return ptx;
+}
+
+ResourceTable read_resources(const void* wrapper) {
+  ResourceTable table;
+  for (const Entry* entry : entries(wrapper))
+    if (entry->kind == kElf && entry->architecture == kArchitecture)
+      read_cubin(payload(*entry), table);
+  return table;
 }
 
 }  // namespace gpusim

@@ -20,8 +20,8 @@ std::vector<Declaration> parse_parameters(Lexer& lexer) {
 
 }  // namespace
 
-Module::Module(FatbinContents contents) : contents_(std::move(contents)) {
-  for (Lexer lexer(contents_.ptx); !lexer.peek().empty();) {
+Module::Module(std::string ptx) : ptx_(std::move(ptx)) {
+  for (Lexer lexer(ptx_); !lexer.peek().empty();) {
     const std::string_view token = lexer.peek();
     if (token == ".entry" || token == ".func") {
       index_function(lexer);
@@ -81,8 +81,10 @@ u64 Module::address_of(std::string_view name, int device) {
   u64& address = addresses_[{variable->name, variable->managed ? 0 : device}];
   if (address) return address;
 
-  Allocation* storage = memory().allocate(
-      variable->managed ? MemoryKind::Managed : MemoryKind::Device, device, variable->bytes);
+  Allocation* storage = variable->managed
+                            ? memory().allocate(MemoryKind::Managed, device, variable->bytes)
+                            : memory().allocate(MemoryKind::Device, device, variable->bytes,
+                                                reserve_block(device, variable->bytes));
   if (!storage) fatal("out of device memory for variable " + demangle(std::string(name)));
   storage->variable = true;
   address = storage->begin;
@@ -118,11 +120,6 @@ u64 Module::evaluate(Lexer& lexer, Type type, int device) {
   const u64 address = address_of(lexer.next(), device);
   if (wrapped) lexer.expect(")");
   return lexer.accept("+") ? address + parse_literal(lexer).value : address;
-}
-
-u32 Module::registers_of(std::string_view kernel) const {
-  const auto it = contents_.registers.find(kernel);
-  return it == contents_.registers.end() ? 0 : it->second;
 }
 
 std::string Module::describe(SourceLine source) const {

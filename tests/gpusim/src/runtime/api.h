@@ -11,6 +11,7 @@ namespace gpusim {
 
 struct ThreadState {
   int device = 0;
+  bool has_context = false;  // whether the device's primary context is current
   cudaError_t last_error = cudaSuccess;
   cudaStreamCaptureMode capture_mode = cudaStreamCaptureModeGlobal;
   bool per_thread_default_stream = false;  // inside a _ptsz or _ptds entry point
@@ -36,8 +37,10 @@ T& out(T* pointer) {
   return *pointer;
 }
 
-// Runs an entry point's body under the lock. A sticky error fails the call, except for `query`.
-cudaError_t api(const std::function<void()>& body);
+// Runs the body of an entry point that needs a context, under the lock. It first makes the context
+// of the thread's device if that is not active. A sticky error fails the call.
+cudaError_t api(const std::function<void()>& body, const char* call = __builtin_FUNCTION());
+// The same for an entry point that needs no context, and that a sticky error does not fail.
 cudaError_t query(const std::function<void()>& body);
 
 // The live objects of one handle type, so that stale handles are errors and not crashes.

@@ -73,6 +73,7 @@ void copy(Request request, void* destination, size_t to_pitch, const void* sourc
   const bool captured = request.is_async() && stream.end.capture;
   const bool blocks =
       !captured && (request.is_async() ? to.pageable || on_host : !on_device || managed);
+  if (blocks && !request.is_async()) require_safe_during_capture(request.call);
   std::shared_ptr<std::vector<u8>>
       staged;  // a pageable source can be reused as soon as the call returns
   if (from.pageable && !blocks && !captured)
@@ -96,7 +97,7 @@ void copy(Request request, void* destination, size_t to_pitch, const void* sourc
 
 cudaError_t copy_2d(Request request, void* to, size_t to_pitch, const void* from, size_t from_pitch,
                     Extent extent, cudaMemcpyKind kind) {
-  return api([&] { copy(request, to, to_pitch, from, from_pitch, extent, kind); });
+  return api([&] { copy(request, to, to_pitch, from, from_pitch, extent, kind); }, request.call);
 }
 
 cudaError_t copy_1d(Request request, void* to, const void* from, size_t bytes,
@@ -109,21 +110,23 @@ void* symbol_address(const void* symbol, size_t offset) {
 }
 
 cudaError_t fill(Request request, void* pointer, size_t pitch, int value, Extent extent) {
-  return api([&] {
-    Stream& stream = resolve(request.stream);
-    if (!extent.width || !extent.height) return;
-    const Region to(request.call, pointer, pitch, extent, true);
-    enqueue(stream, {request.call, cudaGraphNodeTypeMemset, [=](Task& task) {
-                       u8* out = to.bytes(task);
-                       for (size_t row = 0; row < extent.height; ++row)
-                         std::memset(out + row * to.pitch, value, extent.width);
-                       StatsLine("memset", task.region, task.device)
-                           .count("bytes", extent.width * extent.height);
-                       return Step::Done;
-                     }});
-    if (!request.is_async() && !memory().is_device_address(to.address))
-      synchronize(stream, request.call);
-  });
+  return api(
+      [&] {
+        Stream& stream = resolve(request.stream);
+        if (!extent.width || !extent.height) return;
+        const Region to(request.call, pointer, pitch, extent, true);
+        enqueue(stream, {request.call, cudaGraphNodeTypeMemset, [=](Task& task) {
+                           u8* out = to.bytes(task);
+                           for (size_t row = 0; row < extent.height; ++row)
+                             std::memset(out + row * to.pitch, value, extent.width);
+                           StatsLine("memset", task.region, task.device)
+                               .count("bytes", extent.width * extent.height);
+                           return Step::Done;
+                         }});
+        if (!request.is_async() && !memory().is_device_address(to.address))
+          synchronize(stream, request.call);
+      },
+      request.call);
 }
 
 }  // namespace

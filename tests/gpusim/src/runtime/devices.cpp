@@ -3,6 +3,8 @@
 #include <cstring>
 
 #include "base/memory.h"
+#include "runtime/contexts.h"
+#include "runtime/pool.h"
 #include "runtime/streams.h"
 
 using namespace gpusim;
@@ -12,7 +14,7 @@ namespace {
 cudaDeviceProp properties(int device) {
   cudaDeviceProp p = {};
   std::strcpy(p.name, "gpusim (simulated sm_90)");
-  std::snprintf(p.uuid.bytes, sizeof p.uuid.bytes, "gpusim-%hhd", device);
+  std::snprintf(p.uuid.bytes, sizeof p.uuid.bytes, "gpusim-%hhd", config().machine_devices[device]);
   p.major = kArchitecture / 10;
   p.minor = kArchitecture % 10;
   p.totalGlobalMem = config().memory_bytes;
@@ -36,12 +38,13 @@ cudaDeviceProp properties(int device) {
   p.accessPolicyMaxWindowSize = 128 << 20;
   p.memoryBusWidth = 5120;
   p.asyncEngineCount = 3;
-  p.pciBusID = device + 1;
+  p.pciBusID = config().machine_devices[device] + 1;
   p.canMapHostMemory = p.concurrentKernels = p.unifiedAddressing = p.streamPrioritiesSupported =
       p.globalL1CacheSupported = p.localL1CacheSupported = p.managedMemory =
           p.concurrentManagedAccess = p.computePreemptionSupported =
               p.canUseHostPointerForRegisteredMem = p.cooperativeLaunch = p.hostRegisterSupported =
-                  p.memoryPoolsSupported = 1;
+                  1;
+  p.memoryPoolsSupported = config().memory_pools ? 1 : 0;
   return p;
 }
 
@@ -96,6 +99,10 @@ int attribute_value(cudaDeviceAttr attribute, const cudaDeviceProp& p) {
       return p.accessPolicyMaxWindowSize;
     case cudaDevAttrAsyncEngineCount:
       return p.asyncEngineCount;
+    case cudaDevAttrComputeMode:
+      return config().occupied.any() ? cudaComputeModeExclusiveProcess : cudaComputeModeDefault;
+    case cudaDevAttrMemoryPoolsSupported:
+      return p.memoryPoolsSupported;
     case cudaDevAttrClockRate:
       return 1980000;
     case cudaDevAttrMemoryClockRate:
@@ -113,7 +120,6 @@ int attribute_value(cudaDeviceAttr attribute, const cudaDeviceProp& p) {
     case cudaDevAttrCanUseHostPointerForRegisteredMem:
     case cudaDevAttrCooperativeLaunch:
     case cudaDevAttrHostRegisterSupported:
-    case cudaDevAttrMemoryPoolsSupported:
       return 1;
     default:
       return 0;
@@ -127,14 +133,18 @@ size_t& limit_value(cudaLimit limit) {
       .first->second;
 }
 
-cudaError_t set_peer_access(int peer, bool enabled, cudaError_t if_unchanged) {
-  return api([&] {
-    const int device = this_thread().device;
-    require_device(peer);
-    require(peer != device, cudaErrorInvalidDevice);
-    require(memory().peer_enabled(device, peer) != enabled, if_unchanged);
-    memory().set_peer(device, peer, enabled);
-  });
+cudaError_t set_peer_access(int peer, bool enabled, cudaError_t if_unchanged,
+                            const char* call = __builtin_FUNCTION()) {
+  return api(
+      [&] {
+        const int device = this_thread().device;
+        require_device(peer);
+        require(peer != device, cudaErrorInvalidDevice);
+        require(memory().peer_enabled(device, peer) != enabled, if_unchanged);
+        if (enabled) activate_context(peer, call);
+        memory().set_peer(device, peer, enabled);
+      },
+      call);
 }
 
 }  // namespace
@@ -158,12 +168,15 @@ cudaError_t cudaGetDevice(int* device) {
 cudaError_t cudaSetDevice(int device) {
   return query([&] {
     require_device(device);
-    this_thread().device = device;
+    bind_context(device, "cudaSetDevice");
   });
 }
 
 cudaError_t cudaInitDevice(int device, unsigned, unsigned) {
-  return query([&] { require_device(device); });
+  return query([&] {
+    require_device(device);
+    activate_context(device, "cudaInitDevice");
+  });
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* result, int device) {
@@ -194,6 +207,7 @@ cudaError_t cudaDeviceSynchronize() {
       if (stream->end.capture && stream->device == this_thread().device)
         break_capture(*stream->end.capture, cudaErrorStreamCaptureUnsupported,
                       "cudaDeviceSynchronize");
+    require_safe_during_capture("cudaDeviceSynchronize");
     synchronize_device(this_thread().device, "cudaDeviceSynchronize");
   });
 }
@@ -202,6 +216,8 @@ cudaError_t cudaDeviceReset() {
   return query([&] {
     synchronize_device(this_thread().device, "cudaDeviceReset");
     memory().release_device(this_thread().device);
+    Pool::trim_all(this_thread().device);
+    primary_context(this_thread().device).active = false;
     engine().sticky_error = this_thread().last_error = cudaSuccess;
   });
 }
@@ -218,9 +234,17 @@ cudaError_t cudaGetDeviceFlags(unsigned* flags) {
   return query([&] { out(flags) = cudaDeviceMapHost; });
 }
 
-cudaError_t cudaSetDeviceFlags(unsigned) { return cudaSuccess; }
-cudaError_t cudaDeviceSetCacheConfig(cudaFuncCache) { return cudaSuccess; }
-cudaError_t cudaCtxResetPersistingL2Cache() { return cudaSuccess; }
+// These settings have no effect, but making them needs a context.
+cudaError_t cudaSetDeviceFlags(unsigned) {
+  return api([] {});
+}
+cudaError_t cudaDeviceSetCacheConfig(cudaFuncCache) {
+  return api([] {});
+}
+cudaError_t cudaCtxResetPersistingL2Cache() {
+  return api([] {});
+}
+
 extern "C" cudaError_t cudaProfilerStart() { return cudaSuccess; }
 extern "C" cudaError_t cudaProfilerStop() { return cudaSuccess; }
 

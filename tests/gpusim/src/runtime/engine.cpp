@@ -173,6 +173,10 @@ void Engine::advance(const TaskPtr& task) {
         format("hang: no progress for %lu s (see --hang-seconds)", config().hang_seconds);
     for (const TaskPtr& stuck : ready_)
       message += format("\n  device %d: ", stuck->device) + stuck->operation.name + stuck->status;
+    for (const TaskPtr& marker : unfinished_)
+      if (!marker->done && !marker->operation.step && !marker->operation.name.empty())
+        message += format("\n  the host waits for all of device %d: ", marker->device) +
+                   marker->operation.name;
     fail(cudaErrorLaunchTimeout, message);
   }
 }

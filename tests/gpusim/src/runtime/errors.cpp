@@ -1,5 +1,6 @@
 // The entry point wrapper and the error API.
 #include "runtime/api.h"
+#include "runtime/contexts.h"
 
 namespace gpusim {
 namespace {
@@ -34,9 +35,10 @@ cudaError_t query(const std::function<void()>& body) {
   }
 }
 
-cudaError_t api(const std::function<void()>& body) {
+cudaError_t api(const std::function<void()>& body, const char* call) {
   return query([&] {
     require(!engine().sticky_error, engine().sticky_error);
+    bind_context(this_thread().device, call);
     body();
     require(!engine().sticky_error, engine().sticky_error);
   });
@@ -77,6 +79,10 @@ const char* cudaGetErrorString(cudaError_t error) {
       return "invalid configuration argument";
     case cudaErrorNoDevice:
       return "no CUDA-capable device is detected";
+    case cudaErrorDevicesUnavailable:
+      return "CUDA-capable device(s) is/are busy or unavailable";
+    case cudaErrorStreamCaptureUnsupported:
+      return "operation not permitted when stream is capturing";
     case cudaErrorInvalidDevice:
       return "invalid device ordinal";
     case cudaErrorInvalidResourceHandle:

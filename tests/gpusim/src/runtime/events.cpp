@@ -87,8 +87,11 @@ cudaError_t cudaEventQuery(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-  return api(
-      [&] { synchronize(recorded_task(event, "cudaEventSynchronize"), "cudaEventSynchronize"); });
+  return api([&] {
+    const TaskPtr task = recorded_task(event, "cudaEventSynchronize");
+    require_safe_during_capture("cudaEventSynchronize");
+    synchronize(task, "cudaEventSynchronize");
+  });
 }
 
 // The simulator's own wall time, which says nothing about a GPU's.

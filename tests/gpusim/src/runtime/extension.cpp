@@ -15,8 +15,7 @@ thread_local const Task* running_task;
 void gpusim_enqueue(cudaStream_t stream, const char* name, bool (*step)(void*),
                     void (*destroy)(void*), void* arg) {
   const Lock lock;
-  const std::shared_ptr<void> owner(
-      arg, destroy ? destroy : +[](void*) {});
+  const std::shared_ptr<void> owner(arg, destroy ? destroy : +[](void*) {});
   api([&] {
     enqueue(resolve(stream),
             {name, cudaGraphNodeTypeKernel, [step, owner](Task& task) {
@@ -50,6 +49,13 @@ int gpusim_device_of(const void* pointer) {
                  (allocation->kind == MemoryKind::Device || allocation->kind == MemoryKind::Managed)
              ? allocation->device
              : -1;
+}
+
+int gpusim_save_device() { return this_thread().has_context ? this_thread().device : -1; }
+
+void gpusim_restore_device(int saved) {
+  this_thread().has_context = saved >= 0;
+  this_thread().device = std::max(saved, 0);
 }
 
 void gpusim_mark(const char* region) {

@@ -25,13 +25,17 @@ void break_capture(Capture& capture, cudaError_t code, const std::string& what) 
 void require_safe_during_capture(const char* call) {
   const cudaStreamCaptureMode mode = this_thread().capture_mode;
   if (mode == cudaStreamCaptureModeRelaxed) return;
+  bool prohibited = false;
   for (Stream* stream : Handles<Stream>::live()) {
     Capture* capture = stream->end.capture.get();
     if (!capture || capture->mode == cudaStreamCaptureModeRelaxed) continue;
     if (capture->thread == std::this_thread::get_id() ||
         (mode == cudaStreamCaptureModeGlobal && capture->mode == mode))
-      break_capture(*capture, cudaErrorStreamCaptureUnsupported, call);
+      prohibited = capture->invalidated = true;
   }
+  if (prohibited)
+    fail(cudaErrorStreamCaptureUnsupported,
+         format("%s is not permitted during stream capture, in this thread's capture mode", call));
 }
 
 }  // namespace gpusim

@@ -15,13 +15,13 @@ namespace {
 thread_local cudaLaunchConfig_t pushed_configurations[8];
 thread_local size_t pushed_count;
 
-u32 max_threads(const Program& program) {
-  u32 threads = program.max_threads;
-  while (threads > 32 && !occupancy(program, threads, 0)) threads = (threads - 1) / 32 * 32;
+u32 max_threads(const KernelResources& kernel) {
+  u32 threads = kernel.max_threads;
+  while (threads > 32 && occupancy(kernel, threads, 0) == 0) threads = (threads - 1) / 32 * 32;
   return threads;
 }
 
-void check_limits(const Launch& launch, const Kernel::OnDevice& kernel, size_t shared_bytes) {
+void check_limits(const Launch& launch, const LoadedKernel& kernel, size_t shared_bytes) {
   const Program& program = *launch.program;
   const dim3 g = launch.grid, b = launch.block;
   const auto check = [&](bool ok, cudaError_t code, const char* what, u64 limit = 0) {
@@ -38,12 +38,13 @@ void check_limits(const Launch& launch, const Kernel::OnDevice& kernel, size_t s
         cudaErrorInvalidConfiguration, "the block is too large");
   check(launch.threads() <= program.max_threads, cudaErrorInvalidValue,
         "its launch bounds allow %lu threads", program.max_threads);
-  check(launch.threads() <= max_threads(program), cudaErrorLaunchOutOfResources,
-        "its register use allows %lu threads", max_threads(program));
+  check(launch.threads() <= max_threads(kernel.resources), cudaErrorLaunchOutOfResources,
+        "its register use allows %lu threads", max_threads(kernel.resources));
   check(shared_bytes <= kernel.max_dynamic_shared_bytes, cudaErrorInvalidValue,
         "dynamic shared memory above %lu bytes needs cudaFuncAttributeMaxDynamicSharedMemorySize",
         kernel.max_dynamic_shared_bytes);
-  const u64 resident = u64(config().sms) * occupancy(program, launch.threads(), shared_bytes);
+  const u64 resident =
+      u64(config().sms) * occupancy(kernel.resources, launch.threads(), shared_bytes);
   check(!launch.cooperative || launch.blocks() <= resident, cudaErrorCooperativeLaunchTooLarge,
         "only %lu blocks can be resident", resident);
 }
@@ -87,33 +88,35 @@ class Run {
 
 cudaError_t launch_kernel(const void* function, const cudaLaunchConfig_t& shape, void** arguments,
                           bool cooperative) {
-  return api([&] {
-    const Kernel::OnDevice& kernel = load_kernel(function);
-    const Program& program = *kernel.program;
-    Stream& stream = resolve(shape.stream);
-    Launch launch{
-        kernel.program,       shape.gridDim, shape.blockDim, u32(shape.dynamicSmemBytes), {},
-        this_thread().device, cooperative};
-    check_limits(launch, kernel, shape.dynamicSmemBytes);
-    if (stream.device != launch.device)
-      fail(cudaErrorInvalidResourceHandle,
-           format("launch on a stream of device %d while device %d is current: ", stream.device,
-                  launch.device) +
-               program.name);
+  return api(
+      [&] {
+        const LoadedKernel& kernel = load_kernel(function);
+        const std::shared_ptr<const Program> decoded = kernel_program(function);
+        const Program& program = *decoded;
+        Stream& stream = resolve(shape.stream);
+        Launch launch{decoded, shape.gridDim,        shape.blockDim, u32(shape.dynamicSmemBytes),
+                      {},      this_thread().device, cooperative};
+        check_limits(launch, kernel, shape.dynamicSmemBytes);
+        if (stream.device != launch.device)
+          fail(cudaErrorInvalidResourceHandle,
+               format("launch on a stream of device %d while device %d is current: ", stream.device,
+                      launch.device) +
+                   program.name);
 
-    launch.parameters.resize(program.parameter_bytes);
-    for (size_t i = 0; i < program.parameters.size(); ++i)
-      std::memcpy(launch.parameters.data() + program.parameters[i].offset, arguments[i],
-                  program.parameters[i].bytes);
-    enqueue(stream,
-            {program.name, cudaGraphNodeTypeKernel,
-             [launch = std::move(launch), run = std::shared_ptr<Run>()](Task& task) mutable {
-               if (!run)
-                 run = std::make_shared<Run>(std::move(launch),
-                                             Random(config().seed).next() + task.sequence);
-               return run->step(task);
-             }});
-  });
+        launch.parameters.resize(program.parameter_bytes);
+        for (size_t i = 0; i < program.parameters.size(); ++i)
+          std::memcpy(launch.parameters.data() + program.parameters[i].offset, arguments[i],
+                      program.parameters[i].bytes);
+        enqueue(stream,
+                {program.name, cudaGraphNodeTypeKernel,
+                 [launch = std::move(launch), run = std::shared_ptr<Run>()](Task& task) mutable {
+                   if (!run)
+                     run = std::make_shared<Run>(std::move(launch),
+                                                 Random(config().seed).next() + task.sequence);
+                   return run->step(task);
+                 }});
+      },
+      "a kernel launch");
 }
 
 }  // namespace
@@ -173,13 +176,13 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* shape, const void* fun
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* function) {
   return api([&] {
-    const Kernel::OnDevice& kernel = load_kernel(function);
-    const Program& program = *kernel.program;
-    out(attributes) = {.sharedSizeBytes = program.static_shared_bytes,
-                       .localSizeBytes = program.local_bytes,
-                       .maxThreadsPerBlock = int(max_threads(program)),
-                       .numRegs = program.hardware_registers ? int(program.hardware_registers) : 32,
-                       .ptxVersion = program.module->architecture(),
+    const LoadedKernel& kernel = load_kernel(function);
+    const KernelResources& resources = kernel.resources;
+    out(attributes) = {.sharedSizeBytes = resources.shared_bytes,
+                       .localSizeBytes = resources.local_bytes,
+                       .maxThreadsPerBlock = int(max_threads(kernel.resources)),
+                       .numRegs = resources.registers != 0 ? int(resources.registers) : 32,
+                       .ptxVersion = kernel.ptx_architecture,
                        .binaryVersion = kArchitecture,
                        .maxDynamicSharedSizeBytes = int(kernel.max_dynamic_shared_bytes),
                        .preferredShmemCarveout = -1};
@@ -188,19 +191,19 @@ cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* fu
 
 cudaError_t cudaFuncSetAttribute(const void* function, cudaFuncAttribute attribute, int value) {
   return api([&] {
-    Kernel::OnDevice& kernel = load_kernel(function);
+    LoadedKernel& kernel = load_kernel(function);
     if (attribute != cudaFuncAttributeMaxDynamicSharedMemorySize) return;
-    require(value >= 0 && kernel.program->static_shared_bytes + value <= kSharedOptIn);
+    require(value >= 0 && kernel.resources.shared_bytes + value <= kSharedOptIn);
     kernel.max_dynamic_shared_bytes = value;
   });
 }
 
 cudaError_t cudaFuncSetCacheConfig(const void* function, cudaFuncCache) {
-  return api([&] { find_kernel(function); });
+  return api([&] { kernel_symbol(function); });
 }
 
 cudaError_t cudaFuncGetName(const char** name, const void* function) {
-  return api([&] { out(name) = find_kernel(function).symbol.c_str(); });
+  return api([&] { out(name) = kernel_symbol(function).c_str(); });
 }
 
 cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks,
@@ -208,11 +211,11 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks,
                                                                    int threads, size_t shared_bytes,
                                                                    unsigned) {
   return api([&] {
-    const Kernel::OnDevice& kernel = load_kernel(function);
+    const LoadedKernel& kernel = load_kernel(function);
     require(threads > 0);
     out(blocks) = shared_bytes > kernel.max_dynamic_shared_bytes
                       ? 0
-                      : occupancy(*kernel.program, threads, shared_bytes);
+                      : occupancy(kernel.resources, threads, shared_bytes);
   });
 }
 

@@ -1,6 +1,9 @@
 #include "runtime/registry.h"
 
-#include "runtime/api.h"
+#include "base/stats.h"
+#include "ptx/fatbin.h"
+#include "runtime/contexts.h"
+#include "runtime/streams.h"
 
 namespace gpusim {
 namespace {
@@ -9,6 +12,14 @@ namespace {
 struct Binary {
   const void* wrapper;
   std::shared_ptr<Module> module;
+  std::optional<ResourceTable> resources;
+};
+
+struct Kernel {
+  void** binary;
+  std::string symbol;
+  PerDevice<std::shared_ptr<const Program>> programs;
+  PerDevice<LoadedKernel> loaded;
 };
 
 struct Variable {
@@ -17,8 +28,8 @@ struct Variable {
 };
 
 struct Registry {
-  std::unordered_map<const void*, Kernel>
-      kernels;  // the host stub's address doubles as the cudaKernel_t
+  // The host stub's address doubles as the cudaKernel_t.
+  std::unordered_map<const void*, Kernel> kernels;
   std::unordered_map<const void*, Variable> variables;
 };
 
@@ -32,8 +43,7 @@ template <class Use>
 auto with_module(void** handle, const std::string& symbol, Use use) {
   Binary& binary = *reinterpret_cast<Binary*>(handle);
   try {
-    if (!binary.module)
-      binary.module = std::make_shared<Module>(read_fatbin(binary.wrapper, symbol));
+    if (!binary.module) binary.module = std::make_shared<Module>(read_ptx(binary.wrapper, symbol));
     return use(binary.module);
   } catch (const Unsupported& error) {
     fatal("unsupported PTX in " + demangle(symbol) + ": " + error.what);
@@ -46,24 +56,57 @@ u64 variable_address(void** binary, const std::string& symbol) {
   });
 }
 
-}  // namespace
-
 Kernel& find_kernel(const void* function) {
   const auto it = registry().kernels.find(function);
   require(it != registry().kernels.end(), cudaErrorInvalidDeviceFunction);
   return it->second;
 }
 
-Kernel::OnDevice& load_kernel(const void* function) {
+// What ptxas recorded, or null if there is no machine code for the simulated device.
+const KernelResources* compiled_resources(const Kernel& kernel) {
+  Binary& binary = *reinterpret_cast<Binary*>(kernel.binary);
+  if (!binary.resources) binary.resources = read_resources(binary.wrapper);
+  const auto it = binary.resources->find(kernel.symbol);
+  return it == binary.resources->end() ? nullptr : &it->second;
+}
+
+}  // namespace
+
+const std::string& kernel_symbol(const void* function) { return find_kernel(function).symbol; }
+
+std::shared_ptr<const Program> kernel_program(const void* function) {
   Kernel& kernel = find_kernel(function);
   const int device = this_thread().device;
-  Kernel::OnDevice& loaded = kernel.devices[device];
-  if (!loaded.program) {
-    loaded.program = with_module(kernel.binary, kernel.symbol,
-                                 [&](auto& module) { return link(module, kernel.symbol, device); });
-    loaded.max_dynamic_shared_bytes =
-        kSharedDefault - std::min(kSharedDefault, loaded.program->static_shared_bytes);
+  if (!kernel.programs[device]) {
+    const KernelResources* compiled = compiled_resources(kernel);
+    kernel.programs[device] = with_module(kernel.binary, kernel.symbol, [&](auto& module) {
+      return link(module, kernel.symbol, device, compiled != nullptr ? compiled->registers : 0);
+    });
   }
+  return kernel.programs[device];
+}
+
+LoadedKernel& load_kernel(const void* function) {
+  Kernel& kernel = find_kernel(function);
+  const int device = this_thread().device;
+  const u64 generation = primary_context(device).generation;
+  LoadedKernel& loaded = kernel.loaded[device];
+  if (loaded.context_generation == generation) return loaded;
+  if (!config().eager_loading) {
+    const std::string name = demangle(kernel.symbol);
+    wait_for_device(device, "loading " + name);
+    if (loaded.context_generation == generation) return loaded;  // Another thread was faster.
+    StatsLine("kernel_load", engine().region, device).text("name", name);
+  }
+  const KernelResources* compiled = compiled_resources(kernel);
+  const KernelResources resources =
+      compiled != nullptr ? *compiled : kernel_program(function)->resources();
+  loaded = {.context_generation = generation,
+            .resources = resources,
+            .ptx_architecture =
+                ptx_architecture(reinterpret_cast<Binary*>(kernel.binary)->wrapper, kernel.symbol),
+            .max_dynamic_shared_bytes =
+                kSharedDefault - std::min(kSharedDefault, resources.shared_bytes)};
   return loaded;
 }
 
@@ -119,7 +162,7 @@ cudaError_t __cudaGetKernel(cudaKernel_t* kernel, const void* stub) {
 
 cudaError_t cudaGetKernel(cudaKernel_t* kernel, const void* stub) {
   return api([&] {
-    find_kernel(stub);
+    kernel_symbol(stub);
     __cudaGetKernel(&out(kernel), stub);
   });
 }

@@ -5,6 +5,7 @@
 #include <future>
 
 #include "base/stats.h"
+#include "runtime/pool.h"
 
 namespace gpusim {
 namespace {
@@ -106,21 +107,30 @@ void synchronize(const TaskPtr& task, const char* call) {
   StatsLine line("sync", engine().region, this_thread().device);
   line.text("name", call);
   engine().wait(task);
+  Pool::trim_all_to_thresholds();
 }
 
 void synchronize(Stream& stream, const char* call) { synchronize(end_of(stream, call), call); }
 
 void synchronize_device(int device, const char* call) {
-  synchronize(engine().submit({}, device, engine().pending_on(device)), call);
+  wait_for_device(device, call);
+  synchronize(nullptr, call);
 }
 
-cudaError_t poll(const std::function<TaskPtr()>& find_task) {
+void wait_for_device(int device, const std::string& reason) {
+  engine().wait(engine().submit({reason}, device, engine().pending_on(device)));
+}
+
+cudaError_t poll(const std::function<TaskPtr()>& find_task, const char* call) {
   bool ready = true;
-  const cudaError_t error = api([&] {
-    const TaskPtr task = find_task();
-    ready = !task || task->done;
-    engine().demand(task);
-  });
+  const cudaError_t error = api(
+      [&] {
+        const TaskPtr task = find_task();
+        require_safe_during_capture(call);
+        ready = !task || task->done;
+        engine().demand(task);
+      },
+      call);
   if (!ready) std::this_thread::yield();
   return error || ready ? error : cudaErrorNotReady;
 }
@@ -132,7 +142,7 @@ using namespace gpusim;
 cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
   if (least) *least = 0;
   if (greatest) *greatest = -5;
-  return cudaSuccess;
+  return api([] {});
 }
 
 // A priority is only a hint, so the schedule ignores it.
@@ -185,7 +195,11 @@ cudaError_t cudaStreamSetAttribute(cudaStream_t stream, cudaStreamAttrID,
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  return api([&] { synchronize(resolve(stream), "cudaStreamSynchronize"); });
+  return api([&] {
+    const TaskPtr end = end_of(resolve(stream), "cudaStreamSynchronize");
+    require_safe_during_capture("cudaStreamSynchronize");
+    synchronize(end, "cudaStreamSynchronize");
+  });
 }
 
 cudaError_t cudaStreamQuery(cudaStream_t stream) {

@@ -391,18 +391,95 @@ void leaves_no_files() {
   CHECK(!exists(aborted) && !exists(formed));
 }
 
+void start_up_can_be_made_to_fail() {
+  setenv("GPUSIM_NCCL_FAIL_INIT", "1", 1);
+  ncclComm_t comm = nullptr;
+  CHECK(std::string(ncclGetLastError(nullptr)).empty());
+  CHECK(ncclCommInitRank(&comm, 1, new_id(), 0) == ncclSystemError);
+  comm = start_joining(new_id(), 2, 0);
+  CHECK(settle(comm) == ncclSystemError);
+  std::thread([&] {
+    CHECK(std::strstr(ncclGetLastError(comm), "GPUSIM_NCCL_FAIL_INIT") != nullptr);
+  }).join();
+  NCCL(ncclCommAbort(comm));
+}
+
+void leaves_other_devices_alone() {
+  setenv("GPUSIM_OCCUPIED", "0", 1);
+  OK(cudaSetDevice(1));
+  ncclComm_t comm = start_joining(new_id(), 1, 0);
+  NCCL(settle(comm));
+  const Filled<float> x(1, 1);
+  std::thread([&] {
+    CHECK(ncclAllReduce(x.data, x.data, 1, ncclFloat, ncclSum, comm, nullptr) == ncclInProgress);
+    NCCL(settle(comm));
+  }).join();
+  NCCL(ncclCommDestroy(comm));
+}
+
+void ending_needs_the_current_device() {
+  setenv("GPUSIM_OCCUPIED", "0", 1);
+  OK(cudaSetDevice(1));
+  ncclComm_t comm = start_joining(new_id(), 1, 0);
+  std::thread([&] { NCCL(ncclCommAbort(comm)); }).join();
+}
+
+void one_rank_can_be_made_to_fail() {
+  setenv("GPUSIM_NCCL_FAIL_RANK", "1", 1);
+  const ncclUniqueId id = new_id();
+  ncclComm_t waiting = start_joining(id, 2, 0);
+  OK(cudaSetDevice(1));
+  CHECK(settle(start_joining(id, 2, 1)) == ncclSystemError);
+  for (int i = 0; i < 10; ++i) {
+    ncclResult_t state = ncclSuccess;
+    NCCL(ncclCommGetAsyncError(waiting, &state));
+    CHECK(state == ncclInProgress);
+  }
+}
+
+void connecting_can_be_made_to_fail() {
+  setenv("GPUSIM_NCCL_FAIL_CONNECT", "1", 1);
+  ncclComm_t comm = start_joining(new_id(), 1, 0);
+  NCCL(settle(comm));
+  const Filled<float> x(1, 1);
+  CHECK(ncclAllReduce(x.data, x.data, 1, ncclFloat, ncclSum, comm, nullptr) == ncclInProgress);
+  CHECK(settle(comm) == ncclSystemError);
+  NCCL(ncclCommAbort(comm));
+}
+
+void each_rank_may_see_only_its_device() {
+  const auto results = in_processes(2, [](const ncclUniqueId& id, int rank) {
+    setenv("CUDA_VISIBLE_DEVICES", std::to_string(rank).c_str(), 1);
+    NCCL(settle(start_joining(id, 2, rank)));
+  });
+  CHECK(results == std::vector({0, 0}));
+}
+
 }  // namespace
 
 int main(int argc, char** argv) {
   return run_cases(
       argc, argv,
-      {CASE(across_processes), CASE(across_threads), CASE(one_thread_two_devices),
-       CASE(order_across_streams), CASE(graph_replay),
+      {CASE(across_processes),
+       CASE(across_threads),
+       CASE(one_thread_two_devices),
+       CASE(order_across_streams),
+       CASE(graph_replay),
        CASE(live_graph_delays_finalize, "until the graphs that captured it are destroyed"),
        CASE(non_blocking, "used before ncclCommGetAsyncError"),
-       CASE(duplicate_gpu, "Duplicate GPU"), CASE(abort_and_rejoin), CASE(shrink),
-       CASE(non_blocking_shrink), CASE(id_outlives_its_creator, "has exited"),
+       CASE(duplicate_gpu, "Duplicate GPU"),
+       CASE(abort_and_rejoin),
+       CASE(shrink),
+       CASE(non_blocking_shrink),
+       CASE(id_outlives_its_creator, "has exited"),
        CASE(ungrouped_exchange_deadlocks),
        CASE(mismatched_counts, "ncclAllReduce(count 8", -SIGABRT),
-       CASE(bad_arguments, "ncclCommSplit: not simulated"), CASE(leaves_no_files)});
+       CASE(bad_arguments, "ncclCommSplit: not simulated"),
+       CASE(leaves_no_files),
+       CASE(start_up_can_be_made_to_fail, "start-up failed"),
+       CASE(leaves_other_devices_alone),
+       CASE(ending_needs_the_current_device, "context on device 0"),
+       CASE(one_rank_can_be_made_to_fail, "rank 1: start-up failed"),
+       CASE(connecting_can_be_made_to_fail, "connecting failed"),
+       CASE(each_rank_may_see_only_its_device)});
 }
