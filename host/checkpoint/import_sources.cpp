@@ -23,6 +23,17 @@ std::optional<std::string> stem_before(const std::string& name, std::string_view
   return name.substr(0, name.size() - suffix.size());
 }
 
+// Whether the tensor is the keys or the vectors of a table, whose other tensor is there too.
+bool is_of_table(const Header& header, const std::string& name) {
+  const auto has = [&](const std::string& stem, std::string_view suffix) {
+    const std::string other = (stem + std::string(suffix)).substr(1);
+    return header.tensors.contains(other) || header.unsupported.contains(other);
+  };
+  if (const auto stem = stem_before("/" + name, kKeysSuffix)) return has(*stem, kVectorsSuffix);
+  const auto stem = stem_before("/" + name, kVectorsSuffix);
+  return stem && has(*stem, kKeysSuffix);
+}
+
 // "NAME/keys" and "NAME/vectors" make a table, as "keys" and "vectors" do. The rest are variables.
 ForeignModel read_safetensors(const File& file, const std::string& unnamed_table) {
   const Buffer mapped = file.map();
@@ -31,6 +42,12 @@ ForeignModel read_safetensors(const File& file, const std::string& unnamed_table
     header = parse_header({mapped.data(), mapped.size()});
   } catch (const InvalidArgument& error) {
     throw InvalidArgument(file.path().string() + ": " + error.what());
+  }
+  for (const auto& [name, type] : header.unsupported) {
+    const std::string problem = fmt::format("'{}' in {} has dtype {}, which is not supported", name,
+                                            file.path().string(), type);
+    require(name != unnamed_table && !is_of_table(header, name), "{}; convert it first", problem);
+    log_warning(problem + ", so it is left out");
   }
   ForeignModel model{.metadata = header.metadata};
   for (const auto& [name, tensor] : header.tensors) {

@@ -21,19 +21,21 @@ constexpr std::size_t kLengthBytes = sizeof(std::uint64_t);
 // The format's own limit.
 constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;
 
-TensorInfo parse_tensor(const std::string& name, const nlohmann::json& entry, std::uint64_t start,
-                        std::uint64_t file_bytes) {
+void add_tensor(Header& header, const std::string& name, const nlohmann::json& entry,
+                std::uint64_t start, std::uint64_t file_bytes) {
   const auto type = entry.at("dtype").get<std::string>();
-  const auto* const known = std::ranges::find(kTypeNames, type);
-  require(known != kTypeNames.end(), "tensor '{}' has dtype {}, which is not supported", name,
-          type);
   const auto [begin, end] = entry.at("data_offsets").get<std::array<std::uint64_t, 2>>();
-  TensorInfo tensor{name, static_cast<ElementType>(known - kTypeNames.begin()),
-                    entry.at("shape").get<Shape>(), start + begin};
+  require(end <= file_bytes - start, "it ends before tensor '{}' does", name);
+  const auto* const known = std::ranges::find(kTypeNames, type);
+  if (known == kTypeNames.end()) {
+    header.unsupported[name] = type;
+    return;
+  }
+  const TensorInfo tensor{name, static_cast<ElementType>(known - kTypeNames.begin()),
+                          entry.at("shape").get<Shape>(), start + begin};
   require(begin <= end && end - begin == tensor.bytes(), "tensor '{}' does not fit its shape",
           name);
-  require(end <= file_bytes - start, "it ends before tensor '{}' does", name);
-  return tensor;
+  header.tensors[name] = tensor;
 }
 
 }  // namespace
@@ -93,7 +95,7 @@ Header parse_header(std::span<const std::byte> file) {
     Header header;
     for (const auto& [name, entry] : entries.items()) {
       if (name != kMetadataKey) {
-        header.tensors[name] = parse_tensor(name, entry, kLengthBytes + length, file.size());
+        add_tensor(header, name, entry, kLengthBytes + length, file.size());
       } else if (!entry.is_null()) {
         entry.get_to(header.metadata);
       }

@@ -47,6 +47,8 @@ std::string make_header(std::span<TensorInfo> tensors, const Metadata& metadata 
 
 struct Header {
   std::map<std::string, TensorInfo> tensors;
+  // The dtype of each other tensor, by its name. The format gains new ones from time to time.
+  std::map<std::string, std::string> unsupported;
   Metadata metadata;
 };
 

@@ -112,6 +112,52 @@ def test_npy_files_import_as_numpy_saves_them(tmp_path, keys, vectors):
     assert imported_rows(tmp_path / "file", "t") == by_key(KEYS, VECTORS)
 
 
+def write_npy(path, header, version=1):
+    length = len(header).to_bytes(2 if version == 1 else 4, "little")
+    start = b"\x93NUMPY" + bytes([version, 0]) + length
+    path.write_bytes(start + header.encode() + VECTORS.tobytes())
+
+
+@pytest.mark.filterwarnings("ignore:Reading `.npy`")
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize(
+    "header",
+    [
+        "{'shape': (3, 2), 'fortran_order': False, 'descr': '<f4'}\n",
+        "{'descr': '<f4', 'fortran_order': False, 'shape': (3L, 2L), }  \n",
+        "{u'descr': u'<f4', u'fortran_order': True, u'shape': (3, 2)}",
+        '{"descr":"<f4","fortran_order":True,"shape":(2,3,)}',
+        "{ 'descr' : '=f4' ,\n\t'fortran_order' : False ,\n\t'shape' : ( 3 , 2 ) }\n",
+        "{'descr': 'f4', 'fortran_order': False, 'shape': (3, 2)}",
+        "{'descr': '<u1', 'fortran_order': False, 'shape': (3, 8)}",
+        "{'descr': '>i1', 'fortran_order': False, 'shape': (3, 8)}",
+    ],
+)
+def test_other_writers_npy_headers_mean_what_they_do_to_numpy(tmp_path, header, version):
+    write_npy(tmp_path / "t.npy", header, version)
+    expected = np.load(tmp_path / "t.npy")
+    checkpoint("import", tmp_path / "t.npy", tmp_path / "saved")
+    found = imported_rows(tmp_path / "saved", "t", expected.shape[1])
+    assert found == by_key(np.arange(len(expected)), expected)
+
+
+@pytest.mark.parametrize(
+    ("header", "problem"),
+    [
+        ("{'descr': '<f4', 'fortran_order': 1, 'shape': (3, 2)}", 'malformed at "1, '),
+        ("{'descr': '<f4', 'fortran_order': False, 'shape': (3 2)}", 'malformed at "2)'),
+        ("{'descr': '<f4', 'fortran_order': False, 'shape': (-3, -2)}", 'malformed at "-3'),
+        ("{'descr': '<f4', 'fortran_order': False, 'shape': (3, 2)", 'malformed at ""'),
+        ("{'descr': '<f4', 'shape': (3, 2)}", "has no fortran_order"),
+        ("{'descr': '<f4', 'strides': (4, 12)}", "unexpected key, 'strides'"),
+        ("{'descr': [('a', '<f4')], 'fortran_order': False, 'shape': (3, 2)}", "has fields"),
+    ],
+)
+def test_an_npy_header_that_is_unclear_is_refused(tmp_path, header, problem):
+    write_npy(tmp_path / "t.npy", header)
+    assert problem in checkpoint("import", tmp_path / "t.npy", tmp_path / "saved", status=2)
+
+
 def test_vectors_with_no_keys_are_numbered(tmp_path):
     vectors = np.random.default_rng(1).random((70_000, 16), np.float32)
     np.save(tmp_path / "words.npy", vectors)
@@ -143,6 +189,33 @@ def test_a_named_matrix_becomes_a_table(tmp_path):
     save_file({"emb.weight": VECTORS}, tmp_path / "in.safetensors")
     checkpoint("import", tmp_path / "in.safetensors", tmp_path / "saved", "--table", "emb.weight")
     assert imported_rows(tmp_path / "saved", "emb.weight") == by_key(np.arange(3), VECTORS)
+
+
+def save_with_dtype(tensors, path, dtype):
+    """Those that are uint8 get that dtype, which NumPy may lack."""
+    save_file(tensors, path)
+    whole = path.read_bytes()
+    end = 8 + int.from_bytes(whole[:8], "little")
+    header = whole[8:end].replace(b'"U8"', f'"{dtype}"'.encode())
+    path.write_bytes(len(header).to_bytes(8, "little") + header + whole[end:])
+
+
+@pytest.mark.parametrize("dtype", ["F8_E4M3", "F4", "NOT_YET_INVENTED"])
+def test_a_tensor_of_another_dtype_is_left_out_unless_a_table_needs_it(tmp_path, dtype):
+    source, narrow = tmp_path / "in.safetensors", np.ones((3, 2), np.uint8)
+    save_with_dtype({"emb": VECTORS, "w": narrow}, source, dtype)
+    said = checkpoint("import", source, tmp_path / "saved", "--table", "emb")
+    assert f"'w' in {source} has dtype {dtype}, which is not supported, so it is left out" in said
+    assert imported_rows(tmp_path / "saved", "emb") == by_key(np.arange(3), VECTORS)
+    assert read_checkpoint.read_manifest(tmp_path / "saved")["variables"] == []
+
+    refused = ["import", source, tmp_path / "refused"]
+    assert "convert it first" in checkpoint(*refused, "--table", "w", status=2)
+    source.write_bytes(source.read_bytes()[:-1])
+    assert "ends before tensor 'w'" in checkpoint(*refused, status=2)
+    for tensors in ({"keys": KEYS, "vectors": narrow}, {"t/keys": narrow, "t/vectors": VECTORS}):
+        save_with_dtype(tensors, source, dtype)
+        assert "convert it first" in checkpoint(*refused, status=2)
 
 
 @pytest.mark.parametrize(
