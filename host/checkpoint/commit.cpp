@@ -70,9 +70,10 @@ void commit(const Storage& storage, const Folder& folder, const Manifest& manife
   const std::string text = to_json(manifest);
   require(text.size() <= kMaxManifestBytes, "a manifest can have {} bytes", kMaxManifestBytes);
   const std::string draft = draft_name(manifest.id);
-  const File file = folder.fill_file(draft);
+  File file = folder.fill_file(draft);
   file.write(0, std::as_bytes(std::span(text)));
   file.sync();
+  file.close();
   storage.sync_way_to(folder.path());
   folder.sync();  // The parts' names must reach the disk before the manifest's does.
   folder.rename(draft, kManifestName);

@@ -138,9 +138,10 @@ std::string export_weights(const Checkpoint& checkpoint, const std::string& dest
   const std::string draft =
       fmt::format("{}.{:08x}.tmp", path.filename().string(), unpredictable_bits() >> 32);
   try {
-    const File file = folder.create_file(draft);
+    File file = folder.create_file(draft);
     Exporter(checkpoint, file, precision).run();
     file.sync();
+    file.close();
     folder.rename(draft, path.filename());
   } catch (...) {
     folder.remove_file(draft);

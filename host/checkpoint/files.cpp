@@ -2,6 +2,7 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -102,6 +103,10 @@ void File::sync() const {
   if (fsync(descriptor_.get()) != 0) fail_to("write", path_);
 }
 
+void File::close() {
+  if (!descriptor_.close()) fail_to("write", path_);
+}
+
 Buffer File::map() const {
   const std::size_t bytes = size();
   if (bytes == 0) return {};
@@ -172,6 +177,20 @@ File Folder::fill_file(const std::string& name) const {
   FileDescriptor file = open(name, O_WRONLY);
   if (!file.is_open()) fail_to("write", path_ / name);
   return {std::move(file), path_ / name};
+}
+
+std::optional<File> Folder::lock_file(const std::string& name) const {
+  // NFS shows a lock to other machines only if it is on a regular file that is open for writing.
+  FileDescriptor file = open(name, O_WRONLY | O_CREAT | O_EXCL);
+  if (file.is_open()) {
+    // The file stays, so everyone who may write to the folder needs it, whatever this user's umask.
+    std::ignore = fchmod(file.get(), status_of(*descriptor_, path_).st_mode & kFileMode);
+  } else if (errno == EEXIST) {
+    file = open(name, O_WRONLY);
+  }
+  if (!file.is_open()) fail_to("write", path_ / name);
+  if (flock(file.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) return std::nullopt;
+  return File(std::move(file), path_ / name);
 }
 
 Folder Folder::create_folder(const std::string& name) const {

@@ -28,6 +28,8 @@ class File {
   void reserve(std::uint64_t bytes) const;
   void write(std::uint64_t offset, std::span<const std::byte> bytes) const;
   void sync() const;
+  // Call it last on a file that was written to, since NFS may report a failed write only then.
+  void close();
   // All of it, read-only.
   Buffer map() const;
 
@@ -58,6 +60,9 @@ class Folder {
   File create_file(const std::string& name) const;
   // Opens one that exists, to write to it.
   File fill_file(const std::string& name) const;
+  // Locks that file, which it creates if need be, for as long as the result lives. Returns nothing
+  // if another holds the lock. On a file system that has no locks, every caller gets the file.
+  std::optional<File> lock_file(const std::string& name) const;
   // The folder may exist.
   Folder create_folder(const std::string& name) const;
   void rename(const std::string& from, const std::string& to) const;

@@ -96,10 +96,11 @@ void PartWriter::write(Part part, const std::string& header, const std::vector<B
   append(std::as_bytes(std::span(header)));
   for (const Buffer& buffer : buffers) append({buffer.data(), buffer.size()});
   part.checksum = checksum.value();
-  if (syncer_.unfinished() >= kMaxOpenFiles) file.reset();
+  if (syncer_.unfinished() >= kMaxOpenFiles) std::exchange(file, nullptr)->close();
   syncer_.post([this, file, name = part.file] {
-    if (file != nullptr) return file->sync();
-    if (const std::optional<File> reopened = folder_.find_file(name)) reopened->sync();
+    File open = file != nullptr ? std::move(*file) : folder_.fill_file(name);
+    open.sync();
+    open.close();
   });
   written_.push_back(std::move(part));
 }

@@ -1,5 +1,4 @@
-#include <fcntl.h>
-#include <sys/file.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -16,6 +15,9 @@ namespace {
 
 using checkpoint::Path;
 using checkpoint::Storage;
+
+// It is never removed, since a job that had just opened it would then lock a file of its own.
+constexpr const char* kLockName = ".lock";
 
 // Servers take paths as relative to their data folder, which must have both below it.
 TrainArguments with_data_folder(TrainArguments arguments) {
@@ -36,24 +38,22 @@ TrainArguments with_data_folder(TrainArguments arguments) {
   return arguments;
 }
 
-// Keeps other jobs out of the folder while it is open, where the file system has locks.
-FileDescriptor claim_folder(const std::string& path) {
-  if (path.empty()) return {};
-  try {
-    require(!is_committed(Storage::anywhere().create(path)),
-            "{} is one checkpoint: give --checkpoint-dir the folder above it, or give it to "
-            "--warm-start",
-            path);
-  } catch (const IoError& error) {
-    throw InvalidArgument(error.what());
-  }
+// Keeps other jobs out of the folder while the result lives, where the file system has locks.
+std::optional<checkpoint::File> claim_folder(const std::string& path) try {
+  if (path.empty()) return std::nullopt;
+  const checkpoint::Folder folder = Storage::anywhere().create(path);
+  require(!is_committed(folder),
+          "{} is one checkpoint: give --checkpoint-dir the folder above it, or give it to "
+          "--warm-start",
+          path);
   if (access(path.c_str(), W_OK) != 0) {
     throw InvalidArgument(fmt::format("cannot write to {}: {}", path, system_error_text()));
   }
-  FileDescriptor folder(open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  const bool is_taken = flock(folder.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-  require(!is_taken, "another job is using {}", path);
-  return folder;
+  std::optional<checkpoint::File> lock = folder.lock_file(kLockName);
+  require(lock.has_value(), "another job is using {}", path);
+  return lock;
+} catch (const IoError& error) {
+  throw InvalidArgument(error.what());
 }
 
 int run_job(TrainArguments arguments, const std::optional<Node>& node) {
@@ -68,7 +68,7 @@ int run_job(TrainArguments arguments, const std::optional<Node>& node) {
   if (!node || node->worker || (node->is_chief && hands_out_batches(arguments)))
     pipe_copies = prepare_data(arguments, node.has_value());
   const bool is_in_charge = !node || node->is_chief;
-  const FileDescriptor claim = claim_folder(is_in_charge ? settings.checkpoints.folder : "");
+  const auto claim = claim_folder(is_in_charge ? settings.checkpoints.folder : "");
   std::string report;
   if (node) {
     report = train_on_cluster(arguments, *node);

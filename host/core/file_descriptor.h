@@ -16,8 +16,12 @@ class FileDescriptor {
     return *this;
   }
   ~FileDescriptor() {
-    if (is_open()) close(number_);
+    if (is_open()) ::close(number_);
   }
+
+  // For a file that was written to, since some file systems report a failed write only now. It
+  // returns false, with errno set, in that case. The descriptor is closed either way.
+  [[nodiscard]] bool close() { return ::close(std::exchange(number_, -1)) == 0; }
 
   int get() const { return number_; }
   bool is_open() const { return number_ >= 0; }

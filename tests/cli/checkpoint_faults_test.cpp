@@ -91,6 +91,41 @@ TEST_P(SaveFault, AtAnyPointLeavesAWholeCheckpoint) {
   EXPECT_GE(kept_older, 8);
 }
 
+// NFS may report a failed write only when the file is closed.
+TEST(FailedClose, OfAPartOrTheManifestFailsTheSave) {
+  for (const char* name : {".safetensors", "manifest.json"}) {
+    const TemporaryFolder folder;
+    FaultyCluster cluster(folder.path(), 0, "CLOSE", name);
+    SmallModel(cluster.client()).step(0);
+    EXPECT_THAT([&] { cluster.client().save("saved"); },
+                fails_with<IoError>(std::string(name) + ": Disk quota exceeded"));
+    EXPECT_FALSE(std::filesystem::exists(folder / "saved/manifest.json"));
+  }
+}
+
+TEST(FailedClose, OfAPartThatIsClosedEarlyFailsTheSave) {
+  // The first 256 parts stay open while they wait for the disk.
+  constexpr int kParts = 257;
+  const TemporaryFolder folder;
+  Environment faults = file_faults("CLOSE", "-00256.safetensors");
+  faults.merge(file_faults("GATE", folder.write("gate", "")));
+  Program server({"serve", "--device", "cpu", "--data-dir", folder.path()}, faults);
+  Client client({.servers = {server.served_address()}, .device = "cpu"});
+  // No two of this size share a part.
+  for (int i = 0; i < kParts; ++i)
+    client.variable("v" + std::to_string(i), Zeros{}, {.shape = Shape{132'000}});
+  EXPECT_THAT([&] { client.save("saved"); }, fails_with<IoError>("00256.safetensors: Disk quota"));
+}
+
+TEST(FailedClose, OfAnExportLeavesNoFile) {
+  const TemporaryFolder folder;
+  Program program({"checkpoint", "export", fixture("format-1/series"), folder.path()},
+                  file_faults("CLOSE", "model.safetensors"));
+  EXPECT_EQ(program.finish(), 1);
+  EXPECT_THAT(program.output(), testing::HasSubstr("Disk quota exceeded"));
+  EXPECT_THAT(names_in(folder.path()), testing::IsEmpty());
+}
+
 TEST(SaveOrder, TheManifestIsCommittedLastAfterEverythingIsSynced) {
   const TemporaryFolder folder;
   FaultyCluster cluster(folder.path(), 0, "TRACE", folder / "trace");

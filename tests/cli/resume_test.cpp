@@ -108,7 +108,7 @@ TEST_F(Resume, SigtermFinishesTheStepAndSaves) {
     EXPECT_EQ(program.finish(), -SIGTERM) << program.output();
     const std::string line = program.await_line("stopped after step ");
     const int step = std::stoi(line.substr(line.find("step ") + 5));
-    EXPECT_THAT(names_in(series), testing::ElementsAre(fmt::format("step-{:09}", step)));
+    EXPECT_THAT(names_in(series), testing::ElementsAre(".lock", fmt::format("step-{:09}", step)));
 
     // One epoch of just those samples ends in the same state.
     Words shorter = job + on_servers(0, workers);
@@ -118,6 +118,28 @@ TEST_F(Resume, SigtermFinishesTheStepAndSaves) {
     EXPECT_EQ(train(frozen + Words{series})["digest"],
               train(frozen + Words{folder / std::to_string(workers)})["digest"]);
   }
+}
+
+TEST_F(Resume, AJobOnAnotherMachineIsRefusedUntilTheFirstHasEnded) {
+  const Words job = Words{"train", "--device", "cpu", "--model", "lr", "--log-steps", "1"} + saving;
+  Program first(job + Words{"--generate", "10000000000"});
+  first.await_line("step 1 ");
+  Program second(job + Words{"--generate", "64"}, file_faults("NFS", "1"));
+  EXPECT_EQ(second.finish(), 2);
+  EXPECT_THAT(second.output(), HasSubstr("another job is using " + series));
+  first.process().send_signal(SIGKILL);
+  first.finish();
+  EXPECT_EQ(Program(job + Words{"--generate", "64"}, file_faults("NFS", "1")).finish(), 0);
+}
+
+TEST_F(Resume, ASeriesWithNoLockFileGetsOneThatItsOtherUsersCanOpen) {
+  using std::filesystem::perms;
+  const nlohmann::json whole = train(clicks + saving);
+  ASSERT_TRUE(std::filesystem::remove(series + "/.lock"));
+  std::filesystem::permissions(series, perms::owner_all | perms::group_all);
+  EXPECT_EQ(train(clicks + saving)["digest"], whole["digest"]);
+  EXPECT_EQ(std::filesystem::status(series + "/.lock").permissions(),
+            perms::owner_read | perms::owner_write | perms::group_read | perms::group_write);
 }
 
 TEST_F(Resume, ItSavesByTheClockToo) {
@@ -131,7 +153,7 @@ TEST_F(Resume, DamageIsNamedByVerifyAndTrainFallsBack) {
   const Words job = clicks + saving + Words{"--checkpoint-steps", "10"};
   const nlohmann::json whole = train(job);
   EXPECT_THAT(names_in(series),
-              testing::ElementsAre("step-000000020", "step-000000030", "step-000000032"));
+              testing::ElementsAre(".lock", "step-000000020", "step-000000030", "step-000000032"));
   EXPECT_EQ(whole["checkpoint"], series + "/step-000000032");
   for (const Damage how : kAllDamage) {
     EXPECT_THAT(output_of({"checkpoint", "verify", series}, 0), testing::Not(HasSubstr("damaged")));
@@ -196,7 +218,7 @@ TEST_F(Resume, AChangedModelOrDataIsNoticed) {
   data[data.find('\n', data.size() / 2) + 1] ^= 1;  // one label
   write_file(clicks[0], data);
   EXPECT_THAT(output_of(same, 2), HasSubstr("other data: " + clicks[0]));
-  EXPECT_THAT(names_in(series), testing::ElementsAre("step-000000064"));
+  EXPECT_THAT(names_in(series), testing::ElementsAre(".lock", "step-000000064"));
 }
 
 TEST_F(Resume, AWarmStartGoesOnAsIfTheNewFilesHadFollowed) {
