@@ -1,13 +1,25 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+if(CMAKE_VERSION VERSION_LESS 3.26)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+  # These versions lack the stable ABI's target, which on Linux has only the same headers.
+  add_library(Python::SABIModule ALIAS Python::Module)
+else()
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
+               OPTIONAL_COMPONENTS Development.SABIModule)
+endif()
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir COMMAND_ERROR_IS_FATAL ANY
                 OUTPUT_VARIABLE nanobind_DIR OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(hotrow_python NB_SUPPRESS_WARNINGS NB_DOMAIN hotrow
+# Built with Python 3.12 or later, it also loads on every later version.
+nanobind_add_module(hotrow_python STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN hotrow
   native/checkpoints.cpp native/client.cpp native/coordinator.cpp native/module.cpp
   native/options.cpp native/servers.cpp native/steps.cpp native/tables.cpp native/tensor.cpp
   native/variables.cpp native/waiting.cpp)
-target_compile_options(nanobind-static PRIVATE -w)
+foreach(library nanobind-static nanobind-static-abi3)
+  if(TARGET ${library})
+    target_compile_options(${library} PRIVATE -w)
+  endif()
+endforeach()
 target_link_libraries(hotrow_python PRIVATE hotrow_client hotrow_cluster fmt::fmt)
 target_compile_definitions(hotrow_python PRIVATE HOTROW_VERSION="${PROJECT_VERSION}")
 # Nothing of ours may meet PyTorch's symbols.
@@ -23,12 +35,17 @@ foreach(source ${sources} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
   cmake_path(GET source FILENAME name)
   file(CREATE_LINK ${source} ${staged}/hotrow/${name} SYMBOLIC)
 endforeach()
+set(cuda_version None)
+if(HOTROW_WITH_CUDA)
+  set(cuda_version "(${CUDAToolkit_VERSION_MAJOR}, ${CUDAToolkit_VERSION_MINOR})")
+endif()
+configure_file(_build.py.in ${staged}/hotrow/_build.py @ONLY)
 nanobind_add_stub(hotrow_python_stub MODULE _native OUTPUT ${staged}/hotrow/_native.pyi
                   PYTHON_PATH ${staged}/hotrow DEPENDS hotrow_python)
 add_dependencies(hotrow_python_stub hotrow_program)
 
 if(SKBUILD)
   install(TARGETS hotrow_python LIBRARY DESTINATION hotrow)
-  install(FILES ${staged}/hotrow/_native.pyi DESTINATION hotrow)
+  install(FILES ${staged}/hotrow/_build.py ${staged}/hotrow/_native.pyi DESTINATION hotrow)
   hotrow_install_program(hotrow/)
 endif()

@@ -3,6 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from hotrow import _cuda_runtime  # noqa: F401
+
+# isort: split
 from hotrow import _native
 from hotrow._tensors import GpuArray
 from hotrow.checkpoint import CheckpointInfo, RestoreOptions, SaveOptions, SaveTicket
