@@ -62,6 +62,7 @@ class Loan:
         """With `strided`, some columns of a wider matrix are used in place too."""
         if _is_torch(value) and value.is_cuda:
             _check_kind(str(value.dtype).removeprefix("torch."), dtype, what, value.numel())
+            keep_for_current_stream(value)  # on which a conversion would read it
             value = value.detach().to(getattr(sys.modules["torch"], dtype))
             if not _fits(self._borrow(value, what), dtype, strided):
                 value = value.contiguous()
@@ -136,6 +137,8 @@ class Loan:
             self.is_stream_ordered = False
         if not _is_torch(value):
             return value.__dlpack__(stream=self._stream or _DEFAULT_STREAM)
+        # A call on a stream other than the current one waits for the device, so it needs no more.
+        keep_for_current_stream(value)
         with sys.modules["torch"].cuda.device(gpu):
             return value.__dlpack__(stream=self._stream or _DEFAULT_STREAM)
 
@@ -147,6 +150,15 @@ class Loan:
         memory, offset = tensor.download(self.stream)
         strides = [stride * dtype.itemsize for stride in tensor.strides] if memory else None
         return np.ndarray(tensor.shape, dtype, memory, offset, strides)
+
+
+def keep_for_current_stream(tensor: Any) -> None:
+    """Keeps a PyTorch tensor's memory from reuse until the current stream has finished with it.
+
+    PyTorch otherwise hands a dropped tensor's memory straight back to the stream that made it.
+    """
+    if tensor.is_cuda:
+        tensor.record_stream(sys.modules["torch"].cuda.current_stream(tensor.device))
 
 
 def require_shape(tensor: _native.Tensor, shape: tuple[int, ...], what: str) -> None:

@@ -16,6 +16,7 @@ from typing import Any, ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
+from hotrow._tensors import keep_for_current_stream
 from hotrow.client import Client, PushResult
 from hotrow.errors import InvalidArgument, Timeout
 from hotrow.table import Bags, Gradient, Table
@@ -53,6 +54,12 @@ class Piece:
     of: Selection
     rows: Tensor
 
+    def keep_for_current_stream(self) -> None:
+        """Call it before PyTorch reads the piece, whose lookup may have been on another stream."""
+        for tensor in (self.of.keys, self.of.offsets, self.of.weights, self.rows):
+            if tensor is not None:
+                keep_for_current_stream(tensor)
+
     def without_padding(self) -> Piece:
         if self.of.padding is None or (is_kept := self.of.keys != self.of.padding).all():
             return self
@@ -70,6 +77,8 @@ class Piece:
 def _sum_by_key(pieces: list[Piece], device: torch.device | None = None) -> Piece:
     """Its keys are sorted."""
     device = device or pieces[0].rows.device
+    for piece in pieces:
+        piece.keep_for_current_stream()
     keys = torch.cat([piece.of.keys.to(device) for piece in pieces])
     rows = torch.cat([piece.by_key().to(device) for piece in pieces])
     distinct, places = torch.unique(keys, return_inverse=True)
@@ -259,6 +268,7 @@ class Job:
         """Those that agreed each push some of the rows, scaled to survive the shards' mean."""
         if not self.is_shared:
             return shown
+        shown.keep_for_current_stream()
         own = slice(self._place[0], None, self._place[1])
         return Piece(Selection(shown.of.keys[own]), shown.rows[own] * self._divisor)
 
