@@ -28,6 +28,9 @@ if TYPE_CHECKING:
 
 _Result = TypeVar("_Result")
 
+# In seconds, as in the C++ ClientOptions.
+DEFAULT_TIMEOUT = 60.0
+
 # Has request_stop() and stop_requested().
 StopSource = _native.StopSource
 
@@ -131,6 +134,7 @@ class Client(_arguments.Handle):
         self.world_size = self._native.world_size()
         self.updates = given.get("updates") or "sync"
         self.reduction = given.get("reduction") or "mean"
+        self.timeout = given.get("timeout") or DEFAULT_TIMEOUT
 
     def __repr__(self) -> str:
         return f"<hotrow.Client {self.rank}/{self.world_size} on {self.device}, {self.transport}>"

@@ -9,9 +9,10 @@ import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch.distributed.algorithms.join import JoinHook
+from torch.distributed.algorithms.join import Joinable, JoinHook
 from torch.nn.modules.module import register_module_module_registration_hook
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils._pytree import tree_leaves
@@ -23,9 +24,10 @@ from hotrow.torch._lookup import table_modules
 
 
 class PauseHook(JoinHook):
-    def __init__(self, jobs: Iterable[Job], group: Any, wrapped: JoinHook) -> None:
+    def __init__(self, jobs: Iterable[Job], joinable: Joinable, wrapped: JoinHook) -> None:
         self._jobs = list(jobs)
-        self._group = group
+        self._group = joinable.join_process_group
+        self._device = joinable.join_device
         self._wrapped = wrapped
 
     def main_hook(self) -> None:
@@ -37,7 +39,11 @@ class PauseHook(JoinHook):
         self._wrapped.post_hook(is_last_joiner)
         for job in self._jobs:
             job.set_paused(False)
-        dist.barrier(self._group)  # or a step could begin without a rank that is still paused
+        # Without a barrier, a step could begin while a rank is still paused. dist.barrier() would
+        # use PyTorch's current GPU, which need not be this rank's.
+        token = torch.zeros(1, device=self._device)
+        dist.all_reduce(token, group=self._group)
+        token.item()
 
 
 def _notice_ddp(parent: nn.Module, name: str, child: nn.Module | None) -> None:
@@ -61,7 +67,7 @@ def _notice_ddp(parent: nn.Module, name: str, child: nn.Module | None) -> None:
         if not options.get("divide_by_initial_world_size", True):
             raise InvalidArgument("hotrow's shards always divide by the initial world size")
         ddp = reference()
-        return PauseHook(jobs, ddp.process_group, type(ddp).join_hook(ddp, **options))
+        return PauseHook(jobs, ddp, type(ddp).join_hook(ddp, **options))
 
     def open_steps(gradient: Tensor) -> None:
         for job in jobs:

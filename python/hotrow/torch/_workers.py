@@ -2,7 +2,9 @@
 
 import json
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import torch.distributed as dist
 
@@ -12,9 +14,26 @@ from hotrow.errors import Error, Unavailable, type_of
 _SIZE_BYTES = 8
 _WORKING = b"working"
 
+# By default group, and then by timeout. PyTorch owns them until destroy_process_group().
+_gloo_groups: WeakKeyDictionary[Any, WeakValueDictionary[float, Any]] = WeakKeyDictionary()
+
 
 def has_process_group() -> bool:
     return dist.is_available() and dist.is_initialized()
+
+
+def gather_on_host(value: Any, seconds: float) -> list[Any]:
+    """The value of each rank of PyTorch's job. Every rank calls it.
+
+    It goes over a Gloo group of its own. The job's may have only NCCL, which would put the bytes on
+    PyTorch's current GPU, and that is cuda:0 in every rank that has not chosen another.
+    """
+    groups = _gloo_groups.setdefault(dist.group.WORLD, WeakValueDictionary())
+    if (group := groups.get(seconds)) is None:
+        group = groups[seconds] = dist.new_group(backend="gloo", timeout=timedelta(seconds=seconds))
+    values: list[Any] = [None] * dist.get_world_size()
+    dist.all_gather_object(values, value, group)
+    return values
 
 
 def gather_whole(
@@ -27,9 +46,7 @@ def gather_whole(
     has_same_ranks = has_process_group() and dist.get_world_size() == client.world_size
     if longest > most and all(firsts) and has_same_ranks:
         # That is quicker than passing everything through shard 0.
-        values: list[Any] = [None] * client.world_size
-        dist.all_gather_object(values, value)
-        return values
+        return [each for _, each in sorted(gather_on_host((client.rank, value), client.timeout))]
     rests = [gather(value[start : start + most]) for start in range(most, longest, most)]
     return [
         b"".join([first[_SIZE_BYTES:], *rest]) if first else None

@@ -2,29 +2,24 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 from collections.abc import Sequence
-from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import torch
 import torch.distributed as dist
-from torch.distributed.rendezvous import rendezvous
 
 from hotrow import _arguments, _native
-from hotrow.client import Client, ClientOptions, own_device
-from hotrow.errors import InvalidArgument, Timeout
+from hotrow.client import DEFAULT_TIMEOUT, Client, ClientOptions, own_device
+from hotrow.errors import InvalidArgument
 from hotrow.server import Server
-from hotrow.torch._workers import has_process_group
+from hotrow.torch import _store
+from hotrow.torch._workers import gather_on_host, has_process_group
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 _LOOPBACK = "127.0.0.1"
-_DEFAULT_TIMEOUT = 60.0
-
-_connections = itertools.count()
 
 
 def connect(
@@ -61,7 +56,7 @@ def connect(
         host_memory=options.get("host_memory", 0),
     )
     options["local_server"] = server
-    addresses = _exchange(server.address, options.get("timeout") or _DEFAULT_TIMEOUT)
+    addresses = _exchange(server.address, options.get("timeout") or DEFAULT_TIMEOUT)
     client = Client(addresses, **options)
     client._ending.hosted = server
     client.barrier()  # or one that finished at once could take its shard away from the others
@@ -84,8 +79,10 @@ def _own_host(world_size: int) -> str:
     master = os.environ.get("MASTER_ADDR")
     if neighbours == str(world_size) or not master:
         return _LOOPBACK
-    host = _native.own_host_towards(f"{master}:1")
-    if neighbours is not None and host.startswith("127."):
+    # PyTorch writes an IPv6 host bare, and hotrow in brackets.
+    peer = f"[{master.strip('[]')}]" if ":" in master else master
+    host = _native.own_host_towards(f"{peer}:1")
+    if neighbours is not None and host.startswith(("127.", "[::1]")):
         raise InvalidArgument(
             f"on this machine {master} is a loopback address, which others cannot reach; give "
             "`interface`"
@@ -96,21 +93,7 @@ def _own_host(world_size: int) -> str:
 def _exchange(address: str, seconds: float) -> list[str]:
     """Every rank's address, through the process group or else the launcher's store."""
     if has_process_group():
-        # A group on the CPU works before the ranks have chosen their GPUs. It stays, since
-        # destroying one this soon can deadlock PyTorch 2.4.
-        group: Any = dist.new_group(backend="gloo", timeout=timedelta(seconds=seconds))
-        addresses: list[Any] = [None] * dist.get_world_size()
-        dist.all_gather_object(addresses, address, group)
-        return addresses
+        return gather_on_host(address, seconds)
     if "MASTER_ADDR" not in os.environ:
         raise InvalidArgument("start the workers with torchrun, or call init_process_group() first")
-    store, rank, world_size = next(rendezvous("env://", timeout=timedelta(seconds=seconds)))
-    prefix = f"hotrow/{os.environ.get('TORCHELASTIC_RESTART_COUNT', 0)}/{next(_connections)}"
-    store.set(f"{prefix}/{rank}", address)
-    addresses = []
-    for other in range(world_size):
-        try:
-            addresses.append(store.get(f"{prefix}/{other}").decode())
-        except RuntimeError as error:
-            raise Timeout(f"worker {other} did not start a shard within {seconds:g} s") from error
-    return addresses
+    return _store.exchange(address, seconds)

@@ -89,11 +89,17 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
                 gradient.discard()
 
     def join_hook(self, **options: Any) -> JoinHook:
-        return PauseHook(self._stepped, self.join_process_group, JoinHook())
+        return PauseHook(self._stepped, self, JoinHook())
 
     @property
     def join_device(self) -> torch.device:
-        return torch.device("cuda" if dist.get_backend() == "nccl" else "cpu")
+        """The host if the group has a back end for it, and otherwise this rank's GPU."""
+        # The configuration reads "cpu:gloo,cuda:nccl", however the back ends were asked for.
+        if any(pair.startswith("cpu:") for pair in dist.get_backend_config().split(",")):
+            return torch.device("cpu")
+        devices = [torch.device(job.client.device) for job in self._stepped]
+        devices += [each.device for gradients in self._stepped.values() for each in gradients]
+        return next((each for each in devices if each.type == "cuda"), torch.device("cuda"))
 
     @property
     def join_process_group(self) -> Any:
