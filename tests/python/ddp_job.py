@@ -1,10 +1,14 @@
-"""Run by torchrun. Each scenario trains under DDP twice: plain, and with the table in hotrow."""
+"""Run by torchrun. Each scenario trains under DDP twice: plain, and with the table in hotrow.
+
+It never chooses PyTorch's current GPU, since a script that only moves its tensors need not.
+"""
 
 import contextlib
 import itertools
 import json
 import math
 import sys
+import time
 import traceback
 import warnings
 from datetime import timedelta
@@ -15,7 +19,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed.algorithms.join import Join
-from twins import Model, assert_close, batch, rows_of
+from twins import DIM, Model, assert_close, rows_of
 
 import hotrow
 
@@ -31,41 +35,100 @@ def scenario(function):
 def as_in_pytorch(loop):
     def compare(client):
         results = []
-        for model in (Model(client, next(names)), Model(is_sparse=False)):
+        for model in (Model(client, next(names)), Model(client, is_sparse=False)):
             result = loop(model, nn.parallel.DistributedDataParallel(model))
             model.eval()
-            results.append((result, model.bag(batch(99)).detach(), model.state()))
+            results.append((result, model.bag(model.batch(99)).detach(), model.state()))
         assert_close(*results)
 
     SCENARIOS[loop.__name__] = compare
 
 
-def own_batch(step):
-    return batch(100 * step + dist.get_rank())
+def own_batch(model, step):
+    return model.batch(100 * step + dist.get_rank())
 
 
 def is_last_rank():
     return dist.get_rank() == dist.get_world_size() - 1
 
 
+def zeroed_embedding(client, dim):
+    options = {"initializer": hotrow.Zeros(), "device": client.device}
+    return hotrow.torch.Embedding(client, next(names), dim, **options)
+
+
+def barrier(client):
+    is_nccl = "nccl" in dist.get_backend_config()
+    dist.barrier(device_ids=[torch.device(client.device).index] if is_nccl else None)
+
+
 @scenario
 def agrees_with_one_process_on_the_global_batch(client):
-    model, alone = Model(client, next(names), "SparseAdam"), Model(optimizer="SparseAdam")
+    model, alone = Model(client, next(names), "SparseAdam"), Model(client, None, "SparseAdam")
     ddp = nn.parallel.DistributedDataParallel(model)
     for step in range(5):
-        ddp(batch(step, 12)[client.rank :: client.world_size]).backward()
-        alone(batch(step, 12)).backward()
+        ddp(model.batch(step, 12)[client.rank :: client.world_size]).backward()
+        alone(model.batch(step, 12)).backward()
         model.step()
         alone.step()
     client.wait_for_step()
     assert_close(model.state(), alone.state())
 
 
+@scenario
+def runs_the_documented_loop_while_the_shards_grow(client):
+    """Rank 0 pushes last, so the others' shards grow while their processes are in a collective."""
+    steps, samples = 12, 2000
+    per_step = 3 * samples * client.world_size
+    results = []
+    for is_ours in (True, False):
+        model = Model(client)
+        if is_ours:
+            model.bag = hotrow.torch.EmbeddingBag(
+                client, next(names), DIM, initializer=hotrow.Ones(), device=model.device
+            )
+            sparse = hotrow.torch.SparseOptimizer(model, hotrow.SGD(lr=100))
+        else:
+            ones = torch.ones(steps * per_step, DIM, device=model.device)
+            model.bag = nn.EmbeddingBag.from_pretrained(ones, freeze=False)
+            sparse = torch.optim.SGD(model.bag.parameters(), lr=100)
+        ddp = nn.parallel.DistributedDataParallel(model)
+        losses = []
+        for step in range(steps):
+            ids = torch.arange(step * per_step, (step + 1) * per_step, device=model.device)
+            model.zero_grad()
+            loss = ddp(ids.view(client.world_size, samples, 3)[client.rank])
+            loss.backward()
+            model.dense.step()
+            time.sleep(0.05 if client.rank == 0 else 0)
+            sparse.step()
+            losses.append(loss.detach().clone())
+            dist.all_reduce(losses[-1])
+        client.wait_for_step()
+        results.append((losses, rows_of(model.bag, steps * per_step)))
+    assert_close(*results)
+
+
+@scenario
+def evaluates_on_rank_0_while_the_others_wait_in_a_barrier(client):
+    embedding = zeroed_embedding(client, 16)
+    ddp = nn.parallel.DistributedDataParallel(embedding)
+    optimizer = hotrow.torch.SparseOptimizer(ddp, hotrow.SGD(lr=1))
+    ddp(torch.arange(100, device=client.device)).sum().backward()
+    optimizer.step()
+    if client.rank == 0:
+        time.sleep(0.5)  # The others reach the barrier meanwhile.
+        # Every shard needs more scratch memory for this than it has had so far.
+        rows = embedding.eval()(torch.arange(500_000, device=client.device))
+        assert (rows[:100] == -1).all() and not rows[100:].any()
+    barrier(client)
+
+
 @as_in_pytorch
 def accumulates_without_sync(model, ddp):
     for step in range(6):
         with ddp.no_sync() if step % 2 == 0 else contextlib.nullcontext():
-            ddp(own_batch(step)).backward()
+            ddp(own_batch(model, step)).backward()
         if step % 2 == 1:
             model.step()
 
@@ -74,7 +137,7 @@ def accumulates_without_sync(model, ddp):
 def clips_by_the_norm_of_the_average(model, ddp):
     norms = []
     for step in range(3):
-        ddp(own_batch(step)).backward()
+        ddp(own_batch(model, step)).backward()
         norms.append(nn.utils.clip_grad_norm_(ddp.parameters(), 0.1, [2, math.inf, 2][step]))
         model.step()
     return norms
@@ -82,7 +145,7 @@ def clips_by_the_norm_of_the_average(model, ddp):
 
 @as_in_pytorch
 def skips_together_when_one_rank_overflows(model, ddp):
-    scaler = torch.amp.GradScaler("cpu")
+    scaler = torch.amp.GradScaler(model.device.type)
     scales = []
     for step in range(4):
         factor = math.inf if step == 1 and is_last_rank() else 1
@@ -91,7 +154,7 @@ def skips_together_when_one_rank_overflows(model, ddp):
                 rows.register_hook(lambda g: g * factor) and None
             )
         )
-        scaler.scale(ddp(own_batch(step))).backward()
+        scaler.scale(ddp(own_batch(model, step))).backward()
         hook.remove()
         scaler.step(model.dense)
         scaler.step(model.sparse)
@@ -105,7 +168,7 @@ def skips_together_when_one_rank_overflows(model, ddp):
 @as_in_pytorch
 def lets_one_rank_look_at_the_gradients(model, ddp):
     for step in range(2):
-        ddp(own_batch(step)).backward()
+        ddp(own_batch(model, step)).backward()
         if dist.get_rank() == 0:
             assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
         model.step()
@@ -120,7 +183,7 @@ def finishes_with_uneven_data(model, ddp):
         # Plain ranks that have joined miss Adagrad's state, so here they get that too.
         with context():
             for step in range(1 + 2 * dist.get_rank()):
-                ddp(own_batch(10 * epoch + step)).backward()
+                ddp(own_batch(model, 10 * epoch + step)).backward()
                 nn.utils.clip_grad_norm_(ddp.parameters(), 0.5)
                 model.step()
         if not is_ours:
@@ -129,40 +192,42 @@ def finishes_with_uneven_data(model, ddp):
 
 @scenario
 def finishes_with_uneven_data_and_no_ddp(client):
-    embedding = hotrow.torch.Embedding(client, next(names), 1, initializer=hotrow.Zeros())
+    embedding = zeroed_embedding(client, 1)
     optimizer = hotrow.torch.SparseOptimizer(embedding, hotrow.SGD(lr=client.world_size))
     with Join([optimizer]):
         for _ in range(1 + 3 * client.rank):
-            embedding(torch.tensor(0)).backward()
+            embedding(torch.tensor(0, device=client.device)).backward()
             optimizer.step()
     assert rows_of(embedding, 1) == -sum(1 + 3 * rank for rank in range(client.world_size))
 
 
 @scenario
 def goes_on_when_one_rank_skips_a_step(client):
-    embedding = hotrow.torch.Embedding(client, next(names), 1, initializer=hotrow.Zeros())
+    embedding = zeroed_embedding(client, 1)
     ddp = nn.parallel.DistributedDataParallel(embedding)
     optimizer = hotrow.torch.SparseOptimizer(ddp, hotrow.SGD(lr=client.world_size))
     for step in range(4):
-        ddp(torch.tensor(0)).backward()
+        ddp(torch.tensor(0, device=client.device)).backward()
         if step % 2 == 0 and is_last_rank():
             (ddp if step == 0 else optimizer).zero_grad()
         else:
             optimizer.step()
-    assert_close(ddp.eval()(torch.tensor(0)).item(), 2.0 - 4 * client.world_size)
+    assert_close(
+        ddp.eval()(torch.tensor(0, device=client.device)).item(), 2.0 - 4 * client.world_size
+    )
 
 
 @scenario
 def keeps_step_with_a_rank_that_uses_no_table(client):
     results = []
-    for model in (Model(client, next(names)), Model(is_sparse=False)):
+    for model in (Model(client, next(names)), Model(client, is_sparse=False)):
         if is_last_rank():
-            model.forward = lambda ids, model=model: model.top(torch.ones(4)).sum()
+            model.forward = lambda ids, model=model: model.top(ids.new_ones(DIM).float()).sum()
         ddp = nn.parallel.DistributedDataParallel(model, find_unused_parameters=True)
         for step in range(4):
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "find_unused_parameters")
-                ddp(own_batch(step)).backward()
+                ddp(own_batch(model, step)).backward()
             nn.utils.clip_grad_norm_(ddp.parameters(), 0.1)
             model.zero_grad() if step == 1 else model.step()
         client.wait_for_step()
@@ -172,9 +237,9 @@ def keeps_step_with_a_rank_that_uses_no_table(client):
 
 @scenario
 def clips_large_gradients_that_some_ranks_lack(client):
-    tables = nn.ModuleList(hotrow.torch.Embedding(client, next(names), 64) for _ in range(2))
+    tables = nn.ModuleList(zeroed_embedding(client, 64) for _ in range(2))
     optimizer = hotrow.torch.SparseOptimizer(tables, hotrow.SGD())
-    ids = torch.arange(10_000)
+    ids = torch.arange(10_000, device=client.device)
     for askers in (client.world_size, client.world_size - 1):
         tables[min(client.rank, 1)](ids).sum().backward()
         if client.rank < askers:
@@ -195,7 +260,7 @@ def saves_and_loads_together(client):
             assert hotrow.torch.save(client, "saved", {**state, "rank": client.rank}).bytes > 0
         else:
             assert hotrow.torch.load(client, "saved", state) == {"rank": 0}
-        ddp(own_batch(0)).backward()
+        ddp(own_batch(model, 0)).backward()
         model.step()
         client.wait_for_step()
         results.append([each.clone() for each in model.state()])
@@ -207,8 +272,8 @@ def saves_and_loads_together(client):
 @scenario
 def warns_of_a_client_that_does_not_average(client):
     with (
-        hotrow.Server(device="cpu") as server,
-        hotrow.connect(server.address, device="cpu") as alone,
+        hotrow.Server(device=client.device) as server,
+        hotrow.connect(server.address, device=client.device) as alone,
         pytest.warns(UserWarning, match="not averaged"),
     ):
         nn.parallel.DistributedDataParallel(Model(alone, "t"))
@@ -216,10 +281,14 @@ def warns_of_a_client_that_does_not_average(client):
 
 def main():
     """Writes what became of each scenario. Rank 0 then uses the shards of those that are done."""
+    device, backend = sys.argv[1:]
     warnings.simplefilter("error")
-    dist.init_process_group("gloo", timeout=timedelta(seconds=60))
+    if device != "cpu":
+        # PyTorch warns of its own affairs there, such as a thread that has no context yet.
+        warnings.filterwarnings("default", module="torch")
+    dist.init_process_group(backend, timeout=timedelta(seconds=60))
     outcomes = {}
-    with hotrow.torch.connect(device="cpu") as client:
+    with hotrow.torch.connect(device=device) as client:
         for name, run in SCENARIOS.items():
             try:
                 run(client)
@@ -229,7 +298,7 @@ def main():
             else:
                 outcomes[name] = "passed"
             finally:
-                Path(f"{sys.argv[1]}{client.rank}.json").write_text(json.dumps(outcomes))
+                Path(f"outcomes{client.rank}.json").write_text(json.dumps(outcomes))
         dist.destroy_process_group()
         if client.rank == 0:
             client.barrier()  # until the others have left

@@ -5,28 +5,31 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from twins import Model, batch
+from twins import Model
 
 import hotrow
 from hotrow import InvalidArgument
 
+pytestmark = pytest.mark.on_each_device
+
 
 def make_job(client, name):
     model = Model(client, name, "SparseAdam")
-    model.top = nn.Sequential(nn.BatchNorm1d(4), model.top)
+    model.top = nn.Sequential(nn.BatchNorm1d(4), model.top).to(model.device)
     model.dense = torch.optim.Adam(model.parameters())
     schedule = torch.optim.lr_scheduler.MultiStepLR(model.sparse, [1, 4])
     return {"model": model, "dense": model.dense, "sparse": model.sparse, "schedule": schedule}
 
 
 def train(job, steps):
+    model = job["model"]
     for step in steps:
-        job["model"](batch(step)).backward()
-        job["model"].step()
+        model(model.batch(step)).backward()
+        model.step()
         job["schedule"].step()
 
 
-def test_a_resumed_job_goes_on_to_the_bit_on_other_servers(embedded, tmp_path):
+def test_a_resumed_job_goes_on_to_the_bit_on_other_servers(embedded, device, tmp_path):
     job = make_job(embedded, "t")
     assert hotrow.torch.resume(embedded, tmp_path, job) is None
     with warnings.catch_warnings():
@@ -39,7 +42,7 @@ def test_a_resumed_job_goes_on_to_the_bit_on_other_servers(embedded, tmp_path):
     assert (info.step, len(list(tmp_path.glob("step-*")))) == (2, 2)
     train(job, range(3, 6))
 
-    with hotrow.local_cluster(2, device="cpu", data_dir=tmp_path) as cluster:
+    with hotrow.local_cluster(2, device=device, data_dir=tmp_path) as cluster:
         client = cluster.connect()
         resumed = make_job(client, "t")
         compiled = torch.compile(resumed["model"])
@@ -50,12 +53,12 @@ def test_a_resumed_job_goes_on_to_the_bit_on_other_servers(embedded, tmp_path):
         assert torch.equal(ours, theirs)
 
 
-def test_tensors_of_any_kind_come_back_exactly(embedded, tmp_path):
+def test_tensors_of_any_kind_come_back_exactly(embedded, device, tmp_path):
     values = {
-        "mask": torch.tensor([-math.inf, math.nan, 1]),
+        "mask": torch.tensor([-math.inf, math.nan, 1], device=device),
         "list": [torch.ones(3, dtype=torch.bfloat16), (torch.tensor([True, False, True]),)],
         "doubles": torch.rand(2, 3, dtype=torch.float64).T,
-        "floats": torch.rand(2, 3).T,
+        "floats": torch.rand(2, 3, device=device).T,
         "random": torch.get_rng_state(),
         "small": {1: torch.empty(0), 2: torch.tensor(2**62)},
     }
@@ -63,7 +66,7 @@ def test_tensors_of_any_kind_come_back_exactly(embedded, tmp_path):
     hotrow.torch.save(embedded, tmp_path, values)
     with hotrow.connect(device="cpu") as client:
         found = hotrow.torch.load(client, tmp_path, {})
-    torch.testing.assert_close(found, values, rtol=0, atol=0, equal_nan=True)
+    torch.testing.assert_close(found, values, rtol=0, atol=0, equal_nan=True, check_device=False)
 
 
 def test_a_mismatch_is_refused_before_anything_changes(embedded, tmp_path):
@@ -89,11 +92,11 @@ def test_a_mismatch_is_refused_before_anything_changes(embedded, tmp_path):
 
 def test_state_dict_never_pretends_to_hold_the_rows(embedded):
     model = Model(embedded, "t")
-    model(batch(0)).backward()
+    model(model.batch(0)).backward()
     with pytest.warns(UserWarning, match="does not hold the rows"):
         state = model.state_dict()
     assert list(state) == ["top.weight", "top.bias"]
     assert model.sparse.state_dict() == {"state": {}, "param_groups": [{"lr": 0.1, "params": [0]}]}
     model.load_state_dict(state)
     with pytest.raises(RuntimeError, match=r"Unexpected key.*bag\.weight"):
-        model.load_state_dict(Model().state_dict())
+        model.load_state_dict(Model(embedded).state_dict())

@@ -19,15 +19,24 @@ REFERENCE = Path(DATA or ".", "../reference/ctr_reference.py")
 
 def result_of(done):
     assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
+    return json.loads(done.stdout.splitlines()[-1])  # NCCL may print its version first
 
 
-def test_the_example_learns_alone_and_the_same_under_torchrun(tmp_path):
-    alone = result_of(python(dlrm.__file__, cwd=tmp_path))
-    together = result_of(torchrun(2, dlrm.__file__, "--checkpoint-dir=run", cwd=tmp_path))
+@pytest.mark.parametrize(
+    ("device", "ranks"),
+    [
+        ("cpu", 2),
+        pytest.param("cuda", 1, marks=pytest.mark.gpu),
+        pytest.param("cuda", 2, marks=pytest.mark.gpu(count=2)),
+    ],
+)
+def test_the_example_learns_alone_and_the_same_under_torchrun(tmp_path, device, ranks):
+    where = {"cwd": tmp_path, "device": device}
+    alone = result_of(python(dlrm.__file__, **where))
+    together = result_of(torchrun(ranks, dlrm.__file__, "--checkpoint-dir=run", **where))
     assert alone["test_auc"] > 0.75
-    assert together == pytest.approx({**alone, "workers": 2}, abs=0.003)
-    resumed = result_of(python(dlrm.__file__, "--checkpoint-dir=run", cwd=tmp_path))
+    assert together == pytest.approx({**alone, "workers": ranks}, abs=0.003)
+    resumed = result_of(python(dlrm.__file__, "--checkpoint-dir=run", **where))
     assert resumed == pytest.approx({**together, "workers": 1}, abs=1e-6)
 
 

@@ -1,4 +1,4 @@
-"""Each module against PyTorch's own."""
+"""Each module against PyTorch's own, which stays on the CPU."""
 
 import copy
 import functools
@@ -22,6 +22,8 @@ from hotrow.torch import (
     SparseOptimizer,
 )
 
+pytestmark = pytest.mark.on_each_device
+
 CASES = range(25)
 STEPS = range(4)
 
@@ -38,18 +40,23 @@ def draw_bags(draw, count, samples):
     return ids, offsets.to(ids.dtype)
 
 
+def moved(tensors, device):
+    """Copies with the same strides, through which gradients flow back."""
+    return tuple(None if each is None else each.to(device) for each in tensors)
+
+
 def follow(draw, ours, theirs, optimizer, outputs):
     """Trains both on what `outputs` gives for each, and compares them at every step."""
     own, their_kind = OPTIMIZERS[optimizer]
     optimizers = SparseOptimizer(ours, own), their_kind(nn.ModuleList(theirs).parameters(), lr=0.1)
     for _ in STEPS:
         found, expected, *inputs = outputs()
-        assert_close(found, expected)
+        assert_close(found, expected.to(ours[0].table.client.device))
         # A plain sum gives a gradient with strides of 0. Positive ones never cancel.
         factors = None if draw.random() < 0.3 else torch.rand(expected.shape) + 0.5
         for output, each in zip((found, expected), optimizers, strict=True):
             each.zero_grad()
-            (output if factors is None else output * factors).sum().backward()
+            (output if factors is None else output * factors.to(output.device)).sum().backward()
             each.step()
         for own_input, their_input in inputs:
             assert_close(own_input.grad, their_input.grad)
@@ -67,31 +74,31 @@ def start(case):
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 @pytest.mark.parametrize("case", CASES)
-def test_embedding(client, name, optimizer, case):
+def test_embedding(client, device, name, optimizer, case):
     draw, rows, padding_idx = start(case)
     options = {"freeze": False, "padding_idx": padding_idx, "sparse": optimizer != "SGD"}
-    ours = Embedding.from_pretrained(client, name(), rows, **options)
+    ours = Embedding.from_pretrained(client, name(), rows.to(device), **options)
     theirs = nn.Embedding.from_pretrained(rows, **options)
 
     def outputs():
         # PyTorch's sparse gradient fails for a scalar id with padding.
         axes = draw.randint(0 if padding_idx is None else 1, 3)
         ids = draw_ids(draw, len(rows), *draw.choices([0, 1, 2, 3, 9], k=axes))
-        return ours(ids), theirs(ids)
+        return ours(ids.to(device)), theirs(ids)
 
     follow(draw, [ours], [theirs], optimizer, outputs)
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 @pytest.mark.parametrize("case", CASES)
-def test_embedding_bag(client, name, optimizer, case):
+def test_embedding_bag(client, device, name, optimizer, case):
     draw, rows, padding_idx = start(case)
     # PyTorch has no sparse gradient for a maximum.
     mode = draw.choice(["sum", "sum", "mean", "mean" if optimizer == "SparseAdam" else "max"])
     has_last = draw.random() < 0.5
     options = {"freeze": False, "padding_idx": padding_idx, "include_last_offset": has_last}
     options |= {} if mode == "mean" else {"mode": mode}
-    ours = EmbeddingBag.from_pretrained(client, name(), rows, **options)
+    ours = EmbeddingBag.from_pretrained(client, name(), rows.to(device), **options)
     theirs = nn.EmbeddingBag.from_pretrained(rows, sparse=mode != "max", **options)
 
     def outputs():
@@ -101,10 +108,11 @@ def test_embedding_bag(client, name, optimizer, case):
             ids, offsets = draw_bags(draw, len(rows), draw.randint(1, 9))
             offsets = offsets if has_last else offsets[:-1]
         if mode != "sum" or draw.random() < 0.3:
-            return ours(ids, offsets), theirs(ids, offsets)
+            return ours(*moved((ids, offsets), device)), theirs(ids, offsets)
         own = (torch.rand(ids.shape) + 0.1).requires_grad_(draw.random() < 0.5)
         their = copy.deepcopy(own)
-        return ours(ids, offsets, own), theirs(ids, offsets, their), (own, their)
+        found = ours(*moved((ids, offsets, own), device))
+        return found, theirs(ids, offsets, their), (own, their)
 
     follow(draw, [ours], [theirs], optimizer, outputs)
 
@@ -125,7 +133,7 @@ def keyed_jagged_tensor(features):
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
 @pytest.mark.parametrize("case", CASES)
-def test_collection(client, name, optimizer, case):
+def test_collection(client, device, name, optimizer, case):
     draw, _, _ = start(case)
     is_weighted = draw.random() < 0.4
     poolings = ["sum"] if is_weighted else ["sum", "mean"]
@@ -138,7 +146,7 @@ def test_collection(client, name, optimizer, case):
         )
         for _ in range(draw.randint(1, 4))
     ]
-    ours = EmbeddingBagCollection(client, configs, is_weighted)
+    ours = EmbeddingBagCollection(client, configs, is_weighted, device)
     theirs = [
         nn.EmbeddingBag.from_pretrained(
             ours.embedding_bags[config.name].table.pull(torch.arange(20)),
@@ -158,27 +166,31 @@ def test_collection(client, name, optimizer, case):
             ids, offsets = draw_bags(draw, 20, samples)
             weights = (torch.rand(len(ids)) + 0.1).requires_grad_(case % 2 == 0)
             features[feature] = ids, offsets, weights if is_weighted else None
-        pooled = ours(draw.choice([dict, keyed_jagged_tensor])(features))
+        own = {feature: moved(tensors, device) for feature, tensors in features.items()}
+        pooled = ours(draw.choice([dict, keyed_jagged_tensor])(own))
         expected = {feature: bag(*features[feature]) for feature, bag in by_feature.items()}
         assert pooled.keys() == list(expected)
         assert pooled.values().shape[pooled.key_dim()] == sum(pooled.length_per_key())
         assert ours.embedding_bag_configs() == configs
-        assert_close(pooled.to_dict(), expected)
-        assert_close({feature: pooled[feature] for feature in expected}, expected)
+        assert_close(pooled.to_dict(), expected, check_device=False)
+        assert_close(
+            {feature: pooled[feature] for feature in expected}, expected, check_device=False
+        )
         return pooled.values(), torch.cat(list(expected.values()), dim=1)
 
     follow(draw, list(ours.embedding_bags.values()), theirs, optimizer, outputs)
 
 
-def test_a_collection_takes_one_round_trip_and_one_step(client, name, monkeypatch):
+def test_a_collection_takes_one_round_trip_and_one_step(client, device, name, monkeypatch):
     configs = [EmbeddingBagConfig(f"{name()}.x", 2, [f"f{n}"]) for n in range(5)]
     collection = EmbeddingBagCollection(client, [*configs, EmbeddingBagConfig("items", 2)])
+    collection.to(device)
     optimizer = SparseOptimizer(collection, hotrow.SGD())
     calls = []
     for verb in ("pull_async", "push_async"):
         call = getattr(client, verb)
         monkeypatch.setattr(client, verb, lambda *a, c=call, **k: calls.append(c) or c(*a, **k))
-    ids = torch.tensor([[1, 2], [3, 4], [5, 6]])
+    ids = torch.tensor([[1, 2], [3, 4], [5, 6]], device=device)
     pooled = collection({f"f{n}": ids for n in range(5)} | {"items": ids[:, 0]})
     pooled.values().sum().backward()
     optimizer.step()
@@ -186,7 +198,7 @@ def test_a_collection_takes_one_round_trip_and_one_step(client, name, monkeypatc
     assert [call.__name__ for call in calls] == ["pull_async", "push_async"]
 
 
-def test_a_collection_takes_torchrecs_configs_and_a_feature_for_two_tables(embedded):
+def test_a_collection_takes_torchrecs_configs_and_a_feature_for_two_tables(embedded, device):
     def config(name, init_fn):
         enums = {"data_type": SimpleNamespace(name="FP32"), "pooling": SimpleNamespace(name="MEAN")}
         return SimpleNamespace(
@@ -197,19 +209,19 @@ def test_a_collection_takes_torchrecs_configs_and_a_feature_for_two_tables(embed
     collection = EmbeddingBagCollection(
         embedded, [config("a", nn.init.zeros_), config("b", threes)]
     )
-    pooled = collection.requires_grad_(False)({"f": torch.tensor([[1, 2]])})
+    pooled = collection.requires_grad_(False)({"f": torch.tensor([[1, 2]], device=device)})
     assert (pooled.keys(), pooled.values().tolist()) == (["f@a", "f@b"], [[0, 3]])
     with pytest.raises(InvalidArgument, match="init_fn cannot run"):
         EmbeddingBagCollection(embedded, [config("c", nn.init.orthogonal_)])
 
 
-def test_a_module_follows_its_policy(embedded):
+def test_a_module_follows_its_policy(embedded, device):
     policy = hotrow.RowPolicy("bfloat16", "lfu", max_rows=100, expiry_steps=2, admission=2)
-    embedding = Embedding(embedded, "t", 1, initializer=hotrow.Ones(), policy=policy)
+    embedding = Embedding(embedded, "t", 1, initializer=hotrow.Ones(), policy=policy).to(device)
     optimizer = SparseOptimizer(embedding, hotrow.SGD(lr=0.25))
     seen = []
     for key in (7, 7, 7, 8, 9):
-        seen.append(embedding(torch.tensor(key)))
+        seen.append(embedding(torch.tensor(key, device=device)))
         seen[-1].backward()
         optimizer.step()
     assert torch.cat(seen).tolist() == [0, 1, 0.75, 0, 0]
@@ -217,9 +229,9 @@ def test_a_module_follows_its_policy(embedded):
     assert (found.rows_that_fit, found.expired, found.unadmitted, found.evicted) == (100, 1, 3, 0)
 
 
-def test_new_rows_are_as_in_pytorch_and_any_int64_is_an_id(embedded):
+def test_new_rows_are_as_in_pytorch_and_any_int64_is_an_id(embedded, device):
     embedding = Embedding(embedded, "t", 100, padding_idx=-1).requires_grad_(False)
-    rows = embedding(torch.tensor([-1, -(2**63), 2**63 - 1, *range(200)]))
+    rows = embedding(torch.tensor([-1, -(2**63), 2**63 - 1, *range(200)], device=device)).cpu()
     assert not rows[0].any()
     assert_close(
         (rows[1:].mean(), rows[1:].std()), (torch.tensor(0.0), torch.tensor(1.0)), atol=0.03
@@ -227,6 +239,7 @@ def test_new_rows_are_as_in_pytorch_and_any_int64_is_an_id(embedded):
     assert repr(embedding) == "Embedding('t', 100, padding_idx=-1)"
 
 
+# Its tensors are on the host, whatever the client's device.
 def test_from_pretrained_freezes_and_keeps_trained_rows(embedded):
     assert not Embedding.from_pretrained(embedded, "t", torch.ones(2, 1))(
         torch.tensor(0)
@@ -240,25 +253,23 @@ def test_from_pretrained_freezes_and_keeps_trained_rows(embedded):
     assert again(torch.tensor([0, 1])).tolist() == [[-1], [0]]
 
 
-def test_tables_take_and_give_torch_tensors(embedded):
+def test_tables_take_and_give_torch_tensors(embedded, device):
     table = embedded.table("t", 2)
-    table.assign(
-        torch.tensor([1], dtype=torch.int32),
-        torch.ones(1, 2, dtype=torch.bfloat16, requires_grad=True),
-    )
-    assert torch.equal(table.pull(torch.tensor([1])), torch.ones(1, 2))
-    out = torch.zeros(1, 2)
+    key, ones = torch.tensor([1], device=device), torch.ones(1, 2, device=device)
+    table.assign(key.int(), ones.bfloat16().requires_grad_())
+    assert torch.equal(table.pull(key), ones)
+    out = torch.zeros_like(ones)
     assert table.read(np.array([1]), out=out) is out and out.all()
-    assert embedded.variable("w", torch.ones(2), dtype=torch.float32).read().tolist() == [1, 1]
+    assert embedded.variable("w", ones[0], dtype=torch.float32).read().tolist() == [1, 1]
 
 
-def test_a_forking_data_loader_does_not_disturb_training(client, name):
-    bag = EmbeddingBag(client, name(), 1, mode="sum", initializer=hotrow.Zeros())
+def test_a_forking_data_loader_does_not_disturb_training(client, device, name):
+    bag = EmbeddingBag(client, name(), 1, mode="sum", initializer=hotrow.Zeros(), device=device)
     optimizer = SparseOptimizer(bag, hotrow.SGD(lr=1))
     options = {"batch_size": 4, "num_workers": 2, "multiprocessing_context": "fork", "timeout": 60}
     for _ in range(2):
         for ids in torch.utils.data.DataLoader(torch.arange(24).view(12, 2), **options):
-            bag(ids).sum().backward()
+            bag(ids.to(device)).sum().backward()
             optimizer.step()
     assert (rows_of(bag, 24) == -2).all()
 

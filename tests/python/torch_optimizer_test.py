@@ -13,6 +13,8 @@ from twins import DIM, IDS, OPTIMIZERS, Model, assert_close, batch, rows_of
 import hotrow
 from hotrow.torch import Embedding, SparseOptimizer
 
+pytestmark = pytest.mark.on_each_device
+
 
 def as_in_pytorch(*optimizers, is_sparse=True):
     """Makes a loop into a test that it returns the same, and trains the same, on both models."""
@@ -20,10 +22,11 @@ def as_in_pytorch(*optimizers, is_sparse=True):
     def make_test(loop):
         @pytest.mark.parametrize("optimizer", optimizers or OPTIMIZERS)
         def test(client, name, optimizer):
-            ours, plain = Model(client, name(), optimizer), Model(None, None, optimizer, is_sparse)
+            ours = Model(client, name(), optimizer)
+            plain = Model(client, None, optimizer, is_sparse)
             assert_close(loop(ours), loop(plain))
             assert_close(ours.state(), plain.state())
-            assert not torch.equal(rows_of(ours.bag), rows_of(Model().bag))
+            assert not torch.equal(rows_of(ours.bag), rows_of(Model(client).bag))
 
         return test
 
@@ -37,9 +40,9 @@ with_dense_gradients = as_in_pytorch("SGD", "Adagrad", is_sparse=False)
 @as_in_pytorch()
 def test_rows_move_on_step_and_nowhere_else(model):
     before = rows_of(model.bag).clone()
-    model(batch(0)).backward()
+    model(model.batch(0)).backward()
     model.dense.step()
-    model(batch(1))
+    model(model.batch(1))
     assert torch.equal(rows_of(model.bag), before)
     assert isinstance(model.sparse, torch.optim.Optimizer)
     model.sparse.step()
@@ -57,11 +60,11 @@ def test_rows_move_on_step_and_nowhere_else(model):
     ],
 )
 def test_schedulers(client, name, optimizer, make):
-    models = Model(client, name(), optimizer), Model(optimizer=optimizer)
+    models = Model(client, name(), optimizer), Model(client, None, optimizer)
     for model in models:
         scheduler = make(model.sparse)
         for step in range(6):
-            model(batch(step)).backward()
+            model(model.batch(step)).backward()
             model.step()
             scheduler.step()
     assert_close(*(model.state() for model in models))
@@ -69,9 +72,9 @@ def test_schedulers(client, name, optimizer, make):
 
 @as_in_pytorch()
 def test_gradient_accumulation_with_one_buffer_of_ids(model):
-    ids = batch(0)
+    ids = model.batch(0)
     for step in range(9):
-        model(ids.copy_(batch(step))).backward()
+        model(ids.copy_(model.batch(step))).backward()
         if not hasattr(model.bag, "table"):
             model.bag.weight.grad = model.bag.weight.grad.clone()  # PyTorch's own would alias them
         if step % 3 == 2:
@@ -82,14 +85,14 @@ def test_gradient_accumulation_with_one_buffer_of_ids(model):
 def test_every_way_to_zero_gradients(model):
     ways = [model.sparse.zero_grad, model.zero_grad, model.bag.zero_grad]
     for step, zero in enumerate([*ways, *(functools.partial(w, set_to_none=False) for w in ways)]):
-        model(batch(step)).backward()
+        model(model.batch(step)).backward()
         zero()
-        model(batch(step + 10, samples=2)).backward()
+        model(model.batch(step + 10, samples=2)).backward()
         model.step()
-    model(batch(0)).backward()
+    model(model.batch(0)).backward()
     model.zero_grad()
     model.step()  # with nothing, which is not one of Adam's steps
-    loss = model(batch(1))
+    loss = model(model.batch(1))
     model.zero_grad()
     loss.backward()
     model.dense.zero_grad()
@@ -99,29 +102,29 @@ def test_every_way_to_zero_gradients(model):
 @as_in_pytorch()
 def test_a_module_called_twice_or_in_vain(model):
     for step in range(3):
-        model(batch(step + 20))
-        (model(batch(step)) + 2 * model(batch(step + 10))).backward()
+        model(model.batch(step + 20))
+        (model(model.batch(step)) + 2 * model(model.batch(step + 10))).backward()
         model.step()
 
 
 @as_in_pytorch()
 def test_autograds_other_paths(model):
-    loss = model(batch(0))
+    loss = model(model.batch(0))
     torch.autograd.grad(loss, model.top.weight, retain_graph=True)
     loss.backward(retain_graph=True)
     loss.backward()
     model.step()
-    model.bag(batch(1)).mul_(3).relu_().sum().backward()
+    model.bag(model.batch(1)).mul_(3).relu_().sum().backward()
     model.step()
-    checkpoint(model, batch(2), use_reentrant=False).backward()
+    checkpoint(model, model.batch(2), use_reentrant=False).backward()
     model.step()
-    rows = model.bag(batch(3))
+    rows = model.bag(model.batch(3))
     (slope,) = torch.autograd.grad(model.top(rows).square().sum(), rows, create_graph=True)
     slope.square().sum().backward()
     model.step()
 
     def closure():
-        (loss := model(batch(4))).backward()
+        (loss := model(model.batch(4))).backward()
         return loss.detach()
 
     return model.sparse.step(closure)
@@ -138,7 +141,7 @@ def test_frozen_tables(model):
             freeze(is_trained)
             model.top.requires_grad_()
             before = rows_of(model.bag).clone()
-            model(batch(step)).backward()
+            model(model.batch(step)).backward()
             model.step()
             assert torch.equal(rows_of(model.bag), before) != is_trained
 
@@ -147,11 +150,11 @@ def test_frozen_tables(model):
 def test_clipping(model):
     norms = []
     for step, norm_type in enumerate([2, math.inf, 1]):
-        (model(batch(step)) + model(batch(step + 10))).backward()
+        (model(model.batch(step)) + model(model.batch(step + 10))).backward()
         trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
         norms.append(sum(parameter.grad.square().sum() for parameter in trained))
         norms.append(nn.utils.clip_grad_norm_(trained, 0.1, norm_type))
-        model(batch(step + 20)).backward()
+        model(model.batch(step + 20)).backward()
         nn.utils.clip_grad_value_(model.sparse.param_groups[0]["params"], 0.02)
         model.step()
     return norms
@@ -159,10 +162,10 @@ def test_clipping(model):
 
 @with_dense_gradients
 def test_grad_scaler_with_clipping(model):
-    scaler = torch.amp.GradScaler("cpu")
+    scaler = torch.amp.GradScaler(model.device.type)
     for step in range(3):
-        with torch.autocast("cpu", torch.bfloat16):
-            loss = model(batch(step))
+        with torch.autocast(model.device.type, torch.bfloat16):
+            loss = model(model.batch(step))
         scaler.scale(loss).backward()
         for optimizer in (model.dense, model.sparse):
             scaler.unscale_(optimizer)
@@ -175,11 +178,11 @@ def test_grad_scaler_with_clipping(model):
 
 @as_in_pytorch()
 def test_grad_scaler_skips_an_overflow_in_the_rows_alone(model):
-    scaler = torch.amp.GradScaler("cpu", growth_interval=2)
+    scaler = torch.amp.GradScaler(model.device.type, growth_interval=2)
     scales = []
     for step in range(6):
-        overflow = model.bag(batch(9)).sum() * 1e38 if step == 2 else 0
-        scaler.scale(model(batch(step)) + overflow).backward()
+        overflow = model.bag(model.batch(9)).sum() * 1e38 if step == 2 else 0
+        scaler.scale(model(model.batch(step)) + overflow).backward()
         for optimizer in (model.dense, model.sparse):
             scaler.step(optimizer)
             optimizer.zero_grad()
@@ -193,9 +196,9 @@ def test_grad_scaler_skips_an_overflow_in_the_rows_alone(model):
 def test_evaluation_between_steps(model):
     losses = []
     for step in range(3):
-        model.train()(batch(step)).backward()
+        model.train()(model.batch(step)).backward()
         with torch.inference_mode():
-            losses.append(model.eval()(batch(step + 10)))
+            losses.append(model.eval()(model.batch(step + 10)))
         model.step()
     return losses
 
@@ -203,8 +206,8 @@ def test_evaluation_between_steps(model):
 def test_eval_changes_nothing_even_for_unseen_ids(client, name):
     model = Model(client, name()).eval()
     before = model.bag.table.digest()
-    assert not model.bag(batch(0) + IDS).any()
-    model(batch(0))
+    assert not model.bag(model.batch(0) + IDS).any()
+    model(model.batch(0))
     model.step()
     assert model.bag.table.digest() == before
 
@@ -215,11 +218,11 @@ def test_torch_compile(model):
     step_rows = torch.compile(lambda: model.sparse.step(), backend="aot_eager")
     losses = []
     for step in range(4):
-        losses.append(compiled(batch(step)))
+        losses.append(compiled(model.batch(step)))
         losses[-1].backward()
         step_rows()
         model.zero_grad()
-    return [*losses, compiled.eval()(batch(9))]
+    return [*losses, compiled.eval()(model.batch(9))]
 
 
 @as_in_pytorch("Adagrad", is_sparse=False)
@@ -233,16 +236,16 @@ def test_torch_compile_of_a_whole_step(model):
         model.step()
         return norm
 
-    return [take_step(batch(step)) for step in range(3)]
+    return [take_step(model.batch(step)) for step in range(3)]
 
 
-def test_threads_that_step_apply_each_gradient_once(embedded):
-    embedding = Embedding(embedded, "t", 1, initializer=hotrow.Zeros())
+def test_threads_that_step_apply_each_gradient_once(embedded, device):
+    embedding = Embedding(embedded, "t", 1, initializer=hotrow.Zeros(), device=device)
     optimizer = SparseOptimizer(embedding, hotrow.SGD(lr=1))
 
     def work(_):
         for _ in range(200):
-            embedding(torch.tensor(0)).backward()
+            embedding(torch.tensor(0, device=device)).backward()
             optimizer.step()
 
     with ThreadPoolExecutor(4) as pool:
@@ -250,16 +253,16 @@ def test_threads_that_step_apply_each_gradient_once(embedded):
     assert embedding.table.read(0) == -800
 
 
-def test_a_rebuilt_model_may_have_another_rate(embedded):
+def test_a_rebuilt_model_may_have_another_rate(embedded, device):
     for lr in (1, 2):
-        embedding = Embedding(embedded, "t", 1, initializer=hotrow.Zeros())
+        embedding = Embedding(embedded, "t", 1, initializer=hotrow.Zeros(), device=device)
         optimizer = SparseOptimizer(embedding, hotrow.SGD(lr))
-        embedding(torch.tensor(0)).backward()
+        embedding(torch.tensor(0, device=device)).backward()
         optimizer.step()
     assert embedding.table.read(0) == -3
 
 
-def test_groups_shared_tables_and_clipping_a_collection(client, name):
+def test_groups_shared_tables_and_clipping_a_collection(client, name, device):
     first, second = name(), name()
     configs = [
         hotrow.torch.EmbeddingBagConfig(first, DIM, ["a", "b"]),
@@ -267,9 +270,9 @@ def test_groups_shared_tables_and_clipping_a_collection(client, name):
     ]
     ours = nn.ModuleList(
         [hotrow.torch.EmbeddingBagCollection(client, configs), Embedding(client, first, DIM)]
-    )
+    ).to(device)
     bags = list(ours[0].embedding_bags.values())
-    plain = nn.ParameterList(bag.table.pull(torch.arange(IDS)) for bag in bags)
+    plain = nn.ParameterList(bag.table.pull(torch.arange(IDS, device=device)) for bag in bags)
     groups = [
         {"params": [bags[0], ours[1]], "lr": 0.3},
         {"params": bags[1], "optimizer": hotrow.Adagrad(0.2)},
@@ -279,7 +282,8 @@ def test_groups_shared_tables_and_clipping_a_collection(client, name):
         torch.optim.SGD([plain[0]], lr=0.3),
         torch.optim.Adagrad([plain[1]], lr=0.2),
     ]
-    a, b, c, weights = batch(0), batch(1), batch(2), torch.rand(6, 3)
+    a, b, c = (batch(number).to(device) for number in range(3))
+    weights = torch.rand(6, 3).to(device)
     pool = nn.functional.embedding_bag
     pooled = ours[0]({"a": a, "b": (b, None, weights), "c": c}).values()
     expected = [
@@ -292,14 +296,14 @@ def test_groups_shared_tables_and_clipping_a_collection(client, name):
     assert_close(*(nn.utils.clip_grad_norm_(each.parameters(), 1) for each in (ours, plain)))
     for optimizer in optimizers:
         optimizer.step()
-    assert_close([rows_of(bag) for bag in bags], [rows.detach() for rows in plain])
+    assert_close([rows_of(bag) for bag in bags], [rows.detach().cpu() for rows in plain])
 
 
-def test_a_table_with_no_optimizer_is_reported_and_its_gradient_stays_small(embedded):
-    embedding = Embedding(embedded, "t", 1, initializer=hotrow.Zeros())
+def test_a_table_with_no_optimizer_is_reported_and_its_gradient_stays_small(embedded, device):
+    embedding = Embedding(embedded, "t", 1, initializer=hotrow.Zeros(), device=device)
     with pytest.warns(UserWarning, match="no hotrow.torch.SparseOptimizer"):
         for _ in range(1100):
-            embedding(torch.tensor(5)).backward()
+            embedding(torch.tensor(5, device=device)).backward()
     assert len(embedding._gradient.own_pieces()) < 100
     SparseOptimizer(embedding, hotrow.SGD(lr=1)).step()
     assert embedding.table.read(5) == -1100

@@ -24,21 +24,26 @@ torch.sparse.check_sparse_tensor_invariants.disable()
 
 
 def rows_of(module, count=IDS):
+    """On the host."""
     if hasattr(module, "table"):
         return module.table.read(torch.arange(count))
-    return module.weight.detach()
+    return module.weight.detach().cpu()
 
 
 class Model(nn.Module):
-    """With no client, it is the plain one. Its optimizers are `dense` and `sparse`."""
+    """With no name for its table, it is the plain one. Either is on the client's device.
 
-    def __init__(self, client=None, name=None, optimizer="Adagrad", is_sparse=True):
+    Its optimizers are `dense` and `sparse`.
+    """
+
+    def __init__(self, client, name=None, optimizer="Adagrad", is_sparse=True):
         super().__init__()
+        self.device = torch.device(client.device)
         torch.manual_seed(0)
-        rows = torch.randn(IDS, DIM)
-        self.top = nn.Linear(DIM, 1)
+        rows = torch.randn(IDS, DIM).to(self.device)
+        self.top = nn.Linear(DIM, 1).to(self.device)
         ours, theirs = OPTIMIZERS[optimizer]
-        if client is None:
+        if name is None:
             self.bag = nn.EmbeddingBag.from_pretrained(rows, freeze=False, sparse=is_sparse)
             self.dense = torch.optim.SGD(self.top.parameters(), lr=0.1)
             self.sparse = theirs(self.bag.parameters(), lr=0.1)
@@ -59,19 +64,26 @@ class Model(nn.Module):
     def state(self):
         return rows_of(self.bag), self.top.weight.detach(), self.top.bias.detach()
 
+    def batch(self, number, samples=6):
+        return batch(number, samples).to(self.device)
+
 
 def batch(number, samples=6):
     return torch.randint(IDS, (samples, 3), generator=torch.Generator().manual_seed(number))
 
 
-def python(*arguments, cwd):
-    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "CUDA_VISIBLE_DEVICES": ""}
+def environment_for(device):
+    hidden = {"CUDA_VISIBLE_DEVICES": ""} if device == "cpu" else {}
+    return {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo", **hidden}
+
+
+def python(*arguments, cwd, device="cpu"):
     command = [sys.executable, *map(str, arguments)]
     return subprocess.run(
-        command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=500
+        command, cwd=cwd, env=environment_for(device), capture_output=True, text=True, timeout=500
     )
 
 
-def torchrun(ranks, *arguments, cwd):
+def torchrun(ranks, *arguments, cwd, device="cpu"):
     flags = ["--standalone", "--local-addr=127.0.0.1", f"--nproc-per-node={ranks}"]
-    return python("-m", "torch.distributed.run", *flags, *arguments, cwd=cwd)
+    return python("-m", "torch.distributed.run", *flags, *arguments, cwd=cwd, device=device)

@@ -1,0 +1,101 @@
+"""How workers with no process group find each other's shards."""
+
+import json
+import signal
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch.distributed as dist
+from twins import environment_for
+
+import hotrow
+from hotrow.torch import _store, launch
+
+PATIENCE = 300
+
+# In the first attempt one worker fails, and the other's agent only sees the membership change.
+RESTARTED_WORKER = """
+import hotrow, json, os, pathlib, sys, time, torch
+
+node = sys.argv[1]
+client = hotrow.torch.connect(device="cpu", interface="lo")
+table = client.table("t", 1, optimizer=hotrow.SGD(lr=2), initializer=hotrow.Zeros())
+client.push({table: (range(20), torch.ones(20, 1) * client.rank)})
+rows = table.pull(range(20))
+client.barrier()
+if not (started := pathlib.Path(f"started-{node}")).exists():
+    started.touch()
+    sys.exit(1) if node == "failing" else time.sleep(300)
+result = {"restarts": os.environ["TORCHELASTIC_RESTART_COUNT"], "sum": float(rows.sum())}
+pathlib.Path(f"result-{node}").write_text(json.dumps(result))
+"""
+
+
+def unused_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def test_workers_meet_again_after_a_restart_that_their_agents_count_differently(tmp_path):
+    (tmp_path / "worker.py").write_text(RESTARTED_WORKER)
+    command = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2", "--max-restarts=1"]
+    command += ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{unused_port()}"]
+    command += ["--local-addr=127.0.0.1"]
+    environment = environment_for("cpu") | {"HOTROW_TOKEN": "the-secret-of-this-test"}
+    with (tmp_path / "log").open("w") as log:
+        agents = [
+            subprocess.Popen(
+                [*command, f"--rdzv-conf=is_host={node == 'steady'}", "worker.py", node],
+                cwd=tmp_path,
+                env=environment,
+                stdout=log,
+                stderr=log,
+            )
+            for node in ("steady", "failing")
+        ]
+    try:
+        statuses = [agent.wait(PATIENCE) for agent in agents]
+    finally:
+        for agent in agents:
+            agent.send_signal(signal.SIGTERM)
+            agent.wait(PATIENCE)
+    assert statuses == [0, 0], (tmp_path / "log").read_text()
+    results = [json.loads(path.read_text()) for path in sorted(tmp_path.glob("result-*"))]
+    assert results == [{"restarts": "1", "sum": -20}, {"restarts": "0", "sum": -20}]
+
+
+def test_an_earlier_attempts_keys_never_pass_for_this_ones():
+    store = dist.HashStore()
+    for attempt in range(2):
+        addresses = [f"[::1]:{attempt}{rank}" for rank in range(3)]
+        with ThreadPoolExecutor() as pool:
+            others = [pool.submit(_store._answer, store, r, addresses[r], 60) for r in (1, 2)]
+            assert _store._collect(store, 3, addresses[0], 60) == addresses
+            assert [each.result() for each in others] == [addresses] * 2
+    with pytest.raises(hotrow.Timeout, match="worker 0 did not send"):
+        _store._answer(store, 1, "alone:1", 0.1)
+    with pytest.raises(hotrow.Timeout, match="worker 1 did not start"):
+        _store._collect(store, 3, "alone:0", 0.1)
+
+
+@pytest.mark.parametrize(
+    ("master", "asked", "own"),
+    [
+        ("chief", "chief:1", "10.0.0.2"),
+        ("fd00::1", "[fd00::1]:1", "[fd00::2]"),
+        ("[fd00::1]", "[fd00::1]:1", "[fd00::2]"),
+    ],
+)
+def test_a_shard_listens_on_the_way_to_the_master(monkeypatch, master, asked, own):
+    monkeypatch.setenv("MASTER_ADDR", master)
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "1")
+    monkeypatch.setattr(hotrow._native, "own_host_towards", {asked: own}.get)
+    assert launch._own_host(2) == own
+    loopback = "[::1]" if ":" in own else "127.0.0.1"
+    monkeypatch.setattr(hotrow._native, "own_host_towards", {asked: loopback}.get)
+    with pytest.raises(hotrow.InvalidArgument, match="others cannot reach"):
+        launch._own_host(2)
