@@ -1,7 +1,7 @@
 # Run by the `gpusim` launcher, in the build folder, where `source` is a link to this one.
 CUDA ?= /usr/local/cuda
 CCACHE := $(shell command -v ccache)
-CXXFLAGS = -std=c++20 -fPIC -Wall -Wextra -Wno-missing-field-initializers -Isource/src -Iobj \
+CXXFLAGS = -std=c++20 -fPIC -Wall -Wextra -Wno-missing-field-initializers -Isource/src -Isource/libs -Iobj \
   -isystem $(CUDA)/include -MMD -MP
 # The libraries are preloaded into arbitrary programs, so they bring their own, hidden, C++ runtime.
 LDFLAGS = -shared -pthread -static-libstdc++ -static-libgcc -Wl,-z,nodelete,-z,defs,-Bsymbolic-functions,-soname,$(@F)

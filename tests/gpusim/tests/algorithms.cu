@@ -30,7 +30,7 @@ void with_scratch(F call) {
   with_scratch([&](void* t, size_t& b) { return cub::function(t, b, __VA_ARGS__); })
 
 struct IsOdd {
-  __host__ __device__ bool operator()(int x) const { return x & 1; }
+  __host__ __device__ bool operator()(int x) const { return (x & 1) != 0; }
 };
 struct Greater {
   __host__ __device__ bool operator()(int a, int b) const { return a > b; }
@@ -44,11 +44,16 @@ struct Increment {
 
 void sort_and_runs(const std::vector<Key>& keys, const std::vector<int>& values) {
   const int n = keys.size();
-  Buffer<Key> in(keys), sorted(n), unique(n);
-  Buffer<int> payload(values), moved(n), totals(n), count(1);
+  Buffer<Key> in(keys);
+  Buffer<Key> sorted(n);
+  Buffer<Key> unique(n);
+  Buffer<int> payload(values);
+  Buffer<int> moved(n);
+  Buffer<int> totals(n);
+  Buffer<int> count(1);
   std::vector<int> order(n);
   std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(), [&](int a, int b) { return keys[a] < keys[b]; });
+  std::ranges::stable_sort(order, [&](int a, int b) { return keys[a] < keys[b]; });
   CUB(DeviceRadixSort::SortPairs, in.data, sorted.data, payload.data, moved.data, n);
   const auto got_keys = sorted.read();
   const auto got_values = moved.read();
@@ -58,7 +63,8 @@ void sort_and_runs(const std::vector<Key>& keys, const std::vector<int>& values)
   std::map<Key, std::pair<int, int>> groups;
   for (int i = 0; i < n; ++i) ++groups[keys[i]].first, groups[keys[i]].second += values[i];
   std::vector<Key> distinct;
-  std::vector<int> lengths, sums;
+  std::vector<int> lengths;
+  std::vector<int> sums;
   for (auto& [key, g] : groups)
     distinct.push_back(key), lengths.push_back(g.first), sums.push_back(g.second);
 
@@ -73,7 +79,9 @@ void sort_and_runs(const std::vector<Key>& keys, const std::vector<int>& values)
 
 void scans_and_reductions(const std::vector<int>& values) {
   const int n = values.size();
-  Buffer<int> in(values), out(n), count(1);
+  Buffer<int> in(values);
+  Buffer<int> out(n);
+  Buffer<int> count(1);
   std::vector<int> want(n);
   CUB(DeviceScan::ExclusiveSum, in.data, out.data, n);
   std::exclusive_scan(values.begin(), values.end(), want.begin(), 0);
@@ -96,7 +104,7 @@ void scans_and_reductions(const std::vector<int>& values) {
 
   CUB(DevicePartition::If, in.data, out.data, count.data, n, IsOdd());
   want = values;
-  std::reverse(std::stable_partition(want.begin(), want.end(), IsOdd()), want.end());
+  std::ranges::reverse(std::ranges::stable_partition(want, IsOdd()));
   CHECK(out.read() == want);
 
   Buffer<int> bins(10);
@@ -107,12 +115,13 @@ void scans_and_reductions(const std::vector<int>& values) {
 
   CUB(DeviceMergeSort::SortKeys, in.data, n, Greater());
   want = values;
-  std::sort(want.begin(), want.end(), Greater());
+  std::ranges::sort(want, Greater());
   CHECK(in.read() == want);
 }
 
 void thrust_algorithms(std::vector<int> values) {
-  thrust::device_vector<int> a(values), b(values.size());
+  thrust::device_vector<int> a(values);
+  thrust::device_vector<int> b(values.size());
   thrust::sequence(b.begin(), b.end());
   thrust::transform(a.begin(), a.end(), b.begin(), b.begin(), Affine());
   thrust::for_each(b.begin(), b.end(), Increment());
@@ -121,27 +130,32 @@ void thrust_algorithms(std::vector<int> values) {
   thrust::device_vector<int> where(a.size());
   thrust::lower_bound(b.begin(), b.end(), a.begin(), a.end(), where.begin());
 
-  std::vector<int> want(values.size()), got(b.size()), got_where(a.size());
+  std::vector<int> want(values.size());
+  std::vector<int> got(b.size());
+  std::vector<int> got_where(a.size());
   for (size_t i = 0; i < want.size(); ++i) want[i] = Affine()(values[i], i) + 1;
-  std::sort(want.begin(), want.end());
-  want.erase(std::unique(want.begin(), want.end()), want.end());
+  std::ranges::sort(want);
+  want.erase(std::ranges::unique(want).begin(), want.end());
   thrust::copy(b.begin(), b.end(), got.begin());
   thrust::copy(where.begin(), where.end(), got_where.begin());
   CHECK(got == want);
   for (size_t i = 0; i < values.size(); ++i)
-    CHECK(got_where[i] == std::lower_bound(want.begin(), want.end(), values[i]) - want.begin());
+    CHECK(got_where[i] == std::ranges::lower_bound(want, values[i]) - want.begin());
 }
 
-int main() {
+int main() try {
   std::mt19937_64 random(1);
   for (int n : {1, 777, 100000}) {
     std::vector<Key> keys(n);
     std::vector<int> values(n);
-    for (auto& key : keys) key = random() % (n / 3 + 1) * 0x9e3779b97f4a7c15ull;
+    for (auto& key : keys) key = random() % (n / 3 + 1) * 0x9e3779b97f4a7c15ULL;
     for (auto& value : values) value = random() % 1000;
     sort_and_runs(keys, values);
     scans_and_reductions(values);
     thrust_algorithms(values);
   }
   std::puts("passed");
+} catch (const std::exception& error) {
+  std::puts(error.what());
+  return EXIT_FAILURE;
 }

@@ -1,10 +1,12 @@
 // Device arithmetic against the host: the toolkit's own host versions of the f16, bf16 and fp8
 // conversions, the C library, and plain C++ for the integer intrinsics.
 #include <cuda/std/bit>
+#include <cuda/std/cmath>
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 #include <cuda_fp8.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <random>
@@ -27,6 +29,7 @@ const std::vector<u64>& inputs() {
   static const std::vector<u64> all = [] {
     std::mt19937_64 random(1);
     std::vector<u64> v;
+    v.reserve(2 * 65536 + 1024);
     for (u64 i = 0; i < 65536; ++i) v.push_back(random() << 16 | i);
     for (u64 i = 0; i < 65536; ++i) v.push_back(i << 48 | i << 16 | (random() & 0xf000));
     for (u64 i = 0; i < 1024; ++i)
@@ -41,7 +44,8 @@ int failures = 0;
 template <class F, class Agrees>
 void compare(const char* name, F f, Agrees agrees) {
   const std::vector<u64>& in = inputs();
-  Buffer<u64> input(in), output(in.size());
+  Buffer<u64> input(in);
+  Buffer<u64> output(in.size());
   apply<<<in.size() / 256, 256>>>(f, input.data, output.data);
   const std::vector<u64> got = output.read();
   for (size_t i = 0; i < in.size(); ++i) {
@@ -58,14 +62,14 @@ template <class T>
 __host__ __device__ u64 bits(T x) {
   return u64(x);
 }
-__host__ __device__ u64 bits(float x) { return x != x ? ~0ull : bit_cast<u32>(x); }
-__host__ __device__ u64 bits(double x) { return x != x ? ~0ull : bit_cast<u64>(x); }
+__host__ __device__ u64 bits(float x) { return cuda::std::isnan(x) ? ~0ULL : bit_cast<u32>(x); }
+__host__ __device__ u64 bits(double x) { return cuda::std::isnan(x) ? ~0ULL : bit_cast<u64>(x); }
 __host__ __device__ u64 bits(half x) { return bits(__half2float(x)); }
 __host__ __device__ u64 bits(nv_bfloat16 x) { return bits(__bfloat162float(x)); }
-__host__ __device__ u64 bits(half2 x) { return bits(x.x) ^ bits(x.y) << 32; }
-__host__ __device__ u64 bits(nv_bfloat162 x) { return bits(x.x) ^ bits(x.y) << 32; }
+__host__ __device__ u64 bits(const half2& x) { return bits(x.x) ^ bits(x.y) << 32; }
+__host__ __device__ u64 bits(const nv_bfloat162& x) { return bits(x.x) ^ bits(x.y) << 32; }
 
-__host__ __device__ float f32(u64 x) { return bit_cast<float>(u32(x)); }
+__host__ __device__ float f32(u64 x) { return bit_cast<float>(static_cast<u32>(x)); }
 __host__ __device__ double f64(u64 x) { return bit_cast<double>(x); }
 __host__ __device__ half f16(u64 x) { return __ushort_as_half(x); }
 __host__ __device__ nv_bfloat16 bf16(u64 x) { return __ushort_as_bfloat16(x); }
@@ -76,15 +80,18 @@ bool close(double got, double want, double tolerance) {
   return bits(got) == bits(want) || std::fabs(got - want) <= tolerance * std::fabs(want) + 1e-37;
 }
 
-#define EQUAL(device, host)                                                 \
-  compare(                                                                  \
-      #device, [] __device__(u64 a, u64 b, u64 c) { return bits(device); }, \
-      [](u64 got, u64 a, u64 b, u64 c) { return got == bits(host); })
+// An expression can use any of three operands.
+#define OPERANDS \
+  u64 a __attribute__((unused)), u64 b __attribute__((unused)), u64 c __attribute__((unused))
+#define EQUAL(device, host)                                      \
+  compare(                                                       \
+      #device, [] __device__(OPERANDS) { return bits(device); }, \
+      [](u64 got, OPERANDS) { return got == bits(host); })
 #define SAME(expression) EQUAL(expression, expression)
-#define CLOSE(expression, tolerance)                                                        \
-  compare(                                                                                  \
-      #expression, [] __device__(u64 a, u64 b, u64 c) { return bits(double(expression)); }, \
-      [](u64 got, u64 a, u64 b, u64 c) { return close(f64(got), expression, tolerance); })
+#define CLOSE(expression, tolerance)                                             \
+  compare(                                                                       \
+      #expression, [] __device__(OPERANDS) { return bits(double(expression)); }, \
+      [](u64 got, OPERANDS) { return close(f64(got), expression, tolerance); })
 
 // clang-format off
 void conversions() {
@@ -110,14 +117,15 @@ void floating_point() {
   SAME(f32(a) + f32(b)); SAME(f32(a) / f32(b)); SAME(fmaf(f32(a), f32(b), f32(c))); SAME(sqrtf(f32(a)));
   SAME(f64(a) * f64(b)); SAME(fma(f64(a), f64(b), f64(c))); SAME(copysignf(f32(a), f32(b))); SAME(f32(a) < f32(b)); SAME(!(f64(a) >= f64(b)));
   EQUAL(__fmul_ru(f32(a), f32(b)) >= __fmul_rd(f32(a), f32(b)), f32(a) * f32(b) == f32(a) * f32(b));
-  EQUAL(__saturatef(f32(a)), f32(a) > 0 ? std::fmin(f32(a), 1.f) : 0.f);
+  EQUAL(__saturatef(f32(a)), f32(a) > 0 ? std::fmin(f32(a), 1.F) : 0.F);
   CLOSE(expf(f32(a)), 1e-6); CLOSE(logf(f32(a)), 1e-6); CLOSE(sinf(f32(a)), 1e-6); CLOSE(tanhf(f32(a)), 1e-6); CLOSE(log1pf(f32(a)), 1e-6);
-  CLOSE(powf(fabsf(f32(a)), short(b | 1) / 8192.f), 1e-6); CLOSE(exp(f64(a)), 1e-14); CLOSE(log(f64(a)), 1e-14); CLOSE(cos(f64(a)), 1e-14);
+  CLOSE(powf(fabsf(f32(a)), short(b | 1) / 8192.F), 1e-6); CLOSE(exp(f64(a)), 1e-14); CLOSE(log(f64(a)), 1e-14); CLOSE(cos(f64(a)), 1e-14);
 }
 
 u32 byte_permute(u32 a, u32 b, u32 selector) {
   u32 result = 0;
-  for (int i = 0; i < 4; ++i) result |= u32((u64(b) << 32 | a) >> 8 * (selector >> 4 * i & 7) & 255) << 8 * i;
+  const u64 bytes = u64{b} << 32 | a;
+  for (int i = 0; i < 4; ++i) result |= (bytes >> 8 * (selector >> 4 * i & 7) & 255) << 8 * i;
   return result;
 }
 
@@ -135,7 +143,7 @@ __device__ int field(int x, u32 position, u32 length) {
 void integers() {
   using u128 = unsigned __int128;
   SAME(a / (b | 1)); SAME(int(a) % (short(b) | 2)); SAME(s64(a) >> b % 64); SAME(u32(a) << b % 32); SAME(short(a) * (signed char)(b));
-  SAME(a % 1000003); SAME(int(a) / 7); SAME(min(int(a), int(b))); SAME(max(a, b)); SAME(u32(a) >> 5 & 0x3ff); SAME(a << 13 | a >> 51);
+  SAME(a % 1000003); SAME(int(a) / 7); EQUAL(min(int(a), int(b)), std::min(int(a), int(b))); EQUAL(max(a, b), std::max(a, b)); SAME(u32(a) >> 5 & 0x3ff); SAME(a << 13 | a >> 51);
   SAME(u64((u128(a) << 64 | b) * c + a >> 61)); SAME(u64((u128(a) << 64 | b) - (u128(c) << 9) >> 40)); SAME(u64((u128(a) << 64 | b) / (c | 1)));
   EQUAL(__umul64hi(a, b), u64(u128(a) * b >> 64)); EQUAL(__mulhi(a, b), int(s64(int(a)) * int(b) >> 32));
   EQUAL(__popcll(a), __builtin_popcountll(a)); EQUAL(__clz(a), cuda::std::countl_zero(u32(a))); EQUAL(__ffsll(a), __builtin_ffsll(a));

@@ -126,7 +126,8 @@ void a_bad_list_is_fatal() {
 }
 
 void missing_entry_points() {
-  void* function = &function;
+  int unset = 0;
+  void* function = &unset;
   cudaDriverEntryPointQueryResult status{};
   OK(cudaGetDriverEntryPointByVersion("cuTexRefCreate", &function, 12000, 0, &status));
   CHECK(function == nullptr && status == cudaDriverEntryPointSymbolNotFound);

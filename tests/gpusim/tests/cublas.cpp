@@ -20,6 +20,7 @@ struct Handle {
   cublasHandle_t handle;
   Handle() { BLAS(cublasCreate(&handle)); }
   ~Handle() { BLAS(cublasDestroy(handle)); }
+  // NOLINTNEXTLINE(google-explicit-constructor): It is passed wherever a handle is.
   operator cublasHandle_t() const { return handle; }
 };
 
@@ -37,6 +38,7 @@ Floats integers(size_t n) {
 template <class To, class From>
 std::vector<To> cast(const std::vector<From>& from) {
   std::vector<To> to;
+  to.reserve(from.size());
   for (From value : from) to.push_back(To(float(value)));
   return to;
 }
@@ -50,21 +52,33 @@ template <class In, class Out>
 void random_gemms(cudaDataType in, cudaDataType out, bool extended) {
   Handle h;
   for (int trial = 0; trial < 100; ++trial) {
-    const auto op_a = cublasOperation_t(pick(0, 2)), op_b = cublasOperation_t(pick(0, 2));
-    const int m = pick(1, 11), n = pick(1, 11), k = pick(0, 11), count = pick(1, 3);
-    const int lda = std::max(1, op_a == N ? m : k) + pick(0, 2),
-              ldb = std::max(1, op_b == N ? k : n) + pick(0, 2);
-    const int ldc = m + pick(0, 2), sa = 150 * pick(0, 1), sb = 151, sc = 152;
-    const float alpha = pick(-1, 2), beta = pick(-1, 2);
-    Floats a = integers(460), b = integers(460), c = integers(460);
-    Filled<In> da(cast<In>(a)), db(cast<In>(b));
+    const auto op_a = cublasOperation_t(pick(0, 2));
+    const auto op_b = cublasOperation_t(pick(0, 2));
+    const int m = pick(1, 11);
+    const int n = pick(1, 11);
+    const int k = pick(0, 11);
+    const int count = pick(1, 3);
+    const int lda = std::max(1, op_a == N ? m : k) + pick(0, 2);
+    const int ldb = std::max(1, op_b == N ? k : n) + pick(0, 2);
+    const int ldc = m + pick(0, 2);
+    const int sa = 150 * pick(0, 1);
+    const int sb = 151;
+    const int sc = 152;
+    const float alpha = pick(-1, 2);
+    const float beta = pick(-1, 2);
+    Floats a = integers(460);
+    Floats b = integers(460);
+    Floats c = integers(460);
+    Filled<In> da(cast<In>(a));
+    Filled<In> db(cast<In>(b));
     Filled<Out> dc(cast<Out>(c));
     for (int batch = 0; batch < count; ++batch)
       for (int j = 0; j < n; ++j)
         for (int i = 0; i < m; ++i) {
           float sum = 0;
           for (int p = 0; p < k; ++p)
-            sum += at(&a[batch * sa], op_a, lda, i, p) * at(&b[batch * sb], op_b, ldb, p, j);
+            sum += at(&a[std::ptrdiff_t{batch} * sa], op_a, lda, i, p) *
+                   at(&b[std::ptrdiff_t{batch} * sb], op_b, ldb, p, j);
           float& target = c[batch * sc + i + j * ldc];
           target = alpha * sum + beta * target;
         }
@@ -98,7 +112,10 @@ void gemm_matches_reference() {
 
 void zero_scalars_skip_operands() {
   Handle h;
-  Filled<float> a({1, 2, 3, 4}), nan(4, NAN), c(4, NAN), y(2, NAN);
+  Filled<float> a({1, 2, 3, 4});
+  Filled<float> nan(4, NAN);
+  Filled<float> c(4, NAN);
+  Filled<float> y(2, NAN);
   BLAS(cublasSgemm(h, N, N, 2, 2, 2, &kOne, a.data, 2, a.data, 2, &kZero, c.data, 2));
   CHECK(c.read() == Floats({7, 10, 15, 22}));
   BLAS(cublasSgemm(h, N, N, 2, 2, 2, &kZero, nan.data, 2, nan.data, 2, &kTwo, c.data, 2));
@@ -111,8 +128,10 @@ void zero_scalars_skip_operands() {
 
 void reduced_precision() {
   Handle h;
-  const float x = 1 + 0x1p-10f + 0x1p-11f + 0x1p-20f;
-  Filled<float> a(1, x), b(1, 1), c(1, 0);
+  const float x = 1 + 0x1p-10F + 0x1p-11F + 0x1p-20F;
+  Filled<float> a(1, x);
+  Filled<float> b(1, 1);
+  Filled<float> c(1, 0);
   auto sgemm = [&] {
     BLAS(cublasSgemm(h, N, N, 1, 1, 1, &kOne, a.data, 1, b.data, 1, &kZero, c.data, 1));
     return c.read()[0];
@@ -123,15 +142,17 @@ void reduced_precision() {
     return c.read()[0];
   };
   CHECK(sgemm() == x);
-  CHECK(gemm_ex(CUBLAS_COMPUTE_32F_FAST_TF32) == 1 + 0x1p-9f);
+  CHECK(gemm_ex(CUBLAS_COMPUTE_32F_FAST_TF32) == 1 + 0x1p-9F);
   CHECK(gemm_ex(CUBLAS_COMPUTE_32F_FAST_16BF) == 1);
   BLAS(cublasSetMathMode(h, CUBLAS_TF32_TENSOR_OP_MATH));
-  CHECK(sgemm() == 1 + 0x1p-9f);
+  CHECK(sgemm() == 1 + 0x1p-9F);
   CHECK(gemm_ex(CUBLAS_COMPUTE_32F_PEDANTIC) == x);
 
   // Half accumulation takes half scalars, and overflows.
-  Filled<__half> big(8, 100.f), sum(1, 0.f);
-  const __half small = 0.125f, zero = 0.f;
+  Filled<__half> big(8, 100.F);
+  Filled<__half> sum(1, 0.F);
+  const __half small = 0.125F;
+  const __half zero = 0.F;
   for (int k : {2, 8}) {
     BLAS(cublasGemmEx(h, N, N, 1, 1, k, &small, big.data, CUDA_R_16F, 1, big.data, CUDA_R_16F, 8,
                       &zero, sum.data, CUDA_R_16F, 1, CUBLAS_COMPUTE_16F, CUBLAS_GEMM_DEFAULT));
@@ -141,7 +162,9 @@ void reduced_precision() {
 
 void vectors_and_increments() {
   Handle h;
-  Filled<float> x({1, 2, 3, 4, 5}), y({10, 20, 30}), huge(Floats{3e30f, 4e30f});
+  Filled<float> x({1, 2, 3, 4, 5});
+  Filled<float> y({10, 20, 30});
+  Filled<float> huge(Floats{3e30F, 4e30F});
   float result = -1;
   BLAS(cublasSaxpy(h, 3, &kTwo, x.data, -2, y.data, 1));
   CHECK(y.read() == Floats({20, 26, 32}));
@@ -151,11 +174,12 @@ void vectors_and_increments() {
   BLAS(cublasSdot(h, 3, x.data, 2, y.data, -1, &result));
   CHECK(result == 64 + 3 * 26 + 5 * 40);
   BLAS(cublasSnrm2(h, 2, huge.data, 1, &result));
-  CHECK(std::abs(result / 5e30f - 1) < 1e-6);
+  CHECK(std::abs(result / 5e30F - 1) < 1e-6);
   BLAS(cublasSdot(h, 0, nullptr, 1, nullptr, 1, &result));
   CHECK(result == 0);
 
-  Filled<float> a({1, 2, -9, 3, 4, -9, 5, 6}), out(3, 1);  // 2 x 3, with lda 3
+  Filled<float> a({1, 2, -9, 3, 4, -9, 5, 6});
+  Filled<float> out(3, 1);  // 2 x 3, with lda 3
   BLAS(cublasSgemv(h, T, 2, 3, &kOne, a.data, 3, x.data, 1, &kTwo, out.data, -1));
   CHECK(out.read() == Floats({19, 13, 7}));
   BLAS(cublasSgemv(h, N, 2, 3, &kOne, a.data, 3, x.data, 2, &kZero, out.data, 2));
@@ -170,8 +194,10 @@ void vectors_and_increments() {
 // A graph keeps the value of a host scalar, and the address of a device one.
 void streams_graphs_and_pointer_modes() {
   Handle h;
-  cudaStream_t stream = new_stream(), seen;
-  Filled<float> x(Floats{3, 4}), norm(1, 0);
+  cudaStream_t stream = new_stream();
+  cudaStream_t seen = nullptr;
+  Filled<float> x(Floats{3, 4});
+  Filled<float> norm(1, 0);
   BLAS(cublasSetStream(h, stream));
   BLAS(cublasGetStream(h, &seen));
   CHECK(seen == stream);
@@ -191,7 +217,8 @@ void streams_graphs_and_pointer_modes() {
 
 void bad_arguments() {
   Handle h;
-  Filled<float> a(64, 1), c(64, 1);
+  Filled<float> a(64, 1);
+  Filled<float> c(64, 1);
   auto sgemm = [&](cublasOperation_t op_a, cublasOperation_t op_b, int m, int lda, int ldb,
                    int ldc) {
     return cublasSgemm(h, op_a, op_b, m, 3, 4, &kOne, a.data, lda, a.data, ldb, &kZero, c.data,
@@ -230,7 +257,8 @@ void bad_arguments() {
 
 void operand_out_of_bounds() {
   Handle h;
-  Filled<float> a(3, 1), c(4, 0);
+  Filled<float> a(3, 1);
+  Filled<float> c(4, 0);
   cublasSgemm(h, N, N, 2, 2, 2, &kOne, a.data, 2, a.data, 2, &kZero, c.data, 2);
 }
 
@@ -243,7 +271,7 @@ void freed_workspace() {
 
 void missing_routine() {
   Handle h;
-  double result;
+  double result = NAN;
   cublasDasum(h, 0, nullptr, 1, &result);
 }
 

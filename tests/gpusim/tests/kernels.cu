@@ -15,7 +15,7 @@
 
 namespace cg = cooperative_groups;
 using Key = unsigned long long;
-constexpr Key kEmpty = ~0ull;
+constexpr Key kEmpty = ~0ULL;
 
 __device__ int thread_index() { return blockIdx.x * blockDim.x + threadIdx.x; }
 
@@ -25,13 +25,16 @@ std::vector<int> iota(int n) {
   return v;
 }
 
+// Cooperative groups are used through an object, and their votes take and give int.
+// NOLINTBEGIN(readability-static-accessed-through-instance,readability-implicit-bool-conversion)
+
 // A tile of 8 lanes probes 8 slots at a time.
 __global__ void hash_insert(const Key* keys, int n, Key* slots, int* counts, unsigned capacity) {
   const auto tile = cg::tiled_partition<8>(cg::this_thread_block());
   const int i = thread_index() / 8;
   if (i >= n) return;
   const Key key = keys[i];
-  for (unsigned group = key * 0x9e3779b97f4a7c15ull >> 40;;) {
+  for (unsigned group = key * 0x9e3779b97f4a7c15ULL >> 40;;) {
     const unsigned slot = (group * 8 + tile.thread_rank()) % capacity;
     cuda::atomic_ref<Key, cuda::thread_scope_device> cell(slots[slot]);
     Key seen = cell.load(cuda::memory_order_acquire);
@@ -48,12 +51,17 @@ __global__ void hash_insert(const Key* keys, int n, Key* slots, int* counts, uns
   }
 }
 
+// NOLINTEND(readability-static-accessed-through-instance,readability-implicit-bool-conversion)
+
 void test_hash_insert() {
-  const int n = 100000, capacity = 1 << 16;
+  const int n = 100000;
+  const int capacity = 1 << 16;
   std::vector<Key> keys(n);
-  std::map<Key, int> want, got;
+  std::map<Key, int> want;
+  std::map<Key, int> got;
   for (int i = 0; i < n; ++i) ++want[keys[i] = i / 2 * 7919 % 45001];
-  Buffer<Key> input(keys), slots(std::vector<Key>(capacity, kEmpty));
+  Buffer<Key> input(keys);
+  Buffer<Key> slots(std::vector<Key>(capacity, kEmpty));
   Buffer<int> counts(std::vector<int>(capacity, 0));
   hash_insert<<<n * 8 / 256, 256>>>(input.data, n, slots.data, counts.data, capacity);
   const auto stored = slots.read();
@@ -68,12 +76,12 @@ struct alignas(16) Pair {
 };
 
 __global__ void contend(int* lock, volatile int* guarded, Pair* pair, float* sum, float4* sums) {
-  while (atomicCAS(lock, 0, 1)) {
+  while (atomicCAS(lock, 0, 1) != 0) {
   }
   *guarded = *guarded + 1;
   __threadfence();
   atomicExch(lock, 0);
-  atomicAdd(sum, 0.5f);
+  atomicAdd(sum, 0.5F);
 #if __CUDA_ARCH__ >= 900
   for (Pair expected{0, 0};;) {
     const Pair seen = atomicCAS(pair, expected, Pair{expected.a + 1, expected.b + 2});
@@ -120,27 +128,27 @@ __device__ int failed_line;
 #define EXPECT(condition) ((condition) ? 0 : failed_line = __LINE__)
 
 void check_expectations() {
-  int line;
+  int line = 0;
   OK(cudaMemcpyFromSymbol(&line, failed_line, sizeof line));
-  if (line) std::printf("device expectation on line %d\n", line);
+  if (line != 0) std::printf("device expectation on line %d\n", line);
   CHECK(line == 0);
 }
 
 __global__ void collectives(int* counter) {
   const int lane = threadIdx.x % 32;
-  int other;
-  if (lane & 1)
+  int other = 0;
+  if ((lane & 1) != 0)
     asm volatile("shfl.sync.bfly.b32 %0, %1, 1, 31, -1;" : "=r"(other) : "r"(lane * 3));
   else
     asm volatile("{ .reg .b32 t; mov.b32 t, %1; shfl.sync.bfly.b32 %0, t, 1, 31, -1; }"
                  : "=r"(other)
                  : "r"(lane));
   EXPECT(other == (lane & 1 ? lane - 1 : (lane + 1) * 3));
-  EXPECT(__shfl_up_sync(~0u, lane, 3, 8) == (lane % 8 < 3 ? lane : lane - 3));
-  EXPECT(__shfl_down_sync(~0u, lane, 3, 16) == (lane % 16 > 12 ? lane : lane + 3));
-  EXPECT(__match_any_sync(~0u, Key(lane % 4) << 40) == 0x11111111u << lane % 4);
-  EXPECT(__reduce_min_sync(~0u, lane - 5) == -5 &&
-         __reduce_max_sync(~0u, unsigned(lane - 5)) == ~0u);
+  EXPECT(__shfl_up_sync(~0U, lane, 3, 8) == (lane % 8 < 3 ? lane : lane - 3));
+  EXPECT(__shfl_down_sync(~0U, lane, 3, 16) == (lane % 16 > 12 ? lane : lane + 3));
+  EXPECT(__match_any_sync(~0U, Key(lane % 4) << 40) == 0x11111111U << lane % 4);
+  EXPECT(__reduce_min_sync(~0U, lane - 5) == -5 &&
+         __reduce_max_sync(~0U, unsigned(lane - 5)) == ~0U);
   EXPECT(__syncthreads_count(lane < 3) == 12 && __syncthreads_or(threadIdx.x == 77) &&
          !__syncthreads_and(lane));
 
@@ -160,7 +168,7 @@ __global__ void collectives(int* counter) {
 
 void test_collectives() {
   Buffer<int> counter(std::vector<int>(1));
-  void* arguments[] = {&counter.data};
+  void* arguments[] = {static_cast<void*>(&counter.data)};
   OK(cudaLaunchCooperativeKernel(collectives, 40, 128, arguments));
   check_expectations();
 }
@@ -172,11 +180,11 @@ struct Record {
 };
 __device__ int table[4] = {1, 2, 3};
 __device__ int* table_pointer = table + 1;
-__constant__ float weights[2] = {1.5f, 2};
+__constant__ float weights[2] = {1.5F, 2};
 __managed__ int managed_total = 5;
 
 __noinline__ __device__ Record shifted(Record r, const int* by) {
-  return {r.a + *by, char(r.b + 1), r.c * 2};
+  return {r.a + *by, static_cast<char>(r.b + 1), r.c * 2};
 }
 __noinline__ __device__ int twice(int x) { return 2 * x; }
 __noinline__ __device__ int square(int x) { return twice(x) * x / 2; }
@@ -193,15 +201,15 @@ __global__ void calls(const __grid_constant__ Record record, int zero) {
   const Record r = shifted(record, places[t % 4]);
   EXPECT(r.a == 7 + values[t % 4] && r.b == 'b' && r.c == 1);
   EXPECT(functions[t % 2](t) == (t % 2 ? t * t : 2 * t));
-  EXPECT(weights[t % 2] == (t % 2 ? 2 : 1.5f));
-  int chosen;
+  EXPECT(weights[t % 2] == (t % 2 ? 2 : 1.5F));
+  int chosen = 0;
   asm("{ list: .branchtargets even, odd; brx.idx %1, list; even: mov.b32 %0, 10; bra done; odd: "
       "mov.b32 %0, 11; done: }"
       : "=r"(chosen)
       : "r"(t % 2));
   EXPECT(chosen == 10 + t % 2);
   atomicAdd(&managed_total, 1);
-  if (t == 3) printf("printf %d %5.2f %s %llx%%\n", -t, 2.5f, "text", 1ull << 40);
+  if (t == 3) printf("printf %d %5.2f %s %llx%%\n", -t, 2.5F, "text", 1ULL << 40);
 }
 
 void test_calls() {
@@ -212,12 +220,14 @@ void test_calls() {
 
 __global__ void staged_copies(const int* in) {
   __shared__ alignas(128) int tile[3][256];
-#pragma nv_diag_suppress static_var_with_dynamic_init
-  __shared__ cuda::barrier<cuda::thread_scope_block> barrier;
+  using Barrier = cuda::barrier<cuda::thread_scope_block>;
+  __shared__ alignas(Barrier) char barrier_storage[sizeof(Barrier)];
+  Barrier& barrier = *reinterpret_cast<Barrier*>(barrier_storage);
   const auto block = cg::this_thread_block();
-  const int t = threadIdx.x, first = blockIdx.x * 256;
+  const int t = threadIdx.x;
+  const int first = blockIdx.x * 256;
   if (t == 0) init(&barrier, blockDim.x);
-  block.sync();
+  cg::sync(block);
 
   cg::memcpy_async(block, tile[0], in + first, cuda::aligned_size_t<16>(1024));
   cg::wait(block);

@@ -28,6 +28,7 @@ ncclUniqueId new_id() {
 std::vector<int> in_processes(int size, const PerRank& body) {
   const ncclUniqueId id = new_id();
   std::vector<int> results;
+  results.reserve(size);
   for (int rank = 0; rank < size; ++rank) results.push_back(spawn([&] { body(id, rank); }));
   for (int& result : results) result = outcome(result);
   return results;
@@ -36,6 +37,7 @@ std::vector<int> in_processes(int size, const PerRank& body) {
 void in_threads(int size, const PerRank& body) {
   const ncclUniqueId id = new_id();
   std::vector<std::thread> threads;
+  threads.reserve(size);
   for (int rank = 0; rank < size; ++rank) threads.emplace_back(body, id, rank);
   for (std::thread& thread : threads) thread.join();
 }
@@ -50,7 +52,7 @@ ncclResult_t settle(ncclComm_t comm) {
 }
 
 ncclComm_t start_joining(const ncclUniqueId& id, int size, int rank) {
-  ncclComm_t comm;
+  ncclComm_t comm = nullptr;
   ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
   config.blocking = 0;
   CHECK(ncclCommInitRankConfig(&comm, size, id, rank, &config) == ncclInProgress);
@@ -81,7 +83,8 @@ struct Member {
 // Four ranks contribute 1, 2, 3 and 6.
 template <class T>
 void reductions(const Member& m, int rank, ncclDataType_t type) {
-  Filled<T> in(5, T(rank == 3 ? 6.f : rank + 1.f)), out(5, T(0.f));
+  Filled<T> in(5, T(rank == 3 ? 6.F : rank + 1.F));
+  Filled<T> out(5, T(0.F));
   for (auto [op, expected] :
        {std::pair{ncclSum, 12}, {ncclAvg, 3}, {ncclMax, 6}, {ncclMin, 1}, {ncclProd, 36}}) {
     NCCL(ncclAllReduce(in.data, out.data, 5, type, op, m.comm, m.stream));
@@ -91,7 +94,9 @@ void reductions(const Member& m, int rank, ncclDataType_t type) {
 
 void every_collective(const ncclUniqueId& id, int rank) {
   Member m(id, 4, rank);
-  int size, seen_rank, device;
+  int size = 0;
+  int seen_rank = 0;
+  int device = 0;
   NCCL(ncclCommCount(m.comm, &size));
   NCCL(ncclCommUserRank(m.comm, &seen_rank));
   NCCL(ncclCommCuDevice(m.comm, &device));
@@ -108,7 +113,9 @@ void every_collective(const ncclUniqueId& id, int rank) {
   reductions<std::uint64_t>(m, rank, ncclUint64);
 
   const float r = rank * 10;
-  Filled<float> in({r, r + 1, r + 2, r + 3}), out(4, -1), one(1, -1);
+  Filled<float> in({r, r + 1, r + 2, r + 3});
+  Filled<float> out(4, -1);
+  Filled<float> one(1, -1);
   NCCL(ncclReduce(in.data, rank == 1 ? out.data : nullptr, 4, ncclFloat, ncclSum, 1, m.comm,
                   m.stream));
   CHECK(m.result(out) == (rank == 1 ? Floats{60, 64, 68, 72} : Floats(4, -1)));
@@ -117,7 +124,7 @@ void every_collective(const ncclUniqueId& id, int rank) {
   NCCL(ncclAllGather(in.data, out.data, 1, ncclFloat, m.comm, m.stream));
   CHECK(m.result(out) == Floats({0, 10, 20, 30}));
   NCCL(ncclAlltoAll(in.data, out.data, 1, ncclFloat, m.comm, m.stream));
-  CHECK(m.result(out) == Floats({rank + 0.f, rank + 10.f, rank + 20.f, rank + 30.f}));
+  CHECK(m.result(out) == Floats({rank + 0.F, rank + 10.F, rank + 20.F, rank + 30.F}));
   NCCL(ncclScatter(in.data, one.data, 1, ncclFloat, 3, m.comm, m.stream));
   CHECK(m.result(one)[0] == 30 + rank);
   NCCL(ncclGather(one.data, out.data, 1, ncclFloat, 0, m.comm, m.stream));
@@ -129,7 +136,9 @@ void every_collective(const ncclUniqueId& id, int rank) {
   // Several chunks each, all in one group: a ring of sends, a send to self and an allreduce.
   Floats ramp(200001);
   std::iota(ramp.begin(), ramp.end(), rank);
-  Filled<float> sent(ramp), received(ramp.size(), 0), summed(ramp);
+  Filled<float> sent(ramp);
+  Filled<float> received(ramp.size(), 0);
+  Filled<float> summed(ramp);
   NCCL(ncclGroupStart());
   NCCL(ncclRecv(received.data, ramp.size(), ncclFloat, (rank + 3) % 4, m.comm, m.stream));
   NCCL(m.sum(summed));
@@ -137,7 +146,8 @@ void every_collective(const ncclUniqueId& id, int rank) {
   NCCL(ncclSend(in.data, 1, ncclFloat, rank, m.comm, m.stream));
   NCCL(ncclRecv(one.data, 1, ncclFloat, rank, m.comm, m.stream));
   NCCL(ncclGroupEnd());
-  const Floats from_left = m.result(received), sums = m.result(summed);
+  const Floats from_left = m.result(received);
+  const Floats sums = m.result(summed);
   for (size_t i = 0; i < ramp.size(); ++i)
     CHECK(from_left[i] == i + (rank + 3) % 4 && sums[i] == 4 * i + 6);
   CHECK(m.result(one)[0] == 60);
@@ -168,7 +178,8 @@ void order_across_streams() {
   in_threads(2, [](const ncclUniqueId& id, int rank) {
     Member m(id, 2, rank);
     const cudaStream_t other = new_stream();
-    Filled<float> a(1, 1), b(2, 1);
+    Filled<float> a(1, 1);
+    Filled<float> b(2, 1);
     for (int i = 0; i < 10; ++i) {
       if (i % 2) NCCL(ncclGroupStart());
       NCCL(m.sum(a));
@@ -189,7 +200,7 @@ void graph_replay() {
             NCCL(m.sum(x));
             NCCL(m.sum(x));
           });
-          for (int i = 0; i < 3; ++i) OK(cudaGraphLaunch(graph, m.stream));
+          for (int i = 0; i < 3; i += 1) OK(cudaGraphLaunch(graph, m.stream));
           NCCL(m.sum(x));
           CHECK(m.result(x) == Floats(4, 256));
           OK(cudaGraphExecDestroy(graph));
@@ -207,7 +218,7 @@ void live_graph_delays_finalize() {
   });
   CHECK(ncclCommFinalize(comm) == ncclInProgress);
   for (int i = 0; i < 22; ++i, sleep_ms(100)) {
-    ncclResult_t state;
+    ncclResult_t state = ncclInternalError;
     NCCL(ncclCommGetAsyncError(comm, &state));
     CHECK(state == ncclInProgress);
   }
@@ -220,7 +231,7 @@ void non_blocking() {
   in_threads(2, [](const ncclUniqueId& id, int rank) {
     OK(cudaSetDevice(rank));
     ncclComm_t comm = start_joining(id, 2, rank);
-    int size;
+    int size = 0;
     CHECK(ncclCommCount(comm, &size) == ncclInvalidArgument);
     NCCL(settle(comm));
     Filled<float> x(1, 1);
@@ -245,7 +256,8 @@ void duplicate_gpu() {
 void lose_a_rank(const std::function<void(Member&, int rank)>& recover) {
   CHECK(in_processes(3, [&](const ncclUniqueId& id, int rank) {
           Member m(id, 3, rank);
-          Filled<float> x(8, 1), y(8, rank);
+          Filled<float> x(8, 1);
+          Filled<float> y(8, rank);
           NCCL(m.sum(x));
           CHECK(m.result(x)[0] == 3);
           if (rank == 1) raise(SIGKILL);
@@ -276,7 +288,8 @@ void abort_and_rejoin() {
 void shrink() {
   lose_a_rank([](Member& m, int rank) {
     ncclComm_t parent = m.comm;
-    int dead = 1, new_rank;
+    int dead = 1;
+    int new_rank = 0;
     NCCL(ncclCommShrink(parent, &dead, 1, &m.comm, nullptr, NCCL_SHRINK_ABORT));
     NCCL(ncclCommAbort(parent));
     NCCL(ncclCommUserRank(m.comm, &new_rank));
@@ -287,10 +300,12 @@ void shrink() {
 void non_blocking_shrink() {
   in_threads(4, [](const ncclUniqueId& id, int rank) {
     OK(cudaSetDevice(rank));
-    ncclComm_t parent = start_joining(id, 4, rank), child;
+    ncclComm_t parent = start_joining(id, 4, rank);
+    ncclComm_t child = nullptr;
     NCCL(settle(parent));
     if (rank % 2) {
-      int excluded[] = {2, 0}, new_rank;
+      int excluded[] = {2, 0};
+      int new_rank = 0;
       CHECK(ncclCommShrink(parent, excluded, 2, &child, nullptr, NCCL_SHRINK_DEFAULT) ==
             ncclInProgress);
       CHECK(child == nullptr);
@@ -310,7 +325,7 @@ void id_outlives_its_creator() {
   CHECK(outcome(spawn([&] { CHECK(write(ends[1], &(id = new_id()), sizeof id) == sizeof id); })) ==
         0);
   CHECK(read(ends[0], &id, sizeof id) == sizeof id);
-  ncclComm_t comm;
+  ncclComm_t comm = nullptr;
   CHECK(ncclCommInitRank(&comm, 1, id, 0) == ncclRemoteError);
 }
 
@@ -340,7 +355,7 @@ void bad_arguments() {
   const ncclUniqueId id = new_id();
   Member m(id, 1, 0);
   Filled<float> x(4, 1);
-  ncclComm_t other;
+  ncclComm_t other = nullptr;
   ncclConfig_t blank = {};
   CHECK(ncclCommInitRank(&other, 1, id, 0) == ncclInvalidUsage);
   CHECK(ncclCommInitRank(&other, 1, ncclUniqueId{}, 0) == ncclInvalidArgument);
@@ -373,11 +388,14 @@ void bad_arguments() {
 // Checks only this case's own segments, since other programs may be using the library.
 void leaves_no_files() {
   auto exists = [](const ncclUniqueId& id) {
-    std::uint64_t token;
+    std::uint64_t token = 0;
     std::memcpy(&token, id.internal + 8, sizeof token);
     return access(("/dev/shm/gpusim-nccl-" + std::to_string(token)).c_str(), F_OK) == 0;
   };
-  const ncclUniqueId exited = new_id(), killed = new_id(), aborted = new_id(), formed = new_id();
+  const ncclUniqueId exited = new_id();
+  const ncclUniqueId killed = new_id();
+  const ncclUniqueId aborted = new_id();
+  const ncclUniqueId formed = new_id();
   CHECK(outcome(spawn([&] { start_joining(exited, 2, 0); })) == 0);
   CHECK(!exists(exited));
   CHECK(outcome(spawn([&] {

@@ -42,11 +42,11 @@ __global__ void no_copy_wait(int* x) {
   __shared__ int staged;
   __pipeline_memcpy_async(&staged, x, 4);
   __pipeline_commit();
-  x[1] = *(volatile int*)&staged;
+  x[1] = *static_cast<volatile int*>(&staged);
 }
 
 __global__ void bad_mask(int* out) {
-  if (threadIdx.x < 16) out[threadIdx.x] = __shfl_sync(~0u, threadIdx.x, 0);
+  if (threadIdx.x < 16) out[threadIdx.x] = __shfl_sync(~0U, threadIdx.x, 0);
   __syncthreads();
   out[threadIdx.x] += 1;
 }
@@ -60,9 +60,10 @@ __global__ void racy_insert(volatile int* slots) {
 
 int main(int, char** argv) {
   Buffer<int> x(std::vector<int>(256, 0));
-  int* pinned;
+  int* pinned = nullptr;
   OK(cudaMallocHost(&pinned, 4));
-  cudaStream_t a, b;
+  cudaStream_t a = nullptr;
+  cudaStream_t b = nullptr;
   OK(cudaStreamCreateWithFlags(&a, cudaStreamNonBlocking));
   OK(cudaStreamCreateWithFlags(&b, cudaStreamNonBlocking));
   const auto expect = [](bool correct) { std::puts(correct ? "correct" : "wrong result"); };
@@ -74,7 +75,11 @@ int main(int, char** argv) {
   const std::map<std::string, std::function<void()>> bugs = {
       {"out-of-bounds", [&] { fill<<<1, 257>>>(x.data, 1); }},
       {"use-after-free", [&] { cudaFree(x.data), fill<<<1, 1>>>(x.data, 1); }},
-      {"misaligned", [&] { load_vector<<<1, 1>>>((float4*)(x.data + 1), (float4*)x.data); }},
+      {"misaligned",
+       [&] {
+         load_vector<<<1, 1>>>(reinterpret_cast<float4*>(x.data + 1),
+                               reinterpret_cast<float4*>(x.data));
+       }},
       {"shared-overrun", [&] { overrun_shared<<<1, 33, 128>>>(x.data); }},
       {"host-dereference", [&] { expect(*x.data == 0); }},
       {"pageable", [&] { fill<<<1, 1>>>(new int, 1); }},

@@ -27,6 +27,8 @@ constexpr u64 align_up(u64 value, u64 alignment) {
   return (value + alignment - 1) / alignment * alignment;
 }
 
+inline u64 to_address(const void* pointer) { return reinterpret_cast<u64>(pointer); }
+
 // Fresh memory repeats 0x7ff5: a NaN in every float format, and neither 0 nor -1 as an integer.
 constexpr u64 kPoison = 0x7ff57ff57ff57ff5;
 void poison(void* memory, size_t bytes);

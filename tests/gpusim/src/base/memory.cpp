@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstdio>
 #include <vector>
 
@@ -17,13 +18,14 @@ constexpr int kLazyMapping = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
 struct sigaction previous_segv_action;
 
 void on_segv(int signal, siginfo_t* info, void* context) {
-  if (memory().is_device_address(u64(info->si_addr))) {
-    char text[160];
-    const int length = std::snprintf(
-        text, sizeof text, "gpusim: host code dereferenced device pointer %p\n", info->si_addr);
-    [[maybe_unused]] const auto written = write(STDERR_FILENO, text, length);
+  if (memory().is_device_address(to_address(info->si_addr))) {
+    std::array<char, 160> text;
+    const int length =
+        std::snprintf(text.data(), text.size(),
+                      "gpusim: host code dereferenced device pointer %p\n", info->si_addr);
+    [[maybe_unused]] const auto written = write(STDERR_FILENO, text.data(), length);
   }
-  if (previous_segv_action.sa_flags & SA_SIGINFO)
+  if ((previous_segv_action.sa_flags & SA_SIGINFO) != 0)
     return previous_segv_action.sa_sigaction(signal, info, context);
   sigaction(SIGSEGV, &previous_segv_action, nullptr);
   raise(SIGSEGV);
@@ -37,7 +39,7 @@ void poison_pages(u8* pages, u64 bytes) {
     static const int file = [] {
       const int fd = memfd_create("gpusim-poison", MFD_CLOEXEC);
       const std::vector<u64> pattern(kPoisonChunk / 8, kPoison);
-      if (fd < 0 || write(fd, pattern.data(), kPoisonChunk) != ssize_t(kPoisonChunk))
+      if (fd < 0 || write(fd, pattern.data(), kPoisonChunk) != static_cast<ssize_t>(kPoisonChunk))
         fatal("cannot create the poison file");
       return fd;
     }();
@@ -50,7 +52,7 @@ void poison_pages(u8* pages, u64 bytes) {
 }
 
 std::string describe(const Allocation& a) {
-  if (a.kind != MemoryKind::Device)
+  if (a.kind != MemoryKind::kDevice)
     return format("a %lu-byte host allocation at %#lx", a.size, a.begin);
   return format("a %lu-byte allocation at %#lx on device %d", a.size, a.begin, a.device);
 }
@@ -58,16 +60,16 @@ std::string describe(const Allocation& a) {
 }  // namespace
 
 Memory& memory() {
-  static Memory* instance = new Memory;
+  static auto* instance = new Memory;
   return *instance;
 }
 
 void Memory::map_arenas() {
-  const u64 bytes = align_up(2 * config().devices * config().memory_bytes, 128ull << 30);
+  const u64 bytes = align_up(2 * config().memory_bytes * config().devices, 128ULL << 30);
   void* base = mmap(nullptr, 2 * bytes, PROT_NONE, kLazyMapping, -1, 0);
   if (base == MAP_FAILED)
     fatal("cannot reserve address space for device memory (is `ulimit -v` set?)");
-  arena_ = u64(base);
+  arena_ = to_address(base);
   arena_bytes_ = bytes;
   cursor_ = arena_ + kGuardBytes;
   struct sigaction action = {};
@@ -103,22 +105,22 @@ Allocation* Memory::allocate(MemoryKind kind, int device, u64 bytes,
                .kind = kind,
                .device = device,
                .backing = std::move(backing)};
-  if (kind == MemoryKind::Device) {
+  if (kind == MemoryKind::kDevice) {
     if (!a.backing) return nullptr;
-    if (!arena_) map_arenas();
+    if (arena_ == 0) map_arenas();
     a.begin = find_gap(bytes);
     a.host_offset = arena_bytes_;
     // Opening the guard too lets neighbouring mappings merge, which keeps their number small.
-    if (!a.begin ||
-        mprotect(a.host(a.begin), whole_pages(bytes) + kGuardBytes, PROT_READ | PROT_WRITE))
+    if (a.begin == 0 ||
+        (mprotect(a.host(a.begin), whole_pages(bytes) + kGuardBytes, PROT_READ | PROT_WRITE) != 0))
       return nullptr;
   } else {
-    const u64 host_bytes = u64(sysconf(_SC_PHYS_PAGES)) * getpagesize();
+    const u64 host_bytes = static_cast<u64>(sysconf(_SC_PHYS_PAGES)) * getpagesize();
     void* pages = bytes < host_bytes ? mmap(nullptr, bytes + kGuardBytes, PROT_READ | PROT_WRITE,
                                             kLazyMapping, -1, 0)
                                      : MAP_FAILED;
     if (pages == MAP_FAILED) return nullptr;
-    a.begin = u64(pages);
+    a.begin = to_address(pages);
   }
   poison_pages(a.host(a.begin), bytes);
   return &(live_[a.begin] = a);
@@ -126,11 +128,12 @@ Allocation* Memory::allocate(MemoryKind kind, int device, u64 bytes,
 
 Allocation* Memory::register_host(u64 begin, u64 bytes, int device) {
   const auto next = live_.lower_bound(begin);
-  if (find(begin) || (next != live_.end() && next->first < begin + bytes)) return nullptr;
+  if ((find(begin) != nullptr) || (next != live_.end() && next->first < begin + bytes))
+    return nullptr;
   return &(live_[begin] = {.begin = begin,
                            .size = bytes,
                            .host_offset = 0,
-                           .kind = MemoryKind::Registered,
+                           .kind = MemoryKind::kRegistered,
                            .device = device});
 }
 
@@ -139,10 +142,11 @@ void Memory::release(u64 begin) {
   if (!node) return;
   Allocation& a = node.mapped();
   a.backing = nullptr;
-  if (a.kind == MemoryKind::Device) {
-    mmap(a.host(begin), whole_pages(a.size) + kGuardBytes, PROT_NONE, kLazyMapping | MAP_FIXED, -1,
-         0);
-  } else if (a.kind != MemoryKind::Registered) {
+  if (a.kind == MemoryKind::kDevice) {
+    if (mmap(a.host(begin), whole_pages(a.size) + kGuardBytes, PROT_NONE, kLazyMapping | MAP_FIXED,
+             -1, 0) == MAP_FAILED)
+      fatal("cannot unmap simulated memory");
+  } else if (a.kind != MemoryKind::kRegistered) {
     munmap(a.host(begin), a.size + kGuardBytes);
   }
   freed_.push_front(a);
@@ -165,7 +169,7 @@ Allocation* Memory::find(u64 address) {
 }
 
 bool Memory::can_access(int device, const Allocation& a) const {
-  if (a.kind != MemoryKind::Device || a.device == device) return true;
+  if (a.kind != MemoryKind::kDevice || a.device == device) return true;
   return a.pool_peers != nullptr ? a.pool_peers->test(device) : peer_enabled(device, a.device);
 }
 

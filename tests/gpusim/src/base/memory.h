@@ -10,7 +10,7 @@
 
 namespace gpusim {
 
-enum class MemoryKind { Device, Pinned, Registered, Managed };
+enum class MemoryKind : u8 { kDevice, kPinned, kRegistered, kManaged };
 
 struct Allocation {
   u64 begin;

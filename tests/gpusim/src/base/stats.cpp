@@ -18,7 +18,7 @@ StatsLine::~StatsLine() {
   static const int file =
       open(config().stats_path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
   line_ += "}\n";
-  if (write(file, line_.data(), line_.size()) != ssize_t(line_.size()))
+  if (write(file, line_.data(), line_.size()) != static_cast<ssize_t>(line_.size()))
     fatal("cannot write to " + config().stats_path);
 }
 
@@ -30,7 +30,7 @@ StatsLine& StatsLine::field(const char* key, const std::string& json) {
 StatsLine& StatsLine::text(const char* key, std::string_view value) {
   std::string json = "\"";
   for (char c : value) {
-    if (c == '"' || c == '\\' || u8(c) < ' ')
+    if (c == '"' || c == '\\' || static_cast<u8>(c) < ' ')
       json += format("\\u%04x", c);
     else
       json += c;
@@ -43,7 +43,7 @@ StatsLine& StatsLine::count(const char* key, u64 value) {
 }
 
 StatsLine& StatsLine::ratio(const char* key, u64 numerator, u64 denominator) {
-  const u64 hundredths = denominator ? (numerator * 100 + denominator / 2) / denominator : 0;
+  const u64 hundredths = denominator != 0 ? (numerator * 100 + denominator / 2) / denominator : 0;
   return field(key, format("%lu.%02lu", hundredths / 100, hundredths % 100));
 }
 

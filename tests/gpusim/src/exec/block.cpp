@@ -15,14 +15,15 @@ Block::Block(Grid& grid)
 void Block::start(u64 n) {
   const dim3 extent = grid.launch.grid;
   linear_id = n;
-  id = {u32(n % extent.x), u32(n / extent.x % extent.y), u32(n / extent.x / extent.y)};
+  id = {static_cast<u32>(n % extent.x), static_cast<u32>(n / extent.x % extent.y),
+        static_cast<u32>(n / extent.x / extent.y)};
   live_warps = warps.size();
   poison(shared.data(), shared.size());
   bulk_loads.clear();
   for (Barrier& barrier : barriers_) barrier = {};
   for (Warp& warp : warps) {
     const u32 threads = grid.launch.threads() - warp.thread(0);
-    warp.start(threads >= 32 ? kAllLanes : (1u << threads) - 1);
+    warp.start(threads >= 32 ? kAllLanes : (1U << threads) - 1);
     grid.wake(warp);
   }
 }
@@ -31,50 +32,51 @@ void Block::start(u64 n) {
 void Block::on_arrival(Warp& warp, u32 id) {
   Barrier& barrier = barriers_[id];
   if (warp.at_barrier[id] != warp.alive) return;
-  for (u32 lane : each(warp.alive)) {
+  for (u32 lane : LanesOf(warp.alive)) {
     ++barrier.voters;
     barrier.votes += warp.predicate(warp.blocked_at(lane).op[kBarrierPredicate]) >> lane & 1;
   }
   const u32 lane = first_lane(warp.alive);
   const Instruction& instruction = warp.blocked_at(lane);
-  barrier.expected_warps = u32(warp.reg(instruction.op[kBarrierThreads])[lane]) / 32;
+  barrier.expected_warps = static_cast<u32>(warp.reg(instruction.op[kBarrierThreads])[lane]) / 32;
   ++barrier.arrivals;
-  if (BarrierMode(instruction.mode) == BarrierMode::Arrive)
+  if (BarrierMode(instruction.mode) == BarrierMode::kArrive)
     warp.blocked &= ~std::exchange(warp.at_barrier[id], 0);
   else
-    barrier.waiting |= 1u << warp.index;
+    barrier.waiting |= 1U << warp.index;
   release_if_complete(id);
 }
 
 void Block::on_exit(Warp& warp) {
-  if (!warp.alive) --live_warps;
+  if (warp.alive == 0) --live_warps;
   for (u32 id = 0; id < std::size(barriers_); ++id) {
-    if (warp.at_barrier[id])
+    if (warp.at_barrier[id] != 0)
       on_arrival(warp, id);
-    else if (barriers_[id].waiting)
+    else if (barriers_[id].waiting != 0)
       release_if_complete(id);
   }
 }
 
 void Block::release_if_complete(u32 id) {
   if (barriers_[id].arrivals <
-      (barriers_[id].expected_warps ? barriers_[id].expected_warps : live_warps))
+      ((barriers_[id].expected_warps != 0) ? barriers_[id].expected_warps : live_warps))
     return;
   const Barrier barrier = std::exchange(barriers_[id], {});
-  for (u32 index : each(barrier.waiting)) {
+  for (u32 index : LanesOf(barrier.waiting)) {
     Warp& warp = warps[index];
-    for (u32 lane : each(warp.at_barrier[id])) {
+    for (u32 lane : LanesOf(warp.at_barrier[id])) {
       const Instruction& instruction = warp.blocked_at(lane);
       const Operand result = instruction.op[kBarrierResult];
       switch (BarrierMode(instruction.mode)) {
-        case BarrierMode::Popc:
+        case BarrierMode::kPopc:
           warp.reg(result)[lane] = barrier.votes;
           break;
-        case BarrierMode::And:
-          warp.set_predicate(result, 1u << lane, -Mask(barrier.votes == barrier.voters));
+        case BarrierMode::kAnd:
+          warp.set_predicate(result, 1U << lane,
+                             -static_cast<Mask>(barrier.votes == barrier.voters));
           break;
-        case BarrierMode::Or:
-          warp.set_predicate(result, 1u << lane, -Mask(barrier.votes != 0));
+        case BarrierMode::kOr:
+          warp.set_predicate(result, 1U << lane, -static_cast<Mask>(barrier.votes != 0));
           break;
         default:
           break;

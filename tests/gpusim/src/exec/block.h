@@ -1,15 +1,17 @@
 // A resident thread block: its warps, shared memory and barriers.
 #pragma once
 
+#include <array>
+
 #include "exec/warp.h"
 
 namespace gpusim {
 
-enum class BarrierMode : u8 { Sync, Arrive, Popc, And, Or };
+enum class BarrierMode : u8 { kSync, kArrive, kPopc, kAnd, kOr };
 
 // A barrier instruction's operands: its result, id, thread count (0 for the whole block) and
 // predicate.
-enum BarrierOperand { kBarrierResult, kBarrierId, kBarrierThreads, kBarrierPredicate };
+enum BarrierOperand : u8 { kBarrierResult, kBarrierId, kBarrierThreads, kBarrierPredicate };
 
 struct Block {
   explicit Block(Grid& grid);
@@ -36,7 +38,7 @@ struct Block {
 
   void release_if_complete(u32 id);
 
-  Barrier barriers_[16];
+  std::array<Barrier, 16> barriers_;
 };
 
 }  // namespace gpusim

@@ -1,42 +1,45 @@
 #include "exec/counters.h"
 
 #include <algorithm>
+#include <array>
 
 namespace gpusim {
 
 void Counters::SectorSet::insert(u64 sector) {
   auto bit = pages_[sector / kPerPage][sector % kPerPage];
-  size_ += !bit;
+  size_ += static_cast<u64>(!bit);
   bit = true;
 }
 
 void Counters::touch(Access access, u64 sector) {
-  ++traffic_[int(access)].sectors;
-  if (access != Access::Store) read_.insert(sector);
-  if (access != Access::Load) written_.insert(sector);
+  ++traffic_[static_cast<int>(access)].sectors;
+  if (access != Access::kStore) read_.insert(sector);
+  if (access != Access::kLoad) written_.insert(sector);
 }
 
 void Counters::record(Access access, const u64* addresses, Mask lanes, u32 bytes) {
-  ++traffic_[int(access)].requests;
-  traffic_[int(access)].bytes += bytes * std::popcount(lanes);
-  u64 seen[32], *end = seen;
-  for (u32 lane : each(lanes)) {
+  ++traffic_[static_cast<int>(access)].requests;
+  traffic_[static_cast<int>(access)].bytes += u64{bytes} * std::popcount(lanes);
+  std::array<u64, 32> seen;
+  u64* end = seen.data();
+  for (u32 lane : LanesOf(lanes)) {
     const u64 sector = addresses[lane] / kSectorBytes;  // aligned accesses never straddle two
-    if (std::find(seen, end, sector) == end) touch(access, *end++ = sector);
-    if (access == Access::Atomic) ++atomics_by_address_[addresses[lane]];
+    if (std::find(seen.data(), end, sector) == end) touch(access, *end++ = sector);
+    if (access == Access::kAtomic) ++atomics_by_address_[addresses[lane]];
   }
 }
 
 void Counters::record_bulk(Access access, u64 address, u32 bytes) {
-  ++traffic_[int(access)].requests;
-  traffic_[int(access)].bytes += bytes;
+  ++traffic_[static_cast<int>(access)].requests;
+  traffic_[static_cast<int>(access)].bytes += bytes;
   for (u64 sector = address / kSectorBytes; sector * kSectorBytes < address + bytes; ++sector)
     touch(access, sector);
 }
 
 void Counters::write_to(StatsLine& line) const {
   const auto& [loads, stores, atomics] = traffic_;
-  u64 total = 0, hottest = 0;
+  u64 total = 0;
+  u64 hottest = 0;
   for (const auto& [address, count] : atomics_by_address_)
     total += count, hottest = std::max(hottest, count);
   line.count("warp_instructions", instructions)

@@ -43,7 +43,7 @@ void Decoder::decode() {
   if (entry == table.end()) reject("unknown opcode");
   entry->second(*this);
   if (!modifiers_.empty()) reject("modifier ." + std::string(modifiers_.front()));
-  if (!instruction.run) reject("operand type");
+  if (instruction.run == nullptr) reject("operand type");
 }
 
 bool Decoder::take(std::string_view modifier) {
@@ -55,7 +55,7 @@ bool Decoder::take(std::string_view modifier) {
 
 int Decoder::take_one_of(std::initializer_list<std::string_view> modifiers) {
   for (const std::string_view& modifier : modifiers)
-    if (take(modifier)) return &modifier - modifiers.begin();
+    if (take(modifier)) return static_cast<int>(&modifier - modifiers.begin());
   return -1;
 }
 
@@ -102,17 +102,18 @@ Operand Decoder::constant(u64 value) {
 
 Operand Decoder::source(const Argument& a, Type type) {
   switch (a.form) {
-    case Argument::Register:
+    case Argument::kRegister:
       return destination(a);
-    case Argument::Integer:
-    case Argument::Float32:
-    case Argument::Float64:
+    case Argument::kInteger:
+    case Argument::kFloat32:
+    case Argument::kFloat64:
       return constant(literal_bits(a, type));
-    case Argument::Variable:
-    case Argument::Name: {
+    case Argument::kVariable:
+    case Argument::kName: {
       const u64 address = symbol_address(a);
       const u64 window = address >> 32 << 32;
-      return constant(window == kSharedWindow || window == kLocalWindow ? u32(address) : address);
+      return constant(window == kSharedWindow || window == kLocalWindow ? static_cast<u32>(address)
+                                                                        : address);
     }
     default:
       reject("operand form");
@@ -120,37 +121,38 @@ Operand Decoder::source(const Argument& a, Type type) {
 }
 
 // Register 0 collects discarded results.
-Operand Decoder::destination(const Argument& a) {
-  if (a.form == Argument::Sink) return {0, kRegisters};
-  if (a.form != Argument::Register || a.offset) reject("operand form");
-  return {u32(frame.first_register + a.value), kRegisters};
+Operand Decoder::destination(const Argument& a) const {
+  if (a.form == Argument::kSink) return {0, kRegisters};
+  if (a.form != Argument::kRegister || a.offset != 0) reject("operand form");
+  return {static_cast<u32>(frame.first_register + a.value), kRegisters};
 }
 
-Operand Decoder::predicate(const Argument& a) {
-  if (a.form == Argument::Integer) return a.value ? kTrue : kFalse;
-  if (a.form != Argument::Predicate) reject("operand form");
-  return {u32(frame.first_predicate + a.value), a.negated};
+Operand Decoder::predicate(const Argument& a) const {
+  if (a.form == Argument::kInteger) return a.value != 0 ? kTrue : kFalse;
+  if (a.form != Argument::kPredicate) reject("operand form");
+  return {static_cast<u32>(frame.first_predicate + a.value), static_cast<u32>(a.negated)};
 }
 
-Operand Decoder::predicate_destination(const Argument& a) {
-  return a.form == Argument::Sink ? Operand{kDiscarded} : predicate(a);
+Operand Decoder::predicate_destination(const Argument& a) const {
+  return a.form == Argument::kSink ? Operand{kDiscarded} : predicate(a);
 }
 
 u32 Decoder::label(const Argument& a) const {
-  if (a.form != Argument::Label) reject("unknown label");
+  if (a.form != Argument::kLabel) reject("unknown label");
   return frame.first_instruction + a.value;
 }
 
 u64 Decoder::symbol_address(const Argument& a) {
-  if (a.form == Argument::Variable) return frame.addresses[a.value] + a.offset;
+  if (a.form == Argument::kVariable) return frame.addresses[a.value] + a.offset;
   if (auto it = context_.shared_addresses.find(a.name); it != context_.shared_addresses.end())
     return it->second + a.offset;
   return program.module->address_of(a.name, context_.device) + a.offset;
 }
 
 Slot Decoder::local_slot(const Argument& a) const {
-  if (a.form != Argument::Variable) reject("a call argument that is not a .param variable");
-  return {u32(frame.addresses[a.value]), u32(frame.body.variables[a.value].bytes)};
+  if (a.form != Argument::kVariable) reject("a call argument that is not a .param variable");
+  return {static_cast<u32>(frame.addresses[a.value]),
+          static_cast<u32>(frame.body.variables[a.value].bytes)};
 }
 
 void Decoder::plain_operands(size_t sources, Type type) {
@@ -160,11 +162,11 @@ void Decoder::plain_operands(size_t sources, Type type) {
 }
 
 void Decoder::address_operand(const Argument& a) {
-  if (a.form != Argument::Address) reject("operand form");
+  if (a.form != Argument::kAddress) reject("operand form");
   const Argument& base = a.items[0];
-  const bool symbolic = base.form == Argument::Variable || base.form == Argument::Name;
+  const bool symbolic = base.form == Argument::kVariable || base.form == Argument::kName;
   instruction.address = symbolic ? constant(0) : source(base);
-  instruction.offset = a.offset + (symbolic ? symbol_address(base) : 0);
+  instruction.offset = a.offset + static_cast<s64>(symbolic ? symbol_address(base) : 0);
 }
 
 }  // namespace gpusim

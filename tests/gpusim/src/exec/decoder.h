@@ -45,9 +45,9 @@ class Decoder {
   const Argument& operator[](size_t i) const;
   Operand constant(u64 value);
   Operand source(const Argument& argument, Type type = {});
-  Operand destination(const Argument& argument);
-  Operand predicate(const Argument& argument);
-  Operand predicate_destination(const Argument& argument);
+  Operand destination(const Argument& argument) const;
+  Operand predicate(const Argument& argument) const;
+  Operand predicate_destination(const Argument& argument) const;
   u32 label(const Argument& argument) const;
   u64 symbol_address(const Argument& argument);  // generic
   Slot local_slot(const Argument& argument) const;
@@ -57,7 +57,7 @@ class Decoder {
   // Sets the instruction's address operand and offset.
   void address_operand(const Argument& argument);
 
-  [[noreturn]] void reject(const std::string& why) const { throw Unsupported{why}; }
+  [[noreturn]] static void reject(const std::string& why) { throw Unsupported{why}; }
 
   Instruction& instruction;
   Program& program;

@@ -29,7 +29,7 @@ Grid::Grid(const Launch& launch, u64 seed)
     : launch(launch),
       program(*launch.program),
       random(seed),
-      capacity_(u64(config().sms) *
+      capacity_(static_cast<u64>(config().sms) *
                 occupancy(program.resources(), launch.threads(), launch.dynamic_shared_bytes)) {
   admit_blocks(launch.cooperative ? launch.blocks()
                                   : std::max(kResidentBlocks, kResidentThreads / launch.threads()));
@@ -46,24 +46,26 @@ void Grid::wake(Warp& warp) {
 }
 
 Grid::State Grid::advance() {
-  const u64 progress_before = progress, polls_before = polls, yields_before = yields;
+  const u64 progress_before = progress;
+  const u64 polls_before = polls;
+  const u64 yields_before = yields;
   const u64 stop = counters.instructions + kInstructionsPerAdvance;
   while (!runnable_.empty() && counters.instructions < stop) run_one_warp();
-  if (runnable_.empty()) return State::Finished;
+  if (runnable_.empty()) return State::kFinished;
   if (progress != progress_before) {
     idle_slices_ = 0;
-    return State::Running;
+    return State::kRunning;
   }
   // The resident blocks may be waiting for blocks that a real device would have started already.
   if ((polls != polls_before || yields != yields_before) && ++idle_slices_ % 8 == 0)
     admit_blocks(2 * blocks_.size());
-  return yields == yields_before ? State::Running : State::Spinning;
+  return yields == yields_before ? State::kRunning : State::kSpinning;
 }
 
 void Grid::run_one_warp() {
   const u32 position = random.below(runnable_.size());
   Warp& warp = *runnable_[position];
-  warp.budget = 1 + random.below(kLongestTimeSlice);
+  warp.budget = 1 + static_cast<int>(random.below(kLongestTimeSlice));
   if (config().split_warps && random.one_in(2)) warp.hold_back(warp.active & random.next());
   try {
     warp.run();
@@ -72,13 +74,13 @@ void Grid::run_one_warp() {
                                       describe_thread(warp, fault.lane) + ": " +
                                       program.describe(warp.pc[-1])};
   }
-  if (warp.ready()) return;
+  if (warp.ready() != 0) return;
 
   warp.queued = false;
   runnable_[position] = runnable_.back();
   runnable_.pop_back();
   Block& block = warp.block;
-  if (!block.live_warps) {
+  if (block.live_warps == 0) {
     if (next_block_ < launch.blocks()) block.start(next_block_++);
   } else if (std::ranges::none_of(block.warps, &Warp::queued)) {
     throw KernelError{cudaErrorLaunchFailure,
@@ -99,19 +101,20 @@ std::string Grid::describe_warps(const Block* only) const {
   constexpr size_t kMostPlaces = 8;
   std::string text;
   std::vector<const Instruction*> places;
+  const auto describe_if_new = [&](const Warp& warp, u32 lane) {
+    const bool waits = (warp.blocked >> lane & 1) != 0;
+    const Instruction* at = waits ? &warp.blocked_at(lane) : warp.pc;
+    if (places.size() == kMostPlaces || std::ranges::count(places, at) != 0) return;
+    places.push_back(at);
+    text += "\n  " + describe_thread(warp, lane) + (waits ? " waits" : " runs");
+    if ((warp.at_sync >> lane & 1) != 0)
+      text += format(" with mask %#010x", static_cast<Mask>(warp.reg(at->address)[lane]));
+    text += ": " + program.describe(*at);
+  };
   for (const Block& block : blocks_) {
-    if (only && &block != only) continue;
+    if (only != nullptr && &block != only) continue;
     for (const Warp& warp : block.warps)
-      for (u32 lane : each(warp.blocked | warp.active)) {
-        const bool waits = warp.blocked >> lane & 1;
-        const Instruction* at = waits ? &warp.blocked_at(lane) : warp.pc;
-        if (places.size() == kMostPlaces || std::ranges::count(places, at)) continue;
-        places.push_back(at);
-        text += "\n  " + describe_thread(warp, lane) + (waits ? " waits" : " runs");
-        if (warp.at_sync >> lane & 1)
-          text += format(" with mask %#010x", Mask(warp.reg(at->address)[lane]));
-        text += ": " + program.describe(*at);
-      }
+      for (u32 lane : LanesOf(warp.blocked | warp.active)) describe_if_new(warp, lane);
   }
   return text;
 }

@@ -36,7 +36,7 @@ class Linker {
     program_.static_shared_bytes = program_.dynamic_shared_begin - kSharedReserved;
     program_.local_bytes = align_up(program_.local_bytes, 16);
     for (auto& [name, address] : context_.shared_addresses)
-      if (!address) address = kSharedWindow + program_.dynamic_shared_begin;
+      if (address == 0) address = kSharedWindow + program_.dynamic_shared_begin;
     for (const Frame& frame : frames_) decode(frame);
   }
 
@@ -71,19 +71,19 @@ class Linker {
       const bool is_result = n < signature.results.size();
       const bool is_parameter =
           !is_result && n < signature.results.size() + signature.parameters.size();
-      u64 address;
+      u64 address = 0;
       if (is_parameter && frame.is_kernel)
         address = kParamWindow + place(program_.parameter_bytes, variable);
-      else if (variable.space == Space::Shared)
+      else if (variable.space == Space::kShared)
         address = kSharedWindow + place(shared_end_, variable);
-      else if (variable.space == Space::Local || variable.space == Space::Param)
+      else if (variable.space == Space::kLocal || variable.space == Space::kParam)
         address = kLocalWindow + place(program_.local_bytes, variable);
       else
         throw Unsupported{"function-scope variable " + std::string(variable.name)};
       frame.addresses.push_back(address);
       if (is_result || is_parameter)
         (is_result ? callee.results : callee.parameters)
-            .push_back({u32(address), u32(variable.bytes)});
+            .push_back({static_cast<u32>(address), static_cast<u32>(variable.bytes)});
     }
     if (frame.is_kernel) {
       program_.parameters = callee.parameters;
@@ -95,21 +95,21 @@ class Linker {
 
   void add_dependencies(const Statement& statement) {
     for (const Argument& argument : statement.arguments) {
-      const Argument& a = argument.form == Argument::Address ? argument.items[0] : argument;
-      if (statement.opcode == "call" && a.form == Argument::Register) add_all_device_functions();
-      if (a.form != Argument::Name) continue;
+      const Argument& a = argument.form == Argument::kAddress ? argument.items[0] : argument;
+      if (statement.opcode == "call" && a.form == Argument::kRegister) add_all_device_functions();
+      if (a.form != Argument::kName) continue;
       if (a.name.starts_with("%reserved_smem")) program_.shared_begin = 0;
       if (const auto callee = module_.find_function(a.name); callee && statement.opcode == "call")
         add_function(*callee);
       const Declaration* variable = module_.find_variable(a.name);
-      if (!variable || variable->space != Space::Shared ||
+      if (variable == nullptr || variable->space != Space::kShared ||
           context_.shared_addresses.contains(a.name))
         continue;
       // Dynamic shared memory is placed once the size of the static part is known.
       context_.shared_addresses[a.name] =
-          variable->bytes ? kSharedWindow + place(shared_end_, *variable) : 0;
-      if (!variable->bytes)
-        dynamic_alignment_ = std::max({dynamic_alignment_, variable->alignment, 16u});
+          variable->bytes != 0 ? kSharedWindow + place(shared_end_, *variable) : 0;
+      if (variable->bytes == 0)
+        dynamic_alignment_ = std::max({dynamic_alignment_, variable->alignment, 16U});
     }
   }
 
@@ -152,7 +152,7 @@ std::shared_ptr<Program> link(std::shared_ptr<Module> module, std::string_view k
   if (signature.needs_clusters) throw Unsupported{"thread block clusters"};
   auto program = std::make_shared<Program>();
   program->name = demangle(std::string(kernel));
-  program->max_threads = signature.max_threads
+  program->max_threads = signature.max_threads != 0
                              ? std::min(signature.max_threads, kMaxThreadsPerBlock)
                              : kMaxThreadsPerBlock;
   program->hardware_registers = hardware_registers;
@@ -167,8 +167,8 @@ std::string Program::describe(const Instruction& instruction) const {
   std::string text;
   for (char c : origin.text)
     if (c > ' ' || !text.ends_with(' ')) text += std::max(c, ' ');
-  if (origin.source.line) text += "\n    at " + module->describe(origin.source);
-  if (origin.inlined_into.line)
+  if (origin.source.line != 0) text += "\n    at " + module->describe(origin.source);
+  if (origin.inlined_into.line != 0)
     text += "\n    inlined into " + module->describe(origin.inlined_into);
   return text;
 }

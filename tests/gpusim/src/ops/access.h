@@ -1,6 +1,8 @@
 // Checked translation of the addresses an instruction uses into host pointers.
 #pragma once
 
+#include <array>
+
 #include "exec/counters.h"
 #include "exec/decoder.h"
 

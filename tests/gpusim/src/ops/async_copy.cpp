@@ -35,11 +35,11 @@ u64 address_in(const Warp& warp, const Instruction& in, u32 lane) {
 
 MBarrier& mbarrier_at(Warp& warp, const Instruction& in, u32 lane, u64 address) {
   return *reinterpret_cast<MBarrier*>(
-      locate(warp, in, lane, {Space::Shared, address, 8, 8}, Access::Store));
+      locate(warp, in, lane, {Space::kShared, address, 8, 8}, Access::kStore));
 }
 
 // Copies have three addresses at most. The first is the instruction's own; these are the others.
-enum CopyOperand { kSource, kSourceOffset, kBytes, kIgnoreSource, kBarrier, kBarrierOffset };
+enum CopyOperand : u8 { kSource, kSourceOffset, kBytes, kIgnoreSource, kBarrier, kBarrierOffset };
 
 u64 extra_address(const Warp& warp, const Instruction& in, u32 lane, CopyOperand which) {
   return warp.reg(in.op[which])[lane] + warp.reg(in.op[which + 1])[lane];
@@ -53,45 +53,48 @@ void decode_extra_address(Decoder& d, const Argument& argument, CopyOperand whic
 
 void copy_async(Warp& warp, const Instruction& in, Mask lanes) {
   Pointers destinations;
-  locate(warp, in, lanes, Access::Store, destinations);
+  locate(warp, in, lanes, Access::kStore, destinations);
   Lanes sources;
   Mask reading = 0;
-  for (u32 lane : each(lanes)) {
-    const u32 bytes =
-        warp.predicate(in.op[kIgnoreSource]) >> lane & 1 ? 0 : warp.reg(in.op[kBytes])[lane];
+  for (u32 lane : LanesOf(lanes)) {
+    const u32 bytes = ((warp.predicate(in.op[kIgnoreSource]) >> lane & 1) != 0)
+                          ? 0
+                          : warp.reg(in.op[kBytes])[lane];
     if (bytes > in.bytes)
       throw Fault{cudaErrorIllegalInstruction, lane, "cp.async source size exceeds the copy size"};
     sources[lane] = extra_address(warp, in, lane, kSource);
-    const u8* source = bytes ? locate(warp, in, lane,
-                                      {Space::Global, sources[lane], bytes, in.bytes}, Access::Load)
-                             : nullptr;
+    const u8* source = bytes != 0
+                           ? locate(warp, in, lane,
+                                    {Space::kGlobal, sources[lane], bytes, in.bytes}, Access::kLoad)
+                           : nullptr;
     warp.copies.push_back(
         {destinations[lane], source, bytes, in.bytes - bytes, lane, warp.copy_groups[lane]});
-    reading |= Mask(bytes != 0) << lane;
+    reading |= static_cast<Mask>(bytes != 0) << lane;
   }
-  if (warp.grid.counting && reading)
-    warp.grid.counters.record(Access::Load, sources.data(), reading, in.bytes);
+  if (warp.grid.counting && reading != 0)
+    warp.grid.counters.record(Access::kLoad, sources.data(), reading, in.bytes);
 }
 
 // `space` is the destination's: shared memory, completing on an mbarrier, or global memory.
 void copy_bulk(Warp& warp, const Instruction& in, Mask lanes) {
-  const bool loads = in.space == Space::Shared;
-  for (u32 lane : each(lanes)) {
+  const bool loads = in.space == Space::kShared;
+  for (u32 lane : LanesOf(lanes)) {
     const u32 bytes = warp.reg(in.op[kBytes])[lane];
-    if (bytes % 16)
+    if ((bytes % 16) != 0)
       throw Fault{cudaErrorIllegalInstruction, lane, "cp.async.bulk size is not a multiple of 16"};
-    if (!bytes) continue;
-    const u64 to = address_in(warp, in, lane), from = extra_address(warp, in, lane, kSource);
-    u8* destination = locate(warp, in, lane, {in.space, to, bytes, 16}, Access::Store);
+    if (bytes == 0) continue;
+    const u64 to = address_in(warp, in, lane);
+    const u64 from = extra_address(warp, in, lane, kSource);
+    u8* destination = locate(warp, in, lane, {in.space, to, bytes, 16}, Access::kStore);
     const u8* source = locate(
-        warp, in, lane, {loads ? Space::Global : Space::Shared, from, bytes, 16}, Access::Load);
+        warp, in, lane, {loads ? Space::kGlobal : Space::kShared, from, bytes, 16}, Access::kLoad);
     if (loads)
-      warp.block.bulk_loads.push_back(
-          {destination, source, bytes, 0, lane, u32(extra_address(warp, in, lane, kBarrier))});
+      warp.block.bulk_loads.push_back({destination, source, bytes, 0, lane,
+                                       static_cast<u32>(extra_address(warp, in, lane, kBarrier))});
     else
       warp.bulk_stores.push_back({destination, source, bytes, 0, lane, warp.bulk_groups[lane]});
     if (warp.grid.counting)
-      warp.grid.counters.record_bulk(loads ? Access::Load : Access::Store, loads ? from : to,
+      warp.grid.counters.record_bulk(loads ? Access::kLoad : Access::kStore, loads ? from : to,
                                      bytes);
   }
 }
@@ -99,12 +102,12 @@ void copy_bulk(Warp& warp, const Instruction& in, Mask lanes) {
 // For these, `mode` selects the bulk groups and `target` is the number of groups that may stay
 // pending.
 void commit_group(Warp& warp, const Instruction& in, Mask lanes) {
-  for (u32 lane : each(lanes)) ++(in.mode ? warp.bulk_groups : warp.copy_groups)[lane];
+  for (u32 lane : LanesOf(lanes)) ++((in.mode != 0) ? warp.bulk_groups : warp.copy_groups)[lane];
 }
 
 void wait_group(Warp& warp, const Instruction& in, Mask lanes) {
-  const u32* committed = in.mode ? warp.bulk_groups : warp.copy_groups;
-  complete(in.mode ? warp.bulk_stores : warp.copies, [&](const PendingCopy& copy) {
+  const auto& committed = in.mode != 0 ? warp.bulk_groups : warp.copy_groups;
+  complete(in.mode != 0 ? warp.bulk_stores : warp.copies, [&](const PendingCopy& copy) {
     return lanes >> copy.lane & 1 && committed[copy.lane] - copy.group > in.target;
   });
 }
@@ -116,7 +119,7 @@ void wait_all(Warp& warp, const Instruction&, Mask lanes) {
 // cp.async.mbarrier.arrive; `mode` is .noinc, without which the arrival cancels out.
 void arrive_after_copies(Warp& warp, const Instruction& in, Mask lanes) {
   wait_all(warp, in, lanes);
-  for (u32 lane : each(lanes)) {
+  for (u32 lane : LanesOf(lanes)) {
     MBarrier& barrier = mbarrier_at(warp, in, lane, address_in(warp, in, lane));
     barrier.pending -= in.mode;
     barrier.settle();
@@ -125,10 +128,10 @@ void arrive_after_copies(Warp& warp, const Instruction& in, Mask lanes) {
 
 void decode_bulk_copy(Decoder& d) {
   Instruction& in = d.instruction;
-  const bool loads = d.require_one_of({"bulk_group", "mbarrier::complete_tx::bytes"});
+  const bool loads = d.require_one_of({"bulk_group", "mbarrier::complete_tx::bytes"}) != 0;
   d.require_one_of({"global"});
   d.require_one_of({"shared::cta", "shared::cluster"});
-  in.space = loads ? Space::Shared : Space::Global;
+  in.space = loads ? Space::kShared : Space::kGlobal;
   if (loads) decode_extra_address(d, d[3], kBarrier);
   decode_extra_address(d, d[1], kSource);
   d.address_operand(d[0]);
@@ -141,7 +144,7 @@ void decode_copy(Decoder& d) {
   d.require_one_of({"async"});
   const bool has_policy = d.take("L2::cache_hint");
   d.ignore_prefix("L2");
-  in.mode = d.take("bulk");
+  in.mode = static_cast<u8>(d.take("bulk"));
   if (d.take("commit_group")) {
     in.run = commit_group;
   } else if (d.take("wait_group")) {
@@ -154,11 +157,11 @@ void decode_copy(Decoder& d) {
     d.ignore({"global"});
     in.run = no_effect;
   } else if (d.take("mbarrier")) {
-    in.mode = d.take("noinc");
+    in.mode = static_cast<u8>(d.take("noinc"));
     d.ignore({"arrive", "shared", "shared::cta", "b64"});
     d.address_operand(d[0]);
     in.run = arrive_after_copies;
-  } else if (in.mode) {
+  } else if (in.mode != 0) {
     decode_bulk_copy(d);
   } else {
     d.ignore({"ca", "cg", "global"});
@@ -166,15 +169,15 @@ void decode_copy(Decoder& d) {
     decode_extra_address(d, d[1], kSource);
     d.address_operand(d[0]);
     in.bytes = d[2].value;
-    const Argument& limit = d[d.size() > 3u + has_policy ? 3 : 2];
-    const bool is_predicate = limit.form == Argument::Predicate;
+    const Argument& limit = d[d.size() > 3U + static_cast<unsigned int>(has_policy) ? 3 : 2];
+    const bool is_predicate = limit.form == Argument::kPredicate;
     in.op[kBytes] = d.source(is_predicate ? d[2] : limit);
     in.op[kIgnoreSource] = is_predicate ? d.predicate(limit) : kFalse;
     in.run = copy_async;
   }
 }
 
-enum BarrierAction {
+enum BarrierAction : u8 {
   kInit,
   kInvalidate,
   kArrive,
@@ -184,14 +187,14 @@ enum BarrierAction {
   kTestWait,
   kTryWait
 };
-enum { kState, kCount, kExpectedBytes };
+enum : u8 { kState, kCount, kExpectedBytes };
 
 void update_mbarrier(Warp& warp, const Instruction& in, Mask lanes) {
   --warp.budget;
-  for (u32 lane : each(lanes)) {
+  for (u32 lane : LanesOf(lanes)) {
     MBarrier& barrier = mbarrier_at(warp, in, lane, address_in(warp, in, lane));
     const u32 count = warp.reg(in.op[kCount])[lane];
-    barrier.transactions += u32(warp.reg(in.op[kExpectedBytes])[lane]);
+    barrier.transactions += static_cast<u32>(warp.reg(in.op[kExpectedBytes])[lane]);
     warp.reg(in.op[kState])[lane] = barrier.phase;
     switch (in.mode) {
       case kInit:
@@ -209,6 +212,8 @@ void update_mbarrier(Warp& warp, const Instruction& in, Mask lanes) {
       case kCompleteTransactions:
         barrier.transactions -= count;
         break;
+      default:  // Invalidating leaves the bits as they are.
+        break;
     }
     barrier.settle();
   }
@@ -218,7 +223,7 @@ void update_mbarrier(Warp& warp, const Instruction& in, Mask lanes) {
 // alike.
 void test_mbarrier(Warp& warp, const Instruction& in, Mask lanes) {
   Mask passed = 0;
-  for (u32 lane : each(lanes)) {
+  for (u32 lane : LanesOf(lanes)) {
     const u32 address = address_in(warp, in, lane);
     MBarrier& barrier = mbarrier_at(warp, in, lane, address);
     complete(warp.block.bulk_loads, [&](const PendingCopy& copy) {
@@ -227,7 +232,7 @@ void test_mbarrier(Warp& warp, const Instruction& in, Mask lanes) {
       barrier.settle();
       return true;
     });
-    passed |= Mask(barrier.phase != (warp.reg(in.op[kCount])[lane] & 1)) << lane;
+    passed |= static_cast<Mask>(barrier.phase != (warp.reg(in.op[kCount])[lane] & 1)) << lane;
   }
   warp.set_predicate(in.op[kState], lanes, passed);
   if (passed != lanes) warp.yield();
@@ -237,14 +242,17 @@ void decode_mbarrier(Decoder& d) {
   Instruction& in = d.instruction;
   in.mode = d.require_one_of({"init", "inval", "arrive", "arrive_drop", "expect_tx", "complete_tx",
                               "test_wait", "try_wait"});
-  const bool expects = d.take("expect_tx"), waits = in.mode >= kTestWait;
+  const bool expects = d.take("expect_tx");
+  const bool waits = in.mode >= kTestWait;
   d.ignore({"noComplete", "parity", "b64"});
   take_space(d);
   take_memory_modifiers(d);
-  const bool has_result = d[0].form != Argument::Address;
+  const bool has_result = d[0].form != Argument::kAddress;
   if (has_result) in.op[kState] = waits ? d.predicate_destination(d[0]) : d.destination(d[0]);
-  d.address_operand(d[has_result]);
-  const Operand value = d.size() > has_result + 1u ? d.source(d[has_result + 1]) : d.constant(1);
+  d.address_operand(d[static_cast<size_t>(has_result)]);
+  const Operand value = d.size() > static_cast<unsigned int>(has_result) + 1U
+                            ? d.source(d[static_cast<int>(has_result) + 1])
+                            : d.constant(1);
   in.op[kCount] = expects ? d.constant(1) : value;
   in.op[kExpectedBytes] = expects ? value : d.constant(0);
   in.run = waits ? test_mbarrier : update_mbarrier;

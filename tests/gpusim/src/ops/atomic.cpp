@@ -1,5 +1,6 @@
 // atom and red.
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "exec/grid.h"
@@ -17,16 +18,16 @@ constexpr u32 kResult = 0, kOperand = 4, kSwapValue = 8;  // positions in Instru
 template <class Apply>
 void for_each_atomic(Warp& warp, const Instruction& in, Mask lanes, Apply apply) {
   Pointers pointers;
-  locate(warp, in, lanes, Access::Atomic, pointers);
+  locate(warp, in, lanes, Access::kAtomic, pointers);
   const Mask upper = lanes & kAllLanes << warp.grid.random.below(32);
   bool changed = false;
   for (Mask part : {upper, lanes & ~upper})
-    for (u32 lane : each(part)) changed |= apply(lane, pointers[lane]);
+    for (u32 lane : LanesOf(part)) changed |= apply(lane, pointers[lane]);
   const u32 lane = first_lane(lanes);
   if (changed)
     ++warp.grid.progress;
   else
-    warp.on_poll(in, u64(pointers[lane]) * 31 + warp.reg(in.op[kResult])[lane]);
+    warp.on_poll(in, to_address(pointers[lane]) * 31 + warp.reg(in.op[kResult])[lane]);
 }
 
 // Uses a host atomic, because host threads may be updating pinned memory meanwhile.
@@ -36,8 +37,10 @@ void atomic(Warp& warp, const Instruction& in, Mask lanes) {
     bool changed = false;
     for (u32 i = 0; i < in.count; ++i) {
       T* target = reinterpret_cast<T*>(pointer) + i;
-      const T b = warp.reg(in.op[kOperand + i])[lane], c = warp.reg(in.op[kSwapValue])[lane];
-      T old = __atomic_load_n(target, __ATOMIC_ACQUIRE), next;
+      const T b = warp.reg(in.op[kOperand + i])[lane];
+      const T c = warp.reg(in.op[kSwapValue])[lane];
+      T old = __atomic_load_n(target, __ATOMIC_ACQUIRE);
+      T next;
       do next = in.combine(old, b, c);
       while (next != old && !__atomic_compare_exchange_n(target, &old, next, true, __ATOMIC_ACQ_REL,
                                                          __ATOMIC_ACQUIRE));
@@ -57,9 +60,8 @@ void exchange128(Warp& warp, const Instruction& in, Mask lanes) {
     };
     Pair old;
     std::memcpy(&old, pointer, sizeof old);
-    const Pair next = !kCompare                  ? operand(kOperand)
-                      : old == operand(kOperand) ? operand(kSwapValue)
-                                                 : old;
+    Pair next = operand(kOperand);
+    if (kCompare) next = old == next ? operand(kSwapValue) : old;
     if (next != old) std::memcpy(pointer, &next, sizeof next);
     for (u32 i = 0; i < 2; ++i) warp.reg(in.op[kResult + i])[lane] = old[i];
     return next != old;
@@ -88,10 +90,10 @@ u64 add_halves(u64 old, u64 b, u64) {
 }
 
 Combine addition(const Instruction& in) {
-  if (in.type.kind == Kind::Half) return add_halves<Kind::Half>;
-  if (in.type.kind == Kind::BFloat) return add_halves<Kind::BFloat>;
+  if (in.type.kind == Kind::kHalf) return add_halves<Kind::kHalf>;
+  if (in.type.kind == Kind::kBFloat) return add_halves<Kind::kBFloat>;
   if (in.type.is_integer()) return [](u64 old, u64 b, u64) { return old + b; };
-  if (in.type.bits == 32) return in.space == Space::Shared ? add_float<false> : add_float<true>;
+  if (in.type.bits == 32) return in.space == Space::kShared ? add_float<false> : add_float<true>;
   return [](u64 old, u64 b, u64) { return to_bits(from_bits<double>(old) + from_bits<double>(b)); };
 }
 
@@ -101,8 +103,8 @@ Combine take_integer_operation(Decoder& d) {
   if (d.take("xor")) return [](u64 old, u64 b, u64) { return old ^ b; };
   if (d.take("inc")) return [](u64 old, u64 b, u64) { return old >= b ? 0 : old + 1; };
   if (d.take("dec")) return [](u64 old, u64 b, u64) { return old == 0 || old > b ? b : old - 1; };
-  const bool is_max = d.require_one_of({"min", "max"});
-  if (!d.instruction.type.is_integer()) d.reject("floating-point min or max");
+  const bool is_max = d.require_one_of({"min", "max"}) != 0;
+  if (!d.instruction.type.is_integer()) Decoder::reject("floating-point min or max");
   Combine combine = nullptr;
   with_integer(d.instruction.type, [&]<class T>(T) {
     if (is_max)
@@ -119,11 +121,13 @@ void decode_atomic(Decoder& d) {
   take_memory_modifiers(d);
   d.ignore({"noftz"});
   take_vector_type(d);
-  if (in.count > kOperand) d.reject("vector length");
-  const bool returns = d.opcode() == "atom", compares = d.take("cas"), exchanges = d.take("exch");
+  if (in.count > kOperand) Decoder::reject("vector length");
+  const bool returns = d.opcode() == "atom";
+  const bool compares = d.take("cas");
+  const bool exchanges = d.take("exch");
   if (returns) data_operands(d, d[0], kResult, true);
-  d.address_operand(d[returns]);
-  data_operands(d, d[returns + 1], kOperand, false);
+  d.address_operand(d[static_cast<size_t>(returns)]);
+  data_operands(d, d[static_cast<int>(returns) + 1], kOperand, false);
   if (compares) data_operands(d, d[3], kSwapValue, false);
 
   if (compares)
@@ -136,7 +140,8 @@ void decode_atomic(Decoder& d) {
   if (in.bytes == 16 && (compares || exchanges))
     in.run = compares ? exchange128<true> : exchange128<false>;
   else
-    with_unsigned({Kind::Bits, u8(8 * in.type.bytes())}, [&]<class T>(T) { in.run = atomic<T>; });
+    with_unsigned({Kind::kBits, static_cast<u8>(8 * in.type.bytes())},
+                  [&]<class T>(T) { in.run = atomic<T>; });
 }
 
 }  // namespace

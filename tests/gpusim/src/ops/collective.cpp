@@ -1,5 +1,6 @@
 // Warp-wide *.sync instructions and block barriers.
 #include <algorithm>
+#include <array>
 
 #include "exec/grid.h"
 #include "ops/lanewise.h"
@@ -7,7 +8,7 @@
 namespace gpusim {
 namespace {
 
-enum { kValueOut, kPredicateOut, kA, kB, kC };  // positions in Instruction::op
+enum : u8 { kValueOut, kPredicateOut, kA, kB, kC };  // positions in Instruction::op
 
 struct Together {
   const Instruction& instruction;
@@ -30,13 +31,13 @@ struct Group {
   u64 value(u32 lane, int operand) const { return warp.reg(at(lane).op[operand])[lane]; }
   Mask members(u32 lane) const { return warp.reg(at(lane).address)[lane] & lanes; }
   const Instruction& any() const { return at(first_lane(lanes)); }
-  void finish(const u32* values, Mask predicates) const {
-    for (u32 lane : each(lanes)) warp.reg(at(lane).op[kValueOut])[lane] = values[lane];
+  void finish(const std::array<u32, 32>& values, Mask predicates) const {
+    for (u32 lane : LanesOf(lanes)) warp.reg(at(lane).op[kValueOut])[lane] = values[lane];
     if constexpr (std::is_same_v<At, Together>)
       warp.set_predicate(any().op[kPredicateOut], lanes, predicates);
     else
-      for (u32 lane : each(lanes))
-        warp.set_predicate(at(lane).op[kPredicateOut], 1u << lane, predicates);
+      for (u32 lane : LanesOf(lanes))
+        warp.set_predicate(at(lane).op[kPredicateOut], 1U << lane, predicates);
   }
 };
 
@@ -45,84 +46,95 @@ struct WarpBarrier {
 };
 
 struct Shuffle {
-  enum { kUp, kDown, kButterfly, kIndex };
+  enum : u8 { kUp, kDown, kButterfly, kIndex };
 
   static void apply(const auto& group) {
-    u32 values[32];
+    std::array<u32, 32> values;
     Mask in_range = 0;
     const int mode = group.any().mode;
-    for (int lane : each(group.lanes)) {
-      const int b = group.value(lane, kB) & 31, c = group.value(lane, kC), segment = c >> 8 & 31;
-      const int first = lane & segment, limit = first | (c & 31 & ~segment);
-      int from = mode == kUp          ? lane - b
-                 : mode == kDown      ? lane + b
-                 : mode == kButterfly ? lane ^ b
-                                      : first | (b & ~segment);
+    for (const u32 index : LanesOf(group.lanes)) {
+      const int lane = static_cast<int>(index);
+      const int b = group.value(lane, kB) & 31;
+      const int c = group.value(lane, kC);
+      const int segment = c >> 8 & 31;
+      const int first = lane & segment;
+      const int limit = first | (c & 31 & ~segment);
+      int from = first | (b & ~segment);
+      if (mode == kUp) from = lane - b;
+      if (mode == kDown) from = lane + b;
+      if (mode == kButterfly) from = lane ^ b;
       const bool valid = mode == kUp ? from >= limit : from <= limit;
       if (!valid) from = lane;
       values[lane] = group.lanes >> from & 1 ? group.value(from, kA) : kPoison;
-      in_range |= Mask(valid) << lane;
+      in_range |= static_cast<Mask>(valid) << lane;
     }
     group.finish(values, in_range);
   }
 };
 
 struct Vote {
-  enum { kBallot, kAll, kAny, kUniform };
+  enum : u8 { kBallot, kAll, kAny, kUniform };
 
   static void apply(const auto& group) {
-    u32 values[32];
-    Mask votes = 0, result = 0;
+    std::array<u32, 32> values;
+    Mask votes = 0;
+    Mask result = 0;
     const int mode = group.any().mode;
-    for (u32 lane : each(group.lanes))
-      votes |= group.warp.predicate(group.at(lane).op[kA]) & 1u << lane;
-    for (u32 lane : each(group.lanes)) {
+    for (u32 lane : LanesOf(group.lanes))
+      votes |= group.warp.predicate(group.at(lane).op[kA]) & 1U << lane;
+    for (u32 lane : LanesOf(group.lanes)) {
       values[lane] = votes & group.members(lane);
-      const bool all = values[lane] == group.members(lane), any = values[lane] != 0;
-      result |= Mask(mode == kAll ? all : mode == kAny ? any : all || !any) << lane;
+      const bool all = values[lane] == group.members(lane);
+      const bool any = values[lane] != 0;
+      bool outcome = all || !any;
+      if (mode == kAll) outcome = all;
+      if (mode == kAny) outcome = any;
+      result |= static_cast<Mask>(outcome) << lane;
     }
     group.finish(values, result);
   }
 };
 
 struct Match {
-  enum { kAny, kAll };
+  enum : u8 { kAny, kAll };
 
   static void apply(const auto& group) {
-    u32 values[32];
-    u64 keys[32] = {};
+    std::array<u32, 32> values;
+    std::array<u64, 32> keys{};
     Mask all_equal = 0;
-    for (u32 lane : each(group.lanes))
+    for (u32 lane : LanesOf(group.lanes))
       keys[lane] = group.value(lane, kA) << (64 - group.any().type.bits);
-    for (u32 lane : each(group.lanes)) {
+    for (u32 lane : LanesOf(group.lanes)) {
       Mask same = 0;
-      for (u32 other = 0; other < 32; ++other) same |= Mask(keys[other] == keys[lane]) << other;
+      for (u32 other = 0; other < 32; ++other)
+        same |= static_cast<Mask>(keys[other] == keys[lane]) << other;
       same &= group.members(lane);
       const bool all = same == group.members(lane);
       values[lane] = group.any().mode == kAny || all ? same : 0;
-      all_equal |= Mask(all) << lane;
+      all_equal |= static_cast<Mask>(all) << lane;
     }
     group.finish(values, all_equal);
   }
 };
 
 struct Reduce {
-  enum { kAdd, kMin, kMax, kAnd, kOr, kXor };
+  enum : u8 { kAdd, kMin, kMax, kAnd, kOr, kXor };
 
   static u32 combine(const Instruction& in, u32 a, u32 b) {
-    const bool less = in.type.is_signed() ? s32(a) < s32(b) : a < b;
-    const u32 results[] = {a + b, less ? a : b, less ? b : a, a & b, a | b, a ^ b};
+    const bool less = in.type.is_signed() ? static_cast<s32>(a) < static_cast<s32>(b) : a < b;
+    const std::array results = {a + b, less ? a : b, less ? b : a, a & b, a | b, a ^ b};
     return results[in.mode];
   }
 
   static void apply(const auto& group) {
-    u32 values[32], total = 0;
+    std::array<u32, 32> values;
+    u32 total = 0;
     Mask summed = 0;
-    for (u32 lane : each(group.lanes)) {
+    for (u32 lane : LanesOf(group.lanes)) {
       if (const Mask members = group.members(lane); members != summed) {
         summed = members;
         total = group.value(first_lane(members), kA);
-        for (u32 other : each(members & (members - 1)))
+        for (u32 other : LanesOf(members & (members - 1)))
           total = combine(group.any(), total, group.value(other, kA));
       }
       values[lane] = total;
@@ -133,10 +145,10 @@ struct Reduce {
 
 struct Elect {
   static void apply(const auto& group) {
-    u32 values[32];
+    std::array<u32, 32> values;
     Mask leaders = 0;
-    for (u32 lane : each(group.lanes))
-      leaders |= 1u << (values[lane] = first_lane(group.members(lane)));
+    for (u32 lane : LanesOf(group.lanes))
+      leaders |= 1U << (values[lane] = first_lane(group.members(lane)));
     group.finish(values, leaders);
   }
 };
@@ -144,15 +156,17 @@ struct Elect {
 template <class Operation>
 void synchronize(Warp& warp, const Instruction& in, Mask lanes) {
   const u64* masks = warp.reg(in.address);
-  u64 named = 0, missing_self = 0;
+  u64 named = 0;
+  u64 missing_self = 0;
   for_lanes(lanes, [&](size_t lane) {
     named |= masks[lane];
-    missing_self |= ~masks[lane] & 1ull << lane;
+    missing_self |= ~masks[lane] & 1ULL << lane;
   });
   if (missing_self) {
     const u32 lane = first_lane(missing_self);
     throw Fault{cudaErrorIllegalInstruction, lane,
-                format("lane %u is not in its own member mask %#010x", lane, Mask(masks[lane]))};
+                format("lane %u is not in its own member mask %#010x", lane,
+                       static_cast<Mask>(masks[lane]))};
   }
   if (named & warp.alive & ~lanes)
     warp.wait_for_members(lanes);
@@ -167,10 +181,10 @@ void decode_collective(Decoder& d, bool has_result = true) {
   d.require_one_of({"sync"});
   in.op[kPredicateOut] = {kDiscarded};
   if (has_result) {
-    const bool pair = d[0].form == Argument::List;
-    if (pair || d[0].form == Argument::Predicate)
+    const bool pair = d[0].form == Argument::kList;
+    if (pair || d[0].form == Argument::kPredicate)
       in.op[kPredicateOut] = d.predicate_destination(pair ? d[0].items.back() : d[0]);
-    if (d[0].form != Argument::Predicate)
+    if (d[0].form != Argument::kPredicate)
       in.op[kValueOut] = d.destination(pair ? d[0].items.front() : d[0]);
   }
   for (size_t i = 1; i + 1 < d.size() && i <= 3; ++i)
@@ -190,7 +204,8 @@ void decode_typed(Decoder& d, std::initializer_list<std::string_view> modes) {
 }
 
 void block_barrier(Warp& warp, const Instruction& in, Mask lanes) {
-  const u32 lane = first_lane(lanes), id = warp.reg(in.op[kBarrierId])[lane];
+  const u32 lane = first_lane(lanes);
+  const u32 id = warp.reg(in.op[kBarrierId])[lane];
   if (id >= std::size(warp.at_barrier))
     throw Fault{cudaErrorIllegalInstruction, lane, format("barrier %u does not exist", id)};
   --warp.budget;
@@ -204,12 +219,14 @@ void decode_barrier(Decoder& d) {
   const bool reduces = d.take("red");
   in.mode = d.require_one_of({"sync", "arrive", "popc", "and", "or"});
   if (reduces) {
-    in.op[kBarrierResult] =
-        d.take_type().kind == Kind::Predicate ? d.predicate_destination(d[0]) : d.destination(d[0]);
+    in.op[kBarrierResult] = d.take_type().kind == Kind::kPredicate ? d.predicate_destination(d[0])
+                                                                   : d.destination(d[0]);
     in.op[kBarrierPredicate] = d.predicate(d[d.size() - 1]);
   }
-  in.op[kBarrierId] = d.source(d[reduces]);
-  in.op[kBarrierThreads] = d.size() > 1u + 2 * reduces ? d.source(d[reduces + 1]) : d.constant(0);
+  in.op[kBarrierId] = d.source(d[static_cast<size_t>(reduces)]);
+  in.op[kBarrierThreads] = d.size() > 1U + 2 * static_cast<int>(reduces)
+                               ? d.source(d[static_cast<int>(reduces) + 1])
+                               : d.constant(0);
   in.run = block_barrier;
 }
 
@@ -217,7 +234,7 @@ void decode_activemask(Decoder& d) {
   d.take_type();
   d.plain_operands(0);
   d.instruction.run = [](Warp& warp, const Instruction& in, Mask lanes) {
-    for (u32 lane : each(lanes)) warp.reg(in.op[0])[lane] = lanes;
+    for (u32 lane : LanesOf(lanes)) warp.reg(in.op[0])[lane] = lanes;
   };
 }
 

@@ -1,4 +1,6 @@
 // Comparisons and selection.
+#include <array>
+
 #include "ops/formats.h"
 #include "ops/lanewise.h"
 
@@ -6,22 +8,26 @@ namespace gpusim {
 namespace {
 
 // A comparison is the set of outcomes for which it is true.
-enum Outcome { kLess = 1, kEqual = 2, kGreater = 4, kUnordered = 8 };
-enum Combine { kAnd, kOr, kXor };  // kept in `count`
-enum { kResult, kComplement, kLeft, kRight, kCombinedWith };
+enum Outcome : u8 { kLess = 1, kEqual = 2, kGreater = 4, kUnordered = 8 };
+enum Combination : u8 { kAnd, kOr, kXor };  // kept in `count`
+enum : u8 { kTruth, kComplement, kLeft, kRight, kCombinedWith };
 
 constexpr Lanes kLaneBit = [] {
   Lanes bits{};
-  for (u32 lane = 0; lane < 32; ++lane) bits[lane] = 1ull << lane;
+  for (u32 lane = 0; lane < 32; ++lane) bits[lane] = 1ULL << lane;
   return bits;
 }();
 
 template <class Read>
 Mask compare(const Warp& warp, const Instruction& in, Read read) {
-  const u64 *a = warp.reg(in.op[kLeft]), *b = warp.reg(in.op[kRight]);
-  u64 less = 0, equal = 0, greater = 0;
+  const u64* a = warp.reg(in.op[kLeft]);
+  const u64* b = warp.reg(in.op[kRight]);
+  u64 less = 0;
+  u64 equal = 0;
+  u64 greater = 0;
   for (size_t lane = 0; lane < 32; ++lane) {
-    const auto x = read(a[lane]), y = read(b[lane]);
+    const auto x = read(a[lane]);
+    const auto y = read(b[lane]);
     less |= kLaneBit[lane] & -u64(x < y);
     equal |= kLaneBit[lane] & -u64(x == y);
     if constexpr (!std::is_integral_v<decltype(x)>) greater |= kLaneBit[lane] & -u64(x > y);
@@ -38,19 +44,21 @@ Mask compare_element(const Warp& warp, const Instruction& in, u32 element) {
   if (!type.is_integer())
     return compare(warp, in,
                    [&](u64 bits) { return to_double(bits >> element * type.bits, type, in.ftz); });
-  return compare(warp, in,
-                 [&](u64 bits) { return bits << (64 - type.bits) ^ u64(type.is_signed()) << 63; });
+  return compare(warp, in, [&](u64 bits) {
+    return bits << (64 - type.bits) ^ static_cast<u64>(type.is_signed()) << 63;
+  });
 }
 
 Mask combine(const Warp& warp, const Instruction& in, Mask result) {
   const Mask other = warp.predicate(in.op[kCombinedWith]);
-  return in.count == kAnd ? result & other : in.count == kOr ? result | other : result ^ other;
+  if (in.count == kAnd) return result & other;
+  return in.count == kOr ? result | other : result ^ other;
 }
 
 void store_predicates(Warp& warp, const Instruction& in, Mask lanes, Mask first, Mask second) {
   first = combine(warp, in, first);
   second = combine(warp, in, second);
-  warp.set_predicate(in.op[kResult], lanes, first);
+  warp.set_predicate(in.op[kTruth], lanes, first);
   warp.set_predicate(in.op[kComplement], lanes, second);
 }
 
@@ -59,7 +67,7 @@ template <class T>
 void set_predicate(Warp& warp, const Instruction& in, Mask lanes) {
   const Mask result = compare(warp, in, [](u64 bits) {
     if constexpr (std::is_integral_v<T>)
-      return s64(bits << (64 - 8 * sizeof(T)) ^ u64(std::is_unsigned_v<T>) << 63);
+      return static_cast<s64>(bits << (64 - 8 * sizeof(T)) ^ u64{std::is_unsigned_v<T>} << 63);
     else
       return from_bits<T>(bits);
   });
@@ -76,15 +84,16 @@ void set_register(Warp& warp, const Instruction& in, Mask lanes) {
   const bool packed = in.source_type.packed == 2;
   const Mask low = combine(warp, in, compare_element(warp, in, 0));
   const Mask high = packed ? combine(warp, in, compare_element(warp, in, 1)) : 0;
-  const u64 truth = in.type.is_integer() ? (packed ? 0xffff : ~0ull) : from_double(1, in.type, in);
-  for (u32 lane : each(lanes))
-    warp.reg(in.op[kResult])[lane] =
-        (low >> lane & 1 ? truth : 0) | (high >> lane & 1 ? truth << 16 : 0);
+  const u64 all_ones = packed ? 0xffff : ~0ULL;
+  const u64 truth = in.type.is_integer() ? all_ones : from_double(1, in.type, in);
+  for (u32 lane : LanesOf(lanes))
+    warp.reg(in.op[kTruth])[lane] =
+        (((low >> lane & 1) != 0) ? truth : 0) | (((high >> lane & 1) != 0) ? truth << 16 : 0);
 }
 
 void decode_comparison(Decoder& d) {
   Instruction& in = d.instruction;
-  const int unsigned_outcomes[] = {kLess, kLess | kEqual, kGreater, kGreater | kEqual};
+  const std::array<int, 4> unsigned_outcomes = {kLess, kLess | kEqual, kGreater, kGreater | kEqual};
   if (const int i = d.take_one_of({"lo", "ls", "hi", "hs"}); i >= 0)
     in.mode = unsigned_outcomes[i];
   else
@@ -102,13 +111,13 @@ void decode_comparison(Decoder& d) {
 void decode_setp(Decoder& d) {
   Instruction& in = d.instruction;
   decode_comparison(d);
-  const bool pair = d[0].form == Argument::List;
-  in.op[kResult] = d.predicate_destination(pair ? d[0].items.front() : d[0]);
+  const bool pair = d[0].form == Argument::kList;
+  in.op[kTruth] = d.predicate_destination(pair ? d[0].items.front() : d[0]);
   in.op[kComplement] = pair ? d.predicate_destination(d[0].items.back()) : Operand{kDiscarded};
   const Type type = in.source_type;
   if (type.is_integer())
     with_integer(type, [&]<class T>(T) { in.run = set_predicate<T>; });
-  else if (type.kind == Kind::Float && !in.ftz)
+  else if (type.kind == Kind::kFloat && !in.ftz)
     in.run = type.bits == 32 ? set_predicate<float> : set_predicate<double>;
   else
     in.run = set_predicate_general;
@@ -117,16 +126,18 @@ void decode_setp(Decoder& d) {
 void decode_set(Decoder& d) {
   d.instruction.type = d.take_type();
   decode_comparison(d);
-  d.instruction.op[kResult] = d.destination(d[0]);
+  d.instruction.op[kTruth] = d.destination(d[0]);
   d.instruction.run = set_register;
 }
 
 void select(Warp& warp, const Instruction& in, Mask lanes) {
   u64* out = warp.reg(in.op[0]);
-  const u64 *a = warp.reg(in.op[1]), *b = warp.reg(in.op[2]);
+  const u64* a = warp.reg(in.op[1]);
+  const u64* b = warp.reg(in.op[2]);
   const u64 condition = warp.predicate(in.op[3]);
   for_lanes(lanes, [&](size_t lane) {
-    const u64 x = a[lane], y = b[lane];
+    const u64 x = a[lane];
+    const u64 y = b[lane];
     out[lane] = condition & kLaneBit[lane] ? x : y;
   });
 }

@@ -1,5 +1,6 @@
 // Branches, calls and the instructions that end or pause a thread.
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "exec/grid.h"
@@ -16,12 +17,12 @@ const Instruction* code_at(const Warp& warp, u32 index) {
 // Jumps to destination(lane), keeping the lanes together if they agree.
 template <class Destination>
 void scatter(Warp& warp, Mask lanes, Destination destination) {
-  u32 targets[32];
-  for (u32 lane : each(lanes)) targets[lane] = destination(lane);
+  std::array<u32, 32> targets;
+  for (u32 lane : LanesOf(lanes)) targets[lane] = destination(lane);
   while (lanes) {
     const u32 target = targets[first_lane(lanes)];
     Mask same = 0;
-    for (u32 lane : each(lanes)) same |= Mask(targets[lane] == target) << lane;
+    for (u32 lane : LanesOf(lanes)) same |= static_cast<Mask>(targets[lane] == target) << lane;
     warp.jump(same, code_at(warp, target));
     lanes &= ~same;
   }
@@ -67,7 +68,7 @@ void call(Warp& warp, const Instruction& in, Mask lanes) {
   const Program& program = warp.grid.program;
   scatter(warp, lanes, [&](u32 lane) {
     const u64 index = warp.reg(in.op[0])[lane] - Module::kFunctionBase;
-    const auto callee = program.callees.find(std::min<u64>(index, ~0u));
+    const auto callee = program.callees.find(std::min<u64>(index, ~0U));
     if (callee == program.callees.end())
       throw Fault{cudaErrorInvalidPc, lane, "call through an invalid function pointer"};
     u64& return_address = warp.reg(callee->second.return_address)[lane];
@@ -85,21 +86,22 @@ void call(Warp& warp, const Instruction& in, Mask lanes) {
 void decode_call(Decoder& d) {
   Instruction& in = d.instruction;
   d.ignore({"uni"});
-  const bool has_results = d[0].form == Argument::List;
+  const bool has_results = d[0].form == Argument::kList;
   CallSite site;
   if (has_results)
     for (const Argument& result : d[0].items) site.results.push_back(d.local_slot(result));
-  if (d.size() > has_results + 1u)
+  if (d.size() > static_cast<unsigned int>(has_results) + 1U)
     for (const Argument& argument : d[has_results + 1].items)
       site.arguments.push_back(d.local_slot(argument));
   in.target = d.program.call_sites.size();
   d.program.call_sites.push_back(std::move(site));
 
-  const Argument& function = d[has_results];
+  const Argument& function = d[static_cast<size_t>(has_results)];
   in.op[0] = d.source(function);
   const auto index = d.program.module->find_function(function.name);
   in.run = index && !d.program.callees.contains(*index) ? find_system_call(function.name) : call;
-  if (!in.run) d.reject("call to external function " + demangle(std::string(function.name)));
+  if (in.run == nullptr)
+    Decoder::reject("call to external function " + demangle(std::string(function.name)));
 }
 
 void return_to_caller(Warp& warp, const Instruction& in, Mask lanes) {
@@ -115,7 +117,7 @@ void return_to_caller(Warp& warp, const Instruction& in, Mask lanes) {
 
 void exit_thread(Warp& warp, const Instruction&, Mask lanes) {
   for (const PendingCopy& copy : warp.bulk_stores)
-    if (lanes >> copy.lane & 1)
+    if ((lanes >> copy.lane & 1) != 0)
       throw Fault{cudaErrorLaunchFailure, copy.lane,
                   "thread exits without waiting for its cp.async.bulk store"};
   warp.exit(lanes);

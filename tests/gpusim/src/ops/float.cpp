@@ -1,5 +1,7 @@
 // Floating-point arithmetic. The .approx operations are computed to full precision.
+#include <array>
 #include <cmath>
+#include <utility>
 
 #include "ops/formats.h"
 #include "ops/lanewise.h"
@@ -9,10 +11,13 @@ namespace {
 
 // The general path: any format and any modifiers, computed in double and rounded once more.
 void through_double(Warp& warp, const Instruction& in, Mask lanes) {
-  const u64 *a = warp.reg(in.op[1]), *b = warp.reg(in.op[2]), *c = warp.reg(in.op[3]);
-  for (u32 lane : each(lanes)) {
+  const u64* a = warp.reg(in.op[1]);
+  const u64* b = warp.reg(in.op[2]);
+  const u64* c = warp.reg(in.op[3]);
+  for (u32 lane : LanesOf(lanes)) {
     u64 result = 0;
-    for (u32 shift = 0; shift < in.type.bits * in.type.packed; shift += in.type.bits) {
+    for (u32 shift = 0; std::cmp_less(shift, in.type.bits * in.type.packed);
+         shift += in.type.bits) {
       const auto read = [&](const u64* reg) {
         return to_double(reg[lane] >> shift, in.type, in.ftz);
       };
@@ -29,11 +34,13 @@ void native(Warp& warp, const Instruction& in, Mask lanes) {
     return kFlush && std::fabs(x) < std::numeric_limits<T>::min() ? std::copysign(T(0), x) : x;
   };
   const auto read = [&](u64 bits) { return flush(from_bits<T>(bits)); };
-  const u64 *a = warp.reg(in.op[1]), *b = warp.reg(in.op[2]), *c = warp.reg(in.op[3]);
+  const u64* a = warp.reg(in.op[1]);
+  const u64* b = warp.reg(in.op[2]);
+  const u64* c = warp.reg(in.op[3]);
   u64* out = warp.reg(in.op[0]);
   for_lanes(lanes, [&](size_t lane) {
     const T result = flush(F()(read(a[lane]), read(b[lane]), read(c[lane])));
-    out[lane] = sizeof(T) == 4 && result != result ? 0x7fffffff : to_bits(result);
+    out[lane] = sizeof(T) == 4 && std::isnan(result) ? 0x7fffffff : to_bits(result);
   });
 }
 
@@ -49,13 +56,12 @@ void arithmetic(Decoder& d, size_t sources, F) {
   d.plain_operands(sources, in.type);
   for (size_t i = sources + 1; i <= 3; ++i) in.op[i] = d.constant(0);
 
-  if (in.type.kind != Kind::Float || in.saturate) {
+  if (in.type.kind != Kind::kFloat || in.saturate) {
     in.compute = [](double a, double b, double c) -> double { return F()(a, b, c); };
     in.run = through_double;
   } else {
-    in.run = in.type.bits == 64 ? native<double, F, false>
-             : in.ftz           ? native<float, F, true>
-                                : native<float, F, false>;
+    in.run = in.ftz ? native<float, F, true> : native<float, F, false>;
+    if (in.type.bits == 64) in.run = native<double, F, false>;
     apply_host_rounding(in);
   }
 }
@@ -68,14 +74,14 @@ DecodeFunction operation(F) {
 // A NaN loses against a number, and -0 is less than +0.
 template <class T>
 T minimum(T a, T b) {
-  return a != a || b < a || (a == b && std::signbit(b)) ? b : a;
+  return std::isnan(a) || b < a || (a == b && std::signbit(b)) ? b : a;
 }
 
 template <int kSign>
 void min_or_max(Decoder& d) {
   if (d.take("NaN"))
     arithmetic(d, 2, [](auto a, auto b, auto) {
-      return a != a || b != b ? a + b : kSign * minimum(kSign * a, kSign * b);
+      return std::isnan(a) || std::isnan(b) ? a + b : kSign * minimum(kSign * a, kSign * b);
     });
   else
     arithmetic(d, 2, [](auto a, auto b, auto) { return kSign * minimum(kSign * a, kSign * b); });
@@ -84,12 +90,12 @@ void min_or_max(Decoder& d) {
 template <class T>
 void test_property(Warp& warp, const Instruction& in, Mask lanes) {
   Mask result = 0;
-  for (u32 lane : each(lanes)) {
+  for (u32 lane : LanesOf(lanes)) {
     const T x = from_bits<T>(warp.reg(in.op[1])[lane]);
     const bool normal = std::isnormal(x) || x == 0;
-    const bool properties[] = {std::isfinite(x), std::isinf(x), !std::isnan(x),
-                               std::isnan(x),    normal,        std::isfinite(x) && !normal};
-    result |= Mask(properties[in.mode]) << lane;
+    const std::array properties = {std::isfinite(x), std::isinf(x), !std::isnan(x),
+                                   std::isnan(x),    normal,        std::isfinite(x) && !normal};
+    result |= static_cast<Mask>(properties[in.mode]) << lane;
   }
   warp.set_predicate(in.op[0], lanes, result);
 }

@@ -21,22 +21,28 @@ u64 high_product(T a, T b) {
   return u64(Wide<T>(a) * b >> kBits<T>);
 }
 
-u64 low_bits(u32 count) { return count >= 64 ? ~0ull : (1ull << count) - 1; }
-s32 saturate(s64 value) { return std::clamp<s64>(value, INT32_MIN, INT32_MAX); }
+u64 low_bits(u32 count) { return count >= 64 ? ~0ULL : (1ULL << count) - 1; }
+s32 saturate(s64 value) { return static_cast<s32>(std::clamp<s64>(value, INT32_MIN, INT32_MAX)); }
 
 // add, sub and mad with the carry flag; `mode` is a set of these. As in the hardware, a - b is
 // a + ~b + 1, so the flag means "no borrow". nvcc's 128-bit division relies on that.
-enum CarryMode { kCarryIn = 1, kCarryOut = 2, kSubtract = 4, kProductLow = 8, kProductHigh = 16 };
+enum CarryMode : u8 {
+  kCarryIn = 1,
+  kCarryOut = 2,
+  kSubtract = 4,
+  kProductLow = 8,
+  kProductHigh = 16
+};
 
 template <class T>
 void with_carry(Warp& warp, const Instruction& in, Mask lanes) {
   using U = std::make_unsigned_t<T>;
-  const Mask carry_in = in.mode & kCarryIn    ? warp.predicate({kCarry})
-                        : in.mode & kSubtract ? kAllLanes
-                                              : 0;
+  const Mask implied_carry = (in.mode & kSubtract) != 0 ? kAllLanes : 0;
+  const Mask carry_in = (in.mode & kCarryIn) != 0 ? warp.predicate({kCarry}) : implied_carry;
   Mask carry_out = 0;
-  for (u32 lane : each(lanes)) {
-    U a = warp.reg(in.op[1])[lane], b = warp.reg(in.op[2])[lane];
+  for (u32 lane : LanesOf(lanes)) {
+    U a = warp.reg(in.op[1])[lane];
+    U b = warp.reg(in.op[2])[lane];
     if (in.mode & (kProductLow | kProductHigh)) {
       a = in.mode & kProductHigh ? high_product<T>(a, b) : u64(a) * b;
       b = warp.reg(in.op[3])[lane];
@@ -50,7 +56,7 @@ void with_carry(Warp& warp, const Instruction& in, Mask lanes) {
 
 bool decode_carry(Decoder& d, Type type, u8 mode, size_t sources) {
   mode |= (d.opcode().ends_with('c') ? kCarryIn : 0) | (d.take("cc") ? kCarryOut : 0);
-  if (!(mode & (kCarryIn | kCarryOut))) return false;
+  if ((mode & (kCarryIn | kCarryOut)) == 0) return false;
   d.instruction.mode = mode;
   d.plain_operands(sources);
   with_integer(type, [&]<class T>(T) { d.instruction.run = with_carry<T>; });
@@ -61,7 +67,7 @@ bool decode_carry(Decoder& d, Type type, u8 mode, size_t sources) {
 void add(Decoder& d) {
   if (decode_carry(d, d.take_type(), 0, 2)) return;
   if (d.take("sat"))
-    lanewise(d, [](s32 a, s32 b) { return saturate(s64(a) + b); });
+    lanewise(d, [](s32 a, s32 b) { return saturate(static_cast<s64>(a) + b); });
   else
     lanewise(d, [](u64 a, u64 b) { return a + b; });
 }
@@ -69,12 +75,12 @@ void add(Decoder& d) {
 void subtract(Decoder& d) {
   if (decode_carry(d, d.take_type(), kSubtract, 2)) return;
   if (d.take("sat"))
-    lanewise(d, [](s32 a, s32 b) { return saturate(s64(a) - b); });
+    lanewise(d, [](s32 a, s32 b) { return saturate(static_cast<s64>(a) - b); });
   else
     lanewise(d, [](u64 a, u64 b) { return a - b; });
 }
 
-enum Part { kLow, kHigh, kWide };
+enum Part : u8 { kLow, kHigh, kWide };
 
 void multiply(Decoder& d) {
   const int part = d.require_one_of({"lo", "hi", "wide"});
@@ -119,26 +125,36 @@ void divide(Decoder& d) {
     constexpr bool kSigned = std::is_signed_v<T>;
     if (d.opcode() == "div")
       lanewise(d, [](T a, T b) {
-        return b == 0 ? ~0ul : kSigned && b == T(-1) ? -u64(a) : u64(a / b);
+        if (b == 0) return ~u64{0};
+        return kSigned && b == T(-1) ? -u64(a) : u64(a / b);
       });
     else
-      lanewise(d, [](T a, T b) { return b == 0 ? ~0ul : kSigned && b == T(-1) ? 0 : u64(a % b); });
+      lanewise(d, [](T a, T b) {
+        if (b == 0) return ~u64{0};
+        return kSigned && b == T(-1) ? 0 : u64(a % b);
+      });
+  });
+}
+
+void integer_min_or_max(Decoder& d) {
+  const bool is_min = d.opcode() == "min";
+  const bool relu = d.take("relu");
+  with_integer(d.take_type(), [&]<class T>(T) {
+    if (is_min && relu)
+      lanewise(d, [](s32 a, s32 b) { return std::max(std::min(a, b), 0); });
+    else if (relu)
+      lanewise(d, [](s32 a, s32 b) { return std::max({a, b, 0}); });
+    else if (is_min)
+      lanewise(d, [](T a, T b) { return a < b ? a : b; });
+    else
+      lanewise(d, [](T a, T b) { return a < b ? b : a; });
   });
 }
 
 void signed_ops(Decoder& d) {
   const std::string_view op = d.opcode();
-  const bool relu = d.take("relu");
   with_integer(d.take_type(), [&]<class T>(T) {
-    if (op == "min" && relu)
-      lanewise(d, [](s32 a, s32 b) { return std::max(std::min(a, b), 0); });
-    else if (op == "max" && relu)
-      lanewise(d, [](s32 a, s32 b) { return std::max(std::max(a, b), 0); });
-    else if (op == "min")
-      lanewise(d, [](T a, T b) { return a < b ? a : b; });
-    else if (op == "max")
-      lanewise(d, [](T a, T b) { return a < b ? b : a; });
-    else if (op == "abs")
+    if (op == "abs")
       lanewise(d, [](T a) { return a > 0 ? u64(a) : -u64(a); });
     else if (op == "sad")
       lanewise(d, [](T a, T b, u64 c) { return c + (a < b ? u64(b) - a : u64(a) - b); });
@@ -150,7 +166,7 @@ void signed_ops(Decoder& d) {
 
 template <class F>
 void logic(Decoder& d, F) {
-  if (d.take_type().kind != Kind::Predicate) return lanewise(d, F());
+  if (d.take_type().kind != Kind::kPredicate) return lanewise(d, F());
   d.instruction.op[0] = d.predicate_destination(d[0]);
   d.instruction.op[1] = d.predicate(d[1]);
   d.instruction.op[2] = d.predicate(d[2]);
@@ -160,7 +176,7 @@ void logic(Decoder& d, F) {
 }
 
 void invert(Decoder& d) {
-  if (d.take_type().kind != Kind::Predicate) return lanewise(d, [](u64 a) { return ~a; });
+  if (d.take_type().kind != Kind::kPredicate) return lanewise(d, [](u64 a) { return ~a; });
   d.instruction.op[0] = d.predicate_destination(d[0]);
   d.instruction.op[1] = d.predicate(d[1]);
   d.instruction.run = [](Warp& warp, const Instruction& in, Mask lanes) {
@@ -196,17 +212,20 @@ void find_bit(Decoder& d) {
     if (!shift_amount) return lanewise(d, [](T a) { return highest_non_sign_bit(a); });
     lanewise(d, [](T a) {
       const u32 bit = highest_non_sign_bit(a);
-      return bit == ~0u ? bit : kBits<T> - 1 - bit;
+      return bit == ~0U ? bit : kBits<T> - 1 - bit;
     });
   });
 }
 
 u32 nth_set_bit(u32 mask, u32 base, s32 offset) {
-  if (offset == 0) return base < 32 && mask >> base & 1 ? base : ~0u;
+  if (offset == 0) return base < 32 && ((mask >> base & 1) != 0) ? base : ~0U;
   const s32 step = offset > 0 ? 1 : -1;
-  for (u32 bit = base; bit < 32; bit += step)
-    if (mask >> bit & 1 && (offset -= step) == 0) return bit;
-  return ~0u;
+  for (u32 bit = base; bit < 32; bit += step) {
+    if ((mask >> bit & 1) == 0) continue;
+    offset -= step;
+    if (offset == 0) return bit;
+  }
+  return ~0U;
 }
 
 void extract_field(Decoder& d) {
@@ -227,22 +246,27 @@ u64 insert_field(u64 field, u64 into, u8 position, u8 length) {
 }
 
 void funnel_shift(Decoder& d) {
-  const bool left = d.require_one_of({"r", "l"}), clamp = d.require_one_of({"wrap", "clamp"});
+  const bool left = d.require_one_of({"r", "l"}) != 0;
+  const bool clamp = d.require_one_of({"wrap", "clamp"}) != 0;
   d.take_type();
   if (left && clamp)
-    lanewise(d, [](u32 a, u32 b, u32 n) { return (u64(b) << 32 | a) << std::min(n, 32u) >> 32; });
+    lanewise(d, [](u32 a, u32 b, u32 n) {
+      return (static_cast<u64>(b) << 32 | a) << std::min(n, 32U) >> 32;
+    });
   else if (left)
-    lanewise(d, [](u32 a, u32 b, u32 n) { return (u64(b) << 32 | a) << n % 32 >> 32; });
+    lanewise(d,
+             [](u32 a, u32 b, u32 n) { return (static_cast<u64>(b) << 32 | a) << n % 32 >> 32; });
   else if (clamp)
-    lanewise(d, [](u32 a, u32 b, u32 n) { return (u64(b) << 32 | a) >> std::min(n, 32u); });
+    lanewise(
+        d, [](u32 a, u32 b, u32 n) { return (static_cast<u64>(b) << 32 | a) >> std::min(n, 32U); });
   else
-    lanewise(d, [](u32 a, u32 b, u32 n) { return (u64(b) << 32 | a) >> n % 32; });
+    lanewise(d, [](u32 a, u32 b, u32 n) { return (static_cast<u64>(b) << 32 | a) >> n % 32; });
 }
 
 void bit_mask(Decoder& d) {
   d.take_type();
-  if (d.require_one_of({"wrap", "clamp"}))
-    lanewise(d, [](u32 from, u32 n) { return low_bits(n) << std::min(from, 32u); });
+  if (d.require_one_of({"wrap", "clamp"}) != 0)
+    lanewise(d, [](u32 from, u32 n) { return low_bits(n) << std::min(from, 32U); });
   else
     lanewise(d, [](u32 from, u32 n) { return low_bits(n % 32) << from % 32; });
 }
@@ -253,11 +277,12 @@ T extend(u32 a, u32 bits) {
 }
 
 void size_extend(Decoder& d) {
-  const bool clamp = d.require_one_of({"wrap", "clamp"}), is_signed = d.take_type().is_signed();
+  const bool clamp = d.require_one_of({"wrap", "clamp"}) != 0;
+  const bool is_signed = d.take_type().is_signed();
   if (clamp && is_signed)
-    lanewise(d, [](u32 a, u32 n) { return extend<s32>(a, std::min(n, 32u)); });
+    lanewise(d, [](u32 a, u32 n) { return extend<s32>(a, std::min(n, 32U)); });
   else if (clamp)
-    lanewise(d, [](u32 a, u32 n) { return extend<u32>(a, std::min(n, 32u)); });
+    lanewise(d, [](u32 a, u32 n) { return extend<u32>(a, std::min(n, 32U)); });
   else if (is_signed)
     lanewise(d, [](u32 a, u32 n) { return extend<s32>(a, n % 32); });
   else
@@ -267,8 +292,10 @@ void size_extend(Decoder& d) {
 u32 permute(u32 a, u32 b, u32 selectors) {
   u32 result = 0;
   for (u32 i = 0; i < 4; ++i, selectors >>= 4) {
-    const u8 byte = (u64(b) << 32 | a) >> 8 * (selectors & 7);
-    result |= u32(selectors & 8 ? u8(s8(byte) >> 7) : byte) << 8 * i;
+    const u8 byte = (static_cast<u64>(b) << 32 | a) >> 8 * (selectors & 7);
+    result |= static_cast<u32>(((selectors & 8) != 0) ? static_cast<u8>(static_cast<s8>(byte) >> 7)
+                                                      : byte)
+              << 8 * i;
   }
   return result;
 }
@@ -276,7 +303,7 @@ u32 permute(u32 a, u32 b, u32 selectors) {
 void permute_bytes(Decoder& d) {
   d.take_type();
   if (d.take("f4e"))
-    lanewise(d, [](u32 a, u32 b, u32 c) { return (u64(b) << 32 | a) >> 8 * (c & 3); });
+    lanewise(d, [](u32 a, u32 b, u32 c) { return (static_cast<u64>(b) << 32 | a) >> 8 * (c & 3); });
   else
     lanewise(d, [](u32 a, u32 b, u32 c) { return permute(a, b, c); });
 }
@@ -284,7 +311,8 @@ void permute_bytes(Decoder& d) {
 u64 look_up_logic(u64 a, u64 b, u64 c, u32 table) {
   u64 result = 0;
   for (u32 i = 0; i < 8; ++i)
-    if (table >> i & 1) result |= (i & 4 ? a : ~a) & (i & 2 ? b : ~b) & (i & 1 ? c : ~c);
+    if ((table >> i & 1) != 0)
+      result |= (((i & 4) != 0) ? a : ~a) & (((i & 2) != 0) ? b : ~b) & (((i & 1) != 0) ? c : ~c);
   return result;
 }
 
@@ -297,7 +325,8 @@ void dot_product(Decoder& d) {
 }
 
 void dot_product4(Decoder& d) {
-  const bool a_signed = d.take_type().is_signed(), b_signed = d.take_type().is_signed();
+  const bool a_signed = d.take_type().is_signed();
+  const bool b_signed = d.take_type().is_signed();
   if (a_signed)
     b_signed ? dot_product<s8, s8>(d) : dot_product<s8, u8>(d);
   else
@@ -322,9 +351,11 @@ void add_integer_ops(OpcodeTable& table) {
   table["mad"] = table["madc"] = multiply_add;
   table["mul24"] = table["mad24"] = multiply24;
   table["div"] = table["rem"] = divide;
-  table["min"] = table["max"] = table["abs"] = table["sad"] = table["shr"] = signed_ops;
+  table["min"] = table["max"] = integer_min_or_max;
+  table["abs"] = table["sad"] = table["shr"] = signed_ops;
   table["neg"] = untyped([](u64 a) { return -a; });
-  table["shl"] = untyped([](u64 a, u64 n) { return a << n % 64 & -u64(u32(n) < 64); });
+  table["shl"] = untyped(
+      [](u64 a, u64 n) { return a << n % 64 & -static_cast<u64>(static_cast<u32>(n) < 64); });
   table["and"] = [](Decoder& d) { logic(d, [](u64 a, u64 b) { return a & b; }); };
   table["or"] = [](Decoder& d) { logic(d, [](u64 a, u64 b) { return a | b; }); };
   table["xor"] = [](Decoder& d) { logic(d, [](u64 a, u64 b) { return a ^ b; }); };

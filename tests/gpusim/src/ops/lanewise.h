@@ -1,6 +1,7 @@
 // Builds an instruction handler from a function of one lane's operands.
 #pragma once
 
+#include <array>
 #include <type_traits>
 #include <utility>
 
@@ -11,7 +12,7 @@ namespace gpusim {
 template <class T>
 T from_bits(u64 bits) {
   if constexpr (std::is_same_v<T, float>)
-    return std::bit_cast<float>(u32(bits));
+    return std::bit_cast<float>(static_cast<u32>(bits));
   else if constexpr (std::is_same_v<T, double>)
     return std::bit_cast<double>(bits);
   else
@@ -34,7 +35,7 @@ template <class Body>
 #pragma GCC ivdep
     for (size_t lane = 0; lane < 32; ++lane) body(lane);
   } else {
-    for (u32 lane : each(lanes)) body(lane);
+    for (u32 lane : LanesOf(lanes)) body(lane);
   }
 }
 
@@ -42,7 +43,7 @@ template <class F, class Result, class... Sources, size_t... I>
 Handler make_lanewise(Result (F::*)(Sources...) const, std::index_sequence<I...>) {
   return [](Warp& warp, const Instruction& instruction, Mask lanes) {
     u64* out = warp.reg(instruction.op[0]);
-    const u64* in[] = {warp.reg(instruction.op[1 + I])...};
+    const std::array<const u64*, sizeof...(I)> in = {warp.reg(instruction.op[1 + I])...};
     for_lanes(lanes,
               [&](size_t lane) { out[lane] = to_bits(F()(from_bits<Sources>(in[I][lane])...)); });
   };

@@ -41,11 +41,11 @@ Special find_special(std::string_view name) {
       {"%nwarpid", fixed<kMaxThreadsPerSm / 32>},
       {"%smid", SPECIAL(w.block.linear_id % config().sms)},
       {"%nsmid", SPECIAL(config().sms)},
-      {"%lanemask_eq", SPECIAL(1u << lane)},
-      {"%lanemask_lt", SPECIAL((1u << lane) - 1)},
-      {"%lanemask_le", SPECIAL((2u << lane) - 1)},
-      {"%lanemask_gt", SPECIAL(-(2u << lane))},
-      {"%lanemask_ge", SPECIAL(-(1u << lane))},
+      {"%lanemask_eq", SPECIAL(1U << lane)},
+      {"%lanemask_lt", SPECIAL((1U << lane) - 1)},
+      {"%lanemask_le", SPECIAL((2U << lane) - 1)},
+      {"%lanemask_gt", SPECIAL(-(2U << lane))},
+      {"%lanemask_ge", SPECIAL(-(1U << lane))},
       {"%clock", ticks},
       {"%clock64", ticks},
       {"%globaltimer", ticks},
@@ -65,15 +65,15 @@ Special find_special(std::string_view name) {
 
 void read_special(Warp& warp, const Instruction& in, Mask lanes) {
   u64* out = warp.reg(in.op[0]);
-  for (u32 lane : each(lanes)) out[lane] = in.special(warp, lane);
+  for (u32 lane : LanesOf(lanes)) out[lane] = in.special(warp, lane);
 }
 
 // The vector forms have `count` elements of `mode` bits each.
 void pack(Warp& warp, const Instruction& in, Mask lanes) {
-  for (u32 lane : each(lanes)) {
+  for (u32 lane : LanesOf(lanes)) {
     u64 whole = 0;
     for (u32 i = 0; i < in.count; ++i)
-      whole |= (warp.reg(in.op[1 + i])[lane] & ~0ull >> (64 - in.mode)) << i * in.mode;
+      whole |= (warp.reg(in.op[1 + i])[lane] & ~0ULL >> (64 - in.mode)) << i * in.mode;
     warp.reg(in.op[0])[lane] = whole;
   }
 }
@@ -88,8 +88,9 @@ void unpack(Warp& warp, const Instruction& in, Mask lanes) {
 }
 
 void move_pair(Warp& warp, const Instruction& in, Mask lanes) {
-  for (u32 lane : each(lanes)) {
-    const u64 low = warp.reg(in.op[2])[lane], high = warp.reg(in.op[3])[lane];
+  for (u32 lane : LanesOf(lanes)) {
+    const u64 low = warp.reg(in.op[2])[lane];
+    const u64 high = warp.reg(in.op[3])[lane];
     warp.reg(in.op[0])[lane] = low;
     warp.reg(in.op[1])[lane] = high;
   }
@@ -98,15 +99,15 @@ void move_pair(Warp& warp, const Instruction& in, Mask lanes) {
 void decode_vector_move(Decoder& d, Type type) {
   Instruction& in = d.instruction;
   if (type.bits == 128) {
-    if (d[0].items.size() != 2 || d[1].items.size() != 2) d.reject("operand form");
+    if (d[0].items.size() != 2 || d[1].items.size() != 2) Decoder::reject("operand form");
     for (u32 i = 0; i < 2; ++i)
       in.op[i] = d.destination(d[0].items[i]), in.op[2 + i] = d.source(d[1].items[i]);
     in.run = move_pair;
     return;
   }
-  const bool packs = d[1].form == Argument::List;
-  const std::vector<Argument>& items = d[packs].items;
-  if (items.empty() || items.size() > 4) d.reject("operand form");
+  const bool packs = d[1].form == Argument::kList;
+  const std::vector<Argument>& items = d[static_cast<size_t>(packs)].items;
+  if (items.empty() || items.size() > 4) Decoder::reject("operand form");
   in.count = items.size();
   in.mode = type.bits / in.count;
   in.op[0] = packs ? d.destination(d[0]) : d.source(d[1]);
@@ -118,13 +119,13 @@ void decode_vector_move(Decoder& d, Type type) {
 void decode_move(Decoder& d) {
   Instruction& in = d.instruction;
   const Type type = d.take_type();
-  if (type.kind == Kind::Predicate) {
+  if (type.kind == Kind::kPredicate) {
     in.op[0] = d.predicate_destination(d[0]);
     in.op[1] = d.predicate(d[1]);
     in.run = [](Warp& warp, const Instruction& in, Mask lanes) {
       warp.set_predicate(in.op[0], lanes, warp.predicate(in.op[1]));
     };
-  } else if (d[0].form == Argument::List || d[1].form == Argument::List) {
+  } else if (d[0].form == Argument::kList || d[1].form == Argument::kList) {
     decode_vector_move(d, type);
   } else if (const Special special = find_special(d[1].name)) {
     in.op[0] = d.destination(d[0]);
@@ -140,11 +141,11 @@ void decode_cvta(Decoder& d) {
   const bool from_generic = d.take("to");
   const Space space = take_space(d);
   d.take_type();
-  if (space != Space::Shared && space != Space::Local)
+  if (space != Space::kShared && space != Space::kLocal)
     lanewise(d, [](u64 a) { return a; });
   else if (from_generic)
     lanewise(d, [](u32 a) { return a; });
-  else if (space == Space::Shared)
+  else if (space == Space::kShared)
     lanewise(d, [](u32 a) { return kSharedWindow + a; });
   else
     lanewise(d, [](u32 a) { return kLocalWindow + a; });
@@ -152,9 +153,10 @@ void decode_cvta(Decoder& d) {
 
 void is_in_space(Warp& warp, const Instruction& in, Mask lanes) {
   Mask result = 0;
-  for (u32 lane : each(lanes)) {
+  for (u32 lane : LanesOf(lanes)) {
     const Space space = space_of(warp.reg(in.op[1])[lane]);
-    result |= Mask(space == in.space || (space == Space::Param && in.space == Space::Global))
+    result |= static_cast<Mask>(space == in.space ||
+                                (space == Space::kParam && in.space == Space::kGlobal))
               << lane;
   }
   warp.set_predicate(in.op[0], lanes, result);

@@ -23,16 +23,17 @@ struct Call {
 
   u64 read(u64 address, u32 bytes) const {
     u64 value = 0;
-    std::memcpy(&value,
-                locate(warp, instruction, lane, {Space::Generic, address, bytes, 1}, Access::Load),
-                bytes);
+    std::memcpy(
+        &value,
+        locate(warp, instruction, lane, {Space::kGeneric, address, bytes, 1}, Access::kLoad),
+        bytes);
     return value;
   }
 
   std::string read_string(u64 address) const {
-    if (!address) return "(null)";
+    if (address == 0) return "(null)";
     std::string text;
-    while (const char c = read(address++, 1)) text += c;
+    while (const char c = static_cast<char>(read(address++, 1))) text += c;
     return text;
   }
 };
@@ -50,29 +51,30 @@ void print(const Call& call) {
   std::string text;
   for (size_t i = 0; i < pattern.size(); ++i) {
     const size_t end = pattern[i] == '%' ? pattern.find_first_not_of("-+ #0123456789.*hlzjt", i + 1)
-                                         : pattern.npos;
-    if (end == pattern.npos) {
+                                         : std::string::npos;
+    if (end == std::string::npos) {
       text += pattern[i];
       continue;
     }
     std::string spec;
     for (; i < end; ++i)
-      spec += pattern[i] == '*' ? std::to_string(s32(next(4))) : std::string(1, pattern[i]);
-    const bool wide = spec.find_first_of("lzjt") != spec.npos;
+      spec += pattern[i] == '*' ? std::to_string(static_cast<s32>(next(4)))
+                                : std::string(1, pattern[i]);
+    const bool wide = spec.find_first_of("lzjt") != std::string::npos;
     const char conversion = pattern[end];
     spec += conversion;
     if (conversion == '%')
       text += '%';
     else if (conversion == 's')
       text += format(spec.c_str(), call.read_string(next(8)).c_str());
-    else if (std::strchr("aAeEfFgG", conversion))
+    else if (std::strchr("aAeEfFgG", conversion) != nullptr)
       text += format(spec.c_str(), std::bit_cast<double>(next(8)));
-    else if (!std::strchr("cdiouxXp", conversion))
+    else if (std::strchr("cdiouxXp", conversion) == nullptr)
       text += spec;
     else if (wide || conversion == 'p')
       text += format(spec.c_str(), next(8));
     else
-      text += format(spec.c_str(), u32(next(4)));
+      text += format(spec.c_str(), static_cast<u32>(next(4)));
   }
   std::fwrite(text.data(), 1, text.size(), stdout);
   for (const Slot& result : call.site().results)
@@ -80,7 +82,7 @@ void print(const Call& call) {
 }
 
 void vprintf_call(Warp& warp, const Instruction& instruction, Mask lanes) {
-  for (u32 lane : each(lanes)) print({warp, instruction, lane});
+  for (u32 lane : LanesOf(lanes)) print({warp, instruction, lane});
 }
 
 void assertion_failed(Warp& warp, const Instruction& instruction, Mask lanes) {
@@ -95,7 +97,8 @@ void assertion_failed(Warp& warp, const Instruction& instruction, Mask lanes) {
 }  // namespace
 
 Handler find_system_call(std::string_view name) {
-  return name == "vprintf" ? vprintf_call : name == "__assertfail" ? assertion_failed : nullptr;
+  if (name == "vprintf") return vprintf_call;
+  return name == "__assertfail" ? assertion_failed : nullptr;
 }
 
 }  // namespace gpusim

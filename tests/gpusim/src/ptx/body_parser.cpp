@@ -1,6 +1,7 @@
 // Parses a function body, resolving registers, variables and labels through their nested scopes.
 #include <charconv>
 #include <map>
+#include <ranges>
 #include <unordered_map>
 
 #include "ptx/syntax.h"
@@ -49,32 +50,32 @@ class BodyParser {
   using Position = std::tuple<u32, u32, u32>;
 
   void declare_variable(const Declaration& d) {
-    if (d.space == Space::Register) throw Unsupported{"a parameter passed in a register"};
-    scopes_.back().names[d.name] = {.form = Argument::Variable, .value = body_.variables.size()};
+    if (d.space == Space::kRegister) throw Unsupported{"a parameter passed in a register"};
+    scopes_.back().names[d.name] = {.form = Argument::kVariable, .value = body_.variables.size()};
     body_.variables.push_back(d);
   }
 
   RegisterRange reserve_registers(Type type, u32 count) {
-    u32& next = type.kind == Kind::Predicate ? body_.predicates : body_.registers;
+    u32& next = type.kind == Kind::kPredicate ? body_.predicates : body_.registers;
     const u32 first = next;
     next += type.bits == 128 ? 2 * count : count;
     return {type, first, count};
   }
 
   static Argument nth_register(const RegisterRange& range, u32 n) {
-    if (range.type.kind == Kind::Predicate)
-      return {.form = Argument::Predicate, .value = range.first + n};
+    if (range.type.kind == Kind::kPredicate)
+      return {.form = Argument::kPredicate, .value = range.first + n};
     const auto reg = [&](u32 i) {
-      return Argument{.form = Argument::Register, .value = range.first + i};
+      return Argument{.form = Argument::kRegister, .value = range.first + i};
     };
     return range.type.bits == 128
-               ? Argument{.form = Argument::List, .items = {reg(2 * n), reg(2 * n + 1)}}
+               ? Argument{.form = Argument::kList, .items = {reg(2 * n), reg(2 * n + 1)}}
                : reg(n);
   }
 
   void parse_declarations() {
     for (Declaration d = parse_declaration(lexer_);; d.name = lexer_.next()) {
-      if (d.space != Space::Register) {
+      if (d.space != Space::kRegister) {
         declare_variable(d);
       } else if (lexer_.accept("<")) {
         scopes_.back().ranges[d.name] = reserve_registers(d.type, lexer_.integer());
@@ -88,7 +89,8 @@ class BodyParser {
   }
 
   Position parse_position() {
-    return {u32(lexer_.integer()), u32(lexer_.integer()), u32(lexer_.integer())};
+    return {static_cast<u32>(lexer_.integer()), static_cast<u32>(lexer_.integer()),
+            static_cast<u32>(lexer_.integer())};
   }
 
   // ".loc file line column[, function_name label[+n], inlined_at file line column]"
@@ -100,7 +102,8 @@ class BodyParser {
       lexer_.skip_past("inlined_at");
       const Position caller = parse_position();
       const SourceLine outer = outermost_[caller];
-      inlined_into_ = outer.line ? outer : SourceLine{std::get<0>(caller), std::get<1>(caller)};
+      inlined_into_ =
+          outer.line != 0 ? outer : SourceLine{std::get<0>(caller), std::get<1>(caller)};
     }
     outermost_[here] = inlined_into_;
   }
@@ -129,9 +132,9 @@ class BodyParser {
       scopes_.back().names[name] = parse_list(";");
     } else if (lexer_.accept(".callprototype") || lexer_.accept(".calltargets")) {
       lexer_.skip_past(";");
-      scopes_.back().names[name] = {.form = Argument::Sink};
+      scopes_.back().names[name] = {.form = Argument::kSink};
     } else {
-      scopes_.back().labels[name] = {.form = Argument::Label, .value = body_.statements.size()};
+      scopes_.back().labels[name] = {.form = Argument::kLabel, .value = body_.statements.size()};
     }
   }
 
@@ -143,13 +146,13 @@ class BodyParser {
       if (!statement.arguments.empty()) lexer_.expect(",");
       Argument argument = parse_argument();
       if (lexer_.accept("|"))
-        argument = {.form = Argument::List, .items = {argument, parse_argument()}};
+        argument = {.form = Argument::kList, .items = {argument, parse_argument()}};
       statement.arguments.push_back(std::move(argument));
     }
   }
 
   Argument parse_list(std::string_view close) {
-    Argument list{.form = Argument::List};
+    Argument list{.form = Argument::kList};
     while (!lexer_.accept(close)) {
       if (!list.items.empty()) lexer_.expect(",");
       list.items.push_back(parse_argument());
@@ -161,10 +164,10 @@ class BodyParser {
     if (is_literal(lexer_)) return parse_literal(lexer_);
     if (lexer_.accept("{")) return parse_list("}");
     if (lexer_.accept("(")) return parse_list(")");
-    if (lexer_.accept("_")) return {.form = Argument::Sink};
-    if (lexer_.accept("WARP_SZ")) return {.form = Argument::Integer, .value = 32};
+    if (lexer_.accept("_")) return {.form = Argument::kSink};
+    if (lexer_.accept("WARP_SZ")) return {.form = Argument::kInteger, .value = 32};
     if (lexer_.accept("[")) {
-      Argument address{.form = Argument::Address, .items = {parse_argument()}};
+      Argument address{.form = Argument::kAddress, .items = {parse_argument()}};
       std::swap(address.offset, address.items[0].offset);
       lexer_.expect("]");
       return address;
@@ -176,21 +179,21 @@ class BodyParser {
     Argument argument = look_up(name);
     argument.negated = negated;
     while (lexer_.accept("+") || lexer_.peek() == "-")
-      argument.offset += parse_literal(lexer_).value;
+      argument.offset += static_cast<s64>(parse_literal(lexer_).value);
     return argument;
   }
 
   Argument look_up(std::string_view name) const {
     const size_t digits = name.find_last_not_of("0123456789") + 1;
-    u32 number = ~0u;
+    u32 number = ~0U;
     std::from_chars(name.begin() + digits, name.end(), number);
-    for (auto scope = scopes_.rbegin(); scope != scopes_.rend(); ++scope) {
-      if (auto it = scope->ranges.find(name.substr(0, digits));
-          it != scope->ranges.end() && number < it->second.count)
+    for (const auto& scope : std::views::reverse(scopes_)) {
+      if (auto it = scope.ranges.find(name.substr(0, digits));
+          it != scope.ranges.end() && number < it->second.count)
         return nth_register(it->second, number);
-      if (auto it = scope->names.find(name); it != scope->names.end()) return it->second;
+      if (auto it = scope.names.find(name); it != scope.names.end()) return it->second;
     }
-    return {.form = Argument::Name, .name = name};
+    return {.form = Argument::kName, .name = name};
   }
 
   // Labels may be used before they are defined, so they are resolved when their scope ends.
@@ -205,7 +208,7 @@ class BodyParser {
   static void resolve_labels(const Scope& scope, std::vector<Argument>& arguments) {
     for (Argument& argument : arguments) {
       resolve_labels(scope, argument.items);
-      if (argument.form != Argument::Name) continue;
+      if (argument.form != Argument::kName) continue;
       if (auto it = scope.labels.find(argument.name); it != scope.labels.end())
         argument = it->second;
     }

@@ -20,7 +20,8 @@ void for_each_attribute(std::string_view section, Visit visit) {
   constexpr u8 kSizedFormat = 4;
   for (const char* p = section.begin(); p < section.end();) {
     const u16 bytes = p[0] == kSizedFormat ? *reinterpret_cast<const u16*>(p + 2) : 0;
-    if (bytes > 0) visit(u8(p[1]), std::span(reinterpret_cast<const u32*>(p + 4), bytes / 4));
+    if (bytes > 0)
+      visit(static_cast<u8>(p[1]), std::span(reinterpret_cast<const u32*>(p + 4), bytes / 4));
     p += 4 + bytes;
   }
 }

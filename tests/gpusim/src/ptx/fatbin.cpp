@@ -45,17 +45,18 @@ Signature* decompressor(const char* library, const char* name) {
 
 std::string payload(const Entry& entry) {
   const char* data = reinterpret_cast<const char*>(&entry) + entry.header_bytes;
-  if (!(entry.flags & (kLz4 | kZstd))) return {data, entry.payload_bytes};
+  if ((entry.flags & (kLz4 | kZstd)) == 0) return {data, entry.payload_bytes};
   std::string out(entry.uncompressed_bytes, '\0');
-  size_t bytes;
-  if (entry.flags & kZstd) {
+  size_t bytes = 0;
+  if ((entry.flags & kZstd) != 0) {
     static auto* zstd =
         decompressor<size_t(void*, size_t, const void*, size_t)>("libzstd.so.1", "ZSTD_decompress");
     bytes = zstd(out.data(), out.size(), data, entry.compressed_bytes);
   } else {
     static auto* lz4 =
         decompressor<int(const char*, char*, int, int)>("liblz4.so.1", "LZ4_decompress_safe");
-    bytes = lz4(data, out.data(), entry.compressed_bytes, out.size());
+    bytes = lz4(data, out.data(), static_cast<int>(entry.compressed_bytes),
+                static_cast<int>(out.size()));
   }
   if (bytes > out.size()) fatal("cannot decompress the embedded device code");
   out.resize(bytes);

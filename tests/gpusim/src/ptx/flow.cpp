@@ -32,7 +32,7 @@ struct FlowGraph {
     starts[0] = true;
     for (u32 i = 0; i < statements.size(); ++i) {
       if (jumps(statements[i])) starts[i + 1] = true;
-      for_each_argument(statements[i].arguments, Argument::Label,
+      for_each_argument(statements[i].arguments, Argument::kLabel,
                         [&](const Argument& a) { starts[a.value] = true; });
     }
     for (u32 i = 0; i < statements.size(); ++i) {
@@ -42,7 +42,7 @@ struct FlowGraph {
     }
     for (Node& node : nodes) {
       const Statement& last = statements[node.end - 1];
-      for_each_argument(last.arguments, Argument::Label,
+      for_each_argument(last.arguments, Argument::kLabel,
                         [&](const Argument& a) { node.successors.push_back(node_of[a.value]); });
       if (last.guard || !jumps(last)) node.successors.push_back(node_of[node.end]);
     }
@@ -62,7 +62,7 @@ class LoopOrder {
   std::vector<u32> order;
 
  private:
-  static constexpr u32 kUnvisited = 0, kPlaced = ~0u;
+  static constexpr u32 kUnvisited = 0, kPlaced = ~0U;
 
   u32 visit(u32 node) {
     if (number_[node] != kUnvisited) return number_[node];
@@ -86,28 +86,34 @@ class LoopOrder {
 };
 
 struct Lifetime {
-  u32 first = ~0u, last = 0;
+  u32 first = ~0U, last = 0;
   bool starts_with_write = false;
 };
 
-std::vector<Lifetime> lifetimes(const Body& body) {
+// The first and last statement that names each register.
+std::vector<Lifetime> spans_of_use(const Body& body) {
   std::vector<Lifetime> lives(body.registers);
   for (u32 i = 0; i < body.statements.size(); ++i) {
     const Statement& s = body.statements[i];
     for (const Argument& argument : s.arguments) {
       const bool writes =
-          &argument == &s.arguments[0] && argument.form != Argument::Address && !s.guard;
+          &argument == s.arguments.data() && argument.form != Argument::kAddress && !s.guard;
       const auto touch = [&](const Argument& reg) {
         Lifetime& life = lives[reg.value];
         if (life.first >= i) life = {i, i, writes};
         life.last = i;
       };
-      if (argument.form == Argument::Register) touch(argument);
-      for_each_argument(argument.items, Argument::Register, touch);
+      if (argument.form == Argument::kRegister) touch(argument);
+      for_each_argument(argument.items, Argument::kRegister, touch);
     }
   }
 
-  // A value that crosses basic blocks lives through every backward jump it overlaps.
+  return lives;
+}
+
+// A value that crosses basic blocks lives through every backward jump it overlaps.
+std::vector<Lifetime> lifetimes(const Body& body) {
+  std::vector<Lifetime> lives = spans_of_use(body);
   const FlowGraph graph(body);
   std::vector<std::pair<u32, u32>> loops;
   for (const auto& node : graph.nodes)
@@ -142,7 +148,9 @@ std::vector<u32> reconvergence_order(const Body& body) {
 
 void compact_registers(Body& body) {
   const std::vector<Lifetime> lives = lifetimes(body);
-  std::vector<u32> by_start, slot_of(lives.size()), free_slots;
+  std::vector<u32> by_start;
+  std::vector<u32> slot_of(lives.size());
+  std::vector<u32> free_slots;
   for (u32 r = 0; r < lives.size(); ++r)
     if (lives[r].first <= lives[r].last) by_start.push_back(r);
   std::ranges::sort(by_start, {}, [&](u32 r) { return lives[r].first; });
@@ -159,7 +167,7 @@ void compact_registers(Body& body) {
     busy.emplace(lives[r].last, slot_of[r]);
   }
   for (Statement& s : body.statements)
-    for_each_argument(s.arguments, Argument::Register,
+    for_each_argument(s.arguments, Argument::kRegister,
                       [&](Argument& a) { a.value = slot_of[a.value]; });
 }
 

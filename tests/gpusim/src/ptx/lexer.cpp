@@ -25,7 +25,7 @@ std::string_view Lexer::next() {
   const auto at = [&](size_t i) { return i < text_.size() ? text_[i] : '\0'; };
   size_t begin = end_;
   while (begin < text_.size()) {
-    if (u8(text_[begin]) <= ' ')
+    if (static_cast<u8>(text_[begin]) <= ' ')
       ++begin;
     else if (size_t after = skip_comment(begin); after != begin)
       begin = after;

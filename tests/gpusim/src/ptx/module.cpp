@@ -76,16 +76,16 @@ const Declaration* Module::find_variable(std::string_view name) const {
 u64 Module::address_of(std::string_view name, int device) {
   if (const auto function = find_function(name)) return kFunctionBase + *function;
   const Declaration* variable = find_variable(name);
-  if (!variable || variable->space == Space::Shared || !variable->bytes)
+  if (variable == nullptr || variable->space == Space::kShared || variable->bytes == 0)
     throw Unsupported{"unknown symbol " + std::string(name)};
   u64& address = addresses_[{variable->name, variable->managed ? 0 : device}];
-  if (address) return address;
+  if (address != 0) return address;
 
   Allocation* storage = variable->managed
-                            ? memory().allocate(MemoryKind::Managed, device, variable->bytes)
-                            : memory().allocate(MemoryKind::Device, device, variable->bytes,
+                            ? memory().allocate(MemoryKind::kManaged, device, variable->bytes)
+                            : memory().allocate(MemoryKind::kDevice, device, variable->bytes,
                                                 reserve_block(device, variable->bytes));
-  if (!storage) fatal("out of device memory for variable " + demangle(std::string(name)));
+  if (storage == nullptr) fatal("out of device memory for variable " + demangle(std::string(name)));
   storage->variable = true;
   address = storage->begin;
   initialize(*variable, storage->host(address), device);

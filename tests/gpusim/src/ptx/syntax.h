@@ -9,35 +9,35 @@
 namespace gpusim {
 
 enum class Kind : u8 {
-  Bits,
-  Unsigned,
-  Signed,
-  Float,
-  Half,
-  BFloat,
-  TensorFloat,
-  E4M3,
-  E5M2,
-  Predicate
+  kBits,
+  kUnsigned,
+  kSigned,
+  kFloat,
+  kHalf,
+  kBFloat,
+  kTensorFloat,
+  kE4M3,
+  kE5M2,
+  kPredicate
 };
 
 struct Type {
-  Kind kind = Kind::Bits;
+  Kind kind = Kind::kBits;
   u8 bits = 0;    // of one element
   u8 packed = 1;  // 2 for the "x2" types
 
   u32 bytes() const { return bits * packed / 8; }
-  bool is_integer() const { return kind <= Kind::Signed; }
-  bool is_signed() const { return kind == Kind::Signed; }
+  bool is_integer() const { return kind <= Kind::kSigned; }
+  bool is_signed() const { return kind == Kind::kSigned; }
 };
 
 std::optional<Type> parse_type(std::string_view name);  // "u32", without the dot
 
-enum class Space : u8 { Generic, Global, Const, Shared, Local, Param, Register };
+enum class Space : u8 { kGeneric, kGlobal, kConst, kShared, kLocal, kParam, kRegister };
 
 struct Declaration {
   std::string_view name;
-  Space space = Space::Global;
+  Space space = Space::kGlobal;
   Type type;
   u32 alignment = 1;
   u64 bytes = 0;  // 0 for an array without a size
@@ -50,20 +50,20 @@ Declaration parse_declaration(Lexer& lexer);
 
 struct Argument {
   enum Form : u8 {
-    Register,
-    Predicate,
-    Integer,
-    Float32,
-    Float64,
-    Variable,
-    Label,
-    Name,
-    Sink,
-    List,
-    Address
+    kRegister,
+    kPredicate,
+    kInteger,
+    kFloat32,
+    kFloat64,
+    kVariable,
+    kLabel,
+    kName,
+    kSink,
+    kList,
+    kAddress
   };
 
-  Form form = Sink;
+  Form form = kSink;
   bool negated = false;   // Predicate
   u64 value = 0;          // register, variable or statement number, or the bits of a literal
   s64 offset = 0;         // Address, Variable, Name

@@ -18,15 +18,15 @@ Allocation& allocate(const char* call, MemoryKind kind, int device, u64 bytes,
 }
 
 Allocation& allocation_to_free(const char* call, MemoryKind kind, void* pointer) {
-  Allocation* a = memory().find(u64(pointer));
+  Allocation* a = memory().find(to_address(pointer));
   const bool right_kind =
-      a != nullptr &&
-      (a->kind == kind || (a->kind == MemoryKind::Managed && call == std::string_view("cudaFree")));
-  if (!right_kind || a->begin != u64(pointer) || a->variable)
-    fail(kind == MemoryKind::Registered ? cudaErrorHostMemoryNotRegistered : cudaErrorInvalidValue,
+      a != nullptr && (a->kind == kind ||
+                       (a->kind == MemoryKind::kManaged && call == std::string_view("cudaFree")));
+  if (!right_kind || a->begin != to_address(pointer) || a->variable)
+    fail(kind == MemoryKind::kRegistered ? cudaErrorHostMemoryNotRegistered : cudaErrorInvalidValue,
          format("%s(%p): ", call, pointer) + (a != nullptr
                                                   ? "not the start of an allocation it can free"
-                                                  : memory().explain(u64(pointer), 1)));
+                                                  : memory().explain(to_address(pointer), 1)));
   StatsLine("free", engine().region, a->device).text("name", call).count("bytes", a->size);
   return *a;
 }
@@ -55,7 +55,7 @@ cudaError_t allocate_now(const char* call, MemoryKind kind, void** pointer, size
         const int device = this_thread().device;
         Allocation& allocation =
             allocate(call, kind, device, bytes,
-                     kind == MemoryKind::Device ? reserve_or_reclaim(device, bytes) : nullptr);
+                     kind == MemoryKind::kDevice ? reserve_or_reclaim(device, bytes) : nullptr);
         allocation.host_flags = host_flags;
         *pointer = reinterpret_cast<void*>(allocation.begin);
       },
@@ -70,7 +70,7 @@ cudaError_t free_now(const char* call, MemoryKind kind, void* pointer) {
         if (pointer == nullptr) return;
         require_safe_during_capture(call);
         const Allocation allocation = allocation_to_free(call, kind, pointer);
-        if (allocation.kind != MemoryKind::Device && allocation.device != this_thread().device)
+        if (allocation.kind != MemoryKind::kDevice && allocation.device != this_thread().device)
           wait_for_device(this_thread().device, call);
         if (allocation.pool_peers == nullptr) synchronize_device(allocation.device, call);
         memory().release(allocation.begin);
@@ -81,34 +81,35 @@ cudaError_t free_now(const char* call, MemoryKind kind, void* pointer) {
 }  // namespace
 
 cudaError_t cudaMalloc(void** pointer, size_t bytes) {
-  return allocate_now(__func__, MemoryKind::Device, pointer, bytes);
+  return allocate_now(__func__, MemoryKind::kDevice, pointer, bytes);
 }
 cudaError_t cudaMallocManaged(void** pointer, size_t bytes, unsigned) {
-  return allocate_now(__func__, MemoryKind::Managed, pointer, bytes);
+  return allocate_now(__func__, MemoryKind::kManaged, pointer, bytes);
 }
 cudaError_t cudaMallocHost(void** pointer, size_t bytes) {
-  return allocate_now("cudaHostAlloc", MemoryKind::Pinned, pointer, bytes);
+  return allocate_now("cudaHostAlloc", MemoryKind::kPinned, pointer, bytes);
 }
 cudaError_t cudaHostAlloc(void** pointer, size_t bytes, unsigned flags) {
-  return allocate_now("cudaHostAlloc", MemoryKind::Pinned, pointer, bytes, flags);
+  return allocate_now("cudaHostAlloc", MemoryKind::kPinned, pointer, bytes, flags);
 }
-cudaError_t cudaFree(void* pointer) { return free_now(__func__, MemoryKind::Device, pointer); }
-cudaError_t cudaFreeHost(void* pointer) { return free_now(__func__, MemoryKind::Pinned, pointer); }
+cudaError_t cudaFree(void* pointer) { return free_now(__func__, MemoryKind::kDevice, pointer); }
+cudaError_t cudaFreeHost(void* pointer) { return free_now(__func__, MemoryKind::kPinned, pointer); }
 cudaError_t cudaHostUnregister(void* pointer) {
-  return free_now(__func__, MemoryKind::Registered, pointer);
+  return free_now(__func__, MemoryKind::kRegistered, pointer);
 }
 
 cudaError_t cudaMallocPitch(void** pointer, size_t* pitch, size_t width, size_t height) {
-  if (!pitch) return cudaErrorInvalidValue;
+  if (pitch == nullptr) return cudaErrorInvalidValue;
   *pitch = align_up(width, 512);
   return cudaMalloc(pointer, *pitch * height);
 }
 
 cudaError_t cudaHostRegister(void* pointer, size_t bytes, unsigned flags) {
   return api([&] {
-    require(pointer && bytes && !memory().is_device_address(u64(pointer)));
+    require(pointer && bytes && !memory().is_device_address(to_address(pointer)));
     require_safe_during_capture("cudaHostRegister");
-    Allocation* allocation = memory().register_host(u64(pointer), bytes, this_thread().device);
+    Allocation* allocation =
+        memory().register_host(to_address(pointer), bytes, this_thread().device);
     require(allocation, cudaErrorHostMemoryAlreadyRegistered);
     allocation->host_flags = flags;
     StatsLine("malloc", engine().region, allocation->device)
@@ -119,26 +120,26 @@ cudaError_t cudaHostRegister(void* pointer, size_t bytes, unsigned flags) {
 
 cudaError_t cudaHostGetDevicePointer(void** device_pointer, void* host_pointer, unsigned) {
   return api([&] {
-    require(out(memory().find(u64(host_pointer))).kind != MemoryKind::Device);
+    require(out(memory().find(to_address(host_pointer))).kind != MemoryKind::kDevice);
     out(device_pointer) = host_pointer;
   });
 }
 
 cudaError_t cudaHostGetFlags(unsigned* flags, void* pointer) {
-  return api([&] { out(flags) = out(memory().find(u64(pointer))).host_flags; });
+  return api([&] { out(flags) = out(memory().find(to_address(pointer))).host_flags; });
 }
 
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* pointer) {
   return api([&] {
     void* address = const_cast<void*>(pointer);
-    const Allocation* a = memory().find(u64(pointer));
+    const Allocation* a = memory().find(to_address(pointer));
     if (!a)
       out(attributes) = {cudaMemoryTypeUnregistered, cudaInvalidDeviceId, nullptr, address};
-    else if (a->kind == MemoryKind::Device)
+    else if (a->kind == MemoryKind::kDevice)
       out(attributes) = {cudaMemoryTypeDevice, a->device, address, nullptr};
     else
       out(attributes) = {
-          a->kind == MemoryKind::Managed ? cudaMemoryTypeManaged : cudaMemoryTypeHost, a->device,
+          a->kind == MemoryKind::kManaged ? cudaMemoryTypeManaged : cudaMemoryTypeHost, a->device,
           address, address};
   });
 }
@@ -153,8 +154,9 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
 cudaError_t cudaMemPrefetchAsync(const void* pointer, size_t bytes, cudaMemLocation, unsigned,
                                  cudaStream_t) {
   return api([&] {
-    const Allocation& allocation = out(memory().find(u64(pointer)));
-    require(allocation.kind == MemoryKind::Managed && allocation.contains(u64(pointer), bytes));
+    const Allocation& allocation = out(memory().find(to_address(pointer)));
+    require(allocation.kind == MemoryKind::kManaged &&
+            allocation.contains(to_address(pointer), bytes));
   });
 }
 

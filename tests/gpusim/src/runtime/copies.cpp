@@ -20,14 +20,17 @@ struct Region {
   int device;  // -1 for host memory
 
   Region(const char* call, const void* pointer, size_t pitch, Extent extent, bool must_be_on_device)
-      : address(u64(pointer)), pitch(pitch), span(pitch * (extent.height - 1) + extent.width) {
+      : address(to_address(pointer)),
+        pitch(pitch),
+        span(pitch * (extent.height - 1) + extent.width) {
     require(pitch >= extent.width, cudaErrorInvalidPitchValue);
     const Allocation* a = memory().find(address);
-    pageable = !a;
-    device =
-        a && (a->kind == MemoryKind::Device || a->kind == MemoryKind::Managed) ? a->device : -1;
-    if (a ? !a->contains(address, span)
-          : must_be_on_device || !address || memory().is_device_address(address))
+    pageable = a == nullptr;
+    device = a != nullptr && (a->kind == MemoryKind::kDevice || a->kind == MemoryKind::kManaged)
+                 ? a->device
+                 : -1;
+    if (a != nullptr ? !a->contains(address, span)
+                     : must_be_on_device || address == 0 || memory().is_device_address(address))
       fail(cudaErrorInvalidValue, format("%s of %lu bytes at %p: ", call, span, pointer) +
                                       memory().explain(address, span));
   }
@@ -36,7 +39,7 @@ struct Region {
   u8* bytes(const Task& task) const {
     if (pageable) return reinterpret_cast<u8*>(address);
     const Allocation* a = memory().find(address);
-    if (!a || !a->contains(address, span))
+    if (a == nullptr || !a->contains(address, span))
       throw DeviceError{cudaErrorIllegalAddress,
                         task.operation.name + ": " + memory().explain(address, span)};
     return a->host(address);
@@ -45,7 +48,8 @@ struct Region {
 
 const char* direction(const Region& to, const Region& from) {
   if (from.device < 0) return to.device < 0 ? "HtoH" : "HtoD";
-  return to.device < 0 ? "DtoH" : to.device == from.device ? "DtoD" : "PtoP";
+  if (to.device < 0) return "DtoH";
+  return to.device == from.device ? "DtoD" : "PtoP";
 }
 
 struct Request {
@@ -60,14 +64,14 @@ void copy(Request request, void* destination, size_t to_pitch, const void* sourc
   require(kind >= cudaMemcpyHostToHost && kind <= cudaMemcpyDefault,
           cudaErrorInvalidMemcpyDirection);
   Stream& stream = resolve(request.stream);
-  if (!extent.width || !extent.height) return;
+  if (extent.width == 0 || extent.height == 0) return;
   const Region to(request.call, destination, to_pitch, extent,
                   kind == cudaMemcpyHostToDevice || kind == cudaMemcpyDeviceToDevice);
   const Region from(request.call, source, from_pitch, extent,
                     kind == cudaMemcpyDeviceToHost || kind == cudaMemcpyDeviceToDevice);
 
-  const bool on_device = to.device >= 0 && from.device >= 0,
-             on_host = to.device < 0 && from.device < 0;
+  const bool on_device = to.device >= 0 && from.device >= 0;
+  const bool on_host = to.device < 0 && from.device < 0;
   const bool managed = on_device && !(memory().is_device_address(to.address) &&
                                       memory().is_device_address(from.address));
   const bool captured = request.is_async() && stream.end.capture;
@@ -90,7 +94,7 @@ void copy(Request request, void* destination, size_t to_pitch, const void* sourc
          StatsLine line("copy", task.region, task.device);
          line.text("direction", direction(to, from)).count("bytes", extent.width * extent.height);
          line.count("pageable", to.pageable || from.pageable);
-         return Step::Done;
+         return Step::kDone;
        }});
   if (blocks) synchronize(stream, request.call);
 }
@@ -121,7 +125,7 @@ cudaError_t fill(Request request, void* pointer, size_t pitch, int value, Extent
                              std::memset(out + row * to.pitch, value, extent.width);
                            StatsLine("memset", task.region, task.device)
                                .count("bytes", extent.width * extent.height);
-                           return Step::Done;
+                           return Step::kDone;
                          }});
         if (!request.is_async() && !memory().is_device_address(to.address))
           synchronize(stream, request.call);

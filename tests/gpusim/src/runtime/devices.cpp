@@ -22,7 +22,8 @@ cudaDeviceProp properties(int device) {
   p.warpSize = 32;
   p.maxThreadsPerBlock = p.maxThreadsDim[0] = p.maxThreadsDim[1] = kMaxThreadsPerBlock;
   p.maxThreadsDim[2] = 64;
-  p.maxGridSize[0] = p.memPitch = INT32_MAX;
+  p.maxGridSize[0] = INT32_MAX;
+  p.memPitch = INT32_MAX;
   p.maxGridSize[1] = p.maxGridSize[2] = 65535;
   p.maxThreadsPerMultiProcessor = kMaxThreadsPerSm;
   p.maxBlocksPerMultiProcessor = kMaxBlocksPerSm;
@@ -58,25 +59,25 @@ int attribute_value(cudaDeviceAttr attribute, const cudaDeviceProp& p) {
     case cudaDevAttrMaxGridDimX ... cudaDevAttrMaxGridDimZ:
       return p.maxGridSize[attribute - cudaDevAttrMaxGridDimX];
     case cudaDevAttrMaxSharedMemoryPerBlock:
-      return p.sharedMemPerBlock;
+      return static_cast<int>(p.sharedMemPerBlock);
     case cudaDevAttrMaxSharedMemoryPerBlockOptin:
-      return p.sharedMemPerBlockOptin;
+      return static_cast<int>(p.sharedMemPerBlockOptin);
     case cudaDevAttrMaxSharedMemoryPerMultiprocessor:
-      return p.sharedMemPerMultiprocessor;
+      return static_cast<int>(p.sharedMemPerMultiprocessor);
     case cudaDevAttrReservedSharedMemoryPerBlock:
-      return p.reservedSharedMemPerBlock;
+      return static_cast<int>(p.reservedSharedMemPerBlock);
     case cudaDevAttrTotalConstantMemory:
-      return p.totalConstMem;
+      return static_cast<int>(p.totalConstMem);
     case cudaDevAttrWarpSize:
       return p.warpSize;
     case cudaDevAttrMaxPitch:
-      return p.memPitch;
+      return static_cast<int>(p.memPitch);
     case cudaDevAttrMaxRegistersPerBlock:
       return p.regsPerBlock;
     case cudaDevAttrMaxRegistersPerMultiprocessor:
       return p.regsPerMultiprocessor;
     case cudaDevAttrTextureAlignment:
-      return p.textureAlignment;
+      return static_cast<int>(p.textureAlignment);
     case cudaDevAttrMultiProcessorCount:
       return p.multiProcessorCount;
     case cudaDevAttrMaxThreadsPerMultiProcessor:
@@ -150,14 +151,14 @@ cudaError_t set_peer_access(int peer, bool enabled, cudaError_t if_unchanged,
 }  // namespace
 
 cudaError_t cudaRuntimeGetVersion(int* version) {
-  if (version) *version = CUDART_VERSION;
-  return version ? cudaSuccess : cudaErrorInvalidValue;
+  if (version != nullptr) *version = CUDART_VERSION;
+  return version != nullptr ? cudaSuccess : cudaErrorInvalidValue;
 }
 
 cudaError_t cudaDriverGetVersion(int* version) { return cudaRuntimeGetVersion(version); }
 
 cudaError_t cudaGetDeviceCount(int* count) {
-  if (count) *count = config().devices;
+  if (count != nullptr) *count = config().devices;
   return query([&] { require(count); });
 }
 
@@ -259,7 +260,7 @@ cudaError_t cudaDeviceCanAccessPeer(int* can, int device, int peer) {
 cudaError_t cudaDeviceGetP2PAttribute(int* value, cudaDeviceP2PAttr attribute, int device,
                                       int peer) {
   const cudaError_t error = cudaDeviceCanAccessPeer(value, device, peer);
-  if (!error && attribute != cudaDevP2PAttrAccessSupported &&
+  if (error == cudaSuccess && attribute != cudaDevP2PAttrAccessSupported &&
       attribute != cudaDevP2PAttrNativeAtomicSupported)
     *value = 0;
   return error;

@@ -41,13 +41,14 @@ Unlock::~Unlock() {
 
 // Never destroyed: programs call the runtime from their static destructors.
 Engine& engine() {
-  static Engine* instance = new Engine;
+  static auto* instance = new Engine;
   return *instance;
 }
 
 void Engine::start_worker() {
   started_ = true;
-  sigset_t blocked, previous;  // the program's signals are not for the worker
+  sigset_t blocked;
+  sigset_t previous;  // the program's signals are not for the worker
   sigfillset(&blocked);
   for (int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGPROF}) sigdelset(&blocked, fault);
   pthread_sigmask(SIG_BLOCK, &blocked, &previous);
@@ -84,7 +85,7 @@ TaskPtr Engine::submit(Operation operation, int device, const std::vector<TaskPt
   const bool was_idle = pending_++ == 0;
   if (was_idle) deferring_since_ = last_call_;
   if (task->prerequisites.empty()) task->operation.step ? ready_.push_back(task) : finish(task);
-  if (was_idle && pending_) wake_.notify_one();
+  if (was_idle && pending_ != 0) wake_.notify_one();
   return task;
 }
 
@@ -101,7 +102,7 @@ void Engine::demand(const TaskPtr& task) {
   wake_.notify_one();
 }
 
-void Engine::wait(TaskPtr task) {
+void Engine::wait(const TaskPtr& task) {
   if (!task || task->done) return;
   demand(task);
   const Unlock unlock;
@@ -119,17 +120,17 @@ std::vector<TaskPtr> Engine::pending_on(int device) const {
 bool Engine::should_run() const {
   if (ready_.empty()) return false;
   const auto now = Clock::now();
-  return needed_ || (!exiting_ &&
-                     (now - last_call_ >= deferral() || now - deferring_since_ >= 20 * deferral()));
+  return needed_ != 0 || (!exiting_ && (now - last_call_ >= deferral() ||
+                                        now - deferring_since_ >= 20 * deferral()));
 }
 
 void Engine::work() {
   const Lock lock;
   std::unique_lock sleeper(mutex, std::adopt_lock);
   for (;;) {
-    if (contenders) {
+    if (contenders != 0) {
       const Unlock unlock;
-      while (contenders) std::this_thread::yield();
+      while (contenders != 0) std::this_thread::yield();
     }
     if (ready_.empty())
       wake_.wait(sleeper);
@@ -144,11 +145,11 @@ void Engine::work() {
 
 // Mostly takes the newest task: the order furthest from the one in which the program issued them.
 TaskPtr Engine::choose() {
-  if (stalls_) return ready_[random_.below(ready_.size())];
+  if (stalls_ != 0) return ready_[random_.below(ready_.size())];
   if (current_ && !random_.one_in(16)) return current_;
   std::vector<TaskPtr> candidates;
   for (const TaskPtr& task : ready_)
-    if (task->needed || !needed_ || !lazy_ || ++task->times_passed_over > 1000)
+    if (task->needed || needed_ == 0 || !lazy_ || ++task->times_passed_over > 1000)
       candidates.push_back(task);
   if (random_.one_in(4)) return candidates[random_.below(candidates.size())];
   return *std::ranges::max_element(candidates, {},
@@ -157,14 +158,14 @@ TaskPtr Engine::choose() {
 
 void Engine::advance(const TaskPtr& task) {
   current_ = task;
-  Step step;
+  Step step = Step::kWaiting;
   try {
     step = task->operation.step(*task);
   } catch (const DeviceError& error) {
     return fail(error.code, error.message);
   }
-  if (step == Step::Done) finish(task);
-  if (step != Step::Waiting) {
+  if (step == Step::kDone) finish(task);
+  if (step != Step::kWaiting) {
     stalls_ = 0;
     last_progress_ = Clock::now();
   } else if (++stalls_,
@@ -191,7 +192,7 @@ void Engine::finish(const TaskPtr& finished) {
     const TaskPtr task = tasks[i];
     for (const TaskPtr& next : std::exchange(task->dependents, {}))
       if (--next->unfinished_prerequisites == 0)
-        (next->operation.step && !sticky_error ? ready_ : tasks).push_back(next);
+        (next->operation.step && sticky_error == cudaSuccess ? ready_ : tasks).push_back(next);
     task->prerequisites.clear();
     task->finished_at = now;
     --pending_;

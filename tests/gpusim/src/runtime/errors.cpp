@@ -50,7 +50,7 @@ using namespace gpusim;
 
 cudaError_t cudaPeekAtLastError() {
   const Lock lock;
-  return engine().sticky_error ? engine().sticky_error : this_thread().last_error;
+  return engine().sticky_error != cudaSuccess ? engine().sticky_error : this_thread().last_error;
 }
 
 cudaError_t cudaGetLastError() {

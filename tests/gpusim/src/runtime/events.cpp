@@ -97,8 +97,8 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
 // The simulator's own wall time, which says nothing about a GPU's.
 cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
   return api([&] {
-    const TaskPtr first = recorded_task(start, "cudaEventElapsedTime"),
-                  last = recorded_task(end, "cudaEventElapsedTime");
+    const TaskPtr first = recorded_task(start, "cudaEventElapsedTime");
+    const TaskPtr last = recorded_task(end, "cudaEventElapsedTime");
     require(first && last && !((start->flags | end->flags) & cudaEventDisableTiming),
             cudaErrorInvalidResourceHandle);
     require(first->done && last->done, cudaErrorNotReady);

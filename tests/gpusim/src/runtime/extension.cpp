@@ -15,7 +15,7 @@ thread_local const Task* running_task;
 void gpusim_enqueue(cudaStream_t stream, const char* name, bool (*step)(void*),
                     void (*destroy)(void*), void* arg) {
   const Lock lock;
-  const std::shared_ptr<void> owner(arg, destroy ? destroy : +[](void*) {});
+  const std::shared_ptr<void> owner(arg, destroy != nullptr ? destroy : +[](void*) {});
   api([&] {
     enqueue(resolve(stream),
             {name, cudaGraphNodeTypeKernel, [step, owner](Task& task) {
@@ -24,29 +24,29 @@ void gpusim_enqueue(cudaStream_t stream, const char* name, bool (*step)(void*),
                running_task = nullptr;
                if (done)
                  StatsLine("library", task.region, task.device).text("name", task.operation.name);
-               return done ? Step::Done : Step::Waiting;
+               return done ? Step::kDone : Step::kWaiting;
              }});
   });
 }
 
 void* gpusim_map(const void* pointer, size_t bytes, int write) {
-  if (!bytes) return nullptr;
+  if (bytes == 0) return nullptr;
   const Lock lock;
-  const u64 address = u64(pointer);
+  const u64 address = to_address(pointer);
   const Allocation* allocation = memory().find(address);
-  if (!allocation || !allocation->contains(address, bytes))
+  if (allocation == nullptr || !allocation->contains(address, bytes))
     fatal(format("%s: invalid %zu-byte %s at %p: ",
-                 running_task ? running_task->operation.name.c_str() : "gpusim_map", bytes,
-                 write ? "write" : "read", pointer) +
+                 running_task != nullptr ? running_task->operation.name.c_str() : "gpusim_map",
+                 bytes, write != 0 ? "write" : "read", pointer) +
           memory().explain(address, bytes));
   return allocation->host(address);
 }
 
 int gpusim_device_of(const void* pointer) {
   const Lock lock;
-  const Allocation* allocation = memory().find(u64(pointer));
-  return allocation &&
-                 (allocation->kind == MemoryKind::Device || allocation->kind == MemoryKind::Managed)
+  const Allocation* allocation = memory().find(to_address(pointer));
+  return allocation != nullptr && (allocation->kind == MemoryKind::kDevice ||
+                                   allocation->kind == MemoryKind::kManaged)
              ? allocation->device
              : -1;
 }
@@ -60,5 +60,5 @@ void gpusim_restore_device(int saved) {
 
 void gpusim_mark(const char* region) {
   const Lock lock;
-  engine().region = region ? region : "";
+  engine().region = region != nullptr ? region : "";
 }

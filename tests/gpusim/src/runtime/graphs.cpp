@@ -28,7 +28,7 @@ void require_safe_during_capture(const char* call) {
   bool prohibited = false;
   for (Stream* stream : Handles<Stream>::live()) {
     Capture* capture = stream->end.capture.get();
-    if (!capture || capture->mode == cudaStreamCaptureModeRelaxed) continue;
+    if (capture == nullptr || capture->mode == cudaStreamCaptureModeRelaxed) continue;
     if (capture->thread == std::this_thread::get_id() ||
         (mode == cudaStreamCaptureModeGlobal && capture->mode == mode))
       prohibited = capture->invalidated = true;
@@ -104,9 +104,8 @@ cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatu
                                      const cudaGraphEdgeData** edges, size_t* count) {
   return api([&] {
     const auto& capture = resolve(stream).end.capture;
-    out(status) = !capture               ? cudaStreamCaptureStatusNone
-                  : capture->invalidated ? cudaStreamCaptureStatusInvalidated
-                                         : cudaStreamCaptureStatusActive;
+    out(status) = capture ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
+    if (capture && capture->invalidated) *status = cudaStreamCaptureStatusInvalidated;
     if (capture && id) *id = capture->id;
     if (capture && (graph || dependencies || edges || count))
       fail(cudaErrorNotSupported, "access to a graph during its capture is not simulated");
@@ -176,7 +175,8 @@ cudaError_t cudaGraphLaunch(cudaGraphExec_t handle, cudaStream_t stream_handle) 
     StatsLine("graph_launch", engine().region, stream.device)
         .count("nodes", executable.graph.nodes.size());
 
-    std::vector<TaskPtr> prerequisites = stream_order(stream), tasks;
+    std::vector<TaskPtr> prerequisites = stream_order(stream);
+    std::vector<TaskPtr> tasks;
     prerequisites.push_back(executable.last_launch);
     const TaskPtr start = engine().submit({}, stream.device, prerequisites);
     for (const CUgraphNode_st& node : executable.graph.nodes) {

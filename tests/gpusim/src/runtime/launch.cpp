@@ -1,6 +1,7 @@
 // Kernel launches, function attributes and occupancy.
 #include "runtime/launch.h"
 
+#include <array>
 #include <cstring>
 
 #include "exec/grid.h"
@@ -12,7 +13,7 @@ using namespace gpusim;
 namespace {
 
 // Not a vector: static destructors may launch kernels after thread-local ones have run.
-thread_local cudaLaunchConfig_t pushed_configurations[8];
+thread_local std::array<cudaLaunchConfig_t, 8> pushed_configurations;
 thread_local size_t pushed_count;
 
 u32 max_threads(const KernelResources& kernel) {
@@ -23,15 +24,16 @@ u32 max_threads(const KernelResources& kernel) {
 
 void check_limits(const Launch& launch, const LoadedKernel& kernel, size_t shared_bytes) {
   const Program& program = *launch.program;
-  const dim3 g = launch.grid, b = launch.block;
+  const dim3 g = launch.grid;
+  const dim3 b = launch.block;
   const auto check = [&](bool ok, cudaError_t code, const char* what, u64 limit = 0) {
     if (ok) return;
     fail(code, format("invalid launch <<<(%u,%u,%u), (%u,%u,%u), %lu>>> of ", g.x, g.y, g.z, b.x,
                       b.y, b.z, shared_bytes) +
                    program.name + ": " + format(what, limit));
   };
-  check(g.x && g.y && g.z && b.x && b.y && b.z, cudaErrorInvalidConfiguration,
-        "an empty grid or block");
+  check(g.x != 0 && g.y != 0 && g.z != 0 && b.x != 0 && b.y != 0 && b.z != 0,
+        cudaErrorInvalidConfiguration, "an empty grid or block");
   check(g.x <= INT32_MAX && g.y <= 65535 && g.z <= 65535, cudaErrorInvalidConfiguration,
         "the grid is too large");
   check(b.x <= 1024 && b.y <= 1024 && b.z <= 64 && launch.threads() <= kMaxThreadsPerBlock,
@@ -44,7 +46,7 @@ void check_limits(const Launch& launch, const LoadedKernel& kernel, size_t share
         "dynamic shared memory above %lu bytes needs cudaFuncAttributeMaxDynamicSharedMemorySize",
         kernel.max_dynamic_shared_bytes);
   const u64 resident =
-      u64(config().sms) * occupancy(kernel.resources, launch.threads(), shared_bytes);
+      static_cast<u64>(config().sms) * occupancy(kernel.resources, launch.threads(), shared_bytes);
   check(!launch.cooperative || launch.blocks() <= resident, cudaErrorCooperativeLaunchTooLarge,
         "only %lu blocks can be resident", resident);
 }
@@ -54,7 +56,7 @@ class Run {
  public:
   Run(Launch launch, u64 seed) : launch_(std::move(launch)), grid_(launch_, seed) {
     if (!launch_.cooperative) return;
-    const Allocation* workspace = memory().allocate(MemoryKind::Pinned, launch_.device, 8);
+    const Allocation* workspace = memory().allocate(MemoryKind::kPinned, launch_.device, 8);
     launch_.grid_workspace = workspace->begin;
     std::memset(workspace->host(workspace->begin), 0, workspace->size);
   }
@@ -62,20 +64,21 @@ class Run {
 
   Step step(Task& task) try {
     const Grid::State state = grid_.advance();
-    if (state == Grid::State::Running) return Step::Running;
-    if (state == Grid::State::Spinning) {
+    if (state == Grid::State::kRunning) return Step::kRunning;
+    if (state == Grid::State::kSpinning) {
       if (spins_++ % 64 == 0) task.status = grid_.describe_warps();
-      return Step::Waiting;
+      return Step::kWaiting;
     }
     StatsLine line("kernel", task.region, launch_.device);
-    const dim3 g = launch_.grid, b = launch_.block;
+    const dim3 g = launch_.grid;
+    const dim3 b = launch_.block;
     line.text("name", launch_.program->name)
         .triple("grid", g.x, g.y, g.z)
         .triple("block", b.x, b.y, b.z);
     line.count("shared_bytes", launch_.program->static_shared_bytes + launch_.dynamic_shared_bytes);
     line.count("registers", launch_.program->hardware_registers);
     grid_.counters.write_to(line);
-    return Step::Done;
+    return Step::kDone;
   } catch (const KernelError& error) {
     throw DeviceError{error.code, error.message};
   }
@@ -94,8 +97,9 @@ cudaError_t launch_kernel(const void* function, const cudaLaunchConfig_t& shape,
         const std::shared_ptr<const Program> decoded = kernel_program(function);
         const Program& program = *decoded;
         Stream& stream = resolve(shape.stream);
-        Launch launch{decoded, shape.gridDim,        shape.blockDim, u32(shape.dynamicSmemBytes),
-                      {},      this_thread().device, cooperative};
+        Launch launch{
+            decoded, shape.gridDim,        shape.blockDim, static_cast<u32>(shape.dynamicSmemBytes),
+            {},      this_thread().device, cooperative};
         check_limits(launch, kernel, shape.dynamicSmemBytes);
         if (stream.device != launch.device)
           fail(cudaErrorInvalidResourceHandle,
@@ -131,7 +135,7 @@ unsigned __cudaPushCallConfiguration(dim3 grid, dim3 block, size_t shared_bytes,
 
 cudaError_t __cudaPopCallConfiguration(dim3* grid, dim3* block, size_t* shared_bytes,
                                        void* stream) {
-  if (!pushed_count) return this_thread().last_error = cudaErrorMissingConfiguration;
+  if (pushed_count == 0) return this_thread().last_error = cudaErrorMissingConfiguration;
   const cudaLaunchConfig_t shape = pushed_configurations[--pushed_count];
   *grid = shape.gridDim;
   *block = shape.blockDim;
@@ -171,21 +175,22 @@ cudaError_t cudaLaunchKernelExC(const cudaLaunchConfig_t* shape, const void* fun
         fail(cudaErrorNotSupported, "thread block clusters and launch events are not simulated");
     }
   });
-  return error ? error : launch_kernel(function, *shape, arguments, cooperative);
+  return error != cudaSuccess ? error : launch_kernel(function, *shape, arguments, cooperative);
 }
 
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void* function) {
   return api([&] {
     const LoadedKernel& kernel = load_kernel(function);
     const KernelResources& resources = kernel.resources;
-    out(attributes) = {.sharedSizeBytes = resources.shared_bytes,
-                       .localSizeBytes = resources.local_bytes,
-                       .maxThreadsPerBlock = int(max_threads(kernel.resources)),
-                       .numRegs = resources.registers != 0 ? int(resources.registers) : 32,
-                       .ptxVersion = kernel.ptx_architecture,
-                       .binaryVersion = kArchitecture,
-                       .maxDynamicSharedSizeBytes = int(kernel.max_dynamic_shared_bytes),
-                       .preferredShmemCarveout = -1};
+    out(attributes) = {
+        .sharedSizeBytes = resources.shared_bytes,
+        .localSizeBytes = resources.local_bytes,
+        .maxThreadsPerBlock = static_cast<int>(max_threads(kernel.resources)),
+        .numRegs = resources.registers != 0 ? static_cast<int>(resources.registers) : 32,
+        .ptxVersion = kernel.ptx_architecture,
+        .binaryVersion = kArchitecture,
+        .maxDynamicSharedSizeBytes = static_cast<int>(kernel.max_dynamic_shared_bytes),
+        .preferredShmemCarveout = -1};
   });
 }
 
@@ -215,7 +220,7 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks,
     require(threads > 0);
     out(blocks) = shared_bytes > kernel.max_dynamic_shared_bytes
                       ? 0
-                      : occupancy(kernel.resources, threads, shared_bytes);
+                      : static_cast<int>(occupancy(kernel.resources, threads, shared_bytes));
   });
 }
 

@@ -34,7 +34,7 @@ struct Registry {
 };
 
 Registry& registry() {
-  static Registry* instance = new Registry;
+  static auto* instance = new Registry;
   return *instance;
 }
 

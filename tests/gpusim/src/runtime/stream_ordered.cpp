@@ -1,4 +1,5 @@
 // Stream-ordered allocation and the memory pool API. None of these calls waits for the device.
+
 #include "runtime/allocation.h"
 #include "runtime/pool.h"
 
@@ -45,7 +46,7 @@ Stream& stream_for(const char* call, cudaStream_t handle) {
 void allocate_from(Pool& pool, void** pointer, size_t bytes, Stream& stream) {
   out(pointer) = nullptr;
   if (bytes == 0) return;
-  Allocation& allocation = allocate("cudaMallocAsync", MemoryKind::Device, pool.device, bytes,
+  Allocation& allocation = allocate("cudaMallocAsync", MemoryKind::kDevice, pool.device, bytes,
                                     pool.allocate(bytes, stream));
   allocation.pool_peers = &pool.peers;
   *pointer = reinterpret_cast<void*>(allocation.begin);
@@ -53,15 +54,15 @@ void allocate_from(Pool& pool, void** pointer, size_t bytes, Stream& stream) {
 
 // The memory goes when the last copy of the operation does: once it has run, or with its graph.
 Operation free_operation(void* pointer) {
-  const std::shared_ptr<void> owner(pointer, [](void* p) { memory().release(u64(p)); });
+  const std::shared_ptr<void> owner(pointer, [](void* p) { memory().release(to_address(p)); });
   return {"cudaFreeAsync", cudaGraphNodeTypeMemFree, [owner](Task&) {
-            const u64 address = u64(owner.get());
+            const u64 address = to_address(owner.get());
             const Allocation* a = memory().find(address);
             if (a == nullptr)
               throw DeviceError{cudaErrorIllegalAddress,
                                 "cudaFreeAsync: " + memory().explain(address, 1)};
             if (owner.use_count() > 1) poison(a->host(address), a->size);
-            return Step::Done;
+            return Step::kDone;
           }};
 }
 
@@ -128,7 +129,7 @@ cudaError_t cudaFreeAsync(void* pointer, cudaStream_t handle) {
     if (pointer == nullptr) return;
     Stream& stream = stream_for("cudaFreeAsync", handle);
     const auto block = std::dynamic_pointer_cast<PoolBlock>(
-        allocation_to_free("cudaFreeAsync", MemoryKind::Device, pointer).backing);
+        allocation_to_free("cudaFreeAsync", MemoryKind::kDevice, pointer).backing);
     enqueue(stream, free_operation(pointer));
     if (block && !stream.end.capture) block->begin_free(stream);
   });

@@ -19,8 +19,8 @@ Stream* create_stream(Stream stream) {
 }
 
 Stream& per_thread_stream(int device) {
-  thread_local Stream* streams[kMaxDevices];
-  if (!streams[device]) streams[device] = create_stream({.device = device});
+  thread_local PerDevice<Stream*> streams;
+  if (streams[device] == nullptr) streams[device] = create_stream({.device = device});
   return *streams[device];
 }
 
@@ -31,7 +31,7 @@ TaskPtr end_of(Stream& stream, const char* call) {
 }
 
 // A host function gets its own thread, so that other streams go on if it blocks.
-Operation host_function(std::function<void()> function) {
+Operation host_function(const std::function<void()>& function) {
   return {"host function", cudaGraphNodeTypeHost,
           [function, finished = std::shared_future<void>()](Task&) mutable {
             const bool starting = !finished.valid();
@@ -47,32 +47,34 @@ Operation host_function(std::function<void()> function) {
             const Unlock unlock;
             return finished.wait_for(std::chrono::milliseconds(starting ? 20 : 0)) ==
                            std::future_status::ready
-                       ? Step::Done
-                       : Step::Waiting;
+                       ? Step::kDone
+                       : Step::kWaiting;
           }};
 }
 
 }  // namespace
 
 Stream& legacy_stream(int device) {
-  static Stream* streams[kMaxDevices];
-  if (!streams[device]) streams[device] = create_stream({.device = device, .legacy = true});
+  static PerDevice<Stream*> streams;
+  if (streams[device] == nullptr)
+    streams[device] = create_stream({.device = device, .legacy = true});
   return *streams[device];
 }
 
 Stream& resolve(cudaStream_t handle) {
   const ThreadState& thread = this_thread();
-  if (handle == cudaStreamPerThread || (!handle && thread.per_thread_default_stream))
+  if (handle == cudaStreamPerThread || ((handle == nullptr) && thread.per_thread_default_stream))
     return per_thread_stream(thread.device);
-  return !handle || handle == cudaStreamLegacy ? legacy_stream(thread.device)
-                                               : Handles<Stream>::get(handle);
+  return handle == nullptr || handle == cudaStreamLegacy ? legacy_stream(thread.device)
+                                                         : Handles<Stream>::get(handle);
 }
 
 std::vector<TaskPtr> stream_order(Stream& stream) {
   std::vector<TaskPtr> tasks{stream.end.task};
   if (stream.legacy) {
     for (Stream* other : Handles<Stream>::live()) {
-      if (other->legacy || other->device != stream.device || other->flags & cudaStreamNonBlocking)
+      if (other->legacy || other->device != stream.device ||
+          ((other->flags & cudaStreamNonBlocking) != 0))
         continue;
       if (other->end.capture)
         break_capture(*other->end.capture, cudaErrorStreamCaptureImplicit,
@@ -81,7 +83,7 @@ std::vector<TaskPtr> stream_order(Stream& stream) {
     }
     // The set's order depends on addresses, and the schedule must not.
     std::ranges::sort(tasks, {}, [](const TaskPtr& task) { return task ? task->sequence : 0; });
-  } else if (!(stream.flags & cudaStreamNonBlocking)) {
+  } else if ((stream.flags & cudaStreamNonBlocking) == 0) {
     tasks.push_back(legacy_stream(stream.device).end.task);
   }
   return tasks;
@@ -132,7 +134,7 @@ cudaError_t poll(const std::function<TaskPtr()>& find_task, const char* call) {
       },
       call);
   if (!ready) std::this_thread::yield();
-  return error || ready ? error : cudaErrorNotReady;
+  return error != cudaSuccess || ready ? error : cudaErrorNotReady;
 }
 
 }  // namespace gpusim
@@ -140,8 +142,8 @@ cudaError_t poll(const std::function<TaskPtr()>& find_task, const char* call) {
 using namespace gpusim;
 
 cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) {
-  if (least) *least = 0;
-  if (greatest) *greatest = -5;
+  if (least != nullptr) *least = 0;
+  if (greatest != nullptr) *greatest = -5;
   return api([] {});
 }
 
