@@ -7,6 +7,8 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 # The first version that parses CUDA 13's headers. Formatting differs between versions too.
 # CMakePresets.json names it as well.
 llvm=22
+# As in pyproject.toml.
+nanobind='nanobind>=3.1,<4'
 
 say() { echo "hotrow: $*" >&2; }
 
@@ -43,6 +45,9 @@ build_folder() {
   if [[ $1 == release ]]; then echo "$root/build"; else echo "$root/build-$1"; fi
 }
 
+# build_setting NAME: its value in the release build.
+build_setting() { sed -n "s/^$1:[A-Z]*=//p" "$root/build/CMakeCache.txt"; }
+
 # build PRESET TARGET [CMAKE_OPTION...]: installs what is missing, configures and builds. It writes
 # only to standard error, which leaves standard output to results.
 build() {
@@ -65,6 +70,8 @@ build() {
 python_environment() {
   local folder=$1
   shift
+  # pip compiles nothing here, so without this every process would compile PyTorch afresh.
+  unset PYTHONDONTWRITEBYTECODE
   [[ $(cat "$folder/installed" 2>/dev/null) != "$*" ]] || return 0
   install_missing python3-venv
   say "installing $* into $folder"
@@ -73,10 +80,24 @@ python_environment() {
   echo "$*" >"$folder/installed"
 }
 
+# conda_environment FOLDER PACKAGE...: a folder that has those packages from conda-forge.
+conda_environment() {
+  local folder=$1
+  shift
+  [[ $(cat "$folder/installed" 2>/dev/null) != "$*" ]] || return 0
+  if ! command -v micromamba >/dev/null; then
+    say "this needs micromamba: see https://mamba.readthedocs.io"
+    exit 1
+  fi
+  say "installing $* into $folder"
+  micromamba create --quiet --yes --prefix "$folder" --override-channels --channel conda-forge "$@" >&2
+  echo "$*" >"$folder/installed"
+}
+
 # build/python, for the tests and the type checker. PyTorch makes it about 6 GB.
 test_environment() {
   install_missing python3-dev
-  python_environment "$root/build/python" 'nanobind>=3.1,<4' 'scikit-build-core>=1.2,<2' numpy \
+  python_environment "$root/build/python" "$nanobind" 'scikit-build-core>=1.2,<2' numpy \
     pytest pyyaml safetensors scikit-learn torch xxhash
 }
 

@@ -3,7 +3,6 @@
 import argparse
 import importlib.util
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -22,11 +21,9 @@ PUBLISHED = {
 }
 
 
-def figures_of(command: list[object], environment: dict[str, str]) -> dict[str, float]:
+def figures_of(command: list[object]) -> dict[str, float]:
     words = [str(word) for word in command]
-    done = subprocess.run(
-        words, env=environment, stdout=subprocess.PIPE, timeout=TIMEOUT_SECONDS, check=False
-    )
+    done = subprocess.run(words, stdout=subprocess.PIPE, timeout=TIMEOUT_SECONDS, check=False)
     if done.returncode != 0:
         sys.exit(f"{' '.join(words)} failed")
     figures: dict[str, float] = json.loads(done.stdout.splitlines()[-1])
@@ -38,14 +35,11 @@ def measure(arguments: argparse.Namespace, optimizer: str, batches: Path) -> dic
     rows, batch = ROWS // arguments.scale, BATCH // arguments.scale
     case: list[object] = ["--tables", TABLES, "--rows", rows, "--batch-size", batch, "--dim", DIM]
     case += ["--optimizer", optimizer, "--device", arguments.device]
-    ours = figures_of(
-        [arguments.hotrow, "bench", "--json", "--write-batches", batches, *case],
-        os.environ | {"LD_LIBRARY_PATH": arguments.libraries},
-    )
+    ours = figures_of([arguments.hotrow, "bench", "--json", "--write-batches", batches, *case])
     rates = {"hotrow": ours["ids_per_second"]}
     if importlib.util.find_spec("torch"):
         peers = Path(__file__).with_name("torch_peers.py")
-        rates |= figures_of([sys.executable, peers, batches, *case], dict(os.environ))
+        rates |= figures_of([sys.executable, peers, batches, *case])
     else:
         print("PyTorch is not installed, so hotrow runs alone", file=sys.stderr)
     return {name: 1e3 * TABLES * batch / rate for name, rate in rates.items()}
@@ -63,13 +57,12 @@ def main() -> None:
         help="divide the rows and the batch by this",
     )
     parser.add_argument("--device", default="cuda")
-    parser.add_argument(
-        "--libraries",
-        default=os.environ.get("LD_LIBRARY_PATH", ""),
-        help="LD_LIBRARY_PATH for hotrow alone",
-    )
     arguments = parser.parse_args()
-    print("| Optimizer | Contender | Milliseconds per step | Over hotrow's |\n|---|---|---|---|")
+    rows, batch = ROWS // arguments.scale, BATCH // arguments.scale
+    print(f"{TABLES} tables of {rows:,} rows at dim {DIM}, with {TABLES * batch:,} ids in a step.")
+    if not importlib.util.find_spec("fbgemm_gpu"):
+        print("FBGEMM is not installed, so it was not measured.")
+    print("\n| Optimizer | Contender | Milliseconds per step | Over hotrow's |\n|---|---|---|---|")
     for optimizer, published in PUBLISHED.items():
         with tempfile.TemporaryDirectory() as folder:
             times = measure(arguments, optimizer, Path(folder) / "batches.bin")
