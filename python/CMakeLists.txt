@@ -39,6 +39,11 @@ set(cuda_version None)
 if(HOTROW_WITH_CUDA)
   set(cuda_version "(${CUDAToolkit_VERSION_MAJOR}, ${CUDAToolkit_VERSION_MINOR})")
 endif()
+execute_process(COMMAND ${CMAKE_CXX_COMPILER} -print-file-name=libstdc++.so.6
+                OUTPUT_VARIABLE libstdcxx OUTPUT_STRIP_TRAILING_WHITESPACE)
+file(REAL_PATH ${libstdcxx} libstdcxx)
+string(REGEX MATCH "[0-9][0-9.]*$" libstdcxx_version ${libstdcxx})
+string(REPLACE . ", " libstdcxx_version ${libstdcxx_version})
 configure_file(_build.py.in ${staged}/hotrow/_build.py @ONLY)
 nanobind_add_stub(hotrow_python_stub MODULE _native OUTPUT ${staged}/hotrow/_native.pyi
                   PYTHON_PATH ${staged}/hotrow DEPENDS hotrow_python)

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from hotrow import _cuda_runtime  # noqa: F401
+from hotrow import _libraries  # noqa: F401
 
 # isort: split
 from hotrow import _native

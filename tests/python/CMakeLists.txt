@@ -7,4 +7,4 @@ python_test(torch python/torch_checkpoint python/torch_modules python/torch_opti
             python/torch_streams)
 python_test(ddp python/torch_ddp)
 python_test(dlrm python/torch_dlrm)
-python_test(launch python/runtime python/torch_groups python/torch_launch)
+python_test(launch python/libraries python/torch_groups python/torch_launch)

@@ -33,7 +33,8 @@ def exchange(address: str, seconds: float) -> list[str]:
 @functools.cache
 def _open_store(seconds: float) -> tuple[Any, int, int]:
     """It stays open, since rank 0 may be the one that serves it."""
-    return next(rendezvous("env://", timeout=timedelta(seconds=seconds)))
+    store, rank, world_size = next(rendezvous("env://", timeout=timedelta(seconds=seconds)))
+    return store, rank, world_size
 
 
 def _collect(store: Any, world_size: int, address: str, seconds: float) -> list[str]:

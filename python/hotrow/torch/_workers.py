@@ -29,7 +29,8 @@ def gather_on_host(value: Any, seconds: float) -> list[Any]:
     PyTorch's current GPU, and that is cuda:0 in every rank that has not chosen another.
     """
     groups = _gloo_groups.setdefault(dist.group.WORLD, WeakValueDictionary())
-    if (group := groups.get(seconds)) is None:
+    group: Any = groups.get(seconds)
+    if group is None:
         group = groups[seconds] = dist.new_group(backend="gloo", timeout=timedelta(seconds=seconds))
     values: list[Any] = [None] * dist.get_world_size()
     dist.all_gather_object(values, value, group)

@@ -1,23 +1,32 @@
-"""Chooses the process's CUDA runtime. Import it before the native module, which links to one.
+"""Loads the libraries that the native module shares with other packages. Import it first.
 
-A process uses the first libcudart of each major version that it loads. The native module would load
-the toolkit's, and PyTorch fails to import on a runtime that is older than its own. So where
-Python's packages bring a runtime that is new enough for hotrow too, that one is loaded first.
+A process uses the first copy of a library that it loads. The native module would load those that it
+was built with, and a package that needs a newer one, as PyTorch may of the CUDA runtime, would then
+fail to import. So where Python's own copy is new enough for hotrow too, that one is loaded first.
 """
 
 import ctypes
+import hashlib  # noqa: F401 (it loads the OpenSSL that Python's ssl module needs)
 import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from hotrow._build import CUDA_VERSION
+from hotrow._build import CUDA_VERSION, LIBSTDCXX_VERSION
 
 # Where NVIDIA's wheels and PyTorch's own put libraries, below a folder of sys.path.
 _PACKAGE_FOLDERS = ("nvidia/*/lib", "torch/lib")
 
 
-def load(least: tuple[int, int]) -> None:
+def _load_cxx_runtime(least: tuple[int, ...]) -> None:
+    """Loads the one that conda keeps beside Python, unless its name gives a lower version."""
+    path = Path(sys.base_prefix, "lib/libstdc++.so.6").resolve()
+    version = tuple(int(part) for part in path.name.split(".") if part.isdecimal())
+    if version >= least and _open("libstdc++.so.6", os.RTLD_NOLOAD) is None:
+        _open(str(path), os.RTLD_LOCAL)
+
+
+def _load_cuda_runtime(least: tuple[int, int]) -> None:
     """Loads the packages' runtime of that major version, unless its minor version is lower."""
     name = f"libcudart.so.{least[0]}"
     if _open(name, os.RTLD_NOLOAD) is not None:
@@ -34,7 +43,7 @@ def _copies_of(name: str) -> Iterator[Path]:
     for root in sys.path:
         for folder in _PACKAGE_FOLDERS:
             yield from Path(root).absolute().glob(f"{folder}/{name}")
-    yield from Path(sys.prefix).glob(f"lib/{name}")  # where conda puts it
+    yield from Path(sys.base_prefix).glob(f"lib/{name}")  # where conda puts it
 
 
 def _open(library: str, mode: int) -> ctypes.CDLL | None:
@@ -51,5 +60,6 @@ def _version_of(runtime: ctypes.CDLL) -> tuple[int, int]:
     return number.value // 1000, number.value % 1000 // 10
 
 
+_load_cxx_runtime(LIBSTDCXX_VERSION)
 if CUDA_VERSION is not None:
-    load(CUDA_VERSION)
+    _load_cuda_runtime(CUDA_VERSION)
