@@ -1,4 +1,4 @@
-"""How workers with no process group find each other's shards."""
+"""How workers find each other's shards."""
 
 import json
 import signal
@@ -19,12 +19,20 @@ PATIENCE = 300
 # In the first attempt one worker fails, and the other's agent only sees the membership change.
 RESTARTED_WORKER = """
 import hotrow, json, os, pathlib, sys, time, torch
+import torch.testing._internal.distributed.fake_pg
 
 node = sys.argv[1]
 client = hotrow.torch.connect(device="cpu", interface="lo")
 table = client.table("t", 1, optimizer=hotrow.SGD(lr=2), initializer=hotrow.Zeros())
 client.push({table: (range(20), torch.ones(20, 1) * client.rank)})
 rows = table.pull(range(20))
+
+# Like NCCL's, this group makes no connection until it is used.
+store, rank, size = next(torch.distributed.rendezvous("env://"))
+torch.distributed.init_process_group("fake", store=store, rank=rank, world_size=size)
+time.sleep(client.rank == 0)  # The other rank at first finds only what the last attempt wrote.
+grouped = hotrow.torch.connect(device="cpu", interface="lo")
+assert hotrow.torch._workers.on_first_rank(grouped, lambda _: "x" * 2**21) == "x" * 2**21
 client.barrier()
 if not (started := pathlib.Path(f"started-{node}")).exists():
     started.touch()

@@ -1,4 +1,4 @@
-"""Exchanging addresses through the launcher's store, for ranks that have no process group.
+"""How the ranks find each other, through the store of their process group or their launcher.
 
 The store outlives a restart of the workers, and the ranks share no number for their attempt:
 each of torchrun's agents counts its own restarts. So rank 0 announces a random prefix, below which
@@ -8,31 +8,57 @@ Nothing that an earlier attempt wrote can then pass for an answer or a result.
 
 import functools
 import json
+import os
 import secrets
 import time
 from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
+import torch.distributed as dist
 from torch.distributed.rendezvous import rendezvous
 
-from hotrow.errors import Timeout
+from hotrow.errors import InvalidArgument, Timeout
 
 _PREFIX_KEY = "hotrow/prefix"
 _POLL_SECONDS = 0.02
 
 
+def has_process_group() -> bool:
+    return dist.is_available() and dist.is_initialized()
+
+
 def exchange(address: str, seconds: float) -> list[str]:
     """Every rank's address. Every rank calls it."""
-    store, rank, world_size = _open_store(seconds)
+    store, rank, world_size = _find_store(seconds)
     if rank == 0:
         return _collect(store, world_size, address, seconds)
     return _answer(store, rank, address, seconds)
 
 
+def new_gloo_group(seconds: float) -> Any:
+    """A Gloo back end over all ranks, which PyTorch does not list. Every rank calls it.
+
+    dist.new_group() would use the same keys in each attempt, and so dial the ranks of the last.
+    """
+    store, rank, world_size = _find_store(seconds)
+    c10d: Any = dist  # Its annotations leave these classes out.
+    fresh = c10d.PrefixStore(exchange(_new_key(), seconds)[0], store)
+    return c10d.ProcessGroupGloo(fresh, rank, world_size, timedelta(seconds=seconds))
+
+
+def _find_store(seconds: float) -> tuple[Any, int, int]:
+    """It comes with this process's rank, and the world size."""
+    if has_process_group():
+        return dist.distributed_c10d._get_default_store(), dist.get_rank(), dist.get_world_size()
+    if "MASTER_ADDR" not in os.environ:
+        raise InvalidArgument("start the workers with torchrun, or call init_process_group() first")
+    return _open_store(seconds)
+
+
 @functools.cache
 def _open_store(seconds: float) -> tuple[Any, int, int]:
-    """It stays open, since rank 0 may be the one that serves it."""
+    """The launcher's. It stays open, since rank 0 may be the one that serves it."""
     store, rank, world_size = next(rendezvous("env://", timeout=timedelta(seconds=seconds)))
     return store, rank, world_size
 

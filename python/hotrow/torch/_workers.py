@@ -2,38 +2,41 @@
 
 import json
 from collections.abc import Callable
-from datetime import timedelta
 from typing import Any
-from weakref import WeakKeyDictionary, WeakValueDictionary
+from weakref import WeakKeyDictionary
 
+import torch
 import torch.distributed as dist
 
 from hotrow.client import Client
 from hotrow.errors import Error, Unavailable, type_of
+from hotrow.torch._store import has_process_group, new_gloo_group
 
 _SIZE_BYTES = 8
 _WORKING = b"working"
 
-# By default group, and then by timeout. PyTorch owns them until destroy_process_group().
-_gloo_groups: WeakKeyDictionary[Any, WeakValueDictionary[float, Any]] = WeakKeyDictionary()
+# By default group, and then by timeout.
+_gloo_groups: WeakKeyDictionary[Any, dict[float, Any]] = WeakKeyDictionary()
 
 
-def has_process_group() -> bool:
-    return dist.is_available() and dist.is_initialized()
+def _gather_over_gloo(client: Client, value: bytes, sizes: list[int]) -> list[bytes | None]:
+    """The values by the clients' ranks, whose order need not be PyTorch's. Every rank calls it.
 
-
-def gather_on_host(value: Any, seconds: float) -> list[Any]:
-    """The value of each rank of PyTorch's job. Every rank calls it.
-
-    It goes over a Gloo group of its own. The job's may have only NCCL, which would put the bytes on
-    PyTorch's current GPU, and that is cuda:0 in every rank that has not chosen another.
+    The job's own group may have only NCCL, which would put the bytes on PyTorch's current GPU, and
+    that is cuda:0 in every rank that has not chosen another.
     """
-    groups = _gloo_groups.setdefault(dist.group.WORLD, WeakValueDictionary())
-    group: Any = groups.get(seconds)
-    if group is None:
-        group = groups[seconds] = dist.new_group(backend="gloo", timeout=timedelta(seconds=seconds))
-    values: list[Any] = [None] * dist.get_world_size()
-    dist.all_gather_object(values, value, group)
+    groups = _gloo_groups.setdefault(dist.group.WORLD, {})
+    if client.timeout not in groups:
+        groups[client.timeout] = new_gloo_group(client.timeout)
+    padded = bytearray(client.rank.to_bytes(_SIZE_BYTES, "little") + value.ljust(max(sizes)))
+    own = torch.frombuffer(padded, dtype=torch.uint8)
+    gathered = [torch.empty_like(own) for _ in sizes]
+    groups[client.timeout].allgather([gathered], [own]).wait()
+    values: list[bytes | None] = [None] * len(sizes)
+    for each in gathered:
+        array = each.numpy()
+        rank = int.from_bytes(array[:_SIZE_BYTES].tobytes(), "little")
+        values[rank] = array[_SIZE_BYTES:][: sizes[rank]].tobytes()
     return values
 
 
@@ -43,11 +46,12 @@ def gather_whole(
     """One of the client's gathers, for a value of any size. A rank that is away gives None."""
     most = min(2**20, 2**25 // client.world_size) - _SIZE_BYTES
     firsts = gather(len(value).to_bytes(_SIZE_BYTES, "little") + value[:most])
-    longest = max(int.from_bytes(first[:_SIZE_BYTES], "little") for first in firsts)
+    sizes = [int.from_bytes(first[:_SIZE_BYTES], "little") for first in firsts]
+    longest = max(sizes)
     has_same_ranks = has_process_group() and dist.get_world_size() == client.world_size
     if longest > most and all(firsts) and has_same_ranks:
         # That is quicker than passing everything through shard 0.
-        return [each for _, each in sorted(gather_on_host((client.rank, value), client.timeout))]
+        return _gather_over_gloo(client, value, sizes)
     rests = [gather(value[start : start + most]) for start in range(most, longest, most)]
     return [
         b"".join([first[_SIZE_BYTES:], *rest]) if first else None

@@ -13,8 +13,7 @@ from hotrow import _arguments, _native
 from hotrow.client import DEFAULT_TIMEOUT, Client, ClientOptions, own_device
 from hotrow.errors import InvalidArgument
 from hotrow.server import Server
-from hotrow.torch import _store
-from hotrow.torch._workers import gather_on_host, has_process_group
+from hotrow.torch._store import exchange, has_process_group
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -56,7 +55,7 @@ def connect(
         host_memory=options.get("host_memory", 0),
     )
     options["local_server"] = server
-    addresses = _exchange(server.address, options.get("timeout") or DEFAULT_TIMEOUT)
+    addresses = exchange(server.address, options.get("timeout") or DEFAULT_TIMEOUT)
     client = Client(addresses, **options)
     client._ending.hosted = server
     client.barrier()  # or one that finished at once could take its shard away from the others
@@ -88,12 +87,3 @@ def _own_host(world_size: int) -> str:
             "`interface`"
         )
     return host
-
-
-def _exchange(address: str, seconds: float) -> list[str]:
-    """Every rank's address, through the process group or else the launcher's store."""
-    if has_process_group():
-        return gather_on_host(address, seconds)
-    if "MASTER_ADDR" not in os.environ:
-        raise InvalidArgument("start the workers with torchrun, or call init_process_group() first")
-    return _store.exchange(address, seconds)
