@@ -22,7 +22,7 @@ void round_trip(benchmark::State& state) {
       new_worker(), transport::Address("127.0.0.1:0"), {"echo"},
       {[](const transport::Request& request) { request.respond({request.message}); }});
   const auto connection = transport::Connection::open(
-      new_worker(), {listener.address(), "the echo", {"echo"}}, Deadline(kTimeout));
+      new_worker(), {listener.address().text(), "the echo", {"echo"}}, Deadline(kTimeout));
   const Message message{"", allocate_host(argument(state, 0))};
   std::memset(message.payload.data(), 0, message.payload.size());
   for ([[maybe_unused]] auto iteration : state) {

@@ -56,8 +56,9 @@ add_executable(hotrow_tests
   train/dense_optimizer_test.cpp
   train/gradient_test.cpp
   train/metrics_test.cpp
+  transport/collective_test.cpp
   transport/connection_test.cpp
-  transport/collective_test.cpp)
+  transport/lanes_test.cpp)
 target_link_libraries(hotrow_tests PRIVATE hotrow_bench hotrow_cluster hotrow_cpu hotrow_monitor
                       hotrow_train fmt::fmt GTest::gmock GTest::gtest_main
                       nlohmann_json::nlohmann_json PkgConfig::httplib PkgConfig::xxHash

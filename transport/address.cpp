@@ -1,17 +1,43 @@
 #include "transport/address.h"
 
-#include <arpa/inet.h>
-#include <fmt/format.h>
 #include <netdb.h>
 
 #include <array>
-#include <cstdint>
 #include <cstring>
+#include <memory>
 
 #include "host/core/parse.h"
-#include "hotrow/error.h"
+#include "host/core/require.h"
 
 namespace hotrow::transport {
+namespace {
+
+bool has_brackets(const std::string& host) { return host.starts_with('[') && host.ends_with(']'); }
+
+std::string bracketed(const std::string& host) {
+  return host.find(':') == std::string::npos || has_brackets(host) ? host : "[" + host + "]";
+}
+
+Address resolve(const std::string& text) {
+  const std::uint16_t port = Address::check_form(text);
+  std::string host = host_in(text);
+  if (has_brackets(host)) host = host.substr(1, host.size() - 2);
+  addrinfo hints{};
+  hints.ai_socktype = SOCK_STREAM;
+  addrinfo* first = nullptr;
+  const int status = getaddrinfo(host.c_str(), nullptr, &hints, &first);
+  require(status == 0, "cannot resolve '{}': {}", text, gai_strerror(status));
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, freeaddrinfo);
+  const addrinfo* ipv4 = first;
+  while (ipv4 != nullptr && ipv4->ai_family != AF_INET) ipv4 = ipv4->ai_next;
+  return Address(*(ipv4 == nullptr ? first : ipv4)->ai_addr).with_port(port);
+}
+
+}  // namespace
+
+std::string address_of(const std::string& host, int port) {
+  return fmt::format("{}:{}", bracketed(host), port);
+}
 
 std::uint16_t Address::check_form(const std::string& text) {
   const std::size_t colon = text.rfind(':');
@@ -19,9 +45,9 @@ std::uint16_t Address::check_form(const std::string& text) {
   if (colon == std::string::npos || colon == 0 || !port) {
     throw InvalidArgument("an address is HOST:PORT, with a port up to 65535, not '" + text + "'");
   }
-  if (text.find(':') != colon) {
-    throw InvalidArgument("'" + text + "' is an IPv6 address, and hotrow takes only IPv4");
-  }
+  require(bracketed(host_in(text)) == host_in(text),
+          "an address is HOST:PORT, and an IPv6 host goes in brackets, as in [::1]:7000, not '{}'",
+          text);
   return *port;
 }
 
@@ -34,42 +60,54 @@ Address Address::look_up(const std::string& text) {
   }
 }
 
-Address::Address(const std::string& text) : host_(host_in(text)) {
-  const std::uint16_t port = check_form(text);
-  addrinfo hints{};
-  hints.ai_family = AF_INET;
-  hints.ai_socktype = SOCK_STREAM;
-  addrinfo* found = nullptr;
-  const int status = getaddrinfo(host_.c_str(), nullptr, &hints, &found);
-  if (status != 0) {
-    throw InvalidArgument(fmt::format("cannot resolve '{}': {}", text, gai_strerror(status)));
-  }
-  std::memcpy(&address_, found->ai_addr, sizeof address_);
-  freeaddrinfo(found);
-  address_.sin_port = htons(port);
-  // UCX serves only an interface's own address, and Debian maps a host's name to 127.0.1.1.
-  if (is_loopback()) address_.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+Address::Address(const std::string& text) : Address(resolve(text)) {
+  host_ = host_in(text);
+  // Debian maps a machine's own name to 127.0.1.1. This lets that name and localhost meet.
+  if (!is_ipv6() && is_loopback()) ipv4_.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
 }
 
-std::string Address::text() const { return fmt::format("{}:{}", host_, port()); }
+Address::Address(const sockaddr& resolved) {
+  if (resolved.sa_family == AF_INET) {
+    std::memcpy(&ipv4_, &resolved, sizeof ipv4_);
+  } else {
+    ipv6_ = reinterpret_cast<const sockaddr_in6&>(resolved);
+  }
+  // That is how an IPv6 socket shows an IPv4 connection.
+  if (IN6_IS_ADDR_V4MAPPED(&ipv6_.sin6_addr)) {
+    ipv4_ = {AF_INET, ipv6_.sin6_port, {ipv6_.sin6_addr.s6_addr32[3]}, {}};
+    ipv6_ = {};
+  }
+  host_ = bracketed(numeric_host());
+}
 
-std::string numeric_host_of(const sockaddr& address) {
-  sockaddr_in ipv4{};
-  std::memcpy(&ipv4, &address, sizeof ipv4);
-  std::array<char, INET_ADDRSTRLEN> text{};
-  return inet_ntop(AF_INET, &ipv4.sin_addr, text.data(), text.size());
+std::string Address::numeric_host() const {
+  std::array<char, NI_MAXHOST> text{};
+  const int status =
+      getnameinfo(socket_address(), length(), text.data(), text.size(), nullptr, 0, NI_NUMERICHOST);
+  if (status != 0)
+    throw InternalError(std::string("cannot print an address: ") + gai_strerror(status));
+  return text.data();
+}
+
+Address Address::with_port(std::uint16_t port) const {
+  Address changed = *this;
+  (is_ipv6() ? changed.ipv6_.sin6_port : changed.ipv4_.sin_port) = htons(port);
+  return changed;
 }
 
 bool Address::is_loopback() const {
-  return ntohl(address_.sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
+  return is_ipv6() ? IN6_IS_ADDR_LOOPBACK(&ipv6_.sin6_addr)
+                   : ntohl(ipv4_.sin_addr.s_addr) >> 24 == IN_LOOPBACKNET;
 }
 
-Address Address::with_port_of(const sockaddr_storage& other) const {
-  sockaddr_in bound{};
-  std::memcpy(&bound, &other, sizeof bound);
-  Address changed = *this;
-  changed.address_.sin_port = bound.sin_port;
-  return changed;
+bool Address::is_wildcard() const {
+  return is_ipv6() ? IN6_IS_ADDR_UNSPECIFIED(&ipv6_.sin6_addr)
+                   : ipv4_.sin_addr.s_addr == INADDR_ANY;
+}
+
+const sockaddr* Address::socket_address() const {
+  return is_ipv6() ? reinterpret_cast<const sockaddr*>(&ipv6_)
+                   : reinterpret_cast<const sockaddr*>(&ipv4_);
 }
 
 }  // namespace hotrow::transport

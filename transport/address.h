@@ -2,41 +2,53 @@
 
 #include <netinet/in.h>
 
+#include <cstdint>
 #include <string>
 
+// An address is written "host:port", and an IPv6 host in it has brackets: "[::1]:7000".
 namespace hotrow::transport {
 
-// Of "host:port".
+// The host of an address, as it is written there.
 inline std::string host_in(const std::string& address) {
   return address.substr(0, address.rfind(':'));
 }
-// "127.0.0.1", say. The address must be IPv4.
-std::string numeric_host_of(const sockaddr& address);
+// Adds the brackets if `host` needs them.
+std::string address_of(const std::string& host, int port);
 
-// A resolved IPv4 address that remembers the host as it was written. There is no IPv6, because
-// UCX 1.13 corrupts its heap when such a connection meets an interface that has IPv4.
+// A resolved address that remembers the host as it was written. A name that has both kinds of
+// address resolves to its IPv4 one.
 class Address {
  public:
-  // "host:port". Throws InvalidArgument.
+  // Throws InvalidArgument.
   explicit Address(const std::string& text);
-  // The same, but a name that is unknown may yet appear, as a pod's does, so that is Unavailable.
+  // From an IPv4 or IPv6 socket address.
+  explicit Address(const sockaddr& resolved);
+  // Like the first, but a name that is unknown may yet appear, as a pod's does, so that is
+  // Unavailable.
   static Address look_up(const std::string& text);
   // Throws unless it is HOST:PORT, and looks nothing up. Returns the port.
   static std::uint16_t check_form(const std::string& text);
 
-  std::string text() const;
-  std::string numeric_host() const { return numeric_host_of(*socket_address()); }
-  std::uint16_t port() const { return ntohs(address_.sin_port); }
-  bool is_loopback() const;
-  // The same host, on the port of `other`.
-  Address with_port_of(const sockaddr_storage& other) const;
+  std::string text() const { return address_of(host_, port()); }
+  const std::string& host() const { return host_; }
+  // "127.0.0.1" or "::1", say.
+  std::string numeric_host() const;
+  std::uint16_t port() const { return ntohs(is_ipv6() ? ipv6_.sin6_port : ipv4_.sin_port); }
+  Address with_port(std::uint16_t port) const;
 
-  const sockaddr* socket_address() const { return reinterpret_cast<const sockaddr*>(&address_); }
-  static constexpr socklen_t kLength = sizeof(sockaddr_in);
+  bool is_ipv6() const { return ipv6_.sin6_family == AF_INET6; }
+  bool is_loopback() const;
+  // Whether it stands for all of this machine's addresses, as 0.0.0.0 does.
+  bool is_wildcard() const;
+
+  const sockaddr* socket_address() const;
+  socklen_t length() const { return is_ipv6() ? sizeof ipv6_ : sizeof ipv4_; }
 
  private:
   std::string host_;
-  sockaddr_in address_{};
+  // Only one of these is set.
+  sockaddr_in ipv4_{};
+  sockaddr_in6 ipv6_{};
 };
 
 }  // namespace hotrow::transport

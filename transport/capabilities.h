@@ -11,6 +11,8 @@ struct Capabilities {
   // Each with its device: "tcp/lo", say.
   std::vector<std::string> transports;
   bool moves_gpu_memory = false;
+  // The RDMA cards that can read and write GPU memory.
+  std::vector<std::string> gpu_direct_cards;
 };
 
 // Opens no port.

@@ -1,76 +1,59 @@
 #pragma once
 
-#include <ucp/api/ucp.h>
-
 #include <cstdint>
 #include <functional>
-#include <map>
-#include <memory>
 #include <string>
-#include <string_view>
 
 #include "transport/request.h"
-#include "transport/worker.h"
 
 namespace hotrow::transport {
 
-// One UCX endpoint, carrying whole messages in order in both directions. UCX itself lets small
-// messages overtake large ones, and limits a header to a few KiB. Only for the worker's thread.
-class Channel : public std::enable_shared_from_this<Channel> {
+// Carries whole messages, in order, in both directions. Only for its worker's thread.
+class Channel {
  public:
+  // They may close the channel, but must not destroy it.
   struct Callbacks {
-    // `tag` pairs a reply with its request.
+    // `tag` pairs a reply with its request. An exception closes the channel.
     std::function<void(std::uint64_t tag, Reply content)> on_message;
     // Called once, and nothing is called after it.
     std::function<void(const std::string& reason)> on_close;
   };
 
-  // Has the worker pass incoming frames to its channels.
-  static void receive_on(Worker& worker);
+  Channel(const Channel&) = delete;
+  Channel& operator=(const Channel&) = delete;
+  virtual ~Channel() = default;
 
-  // `parameters` say whom to connect to, or which request to accept.
-  static std::shared_ptr<Channel> open(Worker& worker, ucp_ep_params_t parameters,
-                                       Callbacks callbacks);
-  Channel(Worker& worker, Callbacks callbacks)
-      : worker_(worker), callbacks_(std::move(callbacks)) {}
-
-  // Until then the peer may send only short heads, so a stranger cannot make this end allocate.
-  void trust_peer() { trusted_ = true; }
-
-  void send(std::uint64_t tag, const Reply& content);
-  // Cancels what is in flight. Each transfer keeps its buffer until UCX lets go of it.
+  // Does nothing once the channel has closed.
+  virtual void send(std::uint64_t tag, const Reply& content) = 0;
+  // Cancels what is in flight.
   void close(const std::string& reason);
+  bool is_open() const { return is_open_; }
 
-  std::string lanes() const;
+ protected:
+  // What a receiver has to know of a message before its bytes come.
+  struct Envelope {
+    static Envelope of(std::uint64_t tag, const Reply& content);
+    // The message, with room for its head and no payload yet. Throws if it is past the limits.
+    Reply open() const;
 
- private:
-  struct Frame;
-  struct Transfer;
-  struct Incoming {
     std::uint64_t tag = 0;
-    Reply content;
-    std::size_t head_missing = 0;
-    std::size_t payload_size = 0;
-    bool payload_missing = false;
+    std::uint64_t payload_size = 0;
+    std::uint32_t head_size = 0;
+    std::uint32_t error = 0;  // an ErrorCode, or 0
   };
 
-  static ucs_status_t on_frame(void* worker, const void* header, std::size_t header_size,
-                               void* data, std::size_t size, const ucp_am_recv_param_t* details);
-  void send_frame(const Frame& frame, std::string_view head_part, const Buffer& payload);
-  Incoming& accept_frame(std::string_view header, std::uint64_t& sequence);
-  void fetch_payload(std::uint64_t sequence, Buffer landing, void* descriptor);
-  void finish_payload(std::uint64_t sequence, const Buffer& payload);
-  void deliver_complete();
-  static void track(std::unique_ptr<Transfer> transfer, ucs_status_ptr_t started);
+  explicit Channel(Callbacks callbacks) : callbacks_(std::move(callbacks)) {}
 
-  Worker& worker_;
+  // Throws InvalidArgument, which ends the channel, unless what the peer sent is as it should be.
+  static void expect_of_peer(bool holds, const char* problem);
+  void deliver(std::uint64_t tag, Reply content);
+
+ private:
+  // Called once, as the channel closes.
+  virtual void stop_transfers() = 0;
+
   Callbacks callbacks_;
-  ucp_ep_h endpoint_ = nullptr;
-  bool open_ = true;
-  bool trusted_ = false;
-  std::uint64_t next_to_send_ = 0;
-  std::uint64_t next_to_deliver_ = 0;
-  std::map<std::uint64_t, Incoming> incoming_;
+  bool is_open_ = true;
 };
 
 }  // namespace hotrow::transport

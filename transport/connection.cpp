@@ -5,46 +5,71 @@
 #include <thread>
 
 #include "host/core/log.h"
-#include "transport/channel.h"
+#include "transport/link.h"
 
 namespace hotrow::transport {
 namespace {
 
 constexpr Duration kRetryPause{100};
 constexpr Duration kQuietWait{2000};
+// UCX reports no error where its packets are dropped, as by a firewall.
+constexpr Duration kUcxTrial = std::chrono::seconds(10);
+
+Socket dial(const Destination& destination, const Deadline& deadline) {
+  std::optional<Address> address;
+  try {
+    address = Address::look_up(destination.address);
+  } catch (const Unavailable& error) {
+    throw ConnectionLost(fmt::format("cannot reach {}: {}", destination.name, error.what()));
+  }
+  return Socket::connect_to(*address, destination.name, deadline, destination.cancel);
+}
 
 }  // namespace
 
-Connection::Connection(std::shared_ptr<Worker> worker, const Destination& destination)
-    : worker_(std::move(worker)), name_(destination.name) {
-  ucp_ep_params_t parameters{};
-  parameters.field_mask = UCP_EP_PARAM_FIELD_FLAGS | UCP_EP_PARAM_FIELD_SOCK_ADDR;
-  parameters.flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER;
-  parameters.sockaddr = {destination.address.socket_address(), Address::kLength};
+Connection::Connection(std::shared_ptr<Worker> worker, const Destination& destination,
+                       const Deadline& deadline)
+    : worker_(std::move(worker)), destination_(destination) {
+  Socket socket = dial(destination, deadline);
   worker_->run([&] {
-    try {
-      channel_ = Channel::open(
-          *worker_, parameters,
-          {[this](std::uint64_t tag, Reply reply) { complete(tag, std::move(reply)); },
-           [this](const std::string& reason) { fail_all(reason); }});
-    } catch (const ConnectionLost& error) {
-      throw ConnectionLost(fmt::format("cannot reach {}: {}", name_, error.what()));
-    }
+    link_ = std::make_shared<Link>(
+        *worker_, std::move(socket), false,
+        Channel::Callbacks{
+            [this](std::uint64_t tag, Reply reply) { complete(tag, std::move(reply)); },
+            [this](const std::string& reason) { fail_all(reason); }});
   });
 }
 
 Connection::~Connection() {
   worker_->run([this] {
-    channel_->close("closed at this end");
-    channel_.reset();
+    link_->close("closed at this end");
+    link_.reset();
   });
 }
 
-std::unique_ptr<Connection> Connection::open(std::shared_ptr<Worker> worker,
+std::unique_ptr<Connection> Connection::open(const std::shared_ptr<Worker>& worker,
                                              const Destination& destination,
                                              const Deadline& deadline) {
-  auto connection = std::make_unique<Connection>(std::move(worker), destination);
-  connection->shake_hands(destination, deadline);
+  std::unique_ptr<Connection> connection;
+  const auto meet = [&] {
+    connection.reset();
+    connection = std::make_unique<Connection>(worker, destination, deadline);
+    connection->shake_hands(deadline);
+  };
+  meet();
+  const bool tries_ucx = worker->options().uses_ucx;
+  const auto obstacle = tries_ucx ? connection->move_to_ucx(deadline) : std::nullopt;
+  if (obstacle) meet();
+  if (obstacle || !tries_ucx) connection->exchange("", deadline);
+  if (obstacle) {
+    log_warning(fmt::format("UCX cannot reach {}, so its messages go over a plain socket ({})",
+                            destination.name, *obstacle));
+  }
+  worker->run([&] {
+    connection->transport_ = connection->link_->transport();
+    connection->accepts_gpu_memory_ = connection->link_->moves_gpu_memory();
+    connection->link_->announce();
+  });
   return connection;
 }
 
@@ -64,34 +89,56 @@ std::unique_ptr<Connection> Connection::open_patiently(const std::shared_ptr<Wor
         throw Timeout(fmt::format("{} accepted no connection within {} ({})", destination.name,
                                   describe(deadline.timeout()), error.what()));
       }
-    }
-    if (quiet.passed() && !std::exchange(announced, true)) {
-      log_info("waiting for " + destination.name);
+      if (quiet.passed() && !std::exchange(announced, true))
+        log_info(fmt::format("waiting for {} ({})", destination.name, error.what()));
     }
   }
 }
 
-void Connection::shake_hands(const Destination& destination, const Deadline& deadline) {
-  const auto exchange = [&](const std::string& head) {
-    return await_reply(request({head}, deadline), name_, deadline, destination.cancel).head;
-  };
-  ConnectorHandshake handshake(destination.credentials);
-  const std::string challenge = exchange(handshake.greeting());
-  handshake.verify(exchange(handshake.answer(challenge)));
-  worker_->run([this] {
-    channel_->trust_peer();
-    lanes_ = "ucx:" + channel_->lanes();
-  });
+std::string Connection::exchange(const std::string& head, const Deadline& deadline) {
+  return await_reply(request({head}, deadline), destination_.name, deadline, destination_.cancel)
+      .head;
+}
+
+void Connection::shake_hands(const Deadline& deadline) {
+  ConnectorHandshake handshake(destination_.credentials);
+  const std::string challenge = exchange(handshake.greeting(), deadline);
+  handshake.verify(exchange(handshake.answer(challenge), deadline));
+  worker_->run([this] { link_->trust_peer(); });
+}
+
+std::optional<std::string> Connection::move_to_ucx(const Deadline& deadline) {
+  try {
+    std::string own;
+    worker_->run([&] { own = link_->offer_ucx(); });
+    const std::string offer = exchange(own, deadline);
+    worker_->run([&] {
+      link_->connect_ucx(offer);
+      own = link_->gpu_stance();
+    });
+    // Half of the time that is left is kept for the socket.
+    const auto left = std::chrono::duration_cast<Duration>(deadline.time() - Clock::now());
+    const std::string stance = exchange(own, Deadline(std::min(kUcxTrial, left / 2)));
+    worker_->run([&] { link_->hear_gpu_stance(stance); });
+    return std::nullopt;
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::kCancelled) throw;
+    return error.what();
+  }
 }
 
 std::future<Reply> Connection::request(Message message, const Deadline& deadline) {
+  const std::string& name = destination_.name;
   if (message.head.size() > kMaxHeadBytes || message.payload.size() > kMaxPayloadBytes) {
-    throw InvalidArgument(fmt::format("a message to {} is too large", name_));
+    throw InvalidArgument(fmt::format("a message to {} is too large", name));
   }
+  // It was made for an earlier connection to the same peer.
+  if (message.payload.on_gpu() && !accepts_gpu_memory_)
+    throw Unavailable(fmt::format("the way to {} no longer takes GPU memory", name));
   std::unique_lock lock(mutex_);
   if (!window_opened_.wait_until(lock, deadline.time(),
                                  [&] { return unanswered_.size() < kWindow; })) {
-    throw Timeout(fmt::format("{} did not answer within {}", name_, describe(deadline.timeout())));
+    throw no_answer(name, deadline);
   }
   std::promise<Reply> promise;
   std::future<Reply> reply = promise.get_future();
@@ -101,7 +148,7 @@ std::future<Reply> Connection::request(Message message, const Deadline& deadline
   }
   const std::uint64_t tag = next_tag_++;
   unanswered_.emplace(tag, std::move(promise));
-  worker_->post([this, tag, content = Reply{std::move(message)}] { channel_->send(tag, content); });
+  worker_->post([this, tag, content = Reply{std::move(message)}] { link_->send(tag, content); });
   return reply;
 }
 
@@ -116,7 +163,7 @@ void Connection::complete(std::uint64_t tag, Reply reply) {
 void Connection::fail_all(const std::string& reason) {
   const std::lock_guard lock(mutex_);
   const std::string& loss =
-      loss_.emplace(fmt::format("lost the connection to {}: {}", name_, reason));
+      loss_.emplace(fmt::format("lost the connection to {}: {}", destination_.name, reason));
   for (auto& [tag, promise] : unanswered_) promise.set_value(Reply::loss(loss));
   unanswered_.clear();
   window_opened_.notify_all();

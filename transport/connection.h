@@ -8,15 +8,17 @@
 #include <optional>
 #include <string>
 
-#include "transport/address.h"
 #include "transport/handshake.h"
 #include "transport/request.h"
 #include "transport/worker.h"
 
 namespace hotrow::transport {
 
+class Link;
+
 struct Destination {
-  Address address;
+  // "host:port". The name is looked up for each attempt, since it may not exist yet.
+  std::string address;
   // How errors name the peer.
   std::string name;
   Credentials credentials;
@@ -24,35 +26,43 @@ struct Destination {
   std::stop_token cancel{};
 };
 
-// The asking end of a connection over UCX. Destroying it fails what is unanswered.
+// The asking end of a connection. Destroying it fails what is unanswered.
 class Connection final : public Requester {
  public:
-  // Connects and shakes hands. Throws ConnectionLost if nobody listens there.
-  static std::unique_ptr<Connection> open(std::shared_ptr<Worker> worker,
+  // Connects and shakes hands. Where the worker uses UCX but that cannot reach the peer, it warns
+  // and carries messages on a socket. Throws ConnectionLost if nobody listens there. A worker may
+  // be opening only one connection to any one listener at a time.
+  static std::unique_ptr<Connection> open(const std::shared_ptr<Worker>& worker,
                                           const Destination& destination, const Deadline& deadline);
   // The same, but keeps trying until the deadline, since the peer may not have started yet.
   static std::unique_ptr<Connection> open_patiently(const std::shared_ptr<Worker>& worker,
                                                     const Destination& destination,
                                                     const Deadline& deadline);
 
-  Connection(std::shared_ptr<Worker> worker, const Destination& destination);
+  // Only opens the socket.
+  Connection(std::shared_ptr<Worker> worker, const Destination& destination,
+             const Deadline& deadline);
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
   ~Connection() override;
 
   std::future<Reply> request(Message message, const Deadline& deadline) override;
-  bool accepts_gpu_memory() const override { return worker_->moves_gpu_memory(); }
-  std::string transport() const override { return lanes_; }
+  bool accepts_gpu_memory() const override { return accepts_gpu_memory_; }
+  std::string transport() const override { return transport_; }
 
  private:
-  void shake_hands(const Destination& destination, const Deadline& deadline);
+  std::string exchange(const std::string& head, const Deadline& deadline);
+  void shake_hands(const Deadline& deadline);
+  // Returns what went wrong, if anything, and the connection is then of no use.
+  std::optional<std::string> move_to_ucx(const Deadline& deadline);
   void complete(std::uint64_t tag, Reply reply);
   void fail_all(const std::string& reason);
 
   std::shared_ptr<Worker> worker_;
-  std::string name_;
-  std::string lanes_;
-  std::shared_ptr<Channel> channel_;  // only for the worker's thread
+  Destination destination_;
+  std::string transport_;
+  bool accepts_gpu_memory_ = false;
+  std::shared_ptr<Link> link_;  // only for the worker's thread
 
   std::mutex mutex_;
   std::condition_variable window_opened_;

@@ -61,7 +61,7 @@ class HostRing final : public Collective {
         timeout_(options.timeout),
         cancel_(options.cancel),
         staging_(device.staging_memory()),
-        worker_(std::make_shared<Worker>(WorkerOptions{.loopback_only = address.is_loopback()})),
+        worker_(std::make_shared<Worker>(WorkerOptions{})),
         listener_(worker_, address, {kService, options.token},
                   {[this](const Request& request) {
                      request.respond({});
@@ -71,9 +71,8 @@ class HostRing final : public Collective {
         next_name_(fmt::format("worker {}", neighbour(1))) {
     const std::string next = options.all_gather(listener_.address().text()).at(neighbour(1));
     if (next.empty()) throw Unavailable(next_name_ + " left before the ring formed");
-    next_ =
-        Connection::open(worker_, {Address(next), next_name_, {kService, options.token}, cancel_},
-                         Deadline(timeout_));
+    next_ = Connection::open(worker_, {next, next_name_, {kService, options.token}, cancel_},
+                             Deadline(timeout_));
   }
   HostRing(const HostRing&) = delete;
   HostRing& operator=(const HostRing&) = delete;

@@ -1,109 +1,175 @@
 #include "transport/listener.h"
 
 #include <fmt/format.h>
+#include <sys/resource.h>
 
-#include <deque>
 #include <map>
+#include <set>
+#include <vector>
 
 #include "host/core/log.h"
 #include "host/core/require.h"
-#include "transport/channel.h"
-#include "transport/ucx_setup.h"
+#include "transport/link.h"
 
 namespace hotrow::transport {
+namespace {
+
+constexpr Duration kAcceptPause{100};
+
+ListenerLimits within_descriptor_limit(ListenerLimits limits) {
+  rlimit descriptors{};
+  if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0)
+    limits.strangers = std::min<std::size_t>(limits.strangers, descriptors.rlim_cur / 4);
+  return limits;
+}
+
+}  // namespace
 
 class Listener::State {
  public:
-  State(const std::shared_ptr<Worker>& worker, const Address& address, Credentials credentials,
+  State(const std::shared_ptr<Worker>& worker, Socket socket, Credentials credentials,
         Handlers handlers, ListenerLimits limits)
       : worker_(*worker),
-        limits_(limits),
+        limits_(within_descriptor_limit(limits)),
         weak_worker_(worker),
         credentials_(std::move(credentials)),
-        handlers_(std::move(handlers)) {
-    ucp_listener_params_t parameters{};
-    parameters.field_mask =
-        UCP_LISTENER_PARAM_FIELD_SOCK_ADDR | UCP_LISTENER_PARAM_FIELD_CONN_HANDLER;
-    parameters.sockaddr = {address.socket_address(), Address::kLength};
-    parameters.conn_handler.arg = this;
-    parameters.conn_handler.cb = [](ucp_conn_request_h request, void* self) {
-      static_cast<State*>(self)->accept(request);
-    };
-    ucp_listener_h listener = nullptr;
-    const ucs_status_t status = ucp_listener_create(worker_.handle(), &parameters, &listener);
-    if (status != UCS_OK) {
-      throw InvalidArgument(
-          fmt::format("cannot listen on {}: {}", address.text(),
-                      status == UCS_ERR_BUSY ? "the port is in use" : ucs_status_string(status)));
-    }
-    listener_.reset(listener);
+        handlers_(std::move(handlers)),
+        socket_(std::move(socket)),
+        watch_(worker_, socket_.descriptor(), [this] { accept(); }) {
+    drop_late_peers();
   }
   State(const State&) = delete;
   State& operator=(const State&) = delete;
 
-  // NOLINTNEXTLINE(bugprone-exception-escape): a channel is always shared
+  // NOLINTNEXTLINE(bugprone-exception-escape): a link is always shared
   ~State() {
-    listener_.reset();
     while (!peers_.empty()) disconnect(peers_.begin()->first);
-  }
-
-  sockaddr_storage bound_address() const {
-    ucp_listener_attr_t attributes{};
-    attributes.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR;
-    check(ucp_listener_query(listener_.get(), &attributes), "report a listener's port");
-    return attributes.sockaddr;
   }
 
   void disconnect(ConnectionId id) {
     const auto found = peers_.find(id);
-    if (found != peers_.end()) found->second.channel->close("hung up");
+    if (found != peers_.end()) found->second.link->close("hung up");
   }
 
  private:
+  // What a peer's next message is. link.h shows the two after the handshake.
+  enum class Stage : char { kHandshake, kOffer, kGpuStance, kRequests, kRefused };
+
   struct Peer {
-    std::shared_ptr<Channel> channel;
+    std::shared_ptr<Link> link;
     ListenerHandshake handshake;
+    Deadline connecting;
+    Stage stage = Stage::kHandshake;
     std::size_t unanswered = 0;
   };
 
-  void drop_silent_strangers() {
-    for (; !newcomers_.empty() && newcomers_.front().second.passed(); newcomers_.pop_front()) {
-      const auto found = peers_.find(newcomers_.front().first);
-      if (found != peers_.end() && !found->second.handshake.succeeded()) disconnect(found->first);
+  // The task does not run if the listener is gone by then.
+  void run_after(Duration delay, const std::function<void()>& task) {
+    worker_.run_after(delay, [alive = std::weak_ptr(alive_), task] {
+      if (!alive.expired()) task();
+    });
+  }
+
+  void accept() {
+    try {
+      if (std::optional<Socket> socket = socket_.accept()) admit(std::move(*socket));
+      is_failing_ = false;
+    } catch (const Error& error) {
+      if (!std::exchange(is_failing_, true))
+        log_warning(std::string("cannot accept connections for now: ") + error.what());
+      watch_.set(Worker::Watch::kNothing);
+      run_after(kAcceptPause, [this] { watch_.set(Worker::Watch::kInput); });
     }
   }
 
-  void accept(ucp_conn_request_h request) noexcept {
-    ucp_ep_params_t parameters{};
-    parameters.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST;
-    parameters.conn_request = request;
+  void admit(Socket socket) {
     const ConnectionId id = new_connection_id();
-    try {
-      drop_silent_strangers();
-      // Some beyond the limit are let in, only to be told of it.
-      if (peers_.size() >= 2 * limits_.connections)
-        return check(ucp_listener_reject(listener_.get(), request), "refuse a connection");
-      auto channel = Channel::open(worker_, parameters,
-                                   {[this, id](std::uint64_t tag, Reply content) {
-                                      receive(id, tag, std::move(content.message));
-                                    },
-                                    [this, id](const std::string& reason) { forget(id, reason); }});
-      peers_.emplace(id, Peer{std::move(channel), ListenerHandshake(credentials_)});
-      newcomers_.emplace_back(id, Deadline(limits_.handshake));
-    } catch (const std::exception& error) {
-      log_warning(std::string("could not accept a connection: ") + error.what());
+    auto link = std::make_shared<Link>(
+        worker_, std::move(socket), true,
+        Channel::Callbacks{[this, id](std::uint64_t tag, Reply content) {
+                             receive(id, tag, std::move(content.message));
+                           },
+                           [this, id](const std::string& reason) { forget(id, reason); }});
+    peers_.emplace(
+        id, Peer{std::move(link), ListenerHandshake(credentials_), Deadline(limits_.handshake)});
+    strangers_.insert(id);
+    if (strangers_.size() > limits_.strangers) disconnect(*strangers_.begin());
+  }
+
+  void drop_late_peers() {
+    std::vector<ConnectionId> late;
+    for (const auto& [id, peer] : peers_) {
+      if (peer.stage != Stage::kRequests && peer.connecting.passed()) late.push_back(id);
     }
+    for (const ConnectionId id : late) disconnect(id);
+    run_after(limits_.handshake / 10, [this] { drop_late_peers(); });
   }
 
   void forget(ConnectionId id, const std::string& reason) {
     log_debug(fmt::format("connection {} ended: {}", id, reason));
+    strangers_.erase(id);
     const auto peer = peers_.extract(id);
-    if (peer && peer.mapped().handshake.succeeded()) handlers_.on_disconnect(id);
+    if (peer && peer.mapped().stage == Stage::kRequests) handlers_.on_disconnect(id);
   }
 
+  // A send that fails forgets the peer, so each step leaves its send to the last.
   void receive(ConnectionId id, std::uint64_t tag, Message message) {
     Peer& peer = peers_.at(id);
-    if (!peer.handshake.succeeded()) return shake_hands(peer, tag, message.head);
+    switch (peer.stage) {
+      case Stage::kHandshake:
+        return shake_hands(id, peer, tag, message.head);
+      case Stage::kOffer:
+        return answer_offer(peer, tag, message.head);
+      case Stage::kGpuStance:
+        peer.link->hear_gpu_stance(message.head);
+        return begin_serving(peer, tag);
+      case Stage::kRequests:
+        return pass_on(id, peer, tag, std::move(message));
+      case Stage::kRefused:
+        return disconnect(id);
+    }
+  }
+
+  void shake_hands(ConnectionId id, Peer& peer, std::uint64_t tag, const std::string& message) {
+    Reply reply;
+    try {
+      require(peers_.size() - strangers_.size() < limits_.connections,
+              "it has its limit of {} connections", limits_.connections);
+      reply.message.head = peer.handshake.reply_to(message);
+    } catch (const InvalidArgument& error) {
+      log_warning(std::string("refused a connection: ") + error.what());
+      peer.stage = Stage::kRefused;
+      reply = Reply::failure(error);
+    }
+    if (peer.handshake.succeeded()) {
+      peer.link->trust_peer();
+      peer.stage = Stage::kOffer;
+      strangers_.erase(id);
+    }
+    peer.link->send(tag, reply);
+  }
+
+  static void answer_offer(Peer& peer, std::uint64_t tag, const std::string& offer) {
+    if (offer.empty()) return begin_serving(peer, tag);
+    Link& link = *peer.link;
+    Reply reply;
+    try {
+      reply.message.head = link.offer_ucx();
+      peer.stage = Stage::kGpuStance;
+    } catch (const Error& error) {
+      reply = Reply::failure(error);
+    }
+    link.send(tag, reply);
+    if (!reply.error) link.connect_ucx(offer);
+  }
+
+  static void begin_serving(Peer& peer, std::uint64_t tag) {
+    peer.stage = Stage::kRequests;
+    peer.link->announce();
+    peer.link->send(tag, {{peer.link->gpu_stance()}});
+  }
+
+  void pass_on(ConnectionId id, Peer& peer, std::uint64_t tag, Message message) {
     if (++peer.unanswered > kWindow) throw InvalidArgument("the peer has too many requests open");
     const auto respond = [this, worker = weak_worker_, alive = std::weak_ptr(alive_), id,
                           tag](Reply reply) {
@@ -113,41 +179,29 @@ class Listener::State {
         if (!alive.expired()) send_reply(id, tag, sent);
       });
     };
-    handlers_.on_request({id, std::move(message), worker_.moves_gpu_memory(), respond});
+    handlers_.on_request({id, std::move(message), peer.link->moves_gpu_memory(), respond});
   }
 
   void send_reply(ConnectionId id, std::uint64_t tag, const Reply& reply) {
     const auto found = peers_.find(id);
     if (found == peers_.end()) return;
     --found->second.unanswered;
-    found->second.channel->send(tag, reply);
-  }
-
-  void shake_hands(Peer& peer, std::uint64_t tag, const std::string& message) const {
-    Reply reply;
-    try {
-      require(peers_.size() <= limits_.connections, "it has its limit of {} connections",
-              limits_.connections);
-      reply.message.head = peer.handshake.reply_to(message);
-    } catch (const InvalidArgument& error) {
-      log_warning(std::string("refused a connection: ") + error.what());
-      reply = Reply::failure(error);
-    }
-    if (peer.handshake.succeeded()) peer.channel->trust_peer();
-    peer.channel->send(tag, reply);
+    found->second.link->send(tag, reply);
   }
 
   Worker& worker_;
   ListenerLimits limits_;
   std::weak_ptr<Worker> weak_worker_;
-  // Tells replies that arrive after destruction to go nowhere.
+  // Tells replies and timers that come after destruction to do nothing.
   std::shared_ptr<bool> alive_ = std::make_shared<bool>();
   Credentials credentials_;
   Handlers handlers_;
   std::map<ConnectionId, Peer> peers_;
-  // Those that came lately, oldest first, and by when each must have shaken hands.
-  std::deque<std::pair<ConnectionId, Deadline>> newcomers_;
-  std::unique_ptr<ucp_listener, ReleaseWith<ucp_listener_destroy>> listener_;
+  // Those that have not shown the token, oldest first.
+  std::set<ConnectionId> strangers_;
+  Socket socket_;
+  Worker::Watch watch_;
+  bool is_failing_ = false;
 };
 
 Listener::Listener(std::shared_ptr<Worker> worker, const Address& address, Credentials credentials,
@@ -158,11 +212,11 @@ Listener::Listener(std::shared_ptr<Worker> worker, const Address& address, Crede
                           " opens the tables to other hosts, which needs a token: set HOTROW_TOKEN "
                           "to the same secret for every process of the job");
   }
+  Socket socket = Socket::listen_on(address);
+  address_ = address.with_port(socket.own_address().port());
   worker_->run([&] {
-    auto state = std::make_unique<State>(worker_, address, std::move(credentials),
-                                         std::move(handlers), limits);
-    address_ = address.with_port_of(state->bound_address());
-    state_ = std::move(state);
+    state_ = std::make_unique<State>(worker_, std::move(socket), std::move(credentials),
+                                     std::move(handlers), limits);
   });
 }
 

@@ -13,11 +13,15 @@ namespace hotrow::transport {
 struct ListenerLimits {
   // Room for the largest job, and some that only ask for its status.
   std::size_t connections = 66'560;
-  // A peer that has not proved itself by then is hung up on when the next one comes.
+  // Of those that have not shown the token yet. Past it the oldest is hung up on. It is lowered to
+  // a quarter of the descriptors that the process may have.
+  std::size_t strangers = 1024;
+  // A peer that has not finished connecting by then is hung up on.
   Duration handshake = std::chrono::seconds(60);
 };
 
-// Accepts connections and passes on the requests of those that complete the handshake.
+// Accepts connections and passes on the requests of those that complete the handshake. Until then
+// a peer reaches nothing but a socket, and learns no UCX address.
 class Listener {
  public:
   // Both run on the worker's thread, so they must not block. Neither runs after destruction.

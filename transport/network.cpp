@@ -1,96 +1,71 @@
 #include "transport/network.h"
 
-#include <arpa/inet.h>
 #include <fmt/ranges.h>
 #include <ifaddrs.h>
 
-#include <array>
-#include <cstring>
-#include <filesystem>
-#include <fstream>
+#include <algorithm>
 #include <map>
-#include <mutex>
-#include <set>
+#include <memory>
+#include <vector>
 
 #include "host/core/errors.h"
-#include "host/core/file_descriptor.h"
-#include "host/core/log.h"
 #include "host/core/require.h"
+#include "transport/socket.h"
 
 namespace hotrow::transport {
 namespace {
 
-std::map<std::string, std::string> hosts_by_interface() {
+struct InterfaceAddress {
+  // "eth0", or "eth0:1" for a further address that has been given a label.
+  std::string label;
+  Address address;
+};
+
+// The IPv4 ones come first.
+std::vector<InterfaceAddress> interface_addresses() {
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0)
     throw InternalError("cannot list the network interfaces: " + system_error_text());
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
-  std::map<std::string, std::string> hosts;
-  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
-    if (each->ifa_addr != nullptr && each->ifa_addr->sa_family == AF_INET)
-      hosts.emplace(each->ifa_name, numeric_host_of(*each->ifa_addr));
+  std::vector<InterfaceAddress> found;
+  for (const int family : {AF_INET, AF_INET6}) {
+    for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
+      if (each->ifa_addr != nullptr && each->ifa_addr->sa_family == family)
+        found.push_back({each->ifa_name, Address(*each->ifa_addr)});
+    }
   }
-  return hosts;
-}
-
-// None if there is no such folder.
-std::vector<std::string> entries_of(const std::filesystem::path& folder) {
-  std::vector<std::string> names;
-  std::error_code absent;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, absent))
-    names.push_back(entry.path().filename());
-  return names;
-}
-
-// Under UCX's names: "ib0,mlx5_0:1", say.
-std::string ucx_devices_of(const std::string& interface) {
-  const std::filesystem::path facts = std::filesystem::path("/sys/class/net") / interface;
-  int port = 0;
-  std::ifstream(facts / "dev_port") >> port;
-  std::string devices = interface;
-  for (const std::string& card : entries_of(facts / "device/infiniband"))
-    devices += fmt::format(",{}:{}", card, port + 1);
-  return devices;
-}
-
-bool has_rdma_lane(const std::string& transport) {
-  return transport.find("_verbs/") != std::string::npos ||
-         transport.find("_mlx5/") != std::string::npos ||
-         transport.find("srd/") != std::string::npos;
+  return found;
 }
 
 }  // namespace
 
 std::string own_host_towards(const Address& peer) {
-  const FileDescriptor probe(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  sockaddr own{};
-  socklen_t length = sizeof own;
-  if (connect(probe.get(), peer.socket_address(), Address::kLength) != 0 ||
-      getsockname(probe.get(), &own, &length) != 0) {
-    throw Unavailable(fmt::format("cannot reach {}: {}", peer.text(), system_error_text()));
+  return Socket::own_address_towards(peer).host();
+}
+
+std::string interface_with(const Address& own) {
+  for (const auto& [label, address] : interface_addresses()) {
+    if (address.numeric_host() == own.numeric_host() ||
+        (address.is_loopback() && own.is_loopback()))
+      return label.substr(0, label.find(':'));
   }
-  return numeric_host_of(own);
+  throw Unavailable("no interface has the address " + own.host());
+}
+
+void keep_nccl_to(const std::string& interface) {
+  // Without the sign it is a prefix.
+  setenv("NCCL_SOCKET_IFNAME", ("=" + interface).c_str(), 0);
 }
 
 std::string use_interface(const std::string& name) {
-  const std::map<std::string, std::string> hosts = hosts_by_interface();
-  require(hosts.contains(name), "there is no interface '{}' with an IPv4 address, only {}", name,
-          hosts);
-  setenv("UCX_NET_DEVICES", ucx_devices_of(name).c_str(), 0);
-  setenv("NCCL_SOCKET_IFNAME", ("=" + name).c_str(), 0);  // Without the sign it is a prefix.
+  std::map<std::string, std::string> hosts;
+  for (const auto& [label, address] : interface_addresses()) {
+    // A link-local address names this machine's interface, so it means nothing to another machine.
+    if (address.host().find('%') == std::string::npos) hosts.emplace(label, address.host());
+  }
+  require(hosts.contains(name), "there is no interface '{}' with an address, only {}", name, hosts);
+  keep_nccl_to(name);
   return hosts.at(name);
-}
-
-void announce_lanes(const std::string& transport) {
-  static std::mutex mutex;
-  static std::set<std::string> announced;
-  const std::lock_guard lock(mutex);
-  if (!transport.starts_with("ucx:") || !announced.insert(transport).second) return;
-  const std::vector<std::string> cards = entries_of("/sys/class/infiniband");
-  if (cards.empty() || has_rdma_lane(transport))
-    return log_info("reaching servers over " + transport);
-  log_warning(fmt::format("reaching servers over {}, without this machine's RDMA ({})", transport,
-                          fmt::join(cards, ", ")));
 }
 
 }  // namespace hotrow::transport

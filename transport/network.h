@@ -4,19 +4,23 @@
 
 #include "transport/address.h"
 
-// This machine's network interfaces.
+// This machine's network interfaces. A host is returned as an address would have it, with brackets
+// if it is IPv6.
 namespace hotrow::transport {
 
-// The address that this machine has on the way to `peer`. Sends nothing. Throws Unavailable if
-// there is no route.
+// The host that this machine is on the way to `peer`. Sends nothing. Throws Unavailable if there is
+// no route.
 std::string own_host_towards(const Address& peer);
 
-// Keeps UCX and NCCL to one interface and its RDMA card, unless their own variables say otherwise,
-// and returns its address. Call it before other threads start. Throws InvalidArgument.
-std::string use_interface(const std::string& name);
+// The name of the interface that has one of this machine's addresses. Throws Unavailable.
+std::string interface_with(const Address& own);
 
-// Logs, once for each, what carries the messages to another machine, and warns if that is TCP on a
-// machine with an RDMA card.
-void announce_lanes(const std::string& transport);
+// Keeps NCCL's sockets to one interface, unless NCCL_SOCKET_IFNAME says otherwise. Call it before
+// other threads start.
+void keep_nccl_to(const std::string& interface);
+
+// Does that, and returns the host to listen on there. UCX needs no telling, since it follows each
+// connection's socket. Throws InvalidArgument.
+std::string use_interface(const std::string& name);
 
 }  // namespace hotrow::transport

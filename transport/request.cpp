@@ -15,13 +15,16 @@ Cancelled cancelled_wait(const std::string& peer) {
   return Cancelled("the wait for " + peer + " was called off");
 }
 
+Timeout no_answer(const std::string& peer, const Deadline& deadline) {
+  return Timeout(fmt::format("{} did not answer within {}", peer, describe(deadline.timeout())));
+}
+
 Message await_reply(const std::shared_future<Reply>& reply, const std::string& peer,
                     const Deadline& deadline, const std::stop_token& cancel) {
   while (reply.wait_until(next_look(deadline, cancel)) != std::future_status::ready) {
     if (cancel.stop_requested()) throw cancelled_wait(peer);
     check_interruption();
-    if (!deadline.passed()) continue;
-    throw Timeout(fmt::format("{} did not answer within {}", peer, describe(deadline.timeout())));
+    if (deadline.passed()) throw no_answer(peer, deadline);
   }
   const auto& [message, error, is_lost] = reply.get();
   if (is_lost) throw ConnectionLost(message.head);

@@ -63,6 +63,7 @@ class Requester {
 };
 
 Cancelled cancelled_wait(const std::string& peer);
+Timeout no_answer(const std::string& peer, const Deadline& deadline);
 
 // The reply's message. Throws Timeout, Cancelled, ConnectionLost or the reply's error, naming the
 // peer.

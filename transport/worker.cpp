@@ -1,18 +1,22 @@
 #include "transport/worker.h"
 
 #include <poll.h>
+#include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <future>
+#include <span>
 
-#include "host/core/deadline.h"
+#include "host/core/environment.h"
 #include "host/core/errors.h"
 #include "host/core/log.h"
-#include "transport/channel.h"
-#include "transport/ucx_setup.h"
+#include "host/core/require.h"
+#include "transport/socket.h"
+#include "transport/ucx/ucx_worker.h"
 
 namespace hotrow::transport {
 namespace {
@@ -20,38 +24,43 @@ namespace {
 // Yielding for this long after the last event answers a quick reply sooner than sleeping would,
 // and unlike spinning leaves the core to whoever is computing that reply.
 constexpr std::chrono::microseconds kLinger{50};
+// A transport that raises no events has to be polled, here for longer than a training step takes.
+constexpr Duration kLingerWithoutEvents{200};
 constexpr Duration kDrainTimeout{2000};
 // Not every transport signals the progress of a transfer, so sleep only briefly during one.
-constexpr int kBusyPollMs = 1;
-constexpr int kIdlePollMs = 1000;
+constexpr Duration kBriefSleep{1};
+constexpr Duration kIdleSleep{1000};
+constexpr std::size_t kEventsPerStep = 64;
 
 void run_guarded(const std::function<void()>& task) {
   try {
-    if (task) task();
+    task();
   } catch (const std::exception& error) {
     log_error(std::string("in the transport's thread: ") + error.what());
   }
 }
 
+GpuPayloads gpu_payloads_wanted() {
+  const std::string wanted = environment("HOTROW_GPU_PAYLOADS");
+  if (wanted == "direct") return GpuPayloads::kWherePossible;
+  if (wanted == "staged") return GpuPayloads::kNever;
+  require(wanted.empty() || wanted == "auto",
+          "HOTROW_GPU_PAYLOADS must be auto, direct or staged, not '{}'", wanted);
+  return GpuPayloads::kWhereFast;
+}
+
 }  // namespace
 
-WorkerOptions options_for(const Device& device, const Stager& stager, bool loopback_only) {
-  WorkerOptions options{.loopback_only = loopback_only, .host_pool = stager.staging_pool()};
+WorkerOptions options_for(const Device& device, const Stager& stager) {
+  WorkerOptions options{.host_pool = stager.staging_pool(), .gpu_payloads = gpu_payloads_wanted()};
   if (device.is_gpu()) options.gpu_pool = stager.working_pool();
   options.on_thread_start = [&device] { device.bind_thread(); };
   return options;
 }
 
-void announce_staging(const Worker& worker, const Device& device) {
-  if (!device.is_gpu() || worker.moves_gpu_memory()) return;
-  static std::once_flag once;
-  std::call_once(once, log_info,
-                 "this UCX has no CUDA support, so messages are staged through pinned host memory");
-}
-
 // UCX has one thread and one set of events for a whole process. A forked child lacks the thread and
 // shares the set, so using it would disturb the parent.
-class ProcessClaim {
+class Worker::ProcessClaim {
  public:
   ProcessClaim() {
     if (claims_ != 0 && owner_ != getpid()) {
@@ -71,47 +80,45 @@ class ProcessClaim {
   static inline std::atomic<int> claims_ = 0;
 };
 
-struct Worker::Handles {
-  ProcessClaim claim;
-  OwnedContext context;
-  OwnedWorker worker;
-  int events = -1;
-};
+Worker::Watch::Watch(Worker& worker, int descriptor, std::function<void()> on_ready)
+    : worker_(worker), descriptor_(descriptor), on_ready_(std::move(on_ready)) {
+  set(kInput);
+}
+
+Worker::Watch::~Watch() { change_to(kNothing); }
+
+void Worker::Watch::set(Interest interest) {
+  if (!change_to(interest)) throw InternalError("cannot watch a socket: " + system_error_text());
+}
+
+bool Worker::Watch::change_to(Interest interest) {
+  if (interest == interest_) return true;
+  int operation = interest_ == kNothing ? EPOLL_CTL_ADD : EPOLL_CTL_MOD;
+  if (interest == kNothing) operation = EPOLL_CTL_DEL;
+  epoll_event event{interest == kInputAndRoom ? EPOLLIN | EPOLLOUT : +EPOLLIN, {.fd = descriptor_}};
+  worker_.watches_.erase(descriptor_);
+  if (epoll_ctl(worker_.events_.get(), operation, descriptor_, &event) != 0) return false;
+  interest_ = interest;
+  if (interest != kNothing) worker_.watches_.emplace(descriptor_, this);
+  return true;
+}
 
 Worker::Worker(WorkerOptions options)
     : options_(std::move(options)),
-      handles_(std::make_unique<Handles>()),
+      claim_(std::make_unique<ProcessClaim>()),
+      events_(epoll_create1(EPOLL_CLOEXEC)),
       doorbell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
-  if (!doorbell_.is_open()) throw InternalError("cannot make an eventfd: " + system_error_text());
+  if (!events_.is_open() || !doorbell_.is_open())
+    throw InternalError("cannot make a descriptor for events: " + system_error_text());
   thread_ = std::jthread([this](const std::stop_token& stop) { drive(stop); });
-  // On its own thread, so that UCX's CUDA transports find the right device current.
-  run([this] {
-    if (options_.on_thread_start) options_.on_thread_start();
-    handles_->context = make_context(options_.loopback_only);
-    moves_gpu_memory_ = options_.gpu_pool && supports_cuda(handles_->context.get());
-
-    ucp_worker_params_t parameters{};
-    parameters.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
-    parameters.thread_mode = UCS_THREAD_MODE_SINGLE;
-    ucp_worker_h worker = nullptr;
-    check(ucp_worker_create(handles_->context.get(), &parameters, &worker), "make a worker");
-    handles_->worker.reset(worker);
-    check(ucp_worker_get_efd(worker, &handles_->events), "provide an event descriptor");
-
-    ucp_worker_attr_t attributes{};
-    attributes.field_mask = UCP_WORKER_ATTR_FIELD_MAX_AM_HEADER;
-    check(ucp_worker_query(worker, &attributes), "report its header limit");
-    max_header_bytes_ = attributes.max_am_header;
-    Channel::receive_on(*this);
-  });
+  // UCX starts on that thread, so its CUDA transports then find the right device current.
+  if (options_.on_thread_start) run(options_.on_thread_start);
 }
 
 Worker::~Worker() = default;
 
-ucp_worker* Worker::handle() const { return handles_->worker.get(); }
-
-Buffer Worker::landing_buffer(std::size_t bytes, bool may_use_gpu) const {
-  if (may_use_gpu && moves_gpu_memory_ && options_.gpu_pool) {
+Buffer Worker::landing_buffer(std::size_t bytes, bool prefers_gpu) const {
+  if (prefers_gpu && options_.gpu_pool) {
     try {
       return options_.gpu_pool->acquire(bytes);
     } catch (const OutOfMemory& error) {
@@ -120,6 +127,13 @@ Buffer Worker::landing_buffer(std::size_t bytes, bool may_use_gpu) const {
     }
   }
   return options_.host_pool.acquire(bytes);
+}
+
+UcxWorker& Worker::ucx_worker(const UcxScope& scope) {
+  for (const auto& each : ucx_workers_) {
+    if (each->takes_channels_in(scope)) return *each;
+  }
+  return *ucx_workers_.emplace_back(std::make_unique<UcxWorker>(scope));
 }
 
 void Worker::post(std::function<void()> task) {
@@ -145,42 +159,67 @@ void Worker::run(const std::function<void()>& task) {
   if (error) std::rethrow_exception(error);
 }
 
+void Worker::run_after(Duration delay, std::function<void()> task) {
+  timers_.emplace(Clock::now() + delay, std::move(task));
+}
+
 void Worker::drive(const std::stop_token& stop) {
   const std::stop_callback wake(stop, [this] { eventfd_write(doorbell_.get(), 1); });
   Clock::time_point last_event = Clock::now();
   while (!stop.stop_requested()) {
+    const bool polls = std::ranges::any_of(ucx_workers_, &UcxWorker::needs_polling);
     if (step()) {
       last_event = Clock::now();
-    } else if (Clock::now() - last_event < kLinger) {
+    } else if (Clock::now() - last_event < (polls ? kLingerWithoutEvents : kLinger)) {
       std::this_thread::yield();
     } else {
       sleep_until_event();
     }
   }
   const Deadline deadline(kDrainTimeout);
-  while ((step() || operations_ != 0) && !deadline.passed()) std::this_thread::yield();
-  handles_->worker.reset();
-  handles_->context.reset();
+  while ((step() || std::ranges::any_of(ucx_workers_, &UcxWorker::is_busy)) && !deadline.passed())
+    std::this_thread::yield();
+  ucx_workers_.clear();
 }
 
-bool Worker::step() {
+bool Worker::run_tasks() {
   std::vector<std::function<void()>> tasks;
   {
     const std::lock_guard lock(mutex_);
     tasks.swap(tasks_);
   }
+  while (!timers_.empty() && timers_.begin()->first <= Clock::now())
+    tasks.push_back(std::move(timers_.extract(timers_.begin()).mapped()));
   for (const auto& task : tasks) run_guarded(task);
-  const bool progressed = handle() != nullptr && ucp_worker_progress(handle()) != 0;
-  return progressed || !tasks.empty();
+  return !tasks.empty();
 }
 
-void Worker::sleep_until_event() const {
-  const ucs_status_t armed = handle() == nullptr ? UCS_OK : ucp_worker_arm(handle());
-  if (armed == UCS_ERR_BUSY) return;
-  std::array<pollfd, 2> sources{{{doorbell_.get(), POLLIN, 0}, {handles_->events, POLLIN, 0}}};
+bool Worker::step() {
+  bool progressed = run_tasks();
+  std::array<epoll_event, kEventsPerStep> events{};
+  const int ready = std::max(0, epoll_wait(events_.get(), events.data(), kEventsPerStep, 0));
+  // Before the sockets are read, so that what a peer sent is delivered before its hanging up.
+  for (const auto& each : ucx_workers_) progressed |= each->progress();
+  for (const epoll_event& event : std::span(events.data(), static_cast<std::size_t>(ready))) {
+    const auto found = watches_.find(int{event.data.fd});
+    if (found != watches_.end()) run_guarded(found->second->on_ready_);
+  }
+  std::erase_if(ucx_workers_, [](const auto& each) { return each->is_finished(); });
+  return progressed || ready != 0;
+}
+
+void Worker::sleep_until_event() {
+  Clock::time_point end = Clock::now() + kIdleSleep;
+  if (!timers_.empty()) end = std::min(end, timers_.begin()->first);
+  std::vector<pollfd> sources{{doorbell_.get(), POLLIN, 0}, {events_.get(), POLLIN, 0}};
+  for (const auto& each : ucx_workers_) {
+    const UcxWorker::Sleep sleep = each->prepare_to_sleep();
+    if (sleep == UcxWorker::Sleep::kNone) return;
+    if (sleep == UcxWorker::Sleep::kBrief) end = std::min(end, Clock::now() + kBriefSleep);
+    sources.push_back({each->event_descriptor(), POLLIN, 0});
+  }
   // However this ends, the caller looks for work again.
-  poll(sources.data(), sources.size(),
-       operations_ != 0 || armed != UCS_OK ? kBusyPollMs : kIdlePollMs);
+  poll(sources.data(), sources.size(), poll_timeout(end));
   eventfd_t rings = 0;
   eventfd_read(doorbell_.get(), &rings);
 }

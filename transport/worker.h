@@ -1,40 +1,45 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <thread>
-#include <unordered_map>
 #include <vector>
 
 #include "host/core/buffer_pool.h"
+#include "host/core/deadline.h"
 #include "host/core/file_descriptor.h"
 #include "host/core/stager.h"
-
-struct ucp_ep;
-struct ucp_worker;
+#include "transport/ucx/scope.h"
 
 namespace hotrow::transport {
 
-class Channel;
+class UcxWorker;
+
+// When a link takes payloads straight from GPU memory. $HOTROW_GPU_PAYLOADS sets it.
+enum class GpuPayloads : std::uint8_t { kWhereFast, kWherePossible, kNever };
 
 struct WorkerOptions {
-  bool loopback_only = true;
+  // Without UCX, messages stay on each connection's socket, which suits those that are all head.
+  bool uses_ucx = true;
   // Where payloads land.
   BufferPool host_pool{};
-  // Where large ones land instead, if UCX can write to GPU memory.
+  // Where those that were sent from GPU memory land instead.
   std::optional<BufferPool> gpu_pool{};
+  GpuPayloads gpu_payloads = GpuPayloads::kWhereFast;
   // Runs first on the worker's thread.
   std::function<void()> on_thread_start{};
 };
 
 // Options that deliver payloads to the stager's device, which must outlive the worker.
-WorkerOptions options_for(const Device& device, const Stager& stager, bool loopback_only);
+WorkerOptions options_for(const Device& device, const Stager& stager);
 
-// A UCX context and worker, and the one thread that drives them. All UCX calls happen on that
-// thread; others hand it tasks, which must not block.
+// The one thread that drives some connections: their sockets, and the UCX workers that they use.
+// Other threads hand it tasks, which must not block.
 class Worker {
  public:
   explicit Worker(WorkerOptions options);
@@ -43,52 +48,69 @@ class Worker {
   // Lets cancelled transfers finish first, since they may still touch their buffers.
   ~Worker();
 
-  // Whether payloads may be in GPU memory.
-  bool moves_gpu_memory() const { return moves_gpu_memory_; }
+  const WorkerOptions& options() const { return options_; }
 
   void post(std::function<void()> task);
   // Posts, waits and rethrows. Not from the worker's thread.
   void run(const std::function<void()>& task);
 
   // The rest is for the worker's thread.
-  ucp_worker* handle() const;
-  std::size_t max_header_bytes() const { return max_header_bytes_; }
-  Buffer landing_buffer(std::size_t bytes, bool may_use_gpu) const;
-  std::unordered_map<ucp_ep*, std::shared_ptr<Channel>>& channels() { return channels_; }
 
-  // Counts a UCX operation as under way for as long as it exists.
-  class Busy {
+  // The task is dropped if the worker is destroyed first.
+  void run_after(Duration delay, std::function<void()> task);
+  Buffer landing_buffer(std::size_t bytes, bool prefers_gpu) const;
+  // Starts one if there is none for that scope yet.
+  UcxWorker& ucx_worker(const UcxScope& scope);
+
+  // Calls a handler for as long as a descriptor is ready. The handler must not destroy the watch.
+  class Watch {
    public:
-    explicit Busy(Worker& worker) : worker_(worker) { ++worker_.operations_; }
-    Busy(const Busy&) = delete;
-    Busy& operator=(const Busy&) = delete;
-    ~Busy() { --worker_.operations_; }
+    enum Interest : std::uint8_t { kNothing, kInput, kInputAndRoom };
+
+    // It starts with an interest in input. The descriptor must outlive it.
+    Watch(Worker& worker, int descriptor, std::function<void()> on_ready);
+    Watch(const Watch&) = delete;
+    Watch& operator=(const Watch&) = delete;
+    ~Watch();
+
+    void set(Interest interest);
 
    private:
+    friend class Worker;
+    bool change_to(Interest interest);
+
     Worker& worker_;
+    int descriptor_;
+    std::function<void()> on_ready_;
+    Interest interest_ = kNothing;
   };
 
  private:
-  struct Handles;
+  class ProcessClaim;
 
   void drive(const std::stop_token& stop);
   bool step();
-  void sleep_until_event() const;
+  bool run_tasks();
+  void sleep_until_event();
 
   WorkerOptions options_;
-  std::size_t operations_ = 0;
-  std::unique_ptr<Handles> handles_;
-  bool moves_gpu_memory_ = false;
-  std::size_t max_header_bytes_ = 0;
-  std::unordered_map<ucp_ep*, std::shared_ptr<Channel>> channels_;
-
+  std::unique_ptr<ProcessClaim> claim_;
+  FileDescriptor events_;
   FileDescriptor doorbell_;
+
+  // Only for the worker's thread.
+  std::map<int, Watch*> watches_;
+  std::multimap<Clock::time_point, std::function<void()>> timers_;
+  std::vector<std::unique_ptr<UcxWorker>> ucx_workers_;
+
   std::mutex mutex_;
   std::vector<std::function<void()>> tasks_;  // guarded by mutex_
   std::jthread thread_;
 };
 
-// Says, once in a process, if this GPU's messages have to pass through host memory.
-void announce_staging(const Worker& worker, const Device& device);
+// For a listener or connection whose messages are all head, such as heartbeats.
+inline std::shared_ptr<Worker> make_socket_worker() {
+  return std::make_shared<Worker>(WorkerOptions{.uses_ucx = false});
+}
 
 }  // namespace hotrow::transport

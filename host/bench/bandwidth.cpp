@@ -50,14 +50,12 @@ double memory_bandwidth(const std::string& device_name, unsigned threads) {
 
 double link_bandwidth(const std::vector<std::string>& servers, const std::string& token,
                       Duration timeout) {
-  const std::vector<transport::Address> addresses(servers.begin(), servers.end());
-  const auto worker = std::make_shared<transport::Worker>(transport::WorkerOptions{
-      .loopback_only = std::ranges::all_of(addresses, &transport::Address::is_loopback)});
+  const auto worker = std::make_shared<transport::Worker>(transport::WorkerOptions{});
   std::vector<std::unique_ptr<transport::Connection>> connections;
-  connections.reserve(addresses.size());
-  for (const transport::Address& address : addresses) {
+  connections.reserve(servers.size());
+  for (const std::string& address : servers) {
     connections.push_back(transport::Connection::open(
-        worker, {address, address.text(), {protocol::kService, transport::token_or_default(token)}},
+        worker, {address, address, {protocol::kService, transport::token_or_default(token)}},
         Deadline(timeout)));
   }
   const Message echo{protocol::encode(protocol::Request{protocol::Echo{}}),

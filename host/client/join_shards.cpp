@@ -8,8 +8,8 @@
 #include "host/core/random.h"
 #include "host/core/require.h"
 #include "host/server/shard_service.h"
+#include "transport/address.h"
 #include "transport/connection.h"
-#include "transport/network.h"
 
 namespace hotrow {
 namespace {
@@ -63,18 +63,16 @@ std::vector<std::unique_ptr<ShardLink>> join_shards(const Device& device, const 
     return links;
   }
 
-  const std::vector<transport::Address> addresses(options.servers.begin(), options.servers.end());
+  for (const std::string& address : options.servers) transport::Address::check_form(address);
   const std::string local_address = local == nullptr ? "" : options.local_server->address();
   if (local != nullptr && std::ranges::count(options.servers, local_address) == 0) {
     throw InvalidArgument("local_server is at " + local_address + ", which is not among servers");
   }
-  const auto worker = std::make_shared<transport::Worker>(transport::options_for(
-      device, stager, std::ranges::all_of(addresses, &transport::Address::is_loopback)));
-  transport::announce_staging(*worker, device);
+  const auto worker = std::make_shared<transport::Worker>(transport::options_for(device, stager));
 
   for (protocol::Join join = make_join(options); join.shard < join.shard_count; ++join.shard) {
     const transport::Destination destination{
-        addresses[join.shard],
+        options.servers[join.shard],
         fmt::format("server {} at {}", join.shard, options.servers[join.shard]),
         {protocol::kService, transport::token_or_default(options.token)},
         options.cancel};
@@ -87,7 +85,6 @@ std::vector<std::unique_ptr<ShardLink>> join_shards(const Device& device, const 
         std::make_unique<ShardLink>(destination.name, dial, join, options.timeout, options.cancel));
     require(links.back()->checkpoint_id() == links.front()->checkpoint_id(),
             "{} was not started from the same checkpoint as server 0", destination.name);
-    if (!destination.address.is_loopback()) transport::announce_lanes(links.back()->transport());
   }
   return links;
 }

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <array>
 
+#include "transport/address.h"
+
 namespace hotrow::cluster {
 namespace {
 
@@ -49,20 +51,11 @@ bool Heartbeat::rest(Duration pause, const std::stop_token& stop) {
   return std::exchange(is_hurried_, false);
 }
 
-std::unique_ptr<transport::Connection> Heartbeat::connect(const std::stop_token& stop) {
-  const transport::Address address = transport::Address::look_up(link_.address);
-  if (worker_ == nullptr) {
-    worker_ = std::make_shared<transport::Worker>(
-        transport::WorkerOptions{.loopback_only = address.is_loopback()});
-  }
-  return transport::Connection::open(worker_, {address, peer_, link_.credentials, stop},
-                                     Deadline(link_.timeout));
-}
-
 void Heartbeat::beat(const std::stop_token& stop) {
   while (!stop.stop_requested()) {
     try {
-      const std::unique_ptr<transport::Connection> connection = connect(stop);
+      const auto connection = transport::Connection::open(
+          worker_, {link_.address, peer_, link_.credentials, stop}, Deadline(link_.timeout));
       for (Duration pause = kShortestPause; !stop.stop_requested();) {
         const Deadline deadline(link_.timeout);
         handlers_.on_reply(

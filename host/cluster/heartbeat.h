@@ -43,14 +43,13 @@ class Heartbeat {
 
  private:
   void beat(const std::stop_token& stop);
-  std::unique_ptr<transport::Connection> connect(const std::stop_token& stop);
   // Returns whether it was cut short by hurry().
   bool rest(Duration pause, const std::stop_token& stop);
 
   BeatLink link_;
   std::string peer_;
   Handlers handlers_;
-  std::shared_ptr<transport::Worker> worker_;  // only for the thread
+  std::shared_ptr<transport::Worker> worker_ = transport::make_socket_worker();
 
   std::mutex mutex_;
   std::condition_variable_any hurried_;

@@ -12,11 +12,8 @@ constexpr Duration kFarewell = std::chrono::seconds(5);
 
 RollCall::RollCall(const BeatLink& link, Handlers handlers)
     : timeout_(link.timeout), handlers_(std::move(handlers)) {
-  const transport::Address address(link.address);
   listener_ = std::make_unique<transport::Listener>(
-      std::make_shared<transport::Worker>(
-          transport::WorkerOptions{.loopback_only = address.is_loopback()}),
-      address, link.credentials,
+      transport::make_socket_worker(), transport::Address(link.address), link.credentials,
       transport::Listener::Handlers{[this](const transport::Request& request) { answer(request); },
                                     [this](ConnectionId peer) {
                                       const std::lock_guard lock(mutex_);

@@ -55,7 +55,7 @@ MetricsEndpoint::MetricsEndpoint(const std::string& listen, const Source& source
     port = -1;
   }
   require(port > 0, "cannot serve metrics on {}: {}", listen, system_error_text());
-  address_ = fmt::format("{}:{}", address.numeric_host(), port);
+  address_ = transport::address_of(address.numeric_host(), port);
 
   // Until it is running, stop() does nothing.
   std::packaged_task<bool()> serve([this] { return server_->listen_after_bind(); });

@@ -8,10 +8,9 @@ namespace hotrow::monitor {
 StatusProbe::StatusProbe(const std::string& address, Duration timeout)
     : name_("the server at " + address), timeout_(timeout) {
   const transport::Destination destination{
-      transport::Address(address), name_, {protocol::kService, transport::token_or_default("")}};
-  const transport::WorkerOptions options{.loopback_only = destination.address.is_loopback()};
-  connection_ = transport::Connection::open(std::make_shared<transport::Worker>(options),
-                                            destination, Deadline(timeout));
+      address, name_, {protocol::kService, transport::token_or_default("")}};
+  connection_ =
+      transport::Connection::open(transport::make_socket_worker(), destination, Deadline(timeout));
 }
 
 StatusProbe::StatusProbe(const Server& server, Duration timeout)

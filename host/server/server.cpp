@@ -13,12 +13,10 @@ struct Server::Parts {
             options, options.data_dir.empty() ? checkpoint::Storage::nowhere()
                                               : checkpoint::Storage::below(options.data_dir))),
         worker(std::make_shared<transport::Worker>(
-            transport::options_for(service->device(), service->stager(), address.is_loopback()))),
+            transport::options_for(service->device(), service->stager()))),
         listener(worker, address, {protocol::kService, transport::token_or_default(options.token)},
                  {[this](transport::Request request) { service->submit(std::move(request)); },
-                  [this](transport::ConnectionId id) { service->disconnect(id); }}) {
-    transport::announce_staging(*worker, service->device());
-  }
+                  [this](transport::ConnectionId id) { service->disconnect(id); }}) {}
   Parts(const Parts&) = delete;
   Parts& operator=(const Parts&) = delete;
   // A client in this process may still hold the service.

@@ -42,9 +42,8 @@ class CoordinatorTest : public testing::Test {
   std::unique_ptr<transport::Connection> take_a_task() {
     const Deadline deadline(60s);
     auto connection = transport::Connection::open(
-        std::make_shared<transport::Worker>(transport::WorkerOptions{}),
-        {transport::Address(coordinator().address()), "it", {protocol::kCoordinatorService}},
-        deadline);
+        transport::make_socket_worker(),
+        {coordinator().address(), "it", {protocol::kCoordinatorService}}, deadline);
     const Message beat{protocol::encode(protocol::TaskBeat{"a doomed host"})};
     while (!protocol::decode<protocol::CoordinatorReply>(
                 await_reply(connection->request(beat, deadline), "it", deadline).head)

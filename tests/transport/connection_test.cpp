@@ -1,12 +1,19 @@
 #include "transport/connection.h"
 
+#include <poll.h>
+#include <sys/wait.h>
+
 #include <algorithm>
+#include <csignal>
+#include <cstring>
 #include <fstream>
+#include <latch>
 #include <set>
 #include <sstream>
 
 #include "tests/support/testing.h"
 #include "transport/listener.h"
+#include "transport/socket.h"
 
 namespace hotrow::test {
 namespace {
@@ -24,15 +31,65 @@ Buffer patterned(std::size_t size) {
   return buffer;
 }
 
-// Echoes each request, except that it sits on those whose head is "hold".
-class ConnectionTest : public testing::Test {
- protected:
-  static std::shared_ptr<transport::Worker> new_worker() {
-    return std::make_shared<transport::Worker>(transport::WorkerOptions{});
+std::shared_ptr<transport::Worker> worker_for(const std::string& carrier) {
+  return std::make_shared<transport::Worker>(
+      transport::WorkerOptions{.uses_ucx = carrier == "ucx"});
+}
+
+std::string finish_head(Connection& connection, const std::string& head) {
+  return await_reply(connection.request({head}, ample()), "the peer", ample()).head;
+}
+
+transport::Listener echo_listener(const std::string& carrier,
+                                  const std::string& address = "127.0.0.1:0",
+                                  transport::ListenerLimits limits = {}) {
+  const auto echo = [](const transport::Request& request) { request.respond({request.message}); };
+  return {worker_for(carrier), Address(address), {"echo", "secret"}, {echo}, limits};
+}
+
+std::unique_ptr<Connection> connect_to(const transport::Listener& listener,
+                                       const std::string& carrier) {
+  return Connection::open(worker_for(carrier),
+                          {listener.address().text(), "the peer", {"echo", "secret"}}, ample());
+}
+
+transport::Socket silent_stranger(const Address& address) {
+  return transport::Socket::connect_to(address, "the peer", ample(), {});
+}
+
+// Waits for it.
+bool is_hung_up_on(const transport::Socket& socket) {
+  pollfd source{socket.descriptor(), POLLRDHUP, 0};
+  return poll(&source, 1, transport::poll_timeout(ample().time())) == 1;
+}
+
+// The local addresses of this process's listening sockets, as /proc/net writes them.
+std::vector<std::string> listening_addresses() {
+  std::set<std::string> own;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    std::error_code closed_meanwhile;
+    own.insert(std::filesystem::read_symlink(entry, closed_meanwhile));
   }
+  std::vector<std::string> addresses;
+  for (const char* table : {"/proc/net/tcp", "/proc/net/tcp6"}) {
+    std::ifstream file(table);
+    for (std::string line; std::getline(file, line);) {
+      std::istringstream words(line);
+      const std::vector<std::string> column{std::istream_iterator<std::string>(words), {}};
+      if (column[3] == "0A" && own.contains("socket:[" + column[9] + "]"))
+        addresses.push_back(column[1]);
+    }
+  }
+  return addresses;
+}
+
+// Echoes each request, except that it sits on those whose head is "hold".
+class ConnectionTest : public testing::TestWithParam<std::string> {
+ protected:
+  static std::shared_ptr<transport::Worker> new_worker() { return worker_for(GetParam()); }
 
   std::unique_ptr<Connection> connect(const Credentials& credentials = {"echo", "secret"}) {
-    return Connection::open(client_worker_, {address_, "the peer", credentials}, ample());
+    return Connection::open(client_worker_, {address_.text(), "the peer", credentials}, ample());
   }
 
   static Message finish(std::future<transport::Reply> reply, const Deadline& deadline = ample()) {
@@ -64,10 +121,12 @@ class ConnectionTest : public testing::Test {
   Address address_ = listener_->address();
   std::shared_ptr<transport::Worker> client_worker_ = new_worker();
 };
+INSTANTIATE_TEST_SUITE_P(, ConnectionTest, testing::Values("ucx", "socket"),
+                         [](const auto& each) { return each.param; });
 
-TEST_F(ConnectionTest, CarriesHeadsAndPayloadsOfAnySize) {
+TEST_P(ConnectionTest, CarriesHeadsAndPayloadsOfAnySize) {
   const auto connection = connect();
-  EXPECT_EQ(connection->transport(), "ucx:tcp/lo");
+  EXPECT_EQ(connection->transport(), GetParam() == "ucx" ? "ucx:tcp/lo" : "socket");
   for (const std::size_t head_size : {0U, 1U, 8000U, 70'000U, 1U << 20}) {
     for (const std::size_t size : {0U, 1U, 9000U, 65'537U, 5U << 20}) {
       const Buffer text = patterned(head_size);
@@ -80,7 +139,7 @@ TEST_F(ConnectionTest, CarriesHeadsAndPayloadsOfAnySize) {
   }
 }
 
-TEST_F(ConnectionTest, SmallRequestsDoNotOvertakeLargeOnes) {
+TEST_P(ConnectionTest, SmallRequestsDoNotOvertakeLargeOnes) {
   const auto connection = connect();
   std::vector<std::size_t> sizes;
   std::vector<std::future<transport::Reply>> replies;
@@ -94,13 +153,13 @@ TEST_F(ConnectionTest, SmallRequestsDoNotOvertakeLargeOnes) {
   EXPECT_EQ(sizes_received(), sizes);
 }
 
-TEST_F(ConnectionTest, AnErrorKeepsItsTypeAndNamesThePeer) {
+TEST_P(ConnectionTest, AnErrorKeepsItsTypeAndNamesThePeer) {
   const auto connection = connect();
   EXPECT_THAT([&] { finish(connection->request({"fail"}, ample())); },
               fails_with<OutOfMemory>("the peer: full"));
 }
 
-TEST_F(ConnectionTest, ASilentPeerMakesSendersWaitAndThenTimeOut) {
+TEST_P(ConnectionTest, ASilentPeerMakesSendersWaitAndThenTimeOut) {
   const auto connection = connect();
   const auto times_out = fails_with<Timeout>("the peer did not answer within 0.05 s");
   EXPECT_THAT([&] { finish(connection->request({"hold"}, ample()), Deadline(50ms)); }, times_out);
@@ -109,7 +168,7 @@ TEST_F(ConnectionTest, ASilentPeerMakesSendersWaitAndThenTimeOut) {
   EXPECT_EQ(finish(connect()->request({"others go on"}, ample())).head, "others go on");
 }
 
-TEST_F(ConnectionTest, LosingThePeerFailsWhatIsUnanswered) {
+TEST_P(ConnectionTest, LosingThePeerFailsWhatIsUnanswered) {
   const auto connection = connect();
   auto held = connection->request({"hold"}, ample());
   auto in_flight = connection->request({"hold", patterned(32 << 20)}, ample());
@@ -121,39 +180,70 @@ TEST_F(ConnectionTest, LosingThePeerFailsWhatIsUnanswered) {
   EXPECT_THAT([&] { connect(); }, is_lost);
 }
 
-TEST_F(ConnectionTest, OnlyAPeerWithTheTokenAndProtocolGetsThrough) {
+TEST_P(ConnectionTest, OnlyAPeerWithTheTokenAndProtocolGetsThrough) {
   EXPECT_THAT([&] { connect({"echo", "guess"}); }, fails_with<InvalidArgument>("different tokens"));
   EXPECT_THAT([&] { connect({"echo", ""}); }, fails_with<InvalidArgument>("different tokens"));
   EXPECT_THAT([&] { connect({"echo 2", "secret"}); },
               fails_with<InvalidArgument>("speaks only 'echo'"));
 
-  Connection stranger(new_worker(), {address(), "the peer", {}});
+  Connection stranger(new_worker(), {address().text(), "the peer", {}}, ample());
   EXPECT_THROW(finish(stranger.request({"no handshake"}, ample())), InvalidArgument);
   EXPECT_THROW(finish(stranger.request({"", patterned(10)}, ample())), transport::ConnectionLost);
   EXPECT_THAT(sizes_received(), testing::IsEmpty());
 }
 
-TEST_F(ConnectionTest, APeerPastTheLimitIsToldSoAndASilentOneLosesItsPlace) {
-  const Credentials credentials{"echo", "secret"};
-  const auto echo_back = [](const transport::Request& request) {
-    request.respond({request.message});
-  };
-  const transport::Listener listener(new_worker(), Address("127.0.0.1:0"), credentials, {echo_back},
-                                     {.connections = 2, .handshake = 500ms});
-  const auto open = [&] {
-    return Connection::open(new_worker(), {listener.address(), "the peer", credentials}, ample());
-  };
-  const auto first = open();
-  Connection stranger(new_worker(), {listener.address(), "the peer", {}});
-  EXPECT_THROW(finish(stranger.request({"no handshake"}, ample())), InvalidArgument);
-  std::this_thread::sleep_for(600ms);
-  const auto second = open();
-  EXPECT_THROW(finish(stranger.request({}, ample())), transport::ConnectionLost);
-  EXPECT_THAT(open, fails_with<InvalidArgument>("its limit of 2 connections"));
-  EXPECT_EQ(finish(first->request({"still served"}, ample())).head, "still served");
+TEST_P(ConnectionTest, APeerPastTheLimitIsToldSo) {
+  const transport::Listener listener = echo_listener(GetParam(), "127.0.0.1:0", {.connections = 2});
+  const auto first = connect_to(listener, GetParam());
+  const transport::Socket takes_no_place = silent_stranger(listener.address());
+  const auto second = connect_to(listener, GetParam());
+  EXPECT_THAT([&] { connect_to(listener, GetParam()); },
+              fails_with<InvalidArgument>("its limit of 2 connections"));
+  EXPECT_EQ(finish_head(*first, "still served"), "still served");
 }
 
-TEST_F(ConnectionTest, ListeningNeedsAFreePortAndOffLoopbackAToken) {
+TEST_P(ConnectionTest, StrayBytesOnAnyPortLeaveItServing) {
+  const auto connection = connect();
+  Random random(15);
+  std::vector<std::string> strays = {std::string(17, '\0'),
+                                     std::string(64, '\0'),
+                                     std::string(9000, '\xff'),
+                                     "GET / HTTP/1.1\r\n\r\n",
+                                     "hotrow/1" + std::string(99, '\xff'),
+                                     "hotrow/1" + std::string(99, '\0'),
+                                     "hot",
+                                     ""};
+  for (int i = 0; i < 20; ++i) {
+    std::string& stray = strays.emplace_back(random.below(300), '\0');
+    std::ranges::generate(stray, [&] { return static_cast<char>(random.bits()); });
+  }
+  const std::vector<std::string> listening = listening_addresses();
+  EXPECT_EQ(listening.size(), GetParam() == "ucx" ? 3U : 1U);
+  for (const std::string& each : listening) {
+    const auto port =
+        static_cast<std::uint16_t>(std::stoi(each.substr(each.find(':') + 1), nullptr, 16));
+    for (const std::string& stray : strays) {
+      const transport::Socket socket = silent_stranger(address().with_port(port));
+      ASSERT_EQ(send(socket.descriptor(), stray.data(), stray.size(), MSG_NOSIGNAL),
+                std::ssize(stray));
+      EXPECT_EQ(finish_head(*connection, "served"), "served");
+    }
+  }
+  EXPECT_EQ(connect()->transport(), connection->transport());
+  EXPECT_EQ(sizes_received().size(), listening.size() * strays.size());
+}
+
+TEST_P(ConnectionTest, WorksOverIpv6) {
+  if (!std::ifstream("/proc/net/if_inet6").ignore().good()) GTEST_SKIP() << "there is no IPv6 here";
+  const transport::Listener listener = echo_listener(GetParam(), "[::1]:0");
+  EXPECT_THAT(listener.address().text(), testing::StartsWith("[::1]:"));
+  const auto connection = connect_to(listener, GetParam());
+  EXPECT_EQ(connection->transport(), connect()->transport());
+  const Message back = finish(connection->request({"", patterned(1 << 20)}, ample()));
+  EXPECT_EQ(back.payload.size(), 1U << 20);
+}
+
+TEST_P(ConnectionTest, ListeningNeedsAFreePortAndOffLoopbackAToken) {
   const auto listen_on = [](const Address& where) {
     return [where] { transport::Listener(new_worker(), where, {"echo"}, {}); };
   };
@@ -161,24 +251,74 @@ TEST_F(ConnectionTest, ListeningNeedsAFreePortAndOffLoopbackAToken) {
   EXPECT_THAT(listen_on(Address("0.0.0.0:0")), fails_with<InvalidArgument>("HOTROW_TOKEN"));
 }
 
-// The local addresses of this process's listening sockets, as /proc/net writes them.
-std::vector<std::string> listening_addresses() {
-  std::set<std::string> own;
-  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
-    std::error_code closed_meanwhile;
-    own.insert(std::filesystem::read_symlink(entry, closed_meanwhile));
+TEST(Connection, SilentStrangersAreHungUpOnWhenTheyAreManyOrLate) {
+  const transport::Listener crowded = echo_listener("socket", "127.0.0.1:0", {.strangers = 2});
+  const auto member = connect_to(crowded, "socket");
+  std::vector<transport::Socket> strangers;
+  strangers.reserve(3);
+  for (int i = 0; i < 3; ++i) strangers.push_back(silent_stranger(crowded.address()));
+  EXPECT_TRUE(is_hung_up_on(strangers.front()));
+  EXPECT_EQ(finish_head(*member, "served"), "served");
+  EXPECT_EQ(finish_head(*connect_to(crowded, "socket"), "served"), "served");
+
+  const transport::Listener brisk = echo_listener("socket", "127.0.0.1:0", {.handshake = 50ms});
+  EXPECT_TRUE(is_hung_up_on(silent_stranger(brisk.address())));
+}
+
+TEST(Connection, StaysOnItsSocketIfThePeerHasNoUcx) {
+  const transport::Listener listener = echo_listener("socket");
+  const auto connection = connect_to(listener, "ucx");
+  EXPECT_EQ(connection->transport(), "socket");
+  EXPECT_EQ(finish_head(*connection, "served"), "served");
+}
+
+TEST(Connection, AForkedChildDoesNotHideThatASocketHasClosed) {
+  const transport::Socket listening = transport::Socket::listen_on(Address("127.0.0.1:0"));
+  std::optional<transport::Socket> own = silent_stranger(listening.own_address());
+  const transport::Socket peer =
+      listening.accept().value();  // NOLINT(*-optional-access): it throws
+  const pid_t child = fork();
+  ASSERT_GE(child, 0);
+  if (child == 0) {
+    sleep(60);
+    _exit(0);
   }
-  std::vector<std::string> addresses;
-  for (const char* table : {"/proc/net/tcp", "/proc/net/tcp6"}) {
-    std::ifstream file(table);
-    for (std::string line; std::getline(file, line);) {
-      std::istringstream words(line);
-      const std::vector<std::string> column{std::istream_iterator<std::string>(words), {}};
-      if (column[3] == "0A" && own.contains("socket:[" + column[9] + "]"))
-        addresses.push_back(column[1]);
-    }
-  }
-  return addresses;
+  own.reset();
+  EXPECT_TRUE(is_hung_up_on(peer));
+  EXPECT_EQ(kill(child, SIGKILL), 0);
+  EXPECT_EQ(waitpid(child, nullptr, 0), child);
+}
+
+// With UCX's cma lane, as with CUDA IPC, the receiver copies from the sender's memory itself.
+TEST(Connection, ABufferThatAStalledPeerMayYetReadIsNeverUsedAgain) {
+  const auto is_reused_after_giving_up = [] {
+    std::latch has_stalled(1);
+    std::latch may_go_on(1);
+    const auto stall = [&](const transport::Request& request) {
+      if (request.message.head != "stall") return;
+      has_stalled.count_down();
+      may_go_on.wait();
+    };
+    const transport::Listener listener(worker_for("ucx"), Address("127.0.0.1:0"),
+                                       {"echo", "secret"}, {stall});
+    auto connection = connect_to(listener, "ucx");
+    const std::string lanes = connection->transport();
+    connection->request({"stall"}, ample());
+    has_stalled.wait();
+    const BufferPool pool;
+    Buffer payload = pool.acquire(8 << 20);
+    const std::byte* const sent = payload.data();
+    std::memset(payload.data(), 0, payload.size());
+    connection->request({"", std::move(payload)}, ample());
+    connection.reset();
+    const bool is_reused = pool.acquire(8 << 20).data() == sent;
+    may_go_on.count_down();
+    return std::pair(lanes, is_reused);
+  };
+  EXPECT_THAT(is_reused_after_giving_up(), testing::Pair("ucx:tcp/lo", true));
+  ASSERT_EQ(setenv("UCX_CMA_MEMORY_INVALIDATE", "y", 1), 0);
+  EXPECT_THAT(is_reused_after_giving_up(), testing::Pair(testing::HasSubstr("cma/"), false));
+  ASSERT_EQ(unsetenv("UCX_CMA_MEMORY_INVALIDATE"), 0);
 }
 
 TEST(Loopback, AJobThereListensNowhereElse) {

@@ -1,4 +1,4 @@
-#include "transport/ucx_setup.h"
+#include "transport/ucx/context.h"
 
 #include <dlfcn.h>
 #include <fmt/format.h>
@@ -18,6 +18,7 @@
 #include "host/core/errors.h"
 #include "host/core/log.h"
 #include "transport/capabilities.h"
+#include "transport/ucx/rdma_cards.h"
 
 namespace hotrow::transport {
 namespace {
@@ -72,6 +73,30 @@ void prefer(ucp_config_t* config, const std::string& prefix, const std::string& 
   check(ucp_config_modify(config, (prefix + name).c_str(), value), "apply a setting");
 }
 
+// For a setting that only newer releases have. Those reject a name that they do not know, while
+// older ones would accept it and warn.
+void prefer_if_known(ucp_config_t* config, const std::string& name, const char* value) {
+  if (user_set(name) || ucx_release() < UcxRelease{1, 18}) return;
+  const ucs_status_t status = ucp_config_modify(config, name.c_str(), value);
+  if (status != UCS_ERR_NO_ELEM) check(status, "apply a setting");
+}
+
+void choose_devices(ucp_config_t* config, const UcxScope& scope) {
+  const std::vector<std::string> ports = active_rdma_ports();
+  const bool may_use_rdma = !ports.empty() && (!scope.is_loopback || user_set("NET_DEVICES"));
+  if (may_use_rdma && !may_lock_memory_for_rdma()) {
+    // This overrides the user's choice, which would hang.
+    check(ucp_config_modify(config, "NET_DEVICES", scope.interface.c_str()), "choose a device");
+  } else {
+    std::string devices = scope.interface;
+    if (may_use_rdma) devices += fmt::format(",{}", fmt::join(ports, ","));
+    prefer(config, "", "NET_DEVICES", devices.c_str());
+  }
+  // UCX passes over ::1, but a machine that has it has 127.0.0.1 too.
+  if (scope.is_ipv6 && !scope.is_loopback) prefer(config, "TCP_", "AF_PRIO", "inet6");
+  prefer_if_known(config, "TCP_BRIDGE_ENABLE", "y");
+}
+
 // UCX 1.13 has no queries for transports, but prints them. This gives the first word with a slash
 // in each line that has `marker`.
 template <class Print>
@@ -101,7 +126,14 @@ void check(ucs_status_t status, const char* action) {
   throw InternalError(fmt::format("UCX could not {}: {}", action, ucs_status_string(status)));
 }
 
-OwnedContext make_context(bool loopback_only) {
+UcxRelease ucx_release() {
+  UcxRelease release;
+  unsigned patch = 0;
+  ucp_get_version(&release.major, &release.minor, &patch);
+  return release;
+}
+
+OwnedContext make_context(const std::optional<UcxScope>& scope) {
   static std::once_flag once;
   std::call_once(once, set_up_process);
 
@@ -109,12 +141,13 @@ OwnedContext make_context(bool loopback_only) {
   check(ucp_config_read(nullptr, nullptr, &config), "read its settings");
   const std::unique_ptr<ucp_config_t, ReleaseWith<ucp_config_release>> owner(config);
   prefer(config, "TCP_", "TX_SEG_SIZE", "64K");
-  prefer(config, "TCP_", "CM_REUSEADDR", "y");
-  if (loopback_only) {
-    // Otherwise every worker listens on a port of each interface.
-    prefer(config, "", "NET_DEVICES", "lo");
-    prefer(config, "", "SOCKADDR_TLS_PRIORITY", "tcp");
-  }
+  // Otherwise a peer whose packets are dropped would hold up the thread, and so all other peers.
+  prefer(config, "TCP_", "CONN_NB", "y");
+  // Peers meet on our own sockets, so no worker needs RDMA's connection manager.
+  prefer(config, "", "SOCKADDR_TLS_PRIORITY", "tcp");
+  // Otherwise GPU memory that no lane can reach in place is copied a few KiB at a time.
+  prefer_if_known(config, "RNDV_PIPELINE_ERROR_HANDLING", "y");
+  if (scope) choose_devices(config, *scope);
 
   ucp_params_t parameters{};
   parameters.field_mask = UCP_PARAM_FIELD_FEATURES;
@@ -132,22 +165,23 @@ bool supports_cuda(ucp_context_h context) {
 }
 
 Capabilities find_capabilities() {
-  const OwnedContext context = make_context(false);
+  const OwnedContext context = make_context(std::nullopt);
   const std::set<std::string> transports =
       transports_printed("resource", [&](FILE* to) { ucp_context_print_info(context.get(), to); });
   return {ucp_get_version_string(),
           {transports.begin(), transports.end()},
-          supports_cuda(context.get())};
+          supports_cuda(context.get()),
+          {gpu_direct_cards().begin(), gpu_direct_cards().end()}};
 }
 
-std::string describe_lanes(ucp_ep_h endpoint) {
+Lanes lanes_of(ucp_ep_h endpoint) {
   std::set<std::string> lanes;
   for (const std::string& lane :
        transports_printed("lane[", [&](FILE* to) { ucp_ep_print_info(endpoint, to); })) {
     const std::size_t begin = lane.find(':') + 1;  // "2:tcp/lo.0"
     lanes.insert(lane.substr(begin, lane.rfind('.') - begin));
   }
-  return lanes.empty() ? "unknown" : fmt::format("{}", fmt::join(lanes, "+"));
+  return Lanes(std::move(lanes));
 }
 
 }  // namespace hotrow::transport

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "transport/socket_channel.h"
+
+namespace hotrow::transport {
+
+class UcxChannel;
+
+// One end of a connection. It begins on a socket, which carries the handshake and stays open to
+// show the peer's death. The messages after the handshake go over UCX if the ends agree on that:
+//
+//   connector: its offer of UCX, or nothing      listener: its offer, or nothing
+//   connector, over UCX: its stance on GPUs      listener, over UCX: its stance on GPUs
+//
+// Only for the worker's thread. Its owner must close it before letting go of it.
+class Link : public std::enable_shared_from_this<Link> {
+ public:
+  // The callbacks may let go of the link. `is_accepted` is true at the listener's end.
+  Link(Worker& worker, Socket socket, bool is_accepted, Channel::Callbacks callbacks);
+
+  void trust_peer() { socket_.trust_peer(); }
+
+  // These throw if UCX cannot be used. Messages go over it from connect_ucx() on.
+  std::string offer_ucx();
+  void connect_ucx(const std::string& offer);
+
+  // Payloads may be in GPU memory once each end has heard that the other is in favour.
+  std::string gpu_stance() const;
+  void hear_gpu_stance(const std::string& stance);
+  bool moves_gpu_memory() const { return moves_gpu_memory_; }
+
+  void send(std::uint64_t tag, const Reply& content) { carrier_->send(tag, content); }
+  void close(const std::string& reason);
+
+  // What carries the messages: "ucx:tcp/lo", say, or "socket".
+  std::string transport() const;
+  // Logs, once in a process for each text, which of UCX's lanes lead to another machine, and
+  // whether a GPU's payloads pass through host memory.
+  void announce() const;
+
+ private:
+  Channel::Callbacks channel_callbacks();
+  // Empty if this end is in favour of GPU memory.
+  std::string reason_to_stage() const;
+
+  Worker& worker_;
+  bool is_accepted_;
+  Channel::Callbacks callbacks_;
+  bool is_open_ = true;
+  SocketChannel socket_;
+  std::shared_ptr<UcxChannel> ucx_;
+  Channel* carrier_ = &socket_;
+  bool moves_gpu_memory_ = false;
+};
+
+}  // namespace hotrow::transport

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <ucp/api/ucp.h>
+
+#include <compare>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "transport/ucx/lanes.h"
+#include "transport/ucx/scope.h"
+
+namespace hotrow::transport {
+
+// Throws InternalError unless `status` is success.
+void check(ucs_status_t status, const char* action);
+
+template <auto Release>
+struct ReleaseWith {
+  template <class T>
+  void operator()(T* handle) const noexcept {
+    Release(handle);
+  }
+};
+using OwnedContext = std::unique_ptr<ucp_context, ReleaseWith<ucp_cleanup>>;
+using OwnedWorker = std::unique_ptr<ucp_worker, ReleaseWith<ucp_worker_destroy>>;
+
+struct UcxRelease {
+  unsigned major = 0;
+  unsigned minor = 0;
+
+  std::string text() const { return std::to_string(major) + "." + std::to_string(minor); }
+  auto operator<=>(const UcxRelease&) const = default;
+};
+// Of the library that is loaded, which may be newer than the headers.
+UcxRelease ucx_release();
+
+// A context with hotrow's settings, except where the user's UCX_* variables say otherwise. With no
+// scope it has all of the machine's devices.
+OwnedContext make_context(const std::optional<UcxScope>& scope);
+
+bool supports_cuda(ucp_context_h context);
+Lanes lanes_of(ucp_ep_h endpoint);
+
+}  // namespace hotrow::transport
