@@ -104,7 +104,7 @@ function(python_test name)
 endfunction()
 
 python_test(exchange checkpoint/exchange)
-foreach(name faults launchers manifests)
+foreach(name faults launchers manifests networks)
   python_test(${name} cluster/${name})
 endforeach()
 if(HOTROW_PYTHON)

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 
+#include "host/checkpoint/series.h"
 #include "host/cli/report.h"
 #include "host/cli/shard_host.h"
 #include "host/cluster/chief.h"
@@ -11,6 +12,7 @@
 #include "host/core/require.h"
 #include "host/device/open_device.h"
 #include "host/train/elastic_worker.h"
+#include "host/train/job_record.h"
 
 namespace hotrow::cli {
 namespace {
@@ -20,6 +22,25 @@ std::string sizes_of(const std::vector<data::Input>& files) {
   sizes.reserve(files.size());
   for (const data::Input& file : files) sizes.push_back(std::filesystem::file_size(file.path));
   return fmt::format("{} bytes", sizes);
+}
+
+bool has_finished(const train::Settings& settings) {
+  if (settings.checkpoints.folder.empty()) return false;
+  try {
+    const checkpoint::Checkpoint newest = open_newest(
+        checkpoint::Storage::anywhere(), std::filesystem::absolute(settings.checkpoints.folder));
+    return train::position_in(info_of(newest.own())).epoch >= settings.epoch_count();
+  } catch (const Error&) {
+    return false;  // The caller has an error of its own to report.
+  }
+}
+
+// Slurm and mpirun give a process one CPU unless they are asked for more.
+void warn_of_one_cpu() {
+  if (resolve_threads(0) != 1 || sysconf(_SC_NPROCESSORS_ONLN) == 1) return;
+  log_warning(
+      "all of this process's threads have to share one CPU; ask the launcher for more, as with "
+      "srun's --cpus-per-task or mpirun's --bind-to none");
 }
 
 // The chief, a shard and a worker, as far as this process is each of those.
@@ -85,7 +106,8 @@ class ClusterProcess {
   }
 
   void start_chief(cluster::MemberOptions& member) {
-    member.chief.address = on_host(settings_.own_host, node_.chief);
+    member.chief.address =
+        on_host(choose_chief_host(node_, arguments_.cluster, settings_.own_host), node_.chief);
     chief_.emplace(member.chief,
                    cluster::JobShape{static_cast<std::uint32_t>(node_.shard_count()),
                                      static_cast<std::uint32_t>(node_.workers),
@@ -167,8 +189,17 @@ std::string train_on_cluster(TrainArguments arguments, const Node& node) {
   arguments.servers = node.servers;
   arguments.workers = node.workers;
   set_log_name(node.name());
-  arguments.settings.own_host = choose_own_host(node, arguments.cluster);
-  return result_of(ClusterProcess(arguments, node).run());
+  warn_of_one_cpu();
+  protocol::Outcome outcome;
+  try {
+    arguments.settings.own_host = choose_own_host(node, arguments.cluster);
+    outcome = ClusterProcess(arguments, node).run();
+  } catch (const Timeout&) {
+    // A process that started too late must not fail, or its launcher would start it again.
+    if (node.is_chief || !has_finished(arguments.settings)) throw;
+    log_info("there is no chief, and the checkpoint shows that the job has finished");
+  }
+  return result_of(outcome);
 }
 
 }  // namespace hotrow::cli

@@ -131,12 +131,21 @@ std::optional<Node> find_serving_node() {
 std::string choose_own_host(const Node& node, const ClusterFlags& flags) {
   if (!flags.interface.empty()) return transport::use_interface(flags.interface);
   const std::string& towards = node.server_address.empty() ? node.chief : node.server_address;
-  std::string host = await_route(towards, flags.patience);
-  if (!transport::Address(host + ":0").is_loopback()) return host;
-  require(!node.spans_machines,
+  const transport::Address own(await_route(towards, flags.patience) + ":0");
+  require(!own.is_loopback() || !node.spans_machines,
           "on this machine {} is a loopback address, which others cannot reach; give --interface",
           host_in(towards));
-  return transport::use_interface("lo");
+  transport::keep_nccl_to(transport::interface_with(own));
+  return own.host();
+}
+
+std::string choose_chief_host(const Node& node, const ClusterFlags& flags,
+                              const std::string& own_host) {
+  const transport::Address named(await_route(node.chief, flags.patience) + ":0");
+  const transport::Address own(own_host + ":0");
+  if (!named.is_loopback() || own.is_loopback()) return named.host();
+  // Only other machines know where the name leads, as when Debian maps it to loopback at home.
+  return own.is_ipv6() ? "[::]" : "0.0.0.0";
 }
 
 std::string on_host(const std::string& host, const std::string& address) {

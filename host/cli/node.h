@@ -53,9 +53,13 @@ std::optional<Node> find_training_node(const ClusterFlags& flags, int servers, i
 // The same, where all that a launcher has started are servers.
 std::optional<Node> find_serving_node();
 
-// The address at which the job's other processes can reach this one. It waits for names to appear.
-// Call it before other threads start.
+// The host at which the job's other processes can reach this one's shard or ring. It waits for
+// names to appear. Call it before other threads start.
 std::string choose_own_host(const Node& node, const ClusterFlags& flags);
+// The host that the chief listens on. The others look for it where its name leads, which need not
+// be on the interface that carries the data.
+std::string choose_chief_host(const Node& node, const ClusterFlags& flags,
+                              const std::string& own_host);
 // `address`, on that host.
 std::string on_host(const std::string& host, const std::string& address);
 

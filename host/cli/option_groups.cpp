@@ -185,7 +185,8 @@ void add_metrics_option(CLI::App& app, std::string& address) {
 void add_cluster_options(CLI::App& app, ClusterFlags& cluster) {
   add_path(app, "--chief", cluster.chief, "Where the job's chief is, if no launcher says")
       ->type_name("HOST:PORT");
-  add_path(app, "--interface", cluster.interface, "By default, the one that leads to the chief")
+  add_path(app, "--interface", cluster.interface,
+           "For the data. By default, the one towards the chief")
       ->type_name("NAME");
   add_seconds(app, "--join-timeout", cluster.patience,
               "Seconds that a job waits for a process to start, or to be restarted");

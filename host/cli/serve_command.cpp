@@ -6,6 +6,7 @@
 #include "host/cli/commands.h"
 #include "host/cli/shard_host.h"
 #include "host/cluster/signal_watch.h"
+#include "host/core/require.h"
 #include "host/device/open_device.h"
 #include "transport/network.h"
 
@@ -20,25 +21,41 @@ Node node_of(const ServeArguments& arguments) {
   return node;
 }
 
-ServerOptions options_for(const ServeArguments& arguments, const Node& node) {
+// The host that the chief tells the workers of, or nothing if that is the one that it listens on.
+std::string announced_host(const ServeArguments& arguments, const Node& node) {
+  const ClusterFlags& flags = arguments.cluster;
+  if (arguments.has_address && !transport::Address(arguments.listen).is_wildcard()) {
+    require(flags.interface.empty() ||
+                transport::interface_with(transport::Address(arguments.listen)) == flags.interface,
+            "--listen {} is not on --interface {}; give only one of them", arguments.listen,
+            flags.interface);
+    return "";
+  }
+  if (flags.interface.empty() && node.chief.empty()) return "";
+  if (arguments.has_address && flags.interface.empty() && !node.server_address.empty())
+    return transport::host_in(node.server_address);
+  return choose_own_host(node, flags);
+}
+
+ServerOptions options_for(const ServeArguments& arguments, const Node& node,
+                          const std::string& own_host) {
   ServerOptions options = static_cast<const ServerOptions&>(arguments);
   options.shard = node.server.value_or(0);
   options.shard_count = node.servers;
   options.device = resolve_device(options.device, node.turn);
   if (arguments.has_address) {
-    if (!arguments.cluster.interface.empty()) transport::use_interface(arguments.cluster.interface);
     options.listen = shifted_port(options.listen, node.port_offset);
-  } else if (!node.chief.empty() || !arguments.cluster.interface.empty()) {
-    options.listen = on_host(choose_own_host(node, arguments.cluster), node.server_address);
+  } else if (!own_host.empty()) {
+    options.listen = on_host(own_host, node.server_address);
   }
   return options;
 }
 
 // Until the job ends, or a signal comes.
-void serve_job(const ServeArguments& arguments, const Node& node, const Server& server,
+void serve_job(const ServeArguments& arguments, const Node& node, const std::string& address,
                const cluster::SignalWatch& signals) {
   cluster::MemberOptions member = member_options(node, arguments.cluster, arguments.timeout);
-  member.identity.shard_address = server.address();
+  member.identity.shard_address = address;
   // Without the flag, the workers may be another program, which has no chief.
   member.chief_is_optional = arguments.cluster.chief.empty();
   member.is_terminated = [&] { return signals.has_signal(); };
@@ -56,7 +73,8 @@ void serve_job(const ServeArguments& arguments, const Node& node, const Server& 
 int run(const ServeArguments& arguments) {
   const Node node = node_of(arguments);
   set_log_name(node.name());
-  const ServerOptions options = options_for(arguments, node);
+  const std::string own_host = announced_host(arguments, node);
+  const ServerOptions options = options_for(arguments, node, own_host);
   const ShardHost host(options, shifted_port(arguments.metrics, node.port_offset));
   const cluster::SignalWatch signals;
   announce_shard(options, host.server());
@@ -64,7 +82,8 @@ int run(const ServeArguments& arguments) {
   if (arguments.until_input_ends) {
     std::cin.ignore(std::numeric_limits<std::streamsize>::max());
   } else if (!node.chief.empty()) {
-    serve_job(arguments, node, host.server(), signals);
+    const std::string address = host.server().address();
+    serve_job(arguments, node, own_host.empty() ? address : on_host(own_host, address), signals);
   } else {
     signals.wait();
   }

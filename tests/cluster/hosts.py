@@ -1,6 +1,8 @@
 """Processes on hosts of their own, which are network namespaces joined by a bridge."""
 
+import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -25,9 +27,9 @@ def ip(*words):
 
 
 class Network:
-    """Hosts 1 to `size`, at 10.77.0.N. Nothing leads out of it."""
+    """Hosts 1 to `size`, whose eth0 is at 10.77.0.N. Nothing leads out of it."""
 
-    def __init__(self, size, folder):
+    def __init__(self, size, folder, address=None):
         self.log_path = folder / "log"
         self.log_path.touch()
         self._processes = []
@@ -36,14 +38,22 @@ class Network:
             self._add_space(0)
         except (OSError, subprocess.CalledProcessError):
             pytest.skip("network namespaces need root and iproute2")
-        self._hub("add", "hub", "up", "type", "bridge")
         for host in range(1, size + 1):
-            space = self._add_space(host)
-            self._hub("add", f"to{host}", "type", "veth", "peer", "name", "eth0", "netns", space)
-            self._hub("set", f"to{host}", "master", "hub", "up")
-            ip("-n", space, "address", "add", f"{self.address(host)}/24", "dev", "eth0")
-            for interface in "lo", "eth0":
-                ip("-n", space, "link", "set", interface, "up")
+            ip("-n", self._add_space(host), "link", "set", "lo", "up")
+        self.add_subnet("eth0", address or self.address)
+
+    def add_subnet(self, interface, address, is_joined=True):
+        """Gives each host that interface, at `address(host)`. Unless joined, it leads nowhere."""
+        self._hub("add", f"{interface}-hub", "up", "type", "bridge")
+        for host, space in enumerate(self._spaces[1:], 1):
+            port = f"{interface}-{host}"
+            self._hub("add", port, "up", "type", "veth", "peer", "name", interface, "netns", space)
+            if is_joined:
+                self._hub("set", port, "master", f"{interface}-hub")
+            own = address(host)
+            prefix = [f"{own}/64", "nodad"] if ":" in own else [f"{own}/24"]
+            ip("-n", space, "address", "add", *prefix, "dev", interface)
+            ip("-n", space, "link", "set", interface, "up")
 
     def __enter__(self):
         return self
@@ -82,15 +92,23 @@ class Network:
     def log(self):
         return self.log_path.read_text(errors="replace")
 
+    def result_of(self, processes):
+        """The report of a job whose processes must all succeed."""
+        statuses = [process.wait(PATIENCE) for process in processes]
+        assert statuses == [0] * len(processes), self.log()
+        assert TOKEN not in self.log()
+        (report,) = re.findall(r'{"samples".*', self.log())
+        return json.loads(report)
+
     def await_log(self, text, since=0):
         wait_until(lambda: text in self.log()[since:], lambda: f"no '{text}' in:\n{self.log()}")
 
     def cut(self, host):
         """Its packets vanish, while its own interface stays up."""
-        self._hub("set", f"to{host}", "nomaster")
+        self._hub("set", f"eth0-{host}", "nomaster")
 
     def mend(self, host):
-        self._hub("set", f"to{host}", "master", "hub")
+        self._hub("set", f"eth0-{host}", "master", "eth0-hub")
 
     def _hub(self, *words):
         ip("-n", self._spaces[0], "link", *words)
