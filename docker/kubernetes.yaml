@@ -2,7 +2,11 @@
 #
 #   kubectl create secret generic hotrow --from-literal=token=$(openssl rand -hex 16)
 #
-# For RDMA, add your cluster's RDMA resource and the IPC_LOCK capability to servers and workers.
+# User 1000 must be able to write to the volume. Most drivers do not apply fsGroup to a ReadWriteMany
+# one, so give that user its folder where the volume is made.
+#
+# For RDMA, add your cluster's RDMA resource to servers and workers, and let the container runtime
+# lock memory (LimitMEMLOCK=infinity in containerd's service). IPC_LOCK does nothing for user 1000.
 apiVersion: v1
 kind: List
 items:
@@ -26,12 +30,18 @@ items:
     metadata: { name: hotrow-chief }
     spec:
       backoffLimit: 100
+      podFailurePolicy: &failures
+        rules:
+          # A pod that was evicted is replaced, however often that happens.
+          - { action: Ignore, onPodConditions: [{ type: DisruptionTarget, status: "True" }] }
+          # Status 2 means bad input, which another try would not mend.
+          - { action: FailJob, onExitCodes: { operator: In, values: [2] } }
       template:
         metadata:
           labels: { app: hotrow, role: chief }
         spec:
           <<: &pod
-            restartPolicy: OnFailure
+            restartPolicy: Never
             terminationGracePeriodSeconds: 300
             securityContext: { fsGroup: 1000 }
             volumes:
@@ -65,6 +75,7 @@ items:
       completions: 2
       parallelism: 2
       backoffLimit: 100
+      podFailurePolicy: *failures
       template:
         metadata:
           labels: { app: hotrow, role: server }
@@ -85,7 +96,8 @@ items:
     metadata: { name: hotrow-worker }
     spec:
       parallelism: 4
-      backoffLimit: 1000
+      backoffLimit: 100
+      podFailurePolicy: *failures
       template:
         metadata:
           labels: { app: hotrow, role: worker }

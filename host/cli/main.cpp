@@ -17,6 +17,7 @@ void print_line(const std::string& line) {
 
 int main(int argc, char** argv) {
   namespace cli = hotrow::cli;
+  hotrow::cluster::heed_signals_as_first_process();
   try {
     return std::visit([](const auto& command) { return cli::run(command); },
                       cli::parse_arguments(argc, argv));

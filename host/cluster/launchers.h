@@ -7,7 +7,7 @@ namespace hotrow::cluster {
 
 // This process, among those that one launcher has started.
 struct LaunchedRank {
-  // "torchrun", "mpirun" or "Slurm".
+  // "torchrun", "mpirun", "mpiexec" or "Slurm".
   std::string launcher;
   int rank = 0;
   int size = 1;

@@ -22,6 +22,18 @@ void note_signal(int signal) {
 
 }  // namespace
 
+void heed_signals_as_first_process() {
+  if (getpid() != 1) return;
+  struct sigaction action{};
+  // That is the status which a shell reports for a process that died of the signal.
+  action.sa_handler = [](int signal) { _exit(128 + signal); };
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+    struct sigaction previous{};
+    sigaction(signal, nullptr, &previous);
+    if (previous.sa_handler == SIG_DFL) sigaction(signal, &action, nullptr);
+  }
+}
+
 // A handler, not a signal mask: libraries start threads before main, and those would not share it.
 SignalWatch::SignalWatch(const std::vector<int>& signals) {
   std::array<int, 2> ends{};

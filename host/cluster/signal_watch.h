@@ -13,6 +13,10 @@ struct Interrupted {
   int signal = 0;
 };
 
+// The kernel drops a signal that has no handler if the process is the first of a container. This
+// lets SIGINT, SIGTERM and SIGHUP end such a process as they do any other.
+void heed_signals_as_first_process();
+
 // While it exists, these signals are noted instead of ending the process, so that it
 // can clean up first. Only one may exist at a time.
 class SignalWatch {

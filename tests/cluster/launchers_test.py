@@ -2,12 +2,13 @@
 
 import json
 import os
-import re
+import pty
+import signal
 import subprocess
 from pathlib import Path
 
 import pytest
-from hosts import HOTROW, PATIENCE, TOKEN, Network
+from hosts import HOTROW, PATIENCE, Network
 
 DATA = os.environ.get("HOTROW_TEST_DATA")
 CLICKS = ["--generate", "20000"]
@@ -22,28 +23,47 @@ def digest():
     return json.loads(output)["digest"]
 
 
-def result_of(network, processes):
-    statuses = [process.wait(PATIENCE) for process in processes]
-    assert statuses == [0] * len(processes), network.log()
-    assert TOKEN not in network.log()
-    (report,) = re.findall(r'{"samples".*', network.log())
-    return json.loads(report)
-
-
 def test_mpirun_with_servers(tmp_path, digest):
     mpirun = ["mpirun", "--allow-run-as-root", "--oversubscribe", "-n", "4"]
     with Network(1, tmp_path) as network:
         job = network.start(1, [*mpirun, *JOB, "--servers", "2"], HOTROW_TOKEN="")
-        result = result_of(network, [job])
+        result = network.result_of([job])
     assert (result["digest"], result["servers"], result["workers"]) == (digest, 2, 2)
     assert result["transport"] == "ucx:tcp/lo"
+
+
+def test_mpichs_mpiexec(tmp_path, digest):
+    with Network(1, tmp_path) as network:
+        job = network.start(1, ["mpiexec.hydra", "-n", "2", *JOB], HOTROW_TOKEN="")
+        result = network.result_of([job])
+    assert (result["digest"], result["workers"]) == (digest, 2)
+
+
+@pytest.mark.parametrize(("shell_flag", "is_alone"), [("-ic", True), ("-c", False)])
+def test_a_command_typed_into_sruns_terminal_is_a_job_of_its_own(shell_flag, is_alone):
+    step = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "4", "SLURM_STEP_NUM_NODES": "1"}
+    job = f"{HOTROW} train --generate 64 --device cpu --join-timeout 0.2; exit $?"
+    controller, terminal = pty.openpty()
+    with open(controller), open(terminal) as stdin:
+        ended = subprocess.run(
+            ["setsid", "--ctty", "--wait", "bash", "--norc", shell_flag, job],
+            stdin=stdin,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            env={**os.environ, **step, "SLURM_PTY_PORT": "1", "SLURM_JOB_ID": str(os.getpid())},
+            timeout=PATIENCE,
+            check=False,
+        )
+    assert (ended.returncode == 0) == is_alone, ended.stdout
+    assert ("by Slurm the job has" in ended.stdout) != is_alone
 
 
 def test_torchrun_on_two_hosts_with_shards_in_the_workers(tmp_path, digest):
     with Network(2, tmp_path) as network:
         torchrun = [*network.torchrun(nodes=2), "--no-python"]
         nodes = [network.start(1 + n, [*torchrun, f"--node-rank={n}", *JOB]) for n in (1, 0)]
-        result = result_of(network, nodes)
+        result = network.result_of(nodes)
     assert (result["digest"], result["servers"], result["workers"]) == (digest, 0, 2)
     assert result["transport"] == "direct+ucx:tcp/eth0"
 
@@ -76,7 +96,7 @@ def test_tf_config_on_a_host_for_each_task(tmp_path, digest, has_chief):
                 assert stranger.wait(PATIENCE) == 2
                 assert reason in network.log()
         tasks += [start("ps", 0), start("worker", 1, [*JOB, "--interface", "eth0"])]
-        result = result_of(network, tasks)
+        result = network.result_of(tasks)
     assert (result["digest"], result["regroups"]) == (digest, 0)
     assert "reaching servers over ucx:tcp/eth0" in network.log()
 
@@ -86,3 +106,41 @@ def test_off_loopback_a_job_needs_a_token(tmp_path):
         flags = ["--role", "chief", "--chief", f"{network.address(1)}:7000"]
         assert network.start(1, JOB + flags, HOTROW_TOKEN="").wait(PATIENCE) == 2
     assert "needs a token" in network.log()
+
+
+def test_a_process_that_starts_after_the_job_has_finished_succeeds(tmp_path):
+    job = [HOTROW, "train", "--generate", "64", "--device", "cpu", "--checkpoint-dir"]
+    job += [tmp_path / "run", "--epochs"]
+    late = ["--role", "worker", "--index", "0", "--chief", "127.0.0.1:7000", "--join-timeout", "0.2"]
+    with Network(1, tmp_path) as network:
+        assert network.start(1, [*job, "1", *late]).wait(PATIENCE) == 1
+        assert network.start(1, [*job, "1"]).wait(PATIENCE) == 0
+        assert network.start(1, [*job, "1", *late]).wait(PATIENCE) == 0, network.log()
+        assert network.start(1, [*job, "2", *late]).wait(PATIENCE) == 1
+
+
+def test_the_first_process_of_a_container_ends_on_sigterm(tmp_path):
+    with Network(1, tmp_path) as network:
+        flags = ["--role", "worker", "--index", "0", "--chief", "not-yet.invalid:7000"]
+        container = network.start(1, ["unshare", "--pid", "--fork", *JOB, *flags])
+        network.await_log("waiting, since it cannot resolve")
+        first = Path(f"/proc/{container.pid}/task/{container.pid}/children").read_text()
+        os.kill(int(first), signal.SIGTERM)
+        assert container.wait(PATIENCE) == 128 + signal.SIGTERM
+
+
+@pytest.mark.parametrize(("status", "requeues"), [(0, False), (1, False), (143, True)])
+def test_the_batch_script_requeues_a_job_that_was_told_to_stop(tmp_path, status, requeues):
+    for name, body in [("srun", f"exit {status}"), ("scontrol", 'echo "$@"')]:
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    slurm = {"SLURM_JOB_ID": "7", "SLURM_CPUS_PER_TASK": "8"}
+    ended = subprocess.run(
+        ["bash", "docker/train.sbatch"],
+        env={**slurm, "PATH": f"{tmp_path}:{os.environ['PATH']}"},
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+        check=False,
+    )
+    assert (ended.returncode, ended.stdout) == (status, "requeue 7\n" if requeues else "")
