@@ -14,6 +14,8 @@ constexpr Duration kRetryPause{100};
 constexpr Duration kQuietWait{2000};
 // UCX reports no error where its packets are dropped, as by a firewall.
 constexpr Duration kUcxTrial = std::chrono::seconds(10);
+// A try that fails at once may only have met the peer as it restarted.
+constexpr int kUcxTries = 2;
 
 Socket dial(const Destination& destination, const Deadline& deadline) {
   std::optional<Address> address;
@@ -51,19 +53,21 @@ std::unique_ptr<Connection> Connection::open(const std::shared_ptr<Worker>& work
                                              const Destination& destination,
                                              const Deadline& deadline) {
   std::unique_ptr<Connection> connection;
-  const auto meet = [&] {
+  std::optional<Error> obstacle;
+  for (int tries = worker->options().uses_ucx ? kUcxTries : 0;; --tries) {
     connection.reset();
     connection = std::make_unique<Connection>(worker, destination, deadline);
     connection->shake_hands(deadline);
-  };
-  meet();
-  const bool tries_ucx = worker->options().uses_ucx;
-  const auto obstacle = tries_ucx ? connection->move_to_ucx(deadline) : std::nullopt;
-  if (obstacle) meet();
-  if (obstacle || !tries_ucx) connection->exchange("", deadline);
+    if (tries == 0 || (obstacle && obstacle->code() == ErrorCode::kTimeout)) {
+      connection->exchange("", deadline);
+      break;
+    }
+    obstacle = connection->move_to_ucx(deadline);
+    if (!obstacle) break;
+  }
   if (obstacle) {
     log_warning(fmt::format("UCX cannot reach {}, so its messages go over a plain socket ({})",
-                            destination.name, *obstacle));
+                            destination.name, obstacle->what()));
   }
   worker->run([&] {
     connection->transport_ = connection->link_->transport();
@@ -107,7 +111,7 @@ void Connection::shake_hands(const Deadline& deadline) {
   worker_->run([this] { link_->trust_peer(); });
 }
 
-std::optional<std::string> Connection::move_to_ucx(const Deadline& deadline) {
+std::optional<Error> Connection::move_to_ucx(const Deadline& deadline) {
   try {
     std::string own;
     worker_->run([&] { own = link_->offer_ucx(); });
@@ -123,7 +127,7 @@ std::optional<std::string> Connection::move_to_ucx(const Deadline& deadline) {
     return std::nullopt;
   } catch (const Error& error) {
     if (error.code() == ErrorCode::kCancelled) throw;
-    return error.what();
+    return Error(error.code(), error.what());
   }
 }
 

@@ -54,7 +54,7 @@ class Connection final : public Requester {
   std::string exchange(const std::string& head, const Deadline& deadline);
   void shake_hands(const Deadline& deadline);
   // Returns what went wrong, if anything, and the connection is then of no use.
-  std::optional<std::string> move_to_ucx(const Deadline& deadline);
+  std::optional<Error> move_to_ucx(const Deadline& deadline);
   void complete(std::uint64_t tag, Reply reply);
   void fail_all(const std::string& reason);
 

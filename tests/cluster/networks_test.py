@@ -81,9 +81,13 @@ def test_hosts_with_only_ipv6(tmp_path, digest):
     assert (result["digest"], result["transport"]) == (digest, "direct+ucx:tcp/eth0")
 
 
-def test_where_ucx_leads_nowhere_the_job_runs_on_sockets(tmp_path, digest):
+@pytest.mark.parametrize("address", [second_address, lambda _: "172.17.0.1"], ids=["drop", "refuse"])
+def test_where_ucx_leads_nowhere_the_job_runs_on_sockets(tmp_path, digest, address):
     with Network(2, tmp_path) as network:
-        network.add_subnet("ib0", second_address, is_joined=False)
+        network.add_subnet("ib0", address, is_joined=False)
+        for host in 1, 2:
+            # Its packets then vanish without an error, as at a firewall.
+            assert network.start(host, ["ip", "link", "set", "ib0", "arp", "off"]).wait(PATIENCE) == 0
         ranks = start_ranks(network, network.address(1), JOB, UCX_NET_DEVICES="ib0")
         result = network.result_of(ranks)
     assert (result["digest"], result["transport"]) == (digest, "direct+socket")
@@ -106,13 +110,16 @@ import contextlib, random, socket, subprocess
 random.seed(15)
 strays = [bytes(17), bytes(64), b"\xff" * 9000, b"GET / HTTP/1.1\r\n\r\n", b"\x16\x03\x01\x02\x00"]
 strays += [random.randbytes(random.randrange(300)) for _ in range(10)]
+# This one begins as UCX's own protocol does.
+strays.append(bytes.fromhex("78563412bebafeca") + random.randbytes(200))
 listening = subprocess.check_output(["ss", "-ltnH"], text=True).splitlines()
 for line in listening:
     host, port = line.split()[3].split(":")
-    for stray in strays:
-        with socket.create_connection((host, port), 60) as peer:
-            with contextlib.suppress(ConnectionError):
-                peer.sendall(stray)
+    with contextlib.suppress(TimeoutError):
+        for stray in strays:
+            with socket.create_connection((host, port), 0.2) as peer:
+                with contextlib.suppress(ConnectionError):
+                    peer.sendall(stray)
 print(f"sent to {len(listening)} ports")
 """
 

@@ -202,7 +202,7 @@ TEST_P(ConnectionTest, APeerPastTheLimitIsToldSo) {
   EXPECT_EQ(finish_head(*first, "still served"), "still served");
 }
 
-TEST_P(ConnectionTest, StrayBytesOnAnyPortLeaveItServing) {
+TEST_P(ConnectionTest, StrayBytesLeaveItServing) {
   const auto connection = connect();
   Random random(15);
   std::vector<std::string> strays = {std::string(17, '\0'),
@@ -217,20 +217,30 @@ TEST_P(ConnectionTest, StrayBytesOnAnyPortLeaveItServing) {
     std::string& stray = strays.emplace_back(random.below(300), '\0');
     std::ranges::generate(stray, [&] { return static_cast<char>(random.bits()); });
   }
+  for (const std::string& stray : strays) {
+    const transport::Socket socket = silent_stranger(address());
+    ASSERT_EQ(send(socket.descriptor(), stray.data(), stray.size(), MSG_NOSIGNAL),
+              std::ssize(stray));
+    EXPECT_EQ(finish_head(*connection, "served"), "served");
+  }
+  EXPECT_EQ(connect()->transport(), connection->transport());
+  EXPECT_EQ(sizes_received().size(), strays.size());
+}
+
+TEST_P(ConnectionTest, NoOtherPortTakesAStrangersConnection) {
+  const auto connection = connect();
+  EXPECT_EQ(finish_head(*connection, "served"), "served");
   const std::vector<std::string> listening = listening_addresses();
   EXPECT_EQ(listening.size(), GetParam() == "ucx" ? 3U : 1U);
   for (const std::string& each : listening) {
     const auto port =
         static_cast<std::uint16_t>(std::stoi(each.substr(each.find(':') + 1), nullptr, 16));
-    for (const std::string& stray : strays) {
-      const transport::Socket socket = silent_stranger(address().with_port(port));
-      ASSERT_EQ(send(socket.descriptor(), stray.data(), stray.size(), MSG_NOSIGNAL),
-                std::ssize(stray));
-      EXPECT_EQ(finish_head(*connection, "served"), "served");
-    }
+    if (port == address().port()) continue;
+    EXPECT_THROW(
+        transport::Socket::connect_to(address().with_port(port), "UCX", Deadline(100ms), {}),
+        Timeout);
   }
   EXPECT_EQ(connect()->transport(), connection->transport());
-  EXPECT_EQ(sizes_received().size(), listening.size() * strays.size());
 }
 
 TEST_P(ConnectionTest, WorksOverIpv6) {

@@ -7,6 +7,7 @@
 #include <ucs/debug/debug.h>
 #include <ucs/debug/log_def.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstdio>
@@ -73,28 +74,43 @@ void prefer(ucp_config_t* config, const std::string& prefix, const std::string& 
   check(ucp_config_modify(config, (prefix + name).c_str(), value), "apply a setting");
 }
 
-// For a setting that only newer releases have. Those reject a name that they do not know, while
-// older ones would accept it and warn.
+// For a setting that some releases lack, or have under another name.
 void prefer_if_known(ucp_config_t* config, const std::string& name, const char* value) {
-  if (user_set(name) || ucx_release() < UcxRelease{1, 18}) return;
+  if (user_set(name)) return;
   const ucs_status_t status = ucp_config_modify(config, name.c_str(), value);
   if (status != UCS_ERR_NO_ELEM) check(status, "apply a setting");
 }
 
-void choose_devices(ucp_config_t* config, const UcxScope& scope) {
-  const std::vector<std::string> ports = active_rdma_ports();
-  const bool may_use_rdma = !ports.empty() && (!scope.is_loopback || user_set("NET_DEVICES"));
-  if (may_use_rdma && !may_lock_memory_for_rdma()) {
+// Returns the RDMA ports that it has given UCX.
+std::vector<std::string> choose_devices(ucp_config_t* config, const UcxScope& scope) {
+  std::vector<std::string> ports;
+  if (!scope.is_loopback || user_set("NET_DEVICES")) ports = active_rdma_ports();
+  if (!ports.empty() && !may_lock_memory_for_rdma()) {
     // This overrides the user's choice, which would hang.
     check(ucp_config_modify(config, "NET_DEVICES", scope.interface.c_str()), "choose a device");
-  } else {
-    std::string devices = scope.interface;
-    if (may_use_rdma) devices += fmt::format(",{}", fmt::join(ports, ","));
-    prefer(config, "", "NET_DEVICES", devices.c_str());
+    return {};
   }
+  std::string devices = scope.interface;
+  for (const std::string& port : ports) devices += "," + port;
+  prefer(config, "", "NET_DEVICES", devices.c_str());
+  return ports;
+}
+
+void fit_to_scope(ucp_config_t* config, const UcxScope& scope) {
+  const std::vector<std::string> ports = choose_devices(config, scope);
   // UCX passes over ::1, but a machine that has it has 127.0.0.1 too.
   if (scope.is_ipv6 && !scope.is_loopback) prefer(config, "TCP_", "AF_PRIO", "inet6");
-  prefer_if_known(config, "TCP_BRIDGE_ENABLE", "y");
+  if (ucx_release() >= UcxRelease{1, 18}) {
+    // Earlier releases would accept these two names, and then warn that they know neither.
+    prefer_if_known(config, "TCP_BRIDGE_ENABLE", "y");
+    // Otherwise GPU memory that no lane can reach in place is copied a few KiB at a time.
+    prefer_if_known(config, "RNDV_PIPELINE_ERROR_HANDLING", "y");
+  } else if (!std::ranges::all_of(ports,
+                                  [](const auto& port) { return port.starts_with("mlx"); })) {
+    // On other makers' RoCE cards, these releases misread the datagrams that set up a connection,
+    // and drop them all as misaddressed.
+    prefer_if_known(config, "UD_ETH_DGID_CHECK", "n");
+  }
 }
 
 // UCX 1.13 has no queries for transports, but prints them. This gives the first word with a slash
@@ -143,11 +159,12 @@ OwnedContext make_context(const std::optional<UcxScope>& scope) {
   prefer(config, "TCP_", "TX_SEG_SIZE", "64K");
   // Otherwise a peer whose packets are dropped would hold up the thread, and so all other peers.
   prefer(config, "TCP_", "CONN_NB", "y");
+  // Each connection's socket shows a peer's death. UCX's own probes would add a datagram lane, and
+  // UCX 1.13 aborts if an endpoint that has one is closed while it is still connecting.
+  prefer(config, "", "KEEPALIVE_INTERVAL", "inf");
   // Peers meet on our own sockets, so no worker needs RDMA's connection manager.
   prefer(config, "", "SOCKADDR_TLS_PRIORITY", "tcp");
-  // Otherwise GPU memory that no lane can reach in place is copied a few KiB at a time.
-  prefer_if_known(config, "RNDV_PIPELINE_ERROR_HANDLING", "y");
-  if (scope) choose_devices(config, *scope);
+  if (scope) fit_to_scope(config, *scope);
 
   ucp_params_t parameters{};
   parameters.field_mask = UCP_PARAM_FIELD_FEATURES;

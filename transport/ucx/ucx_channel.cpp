@@ -78,7 +78,7 @@ struct UcxChannel::Transfer {
   void finish(ucs_status_t status) const {
     if (status != UCS_OK) channel->close(ucs_status_string(status));
     if (channel->is_open()) {
-      if (receiving) channel->finish_payload(*receiving, payload);
+      if (on_success) on_success();
     } else if (payload.size() != 0 && channel->lanes_.exposes_memory()) {
       // A stalled peer may yet wake, and would take the buffer's next contents for this payload.
       keep_forever(payload);
@@ -88,7 +88,7 @@ struct UcxChannel::Transfer {
   std::shared_ptr<UcxChannel> channel;
   std::string header;
   Buffer payload;
-  std::optional<std::uint64_t> receiving;  // the sequence number that `payload` is for
+  std::function<void()> on_success;
 };
 
 // What UCX calls. No exception may unwind through it.
@@ -153,7 +153,11 @@ std::shared_ptr<UcxChannel> UcxChannel::make(Worker& worker, const UcxScope& sco
 }
 
 UcxChannel::UcxChannel(Worker& worker, UcxWorker& ucx, Callbacks callbacks)
-    : Channel(std::move(callbacks)), worker_(worker), ucx_(ucx), own_key_(unpredictable_bits()) {}
+    : Channel(std::move(callbacks)),
+      worker_(worker),
+      ucx_(ucx),
+      own_key_(unpredictable_bits()),
+      opening_(std::in_place, ucx.ports_) {}
 
 std::string UcxChannel::offer() const {
   const OfferHeader header{own_key_};
@@ -184,9 +188,23 @@ void UcxChannel::connect(const std::string& offer) {
   endpoint_ = endpoint;
   lanes_ = lanes_of(endpoint_);
   if (lanes_.needs_polling()) ++ucx_.channels_to_poll_;
+
+  // A flush ends only once every lane is connected.
+  auto flush = std::make_unique<Transfer>(shared_from_this());
+  flush->on_success = [this] {
+    has_all_lanes_ = true;
+    close_ports_if_connected();
+  };
+  const ucp_request_param_t flush_parameters = flush->parameters();
+  Transfer::track(std::move(flush), ucp_ep_flush_nbx(endpoint_, &flush_parameters));
+}
+
+void UcxChannel::close_ports_if_connected() {
+  if (has_all_lanes_ && next_to_deliver_ != 0) opening_.reset();
 }
 
 void UcxChannel::stop_transfers() {
+  opening_.reset();
   // The connecting end may have made one endpoint fewer than its peer, and UCX would then pair each
   // later one with the one before.
   if (!ucx_.scope_.accepts && next_to_deliver_ == 0) ucx_.retire();
@@ -255,7 +273,9 @@ const UcxChannel::Incoming& UcxChannel::accept_frame(const Frame& frame,
 void UcxChannel::fetch_payload(std::uint64_t sequence, Buffer landing, void* descriptor) {
   auto transfer = std::make_unique<Transfer>(shared_from_this());
   transfer->payload = std::move(landing);
-  transfer->receiving = sequence;
+  transfer->on_success = [this, sequence, payload = transfer->payload] {
+    finish_payload(sequence, payload);
+  };
   ucp_request_param_t parameters = transfer->parameters();
   state_memory_type(parameters, transfer->payload);
   parameters.cb.recv_am = [](void* request, ucs_status_t status, std::size_t, void* self) {
@@ -280,6 +300,7 @@ void UcxChannel::deliver_complete() {
     if (sequence != next_to_deliver_ || next.head_missing != 0 || next.payload_missing) return;
     Incoming message = std::move(incoming_.extract(incoming_.begin()).mapped());
     ++next_to_deliver_;
+    close_ports_if_connected();
     deliver(message.envelope.tag, std::move(message.content));
   }
 }

@@ -6,6 +6,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "transport/ucx/port_guard.h"
 #include "transport/ucx/scope.h"
 
 struct ucp_worker;
@@ -52,6 +53,7 @@ class UcxWorker {
   std::unordered_map<std::uint64_t, std::shared_ptr<UcxChannel>> channels_;
 
   std::unique_ptr<Handles> handles_;
+  PortGuard ports_;
   int events_ = -1;
   std::string address_;
   std::size_t max_header_bytes_ = 0;
