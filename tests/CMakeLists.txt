@@ -79,6 +79,7 @@ if(HOTROW_WITH_CUDA)
 endif()
 
 add_subdirectory(fuzz)
+add_library(no_idle_timeout MODULE rdma/no_idle_timeout.cpp)
 
 # Every test that needs a GPU has "cuda" or "Cuda" in its name.
 set(discovery DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)

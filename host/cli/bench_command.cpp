@@ -123,6 +123,7 @@ int run(const BenchArguments& arguments) {
       {"ids_per_second", steps_per_second * static_cast<double>(workload.ids_per_step())},
       {"p50_ms", median * 1e3},
       {"p99_ms", bench::percentile(measured.step_seconds, 0.99) * 1e3},
+      {"longest_ms", measured.step_seconds.back() * 1e3},
       {"gb_per_second", bytes_per_second / 1e9},
       {"bandwidth_of", embedded ? "memory" : "link"},
       {"bandwidth_gb_per_second", bandwidth / 1e9},
