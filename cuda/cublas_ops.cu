@@ -1,6 +1,7 @@
 #include <cublas_v2.h>
 
 #include "cuda/dense_module.h"
+#include "cuda/kernel_loading.h"
 #include "cuda/launch.cuh"
 #include "hotrow/error.h"
 
@@ -14,7 +15,10 @@ void check_cublas(cublasStatus_t status, const char* action) {
 }
 
 struct DestroyHandle {
+  int ordinal = 0;
+
   void operator()(cublasHandle_t handle) const noexcept {
+    const DeviceGuard guard(ordinal, std::nothrow);
     if (cublasDestroy(handle) != CUBLAS_STATUS_SUCCESS) {
       warn_on_failure(cudaErrorUnknown, "destroy a cuBLAS handle");
     }
@@ -28,7 +32,9 @@ __global__ void apply_to_elements(Operation operation, std::uint32_t count, std:
 
 class CublasOps final : public DenseOps {
  public:
-  explicit CublasOps(const Queue& queue) : queue_(queue) {
+  explicit CublasOps(const Queue& queue)
+      : queue_(queue), handle_(nullptr, DestroyHandle{queue.ordinal}) {
+    load_kernels(queue_.ordinal);
     const DeviceGuard guard(queue_.ordinal);
     cublasHandle_t handle = nullptr;
     check_cublas(cublasCreate(&handle), "start");

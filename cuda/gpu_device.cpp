@@ -2,9 +2,13 @@
 
 #include <fmt/format.h>
 
+#include <cstdlib>
+
+#include "cuda/allocator.h"
 #include "cuda/convert.h"
 #include "cuda/gpu_router.h"
 #include "cuda/gpu_store.h"
+#include "cuda/kernel_loading.h"
 #include "cuda/row_kernels.h"
 #include "cuda/runtime.h"
 #include "hotrow/error.h"
@@ -18,12 +22,42 @@ cudaDeviceProp properties_of(int ordinal) {
   return properties;
 }
 
+// Zero if there is no driver.
+int driver_version() {
+  int version = 0;
+  return cudaDriverGetVersion(&version) == cudaSuccess ? version : 0;
+}
+
+std::string describe_version(int version) {
+  return fmt::format("CUDA {}.{}", version / 1000, version % 1000 / 10);
+}
+
+std::string why_no_gpu(cudaError_t status) {
+  if (driver_version() == 0) return "there is no NVIDIA driver";
+  if (status == cudaErrorInsufficientDriver) {
+    return fmt::format("the NVIDIA driver supports {}, which is too old for this build's {}",
+                       describe_driver(), describe_version(CUDART_VERSION));
+  }
+  if (status != cudaSuccess && status != cudaErrorNoDevice) {
+    return fmt::format("CUDA could not start: {} ({})", cudaGetErrorString(status),
+                       cudaGetErrorName(status));
+  }
+  const char* const visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  if (visible == nullptr) return "CUDA sees no device";
+  return fmt::format("CUDA sees no device, with CUDA_VISIBLE_DEVICES='{}'", visible);
+}
+
 class GpuDevice final : public Device {
  public:
   explicit GpuDevice(int ordinal)
       : stream_(make_stream(ordinal)),
         event_(make_event(ordinal)),
-        queue_{ordinal, stream_.get()} {}
+        allocator_(ordinal, stream_),
+        queue_{ordinal, stream_.get(), &allocator_} {
+    load_kernels(ordinal);
+  }
+  GpuDevice(const GpuDevice&) = delete;
+  GpuDevice& operator=(const GpuDevice&) = delete;
 
   std::string name() const override { return fmt::format("cuda:{}", ordinal()); }
 
@@ -40,13 +74,18 @@ class GpuDevice final : public Device {
   Stream stream() const override { return {queue_.stream}; }
 
   BufferPool::Allocate working_memory() const override {
-    return [device = ordinal()](std::size_t bytes) { return allocate_device(device, bytes); };
+    return allocator_.source(MemoryKind::kWorking);
+  }
+  BufferPool::Allocate message_memory() const override {
+    return allocator_.source(MemoryKind::kMessage);
   }
   BufferPool::Allocate staging_memory() const override {
-    return [device = ordinal()](std::size_t bytes) { return allocate_pinned(device, bytes); };
+    return allocator_.source(MemoryKind::kPinned);
   }
+  Buffer allocate(std::size_t bytes) const override { return allocate_device(ordinal(), bytes); }
 
   bool owns(const void* address) const override {
+    const DeviceGuard guard(ordinal());
     cudaPointerAttributes where{};
     check(cudaPointerGetAttributes(&where, address), "locate a pointer");
     if (where.type == cudaMemoryTypeDevice && where.device != ordinal()) {
@@ -82,7 +121,12 @@ class GpuDevice final : public Device {
     run(queue_, operation);
   }
 
-  void synchronize() override { queue_.synchronize(); }
+  void synchronize() override {
+    const DeviceGuard guard(ordinal());
+    queue_.synchronize();
+    allocator_.reclaim();
+  }
+
   void run_after(Stream other) override {
     order(static_cast<cudaStream_t>(other.handle), queue_.stream);
   }
@@ -94,7 +138,7 @@ class GpuDevice final : public Device {
     return Queue{ordinal(), static_cast<cudaStream_t>(other.handle)}.is_capturing();
   }
 
-  void bind_thread() const override { check(cudaSetDevice(ordinal()), "select a device"); }
+  void bind_thread() const override { gpu::bind_thread(ordinal()); }
 
   std::unique_ptr<TableStore> make_store(const StoreOptions& options) override {
     return gpu::make_store(queue_, options);
@@ -108,8 +152,9 @@ class GpuDevice final : public Device {
     check(cudaStreamWaitEvent(second, event_.get()), "order two streams");
   }
 
-  OwnedStream stream_;
+  Allocator::SharedStream stream_;
   OwnedEvent event_;
+  Allocator allocator_;
   Queue queue_;
 };
 
@@ -118,19 +163,13 @@ class GpuDevice final : public Device {
 Inventory inventory() {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
-  if (status == cudaSuccess) return {count, count == 0 ? "CUDA sees no device" : ""};
+  if (status == cudaSuccess && count != 0) return {count, "", true};
+  Inventory none{0, why_no_gpu(status), driver_version() != 0};
   static_cast<void>(cudaGetLastError());
-  if (status == cudaErrorInsufficientDriver) {
-    return {0, "the NVIDIA driver is missing, or too old for this build's CUDA"};
-  }
-  return {0, cudaGetErrorString(status)};
+  return none;
 }
 
-std::string describe_driver() {
-  int version = 0;
-  check(cudaDriverGetVersion(&version), "get the driver's version");
-  return fmt::format("CUDA {}.{}", version / 1000, version % 1000 / 10);
-}
+std::string describe_driver() { return describe_version(driver_version()); }
 
 std::string describe_model(int ordinal) {
   const cudaDeviceProp properties = properties_of(ordinal);

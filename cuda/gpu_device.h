@@ -12,11 +12,13 @@ struct Inventory {
   int count = 0;
   // Why there is none, if so.
   std::string reason;
+  bool has_driver = false;
 };
 Inventory inventory();
 
-// These need a GPU. "CUDA 13.0", and "NVIDIA H100, 79 GiB".
+// This needs a driver: "CUDA 13.0".
 std::string describe_driver();
+// This needs a GPU: "NVIDIA H100, 79 GiB".
 std::string describe_model(int ordinal);
 
 std::unique_ptr<Device> open_device(int ordinal);

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "cuda/allocator.h"
 #include "cuda/gather.cuh"
 #include "cuda/gpu_router.h"
 #include "cuda/key_set.cuh"
@@ -95,7 +96,7 @@ struct Workspace {
   }
 
   Queue queue;
-  BufferPool on_device = device_pool(queue.ordinal);
+  BufferPool on_device{queue.allocator->source(MemoryKind::kWorking)};
   Upload batch_upload, pointer_upload;
   Scratch key_set, ranks, tally, cells;
   Planner planner;

@@ -1,5 +1,6 @@
 #include <string>
 
+#include "cuda/allocator.h"
 #include "cuda/gather.cuh"
 #include "cuda/gpu_store.h"
 #include "cuda/index.cuh"
@@ -23,6 +24,16 @@ class GpuStore final : public TableStore {
  public:
   GpuStore(const Queue& queue, const StoreOptions& options)
       : queue_(queue), options_(options), budgets_(options), states_(queue), replays_(queue) {}
+  GpuStore(const GpuStore&) = delete;
+  GpuStore& operator=(const GpuStore&) = delete;
+
+  // A graph may still be running on any stream. Only an embedded client's store can be captured, so
+  // no peer depends on this wait.
+  ~GpuStore() override {
+    if (!replays_.are_possible()) return;
+    const DeviceGuard guard(queue_.ordinal, std::nothrow);
+    warn_on_failure(cudaDeviceSynchronize(), "finish replayed graphs");
+  }
 
   MemoryBudget& budget() override { return budgets_.device; }
   MemoryBudget& last_budget() override {
@@ -64,12 +75,14 @@ class GpuStore final : public TableStore {
     states_.set(number, state);
   }
 
-  void reserve(std::uint32_t number, std::size_t rows, Room /*room*/) override {
+  void reserve(std::uint32_t number, std::size_t rows, Room room) override {
     const DeviceGuard guard(queue_.ordinal);
     queue_.synchronize();
     const StoredTable& table = tables_[number];
     try {
-      grow(number, table.memory.allocate_for(rows, 0));
+      // Pinning a whole host tier would outlast a request, and later calls can add to it.
+      grow(number, table.memory.allocate_for(
+                       rows, 0, room == Room::kAmple ? HostRecords::kNow : HostRecords::kLater));
     } catch (const OutOfMemory& error) {
       throw TableFull(table.spec.name, rows, error.what());
     }
@@ -178,6 +191,7 @@ class GpuStore final : public TableStore {
   }
 
   std::vector<std::vector<Key>> absent_keys(const Batch& batch) override {
+    const DeviceGuard guard(queue_.ordinal);
     queue_.require_not_capturing();
     std::vector<std::vector<Key>> absent;
     const Buffer listed = pinned_.acquire(batch.size() * sizeof(Key));
@@ -474,9 +488,8 @@ class GpuStore final : public TableStore {
   Planner planner_;
   NewKeyCounter new_keys_;
   Scratch ids_, claims_;
-  BufferPool pinned_{
-      [ordinal = queue_.ordinal](std::size_t bytes) { return allocate_pinned(ordinal, bytes); }};
-  Buffer scan_count_ = allocate_device(queue_.ordinal, sizeof(std::uint32_t));
+  BufferPool pinned_{queue_.allocator->source(MemoryKind::kPinned)};
+  Buffer scan_count_ = queue_.allocator->allocate(MemoryKind::kWorking, sizeof(std::uint32_t));
 };
 
 }  // namespace

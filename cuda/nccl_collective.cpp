@@ -16,7 +16,10 @@ namespace {
 
 void check_nccl(ncclResult_t result, const char* action) {
   if (result == ncclSuccess || result == ncclInProgress) return;
-  const std::string text = fmt::format("NCCL could not {}: {}", action, ncclGetErrorString(result));
+  std::string text = fmt::format("NCCL could not {}: {}", action, ncclGetErrorString(result));
+  // Only this tells a dead peer from a fault of this host, such as a full /dev/shm.
+  const char* const detail = ncclGetLastError(nullptr);
+  if (detail != nullptr && *detail != '\0') text += fmt::format(" ({})", detail);
   // A peer that has died shows as either.
   if (result == ncclRemoteError || result == ncclSystemError) throw Unavailable(text);
   throw DeviceError(text);
@@ -24,7 +27,10 @@ void check_nccl(ncclResult_t result, const char* action) {
 
 // Aborting also frees a healthy communicator, and unlike destroying never waits for a peer.
 struct Abort {
+  int ordinal = 0;
+
   void operator()(ncclComm_t communicator) const noexcept {
+    const DeviceGuard guard(ordinal, std::nothrow);
     const ncclResult_t result = ncclCommAbort(communicator);
     if (result != ncclSuccess) log_warning(std::string("NCCL: ") + ncclGetErrorString(result));
   }
@@ -33,8 +39,13 @@ struct Abort {
 // The communicator is non-blocking, since a blocking one hangs for good when a peer dies.
 class NcclCollective final : public Collective {
  public:
-  NcclCollective(const Queue& queue, const NcclGroup& group) : queue_(queue), group_(group) {
+  NcclCollective(const Device& device, const NcclGroup& group)
+      : queue_{device.ordinal(), static_cast<cudaStream_t>(device.stream().handle)},
+        group_(group),
+        trial_(device.working_memory()(2 * sizeof(float))),
+        communicator_(nullptr, Abort{queue_.ordinal}) {
     const DeviceGuard guard(queue_.ordinal);
+    queue_.fill(trial_.data(), 0, trial_.size());
     ncclUniqueId id{};
     if (group.id.size() != sizeof id) throw InvalidArgument("the NCCL id has the wrong size");
     std::memcpy(&id, group.id.data(), sizeof id);
@@ -45,60 +56,78 @@ class NcclCollective final : public Collective {
         ncclCommInitRankConfig(&made, group.world_size, id, group.rank, &config);
     communicator_.reset(made);
     check_nccl(result, "form a group");
-    wait_until("form a group", [] { return true; });
   }
 
   std::string name() const override { return "nccl"; }
 
+  // NCCL connects its ranks at the first collective, so a group has formed only once it has made a
+  // sum.
+  bool await_start(Duration patience) override {
+    return aborting_on_error([&] {
+      const Deadline deadline(patience);
+      if (!is_trial_queued_) {
+        if (!await_idle("form a group", deadline)) return false;
+        queue_sum(trial_.as<float>(), trial_.as<float>() + 1, 1);
+        is_trial_queued_ = true;
+      }
+      return await_idle("connect a group", deadline);
+    });
+  }
+
   // Waits for the result, so that no later wait on this stream can hang on a dead peer.
   void allreduce(const float* values, float* sum, std::size_t count) override {
     const Phase phase("hotrow allreduce");
+    aborting_on_error([&] {
+      queue_sum(values, sum, count);
+      if (await_idle("finish an allreduce", Deadline(group_.timeout))) return;
+      std::vector<int> others(static_cast<std::size_t>(group_.world_size));
+      std::iota(others.begin(), others.end(), 0);
+      std::erase(others, group_.rank);
+      throw Timeout(
+          fmt::format("NCCL could not finish an allreduce within {}: it is waiting for {} {}",
+                      describe(group_.timeout), others.size() == 1 ? "worker" : "some of workers",
+                      fmt::join(others, ", ")));
+    });
+  }
+
+ private:
+  template <class Work>
+  std::invoke_result_t<Work> aborting_on_error(const Work& work) {
     if (communicator_ == nullptr) throw Unavailable("the NCCL group has already failed");
     const DeviceGuard guard(queue_.ordinal);
     try {
-      check_nccl(
-          ncclAllReduce(values, sum, count, ncclFloat, ncclSum, communicator_.get(), queue_.stream),
-          "start an allreduce");
-      wait_until("finish an allreduce", [&] { return stream_is_idle(); });
+      return work();
     } catch (const Error&) {
       communicator_.reset();
       throw;
     }
   }
 
- private:
-  bool stream_is_idle() const {
-    const cudaError_t status = cudaStreamQuery(queue_.stream);
-    if (status != cudaErrorNotReady) check(status, "finish queued work");
-    return status == cudaSuccess;
+  void queue_sum(const float* values, float* sum, std::size_t count) {
+    check_nccl(
+        ncclAllReduce(values, sum, count, ncclFloat, ncclSum, communicator_.get(), queue_.stream),
+        "start an allreduce");
   }
 
-  // An operation is on its stream only once the communicator reports success.
-  template <class Done>
-  void wait_until(const char* action, const Done& done) const {
-    const Deadline deadline(group_.timeout);
+  // Returns false if the deadline passes first. An operation is on its stream only once the
+  // communicator reports success.
+  bool await_idle(const char* action, const Deadline& deadline) const {
     const Deadline stop_spinning(Duration(1));
     while (true) {
       ncclResult_t state = ncclSuccess;
       check_nccl(ncclCommGetAsyncError(communicator_.get(), &state), action);
       check_nccl(state, action);
-      if (state == ncclSuccess && done()) return;
+      if (state == ncclSuccess && has_finished(queue_.stream)) return true;
       if (group_.cancel.stop_requested()) throw Cancelled("the wait for NCCL was called off");
-      if (deadline.passed()) {
-        std::vector<int> others(static_cast<std::size_t>(group_.world_size));
-        std::iota(others.begin(), others.end(), 0);
-        std::erase(others, group_.rank);
-        throw Timeout(fmt::format("NCCL could not {} within {}: it is waiting for {} {}", action,
-                                  describe(group_.timeout),
-                                  others.size() == 1 ? "worker" : "some of workers",
-                                  fmt::join(others, ", ")));
-      }
+      if (deadline.passed()) return false;
       if (stop_spinning.passed()) std::this_thread::sleep_for(std::chrono::microseconds(50));
     }
   }
 
   Queue queue_;
   NcclGroup group_;
+  Buffer trial_;  // the value and the result of the first sum
+  bool is_trial_queued_ = false;
   std::unique_ptr<std::remove_pointer_t<ncclComm_t>, Abort> communicator_;
 };
 
@@ -111,8 +140,7 @@ std::string new_nccl_id() {
 }
 
 std::unique_ptr<Collective> join_nccl(const Device& device, const NcclGroup& group) {
-  return std::make_unique<NcclCollective>(
-      Queue{device.ordinal(), static_cast<cudaStream_t>(device.stream().handle)}, group);
+  return std::make_unique<NcclCollective>(device, group);
 }
 
 }  // namespace hotrow::gpu

@@ -1,8 +1,7 @@
-#include <cub/device/device_radix_sort.cuh>
-
 #include <bit>
 
 #include "cuda/pieces.cuh"
+#include "cuda/sort.h"
 
 namespace hotrow::gpu {
 namespace {
@@ -137,10 +136,10 @@ void Planner::prepare_levels(const DeviceBatch& batch) {
 }
 
 void Planner::sort(const DeviceBatch& batch, const std::uint32_t* ids, void* space) {
-  check(cub::DeviceRadixSort::SortPairs(space, sort_bytes_, ids, plan_.sorted_ids, numbers_,
-                                        plan_.sorted_positions, batch.host().size(), 0, id_bits_,
-                                        batch.queue().stream),
-        "sort a batch");
+  sort_pairs(
+      batch.queue(),
+      {ids, plan_.sorted_ids, numbers_, plan_.sorted_positions, batch.host().size(), id_bits_},
+      space, sort_bytes_);
 }
 
 const Plan& Planner::plan(const DeviceBatch& batch, const std::uint32_t* ids, Repeats repeats) {

@@ -1,3 +1,4 @@
+#include "cuda/allocator.h"
 #include "cuda/replays.cuh"
 
 namespace hotrow::gpu {
@@ -38,7 +39,8 @@ __global__ void locate_tables(BatchRef batch, TableRef* tables, std::uint32_t co
 }  // namespace
 
 Replays::Replays(const Queue& queue)
-    : queue_(queue), directory_(allocate_device(queue.ordinal, sizeof(Directory))) {
+    : queue_(queue),
+      directory_(queue.allocator->allocate(MemoryKind::kWorking, sizeof(Directory))) {
   const DeviceGuard guard(queue_.ordinal);
   queue_.fill(directory_.data(), 0, directory_.size());
 }
@@ -51,7 +53,7 @@ void Replays::begin_call(const DeviceBatch& batch, TableRef* tables, bool insert
 
 void Replays::make_room(std::size_t tables) {
   if (tables * sizeof(Placement) <= placements_.size()) return;
-  Buffer larger = allocate_device(queue_.ordinal, 2 * tables * sizeof(Placement));
+  Buffer larger = queue_.allocator->allocate(MemoryKind::kWorking, 2 * tables * sizeof(Placement));
   const auto* const address = larger.as<Placement>();
   queue_.copy(larger.data(), placements_.data(), placements_.size());
   queue_.copy(static_cast<void*>(&directory_.as<Directory>()->placements),

@@ -1,10 +1,10 @@
 #include "cuda/runtime.h"
 
+#include <cuda.h>
 #include <fmt/format.h>
 #include <nvtx3/nvToolsExt.h>
 
 #include "host/core/log.h"
-#include "host/core/memory_budget.h"
 #include "hotrow/error.h"
 
 namespace hotrow::gpu {
@@ -16,33 +16,30 @@ std::string take_error(cudaError_t status, const std::string& action) {
   return fmt::format("CUDA could not {}: {}", action, cudaGetErrorString(status));
 }
 
-void check_allocation(cudaError_t status, int ordinal, std::size_t bytes, const char* kind) {
-  if (status == cudaSuccess) return;
-  check(status, fmt::format("allocate {} bytes of {} for cuda:{}", bytes, kind, ordinal).c_str());
+// Returns null if the driver lacks it. Asking the runtime spares us a link to the driver's library,
+// which a machine without a GPU does not have.
+template <class Function>
+Function* driver_function(const char* name) noexcept {
+  void* address = nullptr;
+#if CUDART_VERSION >= 13000
+  constexpr unsigned kSignaturesOfVersion = 12000;
+  const cudaError_t status =
+      cudaGetDriverEntryPointByVersion(name, &address, kSignaturesOfVersion, cudaEnableDefault);
+#else
+  const cudaError_t status = cudaGetDriverEntryPoint(name, &address, cudaEnableDefault);
+#endif
+  warn_on_failure(status, "find a function of the driver");
+  return reinterpret_cast<Function*>(address);
 }
 
-// Runs a release function with the owning device current, without throwing.
-void release(int ordinal, cudaError_t (*free)(void*), void* data) noexcept {
-  int previous = ordinal;
-  warn_on_failure(cudaGetDevice(&previous), "get the current device");
-  warn_on_failure(cudaSetDevice(ordinal), "select a device");
-  warn_on_failure(free(data), "free memory");
-  if (previous != ordinal) warn_on_failure(cudaSetDevice(previous), "restore the current device");
+void check_selection(cudaError_t status, int ordinal) {
+  if (status != cudaSuccess) check(status, fmt::format("select cuda:{}", ordinal).c_str());
 }
 
-// Lets this thread allocate during a capture, which by default would spoil the graph.
-class RelaxedCapture {
- public:
-  RelaxedCapture() { check(cudaThreadExchangeStreamCaptureMode(&mode_), "set the capture mode"); }
-  RelaxedCapture(const RelaxedCapture&) = delete;
-  RelaxedCapture& operator=(const RelaxedCapture&) = delete;
-  ~RelaxedCapture() {
-    warn_on_failure(cudaThreadExchangeStreamCaptureMode(&mode_), "restore the capture mode");
-  }
-
- private:
-  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
-};
+bool is_finished(cudaError_t status) {
+  if (status != cudaErrorNotReady) check(status, "finish queued work");
+  return status == cudaSuccess;
+}
 
 }  // namespace
 
@@ -57,24 +54,63 @@ void warn_on_failure(cudaError_t status, const char* action) noexcept {
   log_warning(take_error(status, action));
 }
 
-DeviceGuard::DeviceGuard(int ordinal) : ordinal_(ordinal) {
-  check(cudaGetDevice(&previous_), "get the current device");
-  if (previous_ != ordinal) check(cudaSetDevice(ordinal), "select a device");
+bool has_context(int ordinal) noexcept {
+  static auto* const get_device = driver_function<decltype(cuDeviceGet)>("cuDeviceGet");
+  static auto* const get_state =
+      driver_function<decltype(cuDevicePrimaryCtxGetState)>("cuDevicePrimaryCtxGetState");
+  CUdevice device = 0;
+  unsigned flags = 0;
+  int is_active = 0;
+  return get_device == nullptr || get_state == nullptr ||
+         get_device(&device, ordinal) != CUDA_SUCCESS ||
+         get_state(device, &flags, &is_active) != CUDA_SUCCESS || is_active != 0;
+}
+
+DeviceGuard::DeviceGuard(int ordinal) { check_selection(enter(ordinal), ordinal); }
+
+DeviceGuard::DeviceGuard(int ordinal, std::nothrow_t /*unused*/) noexcept {
+  warn_on_failure(enter(ordinal), "select a device");
+}
+
+cudaError_t DeviceGuard::enter(int ordinal) noexcept {
+  int current = 0;
+  if (const cudaError_t status = cudaGetDevice(&current); status != cudaSuccess) return status;
+  if (current != ordinal) {
+    if (const cudaError_t status = cudaSetDevice(ordinal); status != cudaSuccess) return status;
+    previous_device_ = current;
+  }
+  static_cast<void>(cudaGetLastError());
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  const cudaError_t status = cudaThreadExchangeStreamCaptureMode(&mode);
+  if (status == cudaSuccess && mode != cudaStreamCaptureModeRelaxed) previous_mode_ = mode;
+  return status;
 }
 
 DeviceGuard::~DeviceGuard() {
-  if (previous_ != ordinal_)
-    warn_on_failure(cudaSetDevice(previous_), "restore the current device");
+  if (previous_mode_) {
+    warn_on_failure(cudaThreadExchangeStreamCaptureMode(&*previous_mode_),
+                    "restore the capture mode");
+  }
+  if (previous_device_ && has_context(*previous_device_))
+    warn_on_failure(cudaSetDevice(*previous_device_), "restore the current device");
+}
+
+void bind_thread(int ordinal) {
+  check_selection(cudaSetDevice(ordinal), ordinal);
+  cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+  check(cudaThreadExchangeStreamCaptureMode(&mode), "set the capture mode");
 }
 
 Phase::Phase(const char* name) { nvtxRangePushA(name); }
 Phase::~Phase() { nvtxRangePop(); }
 
 void Destroy::operator()(cudaStream_t stream) const noexcept {
+  const DeviceGuard guard(ordinal, std::nothrow);
   warn_on_failure(cudaStreamDestroy(stream), "destroy a stream");
 }
 
 void Destroy::operator()(cudaEvent_t event) const noexcept {
+  const DeviceGuard guard(ordinal, std::nothrow);
   warn_on_failure(cudaEventDestroy(event), "destroy an event");
 }
 
@@ -82,37 +118,18 @@ OwnedStream make_stream(int ordinal) {
   const DeviceGuard guard(ordinal);
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "create a stream");
-  return OwnedStream(stream);
+  return {stream, Destroy{ordinal}};
 }
 
 OwnedEvent make_event(int ordinal) {
   const DeviceGuard guard(ordinal);
   cudaEvent_t event = nullptr;
   check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "create an event");
-  return OwnedEvent(event);
+  return {event, Destroy{ordinal}};
 }
 
-Buffer allocate_device(int ordinal, std::size_t bytes) {
-  if (bytes == 0) return {};
-  const DeviceGuard guard(ordinal);
-  void* data = nullptr;
-  check_allocation(cudaMalloc(&data, bytes), ordinal, bytes, "device memory");
-  const auto free = [ordinal](std::byte* owned) { release(ordinal, cudaFree, owned); };
-  return {{static_cast<std::byte*>(data), free}, bytes, true};
-}
-
-Buffer allocate_pinned(int ordinal, std::size_t bytes) {
-  if (bytes == 0) return {};
-  const DeviceGuard guard(ordinal);
-  void* data = nullptr;
-  check_allocation(cudaMallocHost(&data, bytes), ordinal, bytes, "pinned memory");
-  const auto free = [ordinal](std::byte* owned) { release(ordinal, cudaFreeHost, owned); };
-  return {{static_cast<std::byte*>(data), free}, bytes, false};
-}
-
-BufferPool device_pool(int ordinal) {
-  return BufferPool([ordinal](std::size_t bytes) { return allocate_device(ordinal, bytes); });
-}
+bool has_finished(cudaStream_t stream) { return is_finished(cudaStreamQuery(stream)); }
+bool has_finished(cudaEvent_t event) { return is_finished(cudaEventQuery(event)); }
 
 void Queue::copy(void* to, const void* from, std::size_t bytes) const {
   if (bytes != 0) check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream), "copy memory");
@@ -137,19 +154,6 @@ void Queue::require_not_capturing() const {
   if (!is_capturing()) return;
   throw InvalidArgument(
       "this call waits for the device, so it cannot be made while a CUDA graph is being captured");
-}
-
-void Scratch::grow(const Queue& queue, std::size_t bytes) {
-  if (std::exchange(in_graph_, false) || queue.is_capturing()) {
-    outgrown_.push_back(buffer_);
-  } else {
-    queue.synchronize();
-  }
-  buffer_ = {};
-  const RelaxedCapture relaxed;
-  buffer_ = with_slack([&](double slack) {
-    return allocate_device(queue.ordinal, bytes + share_of(bytes / 4, slack));
-  });
 }
 
 }  // namespace hotrow::gpu

@@ -4,10 +4,9 @@
 
 #include <cstddef>
 #include <memory>
+#include <new>
+#include <optional>
 #include <type_traits>
-#include <vector>
-
-#include "host/core/buffer_pool.h"
 
 // Owners and checks for the CUDA runtime API.
 namespace hotrow::gpu {
@@ -17,18 +16,38 @@ void check(cudaError_t status, const char* action);
 // For destructors.
 void warn_on_failure(cudaError_t status, const char* action) noexcept;
 
-// Makes a device current, and then restores the caller's.
+// Whether the process has a context on that device. It makes none there, though it may on the
+// current device. If the driver cannot tell, the answer is yes.
+bool has_context(int ordinal) noexcept;
+
+// Prepares the calling thread for hotrow's CUDA calls. Every one of them must be made under a
+// guard, since even destroying an event makes a context on whichever device is current.
+//
+// - It makes a device current. Afterwards it restores the caller's only if the process has a
+//   context there, because selecting a device makes one, and a new thread starts on device 0.
+// - It relaxes the capture mode, so that these calls neither fail nor spoil a CUDA graph that this
+//   thread or another is capturing.
+// - It clears an error that other code has left behind, which a launch would report as its own.
 class DeviceGuard {
  public:
   explicit DeviceGuard(int ordinal);
+  // For destructors: it warns of a failure.
+  DeviceGuard(int ordinal, std::nothrow_t) noexcept;
   DeviceGuard(const DeviceGuard&) = delete;
   DeviceGuard& operator=(const DeviceGuard&) = delete;
   ~DeviceGuard();
 
  private:
-  int ordinal_;
-  int previous_ = 0;
+  cudaError_t enter(int ordinal) noexcept;
+
+  // What the destructor has to restore.
+  std::optional<int> previous_device_;
+  std::optional<cudaStreamCaptureMode> previous_mode_;
 };
+
+// Does for good what a DeviceGuard does for a while. This is for the threads that hotrow owns, on
+// which other libraries call CUDA too.
+void bind_thread(int ordinal);
 
 // Names a stretch of the host's timeline, and the kernels it launches, for profilers (NVTX).
 class Phase {
@@ -40,6 +59,8 @@ class Phase {
 };
 
 struct Destroy {
+  int ordinal = 0;
+
   void operator()(cudaStream_t stream) const noexcept;
   void operator()(cudaEvent_t event) const noexcept;
 };
@@ -49,16 +70,18 @@ using OwnedEvent = std::unique_ptr<std::remove_pointer_t<cudaEvent_t>, Destroy>;
 OwnedStream make_stream(int ordinal);
 OwnedEvent make_event(int ordinal);
 
-// Releasing either kind waits for the device, so queued work never loses its memory.
-Buffer allocate_device(int ordinal, std::size_t bytes);
-Buffer allocate_pinned(int ordinal, std::size_t bytes);
+// Whether the work on the stream, or before the event, has run. Neither waits.
+bool has_finished(cudaStream_t stream);
+bool has_finished(cudaEvent_t event);
 
-BufferPool device_pool(int ordinal);
+class Allocator;
 
 // A view of a stream. Its device must be current while work is queued.
 struct Queue {
   int ordinal = 0;
   cudaStream_t stream = nullptr;
+  // Provides the memory that work on this stream uses. Null for a queue that needs none.
+  const Allocator* allocator = nullptr;
 
   void copy(void* to, const void* from, std::size_t bytes) const;
   void fill(void* to, unsigned char byte, std::size_t bytes) const;
@@ -68,26 +91,6 @@ struct Queue {
   // InvalidArgument.
   bool is_capturing() const;
   void require_not_capturing() const;
-};
-
-// Device memory that grows to the largest request and then stops allocating.
-class Scratch {
- public:
-  // Growing discards the contents.
-  template <class T>
-  T* reserve(const Queue& queue, std::size_t count) {
-    if (count * sizeof(T) > buffer_.size()) grow(queue, count * sizeof(T));
-    in_graph_ = in_graph_ || queue.is_capturing();
-    return buffer_.as<T>();
-  }
-
- private:
-  void grow(const Queue& queue, std::size_t bytes);
-
-  Buffer buffer_;
-  // A graph has the address, and may be replayed at any time, so the buffer must outlive growth.
-  bool in_graph_ = false;
-  std::vector<Buffer> outgrown_;
 };
 
 }  // namespace hotrow::gpu

@@ -1,5 +1,6 @@
 #include <bit>
 
+#include "cuda/block_heap.h"
 #include "cuda/index.cuh"
 #include "cuda/table_memory.cuh"
 
@@ -8,13 +9,21 @@ namespace {
 
 // Small enough for a job with a thousand small tables, and large enough that the chunk addresses
 // of a full device stay in L2. A small budget gets smaller ones.
-constexpr std::size_t kChunkBytes = std::size_t{1} << 20;
+constexpr std::size_t kChunkBytes = kPageBytes / 2;
 constexpr std::size_t kLeastChunksInBudget = 512;
 constexpr std::size_t kLeastChunkRows = 4;
 constexpr std::uint32_t kFirstBuckets = 16;
 
 // What records leave of the device for each row's share of an index, which may have just doubled.
 constexpr std::size_t kIndexBytesPerRow = 48;
+
+// Pinning takes time, so one growth takes no more than this of the host beyond what it needs.
+constexpr std::size_t kMaxSpareHostBytes = std::size_t{1} << 30;
+
+// A row takes its record, a place on the stack of erased rows, and in a tracked table its Usage.
+std::size_t row_bytes(std::uint32_t stride, bool is_tracked) {
+  return sizeof(float) * (stride + 1) + (is_tracked ? sizeof(Usage) : 0);
+}
 
 }  // namespace
 
@@ -28,15 +37,19 @@ TableMemory::TableMemory(const Queue& queue, const RecordFormat& format, std::ui
   const std::size_t limit = budgets.device.limit();
   const std::size_t bytes =
       limit == 0 ? kChunkBytes : std::min(kChunkBytes, limit / kLeastChunksInBudget);
-  const std::size_t rows = std::max(kLeastChunkRows, bytes / (format.stride * sizeof(float)));
+  const std::size_t rows = std::max(kLeastChunkRows, bytes / row_bytes(format.stride, is_tracked_));
   arena_.shift = static_cast<std::uint32_t>(std::bit_width(rows) - 1);
   arena_.stride = format.stride;
   rebuild_index(allocate_index(load_.keys_that_fit(kFirstBuckets - 1), 0));
 }
 
-TableMemory::Allocation TableMemory::allocate(std::size_t bytes, bool on_host) const {
-  if (on_host) return {budgets_->host.charge(bytes), allocate_pinned(queue_.ordinal, bytes)};
-  return {budgets_->device.charge(bytes), allocate_device(queue_.ordinal, bytes)};
+MemoryBudget& TableMemory::budget_of(MemoryKind kind) const {
+  return kind == MemoryKind::kPinned ? budgets_->host : budgets_->device;
+}
+
+TableMemory::Allocation TableMemory::allocate(MemoryKind kind, std::size_t bytes) const {
+  return {budget_of(kind).charge(round_up(bytes, kBlockAlignment)),
+          queue_.allocator->allocate(kind, bytes)};
 }
 
 // An index in host memory is slow, but works.
@@ -44,36 +57,51 @@ TableMemory::Allocation TableMemory::allocate_index(std::size_t rows, double sla
   const auto bytes = [&](double spare) {
     return load_.grown_count(index_.bucket_count, rows, spare) * sizeof(Bucket);
   };
-  const std::size_t room = budgets_->device.remaining();
-  if (!budgets_->has_host_tier() || bytes(slack) <= room) return allocate(bytes(slack), false);
-  return bytes(slack / 4) <= room ? allocate(bytes(slack / 4), false)
-                                  : allocate(bytes(slack), true);
+  const auto fits = [&](double spare) {
+    return round_up(bytes(spare), kBlockAlignment) <= budgets_->device.remaining();
+  };
+  if (!budgets_->has_host_tier() || fits(slack))
+    return allocate(MemoryKind::kWorking, bytes(slack));
+  return fits(slack / 4) ? allocate(MemoryKind::kWorking, bytes(slack / 4))
+                         : allocate(MemoryKind::kPinned, bytes(slack));
 }
 
 std::size_t TableMemory::chunk_bytes() const {
   constexpr std::size_t kLineBytes = 128;
-  const std::size_t row_bytes =
-      sizeof(float) * (arena_.stride + 1) + (is_tracked_ ? sizeof(Usage) : 0);
-  return round_up(row_bytes << arena_.shift, kLineBytes);
+  return round_up(row_bytes(arena_.stride, is_tracked_) << arena_.shift, kLineBytes);
 }
 
-// Records leave room for the indexes of all the rows that both tiers could hold, up to half.
-std::size_t TableMemory::chunks_left_for_gpu() const {
+std::size_t TableMemory::chunks_in(const std::vector<Allocation>& slabs) const {
+  std::size_t chunks = 0;
+  for (const Allocation& slab : slabs) chunks += slab.buffer.size() / chunk_bytes();
+  return chunks;
+}
+
+// With a host tier, records leave room for the indexes of all the rows that both tiers could hold,
+// up to half of the device.
+std::size_t TableMemory::room_on_gpu() const {
   if (gpu_chunks_ != chunks_.size()) return 0;
   const std::size_t limit = budgets_->device.limit();
   const std::size_t rows = (limit + budgets_->host.limit()) / chunk_bytes() << arena_.shift;
   const std::size_t for_indexes = std::min(limit / 2, rows * kIndexBytesPerRow);
   const std::size_t room =
       budgets_->device.remaining() + std::min(budgets_->indexes.used(), for_indexes);
-  return room > for_indexes ? (room - for_indexes) / chunk_bytes() : 0;
+  return room - std::min(room, for_indexes);
 }
 
 TableOccupancy TableMemory::occupancy(std::size_t free_bytes) const {
-  TableOccupancy own{.bytes = gpu_chunks_ * chunk_bytes(),
-                     .host_bytes = (chunks_.size() - gpu_chunks_) * chunk_bytes()};
-  (buckets_.buffer.on_gpu() ? own.bytes : own.host_bytes) += buckets_.buffer.size();
+  TableOccupancy own;
+  const auto count = [&](const Allocation& each) {
+    (each.buffer.on_gpu() ? own.bytes : own.host_bytes) += each.charge.bytes();
+  };
+  count(buckets_);
+  std::ranges::for_each(slabs_, count);
   const auto rows_within = [&](std::size_t bytes) {
-    return load_.rows_within(bytes - std::min(bytes, chunk_bytes()), chunk_bytes() >> arena_.shift);
+    // A table doubles in six growths, and each may leave the end of its slab unused.
+    const std::size_t growths = 6 * std::bit_width(bytes / chunk_bytes());
+    const std::size_t unused =
+        growths * kBlockAlignment + (1 + std::min(growths, bytes / kPageBytes)) * chunk_bytes();
+    return load_.rows_within(bytes - std::min(bytes, unused), chunk_bytes() >> arena_.shift);
   };
   if (budgets_->has_host_tier()) {
     own.gpu_rows = gpu_rows();
@@ -85,19 +113,65 @@ TableOccupancy TableMemory::occupancy(std::size_t free_bytes) const {
   return own;
 }
 
-TableMemory::Growth TableMemory::allocate_for(std::size_t rows, double slack) const {
+// The size of the next slab towards that many chunks, or zero if not one fits in `room`. A slab is
+// whole pages, or so small that it shares a page, so it takes no more memory than it is charged.
+std::size_t TableMemory::slab_bytes(MemoryKind kind, std::size_t chunks, std::size_t room,
+                                    double slack) const {
+  const std::size_t exact = round_up(chunks * chunk_bytes(), kBlockAlignment);
+  // Rounding up is spare room, which must leave most of what is left to other tables.
+  std::size_t most = std::min(room, exact + share_of(room / 8, slack));
+  // Memory that is being kept for reuse goes before any that is new.
+  if (const std::size_t idle = queue_.allocator->largest_idle(kind); idle >= chunk_bytes())
+    most = std::min(most, idle);
+  const bool is_small = chunks_.size() * chunk_bytes() + exact <= kPageBytes / 2;
+  if (!is_small && most >= kPageBytes)
+    return std::min(round_up(exact, kPageBytes), most / kPageBytes * kPageBytes);
+  most = std::min({most, exact, kPageBytes / 2}) / kBlockAlignment * kBlockAlignment;
+  return round_up(most / chunk_bytes() * chunk_bytes(), kBlockAlignment);
+}
+
+// Adds to `slabs` until they have that many chunks or more, or `room` bytes are used up.
+void TableMemory::add_slabs(std::vector<Allocation>& slabs, MemoryKind kind, std::size_t chunks,
+                            std::size_t room, double slack) const {
+  for (std::size_t held = chunks_in(slabs); held < chunks;) {
+    const std::size_t bytes = slab_bytes(kind, chunks - held, room, slack);
+    if (bytes == 0) return;
+    slabs.push_back(allocate(kind, bytes));
+    held += bytes / chunk_bytes();
+    room -= bytes;
+  }
+}
+
+// The same, but with all of the budget, and throwing OutOfMemory if that is too little.
+void TableMemory::require_slabs(std::vector<Allocation>& slabs, MemoryKind kind, std::size_t chunks,
+                                double slack) const {
+  MemoryBudget& budget = budget_of(kind);
+  for (std::size_t held = chunks_in(slabs); held < chunks; held = chunks_in(slabs)) {
+    budget.charge(round_up((chunks - held) * chunk_bytes(), kBlockAlignment));  // only a check
+    add_slabs(slabs, kind, chunks, budget.remaining(), slack);
+  }
+}
+
+TableMemory::Growth TableMemory::allocate_for(std::size_t rows, double slack,
+                                              HostRecords host_records) const {
   if (rows > kMaxRows) throw OutOfMemory("a GPU shard holds fewer than 2^31 rows");
   Growth growth;
   if (rows > load_.keys_that_fit(index_.bucket_count)) growth.buckets = allocate_index(rows, slack);
-  if (rows > arena_rows()) {
-    const std::size_t needed = ceil_div(rows - arena_rows(), std::size_t{1} << arena_.shift);
-    const std::size_t count = std::max(needed, share_of(chunks_.size() / 8, slack));
-    const std::size_t on_gpu =
-        budgets_->has_host_tier() ? std::min(count, chunks_left_for_gpu()) : count;
-    growth.slab = allocate(on_gpu * chunk_bytes(), false);
-    growth.host_slab = allocate((count - on_gpu) * chunk_bytes(), true);
-    growth.chunk_table = allocate_device(queue_.ordinal, (chunks_.size() + count) * sizeof(float*));
+  if (rows <= arena_rows()) return growth;
+  const std::size_t needed = ceil_div(rows - arena_rows(), std::size_t{1} << arena_.shift);
+  const std::size_t wanted = std::max(needed, share_of(chunks_.size() / 8, slack));
+  if (budgets_->has_host_tier()) {
+    add_slabs(growth.slabs, MemoryKind::kWorking, wanted, room_on_gpu(), slack);
+    if (host_records == HostRecords::kNow) {
+      require_slabs(growth.slabs, MemoryKind::kPinned,
+                    std::min(wanted, needed + kMaxSpareHostBytes / chunk_bytes()), slack);
+    }
+  } else {
+    require_slabs(growth.slabs, MemoryKind::kWorking, wanted, slack);
   }
+  if (growth.slabs.empty()) return growth;
+  growth.chunk_table = queue_.allocator->allocate(
+      MemoryKind::kWorking, (chunks_.size() + chunks_in(growth.slabs)) * sizeof(float*));
   return growth;
 }
 
@@ -119,11 +193,12 @@ void TableMemory::rebuild_index(Allocation buckets) {
 }
 
 void TableMemory::add_chunks(Growth growth) {
-  gpu_chunks_ += growth.slab.buffer.size() / chunk_bytes();
-  for (Allocation* const slab : {&growth.slab, &growth.host_slab}) {
-    for (std::size_t offset = 0; offset < slab->buffer.size(); offset += chunk_bytes())
-      chunks_.push_back(slab->buffer.as<float>(offset));
-    if (slab->buffer.size() != 0) slabs_.push_back(std::move(*slab));
+  for (Allocation& slab : growth.slabs) {
+    const std::size_t count = slab.buffer.size() / chunk_bytes();
+    for (std::size_t chunk = 0; chunk < count; ++chunk)
+      chunks_.push_back(slab.buffer.as<float>(chunk * chunk_bytes()));
+    if (slab.buffer.on_gpu()) gpu_chunks_ += count;
+    slabs_.push_back(std::move(slab));
   }
   queue_.copy(growth.chunk_table.data(), static_cast<const void*>(chunks_.data()),
               growth.chunk_table.size());

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "cuda/runtime.h"
+#include "cuda/allocator.h"
 #include "cuda/table_ref.h"
 #include "host/core/table_store.h"
 
@@ -22,6 +22,9 @@ struct Budgets {
   MemoryBudget indexes{0};
 };
 
+// Whether a growth takes the records that belong in the host tier, or leaves them to a later one.
+enum class HostRecords : bool { kNow, kLater };
+
 // Owns one table's index and arena. Growing adds chunks to the arena and rebuilds only the index.
 // With a host tier, the chunks that the device has no room for are in pinned memory.
 class TableMemory {
@@ -35,9 +38,8 @@ class TableMemory {
   // is give all of it back.
   struct Growth {
     Allocation buckets;
-    // Each is several chunks.
-    Allocation slab;
-    Allocation host_slab;
+    // Each has one chunk or more. Those on the device come first.
+    std::vector<Allocation> slabs;
     Buffer chunk_table;
   };
 
@@ -58,15 +60,23 @@ class TableMemory {
   TableOccupancy occupancy(std::size_t free_bytes) const;
 
   // Throws OutOfMemory. `slack` is as in with_slack.
-  Growth allocate_for(std::size_t rows, double slack) const;
+  Growth allocate_for(std::size_t rows, double slack,
+                      HostRecords host_records = HostRecords::kNow) const;
   // Waits for the device if there is anything to do.
   void grow(Growth growth);
 
  private:
-  Allocation allocate(std::size_t bytes, bool on_host) const;
+  MemoryBudget& budget_of(MemoryKind kind) const;
+  Allocation allocate(MemoryKind kind, std::size_t bytes) const;
   Allocation allocate_index(std::size_t rows, double slack) const;
   std::size_t chunk_bytes() const;
-  std::size_t chunks_left_for_gpu() const;
+  std::size_t chunks_in(const std::vector<Allocation>& slabs) const;
+  std::size_t room_on_gpu() const;
+  std::size_t slab_bytes(MemoryKind kind, std::size_t chunks, std::size_t room, double slack) const;
+  void add_slabs(std::vector<Allocation>& slabs, MemoryKind kind, std::size_t chunks,
+                 std::size_t room, double slack) const;
+  void require_slabs(std::vector<Allocation>& slabs, MemoryKind kind, std::size_t chunks,
+                     double slack) const;
   void rebuild_index(Allocation buckets);
   void add_chunks(Growth growth);
 

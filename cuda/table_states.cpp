@@ -1,5 +1,7 @@
 #include "cuda/table_states.h"
 
+#include "cuda/allocator.h"
+
 namespace hotrow::gpu {
 
 TableStates::TableStates(const Queue& queue) : queue_(queue) {
@@ -11,8 +13,8 @@ void TableStates::add(const TableState& state) {
   const std::size_t used = tables_.size() * sizeof(TableState);
   if (used + sizeof(TableState) > device_.size()) {
     const std::size_t bytes = 2 * used + 64 * sizeof(TableState);
-    Buffer device = allocate_device(queue_.ordinal, bytes);
-    const Buffer host = allocate_pinned(queue_.ordinal, bytes * copies_.size());
+    Buffer device = queue_.allocator->allocate(MemoryKind::kWorking, bytes);
+    const Buffer host = queue_.allocator->allocate(MemoryKind::kPinned, bytes * copies_.size());
     for (std::size_t i = 0; i < copies_.size(); ++i)
       copies_[i].states = host.slice(i * bytes, bytes);
     queue_.copy(device.data(), device_.data(), used);
@@ -45,12 +47,7 @@ void TableStates::start_copy() {
 }
 
 void TableStates::poll() {
-  while (taken_ != started_) {
-    const cudaError_t status = cudaEventQuery(oldest().arrived.get());
-    if (status == cudaErrorNotReady) return;
-    check(status, "finish queued work");
-    take_oldest();
-  }
+  while (taken_ != started_ && has_finished(oldest().arrived.get())) take_oldest();
 }
 
 bool TableStates::await_copy() {

@@ -5,6 +5,7 @@
 
 #include "cuda/runtime.h"
 #include "cuda/table_ref.h"
+#include "host/core/buffer.h"
 
 namespace hotrow::gpu {
 

@@ -2,6 +2,7 @@
 
 #include "cuda/runtime.h"
 #include "cuda/table_ref.h"
+#include "host/core/buffer_pool.h"
 
 // The host tier. Kernels reach a row wherever it is, so only speed depends on this.
 namespace hotrow::gpu {

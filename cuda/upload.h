@@ -5,7 +5,7 @@
 #include <tuple>
 #include <vector>
 
-#include "cuda/runtime.h"
+#include "cuda/scratch.h"
 #include "host/core/host_device.h"
 
 namespace hotrow::gpu {

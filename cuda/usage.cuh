@@ -4,6 +4,7 @@
 
 #include "cuda/device_batch.cuh"
 #include "cuda/table_ref.h"
+#include "host/core/buffer_pool.h"
 
 // Reads and writes the Usage of rows. Tables that are not tracked, and keys with no row, are passed
 // over.

@@ -12,7 +12,7 @@ struct NcclGroup {
   std::string id;  // from new_nccl_id on one of the ranks, which must stay alive
   int rank = 0;
   int world_size = 1;
-  Duration timeout{};
+  Duration timeout{};  // of each sum
   // Ends any wait for another rank.
   std::stop_token cancel{};
 };
@@ -23,6 +23,10 @@ class Collective {
   virtual ~Collective() = default;
 
   virtual std::string name() const = 0;
+
+  // Waits that long at most for the group to form, and returns whether it has. Throws if it cannot.
+  // No sum may be asked for until this has returned true.
+  virtual bool await_start(Duration /*patience*/) { return true; }
 
   // Gives every rank the same bits in `sum`, ordered on its device's queue. Both arrays are in the
   // device's memory and do not overlap, so a failure leaves `values` whole. Throws if a peer fails

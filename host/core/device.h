@@ -30,10 +30,17 @@ class Device {
   bool is_gpu() const { return ordinal() >= 0; }
   virtual Stream stream() const = 0;
 
-  // Memory that the device computes in, and host memory that it copies quickly to and from.
+  // Three sources of memory for this queue's work. Neither taking a buffer nor releasing one waits
+  // for other work on the processor, and a released one is not reused before queued work has run.
+  //
+  // The device computes in the first two, of which only the second may be handed to a transport.
+  // The third is host memory that the device copies quickly to and from.
   virtual BufferPool::Allocate working_memory() const = 0;
+  virtual BufferPool::Allocate message_memory() const = 0;
   virtual BufferPool::Allocate staging_memory() const = 0;
-  Buffer allocate(std::size_t bytes) const { return working_memory()(bytes); }
+  // Device memory for a caller's own streams. Releasing it waits for all work on the processor,
+  // which may never end unless a shard goes on serving, so shards and clients must not use it.
+  virtual Buffer allocate(std::size_t bytes) const = 0;
   // Whether queued work can use this address in place. Throws for another GPU's memory.
   virtual bool owns(const void* address) const = 0;
 
@@ -55,7 +62,9 @@ class Device {
   // Whether work on that stream is going into a CUDA graph.
   virtual bool is_capturing(Stream other) const = 0;
 
-  // Makes this the calling thread's current device, for libraries that expect one.
+  // Every thread that hotrow owns calls this before it lets another library use the device. It
+  // makes this the thread's current device, and lets the thread work while another captures a CUDA
+  // graph.
   virtual void bind_thread() const = 0;
 
   virtual std::unique_ptr<TableStore> make_store(const StoreOptions& options) = 0;

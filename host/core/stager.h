@@ -14,7 +14,7 @@ namespace hotrow {
 class Stager {
  public:
   explicit Stager(Device& device)
-      : device_(device), working_(device.working_memory()), staging_(device.staging_memory()) {}
+      : device_(device), working_(device.message_memory()), staging_(device.staging_memory()) {}
 
   Device& device() const { return device_; }
   const BufferPool& working_pool() const { return working_; }

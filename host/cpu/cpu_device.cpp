@@ -19,7 +19,9 @@ class CpuDevice final : public Device {
   Stream stream() const override { return {}; }
 
   BufferPool::Allocate working_memory() const override { return allocate_host; }
+  BufferPool::Allocate message_memory() const override { return allocate_host; }
   BufferPool::Allocate staging_memory() const override { return allocate_host; }
+  Buffer allocate(std::size_t bytes) const override { return allocate_host(bytes); }
   bool owns(const void* /*address*/) const override { return true; }
 
   void copy(void* to, const void* from, std::size_t bytes) override {

@@ -14,7 +14,7 @@ namespace hotrow {
 std::unique_ptr<DenseOps> make_dense_ops(const Device& device);
 
 bool has_nccl(const Device& device);
-// Both need has_nccl.
+// Both need has_nccl. Joining waits for no other rank: see Collective::await_start.
 std::string new_nccl_id();
 std::unique_ptr<Collective> join_nccl(const Device& device, const NcclGroup& group);
 

@@ -28,6 +28,10 @@ class RowKeeper {
     steps_in_flight_ = static_cast<std::uint32_t>(std::min<std::uint64_t>(steps, kMaxExpirySteps));
   }
 
+  // Throws OutOfMemory if the memory limit has no scratch for a call with that many keys. The batch
+  // need not point to any.
+  void require_scratch(const Batch& batch) { charge_scratch(batch); }
+
   // As in TableStore. One that throws may have noted uses and evicted rows, but has changed no row.
   void lookup(const Batch& batch, OnMiss on_miss);
   void update(const Batch& batch, float scale);

@@ -68,6 +68,16 @@ std::uint32_t ShardRequests::find(const protocol::TableKeys& table) const {
   return number;
 }
 
+// A GPU keeps the memory that messages have taken, so a call that is too large is refused first.
+void ShardRequests::require_scratch(std::span<const protocol::TableKeys> tables) {
+  if (shard_.store().budget().limit() == 0) return;
+  std::vector<Batch::Entry> entries;
+  for (const protocol::TableKeys& table : tables)
+    entries.push_back(
+        {find(table), table.dim, packed_feature(nullptr, table.count, nullptr, table.dim)});
+  shard_.keeper().require_scratch(Batch(std::move(entries)));
+}
+
 Message ShardRequests::pull(const protocol::Pull& request, const Buffer& keys,
                             bool reply_may_be_on_gpu) {
   const PayloadLayout asked = request.asked();
@@ -78,6 +88,7 @@ Message ShardRequests::pull(const protocol::Pull& request, const Buffer& keys,
   for (const protocol::TableKeys& table : request.tables) {
     entries.push_back({find(table), table.dim, {}});
   }
+  require_scratch(request.tables);
   return stager_.releasing_on_error([&]() -> Message {
     const Buffer placed = stager_.to_device(keys);
     Buffer reply = stager_.acquire(answered.bytes());
@@ -130,11 +141,14 @@ Batch ShardRequests::place(std::span<const ReceivedWrite> writes, const UpdateTe
 
 void ShardRequests::apply(std::span<const ReceivedWrite> writes, const UpdateTerms& terms) {
   std::vector<VariableRequests::Written> written;
+  std::vector<protocol::TableKeys> tables;
   for (const auto& [head, payload] : writes) {
+    tables.insert(tables.end(), head.tables.begin(), head.tables.end());
     written.push_back(
         {&head.parts, payload.slice(head.parts_offset(), payload.size() - head.parts_offset())});
   }
   const WriteKind kind = writes.front().head.kind;
+  if (kind != WriteKind::kErase) require_scratch(tables);
   variables_.apply(kind, written, terms, [&] {
     std::vector<Buffer> rows;
     shard_.write(place(writes, terms, rows), kind, terms.sparse_scale);

@@ -45,6 +45,7 @@ class ShardRequests {
   void apply(std::span<const ReceivedWrite> writes, const UpdateTerms& terms);
 
  private:
+  void require_scratch(std::span<const protocol::TableKeys> tables);
   Message pull(const protocol::Pull& request, const Buffer& keys, bool reply_may_be_on_gpu);
   Message scan(const protocol::Scan& request);
   std::uint32_t find(const protocol::TableKeys& table) const;

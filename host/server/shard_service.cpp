@@ -109,6 +109,7 @@ void ShardService::stop() {
 }
 
 void ShardService::serve(const std::stop_token& stop) {
+  device_->bind_thread();
   while (!stop.stop_requested()) {
     const Clock::time_point next_expiry = handler_->expire();
     std::unique_lock lock(mutex_);

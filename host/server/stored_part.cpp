@@ -66,7 +66,7 @@ StoredPart::StoredPart(Stager& stager, MemoryBudget& budget, VariableSpec spec, 
       width_(static_cast<std::uint32_t>(spec_.width())),
       value_bytes_(rows() * spec_.row_bytes()) {
   charge_ = budget.charge((1 + slots()) * value_bytes_);
-  records_ = device_.allocate((1 + slots()) * value_bytes_);
+  records_ = device_.working_memory()((1 + slots()) * value_bytes_);
   device_.copy(records_.data(), values.data(), values.size());
   restart(0, 0);
 }

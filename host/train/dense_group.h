@@ -9,8 +9,9 @@
 
 namespace hotrow::train {
 
-// The workers that keep their dense weights equal: through NCCL if each has a GPU of its own, and
-// otherwise the host ring. All of them make the same calls. After an error it cannot be used.
+// The workers that keep their dense weights equal: through NCCL if each has a GPU of its own and
+// NCCL starts on all of them, and otherwise the host ring. All of them make the same calls. After
+// an error it cannot be used.
 class DenseGroup {
  public:
   DenseGroup(Device& device, const transport::RingOptions& members);

@@ -30,12 +30,19 @@ std::vector<Table> declare_tables(Client& client, const Model& model, const Sett
   return tables;
 }
 
+// cuBLAS and NCCL act on the thread's current device, which would otherwise be cuda:0.
+std::unique_ptr<Device> open_for_thread(const std::string& name) {
+  std::unique_ptr<Device> device = open_device(name);
+  device->bind_thread();
+  return device;
+}
+
 }  // namespace
 
 Replica::Replica(const Settings& settings, Client& client, const ClientOptions& options,
                  std::uint32_t max_rows)
     : client_(client),
-      device_(open_device(client.device())),
+      device_(open_for_thread(client.device())),
       ops_(make_dense_ops(*device_)),
       network_(*device_, *ops_, max_rows, settings.seed),
       model_(build_model(network_, settings.model, settings.dim, settings.dataset.schema)),

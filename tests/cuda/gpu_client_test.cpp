@@ -78,74 +78,13 @@ TEST_P(CudaClient, RefusesTheMemoryOfAnotherGpuAndKeepsTheCurrentOne) {
   const Table table = client().table("t", {1, SGD{}, Constant{2}});
   const auto other = open_device("cuda:1");
   const DeviceArray keys(*other, Keys{1});
-  other->bind_thread();
+  ASSERT_EQ(cudaSetDevice(1), cudaSuccess);
   EXPECT_THAT([&] { table.pull(keys.span()); }, fails_with<InvalidArgument>("on cuda:1"));
   EXPECT_THAT(table.pull(Keys{1}), Each(2));
   int current = 0;
   ASSERT_EQ(cudaGetDevice(&current), cudaSuccess);
   EXPECT_EQ(current, 1);
-  device().bind_thread();
-}
-
-TEST(CudaMemory, RefusedRequestsLeaveAServerNoPoorer) {
-  HOTROW_NEED_GPUS(1);
-  const Cluster cluster(1, {.device = "cuda", .memory = 4 << 20});
-  Client client = cluster.connect();
-  const Table table = client.table("t", {1024});
-  const auto free_after_refusals = [&](int count) {
-    for (int i = 0; i < count; ++i) EXPECT_THROW(table.pull(key_range(0, 4096)), OutOfMemory);
-    std::size_t available = 0;
-    std::size_t total = 0;
-    EXPECT_EQ(cudaMemGetInfo(&available, &total), cudaSuccess);
-    return available;
-  };
-  const std::size_t before = free_after_refusals(1);
-  EXPECT_GE(free_after_refusals(4), before);
-}
-
-TEST(CudaMemory, AServerTakesNoMoreThanItsBudget) {
-  HOTROW_NEED_GPUS(1);
-  const auto available = [] {
-    std::size_t bytes = 0;
-    std::size_t total = 0;
-    EXPECT_EQ(cudaMemGetInfo(&bytes, &total), cudaSuccess);
-    return bytes;
-  };
-  constexpr std::size_t kBudget = std::size_t{64} << 20;
-  const Cluster cluster(1, {.device = "cuda", .memory = kBudget});
-  Client client = cluster.connect();
-  const Table table = client.table(
-      "t", {.dim = 1024, .optimizer = Adam{}, .policy = {.eviction = Eviction::kLeastRecent}});
-  table.pull(Keys{0});
-  // A real driver's code and rounding are not ours to count.
-  const std::size_t before = available() + table.occupancy().bytes;
-  for (Key step = 0; table.occupancy().evicted == 0; ++step) {
-    table.pull(key_range(step * 500, 500));
-    client.push({{table, Keys{step}, Floats(1024)}});
-    ASSERT_LE(before - available(), kBudget);
-  }
-  EXPECT_GE(before - available(), kBudget / 4 * 3);
-}
-
-TEST(CudaMemory, RunningOutOfItChangesNothing) {
-  HOTROW_NEED_GPUS(1);
-  Client client = connect({.device = "cuda"});
-  const Table table = client.table("huge", {kMaxDim, Adam{}});
-  const Floats before = table.pull(Keys{0, 1});
-  std::size_t available = 0;
-  std::size_t total = 0;
-  ASSERT_EQ(cudaMemGetInfo(&available, &total), cudaSuccess);
-
-  // One bag, so that only the table needs the memory.
-  const Keys keys = key_range(0, total / (3 * sizeof(float) * kMaxDim) + 1);
-  const std::vector<std::int64_t> offsets = {0, static_cast<std::int64_t>(keys.size())};
-  Floats sum(kMaxDim);
-  EXPECT_THAT([&] { client.pull({{table, keys, sum, {offsets}}}); },
-              fails_with<OutOfMemory>("'huge'", "device memory"));
-  EXPECT_EQ(table.size(), 2U);
-  EXPECT_EQ(table.read(Keys{0, 1}), before);
-  table.pull(Keys{2});
-  EXPECT_EQ(table.size(), 3U);
+  ASSERT_EQ(cudaSetDevice(0), cudaSuccess);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "tests/support/testing.h"
 
+#include <dlfcn.h>
 #include <fmt/format.h>
 
 #include <fstream>
@@ -17,6 +18,8 @@ std::string missing_gpus(int count) {
   if (!environment("HOTROW_REQUIRE_GPU").empty()) throw DeviceError(lack);
   return lack;
 }
+
+bool is_simulated() { return dlsym(RTLD_DEFAULT, "gpusim_mark") != nullptr; }
 
 testing::AssertionResult same_bits(std::span<const float> actual, std::span<const float> expected) {
   if (actual.size() != expected.size()) {

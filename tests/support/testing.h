@@ -18,10 +18,16 @@
   if (const std::string lack = ::hotrow::test::missing_gpus(count); !lack.empty()) \
   GTEST_SKIP() << lack
 
+// Ends a test that needs to see or do what only the GPU simulator allows.
+#define HOTROW_NEED_SIMULATOR() \
+  if (!::hotrow::test::is_simulated()) GTEST_SKIP() << "needs the GPU simulator"
+
 namespace hotrow::test {
 
 // Why there are not that many GPUs, or "".
 std::string missing_gpus(int count);
+// Whether this process runs under the GPU simulator, as the programs that it starts then do.
+bool is_simulated();
 
 // A suite that runs once on each back end. Instantiate it with HOTROW_ON_BOTH_BACK_ENDS.
 class BackEndTest : public testing::TestWithParam<std::string> {

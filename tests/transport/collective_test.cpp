@@ -46,6 +46,7 @@ class CollectiveTest : public testing::TestWithParam<Group> {
                                                                         .world_size = group.ranks,
                                                                         .timeout = timeout,
                                                                         .all_gather = all_gather});
+      ASSERT_TRUE(collective->await_start(2min));
       body(rank, *device, *collective);
     };
     std::vector<std::future<void>> threads(shared.size());
@@ -87,6 +88,19 @@ TEST_P(CollectiveTest, ARankThatNeverArrivesIsAnErrorAndNotAHang) {
     }
     others_gave_up.arrive_and_wait();
   });
+}
+
+// Unlike the others, this calls NCCL on a machine with one GPU.
+TEST(CudaNccl, AGroupOfOneGivesBackItsValues) {
+  HOTROW_NEED_GPUS(1);
+  const auto device = open_device("cuda");
+  if (!has_nccl(*device)) GTEST_SKIP() << "this build has no NCCL";
+  const auto nccl = join_nccl(*device, {new_nccl_id(), 0, 1, 30s});
+  ASSERT_TRUE(nccl->await_start(2min));
+  const DeviceArray<float> input(*device, {1, -2, 3.5});
+  const DeviceArray<float> sum(*device, {0, 0, 0});
+  nccl->allreduce(input.data(), sum.data(), 3);
+  EXPECT_THAT(sum.download(), testing::ElementsAre(1, -2, 3.5));
 }
 
 INSTANTIATE_TEST_SUITE_P(, CollectiveTest,
