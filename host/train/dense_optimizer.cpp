@@ -4,7 +4,6 @@
 
 #include "host/checkpoint/exchange.h"
 #include "host/train/dense_group.h"
-#include "host/train/together.h"
 #include "transport/handshake.h"
 
 namespace hotrow::train {
@@ -52,10 +51,7 @@ class AllreduceOptimizer final : public DenseOptimizer {
                 .token = transport::token_or_default(options.token),
                 .timeout = options.timeout,
                 .all_gather = [&](const std::string& own) { return client.all_gather(own); },
-                .cancel = options.cancel}) {
-    if (group_.name() != "nccl") return;
-    needs_barrier_ = on_any_worker(client, options.local_server != nullptr);
-  }
+                .cancel = options.cancel}) {}
 
   std::string collective() const override { return group_.name(); }
 
@@ -63,7 +59,6 @@ class AllreduceOptimizer final : public DenseOptimizer {
   std::vector<VariableGradient> gradients_to_push() const override { return {}; }
 
   void step() override {
-    await_others();
     const std::optional<Matrix> sum = group_.sum(network_.gradients());
     if (sum && next_step_++ == job_steps_) adam_.apply(*sum, job_steps_++);
   }
@@ -78,7 +73,6 @@ class AllreduceOptimizer final : public DenseOptimizer {
     const std::span own(network_.state().data, network_.state().extent());
     if (is_first_) device_.copy(own.data(), state.data(), own.size_bytes());
     device_.synchronize();
-    await_others();
     group_.broadcast(own);
     adam_.set_steps(progress.adam_steps);
     job_steps_ = progress.steps;
@@ -118,13 +112,6 @@ class AllreduceOptimizer final : public DenseOptimizer {
   }
 
  private:
-  // NCCL's kernel runs until every rank has arrived, and a shard in this process waits for all of
-  // the process's kernels whenever it frees memory or loads a kernel. A rank that still needed that
-  // shard would never arrive.
-  void await_others() {
-    if (needs_barrier_) client_.barrier();
-  }
-
   std::span<float> weights() const { return {network_.state().data, network_.weight_count()}; }
   std::span<float> moments() const {
     return {weights().data() + weights().size(), 2 * weights().size()};
@@ -139,7 +126,6 @@ class AllreduceOptimizer final : public DenseOptimizer {
   std::uint64_t next_step_ = 0;
   std::vector<Variable> variables_;  // the weights, the moments and Adam's steps
   DenseGroup group_;
-  bool needs_barrier_ = false;
 };
 
 // The weights are one variable, split over the shards. Between pulls a worker follows its own

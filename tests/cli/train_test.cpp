@@ -193,6 +193,31 @@ TEST(CudaJob, TwoServersAndTwoWorkersOnFourGpusMatchTheCpu) {
   }
 }
 
+TEST(CudaJob, WorkersThatHostTheShardsUseNcclAndMatchTheCpu) {
+  HOTROW_NEED_GPUS(2);
+  const Words job = kSmallJob + layout(2, 0) + Words{"--prefetch"};
+  const json result = train(job + Words{"--device", "cuda"});
+  EXPECT_EQ(result["collective"], "nccl");
+  expect_same_losses(result, train(job + Words{"--device", "cpu"}));
+}
+
+TEST(CudaJob, AllWorkersUseTheRingIfNcclFailsToStartOnAny) {
+  HOTROW_NEED_SIMULATOR();
+  for (const char* fault :
+       {"GPUSIM_NCCL_FAIL_INIT", "GPUSIM_NCCL_FAIL_RANK", "GPUSIM_NCCL_FAIL_CONNECT"}) {
+    Program job(
+        Words{"train", "--json", "--device", "cuda", "--generate", "64", "--batch-size", "32"} +
+            layout(2, 0),
+        {{"GPUSIM_DEVICES", "2"}, {fault, "1"}});
+    ASSERT_EQ(job.finish(), 0) << fault << job.output();
+    EXPECT_EQ(json::parse(job.await_line("{\"samples\""))["collective"], "ring") << fault;
+    // The last words are NCCL's own account of the fault.
+    EXPECT_THAT(job.await_line("through host memory"),
+                testing::AllOf(testing::HasSubstr("NCCL could not"),
+                               testing::HasSubstr("as GPUSIM_NCCL_FAIL_")));
+  }
+}
+
 TEST(CudaJob, WorkersThatShareAGpuUseTheRing) {
   HOTROW_NEED_GPUS(1);
   const json result = train(kSmallJob + layout(2, 0) + Words{"--device", "cuda:0"});
