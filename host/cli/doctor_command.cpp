@@ -51,6 +51,7 @@ Json examine() {
   rlimit locked{};
   const bool limited = getrlimit(RLIMIT_MEMLOCK, &locked) == 0 && locked.rlim_cur != RLIM_INFINITY;
   return {{"driver", summary.driver},
+          {"driver_fault", summary.fault.empty() ? Json() : Json(summary.fault)},
           {"gpus", gpus},
           {"ucx_version", ucx.version},
           {"ucx_transports", ucx.transports},
@@ -61,6 +62,8 @@ Json examine() {
 std::string describe_machine(const Json& found) {
   const auto text = [](const Json& value) { return value.get<std::string>(); };
   std::string lines = fmt::format("driver    {}\n", text(found["driver"]));
+  if (!found["driver_fault"].is_null())
+    lines += fmt::format("          no GPU can be used, since {}\n", text(found["driver_fault"]));
   for (const Json& gpu : found["gpus"]) {
     lines +=
         fmt::format("{:<9} {}: {}\n", text(gpu["device"]), text(gpu["model"]),
@@ -84,7 +87,9 @@ int run(const DoctorArguments& arguments) {
   const Json found = examine();
   print_line(arguments.json ? found.dump() : describe_machine(found));
   const auto is_sound = [](const Json& gpu) { return gpu["fault"].is_null(); };
-  return std::ranges::all_of(found["gpus"], is_sound) ? kSucceeded : kFailed;
+  return found["driver_fault"].is_null() && std::ranges::all_of(found["gpus"], is_sound)
+             ? kSucceeded
+             : kFailed;
 }
 
 }  // namespace hotrow::cli

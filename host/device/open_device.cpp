@@ -4,9 +4,11 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <mutex>
 #include <optional>
 
 #include "cuda/gpu_device.h"
+#include "host/core/log.h"
 #include "host/core/parse.h"
 #include "host/cpu/cpu_device.h"
 #include "hotrow/error.h"
@@ -36,7 +38,11 @@ std::optional<int> choose_gpu(const std::string& request, int turn) {
     throw InvalidArgument("a device is auto, cpu, cuda or cuda:N, not '" + request + "'");
   }
   const gpu::Inventory gpus = inventory();
-  if (gpus.count == 0 && request == "auto") return std::nullopt;
+  if (gpus.count == 0 && request == "auto") {
+    static std::once_flag warned;
+    if (gpus.has_driver) std::call_once(warned, log_warning, "using the CPU, since " + gpus.reason);
+    return std::nullopt;
+  }
   if (std::max(named, 0) >= gpus.count) {
     throw InvalidArgument(fmt::format(
         "device '{}' is not available: {}", request,
@@ -51,9 +57,9 @@ int gpu_count() { return inventory().count; }
 
 GpuSummary describe_gpus() {
   const gpu::Inventory gpus = inventory();
-  GpuSummary summary{gpus.reason, {}};
+  GpuSummary summary{gpus.reason, {}, gpus.has_driver ? gpus.reason : ""};
 #ifdef HOTROW_WITH_CUDA
-  if (gpus.count != 0) summary.driver = gpu::describe_driver();
+  if (gpus.has_driver) summary.driver = gpu::describe_driver();
   for (int ordinal = 0; ordinal < gpus.count; ++ordinal)
     summary.models.push_back(gpu::describe_model(ordinal));
 #endif

@@ -12,15 +12,18 @@ namespace hotrow {
 int gpu_count();
 
 struct GpuSummary {
-  // The CUDA version that it supports, or why there is no GPU.
+  // The CUDA version that it supports, or why there is no driver to ask.
   std::string driver;
   std::vector<std::string> models;
+  // Why no GPU can be used although there is a driver, or empty.
+  std::string fault;
 };
 GpuSummary describe_gpus();
 
 // Turns "auto", "cpu", "cuda" or "cuda:N" into "cpu" or "cuda:N", or throws InvalidArgument with
 // the reason why it is not there. Where the GPU is left open, processes with successive values of
-// `turn` get successive ones.
+// `turn` get successive ones. If "auto" gives the CPU although there is a driver, the process
+// warns of it once.
 std::string resolve_device(const std::string& request, int turn = 0);
 
 // `threads` is for the CPU back end; 0 gives one per core, up to 8.

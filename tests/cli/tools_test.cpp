@@ -87,5 +87,27 @@ TEST(Doctor, ChecksEveryCudaDevice) {
   for (const json& gpu : found["gpus"]) EXPECT_TRUE(gpu["fault"].is_null()) << gpu;
 }
 
+const Environment kGpusHidden = {{"CUDA_VISIBLE_DEVICES", ""}};
+
+TEST(Doctor, FailsIfThereIsACudaDriverButNoGpuToUse) {
+  HOTROW_NEED_GPUS(1);
+  Program doctor({"doctor"}, kGpusHidden);
+  EXPECT_EQ(doctor.finish(), 1);
+  EXPECT_THAT(doctor.output(), testing::HasSubstr("no GPU can be used, since CUDA sees no device"));
+}
+
+TEST(AutoDevice, SaysOnceWhyItPassesOverACudaDriver) {
+  HOTROW_NEED_GPUS(1);
+  Program job({"train", "--generate", "64"}, kGpusHidden);
+  ASSERT_EQ(job.finish(), 0) << job.output();
+  const std::string warning = "using the CPU, since CUDA sees no device";
+  EXPECT_THAT(job.output(), testing::HasSubstr(warning));
+  EXPECT_EQ(job.output().find(warning), job.output().rfind(warning));
+
+  Program chosen({"train", "--generate", "64", "--device", "cpu"}, kGpusHidden);
+  ASSERT_EQ(chosen.finish(), 0) << chosen.output();
+  EXPECT_THAT(chosen.output(), testing::Not(testing::HasSubstr(warning)));
+}
+
 }  // namespace
 }  // namespace hotrow::test
