@@ -25,8 +25,7 @@ endif()
 # three flags change no value, and let more loops vectorise.
 set(cxx_flags -ffp-contract=off -fno-math-errno -fno-trapping-math -fopenmp-simd
               -Wall -Wextra -Wpedantic -Wshadow -Wnon-virtual-dtor)
-set(cuda_flags -fmad=false -lineinfo --expt-relaxed-constexpr
-               -Xptxas=--warn-on-spills,--warn-on-local-memory-usage -Xfatbin=-compress-all
+set(cuda_flags -fmad=false -lineinfo --expt-relaxed-constexpr -Xfatbin=-compress-all
                -Xcompiler=-ffp-contract=off,-Wall,-Wextra)
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   # It finds that libstdc++ 12 uses what it deprecates, and vectorises no sanitized loop.
@@ -50,20 +49,33 @@ if(HOTROW_CUDA)
   if(CMAKE_CUDA_COMPILER)
     execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --version OUTPUT_VARIABLE nvcc_banner)
   endif()
-  # C++20 arrived in CUDA 12.
-  if(nvcc_banner MATCHES "release ([0-9]+)" AND CMAKE_MATCH_1 GREATER_EQUAL 12)
+  # nvcc 12.0 is the first with C++20, but it drops members from designated initialisers, which makes
+  # a store that trains wrongly. scripts/check-oldest-cuda reads this version, and checks it.
+  set(oldest_nvcc 12.1)
+  string(REGEX MATCH "release ([0-9]+\\.[0-9]+)" nvcc_release "${nvcc_banner}")
+  set(nvcc_version ${CMAKE_MATCH_1})
+  set(too_old "nvcc is version ${nvcc_version}, and hotrow needs ${oldest_nvcc} or later")
+  if(nvcc_release AND nvcc_version VERSION_GREATER_EQUAL oldest_nvcc)
     set(HOTROW_WITH_CUDA ON)
+  elseif(nvcc_release AND HOTROW_CUDA STREQUAL "AUTO")
+    message(WARNING "${too_old}: building the CPU back end only")
+  elseif(nvcc_release)
+    message(FATAL_ERROR "HOTROW_CUDA is on, but ${too_old}")
   elseif(HOTROW_CUDA STREQUAL "AUTO")
-    message(STATUS "No CUDA toolkit of version 12 or later: building the CPU back end only")
+    message(STATUS "No CUDA toolkit: building the CPU back end only")
   else()
-    message(FATAL_ERROR "HOTROW_CUDA is on, but there is no nvcc of version 12 or later")
+    message(FATAL_ERROR "HOTROW_CUDA is on, but there is no nvcc")
   endif()
 endif()
 
 if(HOTROW_WITH_CUDA)
   if(NOT DEFINED ENV{CUDAARCHS})
-    # With PTX for each, so that newer GPUs run it too.
-    set(CMAKE_CUDA_ARCHITECTURES "80;90" CACHE STRING "GPU architectures")
+    # The first two come with PTX, which the driver compiles for any other newer GPU.
+    set(architectures 80 90)
+    if(nvcc_version VERSION_GREATER_EQUAL 12.8)
+      list(APPEND architectures 100-real 120-real)
+    endif()
+    set(CMAKE_CUDA_ARCHITECTURES "${architectures}" CACHE STRING "GPU architectures")
   endif()
   set(CMAKE_CUDA_RUNTIME_LIBRARY Shared)
   enable_language(CUDA)
