@@ -53,5 +53,12 @@ TEST_F(RealCriteo, CudaIsAsGood) {
   EXPECT_GE(run({"--device", "cuda"})["test_auc"], kGoodAuc);
 }
 
+TEST_F(RealCriteo, CudaIsAsGoodWithTwoServersAndTwoWorkers) {
+  HOTROW_NEED_GPUS(1);
+  const double auc = run({"--device", "cuda", "--servers", "2", "--workers", "2"})["test_auc"];
+  std::cout << "test AUC " << auc << '\n';
+  EXPECT_GE(auc, kGoodAuc);
+}
+
 }  // namespace
 }  // namespace hotrow::test
