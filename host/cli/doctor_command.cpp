@@ -48,15 +48,16 @@ Json examine() {
     gpus.push_back({{"device", device}, {"model", model}, {"fault", check_against_cpu(device)}});
   }
   const transport::Capabilities ucx = transport::find_capabilities();
-  rlimit locked{};
-  const bool limited = getrlimit(RLIMIT_MEMLOCK, &locked) == 0 && locked.rlim_cur != RLIM_INFINITY;
+  rlimit locked{};  // The transport raises the soft limit to the hard one.
+  const bool limited = getrlimit(RLIMIT_MEMLOCK, &locked) == 0 && locked.rlim_max != RLIM_INFINITY;
   return {{"driver", summary.driver},
           {"driver_fault", summary.fault.empty() ? Json() : Json(summary.fault)},
           {"gpus", gpus},
           {"ucx_version", ucx.version},
           {"ucx_transports", ucx.transports},
           {"ucx_cuda", ucx.moves_gpu_memory},
-          {"memlock_bytes", limited ? Json(locked.rlim_cur) : Json()}};
+          {"gpu_direct_cards", ucx.gpu_direct_cards},
+          {"memlock_bytes", limited ? Json(locked.rlim_max) : Json()}};
 }
 
 std::string describe_machine(const Json& found) {
@@ -74,10 +75,12 @@ std::string describe_machine(const Json& found) {
                   found["ucx_cuda"].get<bool>() ? "with CUDA support"
                                                 : "without CUDA support, so GPU data is staged",
                   fmt::join(found["ucx_transports"].get<std::vector<std::string>>(), " "));
+  const auto cards = found["gpu_direct_cards"].get<std::vector<std::string>>();
+  if (!cards.empty()) lines += fmt::format("GPUDirect {}\n", fmt::join(cards, " "));
   const Json& locked = found["memlock_bytes"];
   return lines + "memlock   " +
          (locked.is_null() ? "unlimited"
-                           : locked.dump() + " bytes; RDMA needs more (ulimit -l unlimited)");
+                           : locked.dump() + " bytes; RDMA needs 1 GiB (ulimit -l unlimited)");
 }
 
 }  // namespace
