@@ -197,7 +197,7 @@ TEST(Connecting, BadOptionsAreNamed) {
   expect_refused({.world_size = 2}, "needs servers");
   expect_refused({.timeout = std::chrono::seconds(0)}, "timeout");
   expect_refused({.servers = {"127.0.0.1"}}, "HOST:PORT");
-  expect_refused({.servers = {"[::1]:7000"}}, "only IPv4");
+  expect_refused({.servers = {"::1:7000"}}, "an IPv6 host goes in brackets");
 }
 
 TEST(Connecting, WorksOnAnyLoopbackAddress) {
