@@ -80,6 +80,7 @@ endif()
 
 add_subdirectory(fuzz)
 add_library(no_idle_timeout MODULE rdma/no_idle_timeout.cpp)
+add_custom_target(rdma_test_programs DEPENDS hotrow_program no_idle_timeout)
 
 # Every test that needs a GPU has "cuda" or "Cuda" in its name.
 set(discovery DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
