@@ -193,12 +193,13 @@ TEST(CudaJob, TwoServersAndTwoWorkersOnFourGpusMatchTheCpu) {
   }
 }
 
-TEST(CudaJob, WorkersThatHostTheShardsUseNcclAndMatchTheCpu) {
+TEST(CudaJob, WorkersThatHostTheShardsUseNcclAndMatchTheRing) {
   HOTROW_NEED_GPUS(2);
   const Words job = kSmallJob + layout(2, 0) + Words{"--prefetch"};
   const json result = train(job + Words{"--device", "cuda"});
   EXPECT_EQ(result["collective"], "nccl");
-  expect_same_losses(result, train(job + Words{"--device", "cpu"}));
+  // A sum of two has the same bits in either order.
+  EXPECT_EQ(result["digest"], train(job + Words{"--device", "cuda:0"})["digest"]);
 }
 
 TEST(CudaJob, AllWorkersUseTheRingIfNcclFailsToStartOnAny) {
