@@ -27,6 +27,7 @@ add_executable(hotrow_tests
   client/optimizer_test.cpp
   client/policy_test.cpp
   client/recovery_test.cpp
+  client/table_state_test.cpp
   client/updates_test.cpp
   client/variable_test.cpp
   client/versions_test.cpp

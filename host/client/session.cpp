@@ -65,6 +65,7 @@ struct Session::Operation {
 Session::Session(ClientOptions options)
     : device_(open_device(options.device, options.threads)),
       span_pool_(device_->working_memory()),
+      sharding_(options.sharding),
       placement_(options.placement),
       heeds_age_(rules_of(options).heed_age()),
       checkpointer_(*this, options.sharding, options.timeout) {

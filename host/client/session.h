@@ -26,6 +26,7 @@ class Session : public std::enable_shared_from_this<Session> {
   int rank() const { return rank_; }
   int world_size() const { return world_size_; }
   std::uint32_t shard_count() const { return shard_count_; }
+  Sharding sharding() const { return sharding_; }
   Placement placement() const { return placement_; }
   std::uint64_t version();
   std::uint64_t align(std::uint64_t latest);
@@ -91,6 +92,7 @@ class Session : public std::enable_shared_from_this<Session> {
   int rank_ = 0;
   int world_size_ = 1;
   std::uint32_t shard_count_ = 1;
+  Sharding sharding_;
   Placement placement_;
   bool heeds_age_;
 

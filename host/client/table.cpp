@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "host/client/session.h"
+#include "host/core/require.h"
 
 namespace hotrow {
 
@@ -89,6 +90,62 @@ bool Table::scan_next(ScanPosition& position, const Visitor& visit) const {
     return true;
   }
   return false;
+}
+
+bool Table::scan_next_state(ScanPosition& position, const Visitor& visit) const {
+  while (position.shard < session_->shard_count()) {
+    const auto chunk = protocol::decode<protocol::StateChunk>(
+        session_->ask(position.shard, {protocol::ScanState{declared_->spec.id(), position.cursor}})
+            .head);
+    position.cursor = chunk.next_cursor;
+    if (position.cursor == 0) ++position.shard;
+    if (chunk.keys.empty()) continue;
+    visit(chunk.keys, chunk.state);
+    return true;
+  }
+  return false;
+}
+
+void Table::assign_state(std::span<const Key> keys, std::span<const float> state) const {
+  const TableSpec& spec = declared_->spec;
+  const std::size_t width = keys.empty() ? 0 : state.size() / keys.size();
+  require(width * keys.size() == state.size(), "{}: {} floats of state do not fit {} keys",
+          spec.title(), state.size(), keys.size());
+  require(all_finite(state), "{}: the state holds NaN or Inf", spec.title());
+  std::vector<Key> sorted(keys.begin(), keys.end());
+  std::ranges::sort(sorted);
+  require(std::ranges::adjacent_find(sorted) == sorted.end(), "{}: the state repeats a key",
+          spec.title());
+  const ShardMap map{session_->shard_count(), session_->sharding()};
+  const std::size_t most = kRecordChunkBytes / (sizeof(Key) + sizeof(float) * (spec.dim + width));
+  for (std::size_t first = 0; first < keys.size(); first += most) {
+    std::vector<protocol::AssignState> shares(map.count);
+    for (std::size_t i = first; i < std::min(keys.size(), first + most); ++i) {
+      protocol::AssignState& share = shares[map.shard_of(keys[i])];
+      share.keys.push_back(keys[i]);
+      std::ranges::copy(state.subspan(i * width, width), std::back_inserter(share.state));
+    }
+    std::vector<std::optional<Errand>> errands;
+    errands.reserve(shares.size());
+    for (protocol::AssignState& share : shares)
+      errands.emplace_back(Errand{protocol::ChangeTable{spec.id(), std::move(share)}});
+    session_->ask_all(std::move(errands), session_->hold_steps());
+  }
+}
+
+void Table::set_steps(std::uint64_t steps) const {
+  const Errand errand{protocol::ChangeTable{declared_->spec.id(), protocol::SetSteps{steps}}};
+  session_->ask_all({session_->shard_count(), errand}, session_->hold_steps());
+}
+
+void Table::clear() const {
+  const InterruptibleLock idle = session_->checkpointer().wait_until_idle();
+  const InterruptibleLock turn = session_->hold_steps();
+  // No shard clears its share unless all may.
+  for (const bool only_checks : {true, false}) {
+    const Errand errand{protocol::ChangeTable{declared_->spec.id(), protocol::Clear{only_checks}}};
+    session_->ask_all({session_->shard_count(), errand});
+  }
 }
 
 std::uint64_t Table::digest() const {

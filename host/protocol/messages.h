@@ -11,13 +11,14 @@
 #include "host/protocol/checkpoint_messages.h"
 #include "host/protocol/codec.h"
 #include "host/protocol/status_messages.h"
+#include "host/protocol/table_messages.h"
 #include "host/protocol/variable_messages.h"
 
 // What a client asks of a shard, and the replies. A reply that is not named here is empty.
 namespace hotrow::protocol {
 
 // Change the number with any message, the shard hash or an initializer.
-inline constexpr const char* kService = "hotrow shard 5";
+inline constexpr const char* kService = "hotrow shard 6";
 
 inline constexpr std::uint32_t kMaxWorldSize = 65536;
 
@@ -163,7 +164,7 @@ struct Reserve {
 // Append, never reorder.
 using Request = std::variant<Join, Declare, Pull, Write, Stats, Scan, Gather, Leave, Echo, Reserve,
                              PlaceVariable, CreatePart, ReadParts, PartStats, WithdrawVariable,
-                             CheckpointRequest, Status, Pause, Occupancy>;
+                             CheckpointRequest, Status, Pause, Occupancy, ScanState, ChangeTable>;
 
 // Writes, pulls and checkpoints see the step that their worker last pushed to.
 inline bool needs_step(const Request& head) {
@@ -171,8 +172,9 @@ inline bool needs_step(const Request& head) {
   const auto* read = std::get_if<ReadParts>(&head);
   const auto* checkpoint = std::get_if<CheckpointRequest>(&head);
   const auto* gather = std::get_if<Gather>(&head);
-  return std::holds_alternative<Write>(head) || (gather != nullptr && gather->in_step) ||
-         (pull != nullptr && pull->insert) || (read != nullptr && read->waits_for_step) ||
+  return std::holds_alternative<Write>(head) || std::holds_alternative<ChangeTable>(head) ||
+         (gather != nullptr && gather->in_step) || (pull != nullptr && pull->insert) ||
+         (read != nullptr && read->waits_for_step) ||
          (checkpoint != nullptr && checkpoint->begins_task());
 }
 

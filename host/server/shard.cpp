@@ -83,11 +83,14 @@ std::uint32_t Shard::add(Entry entry) {
   return table;
 }
 
-void Shard::configure(std::uint32_t table) {
+std::optional<std::uint32_t> Shard::find_sightings(std::uint32_t table) const {
   const TableSpec& own = spec(table);
-  const auto sightings = !own.admits() ? numbers_.end() : numbers_.find(sightings_of(own).id());
-  keeper_.configure(table, own,
-                    sightings == numbers_.end() ? std::nullopt : std::optional(sightings->second));
+  const auto found = !own.admits() ? numbers_.end() : numbers_.find(sightings_of(own).id());
+  return found == numbers_.end() ? std::nullopt : std::optional(found->second);
+}
+
+void Shard::configure(std::uint32_t table) {
+  keeper_.configure(table, spec(table), find_sightings(table));
 }
 
 // Frees a table that no name leads to any more.
@@ -165,6 +168,54 @@ void Shard::write(const Batch& batch, protocol::WriteKind kind, float scale) {
   report_skipped_rows();
 }
 
+void Shard::assign_state(std::uint32_t table, const protocol::AssignState& request) {
+  const auto& [keys, state] = request;
+  if (keys.empty()) return;
+  const RecordFormat format = record_format(spec(table));
+  require(state.empty() || state.size() == keys.size() * format.state_floats(),
+          "{} has {} floats of optimizer state for each row, not {}", spec(table).title(),
+          format.state_floats(), state.size() / keys.size());
+  require(all_finite(state), "{}: the state holds NaN or Inf", spec(table).title());
+  Records records = Records::allocate(format, keys.size(), scan_pool_);
+  std::ranges::copy(keys, records.keys.as<Key>());
+  std::ranges::copy(state, records.state.as<float>());
+  if (state.empty()) records.state = {};
+  const Feature feature =
+      packed_feature(records.keys.as<Key>(), static_cast<std::uint32_t>(keys.size()),
+                     records.weights.as<float>(), format.dim);
+  keeper_.lookup(Batch({{table, format.dim, feature}}), OnMiss::kInsert);
+  Usage now;
+  now.note(store_->stats(table).steps, true);  // This waits for the weights too.
+  std::fill_n(records.usage.as<SavedUsage>(), records.usage.size() / sizeof(SavedUsage),
+              now.saved());
+  keeper_.load(table, records);
+}
+
+void Shard::set_steps(std::uint32_t table, std::uint64_t steps) {
+  if (const std::optional<std::uint32_t> sightings = find_sightings(table))
+    set_steps(*sightings, steps);
+  const TableStats before = store_->stats(table);
+  if (before.steps == steps) return;
+  store_->redeclare(table, spec(table), steps, before.skipped_rows);
+  configure(table);
+  if (!record_format(spec(table)).keeps_usage) return;
+  std::uint64_t cursor = 0;
+  do {
+    const HashRange range = chunk_at(table, cursor);
+    const Records records = store_->scan(table, range, scan_pool_);
+    for (SavedUsage& usage : std::span(records.usage.as<SavedUsage>(), records.size()))
+      usage.stamp = (usage.stamp + 2 * (steps - before.steps)) % Usage::kLive;
+    if (records.size() != 0) keeper_.load(table, records);
+    cursor = range.last + 1;
+  } while (cursor != 0);
+}
+
+void Shard::clear(std::uint32_t table) {
+  if (const std::optional<std::uint32_t> sightings = find_sightings(table)) clear(*sightings);
+  store_->replace_table(table, spec(table));
+  configure(table);
+}
+
 HashRange Shard::chunk_at(std::uint32_t table, std::uint64_t cursor) {
   const std::size_t row_bytes = sizeof(Key) + record_format(spec(table)).floats * sizeof(float);
   // A little short, so that a chunk with more rows than the average is still one chunk.
@@ -191,6 +242,14 @@ ScanChunk Shard::scan(std::uint32_t table, std::uint64_t cursor, bool digest_onl
     chunk.rows.assign(rows, rows + keys.size() * format.dim);
   }
   return chunk;
+}
+
+protocol::StateChunk Shard::scan_state(std::uint32_t table, std::uint64_t cursor) {
+  const HashRange range = chunk_at(table, cursor);
+  const Records records = store_->scan(table, range, scan_pool_);
+  const std::span<const Key> keys = records.key_list();
+  const std::span state(records.state.as<float>(), records.state.size() / sizeof(float));
+  return {range.last + 1, {keys.begin(), keys.end()}, {state.begin(), state.end()}};
 }
 
 std::vector<checkpoint::SavedTable> Shard::list() {
@@ -234,8 +293,7 @@ void Shard::reset(const checkpoint::SavedTable& saved, const std::string& path) 
 void Shard::abandon(std::uint64_t id) {
   const auto found = numbers_.find(id);
   if (found == numbers_.end()) return;
-  store_->replace_table(found->second, spec(found->second));
-  configure(found->second);
+  clear(found->second);
   if (tables_[found->second].declared == Declared::kNot) numbers_.erase(found);
 }
 

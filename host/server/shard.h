@@ -54,9 +54,15 @@ class Shard {
   // `scale` multiplies the summed gradients of a push.
   void write(const Batch& batch, protocol::WriteKind kind, float scale);
 
+  // As in Table.
+  void assign_state(std::uint32_t table, const protocol::AssignState& request);
+  void set_steps(std::uint32_t table, std::uint64_t steps);
+  void clear(std::uint32_t table);
+
   // The next few MiB of a table. Start with cursor 0.
   HashRange chunk_at(std::uint32_t table, std::uint64_t cursor);
   ScanChunk scan(std::uint32_t table, std::uint64_t cursor, bool digest_only);
+  protocol::StateChunk scan_state(std::uint32_t table, std::uint64_t cursor);
   // Of the hash that ranges are of.
   std::uint64_t salt() const { return salt_; }
 
@@ -90,6 +96,7 @@ class Shard {
   std::uint32_t adopt(std::uint32_t table, const Entry& declared);
   void copy_records(std::uint32_t from, std::uint32_t to, bool with_state);
   std::uint32_t declare_alone(const TableSpec& spec, bool defers_optimizer);
+  std::optional<std::uint32_t> find_sightings(std::uint32_t table) const;
   void configure(std::uint32_t table);
   void retire(std::uint32_t table);
 

@@ -19,6 +19,12 @@ Message ShardRequests::answer(const protocol::Request& request, const Buffer& pa
   if (const auto* head = std::get_if<protocol::Pull>(&request))
     return pull(*head, payload, reply_may_be_on_gpu);
   if (const auto* head = std::get_if<protocol::Scan>(&request)) return scan(*head);
+  if (const auto* head = std::get_if<protocol::ScanState>(&request))
+    return {protocol::encode(shard_.scan_state(shard_.find(head->table), head->cursor))};
+  if (const auto* head = std::get_if<protocol::ChangeTable>(&request)) {
+    change(*head);
+    return {};
+  }
   if (const auto* head = std::get_if<protocol::Stats>(&request)) {
     return {protocol::encode(shard_.store().stats(shard_.find(head->table)))};
   }
@@ -153,6 +159,17 @@ void ShardRequests::apply(std::span<const ReceivedWrite> writes, const UpdateTer
     std::vector<Buffer> rows;
     shard_.write(place(writes, terms, rows), kind, terms.sparse_scale);
   });
+}
+
+void ShardRequests::change(const protocol::ChangeTable& request) {
+  const std::uint32_t table = shard_.find(request.table);
+  if (const auto* assign = std::get_if<protocol::AssignState>(&request.change)) {
+    shard_.assign_state(table, *assign);
+  } else if (const auto* set = std::get_if<protocol::SetSteps>(&request.change)) {
+    shard_.set_steps(table, set->steps);
+  } else if (!request.only_checks()) {
+    shard_.clear(table);
+  }
 }
 
 Message ShardRequests::scan(const protocol::Scan& request) {

@@ -47,6 +47,7 @@ class ShardRequests {
  private:
   void require_scratch(std::span<const protocol::TableKeys> tables);
   Message pull(const protocol::Pull& request, const Buffer& keys, bool reply_may_be_on_gpu);
+  void change(const protocol::ChangeTable& request);
   Message scan(const protocol::Scan& request);
   std::uint32_t find(const protocol::TableKeys& table) const;
   // Queues moving the payloads to the device. The batch points into `rows`.

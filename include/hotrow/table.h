@@ -75,6 +75,19 @@ class Table {
   // The same, one chunk for each call. Returns false, with no visit, once there are no more.
   bool scan_next(ScanPosition& position, const Visitor& visit) const;
 
+  // As scan_next, with each row's optimizer state in place of its weights. The state is laid out as
+  // in docs/checkpoint-format.md, and is empty if the optimizer has none.
+  bool scan_next_state(ScanPosition& position, const Visitor& visit) const;
+  // Sets the optimizer state of distinct keys, or starts it afresh if `state` is empty. It keeps
+  // their weights, and gives absent keys rows. Both spans are in host memory.
+  void assign_state(std::span<const Key> keys, std::span<const float> state) const;
+  // Sets the count that stats() shows and that optimizers such as Adam go by. Rows keep their ages.
+  void set_steps(std::uint64_t steps) const;
+
+  // Removes all rows, frees their memory and zeroes the counts. Throws InvalidArgument while a
+  // client of another job is training the table.
+  void clear() const;
+
   // A hash of all keys, weights and optimizer state that does not depend on where rows live.
   std::uint64_t digest() const;
 

@@ -137,6 +137,35 @@ class Table(_arguments.Handle):
         while (chunk := self._native.scan_next(position)) is not None:
             yield chunk[0], chunk[1].reshape(-1, self.dim)
 
+    def scan_state(self) -> Iterator[tuple[NDArray[np.int64], NDArray[np.float32]]]:
+        """As scan, with each row's optimizer state in place of its weights."""
+        position = _native.ScanPosition()
+        while (chunk := self._native.scan_next_state(position)) is not None:
+            keys, state = chunk
+            yield keys, state.reshape(len(keys), len(state) // len(keys))
+
+    def assign_state(self, keys: TensorLike, state: TensorLike | None) -> None:
+        """Sets the optimizer state of distinct keys, or starts it afresh, and keeps their weights.
+
+        Absent keys get rows.
+        """
+        loan = Loan("cpu", None)
+        lent_keys = loan.input(keys, "int64", self._about("keys"))
+        lent_state = None
+        if state is not None:
+            lent_state = loan.input(state, "float32", self._about("state"))
+            shape = (*lent_keys.shape, *lent_state.shape[-1:])
+            require_shape(lent_state, shape, self._about("state"))
+        self._native.assign_state(lent_keys, lent_state)
+
+    def set_steps(self, steps: int) -> None:
+        """Sets the count that stats() shows, and that optimizers such as Adam go by."""
+        self._native.set_steps(_arguments.count(steps, "steps"))
+
+    def clear(self) -> None:
+        """Removes all rows and zeroes the counts, unless another job is training the table."""
+        self._native.clear()
+
     def digest(self) -> int:
         """A hash of all keys, weights and optimizer state, wherever they live."""
         return self._native.digest()

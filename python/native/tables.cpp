@@ -26,7 +26,8 @@ Owned<Table> declare_table(const Owned<Client>& client, const OptionValues& valu
   return Owned(unlocked([&] { return client->table(name, o); }));
 }
 
-std::optional<std::pair<NumPy<Key>, NumPy<float>>> scan_next(const Owned<Table>& table,
+template <bool (Table::*next)(ScanPosition&, const Table::Visitor&) const>
+std::optional<std::pair<NumPy<Key>, NumPy<float>>> scan_with(const Owned<Table>& table,
                                                              ScanPosition& position) {
   std::vector<Key> keys;
   std::vector<float> rows;
@@ -34,7 +35,7 @@ std::optional<std::pair<NumPy<Key>, NumPy<float>>> scan_next(const Owned<Table>&
     keys.assign(some_keys.begin(), some_keys.end());
     rows.assign(their_rows.begin(), their_rows.end());
   };
-  if (!unlocked([&] { return table->scan_next(position, keep); })) return std::nullopt;
+  if (!unlocked([&] { return (*table.*next)(position, keep); })) return std::nullopt;
   return std::pair(to_numpy(std::move(keys)), to_numpy(std::move(rows)));
 }
 
@@ -66,7 +67,19 @@ void bind_tables(nb::module_& module, ClientClass& client) {
                                 o.expired,     o.unadmitted, o.refused_calls, o.gpu_rows,
                                 o.pulled_keys, o.gpu_hits};
            })
-      .def("scan_next", &scan_next)
+      .def("scan_next", &scan_with<&Table::scan_next>)
+      .def("scan_next_state", &scan_with<&Table::scan_next_state>)
+      .def(
+          "assign_state",
+          [](const Owned<Table>& table, const Tensor& keys, const Tensor* state) {
+            unlocked([&] {
+              table->assign_state(keys.integers(),
+                                  state == nullptr ? std::span<float>() : state->floats());
+            });
+          },
+          nb::arg("keys"), nb::arg("state").none())
+      .def("set_steps", unlocked_method(&Table::set_steps))
+      .def("clear", unlocked_method(&Table::clear))
       .def("digest", unlocked_method(&Table::digest));
   client.def("table", &declare_table);
 }

@@ -1,0 +1,57 @@
+// The messages that read or replace what a table holds besides its weights. They are rare, so their
+// values travel in their heads, which are in host memory whatever the devices are.
+
+#pragma once
+
+#include "host/protocol/codec.h"
+#include "hotrow/types.h"
+
+namespace hotrow::protocol {
+
+// Its reply is a StateChunk.
+struct ScanState {
+  std::uint64_t table = 0;
+  std::uint64_t cursor = 0;
+};
+
+struct StateChunk {
+  // Where to go on, or 0 at the end.
+  std::uint64_t next_cursor = 0;
+  std::vector<Key> keys;
+  std::vector<float> state;
+};
+
+// As in Table.
+struct AssignState {
+  std::vector<Key> keys;
+  std::vector<float> state;
+};
+
+struct SetSteps {
+  std::uint64_t steps = 0;
+};
+
+struct Clear {
+  // Throws what clearing would, and changes nothing.
+  bool only_checks = false;
+};
+
+// Goes to every shard, and may be sent again.
+struct ChangeTable {
+  std::uint64_t table = 0;
+  std::variant<AssignState, SetSteps, Clear> change;
+
+  bool only_checks() const {
+    const auto* clear = std::get_if<Clear>(&change);
+    return clear != nullptr && clear->only_checks;
+  }
+};
+
+auto fields(Wire, Is<ScanState> auto& m) { return std::tie(m.table, m.cursor); }
+auto fields(Wire, Is<StateChunk> auto& m) { return std::tie(m.next_cursor, m.keys, m.state); }
+auto fields(Wire, Is<AssignState> auto& m) { return std::tie(m.keys, m.state); }
+auto fields(Wire, Is<SetSteps> auto& m) { return std::tie(m.steps); }
+auto fields(Wire, Is<Clear> auto& m) { return std::tie(m.only_checks); }
+auto fields(Wire, Is<ChangeTable> auto& m) { return std::tie(m.table, m.change); }
+
+}  // namespace hotrow::protocol
