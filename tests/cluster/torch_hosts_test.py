@@ -1,5 +1,8 @@
-"""Shards inside PyTorch's workers, on two hosts and with no process group."""
+"""Shards inside PyTorch's workers, on two hosts."""
 
+import sys
+
+import pytest
 from hosts import PATIENCE, Network
 
 WORKER = """
@@ -26,3 +29,36 @@ def test_a_worker_that_is_done_leaves_and_keeps_its_shard_up(tmp_path):
         ]
         assert [node.wait(PATIENCE) for node in nodes] == [0, 0], network.log()
     assert "direct+ucx:tcp/eth0 [-5.0]" in network.log()
+
+
+GATHERING_WORKER = """
+import os, time
+import hotrow, torch
+from hotrow.torch._workers import _gloo_group, gather_whole
+
+# The job's own group is given an interface, as NCCL's would be, and hotrow's is left to find one.
+os.environ["GLOO_SOCKET_IFNAME"] = "eth0"
+torch.distributed.init_process_group("gloo")
+client = hotrow.torch.connect(device="cpu", interface="eth0", timeout=12)
+if os.environ["RANK"] in os.environ["LOOPBACK_RANKS"]:
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+values = [bytes([rank]) * (3 << 20) for rank in range(2)]
+for most_seconds in 8, 2.5:
+    start = time.monotonic()
+    assert gather_whole(client, client.all_gather, values[client.rank]) == values
+    assert time.monotonic() - start < most_seconds
+assert (_gloo_group(client, client.all_gather) is None) == bool(os.environ["LOOPBACK_RANKS"])
+"""
+
+
+@pytest.mark.parametrize("on_loopback", ["", "0,1"])
+def test_large_values_are_gathered_whether_or_not_gloo_listens_on_loopback(tmp_path, on_loopback):
+    (tmp_path / "worker.py").write_text(GATHERING_WORKER)
+    with Network(2, tmp_path) as network:
+        job = {"WORLD_SIZE": "2", "MASTER_ADDR": network.address(1), "MASTER_PORT": "7000"}
+        command = [sys.executable, tmp_path / "worker.py"]
+        ranks = [
+            network.start(1 + n, command, RANK=str(n), LOOPBACK_RANKS=on_loopback, **job)
+            for n in range(2)
+        ]
+        assert [rank.wait(PATIENCE) for rank in ranks] == [0, 0], network.log()

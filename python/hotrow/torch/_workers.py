@@ -1,6 +1,8 @@
 """What the workers of a job do together."""
 
+import contextlib
 import json
+import threading
 from collections.abc import Callable
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -9,29 +11,59 @@ import torch
 import torch.distributed as dist
 
 from hotrow.client import Client
-from hotrow.errors import Error, Unavailable, type_of
+from hotrow.errors import Error, Timeout, Unavailable, type_of
 from hotrow.torch._store import has_process_group, new_gloo_group
 
 _SIZE_BYTES = 8
 _WORKING = b"working"
+_GLOO_TRIAL_SECONDS = 5.0
 
-# By default group, and then by timeout.
+_Gather = Callable[[bytes], list[bytes]]
+
+# By default group, and then by timeout. None stands for a group that could not form.
 _gloo_groups: WeakKeyDictionary[Any, dict[float, Any]] = WeakKeyDictionary()
 
 
-def _gather_over_gloo(client: Client, value: bytes, sizes: list[int]) -> list[bytes | None]:
-    """The values by the clients' ranks, whose order need not be PyTorch's. Every rank calls it.
+def _gloo_reaches_all(client: Client, gather: _Gather) -> bool:
+    """Every rank calls it, and gets the same answer.
+
+    Gloo listens where the host's name leads, which may be a loopback address. It then spends its
+    timeout several times over before it fails, so the trial has a short one, and its own thread.
+    """
+    seconds = min(_GLOO_TRIAL_SECONDS, client.timeout / 4)
+    formed = []
+
+    def form() -> None:
+        with contextlib.suppress(RuntimeError, Timeout):
+            group = new_gloo_group(seconds)
+            group.barrier().wait()
+            formed.append(group)
+
+    trial = threading.Thread(target=form)
+    trial.start()
+    trial.join(seconds)
+    return all(gather(b"formed" if formed else b""))
+
+
+def _gloo_group(client: Client, gather: _Gather) -> Any:
+    """None on every rank if it cannot form. Every rank calls it.
 
     The job's own group may have only NCCL, which would put the bytes on PyTorch's current GPU, and
     that is cuda:0 in every rank that has not chosen another.
     """
     groups = _gloo_groups.setdefault(dist.group.WORLD, {})
     if client.timeout not in groups:
-        groups[client.timeout] = new_gloo_group(client.timeout)
+        can_form = _gloo_reaches_all(client, gather)
+        groups[client.timeout] = new_gloo_group(client.timeout) if can_form else None
+    return groups[client.timeout]
+
+
+def _gather_over(group: Any, client: Client, value: bytes, sizes: list[int]) -> list[bytes | None]:
+    """The values by the clients' ranks, whose order need not be PyTorch's. Every rank calls it."""
     padded = bytearray(client.rank.to_bytes(_SIZE_BYTES, "little") + value.ljust(max(sizes)))
     own = torch.frombuffer(padded, dtype=torch.uint8)
     gathered = [torch.empty_like(own) for _ in sizes]
-    groups[client.timeout].allgather([gathered], [own]).wait()
+    group.allgather([gathered], [own]).wait()
     values: list[bytes | None] = [None] * len(sizes)
     for each in gathered:
         array = each.numpy()
@@ -40,18 +72,16 @@ def _gather_over_gloo(client: Client, value: bytes, sizes: list[int]) -> list[by
     return values
 
 
-def gather_whole(
-    client: Client, gather: Callable[[bytes], list[bytes]], value: bytes
-) -> list[bytes | None]:
+def gather_whole(client: Client, gather: _Gather, value: bytes) -> list[bytes | None]:
     """One of the client's gathers, for a value of any size. A rank that is away gives None."""
     most = min(2**20, 2**25 // client.world_size) - _SIZE_BYTES
     firsts = gather(len(value).to_bytes(_SIZE_BYTES, "little") + value[:most])
     sizes = [int.from_bytes(first[:_SIZE_BYTES], "little") for first in firsts]
     longest = max(sizes)
     has_same_ranks = has_process_group() and dist.get_world_size() == client.world_size
-    if longest > most and all(firsts) and has_same_ranks:
+    if longest > most and all(firsts) and has_same_ranks and (group := _gloo_group(client, gather)):
         # That is quicker than passing everything through shard 0.
-        return _gather_over_gloo(client, value, sizes)
+        return _gather_over(group, client, value, sizes)
     rests = [gather(value[start : start + most]) for start in range(most, longest, most)]
     return [
         b"".join([first[_SIZE_BYTES:], *rest]) if first else None
