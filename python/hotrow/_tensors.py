@@ -2,6 +2,7 @@
 
 import numbers
 import sys
+import warnings
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -14,6 +15,12 @@ from hotrow.errors import InvalidArgument
 # DLPack's numbers: for CUDA's device and managed memory, and for its default stream.
 _GPU_MEMORY = (2, 13)
 _DEFAULT_STREAM = 1
+
+# What record_stream says under PyTorch's backend:cudaMallocAsync, where the default allocator does
+# nothing in silence: for memory that is not the allocator's, and for the stream that made a tensor.
+_FOREIGN_MEMORY = "ptr not found in ptr_info"
+_SAME_STREAM = "Called record_stream on tensor whose original creation stream"
+warnings.filterwarnings("ignore", _SAME_STREAM, UserWarning, __name__)
 
 
 class SupportsDLPack(Protocol):
@@ -156,9 +163,15 @@ def keep_for_current_stream(tensor: Any) -> None:
     """Keeps a PyTorch tensor's memory from reuse until the current stream has finished with it.
 
     PyTorch otherwise hands a dropped tensor's memory straight back to the stream that made it.
+    PyTorch has no way to ask which stream that was, or whether the memory is its own.
     """
-    if tensor.is_cuda:
+    if not tensor.is_cuda:
+        return
+    try:
         tensor.record_stream(sys.modules["torch"].cuda.current_stream(tensor.device))
+    except (RuntimeError, UserWarning) as error:  # A later filter may make the warning an error.
+        if _FOREIGN_MEMORY not in str(error) and _SAME_STREAM not in str(error):
+            raise
 
 
 def require_shape(tensor: _native.Tensor, shape: tuple[int, ...], what: str) -> None:

@@ -1,6 +1,8 @@
 """Lookups on one CUDA stream, whose gradients are used on another."""
 
 import contextlib
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -92,3 +94,38 @@ def test_gradients_that_pytorch_reads_are_kept_for_its_stream(recorded):
 
     Job(SimpleNamespace(world_size=2, updates="sync", reduction="mean")).share_of(summed)
     assert (summed.rows.data_ptr(), 7) in recorded
+
+
+# Its record_stream does as that of PyTorch's backend:cudaMallocAsync, whose warnings name the caller.
+ASYNC_ALLOCATOR = """
+import warnings
+from types import SimpleNamespace
+import pytest, torch
+from hotrow._tensors import keep_for_current_stream
+
+def keep(record_stream):
+    keep_for_current_stream(SimpleNamespace(is_cuda=True, device=0, record_stream=record_stream))
+
+def fail(text):
+    raise RuntimeError(text)
+
+def warn(_):
+    text = "Called record_stream on tensor whose original creation stream matches the recorded stream."
+    warnings.warn(text, stacklevel=2)
+
+torch.cuda.current_stream = lambda _: None
+keep(lambda _: fail("it != ptr_info.end() INTERNAL ASSERT FAILED. ptr not found in ptr_info"))
+with pytest.raises(RuntimeError, match="illegal"):
+    keep(lambda _: fail("CUDA error: an illegal memory access was encountered"))
+keep(warn)
+warnings.simplefilter("error")
+keep(warn)
+"""
+
+
+def test_the_async_allocator_neither_refuses_foreign_memory_nor_warns():
+    # pytest would drop the filter that importing hotrow sets.
+    command = [sys.executable, "-c", ASYNC_ALLOCATOR]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+    assert done.returncode == 0, done.stderr
+    assert "record_stream" not in done.stderr
