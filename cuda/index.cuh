@@ -34,7 +34,7 @@ void remove_rows(const Queue& queue, const TableRef& table, std::uint32_t rows_u
 class NewKeyCounter {
  public:
   // The number of distinct absent keys of each segment. If `listed` is not null, they go there from
-  // the segment's first position on. Waits for the device.
+  // the segment's first position on. Waits for the stream.
   std::vector<std::uint32_t> count(const DeviceBatch& batch, const TableRef* tables,
                                    Key* listed = nullptr);
 

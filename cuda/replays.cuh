@@ -42,7 +42,7 @@ class Replays {
   // Queues that first kernel.
   void begin_call(const DeviceBatch& batch, TableRef* tables, bool inserts);
 
-  // These wait for the device. Once there is room for the placements, publishing cannot run out of
+  // These wait for the stream. Once there is room for the placements, publishing cannot run out of
   // memory.
   void make_room(std::size_t tables);
   void publish(const std::vector<Placement>& placements);

@@ -18,7 +18,7 @@ void note_use(const DeviceBatch& batch, const TableRef* tables, const std::uint3
 void read_pulls(const DeviceBatch& batch, const TableRef* tables, const std::uint32_t* ids,
                 std::uint32_t* pulls);
 
-// Up to kUsageSamples live rows', spread evenly. Waits for the device.
+// Up to kUsageSamples live rows', spread evenly. Waits for the stream.
 std::vector<Usage> sample_usage(const Queue& queue, ArenaRef arena, std::uint32_t rows_used,
                                 const BufferPool& pinned);
 
