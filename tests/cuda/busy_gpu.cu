@@ -11,7 +11,14 @@ __global__ void spin_until_set(const volatile int* flag) {
   }
 }
 
+__global__ void do_nothing() {}
+
 }  // namespace
+
+void launch_unused_kernel(cudaStream_t stream) {
+  do_nothing<<<1, 1, 0, stream>>>();
+  gpu::check(cudaGetLastError(), "launch a kernel");
+}
 
 void BusyGpu::FreeFlag::operator()(int* flag) const {
   gpu::warn_on_failure(cudaFreeHost(flag), "free a flag");

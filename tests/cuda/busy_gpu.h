@@ -29,4 +29,7 @@ class BusyGpu {
   std::jthread timer_;
 };
 
+// Launches a kernel that nothing else uses, so that the first call in a process has to load it.
+void launch_unused_kernel(cudaStream_t stream);
+
 }  // namespace hotrow::test

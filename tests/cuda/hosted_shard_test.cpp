@@ -170,6 +170,34 @@ TEST(CudaBusyGpu, HoldsUpNothingThatAShardOrItsClientDoes) {
   EXPECT_TRUE(busy.is_still_busy());
 }
 
+// PyTorch's thread makes such calls while NCCL waits. A driver that held the context's lock
+// meanwhile would stop the shard too.
+TEST(CudaBusyGpu, NorDoesAThreadThatIsWaitingForIt) {
+  HOTROW_NEED_GPUS(1);
+  const Cluster cluster(1, {.device = "cuda"});
+  Client client = cluster.connect({.device = "cuda"});
+  const Table table = client.table("t", {4, SGD{1}, Zeros{}});
+  const gpu::OwnedStream stream = gpu::make_stream(0);
+  Key first = 0;
+  const auto is_served_during = [&](const std::function<void()>& call) {
+    // Declared first, since it can end only once the GPU is free.
+    std::future<void> waiting;
+    const BusyGpu busy(0, 15s);
+    waiting = std::async(std::launch::async, call);
+    // Nothing shows that a call has begun to wait, so it is given some time.
+    waiting.wait_for(200ms);
+    const std::vector<Key> keys = key_range(std::exchange(first, first + 2000), 2000);
+    client.push({{table, keys, std::vector<float>(4 * keys.size(), 1)}});
+    EXPECT_THAT(table.pull(keys), testing::Each(-1.0F));
+    return busy.is_still_busy();
+  };
+  void* memory = nullptr;
+  ASSERT_EQ(cudaMalloc(&memory, 4 << 20), cudaSuccess);
+  EXPECT_TRUE(is_served_during([&] { EXPECT_EQ(cudaFree(memory), cudaSuccess); }));
+  EXPECT_TRUE(is_served_during([&] { EXPECT_NO_THROW(launch_unused_kernel(stream.get())); }));
+  EXPECT_TRUE(is_served_during([] { EXPECT_EQ(cudaDeviceSynchronize(), cudaSuccess); }));
+}
+
 // The mode in which PyTorch captures by default forbids many calls on every thread of the process.
 TEST(CudaCaptureElsewhere, NeitherStopsAShardNorIsSpoiltByIt) {
   HOTROW_NEED_GPUS(1);
