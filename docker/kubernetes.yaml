@@ -5,6 +5,9 @@
 # User 1000 must be able to write to the volume. Most drivers do not apply fsGroup to a ReadWriteMany
 # one, so give that user its folder where the volume is made.
 #
+# Kubernetes does not end one Job when another fails. Once the chief has failed for good, each new pod
+# holds a GPU for the ten minutes of --join-timeout, so the backoff limits are low.
+#
 # For RDMA, add your cluster's RDMA resource to servers and workers, and let the container runtime
 # lock memory (LimitMEMLOCK=infinity in containerd's service). IPC_LOCK does nothing for user 1000.
 apiVersion: v1
@@ -29,11 +32,13 @@ items:
     kind: Job
     metadata: { name: hotrow-chief }
     spec:
-      backoffLimit: 100
+      backoffLimit: 6
       podFailurePolicy: &failures
         rules:
           # A pod that was evicted is replaced, however often that happens.
-          - { action: Ignore, onPodConditions: [{ type: DisruptionTarget, status: "True" }] }
+          - &evictions
+            action: Ignore
+            onPodConditions: [{ type: DisruptionTarget, status: "True" }]
           # Status 2 means bad input, which another try would not mend.
           - { action: FailJob, onExitCodes: { operator: In, values: [2] } }
       template:
@@ -74,7 +79,7 @@ items:
       completionMode: Indexed
       completions: 2
       parallelism: 2
-      backoffLimit: 100
+      backoffLimit: 6
       podFailurePolicy: *failures
       template:
         metadata:
@@ -96,8 +101,9 @@ items:
     metadata: { name: hotrow-worker }
     spec:
       parallelism: 4
-      backoffLimit: 100
-      podFailurePolicy: *failures
+      backoffLimit: 12
+      # The job goes on without a worker that it has refused, so that must not end the others.
+      podFailurePolicy: { rules: [*evictions] }
       template:
         metadata:
           labels: { app: hotrow, role: worker }

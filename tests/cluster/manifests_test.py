@@ -14,9 +14,13 @@ def compose_commands():
         yield from [service["entrypoint"] + service["command"]] * copies
 
 
-def kubernetes_commands():
+def kubernetes_jobs():
     items = yaml.safe_load(Path("docker/kubernetes.yaml").read_text())["items"]
-    for job in (item["spec"] for item in items if item["kind"] == "Job"):
+    return {item["metadata"]["name"]: item["spec"] for item in items if item["kind"] == "Job"}
+
+
+def kubernetes_commands():
+    for job in kubernetes_jobs().values():
         (container,) = job["template"]["spec"]["containers"]
         for index in range(job.get("parallelism", 1)):
             words = container["command"] + container["args"]
@@ -42,3 +46,23 @@ def test_the_job_runs_and_every_process_ends(tmp_path, listed):
         assert {process.wait(PATIENCE) for process in processes} == {0}, network.log()
     assert "trained   5000 samples" in network.log()
     assert network.log().count("metrics are at http://0.0.0.0:9100") == 2
+
+
+def test_kubernetes_gives_up_on_pods_that_have_no_chief_within_an_hour():
+    join_timeout_minutes = 10
+    for name in "hotrow-server", "hotrow-worker":
+        job = kubernetes_jobs()[name]
+        rounds = 1 + job["backoffLimit"] // job["parallelism"]
+        assert rounds * join_timeout_minutes < 60
+
+
+def test_kubernetes_fails_a_job_for_bad_input_but_not_for_one_refused_worker():
+    def statuses_that_fail(job):
+        rules = job["podFailurePolicy"]["rules"]
+        return [rule["onExitCodes"]["values"] for rule in rules if rule["action"] == "FailJob"]
+
+    assert {name: statuses_that_fail(job) for name, job in kubernetes_jobs().items()} == {
+        "hotrow-chief": [[2]],
+        "hotrow-server": [[2]],
+        "hotrow-worker": [],
+    }
