@@ -29,7 +29,7 @@ bool has_finished(const train::Settings& settings) {
   try {
     const checkpoint::Checkpoint newest = open_newest(
         checkpoint::Storage::anywhere(), std::filesystem::absolute(settings.checkpoints.folder));
-    return train::position_in(info_of(newest.own())).epoch >= settings.epoch_count();
+    return train::is_end_of_job(info_of(newest.own()), settings);
   } catch (const Error&) {
     return false;  // The caller has an error of its own to report.
   }

@@ -106,6 +106,17 @@ Metadata flags_of(const Settings& settings) {
   return flags;
 }
 
+// Says how the first flag that differs does so. It is empty if none does.
+std::string difference_in_flags(CheckpointInfo saved, const Settings& settings) {
+  const Settings defaults;
+  saved.metadata.merge(with_keys(optional_flags(defaults)));
+  for (const auto& [flag, value] : flags_of(settings)) {
+    if (entry_in(saved, flag) != value)
+      return fmt::format("--{} {}, but this job has {}", flag, entry_in(saved, flag), value);
+  }
+  return "";
+}
+
 }  // namespace
 
 Metadata record_settings(const Settings& settings) {
@@ -163,6 +174,12 @@ Position position_in(const CheckpointInfo& saved) {
           number_in(saved, "position.batch"), number_in(saved, "position.prefetched") != 0};
 }
 
+bool is_end_of_job(const CheckpointInfo& saved, const Settings& settings) {
+  const Position position = position_in(saved);
+  return position.epoch == settings.epoch_count() && position.batch == 0 &&
+         difference_in_flags(saved, settings).empty();
+}
+
 std::optional<data::Schema> schema_in(const CheckpointInfo& saved) {
   if (!saved.metadata.contains("model")) return std::nullopt;
   if (!saved.metadata.contains("schema")) return data::criteo_schema();
@@ -212,13 +229,8 @@ void require_same_settings(const CheckpointInfo& saved, const Settings& settings
   require(click == schema.describe_label(),
           "in checkpoint {} a click is where {}, but in this job where {}{}", saved.path, click,
           schema.describe_label(), kNewJobAdvice);
-  CheckpointInfo whole = saved;
-  const Settings defaults;
-  whole.metadata.merge(with_keys(optional_flags(defaults)));
-  for (const auto& [flag, value] : flags_of(settings)) {
-    require(entry_in(whole, flag) == value, "checkpoint {} has --{} {}, but this job has {}{}",
-            saved.path, flag, entry_in(whole, flag), value, kNewJobAdvice);
-  }
+  const std::string difference = difference_in_flags(saved, settings);
+  require(difference.empty(), "checkpoint {} has {}{}", saved.path, difference, kNewJobAdvice);
 }
 
 void require_same_files(const CheckpointInfo& saved, const Metadata& files) {

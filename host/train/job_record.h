@@ -27,6 +27,9 @@ Metadata record_files(const std::vector<data::Input>& inputs, const Metadata& kn
                       const Progress& progress);
 
 Position position_in(const CheckpointInfo& saved);
+// Whether a job with these flags ends at just that checkpoint, and not before or after it. This
+// needs none of the job's data, which a server does not have.
+bool is_end_of_job(const CheckpointInfo& saved, const Settings& settings);
 // Nothing unless hotrow train wrote it.
 std::optional<data::Schema> schema_in(const CheckpointInfo& saved);
 // Settings with the checkpoint's model, dim and schema.
