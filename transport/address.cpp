@@ -1,5 +1,6 @@
 #include "transport/address.h"
 
+#include <arpa/inet.h>
 #include <netdb.h>
 
 #include <array>
@@ -34,6 +35,11 @@ Address resolve(const std::string& text) {
 }
 
 }  // namespace
+
+bool is_numeric(const std::string& host) {
+  in_addr ipv4{};
+  return host.find(':') != std::string::npos || inet_aton(host.c_str(), &ipv4) != 0;
+}
 
 std::string address_of(const std::string& host, int port) {
   return fmt::format("{}:{}", bracketed(host), port);

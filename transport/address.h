@@ -12,6 +12,8 @@ namespace hotrow::transport {
 inline std::string host_in(const std::string& address) {
   return address.substr(0, address.rfind(':'));
 }
+// Whether a host is an IPv4 or IPv6 address, which needs no looking up.
+bool is_numeric(const std::string& host);
 // Adds the brackets if `host` needs them.
 std::string address_of(const std::string& host, int port);
 

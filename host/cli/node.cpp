@@ -83,6 +83,11 @@ std::string await_route(const std::string& address, Duration patience) {
   }
 }
 
+// For a host that leads to loopback on this machine.
+bool is_loopback_everywhere(const std::string& host) {
+  return host == "localhost" || transport::is_numeric(host);
+}
+
 }  // namespace
 
 std::string Node::name() const {
@@ -144,6 +149,9 @@ std::string choose_chief_host(const Node& node, const ClusterFlags& flags,
   const transport::Address named(await_route(node.chief, flags.patience) + ":0");
   const transport::Address own(own_host + ":0");
   if (!named.is_loopback() || own.is_loopback()) return named.host();
+  // A launcher may tell only its first machine that rank 0 is on loopback.
+  const bool is_meant = !flags.chief.empty() || !node.spans_machines;
+  if (is_meant && is_loopback_everywhere(host_in(node.chief))) return named.host();
   // Only other machines know where the name leads, as when Debian maps it to loopback at home.
   return own.is_ipv6() ? "[::]" : "0.0.0.0";
 }

@@ -3,6 +3,8 @@
 import json
 import os
 import pty
+import re
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -117,6 +119,35 @@ def test_a_process_that_starts_after_the_job_has_finished_succeeds(tmp_path):
         assert network.start(1, [*job, "1"]).wait(PATIENCE) == 0
         assert network.start(1, [*job, "1", *late]).wait(PATIENCE) == 0, network.log()
         assert network.start(1, [*job, "2", *late]).wait(PATIENCE) == 1
+
+
+def test_a_late_process_fails_if_its_chief_would_refuse_the_checkpoint(tmp_path):
+    run = tmp_path / "run"
+    job = [HOTROW, "train", "--generate", "64", "--batch-size", "32", "--device", "cpu"]
+    job += ["--checkpoint-dir", run, "--checkpoint-steps", "1", "--epochs"]
+    late = ["--role", "worker", "--index", "0", "--chief", "127.0.0.1:7000", "--join-timeout", "0.2"]
+    with Network(1, tmp_path) as network:
+
+        def status_of(*flags):
+            return network.start(1, [*job, *flags]).wait(PATIENCE)
+
+        assert status_of("2") == 0
+        assert status_of("2", *late) == 0
+        assert status_of("2", "--seed", "9", *late) == 1
+        assert status_of("1", *late) == 1
+        # That leaves the checkpoint from the middle of the second epoch as the newest.
+        shutil.rmtree(max(path for path in run.iterdir() if path.is_dir()))
+        assert status_of("1") == 2
+        assert status_of("1", *late) == 1
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+def test_a_chief_that_is_told_to_listen_on_loopback_stays_there(tmp_path, host):
+    with Network(1, tmp_path) as network:
+        network.start(1, [*JOB, "--role", "chief", "--chief", f"{host}:7000", "--interface", "eth0"])
+        network.await_log("the chief is at")
+        assert network.start(1, ["ss", "-ltnH", "sport = 7000"]).wait(PATIENCE) == 0
+    assert re.findall(r"LISTEN +\d+ +\d+ +(\S+)", network.log()) == ["127.0.0.1:7000"]
 
 
 def test_the_first_process_of_a_container_ends_on_sigterm(tmp_path):
