@@ -59,7 +59,8 @@ add_executable(hotrow_tests
   train/metrics_test.cpp
   transport/collective_test.cpp
   transport/connection_test.cpp
-  transport/lanes_test.cpp)
+  transport/lanes_test.cpp
+  transport/peer_user_test.cpp)
 target_link_libraries(hotrow_tests PRIVATE hotrow_bench hotrow_cluster hotrow_cpu hotrow_monitor
                       hotrow_train fmt::fmt GTest::gmock GTest::gtest_main
                       nlohmann_json::nlohmann_json PkgConfig::httplib PkgConfig::xxHash
@@ -102,7 +103,7 @@ function(python_test name)
   add_test(NAME Python.${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
            COMMAND ${PROJECT_SOURCE_DIR}/build/python/bin/pytest -q -rs ${ARGN})
   set_tests_properties(Python.${name} PROPERTIES
-    SKIP_REGULAR_EXPRESSION "namespaces need root;no GPU: "
+    SKIP_REGULAR_EXPRESSION "namespaces need root;other users need root;no GPU: "
     ENVIRONMENT "HOTROW_PROGRAM=$<TARGET_FILE:hotrow_program>;PYTHONPATH=${PROJECT_BINARY_DIR}/package")
 endfunction()
 
@@ -113,4 +114,5 @@ endforeach()
 if(HOTROW_PYTHON)
   add_subdirectory(python)
   python_test(hosts cluster/torch_hosts)
+  python_test(users transport/users)
 endif()

@@ -6,6 +6,7 @@
 
 #include "host/core/log.h"
 #include "transport/link.h"
+#include "transport/peer_user.h"
 
 namespace hotrow::transport {
 namespace {
@@ -107,6 +108,8 @@ std::string Connection::exchange(const std::string& head, const Deadline& deadli
 void Connection::shake_hands(const Deadline& deadline) {
   ConnectorHandshake handshake(destination_.credentials);
   const std::string challenge = exchange(handshake.greeting(), deadline);
+  if (destination_.credentials.token.empty())
+    worker_->run([this] { require_own_user(link_->socket(), "this process", destination_.name); });
   handshake.verify(exchange(handshake.answer(challenge), deadline));
   worker_->run([this] { link_->trust_peer(); });
 }

@@ -8,6 +8,8 @@
 //   connector: its proof                             listener: its proof
 //
 // A proof is an HMAC of both nonces under the job's token, so the token never crosses the wire.
+// Anybody can prove an empty token, so an end that has none first checks who its peer is: see
+// peer_user.h.
 namespace hotrow::transport {
 
 struct Credentials {
@@ -40,6 +42,7 @@ class ListenerHandshake {
   explicit ListenerHandshake(Credentials credentials) : credentials_(std::move(credentials)) {}
 
   bool succeeded() const { return stage_ == Stage::kDone; }
+  bool awaits_greeting() const { return stage_ == Stage::kGreeting; }
   // The reply to the connector's next message. Once it has thrown InvalidArgument, it always will.
   std::string reply_to(const std::string& message);
 

@@ -21,6 +21,7 @@ class Link : public std::enable_shared_from_this<Link> {
   // The callbacks may let go of the link. `is_accepted` is true at the listener's end.
   Link(Worker& worker, Socket socket, bool is_accepted, Channel::Callbacks callbacks);
 
+  const Socket& socket() const { return socket_.socket(); }
   void trust_peer() { socket_.trust_peer(); }
 
   // These throw if UCX cannot be used. Messages go over it from connect_ucx() on.

@@ -10,6 +10,7 @@
 #include "host/core/log.h"
 #include "host/core/require.h"
 #include "transport/link.h"
+#include "transport/peer_user.h"
 
 namespace hotrow::transport {
 namespace {
@@ -135,6 +136,8 @@ class Listener::State {
     try {
       require(peers_.size() - strangers_.size() < limits_.connections,
               "it has its limit of {} connections", limits_.connections);
+      if (credentials_.token.empty() && peer.handshake.awaits_greeting())
+        require_own_user(peer.link->socket(), "it", "the connecting process");
       reply.message.head = peer.handshake.reply_to(message);
     } catch (const InvalidArgument& error) {
       log_warning(std::string("refused a connection: ") + error.what());

@@ -21,7 +21,8 @@ struct ListenerLimits {
 };
 
 // Accepts connections and passes on the requests of those that complete the handshake. Until then
-// a peer reaches nothing but a socket, and learns no UCX address.
+// a peer reaches nothing but a socket, and learns no UCX address. With no token, it admits only
+// the processes of its own user.
 class Listener {
  public:
   // Both run on the worker's thread, so they must not block. Neither runs after destruction.

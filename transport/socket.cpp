@@ -164,6 +164,14 @@ Address Socket::own_address() const {
   return Address(*own);
 }
 
+std::optional<Address> Socket::peer_address() const {
+  sockaddr_storage storage{};
+  auto* peer = reinterpret_cast<sockaddr*>(&storage);
+  socklen_t length = sizeof storage;
+  if (getpeername(descriptor(), peer, &length) != 0) return std::nullopt;
+  return Address(*peer);
+}
+
 void Socket::prepare_for_messages() const {
   set_option(descriptor(), IPPROTO_TCP, TCP_NODELAY, 1);
   set_option(descriptor(), SOL_SOCKET, SO_KEEPALIVE, 1);

@@ -34,6 +34,8 @@ class Socket {
 
   int descriptor() const { return descriptor_.get(); }
   Address own_address() const;
+  // Nothing once the connection has been reset.
+  std::optional<Address> peer_address() const;
 
  private:
   explicit Socket(int descriptor);

@@ -1,6 +1,7 @@
 """One process schedules functions, and whichever workers there are run them.
 
-Arguments and results are pickled, so the processes of a job must trust each other.
+Arguments and results are pickled, so the processes of a job must trust each other. With no token,
+only those of one user on one machine can meet.
 """
 
 from __future__ import annotations
