@@ -88,6 +88,17 @@ struct Float16 {
   }
 };
 
+// Narrows a value for a payload. A finite one stays finite: beyond the format's range it becomes
+// the largest there is. NaN and Inf stay as they are, so that the shard keeps them out of its rows.
+template <class Format>
+HOTROW_HD std::uint16_t narrow_within_range(float value) {
+  const std::uint32_t bits = bits_of(value);
+  const std::uint32_t magnitude = bits & detail::kMagnitudeBits;
+  const std::uint32_t largest = bits_of(Format::kLargest);
+  const bool is_beyond = magnitude > largest && magnitude < detail::kInfinityBits;
+  return Format::narrow(float_from(is_beyond ? bits - magnitude + largest : bits));
+}
+
 // Calls `use` with the format of a precision that has 16 bits.
 template <class Use>
 constexpr void with_narrow_format(Precision precision, const Use& use) {

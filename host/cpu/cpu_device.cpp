@@ -33,9 +33,10 @@ class CpuDevice final : public Device {
 
   void narrow(std::uint16_t* to, const float* from, std::size_t count,
               Precision precision) override {
-    with_narrow_format(precision, [=](auto format) {
+    with_narrow_format(precision, [=]<class Format>(Format) {
       vectorised([=] {
-        std::transform(from, from + count, to, [=](float x) { return format.narrow(x); });
+        std::transform(from, from + count, to,
+                       [](float x) { return narrow_within_range<Format>(x); });
       });
     });
   }

@@ -76,7 +76,7 @@ struct Traffic {
 // How floats are sent, stored or exported.
 enum class Precision : std::uint8_t {
   kFloat32,
-  kFloat16,   // 11 significant bits; Inf from 65,520 on, and 0 below 3e-8
+  kFloat16,   // 11 significant bits; at most 65,504, and 0 below 3e-8
   kBFloat16,  // 8 significant bits, and the range of a float
 };
 

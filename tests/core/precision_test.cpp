@@ -41,5 +41,18 @@ TEST_P(PrecisionTest, ARoundTripGivesTheNearestValue) {
   }
 }
 
+TEST_P(PrecisionTest, APayloadKeepsFiniteValuesFiniteAndTheRestOutOfRows) {
+  constexpr float kHuge = std::numeric_limits<float>::max();
+  for (const auto& [payload, largest] :
+       {std::pair(Precision::kFloat16, 65'504.0F), {Precision::kBFloat16, 0x1.fep127F}}) {
+    Client client({.device = GetParam(), .payload = payload});
+    const Table table = client.table("t", {2, SGD{.lr = 1}, Zeros{}});
+    table.assign(key_range(0, 1), std::vector{-kHuge, 1.0F});
+    client.push({{table, key_range(1, 2), std::vector{-kHuge, 1.0F, INFINITY, 1.0F}}});
+    EXPECT_THAT(table.pull(key_range(0, 3)), testing::ElementsAre(-largest, 1, largest, -1, 0, 0));
+    EXPECT_EQ(table.stats().skipped_rows, 1U);
+  }
+}
+
 }  // namespace
 }  // namespace hotrow::test

@@ -84,8 +84,8 @@ float rounded(float value, Precision precision) {
   const bool is_half = precision == Precision::kFloat16;
   const double spacing = spacing_at(value, precision);
   const double nearest = std::nearbyint(value / spacing) * spacing;
-  const bool overflows = std::abs(nearest) >= std::ldexp(1.0, is_half ? 16 : 128);
-  return overflows ? std::copysign(INFINITY, value) : static_cast<float>(nearest);
+  const double largest = is_half ? 65504 : 0x1.fep127;
+  return static_cast<float>(std::clamp(nearest, -largest, largest));
 }
 
 ReferenceTable::ReferenceTable(const std::string& name, const TableOptions& options,

@@ -21,7 +21,7 @@ struct KeyList {
   std::size_t row_count() const { return offsets.empty() ? keys.size() : offsets.size() - 1; }
 };
 
-// The nearest value of that precision, and of two the even one.
+// The nearest finite value of that precision, and of two the even one.
 float rounded(float value, Precision precision);
 
 // What a table should do, to the bit, written for plainness: a std::map and one loop per rule. It
