@@ -6,6 +6,7 @@
 #include "cuda/key_set.cuh"
 #include "cuda/payloads.cuh"
 #include "cuda/reduce.cuh"
+#include "host/core/peak_use.h"
 #include "host/core/stager.h"
 #include "hotrow/error.h"
 
@@ -95,7 +96,17 @@ struct Workspace {
     return DeviceBatch::make(queue, batch, batch_upload, tables);
   }
 
+  // Frees the scratch of larger calls, if they have passed. Routes do not use it.
+  void begin_call(const Batch& batch) {
+    use.note(batch);
+    if (!use.take_if_stale()) return;
+    key_set = {};
+    ranks = {};
+    planner = {};
+  }
+
   Queue queue;
+  PeakUse use;
   BufferPool on_device{queue.allocator->source(MemoryKind::kWorking)};
   Upload batch_upload, pointer_upload;
   Scratch key_set, ranks, tally, cells;
@@ -252,6 +263,7 @@ class GpuRouter final : public Router {
   Routed route(Batch batch, const Packing& packing, Stager& stager) override {
     const Phase phase("hotrow route");
     const DeviceGuard guard(workspace_.queue.ordinal);
+    workspace_.begin_call(batch);
     Buffer ids = workspace_.on_device.acquire(batch.size() * sizeof(std::uint32_t));
     Routed routed = Packer(workspace_, batch, packing, stager).pack(ids.as<std::uint32_t>());
     routed.route =

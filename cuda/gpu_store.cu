@@ -11,6 +11,7 @@
 #include "cuda/tier.cuh"
 #include "cuda/update.cuh"
 #include "cuda/usage.cuh"
+#include "host/core/peak_use.h"
 
 namespace hotrow::gpu {
 namespace {
@@ -233,6 +234,15 @@ class GpuStore final : public TableStore {
     return before - stats(table).rows;
   }
 
+  // A graph has the addresses of the scratch, so after a capture it stays.
+  void trim_if_stale() override {
+    if (replays_.are_possible() || !scratch_use_.take_if_stale()) return;
+    planner_ = {};
+    new_keys_ = {};
+    ids_ = {};
+    claims_ = {};
+  }
+
   void synchronize() override {
     const DeviceGuard guard(queue_.ordinal);
     states_.refresh();
@@ -271,6 +281,8 @@ class GpuStore final : public TableStore {
   void run(const Batch& batch, Purpose purpose, const Work& work) {
     const DeviceGuard guard(queue_.ordinal);
     if (queue_.is_capturing()) return capture(batch, purpose.access, work);
+    scratch_use_.note(batch);
+    trim_if_stale();
     if (replays_.are_possible() && purpose.access >= Access::kInsert) synchronize();
     states_.poll();
     report_refusals();
@@ -485,6 +497,7 @@ class GpuStore final : public TableStore {
   Replays replays_;
 
   Upload upload_;
+  PeakUse scratch_use_;
   Planner planner_;
   NewKeyCounter new_keys_;
   Scratch ids_, claims_;

@@ -36,6 +36,7 @@ add_executable(hotrow_tests
   cluster/roster_test.cpp
   core/arithmetic_test.cpp
   core/buffer_pool_test.cpp
+  core/peak_use_test.cpp
   core/precision_test.cpp
   core/table_store_test.cpp
   cpu/page_pool_test.cpp

@@ -30,6 +30,7 @@ constexpr Duration kDrainTimeout{2000};
 // Not every transport signals the progress of a transfer, so sleep only briefly during one.
 constexpr Duration kBriefSleep{1};
 constexpr Duration kIdleSleep{1000};
+constexpr Duration kTrimInterval{500};
 constexpr std::size_t kEventsPerStep = 64;
 
 void run_guarded(const std::function<void()>& task) {
@@ -54,6 +55,7 @@ GpuPayloads gpu_payloads_wanted() {
 WorkerOptions options_for(const Device& device, const Stager& stager) {
   WorkerOptions options{.host_pool = stager.staging_pool(), .gpu_payloads = gpu_payloads_wanted()};
   if (device.is_gpu()) options.gpu_pool = stager.working_pool();
+  options.other_pools = {stager.working_pool()};
   options.on_thread_start = [&device] { device.bind_thread(); };
   return options;
 }
@@ -165,8 +167,14 @@ void Worker::run_after(Duration delay, std::function<void()> task) {
 
 void Worker::drive(const std::stop_token& stop) {
   const std::stop_callback wake(stop, [this] { eventfd_write(doorbell_.get(), 1); });
+  Deadline next_trim(kTrimInterval);
   Clock::time_point last_event = Clock::now();
   while (!stop.stop_requested()) {
+    // A timer would count as an event, after which the thread lingers.
+    if (next_trim.passed()) {
+      run_guarded([this] { trim_stale_pools(); });
+      next_trim = Deadline(kTrimInterval);
+    }
     const bool polls = std::ranges::any_of(ucx_workers_, &UcxWorker::needs_polling);
     if (step()) {
       last_event = Clock::now();
@@ -180,6 +188,11 @@ void Worker::drive(const std::stop_token& stop) {
   while ((step() || std::ranges::any_of(ucx_workers_, &UcxWorker::is_busy)) && !deadline.passed())
     std::this_thread::yield();
   ucx_workers_.clear();
+}
+
+void Worker::trim_stale_pools() const {
+  options_.host_pool.trim_if_stale();
+  for (const BufferPool& pool : options_.other_pools) pool.trim_if_stale();
 }
 
 bool Worker::run_tasks() {

@@ -33,6 +33,8 @@ struct WorkerOptions {
   GpuPayloads gpu_payloads = GpuPayloads::kWhereFast;
   // Runs first on the worker's thread.
   std::function<void()> on_thread_start{};
+  // The worker trims these when they are stale, as it does host_pool.
+  std::vector<BufferPool> other_pools{};
 };
 
 // Options that deliver payloads to the stager's device, which must outlive the worker.
@@ -92,6 +94,7 @@ class Worker {
   bool step();
   bool run_tasks();
   void sleep_until_event();
+  void trim_stale_pools() const;
 
   WorkerOptions options_;
   std::unique_ptr<ProcessClaim> claim_;

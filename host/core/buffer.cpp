@@ -1,6 +1,7 @@
 #include "host/core/buffer.h"
 
 #include <fmt/format.h>
+#include <malloc.h>
 #include <sys/mman.h>
 
 #include <new>
@@ -19,5 +20,7 @@ Buffer allocate_host(std::size_t bytes) {
   const auto release = [alignment](std::byte* owned) { ::operator delete(owned, alignment); };
   return {{data, release}, bytes, false};
 }
+
+void return_freed_memory() { malloc_trim(0); }
 
 }  // namespace hotrow

@@ -39,4 +39,7 @@ class Buffer {
 // Aligned to a cache line, and if it is large to a huge page. Throws OutOfMemory.
 Buffer allocate_host(std::size_t bytes);
 
+// The C library keeps much of what is freed. This returns it to the system, which is slow.
+void return_freed_memory();
+
 }  // namespace hotrow

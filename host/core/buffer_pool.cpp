@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "host/core/host_device.h"
+#include "host/core/peak_use.h"
 #include "hotrow/error.h"
 
 namespace hotrow {
@@ -41,23 +42,41 @@ struct BufferPool::Shelves {
     }
   }
 
+  void note_taken(const Buffer& buffer) {
+    const std::lock_guard lock(mutex);
+    lent_bytes += buffer.size();
+  }
+
   void give_back(const Buffer& buffer) {
     const std::lock_guard lock(mutex);
+    use.note(lent_bytes);
+    lent_bytes -= buffer.size();
     if (idle_bytes + buffer.size() > kMaxIdleBytes) return;
     idle_bytes += buffer.size();
     idle.emplace(buffer.size(), buffer);
   }
 
   void release_idle() {
+    // Freeing is slow, so it comes after the lock is released.
+    std::multimap<std::size_t, Buffer> freed;
     const std::lock_guard lock(mutex);
-    idle.clear();
+    freed.swap(idle);
     idle_bytes = 0;
+  }
+
+  bool is_stale() {
+    const std::lock_guard lock(mutex);
+    use.note(lent_bytes);
+    return use.take_if_stale();
   }
 
   const Allocate allocate;
   std::mutex mutex;
-  std::multimap<std::size_t, Buffer> idle;  // guarded by mutex
-  std::size_t idle_bytes = 0;               // guarded by mutex
+  // Guarded by mutex.
+  std::multimap<std::size_t, Buffer> idle;
+  std::size_t idle_bytes = 0;
+  std::size_t lent_bytes = 0;
+  PeakUse use;
 };
 
 BufferPool::BufferPool(Allocate allocate)
@@ -65,11 +84,20 @@ BufferPool::BufferPool(Allocate allocate)
 
 void BufferPool::trim() const { shelves_->release_idle(); }
 
+void BufferPool::trim_if_stale() const {
+  if (!shelves_->is_stale()) return;
+  trim();
+  return_freed_memory();
+}
+
 Buffer BufferPool::acquire(std::size_t bytes) const {
   if (bytes == 0) return {};
   const Buffer whole = shelves_->take(size_class(bytes));
+  shelves_->note_taken(whole);
   const auto give_back = [shelves = shelves_, whole](std::byte*) { shelves->give_back(whole); };
-  return {{whole.data(), give_back}, bytes, whole.on_gpu()};
+  Buffer lent({whole.data(), give_back}, bytes, whole.on_gpu());
+  trim_if_stale();
+  return lent;
 }
 
 }  // namespace hotrow

@@ -18,6 +18,9 @@ class BufferPool {
   Buffer acquire(std::size_t bytes) const;
   // Frees the buffers that nobody holds.
   void trim() const;
+  // The same, but only if PeakUse finds that the traffic which needed them has passed. Acquiring
+  // does this too, so only a pool that may fall idle needs the call, about once a second.
+  void trim_if_stale() const;
 
  private:
   struct Shelves;

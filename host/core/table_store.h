@@ -94,6 +94,10 @@ class TableStore {
   // Also throws for a queued operation that the device refused because of its offsets, or in
   // a CUDA graph for lack of room.
   virtual void synchronize() = 0;
+
+  // Frees the scratch of large calls, if PeakUse finds that they have passed. Calls do this too, so
+  // only a store that may fall idle needs it, about once a second.
+  virtual void trim_if_stale() = 0;
 };
 
 }  // namespace hotrow

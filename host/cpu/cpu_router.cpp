@@ -2,10 +2,12 @@
 
 #include <vector>
 
+#include "host/core/peak_use.h"
 #include "host/core/stager.h"
 #include "host/cpu/gather.h"
 #include "host/cpu/key_groups.h"
 #include "host/cpu/reduce.h"
+#include "host/cpu/thread_scratch.h"
 
 namespace hotrow::cpu {
 namespace {
@@ -40,8 +42,8 @@ class RoutedKeys {
 
   void write_rows(float* const* cells, std::span<const Feature> features, std::uint32_t dim,
                   Repeats repeats) const {
-    thread_local std::vector<Term> terms;
-    thread_local std::vector<float*> targets;
+    thread_local ThreadVector<Term> terms;
+    thread_local ThreadVector<float*> targets;
     targets.resize(places_.size());
     std::ranges::transform(places_, targets.begin(),
                            [&](Place place) { return place.row(cells, dim); });
@@ -96,6 +98,8 @@ class CpuRouter final : public Router {
 
   Routed route(Batch batch, const Packing& packing, Stager& stager) override {
     batch.check_offsets();
+    scratch_use_.note(batch);
+    if (scratch_use_.take_if_stale()) release_scratch();
     RoutedTables tables = group(batch, packing.shards);
     Routed routed;
     for (const auto& table : tables) {
@@ -109,6 +113,12 @@ class CpuRouter final : public Router {
   }
 
  private:
+  void release_scratch() {
+    last_.clear();
+    std::vector<const float*>().swap(sources_);
+    threads_.release_scratch();
+  }
+
   // A push usually names the keys of the pull before it, and then finds them grouped.
   RoutedTables group(const Batch& batch, ShardMap shards) {
     RoutedTables tables = std::exchange(last_, {});
@@ -156,6 +166,7 @@ class CpuRouter final : public Router {
   }
 
   ThreadPool& threads_;
+  PeakUse scratch_use_;
   RoutedTables last_;
   ShardMap last_shards_;
   std::vector<const float*> sources_;  // scratch for the routes

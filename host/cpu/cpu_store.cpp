@@ -4,9 +4,11 @@
 #include <atomic>
 #include <bit>
 
+#include "host/core/peak_use.h"
 #include "host/cpu/gather.h"
 #include "host/cpu/record_copies.h"
 #include "host/cpu/resolution.h"
+#include "host/cpu/thread_scratch.h"
 
 namespace hotrow::cpu {
 namespace {
@@ -89,6 +91,7 @@ class CpuStore final : public TableStore {
   }
 
   void lookup(const Batch& batch, OnMiss on_miss) override {
+    begin_call(batch);
     batch.check_offsets();
     const bool is_pull = on_miss == OnMiss::kInsert;
     if (!takes_whole_tables(batch)) return lookup_by_partition(batch, is_pull);
@@ -135,6 +138,7 @@ class CpuStore final : public TableStore {
   }
 
   void erase(const Batch& batch) override {
+    begin_call(batch);
     resolve(batch, [](const Segment&, Share& share) {
       share.find(0);
       share.erase();
@@ -203,6 +207,7 @@ class CpuStore final : public TableStore {
   }
 
   std::vector<std::vector<Key>> absent_keys(const Batch& batch) override {
+    begin_call(batch);
     resolve(batch, [&](const Segment& segment, Share& share) {
       share.find(0);
       share.note_use(tables_[segment.table].stats.steps, false);
@@ -215,6 +220,7 @@ class CpuStore final : public TableStore {
   }
 
   std::vector<std::uint32_t> enter(const Batch& batch) override {
+    begin_call(batch);
     give_rows(batch, Gate::kOff, true, [](const Segment&, Share&) {});
     std::vector<std::uint32_t> pulls(batch.size());
     for (const Feature& feature : batch.features()) {
@@ -252,7 +258,21 @@ class CpuStore final : public TableStore {
 
   void synchronize() override {}
 
+  void trim_if_stale() override {
+    if (!scratch_use_.take_if_stale()) return;
+    resolutions_.clear();
+    term_lists_.clear();
+    std::vector<const float*>().swap(sources_);
+    threads_.release_scratch();
+  }
+
  private:
+  // It may free the scratch, so it comes before any use of that.
+  void begin_call(const Batch& batch) {
+    scratch_use_.note(batch);
+    trim_if_stale();
+  }
+
   PartitionedTable empty_table(const TableSpec& spec) {
     PartitionedTable table{.spec = spec, .partitions = {}, .stats = {}};
     for (unsigned i = 0; i < partition_count_; ++i) {
@@ -297,7 +317,7 @@ class CpuStore final : public TableStore {
   }
 
   static void gather_whole(const Batch& batch, const Segment& segment, Share& share) {
-    thread_local std::vector<const float*> sources;
+    thread_local ThreadVector<const float*> sources;
     sources.resize(std::max<std::size_t>(sources.size(), segment.size()));
     share.list_sources(sources.data());
     gather(batch, segment, sources);
@@ -407,6 +427,7 @@ class CpuStore final : public TableStore {
   // apply(segment, share, terms) changes the records, and returns how many it skipped.
   template <class Apply>
   void write(const Batch& batch, Gate gate, const Apply& apply) {
+    begin_call(batch);
     batch.check_offsets();
     const std::vector<Segment>& segments = batch.segments();
     term_lists_.resize(std::max(term_lists_.size(), segments.size()));
@@ -431,6 +452,7 @@ class CpuStore final : public TableStore {
   std::vector<PartitionedTable> tables_;
 
   // Scratch, kept between calls.
+  PeakUse scratch_use_;
   std::vector<Resolution> resolutions_;  // by segment
   std::vector<const float*> sources_;
   std::vector<std::vector<Term>> term_lists_;

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "host/cpu/simd.h"
+#include "host/cpu/thread_scratch.h"
 
 namespace hotrow::cpu {
 namespace {
@@ -25,8 +26,8 @@ Finder::Finder(std::span<const Partition> partitions) {
 }
 
 void Finder::find(std::span<const Key> keys, std::span<float*> records, std::size_t floats) const {
-  thread_local std::vector<std::uint64_t> hashed;
-  thread_local std::vector<std::uint32_t> unsettled;
+  thread_local ThreadVector<std::uint64_t> hashed;
+  thread_local ThreadVector<std::uint32_t> unsettled;
   hashed.resize(std::max(hashed.size(), keys.size() + kPrefetchDistance));
   unsettled.resize(std::max(unsettled.size(), keys.size()));
   vectorised([=, table = ref(), hashes = hashed.data(), later = unsettled.data()] {

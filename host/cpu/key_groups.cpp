@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "host/cpu/simd.h"
+#include "host/cpu/thread_scratch.h"
 
 namespace hotrow::cpu {
 namespace {
@@ -16,7 +17,7 @@ constexpr std::size_t kCachedKeys = 16'384;
 
 std::span<const Key> keys_of(std::span<const Feature> features) {
   if (features.size() == 1) return {features.front().keys, features.front().key_count};
-  thread_local std::vector<Key> joined;
+  thread_local ThreadVector<Key> joined;
   joined.clear();
   for (const Feature& feature : features) {
     joined.insert(joined.end(), feature.keys, feature.keys + feature.key_count);
@@ -38,9 +39,9 @@ template <class Slot>
 void KeyGroups::assign_with(std::span<const Key> keys, std::size_t slot_count,
                             const Finder* finder) {
   // A hash set of group numbers, shared by a thread's lists so that it stays in cache.
-  thread_local std::vector<Slot> set;
-  thread_local std::vector<Key> seen;
-  thread_local std::vector<std::uint64_t> hashed;
+  thread_local ThreadVector<Slot> set;
+  thread_local ThreadVector<Key> seen;
+  thread_local ThreadVector<std::uint64_t> hashed;
   set.assign(slot_count, std::numeric_limits<Slot>::max());
   seen.resize(std::max(seen.size(), keys.size()));
   hashed.resize(std::max(hashed.size(), keys.size() + kPrefetchDistance));

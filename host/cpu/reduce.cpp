@@ -7,6 +7,7 @@
 
 #include "host/core/buffer.h"
 #include "host/cpu/simd.h"
+#include "host/cpu/thread_scratch.h"
 
 namespace hotrow::cpu {
 namespace {
@@ -34,7 +35,7 @@ struct Workspace {
   Buffer next_record = allocate_host(sizeof(float) * (1 + kMaxSlots) * kMaxDim);
 
   static Workspace& of_this_thread() {
-    thread_local Workspace workspace;
+    thread_local ThreadScratch<Workspace> workspace;
     return workspace;
   }
 

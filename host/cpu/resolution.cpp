@@ -5,6 +5,7 @@
 
 #include "host/cpu/gather.h"
 #include "host/cpu/record_copies.h"
+#include "host/cpu/thread_scratch.h"
 
 namespace hotrow::cpu {
 namespace {
@@ -153,7 +154,7 @@ void Resolution::deal(std::span<Partition> partitions, std::span<const Feature> 
 
 // A stable counting sort.
 void Resolution::deal_keys(const Finder& finder) {
-  thread_local std::vector<std::uint8_t> owners;
+  thread_local ThreadVector<std::uint8_t> owners;
   owners.resize(dealt_keys_.size());
   vectorised([keys = std::span(dealt_keys_), owner = owners.data(), table = finder.ref()] {
     for (std::size_t i = 0; i < keys.size(); ++i) {

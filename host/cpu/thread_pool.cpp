@@ -2,7 +2,9 @@
 
 #include <utility>
 
+#include "host/core/buffer.h"
 #include "host/core/deadline.h"
+#include "host/cpu/thread_scratch.h"
 
 namespace hotrow::cpu {
 namespace {
@@ -46,6 +48,12 @@ void ThreadPool::run(std::size_t count, std::size_t keys, const Task& task) {
   finished_.wait(lock, all_idle);
   task_ = nullptr;
   if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
+}
+
+void ThreadPool::release_scratch() {
+  helpers_.clear();  // Theirs ends with them, and the next large job starts new ones.
+  release_thread_scratch();
+  return_freed_memory();
 }
 
 void ThreadPool::help(unsigned thread, const std::stop_token& stop) {

@@ -29,6 +29,9 @@ class ThreadPool {
   // the size of the whole job.
   void run(std::size_t count, std::size_t keys, const Task& task);
 
+  // Frees the ThreadScratch of all its threads, and returns freed memory to the system.
+  void release_scratch();
+
  private:
   // The tasks that one thread starts on. Job after job it gets the same ones, whose data is still
   // in its cache. When they run out it helps the others.

@@ -1,5 +1,8 @@
 #include "host/core/buffer_pool.h"
 
+#include <thread>
+
+#include "host/core/deadline.h"
 #include "tests/support/testing.h"
 
 namespace hotrow::test {
@@ -34,6 +37,22 @@ TEST(BufferPool, FreesIdleBuffersWhenMemoryRunsOut) {
   pool.acquire(10'000);
   const Buffer larger = pool.acquire(50'000);
   EXPECT_THROW(pool.acquire(1), OutOfMemory);
+}
+
+TEST(BufferPool, FreesALargeBufferOnceOnlySmallOnesAreWanted) {
+  std::vector<std::weak_ptr<std::byte>> made;
+  const BufferPool pool([&](std::size_t bytes) {
+    const auto data = std::make_shared<std::byte>();
+    made.push_back(data);
+    return Buffer(data, bytes, false);
+  });
+  pool.acquire(256 << 20);
+  for (const Deadline deadline(std::chrono::seconds(30));
+       !made[0].expired() && !deadline.passed();) {
+    pool.acquire(1000);
+    std::this_thread::sleep_for(Duration(10));
+  }
+  EXPECT_TRUE(made[0].expired());
 }
 
 }  // namespace

@@ -1,6 +1,9 @@
 // How much of a GPU, and of pinned memory, a shard really takes.
 
+#include <thread>
+
 #include "cuda/allocator.h"
+#include "host/core/deadline.h"
 #include "host/device/open_device.h"
 #include "tests/support/testing.h"
 #include "transport/capabilities.h"
@@ -145,6 +148,21 @@ TEST(CudaMemory, RunningOutOfItChangesNothing) {
   EXPECT_EQ(table.read(key_range(0, 2)), before);
   table.pull(key_range(2, 1));
   EXPECT_EQ(table.size(), 3U);
+}
+
+TEST(CudaMemory, TheScratchOfALargeCallReturnsOnceCallsAreSmall) {
+  HOTROW_NEED_GPUS(1);
+  Client client({.device = "cuda"});
+  const Table table = client.table("t", {1});
+  const std::vector<float> row = table.pull(key_range(0, 1));
+  const GpuUse use;
+  table.read(std::vector<Key>(6 * kMiB));
+  EXPECT_GE(use.bytes(), kPoolStep);
+  for (const Deadline deadline(std::chrono::seconds(60)); use.bytes() != 0;) {
+    ASSERT_FALSE(deadline.passed()) << use.bytes();
+    ASSERT_EQ(table.read(key_range(0, 1)), row);
+    std::this_thread::sleep_for(Duration(50));
+  }
 }
 
 }  // namespace

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <functional>
+#include <vector>
+
+namespace hotrow::cpu {
+
+namespace detail {
+
+// Has an entry that empties each of the calling thread's ThreadScratch objects.
+inline std::vector<std::function<void()>>& scratch_releasers() {
+  thread_local std::vector<std::function<void()>> releasers;
+  return releasers;
+}
+
+}  // namespace detail
+
+// A T that holds scratch memory, for a thread_local variable. Between two calls of a store or
+// router, release_thread_scratch() may replace it with a new T.
+template <class T>
+class ThreadScratch : public T {
+ public:
+  ThreadScratch() {
+    detail::scratch_releasers().emplace_back([this] { static_cast<T&>(*this) = T(); });
+  }
+  ThreadScratch(const ThreadScratch&) = delete;
+  ThreadScratch& operator=(const ThreadScratch&) = delete;
+};
+
+template <class T>
+using ThreadVector = ThreadScratch<std::vector<T>>;
+
+// Frees that of the calling thread.
+inline void release_thread_scratch() {
+  for (const std::function<void()>& release : detail::scratch_releasers()) release();
+}
+
+}  // namespace hotrow::cpu
