@@ -16,6 +16,8 @@ namespace hotrow::transport {
 namespace {
 
 constexpr Duration kAcceptPause{100};
+// Peers never get the last few descriptors, which a checkpoint needs for its files.
+constexpr int kDescriptorsToAccept = 12;
 
 ListenerLimits within_descriptor_limit(ListenerLimits limits) {
   rlimit descriptors{};
@@ -73,6 +75,7 @@ class Listener::State {
 
   void accept() {
     try {
+      require_spare_descriptors(kDescriptorsToAccept);
       if (std::optional<Socket> socket = socket_.accept()) admit(std::move(*socket));
       is_failing_ = false;
     } catch (const Error& error) {

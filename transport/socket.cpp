@@ -4,6 +4,7 @@
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <pthread.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -90,6 +91,19 @@ int await_connection(int socket, const std::string& name, const Deadline& deadli
 int poll_timeout(Clock::time_point end) {
   const Duration::rep left = std::chrono::ceil<Duration>(end - Clock::now()).count();
   return static_cast<int>(std::clamp<Duration::rep>(left, 0, std::numeric_limits<int>::max()));
+}
+
+// Opening some as a trial would keep them from other threads. The kernel hands out the lowest
+// numbers first, so the search starts from the highest.
+void require_spare_descriptors(int count) {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  int number = static_cast<int>(std::min<rlim_t>(limit.rlim_cur, std::numeric_limits<int>::max()));
+  while (count > 0 && number > 0) count -= fcntl(--number, F_GETFD) == -1 ? 1 : 0;
+  if (count > 0) {
+    throw Unavailable(fmt::format("the process is near its limit of {} open files; raise ulimit -n",
+                                  limit.rlim_cur));
+  }
 }
 
 Socket::Socket(int descriptor) : descriptor_(descriptor) {

@@ -13,6 +13,9 @@ namespace hotrow::transport {
 // The milliseconds that poll() has to wait so as not to return before `end`.
 int poll_timeout(Clock::time_point end);
 
+// Throws Unavailable, which names the limit, unless the process may open this many more files.
+void require_spare_descriptors(int count);
+
 // A TCP socket that never blocks. No child process keeps it open, not even one that only forks, so
 // the peer learns of this process's death at once.
 class Socket {

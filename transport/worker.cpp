@@ -32,6 +32,9 @@ constexpr Duration kBriefSleep{1};
 constexpr Duration kIdleSleep{1000};
 constexpr Duration kTrimInterval{500};
 constexpr std::size_t kEventsPerStep = 64;
+// UCX does not recover from running out of descriptors, so it is used only with this many to spare.
+constexpr int kDescriptorsToConnect = 16;
+constexpr int kDescriptorsToStart = 32;
 
 void run_guarded(const std::function<void()>& task) {
   try {
@@ -132,9 +135,12 @@ Buffer Worker::landing_buffer(std::size_t bytes, bool prefers_gpu) const {
 }
 
 UcxWorker& Worker::ucx_worker(const UcxScope& scope) {
+  require_spare_descriptors(kDescriptorsToConnect);
   for (const auto& each : ucx_workers_) {
+    if (each->has_lost_a_port()) each->retire();
     if (each->takes_channels_in(scope)) return *each;
   }
+  require_spare_descriptors(kDescriptorsToStart);
   return *ucx_workers_.emplace_back(std::make_unique<UcxWorker>(scope));
 }
 

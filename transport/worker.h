@@ -61,7 +61,8 @@ class Worker {
   // The task is dropped if the worker is destroyed first.
   void run_after(Duration delay, std::function<void()> task);
   Buffer landing_buffer(std::size_t bytes, bool prefers_gpu) const;
-  // Starts one if there is none for that scope yet.
+  // Starts one if there is none for that scope that can take another connection. Throws
+  // Unavailable if the process has too few descriptors left for that connection.
   UcxWorker& ucx_worker(const UcxScope& scope);
 
   // Calls a handler for as long as a descriptor is ready. The handler must not destroy the watch.

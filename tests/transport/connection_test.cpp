@@ -1,5 +1,6 @@
 #include "transport/connection.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/wait.h>
 
@@ -297,6 +298,38 @@ TEST(Connection, AForkedChildDoesNotHideThatASocketHasClosed) {
   EXPECT_TRUE(is_hung_up_on(peer));
   EXPECT_EQ(kill(child, SIGKILL), 0);
   EXPECT_EQ(waitpid(child, nullptr, 0), child);
+}
+
+// UCX closes its port when it fails to accept there. Shutting the port down makes it fail so.
+TEST(Connection, AListenerWhoseUcxHasLostItsPortOpensAnother) {
+  const transport::Listener listener = echo_listener("ucx");
+  const auto first = connect_to(listener, "ucx");
+  const auto open_descriptors = [] {
+    std::set<int> all;
+    for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd"))
+      all.insert(std::stoi(entry.path().filename()));
+    return all;
+  };
+  std::vector<int> ports;
+  for (const int descriptor : open_descriptors()) {
+    int is_listening = 0;
+    socklen_t length = sizeof is_listening;
+    getsockopt(descriptor, SOL_SOCKET, SO_ACCEPTCONN, &is_listening, &length);
+    sockaddr_in bound{};
+    length = sizeof bound;
+    getsockname(descriptor, reinterpret_cast<sockaddr*>(&bound), &length);
+    if (is_listening != 0 && ntohs(bound.sin_port) != listener.address().port())
+      ports.push_back(descriptor);
+  }
+  ASSERT_EQ(ports.size(), 2U);
+  for (const int port : ports) shutdown(port, SHUT_RDWR);
+  const auto is_open = [](int descriptor) { return fcntl(descriptor, F_GETFD) != -1; };
+  for (const Deadline deadline = ample(); std::ranges::any_of(ports, is_open);) {
+    ASSERT_FALSE(deadline.passed());
+    std::this_thread::sleep_for(1ms);
+  }
+  EXPECT_EQ(connect_to(listener, "ucx")->transport(), first->transport());
+  EXPECT_EQ(finish_head(*first, "still served"), "still served");
 }
 
 // With UCX's cma lane, as with CUDA IPC, the receiver copies from the sender's memory itself.

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <ucs/async/async_fwd.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <map>
 #include <mutex>
@@ -37,6 +38,11 @@ bool is_watched_by_ucx(int descriptor) {
   return ucs_async_modify_handler(descriptor, UCS_EVENT_SET_EVREAD | UCS_EVENT_SET_EVERR) == UCS_OK;
 }
 
+bool is_still_open(ino_t inode, int descriptor) {
+  struct stat facts{};
+  return fstat(descriptor, &facts) == 0 && S_ISSOCK(facts.st_mode) && facts.st_ino == inode;
+}
+
 }  // namespace
 
 // UCX has no call that gives its sockets, so they are found as those that are new.
@@ -46,14 +52,21 @@ PortGuard::PortGuard(const std::function<void()>& make_worker) {
   const std::map<ino_t, int> before = listening_sockets();
   make_worker();
   for (const auto& [inode, descriptor] : listening_sockets()) {
-    if (!before.contains(inode) && is_watched_by_ucx(descriptor)) sockets_.push_back(descriptor);
+    if (!before.contains(inode) && is_watched_by_ucx(descriptor))
+      sockets_.emplace(inode, descriptor);
   }
   close_ports();
 }
 
+bool PortGuard::has_lost_a_port() const {
+  return !std::ranges::all_of(
+      sockets_, [](const auto& each) { return is_still_open(each.first, each.second); });
+}
+
 void PortGuard::open_ports() const {
   const int unused = 0;
-  for (const int socket : sockets_) {
+  for (const auto& [inode, socket] : sockets_) {
+    if (!is_still_open(inode, socket)) continue;
     if (setsockopt(socket, SOL_SOCKET, SO_DETACH_FILTER, &unused, sizeof unused) != 0)
       log_warning("cannot open UCX's port: " + system_error_text());
   }
@@ -63,7 +76,8 @@ void PortGuard::open_ports() const {
 void PortGuard::close_ports() const {
   sock_filter keep_nothing = BPF_STMT(BPF_RET | BPF_K, 0);
   const sock_fprog program{1, &keep_nothing};
-  for (const int socket : sockets_) {
+  for (const auto& [inode, socket] : sockets_) {
+    if (!is_still_open(inode, socket)) continue;
     if (setsockopt(socket, SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program) != 0)
       log_warning("cannot close UCX's port to strangers: " + system_error_text());
   }

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <sys/types.h>
+
 #include <cstddef>
 #include <functional>
-#include <vector>
+#include <map>
 
 namespace hotrow::transport {
 
@@ -13,6 +15,10 @@ class PortGuard {
  public:
   // Guards the ports that `make_worker` has UCX open.
   explicit PortGuard(const std::function<void()>& make_worker);
+
+  // UCX closes a port for good if it cannot accept a connection there, as when the process is out
+  // of descriptors. No further peer can then reach that worker over TCP.
+  bool has_lost_a_port() const;
 
   // The ports take connections for as long as one of these exists.
   class Opening {
@@ -30,8 +36,9 @@ class PortGuard {
   void open_ports() const;
   void close_ports() const;
 
-  // UCX owns these descriptors.
-  std::vector<int> sockets_;
+  // The descriptors by inode. UCX owns them, so one may have been closed and given to another
+  // socket.
+  std::map<ino_t, int> sockets_;
   std::size_t openings_ = 0;
 };
 

@@ -26,6 +26,7 @@ class UcxWorker {
   bool takes_channels_in(const UcxScope& scope) const { return !is_retired_ && scope == scope_; }
   // It takes no more channels, and is finished once those that it has are gone.
   void retire() { is_retired_ = true; }
+  bool has_lost_a_port() const { return ports_.has_lost_a_port(); }
   bool is_finished() const { return is_retired_ && channels_.empty() && !is_busy(); }
   // Whether a UCX operation is under way.
   bool is_busy() const { return operations_ != 0; }
