@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <utility>
+#include <vector>
 
 namespace hotrow::transport {
 namespace {
@@ -10,6 +11,7 @@ namespace {
 constexpr std::size_t kMaxStrangerHeadBytes = 1024;
 // One peer gets this many reads before the others have their turn.
 constexpr int kReadsPerTurn = 16;
+constexpr std::size_t kDroppedBytesPerRead = std::size_t{256} << 10;
 
 msghdr message_of(std::array<iovec, 3>& parts) {
   msghdr message{};
@@ -27,8 +29,13 @@ std::array<iovec, 3> SocketChannel::Transfer::remainder() {
   std::size_t to_skip = bytes_moved;
   for (iovec& part : parts) {
     const std::size_t skipped = std::min(to_skip, part.iov_len);
-    part = {static_cast<char*>(part.iov_base) + skipped, part.iov_len - skipped};
+    if (part.iov_base != nullptr) part.iov_base = static_cast<char*>(part.iov_base) + skipped;
+    part.iov_len -= skipped;
     to_skip -= skipped;
+  }
+  if (payload.is_dropped()) {
+    thread_local std::vector<char> unwanted(kDroppedBytesPerRead);
+    parts.back() = {unwanted.data(), std::min(unwanted.size(), parts.back().iov_len)};
   }
   return parts;
 }

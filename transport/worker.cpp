@@ -123,6 +123,7 @@ Worker::Worker(WorkerOptions options)
 Worker::~Worker() = default;
 
 Buffer Worker::landing_buffer(std::size_t bytes, bool prefers_gpu) const {
+  if (bytes > options_.largest_payload) return Buffer::dropped(bytes);
   if (prefers_gpu && options_.gpu_pool) {
     try {
       return options_.gpu_pool->acquire(bytes);

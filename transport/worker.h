@@ -13,6 +13,7 @@
 #include "host/core/buffer_pool.h"
 #include "host/core/deadline.h"
 #include "host/core/file_descriptor.h"
+#include "host/core/message.h"
 #include "host/core/stager.h"
 #include "transport/ucx/scope.h"
 
@@ -31,6 +32,8 @@ struct WorkerOptions {
   // Where those that were sent from GPU memory land instead.
   std::optional<BufferPool> gpu_pool{};
   GpuPayloads gpu_payloads = GpuPayloads::kWhereFast;
+  // A payload of more bytes is not taken in. Its message arrives with a Buffer::dropped.
+  std::size_t largest_payload = kMaxPayloadBytes;
   // Runs first on the worker's thread.
   std::function<void()> on_thread_start{};
   // The worker trims these when they are stale, as it does host_pool.
@@ -60,6 +63,7 @@ class Worker {
 
   // The task is dropped if the worker is destroyed first.
   void run_after(Duration delay, std::function<void()> task);
+  // It is a Buffer::dropped if the payload is too large to take in.
   Buffer landing_buffer(std::size_t bytes, bool prefers_gpu) const;
   // Starts one if there is none for that scope that can take another connection. Throws
   // Unavailable if the process has too few descriptors left for that connection.

@@ -16,6 +16,10 @@ class Buffer {
   Buffer(std::shared_ptr<std::byte> data, std::size_t size, bool on_gpu)
       : data_(std::move(data)), size_(size), on_gpu_(on_gpu) {}
 
+  // Stands for a payload of that size which was passed over as it arrived. It has no bytes to read.
+  static Buffer dropped(std::size_t size) { return {nullptr, size, false}; }
+  bool is_dropped() const { return data_ == nullptr && size_ != 0; }
+
   std::byte* data() const { return data_.get(); }
   std::size_t size() const { return size_; }
   bool on_gpu() const { return on_gpu_; }

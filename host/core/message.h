@@ -16,6 +16,13 @@ inline InvalidArgument payload_too_large() {
                          " bytes to or from a shard; split this one into several");
 }
 
+// The answer to a request whose payload is a Buffer::dropped.
+inline OutOfMemory payload_past_memory(std::size_t bytes, std::size_t limit) {
+  return OutOfMemory("a call of " + std::to_string(bytes) +
+                     " bytes would pass the memory limit of " + std::to_string(limit) +
+                     "; send fewer keys at once, or raise the memory");
+}
+
 // What processes send each other: a head that the host reads, and bulk data that it need not.
 struct Message {
   std::string head{};

@@ -12,8 +12,7 @@ struct Server::Parts {
       : service(std::make_shared<ShardService>(
             options, options.data_dir.empty() ? checkpoint::Storage::nowhere()
                                               : checkpoint::Storage::below(options.data_dir))),
-        worker(std::make_shared<transport::Worker>(
-            transport::options_for(service->device(), service->stager()))),
+        worker(std::make_shared<transport::Worker>(service->worker_options())),
         listener(worker, address, {protocol::kService, transport::token_or_default(options.token)},
                  {[this](transport::Request request) { service->submit(std::move(request)); },
                   [this](transport::ConnectionId id) { service->disconnect(id); }}) {}

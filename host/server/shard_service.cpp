@@ -10,6 +10,17 @@ namespace hotrow {
 namespace {
 
 constexpr const char* kStopped = "it has stopped";
+constexpr Duration kTrimInterval{500};
+// A payload of this size is taken in under any memory limit, so that a link can be measured.
+constexpr std::size_t kAlwaysTakenBytes = std::size_t{4} << 20;
+
+bool is_write(const std::string& head) {
+  try {
+    return std::holds_alternative<protocol::Write>(protocol::decode<protocol::Request>(head));
+  } catch (const Error&) {
+    return false;
+  }
+}
 
 ShardSite site_of(const ServerOptions& options, checkpoint::Storage storage) {
   if (options.shard < 0 || options.shard >= options.shard_count) {
@@ -81,9 +92,16 @@ ShardService::ShardService(const ServerOptions& options, checkpoint::Storage sto
     : device_(open_device(options.device, options.threads)),
       stager_(*device_),
       shard_(stager_, {options.memory, options.host_memory}, site_of(options, std::move(storage))),
-      handler_(std::make_unique<RequestHandler>(shard_)) {
+      handler_(std::make_unique<RequestHandler>(shard_)),
+      memory_limit_(shard_.tables().store().budget().limit()) {
   if (!options.restore.empty()) restore_at_start(shard_, options);
   thread_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
+}
+
+transport::WorkerOptions ShardService::worker_options() const {
+  transport::WorkerOptions options = transport::options_for(*device_, stager_);
+  if (memory_limit_ != 0) options.largest_payload = std::max(memory_limit_, kAlwaysTakenBytes);
+  return options;
 }
 
 void ShardService::submit(transport::Request request) {
@@ -110,19 +128,38 @@ void ShardService::stop() {
 
 void ShardService::serve(const std::stop_token& stop) {
   device_->bind_thread();
+  Deadline next_trim(kTrimInterval);
   while (!stop.stop_requested()) {
-    const Clock::time_point next_expiry = handler_->expire();
+    if (next_trim.passed()) {
+      trim_if_stale();
+      next_trim = Deadline(kTrimInterval);
+    }
+    const Clock::time_point wake = std::min(handler_->expire(), next_trim.time());
     std::unique_lock lock(mutex_);
-    if (!arrived_.wait_until(lock, stop, next_expiry, [&] { return !events_.empty(); })) continue;
+    if (!arrived_.wait_until(lock, stop, wake, [&] { return !events_.empty(); })) continue;
     const Event event = std::move(events_.front());
     events_.pop_front();
     lock.unlock();
     if (const auto* request = std::get_if<transport::Request>(&event)) {
-      handler_->handle(*request);
+      handle(*request);
     } else {
       handler_->disconnect(std::get<transport::ConnectionId>(event));
     }
   }
+}
+
+// A write goes on even without its payload, and fails where it would be applied. It so keeps its
+// place in a step, for which the other workers are waiting.
+void ShardService::handle(const transport::Request& request) {
+  const auto& [head, payload] = request.message;
+  if (!payload.is_dropped() || is_write(head)) return handler_->handle(request);
+  request.respond(transport::Reply::failure(payload_past_memory(payload.size(), memory_limit_)));
+}
+
+void ShardService::trim_if_stale() {
+  stager_.working_pool().trim_if_stale();
+  stager_.staging_pool().trim_if_stale();
+  shard_.tables().store().trim_if_stale();
 }
 
 std::unique_ptr<transport::Requester> connect_directly(std::shared_ptr<ShardService> service,

@@ -9,6 +9,7 @@
 
 #include "host/server/request_handler.h"
 #include "hotrow/server.h"
+#include "transport/worker.h"
 
 namespace hotrow {
 
@@ -20,7 +21,8 @@ class ShardService {
   ShardService(const ServerOptions& options, checkpoint::Storage storage);
 
   const Device& device() const { return *device_; }
-  const Stager& stager() const { return stager_; }
+  // For the transport that brings its requests.
+  transport::WorkerOptions worker_options() const;
 
   // Neither blocks. Each connection's window bounds the queue.
   void submit(transport::Request request);
@@ -33,11 +35,14 @@ class ShardService {
   using Event = std::variant<transport::Request, transport::ConnectionId>;
 
   void serve(const std::stop_token& stop);
+  void handle(const transport::Request& request);
+  void trim_if_stale();
 
   std::unique_ptr<Device> device_;
   Stager stager_;
   ShardRequests shard_;
   std::unique_ptr<RequestHandler> handler_;
+  std::size_t memory_limit_;
 
   std::mutex mutex_;
   std::condition_variable_any arrived_;

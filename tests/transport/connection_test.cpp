@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include <algorithm>
+#include <atomic>
 #include <csignal>
 #include <cstring>
 #include <fstream>
@@ -201,6 +202,34 @@ TEST_P(ConnectionTest, APeerPastTheLimitIsToldSo) {
   EXPECT_THAT([&] { connect_to(listener, GetParam()); },
               fails_with<InvalidArgument>("its limit of 2 connections"));
   EXPECT_EQ(finish_head(*first, "still served"), "still served");
+}
+
+TEST_P(ConnectionTest, APayloadPastTheLimitIsPassedOverAndItsHeadArrivesInOrder) {
+  constexpr std::size_t kLimit = 1000;
+  std::atomic<std::size_t> most_taken = 0;
+  const BufferPool pool([&](std::size_t bytes) {
+    most_taken = std::max(most_taken.load(), bytes);
+    return allocate_host(bytes);
+  });
+  std::string heads;
+  const auto describe_payload = [&](const transport::Request& request) {
+    const auto& [head, payload] = request.message;
+    heads += head;
+    request.respond({{heads + (payload.is_dropped() ? " dropped " : " took ") +
+                      std::to_string(payload.size())}});
+  };
+  const transport::Listener listener(std::make_shared<transport::Worker>(transport::WorkerOptions{
+                                         .host_pool = pool, .largest_payload = kLimit}),
+                                     Address("127.0.0.1:0"), {"echo", "secret"},
+                                     {describe_payload});
+  const auto connection = connect_to(listener, GetParam());
+  auto large = connection->request({"a", patterned(5 << 20)}, ample());
+  auto small = connection->request({"b", patterned(kLimit + 1)}, ample());
+  auto fitting = connection->request({"c", patterned(kLimit)}, ample());
+  EXPECT_EQ(finish(std::move(large)).head, "a dropped 5242880");
+  EXPECT_EQ(finish(std::move(small)).head, "ab dropped 1001");
+  EXPECT_EQ(finish(std::move(fitting)).head, "abc took 1000");
+  EXPECT_EQ(most_taken, 4096U);
 }
 
 TEST_P(ConnectionTest, StrayBytesLeaveItServing) {

@@ -118,6 +118,11 @@ struct UcxChannel::Callback {
       const bool is_rendezvous = (details->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0;
       Buffer landing = channel.worker_.landing_buffer(
           size, is_rendezvous && frame.is_from_gpu != 0 && channel.supports_cuda());
+      // Where a rendezvous is not taken up, UCX tells the sender that it has ended.
+      if (landing.is_dropped()) {
+        channel.finish_payload(frame.sequence, landing);
+        return UCS_OK;
+      }
       if (is_rendezvous) {
         channel.fetch_payload(frame.sequence, std::move(landing), data);
         return UCS_INPROGRESS;
