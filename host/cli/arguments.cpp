@@ -166,7 +166,8 @@ CLI::App& add_launch(CLI::App& app, LaunchArguments& arguments) {
   add_memory_options(launch, arguments.memory, arguments.host_memory);
   add_path(launch, "--data-dir", arguments.data_dir, "The servers' folder for checkpoints");
   add_metrics_option(launch, arguments.metrics);
-  add_seconds(launch, "--timeout", arguments.timeout, "Seconds that workers get after SIGTERM");
+  add_seconds(launch, "--timeout", arguments.timeout,
+              "Seconds that workers get to save after a signal");
   launch.footer("The command and its arguments come last, after --");
   return launch;
 }

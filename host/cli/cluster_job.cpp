@@ -7,8 +7,8 @@
 #include "host/checkpoint/series.h"
 #include "host/cli/report.h"
 #include "host/cli/shard_host.h"
+#include "host/cli/stop_request.h"
 #include "host/cluster/chief.h"
-#include "host/cluster/signal_watch.h"
 #include "host/core/require.h"
 #include "host/device/open_device.h"
 #include "host/train/elastic_worker.h"
@@ -54,7 +54,6 @@ class ClusterProcess {
         client_(arguments.worker(0)) {
     client_.device = resolve_device(arguments.device, node.turn);
     client_.threads = arguments.threads;
-    if (!settings_.checkpoints.folder.empty()) termination_.emplace(std::vector{SIGTERM});
     cluster::MemberOptions member = describe_self();
     if (node.is_chief) start_chief(member);
     if (const std::optional<int> shard = node.shard())
@@ -73,7 +72,7 @@ class ClusterProcess {
 
  private:
   bool is_in_group() const { return has_queue_ ? node_.is_chief : node_.worker.has_value(); }
-  bool is_terminated() const { return termination_ && termination_->has_signal(); }
+  bool is_terminated() const { return stop_.has_come(); }
 
   cluster::MemberOptions describe_self() const {
     cluster::MemberOptions member = member_options(node_, arguments_.cluster, arguments_.timeout);
@@ -168,7 +167,7 @@ class ClusterProcess {
   const Node& node_;
   bool has_queue_;
   ClientOptions client_;
-  std::optional<cluster::SignalWatch> termination_;
+  StopRequest stop_{settings_};
   std::optional<ShardHost> shard_;
   std::optional<Coordinator> coordinator_;
   std::optional<cluster::Chief> chief_;

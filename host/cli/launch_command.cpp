@@ -8,6 +8,7 @@
 #include "host/cli/local_servers.h"
 #include "host/cluster/process_group.h"
 #include "host/core/environment.h"
+#include "host/core/log.h"
 #include "host/core/require.h"
 #include "transport/handshake.h"
 
@@ -39,10 +40,11 @@ class CommandLauncher {
     require(!command.empty(), "give the command to run, after --");
     command.front() = find_program(command.front());
     start_workers(command, start_servers());
-    const bool was_terminated = relay_output();
+    relay_output();
     for (std::size_t server = 0; server < servers_; ++server) group_.process(server).close_input();
     for (std::size_t server = 0; server < servers_; ++server) group_.expect_exit(server);
-    if (was_terminated) throw cluster::Interrupted{SIGTERM};
+    if (was_signalled_) throw cluster::Interrupted{cluster::stop_signal()};
+    if (output_failure_) std::rethrow_exception(output_failure_);
   }
 
  private:
@@ -83,22 +85,45 @@ class CommandLauncher {
     }
   }
 
-  // Until the workers have ended. Returns whether SIGTERM came, which gives them time to save.
-  bool relay_output() {
-    std::optional<Deadline> grace;
+  // Until the workers have ended, or have had their time to save.
+  void relay_output() {
+    bool has_had_ctrl_c = false;
     while (true) {
       try {
-        const auto line = group_.next_line(grace.value_or(Deadline(kMaxTimeout)));
-        if (!line) return grace.has_value();
-        print_line(fmt::format("[{}] {}", group_.name(line->process), line->text));
+        const auto line = group_.next_line(grace_.value_or(Deadline(kMaxTimeout)));
+        if (!line) return;
+        relay(*line);
+        if (grace_ && grace_->passed()) return;
       } catch (const cluster::Interrupted& interruption) {
-        if (interruption.signal != SIGTERM) throw;
-        if (!grace) grace.emplace(arguments_.timeout);
-        for (std::size_t worker = servers_; worker < group_.size(); ++worker) {
-          group_.allow_end(worker, cluster::ProcessGroup::End::kAny);
-          group_.process(worker).send_signal(SIGTERM);
+        if (interruption.signal == SIGINT) {
+          if (std::exchange(has_had_ctrl_c, true)) throw;
+          log_info(fmt::format("the workers have {} to save; a second Ctrl-C leaves at once",
+                               describe(arguments_.timeout)));
         }
+        was_signalled_ = true;
+        stop_workers();
       }
+    }
+  }
+
+  // The terminal or the pipe's reader may have gone, which must not cost the workers their save.
+  void relay(const cluster::ProcessGroup::Line& line) {
+    if (output_failure_) return;
+    try {
+      print_line(fmt::format("[{}] {}", group_.name(line.process), line.text));
+    } catch (const Error&) {
+      output_failure_ = std::current_exception();
+      stop_workers();
+    }
+  }
+
+  // They get one SIGTERM whatever the cause, since a second could cut their save short.
+  void stop_workers() {
+    if (grace_) return;
+    grace_.emplace(arguments_.timeout);
+    for (std::size_t worker = servers_; worker < group_.size(); ++worker) {
+      group_.allow_end(worker, cluster::ProcessGroup::End::kAny);
+      group_.process(worker).send_signal(SIGTERM);
     }
   }
 
@@ -106,6 +131,10 @@ class CommandLauncher {
   std::size_t servers_;
   std::string token_ = transport::new_token();
   cluster::ProcessGroup group_;
+  // Set once the workers have been told to stop.
+  std::optional<Deadline> grace_;
+  bool was_signalled_ = false;
+  std::exception_ptr output_failure_;
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 
 #include "host/cli/job_data.h"
 #include "host/cli/local_servers.h"
+#include "host/cli/stop_request.h"
 #include "host/cluster/process_group.h"
 #include "host/core/environment.h"
 #include "host/core/errors.h"
@@ -65,15 +66,18 @@ class Launcher {
     }
   }
 
-  // A job with checkpoints passes SIGTERM on to its workers, which then say when they have stopped.
+  // A job with checkpoints passes a signal on to its workers as SIGTERM, and they then say when
+  // they have stopped.
   std::optional<cluster::ProcessGroup::Line> next_line(const Deadline& deadline) {
     while (true) {
       try {
         return group_.next_line(deadline);
       } catch (const cluster::Interrupted& interruption) {
-        if (interruption.signal != SIGTERM || !is_training_ ||
-            arguments_.settings.checkpoints.folder.empty())
-          throw;
+        if (!is_training_ || arguments_.settings.checkpoints.folder.empty()) throw;
+        if (interruption.signal == SIGINT) {
+          if (std::exchange(has_had_ctrl_c_, true)) throw;
+          announce_ctrl_c();
+        }
         for (std::size_t rank = 0; rank < workers_; ++rank)
           group_.process(rank).send_signal(SIGTERM);
       }
@@ -86,7 +90,7 @@ class Launcher {
       return {{"ready", line.text}};
     }
     Json message = Json::parse(line.text, nullptr, false);
-    if (message.contains("stopped")) throw cluster::Interrupted{SIGTERM};
+    if (message.contains("stopped")) throw cluster::Interrupted{cluster::stop_signal()};
     if (message.is_object()) return message;
     log_info(group_.name(line.process) + ": " + line.text);
     return Json::object();
@@ -145,6 +149,7 @@ class Launcher {
   std::size_t total_;
   cluster::ProcessGroup group_;
   bool is_training_ = false;
+  bool has_had_ctrl_c_ = false;
 };
 
 }  // namespace

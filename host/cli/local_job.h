@@ -10,10 +10,10 @@
 //   worker:    {"ready": the address of its shard, or ""}
 //   launcher:  {"servers": the addresses of all shards, "data": the files and their schema}
 //   worker:    {"done": the report}, or at any point {"error": text, "code": ErrorCode}, or
-//              {"stopped": true} once SIGTERM has left nothing to save
+//              {"stopped": true} once a signal has left nothing to save
 //
 // A worker then stays, serving its shard if it has one, until its input ends. So do the servers,
-// which a SIGTERM to the whole job must not end before the workers have saved.
+// which a signal to the whole job must not end before the workers have saved.
 namespace hotrow::cli {
 
 // A job of one worker and no servers, in this process. Returns its report.

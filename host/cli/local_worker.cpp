@@ -8,7 +8,7 @@
 #include "host/cli/local_job.h"
 #include "host/cli/report.h"
 #include "host/cli/shard_host.h"
-#include "host/cluster/signal_watch.h"
+#include "host/cli/stop_request.h"
 #include "host/core/errors.h"
 
 namespace hotrow::cli {
@@ -19,23 +19,18 @@ using Json = nlohmann::ordered_json;
 void send(const Json& message) { print_line(json_line(message)); }
 
 std::string run_worker(const TrainArguments& arguments, const ClientOptions& options,
-                       const std::optional<cluster::SignalWatch>& termination) {
+                       const StopRequest& stop) {
   try {
-    const auto is_told_to_stop = [&] { return termination && termination->has_signal(); };
+    const auto is_told_to_stop = [&] { return stop.has_come(); };
     return format_report(train::run_worker(arguments.settings, options, is_told_to_stop),
                          arguments);
   } catch (const train::Stopped&) {
-    throw cluster::Interrupted{SIGTERM};
+    throw cluster::Interrupted{cluster::stop_signal()};
   }
 }
 
-std::optional<cluster::SignalWatch> watch_for_termination(const TrainArguments& arguments) {
-  if (arguments.settings.checkpoints.folder.empty()) return std::nullopt;
-  return std::make_optional<cluster::SignalWatch>(std::vector{SIGTERM});
-}
-
 std::string work(TrainArguments arguments, int rank, std::optional<ShardHost>& shard,
-                 const std::optional<cluster::SignalWatch>& termination) {
+                 const StopRequest& stop) {
   ClientOptions options = arguments.worker(rank);
   if (arguments.servers == 0) {
     options.local_server =
@@ -50,22 +45,22 @@ std::string work(TrainArguments arguments, int rank, std::optional<ShardHost>& s
   job.at("servers").get_to(options.servers);
   adopt_data(job.at("data"), arguments.settings);
   arguments.settings.dataset.skipped = std::make_shared<data::SkippedLines>(rank == 0);
-  return run_worker(arguments, options, termination);
+  return run_worker(arguments, options, stop);
 }
 
 }  // namespace
 
 std::string train_here(const TrainArguments& arguments, const ClientOptions& options) {
-  return run_worker(arguments, options, watch_for_termination(arguments));
+  return run_worker(arguments, options, StopRequest(arguments.settings));
 }
 
 int run_launched_worker(const TrainArguments& arguments, int rank) {
   set_log_name(fmt::format("worker {}", rank));
-  const std::optional<cluster::SignalWatch> termination = watch_for_termination(arguments);
+  const StopRequest stop(arguments.settings);
   std::optional<ShardHost> shard;
   int status = kSucceeded;
   try {
-    send({{"done", work(arguments, rank, shard, termination)}});
+    send({{"done", work(arguments, rank, shard, stop)}});
   } catch (const cluster::Interrupted&) {
     send({{"stopped", true}});
   } catch (const std::exception& error) {

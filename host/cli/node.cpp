@@ -174,7 +174,7 @@ cluster::MemberOptions member_options(const Node& node, const ClusterFlags& flag
 std::string result_of(const protocol::Outcome& outcome) {
   if (outcome.error == ErrorCode::kCancelled) {
     if (!outcome.text.empty()) log_warning(outcome.text);
-    throw cluster::Interrupted{SIGTERM};
+    throw cluster::Interrupted{cluster::stop_signal()};
   }
   if (outcome.error) throw_error(*outcome.error, outcome.text);
   return outcome.text;

@@ -79,7 +79,8 @@ void Membership::wait_until(std::unique_lock<std::mutex>& lock,
   std::optional<Deadline> end;
   while (!is_over()) {
     if (!end && options_.is_terminated && options_.is_terminated()) end.emplace(grace);
-    if (end && (failure_ || (end->passed() && !options_.stops_job))) throw Interrupted{SIGTERM};
+    if (end && (failure_ || (end->passed() && !options_.stops_job)))
+      throw Interrupted{stop_signal()};
     const bool is_needed = patience_.timeout() == options_.patience;
     check_contact(peer_, failure_, patience_, is_needed);
     changed_.wait_for(lock, kSignalInterval);

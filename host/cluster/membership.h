@@ -19,7 +19,7 @@ struct MemberOptions {
   // For a process that has its uses without a job: no patience runs out before the first contact.
   bool chief_is_optional = false;
   // Whether the process has been told to end. If `stops_job`, the job is then asked to save and
-  // stop. Otherwise, or if the chief is out of reach, waits throw Interrupted for SIGTERM.
+  // stop. Otherwise, or if the chief is out of reach, waits throw Interrupted.
   std::function<bool()> is_terminated{};
   bool stops_job = false;
 };

@@ -57,7 +57,8 @@ class ProcessGroup {
   void sleep_until_event() const;
 
   Duration timeout_;
-  SignalWatch signals_;
+  // A second Ctrl-C is thrown too, so that what the processes have started is killed with them.
+  SignalWatch signals_{job_signals(), SignalWatch::SecondCtrlC::kIsNoted};
   std::vector<Member> members_;
   std::size_t turn_ = 0;
 };

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <csignal>
+#include <cstdint>
 #include <map>
 #include <vector>
 
@@ -17,11 +18,24 @@ struct Interrupted {
 // lets SIGINT, SIGTERM and SIGHUP end such a process as they do any other.
 void heed_signals_as_first_process();
 
-// While it exists, these signals are noted instead of ending the process, so that it
-// can clean up first. Only one may exist at a time.
+// The signals on which a job saves and stops. SIGPIPE is among them because Ctrl-C also ends
+// whatever reads the job's log. SIGINT is not if it is ignored, as in a script's background job.
+std::vector<int> job_signals();
+
+// What a process that has stopped in good order should die of: the first signal that the latest
+// SignalWatch has noted, or SIGTERM if it was another process that got one.
+int stop_signal();
+
+// While it exists, these signals are noted instead of ending the process, so that it can clean up
+// first. SIGHUP and SIGPIPE stay ignored if they are, as under nohup. Only one may exist at a time.
 class SignalWatch {
  public:
-  explicit SignalWatch(const std::vector<int>& signals = {SIGINT, SIGTERM, SIGHUP});
+  enum class SecondCtrlC : std::uint8_t { kEndsProcess, kIsNoted };
+
+  // A SIGINT that follows the first within a quarter of a second is the same Ctrl-C, which a
+  // wrapper such as `timeout` has passed on.
+  explicit SignalWatch(const std::vector<int>& signals = {SIGINT, SIGTERM, SIGHUP, SIGPIPE},
+                       SecondCtrlC second = SecondCtrlC::kEndsProcess);
   SignalWatch(const SignalWatch&) = delete;
   SignalWatch& operator=(const SignalWatch&) = delete;
   ~SignalWatch();

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <atomic>
+#include <optional>
+
+#include "host/cluster/signal_watch.h"
+#include "host/core/log.h"
+#include "host/train/settings.h"
+
+namespace hotrow::cli {
+
+inline void announce_ctrl_c() {
+  log_info("saving before it stops; a second Ctrl-C leaves at once");
+}
+
+// Tells a training process that a signal has asked it to save and stop. In a job with no
+// checkpoints, signals just end the process. Thread-safe.
+class StopRequest {
+ public:
+  explicit StopRequest(const train::Settings& settings) {
+    if (!settings.checkpoints.folder.empty()) signals_.emplace(cluster::job_signals());
+  }
+
+  bool has_come() const {
+    if (!signals_ || !signals_->has_signal()) return false;
+    if (cluster::stop_signal() == SIGINT && !is_announced_.exchange(true)) announce_ctrl_c();
+    return true;
+  }
+
+ private:
+  std::optional<cluster::SignalWatch> signals_;
+  mutable std::atomic<bool> is_announced_ = false;
+};
+
+}  // namespace hotrow::cli
