@@ -97,6 +97,7 @@ def plain_loop(name: str, cell: Cell, rows: int = ROWS) -> Rates:
 
 def run_contenders(cell: Cell, peers: Path) -> Rates:
     batches = peers / "batches.bin"
+    batches.unlink(missing_ok=True)
     rates = {
         name: bench(cell, *options, "--write-batches", batches)["ids_per_second"]
         for name, options in HOTROW_OPTIONS.items()

@@ -2,12 +2,11 @@
 #include <nlohmann/json.hpp>
 
 #include <deque>
-#include <fstream>
 
 #include "host/bench/bandwidth.h"
 #include "host/cli/commands.h"
 #include "host/cli/local_servers.h"
-#include "host/core/errors.h"
+#include "host/cli/output_files.h"
 #include "host/device/open_device.h"
 #include "hotrow/error.h"
 #include "transport/handshake.h"
@@ -64,11 +63,9 @@ class Deployment {
 
 void write_batches(const bench::Workload& workload, const std::string& path) {
   const bench::Batches batches(workload, 0);
-  std::ofstream file(path, std::ios::binary);
-  file.write(reinterpret_cast<const char*>(batches.rows().data()),
-             static_cast<std::streamsize>(batches.rows().size_bytes()));
-  file.close();
-  if (!file) throw InvalidArgument(fmt::format("cannot write {}: {}", path, system_error_text()));
+  write_new_file(
+      "--write-batches", path,
+      {reinterpret_cast<const char*>(batches.rows().data()), batches.rows().size_bytes()});
 }
 
 std::string as_text(const nlohmann::ordered_json& result) {

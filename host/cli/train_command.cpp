@@ -6,6 +6,7 @@
 #include "host/cli/cluster_job.h"
 #include "host/cli/job_data.h"
 #include "host/cli/local_job.h"
+#include "host/cli/output_files.h"
 #include "host/core/errors.h"
 #include "host/core/file_descriptor.h"
 #include "host/core/require.h"
@@ -63,6 +64,7 @@ int run_job(TrainArguments arguments, const std::optional<Node>& node) {
   require(settings.eval_steps == 0 || settings.generated != 0 || !arguments.test_paths.empty(),
           "--eval-steps needs --test");
   settings.check(arguments.updates);
+  check_outputs(arguments);
   const ClientOptions first_worker = arguments.worker(0);  // Throws if the device is not there.
   std::vector<FileDescriptor> pipe_copies;
   if (!node || node->worker || (node->is_chief && hands_out_batches(arguments)))

@@ -1,5 +1,8 @@
 #include "host/train/curve_log.h"
 
+#include <array>
+#include <string_view>
+
 #include "host/core/errors.h"
 #include "host/core/log.h"
 #include "host/core/require.h"
@@ -22,6 +25,15 @@ void CurveLog::add(const std::vector<Field>& fields) {
   if (file_ << line + "}\n" << std::flush) return;
   log_error(fmt::format("cannot write {}, so it ends here: {}", path_, system_error_text()));
   file_.close();
+}
+
+bool starts_with_curves(const std::string& path) {
+  std::array<char, 256> start{};
+  std::ifstream(path).get(start.data(), start.size());
+  const std::string_view line = start.data();
+  return line.starts_with(R"({"step": )") &&
+         line.find(R"(, "samples": )") != std::string_view::npos &&
+         line.find(R"(, "seconds": )") != std::string_view::npos;
 }
 
 }  // namespace hotrow::train

@@ -27,4 +27,7 @@ class CurveLog {
   std::ofstream file_;
 };
 
+// Whether the file's first line is one that a training job wrote.
+bool starts_with_curves(const std::string& path);
+
 }  // namespace hotrow::train

@@ -126,7 +126,8 @@ TEST(Train, ReportsWhatItDid) {
 
 TEST(Train, AppendsItsCurvesAsLinesOfJson) {
   const TemporaryFolder folder;
-  const std::string path = folder.write("curves.jsonl", "{}\n");
+  const std::string path = folder.write(
+      "curves.jsonl", "{\"step\": 9, \"samples\": 90, \"seconds\": 1, \"loss\": 0.5}\n");
   const json result = train(kSmallJob + layout(2, 0) + Words{"--device", "cpu", "--curves", path});
   std::vector<json> lines;
   std::ifstream file(path);
