@@ -12,6 +12,7 @@ add_executable(hotrow_tests
   cli/data_test.cpp
   cli/failure_test.cpp
   cli/launch_test.cpp
+  cli/output_test.cpp
   cli/resume_test.cpp
   cli/tools_test.cpp
   cli/train_test.cpp
@@ -39,6 +40,7 @@ add_executable(hotrow_tests
   core/peak_use_test.cpp
   core/precision_test.cpp
   core/table_store_test.cpp
+  core/text_test.cpp
   cpu/page_pool_test.cpp
   cpu/partition_test.cpp
   cpu/thread_pool_test.cpp

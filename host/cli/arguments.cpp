@@ -1,6 +1,7 @@
 #include "host/cli/config_file.h"
 #include "host/cli/option_groups.h"
 #include "host/cli/option_kinds.h"
+#include "host/core/text.h"
 
 namespace hotrow::cli {
 namespace {
@@ -194,6 +195,9 @@ Arguments parse_arguments(int argc, const char* const* argv) {
   CLI::App app("A GPU-first embedding parameter server", "hotrow");
   app.set_version_flag("--version", HOTROW_VERSION);
   app.require_subcommand(0, 1);
+  app.failure_message([](const CLI::App* /*command*/, const CLI::Error& error) {
+    return printable(error.what()) + "\nRun with --help for more information.\n";
+  });
   Arguments chosen;
   const auto offer = [&]<class Command>(CLI::App& (*add)(CLI::App&, Command&)) {
     const auto arguments = std::make_shared<Command>();

@@ -41,9 +41,9 @@ std::string describe_checkpoint(const Checkpoint& opened) {
   std::string text = fmt::format(
       "path      {}\nstep      {}\nholds     {}\nfiles     {} in {} part(s), from {} "
       "shard(s)\nparent    {}",
-      opened.path(), manifest.step, describe_contents(manifest), describe_bytes(manifest.bytes()),
-      manifest.parts.size(), manifest.shards.count,
-      manifest.parent ? manifest.parent->folder : "none");
+      printable(opened.path()), manifest.step, describe_contents(manifest),
+      describe_bytes(manifest.bytes()), manifest.parts.size(), manifest.shards.count,
+      manifest.parent ? printable(manifest.parent->folder) : "none");
   for (const auto& [name, table] : manifest.tables) {
     text += fmt::format("\ntable     {}: {} rows of dim {}, {} steps of {}", printable(name),
                         table.stats.rows, table.spec.dim, table.stats.steps,
@@ -59,8 +59,8 @@ std::string describe_checkpoint(const Checkpoint& opened) {
   constexpr std::size_t kLongestShown = 400;
   for (const auto& [key, value] : manifest.metadata) {
     text += fmt::format(
-        "\nmetadata  {}: {}", key,
-        value.size() <= kLongestShown ? value : fmt::format("({} bytes)", value.size()));
+        "\nmetadata  {}: {}", printable(key),
+        value.size() <= kLongestShown ? printable(value) : fmt::format("({} bytes)", value.size()));
   }
   return text;
 }
@@ -78,7 +78,7 @@ int inspect(const CheckpointArguments& arguments) {
     return kSucceeded;
   }
   print_line(describe_checkpoint(newest));
-  for (const std::string& path : older) print_line("older     " + path);
+  for (const std::string& path : older) print_line("older     " + printable(path));
   return kSucceeded;
 }
 
@@ -99,8 +99,8 @@ int verify(const CheckpointArguments& arguments) {
     all_are_whole &= damage.empty();
     results.push_back({{"path", path}, {"whole", damage.empty()}, {"damage", damage}});
     if (arguments.json) continue;
-    print_line((damage.empty() ? "whole     " : "damaged   ") + path);
-    for (const std::string& problem : damage) print_line("          " + problem);
+    print_line((damage.empty() ? "whole     " : "damaged   ") + printable(path));
+    for (const std::string& problem : damage) print_line("          " + printable(problem));
   }
   if (arguments.json) print_json({{"whole", all_are_whole}, {"checkpoints", results}});
   return all_are_whole ? kSucceeded : kFailed;
@@ -114,12 +114,14 @@ int run(const CheckpointArguments& arguments) {
   if (arguments.action == kVerify) return verify(arguments);
   if (arguments.action == kExport) {
     const Checkpoint source = open_newest(Storage::anywhere(), arguments.source);
-    print_line(fmt::format("exported {} to {}", source.path(),
-                           export_weights(source, arguments.destination, arguments.precision)));
+    print_line(
+        printable(fmt::format("exported {} to {}", source.path(),
+                              export_weights(source, arguments.destination, arguments.precision))));
   } else {
     const Checkpoint made = checkpoint::import_weights(arguments.source, arguments.destination,
                                                        {arguments.table, arguments.keys});
-    print_line(fmt::format("imported {} to {}", describe_contents(made.manifest()), made.path()));
+    print_line(fmt::format("imported {} to {}", describe_contents(made.manifest()),
+                           printable(made.path())));
   }
   return kSucceeded;
 }

@@ -115,7 +115,10 @@ int run(const CheckpointArguments& arguments);
 int run(const LaunchArguments& arguments);
 int run(const StatusArguments& arguments);
 
-// Writes a line of results to standard output. Throws if it cannot be delivered.
+// Writes results to standard output, with every control character but the line break escaped. A
+// name that must stay on its line needs printable() too. Throws if they cannot be delivered.
 void print_line(const std::string& line);
+// The same with nothing escaped, for what the user's own program has printed.
+void print_raw_line(const std::string& line);
 
 }  // namespace hotrow::cli

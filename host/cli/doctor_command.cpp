@@ -5,6 +5,7 @@
 
 #include "host/bench/step_driver.h"
 #include "host/cli/commands.h"
+#include "host/cli/json_line.h"
 #include "host/device/open_device.h"
 #include "hotrow/error.h"
 #include "transport/capabilities.h"
@@ -88,7 +89,7 @@ std::string describe_machine(const Json& found) {
 int run(const DoctorArguments& arguments) {
   ignore_cluster_environment();
   const Json found = examine();
-  print_line(arguments.json ? found.dump() : describe_machine(found));
+  print_line(arguments.json ? json_line(found) : describe_machine(found));
   const auto is_sound = [](const Json& gpu) { return gpu["fault"].is_null(); };
   return found["driver_fault"].is_null() && std::ranges::all_of(found["gpus"], is_sound)
              ? kSucceeded

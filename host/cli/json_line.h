@@ -6,9 +6,10 @@
 
 namespace hotrow::cli {
 
-// A file's name need not be UTF-8, so bytes that are not get replaced.
+// A file's name need not be UTF-8, so bytes that are not get replaced. The result is ASCII, since
+// JSON would otherwise leave some control characters as they are.
 inline std::string json_line(const nlohmann::ordered_json& value) {
-  return value.dump(-1, ' ', false, nlohmann::ordered_json::error_handler_t::replace);
+  return value.dump(-1, ' ', true, nlohmann::ordered_json::error_handler_t::replace);
 }
 
 }  // namespace hotrow::cli

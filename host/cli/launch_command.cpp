@@ -110,7 +110,7 @@ class CommandLauncher {
   void relay(const cluster::ProcessGroup::Line& line) {
     if (output_failure_) return;
     try {
-      print_line(fmt::format("[{}] {}", group_.name(line.process), line.text));
+      print_raw_line(fmt::format("[{}] {}", group_.name(line.process), line.text));
     } catch (const Error&) {
       output_failure_ = std::current_exception();
       stop_workers();

@@ -5,10 +5,13 @@
 #include "host/cluster/signal_watch.h"
 #include "host/core/errors.h"
 #include "host/core/log.h"
+#include "host/core/text.h"
 
 namespace hotrow::cli {
 
-void print_line(const std::string& line) {
+void print_line(const std::string& line) { print_raw_line(printable_lines(line)); }
+
+void print_raw_line(const std::string& line) {
   std::cout << line << '\n' << std::flush;
   if (!std::cout) throw InternalError("cannot write to standard output: " + system_error_text());
 }

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "host/cli/json_line.h"
+#include "host/core/text.h"
 
 namespace hotrow::cli {
 namespace {
@@ -68,7 +69,8 @@ std::string as_text(const train::Report& report) {
     text += fmt::format("regrouped {} time(s), and ended with {} worker(s)\n", report.regroups,
                         report.workers);
   }
-  if (!report.checkpoint.empty()) text += fmt::format("saved     {}\n", report.checkpoint);
+  if (!report.checkpoint.empty())
+    text += fmt::format("saved     {}\n", printable(report.checkpoint));
   if (report.failed_checkpoints != 0) {
     text += fmt::format("unsaved   {} checkpoints, which could not be written\n",
                         report.failed_checkpoints);

@@ -134,7 +134,7 @@ std::string job_lines(const StatusJson& shard) {
                       rounded(shard["staleness_p50"]), rounded(shard["staleness_p99"]),
                       shard["refused_pushes"].dump());
   if (const StatusJson& saved = shard["checkpoint"]; !saved.is_null()) {
-    text += fmt::format("\n  checkpoint  {}, {} s ago", saved["path"].get<std::string>(),
+    text += fmt::format("\n  checkpoint  {}, {} s ago", printable(saved["path"].get<std::string>()),
                         rounded(saved["age_seconds"]));
   }
   if (shard["is_restoring"].get<bool>()) text += "\n  checkpoint  being restored";
@@ -162,7 +162,7 @@ std::string occupancy_line(const StatusJson& table) {
 std::string shard_text(const StatusJson& shard) {
   const auto address = shard["address"].get<std::string>();
   if (shard.contains("error"))
-    return fmt::format("{}: {}", address, shard["error"].get<std::string>());
+    return fmt::format("{}: {}", address, printable(shard["error"].get<std::string>()));
   const auto bytes = [](const StatusJson& count) {
     return describe_bytes(count.get<std::uint64_t>());
   };

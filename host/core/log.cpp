@@ -27,13 +27,7 @@ spdlog::logger& logger() {
 
 // Messages quote names and data, which must neither drive a terminal nor pass for another entry.
 void write_entry(spdlog::level::level_enum level, std::string_view message) {
-  if (!logger().should_log(level)) return;
-  std::string entry;
-  for (std::size_t end = 0; (end = message.find('\n')) != std::string_view::npos;) {
-    entry += printable(message.substr(0, end)) + "\n  ";
-    message.remove_prefix(end + 1);
-  }
-  logger().log(level, entry + printable(message));
+  if (logger().should_log(level)) logger().log(level, printable_lines(message, "\n  "));
 }
 
 }  // namespace

@@ -10,6 +10,18 @@
 #include "host/core/require.h"
 
 namespace hotrow {
+namespace {
+
+// The last two ranges have the line and paragraph separators, and the marks of text direction.
+bool is_control_character(std::string_view character) {
+  const auto is_from = [=](std::string_view first, std::string_view last) {
+    return character >= first && character <= last;
+  };
+  return character < " " || is_from("\x7f", "\xc2\x9f") ||
+         is_from("\xe2\x80\xa8", "\xe2\x80\xae") || is_from("\xe2\x81\xa6", "\xe2\x81\xa9");
+}
+
+}  // namespace
 
 bool is_utf8(std::string_view text) {
   constexpr std::array<std::uint32_t, 5> kLeastOfLength = {0, 0, 0x80, 0x800, 0x10000};
@@ -32,14 +44,27 @@ bool is_utf8(std::string_view text) {
 std::string printable(std::string_view text) {
   std::string safe;
   while (!text.empty()) {
+    const auto is_plain = [](char c) { return c >= ' ' && c <= '~'; };
+    const std::string_view plain(text.begin(), std::ranges::find_if_not(text, is_plain));
+    safe += plain;
+    text.remove_prefix(plain.size());
+    if (text.empty()) break;
     const auto lead = static_cast<unsigned char>(text.front());
     const std::string_view character = text.substr(0, std::max(1, std::countl_one(lead)));
-    const bool is_control = lead < ' ' || (character >= "\x7f" && character < "\u00a0");
-    const bool is_safe = !is_control && is_utf8(character);
+    const bool is_safe = !is_control_character(character) && is_utf8(character);
     safe += is_safe ? std::string(character) : fmt::format("\\x{:02x}", lead);
     text.remove_prefix(is_safe ? character.size() : 1);
   }
   return safe;
+}
+
+std::string printable_lines(std::string_view text, std::string_view line_break) {
+  std::string safe;
+  for (std::size_t end = 0; (end = text.find('\n')) != std::string_view::npos;) {
+    safe.append(printable(text.substr(0, end))).append(line_break);
+    text.remove_prefix(end + 1);
+  }
+  return safe + printable(text);
 }
 
 void require_shallow_json(std::string_view text) {

@@ -9,8 +9,11 @@
 namespace hotrow {
 
 bool is_utf8(std::string_view text);
-// With control characters, and bytes that are not UTF-8, written as \xNN. For logs and terminals.
+// For logs and terminals. It writes as \xNN the bytes of control characters, of those that break or
+// reorder a line, and any that are not UTF-8.
 std::string printable(std::string_view text);
+// The same for each line, with `line_break` between them.
+std::string printable_lines(std::string_view text, std::string_view line_break = "\n");
 // Throws InvalidArgument for JSON that is nested more deeply than any of ours, since the library
 // copies and prints by recursion.
 void require_shallow_json(std::string_view text);

@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "host/core/text.h"
+
 namespace hotrow::monitor {
 namespace {
 
@@ -56,6 +58,14 @@ class Families {
   std::vector<prometheus::MetricFamily> families_;
 };
 
+// Prometheus's format escapes line breaks, but no other control character. Two tables must not get
+// one label, so where a name looks like one of our escapes, its backslash is escaped too.
+std::string label_of(std::string name) {
+  for (std::size_t at = 0; (at = name.find("\\x", at)) != std::string::npos; ++at)
+    name.insert(at + 1, "x5c");
+  return printable_lines(name);
+}
+
 void add_occupancy(Families& out, const TableOccupancy& own, const Labels& table) {
   out.gauge("table_bytes", "Of the index and records, with room to spare", own.bytes, table);
   out.gauge("table_rows_that_fit", "If no other table grows, or 0", own.rows_that_fit, table);
@@ -77,7 +87,7 @@ void add_contents(Families& out, const protocol::ShardStatus& status) {
             status.memory_bytes);
   out.gauge("memory_limit_bytes", "The most that they may take, or 0", status.memory_limit);
   for (const auto& [name, dim, stats, occupancy] : status.tables) {
-    const Labels table = {{"table", name}};
+    const Labels table = {{"table", label_of(name)}};
     out.gauge("table_rows", "Rows on this shard", stats.rows, table);
     add_occupancy(out, occupancy, table);
     out.gauge("table_steps", "Updates applied to the table", stats.steps, table);

@@ -1,6 +1,14 @@
 """What hotrow raises. An error on a server reaches the client with the same type."""
 
+import re
 from typing import ClassVar
+
+# As hotrow::printable, but that tabs and line breaks stay, which a task's traceback has.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def _escape(control: re.Match[str]) -> str:
+    return "".join(f"\\x{byte:02x}" for byte in control[0].encode())
 
 
 class Error(Exception):
@@ -8,6 +16,10 @@ class Error(Exception):
 
     # As hotrow::ErrorCode.
     code: ClassVar[int] = 6
+
+    def __str__(self) -> str:
+        """Messages quote names, whose control characters must not drive a terminal."""
+        return _CONTROL.sub(_escape, super().__str__())
 
 
 class InvalidArgument(Error, ValueError):

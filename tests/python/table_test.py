@@ -269,6 +269,15 @@ def test_a_quorum_refuses_a_stale_push_until_it_is_repeated():
         assert slow.traffic().sent > slow.traffic().received > 0
 
 
+def test_an_error_shows_a_names_control_characters_as_escapes(embedded):
+    name = "a\x1b[2J\r\x9b"
+    table = embedded.table(name, 2)
+    for call in (lambda: embedded.table(name, 3), lambda: table.assign([1], [[1, 2, 3]])):
+        with pytest.raises(InvalidArgument) as refusal:
+            call()
+        assert r"'a\x1b[2J\x0d\xc2\x9b'" in str(refusal.value)
+
+
 def test_checkpoints(embedded, cluster, tmp_path):
     table = embedded.table("saved", 4, optimizer=hotrow.Adam())
     embedded.push({table: (np.arange(100), np.ones((100, 4)))})
