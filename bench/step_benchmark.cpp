@@ -1,4 +1,4 @@
-// A whole pull and push through the client: embedded, or with servers in this process over UCX.
+// A whole pull and push through the client: embedded, or with servers in this process, on loopback.
 
 #include "bench/support.h"
 #include "host/bench/step_driver.h"

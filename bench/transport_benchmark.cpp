@@ -1,4 +1,4 @@
-// Round trips and allreduces between threads of this process, over UCX on loopback.
+// Round trips and allreduces between threads of this process, on loopback.
 
 #include <barrier>
 #include <cstring>

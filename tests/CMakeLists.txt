@@ -63,6 +63,7 @@ add_executable(hotrow_tests
   transport/collective_test.cpp
   transport/connection_test.cpp
   transport/lanes_test.cpp
+  transport/link_test.cpp
   transport/peer_user_test.cpp)
 target_link_libraries(hotrow_tests PRIVATE hotrow_bench hotrow_cluster hotrow_cpu hotrow_monitor
                       hotrow_train fmt::fmt GTest::gmock GTest::gtest_main

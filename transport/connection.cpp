@@ -19,13 +19,16 @@ constexpr Duration kUcxTrial = std::chrono::seconds(10);
 constexpr int kUcxTries = 2;
 
 Socket dial(const Destination& destination, const Deadline& deadline) {
-  std::optional<Address> address;
+  std::optional<Address> address = destination.last_reached->get();
   try {
     address = Address::look_up(destination.address);
   } catch (const Unavailable& error) {
-    throw ConnectionLost(fmt::format("cannot reach {}: {}", destination.name, error.what()));
+    if (!address)
+      throw ConnectionLost(fmt::format("cannot reach {}: {}", destination.name, error.what()));
   }
-  return Socket::connect_to(*address, destination.name, deadline, destination.cancel);
+  Socket socket = Socket::connect_to(*address, destination.name, deadline, destination.cancel);
+  destination.last_reached->set(*address);
+  return socket;
 }
 
 }  // namespace
@@ -71,6 +74,7 @@ std::unique_ptr<Connection> Connection::open(const std::shared_ptr<Worker>& work
                             destination.name, obstacle->what()));
   }
   worker->run([&] {
+    if (obstacle && obstacle->code() == ErrorCode::kTimeout) worker->give_up_on_ucx();
     connection->transport_ = connection->link_->transport();
     connection->accepts_gpu_memory_ = connection->link_->moves_gpu_memory();
     connection->link_->announce();
@@ -119,6 +123,7 @@ std::optional<Error> Connection::move_to_ucx(const Deadline& deadline) {
     std::string own;
     worker_->run([&] { own = link_->offer_ucx(); });
     const std::string offer = exchange(own, deadline);
+    if (own.empty()) return std::nullopt;
     worker_->run([&] {
       link_->connect_ucx(offer);
       own = link_->gpu_stance();

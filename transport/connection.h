@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 
+#include "transport/address.h"
 #include "transport/handshake.h"
 #include "transport/request.h"
 #include "transport/worker.h"
@@ -15,6 +16,23 @@
 namespace hotrow::transport {
 
 class Link;
+
+// An address that several threads may read and replace.
+class SharedAddress {
+ public:
+  std::optional<Address> get() const {
+    const std::lock_guard lock(mutex_);
+    return address_;
+  }
+  void set(const Address& address) {
+    const std::lock_guard lock(mutex_);
+    address_ = address;
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  std::optional<Address> address_;  // guarded by mutex_
+};
 
 struct Destination {
   // "host:port". The name is looked up for each attempt, since it may not exist yet.
@@ -24,13 +42,15 @@ struct Destination {
   Credentials credentials;
   // Ends the wait for a connection.
   std::stop_token cancel{};
+  // Stands in for a lookup that fails, which says nothing about the peer. Copies share it.
+  std::shared_ptr<SharedAddress> last_reached = std::make_shared<SharedAddress>();
 };
 
 // The asking end of a connection. Destroying it fails what is unanswered.
 class Connection final : public Requester {
  public:
-  // Connects and shakes hands. Where the worker uses UCX but that cannot reach the peer, it warns
-  // and carries messages on a socket. Throws ConnectionLost if nobody listens there. A worker may
+  // Connects and shakes hands. Where UCX should reach the peer but cannot, it warns and carries
+  // messages on the socket. Throws ConnectionLost if nobody listens there. A worker may
   // be opening only one connection to any one listener at a time.
   static std::unique_ptr<Connection> open(const std::shared_ptr<Worker>& worker,
                                           const Destination& destination, const Deadline& deadline);

@@ -13,7 +13,9 @@
 namespace hotrow::transport {
 namespace {
 
-constexpr const char* kService = "hotrow ring 1";
+constexpr const char* kService = "hotrow ring 2";
+// The head of the first request, which has no chunk. From then on the listener reports its loss.
+constexpr const char* kHello = "hello";
 
 // The chunks that the previous rank has sent and this one has not yet taken. A rank cannot get a
 // whole lap ahead, so there are fewer of them than ranks.
@@ -65,7 +67,7 @@ class HostRing final : public Collective {
         listener_(worker_, address, {kService, options.token},
                   {[this](const Request& request) {
                      request.respond({});
-                     inbox_.put(request.message.payload);
+                     if (request.message.head != kHello) inbox_.put(request.message.payload);
                    },
                    [this](ConnectionId) { inbox_.hang_up(); }}),
         next_name_(fmt::format("worker {}", neighbour(1))) {
@@ -73,6 +75,7 @@ class HostRing final : public Collective {
     if (next.empty()) throw Unavailable(next_name_ + " left before the ring formed");
     next_ = Connection::open(worker_, {next, next_name_, {kService, options.token}, cancel_},
                              Deadline(timeout_));
+    last_send_ = next_->request({kHello}, Deadline(timeout_));
   }
   HostRing(const HostRing&) = delete;
   HostRing& operator=(const HostRing&) = delete;

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "host/core/log.h"
-#include "transport/network.h"
+#include "transport/capabilities.h"
 #include "transport/ucx/rdma_cards.h"
 #include "transport/ucx/ucx_channel.h"
 
@@ -22,6 +22,27 @@ void log_once(void (*log)(const std::string&), const std::string& line) {
   if (logged->insert(line).second) log(line);
 }
 
+// A connection on loopback gets no RDMA cards, so that it opens nothing to other machines.
+bool may_use_rdma(const Socket& socket) {
+  return !socket.own_address().is_loopback() && !usable_rdma_ports().empty();
+}
+
+bool is_within_machine(const Socket& socket) {
+  const Address own = socket.own_address();
+  const std::optional<Address> peer = socket.peer_address();
+  return own.is_loopback() || (peer && peer->numeric_host() == own.numeric_host());
+}
+
+// Nothing where UCX has no more to give than the socket.
+std::optional<UcxWay> choose_way(const Socket& socket, const WorkerOptions& options) {
+  if (may_use_rdma(socket)) return UcxWay::kRdma;
+  if (!is_within_machine(socket) || options.gpu_payloads == GpuPayloads::kNever)
+    return std::nullopt;
+  if (options.gpu_payloads == GpuPayloads::kWherePossible || (options.gpu_pool && ucx_has_cuda()))
+    return UcxWay::kSharedMemory;
+  return std::nullopt;
+}
+
 }  // namespace
 
 Link::Link(Worker& worker, Socket socket, bool is_accepted, Channel::Callbacks callbacks)
@@ -34,26 +55,38 @@ Channel::Callbacks Link::channel_callbacks() {
   return {callbacks_.on_message, [this](const std::string& reason) { close(reason); }};
 }
 
+// An offer is the way, in one byte, and then the channel's own offer.
 std::string Link::offer_ucx() {
-  if (!is_open_) throw Unavailable("the peer hung up");
+  if (worker_.has_given_up_on_ucx()) return "";
+  const std::optional<UcxWay> way = choose_way(socket_.socket(), worker_.options());
+  return way ? open_ucx(*way) : "";
+}
+
+std::string Link::answer_ucx(const std::string& offer) {
   if (!worker_.options().uses_ucx) throw Unavailable("it does not use UCX");
-  const Address own = socket_.socket().own_address();
-  const UcxScope scope{interface_with(own), own.is_ipv6(), own.is_loopback(), is_accepted_};
-  ucx_ = UcxChannel::make(worker_, scope, channel_callbacks());
-  return ucx_->offer();
+  if (offer.front() == static_cast<char>(UcxWay::kSharedMemory))
+    return open_ucx(UcxWay::kSharedMemory);
+  if (!may_use_rdma(socket_.socket())) throw Unavailable("it has no RDMA port that it can use");
+  return open_ucx(UcxWay::kRdma);
+}
+
+std::string Link::open_ucx(UcxWay way) {
+  if (!is_open_) throw Unavailable("the peer hung up");
+  ucx_ = UcxChannel::make(worker_, {way, is_accepted_}, channel_callbacks());
+  return static_cast<char>(way) + ucx_->offer();
 }
 
 void Link::connect_ucx(const std::string& offer) {
-  ucx_->connect(offer);
+  ucx_->connect(offer.substr(offer.empty() ? 0 : 1));
   carrier_ = ucx_.get();
 }
 
 std::string Link::reason_to_stage() const {
   const WorkerOptions& options = worker_.options();
   if (!options.gpu_pool) return "there is no GPU";
-  if (carrier_ == &socket_) return "UCX is not in use";
-  if (!ucx_->supports_cuda()) return "this UCX has no CUDA support";
   if (options.gpu_payloads == GpuPayloads::kNever) return "HOTROW_GPU_PAYLOADS says so";
+  if (carrier_ == &socket_) return "a link is on a socket, for want of RDMA or of CUDA IPC in UCX";
+  if (!ucx_->supports_cuda()) return "this UCX has no CUDA support";
   const Lanes& lanes = ucx_->lanes();
   if (options.gpu_payloads == GpuPayloads::kWherePossible ||
       lanes.is_fast_for_gpu_memory(lanes.has_rdma() ? gpu_direct_cards()
@@ -85,18 +118,20 @@ std::string Link::transport() const {
 }
 
 void Link::announce() const {
-  if (carrier_ == &socket_) return;
+  if (!worker_.options().uses_ucx) return;
   if (worker_.options().gpu_pool && !moves_gpu_memory_) {
     const std::string reason = reason_to_stage();
     log_once(log_info, "messages are staged through pinned host memory, since " +
                            (reason.empty() ? "a peer cannot take them from a GPU" : reason));
   }
-  if (is_accepted_ || socket_.socket().own_address().is_loopback()) return;
+  const Address own = socket_.socket().own_address();
+  if (is_accepted_ || own.is_loopback()) return;
+  const std::string line = fmt::format("reaching servers from {} over {}", own.host(), transport());
   const std::vector<std::string> ports = active_rdma_ports();
-  if (ports.empty() || ucx_->lanes().has_rdma())
-    return log_once(log_info, "reaching servers over " + transport());
-  log_once(log_warning, fmt::format("reaching servers over {}, without this machine's RDMA ({})",
-                                    transport(), fmt::join(ports, ", ")));
+  if (ports.empty() || (carrier_ != &socket_ && ucx_->lanes().has_rdma()))
+    return log_once(log_info, line);
+  log_once(log_warning,
+           fmt::format("{}, without this machine's RDMA ({})", line, fmt::join(ports, ", ")));
 }
 
 }  // namespace hotrow::transport

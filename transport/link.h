@@ -24,8 +24,10 @@ class Link : public std::enable_shared_from_this<Link> {
   const Socket& socket() const { return socket_.socket(); }
   void trust_peer() { socket_.trust_peer(); }
 
-  // These throw if UCX cannot be used. Messages go over it from connect_ucx() on.
+  // These throw if UCX cannot be used. Messages go over it from connect_ucx() on. The connector's
+  // offer is empty where the socket serves as well, and any other is for the listener to answer.
   std::string offer_ucx();
+  std::string answer_ucx(const std::string& offer);
   void connect_ucx(const std::string& offer);
 
   // Payloads may be in GPU memory once each end has heard that the other is in favour.
@@ -36,14 +38,15 @@ class Link : public std::enable_shared_from_this<Link> {
   void send(std::uint64_t tag, const Reply& content) { carrier_->send(tag, content); }
   void close(const std::string& reason);
 
-  // What carries the messages: "ucx:tcp/lo", say, or "socket".
+  // What carries the messages: "ucx:rc_mlx5/mlx5_0:1", say, or "socket".
   std::string transport() const;
-  // Logs, once in a process for each text, which of UCX's lanes lead to another machine, and
+  // Logs, once in a process for each text, what carries messages to another machine, and
   // whether a GPU's payloads pass through host memory.
   void announce() const;
 
  private:
   Channel::Callbacks channel_callbacks();
+  std::string open_ucx(UcxWay way);
   // Empty if this end is in favour of GPU memory.
   std::string reason_to_stage() const;
 

@@ -64,6 +64,7 @@ class Listener::State {
     Deadline connecting;
     Stage stage = Stage::kHandshake;
     std::size_t unanswered = 0;
+    bool has_asked = false;
   };
 
   // The task does not run if the listener is gone by then.
@@ -113,7 +114,7 @@ class Listener::State {
     log_debug(fmt::format("connection {} ended: {}", id, reason));
     strangers_.erase(id);
     const auto peer = peers_.extract(id);
-    if (peer && peer.mapped().stage == Stage::kRequests) handlers_.on_disconnect(id);
+    if (peer && peer.mapped().has_asked) handlers_.on_disconnect(id);
   }
 
   // A send that fails forgets the peer, so each step leaves its send to the last.
@@ -160,7 +161,7 @@ class Listener::State {
     Link& link = *peer.link;
     Reply reply;
     try {
-      reply.message.head = link.offer_ucx();
+      reply.message.head = link.answer_ucx(offer);
       peer.stage = Stage::kGpuStance;
     } catch (const Error& error) {
       reply = Reply::failure(error);
@@ -177,6 +178,7 @@ class Listener::State {
 
   void pass_on(ConnectionId id, Peer& peer, std::uint64_t tag, Message message) {
     if (++peer.unanswered > kWindow) throw InvalidArgument("the peer has too many requests open");
+    peer.has_asked = true;
     const auto respond = [this, worker = weak_worker_, alive = std::weak_ptr(alive_), id,
                           tag](Reply reply) {
       const std::shared_ptr<Worker> running = worker.lock();

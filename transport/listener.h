@@ -28,6 +28,8 @@ class Listener {
   // Both run on the worker's thread, so they must not block. Neither runs after destruction.
   struct Handlers {
     std::function<void(Request)> on_request;
+    // Only for a peer that has sent a request. One that has not may have given up on UCX just as
+    // it got through, and be about to connect again.
     std::function<void(ConnectionId)> on_disconnect = [](ConnectionId) {};
   };
 

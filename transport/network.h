@@ -19,8 +19,7 @@ std::string interface_with(const Address& own);
 // other threads start.
 void keep_nccl_to(const std::string& interface);
 
-// Does that, and returns the host to listen on there. UCX needs no telling, since it follows each
-// connection's socket. Throws InvalidArgument.
+// Does that, and returns the host to listen on there. Throws InvalidArgument.
 std::string use_interface(const std::string& name);
 
 }  // namespace hotrow::transport

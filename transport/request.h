@@ -58,7 +58,7 @@ class Requester {
   // Waits for room in the window, until `deadline`.
   virtual std::future<Reply> request(Message message, const Deadline& deadline) = 0;
   virtual bool accepts_gpu_memory() const = 0;
-  // What carries the messages: "ucx:tcp/lo", say.
+  // What carries the messages: "socket", say.
   virtual std::string transport() const = 0;
 };
 

@@ -138,7 +138,6 @@ Buffer Worker::landing_buffer(std::size_t bytes, bool prefers_gpu) const {
 UcxWorker& Worker::ucx_worker(const UcxScope& scope) {
   require_spare_descriptors(kDescriptorsToConnect);
   for (const auto& each : ucx_workers_) {
-    if (each->has_lost_a_port()) each->retire();
     if (each->takes_channels_in(scope)) return *each;
   }
   require_spare_descriptors(kDescriptorsToStart);

@@ -69,6 +69,10 @@ class Worker {
   // Unavailable if the process has too few descriptors left for that connection.
   UcxWorker& ucx_worker(const UcxScope& scope);
 
+  // Once UCX has taken a whole trial to reach nobody, later connections do not wait for it again.
+  void give_up_on_ucx() { has_given_up_on_ucx_ = true; }
+  bool has_given_up_on_ucx() const { return has_given_up_on_ucx_; }
+
   // Calls a handler for as long as a descriptor is ready. The handler must not destroy the watch.
   class Watch {
    public:
@@ -110,6 +114,7 @@ class Worker {
   std::map<int, Watch*> watches_;
   std::multimap<Clock::time_point, std::function<void()>> timers_;
   std::vector<std::unique_ptr<UcxWorker>> ucx_workers_;
+  bool has_given_up_on_ucx_ = false;
 
   std::mutex mutex_;
   std::vector<std::function<void()>> tasks_;  // guarded by mutex_

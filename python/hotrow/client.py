@@ -128,7 +128,7 @@ class Client(_arguments.Handle):
 
         # "cpu" or "cuda:N".
         self.device = self._native.device()
-        # "embedded", or the UCX transports in use.
+        # "embedded", or what carries its messages: "socket", say.
         self.transport = self._native.transport()
         self.rank = self._native.rank()
         self.world_size = self._native.world_size()

@@ -38,7 +38,7 @@ TEST_P(TrainTest, OneWorkerGivesTheSameBitsEmbeddedAndRemote) {
   const json embedded = run({"--model", "deepfm"});
   const json remote = run(Words{"--model", "deepfm"} + layout(1, 2));
   EXPECT_EQ(embedded["transport"], "embedded");
-  EXPECT_THAT(remote["transport"], testing::StartsWith("ucx:"));
+  EXPECT_THAT(remote["transport"], testing::StartsWith("socket"));
   EXPECT_EQ(remote["digest"], embedded["digest"]);
   EXPECT_NE(run({"--model", "deepfm", "--seed", "1"})["digest"], embedded["digest"]);
 }
@@ -189,7 +189,7 @@ TEST(CudaJob, TwoServersAndTwoWorkersOnFourGpusMatchTheCpu) {
     }
     const json result = json::parse(program.await_line("{\"samples\""));
     EXPECT_EQ(result["collective"], "nccl");
-    EXPECT_THAT(result["transport"], testing::StartsWith("ucx:"));
+    EXPECT_THAT(result["transport"], testing::StartsWith("socket"));
     expect_same_losses(result, train(job + Words{"--device", "cpu"}));
   }
 }

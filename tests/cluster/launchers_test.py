@@ -31,7 +31,7 @@ def test_mpirun_with_servers(tmp_path, digest):
         job = network.start(1, [*mpirun, *JOB, "--servers", "2"], HOTROW_TOKEN="")
         result = network.result_of([job])
     assert (result["digest"], result["servers"], result["workers"]) == (digest, 2, 2)
-    assert result["transport"] == "ucx:tcp/lo"
+    assert result["transport"] == "socket"
 
 
 def test_mpichs_mpiexec(tmp_path, digest):
@@ -67,7 +67,7 @@ def test_torchrun_on_two_hosts_with_shards_in_the_workers(tmp_path, digest):
         nodes = [network.start(1 + n, [*torchrun, f"--node-rank={n}", *JOB]) for n in (1, 0)]
         result = network.result_of(nodes)
     assert (result["digest"], result["servers"], result["workers"]) == (digest, 0, 2)
-    assert result["transport"] == "direct+ucx:tcp/eth0"
+    assert result["transport"] == "direct+socket"
 
 
 @pytest.mark.parametrize("has_chief", [True, False])
@@ -100,7 +100,7 @@ def test_tf_config_on_a_host_for_each_task(tmp_path, digest, has_chief):
         tasks += [start("ps", 0), start("worker", 1, [*JOB, "--interface", "eth0"])]
         result = network.result_of(tasks)
     assert (result["digest"], result["regroups"]) == (digest, 0)
-    assert "reaching servers over ucx:tcp/eth0" in network.log()
+    assert "reaching servers from 10.77.0." in network.log()
 
 
 def test_off_loopback_a_job_needs_a_token(tmp_path):

@@ -10,6 +10,8 @@ from hosts import HOTROW, PATIENCE, Network
 JOB = [HOTROW, "train", "--generate", "4000", "--device", "cpu", "--threads", "1", "--json"]
 SERVE = [HOTROW, "serve", "--device", "cpu", "--threads", "1"]
 BENCH = [HOTROW, "bench", "--device", "cpu", "--tables", "1", "--rows", "100", "--steps", "2"]
+# UCX then carries the messages within a machine, and is asked for TCP on every interface.
+ON_UCX = {"HOTROW_GPU_PAYLOADS": "direct", "UCX_TLS": "all", "UCX_NET_DEVICES": "all"}
 
 
 @pytest.fixture(scope="module")
@@ -35,13 +37,16 @@ def second_address(host):
     return f"10.77.1.{host}"
 
 
-@pytest.mark.parametrize(("flags", "interface"), [([], "eth0"), (["--interface", "ib0"], "ib0")])
-def test_hosts_with_further_interfaces(tmp_path, digest, flags, interface):
+@pytest.mark.parametrize(
+    ("flags", "address"), [([], Network.address), (["--interface", "ib0"], second_address)]
+)
+def test_hosts_with_further_interfaces(tmp_path, digest, flags, address):
     with Network(2, tmp_path) as network:
         network.add_subnet("docker0", lambda _: "172.17.0.1", is_joined=False)
         network.add_subnet("ib0", second_address)
         result = network.result_of(start_ranks(network, network.address(1), JOB + flags))
-    assert (result["digest"], result["transport"]) == (digest, f"direct+ucx:tcp/{interface}")
+    assert (result["digest"], result["transport"]) == (digest, "direct+socket")
+    assert f"reaching servers from {address(2)} over socket" in network.log()
     assert "plain socket" not in network.log()
 
 
@@ -49,9 +54,10 @@ def test_a_server_on_every_interface_meets_each_client_on_its_own(tmp_path):
     with Network(2, tmp_path) as network:
         network.add_subnet("ib0", second_address)
         network.start(1, [*SERVE, "--listen", "0.0.0.0:7000"])
-        for host, interface in (network.address(1), "eth0"), (second_address(1), "ib0"):
-            assert network.start(2, [*BENCH, f"{host}:7000"]).wait(PATIENCE) == 0, network.log()
-            assert f"reaching servers over ucx:tcp/{interface}\n" in network.log()
+        for address in network.address, second_address:
+            client = network.start(2, [*BENCH, f"{address(1)}:7000"])
+            assert client.wait(PATIENCE) == 0, network.log()
+            assert f"reaching servers from {address(2)} over socket" in network.log()
 
 
 def test_a_server_on_every_interface_tells_the_chief_of_one(tmp_path, digest):
@@ -75,23 +81,26 @@ def test_a_chief_whose_name_is_loopback_at_home(tmp_path, digest):
         assert network.result_of(start_ranks(network, "first.invalid", job))["digest"] == digest
 
 
+@pytest.mark.parametrize("host", ["127.0.0.1", "[::1]", "localhost"])
+def test_a_chief_that_is_given_loopback_stays_there(tmp_path, host):
+    with Network(1, tmp_path) as network:
+        network.start(1, [*JOB, "--role", "chief", "--chief", f"{host}:7000", "--interface", "eth0"])
+        network.await_log("the chief is at")
+    assert f"the chief is at {host.replace('localhost', '127.0.0.1')}:7000" in network.log()
+
+
 def test_hosts_with_only_ipv6(tmp_path, digest):
     with Network(2, tmp_path, address=lambda host: f"fd77::{host}") as network:
         result = network.result_of(start_ranks(network, "fd77::1", JOB))
-    assert (result["digest"], result["transport"]) == (digest, "direct+ucx:tcp/eth0")
-
-
-@pytest.mark.parametrize("address", [second_address, lambda _: "172.17.0.1"], ids=["drop", "refuse"])
-def test_where_ucx_leads_nowhere_the_job_runs_on_sockets(tmp_path, digest, address):
-    with Network(2, tmp_path) as network:
-        network.add_subnet("ib0", address, is_joined=False)
-        for host in 1, 2:
-            # Its packets then vanish without an error, as at a firewall.
-            assert network.start(host, ["ip", "link", "set", "ib0", "arp", "off"]).wait(PATIENCE) == 0
-        ranks = start_ranks(network, network.address(1), JOB, UCX_NET_DEVICES="ib0")
-        result = network.result_of(ranks)
     assert (result["digest"], result["transport"]) == (digest, "direct+socket")
-    assert "UCX cannot reach server" in network.log()
+
+
+def test_a_job_on_ucx_takes_no_ports_from_its_range(tmp_path, digest):
+    with Network(1, tmp_path) as network:
+        job = network.start(1, [*JOB, "--workers", "2"], UCX_TCP_PORT_RANGE="7000-7001", **ON_UCX)
+        result = network.result_of([job])
+    assert (result["digest"], result["transport"]) == (digest, "direct+ucx:posix/memory")
+    assert "warning" not in network.log()
 
 
 def test_a_client_waits_for_a_name_to_appear(tmp_path):
@@ -113,14 +122,16 @@ strays += [random.randbytes(random.randrange(300)) for _ in range(10)]
 # This one begins as UCX's own protocol does.
 strays.append(bytes.fromhex("78563412bebafeca") + random.randbytes(200))
 listening = subprocess.check_output(["ss", "-ltnH"], text=True).splitlines()
+took_all = 0
 for line in listening:
     host, port = line.split()[3].split(":")
     with contextlib.suppress(TimeoutError):
         for stray in strays:
-            with socket.create_connection((host, port), 0.2) as peer:
-                with contextlib.suppress(ConnectionError):
-                    peer.sendall(stray)
-print(f"sent to {len(listening)} ports")
+            with socket.create_connection((host, port), 10) as peer:
+                # It may be hung up on after its first bytes, but not before.
+                assert peer.send(stray) or not stray
+        took_all += 1
+print(f"{took_all} of {len(listening)} ports took bytes")
 """
 
 
@@ -132,11 +143,54 @@ def test_stray_bytes_on_every_port_of_a_job_leave_it_training(tmp_path):
         processes = [network.start(1, job + role) for role in roles]
         network.await_log("step 1 ")
         assert network.start(1, [sys.executable, "-c", SEND_STRAY_BYTES]).wait(PATIENCE) == 0
-        # The chief's; the server's own, UCX's and the metrics; and four in each worker.
-        assert "sent to 12 ports" in network.log()
+        # The chief's, the server's own and its metrics, and each worker's for the ring.
+        assert "5 of 5 ports took bytes" in network.log()
         network.await_log("step ", since=len(network.log()))
         assert [process.poll() for process in processes] == [None] * 4, network.log()
     assert "warning" not in network.log()
+
+
+LIE_IN_WAIT = r"""
+import contextlib, os, random, select, socket, sys, time
+random.seed(15)
+held = {}
+print("lying in wait", flush=True)
+deadline = time.monotonic() + 100
+while not os.path.exists(sys.argv[1]) and time.monotonic() < deadline:
+    lines = [line.split() for line in open("/proc/net/tcp")]
+    for port in {int(line[1].split(":")[1], 16) for line in lines if line[3] == "0A"}:
+        with contextlib.suppress(OSError):
+            if len(held.setdefault(port, [])) < 20:
+                held[port].append(socket.create_connection(("127.0.0.1", port), 0.002))
+    time.sleep(0.001)
+for peers in held.values():
+    for peer in peers:
+        with contextlib.suppress(ConnectionError):
+            peer.send(bytes.fromhex("78563412bebafeca") + random.randbytes(200))
+print("sent to", sorted(port for port, peers in held.items() if peers))
+"""
+
+
+@pytest.mark.parametrize("environment", [{}, ON_UCX], ids=["socket", "ucx"])
+def test_a_stranger_who_connects_while_clients_do_ends_nothing(tmp_path, environment):
+    with Network(1, tmp_path) as network:
+        server = network.start(1, [*SERVE, "--listen", "127.0.0.1:7000"], **environment)
+        network.await_log("serving shard")
+        stranger = network.start(1, [sys.executable, "-c", LIE_IN_WAIT, tmp_path / "send"])
+        network.await_log("lying in wait")
+
+        def run_client():
+            client = network.start(1, [*BENCH, "127.0.0.1:7000", "--json"], **environment)
+            assert client.wait(PATIENCE) == 0, network.log()
+
+        for _ in range(5):
+            run_client()
+        (tmp_path / "send").touch()
+        assert stranger.wait(PATIENCE) == 0, network.log()
+        assert "sent to [7000]" in network.log()
+        run_client()
+        assert server.poll() is None, network.log()
+    assert ('"ucx:' in network.log()) == bool(environment)
 
 
 def test_silent_strangers_cannot_take_all_of_a_servers_descriptors(tmp_path):
@@ -145,5 +199,5 @@ def test_silent_strangers_cannot_take_all_of_a_servers_descriptors(tmp_path):
         network.start(1, ["prlimit", "--nofile=64", *SERVE, "--listen", "127.0.0.1:7000"])
         network.await_log("serving shard")
         client = ["bash", "-c", crowd + 'exec "$@"', "bash", *BENCH, "127.0.0.1:7000", "--json"]
-        assert network.start(1, client).wait(PATIENCE) == 0, network.log()
-    assert '"ucx:tcp/lo"' in network.log()
+        assert network.start(1, client, **ON_UCX).wait(PATIENCE) == 0, network.log()
+    assert '"ucx:posix/memory"' in network.log()

@@ -28,7 +28,7 @@ def test_a_worker_that_is_done_leaves_and_keeps_its_shard_up(tmp_path):
             for n in range(2)
         ]
         assert [node.wait(PATIENCE) for node in nodes] == [0, 0], network.log()
-    assert "direct+ucx:tcp/eth0 [-5.0]" in network.log()
+    assert "direct+socket [-5.0]" in network.log()
 
 
 GATHERING_WORKER = """

@@ -135,5 +135,4 @@ def test_a_server_recovers_from_running_out_of_descriptors(
         wait_until(lambda: descriptors_of(pid) < before + 16)
         for _ in range(3):
             with cluster.connect() as client:
-                assert client.transport == "ucx:tcp/lo"
                 assert client.table("t", 1).read([1]).tolist() == [[7 if has_served else 0]]

@@ -79,7 +79,7 @@ class DeviceArray {
   std::span<T> span_;
 };
 
-// Servers in this process, reached over UCX on loopback.
+// Servers in this process, reached over loopback.
 class Cluster {
  public:
   explicit Cluster(int servers, ServerOptions options = {.device = "cpu"});

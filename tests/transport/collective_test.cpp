@@ -90,6 +90,16 @@ TEST_P(CollectiveTest, ARankThatNeverArrivesIsAnErrorAndNotAHang) {
   });
 }
 
+TEST_P(CollectiveTest, ARankThatLeavesARingBeforeItsFirstSumIsMissedAtOnce) {
+  if (GetParam().name == "cuda_nccl") GTEST_SKIP() << "NCCL notices only by its deadline";
+  on_every_rank(30s, [](int rank, Device& device, Collective& collective) {
+    if (rank != 1) return;
+    const DeviceArray<float> values(device, {1, 2, 3, 4});
+    EXPECT_THAT([&] { collective.allreduce(values.data(), values.data() + 2, 2); },
+                fails_with<Unavailable>("worker 0 has left the ring"));
+  });
+}
+
 // Unlike the others, this calls NCCL on a machine with one GPU.
 TEST(CudaNccl, AGroupOfOneGivesBackItsValues) {
   HOTROW_NEED_GPUS(1);

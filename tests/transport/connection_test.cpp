@@ -1,6 +1,5 @@
 #include "transport/connection.h"
 
-#include <fcntl.h>
 #include <poll.h>
 #include <sys/wait.h>
 
@@ -25,6 +24,9 @@ using transport::Address;
 using transport::Connection;
 using transport::Credentials;
 
+// On loopback and with no GPU, only this has UCX carry messages.
+constexpr auto kOverUcx = transport::GpuPayloads::kWherePossible;
+
 Deadline ample() { return Deadline(30s); }
 
 Buffer patterned(std::size_t size) {
@@ -35,7 +37,7 @@ Buffer patterned(std::size_t size) {
 
 std::shared_ptr<transport::Worker> worker_for(const std::string& carrier) {
   return std::make_shared<transport::Worker>(
-      transport::WorkerOptions{.uses_ucx = carrier == "ucx"});
+      transport::WorkerOptions{.uses_ucx = carrier == "ucx", .gpu_payloads = kOverUcx});
 }
 
 std::string finish_head(Connection& connection, const std::string& head) {
@@ -128,7 +130,7 @@ INSTANTIATE_TEST_SUITE_P(, ConnectionTest, testing::Values("ucx", "socket"),
 
 TEST_P(ConnectionTest, CarriesHeadsAndPayloadsOfAnySize) {
   const auto connection = connect();
-  EXPECT_EQ(connection->transport(), GetParam() == "ucx" ? "ucx:tcp/lo" : "socket");
+  EXPECT_EQ(connection->transport(), GetParam() == "ucx" ? "ucx:posix/memory" : "socket");
   for (const std::size_t head_size : {0U, 1U, 8000U, 70'000U, 1U << 20}) {
     for (const std::size_t size : {0U, 1U, 9000U, 65'537U, 5U << 20}) {
       const Buffer text = patterned(head_size);
@@ -257,20 +259,10 @@ TEST_P(ConnectionTest, StrayBytesLeaveItServing) {
   EXPECT_EQ(sizes_received().size(), strays.size());
 }
 
-TEST_P(ConnectionTest, NoOtherPortTakesAStrangersConnection) {
+TEST_P(ConnectionTest, OnlyTheListenerOpensAPort) {
   const auto connection = connect();
   EXPECT_EQ(finish_head(*connection, "served"), "served");
-  const std::vector<std::string> listening = listening_addresses();
-  EXPECT_EQ(listening.size(), GetParam() == "ucx" ? 3U : 1U);
-  for (const std::string& each : listening) {
-    const auto port =
-        static_cast<std::uint16_t>(std::stoi(each.substr(each.find(':') + 1), nullptr, 16));
-    if (port == address().port()) continue;
-    EXPECT_THROW(
-        transport::Socket::connect_to(address().with_port(port), "UCX", Deadline(100ms), {}),
-        Timeout);
-  }
-  EXPECT_EQ(connect()->transport(), connection->transport());
+  EXPECT_THAT(listening_addresses(), testing::SizeIs(1));
 }
 
 TEST_P(ConnectionTest, WorksOverIpv6) {
@@ -329,38 +321,6 @@ TEST(Connection, AForkedChildDoesNotHideThatASocketHasClosed) {
   EXPECT_EQ(waitpid(child, nullptr, 0), child);
 }
 
-// UCX closes its port when it fails to accept there. Shutting the port down makes it fail so.
-TEST(Connection, AListenerWhoseUcxHasLostItsPortOpensAnother) {
-  const transport::Listener listener = echo_listener("ucx");
-  const auto first = connect_to(listener, "ucx");
-  const auto open_descriptors = [] {
-    std::set<int> all;
-    for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd"))
-      all.insert(std::stoi(entry.path().filename()));
-    return all;
-  };
-  std::vector<int> ports;
-  for (const int descriptor : open_descriptors()) {
-    int is_listening = 0;
-    socklen_t length = sizeof is_listening;
-    getsockopt(descriptor, SOL_SOCKET, SO_ACCEPTCONN, &is_listening, &length);
-    sockaddr_in bound{};
-    length = sizeof bound;
-    getsockname(descriptor, reinterpret_cast<sockaddr*>(&bound), &length);
-    if (is_listening != 0 && ntohs(bound.sin_port) != listener.address().port())
-      ports.push_back(descriptor);
-  }
-  ASSERT_EQ(ports.size(), 2U);
-  for (const int port : ports) shutdown(port, SHUT_RDWR);
-  const auto is_open = [](int descriptor) { return fcntl(descriptor, F_GETFD) != -1; };
-  for (const Deadline deadline = ample(); std::ranges::any_of(ports, is_open);) {
-    ASSERT_FALSE(deadline.passed());
-    std::this_thread::sleep_for(1ms);
-  }
-  EXPECT_EQ(connect_to(listener, "ucx")->transport(), first->transport());
-  EXPECT_EQ(finish_head(*first, "still served"), "still served");
-}
-
 // With UCX's cma lane, as with CUDA IPC, the receiver copies from the sender's memory itself.
 TEST(Connection, ABufferThatAStalledPeerMayYetReadIsNeverUsedAgain) {
   const auto is_reused_after_giving_up = [] {
@@ -387,7 +347,7 @@ TEST(Connection, ABufferThatAStalledPeerMayYetReadIsNeverUsedAgain) {
     may_go_on.count_down();
     return std::pair(lanes, is_reused);
   };
-  EXPECT_THAT(is_reused_after_giving_up(), testing::Pair("ucx:tcp/lo", true));
+  EXPECT_THAT(is_reused_after_giving_up(), testing::Pair("ucx:posix/memory", true));
   ASSERT_EQ(setenv("UCX_CMA_MEMORY_INVALIDATE", "y", 1), 0);
   EXPECT_THAT(is_reused_after_giving_up(), testing::Pair(testing::HasSubstr("cma/"), false));
   ASSERT_EQ(unsetenv("UCX_CMA_MEMORY_INVALIDATE"), 0);

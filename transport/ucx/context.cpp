@@ -81,36 +81,39 @@ void prefer_if_known(ucp_config_t* config, const std::string& name, const char* 
   if (status != UCS_ERR_NO_ELEM) check(status, "apply a setting");
 }
 
-// Returns the RDMA ports that it has given UCX.
-std::vector<std::string> choose_devices(ucp_config_t* config, const UcxScope& scope) {
-  std::vector<std::string> ports;
-  if (!scope.is_loopback || user_set("NET_DEVICES")) ports = active_rdma_ports();
-  if (!ports.empty() && !may_lock_memory_for_rdma()) {
-    // This overrides the user's choice, which would hang.
-    check(ucp_config_modify(config, "NET_DEVICES", scope.interface.c_str()), "choose a device");
-    return {};
-  }
-  std::string devices = scope.interface;
-  for (const std::string& port : ports) devices += "," + port;
-  prefer(config, "", "NET_DEVICES", devices.c_str());
-  return ports;
+// This overrides UCX_NET_DEVICES. With no network interface, UCX has no TCP whatever UCX_TLS says.
+void keep_to(ucp_config_t* config, const std::vector<std::string>& rdma_ports) {
+  const std::string devices = fmt::format("{}", fmt::join(rdma_ports, ","));
+  check(ucp_config_modify(config, "NET_DEVICES", devices.c_str()), "choose its devices");
 }
 
-void fit_to_scope(ucp_config_t* config, const UcxScope& scope) {
-  const std::vector<std::string> ports = choose_devices(config, scope);
-  // UCX passes over ::1, but a machine that has it has 127.0.0.1 too.
-  if (scope.is_ipv6 && !scope.is_loopback) prefer(config, "TCP_", "AF_PRIO", "inet6");
-  if (ucx_release() >= UcxRelease{1, 18}) {
-    // Earlier releases would accept these two names, and then warn that they know neither.
-    prefer_if_known(config, "TCP_BRIDGE_ENABLE", "y");
-    // Otherwise GPU memory that no lane can reach in place is copied a few KiB at a time.
-    prefer_if_known(config, "RNDV_PIPELINE_ERROR_HANDLING", "y");
-  } else if (!std::ranges::all_of(ports,
-                                  [](const auto& port) { return port.starts_with("mlx"); })) {
-    // On other makers' RoCE cards, these releases misread the datagrams that set up a connection,
-    // and drop them all as misaddressed.
+void set_up_rdma(ucp_config_t* config) {
+  const std::vector<std::string> ports = usable_rdma_ports();
+  keep_to(config, ports);
+  // On other makers' RoCE cards, these releases misread the datagrams that set up a connection, and
+  // drop them all as misaddressed.
+  if (ucx_release() < UcxRelease{1, 18} &&
+      !std::ranges::all_of(ports, [](const auto& port) { return port.starts_with("mlx"); })) {
     prefer_if_known(config, "UD_ETH_DGID_CHECK", "n");
   }
+}
+
+void set_up_shared_memory(ucp_config_t* config) {
+  keep_to(config, {});
+  prefer(config, "", "MM_ERROR_HANDLING", "y");
+  // Otherwise a segment goes by the number of its descriptor. A stalled peer that woke after that
+  // was closed would write into whichever file had the number by then.
+  prefer(config, "POSIX_", "USE_PROC_LINK", "n");
+}
+
+void fit_to_way(ucp_config_t* config, UcxWay way) {
+  (way == UcxWay::kRdma ? set_up_rdma : set_up_shared_memory)(config);
+  // The whole of a user's group may write to those segments.
+  prefer(config, "", "TLS", "^sysv");
+  // Otherwise GPU memory that no lane can reach in place is copied a few KiB at a time. Earlier
+  // releases would accept the name, and then warn that they do not know it.
+  if (ucx_release() >= UcxRelease{1, 18})
+    prefer_if_known(config, "RNDV_PIPELINE_ERROR_HANDLING", "y");
 }
 
 // UCX 1.13 has no queries for transports, but prints them. This gives the first word with a slash
@@ -156,15 +159,12 @@ OwnedContext make_context(const std::optional<UcxScope>& scope) {
   ucp_config_t* config = nullptr;
   check(ucp_config_read(nullptr, nullptr, &config), "read its settings");
   const std::unique_ptr<ucp_config_t, ReleaseWith<ucp_config_release>> owner(config);
-  prefer(config, "TCP_", "TX_SEG_SIZE", "64K");
-  // Otherwise a peer whose packets are dropped would hold up the thread, and so all other peers.
-  prefer(config, "TCP_", "CONN_NB", "y");
   // Each connection's socket shows a peer's death. UCX's own probes would add a datagram lane, and
   // UCX 1.13 aborts if an endpoint that has one is closed while it is still connecting.
   prefer(config, "", "KEEPALIVE_INTERVAL", "inf");
   // Peers meet on our own sockets, so no worker needs RDMA's connection manager.
   prefer(config, "", "SOCKADDR_TLS_PRIORITY", "tcp");
-  if (scope) fit_to_scope(config, *scope);
+  if (scope) fit_to_way(config, scope->way);
 
   ucp_params_t parameters{};
   parameters.field_mask = UCP_PARAM_FIELD_FEATURES;
@@ -181,6 +181,11 @@ bool supports_cuda(ucp_context_h context) {
   return (attributes.memory_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA)) != 0;
 }
 
+bool ucx_has_cuda() {
+  static const bool has = supports_cuda(make_context(UcxScope{UcxWay::kSharedMemory}).get());
+  return has;
+}
+
 Capabilities find_capabilities() {
   const OwnedContext context = make_context(std::nullopt);
   const std::set<std::string> transports =
@@ -195,7 +200,7 @@ Lanes lanes_of(ucp_ep_h endpoint) {
   std::set<std::string> lanes;
   for (const std::string& lane :
        transports_printed("lane[", [&](FILE* to) { ucp_ep_print_info(endpoint, to); })) {
-    const std::size_t begin = lane.find(':') + 1;  // "2:tcp/lo.0"
+    const std::size_t begin = lane.find(':') + 1;  // "2:posix/memory.0"
     lanes.insert(lane.substr(begin, lane.rfind('.') - begin));
   }
   return Lanes(std::move(lanes));

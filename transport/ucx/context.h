@@ -36,7 +36,7 @@ struct UcxRelease {
 UcxRelease ucx_release();
 
 // A context with hotrow's settings, except where the user's UCX_* variables say otherwise. With no
-// scope it has all of the machine's devices.
+// scope it has all of the machine's devices, and is only for queries: a worker would open ports.
 OwnedContext make_context(const std::optional<UcxScope>& scope);
 
 bool supports_cuda(ucp_context_h context);

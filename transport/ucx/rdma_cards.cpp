@@ -9,6 +9,7 @@
 #include <fstream>
 #include <span>
 
+#include "host/core/environment.h"
 #include "host/core/log.h"
 #include "transport/ucx/context.h"
 
@@ -107,9 +108,25 @@ std::vector<std::string> active_rdma_ports() {
   return ports;
 }
 
-bool may_lock_memory_for_rdma() {
-  static const bool may = secure_locked_memory();
-  return may;
+std::vector<std::string> ports_among(std::string_view devices, std::vector<std::string> ports) {
+  if (devices.empty() || devices == "all") return ports;
+  const bool excludes = devices.starts_with('^');
+  const std::string list = fmt::format(",{},", devices.substr(excludes ? 1 : 0));
+  const auto is_listed = [&](const std::string& name) {
+    return list.find("," + name + ",") != std::string::npos;
+  };
+  std::erase_if(ports, [&](const std::string& port) {
+    return (is_listed(port) || is_listed(port.substr(0, port.find(':')))) == excludes;
+  });
+  return ports;
+}
+
+std::vector<std::string> usable_rdma_ports() {
+  std::vector<std::string> ports = ports_among(environment("UCX_NET_DEVICES"), active_rdma_ports());
+  if (ports.empty()) return ports;
+  static const bool may_lock_enough = secure_locked_memory();
+  if (!may_lock_enough) ports.clear();
+  return ports;
 }
 
 const std::set<std::string>& gpu_direct_cards() {

@@ -1,17 +1,21 @@
 #pragma once
 
-#include <string>
+#include <cstdint>
 
 namespace hotrow::transport {
 
+// How a UCX worker reaches its peers. TCP is not among the ways: UCX would listen on a port of its
+// own, where it checks no token and aborts the process on bytes that it does not expect.
+enum class UcxWay : std::uint8_t {
+  kRdma,
+  // Within one machine, where it brings CUDA IPC. All of a worker's peers would write to one queue,
+  // which one of them can block for good by stalling, so each connection gets a worker of its own.
+  kSharedMemory
+};
+
 // What the connections that share a UCX worker have in common.
 struct UcxScope {
-  // The one network interface that UCX may use for TCP, which is that of the connections' sockets.
-  // Given all of them, UCX may pick one that does not lead to the peer.
-  std::string interface;
-  bool is_ipv6 = false;
-  // A connection on loopback gets no RDMA cards, so it opens nothing to other machines.
-  bool is_loopback = false;
+  UcxWay way = UcxWay::kRdma;
   // Two UCX workers pair their endpoints in the order in which each made them. That order would
   // differ if they could connect to each other at the same time, so a worker does only one side.
   bool accepts = false;

@@ -154,15 +154,12 @@ std::shared_ptr<UcxChannel> UcxChannel::make(Worker& worker, const UcxScope& sco
   UcxWorker& ucx = worker.ucx_worker(scope);
   auto channel = std::make_shared<UcxChannel>(worker, ucx, std::move(callbacks));
   ucx.channels_.emplace(channel->own_key_, channel);
+  if (scope.way == UcxWay::kSharedMemory) ucx.retire();
   return channel;
 }
 
 UcxChannel::UcxChannel(Worker& worker, UcxWorker& ucx, Callbacks callbacks)
-    : Channel(std::move(callbacks)),
-      worker_(worker),
-      ucx_(ucx),
-      own_key_(unpredictable_bits()),
-      opening_(std::in_place, ucx.ports_) {}
+    : Channel(std::move(callbacks)), worker_(worker), ucx_(ucx), own_key_(unpredictable_bits()) {}
 
 std::string UcxChannel::offer() const {
   const OfferHeader header{own_key_};
@@ -193,23 +190,9 @@ void UcxChannel::connect(const std::string& offer) {
   endpoint_ = endpoint;
   lanes_ = lanes_of(endpoint_);
   if (lanes_.needs_polling()) ++ucx_.channels_to_poll_;
-
-  // A flush ends only once every lane is connected.
-  auto flush = std::make_unique<Transfer>(shared_from_this());
-  flush->on_success = [this] {
-    has_all_lanes_ = true;
-    close_ports_if_connected();
-  };
-  const ucp_request_param_t flush_parameters = flush->parameters();
-  Transfer::track(std::move(flush), ucp_ep_flush_nbx(endpoint_, &flush_parameters));
-}
-
-void UcxChannel::close_ports_if_connected() {
-  if (has_all_lanes_ && next_to_deliver_ != 0) opening_.reset();
 }
 
 void UcxChannel::stop_transfers() {
-  opening_.reset();
   // The connecting end may have made one endpoint fewer than its peer, and UCX would then pair each
   // later one with the one before.
   if (!ucx_.scope_.accepts && next_to_deliver_ == 0) ucx_.retire();
@@ -305,7 +288,6 @@ void UcxChannel::deliver_complete() {
     if (sequence != next_to_deliver_ || next.head_missing != 0 || next.payload_missing) return;
     Incoming message = std::move(incoming_.extract(incoming_.begin()).mapped());
     ++next_to_deliver_;
-    close_ports_if_connected();
     deliver(message.envelope.tag, std::move(message.content));
   }
 }

@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 
@@ -52,7 +51,6 @@ class UcxChannel final : public Channel, public std::enable_shared_from_this<Ucx
 
   void stop_transfers() override;
   void close_endpoint();
-  void close_ports_if_connected();
   void send_frame(const Frame& frame, std::string_view head_part, const Buffer& payload);
   const Incoming& accept_frame(const Frame& frame, std::string_view head_part);
   void fetch_payload(std::uint64_t sequence, Buffer landing, void* descriptor);
@@ -65,9 +63,6 @@ class UcxChannel final : public Channel, public std::enable_shared_from_this<Ucx
   std::uint64_t peer_key_ = 0;
   ucp_ep* endpoint_ = nullptr;
   Lanes lanes_;
-  // Until all lanes are connected and the peer has been heard.
-  std::optional<PortGuard::Opening> opening_;
-  bool has_all_lanes_ = false;
   std::uint64_t next_to_send_ = 0;
   std::uint64_t next_to_deliver_ = 0;
   std::map<std::uint64_t, Incoming> incoming_;

@@ -6,25 +6,20 @@
 namespace hotrow::transport {
 
 struct UcxWorker::Handles {
-  void make_worker() {
-    ucp_worker_params_t parameters{};
-    parameters.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
-    parameters.thread_mode = UCS_THREAD_MODE_SINGLE;
-    ucp_worker_h made = nullptr;
-    check(ucp_worker_create(context.get(), &parameters, &made), "make a worker");
-    worker.reset(made);
-  }
-
   OwnedContext context;
   OwnedWorker worker{};
 };
 
 UcxWorker::UcxWorker(UcxScope scope)
-    : scope_(std::move(scope)),
+    : scope_(scope),
       handles_(std::make_unique<Handles>(Handles{make_context(scope_)})),
-      ports_([this] { handles_->make_worker(); }),
       supports_cuda_(supports_cuda(handles_->context.get())) {
-  ucp_worker_h worker = handle();
+  ucp_worker_params_t parameters{};
+  parameters.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
+  parameters.thread_mode = UCS_THREAD_MODE_SINGLE;
+  ucp_worker_h worker = nullptr;
+  check(ucp_worker_create(handles_->context.get(), &parameters, &worker), "make a worker");
+  handles_->worker.reset(worker);
   check(ucp_worker_get_efd(worker, &events_), "provide an event descriptor");
 
   ucp_worker_attr_t attributes{};

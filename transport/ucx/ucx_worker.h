@@ -6,7 +6,6 @@
 #include <string>
 #include <unordered_map>
 
-#include "transport/ucx/port_guard.h"
 #include "transport/ucx/scope.h"
 
 struct ucp_worker;
@@ -26,7 +25,6 @@ class UcxWorker {
   bool takes_channels_in(const UcxScope& scope) const { return !is_retired_ && scope == scope_; }
   // It takes no more channels, and is finished once those that it has are gone.
   void retire() { is_retired_ = true; }
-  bool has_lost_a_port() const { return ports_.has_lost_a_port(); }
   bool is_finished() const { return is_retired_ && channels_.empty() && !is_busy(); }
   // Whether a UCX operation is under way.
   bool is_busy() const { return operations_ != 0; }
@@ -54,7 +52,6 @@ class UcxWorker {
   std::unordered_map<std::uint64_t, std::shared_ptr<UcxChannel>> channels_;
 
   std::unique_ptr<Handles> handles_;
-  PortGuard ports_;
   int events_ = -1;
   std::string address_;
   std::size_t max_header_bytes_ = 0;
