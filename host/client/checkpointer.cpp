@@ -54,12 +54,15 @@ class Checkpointer::Task {
   ~Task() {
     for (std::uint32_t shard = session_.shard_count(); shard-- != 0;) {
       try {
-        ask(shard, protocol::EndTask{});
+        ask(shard, ending_);
       } catch (const std::exception& error) {
         log_debug(error.what());
       }
     }
   }
+
+  // What the shards will be told at the end.
+  protocol::EndTask& ending() { return ending_; }
 
   std::string ask(std::uint32_t shard, const Action& action) const {
     return session_.ask(shard, errand(action)).head;
@@ -115,6 +118,7 @@ class Checkpointer::Task {
   Session& session_;
   Duration timeout_;
   std::uint64_t id_ = unpredictable_bits() | 1;
+  protocol::EndTask ending_;
 };
 
 bool SaveTicket::is_done() const {
@@ -179,7 +183,7 @@ SaveTicket Checkpointer::save_async(const std::string& path, const SaveOptions& 
 
 CheckpointInfo Checkpointer::load(const std::string& path, const RestoreOptions& options) {
   const std::unique_lock turn = session_.hold_steps();
-  const Task task(session_, timeout_);
+  Task task(session_, timeout_);
   const protocol::BeginRestore begin{path, sharding_, options.optimizer_state, options.version};
   const auto first = protocol::decode<protocol::RestorePlan>(task.ask(0, begin));
   if (options.check) options.check(first.info);
@@ -192,8 +196,14 @@ CheckpointInfo Checkpointer::load(const std::string& path, const RestoreOptions&
   }
   task.run(Stage::kCheckVariables, options.progress);
   if (replaces_rows) task.run(Stage::kCheckRows, options.progress);
-  task.run(Stage::kLoadRows, options.progress);
+  try {
+    task.run(Stage::kLoadRows, options.progress);
+  } catch (const DataLoss&) {
+    task.ending().has_lost_nothing = !replaces_rows;
+    throw;
+  }
   task.run(Stage::kLoadVariables, options.progress);
+  const InterruptionScope never({});  // Every shard has loaded, so all of them must hear so.
   const std::vector<std::string> versions = task.run(Stage::kConfirm);
   for (std::uint32_t shard = 0; shard < versions.size(); ++shard) {
     session_.saw_version(shard, protocol::decode<std::uint64_t>(versions[shard]));

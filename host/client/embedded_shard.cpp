@@ -13,10 +13,12 @@ class EmbeddedShard final : public Shards {
   std::string transport() const override { return kEmbedded; }
 
   std::uint32_t declare(const protocol::Declare& request) override {
+    requests_.checkpoints().require_no_restore();
     return shard_.declare(request.table, request.defers_optimizer);
   }
 
   Completion lookup(Batch batch, OnMiss on_miss) override {
+    requests_.checkpoints().require_whole();
     shard_.keeper().lookup(batch, on_miss);
     if (on_miss == OnMiss::kInsert) pulled_version_ = shard_.version();
     return {};
@@ -24,6 +26,7 @@ class EmbeddedShard final : public Shards {
 
   Completion write(Batch batch, protocol::WriteKind kind, std::vector<VariableWrite> variables,
                    std::shared_ptr<PushResult> result) override {
+    requests_.checkpoints().require_whole();
     const auto write_tables = [&] { shard_.write(batch, kind, 1); };
     const VariableRequests::Written written{&variables.front().parts, variables.front().payload};
     if (written.parts->empty()) {
@@ -58,11 +61,13 @@ class EmbeddedShard final : public Shards {
   }
 
   std::vector<TableStats> stats(std::uint32_t table) override {
+    requests_.checkpoints().require_no_restore();
     return {shard_.store().stats(table)};
   }
 
   ScanChunk scan(std::uint32_t table, std::uint32_t /*shard*/, std::uint64_t cursor,
                  bool digest_only) override {
+    requests_.checkpoints().require_whole();
     return shard_.scan(table, cursor, digest_only);
   }
 

@@ -22,6 +22,8 @@ void validate_shape(const std::string& name, DType dtype, const Shape& shape);
 enum class Pin : std::uint8_t { kNone, kShard, kColocated };
 
 // A variable's declaration, as it is sent, compared and stored. A scalar counts as one row.
+inline std::string variable_title(const std::string& name) { return "variable '" + name + "'"; }
+
 struct VariableSpec {
   std::string name;
   DType dtype = DType::kFloat32;
@@ -34,7 +36,7 @@ struct VariableSpec {
 
   bool operator==(const VariableSpec&) const = default;
 
-  std::string title() const { return "variable '" + name + "'"; }
+  std::string title() const { return variable_title(name); }
   std::size_t rows() const { return shape.empty() ? 1 : static_cast<std::size_t>(shape.front()); }
   std::size_t width() const { return element_count(shape) / rows(); }
   std::size_t row_bytes() const { return width() * size_of(dtype); }

@@ -93,7 +93,11 @@ struct StageProgress {
 };
 
 // Undoes what a task has left half done. To shard 0 after the others.
-struct EndTask {};
+struct EndTask {
+  // A restore has met damage while it filled tables that were empty on every shard. Emptying them
+  // again puts everything back as it was.
+  bool has_lost_nothing = false;
+};
 
 struct CheckpointRequest {
   // Random. A save's is its checkpoint's id.
@@ -127,7 +131,7 @@ auto fields(Wire, Is<RestorePlan> auto& m) {
 }
 auto fields(Wire, Is<Advance> auto& m) { return std::tie(m.stage); }
 auto fields(Wire, Is<StageProgress> auto& m) { return std::tie(m.is_done, m.work, m.result); }
-auto fields(Wire, Is<EndTask> auto& /*m*/) { return std::tie(); }
+auto fields(Wire, Is<EndTask> auto& m) { return std::tie(m.has_lost_nothing); }
 auto fields(Wire, Is<CheckpointRequest> auto& m) { return std::tie(m.task, m.action); }
 
 }  // namespace hotrow::protocol

@@ -166,13 +166,18 @@ using Request = std::variant<Join, Declare, Pull, Write, Stats, Scan, Gather, Le
                              PlaceVariable, CreatePart, ReadParts, PartStats, WithdrawVariable,
                              CheckpointRequest, Status, Pause, Occupancy, ScanState, ChangeTable>;
 
+template <class... Kinds>
+bool is_any_of(const Request& head) {
+  return (std::holds_alternative<Kinds>(head) || ...);
+}
+
 // Writes, pulls and checkpoints see the step that their worker last pushed to.
 inline bool needs_step(const Request& head) {
   const auto* pull = std::get_if<Pull>(&head);
   const auto* read = std::get_if<ReadParts>(&head);
   const auto* checkpoint = std::get_if<CheckpointRequest>(&head);
   const auto* gather = std::get_if<Gather>(&head);
-  return std::holds_alternative<Write>(head) || std::holds_alternative<ChangeTable>(head) ||
+  return is_any_of<Write, ChangeTable>(head) ||
          (gather != nullptr && gather->in_step) || (pull != nullptr && pull->insert) ||
          (read != nullptr && read->waits_for_step) ||
          (checkpoint != nullptr && checkpoint->begins_task());
@@ -180,8 +185,7 @@ inline bool needs_step(const Request& head) {
 
 // These wait behind a request that a step holds up, and the rest overtake it.
 inline bool keeps_order(const Request& head) {
-  return needs_step(head) || std::holds_alternative<Gather>(head) ||
-         std::holds_alternative<Leave>(head) || std::holds_alternative<Pause>(head);
+  return needs_step(head) || is_any_of<Gather, Leave, Pause>(head);
 }
 
 auto fields(Wire, Is<JobRules> auto& m) {

@@ -22,34 +22,39 @@ Task& begun(const std::unique_ptr<Task>& task) {
 }  // namespace
 
 std::string CheckpointRequests::answer(const protocol::CheckpointRequest& request,
-                                       std::uint64_t sender) {
+                                       const Sender& sender) {
   if (is_any_of<protocol::EndTask>(request) && request.task != task_) return {};
   // A save whose client has gone must not appear after a list that a job then resumes from.
-  if (is_any_of<protocol::ListCheckpoints>(request) && lead_ != nullptr && !owner_) {
-    run(protocol::EndTask{});
-    task_ = 0;
-  }
+  if (is_any_of<protocol::ListCheckpoints>(request) && lead_ != nullptr) end_undriven_task();
   if (!is_any_of<protocol::ListCheckpoints, protocol::SetAside>(request)) admit(request, sender);
   return std::visit([&](const auto& action) { return run(action); }, request.action);
 }
 
-void CheckpointRequests::admit(const protocol::CheckpointRequest& request, std::uint64_t sender) {
+void CheckpointRequests::admit(const protocol::CheckpointRequest& request, const Sender& sender) {
   if (request.task != task_) {
     if (!request.begins_task() && !is_any_of<protocol::PlanSave>(request)) {
       throw Unavailable("another client has taken over from this save or restore");
     }
-    if (shard_.site.index == 0 && owner_ && owner_ != sender) {
+    if (shard_.site.index == 0 && owner_ && owner_->connection != sender.connection &&
+        is_driven()) {
       throw Unavailable("another client is saving or restoring; one worker does that for the job");
     }
-    if (!is_any_of<protocol::BeginRestore>(request)) require_whole();
     run(protocol::EndTask{});
+    task_ = 0;
+    if (!is_any_of<protocol::BeginRestore>(request)) require_whole();
     task_ = request.task;
   }
-  owner_ = sender;
+  owner_ = {sender.connection, Deadline(sender.patience)};
 }
 
-void CheckpointRequests::forget(std::uint64_t sender) {
-  if (owner_ == sender) owner_.reset();
+void CheckpointRequests::forget(std::uint64_t connection) {
+  if (owner_ && owner_->connection == connection) owner_.reset();
+}
+
+void CheckpointRequests::end_undriven_task() {
+  if (is_driven()) return;
+  run(protocol::EndTask{});
+  task_ = 0;
 }
 
 std::optional<protocol::CheckpointStatus> CheckpointRequests::last_checkpoint() const {
@@ -58,9 +63,16 @@ std::optional<protocol::CheckpointStatus> CheckpointRequests::last_checkpoint() 
 }
 
 void CheckpointRequests::require_whole() const {
-  if (!is_restoring()) return;
-  throw Unavailable(owner_ ? "a checkpoint is being restored"
-                           : "a restore was cut short, so restore again");
+  if (is_restoring()) {
+    throw Unavailable(owner_ ? "a checkpoint is being restored"
+                             : "a restore was cut short, so restore again");
+  }
+  half_loaded_.require_none();
+}
+
+void CheckpointRequests::require_no_restore() {
+  if (is_restoring() && !owner_) end_undriven_task();
+  if (is_restoring()) require_whole();
 }
 
 void CheckpointRequests::start_from(const checkpoint::Checkpoint& checkpoint,
@@ -131,7 +143,9 @@ protocol::StageProgress CheckpointRequests::advance(Stage stage) {
     last_saved_.reset();
     baseline_ = {};
   }
-  return begun(restore_).advance(stage);
+  protocol::StageProgress progress = begun(restore_).advance(stage);
+  if (restore_->is_complete()) restore_->repair(half_loaded_);
+  return progress;
 }
 
 protocol::StageProgress CheckpointRequests::await_commit() {
@@ -144,8 +158,8 @@ protocol::StageProgress CheckpointRequests::await_commit() {
   return {true, 0, protocol::encode(info_of(*link))};
 }
 
-std::string CheckpointRequests::run(const protocol::EndTask& /*request*/) {
-  if (restore_ != nullptr) restore_->give_up();
+std::string CheckpointRequests::run(const protocol::EndTask& request) {
+  if (restore_ != nullptr) restore_->give_up(half_loaded_, request.has_lost_nothing);
   restore_.reset();
   save_.reset();
   lead_.reset();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "host/server/save_lead.h"
+#include "host/server/sender.h"
 #include "host/server/shard_restore.h"
 #include "host/server/shard_save.h"
 
@@ -17,10 +18,10 @@ class CheckpointRequests {
 
   explicit CheckpointRequests(ShardContents shard) : shard_(shard) {}
 
-  // Returns the reply's head. `sender` is whatever tells one client from another.
-  std::string answer(const protocol::CheckpointRequest& request, std::uint64_t sender);
+  // Returns the reply's head.
+  std::string answer(const protocol::CheckpointRequest& request, const Sender& sender = {});
   // Another client may now take over from this one's task.
-  void forget(std::uint64_t sender);
+  void forget(std::uint64_t connection);
 
   // A whole restore, with no client. By default it shards the rows as the checkpoint did.
   void start_from(const checkpoint::Checkpoint& checkpoint, std::optional<Sharding> sharding);
@@ -29,8 +30,13 @@ class CheckpointRequests {
 
   std::optional<protocol::CheckpointStatus> last_checkpoint() const;
   bool is_restoring() const { return restore_ != nullptr && restore_->is_loading(); }
-  // Throws while the tables are half loaded.
+  // Throws while a restore is loading, and after one that was cut short until that is made good.
   void require_whole() const;
+  // For requests that use no values. It throws only while a restore is loading, and first ends one
+  // whose client has gone.
+  void require_no_restore();
+  // The user has emptied the table on purpose, so it is no longer half loaded.
+  void note_cleared(const TableSpec& table) { half_loaded_.remove(table.title()); }
 
  private:
   std::string run(const protocol::ListCheckpoints& request) const;
@@ -42,7 +48,10 @@ class CheckpointRequests {
   std::string run(const protocol::Advance& request);
   std::string run(const protocol::EndTask& request);
 
-  void admit(const protocol::CheckpointRequest& request, std::uint64_t sender);
+  void admit(const protocol::CheckpointRequest& request, const Sender& sender);
+  // Whether the client that began the task is connected, and has asked something of it lately.
+  bool is_driven() const { return owner_ && !owner_->silence.passed(); }
+  void end_undriven_task();
   protocol::StageProgress advance(protocol::Stage stage);
   protocol::StageProgress await_commit();
 
@@ -53,8 +62,14 @@ class CheckpointRequests {
   std::optional<protocol::CheckpointStatus> committed_;
   Clock::time_point committed_at_;
 
+  HalfLoaded half_loaded_;
+
+  struct Owner {
+    std::uint64_t connection;
+    Deadline silence;
+  };
   std::uint64_t task_ = 0;
-  std::optional<std::uint64_t> owner_;
+  std::optional<Owner> owner_;
   std::unique_ptr<SaveLead> lead_;
   std::unique_ptr<ShardSave> save_;
   std::unique_ptr<ShardRestore> restore_;

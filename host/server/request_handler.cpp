@@ -153,7 +153,7 @@ Reply RequestHandler::answer(Member& member, const OpenRequest& request) {
   }
   if (failure.error) return failure;
   return {shard_.answer(request.head, payload, request.origin.accepts_gpu_memory,
-                        request.origin.connection)};
+                        {request.origin.connection, member.patience})};
 }
 
 Reply RequestHandler::write(Member& member, const ReceivedWrite& write) {

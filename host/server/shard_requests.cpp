@@ -10,12 +10,29 @@ namespace hotrow {
 
 using protocol::WriteKind;
 
+namespace {
+
+// Whether it shows no values and builds on none, so that it may follow a restore that was cut short.
+bool uses_no_values(const protocol::Request& request) {
+  const auto* change = std::get_if<protocol::ChangeTable>(&request);
+  return (change != nullptr && std::holds_alternative<protocol::Clear>(change->change)) ||
+         protocol::is_any_of<protocol::Declare, protocol::Stats, protocol::Occupancy,
+                             protocol::Reserve, protocol::PlaceVariable, protocol::CreatePart,
+                             protocol::WithdrawVariable>(request);
+}
+
+}  // namespace
+
 Message ShardRequests::answer(const protocol::Request& request, const Buffer& payload,
-                              bool reply_may_be_on_gpu, std::uint64_t sender) {
+                              bool reply_may_be_on_gpu, const Sender& sender) {
   if (const auto* head = std::get_if<protocol::CheckpointRequest>(&request)) {
     return {checkpoints_.answer(*head, sender)};
   }
-  checkpoints_.require_whole();
+  if (uses_no_values(request)) {
+    checkpoints_.require_no_restore();
+  } else {
+    checkpoints_.require_whole();
+  }
   if (const auto* head = std::get_if<protocol::Pull>(&request))
     return pull(*head, payload, reply_may_be_on_gpu);
   if (const auto* head = std::get_if<protocol::Scan>(&request)) return scan(*head);
@@ -173,6 +190,7 @@ void ShardRequests::change(const protocol::ChangeTable& request) {
     shard_.set_steps(table, set->steps);
   } else if (!request.only_checks()) {
     shard_.clear(table);
+    checkpoints_.note_cleared(shard_.spec(table));
   }
 }
 

@@ -35,9 +35,9 @@ class ShardRequests {
   // All but its job and activity.
   protocol::ShardStatus status();
 
-  // Any request but a write and those about the job. `sender` is as for CheckpointRequests.
+  // Any request but a write and those about the job.
   Message answer(const protocol::Request& request, const Buffer& payload, bool reply_may_be_on_gpu,
-                 std::uint64_t sender = 0);
+                 const Sender& sender = {});
 
   // Throws InvalidArgument for a write that apply() could not carry out.
   void check(const ReceivedWrite& write) const;

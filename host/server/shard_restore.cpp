@@ -214,10 +214,26 @@ void ShardRestore::complete() {
   is_complete_ = true;
 }
 
-void ShardRestore::give_up() {
+void ShardRestore::give_up(HalfLoaded& half_loaded, bool has_lost_nothing) {
   stream_.reset();
   if (!is_loading()) return;
+  const bool has_reached_variables = stage_ > Stage::kLoadRows;
+  if (has_reached_variables) {
+    for (const auto& [name, variable] : checkpoint_.manifest().variables)
+      half_loaded.add(variable_title(name), checkpoint_.path());
+  }
+  for (const auto& [name, table] : tables_) {
+    // Sightings are cleared with their table.
+    if ((has_reached_variables || !has_lost_nothing) && !name.ends_with(kSightingsSuffix))
+      half_loaded.add(table.spec.title(), checkpoint_.path());
+  }
   for (const auto& [name, table] : tables_) shard_.tables.abandon(table.spec.id());
+}
+
+void ShardRestore::repair(HalfLoaded& half_loaded) const {
+  for (const auto& [name, table] : tables_) half_loaded.remove(table.spec.title());
+  for (const auto& [name, variable] : checkpoint_.manifest().variables)
+    half_loaded.remove(variable_title(name));
 }
 
 }  // namespace hotrow

@@ -3,6 +3,7 @@
 #include <deque>
 
 #include "host/checkpoint/part_reader.h"
+#include "host/server/half_loaded.h"
 #include "host/server/shard_contents.h"
 
 namespace hotrow {
@@ -19,8 +20,13 @@ class ShardRestore {
 
   // Whether the tables are half loaded.
   bool is_loading() const { return stage_ >= protocol::Stage::kLoadRows && !is_complete_; }
-  // Empties them, if so.
-  void give_up();
+  bool is_complete() const { return is_complete_; }
+  // Empties the tables if they are half loaded, and records in `half_loaded` what it has changed.
+  // `has_lost_nothing` is as in protocol::EndTask.
+  void give_up(HalfLoaded& half_loaded, bool has_lost_nothing);
+  // Takes what it has loaded out of `half_loaded`, once it is complete.
+  void repair(HalfLoaded& half_loaded) const;
+  const checkpoint::Checkpoint& source() const { return checkpoint_; }
 
  private:
   void begin(protocol::Stage stage);

@@ -330,7 +330,7 @@ TEST_F(Checkpoints, ASaveAmidAsyncPushesKeepsEachRowWithItsState) {
                          protocol::WriteKind::kPush, 1);
     ++pushes;
   };
-  const auto ask = [&](const auto& action) { return shard.checkpoints().answer({7, action}, 0); };
+  const auto ask = [&](const auto& action) { return shard.checkpoints().answer({7, action}); };
   const auto run = [&](protocol::Stage stage) {
     while (true) {
       const auto progress =

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "host/core/deadline.h"
+
+namespace hotrow {
+
+// What a shard needs to know of the client behind a request. The defaults describe an embedded
+// client, which is the only one and never goes away.
+struct Sender {
+  // Tells it from the other clients that are connected.
+  std::uint64_t connection = 0;
+  // How long it may be silent before it counts as stalled.
+  Duration patience = kMaxTimeout;
+  // Whether any connected client has declared the table, or the variable, with that id.
+  std::function<bool(std::uint64_t id)> has_declarer = [](std::uint64_t /*id*/) { return true; };
+};
+
+}  // namespace hotrow
