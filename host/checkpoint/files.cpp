@@ -56,6 +56,15 @@ bool is_mostly_on_disk(const File& file) try {
 
 }  // namespace
 
+bool File::is_at_its_path() const {
+  struct stat own{};
+  struct stat named{};
+  return fstat(descriptor_.get(), &own) == 0 && stat(path_.c_str(), &named) == 0 &&
+         own.st_dev == named.st_dev && own.st_ino == named.st_ino;
+}
+
+void File::unlock() const noexcept { std::ignore = flock(descriptor_.get(), LOCK_UN); }
+
 std::uint64_t File::size() const {
   return static_cast<std::uint64_t>(status_of(descriptor_, path_).st_size);
 }

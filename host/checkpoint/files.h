@@ -32,6 +32,10 @@ class File {
   void close();
   // All of it, read-only.
   Buffer map() const;
+  // False once it has been moved, removed or replaced.
+  bool is_at_its_path() const;
+  // Gives up the lock of Folder::lock_file, for forked processes too.
+  void unlock() const noexcept;
 
  private:
   friend class Folder;
@@ -93,6 +97,7 @@ class Storage {
   Path resolve(const std::string& path) const;
 
   // These take resolved paths, and find nothing outside.
+  bool contains(const Path& path) const;
   std::optional<Folder> find(const Path& path) const;
   Folder create(const Path& path) const;
   // Puts the folders that lead to it on the disk, which create() does not wait for.
@@ -101,7 +106,6 @@ class Storage {
   File open_file(const std::string& path) const;
 
  private:
-  bool contains(const Path& path) const;
   std::optional<Folder> open_whole(const Path& path) const;
 
   std::optional<Path> root_;  // empty for nowhere

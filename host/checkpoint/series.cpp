@@ -41,12 +41,13 @@ std::optional<std::uint64_t> step_of(const Path& path) {
   return parse_number<std::uint64_t>(name.substr(kStepPrefix.size()));
 }
 
-Listing list_checkpoints(const Storage& storage, const Path& path) {
+Listing list_checkpoints(const Storage& storage, const Path& path, std::size_t most) {
   const std::optional<Folder> folder = storage.find(path);
   if (!folder) return {};
   if (is_committed(*folder)) return {{path}, {}};
   Listing listing;
   for (const auto& [step, name] : list_steps(*folder)) {
+    if (listing.committed.size() == most) break;
     const std::optional<Folder> child = folder->find_folder(name);
     if (child)
       (is_committed(*child) ? listing.committed : listing.unfinished).push_back(path / name);

@@ -14,8 +14,9 @@ struct Listing {
   std::vector<std::string> committed;
   std::vector<std::string> unfinished;
 };
-// A single checkpoint lists only itself, and a path where there is nothing lists nothing.
-Listing list_checkpoints(const Storage& storage, const Path& path);
+// A single checkpoint lists only itself, and a path where there is nothing lists nothing. Of a
+// series, it looks no further back than the `most` newest that are committed.
+Listing list_checkpoints(const Storage& storage, const Path& path, std::size_t most = SIZE_MAX);
 std::string describe_unfinished(const std::string& path);
 // Throws InvalidArgument if there is none, and DataLoss if none was finished.
 std::string newest_of(const Listing& listing, const std::string& path);

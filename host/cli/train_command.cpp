@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "host/checkpoint/checkpoint.h"
+#include "host/checkpoint/series_lock.h"
 #include "host/cli/cluster_job.h"
 #include "host/cli/job_data.h"
 #include "host/cli/local_job.h"
@@ -16,9 +17,6 @@ namespace {
 
 using checkpoint::Path;
 using checkpoint::Storage;
-
-// It is never removed, since a job that had just opened it would then lock a file of its own.
-constexpr const char* kLockName = ".lock";
 
 // Servers take paths as relative to their data folder, which must have both below it.
 TrainArguments with_data_folder(TrainArguments arguments) {
@@ -39,9 +37,10 @@ TrainArguments with_data_folder(TrainArguments arguments) {
   return arguments;
 }
 
-// Keeps other jobs out of the folder while the result lives, where the file system has locks.
-std::optional<checkpoint::File> claim_folder(const std::string& path) try {
-  if (path.empty()) return std::nullopt;
+// Refuses a folder that the job could not save in, before any process is started. Shard 0 locks it
+// for good when the job resumes.
+void check_folder(const std::string& path) try {
+  if (path.empty()) return;
   const checkpoint::Folder folder = Storage::anywhere().create(path);
   require(!is_committed(folder),
           "{} is one checkpoint: give --checkpoint-dir the folder above it, or give it to "
@@ -50,9 +49,7 @@ std::optional<checkpoint::File> claim_folder(const std::string& path) try {
   if (access(path.c_str(), W_OK) != 0) {
     throw InvalidArgument(fmt::format("cannot write to {}: {}", path, system_error_text()));
   }
-  std::optional<checkpoint::File> lock = folder.lock_file(kLockName);
-  require(lock.has_value(), "another job is using {}", path);
-  return lock;
+  const checkpoint::SeriesLock lock(folder);
 } catch (const IoError& error) {
   throw InvalidArgument(error.what());
 }
@@ -70,7 +67,7 @@ int run_job(TrainArguments arguments, const std::optional<Node>& node) {
   if (!node || node->worker || (node->is_chief && hands_out_batches(arguments)))
     pipe_copies = prepare_data(arguments, node.has_value());
   const bool is_in_charge = !node || node->is_chief;
-  const auto claim = claim_folder(is_in_charge ? settings.checkpoints.folder : "");
+  if (is_in_charge) check_folder(settings.checkpoints.folder);
   std::string report;
   if (node) {
     report = train_on_cluster(arguments, *node);

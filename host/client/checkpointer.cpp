@@ -37,10 +37,17 @@ Reply ask_first_shard(Session& session, const Action& action) {
   return protocol::decode<Reply>(session.ask(0, {protocol::CheckpointRequest{0, action}}).head);
 }
 
-checkpoint::Listing list(Session& session, const std::string& path) {
-  const auto [committed, unfinished] =
-      ask_first_shard<protocol::CheckpointList>(session, protocol::ListCheckpoints{path});
+checkpoint::Listing list(Session& session, const std::string& path, const RestoreOptions& options) {
+  const auto [committed, unfinished] = ask_first_shard<protocol::CheckpointList>(
+      session, protocol::ListCheckpoints{path, options.claim});
   return {committed, unfinished};
+}
+
+void set_aside(Session& session, const std::string& damaged) try {
+  log_warning("a damaged checkpoint is now at " +
+              ask_first_shard<std::string>(session, protocol::SetAside{damaged}));
+} catch (const InvalidArgument& error) {
+  log_warning(fmt::format("the damaged checkpoint {} stays, since {}", damaged, error.what()));
 }
 
 }  // namespace
@@ -213,21 +220,19 @@ CheckpointInfo Checkpointer::load(const std::string& path, const RestoreOptions&
 
 CheckpointInfo Checkpointer::restore(const std::string& path, const RestoreOptions& options) {
   const std::unique_lock idle = wait_until_idle();
-  return load(newest_of(list(session_, path), path), options);
+  return load(newest_of(list(session_, path, options), path), options);
 }
 
 std::optional<CheckpointInfo> Checkpointer::resume(const std::string& path,
                                                    const RestoreOptions& options) {
   const std::unique_lock idle = wait_until_idle();
-  const auto [committed, unfinished] = list(session_, path);
+  const auto [committed, unfinished] = list(session_, path, options);
   for (const std::string& folder : unfinished) log_warning(checkpoint::describe_unfinished(folder));
   for (std::size_t tried = 0; tried < committed.size(); ++tried) {
     try {
       CheckpointInfo info = load(committed[tried], options);
-      for (const std::string& damaged : std::span(committed).first(tried)) {
-        log_warning("a damaged checkpoint is now at " +
-                    ask_first_shard<std::string>(session_, protocol::SetAside{damaged}));
-      }
+      for (const std::string& damaged : std::span(committed).first(tried))
+        set_aside(session_, damaged);
       return info;
     } catch (const DataLoss& error) {
       if (tried + 1 == committed.size()) {

@@ -76,7 +76,10 @@ class EmbeddedShard final : public Shards {
     shard_.report_skipped_rows();
   }
   void pause(bool /*is_on*/) override {}
-  void leave() override { synchronize(); }
+  void leave() override {
+    requests_.checkpoints().guard().unlock_all();
+    synchronize();
+  }
 
   void wait_for_turn(bool /*to_write*/) override {}
   std::vector<std::string> all_gather(const std::string& value, bool /*in_step*/) override {

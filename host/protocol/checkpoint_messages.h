@@ -9,9 +9,11 @@
 
 namespace hotrow::protocol {
 
-// Its reply is a CheckpointList.
+// Comes before a restore. Its reply is a CheckpointList.
 struct ListCheckpoints {
   std::string path;
+  // As in RestoreOptions.
+  bool claim = false;
 };
 
 // Both are newest first.
@@ -116,7 +118,7 @@ struct CheckpointRequest {
 auto fields(Wire, Is<CheckpointInfo> auto& m) {
   return std::tie(m.path, m.step, m.parent, m.bytes, m.metadata);
 }
-auto fields(Wire, Is<ListCheckpoints> auto& m) { return std::tie(m.path); }
+auto fields(Wire, Is<ListCheckpoints> auto& m) { return std::tie(m.path, m.claim); }
 auto fields(Wire, Is<CheckpointList> auto& m) { return std::tie(m.committed, m.unfinished); }
 auto fields(Wire, Is<SetAside> auto& m) { return std::tie(m.path); }
 auto fields(Wire, Is<PlanSave> auto& m) { return std::tie(m.path, m.step, m.keep, m.increments); }

@@ -86,24 +86,36 @@ void CheckpointRequests::start_from(const checkpoint::Checkpoint& checkpoint,
     }
   }
   origin_ = origin;
+  if (shard_.site.index == 0) guard_.note_restored(checkpoint);
 }
 
-std::string CheckpointRequests::run(const protocol::ListCheckpoints& request) const {
+std::string CheckpointRequests::run(const protocol::ListCheckpoints& request) {
   const checkpoint::Storage& storage = shard_.site.storage;
-  const auto [committed, unfinished] = list_checkpoints(storage, storage.resolve(request.path));
-  return protocol::encode(protocol::CheckpointList{committed, unfinished});
+  const checkpoint::Path path = storage.resolve(request.path);
+  const auto is_single = [&](const checkpoint::Listing& listing) {
+    return listing.committed == std::vector{path.string()};
+  };
+  if (request.claim && !is_single(list_checkpoints(storage, path, 1))) guard_.lock(path);
+  const checkpoint::Listing listing = list_checkpoints(storage, path);
+  if (is_single(listing)) guard_.note_wanted(path, shard_.tables.version());
+  return protocol::encode(protocol::CheckpointList{listing.committed, listing.unfinished});
 }
 
 std::string CheckpointRequests::run(const protocol::SetAside& request) const {
   const checkpoint::Storage& storage = shard_.site.storage;
   const checkpoint::Path path = request.path;  // If it is a link, that is what moves.
-  return protocol::encode(
-      set_aside(storage, storage.resolve(path.parent_path()) / path.filename()));
+  const checkpoint::Path series = storage.resolve(path.parent_path());
+  // A client that only reads the series must not keep its job out, so this lock is given up again.
+  std::optional<checkpoint::SeriesLock> lock;
+  if (const auto folder = storage.find(series); folder && !guard_.has_locked(series))
+    lock.emplace(*folder);
+  return protocol::encode(set_aside(storage, series / path.filename()));
 }
 
 std::string CheckpointRequests::run(const protocol::PlanSave& request) {
   if (lead_ == nullptr) {
-    lead_ = std::make_unique<SaveLead>(shard_.site.storage, task_, request, last_saved_.get());
+    lead_ = std::make_unique<SaveLead>(shard_.site.storage, guard_, task_, shard_.tables.version(),
+                                       request, last_saved_.get());
     last_saved_.reset();  // Shards forget its rows as they go.
   }
   return protocol::encode(lead_->plan());
@@ -144,7 +156,10 @@ protocol::StageProgress CheckpointRequests::advance(Stage stage) {
     baseline_ = {};
   }
   protocol::StageProgress progress = begun(restore_).advance(stage);
-  if (restore_->is_complete()) restore_->repair(half_loaded_);
+  if (restore_->is_complete()) {
+    restore_->repair(half_loaded_);
+    if (shard_.site.index == 0) guard_.note_restored(restore_->source());
+  }
   return progress;
 }
 

@@ -16,7 +16,7 @@ class CheckpointRequests {
     Sharding sharding = Sharding::kHash;
   };
 
-  explicit CheckpointRequests(ShardContents shard) : shard_(shard) {}
+  explicit CheckpointRequests(ShardContents shard) : shard_(shard), guard_(shard.site.storage) {}
 
   // Returns the reply's head.
   std::string answer(const protocol::CheckpointRequest& request, const Sender& sender = {});
@@ -27,6 +27,8 @@ class CheckpointRequests {
   void start_from(const checkpoint::Checkpoint& checkpoint, std::optional<Sharding> sharding);
   // Nothing, once a client has restored another.
   const std::optional<Origin>& origin() const { return origin_; }
+
+  SaveGuard& guard() { return guard_; }
 
   std::optional<protocol::CheckpointStatus> last_checkpoint() const;
   bool is_restoring() const { return restore_ != nullptr && restore_->is_loading(); }
@@ -39,7 +41,7 @@ class CheckpointRequests {
   void note_cleared(const TableSpec& table) { half_loaded_.remove(table.title()); }
 
  private:
-  std::string run(const protocol::ListCheckpoints& request) const;
+  std::string run(const protocol::ListCheckpoints& request);
   std::string run(const protocol::SetAside& request) const;
   std::string run(const protocol::PlanSave& request);
   std::string run(const protocol::BeginSave& request);
@@ -56,6 +58,7 @@ class CheckpointRequests {
   protocol::StageProgress await_commit();
 
   ShardContents shard_;
+  SaveGuard guard_;
   std::optional<Origin> origin_;
   Baseline baseline_;
   std::shared_ptr<const checkpoint::Link> last_saved_;  // on shard 0

@@ -104,6 +104,7 @@ class Job {
   // Steps and barriers no longer wait for this member, which is destroyed.
   void leave(const Member& member);
 
+  bool has_connected_member() const;
   // Throws if the connection has not joined.
   Member& member_on(transport::ConnectionId connection);
   // The connections of earlier generations.
@@ -122,7 +123,6 @@ class Job {
  private:
   void check_fit(const protocol::Join& request) const;
   void admit(const protocol::Join& request);
-  bool has_connected_member() const;
   bool starts_new_job(const protocol::Join& request) const;
   void oust_members();
   void vacate(std::uint32_t rank);

@@ -84,7 +84,9 @@ protocol::Welcome RequestHandler::join(const protocol::Join& request,
                     "with --sharding {1}",
                     describe(origin->sharding), describe(request.rules.sharding)));
   }
+  const bool is_first = request.incarnation == 0 && !job_.has_connected_member();
   job_.join(request, connection);
+  if (is_first) shard_.checkpoints().guard().begin_job();
   for (const transport::ConnectionId ousted : job_.ousted()) shard_.checkpoints().forget(ousted);
   return {job_.incarnation(), shard_.version(), origin ? origin->checkpoint_id : 0};
 }
@@ -92,6 +94,12 @@ protocol::Welcome RequestHandler::join(const protocol::Join& request,
 void RequestHandler::disconnect(transport::ConnectionId connection) {
   job_.disconnect(connection);
   shard_.checkpoints().forget(connection);
+  note_departure();
+}
+
+void RequestHandler::note_departure() {
+  if (job_.has_connected_member()) return;
+  shard_.checkpoints().guard().unlock_all();
 }
 
 protocol::ShardStatus RequestHandler::status() {
@@ -144,6 +152,7 @@ Reply RequestHandler::answer(Member& member, const OpenRequest& request) {
                       : Reply{};
   if (std::holds_alternative<protocol::Leave>(request.head)) {
     job_.leave(member);
+    note_departure();
     return failure;
   }
   if (const auto* pause = std::get_if<protocol::Pause>(&request.head)) {

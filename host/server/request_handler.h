@@ -26,6 +26,8 @@ class RequestHandler {
 
  private:
   protocol::Welcome join(const protocol::Join& request, transport::ConnectionId connection);
+  // Does what is due once the last member has gone.
+  void note_departure();
   protocol::ShardStatus status();
   // In updates since its worker last pulled.
   std::uint64_t age_of(const ReceivedWrite& push) const;

@@ -3,6 +3,7 @@
 #include "host/checkpoint/checkpoint.h"
 #include "host/checkpoint/task_queue.h"
 #include "host/protocol/checkpoint_messages.h"
+#include "host/server/save_guard.h"
 
 namespace hotrow {
 
@@ -10,9 +11,9 @@ namespace hotrow {
 // checkpoints. It waits for the disk on a thread of its own.
 class SaveLead {
  public:
-  // `last` is the checkpoint that shards can tell changes from, or null.
-  SaveLead(const checkpoint::Storage& storage, std::uint64_t id, protocol::PlanSave request,
-           const checkpoint::Link* last);
+  // `version` is the shard's. `last` is the checkpoint that shards can tell changes from, or null.
+  SaveLead(const checkpoint::Storage& storage, SaveGuard& guard, std::uint64_t id,
+           std::uint64_t version, protocol::PlanSave request, const checkpoint::Link* last);
   SaveLead(const SaveLead&) = delete;
   SaveLead& operator=(const SaveLead&) = delete;
   // Removes the parts, unless they have been committed.

@@ -45,8 +45,8 @@ Position JobCheckpoints::restore(const Progress& progress) {
     require_same_files(saved, history_.files);
   };
   if (!wanted_.folder.empty()) {
-    if (const auto saved =
-            client_.resume(wanted_.folder, {.check = check_resume, .progress = progress})) {
+    if (const auto saved = client_.resume(
+            wanted_.folder, {.check = check_resume, .progress = progress, .claim = true})) {
       log_info(fmt::format("resuming from step {} of {}{}", saved->step, saved->path,
                            wanted_.warm_start.empty() ? "" : ", so --warm-start is not read"));
       history_.newest = saved->path;

@@ -50,6 +50,9 @@ struct RestoreOptions {
   // Sees the checkpoint before anything changes, and throws to refuse it. Limited as Progress is.
   std::function<void(const CheckpointInfo&)> check{};
   Progress progress{};
+  // For a job that will save in this series: locks it now, and not at the first save, so that a
+  // second copy of the job is refused before it has trained.
+  bool claim = false;
 };
 
 // A checkpoint on its way from the page cache to the disk. It gets there even if this is dropped.

@@ -37,6 +37,8 @@ class RestoreOptions(TypedDict, total=False):
     # Sees the checkpoint before anything changes, and raises to refuse it.
     check: Callable[[CheckpointInfo], object] | None
     progress: Callable[[], object] | None
+    # Locks the series now, and not at the first save in it.
+    claim: bool
 
 
 class SaveTicket(_arguments.Handle):

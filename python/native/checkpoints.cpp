@@ -21,7 +21,7 @@ RestoreOptions restore_options(const OptionValues& values) {
   RestoreOptions o;
   std::function<void(InfoFields)> check;
   Options(values).read("optimizer_state", o.optimizer_state, "version", o.version, "check", check,
-                       "progress", o.progress);
+                       "progress", o.progress, "claim", o.claim);
   if (check) o.check = [check](const CheckpointInfo& info) { check(fields_of(info)); };
   return o;
 }

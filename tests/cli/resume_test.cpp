@@ -108,7 +108,7 @@ TEST_F(Resume, SigtermFinishesTheStepAndSaves) {
     EXPECT_EQ(program.finish(), -SIGTERM) << program.output();
     const std::string line = program.await_line("stopped after step ");
     const int step = std::stoi(line.substr(line.find("step ") + 5));
-    EXPECT_THAT(names_in(series), testing::ElementsAre(".lock", fmt::format("step-{:09}", step)));
+    EXPECT_THAT(names_in(series), testing::ElementsAre(fmt::format("step-{:09}", step)));
 
     // One epoch of just those samples ends in the same state.
     Words shorter = job + on_servers(0, workers);
@@ -153,7 +153,7 @@ TEST_F(Resume, DamageIsNamedByVerifyAndTrainFallsBack) {
   const Words job = clicks + saving + Words{"--checkpoint-steps", "10"};
   const nlohmann::json whole = train(job);
   EXPECT_THAT(names_in(series),
-              testing::ElementsAre(".lock", "step-000000020", "step-000000030", "step-000000032"));
+              testing::ElementsAre("step-000000020", "step-000000030", "step-000000032"));
   EXPECT_EQ(whole["checkpoint"], series + "/step-000000032");
   for (const Damage how : kAllDamage) {
     EXPECT_THAT(output_of({"checkpoint", "verify", series}, 0), testing::Not(HasSubstr("damaged")));
@@ -218,7 +218,7 @@ TEST_F(Resume, AChangedModelOrDataIsNoticed) {
   data[data.find('\n', data.size() / 2) + 1] ^= 1;  // one label
   write_file(clicks[0], data);
   EXPECT_THAT(output_of(same, 2), HasSubstr("other data: " + clicks[0]));
-  EXPECT_THAT(names_in(series), testing::ElementsAre(".lock", "step-000000064"));
+  EXPECT_THAT(names_in(series), testing::ElementsAre("step-000000064"));
 }
 
 TEST_F(Resume, AWarmStartGoesOnAsIfTheNewFilesHadFollowed) {

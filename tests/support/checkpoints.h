@@ -30,7 +30,7 @@ class SmallModel {
 // Of a checkpoint, or the newest of a series, in a new embedded client.
 std::uint64_t restored_digest(const std::string& path);
 
-// In order.
+// In order, and without a series' lock.
 std::vector<std::string> names_in(const std::filesystem::path& folder);
 std::string read_file(const std::filesystem::path& path);
 void write_file(const std::filesystem::path& path, const std::string& contents);
