@@ -171,15 +171,21 @@ bool is_any_of(const Request& head) {
   return (std::holds_alternative<Kinds>(head) || ...);
 }
 
+// Null unless it is a CheckpointRequest with that action.
+template <class Action>
+const Action* action_of(const Request& head) {
+  const auto* checkpoint = std::get_if<CheckpointRequest>(&head);
+  return checkpoint == nullptr ? nullptr : std::get_if<Action>(&checkpoint->action);
+}
+
 // Writes, pulls and checkpoints see the step that their worker last pushed to.
 inline bool needs_step(const Request& head) {
   const auto* pull = std::get_if<Pull>(&head);
   const auto* read = std::get_if<ReadParts>(&head);
   const auto* checkpoint = std::get_if<CheckpointRequest>(&head);
   const auto* gather = std::get_if<Gather>(&head);
-  return is_any_of<Write, ChangeTable>(head) ||
-         (gather != nullptr && gather->in_step) || (pull != nullptr && pull->insert) ||
-         (read != nullptr && read->waits_for_step) ||
+  return is_any_of<Write, ChangeTable>(head) || (gather != nullptr && gather->in_step) ||
+         (pull != nullptr && pull->insert) || (read != nullptr && read->waits_for_step) ||
          (checkpoint != nullptr && checkpoint->begins_task());
 }
 

@@ -41,6 +41,7 @@ struct ChangeTable {
   std::uint64_t table = 0;
   std::variant<AssignState, SetSteps, Clear> change;
 
+  bool clears() const { return std::holds_alternative<Clear>(change); }
   bool only_checks() const {
     const auto* clear = std::get_if<Clear>(&change);
     return clear != nullptr && clear->only_checks;

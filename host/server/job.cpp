@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "host/core/random.h"
+#include "host/core/require.h"
 
 namespace hotrow {
 namespace {
@@ -156,6 +157,19 @@ Member& Job::member_on(transport::ConnectionId connection) {
   }
   if (ousted_.contains(connection)) throw ousted_error();
   throw InvalidArgument("this connection is not part of its job");
+}
+
+void Job::require_no_other_trainer(const Member& member, std::optional<std::uint64_t> table,
+                                   const std::string& action) const {
+  if (world_size_ > 1) return;
+  for (const auto& [session, other] : members_) {
+    const bool is_in_the_way = &other != &member && other.connection && other.is_training &&
+                               (!table || other.trained_tables.contains(*table));
+    require(!is_in_the_way,
+            "another client is training here, and {} would undo its work: use an embedded client "
+            "or other servers, or have that client pause() or close()",
+            action);
+  }
 }
 
 std::uint64_t Job::updates_in_flight(std::uint64_t version) const {

@@ -56,6 +56,9 @@ struct Member {
   std::optional<transport::ConnectionId> connection;
 
   OpenPulls pulls;
+  // Whether it has pushed since it last paused, and to which tables.
+  bool is_training = false;
+  std::set<std::uint64_t> trained_tables;
 
   std::uint64_t last_write = 0;
   // The replies to its latest writes, by sequence number, so that a retry gets the same answer.
@@ -111,6 +114,11 @@ class Job {
   const std::set<transport::ConnectionId>& ousted() const { return ousted_; }
   // By session.
   std::map<std::uint64_t, Member>& members() { return members_; }
+
+  // Throws if a client of another job is training that table, or with none anything at all. With a
+  // world size of 1 each client is a job of its own. `action` is what that rules out.
+  void require_no_other_trainer(const Member& member, std::optional<std::uint64_t> table,
+                                const std::string& action) const;
 
   // The ranks that have not left, paused or arrived.
   std::vector<std::uint32_t> missing(const std::function<bool(std::uint32_t rank)>& arrived) const;

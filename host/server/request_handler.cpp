@@ -157,12 +157,26 @@ Reply RequestHandler::answer(Member& member, const OpenRequest& request) {
   }
   if (const auto* pause = std::get_if<protocol::Pause>(&request.head)) {
     job_.rounds().paused.erase(member.rank);
-    if (pause->is_on) job_.rounds().paused.insert(member.rank);
+    if (pause->is_on) {
+      job_.rounds().paused.insert(member.rank);
+      member.is_training = false;
+      member.trained_tables.clear();
+    }
     return failure;
   }
   if (failure.error) return failure;
+  require_no_harm(member, request.head);
   return {shard_.answer(request.head, payload, request.origin.accepts_gpu_memory,
                         {request.origin.connection, member.patience})};
+}
+
+void RequestHandler::require_no_harm(const Member& member, const protocol::Request& head) {
+  if (protocol::action_of<protocol::BeginRestore>(head) != nullptr)
+    job_.require_no_other_trainer(member, std::nullopt, "a restore");
+  if (const auto* change = std::get_if<protocol::ChangeTable>(&head); change && change->clears()) {
+    const TableSpec& table = shard_.tables().spec(shard_.tables().find(change->table));
+    job_.require_no_other_trainer(member, change->table, "clearing " + table.title());
+  }
 }
 
 Reply RequestHandler::write(Member& member, const ReceivedWrite& write) {
@@ -174,12 +188,16 @@ Reply RequestHandler::write(Member& member, const ReceivedWrite& write) {
   member.last_write = sequence;
   Reply reply = reply_from([&]() -> Reply {
     shard_.check(write);
-    if (write.head.kind == protocol::WriteKind::kPush) meter_.note_push(age_of(write));
-    if (write.head.kind == protocol::WriteKind::kPush && job_.has_shared_steps()) {
-      return contribute(member, write);
+    const bool is_push = write.head.kind == protocol::WriteKind::kPush;
+    if (is_push) {
+      meter_.note_push(age_of(write));
+      member.is_training = true;
+      for (const protocol::TableKeys& table : write.head.tables)
+        member.trained_tables.insert(table.table);
     }
+    if (is_push && job_.has_shared_steps()) return contribute(member, write);
     if (member.unreported_failure) return *std::exchange(member.unreported_failure, {});
-    if (write.head.kind == protocol::WriteKind::kPush) return push_alone(write);
+    if (is_push) return push_alone(write);
     shard_.apply({&write, 1}, {});
     return result(true);
   });

@@ -35,6 +35,8 @@ class RequestHandler {
   void run(Member& member, OpenRequest request);
   void protect_rows(Member& member, const OpenRequest& request);
   transport::Reply answer(Member& member, const OpenRequest& request);
+  // Throws if the request would undo what another job is doing.
+  void require_no_harm(const Member& member, const protocol::Request& head);
   transport::Reply write(Member& member, const ReceivedWrite& write);
   transport::Reply result(bool accepted) const;
   transport::Reply push_alone(const ReceivedWrite& push);

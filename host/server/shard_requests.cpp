@@ -12,10 +12,11 @@ using protocol::WriteKind;
 
 namespace {
 
-// Whether it shows no values and builds on none, so that it may follow a restore that was cut short.
+// Whether it shows no values and builds on none, so that it may follow a restore that was cut
+// short.
 bool uses_no_values(const protocol::Request& request) {
   const auto* change = std::get_if<protocol::ChangeTable>(&request);
-  return (change != nullptr && std::holds_alternative<protocol::Clear>(change->change)) ||
+  return (change != nullptr && change->clears()) ||
          protocol::is_any_of<protocol::Declare, protocol::Stats, protocol::Occupancy,
                              protocol::Reserve, protocol::PlaceVariable, protocol::CreatePart,
                              protocol::WithdrawVariable>(request);
