@@ -68,9 +68,9 @@ void Manifest::merge(const Manifest& other) {
   for (const auto& [name, theirs] : other.tables) {
     const auto [entry, is_new] = tables.emplace(name, theirs);
     if (is_new) continue;
-    require(
-        entry->second.spec == theirs.spec && entry->second.has_optimizer == theirs.has_optimizer,
-        "table '{}' was being declared during the save", name);
+    require(differ_only_in_tuning(entry->second.spec, theirs.spec) &&
+                entry->second.has_optimizer == theirs.has_optimizer,
+            "table '{}' was being declared during the save", name);
     add_shard(entry->second.stats, theirs.stats);
   }
   for (const auto& [name, theirs] : other.variables) {

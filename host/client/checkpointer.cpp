@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "host/checkpoint/series.h"
+#include "host/client/declare_variable.h"
 #include "host/client/session.h"
 #include "host/core/errors.h"
 #include "host/core/log.h"
@@ -201,6 +202,7 @@ CheckpointInfo Checkpointer::load(const std::string& path, const RestoreOptions&
             "the servers see different checkpoints at {}", path);
     replaces_rows |= plan.replaces_rows;
   }
+  drop_abandoned_variables(session_);
   task.run(Stage::kCheckVariables, options.progress);
   if (replaces_rows) task.run(Stage::kCheckRows, options.progress);
   try {

@@ -133,7 +133,7 @@ std::vector<VariablePart> create_parts(Session& session, const VariableSpec& spe
     VariablePart part{spec.part_name(index), static_cast<int>(shards[index]),
                       static_cast<std::int64_t>(spec.first_row(index)), spec.shape};
     if (!part.shape.empty()) part.shape.front() = spec.rows_of(index);
-    const protocol::CreatePart create{spec, index, place.source};
+    const protocol::CreatePart create{spec, index, place.source, place.serial};
     if (!protocol::decode<bool>(session.ask(shards[index], {create}).head)) {
       session.ask(shards[index], {create, maker.make(spec, part)});
     }
@@ -142,18 +142,42 @@ std::vector<VariablePart> create_parts(Session& session, const VariableSpec& spe
   return parts;
 }
 
-// Frees the name and the memory, so that the caller can try another declaration.
+protocol::VariablePlace place_variable(Session& session, const protocol::PlaceVariable& request) {
+  const auto ask = [&] {
+    return protocol::decode<protocol::VariablePlace>(session.ask(0, {request}).head);
+  };
+  protocol::VariablePlace place = ask();
+  if (place.shards.empty()) {
+    drop_abandoned_variables(session);
+    place = ask();
+  }
+  if (place.shards.empty())
+    throw Unavailable(request.spec.title() + " is being declared and withdrawn by another client");
+  require(place.shards.size() == request.spec.parts &&
+              std::ranges::max(place.shards) < request.shard_count,
+          "a reply is malformed: it misplaces {}", request.spec.title());
+  return place;
+}
+
+// Frees the name and the memory, so that the caller can try another declaration. If this is cut
+// short too, the next declaration of that name does the rest.
 void withdraw(Session& session, const protocol::WithdrawVariable& request) {
   try {
-    for (std::uint32_t shard = 0; shard < session.shard_count(); ++shard) {
-      if (!protocol::decode<bool>(session.ask(shard, {request}).head)) return;
-    }
+    session.ask(0, {request});
+    drop_abandoned_variables(session);
   } catch (const Error& error) {
-    log_debug(fmt::format("{} was not withdrawn: {}", request.spec.title(), error.what()));
+    log_debug(fmt::format("{} was not withdrawn: {}", variable_title(request.name), error.what()));
   }
 }
 
 }  // namespace
+
+void drop_abandoned_variables(Session& session) {
+  const protocol::DropVariables request{protocol::decode<std::vector<std::uint64_t>>(
+      session.ask(0, {protocol::ListAbandoned{}}).head)};
+  if (request.serials.empty()) return;
+  for (std::uint32_t shard = session.shard_count(); shard-- != 0;) session.ask(shard, {request});
+}
 
 std::shared_ptr<const DeclaredVariable> declare_variable(Session& session, const std::string& name,
                                                          const InitialValue& initial,
@@ -171,15 +195,13 @@ std::shared_ptr<const DeclaredVariable> declare_variable(Session& session, const
   const std::uint64_t declaration = unpredictable_bits();
   // A save that is ending may remove the checkpoint that this variable was restored from.
   session.checkpointer().wait_until_idle();
-  const auto place = protocol::decode<protocol::VariablePlace>(
-      session.ask(0, {protocol::PlaceVariable{spec, shard_count, session.placement(), declaration}})
-          .head);
-  require(place.shards.size() == spec.parts && std::ranges::max(place.shards) < shard_count,
-          "a reply is malformed: it misplaces {}", spec.title());
   try {
+    const protocol::VariablePlace place =
+        place_variable(session, {spec, shard_count, session.placement(), declaration});
     variable.parts = create_parts(session, spec, place, maker);
+    if (!place.is_whole) session.ask(0, {protocol::ConfirmVariable{name, place.serial}});
   } catch (...) {
-    withdraw(session, {spec, declaration});
+    withdraw(session, {name, declaration});
     throw;
   }
   return std::make_shared<const DeclaredVariable>(std::move(variable));

@@ -13,4 +13,7 @@ std::shared_ptr<const DeclaredVariable> declare_variable(Session& session, const
                                                          const InitialValue& initial,
                                                          const VariableOptions& options);
 
+// Frees the parts of the variables whose declarations will never be finished.
+void drop_abandoned_variables(Session& session);
+
 }  // namespace hotrow

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "host/protocol/codec.h"
+#include "host/protocol/table_messages.h"
 #include "hotrow/checkpoint.h"
 #include "hotrow/types.h"
 
@@ -40,6 +41,10 @@ struct SavePlan {
   // 0 for a full checkpoint.
   std::uint64_t parent_id = 0;
   bool remembers_rows = false;
+  // What shard 0 has declared, which a client may not have told all the others of yet.
+  std::vector<Declare> tables{};
+  // The serial numbers of the variables that have all their parts. Only those are saved.
+  std::vector<std::uint64_t> variables{};
 };
 
 struct BeginSave {
@@ -122,7 +127,9 @@ auto fields(Wire, Is<ListCheckpoints> auto& m) { return std::tie(m.path, m.claim
 auto fields(Wire, Is<CheckpointList> auto& m) { return std::tie(m.committed, m.unfinished); }
 auto fields(Wire, Is<SetAside> auto& m) { return std::tie(m.path); }
 auto fields(Wire, Is<PlanSave> auto& m) { return std::tie(m.path, m.step, m.keep, m.increments); }
-auto fields(Wire, Is<SavePlan> auto& m) { return std::tie(m.path, m.parent_id, m.remembers_rows); }
+auto fields(Wire, Is<SavePlan> auto& m) {
+  return std::tie(m.path, m.parent_id, m.remembers_rows, m.tables, m.variables);
+}
 auto fields(Wire, Is<BeginSave> auto& m) { return std::tie(m.plan, m.sharding); }
 auto fields(Wire, Is<CommitSave> auto& m) { return std::tie(m.manifests, m.metadata); }
 auto fields(Wire, Is<BeginRestore> auto& m) {

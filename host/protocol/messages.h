@@ -62,12 +62,6 @@ struct Welcome {
   std::uint64_t checkpoint_id = 0;
 };
 
-struct Declare {
-  TableSpec table;
-  // As in TableOptions.
-  bool defers_optimizer = false;
-};
-
 // One table's part of a payload; see PayloadLayout.
 struct TableKeys {
   std::uint64_t table = 0;
@@ -164,7 +158,8 @@ struct Reserve {
 // Append, never reorder.
 using Request = std::variant<Join, Declare, Pull, Write, Stats, Scan, Gather, Leave, Echo, Reserve,
                              PlaceVariable, CreatePart, ReadParts, PartStats, WithdrawVariable,
-                             CheckpointRequest, Status, Pause, Occupancy, ScanState, ChangeTable>;
+                             CheckpointRequest, Status, Pause, Occupancy, ScanState, ChangeTable,
+                             ConfirmVariable, ListAbandoned, DropVariables>;
 
 template <class... Kinds>
 bool is_any_of(const Request& head) {
@@ -218,7 +213,6 @@ auto fields(Wire, Is<RowPolicy> auto& m) {
 auto fields(Wire, Is<TableSpec> auto& m) {
   return std::tie(m.name, m.dim, m.optimizer, m.initializer, m.seed, m.policy);
 }
-auto fields(Wire, Is<Declare> auto& m) { return std::tie(m.table, m.defers_optimizer); }
 auto fields(Wire, Is<TableKeys> auto& m) { return std::tie(m.table, m.dim, m.count, m.lr); }
 auto fields(Wire, Is<Pull> auto& m) { return std::tie(m.insert, m.tables, m.precision); }
 auto fields(Wire, Is<Write> auto& m) {

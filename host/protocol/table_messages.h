@@ -1,12 +1,20 @@
-// The messages that read or replace what a table holds besides its weights. They are rare, so their
-// values travel in their heads, which are in host memory whatever the devices are.
+// The messages that declare a table, and that read or replace what it holds besides its weights.
+// They are rare, so their values travel in their heads, which are in host memory on any device.
 
 #pragma once
 
+#include "host/core/table_spec.h"
 #include "host/protocol/codec.h"
 #include "hotrow/types.h"
 
 namespace hotrow::protocol {
+
+// To shard 0 before the others.
+struct Declare {
+  TableSpec table;
+  // As in TableOptions.
+  bool defers_optimizer = false;
+};
 
 // Its reply is a StateChunk.
 struct ScanState {
@@ -48,6 +56,7 @@ struct ChangeTable {
   }
 };
 
+auto fields(Wire, Is<Declare> auto& m) { return std::tie(m.table, m.defers_optimizer); }
 auto fields(Wire, Is<ScanState> auto& m) { return std::tie(m.table, m.cursor); }
 auto fields(Wire, Is<StateChunk> auto& m) { return std::tie(m.next_cursor, m.keys, m.state); }
 auto fields(Wire, Is<AssignState> auto& m) { return std::tie(m.keys, m.state); }

@@ -30,9 +30,13 @@ struct PlaceVariable {
 };
 
 struct VariablePlace {
-  // By part.
-  std::vector<std::uint32_t> shards;
-  std::optional<VariableSource> source;
+  // By part. It is empty if an abandoned variable has the name, and must be dropped first.
+  std::vector<std::uint32_t> shards{};
+  // Tells this variable from others that have had its name.
+  std::uint64_t serial = 0;
+  // Whether it is known to have all its parts already.
+  bool is_whole = false;
+  std::optional<VariableSource> source{};
 };
 
 // Its payload, if any, is the initial values; only the first to arrive count. Its reply is a bool:
@@ -42,14 +46,28 @@ struct CreatePart {
   std::uint32_t index = 0;
   // Takes the place of the payload.
   std::optional<VariableSource> source{};
+  std::uint64_t serial = 0;
 };
 
-// Takes back a declaration that failed. Shard 0 replies with a bool: whether nobody else has
-// declared the variable. Only then does it drop its parts, and only then are the other shards asked
-// to.
+// To shard 0, once every part has been created.
+struct ConfirmVariable {
+  std::string name;
+  std::uint64_t serial = 0;
+};
+
+// Takes back a declaration that failed. To shard 0.
 struct WithdrawVariable {
-  VariableSpec spec;
+  std::string name;
   std::uint64_t declaration = 0;
+};
+
+// To shard 0. Its reply is the serial numbers of the variables that will never have all their
+// parts, since each client that was declaring one has withdrawn it or gone.
+struct ListAbandoned {};
+
+// Frees those. To shard 0 after the others, so that it lists them for as long as any part is left.
+struct DropVariables {
+  std::vector<std::uint64_t> serials;
 };
 
 // Some or all rows of a part, and their place in a payload; see offsets_of.
@@ -104,14 +122,19 @@ auto fields(Wire, Is<PlaceVariable> auto& m) {
 auto fields(Wire, Is<VariableSource> auto& m) {
   return std::tie(m.path, m.checkpoint_id, m.with_optimizer);
 }
-auto fields(Wire, Is<VariablePlace> auto& m) { return std::tie(m.shards, m.source); }
-auto fields(Wire, Is<CreatePart> auto& m) { return std::tie(m.spec, m.index, m.source); }
+auto fields(Wire, Is<VariablePlace> auto& m) {
+  return std::tie(m.shards, m.serial, m.is_whole, m.source);
+}
+auto fields(Wire, Is<CreatePart> auto& m) { return std::tie(m.spec, m.index, m.source, m.serial); }
+auto fields(Wire, Is<ConfirmVariable> auto& m) { return std::tie(m.name, m.serial); }
+auto fields(Wire, Is<ListAbandoned> auto& /*m*/) { return std::tie(); }
+auto fields(Wire, Is<DropVariables> auto& m) { return std::tie(m.serials); }
 auto fields(Wire, Is<PartRows> auto& m) {
   return std::tie(m.id, m.is_whole, m.rows, m.bytes, m.lr, m.known_version);
 }
 auto fields(Wire, Is<ReadParts> auto& m) { return std::tie(m.waits_for_step, m.parts); }
 auto fields(Wire, Is<PartsRead> auto& m) { return std::tie(m.shard_version, m.part_versions); }
-auto fields(Wire, Is<WithdrawVariable> auto& m) { return std::tie(m.spec, m.declaration); }
+auto fields(Wire, Is<WithdrawVariable> auto& m) { return std::tie(m.name, m.declaration); }
 auto fields(Wire, Is<PartStats> auto& m) { return std::tie(m.id); }
 auto fields(Wire, Is<VariableStats> auto& m) { return std::tie(m.steps, m.skipped_rows, m.digest); }
 

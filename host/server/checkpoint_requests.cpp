@@ -118,7 +118,11 @@ std::string CheckpointRequests::run(const protocol::PlanSave& request) {
                                        request, last_saved_.get());
     last_saved_.reset();  // Shards forget its rows as they go.
   }
-  return protocol::encode(lead_->plan());
+  protocol::SavePlan plan = lead_->plan();
+  if (shard_.site.count > 1) plan.tables = shard_.tables.declarations();
+  for (const auto& [serial, spec] : shard_.variables.directory().whole())
+    plan.variables.push_back(serial);
+  return protocol::encode(plan);
 }
 
 std::string CheckpointRequests::run(const protocol::BeginSave& request) {

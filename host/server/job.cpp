@@ -159,6 +159,12 @@ Member& Job::member_on(transport::ConnectionId connection) {
   throw InvalidArgument("this connection is not part of its job");
 }
 
+bool Job::has_declarer(const std::string& title) const {
+  return std::ranges::any_of(members_, [&](const auto& entry) {
+    return entry.second.connection && entry.second.declared.contains(title);
+  });
+}
+
 void Job::require_no_other_trainer(const Member& member, std::optional<std::uint64_t> table,
                                    const std::string& action) const {
   if (world_size_ > 1) return;

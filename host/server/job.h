@@ -55,6 +55,9 @@ struct Member {
   Duration patience{};
   std::optional<transport::ConnectionId> connection;
 
+  // The titles of the variables that it has declared, and of the tables that it gave an optimizer.
+  std::set<std::string> declared;
+
   OpenPulls pulls;
   // Whether it has pushed since it last paused, and to which tables.
   bool is_training = false;
@@ -115,6 +118,8 @@ class Job {
   // By session.
   std::map<std::uint64_t, Member>& members() { return members_; }
 
+  // Whether a connected member has declared that table or variable.
+  bool has_declarer(const std::string& title) const;
   // Throws if a client of another job is training that table, or with none anything at all. With a
   // world size of 1 each client is a job of its own. `action` is what that rules out.
   void require_no_other_trainer(const Member& member, std::optional<std::uint64_t> table,

@@ -38,6 +38,14 @@ bool is_gathering(const Member& member, bool in_step) {
   return gather != nullptr && gather->in_step == in_step;
 }
 
+void note_declaration(Member& member, const protocol::Request& head) {
+  if (const auto* place = std::get_if<protocol::PlaceVariable>(&head))
+    member.declared.insert(place->spec.title());
+  const auto* declare = std::get_if<protocol::Declare>(&head);
+  if (declare != nullptr && !declare->defers_optimizer)
+    member.declared.insert(declare->table.title());
+}
+
 template <class Work>
 Reply reply_from(const Work& work) {
   try {
@@ -166,8 +174,11 @@ Reply RequestHandler::answer(Member& member, const OpenRequest& request) {
   }
   if (failure.error) return failure;
   require_no_harm(member, request.head);
-  return {shard_.answer(request.head, payload, request.origin.accepts_gpu_memory,
-                        {request.origin.connection, member.patience})};
+  const Sender sender{request.origin.connection, member.patience,
+                      [this](const std::string& title) { return job_.has_declarer(title); }};
+  Message reply = shard_.answer(request.head, payload, request.origin.accepts_gpu_memory, sender);
+  note_declaration(member, request.head);
+  return {std::move(reply)};
 }
 
 void RequestHandler::require_no_harm(const Member& member, const protocol::Request& head) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <string>
 
 #include "host/core/deadline.h"
 
@@ -14,8 +15,8 @@ struct Sender {
   std::uint64_t connection = 0;
   // How long it may be silent before it counts as stalled.
   Duration patience = kMaxTimeout;
-  // Whether any connected client has declared the table, or the variable, with that id.
-  std::function<bool(std::uint64_t id)> has_declarer = [](std::uint64_t /*id*/) { return true; };
+  // Whether any connected client has declared the table or variable with that title.
+  std::function<bool(const std::string&)> has_declarer = [](const std::string&) { return true; };
 };
 
 }  // namespace hotrow

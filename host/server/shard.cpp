@@ -69,6 +69,40 @@ std::uint32_t Shard::declare_alone(const TableSpec& spec, bool defers_optimizer)
   return found->second = adopt(found->second, wanted);
 }
 
+void Shard::retune(const TableSpec& spec) {
+  const auto found = numbers_.find(spec.id());
+  if (found == numbers_.end()) return;
+  const std::uint32_t table = found->second;
+  Entry& held = tables_[table];
+  if (held.declared != Declared::kWhole || held.spec == spec ||
+      !differ_only_in_tuning(held.spec, spec)) {
+    return;
+  }
+  validate(spec);
+  const TableStats stats = store_->stats(table);
+  store_->redeclare(table, spec, stats.steps, stats.skipped_rows);
+  held.spec = spec;
+  configure(table);
+}
+
+std::vector<protocol::Declare> Shard::declarations() const {
+  std::vector<protocol::Declare> all;
+  for (const auto& [id, table] : numbers_) {
+    const Entry& held = tables_[table];
+    if (held.declared != Declared::kNot && !held.spec.name.ends_with(kSightingsSuffix))
+      all.push_back({held.spec, held.declared == Declared::kWithoutOptimizer});
+  }
+  return all;
+}
+
+void Shard::catch_up_with(const protocol::Declare& declaration) {
+  const auto& [table, defers_optimizer] = declaration;
+  const auto found = numbers_.find(table.id());
+  const Declared wanted = defers_optimizer ? Declared::kWithoutOptimizer : Declared::kWhole;
+  if (found == numbers_.end() || tables_[found->second].declared < wanted)
+    declare(table, defers_optimizer);
+}
+
 void Shard::require_optimizer(std::uint32_t table) const {
   require(tables_[table].has_optimizer, "{} has no optimizer yet, so it takes no gradients",
           spec(table).title());

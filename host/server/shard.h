@@ -35,6 +35,13 @@ class Shard {
   // restored with a dim or kind of optimizer that the declaration does not fit. A declaration
   // that brings the optimizer may change the number.
   std::uint32_t declare(const TableSpec& spec, bool defers_optimizer = false);
+  // Gives the table the parameters of this spec's optimizer, such as its rate, if nothing else
+  // differs. Its rows and their state stay.
+  void retune(const TableSpec& spec);
+  // What another shard needs to have these tables declared as they are here.
+  std::vector<protocol::Declare> declarations() const;
+  // Declares the table only if that takes it further, as when a client died between two shards.
+  void catch_up_with(const protocol::Declare& declaration);
   // The number of the table with that TableSpec::id. Throws if there is none.
   std::uint32_t find(std::uint64_t id) const;
   const TableSpec& spec(std::uint32_t table) const { return tables_[table].spec; }

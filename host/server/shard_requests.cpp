@@ -19,7 +19,8 @@ bool uses_no_values(const protocol::Request& request) {
   return (change != nullptr && change->clears()) ||
          protocol::is_any_of<protocol::Declare, protocol::Stats, protocol::Occupancy,
                              protocol::Reserve, protocol::PlaceVariable, protocol::CreatePart,
-                             protocol::WithdrawVariable>(request);
+                             protocol::ConfirmVariable, protocol::WithdrawVariable,
+                             protocol::ListAbandoned, protocol::DropVariables>(request);
 }
 
 }  // namespace
@@ -52,9 +53,12 @@ Message ShardRequests::answer(const protocol::Request& request, const Buffer& pa
     shard_.keeper().reserve(shard_.find(head->table), head->rows);
     return {};
   }
-  if (auto reply = variables_.answer(request, payload, reply_may_be_on_gpu, version()))
+  if (auto reply = variables_.answer(request, payload, reply_may_be_on_gpu, version(), sender))
     return *std::move(reply);
   const auto& [table, defers_optimizer] = std::get<protocol::Declare>(request);
+  // Only shard 0 judges a declaration, and the others hear of those that it has taken.
+  if (!defers_optimizer && (site_.index != 0 || !sender.has_declarer(table.title())))
+    shard_.retune(table);
   shard_.declare(table, defers_optimizer);
   return {};
 }

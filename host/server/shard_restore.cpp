@@ -25,7 +25,7 @@ ShardRestore::ShardRestore(ShardContents shard, checkpoint::Checkpoint checkpoin
   for (const checkpoint::SavedTable& held : shard.tables.list()) {
     replaces_rows_ |= tables_.contains(held.spec.name) && held.stats != TableStats{};
   }
-  for (const VariableSpec& spec : shard.variables.directory().specs()) {
+  for (const auto& [serial, spec] : shard.variables.directory().whole()) {
     if (manifest.variables.contains(spec.name))
       require_fit(variables_.variable(spec.name), spec, checkpoint_.path());
   }

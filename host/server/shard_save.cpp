@@ -51,20 +51,23 @@ ShardSave::ShardSave(ShardContents shard, Baseline& baseline, std::uint64_t id,
           "it does not know what has changed since the last checkpoint; save again");
   if (parent == 0) baseline.tables.clear();
   baseline.checkpoint_id = 0;
+  for (const protocol::Declare& table : request.plan.tables) shard.tables.catch_up_with(table);
   for (checkpoint::SavedTable table : shard.tables.list()) {
     table.stats.rows = 0;  // They are counted as they are seen.
     manifest_.tables[tables_.emplace_back(table.spec.name)] = table;
   }
-  list_variables();
+  list_variables(request.plan.variables);
   if (shard.site.index == 0) list_undeclared_variables();
 }
 
-void ShardSave::list_variables() {
+void ShardSave::list_variables(const std::vector<std::uint64_t>& serials) {
+  const std::set wanted(serials.begin(), serials.end());
   // Shard 0 lists them all, so that a part that is missing anywhere fails the commit.
-  for (const VariableSpec& spec : shard_.variables.directory().specs()) {
-    manifest_.variables[spec.name] = saved_form(spec);
+  for (const auto& [serial, spec] : shard_.variables.directory().whole()) {
+    if (wanted.contains(serial)) manifest_.variables[spec.name] = saved_form(spec);
   }
   for (const auto& [id, part] : shard_.variables.parts()) {
+    if (!wanted.contains(part.serial())) continue;
     manifest_.variables[part.spec().name] = saved_form(part.spec());
     part_ids_.push_back(id);
   }

@@ -26,7 +26,7 @@ class ShardSave {
   protocol::StageProgress sync() const;
 
  private:
-  void list_variables();
+  void list_variables(const std::vector<std::uint64_t>& serials);
   void list_undeclared_variables();
   // False if there was nothing left.
   bool copy_next();

@@ -36,6 +36,13 @@ class StoredPart {
              const Buffer& values);
 
   const VariableSpec& spec() const { return spec_; }
+  // As in protocol::VariablePlace.
+  std::uint64_t serial() const { return serial_; }
+  // The optimizer must be of the same kind. Values and state stay.
+  void redeclare(const OptimizerSpec& optimizer, std::uint64_t serial) {
+    spec_.optimizer = optimizer;
+    serial_ = serial;
+  }
   std::uint32_t rows() const { return spec_.rows_of(index_); }
   // Counts its changes, from a start that tells it from other parts. Never 0.
   std::uint64_t version() const { return version_; }
@@ -79,6 +86,7 @@ class StoredPart {
   MemoryBudget::Charge charge_;
   Buffer records_;  // the values, then each slot of state
   std::uint64_t version_ = 1 + spec_.part_id(index_) / 2;
+  std::uint64_t serial_ = 0;
   std::uint64_t steps_ = 0;
   std::uint64_t skipped_rows_ = 0;
 };

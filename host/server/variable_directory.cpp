@@ -27,14 +27,24 @@ void require_same(const VariableSpec& existing, const VariableSpec& declared) {
           describe(existing), describe(declared));
 }
 
-std::vector<std::uint32_t> VariableDirectory::place(const protocol::PlaceVariable& request) {
-  const auto& [spec, shard_count, placement, declaration] = request;
-
-  if (const auto found = entries_.find(spec.name); found != entries_.end()) {
-    require_same(found->second.spec, spec);
-    found->second.declarations.insert(declaration);
-    return found->second.shards;
+protocol::VariablePlace VariableDirectory::place(const protocol::PlaceVariable& request,
+                                                 const Sender& sender) {
+  const VariableSpec& spec = request.spec;
+  const auto found = entries_.find(spec.name);
+  Entry& entry = found == entries_.end() ? add(request) : found->second;
+  if (!sender.has_declarer(spec.title())) {
+    entry.declarations.clear();
+    if (differ_only_in_tuning(entry.spec, spec)) entry.spec = spec;
+    if (entry.state == State::kBeingDeclared && entry.spec != spec) entry.state = State::kAbandoned;
   }
+  if (entry.state == State::kAbandoned) return {};
+  require_same(entry.spec, spec);
+  if (entry.state == State::kBeingDeclared) entry.declarations.insert(request.declaration);
+  return {entry.shards, entry.serial, entry.state == State::kWhole};
+}
+
+VariableDirectory::Entry& VariableDirectory::add(const protocol::PlaceVariable& request) {
+  const auto& [spec, shard_count, placement, declaration] = request;
   require(spec.pinned_shard < shard_count, "{}: there is no shard {} among {}", spec.title(),
           spec.pinned_shard, shard_count);
   std::vector<std::uint32_t> shards(spec.parts, spec.pinned_shard);
@@ -44,23 +54,47 @@ std::vector<std::uint32_t> VariableDirectory::place(const protocol::PlaceVariabl
                        : static_cast<std::uint32_t>((turn_ + part) % shard_count);
   }
   if (spec.pin != Pin::kColocated) turn_ += spec.parts;
-  entries_.emplace(spec.name, Entry{spec, shards, {declaration}});
-  return shards;
+  return entries_.emplace(spec.name, Entry{spec, shards, ++last_serial_}).first->second;
 }
 
-bool VariableDirectory::withdraw(const protocol::WithdrawVariable& request) {
-  const auto found = entries_.find(request.spec.name);
-  if (found == entries_.end()) return true;
-  found->second.declarations.erase(request.declaration);
-  if (!found->second.declarations.empty()) return false;
-  entries_.erase(found);
-  return true;
+void VariableDirectory::confirm(const protocol::ConfirmVariable& request) {
+  const auto found = entries_.find(request.name);
+  if (found == entries_.end() || found->second.serial != request.serial ||
+      found->second.state == State::kAbandoned) {
+    throw Unavailable(variable_title(request.name) +
+                      " was dropped while this client was not connected, so declare it again");
+  }
+  found->second.state = State::kWhole;
+  found->second.declarations.clear();
 }
 
-std::vector<VariableSpec> VariableDirectory::specs() const {
-  std::vector<VariableSpec> all;
-  all.reserve(entries_.size());
-  for (const auto& [name, entry] : entries_) all.push_back(entry.spec);
+void VariableDirectory::withdraw(const protocol::WithdrawVariable& request) {
+  const auto found = entries_.find(request.name);
+  if (found == entries_.end()) return;
+  Entry& entry = found->second;
+  if (entry.declarations.erase(request.declaration) != 0 && entry.declarations.empty())
+    entry.state = State::kAbandoned;
+}
+
+std::vector<std::uint64_t> VariableDirectory::list_abandoned(const Sender& sender) {
+  std::vector<std::uint64_t> serials;
+  for (auto& [name, entry] : entries_) {
+    if (entry.state == State::kBeingDeclared && !sender.has_declarer(entry.spec.title()))
+      entry.state = State::kAbandoned;
+    if (entry.state == State::kAbandoned) serials.push_back(entry.serial);
+  }
+  return serials;
+}
+
+void VariableDirectory::drop(const std::set<std::uint64_t>& serials) {
+  std::erase_if(entries_, [&](const auto& each) { return serials.contains(each.second.serial); });
+}
+
+std::map<std::uint64_t, VariableSpec> VariableDirectory::whole() const {
+  std::map<std::uint64_t, VariableSpec> all;
+  for (const auto& [name, entry] : entries_) {
+    if (entry.state == State::kWhole) all.emplace(entry.serial, entry.spec);
+  }
   return all;
 }
 

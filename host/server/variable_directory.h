@@ -5,7 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "host/core/random.h"
 #include "host/protocol/messages.h"
+#include "host/server/sender.h"
 
 namespace hotrow {
 
@@ -19,21 +21,37 @@ void require_same(const VariableSpec& existing, const VariableSpec& declared);
 // declare, and in whatever order.
 class VariableDirectory {
  public:
-  // The shard of each part of a valid spec. Throws if the variable exists with another declaration.
-  std::vector<std::uint32_t> place(const protocol::PlaceVariable& request);
-  // Undoes one place(). Returns whether the name is free.
-  bool withdraw(const protocol::WithdrawVariable& request);
-  std::vector<VariableSpec> specs() const;
+  // For a valid spec. Throws if the variable exists with another declaration, unless no connected
+  // client made that and only the optimizer's parameters differ.
+  protocol::VariablePlace place(const protocol::PlaceVariable& request, const Sender& sender);
+  // Throws if the variable has been abandoned.
+  void confirm(const protocol::ConfirmVariable& request);
+  // Undoes one place(), unless the variable is whole.
+  void withdraw(const protocol::WithdrawVariable& request);
+  // As protocol::ListAbandoned. None of them can be confirmed afterwards.
+  std::vector<std::uint64_t> list_abandoned(const Sender& sender);
+  void drop(const std::set<std::uint64_t>& serials);
+
+  // The variables that have all their parts, by serial number.
+  std::map<std::uint64_t, VariableSpec> whole() const;
 
  private:
+  enum class State : std::uint8_t { kBeingDeclared, kWhole, kAbandoned };
+
   struct Entry {
     VariableSpec spec;
     std::vector<std::uint32_t> shards;
-    std::set<std::uint64_t> declarations;
+    std::uint64_t serial = 0;
+    State state = State::kBeingDeclared;
+    // Those that are under way.
+    std::set<std::uint64_t> declarations{};
   };
+
+  Entry& add(const protocol::PlaceVariable& request);
 
   std::map<std::string, Entry> entries_;
   std::uint64_t turn_ = 0;
+  std::uint64_t last_serial_ = unpredictable_bits();
 };
 
 }  // namespace hotrow

@@ -11,30 +11,42 @@ using protocol::WriteKind;
 
 std::optional<Message> VariableRequests::answer(const protocol::Request& request,
                                                 const Buffer& payload, bool reply_may_be_on_gpu,
-                                                std::uint64_t version) {
+                                                std::uint64_t version, const Sender& sender) {
   if (const auto* head = std::get_if<protocol::ReadParts>(&request))
     return read(*head, reply_may_be_on_gpu, version);
   if (const auto* head = std::get_if<protocol::PlaceVariable>(&request))
-    return {{protocol::encode(place(*head))}};
+    return {{protocol::encode(place(*head, sender))}};
   if (const auto* head = std::get_if<protocol::CreatePart>(&request))
     return {{protocol::encode(create(*head, payload))}};
   if (const auto* head = std::get_if<protocol::PartStats>(&request))
     return {{protocol::encode(find(head->id).stats())}};
-  if (const auto* head = std::get_if<protocol::WithdrawVariable>(&request))
-    return {{protocol::encode(withdraw(*head))}};
-  return std::nullopt;
+  if (std::holds_alternative<protocol::ListAbandoned>(request))
+    return {{protocol::encode(directory_.list_abandoned(sender))}};
+  if (const auto* confirmation = std::get_if<protocol::ConfirmVariable>(&request)) {
+    directory_.confirm(*confirmation);
+  } else if (const auto* withdrawal = std::get_if<protocol::WithdrawVariable>(&request)) {
+    directory_.withdraw(*withdrawal);
+  } else if (const auto* dropped = std::get_if<protocol::DropVariables>(&request)) {
+    drop(*dropped);
+  } else {
+    return std::nullopt;
+  }
+  return Message{};
 }
 
-protocol::VariablePlace VariableRequests::place(const protocol::PlaceVariable& request) {
+protocol::VariablePlace VariableRequests::place(const protocol::PlaceVariable& request,
+                                                const Sender& sender) {
   validate(request.spec);
   std::optional<protocol::VariableSource> source = saved_.locate(request.spec);
-  return {directory_.place(request), std::move(source)};
+  protocol::VariablePlace place = directory_.place(request, sender);
+  place.source = std::move(source);
+  return place;
 }
 
-bool VariableRequests::withdraw(const protocol::WithdrawVariable& request) {
-  if (!directory_.withdraw(request)) return false;
-  std::erase_if(parts_, [&](const auto& entry) { return entry.second.spec() == request.spec; });
-  return true;
+void VariableRequests::drop(const protocol::DropVariables& request) {
+  const std::set serials(request.serials.begin(), request.serials.end());
+  directory_.drop(serials);
+  std::erase_if(parts_, [&](const auto& each) { return serials.contains(each.second.serial()); });
 }
 
 const StoredPart& VariableRequests::find(std::uint64_t id) const {
@@ -54,11 +66,14 @@ const StoredPart& VariableRequests::checked(const PartRows& head) const {
 }
 
 bool VariableRequests::create(const protocol::CreatePart& request, const Buffer& values) {
-  const auto& [spec, index, source] = request;
+  const auto& [spec, index, source, serial] = request;
   validate(spec);
   require(index < spec.parts, "{} has no part {}", spec.title(), index);
   if (const auto found = parts_.find(spec.part_id(index)); found != parts_.end()) {
-    require_same(found->second.spec(), spec);
+    // Shard 0 has taken this declaration.
+    if (!differ_only_in_tuning(found->second.spec(), spec))
+      require_same(found->second.spec(), spec);
+    found->second.redeclare(spec.optimizer, serial);
     return true;
   }
   if (!source && values.size() == 0) return false;
@@ -66,6 +81,7 @@ bool VariableRequests::create(const protocol::CreatePart& request, const Buffer&
           "a message is malformed: its values do not fit {}", spec.title());
   try {
     StoredPart part(stager_, budget_, spec, index, values);
+    part.redeclare(spec.optimizer, serial);
     if (source) saved_.load(*source, part);
     parts_.emplace(spec.part_id(index), std::move(part));
   } catch (const OutOfMemory& error) {

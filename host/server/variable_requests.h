@@ -28,7 +28,8 @@ class VariableRequests {
 
   // Nothing, unless the request is one about variables alone. `version` is the shard's.
   std::optional<Message> answer(const protocol::Request& request, const Buffer& payload,
-                                bool reply_may_be_on_gpu, std::uint64_t version);
+                                bool reply_may_be_on_gpu, std::uint64_t version,
+                                const Sender& sender);
 
   // Throws InvalidArgument for parts that apply() could not write.
   void check(protocol::WriteKind kind, const std::vector<protocol::PartRows>& parts) const;
@@ -48,10 +49,10 @@ class VariableRequests {
   }
 
  private:
-  protocol::VariablePlace place(const protocol::PlaceVariable& request);
+  protocol::VariablePlace place(const protocol::PlaceVariable& request, const Sender& sender);
   const StoredPart& checked(const protocol::PartRows& head) const;
   bool create(const protocol::CreatePart& request, const Buffer& values);
-  bool withdraw(const protocol::WithdrawVariable& request);
+  void drop(const protocol::DropVariables& request);
   Message read(const protocol::ReadParts& request, bool reply_may_be_on_gpu, std::uint64_t version);
 
   Stager& stager_;

@@ -174,8 +174,10 @@ TEST_F(RequestHandlerTest, AWithdrawalThatIsSentAgainLeavesAnotherWorkersVariabl
     ASSERT_FALSE(send(1, protocol::PlaceVariable{.spec = spec, .declaration = declaration}).error);
   }
   const auto frees = [&](std::uint64_t declaration) {
-    return protocol::decode<bool>(
-        send(1, protocol::WithdrawVariable{spec, declaration}).message.head);
+    send(1, protocol::WithdrawVariable{spec.name, declaration});
+    return !protocol::decode<std::vector<std::uint64_t>>(
+                send(1, protocol::ListAbandoned{}).message.head)
+                .empty();
   };
   EXPECT_FALSE(frees(7));
   EXPECT_FALSE(frees(7));
