@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "host/checkpoint/series.h"
+#include "host/client/begin_attempt.h"
 #include "host/client/declare_variable.h"
 #include "host/client/session.h"
 #include "host/core/errors.h"
@@ -38,10 +39,10 @@ Reply ask_first_shard(Session& session, const Action& action) {
   return protocol::decode<Reply>(session.ask(0, {protocol::CheckpointRequest{0, action}}).head);
 }
 
-checkpoint::Listing list(Session& session, const std::string& path, const RestoreOptions& options) {
-  const auto [committed, unfinished] = ask_first_shard<protocol::CheckpointList>(
-      session, protocol::ListCheckpoints{path, options.claim});
-  return {committed, unfinished};
+protocol::CheckpointList list(Session& session, const std::string& path,
+                              const RestoreOptions& options) {
+  return ask_first_shard<protocol::CheckpointList>(session,
+                                                   protocol::ListCheckpoints{path, options.claim});
 }
 
 void set_aside(Session& session, const std::string& damaged) try {
@@ -160,9 +161,10 @@ std::unique_ptr<Checkpointer::Task> Checkpointer::copy(const std::string& path,
   return task;
 }
 
-CheckpointInfo Checkpointer::commit(const Task& task, const Metadata& metadata) {
+CheckpointInfo Checkpointer::commit(Task& task, const Metadata& metadata) {
   task.ask(0, protocol::CommitSave{task.run(Stage::kSync), metadata});
   auto info = protocol::decode<CheckpointInfo>(task.run(Stage::kCommit).front());
+  task.ending().is_saved = true;
   task.run(Stage::kPrune);
   return info;
 }
@@ -222,19 +224,21 @@ CheckpointInfo Checkpointer::load(const std::string& path, const RestoreOptions&
 
 CheckpointInfo Checkpointer::restore(const std::string& path, const RestoreOptions& options) {
   const std::unique_lock idle = wait_until_idle();
-  return load(newest_of(list(session_, path, options), path), options);
+  const protocol::CheckpointList found = list(session_, path, options);
+  return load(checkpoint::newest_of({found.committed, found.unfinished}, path), options);
 }
 
 std::optional<CheckpointInfo> Checkpointer::resume(const std::string& path,
                                                    const RestoreOptions& options) {
   const std::unique_lock idle = wait_until_idle();
-  const auto [committed, unfinished] = list(session_, path, options);
+  const auto [committed, unfinished, series] = list(session_, path, options);
   for (const std::string& folder : unfinished) log_warning(checkpoint::describe_unfinished(folder));
   for (std::size_t tried = 0; tried < committed.size(); ++tried) {
     try {
       CheckpointInfo info = load(committed[tried], options);
       for (const std::string& damaged : std::span(committed).first(tried))
         set_aside(session_, damaged);
+      begin_attempt(session_, series, true);
       return info;
     } catch (const DataLoss& error) {
       if (tried + 1 == committed.size()) {
@@ -243,6 +247,7 @@ std::optional<CheckpointInfo> Checkpointer::resume(const std::string& path,
       log_warning(fmt::format("{}; falling back to {}", error.what(), committed[tried + 1]));
     }
   }
+  begin_attempt(session_, series, false);
   return std::nullopt;
 }
 

@@ -29,7 +29,7 @@ class Checkpointer {
   class Task;
 
   std::unique_ptr<Task> copy(const std::string& path, const SaveOptions& options);
-  static CheckpointInfo commit(const Task& task, const Metadata& metadata);
+  static CheckpointInfo commit(Task& task, const Metadata& metadata);
   CheckpointInfo load(const std::string& path, const RestoreOptions& options);
 
   Session& session_;

@@ -21,6 +21,8 @@ struct ListCheckpoints {
 struct CheckpointList {
   std::vector<std::string> committed;
   std::vector<std::string> unfinished;
+  // The path that was asked for, resolved.
+  std::string path;
 };
 
 // Its reply is the checkpoint's new path.
@@ -104,6 +106,8 @@ struct EndTask {
   // A restore has met damage while it filled tables that were empty on every shard. Emptying them
   // again puts everything back as it was.
   bool has_lost_nothing = false;
+  // A save has been committed.
+  bool is_saved = false;
 };
 
 struct CheckpointRequest {
@@ -124,7 +128,9 @@ auto fields(Wire, Is<CheckpointInfo> auto& m) {
   return std::tie(m.path, m.step, m.parent, m.bytes, m.metadata);
 }
 auto fields(Wire, Is<ListCheckpoints> auto& m) { return std::tie(m.path, m.claim); }
-auto fields(Wire, Is<CheckpointList> auto& m) { return std::tie(m.committed, m.unfinished); }
+auto fields(Wire, Is<CheckpointList> auto& m) {
+  return std::tie(m.committed, m.unfinished, m.path);
+}
 auto fields(Wire, Is<SetAside> auto& m) { return std::tie(m.path); }
 auto fields(Wire, Is<PlanSave> auto& m) { return std::tie(m.path, m.step, m.keep, m.increments); }
 auto fields(Wire, Is<SavePlan> auto& m) {
@@ -140,7 +146,7 @@ auto fields(Wire, Is<RestorePlan> auto& m) {
 }
 auto fields(Wire, Is<Advance> auto& m) { return std::tie(m.stage); }
 auto fields(Wire, Is<StageProgress> auto& m) { return std::tie(m.is_done, m.work, m.result); }
-auto fields(Wire, Is<EndTask> auto& m) { return std::tie(m.has_lost_nothing); }
+auto fields(Wire, Is<EndTask> auto& m) { return std::tie(m.has_lost_nothing, m.is_saved); }
 auto fields(Wire, Is<CheckpointRequest> auto& m) { return std::tie(m.task, m.action); }
 
 }  // namespace hotrow::protocol

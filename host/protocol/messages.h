@@ -8,6 +8,7 @@
 
 #include "host/core/payload_layout.h"
 #include "host/core/table_spec.h"
+#include "host/protocol/attempt_messages.h"
 #include "host/protocol/checkpoint_messages.h"
 #include "host/protocol/codec.h"
 #include "host/protocol/status_messages.h"
@@ -156,10 +157,11 @@ struct Reserve {
 };
 
 // Append, never reorder.
-using Request = std::variant<Join, Declare, Pull, Write, Stats, Scan, Gather, Leave, Echo, Reserve,
-                             PlaceVariable, CreatePart, ReadParts, PartStats, WithdrawVariable,
-                             CheckpointRequest, Status, Pause, Occupancy, ScanState, ChangeTable,
-                             ConfirmVariable, ListAbandoned, DropVariables>;
+using Request =
+    std::variant<Join, Declare, Pull, Write, Stats, Scan, Gather, Leave, Echo, Reserve,
+                 PlaceVariable, CreatePart, ReadParts, PartStats, WithdrawVariable,
+                 CheckpointRequest, Status, Pause, Occupancy, ScanState, ChangeTable,
+                 ConfirmVariable, ListAbandoned, DropVariables, ReviewAttempt, BeginAttempt>;
 
 template <class... Kinds>
 bool is_any_of(const Request& head) {

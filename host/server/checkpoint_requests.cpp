@@ -98,7 +98,7 @@ std::string CheckpointRequests::run(const protocol::ListCheckpoints& request) {
   if (request.claim && !is_single(list_checkpoints(storage, path, 1))) guard_.lock(path);
   const checkpoint::Listing listing = list_checkpoints(storage, path);
   if (is_single(listing)) guard_.note_wanted(path, shard_.tables.version());
-  return protocol::encode(protocol::CheckpointList{listing.committed, listing.unfinished});
+  return protocol::encode(protocol::CheckpointList{listing.committed, listing.unfinished, path});
 }
 
 std::string CheckpointRequests::run(const protocol::SetAside& request) const {

@@ -32,6 +32,10 @@ class CheckpointRequests {
 
   std::optional<protocol::CheckpointStatus> last_checkpoint() const;
   bool is_restoring() const { return restore_ != nullptr && restore_->is_loading(); }
+  // Null unless the task is a restore that has loaded everything.
+  const ShardRestore* completed_restore() const {
+    return restore_ != nullptr && restore_->is_complete() ? restore_.get() : nullptr;
+  }
   // Throws while a restore is loading, and after one that was cut short until that is made good.
   void require_whole() const;
   // For requests that use no values. It throws only while a restore is loading, and first ends one

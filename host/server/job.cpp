@@ -109,6 +109,26 @@ bool Job::has_connected_member() const {
                              [](const auto& entry) { return entry.second.connection.has_value(); });
 }
 
+bool Job::any_connected(bool Member::* flag) const {
+  return std::ranges::any_of(
+      members_, [&](const auto& entry) { return entry.second.connection && entry.second.*flag; });
+}
+
+bool Job::has_lost_trainer() const {
+  return has_ousted_trainer_ || std::ranges::any_of(members_, [](const auto& entry) {
+           return !entry.second.connection && entry.second.is_in_attempt;
+         });
+}
+
+void Job::begin_attempt(Member& member, bool is_undone) {
+  std::erase_if(members_, [&](const auto& entry) {
+    return is_undone && !entry.second.connection && entry.second.is_in_attempt;
+  });
+  for (auto& [session, each] : members_) each.is_in_attempt = each.has_begun_attempt = false;
+  member.has_begun_attempt = true;
+  has_ousted_trainer_ = false;
+}
+
 bool Job::starts_new_job(const protocol::Join& request) const {
   if (request.generation != 0) return request.generation > generation_;
   if (has_connected_member()) return false;
@@ -120,6 +140,7 @@ bool Job::starts_new_job(const protocol::Join& request) const {
 void Job::oust_members() {
   const transport::Reply refusal = transport::Reply::failure(ousted_error());
   for (const auto& [session, member] : std::exchange(members_, {})) {
+    has_ousted_trainer_ |= member.is_in_attempt;
     if (member.connection) ousted_.insert(*member.connection);
     if (member.gathering) member.gathering->origin.respond(refusal);
     for (const OpenRequest& request : member.held) request.origin.respond(refusal);

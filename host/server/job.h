@@ -62,6 +62,9 @@ struct Member {
   // Whether it has pushed since it last paused, and to which tables.
   bool is_training = false;
   std::set<std::uint64_t> trained_tables;
+  // Whether it has pushed since a job last resumed, and whether it is the one that did that.
+  bool is_in_attempt = false;
+  bool has_begun_attempt = false;
 
   std::uint64_t last_write = 0;
   // The replies to its latest writes, by sequence number, so that a retry gets the same answer.
@@ -111,6 +114,14 @@ class Job {
   void leave(const Member& member);
 
   bool has_connected_member() const;
+  // Whether that is set for any member that is connected.
+  bool any_connected(bool Member::* flag) const;
+
+  // Whether a member has pushed since a job last resumed, and has gone without leaving.
+  bool has_lost_trainer() const;
+  // Forgets who has pushed. If their work has been undone, those that have gone cannot come back.
+  void begin_attempt(Member& member, bool is_undone);
+
   // Throws if the connection has not joined.
   Member& member_on(transport::ConnectionId connection);
   // The connections of earlier generations.
@@ -148,6 +159,7 @@ class Job {
   std::uint64_t generation_ = 0;
   std::set<transport::ConnectionId> ousted_;
   std::map<std::uint64_t, Member> members_;
+  bool has_ousted_trainer_ = false;
   std::set<std::uint32_t> ranks_left_;
   Rounds rounds_;
 };

@@ -94,7 +94,10 @@ protocol::Welcome RequestHandler::join(const protocol::Join& request,
   }
   const bool is_first = request.incarnation == 0 && !job_.has_connected_member();
   job_.join(request, connection);
-  if (is_first) shard_.checkpoints().guard().begin_job();
+  if (is_first) {
+    shard_.checkpoints().guard().begin_job();
+    attempt_.note_new_job();
+  }
   for (const transport::ConnectionId ousted : job_.ousted()) shard_.checkpoints().forget(ousted);
   return {job_.incarnation(), shard_.version(), origin ? origin->checkpoint_id : 0};
 }
@@ -173,15 +176,40 @@ Reply RequestHandler::answer(Member& member, const OpenRequest& request) {
     return failure;
   }
   if (failure.error) return failure;
+  if (const auto* review = std::get_if<protocol::ReviewAttempt>(&request.head))
+    return {{protocol::encode(review_attempt(*review))}};
+  if (const auto* begin = std::get_if<protocol::BeginAttempt>(&request.head))
+    return {{protocol::encode(begin_attempt(member, *begin))}};
   require_no_harm(member, request.head);
   const Sender sender{request.origin.connection, member.patience,
                       [this](const std::string& title) { return job_.has_declarer(title); }};
   Message reply = shard_.answer(request.head, payload, request.origin.accepts_gpu_memory, sender);
   note_declaration(member, request.head);
+  attempt_.note_answered(request.head);
   return {std::move(reply)};
 }
 
+protocol::AttemptReview RequestHandler::review_attempt(const protocol::ReviewAttempt& request) {
+  protocol::AttemptReview review = attempt_.review(request.series);
+  review.is_going_on = job_.any_connected(&Member::is_in_attempt);
+  review.has_died = job_.has_lost_trainer();
+  return review;
+}
+
+std::uint64_t RequestHandler::begin_attempt(Member& member, const protocol::BeginAttempt& request) {
+  require(request.start <= protocol::Start::kRefusing, "a request to resume is malformed");
+  attempt_.begin(request);
+  job_.begin_attempt(member, request.start == protocol::Start::kUndoing);
+  return shard_.version();
+}
+
+void RequestHandler::require_no_leftovers() {
+  if (attempt_.has_leftovers() && job_.any_connected(&Member::has_begun_attempt))
+    attempt_.require_no_leftovers();
+}
+
 void RequestHandler::require_no_harm(const Member& member, const protocol::Request& head) {
+  if (protocol::action_of<protocol::BeginSave>(head) != nullptr) require_no_leftovers();
   if (protocol::action_of<protocol::BeginRestore>(head) != nullptr)
     job_.require_no_other_trainer(member, std::nullopt, "a restore");
   if (const auto* change = std::get_if<protocol::ChangeTable>(&head); change && change->clears()) {
@@ -201,11 +229,13 @@ Reply RequestHandler::write(Member& member, const ReceivedWrite& write) {
     shard_.check(write);
     const bool is_push = write.head.kind == protocol::WriteKind::kPush;
     if (is_push) {
+      require_no_leftovers();
       meter_.note_push(age_of(write));
-      member.is_training = true;
+      member.is_training = member.is_in_attempt = true;
       for (const protocol::TableKeys& table : write.head.tables)
         member.trained_tables.insert(table.table);
     }
+    attempt_.note_write(write.head, member.is_in_attempt);
     if (is_push && job_.has_shared_steps()) return contribute(member, write);
     if (member.unreported_failure) return *std::exchange(member.unreported_failure, {});
     if (is_push) return push_alone(write);

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "host/server/attempt.h"
 #include "host/server/job.h"
 #include "host/server/request_meter.h"
 #include "host/server/shard_requests.h"
@@ -15,7 +16,7 @@ namespace hotrow {
 class RequestHandler {
  public:
   explicit RequestHandler(ShardRequests& shard)
-      : shard_(shard), job_(shard.site().index, shard.site().count) {}
+      : shard_(shard), job_(shard.site().index, shard.site().count), attempt_(shard) {}
 
   // Answers now or later. No request can make it throw.
   void handle(const transport::Request& request);
@@ -35,7 +36,11 @@ class RequestHandler {
   void run(Member& member, OpenRequest request);
   void protect_rows(Member& member, const OpenRequest& request);
   transport::Reply answer(Member& member, const OpenRequest& request);
-  // Throws if the request would undo what another job is doing.
+  protocol::AttemptReview review_attempt(const protocol::ReviewAttempt& request);
+  std::uint64_t begin_attempt(Member& member, const protocol::BeginAttempt& request);
+  // Throws if the job that has resumed would go on from an earlier attempt's training.
+  void require_no_leftovers();
+  // Throws if the request would undo what another job is doing, or save what must not be kept.
   void require_no_harm(const Member& member, const protocol::Request& head);
   transport::Reply write(Member& member, const ReceivedWrite& write);
   transport::Reply result(bool accepted) const;
@@ -56,6 +61,7 @@ class RequestHandler {
   ShardRequests& shard_;
   RequestMeter meter_;
   Job job_;
+  Attempt attempt_;
 };
 
 }  // namespace hotrow

@@ -26,6 +26,7 @@ class ShardRestore {
   void give_up(HalfLoaded& half_loaded, bool has_lost_nothing);
   // Takes what it has loaded out of `half_loaded`, once it is complete.
   void repair(HalfLoaded& half_loaded) const;
+  bool sets_version() const { return sets_version_; }
   const checkpoint::Checkpoint& source() const { return checkpoint_; }
 
  private:

@@ -92,9 +92,9 @@ ShardService::ShardService(const ServerOptions& options, checkpoint::Storage sto
     : device_(open_device(options.device, options.threads)),
       stager_(*device_),
       shard_(stager_, {options.memory, options.host_memory}, site_of(options, std::move(storage))),
-      handler_(std::make_unique<RequestHandler>(shard_)),
       memory_limit_(shard_.tables().store().budget().limit()) {
   if (!options.restore.empty()) restore_at_start(shard_, options);
+  handler_ = std::make_unique<RequestHandler>(shard_);
   thread_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
 }
 

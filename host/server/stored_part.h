@@ -44,6 +44,8 @@ class StoredPart {
     serial_ = serial;
   }
   std::uint32_t rows() const { return spec_.rows_of(index_); }
+  // Of its values and state.
+  std::size_t bytes() const { return records_.size(); }
   // Counts its changes, from a start that tells it from other parts. Never 0.
   std::uint64_t version() const { return version_; }
 

@@ -316,7 +316,7 @@ class _Ending:
     def __init__(self, native: _native.Client, local_server: Server | None) -> None:
         self._native = native
         self._process = os.getpid()
-        self._is_shared = native.world_size() > 1
+        self._is_shared = native.transport() != "embedded"
         # What must last until the client has left: its server, or its local cluster.
         self.kept: object = local_server
         # A server that is there for this job alone, and so ends with it.
@@ -335,7 +335,8 @@ class _Ending:
     def unasked(self) -> None:
         """When the client is collected, or Python exits.
 
-        Where leaving could wait for the other workers, or mislead them, the exit status decides.
+        Where leaving could wait for the other workers, or pass a failed job off as finished, the exit
+        status decides.
         """
         if os.getpid() != self._process:
             return

@@ -1,0 +1,53 @@
+#include "host/client/begin_attempt.h"
+
+#include "host/client/session.h"
+#include "host/core/log.h"
+
+namespace hotrow {
+namespace {
+
+using protocol::Start;
+
+// A client that dies may have reached only some of the shards, so all of them are heard.
+protocol::AttemptReview review_on_all_shards(Session& session, const std::string& series) {
+  protocol::AttemptReview all{.can_be_undone = true};
+  for (const Message& reply :
+       session.ask_all({session.shard_count(), Errand{protocol::ReviewAttempt{series}}})) {
+    const auto shard = protocol::decode<protocol::AttemptReview>(reply.head);
+    all.is_going_on |= shard.is_going_on;
+    all.has_pushes |= shard.has_pushes;
+    all.has_died |= shard.has_died;
+    all.has_same_series |= shard.has_same_series;
+    all.can_be_undone &= shard.can_be_undone;
+    all.loaded_tables.insert(all.loaded_tables.end(), shard.loaded_tables.begin(),
+                             shard.loaded_tables.end());
+  }
+  return all;
+}
+
+// Only a job that finished, and had another series or none, has left its rows there on purpose.
+Start start_after(const protocol::AttemptReview& earlier) {
+  if (!earlier.has_pushes) return Start::kAsItIs;
+  if (earlier.has_died && earlier.can_be_undone) return Start::kUndoing;
+  return earlier.has_died || earlier.has_same_series ? Start::kRefusing : Start::kAsItIs;
+}
+
+}  // namespace
+
+void begin_attempt(Session& session, const std::string& series, bool has_checkpoint) {
+  if (session.transport() == kEmbedded) return;  // Its rows end with it.
+  const InterruptibleLock turn = session.hold_steps();
+  protocol::BeginAttempt request{series};
+  if (!has_checkpoint) {
+    const protocol::AttemptReview earlier = review_on_all_shards(session, series);
+    if (earlier.is_going_on) return;
+    request = {series, start_after(earlier), earlier.loaded_tables};
+  }
+  const std::vector<Message> replies = session.ask_all({session.shard_count(), Errand{request}});
+  for (std::uint32_t shard = 0; shard < replies.size(); ++shard)
+    session.saw_version(shard, protocol::decode<std::uint64_t>(replies[shard].head));
+  if (request.start == Start::kUndoing)
+    log_info("an earlier attempt died before its first checkpoint, so its training is undone");
+}
+
+}  // namespace hotrow

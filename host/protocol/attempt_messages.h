@@ -1,0 +1,57 @@
+// The messages with which a job that resumes tells servers what to do with the training that they
+// already hold. Servers outlive jobs, so that may be the work of an attempt that died before its
+// first checkpoint. Both go to every shard.
+
+#pragma once
+
+#include "host/protocol/codec.h"
+
+namespace hotrow::protocol {
+
+// Its reply is an AttemptReview.
+struct ReviewAttempt {
+  // The series that has no checkpoint, as shard 0 has resolved it.
+  std::string series;
+};
+
+// What has happened on a shard since a job last resumed.
+struct AttemptReview {
+  // A client that has pushed is still connected.
+  bool is_going_on = false;
+  bool has_pushes = false;
+  // A client that had pushed went without leaving.
+  bool has_died = false;
+  // That job resumed from the same series.
+  bool has_same_series = false;
+  // It also found no checkpoint there, and saved none, and no other job has trained since.
+  bool can_be_undone = false;
+  // The tables that were trained, but also hold rows that somebody put there.
+  std::vector<std::uint64_t> loaded_tables{};
+};
+
+enum class Start : std::uint8_t {
+  kFromCheckpoint,
+  // What the shard holds is what the job is meant to start from.
+  kAsItIs,
+  // The earlier attempt's training is undone. Where it cannot be, it is refused.
+  kUndoing,
+  // Nothing is removed, but the job can neither train nor save until what was trained is replaced.
+  kRefusing,
+};
+
+// Its reply is the shard's version.
+struct BeginAttempt {
+  std::string series;
+  Start start = Start::kFromCheckpoint;
+  // From the reviews of all shards.
+  std::vector<std::uint64_t> loaded_tables{};
+};
+
+auto fields(Wire, Is<ReviewAttempt> auto& m) { return std::tie(m.series); }
+auto fields(Wire, Is<AttemptReview> auto& m) {
+  return std::tie(m.is_going_on, m.has_pushes, m.has_died, m.has_same_series, m.can_be_undone,
+                  m.loaded_tables);
+}
+auto fields(Wire, Is<BeginAttempt> auto& m) { return std::tie(m.series, m.start, m.loaded_tables); }
+
+}  // namespace hotrow::protocol

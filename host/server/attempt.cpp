@@ -1,0 +1,160 @@
+#include "host/server/attempt.h"
+
+#include <algorithm>
+
+#include "host/core/require.h"
+
+namespace hotrow {
+namespace {
+
+using protocol::Start;
+
+// The host memory that copies of variables may take until a job's first checkpoint.
+constexpr std::size_t kMaxCopiedBytes = std::size_t{256} << 20;
+
+Records copy_of(const StoredPart& part) {
+  return part.copy_out(part.first_element(), part.end_element() - part.first_element(),
+                       BufferPool());
+}
+
+}  // namespace
+
+Attempt::Attempt(ShardRequests& shard) : shard_(shard), first_version_(shard.version()) {
+  for (const checkpoint::SavedTable& table : shard.tables().list())
+    loaded_tables_.insert(table.spec.id());
+}
+
+const TableSpec& Attempt::spec_of(std::uint64_t table) const {
+  return shard_.tables().spec(shard_.tables().find(table));
+}
+
+protocol::AttemptReview Attempt::review(const std::string& series) const {
+  protocol::AttemptReview review{.has_pushes = has_pushes_,
+                                 .has_same_series = series_ == series,
+                                 .can_be_undone = series_ == series && can_be_undone_};
+  std::ranges::set_intersection(trained_tables_, loaded_tables_,
+                                std::back_inserter(review.loaded_tables));
+  return review;
+}
+
+void Attempt::begin(const protocol::BeginAttempt& request) {
+  if (request.start == Start::kUndoing) undo(request.loaded_tables);
+  give_up_undoing();
+  loaded_tables_.insert(trained_tables_.begin(), trained_tables_.end());
+  leftovers_.clear();
+  if (request.start == Start::kUndoing || request.start == Start::kRefusing) {
+    shard_.tables().set_version(first_version_);
+    for (const std::uint64_t table : trained_tables_) leftovers_.insert(spec_of(table).title());
+    for (const auto& [id, first] : changed_parts_)
+      leftovers_.insert(shard_.variables().find(id).spec().title());
+  } else {
+    first_version_ = shard_.version();
+    trained_tables_.clear();
+    changed_parts_.clear();
+  }
+  series_ = request.series;
+  has_pushes_ = has_leftovers();
+  can_be_undone_ = request.start != Start::kFromCheckpoint;
+  is_between_jobs_ = false;
+}
+
+void Attempt::undo(const std::vector<std::uint64_t>& loaded_tables) {
+  const std::set loaded(loaded_tables.begin(), loaded_tables.end());
+  std::erase_if(trained_tables_, [&](std::uint64_t table) {
+    if (loaded.contains(table)) return false;
+    shard_.tables().clear(shard_.tables().find(table));
+    return true;
+  });
+  std::erase_if(changed_parts_, [&](const auto& entry) {
+    const auto& [id, first] = entry;
+    if (!first.elements) return false;
+    StoredPart& part = shard_.variables().find(id);
+    Records elements = *first.elements;
+    if (first.is_reassigned) elements.weights = copy_of(part).weights;
+    part.restart(first.steps, first.skipped_rows);
+    part.copy_in(part.first_element(), elements);
+    return true;
+  });
+  shard_.checkpoints().guard().forget_earlier_jobs();
+}
+
+void Attempt::give_up_undoing() {
+  can_be_undone_ = false;
+  copied_bytes_ = 0;
+  for (auto& [id, first] : changed_parts_) first.elements.reset();
+}
+
+void Attempt::require_no_leftovers() const {
+  if (leftovers_.empty()) return;
+  const std::string& title = *leftovers_.begin();
+  throw InvalidArgument(
+      fmt::format("{} has no checkpoint, but {} still holds what an earlier run trained: {}, or "
+                  "restart the servers",
+                  series_.value_or(""), title,
+                  title.starts_with("table") ? "restore it, clear() it" : "restore it"));
+}
+
+void Attempt::note_write(const protocol::Write& write, bool is_by_trainer) {
+  const bool is_push = write.kind == protocol::WriteKind::kPush;
+  // This job trains on what it found, without having resumed, so that is no longer one attempt's.
+  if (is_push && std::exchange(is_between_jobs_, false)) give_up_undoing();
+  has_pushes_ |= is_push;
+  for (const protocol::TableKeys& table : write.tables) {
+    if (is_push) trained_tables_.insert(table.table);
+    if (write.kind == protocol::WriteKind::kAssign) loaded_tables_.insert(table.table);
+  }
+  for (const protocol::PartRows& rows : write.parts)
+    note_part(rows, write.kind == protocol::WriteKind::kAssign && !is_by_trainer);
+}
+
+void Attempt::note_part(const protocol::PartRows& rows, bool is_loaded) {
+  if (const auto found = changed_parts_.find(rows.id); found != changed_parts_.end()) {
+    found->second.is_reassigned = is_loaded;
+    // It now mixes loaded rows with trained ones.
+    if (is_loaded && !rows.is_whole) found->second.elements.reset();
+    return;
+  }
+  if (is_loaded) return;
+  const StoredPart& part = shard_.variables().find(rows.id);
+  FirstState first{.steps = part.steps(), .skipped_rows = part.skipped_rows()};
+  if (can_be_undone_ && part.bytes() <= kMaxCopiedBytes - copied_bytes_) {
+    first.elements = copy_of(part);
+    copied_bytes_ += part.bytes();
+  }
+  changed_parts_.emplace(rows.id, std::move(first));
+}
+
+void Attempt::note_answered(const protocol::Request& request) {
+  if (const auto* change = std::get_if<protocol::ChangeTable>(&request)) {
+    if (!change->clears()) {
+      loaded_tables_.insert(change->table);
+    } else if (!change->only_checks()) {
+      loaded_tables_.erase(change->table);
+      trained_tables_.erase(change->table);
+      leftovers_.erase(spec_of(change->table).title());
+    }
+  }
+  const auto* ending = protocol::action_of<protocol::EndTask>(request);
+  if (ending != nullptr && ending->is_saved) give_up_undoing();
+  const ShardRestore* const restore = shard_.checkpoints().completed_restore();
+  if (restore != nullptr && protocol::action_of<protocol::Advance>(request) != nullptr)
+    note_restored(*restore);
+}
+
+void Attempt::note_restored(const ShardRestore& restore) {
+  const checkpoint::Manifest& manifest = restore.source().manifest();
+  if (restore.sets_version()) first_version_ = shard_.version();
+  for (const auto& [name, table] : manifest.tables) {
+    loaded_tables_.insert(table.spec.id());
+    trained_tables_.erase(table.spec.id());
+    leftovers_.erase(table.spec.title());
+  }
+  std::erase_if(changed_parts_, [&](const auto& entry) {
+    const VariableSpec& spec = shard_.variables().find(entry.first).spec();
+    if (!manifest.variables.contains(spec.name)) return false;
+    leftovers_.erase(spec.title());
+    return true;
+  });
+}
+
+}  // namespace hotrow

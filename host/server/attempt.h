@@ -1,0 +1,68 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+
+#include "host/server/shard_requests.h"
+
+namespace hotrow {
+
+// What has been trained on a shard since a job last resumed. With it, a job that is restarted
+// before its first checkpoint starts where its first attempt did: tables that were empty are
+// emptied, and variables get their values back. Rows that were assigned or restored are never
+// removed.
+class Attempt {
+ public:
+  // The tables that the shard has by now count as loaded.
+  explicit Attempt(ShardRequests& shard);
+
+  // All but what only the Job knows: is_going_on and has_died.
+  protocol::AttemptReview review(const std::string& series) const;
+  void begin(const protocol::BeginAttempt& request);
+  // Throws InvalidArgument if an earlier attempt's training was neither undone nor replaced since.
+  void require_no_leftovers() const;
+  bool has_leftovers() const { return !leftovers_.empty(); }
+
+  // A client has joined with no other connected.
+  void note_new_job() { is_between_jobs_ = true; }
+  // Call it for a checked write, before that is applied. `is_by_trainer` is whether its client has
+  // pushed, in this write or before.
+  void note_write(const protocol::Write& write, bool is_by_trainer);
+  // Call it for any other request, once that has succeeded.
+  void note_answered(const protocol::Request& request);
+
+ private:
+  // What a part of a variable was before the attempt first changed it.
+  struct FirstState {
+    // Nothing if there was no room for it, or it is of no more use.
+    std::optional<Records> elements{};
+    std::uint64_t steps = 0;
+    std::uint64_t skipped_rows = 0;
+    // Whether its values have been assigned since it was last trained, so that they are to stay.
+    bool is_reassigned = false;
+  };
+
+  void note_part(const protocol::PartRows& rows, bool is_loaded);
+  void note_restored(const ShardRestore& restore);
+  void undo(const std::vector<std::uint64_t>& loaded_tables);
+  void give_up_undoing();
+  const TableSpec& spec_of(std::uint64_t table) const;
+
+  ShardRequests& shard_;
+  std::optional<std::string> series_;
+  std::uint64_t first_version_;
+  bool has_pushes_ = false;
+  bool can_be_undone_ = false;
+  bool is_between_jobs_ = false;
+  // By id.
+  std::set<std::uint64_t> loaded_tables_;
+  std::set<std::uint64_t> trained_tables_;
+  std::map<std::uint64_t, FirstState> changed_parts_;
+  std::size_t copied_bytes_ = 0;
+  // The titles of the tables and variables that still hold an earlier attempt's training.
+  std::set<std::string> leftovers_;
+};
+
+}  // namespace hotrow
