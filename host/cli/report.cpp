@@ -39,7 +39,6 @@ std::string as_json(const train::Report& report, const TrainArguments& arguments
       {"skipped_rows", report.skipped_rows},
       {"skipped_lines", report.skipped_lines},
       {"refused_pushes", report.refused_pushes},
-      {"partly_refused_pushes", report.partly_refused_pushes},
       {"test_samples", test ? test->samples : 0},
       {"test_auc", test ? or_null(test->auc) : Json()},
       {"test_logloss", test ? Json(test->logloss) : Json()},
@@ -83,10 +82,6 @@ std::string as_text(const train::Report& report) {
   if (report.refused_pushes != 0) {
     text += fmt::format("refused   {} stale pushes, whose batches were computed again\n",
                         report.refused_pushes);
-  }
-  if (report.partly_refused_pushes != 0) {
-    text += fmt::format("lost      part of {} pushes that only some shards accepted\n",
-                        report.partly_refused_pushes);
   }
   if (report.test && report.test->auc) {
     text += fmt::format("test AUC  {:.4f}", *report.test->auc);

@@ -60,6 +60,7 @@ class RemoteShards final : public Shards {
         map_{static_cast<std::uint32_t>(links_.size()), options.sharding},
         precision_(options.payload),
         heeds_age_(rules_of(options).heed_age()),
+        is_quorum_(options.updates == Updates::kQuorum),
         steps_ahead_(links_.size()) {}
 
   std::uint32_t count() const override { return map_.count; }
@@ -165,6 +166,7 @@ class RemoteShards final : public Shards {
         last_write_->note_applied(links_[shard]->version_seen(Pulled::kTableRows));
         continue;
       }
+      if (is_push && is_quorum_ && shard == 1 && !is_accepted_by_first_shard()) break;
       send(*last_write_, shard, std::move(heads[shard]), parcels[shard].payload);
     }
     return {[this, exchange = last_write_, result] { *result = exchange->await_result(count()); }};
@@ -281,6 +283,12 @@ class RemoteShards final : public Shards {
     exchange.add(shard, link, link.send(std::move(request), std::move(payload)));
   }
 
+  // Shard 0 judges a push to a quorum, and the others hear only of those that it has accepted.
+  bool is_accepted_by_first_shard() {
+    const InterruptionScope never({});  // or an accepted push could reach no other shard
+    return last_write_->await_result(count()).accepted;
+  }
+
   Message ask_one(std::size_t shard, protocol::Request request) {
     return links_[shard]->wait(links_[shard]->send(std::move(request)));
   }
@@ -345,6 +353,7 @@ class RemoteShards final : public Shards {
   ShardMap map_;
   Precision precision_;
   bool heeds_age_;
+  bool is_quorum_;
   // By shard: how many of the coming pushes it has had from an earlier generation.
   std::vector<std::uint64_t> steps_ahead_;
   // By table number.

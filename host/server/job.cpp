@@ -84,12 +84,11 @@ void Job::check_fit(const protocol::Join& request) const {
 }
 
 void Job::admit(const protocol::Join& request) {
-  if (!has_connected_member()) rounds_.quorum.clear();
   if (starts_new_job(request)) {
     oust_members();
     generation_ = request.generation;
     ranks_left_.clear();
-    rounds_ = {};
+    rounds_ = {.quorum = std::move(rounds_.quorum)};
     world_size_ = request.world_size;
     rules_ = request.rules;
   }
@@ -163,11 +162,14 @@ void Job::vacate(std::uint32_t rank) {
 void Job::disconnect(transport::ConnectionId connection) {
   ousted_.erase(connection);
   for (auto& [session, member] : members_) {
-    if (member.connection == connection) detach(member);
+    if (member.connection != connection) continue;
+    rounds_.precedence.give_up(member.refusals);
+    detach(member);
   }
 }
 
 void Job::leave(const Member& member) {
+  rounds_.precedence.give_up(member.refusals);
   ranks_left_.insert(member.rank);
   members_.erase(std::ranges::find(members_, &member, [](const auto& m) { return &m.second; }));
 }

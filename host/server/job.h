@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "host/protocol/messages.h"
+#include "host/server/precedence.h"
 #include "host/server/shard_requests.h"
 #include "transport/request.h"
 
@@ -59,6 +60,7 @@ struct Member {
   std::set<std::string> declared;
 
   OpenPulls pulls;
+  Refusals refusals;
   // Whether it has pushed since it last paused, and to which tables.
   bool is_training = false;
   std::set<std::uint64_t> trained_tables;
@@ -85,11 +87,12 @@ struct Member {
 // What the workers are doing together.
 struct Rounds {
   // The pushes to the step that is open, by rank.
-  std::map<std::uint32_t, ReceivedWrite> pushes;
-  // Or those towards a quorum, as they came.
+  std::map<std::uint32_t, ReceivedWrite> pushes{};
+  // Or those towards a quorum, as they came. They have been accepted, so they outlast their job.
   std::vector<ReceivedWrite> quorum;
+  Precedence precedence{};
   // The ranks that nobody waits for, for now.
-  std::set<std::uint32_t> paused;
+  std::set<std::uint32_t> paused{};
 };
 
 // The workers that use a shard, and what they are in the middle of. A job is over once all its
@@ -103,6 +106,8 @@ class Job {
   std::uint32_t world_size() const { return world_size_; }
   // Whether a push has to wait for the other workers'.
   bool has_shared_steps() const { return world_size_ > 1 && rules_.updates == Updates::kSync; }
+  // Whether this shard decides, for all of them, which pushes are too old.
+  bool judges_pushes() const { return shard_ == 0 && rules_.updates == Updates::kQuorum; }
   const protocol::JobRules& rules() const { return rules_; }
   // For an update whose push is `age` updates old.
   UpdateTerms terms(std::uint64_t age = 0) const;

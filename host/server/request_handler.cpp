@@ -38,6 +38,13 @@ bool is_gathering(const Member& member, bool in_step) {
   return gather != nullptr && gather->in_step == in_step;
 }
 
+// Whether it saves or replaces what pushes change, so that none may still wait for a quorum.
+bool needs_all_pushes(const protocol::Request& head) {
+  const auto* checkpoint = std::get_if<protocol::CheckpointRequest>(&head);
+  return protocol::is_any_of<protocol::ChangeTable, protocol::BeginAttempt>(head) ||
+         (checkpoint != nullptr && checkpoint->begins_task());
+}
+
 void note_declaration(Member& member, const protocol::Request& head) {
   if (const auto* place = std::get_if<protocol::PlaceVariable>(&head))
     member.declared.insert(place->spec.title());
@@ -75,7 +82,7 @@ void RequestHandler::handle(const transport::Request& request) {
   }
   transport::Request metered = meter_.metered(request, head);
   OpenRequest open{std::move(head), std::move(metered), Clock::now() + member->patience};
-  if (must_wait(*member, open.head) || (keeps_order(open.head) && !member->held.empty())) {
+  if (must_wait(*member, open) || (keeps_order(open.head) && !member->held.empty())) {
     member->held.push_back(std::move(open));
     return;
   }
@@ -93,6 +100,7 @@ protocol::Welcome RequestHandler::join(const protocol::Join& request,
                     describe(origin->sharding), describe(request.rules.sharding)));
   }
   const bool is_first = request.incarnation == 0 && !job_.has_connected_member();
+  if (is_first) finish_quorum(nullptr);
   job_.join(request, connection);
   if (is_first) {
     shard_.checkpoints().guard().begin_job();
@@ -128,10 +136,12 @@ std::uint64_t RequestHandler::age_of(const ReceivedWrite& push) const {
   return shard_.version() - std::min(shard_.version(), push.head.version);
 }
 
-bool RequestHandler::must_wait(const Member& member, const protocol::Request& head) {
-  const auto* write = std::get_if<protocol::Write>(&head);
-  const bool is_retry = write != nullptr && write->sequence <= member.last_write;
-  return needs_step(head) && !is_retry && job_.rounds().pushes.contains(member.rank);
+bool RequestHandler::must_wait(const Member& member, const OpenRequest& request) {
+  const auto* write = std::get_if<protocol::Write>(&request.head);
+  if (write != nullptr && write->sequence <= member.last_write) return false;  // It is a retry.
+  if (needs_step(request.head) && job_.rounds().pushes.contains(member.rank)) return true;
+  return write != nullptr && write->kind == protocol::WriteKind::kPush &&
+         job_.rounds().precedence.holds_up(member.refusals) && Clock::now() < request.expiry;
 }
 
 void RequestHandler::run(Member& member, OpenRequest request) {
@@ -163,6 +173,8 @@ Reply RequestHandler::answer(Member& member, const OpenRequest& request) {
                       : Reply{};
   if (std::holds_alternative<protocol::Leave>(request.head)) {
     job_.leave(member);
+    if (!job_.any_connected(&Member::is_training))
+      failure = finish_quorum(nullptr).value_or(std::move(failure));
     note_departure();
     return failure;
   }
@@ -176,11 +188,14 @@ Reply RequestHandler::answer(Member& member, const OpenRequest& request) {
     return failure;
   }
   if (failure.error) return failure;
+  require_no_harm(member, request.head);
+  if (needs_all_pushes(request.head)) {
+    if (std::optional<Reply> lost = finish_quorum(&member)) return *std::move(lost);
+  }
   if (const auto* review = std::get_if<protocol::ReviewAttempt>(&request.head))
     return {{protocol::encode(review_attempt(*review))}};
   if (const auto* begin = std::get_if<protocol::BeginAttempt>(&request.head))
     return {{protocol::encode(begin_attempt(member, *begin))}};
-  require_no_harm(member, request.head);
   const Sender sender{request.origin.connection, member.patience,
                       [this](const std::string& title) { return job_.has_declarer(title); }};
   Message reply = shard_.answer(request.head, payload, request.origin.accepts_gpu_memory, sender);
@@ -238,7 +253,7 @@ Reply RequestHandler::write(Member& member, const ReceivedWrite& write) {
     attempt_.note_write(write.head, member.is_in_attempt);
     if (is_push && job_.has_shared_steps()) return contribute(member, write);
     if (member.unreported_failure) return *std::exchange(member.unreported_failure, {});
-    if (is_push) return push_alone(write);
+    if (is_push) return push_alone(member, write);
     shard_.apply({&write, 1}, {});
     return result(true);
   });
@@ -250,16 +265,20 @@ Reply RequestHandler::write(Member& member, const ReceivedWrite& write) {
 }
 
 Reply RequestHandler::result(bool accepted) const {
-  return {{protocol::encode(PushResult{accepted, shard_.version(), accepted ? 0U : 1U})}};
+  return {{protocol::encode(
+      PushResult{accepted, shard_.version(), accepted ? 0 : shard_.site().count})}};
 }
 
 // Outside a synchronous step, every rule is a quorum: of one, unless the job says otherwise.
-Reply RequestHandler::push_alone(const ReceivedWrite& push) {
+Reply RequestHandler::push_alone(Member& member, const ReceivedWrite& push) {
   const protocol::JobRules& rules = job_.rules();
-  const std::uint64_t age = age_of(push);
-  if (rules.updates == Updates::kQuorum && age > rules.version_tolerance) {
-    meter_.note_refusal();
-    return result(false);
+  if (job_.judges_pushes()) {
+    const bool is_accepted = age_of(push) <= rules.version_tolerance;
+    job_.rounds().precedence.note_push(member.refusals, is_accepted, member.patience);
+    if (!is_accepted) {
+      meter_.note_refusal();
+      return result(false);
+    }
   }
   std::vector<ReceivedWrite>& quorum = job_.rounds().quorum;
   for (ReceivedWrite& earlier : quorum) {
@@ -267,9 +286,17 @@ Reply RequestHandler::push_alone(const ReceivedWrite& push) {
     take_rates(earlier.head.parts, push.head.parts, &protocol::PartRows::id);
   }
   quorum.push_back(push);
-  if (quorum.size() >= rules.grads_to_wait)
-    shard_.apply(std::exchange(quorum, {}), job_.terms(age));
+  if (rules.grads_to_wait == 1) {
+    shard_.apply(std::exchange(quorum, {}), job_.terms(age_of(push)));
+  } else if (quorum.size() >= rules.grads_to_wait) {
+    if (std::optional<Reply> failure = finish_quorum(&member)) return *std::move(failure);
+  }
   return result(true);
+}
+
+std::optional<Reply> RequestHandler::finish_quorum(const Member* last_pusher) {
+  if (job_.rounds().quorum.empty()) return std::nullopt;
+  return update(std::exchange(job_.rounds().quorum, {}), last_pusher);
 }
 
 Reply RequestHandler::contribute(Member& member, const ReceivedWrite& push) {
@@ -302,15 +329,19 @@ void RequestHandler::make_progress() {
   } while (run_held());
 }
 
+// In the order of arrival, so that workers have precedence in turn.
 bool RequestHandler::run_held() {
+  Member* first = nullptr;
   for (auto& [session, member] : job_.members()) {
-    if (member.held.empty() || must_wait(member, member.held.front().head)) continue;
-    OpenRequest request = std::move(member.held.front());
-    member.held.pop_front();
-    run(member, std::move(request));
-    return true;  // That may have removed a member.
+    if (member.held.empty() || must_wait(member, member.held.front())) continue;
+    if (first == nullptr || member.held.front().origin.arrived < first->held.front().origin.arrived)
+      first = &member;
   }
-  return false;
+  if (first == nullptr) return false;
+  OpenRequest request = std::move(first->held.front());
+  first->held.pop_front();
+  run(*first, std::move(request));
+  return true;
 }
 
 std::optional<Reply> RequestHandler::finish_step(const Member* last_pusher) {
@@ -320,8 +351,13 @@ std::optional<Reply> RequestHandler::finish_step(const Member* last_pusher) {
   in_rank_order.reserve(pushes.size());
   for (auto& [rank, push] : pushes) in_rank_order.push_back(std::move(push));
   pushes.clear();
+  return update(in_rank_order, last_pusher);
+}
+
+std::optional<Reply> RequestHandler::update(std::span<const ReceivedWrite> pushes,
+                                            const Member* last_pusher) {
   try {
-    shard_.apply(in_rank_order, job_.terms());
+    shard_.apply(pushes, job_.terms());
     return std::nullopt;
   } catch (const std::exception& error) {
     Reply failure{{std::string("a step was not applied: ") + error.what()}, code_of(error)};
@@ -381,7 +417,9 @@ Clock::time_point RequestHandler::expire() {
                     in_step ? "gather or push in the step" : "reach a barrier"));
       member.gathering.reset();
     }
-    if (member.held.empty() || member.held.front().expiry > now) continue;
+    // A push that waited for another worker's precedence simply runs.
+    if (member.held.empty() || member.held.front().expiry > now || !job_.has_shared_steps())
+      continue;
     const OpenRequest& request = member.held.front();
     const auto* write = std::get_if<protocol::Write>(&request.head);
     if (write != nullptr && write->kind == protocol::WriteKind::kPush) member.out_of_step = true;
@@ -390,7 +428,7 @@ Clock::time_point RequestHandler::expire() {
   }
   make_progress();
 
-  Clock::time_point next = now + kMaxTimeout;
+  Clock::time_point next = job_.rounds().precedence.end().value_or(now + kMaxTimeout);
   for (const auto& [session, member] : job_.members()) {
     if (member.gathering) next = std::min(next, member.gathering->expiry);
     if (!member.held.empty()) next = std::min(next, member.held.front().expiry);

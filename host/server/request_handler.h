@@ -32,7 +32,7 @@ class RequestHandler {
   protocol::ShardStatus status();
   // In updates since its worker last pulled.
   std::uint64_t age_of(const ReceivedWrite& push) const;
-  bool must_wait(const Member& member, const protocol::Request& head);
+  bool must_wait(const Member& member, const OpenRequest& request);
   void run(Member& member, OpenRequest request);
   void protect_rows(Member& member, const OpenRequest& request);
   transport::Reply answer(Member& member, const OpenRequest& request);
@@ -44,7 +44,9 @@ class RequestHandler {
   void require_no_harm(const Member& member, const protocol::Request& head);
   transport::Reply write(Member& member, const ReceivedWrite& write);
   transport::Reply result(bool accepted) const;
-  transport::Reply push_alone(const ReceivedWrite& push);
+  transport::Reply push_alone(Member& member, const ReceivedWrite& push);
+  // Applies the pushes that wait for a quorum, however few. Returns the error, if that failed.
+  std::optional<transport::Reply> finish_quorum(const Member* last_pusher);
   transport::Reply contribute(Member& member, const ReceivedWrite& push);
   void gather(Member& member, OpenRequest request);
 
@@ -52,6 +54,8 @@ class RequestHandler {
   bool run_held();
   // The error, if the update failed.
   std::optional<transport::Reply> finish_step(const Member* last_pusher);
+  std::optional<transport::Reply> update(std::span<const ReceivedWrite> pushes,
+                                         const Member* last_pusher);
   void finish_gather(bool in_step);
 
   bool is_any_gathering(bool in_step);

@@ -28,7 +28,7 @@ struct BatchResults {
   std::vector<double> losses{};
   std::vector<Prediction> predictions{};
   bool reached_end = false;
-  Steps::Refusals refusals{};
+  std::uint64_t refusals = 0;
   // In the task's files, as far as this worker has read them.
   std::uint64_t skipped_lines = 0;
   std::string device{};
@@ -44,8 +44,8 @@ auto fields(Wire, Is<BatchTask> auto& m) {
   return std::tie(m.generation, m.servers, m.epoch, m.known, m.first, m.count);
 }
 auto fields(Wire, Is<BatchResults> auto& m) {
-  return std::tie(m.samples, m.losses, m.predictions, m.reached_end, m.refusals.whole,
-                  m.refusals.partial, m.skipped_lines, m.device, m.transport);
+  return std::tie(m.samples, m.losses, m.predictions, m.reached_end, m.refusals, m.skipped_lines,
+                  m.device, m.transport);
 }
 
 // The coordinator's side. `options` are its own client's.

@@ -90,7 +90,7 @@ class BatchWorker {
   };
 
   BatchResults train(const BatchTask& task, Replica& replica) {
-    const Steps::Refusals before{replica.repeats(), replica.partial_pushes()};
+    const std::uint64_t repeats_before = replica.repeats();
     BatchResults results;
     training_.seek(task);
     for (std::uint32_t left = task.count; left != 0; --left) {
@@ -101,8 +101,7 @@ class BatchWorker {
       results.losses.push_back(replica.take_loss());
     }
     results.reached_end = training_.upcoming() == nullptr;
-    results.refusals = {replica.repeats() - before.whole,
-                        replica.partial_pushes() - before.partial};
+    results.refusals = replica.repeats() - repeats_before;
     return results;
   }
 

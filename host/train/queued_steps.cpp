@@ -65,8 +65,7 @@ class QueuedSteps final : public Steps {
       if (results->samples.empty()) throw data_ends_before(position);
       results_ = *std::move(results);
       taken_ = 0;
-      refusals_.whole += results_.refusals.whole;
-      refusals_.partial += results_.refusals.partial;
+      refusals_ += results_.refusals;
       skipped_in_training_ = std::max(skipped_in_training_, results_.skipped_lines);
       if (results_.reached_end) epoch_.reset();
     }
@@ -76,7 +75,7 @@ class QueuedSteps final : public Steps {
   }
 
   double take_loss() override { return std::exchange(loss_, 0); }
-  Refusals refusals() override { return refusals_; }
+  std::uint64_t refusals() override { return refusals_; }
   std::uint64_t skipped_lines() const override { return skipped_in_training_ + skipped_in_test_; }
 
   Scores score_test_samples(const Pause& pause) override {
@@ -118,7 +117,7 @@ class QueuedSteps final : public Steps {
   BatchResults results_;
   std::size_t taken_ = 0;
   double loss_ = 0;
-  Refusals refusals_;
+  std::uint64_t refusals_ = 0;
   // Whoever ends a pass has read all of its lines.
   std::uint64_t skipped_in_training_ = 0;
   std::uint64_t skipped_in_test_ = 0;

@@ -171,11 +171,10 @@ PushTicket Replica::attempt(const data::SampleBatch& batch, const data::SampleBa
 void Replica::train(const data::SampleBatch& batch, const data::SampleBatch* next) {
   if (may_be_refused_) {
     bool is_repeat = false;
-    const PushResult result = repeat_until_accepted([&] {
+    repeat_until_accepted([&] {
       repeats_ += is_repeat ? 1 : 0;
       return attempt(batch, next, std::exchange(is_repeat, true)).wait();
     });
-    partial_pushes_ += result.refusing_shards == 0 ? 0 : 1;
     optimizer_->step();
   } else {
     PushTicket push = attempt(batch, next, false);

@@ -28,8 +28,6 @@ class Replica {
 
   // Batches computed again because their push was refused.
   std::uint64_t repeats() const { return repeats_; }
-  // Pushes that only some of the shards accepted.
-  std::uint64_t partial_pushes() const { return partial_pushes_; }
 
   DenseOptimizer& dense() const { return *optimizer_; }
 
@@ -89,7 +87,6 @@ class Replica {
   std::vector<Variable> prefetch_variables_;
   bool may_be_refused_;
   std::uint64_t repeats_ = 0;
-  std::uint64_t partial_pushes_ = 0;
   std::unique_ptr<DenseOptimizer> optimizer_;
 };
 

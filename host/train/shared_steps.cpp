@@ -34,9 +34,7 @@ class SharedSteps final : public Steps {
 
   double take_loss() override { return total_of(replica_.take_loss()); }
 
-  Refusals refusals() override {
-    return {total_of(replica_.repeats()), total_of(replica_.partial_pushes())};
-  }
+  std::uint64_t refusals() override { return total_of(replica_.repeats()); }
 
   std::uint64_t skipped_lines() const override {
     const data::SkippedLines& skipped = *settings_.dataset.skipped;

@@ -16,11 +16,6 @@ class Steps {
     std::uint32_t samples = 0;
     bool ends_epoch = false;
   };
-  // Of all workers.
-  struct Refusals {
-    std::uint64_t whole = 0;
-    std::uint64_t partial = 0;
-  };
   // Called now and then during a long wait, by all workers alike. It may throw.
   using Pause = std::function<void()>;
 
@@ -31,7 +26,8 @@ class Steps {
   virtual std::optional<Step> train(const Position& position, const Pause& pause) = 0;
   // The sum over all samples since the last call.
   virtual double take_loss() = 0;
-  virtual Refusals refusals() = 0;
+  // The pushes of all workers that were refused as stale.
+  virtual std::uint64_t refusals() = 0;
   // The bad lines that have been skipped so far.
   virtual std::uint64_t skipped_lines() const = 0;
   // Of all test samples on rank 0, and elsewhere of none.

@@ -219,9 +219,7 @@ class Trainer {
     report.steps = position_.steps;
     report.checkpoint = state_.saves.newest;
     report.failed_checkpoints = state_.saves.failures;
-    const Steps::Refusals refusals = steps_->refusals();
-    report.refused_pushes = refusals.whole;
-    report.partly_refused_pushes = refusals.partial;
+    report.refused_pushes = steps_->refusals();
     report.test = evaluate();
     report.skipped_lines = steps_->skipped_lines();
     report.workers = steps_->workers();

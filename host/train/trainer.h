@@ -27,7 +27,6 @@ struct Report : History {
   std::uint64_t skipped_rows = 0;
   std::uint64_t skipped_lines = 0;
   std::uint64_t refused_pushes = 0;
-  std::uint64_t partly_refused_pushes = 0;
   std::uint64_t digest = 0;
   // The last one's path.
   std::string checkpoint;

@@ -57,11 +57,11 @@ enum class Placement : std::uint8_t {
 };
 
 struct PushResult {
-  // False if every shard refused it as stale, which only Updates::kQuorum does.
+  // False if it was refused as stale, which only Updates::kQuorum does. Then no shard has it.
   bool accepted = true;
   // The highest of the shards' versions, each of which counts the updates that it has applied.
   std::uint64_t version = 0;
-  // If some shards refused a push that others accepted, their share of its gradients is lost.
+  // All of them if it was refused, and otherwise 0.
   std::uint32_t refusing_shards = 0;
 
   bool operator==(const PushResult&) const = default;
