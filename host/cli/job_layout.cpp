@@ -32,7 +32,9 @@ ClientOptions JobLayout::worker(int rank) const {
           .version_tolerance = version_tolerance,
           .staleness_modulation = staleness_modulation,
           .payload = payload,
-          .timeout = timeout};
+          .timeout = timeout,
+          // These workers do everything together, so one that is late is stuck.
+          .busy_timeout = timeout};
 }
 
 ServerOptions JobLayout::hosted_shard(int rank) const {

@@ -16,17 +16,26 @@ namespace {
 
 using transport::Connection;
 
+ShardLink::Timeouts timeouts_of(const ClientOptions& options) {
+  constexpr int kBusyFactor = 30;
+  return {options.timeout,
+          options.busy_timeout.value_or(std::min(kBusyFactor * options.timeout, kMaxTimeout))};
+}
+
 protocol::Join make_join(const ClientOptions& options) {
   // A shard gives up a little before its client would, so that the error names the missing
   // workers and not the shard that was waiting for them.
-  const Duration patience = options.timeout - std::min(options.timeout / 5, Duration(2000));
+  const auto patience_ms = [margin = std::min(options.timeout / 5, Duration(2000))](Duration wait) {
+    return static_cast<std::uint64_t>((wait - margin).count());
+  };
   return {.session = unpredictable_bits(),
           .rank = static_cast<std::uint32_t>(options.rank),
           .world_size = static_cast<std::uint32_t>(options.world_size),
           .shard_count = std::max(1U, static_cast<std::uint32_t>(options.servers.size())),
           .rules = rules_of(options),
-          .patience_ms = static_cast<std::uint64_t>(patience.count()),
-          .generation = options.generation};
+          .patience_ms = patience_ms(options.timeout),
+          .generation = options.generation,
+          .busy_patience_ms = patience_ms(timeouts_of(options).busy)};
 }
 
 }  // namespace
@@ -58,8 +67,9 @@ std::vector<std::unique_ptr<ShardLink>> join_shards(const Device& device, const 
   };
   std::vector<std::unique_ptr<ShardLink>> links;
   if (options.servers.empty()) {
-    links.push_back(std::make_unique<ShardLink>(
-        "the embedded shard", dial_local, make_join(options), options.timeout, options.cancel));
+    links.push_back(std::make_unique<ShardLink>("the embedded shard", dial_local,
+                                                make_join(options), timeouts_of(options),
+                                                options.cancel));
     return links;
   }
 
@@ -81,8 +91,8 @@ std::vector<std::unique_ptr<ShardLink>> join_shards(const Device& device, const 
                         : Connection::open(worker, destination, deadline);
     };
     if (options.servers[join.shard] == local_address) dial = dial_local;
-    links.push_back(
-        std::make_unique<ShardLink>(destination.name, dial, join, options.timeout, options.cancel));
+    links.push_back(std::make_unique<ShardLink>(destination.name, dial, join, timeouts_of(options),
+                                                options.cancel));
     require(links.back()->checkpoint_id() == links.front()->checkpoint_id(),
             "{} was not started from the same checkpoint as server 0", destination.name);
   }

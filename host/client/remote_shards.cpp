@@ -5,6 +5,7 @@
 #include <set>
 
 #include "host/client/exchange.h"
+#include "host/client/heartbeat.h"
 #include "host/client/join_shards.h"
 #include "host/client/shards.h"
 #include "host/core/stager.h"
@@ -61,7 +62,9 @@ class RemoteShards final : public Shards {
         precision_(options.payload),
         heeds_age_(rules_of(options).heed_age()),
         is_quorum_(options.updates == Updates::kQuorum),
-        steps_ahead_(links_.size()) {}
+        steps_ahead_(links_.size()) {
+    if (options.world_size > 1) heartbeats_ = start_heartbeats(links_);
+  }
 
   std::uint32_t count() const override { return map_.count; }
 
@@ -95,7 +98,7 @@ class RemoteShards final : public Shards {
     // One write at a time, which also brings out the error of a ticket that nobody waited on.
     if (to_write && last_write_) last_write_->await_result(count());
     // Two places stay free: one for a barrier, and one for requests that no step holds up.
-    for (const auto& link : links_) link->wait_until_fewer_than(transport::kWindow - 2);
+    for (const auto& link : links_) link->wait_until_fewer_than(ShardLink::kMaxCalls - 2);
   }
 
   Completion lookup(Batch batch, OnMiss on_miss) override {
@@ -363,6 +366,8 @@ class RemoteShards final : public Shards {
 
   InterruptibleMutex gather_mutex_;
   std::uint64_t gathers_done_ = 0;  // guarded by gather_mutex_
+
+  std::jthread heartbeats_;
 };
 
 }  // namespace

@@ -28,6 +28,9 @@ void validate(const ClientOptions& options) {
     throw InvalidArgument("the timeout must be positive and at most a year, not " +
                           describe(options.timeout));
   }
+  require(options.busy_timeout.value_or(options.timeout) >= options.timeout &&
+              options.busy_timeout.value_or(options.timeout) <= kMaxTimeout,
+          "busy_timeout must be from the timeout, {}, up to a year", describe(options.timeout));
   if (options.payload > Precision::kBFloat16)
     throw InvalidArgument("the payload's precision is unknown");
   const int launched = parse_number<int>(environment("WORLD_SIZE")).value_or(1);

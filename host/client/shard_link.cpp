@@ -13,6 +13,7 @@ struct ShardLink::Call {
   std::shared_future<transport::Reply> reply;
   bool may_be_held = false;
   int sends = 1;
+  Clock::time_point first_sent = Clock::now();
 
   bool has_ended() const { return reply.wait_for(Duration(0)) == std::future_status::ready; }
   bool is_answered() const { return has_ended() && !reply.get().is_lost; }
@@ -26,11 +27,12 @@ constexpr int kMaxSends = 3;
 
 }  // namespace
 
-ShardLink::ShardLink(std::string name, Dial dial, const protocol::Join& join, Duration timeout,
+ShardLink::ShardLink(std::string name, Dial dial, const protocol::Join& join, Timeouts timeouts,
                      std::stop_token cancel)
     : name_(std::move(name)),
       dial_(std::move(dial)),
-      timeout_(timeout),
+      timeout_(timeouts.silent),
+      busy_timeout_(timeouts.busy),
       cancel_(std::move(cancel)),
       join_(join) {
   connect(true, Deadline(timeout_));
@@ -99,7 +101,7 @@ void ShardLink::wait_until_fewer_than(std::size_t unanswered) {
 ShardLink::CallPtr ShardLink::send(protocol::Request request, Buffer payload) {
   const InterruptionScope never({});  // or a push could reach only some of the shards
   const Deadline deadline(timeout_);
-  const auto lock = lock_with_fewer_than(transport::kWindow, deadline);
+  const auto lock = lock_with_fewer_than(kMaxCalls, deadline);
   if (failure_) fail(*failure_);
   if (auto* write = std::get_if<protocol::Write>(&request)) write->sequence = ++writes_;
   bytes_sent_ += payload.size();
@@ -124,20 +126,49 @@ std::shared_future<transport::Reply> ShardLink::settle(const CallPtr& call,
   while (!call->is_answered()) {
     if (failure_) fail(*failure_);
     if (cancel_.stop_requested()) fail(transport::cancelled_wait(name_));
+    const bool has_run_out = is_overdue(*call, deadline);
+    const bool is_extended = deadline.passed() && !has_run_out;
     if (call->is_lost()) {
-      reconnect(*call, deadline);
-    } else if (deadline.passed()) {
+      reconnect(*call, is_extended ? Deadline(timeout_) : deadline);
+    } else if (has_run_out) {
       fail(Timeout(name_ + " did not answer within " + describe(timeout_)));
     } else {
       const std::shared_future<transport::Reply> reply = call->reply;
       lock.unlock();
-      if (reply.wait_until(next_look(deadline, cancel_)) != std::future_status::ready)
+      const Deadline slice = is_extended ? Deadline(timeout_ / 8 + Duration(1)) : deadline;
+      if (reply.wait_until(next_look(slice, cancel_)) != std::future_status::ready)
         check_interruption();
       lock.lock();
     }
   }
   forget_answered();
   return call->reply;
+}
+
+bool ShardLink::is_overdue(const Call& call, const Deadline& deadline) {
+  if (!deadline.passed()) return false;
+  note_beat();
+  return !call.may_be_held ||
+         Clock::now() >= std::min(last_heard_ + timeout_, call.first_sent + busy_timeout_);
+}
+
+bool ShardLink::note_beat() {
+  if (!beat_.valid()) return true;
+  if (beat_.wait_for(Duration(0)) != std::future_status::ready) return false;
+  if (!beat_.get().is_lost) last_heard_ = beat_sent_;
+  return true;
+}
+
+void ShardLink::beat() {
+  const std::unique_lock lock(mutex_, std::try_to_lock);
+  if (!lock || failure_ || !note_beat()) return;
+  try {
+    beat_sent_ = Clock::now();
+    beat_ = connection_->request({protocol::encode(protocol::Request{protocol::Heartbeat{}})},
+                                 Deadline(Duration(0)));
+  } catch (const std::exception& error) {
+    log_debug(error.what());
+  }
 }
 
 void ShardLink::reconnect(const Call& lost, const Deadline& deadline) {

@@ -24,11 +24,19 @@ class ShardLink {
   using Dial = std::function<std::unique_ptr<transport::Requester>(bool first_time,
                                                                    const Deadline& deadline)>;
 
+  // As in ClientOptions.
+  struct Timeouts {
+    Duration silent;
+    Duration busy;
+  };
+  // How many calls may be unanswered. The last place in the transport's window is the heartbeat's.
+  static constexpr std::size_t kMaxCalls = transport::kWindow - 1;
+
   struct Call;
   using CallPtr = std::shared_ptr<Call>;
 
   // Connects and joins.
-  ShardLink(std::string name, Dial dial, const protocol::Join& join, Duration timeout,
+  ShardLink(std::string name, Dial dial, const protocol::Join& join, Timeouts timeouts,
             std::stop_token cancel);
 
   Duration timeout() const { return timeout_; }
@@ -54,6 +62,9 @@ class ShardLink {
   std::shared_future<transport::Reply> settle(const CallPtr& call, const Deadline& deadline);
   // The reply's message, or its error.
   Message wait(const CallPtr& call);
+  // Sends a heartbeat, unless the last is unanswered. It neither waits nor fails. For as long as
+  // the shard answers these, a call that it may be holding for other workers has the busy timeout.
+  void beat();
 
  private:
   void connect(bool first_time, const Deadline& deadline);
@@ -62,11 +73,15 @@ class ShardLink {
   // These need mutex_.
   void reconnect(const Call& lost, const Deadline& deadline);
   void forget_answered();
+  // Whether the last heartbeat has been answered or lost.
+  bool note_beat();
+  bool is_overdue(const Call& call, const Deadline& deadline);
   [[noreturn]] void fail(const Error& error);
 
   std::string name_;
   Dial dial_;
   Duration timeout_;
+  Duration busy_timeout_;
   std::stop_token cancel_;
   bool accepts_gpu_memory_ = false;
   std::string transport_;
@@ -81,6 +96,9 @@ class ShardLink {
   std::unique_ptr<transport::Requester> connection_;
   std::uint64_t writes_ = 0;
   std::deque<CallPtr> unanswered_;
+  std::future<transport::Reply> beat_;
+  Clock::time_point beat_sent_;
+  Clock::time_point last_heard_;
   std::optional<Error> failure_;
 };
 

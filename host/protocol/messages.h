@@ -53,6 +53,8 @@ struct Join {
   std::uint64_t patience_ms = 0;
   // As in ClientOptions.
   std::uint64_t generation = 0;
+  // The same patience, for as long as those workers are heard from.
+  std::uint64_t busy_patience_ms = 0;
 };
 
 struct Welcome {
@@ -143,6 +145,9 @@ struct Gather {
 
 struct Leave {};
 
+// Shows that a worker is alive while it has nothing to ask, and the reply that the shard is.
+struct Heartbeat {};
+
 struct Pause {
   // False ends it.
   bool is_on = true;
@@ -157,11 +162,11 @@ struct Reserve {
 };
 
 // Append, never reorder.
-using Request =
-    std::variant<Join, Declare, Pull, Write, Stats, Scan, Gather, Leave, Echo, Reserve,
-                 PlaceVariable, CreatePart, ReadParts, PartStats, WithdrawVariable,
-                 CheckpointRequest, Status, Pause, Occupancy, ScanState, ChangeTable,
-                 ConfirmVariable, ListAbandoned, DropVariables, ReviewAttempt, BeginAttempt>;
+using Request = std::variant<Join, Declare, Pull, Write, Stats, Scan, Gather, Leave, Echo, Reserve,
+                             PlaceVariable, CreatePart, ReadParts, PartStats, WithdrawVariable,
+                             CheckpointRequest, Status, Pause, Occupancy, ScanState, ChangeTable,
+                             ConfirmVariable, ListAbandoned, DropVariables, ReviewAttempt,
+                             BeginAttempt, Heartbeat>;
 
 template <class... Kinds>
 bool is_any_of(const Request& head) {
@@ -197,7 +202,7 @@ auto fields(Wire, Is<JobRules> auto& m) {
 }
 auto fields(Wire, Is<Join> auto& m) {
   return std::tie(m.session, m.incarnation, m.rank, m.world_size, m.shard, m.shard_count, m.rules,
-                  m.patience_ms, m.generation);
+                  m.patience_ms, m.generation, m.busy_patience_ms);
 }
 auto fields(Wire, Is<Welcome> auto& m) {
   return std::tie(m.incarnation, m.version, m.checkpoint_id);
@@ -232,6 +237,7 @@ auto fields(Wire, Is<Gather> auto& m) { return std::tie(m.round, m.value, m.in_s
 auto fields(Wire, Is<Pause> auto& m) { return std::tie(m.is_on); }
 auto fields(Wire, Is<Reserve> auto& m) { return std::tie(m.table, m.rows); }
 auto fields(Wire, Is<Leave> auto& /*m*/) { return std::tie(); }
+auto fields(Wire, Is<Heartbeat> auto& /*m*/) { return std::tie(); }
 auto fields(Wire, Is<Echo> auto& /*m*/) { return std::tie(); }
 
 }  // namespace hotrow::protocol

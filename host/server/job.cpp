@@ -26,6 +26,7 @@ bool is_well_formed(const protocol::Join& request) {
   const protocol::JobRules& rules = request.rules;
   return request.rank < request.world_size && request.world_size <= protocol::kMaxWorldSize &&
          request.patience_ms <= static_cast<std::uint64_t>(kMaxTimeout.count()) &&
+         request.busy_patience_ms <= static_cast<std::uint64_t>(kMaxTimeout.count()) &&
          rules.updates <= Updates::kQuorum && rules.reduction <= Reduction::kSum &&
          rules.sharding <= Sharding::kModulo && rules.grads_to_wait >= 1 &&
          rules.grads_to_wait <= protocol::kMaxWorldSize;
@@ -64,6 +65,7 @@ void Job::join(const protocol::Join& request, transport::ConnectionId connection
   // The client sends again whatever its old connection left unanswered.
   detach(found->second);
   found->second.connection = connection;
+  found->second.last_heard = Clock::now();
 }
 
 void Job::check_fit(const protocol::Join& request) const {
@@ -101,6 +103,7 @@ void Job::admit(const protocol::Join& request) {
   Member& member = members_[request.session];
   member.rank = request.rank;
   member.patience = Duration(request.patience_ms);
+  member.busy_patience = Duration(request.busy_patience_ms);
 }
 
 bool Job::has_connected_member() const {
@@ -199,6 +202,19 @@ void Job::require_no_other_trainer(const Member& member, std::optional<std::uint
             "or other servers, or have that client pause() or close()",
             action);
   }
+}
+
+Clock::time_point Job::busy_until(const std::vector<std::uint32_t>& ranks) const {
+  Clock::time_point until = Clock::time_point::max();
+  std::size_t connected = 0;
+  bool is_any_working = false;
+  for (const auto& [session, member] : members_) {
+    if (!member.connection || !std::ranges::binary_search(ranks, member.rank)) continue;
+    ++connected;
+    is_any_working |= member.held.empty() && !member.gathering;
+    until = std::min(until, member.last_heard + member.patience);
+  }
+  return connected == ranks.size() && is_any_working ? until : Clock::time_point{};
 }
 
 std::uint64_t Job::updates_in_flight(std::uint64_t version) const {

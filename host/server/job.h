@@ -54,6 +54,8 @@ class OpenPulls {
 struct Member {
   std::uint32_t rank = 0;
   Duration patience{};
+  Duration busy_patience{};
+  Clock::time_point last_heard{};
   std::optional<transport::ConnectionId> connection;
 
   // The titles of the variables that it has declared, and of the tables that it gave an optimizer.
@@ -143,6 +145,11 @@ class Job {
 
   // The ranks that have not left, paused or arrived.
   std::vector<std::uint32_t> missing(const std::function<bool(std::uint32_t rank)>& arrived) const;
+
+  // Until when all of those ranks count as alive, if nothing more is heard from them. That is in
+  // the past if one has gone, or if each of them is itself waiting, since then none will ever
+  // arrive.
+  Clock::time_point busy_until(const std::vector<std::uint32_t>& ranks) const;
 
   // How many updates have come since the oldest pull whose push has yet to be applied.
   std::uint64_t updates_in_flight(std::uint64_t version) const;

@@ -13,10 +13,14 @@ namespace {
 
 using transport::Reply;
 
-Reply timed_out(const Member& member, const std::vector<std::uint32_t>& ranks, const char* what) {
-  return Reply::failure(
-      Timeout(fmt::format("worker{} {} did not {} within {}", ranks.size() == 1 ? "" : "s",
-                          fmt::join(ranks, ", "), what, describe(member.patience))));
+Reply timed_out(const Member& member, const OpenRequest& request,
+                const std::vector<std::uint32_t>& ranks, const char* what) {
+  const bool was_busy = member.busy_patience > member.patience &&
+                        Clock::now() >= request.origin.arrived + member.busy_patience;
+  return Reply::failure(Timeout(fmt::format(
+      "worker{} {} did not {} within {}{}", ranks.size() == 1 ? "" : "s", fmt::join(ranks, ", "),
+      what, describe(was_busy ? member.busy_patience : member.patience),
+      was_busy ? ", though alive; busy_timeout allows longer" : "")));
 }
 
 // In a quorum, the last push that names a table or variable supplies its rate.
@@ -77,6 +81,8 @@ void RequestHandler::handle(const transport::Request& request) {
     if (std::holds_alternative<protocol::Status>(head))
       return request.respond({{protocol::encode(status())}});
     member = &job_.member_on(request.connection);
+    member->last_heard = Clock::now();
+    if (std::holds_alternative<protocol::Heartbeat>(head)) return request.respond({});
   } catch (const std::exception& error) {
     return request.respond(Reply::failure(error));
   }
@@ -155,7 +161,7 @@ void RequestHandler::run(Member& member, OpenRequest request) {
 void RequestHandler::protect_rows(Member& member, const OpenRequest& request) {
   if (const auto* pull = std::get_if<protocol::Pull>(&request.head);
       pull != nullptr && pull->insert) {
-    member.pulls.add({shard_.version(), request.expiry});
+    member.pulls.add({shard_.version(), Clock::now() + member.patience});
   }
   shard_.tables().keeper().protect(job_.updates_in_flight(shard_.version()));
   const auto* write = std::get_if<protocol::Write>(&request.head);
@@ -407,24 +413,40 @@ std::vector<std::uint32_t> RequestHandler::missing_from_gather(bool in_step) {
   });
 }
 
+bool RequestHandler::extend(const Member& member, OpenRequest& request,
+                            const std::vector<std::uint32_t>& missing) const {
+  request.expiry =
+      std::min(job_.busy_until(missing), request.origin.arrived + member.busy_patience);
+  return Clock::now() < request.expiry;
+}
+
+void RequestHandler::expire_gather(Member& member) {
+  const bool in_step = is_gathering(member, true);
+  const std::vector<std::uint32_t> missing = missing_from_gather(in_step);
+  if (!member.gathering || extend(member, *member.gathering, missing)) return;
+  member.gathering->origin.respond(
+      timed_out(member, *member.gathering, missing,
+                in_step ? "gather or push in the step" : "reach a barrier"));
+  member.gathering.reset();
+}
+
+void RequestHandler::expire_held(Member& member) {
+  OpenRequest& request = member.held.front();
+  const std::vector<std::uint32_t> missing = missing_pushes();
+  if (extend(member, request, missing)) return;
+  const auto* write = std::get_if<protocol::Write>(&request.head);
+  if (write != nullptr && write->kind == protocol::WriteKind::kPush) member.out_of_step = true;
+  request.origin.respond(timed_out(member, request, missing, "push to the step"));
+  member.held.pop_front();
+}
+
 Clock::time_point RequestHandler::expire() {
   const Clock::time_point now = Clock::now();
   for (auto& [session, member] : job_.members()) {
-    if (member.gathering && member.gathering->expiry <= now) {
-      const bool in_step = is_gathering(member, true);
-      member.gathering->origin.respond(
-          timed_out(member, missing_from_gather(in_step),
-                    in_step ? "gather or push in the step" : "reach a barrier"));
-      member.gathering.reset();
-    }
+    if (member.gathering && member.gathering->expiry <= now) expire_gather(member);
     // A push that waited for another worker's precedence simply runs.
-    if (member.held.empty() || member.held.front().expiry > now || !job_.has_shared_steps())
-      continue;
-    const OpenRequest& request = member.held.front();
-    const auto* write = std::get_if<protocol::Write>(&request.head);
-    if (write != nullptr && write->kind == protocol::WriteKind::kPush) member.out_of_step = true;
-    request.origin.respond(timed_out(member, missing_pushes(), "push to the step"));
-    member.held.pop_front();
+    if (!member.held.empty() && member.held.front().expiry <= now && job_.has_shared_steps())
+      expire_held(member);
   }
   make_progress();
 

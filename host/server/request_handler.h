@@ -58,6 +58,12 @@ class RequestHandler {
                                          const Member* last_pusher);
   void finish_gather(bool in_step);
 
+  // Gives a request that has expired more time, if the `missing` ranks are alive and busy.
+  bool extend(const Member& member, OpenRequest& request,
+              const std::vector<std::uint32_t>& missing) const;
+  void expire_gather(Member& member);
+  void expire_held(Member& member);
+
   bool is_any_gathering(bool in_step);
   std::vector<std::uint32_t> missing_pushes();
   std::vector<std::uint32_t> missing_from_gather(bool in_step);

@@ -58,8 +58,11 @@ struct ClientOptions {
   // precision, and assign and scan are exact.
   Precision payload = Precision::kFloat32;
 
-  // The longest that any one wait on a server or another worker may take.
+  // The longest that any one wait on a server or another worker may take, if that has gone silent.
   std::chrono::milliseconds timeout = std::chrono::seconds(60);
+  // The same for a worker whose process is alive but busy, as when it evaluates while the others
+  // wait at a barrier. By default it is 30 times `timeout`.
+  std::optional<std::chrono::milliseconds> busy_timeout{};
   // The job's secret; if empty, $HOTROW_TOKEN or the contents of $HOTROW_TOKEN_FILE.
   std::string token{};
   // Once a stop is requested, waits on servers throw Cancelled, and the client is of no more use.

@@ -55,8 +55,10 @@ class ClientOptions(TypedDict, total=False):
     staleness_modulation: bool
     placement: Literal["round_robin", "name_hash"]
     payload: Literal["float32", "float16", "bfloat16"]
-    # In seconds, for any one wait on a server or another worker.
+    # In seconds, for any one wait on a server or another worker, if that has gone silent.
     timeout: float
+    # The same for a worker that is alive but busy. By default it is 30 times the timeout.
+    busy_timeout: float
     token: str
     # One of the servers that runs in this process, to be reached without a socket.
     local_server: Server | None

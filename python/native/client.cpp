@@ -15,8 +15,8 @@ Client connect_with(const OptionValues& values, const Owned<Server>* local_serve
                        o.updates, "reduction", o.reduction, "sharding", o.sharding, "grads_to_wait",
                        o.grads_to_wait, "version_tolerance", o.version_tolerance,
                        "staleness_modulation", o.staleness_modulation, "placement", o.placement,
-                       "payload", o.payload, "timeout", o.timeout, "token", o.token, "memory",
-                       o.memory, "host_memory", o.host_memory);
+                       "payload", o.payload, "timeout", o.timeout, "busy_timeout", o.busy_timeout,
+                       "token", o.token, "memory", o.memory, "host_memory", o.host_memory);
   if (local_server != nullptr) o.local_server = &**local_server;
   if (cancel != nullptr) o.cancel = cancel->get_token();
   return unlocked([&] { return Client(o); });
