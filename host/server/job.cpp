@@ -32,6 +32,18 @@ bool is_well_formed(const protocol::Join& request) {
          rules.grads_to_wait <= protocol::kMaxWorldSize;
 }
 
+// With a world size of 1 there is no end to the clients that can come and fail.
+constexpr std::size_t kMaxDisconnectedMembers = 64;
+constexpr std::size_t kMaxAbsent = protocol::kMaxWorldSize;
+
+// Whether a retry of its last write can be answered with no more than that write's number.
+bool has_nothing_to_hear(const Member& member) {
+  if (member.unreported_failure) return false;
+  if (member.recent_writes.empty()) return true;
+  const transport::Reply& last = member.recent_writes.rbegin()->second;
+  return !last.error && protocol::decode<PushResult>(last.message.head).accepted;
+}
+
 Unavailable ousted_error() { return Unavailable("its job has gone on without this worker"); }
 
 void detach(Member& member) {
@@ -60,6 +72,14 @@ UpdateTerms Job::terms(std::uint64_t age) const {
 void Job::join(const protocol::Join& request, transport::ConnectionId connection) {
   check_fit(request);
   if (request.incarnation == 0) admit(request);
+  if (!members_.contains(request.session)) {
+    if (const auto absent = std::ranges::find(absent_, request.session, &Absent::session);
+        absent != absent_.end()) {
+      add_member(request);
+      members_[request.session].last_write = absent->last_write;
+      absent_.erase(absent);
+    }
+  }
   const auto found = members_.find(request.session);
   if (found == members_.end()) throw Unavailable("this worker is no longer part of its job");
   // The client sends again whatever its old connection left unanswered.
@@ -100,6 +120,10 @@ void Job::admit(const protocol::Join& request) {
   }
   // With a world size of 1 the clients are independent, and there may be any number.
   if (world_size_ > 1) vacate(request.rank);
+  add_member(request);
+}
+
+void Job::add_member(const protocol::Join& request) {
   Member& member = members_[request.session];
   member.rank = request.rank;
   member.patience = Duration(request.patience_ms);
@@ -126,6 +150,7 @@ void Job::begin_attempt(Member& member, bool is_undone) {
   std::erase_if(members_, [&](const auto& entry) {
     return is_undone && !entry.second.connection && entry.second.is_in_attempt;
   });
+  if (is_undone) absent_.clear();
   for (auto& [session, each] : members_) each.is_in_attempt = each.has_begun_attempt = false;
   member.has_begun_attempt = true;
   has_ousted_trainer_ = false;
@@ -140,6 +165,7 @@ bool Job::starts_new_job(const protocol::Join& request) const {
 }
 
 void Job::oust_members() {
+  absent_.clear();
   const transport::Reply refusal = transport::Reply::failure(ousted_error());
   for (const auto& [session, member] : std::exchange(members_, {})) {
     has_ousted_trainer_ |= member.is_in_attempt;
@@ -169,6 +195,22 @@ void Job::disconnect(transport::ConnectionId connection) {
     rounds_.precedence.give_up(member.refusals);
     detach(member);
   }
+  if (world_size_ == 1) shorten_oldest_absence();
+}
+
+void Job::shorten_oldest_absence() {
+  auto oldest = members_.end();
+  std::size_t disconnected = 0;
+  for (auto each = members_.begin(); each != members_.end(); ++each) {
+    if (each->second.connection) continue;
+    if (disconnected++ == 0 || each->second.last_heard < oldest->second.last_heard) oldest = each;
+  }
+  if (disconnected <= kMaxDisconnectedMembers) return;
+  const auto& [session, member] = *oldest;
+  has_ousted_trainer_ |= member.is_in_attempt;
+  if (has_nothing_to_hear(member)) absent_.push_back({session, member.last_write});
+  if (absent_.size() > kMaxAbsent) absent_.pop_front();
+  members_.erase(oldest);
 }
 
 void Job::leave(const Member& member) {

@@ -162,6 +162,8 @@ class Job {
   bool starts_new_job(const protocol::Join& request) const;
   void oust_members();
   void vacate(std::uint32_t rank);
+  void add_member(const protocol::Join& request);
+  void shorten_oldest_absence();
 
   std::uint32_t shard_;
   std::uint32_t shard_count_;
@@ -171,6 +173,12 @@ class Job {
   std::uint64_t generation_ = 0;
   std::set<transport::ConnectionId> ousted_;
   std::map<std::uint64_t, Member> members_;
+  // All that is kept of the members that have been disconnected longest, in case they come back.
+  struct Absent {
+    std::uint64_t session;
+    std::uint64_t last_write;
+  };
+  std::deque<Absent> absent_;
   bool has_ousted_trainer_ = false;
   std::set<std::uint32_t> ranks_left_;
   Rounds rounds_;
