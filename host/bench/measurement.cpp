@@ -8,7 +8,6 @@
 #include <future>
 
 #include "host/bench/step_driver.h"
-#include "host/client/shards.h"
 #include "host/core/deadline.h"
 #include "hotrow/error.h"
 
@@ -33,7 +32,6 @@ Measurement run_worker(const Workload& workload, const Schedule& schedule,
     measured.step_seconds.push_back(seconds_since(start));
   }
   client.barrier();
-  if (client.transport() != kEmbedded) driver.erase_rows(workers);
   client.close();
   return measured;
 }

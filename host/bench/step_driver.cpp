@@ -47,29 +47,17 @@ StepDriver::StepDriver(const Workload& workload, Client& client, std::uint32_t w
 }
 
 // In calls no larger than a step, so that no scratch memory outgrows what steps need.
-template <class Use>
-void StepDriver::for_own_keys(std::uint32_t workers, const Use& use) {
+void StepDriver::create_rows(std::uint32_t workers) {
+  if (!workload_.has_all_rows()) return;
   std::vector<Key> keys;
   for (std::uint32_t table = 0; table < workload_.tables; ++table) {
     for (std::size_t row = worker_; row < workload_.rows; row += workers) {
       keys.push_back(key_of(table, static_cast<std::uint32_t>(row)));
       if (keys.size() < workload_.batch && row + workers < workload_.rows) continue;
-      use(tables_[table], keys);
+      tables_[table].pull(keys, {rows_.as<float>(), keys.size() * workload_.dim});
       keys.clear();
     }
   }
-}
-
-void StepDriver::create_rows(std::uint32_t workers) {
-  if (!workload_.has_all_rows()) return;
-  for_own_keys(workers, [&](const Table& table, const std::vector<Key>& keys) {
-    table.pull(keys, {rows_.as<float>(), keys.size() * workload_.dim});
-  });
-}
-
-void StepDriver::erase_rows(std::uint32_t workers) {
-  for_own_keys(workers,
-               [](const Table& table, const std::vector<Key>& keys) { table.erase(keys); });
 }
 
 void StepDriver::step() {

@@ -20,14 +20,10 @@ class StepDriver {
 
   // Creates every row, or this worker's share of them.
   void create_rows(std::uint32_t workers = 1);
-  void erase_rows(std::uint32_t workers = 1);
   // Queues the next step. On a GPU it may still be running; Client::synchronize waits for it.
   void step();
 
  private:
-  template <class Use>
-  void for_own_keys(std::uint32_t workers, const Use& use);
-
   Workload workload_;
   Client& client_;
   std::uint32_t worker_;

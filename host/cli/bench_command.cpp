@@ -48,6 +48,7 @@ class Deployment {
       ClientOptions& options = all.emplace_back(arguments_.worker(rank));
       options.servers = addresses_;
       options.token = token_;
+      options.is_trial = true;
       if (!hosted_.empty()) options.local_server = &hosted_[static_cast<std::size_t>(rank)];
     }
     return all;

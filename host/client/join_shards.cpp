@@ -35,7 +35,8 @@ protocol::Join make_join(const ClientOptions& options) {
           .rules = rules_of(options),
           .patience_ms = patience_ms(options.timeout),
           .generation = options.generation,
-          .busy_patience_ms = patience_ms(timeouts_of(options).busy)};
+          .busy_patience_ms = patience_ms(timeouts_of(options).busy),
+          .is_trial = options.is_trial};
 }
 
 }  // namespace

@@ -55,6 +55,8 @@ struct Join {
   std::uint64_t generation = 0;
   // The same patience, for as long as those workers are heard from.
   std::uint64_t busy_patience_ms = 0;
+  // As in ClientOptions.
+  bool is_trial = false;
 };
 
 struct Welcome {
@@ -202,7 +204,7 @@ auto fields(Wire, Is<JobRules> auto& m) {
 }
 auto fields(Wire, Is<Join> auto& m) {
   return std::tie(m.session, m.incarnation, m.rank, m.world_size, m.shard, m.shard_count, m.rules,
-                  m.patience_ms, m.generation, m.busy_patience_ms);
+                  m.patience_ms, m.generation, m.busy_patience_ms, m.is_trial);
 }
 auto fields(Wire, Is<Welcome> auto& m) {
   return std::tie(m.incarnation, m.version, m.checkpoint_id);

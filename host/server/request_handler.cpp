@@ -105,15 +105,24 @@ protocol::Welcome RequestHandler::join(const protocol::Join& request,
                     "with --sharding {1}",
                     describe(origin->sharding), describe(request.rules.sharding)));
   }
+  check_trial(request);
   const bool is_first = request.incarnation == 0 && !job_.has_connected_member();
   if (is_first) finish_quorum(nullptr);
   job_.join(request, connection);
+  is_trial_ = request.is_trial;
   if (is_first) {
     shard_.checkpoints().guard().begin_job();
     attempt_.note_new_job();
   }
   for (const transport::ConnectionId ousted : job_.ousted()) shard_.checkpoints().forget(ousted);
   return {job_.incarnation(), shard_.version(), origin ? origin->checkpoint_id : 0};
+}
+
+void RequestHandler::check_trial(const protocol::Join& request) {
+  if (request.is_trial == is_trial_) return;
+  if (is_trial_) throw Unavailable("a benchmark is running on it");
+  require(!job_.has_connected_member() && shard_.is_empty(),
+          "it is in use, and a benchmark would change it; benchmark servers that hold nothing");
 }
 
 void RequestHandler::disconnect(transport::ConnectionId connection) {

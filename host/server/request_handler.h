@@ -25,8 +25,12 @@ class RequestHandler {
   // Fails the requests that have waited too long, and returns when the next one will have.
   Clock::time_point expire();
 
+  // Whether a job that is to leave no trace has ended, so that the shard should be replaced.
+  bool has_finished_trial() const { return is_trial_ && !job_.has_connected_member(); }
+
  private:
   protocol::Welcome join(const protocol::Join& request, transport::ConnectionId connection);
+  void check_trial(const protocol::Join& request);
   // Does what is due once the last member has gone.
   void note_departure();
   protocol::ShardStatus status();
@@ -72,6 +76,7 @@ class RequestHandler {
   RequestMeter meter_;
   Job job_;
   Attempt attempt_;
+  bool is_trial_ = false;
 };
 
 }  // namespace hotrow

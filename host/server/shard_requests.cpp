@@ -63,6 +63,11 @@ Message ShardRequests::answer(const protocol::Request& request, const Buffer& pa
   return {};
 }
 
+bool ShardRequests::is_empty() {
+  return version() == 0 && shard_.list().empty() && variables_.parts().empty() &&
+         variables_.directory().whole().empty() && variables_.saved().sources().empty();
+}
+
 protocol::ShardStatus ShardRequests::status() {
   TableStore& store = shard_.store();
   protocol::ShardStatus status{.shard = site_.index,

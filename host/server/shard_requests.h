@@ -32,6 +32,8 @@ class ShardRequests {
   VariableRequests& variables() { return variables_; }
   CheckpointRequests& checkpoints() { return checkpoints_; }
   std::uint64_t version() const { return shard_.version(); }
+  // Whether it is as it was made.
+  bool is_empty();
   // All but its job and activity.
   protocol::ShardStatus status();
 

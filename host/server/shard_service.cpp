@@ -91,10 +91,12 @@ class DirectConnection final : public transport::Requester {
 ShardService::ShardService(const ServerOptions& options, checkpoint::Storage storage)
     : device_(open_device(options.device, options.threads)),
       stager_(*device_),
-      shard_(stager_, {options.memory, options.host_memory}, site_of(options, std::move(storage))),
-      memory_limit_(shard_.tables().store().budget().limit()) {
-  if (!options.restore.empty()) restore_at_start(shard_, options);
-  handler_ = std::make_unique<RequestHandler>(shard_);
+      limits_{options.memory, options.host_memory},
+      shard_(
+          std::make_unique<ShardRequests>(stager_, limits_, site_of(options, std::move(storage)))),
+      memory_limit_(shard_->tables().store().budget().limit()) {
+  if (!options.restore.empty()) restore_at_start(*shard_, options);
+  handler_ = std::make_unique<RequestHandler>(*shard_);
   thread_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
 }
 
@@ -145,6 +147,7 @@ void ShardService::serve(const std::stop_token& stop) {
     } else {
       handler_->disconnect(std::get<transport::ConnectionId>(event));
     }
+    if (handler_->has_finished_trial()) replace_shard();
   }
 }
 
@@ -159,7 +162,15 @@ void ShardService::handle(const transport::Request& request) {
 void ShardService::trim_if_stale() {
   stager_.working_pool().trim_if_stale();
   stager_.staging_pool().trim_if_stale();
-  shard_.tables().store().trim_if_stale();
+  shard_->tables().store().trim_if_stale();
+}
+
+void ShardService::replace_shard() try {
+  auto shard = std::make_unique<ShardRequests>(stager_, limits_, shard_->site());
+  handler_ = std::make_unique<RequestHandler>(*shard);
+  shard_ = std::move(shard);
+} catch (const std::exception& error) {
+  log_error(std::string("a benchmark's tables were not freed: ") + error.what());
 }
 
 std::unique_ptr<transport::Requester> connect_directly(std::shared_ptr<ShardService> service,

@@ -37,10 +37,12 @@ class ShardService {
   void serve(const std::stop_token& stop);
   void handle(const transport::Request& request);
   void trim_if_stale();
+  void replace_shard();
 
   std::unique_ptr<Device> device_;
   Stager stager_;
-  ShardRequests shard_;
+  MemoryLimits limits_;
+  std::unique_ptr<ShardRequests> shard_;
   std::unique_ptr<RequestHandler> handler_;
   std::size_t memory_limit_;
 

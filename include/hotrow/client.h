@@ -40,6 +40,9 @@ struct ClientOptions {
   // For workers that come and go, and 0 otherwise. The first client of a higher generation puts the
   // earlier ones out of the job, with any step that they had half finished.
   std::uint64_t generation = 0;
+  // For a job that must leave no trace, such as a benchmark. Servers take it only if they hold
+  // nothing, admit no other job meanwhile, and forget all that it did once it has gone.
+  bool is_trial = false;
   // The first client declares these six to the servers, and later ones must agree.
   Updates updates = Updates::kSync;
   Reduction reduction = Reduction::kMean;
