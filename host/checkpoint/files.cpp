@@ -252,7 +252,7 @@ bool Storage::contains(const Path& path) const {
 }
 
 Path Storage::resolve(const std::string& path) const {
-  require(root_ != Path(),
+  require(!is_nowhere(),
           "it was started without a data folder (--data-dir), so it reads and writes no files");
   require(!path.empty() && path.find('\0') == std::string::npos, "a path is empty or holds a NUL");
   std::error_code error;

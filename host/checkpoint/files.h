@@ -92,6 +92,7 @@ class Storage {
   // Creates the folder. Paths are then relative to it, and no link leads out of it.
   static Storage below(const std::string& folder);
   static Storage nowhere();
+  bool is_nowhere() const { return root_ == Path(); }
 
   // Absolute, and free of links. Throws InvalidArgument for a path that may not be used.
   Path resolve(const std::string& path) const;

@@ -87,6 +87,8 @@ int run(const ServeArguments& arguments) {
   } else {
     signals.wait();
   }
+  // A server that ends with its input belongs to a command that decides what is saved.
+  if (signals.has_signal() && !arguments.until_input_ends) host.server().save_and_stop();
   return kSucceeded;
 }
 

@@ -162,7 +162,11 @@ std::unique_ptr<Checkpointer::Task> Checkpointer::copy(const std::string& path,
 }
 
 CheckpointInfo Checkpointer::commit(Task& task, const Metadata& metadata) {
-  task.ask(0, protocol::CommitSave{task.run(Stage::kSync), metadata});
+  const std::vector<std::string> manifests = task.run(Stage::kSync);
+  task.ending().is_current =
+      std::ranges::none_of(task.ask_all(protocol::CompareWithSave{}),
+                           [](const Message& reply) { return protocol::decode<bool>(reply.head); });
+  task.ask(0, protocol::CommitSave{manifests, metadata});
   auto info = protocol::decode<CheckpointInfo>(task.run(Stage::kCommit).front());
   task.ending().is_saved = true;
   task.run(Stage::kPrune);

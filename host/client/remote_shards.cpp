@@ -63,6 +63,11 @@ class RemoteShards final : public Shards {
         heeds_age_(rules_of(options).heed_age()),
         is_quorum_(options.updates == Updates::kQuorum),
         steps_ahead_(links_.size()) {
+    if (links_.size() > 1) {
+      protocol::NameShards name;
+      for (const auto& link : links_) name.id += link->incarnation();
+      ask_all(name);
+    }
     if (options.world_size > 1) heartbeats_ = start_heartbeats(links_);
   }
 
@@ -162,8 +167,8 @@ class RemoteShards final : public Shards {
     last_write_ = std::make_shared<Exchange>();
     for (std::size_t shard = 0; shard < count(); ++shard) {
       heads[shard].version = version_behind(sources, *links_[shard]);
-      // Every shard gets every push, which keeps their steps level.
-      if (!is_push && parcels[shard].payload.size() == 0) continue;
+      // Every shard gets every write. That keeps their steps level, and has them agree on whether
+      // there is anything to save when they are stopped.
       if (is_push && steps_ahead_[shard] != 0) {
         --steps_ahead_[shard];
         last_write_->note_applied(links_[shard]->version_seen(Pulled::kTableRows));

@@ -64,6 +64,11 @@ void ShardLink::check() const {
   if (failure_) throw_error(failure_->code(), failure_->what());
 }
 
+std::uint64_t ShardLink::incarnation() const {
+  const std::lock_guard lock(mutex_);
+  return join_.incarnation;
+}
+
 bool ShardLink::has_failed() const {
   const std::lock_guard lock(mutex_);
   return failure_.has_value();

@@ -50,6 +50,8 @@ class ShardLink {
   void saw_version(Pulled what, std::uint64_t version);
   // Of the checkpoint that the server was started from, or 0.
   std::uint64_t checkpoint_id() const { return checkpoint_id_; }
+  // As in protocol::Welcome.
+  std::uint64_t incarnation() const;
   Traffic traffic() const { return {bytes_sent_, bytes_received_}; }
 
   // Throws what every call would, if the link has failed.

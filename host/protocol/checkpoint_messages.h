@@ -47,6 +47,8 @@ struct SavePlan {
   std::vector<Declare> tables{};
   // The serial numbers of the variables that have all their parts. Only those are saved.
   std::vector<std::uint64_t> variables{};
+  // Whether no file may hold more than one of them.
+  bool keeps_variables_apart = false;
 };
 
 struct BeginSave {
@@ -101,6 +103,9 @@ struct StageProgress {
   std::string result{};
 };
 
+// Its reply is a bool: whether the shard has changed since its save began.
+struct CompareWithSave {};
+
 // Undoes what a task has left half done. To shard 0 after the others.
 struct EndTask {
   // A restore has met damage while it filled tables that were empty on every shard. Emptying them
@@ -108,6 +113,8 @@ struct EndTask {
   bool has_lost_nothing = false;
   // A save has been committed.
   bool is_saved = false;
+  // And no shard had changed while it was written.
+  bool is_current = false;
 };
 
 struct CheckpointRequest {
@@ -115,7 +122,7 @@ struct CheckpointRequest {
   std::uint64_t task = 0;
   // Append, never reorder.
   std::variant<ListCheckpoints, SetAside, PlanSave, BeginSave, CommitSave, BeginRestore, Advance,
-               EndTask>
+               EndTask, CompareWithSave>
       action;
 
   bool begins_task() const {
@@ -134,7 +141,8 @@ auto fields(Wire, Is<CheckpointList> auto& m) {
 auto fields(Wire, Is<SetAside> auto& m) { return std::tie(m.path); }
 auto fields(Wire, Is<PlanSave> auto& m) { return std::tie(m.path, m.step, m.keep, m.increments); }
 auto fields(Wire, Is<SavePlan> auto& m) {
-  return std::tie(m.path, m.parent_id, m.remembers_rows, m.tables, m.variables);
+  return std::tie(m.path, m.parent_id, m.remembers_rows, m.tables, m.variables,
+                  m.keeps_variables_apart);
 }
 auto fields(Wire, Is<BeginSave> auto& m) { return std::tie(m.plan, m.sharding); }
 auto fields(Wire, Is<CommitSave> auto& m) { return std::tie(m.manifests, m.metadata); }
@@ -146,7 +154,10 @@ auto fields(Wire, Is<RestorePlan> auto& m) {
 }
 auto fields(Wire, Is<Advance> auto& m) { return std::tie(m.stage); }
 auto fields(Wire, Is<StageProgress> auto& m) { return std::tie(m.is_done, m.work, m.result); }
-auto fields(Wire, Is<EndTask> auto& m) { return std::tie(m.has_lost_nothing, m.is_saved); }
+auto fields(Wire, Is<CompareWithSave> auto& /*m*/) { return std::tie(); }
+auto fields(Wire, Is<EndTask> auto& m) {
+  return std::tie(m.has_lost_nothing, m.is_saved, m.is_current);
+}
 auto fields(Wire, Is<CheckpointRequest> auto& m) { return std::tie(m.task, m.action); }
 
 }  // namespace hotrow::protocol

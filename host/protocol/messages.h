@@ -145,6 +145,12 @@ struct Gather {
   bool in_step = false;
 };
 
+// Follows the joins of a client. The id comes from the incarnations of all its shards, and lets
+// those tell that they belong together when they save with no client.
+struct NameShards {
+  std::uint64_t id = 0;
+};
+
 struct Leave {};
 
 // Shows that a worker is alive while it has nothing to ask, and the reply that the shard is.
@@ -168,7 +174,7 @@ using Request = std::variant<Join, Declare, Pull, Write, Stats, Scan, Gather, Le
                              PlaceVariable, CreatePart, ReadParts, PartStats, WithdrawVariable,
                              CheckpointRequest, Status, Pause, Occupancy, ScanState, ChangeTable,
                              ConfirmVariable, ListAbandoned, DropVariables, ReviewAttempt,
-                             BeginAttempt, Heartbeat>;
+                             BeginAttempt, Heartbeat, NameShards>;
 
 template <class... Kinds>
 bool is_any_of(const Request& head) {
@@ -240,6 +246,7 @@ auto fields(Wire, Is<Pause> auto& m) { return std::tie(m.is_on); }
 auto fields(Wire, Is<Reserve> auto& m) { return std::tie(m.table, m.rows); }
 auto fields(Wire, Is<Leave> auto& /*m*/) { return std::tie(); }
 auto fields(Wire, Is<Heartbeat> auto& /*m*/) { return std::tie(); }
+auto fields(Wire, Is<NameShards> auto& m) { return std::tie(m.id); }
 auto fields(Wire, Is<Echo> auto& /*m*/) { return std::tie(); }
 
 }  // namespace hotrow::protocol

@@ -2,6 +2,7 @@
 
 #include "host/checkpoint/series.h"
 #include "host/core/require.h"
+#include "host/server/last_save.h"
 
 namespace hotrow {
 namespace {
@@ -87,6 +88,14 @@ void CheckpointRequests::start_from(const checkpoint::Checkpoint& checkpoint,
   }
   origin_ = origin;
   if (shard_.site.index == 0) guard_.note_restored(checkpoint);
+}
+
+void CheckpointRequests::save_at_end(std::uint64_t id, Sharding sharding) {
+  run(protocol::EndTask{});
+  guard_.unlock_all();
+  if (shard_.tables.changes() == saved_changes_) return;
+  require_whole();
+  save_share(shard_, id, sharding);
 }
 
 std::string CheckpointRequests::run(const protocol::ListCheckpoints& request) {
@@ -177,7 +186,13 @@ protocol::StageProgress CheckpointRequests::await_commit() {
   return {true, 0, protocol::encode(info_of(*link))};
 }
 
+std::string CheckpointRequests::run(const protocol::CompareWithSave& /*request*/) const {
+  return protocol::encode(begun(save_).changes_before() != shard_.tables.changes());
+}
+
 std::string CheckpointRequests::run(const protocol::EndTask& request) {
+  if (save_ != nullptr && request.is_saved && request.is_current)
+    saved_changes_ = save_->changes_before();
   if (restore_ != nullptr) restore_->give_up(half_loaded_, request.has_lost_nothing);
   restore_.reset();
   save_.reset();

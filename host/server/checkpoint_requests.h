@@ -28,6 +28,10 @@ class CheckpointRequests {
   // Nothing, once a client has restored another.
   const std::optional<Origin>& origin() const { return origin_; }
 
+  // For a shard that will answer no more requests. It writes its share of what no checkpoint holds,
+  // if there is any such thing; see save_share.
+  void save_at_end(std::uint64_t id, Sharding sharding);
+
   SaveGuard& guard() { return guard_; }
 
   std::optional<protocol::CheckpointStatus> last_checkpoint() const;
@@ -53,6 +57,7 @@ class CheckpointRequests {
   std::string run(const protocol::BeginRestore& request);
   std::string run(const protocol::Advance& request);
   std::string run(const protocol::EndTask& request);
+  std::string run(const protocol::CompareWithSave& request) const;
 
   void admit(const protocol::CheckpointRequest& request, const Sender& sender);
   // Whether the client that began the task is connected, and has asked something of it lately.
@@ -70,6 +75,8 @@ class CheckpointRequests {
   Clock::time_point committed_at_;
 
   HalfLoaded half_loaded_;
+  // Shard::changes at the last save that missed none on any shard.
+  std::uint64_t saved_changes_ = 0;
 
   struct Owner {
     std::uint64_t connection;

@@ -82,7 +82,9 @@ void RequestHandler::handle(const transport::Request& request) {
       return request.respond({{protocol::encode(status())}});
     member = &job_.member_on(request.connection);
     member->last_heard = Clock::now();
-    if (std::holds_alternative<protocol::Heartbeat>(head)) return request.respond({});
+    if (const auto* name = std::get_if<protocol::NameShards>(&head)) shards_id_ = name->id | 1;
+    if (protocol::is_any_of<protocol::Heartbeat, protocol::NameShards>(head))
+      return request.respond({});
   } catch (const std::exception& error) {
     return request.respond(Reply::failure(error));
   }
@@ -134,6 +136,12 @@ void RequestHandler::disconnect(transport::ConnectionId connection) {
 void RequestHandler::note_departure() {
   if (job_.has_connected_member()) return;
   shard_.checkpoints().guard().unlock_all();
+}
+
+void RequestHandler::save_at_end() {
+  if (is_trial_) return;
+  finish_quorum(nullptr);
+  shard_.checkpoints().save_at_end(shards_id_, job_.rules().sharding);
 }
 
 protocol::ShardStatus RequestHandler::status() {

@@ -25,6 +25,9 @@ class RequestHandler {
   // Fails the requests that have waited too long, and returns when the next one will have.
   Clock::time_point expire();
 
+  // As Server::save_and_stop, once no more requests will come.
+  void save_at_end();
+
   // Whether a job that is to leave no trace has ended, so that the shard should be replaced.
   bool has_finished_trial() const { return is_trial_ && !job_.has_connected_member(); }
 
@@ -77,6 +80,8 @@ class RequestHandler {
   Job job_;
   Attempt attempt_;
   bool is_trial_ = false;
+  // As in protocol::NameShards.
+  std::uint64_t shards_id_ = job_.incarnation();
 };
 
 }  // namespace hotrow

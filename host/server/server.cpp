@@ -37,6 +37,8 @@ std::string Server::address() const { return parts_->listener.address().text(); 
 std::string Server::device() const { return parts_->service->device().name(); }
 std::shared_ptr<ShardService> Server::service() const { return parts_->service; }
 
+void Server::save_and_stop() const { parts_->service->save_and_stop(); }
+
 void Server::wait_until_unused(Duration patience) const {
   const auto connection = connect_directly(service(), service()->device());
   Deadline idle(patience);

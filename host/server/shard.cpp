@@ -199,6 +199,7 @@ void Shard::write(const Batch& batch, protocol::WriteKind kind, float scale) {
     case protocol::WriteKind::kSubtract:
       break;  // These name only variables.
   }
+  note_change();
   report_skipped_rows();
 }
 

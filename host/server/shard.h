@@ -54,6 +54,9 @@ class Shard {
   RowKeeper& keeper() { return keeper_; }
   // The pushes that it has applied, counting those of one update once.
   std::uint64_t version() const { return version_; }
+  // Counts its writes of all kinds, to variables too. A restore is not one.
+  std::uint64_t changes() const { return changes_; }
+  void note_change() { ++changes_; }
 
   // Waits for queued work.
   TableOccupancy occupancy(std::uint32_t table);
@@ -114,6 +117,7 @@ class Shard {
   std::vector<Entry> tables_;  // by number
   std::unordered_map<std::uint64_t, std::uint32_t> numbers_;
   std::uint64_t version_ = 0;
+  std::uint64_t changes_ = 0;
 };
 
 }  // namespace hotrow

@@ -194,6 +194,7 @@ void ShardRequests::apply(std::span<const ReceivedWrite> writes, const UpdateTer
 
 void ShardRequests::change(const protocol::ChangeTable& request) {
   const std::uint32_t table = shard_.find(request.table);
+  if (!request.only_checks()) shard_.note_change();
   if (const auto* assign = std::get_if<protocol::AssignState>(&request.change)) {
     shard_.assign_state(table, *assign);
   } else if (const auto* set = std::get_if<protocol::SetSteps>(&request.change)) {

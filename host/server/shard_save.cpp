@@ -41,6 +41,8 @@ ShardSave::ShardSave(ShardContents shard, Baseline& baseline, std::uint64_t id,
     : shard_(shard),
       baseline_(baseline),
       remembers_rows_(request.plan.remembers_rows),
+      keeps_variables_apart_(request.plan.keeps_variables_apart),
+      changes_before_(shard.tables.changes()),
       manifest_{.id = id,
                 .version = shard.tables.version(),
                 .shards = {shard.site.count, request.sharding}},
@@ -116,11 +118,19 @@ protocol::StageProgress ShardSave::sync() const {
   return {unsynced == 0, unsynced, unsynced == 0 ? to_json(manifest_) : ""};
 }
 
+const checkpoint::Manifest& ShardSave::finish() {
+  while (!copy().is_done) {
+  }
+  writer_.wait_until_synced();
+  return manifest_;
+}
+
 bool ShardSave::copy_next() {
   ++chunks_;
   if (!part_ids_.empty()) {
     copy_part(shard_.variables.find(part_ids_.front()));
     part_ids_.pop_front();
+    if (keeps_variables_apart_) writer_.flush();
   } else if (!undeclared_files_.empty()) {
     carry_over(undeclared_files_.front());
     undeclared_files_.pop_front();

@@ -24,6 +24,11 @@ class ShardSave {
 
   protocol::StageProgress copy();
   protocol::StageProgress sync() const;
+  // Does all of both at once, and returns the manifest of this shard's parts.
+  const checkpoint::Manifest& finish();
+
+  // Shard::changes when it began.
+  std::uint64_t changes_before() const { return changes_before_; }
 
  private:
   void list_variables(const std::vector<std::uint64_t>& serials);
@@ -37,6 +42,8 @@ class ShardSave {
   ShardContents shard_;
   Baseline& baseline_;
   bool remembers_rows_;
+  bool keeps_variables_apart_;
+  std::uint64_t changes_before_;
   checkpoint::Manifest manifest_;
   BufferPool pool_;
   checkpoint::PartWriter writer_;

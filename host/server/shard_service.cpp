@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "host/checkpoint/series.h"
 #include "host/core/log.h"
 #include "host/device/open_device.h"
+#include "host/server/last_save.h"
 
 namespace hotrow {
 namespace {
@@ -32,9 +32,9 @@ ShardSite site_of(const ServerOptions& options, checkpoint::Storage storage) {
 }
 
 void restore_at_start(ShardRequests& shard, const ServerOptions& options) {
-  const checkpoint::Checkpoint newest =
-      open_newest(options.data_dir.empty() ? checkpoint::Storage::anywhere() : shard.site().storage,
-                  std::filesystem::absolute(options.restore));
+  const checkpoint::Checkpoint newest = open_to_serve(
+      options.data_dir.empty() ? checkpoint::Storage::anywhere() : shard.site().storage,
+      std::filesystem::absolute(options.restore));
   shard.checkpoints().start_from(newest, options.sharding);
   log_info("restored " + newest.path());
 }
@@ -120,12 +120,27 @@ void ShardService::disconnect(transport::ConnectionId connection) {
   arrived_.notify_one();
 }
 
-void ShardService::stop() {
+void ShardService::end_thread() {
   thread_ = {};
   const std::lock_guard lock(mutex_);
   stopped_ = true;
   events_.clear();
+}
+
+void ShardService::stop() {
+  end_thread();
   handler_.reset();
+}
+
+void ShardService::save_and_stop() {
+  end_thread();
+  const std::unique_ptr<RequestHandler> handler = std::move(handler_);
+  if (handler == nullptr || shard_->site().storage.is_nowhere()) return;
+  // On a thread of its own, so that the caller's current GPU stays as it is.
+  std::async(std::launch::async, [&] {
+    device_->bind_thread();
+    handler->save_at_end();
+  }).get();
 }
 
 void ShardService::serve(const std::stop_token& stop) {

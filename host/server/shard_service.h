@@ -30,6 +30,8 @@ class ShardService {
 
   // Ends the thread. Requests that come later fail.
   void stop();
+  // As in Server.
+  void save_and_stop();
 
  private:
   using Event = std::variant<transport::Request, transport::ConnectionId>;
@@ -38,6 +40,7 @@ class ShardService {
   void handle(const transport::Request& request);
   void trim_if_stale();
   void replace_shard();
+  void end_thread();
 
   std::unique_ptr<Device> device_;
   Stager stager_;

@@ -57,6 +57,11 @@ class Server {
   // Timeout if some are but send nothing for `patience`.
   void wait_until_unused(std::chrono::milliseconds patience) const;
 
+  // Stops serving. If the shard has a data_dir and was written to since the last checkpoint, it
+  // then writes its share of the series "unsaved" there, which `restore` opens once every shard
+  // has. Destruction alone discards the rows.
+  void save_and_stop() const;
+
  private:
   friend class Session;
   friend class monitor::StatusProbe;
