@@ -4,6 +4,7 @@
 
 #include "host/checkpoint/files.h"
 #include "host/core/require.h"
+#include "host/core/tuning.h"
 
 namespace hotrow::checkpoint {
 namespace {

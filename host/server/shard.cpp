@@ -7,6 +7,7 @@
 #include "host/core/log.h"
 #include "host/core/random.h"
 #include "host/core/require.h"
+#include "host/core/tuning.h"
 
 namespace hotrow {
 namespace {
@@ -199,7 +200,6 @@ void Shard::write(const Batch& batch, protocol::WriteKind kind, float scale) {
     case protocol::WriteKind::kSubtract:
       break;  // These name only variables.
   }
-  note_change();
   report_skipped_rows();
 }
 

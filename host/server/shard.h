@@ -54,7 +54,7 @@ class Shard {
   RowKeeper& keeper() { return keeper_; }
   // The pushes that it has applied, counting those of one update once.
   std::uint64_t version() const { return version_; }
-  // Counts its writes of all kinds, to variables too. A restore is not one.
+  // Counts the writes that messages have brought, to variables too. A restore is not one.
   std::uint64_t changes() const { return changes_; }
   void note_change() { ++changes_; }
 

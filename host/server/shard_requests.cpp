@@ -173,6 +173,7 @@ Batch ShardRequests::place(std::span<const ReceivedWrite> writes, const UpdateTe
 }
 
 void ShardRequests::apply(std::span<const ReceivedWrite> writes, const UpdateTerms& terms) {
+  shard_.note_change();  // Even if this fails, since it may succeed on another shard.
   std::vector<VariableRequests::Written> written;
   std::vector<protocol::TableKeys> tables;
   for (const auto& [head, payload] : writes) {

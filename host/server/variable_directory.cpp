@@ -5,6 +5,7 @@
 #include <array>
 
 #include "host/core/require.h"
+#include "host/core/tuning.h"
 
 namespace hotrow {
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "host/core/require.h"
+#include "host/core/tuning.h"
 
 namespace hotrow {
 

@@ -42,7 +42,12 @@ class Server(_arguments.Handle):
         """Waits until no client is connected, unless some stay idle for that many seconds."""
         self._native.wait_until_unused(patience)
 
+    def save_and_stop(self) -> None:
+        """Stops, and writes rows that no checkpoint holds to the series "unsaved" in data_dir."""
+        self._native.save_and_stop()
+
     def close(self) -> None:
+        """Stops, and discards the rows."""
         self._served = None
 
     def __enter__(self) -> Self:

@@ -37,6 +37,7 @@ void bind_servers(nb::module_& module) {
   nb::class_<Owned<Server>>(module, "Server")
       .def("address", unlocked_method(&Server::address))
       .def("device", unlocked_method(&Server::device))
+      .def("save_and_stop", unlocked_method(&Server::save_and_stop))
       .def("wait_until_unused", [](const Owned<Server>& server, nb::handle seconds) {
         Duration patience{};
         convert("patience", seconds, patience);
