@@ -135,10 +135,10 @@ def accumulates_without_sync(model, ddp):
 
 @as_in_pytorch
 def clips_by_the_norm_of_the_average(model, ddp):
-    norms = []
+    norms, parameters = [], list(ddp.parameters())
     for step in range(3):
         ddp(own_batch(model, step)).backward()
-        norms.append(nn.utils.clip_grad_norm_(ddp.parameters(), 0.1, [2, math.inf, 2][step]))
+        norms.append(nn.utils.clip_grad_norm_(parameters, 0.1, [2, math.inf, 2][step]))
         model.step()
     return norms
 
@@ -166,11 +166,14 @@ def skips_together_when_one_rank_overflows(model, ddp):
 
 
 @as_in_pytorch
-def lets_one_rank_look_at_the_gradients(model, ddp):
+def refuses_to_show_one_rank_only_its_own_share(model, ddp):
     for step in range(2):
         ddp(own_batch(model, step)).backward()
         if dist.get_rank() == 0:
-            assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+            assert all(p.grad.isfinite().all() for p in hotrow.torch.dense_parameters(model))
+        if dist.get_rank() == 0 and hasattr(model.bag, "table"):
+            with pytest.raises(hotrow.InvalidArgument, match="on every rank or on none"):
+                nn.utils.clip_grad_norm_(model.parameters(), 0.1)
         model.step()
 
 
@@ -215,6 +218,36 @@ def goes_on_when_one_rank_skips_a_step(client):
     assert_close(
         ddp.eval()(torch.tensor(0, device=client.device)).item(), 2.0 - 4 * client.world_size
     )
+
+
+@scenario
+def loses_no_row_when_one_rank_skips_and_the_others_clip(client):
+    embedding = zeroed_embedding(client, 1)
+    ddp = nn.parallel.DistributedDataParallel(embedding)
+    optimizer = hotrow.torch.SparseOptimizer(ddp, hotrow.SGD(lr=client.world_size))
+    ids = torch.arange(12, device=client.device)
+    for skip in (ddp.zero_grad, optimizer.zero_grad):
+        (ddp(ids).sum() * (math.nan if is_last_rank() else 1)).backward()
+        if is_last_rank():
+            skip()
+        else:
+            nn.utils.clip_grad_norm_(ddp.parameters(), 100)
+            optimizer.step()
+    assert_close(ddp.eval()(ids).cpu(), torch.full((12, 1), 2.0 - 2 * client.world_size))
+
+
+@scenario
+def shares_a_table_between_two_wrapped_models(client):
+    first = zeroed_embedding(client, 1)
+    options = {"initializer": hotrow.Zeros(), "device": client.device}
+    second = nn.Sequential(hotrow.torch.Embedding(client, first.table.name, 1, **options))
+    wrapped = [nn.parallel.DistributedDataParallel(each) for each in (first, second)]
+    optimizer = hotrow.torch.SparseOptimizer(wrapped, hotrow.SGD(lr=1))
+    for _ in range(2):
+        for output in [ddp(torch.tensor(0, device=client.device)) for ddp in wrapped]:
+            output.backward()
+        optimizer.step()
+    assert_close(first.eval()(torch.tensor(0, device=client.device)).item(), -4.0)
 
 
 @scenario
@@ -270,11 +303,11 @@ def saves_and_loads_together(client):
 
 
 @scenario
-def warns_of_a_client_that_does_not_average(client):
+def refuses_a_client_that_does_not_average(client):
     with (
         hotrow.Server(device=client.device) as server,
         hotrow.connect(server.address, device=client.device) as alone,
-        pytest.warns(UserWarning, match="not averaged"),
+        pytest.raises(hotrow.InvalidArgument, match="not be averaged"),
     ):
         nn.parallel.DistributedDataParallel(Model(alone, "t"))
 

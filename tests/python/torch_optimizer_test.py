@@ -307,4 +307,3 @@ def test_a_table_with_no_optimizer_is_reported_and_its_gradient_stays_small(embe
     assert len(embedding._gradient.own_pieces()) < 100
     SparseOptimizer(embedding, hotrow.SGD(lr=1)).step()
     assert embedding.table.read(5) == -1100
-    assert [name for name, _ in embedding.named_parameters()] == ["trainable"]

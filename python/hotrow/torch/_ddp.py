@@ -4,9 +4,9 @@ A rank that has run out of data pauses, so no step waits for it. One whose backw
 table still takes part in the step.
 """
 
-import warnings
 import weakref
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import torch
@@ -20,7 +20,8 @@ from torch.utils._pytree import tree_leaves
 from hotrow.errors import InvalidArgument
 from hotrow.torch._compile import uncompiled
 from hotrow.torch._gradients import Job
-from hotrow.torch._lookup import table_modules
+from hotrow.torch._lookup import TableModule, table_modules
+from hotrow.torch._parameter import ROWS
 
 
 class PauseHook(JoinHook):
@@ -29,6 +30,8 @@ class PauseHook(JoinHook):
         self._group = joinable.join_process_group
         self._device = joinable.join_device
         self._wrapped = wrapped
+        for job in self._jobs:
+            job.is_joining = True
 
     def main_hook(self) -> None:
         for job in self._jobs:
@@ -39,6 +42,7 @@ class PauseHook(JoinHook):
         self._wrapped.post_hook(is_last_joiner)
         for job in self._jobs:
             job.set_paused(False)
+            job.is_joining = False
         # Without a barrier, a step could begin while a rank is still paused. dist.barrier() would
         # use PyTorch's current GPU, which need not be this rank's.
         token = torch.zeros(1, device=self._device)
@@ -50,17 +54,24 @@ def _notice_ddp(parent: nn.Module, name: str, child: nn.Module | None) -> None:
     """Hooks into a DDP that wraps tables, so that a training loop need not change."""
     if not isinstance(parent, DistributedDataParallel) or child is None:
         return
-    jobs = {module._gradient.job for module in table_modules(child)}
+    modules = table_modules(child)
+    jobs = {module._gradient.job for module in modules}
     if not jobs:
         return
-    if dist.get_world_size() > 1 and any(
-        job.client.world_size == 1 and job.client.updates == "sync" for job in jobs
-    ):
-        warnings.warn(
-            "this client has a world size of 1, so its sparse gradients are not averaged over the "
-            "ranks; connect with hotrow.torch.connect()",
-            stacklevel=4,
-        )
+    ranks = parent.process_group.size()
+    for module in modules:
+        client = module.table.client
+        is_alone = client.world_size == 1 and client.updates == "sync"
+        if ranks > 1 and is_alone and module.trainable.requires_grad:
+            raise InvalidArgument(
+                f"table '{module.table.name}' has a client with a world size of 1, so its "
+                "gradients would not be averaged over the ranks; connect with "
+                "hotrow.torch.connect()"
+            )
+    # The shards average the rows' gradients. DDP spells a name at the top in both of these ways.
+    for path, each in child.named_modules(remove_duplicate=False):
+        if isinstance(each, TableModule):
+            parent.parameters_to_ignore |= {f"{path}.{ROWS}", f"{path}.{ROWS}".lstrip(".")}
     reference: Callable[[], Any] = weakref.ref(parent)
 
     def join_hook(**options: Any) -> JoinHook:
@@ -69,15 +80,15 @@ def _notice_ddp(parent: nn.Module, name: str, child: nn.Module | None) -> None:
         ddp = reference()
         return PauseHook(jobs, ddp, type(ddp).join_hook(ddp, **options))
 
-    def open_steps(gradient: Tensor) -> None:
+    def open_steps(is_synchronized: bool, gradient: Tensor) -> None:
         for job in jobs:
-            job.open_step()
+            job.open_step(on_every_rank=is_synchronized and ranks == job.client.world_size)
 
     @uncompiled
-    def watch_backward(module: nn.Module, inputs: object, outputs: object) -> None:
+    def watch_backward(ddp: Any, inputs: object, outputs: object) -> None:
         for output in tree_leaves(outputs):
             if isinstance(output, Tensor) and output.grad_fn is not None:
-                output.register_hook(open_steps)
+                output.register_hook(partial(open_steps, ddp.require_backward_grad_sync))
 
     vars(parent)["join_hook"] = join_hook
     parent.register_forward_hook(watch_backward)

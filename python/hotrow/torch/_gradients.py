@@ -1,6 +1,6 @@
 """The gradients of rows, from backward() until step().
 
-They are kept as they came, for each lookup's output, and the library sums them by key as it pushes.
+They are copied as they come, for each lookup's output, and the library sums them by key in a push.
 Only if somebody looks at them, to clip or unscale them say, are they summed here.
 """
 
@@ -10,21 +10,22 @@ import io
 import threading
 import warnings
 import weakref
+from collections import OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from hotrow._tensors import keep_for_current_stream
 from hotrow.client import Client, PushResult
 from hotrow.errors import InvalidArgument, Timeout
 from hotrow.table import Bags, Gradient, Table
-from hotrow.torch._compile import leave_untraced, uncompiled
+from hotrow.torch._compile import uncompiled
+from hotrow.torch._parameter import RowsParameter
 from hotrow.torch._workers import gather_whole
 
-# What a module calls its table's RowsParameter.
-ROWS = "rows"
 # Past this, a table's pieces are summed, so that their memory is bounded by its distinct keys.
 _MOST_PIECES = 1024
 
@@ -49,7 +50,7 @@ class Selection:
 
 @dataclass(frozen=True, eq=False)
 class Piece:
-    """A gradient for each of a selection's outputs."""
+    """A gradient for each of a selection's outputs. No tensor in it is the caller's."""
 
     of: Selection
     rows: Tensor
@@ -87,39 +88,19 @@ def _sum_by_key(pieces: list[Piece], device: torch.device | None = None) -> Piec
     return Piece(Selection(distinct), sums)
 
 
-class RowsParameter(nn.Parameter):
-    """Stands for a table wherever PyTorch looks for a `grad`, which is one row for each key."""
-
-    source: TableGradient
-
-    @property
-    def grad(self) -> Tensor | None:
-        return self.source.summed()
-
-    @grad.setter
-    def grad(self, value: Tensor | None) -> None:
-        if value is None:
-            self.source.discard()
-        else:
-            self.source.overwrite(value)
-
-
-leave_untraced(RowsParameter)
-
-
 class TableGradient:
-    """One table's, from all the modules that use it.
-
-    Its parameter is among theirs only while there is a gradient. So model.zero_grad() and clipping
-    find it, while a dense optimizer and DDP, which listed the parameters beforehand, do not.
-    """
+    """One table's, from all the modules that use it."""
 
     def __init__(self, job: Job, table: Table) -> None:
         self.job = job
         self.table = table
         self.modules: weakref.WeakSet[Any] = weakref.WeakSet()
-        self.parameter = RowsParameter(torch.empty(0, table.dim))
-        self.parameter.source = self
+        self.parameter = RowsParameter.of(self)
+        # Those that were registered on the parameter.
+        self.hooks: OrderedDict[int, Callable[[Tensor], Tensor | None]] = OrderedDict()
+        self.was_given_to_dense_optimizer = False
+        # Whether its optimizer has a weight decay, or another penalty of its own.
+        self.is_penalized = False
         # The gradients that are pushed together with this one, itself included.
         self.stepped_with: list[TableGradient] = []
         # From a backward() to the next step or zero_grad(), even if this worker did not use it.
@@ -127,6 +108,9 @@ class TableGradient:
         self._pieces: list[Piece] = []
         # What has been shown, and perhaps changed since. There are then no pieces.
         self._shown: Piece | None = None
+        # Those of the running backward(), which the hooks have yet to see.
+        self._unhooked: list[Piece] = []
+        Tensor.register_hook(self.parameter, self._finish_backward)
 
     @property
     def is_pending(self) -> bool:
@@ -136,32 +120,75 @@ class TableGradient:
     def device(self) -> torch.device:
         return next((module.trainable.device for module in self.modules), torch.device("cpu"))
 
-    def add(self, piece: Piece) -> None:
+    def add(self, piece: Piece, *, reaches_parameter: bool) -> None:
+        """`reaches_parameter` says whether this backward() will run the parameter's hooks."""
         if not self.stepped_with:
-            warnings.warn(
+            problem = (
                 f"table '{self.table.name}' gets gradients, but no hotrow.torch.SparseOptimizer "
-                "has it. Make one, or freeze its module with requires_grad_(False)",
-                stacklevel=1,
+                "has it. Make one, or freeze its module with requires_grad_(False)"
+            )
+            if self.was_given_to_dense_optimizer:
+                raise InvalidArgument(f"{problem}. PyTorch's optimizers cannot train it")
+            warnings.warn(problem, stacklevel=1)
+        with self.job.lock:
+            if self.hooks and reaches_parameter:
+                self._unhooked.append(piece.without_padding())
+            else:
+                self._accumulate(piece.without_padding())
+
+    def _accumulate(self, piece: Piece) -> None:
+        if self._shown is not None:
+            # Whoever looked at it still has its memory. If it is zeros, they meant to drop it.
+            shown = self.job.share_of(self._shown)
+            shown.keep_for_current_stream()
+            is_dropped = not self._shown.rows.any()
+            self._pieces = [] if is_dropped else [replace(shown, rows=shown.rows.clone())]
+            self._shown = None
+        self._pieces.append(piece)
+        if len(self._pieces) > _MOST_PIECES:
+            self._pieces = [_sum_by_key(self._pieces)]
+        self.is_open = True
+        self.job.open_step()
+
+    def _finish_backward(self, direct: Tensor | None) -> None:
+        """Autograd calls it after the table's last lookup, with any gradient from elsewhere.
+
+        A gradient of zeros is harmless, as when a loss adds 0 times every parameter for DDP's sake.
+        """
+        is_used = direct is not None and bool(direct.any())
+        if is_used and self.parameter.requires_grad and not self.is_penalized:
+            raise InvalidArgument(
+                f"table '{self.table.name}': the loss uses its parameter `rows`, which does not "
+                "hold the rows. Sum a penalty over hotrow.torch.dense_parameters(model), and give "
+                "the table's optimizer a weight_decay"
             )
         with self.job.lock:
-            if self._shown is not None and not self._shown.rows.any():
-                self._shown = None  # as zero_grad(set_to_none=False) leaves it
-            self._pieces = [*self.own_pieces(), piece.without_padding()]
-            self._shown = None
-            if len(self._pieces) > _MOST_PIECES:
-                self._pieces = [_sum_by_key(self._pieces)]
-            self.set_open(True)
-            self.job.open_step()
+            pieces, self._unhooked = self._unhooked, []
+            if not pieces:
+                return
+            summed = _sum_by_key(pieces)
+            for hook in list(self.hooks.values()):
+                if (rows := hook(summed.rows)) is not None:
+                    summed = self._with_rows(summed, rows)
+            self._accumulate(self._with_rows(summed, summed.rows))  # A hook may have kept it.
+
+    def _with_rows(self, piece: Piece, rows: Tensor) -> Piece:
+        """The piece with a copy of the caller's gradient in place of its own."""
+        if rows.shape != piece.rows.shape:
+            raise InvalidArgument(f"table '{self.table.name}': a new grad must be like the old")
+        return replace(piece, rows=torch.empty_like(piece.rows).copy_(rows.detach()))
 
     @uncompiled
     def summed(self) -> Tensor | None:
         with self.job.lock:
+            if not self.is_open:
+                return None
             self.job.agree()
             if self._pieces:
                 self.show(_sum_by_key(self._pieces))
             if self._shown is not None and len(self._shown.of) != 0:
                 return self._shown.rows
-            return torch.zeros(1, self.table.dim, device=self.device) if self.is_open else None
+            return torch.zeros(1, self.table.dim, device=self.device)
 
     def show(self, summed: Piece) -> None:
         self._pieces, self._shown = [], summed
@@ -171,16 +198,16 @@ class TableGradient:
         current = self.summed()
         if current is None or rows.shape != current.shape:
             raise InvalidArgument(f"table '{self.table.name}': a new grad must be like the old")
-        if self._shown is not None and current is self._shown.rows:
-            self._shown = replace(self._shown, rows=rows)
+        if self._shown is not None and current is self._shown.rows and rows is not current:
+            self._shown = self._with_rows(self._shown, rows)
 
     def own_pieces(self) -> list[Piece]:
         """What this worker has to push."""
         return self._pieces if self._shown is None else [self.job.share_of(self._shown)]
 
     def clear(self) -> None:
-        self._pieces, self._shown = [], None
-        self.set_open(False)
+        self._pieces, self._shown, self._unhooked = [], None, []
+        self.is_open = False
 
     @uncompiled
     def discard(self) -> None:
@@ -190,15 +217,7 @@ class TableGradient:
             self.clear()
             is_skip = was_open and not any(each.is_open for each in self.stepped_with)
             if is_skip and self.stepped_with and self.job.is_shared:
-                self.job.push([])
-
-    def set_open(self, is_open: bool) -> None:
-        if is_open == self.is_open:
-            return
-        self.is_open = is_open
-        self.parameter.requires_grad_()  # in case it was frozen along with its module
-        for module in self.modules:
-            module._parameters[ROWS] = self.parameter if is_open else None
+                self.job.skip_step()
 
 
 class Job:
@@ -213,6 +232,10 @@ class Job:
         self.lock = threading.RLock()
         self._divisor = client.world_size if self.is_shared and client.reduction == "mean" else 1
         self._tables: dict[str, TableGradient] = {}
+        # Whether a Join is in force, so that other ranks may have run out of data.
+        self.is_joining = False
+        # Whether every rank is known to have taken part in this step's backward().
+        self._has_every_rank = False
         self._is_agreed = True
         # This worker's place among those that agreed, and their number.
         self._place = (0, 1)
@@ -224,37 +247,39 @@ class Job:
         return cls._by_client.setdefault(id(client), cls(client))
 
     def gradient_of(self, table: Table) -> TableGradient:
-        return self._tables.setdefault(table.name, TableGradient(self, table))
+        if table.name not in self._tables:
+            self._tables[table.name] = TableGradient(self, table)
+        return self._tables[table.name]
 
-    def open_step(self) -> None:
+    def open_step(self, *, on_every_rank: bool = False) -> None:
         """Another worker may have gradients for the tables that this one did not use."""
         if not self.is_shared:
             return
         self._is_agreed = False
+        self._has_every_rank |= on_every_rank and not self.is_joining
         for each in self._tables.values():
-            if each.stepped_with and not each.is_open:
-                each.set_open(True)
+            each.is_open |= bool(each.stepped_with)
 
     def agree(self) -> None:
         """Shows all the workers that ask the gradients that the shards would apply, as DDP does.
 
         Each then clips by the same norm, and finds the same overflow. One that steps without asking
-        is left out.
+        is left out, which is an error where it is known to have had gradients.
         """
-        if self._is_agreed or not any(each.is_open for each in self._tables.values()):
+        if self._is_agreed:
             return
         own = {
             name: _sum_by_key(g.own_pieces()) for name, g in self._tables.items() if g.is_pending
         }
         file = io.BytesIO()
         torch.save({name: (piece.of.keys, piece.rows) for name, piece in own.items()}, file)
-        try:
-            files = gather_whole(self.client, self.client.gather_in_step, file.getvalue())
-        except Timeout as error:
-            raise Timeout(
-                f"{error}. Reading a table's grad waits until every rank reads it or steps, so no "
-                "other collective may come between"
-            ) from None
+        files = self._gather(file.getvalue())
+        if self._has_every_rank and None in files:
+            raise InvalidArgument(
+                f"rank {files.index(None)} has stepped without looking at the tables' gradients, "
+                "so their average cannot be shown. Read a table's grad on every rank or on none; "
+                "hotrow.torch.dense_parameters(model) leaves the tables out"
+            )
         ranks = [rank for rank, file in enumerate(files) if file]
         workers = [torch.load(io.BytesIO(f), "cpu", weights_only=True) for f in files if f]
         self._is_agreed, self._place = True, (ranks.index(self.client.rank), len(ranks))
@@ -263,6 +288,20 @@ class Job:
                 summed = _sum_by_key(pieces, gradient.device)
                 summed.rows.div_(self._divisor)
                 gradient.show(summed)
+
+    def _gather(self, value: bytes) -> list[bytes | None]:
+        try:
+            return gather_whole(self.client, self.client.gather_in_step, value)
+        except Timeout as error:
+            raise Timeout(
+                f"{error}. Reading or dropping a table's grad waits until every rank reads it, "
+                "drops it or steps, so no other collective may come between"
+            ) from None
+
+    def skip_step(self) -> None:
+        if self._has_every_rank and not self._is_agreed:
+            self._gather(b"")  # It tells those who look that they miss nothing of this rank's.
+        self.push([])
 
     def share_of(self, shown: Piece) -> Piece:
         """Those that agreed each push some of the rows, scaled to survive the shards' mean."""
@@ -282,6 +321,7 @@ class Job:
             )
             for each, _ in rated:
                 each.clear()
+            self._has_every_rank &= any(each.is_open for each in self._tables.values())
         self._may_be_ahead = self.is_shared
         return ticket.wait()
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
@@ -19,7 +19,8 @@ from hotrow.errors import InvalidArgument
 from hotrow.initializers import Initializer
 from hotrow.optimizers import Optimizer
 from hotrow.table import Lookup, RowPolicy
-from hotrow.torch._gradients import ROWS, Job, Piece, Selection
+from hotrow.torch._gradients import Job, Piece, Selection
+from hotrow.torch._parameter import ROWS
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -34,7 +35,8 @@ _optimizers: WeakKeyDictionary[Client, dict[str, Optimizer]] = WeakKeyDictionary
 class TableModule(Handle, nn.Module):
     """A module whose rows are in `table`.
 
-    Its parameter `trainable` is a single unused number. Whatever freezes that freezes the table.
+    Its parameter `trainable` is a single unused number. Whatever freezes that stops this module from
+    training the table. The parameter `rows` has the table's gradient.
     """
 
     def __init__(
@@ -59,9 +61,10 @@ class TableModule(Handle, nn.Module):
         self.table = self._declare(optimizer=None)
         self.embedding_dim = self.table.dim
         self.trainable = nn.Parameter(torch.zeros(1, dtype=torch.float32, device=device))
-        self.register_parameter(ROWS, None)
         self._gradient = Job.of(client).gradient_of(self.table)
         self._gradient.modules.add(self)
+        self.register_parameter(ROWS, self._gradient.parameter)
+        self._move_rows_parameter()
 
     def _use_optimizer(self, optimizer: Optimizer) -> None:
         # Each push brings its own rate, so a new one needs no declaration.
@@ -74,20 +77,39 @@ class TableModule(Handle, nn.Module):
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> object:
-            if name == "weight":
-                raise AttributeError(
-                    f"{type(self).__name__} has no `weight`. Its rows are in `.table`; choose "
-                    "their first values with `initializer=`, and freeze them with requires_grad_()"
-                )
+            self._refuse_weight(name)
             return super().__getattr__(name)
+
+        def __setattr__(self, name: str, value: object) -> None:
+            self._refuse_weight(name)
+            super().__setattr__(name, value)
+
+    def _refuse_weight(self, name: str) -> None:
+        if name == "weight":
+            raise AttributeError(
+                f"{type(self).__name__} has no `weight`. Its rows are in `.table`; choose "
+                "their first values with `initializer=`, and freeze them with requires_grad_()"
+            )
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         if (dtype := fn(self.trainable.detach().clone()).dtype) != torch.float32:
             raise InvalidArgument(
                 f"table '{self.table.name}' gives float32 and cannot become {dtype}; use autocast"
             )
-        nn.Module._apply(self, fn, recurse)
+        # PyTorch would convert the table's gradient too, and might replace the parameter.
+        self._parameters[ROWS] = None
+        try:
+            nn.Module._apply(self, fn, recurse)
+        finally:
+            self._parameters[ROWS] = self._gradient.parameter
+        self._move_rows_parameter()
         return self
+
+    def _move_rows_parameter(self) -> None:
+        """DDP insists that all parameters are on one device."""
+        if not self.trainable.is_meta:
+            parameter = self._gradient.parameter
+            parameter.data = parameter.data.to(self.trainable.device)
 
     def _save_to_state_dict(self, *arguments: Any) -> None:
         if not is_saving_tables.get():
@@ -112,6 +134,12 @@ class TableModule(Handle, nn.Module):
 
 def table_modules(module: nn.Module) -> list[TableModule]:
     return [each for each in module.modules() if isinstance(each, TableModule)]
+
+
+def dense_parameters(module: nn.Module) -> Iterator[nn.Parameter]:
+    """Those of module.parameters() that do not stand for a table."""
+    stand_ins = {each for table in table_modules(module) for each in table.parameters(False)}
+    return (each for each in module.parameters() if each not in stand_ins)
 
 
 # Selections of equal length, whose rows go side by side in one matrix.
@@ -146,34 +174,61 @@ def _columns(matrix: Tensor, block: Block) -> Sequence[Tensor]:
 
 
 class _Rows(torch.autograd.Function):
-    """Makes rows depend on a leaf of their shape, and on their modules' parameters."""
+    """Makes rows depend on the parameters of their modules, and hands their gradient to the tables.
+
+    The parameters are each trained module's `trainable` and `rows`, in turn.
+    """
 
     @staticmethod
-    def forward(ctx: Any, rows: list[Tensor], leaf: Tensor, *parameters: Tensor) -> Tensor:
-        ctx.parameters = parameters
+    def forward(
+        ctx: Any, rows: list[Tensor], block: Block, trained: list[TableModule], *parameters: Tensor
+    ) -> Tensor:
+        ctx.block, ctx.trained = block, trained
+        ctx.set_materialize_grads(False)
         return rows[0]  # It comes in a list, or autograd would forbid changing it in place.
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        return None, gradient, *map(torch.zeros_like, ctx.parameters)
+    def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
+        if gradient is None:
+            return (None,) * len(ctx.needs_input_grad)
+        nodes = (node for node, _ in ctx.next_functions)
+        # For each module whose table gets the gradient, whether autograd goes on to its `rows`.
+        reaches_rows: dict[TableModule, bool] = {}
+        results: list[Tensor | None] = [None, None, None]
+        for module in ctx.trained:
+            to_flag, to_rows = _accumulates(next(nodes), module), _accumulates(next(nodes), module)
+            if (to_flag or to_rows) and module.trainable.requires_grad:
+                reaches_rows[module] = to_rows
+            # Autograd runs the hooks that follow accumulation only if there is a gradient.
+            rows = module._gradient.parameter
+            results.append(torch.zeros_like(module.trainable))
+            results.append(torch.zeros_like(rows) if rows._post_accumulate_grad_hooks else None)
+        # Autograd may give the same memory to a dense `grad`, or have it from the caller.
+        own = gradient.detach().to_dense().clone(memory_format=torch.contiguous_format)
+        for (module, selection), columns in zip(ctx.block, _columns(own, ctx.block), strict=True):
+            if module in reaches_rows:
+                piece = Piece(selection, columns)
+                module._gradient.add(piece, reaches_parameter=reaches_rows[module])
+        return tuple(results)
+
+
+def _accumulates(node: Any, module: TableModule) -> bool:
+    """Whether the running backward() adds to the `grad` of the parameter that has this node."""
+    try:
+        return bool(torch._C._will_engine_execute_node(node))  # type: ignore[attr-defined]
+    except RuntimeError:  # That is its answer for a leaf that autograd.grad() was asked about.
+        raise InvalidArgument(
+            f"table '{module.table.name}': autograd.grad() cannot return a table's gradient. Use "
+            "backward(), or ask for that of hotrow.torch.dense_parameters(model)"
+        ) from None
 
 
 def _tracked(matrix: Tensor, block: Block) -> Tensor:
-    trained = {module for module, _ in block if module.trainable.requires_grad}
+    trained = [module for module in dict(block) if module.trainable.requires_grad]
     if not trained or not torch.is_grad_enabled():
         return matrix
-
-    def collect(leaf: Tensor) -> None:
-        assert leaf.grad is not None
-        gradient, leaf.grad = leaf.grad.detach(), None
-        for (module, selection), rows in zip(block, _columns(gradient, block), strict=True):
-            if module in trained:
-                module._gradient.add(Piece(selection, rows))
-
-    # It takes no memory. Being a leaf, it gets a gradient from backward() but not autograd.grad().
-    leaf = matrix.new_empty_strided(matrix.shape, (0, 0)).requires_grad_()
-    leaf.register_post_accumulate_grad_hook(collect)
-    rows: Tensor = _Rows.apply([matrix], leaf, *(module.trainable for module in trained))
+    parameters = [each for m in trained for each in (m.trainable, m._gradient.parameter)]
+    rows: Tensor = _Rows.apply([matrix], block, trained, *parameters)
     return rows
 
 

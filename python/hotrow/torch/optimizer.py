@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any, overload
+from dataclasses import fields
+from typing import Any, get_args, overload
 
 import torch
 import torch.distributed as dist
@@ -13,11 +14,15 @@ from torch.distributed.algorithms.join import Join, Joinable, JoinHook
 from hotrow import _arguments
 from hotrow.client import PushResult
 from hotrow.errors import InvalidArgument
-from hotrow.optimizers import Optimizer
+from hotrow.optimizers import FTRL, Optimizer, WeightDecay
 from hotrow.torch._compile import uncompiled
 from hotrow.torch._ddp import PauseHook
 from hotrow.torch._gradients import Job, TableGradient
 from hotrow.torch._lookup import TableModule, table_modules
+
+# The options of hotrow's optimizers, and those that only PyTorch's have.
+_FIXED_OPTIONS = {field.name for kind in get_args(Optimizer) for field in fields(kind)} - {"lr"}
+_FIXED_OPTIONS |= {"optimizer", "betas", "dampening", "lr_decay", "maximize"}
 
 
 class SparseOptimizer(torch.optim.Optimizer, Joinable):
@@ -27,6 +32,9 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
     Only a group's "lr" can change later. The rest of the state is with the rows, so state_dict()
     lacks it, and a new SparseOptimizer goes on with it.
     """
+
+    # Other optimizers pass over the parameters that stand for tables.
+    _takes_tables = True
 
     def __init__(
         self,
@@ -45,8 +53,7 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         group = dict(param_group)
         optimizer = _checked(group.pop("optimizer", self._default))
-        if fixed := sorted(group.keys() & vars(optimizer).keys() - {"lr"}):
-            raise InvalidArgument(f"give a group's '{fixed[0]}' within its \"optimizer\"")
+        _refuse_fixed_options(group)
         modules = _tables_in(_listed(group["params"]))
         gradients = list(dict.fromkeys(module._gradient for module in modules))
         for gradient in gradients:
@@ -57,6 +64,7 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
         parameters = [gradient.parameter for gradient in gradients]
         super().add_param_group({"lr": optimizer.lr, **group, "params": parameters})
         for gradient in gradients:
+            gradient.is_penalized = _has_penalty(optimizer)
             gradient.stepped_with = self._stepped.setdefault(gradient.job, [])
             gradient.stepped_with.append(gradient)
 
@@ -71,6 +79,8 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
         if closure is not None:
             with torch.enable_grad():
                 loss = closure()
+        for group in self.param_groups:
+            _refuse_fixed_options(group)
         Join.notify_join_context(self)
         rates = {
             parameter.source: _arguments.rate(group["lr"])
@@ -112,6 +122,22 @@ def _checked(optimizer: Any) -> Optimizer:
             f"the optimizer must be one of hotrow's, such as hotrow.Adagrad(), not {optimizer!r}"
         )
     return optimizer
+
+
+def _refuse_fixed_options(group: dict[str, Any]) -> None:
+    """A group may hold any key, but one that looks like an option must not be ignored."""
+    if fixed := group.keys() & _FIXED_OPTIONS:
+        raise InvalidArgument(
+            f"give a group's '{min(fixed)}' within its \"optimizer\", when the group is made; "
+            "only 'lr' can change later"
+        )
+
+
+def _has_penalty(optimizer: Optimizer) -> bool:
+    if isinstance(optimizer, FTRL):
+        return any((optimizer.l1, optimizer.l2, optimizer.l2_shrinkage))
+    decay = optimizer.weight_decay
+    return (decay.rate if isinstance(decay, WeightDecay) else decay) != 0
 
 
 def _listed(modules: Any) -> list[Any]:

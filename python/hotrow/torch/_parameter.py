@@ -1,0 +1,123 @@
+"""The parameter through which PyTorch's tools reach a table's gradient."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import sys
+import traceback
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
+
+from hotrow.torch._compile import leave_untraced, uncompiled
+
+if TYPE_CHECKING:
+    from hotrow.torch._gradients import TableGradient
+
+# What a module calls its table's RowsParameter.
+ROWS = "rows"
+# It is too small to show in a norm of the weights. It is not zero, so that a penalty on it has a
+# gradient, by which the penalty is noticed.
+_PLACEHOLDER = 2.0**-20
+
+
+class RowsParameter(nn.Parameter):
+    """Stands for a table wherever PyTorch looks for a `grad`, which is one row for each key.
+
+    Its own value means nothing. All the modules of a table share it, as they would a tied weight.
+    """
+
+    source: TableGradient
+
+    @staticmethod
+    def of(source: TableGradient) -> RowsParameter:
+        shape = (1, source.table.dim)
+        value = torch.full(shape, _PLACEHOLDER, dtype=torch.float32, device="cpu")
+        parameter = RowsParameter(value)
+        parameter.source = source
+        return parameter
+
+    @property
+    @uncompiled
+    def grad(self) -> Tensor | None:
+        # Module.zero_grad() reads a gradient before it drops it, and has no hook. To answer it
+        # would sum the gradient in vain, and give this rank a share of the others' to push.
+        if _is_called_by(nn.Module.zero_grad):
+            self.source.discard()
+        return self.source.summed()
+
+    @grad.setter
+    def grad(self, value: Tensor | None) -> None:
+        if value is None:
+            self.source.discard()
+        else:
+            self.source.overwrite(value)
+
+    @property
+    def requires_grad(self) -> bool:
+        """False if the table's modules are all frozen. Autograd's own flag is always set."""
+        flags = [module.trainable.requires_grad for module in self.source.modules]
+        return any(flags) or not flags
+
+    @requires_grad.setter
+    def requires_grad(self, value: bool) -> None:
+        # A loop over one module's parameters has just set its `trainable`, and means no other.
+        flags = [module.trainable for module in self.source.modules]
+        if all(flag.requires_grad != value for flag in flags):
+            for flag in flags:
+                flag.requires_grad = value
+
+    def requires_grad_(self, mode: bool = True) -> RowsParameter:
+        self.requires_grad = mode
+        return self
+
+    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
+        """The hook gets the gradient of each backward(), with one row for each key."""
+        handle = RemovableHandle(self.source.hooks)
+        self.source.hooks[handle.id] = hook
+        return handle
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> nn.Parameter:
+        return nn.Parameter(self.detach().clone(), self.requires_grad)
+
+
+leave_untraced(RowsParameter)
+
+
+def _is_called_by(function: Callable[..., object]) -> bool:
+    """Whether `function` called this one's caller, perhaps through a wrapper or two."""
+    frames = itertools.islice(traceback.walk_stack(sys._getframe(2)), 3)
+    return any(frame.f_code is function.__code__ for frame, _ in frames)
+
+
+def _keep_tables_from_dense_optimizers() -> None:
+    """Makes PyTorch's optimizers pass over the tables among the parameters that they are given.
+
+    One that held a table would drop its gradient in zero_grad(), and have GradScaler unscale it a
+    second time. Neither of those has a hook, and nor has the building of an optimizer.
+    """
+    add_param_group = torch.optim.Optimizer.add_param_group
+
+    def is_dense(entry: Any) -> bool:
+        parameter = entry[-1] if isinstance(entry, tuple) else entry  # It may come with its name.
+        if isinstance(parameter, RowsParameter):
+            parameter.source.was_given_to_dense_optimizer = True
+        return not isinstance(parameter, RowsParameter)
+
+    @functools.wraps(add_param_group)
+    def add_dense_group(self: torch.optim.Optimizer, param_group: dict[str, Any]) -> None:
+        given = param_group.get("params") if isinstance(param_group, dict) else None
+        # What is malformed is left for PyTorch to refuse.
+        if not getattr(self, "_takes_tables", False) and not isinstance(given, set | None):
+            listed = [given] if isinstance(given, Tensor) else given
+            param_group["params"] = list(filter(is_dense, listed))
+        add_param_group(self, param_group)
+
+    torch.optim.Optimizer.add_param_group = add_dense_group  # type: ignore[method-assign]
+
+
+_keep_tables_from_dense_optimizers()
