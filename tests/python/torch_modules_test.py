@@ -239,6 +239,75 @@ def test_new_rows_are_as_in_pytorch_and_any_int64_is_an_id(embedded, device):
     assert repr(embedding) == "Embedding('t', 100, padding_idx=-1)"
 
 
+LOSING_POLICIES = [
+    hotrow.RowPolicy(expiry_steps=2),
+    hotrow.RowPolicy(eviction="lru", max_rows=90),
+    hotrow.RowPolicy(eviction="lfu", max_rows=90),
+]
+
+
+def train_on_new_ids(embedding, device):
+    optimizer = SparseOptimizer(embedding, hotrow.SGD())
+    for ids in torch.arange(10, 310, device=device).view(-1, 6):
+        embedding(ids).sum().backward()
+        optimizer.step()
+    assert len(embedding.table) < 100
+
+
+@pytest.mark.parametrize("policy", LOSING_POLICIES)
+@pytest.mark.parametrize("value", [0.0, 3.0])
+def test_an_unused_padding_row_keeps_its_value(client, device, name, policy, value):
+    rows = torch.full((2, 2), value, device=device)
+    embedding = Embedding.from_pretrained(client, name(), rows, False, padding_idx=1, policy=policy)
+    train_on_new_ids(embedding, device)
+    for ids in ([1], [7, 1]):
+        assert embedding(torch.tensor(ids, device=device))[-1].tolist() == [value] * 2
+
+
+@pytest.mark.parametrize("kind", [Embedding, EmbeddingBag])
+def test_a_module_that_shares_the_table_leaves_the_padding_at_zero(embedded, device, kind):
+    options = {"policy": LOSING_POLICIES[0], "device": device}
+    padded = Embedding(embedded, "t", 2, padding_idx=0, **options)
+    other = kind(embedded, "t", 2, **options)
+    padded.table.erase([0])
+    ids = torch.tensor([[0]], device=device)
+    assert not other(ids).any() and not padded(ids).any()
+
+
+def test_the_padding_follows_a_restore_that_has_or_lacks_its_row(embedded, device, tmp_path):
+    embedding = Embedding(embedded, "t", 2, padding_idx=0, device=device)
+    embedding.table.assign(0, [4.0, 5.0])
+    embedded.save(tmp_path / "with")
+    embedding.table.erase([0])
+    embedded.save(tmp_path / "without")
+    for folder, expected in [("with", [4, 5]), ("without", [0, 0])]:
+        embedded.restore(tmp_path / folder)
+        assert embedding(torch.tensor([0, 9], device=device))[0].tolist() == expected
+
+
+@pytest.mark.parametrize("padding_idx", [None, 2])
+@pytest.mark.parametrize("offsets", [[0, 2, 3], [0, 3, 3], [0, 0]])
+@pytest.mark.parametrize("mode", ["sum", "mean", "max", "weights", "learned weights"])
+def test_ids_past_the_last_offset_are_ignored(embedded, device, mode, offsets, padding_idx):
+    """PyTorch's twin gets only the ids before it, as its own backward() can read out of bounds."""
+    ids, offsets, end = torch.tensor([1, 2, 3, 4, 99]), torch.tensor(offsets), offsets[-1]
+    weights = torch.rand(5).requires_grad_("learned" in mode) if "weights" in mode else None
+    mode = mode if weights is None else "sum"
+    config = EmbeddingBagConfig("t", 2, pooling=mode, padding_idx=padding_idx)
+    collection = EmbeddingBagCollection(embedded, [config], device=device)
+    ours = collection.embedding_bags["t"]
+    options = {"mode": mode, "include_last_offset": True, "padding_idx": padding_idx}
+    theirs = nn.EmbeddingBag.from_pretrained(ours.table.pull(torch.arange(5)), False, **options)
+    calls = itertools.cycle([ours, lambda *given: collection({"t": given}).values()])
+
+    def outputs():
+        found = next(calls)(*moved((ids, offsets, weights), device))
+        return found, theirs(ids[:end], offsets, None if weights is None else weights[:end])
+
+    follow(random.Random(0), [ours], [theirs], "SGD", outputs)
+    assert len(ours.table) == 5
+
+
 # Its tensors are on the host, whatever the client's device.
 def test_from_pretrained_freezes_and_keeps_trained_rows(embedded):
     assert not Embedding.from_pretrained(embedded, "t", torch.ones(2, 1))(
@@ -309,6 +378,12 @@ ONE = torch.tensor([1])
             lambda c, bag: EmbeddingBag(c, "t", 2, mode="max")(ONE, torch.tensor([0, 2])),
             "never fall",
         ),
+        (
+            lambda c, bag: EmbeddingBag(c, "t", 2, include_last_offset=True)(
+                ONE, torch.tensor([0, 2])
+            ),
+            "offsets",
+        ),
         (lambda c, bag: bag(ONE, ONE - 1, torch.ones(1)), "need mode='sum'"),
         (lambda c, bag: EmbeddingBagCollection(c, [EmbeddingBagConfig("t", 2)] * 2), "twice"),
         (
@@ -341,3 +416,5 @@ def test_what_is_wrong_or_unsupported_raises(embedded, call, message):
 def test_there_is_no_weight_to_initialise_in_vain(embedded):
     with pytest.raises(AttributeError, match="initializer="):
         nn.init.zeros_(Embedding(embedded, "t", 2).weight)
+    with pytest.raises(AttributeError, match="initializer="):
+        Embedding(embedded, "t", 2).weight = nn.Parameter(torch.ones(3, 2))

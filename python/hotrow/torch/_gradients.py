@@ -38,8 +38,6 @@ class Selection:
     offsets: Tensor | None = None
     pooling: Literal["sum", "mean"] = "sum"
     weights: Tensor | None = None
-    # A key that gets no gradient. Only for those with no bags.
-    padding: int | None = None
 
     def __len__(self) -> int:
         return len(self.keys) if self.offsets is None else len(self.offsets) - 1
@@ -60,11 +58,6 @@ class Piece:
         for tensor in (self.of.keys, self.of.offsets, self.of.weights, self.rows):
             if tensor is not None:
                 keep_for_current_stream(tensor)
-
-    def without_padding(self) -> Piece:
-        if self.of.padding is None or (is_kept := self.of.keys != self.of.padding).all():
-            return self
-        return Piece(Selection(self.of.keys[is_kept]), self.rows[is_kept])
 
     def by_key(self) -> Tensor:
         if self.of.offsets is None:
@@ -132,9 +125,9 @@ class TableGradient:
             warnings.warn(problem, stacklevel=1)
         with self.job.lock:
             if self.hooks and reaches_parameter:
-                self._unhooked.append(piece.without_padding())
+                self._unhooked.append(piece)
             else:
-                self._accumulate(piece.without_padding())
+                self._accumulate(piece)
 
     def _accumulate(self, piece: Piece) -> None:
         if self._shown is not None:

@@ -60,6 +60,7 @@ class TableModule(Handle, nn.Module):
         )
         self.table = self._declare(optimizer=None)
         self.embedding_dim = self.table.dim
+        self._policy = policy
         self.trainable = nn.Parameter(torch.zeros(1, dtype=torch.float32, device=device))
         self._gradient = Job.of(client).gradient_of(self.table)
         self._gradient.modules.add(self)

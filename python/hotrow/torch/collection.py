@@ -133,7 +133,11 @@ class EmbeddingBagCollection(Handle, nn.Module):
         if len(set(sizes.values())) > 1:
             raise InvalidArgument(f"the features have different numbers of samples: {sizes}")
 
-        plans = [(bag, *bag._select(*inputs[feature])) for feature, bag in self._outputs.values()]
+        is_jagged = not isinstance(features, Mapping)
+        plans = [
+            (bag, *bag._select(*inputs[feature], uses_every_id=is_jagged))
+            for feature, bag in self._outputs.values()
+        ]
         if all(finish is None for *_, finish in plans):
             values = look_up([[(bag, selection) for bag, selection, _ in plans]])[0]
         else:

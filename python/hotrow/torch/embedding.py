@@ -13,7 +13,7 @@ from hotrow._arguments import filled
 from hotrow.client import Client
 from hotrow.errors import InvalidArgument
 from hotrow.initializers import Initializer, Normal
-from hotrow.table import RowPolicy
+from hotrow.table import Lookup, RowPolicy
 from hotrow.torch._compile import uncompiled
 from hotrow.torch._gradients import Selection
 from hotrow.torch._lookup import TableModule, as_int64, look_up
@@ -126,6 +126,20 @@ class _Embedding(TableModule):
     def _keys(self, ids: Tensor) -> Tensor:
         return as_int64(ids, f"table '{self.table.name}': ids")
 
+    def _make_padding_row(self, key: int) -> None:
+        """It starts as zeros. One that was restored or pretrained stays."""
+        self._gradient.job.catch_up()
+        if not self.table.read(key).any():
+            self.table.assign(key, [0.0] * self.embedding_dim)
+
+    def _protect_others_padding(self) -> None:
+        """Keeps this module's pull from giving a random row to another module's padding."""
+        if self.training and len(modules := self._gradient.modules) > 1:
+            keys = {each.padding_idx for each in modules if isinstance(each, Embedding)}
+            for key in keys - {self.padding_idx}:
+                if key is not None:
+                    self._make_padding_row(key)
+
 
 class Embedding(_Embedding):
     """As nn.Embedding. In training an unseen id gets a row, and after eval() it gives zeros."""
@@ -145,14 +159,34 @@ class Embedding(_Embedding):
         super().__init__(
             client, name, embedding_dim, padding_idx, max_norm, scale_grad_by_freq, options
         )
-        # The padding's row starts as zeros. One that was restored or pretrained stays.
-        if self.padding_idx is not None and not self.table.read(self.padding_idx).any():
-            self.table.assign(self.padding_idx, [0.0] * self.embedding_dim)
+        if self.padding_idx is not None:
+            self._make_padding_row(self.padding_idx)
 
     @uncompiled
     def forward(self, input: Tensor) -> Tensor:
-        selection = Selection(self._keys(input), padding=self.padding_idx)
-        return look_up([[(self, selection)]])[0].view(*input.shape, self.embedding_dim)
+        keys = self._keys(input)
+        self._protect_others_padding()
+        # A plain read inserts nothing, so the padding is special only for its gradient.
+        if self.padding_idx is None or not (self.training or torch.is_grad_enabled()):
+            rows = look_up([[(self, Selection(keys))]])[0]
+        else:
+            rows = self._look_up_around_padding(keys, self.padding_idx)
+        return rows.view(*input.shape, self.embedding_dim)
+
+    def _look_up_around_padding(self, keys: Tensor, padding: int) -> Tensor:
+        """The padding is read and never pulled, so it gives zeros if the table has lost its row."""
+        places = (keys != padding).nonzero()[:, 0]
+        may_lose_row = self._policy.eviction != "none" or self._policy.expiry_steps != 0
+        if len(places) == len(keys) and not may_lose_row:
+            return look_up([[(self, Selection(keys))]])[0]
+        if len(self._gradient.modules) > 1:
+            self._gradient.job.catch_up()  # Another module may have trained that row.
+        ticket = self.table.client.read_async([Lookup(self.table, keys.new_full((1,), padding))])
+        others = look_up([[(self, Selection(keys[places]))]])[0]
+        row: Tensor = ticket.wait()[0]
+        if may_lose_row and self.training and row.any():
+            self.table.assign([padding], row)  # Unlike a read, that counts as a use.
+        return row.repeat(len(keys), 1).index_copy_(0, places, others)
 
 
 class EmbeddingBag(_Embedding):
@@ -192,15 +226,27 @@ class EmbeddingBag(_Embedding):
         return f"{super().extra_repr()}, mode={self.mode!r}"
 
     def _select(
-        self, ids: Tensor, offsets: Tensor | None = None, weights: Tensor | None = None
+        self,
+        ids: Tensor,
+        offsets: Tensor | None = None,
+        weights: Tensor | None = None,
+        *,
+        uses_every_id: bool = False,
     ) -> tuple[Selection, Finish | None]:
-        """What to look up, and how to pool it if the library cannot."""
+        """What to look up, and how to pool it if the library cannot.
+
+        `uses_every_id` promises that none lies past the last offset, which saves a wait for a GPU.
+        """
         keys = self._keys(ids)
         bounds = self._bounds(ids, offsets)
         if weights is not None:
             self._require(self.mode == "sum", "per_sample_weights need mode='sum'")
             self._require(weights.shape == ids.shape, "per_sample_weights need the shape of ids")
             weights = weights.to(torch.float32, copy=True).reshape(-1)
+        if self.include_last_offset and offsets is not None and not uses_every_id:
+            end = max(int(offsets[-1]), 0)
+            keys, weights = keys[:end], None if weights is None else weights[:end]
+        self._protect_others_padding()
         # The library neither finds a maximum nor differentiates by the weights.
         is_pooled_here = self.mode == "max" or (weights is not None and weights.requires_grad)
         if is_pooled_here or self.padding_idx is not None:
