@@ -4,7 +4,7 @@ python_test(cuda python/cuda)
 # These use a GPU too where PyTorch has one. The simulator cannot run PyTorch's kernels, so their
 # names must not hold "cuda", which would select them for it.
 python_test(torch python/torch_checkpoint python/torch_modules python/torch_optimizer
-            python/torch_streams)
+            python/torch_programs python/torch_state_dict python/torch_streams)
 python_test(ddp python/torch_ddp)
 python_test(dlrm python/torch_dlrm)
 python_test(launch python/libraries python/torch_groups python/torch_launch)

@@ -1,7 +1,9 @@
 """Training loops, run once on a plain model and once on its twin."""
 
 import functools
+import gc
 import math
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -11,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from twins import DIM, IDS, OPTIMIZERS, Model, assert_close, batch, rows_of
 
 import hotrow
+from hotrow import InvalidArgument
 from hotrow.torch import Embedding, SparseOptimizer
 
 pytestmark = pytest.mark.on_each_device
@@ -161,15 +164,48 @@ def test_clipping(model):
 
 
 @with_dense_gradients
+def test_hooks_on_parameters(model):
+    def halve(parameter):
+        parameter.grad.mul_(0.5)
+
+    for step, register in enumerate(
+        [
+            lambda each: each.register_hook(lambda gradient: gradient.clamp(-0.01, 0.01)),
+            lambda each: each.register_post_accumulate_grad_hook(halve),
+        ]
+    ):
+        handles = [register(each) for each in model.parameters()]
+        (model(model.batch(step)) + model(model.batch(step + 10))).backward()
+        for handle in handles:
+            handle.remove()
+        model(model.batch(step + 20)).backward()
+        model.step()
+
+
+@as_in_pytorch()
+def test_backward_trains_only_its_inputs(model):
+    tables = model.sparse.param_groups[0]["params"]
+    for step, inputs in enumerate([list(model.parameters()), [model.top.bias], tables]):
+        model(model.batch(step)).backward(inputs=inputs)
+        model.step()
+
+
+@with_dense_gradients
+def test_a_loss_may_add_zero_times_every_parameter(model):
+    (model(model.batch(0)) + 0 * sum(each.sum() for each in model.parameters())).backward()
+    model.step()
+
+
+@with_dense_gradients
 def test_grad_scaler_with_clipping(model):
-    scaler = torch.amp.GradScaler(model.device.type)
+    scaler, parameters = torch.amp.GradScaler(model.device.type), list(model.parameters())
     for step in range(3):
         with torch.autocast(model.device.type, torch.bfloat16):
             loss = model(model.batch(step))
         scaler.scale(loss).backward()
         for optimizer in (model.dense, model.sparse):
             scaler.unscale_(optimizer)
-        nn.utils.clip_grad_norm_(model.parameters(), 0.1)
+        nn.utils.clip_grad_norm_(parameters, 0.1)
         for optimizer in (model.dense, model.sparse):
             scaler.step(optimizer)
         scaler.update()
@@ -201,6 +237,94 @@ def test_evaluation_between_steps(model):
             losses.append(model.eval()(model.batch(step + 10)))
         model.step()
     return losses
+
+
+def test_an_assigned_gradient_is_copied(embedded, device):
+    embedding = Embedding(embedded, "t", 1, initializer=hotrow.Zeros(), device=device)
+    optimizer = SparseOptimizer(embedding, hotrow.SGD(lr=1))
+    embedding(torch.tensor(0, device=device)).backward()
+    embedding.rows.grad = given = torch.full((1, 1), 2.0, device=device)
+    given.fill_(9)
+    shown = embedding.rows.grad
+    embedding(torch.tensor(0, device=device)).backward()
+    shown.fill_(9)
+    optimizer.step()
+    assert embedding.table.read(0) == -3
+
+
+def test_one_table_of_a_collection_can_be_the_input_of_backward(embedded, device):
+    configs = [hotrow.torch.EmbeddingBagConfig(name, 1) for name in "ab"]
+    collection = hotrow.torch.EmbeddingBagCollection(embedded, configs, device=device)
+    SparseOptimizer(collection, hotrow.SGD())
+    a, b = collection.embedding_bags.values()
+    ids = torch.tensor([1], device=device)
+    collection({"a": ids, "b": ids}).values().sum().backward(inputs=list(b.parameters()))
+    assert a.rows.grad is None and b.rows.grad.tolist() == [[1]]
+
+
+@pytest.mark.parametrize("penalty", [torch.square, torch.abs, torch.norm])
+def test_a_penalty_that_would_miss_a_table_raises(embedded, penalty):
+    model = Model(embedded, "t")
+
+    def backward(parameters):
+        (model(model.batch(0)) + 1e-6 * sum(penalty(p).sum() for p in parameters)).backward()
+
+    with pytest.raises(InvalidArgument, match="weight_decay"):
+        backward(model.parameters())
+    backward(hotrow.torch.dense_parameters(model))
+    model.bag.requires_grad_(False)
+    backward(model.parameters())
+    model.bag = hotrow.torch.EmbeddingBag(embedded, "u", DIM, device=model.device)
+    SparseOptimizer(model, hotrow.SGD(weight_decay=0.1))
+    backward(model.parameters())
+
+
+def test_autograd_grad_does_not_pretend_to_have_a_tables_gradient(embedded):
+    model = Model(embedded, "t")
+    with pytest.raises(InvalidArgument, match="cannot return a table's gradient"):
+        torch.autograd.grad(model(model.batch(0)), list(model.parameters()), allow_unused=True)
+    dense = list(hotrow.torch.dense_parameters(model))
+    assert len(torch.autograd.grad(model(model.batch(0)), dense)) == 2
+    assert model.bag.rows.grad is None
+
+
+def test_a_dense_optimizer_passes_over_tables_and_cannot_be_the_only_one(embedded, device):
+    embedding = Embedding(embedded, "t", 1, device=device)
+    dense = torch.optim.Adam([{"params": embedding.rows}, {"params": embedding.trainable}])
+    assert [len(group["params"]) for group in dense.param_groups] == [0, 1]
+    with pytest.raises(InvalidArgument, match="PyTorch's optimizers cannot train it"):
+        embedding(torch.tensor(0, device=device)).backward()
+
+
+@pytest.mark.parametrize("option", ["weight_decay", "betas", "optimizer"])
+def test_a_change_to_a_group_is_not_ignored(embedded, option):
+    model = Model(embedded, "t", "SparseAdam")
+    model.sparse.param_groups[0][option] = 0.5
+    with pytest.raises(InvalidArgument, match="only 'lr' can change"):
+        model.sparse.step()
+
+
+def test_modules_that_share_a_table_are_frozen_apart(embedded, device):
+    options = {"initializer": hotrow.Zeros(), "device": device}
+    model = nn.ModuleList(Embedding(embedded, "t", 1, **options) for _ in range(2))
+    optimizer = SparseOptimizer(model, hotrow.SGD(lr=1))
+    model[0].requires_grad_(False)
+    trained = [each for each in model.parameters() if each.requires_grad]
+    sum(each(torch.tensor(key, device=device)) * 5 for key, each in enumerate(model)).backward()
+    nn.utils.clip_grad_value_(trained, 2)
+    optimizer.step()
+    assert rows_of(model[0], 2).tolist() == [[0], [-2]]
+    model.requires_grad_()[1].rows.requires_grad_(False)
+    assert not any(each.requires_grad for each in model.parameters())
+
+
+def test_a_model_that_is_dropped_lets_go_of_its_client(device):
+    model = Model(hotrow.connect(device=device), "t")
+    model(model.batch(0)).backward()
+    client = weakref.ref(model.bag.table.client)
+    del model
+    gc.collect()
+    assert client() is None
 
 
 def test_eval_changes_nothing_even_for_unseen_ids(client, name):
