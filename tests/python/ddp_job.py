@@ -4,6 +4,7 @@ It never chooses PyTorch's current GPU, since a script that only moves its tenso
 """
 
 import contextlib
+import copy
 import itertools
 import json
 import math
@@ -300,6 +301,50 @@ def saves_and_loads_together(client):
     assert_close(*results, rtol=0, atol=0)
     with pytest.raises(hotrow.InvalidArgument, match="outside its data folder"):
         hotrow.torch.save(client, "../outside", state)
+
+
+@as_in_pytorch
+def goes_back_to_each_ranks_own_state_dicts(model, ddp):
+    for step in range(6):
+        ddp(own_batch(model, step)).backward()
+        model.step()
+        if step == 1:
+            best = copy.deepcopy((ddp.state_dict(), model.sparse.state_dict()))
+        if step == 3:
+            model.sparse.load_state_dict(best[1])
+            ddp.load_state_dict(best[0])
+
+
+@scenario
+def loads_the_state_dict_that_rank_0_took_alone(client):
+    embedding = zeroed_embedding(client, 1)
+    optimizer = hotrow.torch.SparseOptimizer(embedding, hotrow.SGD(lr=client.world_size))
+    for step in range(2):
+        embedding(torch.tensor(client.rank + step, device=client.device)).backward()
+        time.sleep(0.1 if is_last_rank() else 0)
+        optimizer.step()
+        if step == 0 and client.rank == 0:
+            torch.save(embedding.state_dict(), "state.pt")
+    barrier(client)
+    embedding.load_state_dict(torch.load("state.pt", weights_only=True))
+    expected = [[-1]] * client.world_size + [[0]]
+    assert rows_of(embedding, client.world_size + 1).tolist() == expected
+
+    own = {"ids": torch.tensor([0]), "rows": torch.tensor([[float(is_last_rank())]])}
+    refusal = pytest.raises(hotrow.InvalidArgument, match="another state dict than rank 0")
+    with refusal if is_last_rank() else contextlib.nullcontext():
+        embedding.load_state_dict(own)
+
+
+@as_in_pytorch
+def starts_a_second_optimizer_afresh(model, ddp):
+    for step in range(4):
+        if step == 2 and hasattr(model.bag, "table"):
+            model.sparse = hotrow.torch.SparseOptimizer(model, hotrow.Adagrad(lr=0.1))
+        elif step == 2:
+            model.sparse = torch.optim.Adagrad(model.bag.parameters(), lr=0.1)
+        ddp(own_batch(model, step)).backward()
+        model.step()
 
 
 @scenario

@@ -308,20 +308,6 @@ def test_ids_past_the_last_offset_are_ignored(embedded, device, mode, offsets, p
     assert len(ours.table) == 5
 
 
-# Its tensors are on the host, whatever the client's device.
-def test_from_pretrained_freezes_and_keeps_trained_rows(embedded):
-    assert not Embedding.from_pretrained(embedded, "t", torch.ones(2, 1))(
-        torch.tensor(0)
-    ).requires_grad
-    embedding = Embedding.from_pretrained(embedded, "t", torch.zeros(2, 1), freeze=False)
-    optimizer = SparseOptimizer(embedding, hotrow.SGD(lr=1))
-    embedding(torch.tensor(0)).backward()
-    optimizer.step()
-    with pytest.warns(UserWarning, match="has been trained"):
-        again = Embedding.from_pretrained(embedded, "t", torch.ones(2, 1))
-    assert again(torch.tensor([0, 1])).tolist() == [[-1], [0]]
-
-
 def test_tables_take_and_give_torch_tensors(embedded, device):
     table = embedded.table("t", 2)
     key, ones = torch.tensor([1], device=device), torch.ones(1, 2, device=device)

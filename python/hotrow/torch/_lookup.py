@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
@@ -13,6 +12,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, nn
 
+from hotrow import _arguments
 from hotrow._arguments import Handle
 from hotrow.client import Client
 from hotrow.errors import InvalidArgument
@@ -21,12 +21,16 @@ from hotrow.optimizers import Optimizer
 from hotrow.table import Lookup, RowPolicy
 from hotrow.torch._gradients import Job, Piece, Selection
 from hotrow.torch._parameter import ROWS
+from hotrow.torch._state_dict import DEFAULT_LIMIT, copy_rows, load_rows
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-# Whether the rows are being saved too.
+# Whether a checkpoint is saving or restoring the tables, so that state dicts have no part in that.
 is_saving_tables: ContextVar[bool] = ContextVar("is_saving_tables", default=False)
+
+# The key of a table's ids in a module's state dict, beside ROWS.
+_IDS = "ids"
 
 # By table.
 _optimizers: WeakKeyDictionary[Client, dict[str, Optimizer]] = WeakKeyDictionary()
@@ -61,6 +65,10 @@ class TableModule(Handle, nn.Module):
         self.table = self._declare(optimizer=None)
         self.embedding_dim = self.table.dim
         self._policy = policy
+        self._is_in_state_dict = True
+        self._state_dict_limit = DEFAULT_LIMIT
+        # Whether a SparseOptimizer that was given this module has stepped.
+        self._has_been_stepped = False
         self.trainable = nn.Parameter(torch.zeros(1, dtype=torch.float32, device=device))
         self._gradient = Job.of(client).gradient_of(self.table)
         self._gradient.modules.add(self)
@@ -74,6 +82,14 @@ class TableModule(Handle, nn.Module):
         if earlier is None or replace(earlier, lr=optimizer.lr) != optimizer:
             self._declare(optimizer=optimizer)
             declared[self.table.name] = optimizer
+
+    def _has_had_optimizer(self) -> bool:
+        """Whether this client has given the table one, through any module."""
+        return self.table.name in _optimizers.get(self.table.client, {})
+
+    def _carries_table(self) -> bool:
+        """Whether state dicts are to have entries for the table."""
+        return self._is_in_state_dict and not is_saving_tables.get()
 
     if not TYPE_CHECKING:
 
@@ -112,13 +128,10 @@ class TableModule(Handle, nn.Module):
             parameter = self._gradient.parameter
             parameter.data = parameter.data.to(self.trainable.device)
 
-    def _save_to_state_dict(self, *arguments: Any) -> None:
-        if not is_saving_tables.get():
-            warnings.warn(
-                "state_dict() does not hold the rows of hotrow's tables; hotrow.torch.save() saves "
-                "them together with it",
-                stacklevel=1,
-            )
+    def _save_to_state_dict(self, state: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        if self._carries_table():
+            copies = copy_rows(self._gradient.job, self.table, self._state_dict_limit)
+            state[prefix + _IDS], state[prefix + ROWS] = copies
 
     def _load_from_state_dict(
         self,
@@ -130,11 +143,34 @@ class TableModule(Handle, nn.Module):
         unexpected: list[str],
         errors: list[str],
     ) -> None:
-        unexpected.extend(key for key in state if key.startswith(prefix))
+        for hook in self._load_state_dict_pre_hooks.values():
+            hook(state, prefix, metadata, strict, missing, unexpected, errors)
+        keys = [prefix + _IDS, prefix + ROWS]
+        unexpected.extend(key for key in state if key.startswith(prefix) and key not in keys)
+        absent = [key for key in keys if key not in state]
+        if not absent:
+            load_rows(self._gradient.job, self.table, *(state[key] for key in keys))
+        elif len(absent) == 1:
+            errors.append(f'"{keys[0]}" and "{keys[1]}" can only be loaded together')
+        elif self._carries_table():
+            missing.extend(absent)
 
 
 def table_modules(module: nn.Module) -> list[TableModule]:
     return [each for each in module.modules() if isinstance(each, TableModule)]
+
+
+def configure_state_dict(
+    module: nn.Module, *, tables: bool = True, limit: int = DEFAULT_LIMIT
+) -> None:
+    """Says what state dicts hold of the tables within `module`, a SparseOptimizer's included.
+
+    With `tables=False` they hold nothing, and loading does not miss it. Otherwise state_dict()
+    raises for a table that has more than `limit` bytes of ids and weights.
+    """
+    limit = _arguments.count(limit, "limit")
+    for each in table_modules(module):
+        each._is_in_state_dict, each._state_dict_limit = tables, limit
 
 
 def dense_parameters(module: nn.Module) -> Iterator[nn.Parameter]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
@@ -15,14 +14,13 @@ from hotrow.errors import InvalidArgument
 from hotrow.initializers import Initializer, Normal
 from hotrow.table import Lookup, RowPolicy
 from hotrow.torch._compile import uncompiled
+from hotrow.torch._contents import Progress, replace_with_matrix
 from hotrow.torch._gradients import Selection
 from hotrow.torch._lookup import TableModule, as_int64, look_up
 from hotrow.torch._workers import on_first_rank
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
-
-_PRETRAINED_FLOATS_PER_CALL = 2**24
 
 # Turns the rows of a selection into a module's output.
 Finish = Callable[[Tensor], Tensor]
@@ -94,34 +92,35 @@ class _Embedding(TableModule):
     ) -> Self:
         """Gives id i the row embeddings[i]. Every worker calls it, and rank 0's rows count.
 
-        A table that has been trained already keeps its rows, as when a job restarts.
+        They replace all that the table held, so a job that restarts resumes after this call. It
+        raises if another job is training the table.
         """
         weights = torch.as_tensor(embeddings).detach()
         if weights.dim() != 2:
             raise InvalidArgument(f"embeddings must be 2-D, not of shape {tuple(weights.shape)}")
         options = {"num_embeddings": len(weights), "device": weights.device, **options}
         module = cls(client, name, weights.shape[1], *arguments, **options)
-        if not on_first_rank(client, lambda progress: module._load(weights, progress)):
-            warnings.warn(f"table '{name}' has been trained, so it keeps its rows", stacklevel=2)
+        on_first_rank(client, lambda progress: module._load(weights, progress))
         return module.requires_grad_(not freeze)
 
     def extra_repr(self) -> str:
         padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
         return f"{self.table.name!r}, {self.embedding_dim}{padding}"
 
-    def _load(self, weights: Tensor, progress: Callable[[], None]) -> bool:
-        if self.table.stats().steps != 0:
-            return False
-        count = _PRETRAINED_FLOATS_PER_CALL // self.embedding_dim
-        firsts = range(0, len(weights), count)
-        if not all(weights[first : first + count].isfinite().all() for first in firsts):
-            raise InvalidArgument(f"table '{self.table.name}': embeddings hold NaN or Inf")
-        self.table.reserve(len(weights))
-        for first in firsts:
-            rows = weights[first : first + count].cpu()
-            self.table.assign(torch.arange(first, first + len(rows), device="cpu"), rows)
-            progress()
-        return True
+    def _load(self, weights: Tensor, progress: Progress) -> None:
+        if self._was_restored():
+            raise InvalidArgument(
+                f"table '{self.table.name}' has trained rows from a checkpoint, which "
+                "from_pretrained would replace. Build the model before you restore, or call the "
+                "table's clear() first"
+            )
+        replace_with_matrix(self.table, weights, progress)
+
+    def _was_restored(self) -> bool:
+        """On shards that began with this client, steps that it did not take are a checkpoint's."""
+        client = self.table.client
+        has_own_shards = client.transport == "embedded" or client._ending.hosted is not None
+        return has_own_shards and not self._has_had_optimizer() and self.table.stats().steps != 0
 
     def _keys(self, ids: Tensor) -> Tensor:
         return as_int64(ids, f"table '{self.table.name}': ids")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import fields
+from dataclasses import dataclass, fields
 from typing import Any, get_args, overload
 
 import torch
@@ -16,21 +16,35 @@ from hotrow.client import PushResult
 from hotrow.errors import InvalidArgument
 from hotrow.optimizers import FTRL, Optimizer, WeightDecay
 from hotrow.torch._compile import uncompiled
+from hotrow.torch._contents import replace_state
 from hotrow.torch._ddp import PauseHook
 from hotrow.torch._gradients import Job, TableGradient
 from hotrow.torch._lookup import TableModule, table_modules
+from hotrow.torch._state_dict import copy_state, has_state, state_loader
 
 # The options of hotrow's optimizers, and those that only PyTorch's have.
 _FIXED_OPTIONS = {field.name for kind in get_args(Optimizer) for field in fields(kind)} - {"lr"}
 _FIXED_OPTIONS |= {"optimizer", "betas", "dampening", "lr_decay", "maximize"}
 
 
+@dataclass(frozen=True)
+class _Member:
+    """What a SparseOptimizer was given of one table."""
+
+    optimizer: Optimizer
+    modules: list[TableModule]
+
+    @property
+    def is_in_state_dict(self) -> bool:
+        return any(module._carries_table() for module in self.modules)
+
+
 class SparseOptimizer(torch.optim.Optimizer, Joinable):
     """Applies `optimizer` to the tables within some modules, at step() and nowhere else.
 
     As with parameters, they can come in groups: {"params": modules, "lr": ..., "optimizer": ...}.
-    Only a group's "lr" can change later. The rest of the state is with the rows, so state_dict()
-    lacks it, and a new SparseOptimizer goes on with it.
+    Only a group's "lr" can change later. The state is kept with the rows. It starts afresh for a
+    module that an earlier SparseOptimizer has stepped, and is otherwise the table's.
     """
 
     # Other optimizers pass over the parameters that stand for tables.
@@ -44,6 +58,7 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
         Joinable.__init__(self)
         self._default = _checked(optimizer)
         self._stepped: dict[Job, list[TableGradient]] = {}
+        self._members: dict[TableGradient, _Member] = {}
         # That of the last step. Only a quorum refuses one.
         self.last_push: PushResult | None = None
         listed = _listed(modules)
@@ -64,6 +79,9 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
         parameters = [gradient.parameter for gradient in gradients]
         super().add_param_group({"lr": optimizer.lr, **group, "params": parameters})
         for gradient in gradients:
+            own = [module for module in modules if module._gradient is gradient]
+            self._members[gradient] = _Member(optimizer, own)
+            _forget_earlier_optimizer(gradient, self._members[gradient])
             gradient.is_penalized = _has_penalty(optimizer)
             gradient.stepped_with = self._stepped.setdefault(gradient.job, [])
             gradient.stepped_with.append(gradient)
@@ -89,6 +107,9 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
         }
         for job, gradients in self._stepped.items():
             self.last_push = job.push([(gradient, rates[gradient]) for gradient in gradients])
+        for member in self._members.values():
+            for module in member.modules:
+                vars(module)["_has_been_stepped"] = True  # This is quicker than Module's setattr.
         return loss
 
     @uncompiled
@@ -97,6 +118,44 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
         for gradients in self._stepped.values():
             for gradient in gradients:
                 gradient.discard()
+
+    @uncompiled
+    def state_dict(self) -> dict[str, Any]:
+        """Its "state" has a copy of each table's. One rank can call it alone."""
+        try:
+            for gradient, member in self._members.items():
+                if member.is_in_state_dict:
+                    self.state[gradient.parameter] = self._copy_state(gradient)
+            return super().state_dict()
+        finally:
+            self.state.clear()
+
+    def _copy_state(self, gradient: TableGradient) -> dict[str, Any]:
+        member = self._members[gradient]
+        limit = max(module._state_dict_limit for module in member.modules)
+        return copy_state(gradient.job, gradient.table, member.optimizer, limit)
+
+    @uncompiled
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Every rank calls it, before or after the model's. It leaves the rows' weights alone."""
+        numbers = [number for group in state_dict["param_groups"] for number in group["params"]]
+        if len(numbers) != len(self._members):
+            raise InvalidArgument(
+                f"the state dict is for {len(numbers)} tables, and not {len(self._members)}"
+            )
+        loaders = []
+        for number, (gradient, member) in zip(numbers, self._members.items(), strict=True):
+            if (entry := state_dict["state"].get(number)) is not None:
+                loaders.append(state_loader(gradient.job, gradient.table, member.optimizer, entry))
+            elif member.is_in_state_dict and has_state(member.optimizer):
+                raise InvalidArgument(
+                    f"the state dict lacks the optimizer state of table '{gradient.table.name}'; "
+                    "hotrow.torch.configure_state_dict(model, tables=False) does without it"
+                )
+        # PyTorch would turn the ids into floats.
+        super().load_state_dict({**state_dict, "state": {}})
+        for load in loaders:
+            load()
 
     def join_hook(self, **options: Any) -> JoinHook:
         return PauseHook(self._stepped, self, JoinHook())
@@ -114,6 +173,16 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
     @property
     def join_process_group(self) -> Any:
         return dist.group.WORLD
+
+
+def _forget_earlier_optimizer(gradient: TableGradient, member: _Member) -> None:
+    """The ranks need not meet for this, since no step is applied without rank 0's push."""
+    is_stale = any(module._has_been_stepped for module in member.modules)
+    if is_stale and has_state(member.optimizer) and gradient.job.client.rank == 0:
+        gradient.job.catch_up()
+        replace_state(gradient.table, None, 0, lambda: None)
+    for module in member.modules:
+        module._has_been_stepped = False
 
 
 def _checked(optimizer: Any) -> Optimizer:

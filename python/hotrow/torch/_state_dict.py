@@ -1,0 +1,114 @@
+"""A table's entries in the state dicts of its modules and of its optimizer.
+
+One rank can take them alone. Loading changes the rows for all ranks, so all take part in it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from typing import Any
+
+from torch import Tensor
+
+from hotrow import _arguments
+from hotrow.errors import InvalidArgument, Timeout
+from hotrow.optimizers import SGD, Optimizer
+from hotrow.table import Table
+from hotrow.torch._contents import Progress, Records, replace_rows, replace_state
+from hotrow.torch._gradients import Job
+from hotrow.torch._workers import on_first_rank
+
+# The bytes of ids and weights that a table may have, unless its module is given another limit.
+DEFAULT_LIMIT = 2**30
+
+
+def copy_rows(job: Job, table: Table, limit: int) -> tuple[Tensor, Tensor]:
+    """Ids and rows on the host, as they are after this worker's last step."""
+    job.catch_up()
+    _require_within(table, limit)
+    return Records.scanned(table.scan(), table.dim).tensors()
+
+
+def load_rows(job: Job, table: Table, ids: object, values: object) -> None:
+    rows = Records.checked(ids, values, f"table '{table.name}': the rows")
+    if rows.width != table.dim:
+        raise InvalidArgument(f"table '{table.name}' has dim {table.dim}, not {rows.width}")
+    _load_together(job, table, rows, table.scan, lambda p: replace_rows(table, rows, p))
+
+
+def copy_state(job: Job, table: Table, optimizer: Optimizer, limit: int) -> dict[str, Any]:
+    """The entry has no "ids" or "state" if the optimizer keeps nothing for a row."""
+    job.catch_up()
+    entry = {"optimizer": _describe(optimizer), "step": table.stats().steps}
+    if has_state(optimizer):
+        _require_within(table, limit)
+        entry["ids"], entry["state"] = Records.scanned(table.scan_state(), 0).tensors()
+    return entry
+
+
+def state_loader(
+    job: Job, table: Table, optimizer: Optimizer, entry: Mapping[str, Any]
+) -> Callable[[], None]:
+    """Checks an entry from copy_state, and returns what loads it."""
+    if (saved := entry.get("optimizer")) != (own := _describe(optimizer)):
+        raise InvalidArgument(f"table '{table.name}' has {own}, but the state is of {saved}")
+    steps = _arguments.count(entry.get("step"), f"table '{table.name}': the state's step")
+    state = None
+    if has_state(optimizer):
+        what = f"table '{table.name}': the state"
+        state = Records.checked(entry.get("ids"), entry.get("state"), what)
+    return lambda: _load_together(
+        job, table, state, table.scan_state, lambda p: replace_state(table, state, steps, p)
+    )
+
+
+def has_state(optimizer: Optimizer) -> bool:
+    return not isinstance(optimizer, SGD) or optimizer.momentum != 0
+
+
+def _describe(optimizer: Optimizer) -> dict[str, Any]:
+    """All but its rate, which is in its group, in a form that torch.load takes."""
+    options = asdict(optimizer)
+    del options["lr"]
+    return {"kind": type(optimizer).__name__, **options}
+
+
+def _require_within(table: Table, limit: int) -> None:
+    if (size := len(table) * (8 + 4 * table.dim)) > limit:
+        raise InvalidArgument(
+            f"table '{table.name}' has {size:,} bytes of ids and weights, and state_dict() takes "
+            f"at most {limit:,}. Save it with hotrow.torch.save, or have "
+            "hotrow.torch.configure_state_dict raise the limit or leave the tables out"
+        )
+
+
+def _load_together(
+    job: Job,
+    table: Table,
+    records: Records | None,
+    scan: Callable[[], Any],
+    load: Callable[[Progress], None],
+) -> None:
+    """Rank 0 loads its records, and each other rank makes sure that its own agree.
+
+    They need not have the same ids, since one rank may pull new ones while another takes its copy.
+    """
+    checksum = records.checksum() if records is not None and job.is_shared else None
+
+    def work(progress: Progress) -> int | None:
+        load(progress)
+        return checksum
+
+    try:
+        loaded = on_first_rank(job.client, work)
+    except Timeout as error:
+        raise Timeout(
+            f"{error}. Table '{table.name}' is the same for all ranks, so every rank must call "
+            "load_state_dict()"
+        ) from None
+    if records is not None and loaded != checksum and records.contradicts(scan()):
+        raise InvalidArgument(
+            f"table '{table.name}' is the same for all ranks, but rank {job.client.rank} has loaded "
+            "another state dict than rank 0"
+        )
