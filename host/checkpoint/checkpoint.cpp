@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "host/checkpoint/series.h"
 #include "host/core/parse.h"
 
 namespace hotrow::checkpoint {
@@ -29,6 +30,18 @@ Link open_parent(const Storage& storage, const Link& child, const Parent& wanted
     }
   }
   return parent;
+}
+
+// A checkpoint that was saved with no step has its version for one, in a folder of any name. Those
+// from before `is_in_series` are known to have had a step only where the two differ.
+void require_own_step(const Link& link) {
+  const Manifest& manifest = link.manifest;
+  const std::optional<std::uint64_t> named = step_of(link.folder.path());
+  const bool had_step = manifest.is_in_series || manifest.step != manifest.version;
+  if (!had_step || !named || *named == manifest.step) return;
+  throw DataLoss(fmt::format("{} holds the checkpoint of step {}, which belongs in a folder {}",
+                             link.folder.path().string(), manifest.step,
+                             step_folder(manifest.step)));
 }
 
 }  // namespace
@@ -88,6 +101,7 @@ void walk_chain(const Storage& storage, const Path& path,
   if (!folder) throw InvalidArgument("there is no checkpoint at " + path.string());
   Link link = open_link(*folder);
   for (std::uint32_t increments = 0; increments <= kMaxIncrements; ++increments) {
+    require_own_step(link);
     visit(link);
     if (!link.manifest.parent) return;
     link = open_parent(storage, link, *link.manifest.parent);
@@ -95,10 +109,9 @@ void walk_chain(const Storage& storage, const Path& path,
   throw DataLoss(path.string() + " builds on too many others");
 }
 
-CheckpointInfo info_of(const Link& link) {
-  const Manifest& manifest = link.manifest;
-  return {link.folder.path(), manifest.step, manifest.parent.value_or(Parent{}).folder,
-          manifest.bytes(), manifest.metadata};
+CheckpointInfo info_of(const Path& folder, const Manifest& manifest) {
+  return {folder, manifest.step, manifest.parent.value_or(Parent{}).folder, manifest.bytes(),
+          manifest.metadata};
 }
 
 Checkpoint::Checkpoint(const Storage& storage, const Path& path) {

@@ -33,7 +33,10 @@ Link open_link(const Folder& folder);
 // Visits the checkpoint at a resolved path, then its parent, and so on.
 void walk_chain(const Storage& storage, const Path& path,
                 const std::function<void(const Link&)>& visit);
-CheckpointInfo info_of(const Link& link);
+CheckpointInfo info_of(const Path& folder, const Manifest& manifest);
+inline CheckpointInfo info_of(const Link& link) {
+  return info_of(link.folder.path(), link.manifest);
+}
 
 class Checkpoint {
  public:

@@ -10,10 +10,13 @@ namespace hotrow::checkpoint {
 inline constexpr const char* kExportName = "model.safetensors";
 inline constexpr std::string_view kKeysSuffix = "/keys";
 inline constexpr std::string_view kVectorsSuffix = "/vectors";
-// Variables and metadata that only training needs. Exports leave them out.
+// The entry of an export's metadata by which it is known for hotrow's.
+inline constexpr const char* kExportMark = "hotrow.export";
+// Variables, attachments and metadata that only training needs. Exports leave them out.
 inline constexpr std::string_view kTrainingPrefix = "training/";
 
 // Writes one safetensors file, in the folder `destination` unless that names one. Returns its path.
+// Throws InvalidArgument if anything but an earlier export is there.
 std::string export_weights(const Checkpoint& checkpoint, const std::string& destination,
                            Precision precision);
 

@@ -16,6 +16,27 @@ ElementType float_type(Precision precision) {
   return precision == Precision::kFloat16 ? ElementType::kF16 : ElementType::kBF16;
 }
 
+bool is_for_training(const std::string& name) { return name.starts_with(kTrainingPrefix); }
+
+bool is_export(const File& file) {
+  if (file.size() == 0) return false;
+  const Buffer mapped = file.map();
+  try {
+    return parse_header({mapped.data(), mapped.size()}).metadata.contains(kExportMark);
+  } catch (const InvalidArgument&) {
+    return false;
+  }
+}
+
+void require_replaceable(const Folder& folder, const std::string& name) {
+  if (std::ranges::count(folder.list(), name) == 0) return;
+  const std::optional<File> file = folder.find_file(name);
+  require(file && is_export(*file),
+          "{} is not known for an export of hotrow's, so it is not replaced: remove it, or choose "
+          "another destination",
+          (folder.path() / name).string());
+}
+
 class Exporter {
  public:
   Exporter(const Checkpoint& checkpoint, const File& file, Precision precision)
@@ -26,18 +47,24 @@ class Exporter {
     std::vector<PartRef> parts;
     for (const Link& link : std::views::reverse(checkpoint_.chain())) {
       for (const Part& part : link.manifest.parts) {
-        if (part.kind != PartKind::kVariables || &link == &checkpoint_.own())
+        if (has_keys(part.kind) ||
+            (&link == &checkpoint_.own() &&
+             !std::ranges::all_of(part.pieces, is_for_training, &Piece::name)))
           parts.push_back({&link, &part});
       }
     }
     for (PartStream stream(parts, BufferPool()); !stream.has_ended();) {
       const auto [link, part] = stream.upcoming();
       for (const auto& [piece, records] : stream.next()) {
-        if (part->kind != PartKind::kVariables) {
+        if (has_keys(part->kind)) {
           if (is_sightings(piece.name)) continue;
           write_rows(piece.name, unseen(piece.name, records, link->manifest.parent.has_value()));
-        } else if (!piece.name.starts_with(kTrainingPrefix)) {
+        } else if (is_for_training(piece.name)) {
+          continue;
+        } else if (part->kind == PartKind::kVariables) {
           write_elements(piece.name, piece.first, records.weights);
+        } else {
+          write_attached(piece, records.weights);
         }
       }
     }
@@ -68,14 +95,20 @@ class Exporter {
           {name + std::string(kVectorsSuffix), float_type(precision_), {rows, table.spec.dim}});
     }
     for (const auto& [name, variable] : manifest.variables) {
-      if (name.starts_with(kTrainingPrefix)) continue;
+      if (is_for_training(name)) continue;
       const bool is_float = variable.dtype == DType::kFloat32;
       tensors.push_back(
           {name, is_float ? float_type(precision_) : element_type(variable.dtype), variable.shape});
     }
+    for (const auto& [name, attachment] : manifest.attachments) {
+      if (is_for_training(name)) continue;
+      const bool is_float = attachment.type == ElementType::kF32;
+      tensors.push_back(
+          {name, is_float ? float_type(precision_) : attachment.type, attachment.shape});
+    }
     Metadata metadata = manifest.metadata;
-    std::erase_if(metadata,
-                  [](const auto& entry) { return entry.first.starts_with(kTrainingPrefix); });
+    metadata[kExportMark] = "1";
+    std::erase_if(metadata, [](const auto& entry) { return is_for_training(entry.first); });
     const std::string header = make_header(tensors, metadata);
     file_.write(0, std::as_bytes(std::span(header)));
     for (const TensorInfo& tensor : tensors) tensors_[tensor.name] = tensor;
@@ -99,6 +132,18 @@ class Exporter {
     written += records.size();
   }
 
+  // Its bytes stay as they are, unless they are float32.
+  void write_attached(const Piece& piece, const Buffer& bytes) const {
+    if (checkpoint_.manifest().attachments.at(piece.name).type != ElementType::kF32) {
+      return file_.write(tensors_.at(piece.name).offset + piece.first,
+                         {bytes.data(), bytes.size()});
+    }
+    // A piece starts wherever the one before it ended in its file.
+    const Buffer aligned = allocate_host(bytes.size());
+    std::copy_n(bytes.data(), bytes.size(), aligned.data());
+    write_elements(piece.name, piece.first / sizeof(float), aligned);
+  }
+
   void write_elements(const std::string& name, std::uint64_t first, const Buffer& values) const {
     const TensorInfo& tensor = tensors_.at(name);
     const std::uint64_t offset = tensor.offset + first * size_of(tensor.type);
@@ -108,9 +153,10 @@ class Exporter {
     std::vector<std::uint16_t> narrowed(values.size() / sizeof(float));
     with_narrow_format(precision_, [&](auto format) {
       for (std::size_t i = 0; i < narrowed.size(); ++i) {
-        narrowed[i] = format.narrow(values.as<float>()[i]);
-        require(non_finite(format.widen(narrowed[i])) == 0, "'{}' holds {}, which {} cannot", name,
-                values.as<float>()[i], name_of(tensor.type));
+        const float value = values.as<float>()[i];
+        narrowed[i] = format.narrow(value);
+        require(non_finite(format.widen(narrowed[i])) == 0 || non_finite(value) != 0,
+                "'{}' holds {}, which {} cannot", name, value, name_of(tensor.type));
       }
     });
     file_.write(offset, std::as_bytes(std::span(narrowed)));
@@ -135,6 +181,7 @@ std::string export_weights(const Checkpoint& checkpoint, const std::string& dest
   require(!has_file_prefix(path.filename()), "{} is a name for a checkpoint's part", path.string());
   const bool has_folder = storage.find(path.parent_path()).has_value();
   const Folder folder = storage.create(path.parent_path());
+  require_replaceable(folder, path.filename());
   const std::string draft =
       fmt::format("{}.{:08x}.tmp", path.filename().string(), unpredictable_bits() >> 32);
   try {
@@ -142,6 +189,7 @@ std::string export_weights(const Checkpoint& checkpoint, const std::string& dest
     Exporter(checkpoint, file, precision).run();
     file.sync();
     file.close();
+    require_replaceable(folder, path.filename());  // One may have appeared meanwhile.
     folder.rename(draft, path.filename());
   } catch (...) {
     folder.remove_file(draft);

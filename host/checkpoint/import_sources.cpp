@@ -50,6 +50,7 @@ ForeignModel read_safetensors(const File& file, const std::string& unnamed_table
     log_warning(problem + ", so it is left out");
   }
   ForeignModel model{.metadata = header.metadata};
+  model.metadata.erase(kExportMark);
   for (const auto& [name, tensor] : header.tensors) {
     model.variables[name] = {fmt::format("'{}' in {}", name, file.path().string()), tensor.type,
                              tensor.shape, mapped.slice(tensor.offset, tensor.bytes())};

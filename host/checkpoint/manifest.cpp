@@ -9,28 +9,47 @@
 namespace hotrow::checkpoint {
 namespace {
 
+bool is_listed(const Manifest& manifest, PartKind kind, const std::string& name) {
+  if (kind == PartKind::kAttachments) return manifest.attachments.contains(name);
+  return has_keys(kind) ? manifest.tables.contains(name) : manifest.variables.contains(name);
+}
+
 void validate_part(const Manifest& manifest, const Part& part) {
   require(is_plain_name(part.file), "'{}' is not a name for a part", part.file);
   require(part.bytes <= kMaxPartBytes, "part {} is larger than {} bytes", part.file, kMaxPartBytes);
   require(part.shard < manifest.shards.count, "part {} is from no shard", part.file);
   for (const Piece& piece : part.pieces) {
-    const bool is_known = part.kind == PartKind::kVariables
-                              ? manifest.variables.contains(piece.name)
-                              : manifest.tables.contains(piece.name);
-    require(is_known, "part {} holds '{}', which is not listed", part.file, piece.name);
+    require(is_listed(manifest, part.kind, piece.name), "part {} holds '{}', which is not listed",
+            part.file, piece.name);
     require(piece.count != 0 && piece.count <= part.bytes, "part {} cannot hold {} of '{}'",
             part.file, piece.count, piece.name);
+    require(part.kind != PartKind::kAttachments ||
+                piece.count % size_of(manifest.attachments.at(piece.name).type) == 0,
+            "part {} splits an element of '{}'", part.file, piece.name);
   }
 }
 
-// Each variable's pieces must lie end to end, and a full checkpoint must have every row.
+// The counts of an array's pieces, by their first elements.
+using Stretches = std::multimap<std::uint64_t, std::uint64_t>;
+
+// How far the pieces reach. Throws unless they lie end to end.
+std::uint64_t end_of(const Stretches& stretches, const char* kind, const std::string& name) {
+  std::uint64_t end = 0;
+  for (const auto& [first, count] : stretches) {
+    require(first == end, "the pieces of {} '{}' do not join up", kind, name);
+    end += count;
+  }
+  return end;
+}
+
+// Each variable and attachment must be whole, and a full checkpoint must have every row.
 void validate_coverage(const Manifest& manifest) {
   std::map<std::string, std::uint64_t> rows;
-  std::map<std::string, std::multimap<std::uint64_t, std::uint64_t>> stretches;
+  std::map<PartKind, std::map<std::string, Stretches>> stretches;
   for (const Part& part : manifest.parts) {
     for (const auto& [name, count, first] : part.pieces) {
       if (part.kind == PartKind::kRows) rows[name] += count;
-      if (part.kind == PartKind::kVariables) stretches[name].emplace(first, count);
+      if (!has_keys(part.kind)) stretches[part.kind][name].emplace(first, count);
     }
   }
   for (const auto& [name, table] : manifest.tables) {
@@ -38,13 +57,14 @@ void validate_coverage(const Manifest& manifest) {
             "table '{}' has {} rows, but its parts have {}", name, table.stats.rows, rows[name]);
   }
   for (const auto& [name, variable] : manifest.variables) {
-    std::uint64_t end = 0;
-    for (const auto& [first, count] : stretches[name]) {
-      require(first == end, "the pieces of variable '{}' do not join up", name);
-      end += count;
-    }
+    const std::uint64_t end = end_of(stretches[PartKind::kVariables][name], "variable", name);
     require(end == element_count(variable.shape), "variable '{}' has values for {} of {} elements",
             name, end, element_count(variable.shape));
+  }
+  for (const auto& [name, attachment] : manifest.attachments) {
+    const std::uint64_t end = end_of(stretches[PartKind::kAttachments][name], "attachment", name);
+    require(end == attachment.bytes(), "attachment '{}' has {} of {} bytes", name, end,
+            attachment.bytes());
   }
 }
 
@@ -57,6 +77,16 @@ void validate_variable(const std::string& name, const SavedVariable& variable) {
 
 }  // namespace
 
+SavedAttachment saved_attachment(const std::string& name, const std::string& dtype,
+                                 const Shape& shape) {
+  validate_name(name, "saved array");
+  const std::optional<ElementType> type = type_named(dtype);
+  if (!type)
+    throw InvalidArgument(fmt::format("attachment '{}' has an unknown dtype, '{}'", name, dtype));
+  element_count(shape);
+  return {*type, shape};
+}
+
 std::uint64_t Manifest::bytes() const {
   std::uint64_t total = 0;
   for (const Part& part : parts) total += part.bytes;
@@ -66,6 +96,7 @@ std::uint64_t Manifest::bytes() const {
 void Manifest::merge(const Manifest& other) {
   version = std::max(version, other.version);
   parts.insert(parts.end(), other.parts.begin(), other.parts.end());
+  attachments.insert(other.attachments.begin(), other.attachments.end());
   for (const auto& [name, theirs] : other.tables) {
     const auto [entry, is_new] = tables.emplace(name, theirs);
     if (is_new) continue;
@@ -86,7 +117,10 @@ std::vector<Column> columns_of(const Manifest& manifest, PartKind kind, const Pi
   using enum ElementType;
   const auto count = static_cast<std::int64_t>(piece.count);
   std::vector<Column> columns;
-  if (kind == PartKind::kVariables) {
+  if (kind == PartKind::kAttachments) {
+    const std::string name = fmt::format("attachments/{}/{}/bytes", piece.name, piece.first);
+    columns = {{{name, kU8, {count}}, &Records::weights}};
+  } else if (kind == PartKind::kVariables) {
     const SavedVariable& variable = manifest.variables.at(piece.name);
     const std::string prefix = fmt::format("variables/{}/{}/", piece.name, piece.first);
     columns = {{{prefix + "values", element_type(variable.dtype), {count}}, &Records::weights},

@@ -13,7 +13,8 @@
 namespace hotrow::checkpoint {
 
 // Change it with the files' meaning, the shard hash or an initializer, and keep reading the old.
-inline constexpr std::uint32_t kFormatVersion = 1;
+// A checkpoint names the earliest format that can hold it, so that more versions can open it.
+inline constexpr std::uint32_t kLatestFormat = 2;
 inline constexpr const char* kManifestName = "manifest.json";
 inline constexpr std::uint64_t kMaxManifestBytes = std::uint64_t{256} << 20;
 inline constexpr std::uint64_t kMaxPartBytes = std::uint64_t{128} << 20;
@@ -36,9 +37,21 @@ struct SavedVariable {
   std::uint32_t slots() const { return optimizer ? slot_count(optimizer->kind) : 0; }
 };
 
-enum class PartKind : std::uint8_t { kRemovals, kRows, kVariables };
+struct SavedAttachment {
+  ElementType type = ElementType::kU8;
+  Shape shape;
 
-// `count` keys of a table, or that many of a variable's elements from the `first`.
+  std::uint64_t bytes() const { return element_count(shape) * size_of(type); }
+};
+// Throws InvalidArgument for one that a checkpoint cannot hold.
+SavedAttachment saved_attachment(const std::string& name, const std::string& dtype,
+                                 const Shape& shape);
+
+enum class PartKind : std::uint8_t { kRemovals, kRows, kVariables, kAttachments };
+constexpr bool has_keys(PartKind kind) { return kind <= PartKind::kRows; }
+
+// `count` keys of a table. Or that many of a variable's elements, or of an attachment's bytes, from
+// the `first`.
 struct Piece {
   std::string name;
   std::uint64_t count = 0;
@@ -71,14 +84,17 @@ struct Manifest {
   std::map<std::string, SavedTable> tables{};
   std::map<std::string, SavedVariable> variables{};
   std::vector<Part> parts{};
+  std::map<std::string, SavedAttachment> attachments{};
+  // Whether its folder was named for its step.
+  bool is_in_series = false;
 
   std::uint64_t bytes() const;
   // Takes in what another shard wrote of the same checkpoint.
   void merge(const Manifest& other);
 };
 
-// A piece's tensor, and which of its buffers holds that. A variable's values count as its weights,
-// and its state is slot after slot.
+// A piece's tensor, and which of its buffers holds that. A variable's values and an attachment's
+// bytes count as weights, and a variable's state is slot after slot.
 struct Column {
   TensorInfo tensor;
   Buffer Records::* buffer;

@@ -37,7 +37,7 @@ constexpr std::array kPrecisionNames = {"float32", "float16", "bfloat16"};
 constexpr std::array kEvictionNames = {"none", "lru", "lfu"};
 constexpr std::array kDTypeNames = {"float32", "int32", "int64"};
 constexpr std::array kShardingNames = {"hash", "modulo"};
-constexpr std::array kPartKindNames = {"removals", "rows", "variables"};
+constexpr std::array kPartKindNames = {"removals", "rows", "variables", "attachments"};
 
 template <class Enum>
 const char* name_in(std::span<const char* const> names, Enum value) {
@@ -167,7 +167,7 @@ Json write_entry(const Part& part) {
   Json pieces = Json::array();
   for (const auto& [name, count, first] : part.pieces) {
     pieces.push_back({{"name", name}, {"count", count}});
-    if (part.kind == PartKind::kVariables) pieces.back()["first"] = first;
+    if (!has_keys(part.kind)) pieces.back()["first"] = first;
   }
   return {{"file", part.file},
           {"kind", name_in(kPartKindNames, part.kind)},
@@ -185,8 +185,8 @@ Part read_entry(const Parsed& json) {
             whole(json, "bytes"),
             from_hex(json.at("checksum"))};
   for (const Parsed& piece : json.at("pieces")) {
-    part.pieces.push_back({piece.at("name"), whole(piece, "count"),
-                           part.kind == PartKind::kVariables ? whole(piece, "first") : 0});
+    part.pieces.push_back(
+        {piece.at("name"), whole(piece, "count"), has_keys(part.kind) ? 0 : whole(piece, "first")});
   }
   return part;
 }
@@ -206,6 +206,12 @@ Manifest read_fields(const Parsed& json) {
   for (const Parsed& variable : json.at("variables")) {
     manifest.variables[variable.at("name")] = read_variable(variable);
   }
+  for (const Parsed& attachment : json.value("attachments", Parsed::array())) {
+    const std::string name = attachment.at("name");
+    manifest.attachments[name] =
+        saved_attachment(name, attachment.at("dtype"), attachment.at("shape").get<Shape>());
+  }
+  manifest.is_in_series = json.value("in_series", false);
   for (const Parsed& part : json.at("parts")) manifest.parts.push_back(read_entry(part));
   return manifest;
 }
@@ -220,9 +226,10 @@ std::string first_line_for(std::string_view rest) {
 std::string to_json(const Manifest& manifest) {
   const std::optional<Parent>& parent = manifest.parent;
   Json json{{"format", kFormatName},
-            {"format_version", kFormatVersion},
+            {"format_version", manifest.attachments.empty() ? 1 : 2},
             {"id", hex(manifest.id)},
             {"step", manifest.step},
+            {"in_series", manifest.is_in_series},
             {"version", manifest.version},
             {"shards", manifest.shards.count},
             {"sharding", name_in(kShardingNames, manifest.shards.sharding)},
@@ -234,6 +241,10 @@ std::string to_json(const Manifest& manifest) {
   for (const auto& [name, table] : manifest.tables) json["tables"].push_back(write_table(table));
   for (const auto& [name, variable] : manifest.variables) {
     json["variables"].push_back(write_variable(name, variable));
+  }
+  for (const auto& [name, attachment] : manifest.attachments) {
+    json["attachments"].push_back(
+        {{"name", name}, {"dtype", name_of(attachment.type)}, {"shape", attachment.shape}});
   }
   for (const Part& part : manifest.parts) json["parts"].push_back(write_entry(part));
   const std::string rest = json.dump(1).substr(1) + '\n';
@@ -250,12 +261,12 @@ Manifest from_json(std::string_view text, const std::string& path) {
     require_shallow_json(text);
     const Parsed json = Parsed::parse(text);
     format = whole(json, "format_version");
-    if (format == kFormatVersion) return read_fields(json);
+    if (format >= 1 && format <= kLatestFormat) return read_fields(json);
   } catch (const std::exception& error) {
     throw DataLoss(path + " is malformed: " + error.what());
   }
-  throw InvalidArgument(fmt::format("{} has format {}, and this hotrow reads only format {}", path,
-                                    format, kFormatVersion));
+  throw InvalidArgument(fmt::format("{} has format {}, and this hotrow reads only formats 1 to {}",
+                                    path, format, kLatestFormat));
 }
 
 }  // namespace hotrow::checkpoint

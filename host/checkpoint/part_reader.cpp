@@ -14,19 +14,19 @@ constexpr std::size_t kBlock = Checksum::kBlockBytes;
 // A part's file, which has matched its checksum.
 class CheckedFile {
  public:
-  CheckedFile(const File& file, const Part& part, const BufferPool& pool)
-      // In few sizes, so that the pool keeps few buffers.
-      : bytes_(pool.acquire(std::bit_ceil(part.bytes)).slice(0, part.bytes)) {
-    const std::size_t read = file.read_directly({bytes_.data(), bytes_.size()});
+  // `fill` is called with each block and its offset, just before the block is looked at.
+  template <class Fill>
+  CheckedFile(Buffer bytes, const Part& part, const Path& path, const Fill& fill)
+      : bytes_(std::move(bytes)) {
     Checksum checksum;
     for (std::size_t offset = 0; offset < bytes_.size(); offset += kBlock) {
       const std::span block(bytes_.data() + offset, std::min(kBlock, bytes_.size() - offset));
-      if (offset + block.size() > read) file.read(offset, block);
+      fill(offset, block);
       checksum.add(block);
       if (!is_finite(offset, offset + block.size())) suspects_.push_back(offset);
     }
     if (checksum.value() != part.checksum) {
-      throw DataLoss(file.path().string() + " is damaged: it does not match its checksum");
+      throw DataLoss(path.string() + " is damaged: it does not match its checksum");
     }
   }
 
@@ -58,26 +58,43 @@ class CheckedFile {
   std::vector<std::size_t> suspects_;
 };
 
-}  // namespace
-
-std::vector<LoadedPiece> read_part(PartRef source, const BufferPool& pool) {
-  const Part& part = *source.part;
-  const File file = source.link->open(part);
-  const CheckedFile checked(file, part, pool);
+std::vector<LoadedPiece> pieces_of(const CheckedFile& checked, const Manifest& manifest,
+                                   const Part& part, const Path& path) {
   try {
     const Header header = checked.header();
     std::vector<LoadedPiece> pieces;
     for (const Piece& piece : part.pieces) {
       Records records;
-      for (const auto& [tensor, buffer] : columns_of(source.link->manifest, part.kind, piece)) {
+      for (const auto& [tensor, buffer] : columns_of(manifest, part.kind, piece)) {
         records.*buffer = checked.tensor(header, tensor);
       }
       pieces.push_back({piece, records});
     }
     return pieces;
   } catch (const InvalidArgument& error) {
-    throw DataLoss(file.path().string() + " is malformed: " + error.what());
+    throw DataLoss(path.string() + " is malformed: " + error.what());
   }
+}
+
+}  // namespace
+
+std::vector<LoadedPiece> read_part(PartRef source, const BufferPool& pool) {
+  const Part& part = *source.part;
+  const File file = source.link->open(part);
+  // In few sizes, so that the pool keeps few buffers.
+  const Buffer bytes = pool.acquire(std::bit_ceil(part.bytes)).slice(0, part.bytes);
+  const std::size_t read = file.read_directly({bytes.data(), bytes.size()});
+  const auto fill = [&](std::size_t offset, std::span<std::byte> block) {
+    if (offset + block.size() > read) file.read(offset, block);
+  };
+  return pieces_of({bytes, part, file.path(), fill}, source.link->manifest, part, file.path());
+}
+
+std::vector<LoadedPiece> decode_part(const Manifest& manifest, const Part& part,
+                                     const Buffer& bytes, const Path& folder) {
+  const Path path = folder / part.file;
+  const auto leave_as_is = [](std::size_t, std::span<std::byte>) {};
+  return pieces_of({bytes, part, path, leave_as_is}, manifest, part, path);
 }
 
 PartStream::PartStream(std::vector<PartRef> parts, BufferPool pool)

@@ -20,6 +20,9 @@ struct LoadedPiece {
 
 // Throws DataLoss, naming the file, unless it is exactly what the manifest says.
 std::vector<LoadedPiece> read_part(PartRef source, const BufferPool& pool);
+// The same, for the bytes of a file in `folder` that another process has read.
+std::vector<LoadedPiece> decode_part(const Manifest& manifest, const Part& part,
+                                     const Buffer& bytes, const Path& folder);
 
 // Reads the next three parts while one is being used, which keeps the disk busy between files.
 class PartStream {

@@ -29,6 +29,10 @@ void PartWriter::add_elements(const Piece& piece, const Records& values) {
   add(PartKind::kVariables, piece, values);
 }
 
+void PartWriter::add_bytes(const Piece& piece, const Buffer& bytes) {
+  add(PartKind::kAttachments, piece, {{}, bytes});
+}
+
 std::uint64_t PartWriter::max_elements(const std::string& variable) const {
   const SavedVariable& saved = manifest_.variables.at(variable);
   return kPartBytes / (hotrow::size_of(saved.dtype) * (1 + saved.slots()));
@@ -41,7 +45,7 @@ void PartWriter::add(PartKind kind, const Piece& piece, const Records& records) 
       part.pieces.size() == kMaxPieces) {
     close(kind);
   }
-  if (is_variable || part.pieces.empty() || part.pieces.back().name != piece.name) {
+  if (!has_keys(kind) || part.pieces.empty() || part.pieces.back().name != piece.name) {
     part.pieces.push_back({piece.name, 0, piece.first});
     part.chunks.emplace_back();
   }
@@ -106,8 +110,7 @@ void PartWriter::write(Part part, const std::string& header, const std::vector<B
 }
 
 void PartWriter::flush() {
-  for (const PartKind kind : {PartKind::kRemovals, PartKind::kRows, PartKind::kVariables})
-    close(kind);
+  for (std::size_t kind = 0; kind < open_.size(); ++kind) close(static_cast<PartKind>(kind));
   writer_.wait();
   manifest_.parts.insert(manifest_.parts.end(), written_.begin(), written_.end());
   written_.clear();

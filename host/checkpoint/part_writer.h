@@ -19,6 +19,7 @@ class PartWriter {
   // These keep the buffers until they are written. Keys alone are removals.
   void add_records(const std::string& table, const Records& records);
   void add_elements(const Piece& piece, const Records& values);
+  void add_bytes(const Piece& piece, const Buffer& bytes);
   // The most elements that one call may add.
   std::uint64_t max_elements(const std::string& variable) const;
 
@@ -42,7 +43,7 @@ class PartWriter {
   Folder folder_;
   Manifest& manifest_;
   std::uint32_t shard_;
-  std::array<OpenPart, 3> open_;  // by kind
+  std::array<OpenPart, 4> open_;  // by kind
   std::uint32_t closed_ = 0;
   std::vector<Part> written_;  // the writer's, while it has a task
   TaskQueue syncer_;

@@ -26,13 +26,12 @@ void add_tensor(Header& header, const std::string& name, const nlohmann::json& e
   const auto type = entry.at("dtype").get<std::string>();
   const auto [begin, end] = entry.at("data_offsets").get<std::array<std::uint64_t, 2>>();
   require(end <= file_bytes - start, "it ends before tensor '{}' does", name);
-  const auto* const known = std::ranges::find(kTypeNames, type);
-  if (known == kTypeNames.end()) {
+  const std::optional<ElementType> known = type_named(type);
+  if (!known) {
     header.unsupported[name] = type;
     return;
   }
-  const TensorInfo tensor{name, static_cast<ElementType>(known - kTypeNames.begin()),
-                          entry.at("shape").get<Shape>(), start + begin};
+  const TensorInfo tensor{name, *known, entry.at("shape").get<Shape>(), start + begin};
   require(begin <= end && end - begin == tensor.bytes(), "tensor '{}' does not fit its shape",
           name);
   header.tensors[name] = tensor;
@@ -48,6 +47,12 @@ std::size_t size_of(ElementType type) {
 
 std::string name_of(ElementType type) {
   return std::string(kTypeNames[static_cast<std::size_t>(type)]);
+}
+
+std::optional<ElementType> type_named(std::string_view name) {
+  const auto* const known = std::ranges::find(kTypeNames, name);
+  if (known == kTypeNames.end()) return std::nullopt;
+  return static_cast<ElementType>(known - kTypeNames.begin());
 }
 
 ElementType element_type(DType dtype) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -29,6 +30,8 @@ enum class ElementType : std::uint8_t {
 std::size_t size_of(ElementType type);
 // "F32", say.
 std::string name_of(ElementType type);
+// The reverse. Nothing if hotrow lacks that type.
+std::optional<ElementType> type_named(std::string_view name);
 ElementType element_type(DType dtype);
 
 struct TensorInfo {

@@ -1,4 +1,4 @@
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -55,6 +55,10 @@ std::string describe_checkpoint(const Checkpoint& opened) {
                         describe(variable.dtype, variable.shape));
     if (variable.optimizer)
       text += fmt::format(", {} steps of {}", variable.steps, describe(*variable.optimizer));
+  }
+  for (const auto& [name, attachment] : manifest.attachments) {
+    text += fmt::format("\nattached  {}: {}{}", printable(name), name_of(attachment.type),
+                        attachment.shape);
   }
   constexpr std::size_t kLongestShown = 400;
   for (const auto& [key, value] : manifest.metadata) {

@@ -1,5 +1,6 @@
 hotrow_layer(client
-  SOURCES begin_attempt.cpp checkpointer.cpp client.cpp declare_variable.cpp embedded_shard.cpp environment.cpp
+  SOURCES attachments.cpp begin_attempt.cpp checkpointer.cpp client.cpp declare_variable.cpp
+          embedded_shard.cpp environment.cpp
           join_shards.cpp remote_shards.cpp session.cpp shard_link.cpp staged_batch.cpp table.cpp
           variable.cpp variable_parcels.cpp
   USES server

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "host/checkpoint/series.h"
+#include "host/client/attachments.h"
 #include "host/client/begin_attempt.h"
 #include "host/client/declare_variable.h"
 #include "host/client/session.h"
@@ -32,6 +33,7 @@ void check_options(const SaveOptions& options) {
   }
   require(bytes <= kMaxMetadataBytes, "a checkpoint's metadata can have {} bytes, not {}",
           kMaxMetadataBytes, bytes);
+  check_attachments(options);
 }
 
 template <class Reply>
@@ -73,8 +75,8 @@ class Checkpointer::Task {
   // What the shards will be told at the end.
   protocol::EndTask& ending() { return ending_; }
 
-  std::string ask(std::uint32_t shard, const Action& action) const {
-    return session_.ask(shard, errand(action)).head;
+  std::string ask(std::uint32_t shard, const Action& action, Buffer payload = {}) const {
+    return session_.ask(shard, {errand(action).head, std::move(payload)}).head;
   }
   std::vector<Message> ask_all(const Action& action) const {
     return session_.ask_all({session_.shard_count(), errand(action)});
@@ -157,6 +159,9 @@ std::unique_ptr<Checkpointer::Task> Checkpointer::copy(const std::string& path,
   const auto plan = protocol::decode<protocol::SavePlan>(
       task->ask(0, protocol::PlanSave{path, options.step, options.keep, options.increments}));
   task->ask_all(protocol::BeginSave{plan, sharding_});
+  send_attachments(options, [&](const protocol::Attach& request, Buffer payload) {
+    task->ask(0, request, std::move(payload));
+  });
   task->run(Stage::kCopy, options.progress);
   return task;
 }

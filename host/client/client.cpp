@@ -2,6 +2,7 @@
 
 #include <exception>
 
+#include "host/client/attachments.h"
 #include "host/client/declare_variable.h"
 #include "host/client/session.h"
 #include "host/core/log.h"
@@ -150,6 +151,14 @@ CheckpointInfo Client::restore(const std::string& path, const RestoreOptions& op
 std::optional<CheckpointInfo> Client::resume(const std::string& path,
                                              const RestoreOptions& options) {
   return session().checkpointer().resume(path, options);
+}
+
+CheckpointContents Client::read_checkpoint(const std::string& path, const ReadOptions& options) {
+  return hotrow::read_checkpoint(session(), path, options);
+}
+
+void Client::drop_restored_variables(const std::vector<std::string>& names) {
+  session().ask_all({session().shard_count(), Errand{protocol::DropRestoredVariables{names}}});
 }
 
 std::uint64_t Client::version() const { return session().version(); }

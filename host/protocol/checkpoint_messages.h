@@ -56,6 +56,22 @@ struct BeginSave {
   Sharding sharding = Sharding::kHash;
 };
 
+// Bytes of an attachment, from the `first`.
+struct AttachedPiece {
+  std::string name;
+  std::string dtype;
+  Shape shape;
+  std::uint64_t first = 0;
+  std::uint64_t count = 0;
+};
+
+// To shard 0, before kCopy. Its payload has the pieces' bytes, end to end.
+struct Attach {
+  // It counts from 1 in each save, so that one which is sent again is known.
+  std::uint64_t sequence = 0;
+  std::vector<AttachedPiece> pieces{};
+};
+
 // To shard 0, with the result of each shard's kSync.
 struct CommitSave {
   std::vector<std::string> manifests;
@@ -122,7 +138,7 @@ struct CheckpointRequest {
   std::uint64_t task = 0;
   // Append, never reorder.
   std::variant<ListCheckpoints, SetAside, PlanSave, BeginSave, CommitSave, BeginRestore, Advance,
-               EndTask, CompareWithSave>
+               EndTask, CompareWithSave, Attach>
       action;
 
   bool begins_task() const {
@@ -131,6 +147,25 @@ struct CheckpointRequest {
   }
 };
 
+// No part of any task. The reply's payload is the file of that part. With no part, it is the
+// manifest of the newest checkpoint at the path, and the reply's head is that checkpoint's own
+// path.
+struct ReadCheckpoint {
+  std::string path;
+  std::optional<std::string> part;
+};
+
+// No part of any task either.
+struct DropRestoredVariables {
+  std::vector<std::string> names;
+};
+
+auto fields(Wire, Is<ReadCheckpoint> auto& m) { return std::tie(m.path, m.part); }
+auto fields(Wire, Is<DropRestoredVariables> auto& m) { return std::tie(m.names); }
+auto fields(Wire, Is<AttachedPiece> auto& m) {
+  return std::tie(m.name, m.dtype, m.shape, m.first, m.count);
+}
+auto fields(Wire, Is<Attach> auto& m) { return std::tie(m.sequence, m.pieces); }
 auto fields(Wire, Is<CheckpointInfo> auto& m) {
   return std::tie(m.path, m.step, m.parent, m.bytes, m.metadata);
 }

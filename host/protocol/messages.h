@@ -174,7 +174,7 @@ using Request = std::variant<Join, Declare, Pull, Write, Stats, Scan, Gather, Le
                              PlaceVariable, CreatePart, ReadParts, PartStats, WithdrawVariable,
                              CheckpointRequest, Status, Pause, Occupancy, ScanState, ChangeTable,
                              ConfirmVariable, ListAbandoned, DropVariables, ReviewAttempt,
-                             BeginAttempt, Heartbeat, NameShards>;
+                             BeginAttempt, Heartbeat, NameShards, ReadCheckpoint, DropRestoredVariables>;
 
 template <class... Kinds>
 bool is_any_of(const Request& head) {

@@ -23,12 +23,19 @@ Task& begun(const std::unique_ptr<Task>& task) {
 }  // namespace
 
 std::string CheckpointRequests::answer(const protocol::CheckpointRequest& request,
-                                       const Sender& sender) {
+                                       const Buffer& payload, const Sender& sender) {
   if (is_any_of<protocol::EndTask>(request) && request.task != task_) return {};
   // A save whose client has gone must not appear after a list that a job then resumes from.
   if (is_any_of<protocol::ListCheckpoints>(request) && lead_ != nullptr) end_undriven_task();
   if (!is_any_of<protocol::ListCheckpoints, protocol::SetAside>(request)) admit(request, sender);
-  return std::visit([&](const auto& action) { return run(action); }, request.action);
+  const auto run_action = [&]<class Action>(const Action& action) {
+    if constexpr (std::is_same_v<Action, protocol::Attach>) {
+      return run(action, payload);
+    } else {
+      return run(action);
+    }
+  };
+  return std::visit(run_action, request.action);
 }
 
 void CheckpointRequests::admit(const protocol::CheckpointRequest& request, const Sender& sender) {
@@ -137,6 +144,11 @@ std::string CheckpointRequests::run(const protocol::PlanSave& request) {
 std::string CheckpointRequests::run(const protocol::BeginSave& request) {
   require(request.sharding <= Sharding::kModulo, "the sharding is unknown");
   if (save_ == nullptr) save_ = std::make_unique<ShardSave>(shard_, baseline_, task_, request);
+  return {};
+}
+
+std::string CheckpointRequests::run(const protocol::Attach& request, const Buffer& payload) {
+  begun(save_).attach(request, payload);
   return {};
 }
 

@@ -19,7 +19,8 @@ class CheckpointRequests {
   explicit CheckpointRequests(ShardContents shard) : shard_(shard), guard_(shard.site.storage) {}
 
   // Returns the reply's head.
-  std::string answer(const protocol::CheckpointRequest& request, const Sender& sender = {});
+  std::string answer(const protocol::CheckpointRequest& request, const Buffer& payload = {},
+                     const Sender& sender = {});
   // Another client may now take over from this one's task.
   void forget(std::uint64_t connection);
 
@@ -53,6 +54,7 @@ class CheckpointRequests {
   std::string run(const protocol::SetAside& request) const;
   std::string run(const protocol::PlanSave& request);
   std::string run(const protocol::BeginSave& request);
+  std::string run(const protocol::Attach& request, const Buffer& payload);
   std::string run(const protocol::CommitSave& request);
   std::string run(const protocol::BeginRestore& request);
   std::string run(const protocol::Advance& request);

@@ -93,6 +93,7 @@ void SaveLead::start_commit(const protocol::CommitSave& request) {
     manifest.merge(shard);
   }
   manifest.step = request_.step.value_or(manifest.version);
+  manifest.is_in_series = request_.step.has_value();
   link_ = std::make_shared<checkpoint::Link>(checkpoint::Link{folder_, std::move(manifest)});
   disk_->post([this] { commit(storage_, folder_, link_->manifest); });
 }

@@ -1,8 +1,5 @@
 #include "host/server/saved_variables.h"
 
-#include <algorithm>
-
-#include "host/checkpoint/part_reader.h"
 #include "host/core/require.h"
 
 namespace hotrow {
@@ -14,25 +11,25 @@ checkpoint::SavedVariable SavedVariables::Source::variable(const std::string& na
   return with_optimizer ? found->second : weights_of(found->second);
 }
 
-void SavedVariables::Source::load(StoredPart& part) const {
+checkpoint::VariableReader& SavedVariables::reader_of(const Source& source) {
+  if (reader_ && &reader_->link() == source.link.get()) return *reader_;
+  return reader_.emplace(source.link);
+}
+
+void SavedVariables::load(const Source& source, StoredPart& part) {
   const VariableSpec& spec = part.spec();
-  const checkpoint::SavedVariable saved = variable(spec.name);
-  require_fit(saved, spec, link->folder.path());
+  const checkpoint::SavedVariable saved = source.variable(spec.name);
+  require_fit(saved, spec, source.link->folder.path());
   part.restart(saved.steps, part.first_element() == 0 ? saved.skipped_rows : 0);
-  const auto overlaps = [&](const checkpoint::Piece& piece) {
-    return piece.name == spec.name && piece.first < part.end_element() &&
-           part.first_element() < piece.first + piece.count;
+  const auto copy_in = [&](const checkpoint::LoadedPiece& loaded) {
+    const Buffer state = source.with_optimizer ? loaded.records.state : Buffer();
+    part.copy_in(loaded.piece.first, {{}, loaded.records.weights, state});
   };
-  const BufferPool pool;
-  for (const checkpoint::Part& file : link->manifest.parts) {
-    if (file.kind != checkpoint::PartKind::kVariables ||
-        std::ranges::none_of(file.pieces, overlaps))
-      continue;
-    for (const auto& [piece, records] : checkpoint::read_part({link.get(), &file}, pool)) {
-      if (!overlaps(piece)) continue;
-      part.copy_in(piece.first, {{}, records.weights, with_optimizer ? records.state : Buffer()});
-    }
-  }
+  reader_of(source).read(spec.name, part.first_element(), part.end_element(), copy_in);
+}
+
+std::size_t SavedVariables::load_order(const Source& source, const StoredPart& part) {
+  return reader_of(source).file_with(part.spec().name, part.first_element());
 }
 
 void SavedVariables::add(const Source& source) {
@@ -40,6 +37,7 @@ void SavedVariables::add(const Source& source) {
 }
 
 void SavedVariables::move_to(const std::shared_ptr<const checkpoint::Link>& link) {
+  close_files();
   for (auto& [name, source] : sources_) {
     if (link->manifest.variables.contains(name)) source = {link};
   }
@@ -53,17 +51,17 @@ std::optional<protocol::VariableSource> SavedVariables::locate(const VariableSpe
   return {{link->folder.path(), link->manifest.id, with_optimizer}};
 }
 
-void SavedVariables::load(const protocol::VariableSource& where, StoredPart& part) const {
+void SavedVariables::load(const protocol::VariableSource& where, StoredPart& part) {
   // This one is open already, even on a server that clients may name no files to.
   const auto known = sources_.find(part.spec().name);
   if (known != sources_.end() && known->second.link->manifest.id == where.checkpoint_id) {
-    return Source{known->second.link, where.with_optimizer}.load(part);
+    return load(Source{known->second.link, where.with_optimizer}, part);
   }
   const checkpoint::Checkpoint opened(storage_, storage_.resolve(where.path));
   if (opened.manifest().id != where.checkpoint_id) {
     throw DataLoss(where.path + " has been replaced since it was restored");
   }
-  Source{std::make_shared<checkpoint::Link>(opened.own()), where.with_optimizer}.load(part);
+  load(Source{std::make_shared<checkpoint::Link>(opened.own()), where.with_optimizer}, part);
 }
 
 }  // namespace hotrow

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "host/checkpoint/checkpoint.h"
+#include "host/checkpoint/variable_reader.h"
 #include "host/server/stored_part.h"
 
 namespace hotrow {
@@ -14,8 +14,6 @@ class SavedVariables {
     bool with_optimizer = true;
 
     checkpoint::SavedVariable variable(const std::string& name) const;
-    // Replaces the part's values and optimizer state.
-    void load(StoredPart& part) const;
   };
 
   explicit SavedVariables(const checkpoint::Storage& storage) : storage_(storage) {}
@@ -29,11 +27,20 @@ class SavedVariables {
 
   // Nothing if it was not restored. Throws if the declaration does not fit what was.
   std::optional<protocol::VariableSource> locate(const VariableSpec& spec) const;
-  void load(const protocol::VariableSource& where, StoredPart& part) const;
+  // These replace the part's values and optimizer state.
+  void load(const protocol::VariableSource& where, StoredPart& part);
+  void load(const Source& source, StoredPart& part);
+  // Parts that are loaded in the order of these numbers have each file read once.
+  std::size_t load_order(const Source& source, const StoredPart& part);
+  // Frees the files that were kept for the loads to come.
+  void close_files() { reader_.reset(); }
 
  private:
+  checkpoint::VariableReader& reader_of(const Source& source);
+
   const checkpoint::Storage& storage_;
   std::map<std::string, Source> sources_;
+  std::optional<checkpoint::VariableReader> reader_;
 };
 
 }  // namespace hotrow

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "host/core/require.h"
+#include "host/server/checkpoint_files.h"
 
 namespace hotrow {
 
@@ -28,8 +29,10 @@ bool uses_no_values(const protocol::Request& request) {
 Message ShardRequests::answer(const protocol::Request& request, const Buffer& payload,
                               bool reply_may_be_on_gpu, const Sender& sender) {
   if (const auto* head = std::get_if<protocol::CheckpointRequest>(&request)) {
-    return {checkpoints_.answer(*head, sender)};
+    return {checkpoints_.answer(*head, payload, sender)};
   }
+  if (const auto* head = std::get_if<protocol::ReadCheckpoint>(&request))
+    return read_checkpoint_file(site_.storage, *head);
   if (uses_no_values(request)) {
     checkpoints_.require_no_restore();
   } else {

@@ -150,6 +150,9 @@ void ShardRestore::begin(Stage stage) {
     for (const auto& [id, part] : shard_.variables.parts()) {
       if (checkpoint_.manifest().variables.contains(part.spec().name)) part_ids_.push_back(id);
     }
+    std::ranges::sort(part_ids_, {}, [&](std::uint64_t id) {
+      return shard_.variables.saved().load_order(variables_, shard_.variables.find(id));
+    });
     return;
   }
   stream_ = std::make_unique<checkpoint::PartStream>(
@@ -185,7 +188,7 @@ bool ShardRestore::step() {
   ++steps_;
   if (stage_ == Stage::kLoadVariables) {
     if (part_ids_.empty()) return false;
-    variables_.load(shard_.variables.find(part_ids_.front()));
+    shard_.variables.saved().load(variables_, shard_.variables.find(part_ids_.front()));
     part_ids_.pop_front();
     return true;
   }
@@ -210,6 +213,7 @@ void ShardRestore::load(const std::string& table, Records records) {
 
 void ShardRestore::complete() {
   shard_.variables.saved().add(variables_);
+  shard_.variables.saved().close_files();
   if (sets_version_) shard_.tables.set_version(checkpoint_.manifest().version);
   is_complete_ = true;
 }

@@ -73,6 +73,11 @@ void ShardSave::list_variables(const std::vector<std::uint64_t>& serials) {
     manifest_.variables[part.spec().name] = saved_form(part.spec());
     part_ids_.push_back(id);
   }
+  // Variables with like names are likely to be declared together, so they share their files.
+  std::ranges::sort(part_ids_, {}, [&](std::uint64_t id) {
+    const StoredPart& part = shard_.variables.find(id);
+    return std::pair(std::string_view(part.spec().name), part.first_element());
+  });
 }
 
 // Those that were restored but never declared go on to the new checkpoint.
@@ -100,6 +105,20 @@ void ShardSave::list_undeclared_variables() {
       fmt::format("variables {} were restored but never declared, and {}; restore them again, or "
                   "save again to go on without them",
                   lost, cause));
+}
+
+void ShardSave::attach(const protocol::Attach& request, const Buffer& payload) {
+  if (request.sequence <= last_attach_) return;
+  require(!is_copied_ && !payload.on_gpu(), "a save's attachments are out of place");
+  last_attach_ = request.sequence;
+  std::size_t offset = 0;
+  for (const auto& [name, dtype, shape, first, count] : request.pieces) {
+    require(count <= payload.size() - offset, "a message is malformed: it lacks bytes of '{}'",
+            name);
+    manifest_.attachments[name] = checkpoint::saved_attachment(name, dtype, shape);
+    if (count != 0) writer_.add_bytes({name, count, first}, payload.slice(offset, count));
+    offset += count;
+  }
 }
 
 protocol::StageProgress ShardSave::copy() {

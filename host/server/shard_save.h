@@ -22,6 +22,8 @@ class ShardSave {
   ShardSave(ShardContents shard, Baseline& baseline, std::uint64_t id,
             const protocol::BeginSave& request);
 
+  // It keeps the payload until that is written.
+  void attach(const protocol::Attach& request, const Buffer& payload);
   protocol::StageProgress copy();
   protocol::StageProgress sync() const;
   // Does all of both at once, and returns the manifest of this shard's parts.
@@ -55,6 +57,7 @@ class ShardSave {
   std::deque<std::string> tables_;
   std::uint64_t cursor_ = 0;  // in the first of those
 
+  std::uint64_t last_attach_ = 0;
   std::uint64_t chunks_ = 0;
   bool is_copied_ = false;
 };

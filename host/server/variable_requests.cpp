@@ -29,6 +29,8 @@ std::optional<Message> VariableRequests::answer(const protocol::Request& request
     directory_.withdraw(*withdrawal);
   } else if (const auto* dropped = std::get_if<protocol::DropVariables>(&request)) {
     drop(*dropped);
+  } else if (const auto* restored = std::get_if<protocol::DropRestoredVariables>(&request)) {
+    for (const std::string& name : restored->names) saved_.forget(name);
   } else {
     return std::nullopt;
   }
@@ -122,6 +124,7 @@ void VariableRequests::check(WriteKind kind, const std::vector<PartRows>& parts)
 
 void VariableRequests::apply(WriteKind kind, std::span<const Written> writes,
                              const UpdateTerms& terms, const std::function<void()>& write_tables) {
+  if (kind == WriteKind::kPush) saved_.close_files();  // The declarations are likely to be over.
   stager_.releasing_on_error([&] {
     std::vector<Buffer> placed;
     std::map<std::uint64_t, std::vector<StoredPart::Contribution>> by_part;

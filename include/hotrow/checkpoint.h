@@ -8,6 +8,7 @@
 #include <string>
 #include <variant>
 
+#include "hotrow/attachment.h"
 #include "hotrow/error.h"
 
 namespace hotrow {
@@ -40,6 +41,8 @@ struct SaveOptions {
   std::uint32_t increments = 0;
   Metadata metadata{};
   Progress progress{};
+  // Their memory is needed only until the call returns.
+  std::map<std::string, AttachmentView> attachments{};
 };
 
 struct RestoreOptions {
@@ -47,12 +50,27 @@ struct RestoreOptions {
   bool optimizer_state = true;
   // False leaves the shards' version, which schedules count by, as it is.
   bool version = true;
-  // Sees the checkpoint before anything changes, and throws to refuse it. Limited as Progress is.
+  // Sees the checkpoint before anything changes, and throws to refuse it. After a DataLoss, resume
+  // tries the one before. It is limited as Progress is, but may also call read_checkpoint.
   std::function<void(const CheckpointInfo&)> check{};
   Progress progress{};
   // For a job that will save in this series: locks it now, and not at the first save, so that a
   // second copy of the job is refused before it has trained.
   bool claim = false;
+};
+
+struct ReadOptions {
+  // Whether to read the variables' values too.
+  bool variables = false;
+  Progress progress{};
+};
+
+struct CheckpointContents {
+  CheckpointInfo info;
+  // Tells it from any other checkpoint that has been at its path.
+  std::uint64_t id = 0;
+  std::map<std::string, Attachment> attachments{};
+  std::map<std::string, Attachment> variables{};
 };
 
 // A checkpoint on its way from the page cache to the disk. It gets there even if this is dropped.

@@ -182,6 +182,11 @@ class Client {
   // Restores the newest whole checkpoint of a series, and renames damaged ones that it passed over.
   // Returns nothing if none was ever saved, and throws DataLoss if all are damaged.
   std::optional<CheckpointInfo> resume(const std::string& path, const RestoreOptions& options = {});
+  // Returns the attachments of a checkpoint, or of the newest of a series. It changes nothing on
+  // the shards, so any client may call it at any time.
+  CheckpointContents read_checkpoint(const std::string& path, const ReadOptions& options = {});
+  // Keeps variables that were restored, and have not been declared, out of later checkpoints.
+  void drop_restored_variables(const std::vector<std::string>& names);
 
   // The highest version that this client's pulls have seen on any shard.
   std::uint64_t version() const;

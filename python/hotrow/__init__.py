@@ -8,7 +8,15 @@ from hotrow import _libraries  # noqa: F401
 # isort: split
 from hotrow import _native
 from hotrow._tensors import GpuArray
-from hotrow.checkpoint import CheckpointInfo, RestoreOptions, SaveOptions, SaveTicket
+from hotrow.checkpoint import (
+    Attachment,
+    CheckpointContents,
+    CheckpointInfo,
+    ReadOptions,
+    RestoreOptions,
+    SaveOptions,
+    SaveTicket,
+)
 from hotrow.client import (
     Client,
     ClientOptions,
@@ -97,8 +105,10 @@ __all__ = [
     "Adagrad",
     "Adam",
     "Adamax",
+    "Attachment",
     "Bags",
     "Cancelled",
+    "CheckpointContents",
     "CheckpointInfo",
     "Client",
     "ClientOptions",
@@ -131,6 +141,7 @@ __all__ = [
     "PerWorker",
     "PushResult",
     "RMSprop",
+    "ReadOptions",
     "RestoreOptions",
     "RowPolicy",
     "RowwiseAdagrad",

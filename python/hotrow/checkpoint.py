@@ -4,6 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TypedDict
 
+import numpy as np
+from numpy.typing import NDArray
+
 from hotrow import _arguments, _native
 
 
@@ -18,6 +21,32 @@ class CheckpointInfo:
     metadata: dict[str, str]
 
 
+@dataclass(frozen=True, eq=False)
+class Attachment:
+    """An array that belongs to one checkpoint, and that the shards never hold."""
+
+    # As safetensors names it: "F32", "BF16" or "I64", say.
+    dtype: str
+    shape: tuple[int, ...]
+    # The bytes of its packed elements.
+    data: NDArray[np.uint8]
+
+
+@dataclass(frozen=True, eq=False)
+class CheckpointContents:
+    info: CheckpointInfo
+    # Tells it from any other checkpoint that has been at its path.
+    id: int
+    attachments: dict[str, Attachment]
+    variables: dict[str, Attachment]
+
+
+class ReadOptions(TypedDict, total=False):
+    # Whether to read the variables' values too.
+    variables: bool
+    progress: Callable[[], object] | None
+
+
 class SaveOptions(TypedDict, total=False):
     # Makes the path a series, of which the newest `keep` stay.
     step: int | None
@@ -25,6 +54,7 @@ class SaveOptions(TypedDict, total=False):
     # How many incremental checkpoints may follow a full one.
     increments: int
     metadata: Mapping[str, str] | None
+    attachments: Mapping[str, Attachment] | None
     # Called several times a second. It may raise, and may use the client only to gather.
     progress: Callable[[], object] | None
 
@@ -34,7 +64,8 @@ class RestoreOptions(TypedDict, total=False):
     optimizer_state: bool
     # False leaves the shards' version as it is.
     version: bool
-    # Sees the checkpoint before anything changes, and raises to refuse it.
+    # Sees the checkpoint before anything changes, and raises to refuse it. After a DataLoss,
+    # resume tries the one before. It may call read_checkpoint.
     check: Callable[[CheckpointInfo], object] | None
     progress: Callable[[], object] | None
     # Locks the series now, and not at the first save in it.

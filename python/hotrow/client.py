@@ -13,9 +13,18 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, TypeVar, ove
 
 from hotrow import _arguments, _native
 from hotrow._arguments import StrPath
+from hotrow._half_loaded import HalfLoaded
 from hotrow._operands import Gradients, Lookups, lend_gradients, lend_lookups
 from hotrow._tensors import Loan, Stream
-from hotrow.checkpoint import CheckpointInfo, RestoreOptions, SaveOptions, SaveTicket
+from hotrow.checkpoint import (
+    Attachment,
+    CheckpointContents,
+    CheckpointInfo,
+    ReadOptions,
+    RestoreOptions,
+    SaveOptions,
+    SaveTicket,
+)
 from hotrow.errors import Cancelled, Error, InvalidArgument, Timeout
 from hotrow.initializers import Initializer, Uniform
 from hotrow.optimizers import SGD, Optimizer, Schedule
@@ -127,6 +136,8 @@ class Client(_arguments.Handle):
         self._native = _native.connect(options, local, given.get("cancel"))
         self._ending = _Ending(self._native, server)
         weakref.finalize(self, self._ending.unasked)
+        self._half_loaded = HalfLoaded()
+        self._has_restored = False
 
         # "cpu" or "cuda:N".
         self.device = self._native.device()
@@ -228,22 +239,44 @@ class Client(_arguments.Handle):
 
         With servers the path is theirs, and must be below their data folder.
         """
+        self._half_loaded.require_none()
         filled = _arguments.filled(SaveOptions, options)
         return CheckpointInfo(*self._native.save(_arguments.path(path), filled))
 
     def save_async(self, path: StrPath, **options: Unpack[SaveOptions]) -> SaveTicket:
         """As save, but returns once all is in the page cache."""
+        self._half_loaded.require_none()
         filled = _arguments.filled(SaveOptions, options)
         return SaveTicket(self._native.save_async(_arguments.path(path), filled))
 
     def restore(self, path: StrPath, **options: Unpack[RestoreOptions]) -> CheckpointInfo:
         """Loads a checkpoint, or the newest of a series. One worker calls it, while others wait."""
-        return CheckpointInfo(*self._native.restore(_arguments.path(path), _restoring(options)))
+        fields = self._native.restore(_arguments.path(path), _restoring(options))
+        self._has_restored = True
+        return CheckpointInfo(*fields)
 
     def resume(self, path: StrPath, **options: Unpack[RestoreOptions]) -> CheckpointInfo | None:
         """Restores the newest whole checkpoint of a series. Returns None if none was ever saved."""
         fields = self._native.resume(_arguments.path(path), _restoring(options))
+        self._has_restored |= fields is not None
         return None if fields is None else CheckpointInfo(*fields)
+
+    def read_checkpoint(self, path: StrPath, **options: Unpack[ReadOptions]) -> CheckpointContents:
+        """The attachments of a checkpoint, or the newest of a series. It changes nothing."""
+        filled = _arguments.filled(ReadOptions, options)
+        info, number, *arrays = self._native.read_checkpoint(_arguments.path(path), filled)
+        attachments, variables = (
+            {
+                name: Attachment(dtype, tuple(shape), data)
+                for name, (dtype, shape, data) in each.items()
+            }
+            for each in arrays
+        )
+        return CheckpointContents(CheckpointInfo(*info), number, attachments, variables)
+
+    def drop_restored_variables(self, names: Iterable[str]) -> None:
+        """Keeps variables that were restored, and never declared, out of later checkpoints."""
+        self._native.drop_restored_variables([names] if isinstance(names, str) else list(names))
 
     def version(self) -> int:
         """The highest version that this client's pulls have seen on any shard."""

@@ -10,10 +10,57 @@ InfoFields fields_of(const CheckpointInfo& info) {
   return {info.path, info.step, info.parent, info.bytes, info.metadata};
 }
 
+using AttachmentFields = std::tuple<std::string, Shape, NumPy<std::uint8_t>>;
+
+std::map<std::string, AttachmentFields> fields_of(std::map<std::string, Attachment> arrays) {
+  std::map<std::string, AttachmentFields> fields;
+  for (auto& [name, array] : arrays) {
+    fields[name] = {array.dtype, array.shape,
+                    to_numpy<std::byte, std::uint8_t>(std::move(array.bytes))};
+  }
+  return fields;
+}
+
+// It lasts as long as `attachment` does.
+AttachmentView view_of(nb::handle attachment) {
+  if (!nb::isinstance(attachment, nb::module_::import_("hotrow").attr("Attachment")))
+    refuse("an attachment", attachment, "a hotrow.Attachment");
+  AttachmentView view;
+  Options::of(attachment).read("dtype", view.dtype, "shape", view.shape);
+  const nb::object data = attachment.attr("data");
+  nb::ndarray<const std::uint8_t, nb::c_contig, nb::device::cpu> bytes;
+  if (!nb::try_cast(data, bytes, false))
+    refuse("an attachment's data", data, "a packed NumPy array of uint8");
+  view.bytes = std::as_bytes(std::span(bytes.data(), bytes.size()));
+  return view;
+}
+
+// A resume goes by the type of the exception, which is otherwise Python's.
+void run_check(const std::function<void(InfoFields)>& check, const CheckpointInfo& info) {
+  try {
+    check(fields_of(info));
+  } catch (const nb::python_error& error) {
+    const nb::gil_scoped_acquire gil;
+    if (!error.matches(nb::module_::import_("hotrow").attr("DataLoss"))) throw;
+    throw DataLoss(nb::str(error.value()).c_str());
+  }
+}
+
+auto read_checkpoint(const Owned<Client>& client, const std::string& path,
+                     const OptionValues& values) {
+  ReadOptions o;
+  Options(values).read("variables", o.variables, "progress", o.progress);
+  CheckpointContents read = unlocked([&] { return client->read_checkpoint(path, o); });
+  return std::tuple(fields_of(read.info), read.id, fields_of(std::move(read.attachments)),
+                    fields_of(std::move(read.variables)));
+}
+
 SaveOptions save_options(const OptionValues& values) {
   SaveOptions o;
+  std::map<std::string, nb::object> attachments;
   Options(values).read("step", o.step, "keep", o.keep, "increments", o.increments, "metadata",
-                       o.metadata, "progress", o.progress);
+                       o.metadata, "attachments", attachments, "progress", o.progress);
+  for (const auto& [name, attachment] : attachments) o.attachments[name] = view_of(attachment);
   return o;
 }
 
@@ -22,7 +69,7 @@ RestoreOptions restore_options(const OptionValues& values) {
   std::function<void(InfoFields)> check;
   Options(values).read("optimizer_state", o.optimizer_state, "version", o.version, "check", check,
                        "progress", o.progress, "claim", o.claim);
-  if (check) o.check = [check](const CheckpointInfo& info) { check(fields_of(info)); };
+  if (check) o.check = [check](const CheckpointInfo& info) { run_check(check, info); };
   return o;
 }
 
@@ -34,7 +81,8 @@ void bind_checkpoints(nb::module_& module, ClientClass& client) {
       .def("wait", [](const Owned<SaveTicket>& ticket) {
         return fields_of(unlocked_method(&SaveTicket::wait)(ticket));
       });
-  client
+  client.def("read_checkpoint", &read_checkpoint)
+      .def("drop_restored_variables", unlocked_method(&Client::drop_restored_variables))
       .def("save",
            [](const Owned<Client>& self, const std::string& path, const OptionValues& options) {
              return fields_of(unlocked_method(&Client::save)(self, path, save_options(options)));

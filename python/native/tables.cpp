@@ -4,19 +4,6 @@
 namespace hotrow::python {
 namespace {
 
-template <class T>
-using NumPy = nb::ndarray<nb::numpy, T>;
-
-template <class T>
-NumPy<T> to_numpy(std::vector<T> values) {
-  auto held = std::make_unique<std::vector<T>>(std::move(values));
-  const std::span<T> view(*held);
-  const nb::capsule owner(held.release(), [](void* vector) noexcept {
-    std::default_delete<std::vector<T>>()(static_cast<std::vector<T>*>(vector));
-  });
-  return NumPy<T>(view.data(), {view.size()}, owner);
-}
-
 Owned<Table> declare_table(const Owned<Client>& client, const OptionValues& values) {
   std::string name;
   TableOptions o;

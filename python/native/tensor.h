@@ -3,6 +3,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
+#include <memory>
 #include <optional>
 #include <span>
 
@@ -55,5 +56,20 @@ class Tensor {
 
 // Copies a packed tensor that is in host memory.
 Array copy_of(const Tensor& tensor);
+
+template <class T>
+using NumPy = nb::ndarray<nb::numpy, T>;
+
+// A flat array that owns the values, and sees them as `Seen`.
+template <class T, class Seen = T>
+NumPy<Seen> to_numpy(std::vector<T> values) {
+  static_assert(sizeof(Seen) == sizeof(T));
+  auto held = std::make_unique<std::vector<T>>(std::move(values));
+  const std::span<T> view(*held);
+  const nb::capsule owner(held.release(), [](void* vector) noexcept {
+    std::default_delete<std::vector<T>>()(static_cast<std::vector<T>*>(vector));
+  });
+  return NumPy<Seen>(reinterpret_cast<Seen*>(view.data()), {view.size()}, owner);
+}
 
 }  // namespace hotrow::python

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "host/core/buffer.h"
+#include "host/protocol/checkpoint_messages.h"
+#include "hotrow/checkpoint.h"
+
+// A client's side of the arrays that are attached to a checkpoint. Shard 0 has the files.
+namespace hotrow {
+
+class Session;
+
+// Throws InvalidArgument for an attachment that cannot be saved.
+void check_attachments(const SaveOptions& options);
+// Cuts the attachments into requests of a few MiB, each with a payload that is its own.
+void send_attachments(const SaveOptions& options,
+                      const std::function<void(const protocol::Attach&, Buffer)>& send);
+
+// As in Client.
+CheckpointContents read_checkpoint(Session& session, const std::string& path,
+                                   const ReadOptions& options);
+
+}  // namespace hotrow
