@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from hotrow.errors import InvalidArgument
+from hotrow.errors import InvalidArgument, OutOfMemory
 from hotrow.table import Table
 
 _FLOATS_PER_CALL = 2**24
@@ -86,6 +86,15 @@ class Records:
             progress()
 
 
+def rows_part(table: str) -> str:
+    """What a client calls the table's rows while they are half loaded."""
+    return f"the rows of table '{table}'"
+
+
+def state_part(table: str) -> str:
+    return f"the optimizer state of table '{table}'"
+
+
 def replace_rows(table: Table, rows: Records, progress: Progress) -> None:
     """Leaves the table with these rows alone. Their optimizer state and the step count stay."""
     steps, states = table.stats().steps, []
@@ -102,6 +111,7 @@ def replace_rows(table: Table, rows: Records, progress: Progress) -> None:
     for keys, state in states:
         table.assign_state(keys, state)
         progress()
+    _require_rows(table, len(rows.ids))
 
 
 def replace_state(table: Table, state: Records | None, steps: int, progress: Progress) -> None:
@@ -129,6 +139,13 @@ def replace_with_matrix(table: Table, matrix: Tensor, progress: Progress) -> Non
     for some in slices:
         table.assign(np.arange(some.start, some.stop), matrix[some].cpu())
         progress()
+    _require_rows(table, len(matrix))
+
+
+def _require_rows(table: Table, count: int) -> None:
+    """A table that evicts takes any number of rows, and keeps only those that fit."""
+    if (kept := len(table)) < count:
+        raise OutOfMemory(f"table '{table.name}' had room for only {kept:,} of {count:,} rows")
 
 
 def _holds_matrix(table: Table, matrix: Tensor, progress: Progress) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
@@ -26,8 +27,7 @@ from hotrow.torch._state_dict import DEFAULT_LIMIT, copy_rows, load_rows
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-# Whether a checkpoint is saving or restoring the tables, so that state dicts have no part in that.
-is_saving_tables: ContextVar[bool] = ContextVar("is_saving_tables", default=False)
+_is_without_tables: ContextVar[bool] = ContextVar("is_without_tables", default=False)
 
 # The key of a table's ids in a module's state dict, beside ROWS.
 _IDS = "ids"
@@ -39,8 +39,8 @@ _optimizers: WeakKeyDictionary[Client, dict[str, Optimizer]] = WeakKeyDictionary
 class TableModule(Handle, nn.Module):
     """A module whose rows are in `table`.
 
-    Its parameter `trainable` is a single unused number. Whatever freezes that stops this module from
-    training the table. The parameter `rows` has the table's gradient.
+    Its parameter `trainable` is a single unused number. Whatever freezes that stops this module
+    from training the table. The parameter `rows` has the table's gradient.
     """
 
     def __init__(
@@ -89,7 +89,7 @@ class TableModule(Handle, nn.Module):
 
     def _carries_table(self) -> bool:
         """Whether state dicts are to have entries for the table."""
-        return self._is_in_state_dict and not is_saving_tables.get()
+        return self._is_in_state_dict and not _is_without_tables.get()
 
     if not TYPE_CHECKING:
 
@@ -160,6 +160,16 @@ def table_modules(module: nn.Module) -> list[TableModule]:
     return [each for each in module.modules() if isinstance(each, TableModule)]
 
 
+@contextmanager
+def without_tables() -> Iterator[None]:
+    """Keeps state dicts away from the tables, while a checkpoint sees to those."""
+    token = _is_without_tables.set(True)
+    try:
+        yield
+    finally:
+        _is_without_tables.reset(token)
+
+
 def configure_state_dict(
     module: nn.Module, *, tables: bool = True, limit: int = DEFAULT_LIMIT
 ) -> None:
@@ -196,6 +206,7 @@ def look_up(blocks: Sequence[Block]) -> list[Tensor]:
             lookup = Lookup(module.table, selection.keys, selection.bags(), rows)
             (pulls if module.training else reads).append(lookup)
     job = blocks[0][0][0]._gradient.job
+    job.client._half_loaded.require_none()
     if pulls:
         job.client.pull(pulls)
     if reads:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -15,9 +16,16 @@ from hotrow import _arguments
 from hotrow.errors import InvalidArgument, Timeout
 from hotrow.optimizers import SGD, Optimizer
 from hotrow.table import Table
-from hotrow.torch._contents import Progress, Records, replace_rows, replace_state
+from hotrow.torch._contents import (
+    Progress,
+    Records,
+    replace_rows,
+    replace_state,
+    rows_part,
+    state_part,
+)
 from hotrow.torch._gradients import Job
-from hotrow.torch._workers import on_first_rank
+from hotrow.torch._workers import load_on_first_rank
 
 # The bytes of ids and weights that a table may have, unless its module is given another limit.
 DEFAULT_LIMIT = 2**30
@@ -25,6 +33,7 @@ DEFAULT_LIMIT = 2**30
 
 def copy_rows(job: Job, table: Table, limit: int) -> tuple[Tensor, Tensor]:
     """Ids and rows on the host, as they are after this worker's last step."""
+    job.client._half_loaded.require_none()
     job.catch_up()
     _require_within(table, limit)
     return Records.scanned(table.scan(), table.dim).tensors()
@@ -34,11 +43,13 @@ def load_rows(job: Job, table: Table, ids: object, values: object) -> None:
     rows = Records.checked(ids, values, f"table '{table.name}': the rows")
     if rows.width != table.dim:
         raise InvalidArgument(f"table '{table.name}' has dim {table.dim}, not {rows.width}")
-    _load_together(job, table, rows, table.scan, lambda p: replace_rows(table, rows, p))
+    load = partial(replace_rows, table, rows)
+    _load_together(job, table, rows_part(table.name), rows, table.scan, load)
 
 
 def copy_state(job: Job, table: Table, optimizer: Optimizer, limit: int) -> dict[str, Any]:
     """The entry has no "ids" or "state" if the optimizer keeps nothing for a row."""
+    job.client._half_loaded.require_none()
     job.catch_up()
     entry = {"optimizer": _describe(optimizer), "step": table.stats().steps}
     if has_state(optimizer):
@@ -58,9 +69,8 @@ def state_loader(
     if has_state(optimizer):
         what = f"table '{table.name}': the state"
         state = Records.checked(entry.get("ids"), entry.get("state"), what)
-    return lambda: _load_together(
-        job, table, state, table.scan_state, lambda p: replace_state(table, state, steps, p)
-    )
+    load = partial(replace_state, table, state, steps)
+    return lambda: _load_together(job, table, state_part(table.name), state, table.scan_state, load)
 
 
 def has_state(optimizer: Optimizer) -> bool:
@@ -86,6 +96,7 @@ def _require_within(table: Table, limit: int) -> None:
 def _load_together(
     job: Job,
     table: Table,
+    part: str,
     records: Records | None,
     scan: Callable[[], Any],
     load: Callable[[Progress], None],
@@ -97,11 +108,12 @@ def _load_together(
     checksum = records.checksum() if records is not None and job.is_shared else None
 
     def work(progress: Progress) -> int | None:
+        job.catch_up()  # Or the last step could be applied on top of what is loaded.
         load(progress)
         return checksum
 
     try:
-        loaded = on_first_rank(job.client, work)
+        loaded = load_on_first_rank(job.client, part, work)
     except Timeout as error:
         raise Timeout(
             f"{error}. Table '{table.name}' is the same for all ranks, so every rank must call "
@@ -109,6 +121,6 @@ def _load_together(
         ) from None
     if records is not None and loaded != checksum and records.contradicts(scan()):
         raise InvalidArgument(
-            f"table '{table.name}' is the same for all ranks, but rank {job.client.rank} has loaded "
-            "another state dict than rank 0"
+            f"table '{table.name}' is the same for all ranks, but rank {job.client.rank} has "
+            "loaded another state dict than rank 0"
         )

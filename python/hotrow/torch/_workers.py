@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 
 from hotrow.client import Client
-from hotrow.errors import Error, Timeout, Unavailable, type_of
+from hotrow.errors import Error, InvalidArgument, Timeout, Unavailable, type_of
 from hotrow.torch._store import has_process_group, new_gloo_group
 
 _SIZE_BYTES = 8
@@ -87,6 +87,19 @@ def gather_whole(client: Client, gather: _Gather, value: bytes) -> list[bytes | 
         b"".join([first[_SIZE_BYTES:], *rest]) if first else None
         for first, *rest in zip(firsts, *rests, strict=True)
     ]
+
+
+def load_on_first_rank(client: Client, part: str, load: Callable[[Callable[[], None]], Any]) -> Any:
+    """As on_first_rank, for work that leaves `part` half loaded if it is cut short.
+
+    It may raise InvalidArgument only before it has changed anything.
+    """
+    with client._half_loaded.loading(part) as leave_unchanged:
+        try:
+            return on_first_rank(client, load)
+        except InvalidArgument:
+            leave_unchanged()
+            raise
 
 
 def on_first_rank(client: Client, work: Callable[[Callable[[], None]], Any]) -> Any:

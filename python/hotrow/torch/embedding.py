@@ -14,10 +14,10 @@ from hotrow.errors import InvalidArgument
 from hotrow.initializers import Initializer, Normal
 from hotrow.table import Lookup, RowPolicy
 from hotrow.torch._compile import uncompiled
-from hotrow.torch._contents import Progress, replace_with_matrix
+from hotrow.torch._contents import Progress, replace_with_matrix, rows_part, state_part
 from hotrow.torch._gradients import Selection
 from hotrow.torch._lookup import TableModule, as_int64, look_up
-from hotrow.torch._workers import on_first_rank
+from hotrow.torch._workers import load_on_first_rank
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -100,7 +100,8 @@ class _Embedding(TableModule):
             raise InvalidArgument(f"embeddings must be 2-D, not of shape {tuple(weights.shape)}")
         options = {"num_embeddings": len(weights), "device": weights.device, **options}
         module = cls(client, name, weights.shape[1], *arguments, **options)
-        on_first_rank(client, lambda progress: module._load(weights, progress))
+        load_on_first_rank(client, rows_part(name), lambda p: module._load(weights, p))
+        client._half_loaded.forget(state_part(name))
         return module.requires_grad_(not freeze)
 
     def extra_repr(self) -> str:
@@ -114,13 +115,13 @@ class _Embedding(TableModule):
                 "from_pretrained would replace. Build the model before you restore, or call the "
                 "table's clear() first"
             )
+        self._gradient.job.catch_up()
         replace_with_matrix(self.table, weights, progress)
 
     def _was_restored(self) -> bool:
-        """On shards that began with this client, steps that it did not take are a checkpoint's."""
-        client = self.table.client
-        has_own_shards = client.transport == "embedded" or client._ending.hosted is not None
-        return has_own_shards and not self._has_had_optimizer() and self.table.stats().steps != 0
+        """Whether this client has restored a checkpoint, and the table has steps of another's."""
+        has_restored = self.table.client._has_restored
+        return has_restored and not self._has_had_optimizer() and self.table.stats().steps != 0
 
     def _keys(self, ids: Tensor) -> Tensor:
         return as_int64(ids, f"table '{self.table.name}': ids")
