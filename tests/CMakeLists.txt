@@ -16,6 +16,7 @@ add_executable(hotrow_tests
   cli/resume_test.cpp
   cli/tools_test.cpp
   cli/train_test.cpp
+  client/attachment_test.cpp
   client/checkpoint_damage_test.cpp
   client/checkpoint_test.cpp
   client/client_test.cpp

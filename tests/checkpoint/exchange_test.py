@@ -92,6 +92,28 @@ def test_an_export_leaves_out_training_state_and_refuses_overflow(tmp_path):
     assert load_file(out / "model.safetensors") == {"big": 1e6}
 
 
+@pytest.mark.parametrize("other", ["safetensors", "text", "empty", "a link", "a link to nothing"])
+def test_an_export_replaces_only_an_export(tmp_path, other):
+    path, elsewhere = tmp_path / "out/model.safetensors", tmp_path / "elsewhere"
+    for _ in range(2):
+        checkpoint("export", SERIES, path.parent)
+    path.unlink()
+    if other == "safetensors":
+        save_file({"w": VECTORS}, path, {"format": "pt"})
+    elif other in ("text", "empty"):
+        path.write_text("mine" * (other == "text"))
+    else:
+        path.symlink_to(elsewhere)
+        if other == "a link":
+            save_file({"w": VECTORS}, elsewhere)
+    before = path.lstat()
+    assert "is not replaced" in checkpoint("export", SERIES, path.parent, status=2)
+    if not path.is_symlink():
+        assert "is not replaced" in checkpoint("export", SERIES, path, status=2)
+    assert (path.lstat().st_ino, path.lstat().st_size) == (before.st_ino, before.st_size)
+    assert list(path.parent.iterdir()) == [path]
+
+
 @pytest.mark.parametrize(
     ("keys", "vectors"),
     [

@@ -67,11 +67,11 @@ TEST_F(Manifests, AnyFlippedBitIsDamage) {
 
 TEST_F(Manifests, ALaterFormatIsNotTakenForDamage) {
   std::string rest = original().substr(original().find('\n'));
-  rest.replace(rest.find("\"format_version\": 1"), 19, "\"format_version\": 2");
+  rest.replace(rest.find("\"format_version\": 1"), 19, "\"format_version\": 3");
   const std::string text =
       fmt::format(R"({{"checksum": "{:016x}",{})", XXH3_64bits(rest.data(), rest.size()), rest);
   EXPECT_THAT([&] { checkpoint::from_json(text, "m"); },
-              fails_with<InvalidArgument>("has format 2", "only format 1"));
+              fails_with<InvalidArgument>("has format 3", "only formats 1 to 2"));
 }
 
 TEST_F(Manifests, OneThatLiesIsRefused) {
@@ -88,6 +88,8 @@ TEST_F(Manifests, OneThatLiesIsRefused) {
       {[](Manifest& m) { m.tables["adam"].spec.dim = 4; }, "not as the manifest says"},
       {[](Manifest& m) { m.tables["adam"].spec.optimizer.kind = OptimizerKind::kAmsGrad; },
        "not as the manifest says"},
+      {[](Manifest& m) { m.attachments["a"].shape = {3}; }, "0 of 3 bytes"},
+      {[](Manifest& m) { m.parts[0].kind = checkpoint::PartKind::kAttachments; }, "not listed"},
       {[](Manifest& m) { m.variables["w"].shape = {6, 2}; }, "10 of 12 elements"},
       {[](Manifest& m) { m.variables["count"].dtype = DType::kInt32; },
        "not as the manifest says"}};
@@ -110,6 +112,40 @@ TEST_F(Manifests, NanInAPartNeverEntersARow) {
     }
   });
   EXPECT_THAT([&] { restored_digest(path); }, fails_with<DataLoss>(part, "NaN or Inf"));
+}
+
+TEST(Series, AFolderThatHoldsAnotherStepIsDamaged) {
+  namespace fs = std::filesystem;
+  for (const bool is_swapped : {false, true}) {
+    const TemporaryFolder folder;
+    Client client = connect({.device = "cpu"});
+    SmallModel model(client);
+    std::vector<std::string> paths;
+    for (std::uint32_t step = 1; step <= 3; ++step) {
+      model.step(step);
+      paths.push_back(client.save(folder.path(), {.step = step, .increments = 5}).path);
+    }
+    fs::rename(paths[2], folder / "newest");
+    fs::copy(paths[1], paths[2]);
+    if (is_swapped) {
+      fs::remove_all(paths[1]);
+      fs::rename(folder / "newest", paths[1]);
+    }
+    const std::string problem = paths[2] + " holds the checkpoint of step 2";
+    EXPECT_THAT([&] { client.restore(folder.path()); }, fails_with<DataLoss>(problem));
+    EXPECT_THAT(checkpoint::Verifier(Storage::anywhere()).find_damage(paths[2]),
+                testing::Contains(testing::HasSubstr(problem)));
+    EXPECT_EQ(client.resume(folder.path()).value_or(CheckpointInfo{}).step, is_swapped ? 1U : 2U);
+  }
+}
+
+TEST(Series, ACheckpointThatWasSavedWithNoStepOpensUnderAnyName) {
+  const TemporaryFolder folder;
+  Client client = connect({.device = "cpu"});
+  SmallModel model(client);
+  model.step(0);
+  client.save(folder / "step-000000007");
+  EXPECT_EQ(restored_digest(folder.path()), model.digest());
 }
 
 TEST(CheckpointParts, LargeOnesAreReadAndCheckedWithoutThePageCache) {

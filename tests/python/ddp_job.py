@@ -299,6 +299,9 @@ def saves_and_loads_together(client):
         client.wait_for_step()
         results.append([each.clone() for each in model.state()])
     assert_close(*results, rtol=0, atol=0)
+    nn.init.zeros_(model.top.weight)
+    hotrow.torch.load(client, "saved", state, tables=False)
+    assert_close(model.state(), (results[0][0], *Model(client).state()[1:]), rtol=0, atol=0)
     with pytest.raises(hotrow.InvalidArgument, match="outside its data folder"):
         hotrow.torch.save(client, "../outside", state)
 

@@ -11,7 +11,6 @@ from twins import DIM, IDS, OPTIMIZERS, Model, assert_close, rows_of
 import hotrow
 from hotrow import InvalidArgument
 from hotrow.torch import Embedding, SparseOptimizer, configure_state_dict
-from hotrow.torch._lookup import is_saving_tables
 
 pytestmark = pytest.mark.on_each_device
 
@@ -32,7 +31,7 @@ def ones(client, name, count=4):
     """A module with rows of ones, of which the first has been trained to zero."""
     rows = torch.ones(count, 1, device=client.device)
     embedding = Embedding.from_pretrained(client, name, rows, freeze=False)
-    optimizer = SparseOptimizer(embedding, hotrow.Adagrad(lr=1, eps=0))
+    optimizer = SparseOptimizer(embedding, hotrow.Adagrad(lr=1))
     embedding(torch.tensor(0, device=client.device)).backward()
     optimizer.step()
     return embedding
@@ -76,7 +75,7 @@ def test_each_dict_leaves_the_others_part_alone(client, name, optimizer, loaded)
 
 def test_rows_that_came_later_are_gone_and_their_state_too(client, device, name):
     embedding = Embedding(client, name(), 1, initializer=hotrow.Ones(), device=device)
-    optimizer = SparseOptimizer(embedding, hotrow.Adagrad(lr=1, eps=0))
+    optimizer = SparseOptimizer(embedding, hotrow.Adagrad(lr=1))
     empty = through_a_file([embedding.state_dict(), optimizer.state_dict()])
     key = torch.tensor(5, device=device)
     for expected in (0, -1):
@@ -161,6 +160,50 @@ def test_bad_rows_are_refused_before_anything_changes(embedded, ids, rows, messa
     assert embedding.table.digest() == before
 
 
+def test_rows_that_an_evicting_table_cannot_keep_are_not_lost_silently(embedded):
+    policy = hotrow.RowPolicy(eviction="lru", max_rows=64)
+    state = Embedding.from_pretrained(embedded, "all", torch.ones(1000, 1)).state_dict()
+    with pytest.raises(hotrow.OutOfMemory):
+        Embedding(embedded, "t", 1, policy=policy).load_state_dict(state)
+    with pytest.raises(hotrow.OutOfMemory):
+        Embedding.from_pretrained(embedded, "u", state["rows"], policy=policy)
+
+
+def test_a_table_with_admission_takes_all_its_rows_back(client, name):
+    model = Model(client, name())
+    train(model, range(2))
+    policy = hotrow.RowPolicy(admission=3)
+    bag = hotrow.torch.EmbeddingBag(client, name(), DIM, policy=policy)
+    SparseOptimizer(bag, hotrow.Adagrad()).load_state_dict(model.sparse.state_dict())
+    bag.load_state_dict(model.bag.state_dict())
+    assert bag.table.digest() == model.bag.table.digest()
+
+
+@pytest.mark.parametrize(("loaded", "call"), [("model", "assign"), ("sparse", "set_steps")])
+def test_a_load_that_was_cut_short_cannot_be_saved_or_used(
+    embedded, tmp_path, monkeypatch, loaded, call
+):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    model = Model(embedded, "t")
+    part = model if loaded == "model" else model.sparse
+    state = part.state_dict()
+    hotrow.torch.save(embedded, tmp_path, {"model": model})
+    for mend in (
+        lambda: part.load_state_dict(state),
+        lambda: hotrow.torch.load(embedded, tmp_path, {"model": model}),
+    ):
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(hotrow.Table, call, interrupt)
+            part.load_state_dict(state)
+        for use in (part.state_dict, lambda: train(model, [0]), lambda: embedded.save(tmp_path)):
+            with pytest.raises(hotrow.Unavailable, match="of table 't' was cut short"):
+                use()
+        mend()
+        train(model, [0])
+
+
 def test_rows_may_come_in_any_order_and_on_any_device(embedded, device):
     embedding = ones(embedded, "t")
     state = {"ids": torch.tensor([2, 0]), "rows": torch.tensor([[7], [5]], dtype=torch.bfloat16)}
@@ -186,18 +229,6 @@ def test_a_table_past_the_limit_raises_unless_it_is_left_out(embedded):
         with pytest.raises(InvalidArgument, match=r"hotrow\.torch\.save"):
             part.state_dict()
     configure_state_dict(model, tables=False, limit=0)
-    assert_tables_are_left_out(model)
-
-
-def test_a_checkpoint_keeps_the_tables_out_of_state_dicts(embedded):
-    token = is_saving_tables.set(True)
-    try:
-        assert_tables_are_left_out(Model(embedded, "t"))
-    finally:
-        is_saving_tables.reset(token)
-
-
-def assert_tables_are_left_out(model):
     dense, sparse = model.state_dict(), model.sparse.state_dict()
     assert (list(dense), sparse["state"]) == (["top.weight", "top.bias"], {})
     train(model, [0])
@@ -225,7 +256,7 @@ def test_a_first_optimizer_goes_on_with_restored_state(embedded, device, tmp_pat
         client.restore(tmp_path)
         embedding = Embedding(client, "t", 1)
         for _ in range(2):
-            SparseOptimizer(embedding, hotrow.Adagrad(lr=1, eps=0))
+            SparseOptimizer(embedding, hotrow.Adagrad(lr=1))
         assert embedding.table.digest() == expected
 
 

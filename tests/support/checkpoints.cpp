@@ -79,7 +79,8 @@ std::string part_of(const std::string& checkpoint, const std::string& kind) {
   using checkpoint::PartKind;
   const std::map<std::string, PartKind> kinds = {{"rows", PartKind::kRows},
                                                  {"removals", PartKind::kRemovals},
-                                                 {"variables", PartKind::kVariables}};
+                                                 {"variables", PartKind::kVariables},
+                                                 {"attachments", PartKind::kAttachments}};
   const checkpoint::Checkpoint opened = open_newest(checkpoint::Storage::anywhere(), checkpoint);
   std::string path;
   for (const checkpoint::Part& part : opened.manifest().parts) {
