@@ -15,6 +15,7 @@
 #include "host/core/errors.h"
 #include "host/core/log.h"
 #include "host/core/require.h"
+#include "host/core/start_thread.h"
 #include "transport/socket.h"
 #include "transport/ucx/ucx_worker.h"
 
@@ -115,7 +116,7 @@ Worker::Worker(WorkerOptions options)
       doorbell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
   if (!events_.is_open() || !doorbell_.is_open())
     throw InternalError("cannot make a descriptor for events: " + system_error_text());
-  thread_ = std::jthread([this](const std::stop_token& stop) { drive(stop); });
+  thread_ = start_thread([this](const std::stop_token& stop) { drive(stop); });
   // UCX starts on that thread, so its CUDA transports then find the right device current.
   if (options_.on_thread_start) run(options_.on_thread_start);
 }

@@ -3,10 +3,11 @@
 #include <utility>
 
 #include "host/core/errors.h"
+#include "host/core/start_thread.h"
 
 namespace hotrow::checkpoint {
 
-TaskQueue::TaskQueue() : thread_([this](const std::stop_token& stop) { work(stop); }) {}
+TaskQueue::TaskQueue() : thread_(start_thread([this](const std::stop_token& stop) { work(stop); })) {}
 
 void TaskQueue::post(std::function<void()> task) {
   const std::lock_guard lock(mutex_);

@@ -10,6 +10,7 @@
 #include "host/cli/stop_request.h"
 #include "host/cluster/chief.h"
 #include "host/core/require.h"
+#include "host/core/start_thread.h"
 #include "host/device/open_device.h"
 #include "host/train/elastic_worker.h"
 #include "host/train/job_record.h"
@@ -65,7 +66,7 @@ class ClusterProcess {
   protocol::Outcome run() {
     std::jthread task_worker;
     if (has_queue_ && node_.worker)
-      task_worker = std::jthread([this](const std::stop_token& stop) { take_tasks(stop); });
+      task_worker = start_thread([this](const std::stop_token& stop) { take_tasks(stop); });
     if (is_in_group()) reporting_errors([&] { train_in_group(); });
     return membership_->await_outcome();
   }

@@ -11,6 +11,7 @@
 #include "host/core/log.h"
 #include "host/core/random.h"
 #include "host/core/require.h"
+#include "host/core/start_thread.h"
 #include "host/core/text.h"
 
 namespace hotrow {
@@ -196,7 +197,7 @@ SaveTicket Checkpointer::save_async(const std::string& path, const SaveOptions& 
         }
       });
   SaveTicket ticket(finish.get_future());
-  committer_ = std::jthread(std::move(finish));
+  committer_ = start_thread(std::move(finish));
   return ticket;
 }
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 
+#include "host/core/start_thread.h"
 #include "transport/address.h"
 
 namespace hotrow::cluster {
@@ -36,7 +37,7 @@ void check_contact(const std::string& peer, const std::optional<Error>& failure,
 Heartbeat::Heartbeat(BeatLink link, std::string peer, Handlers handlers)
     : link_(std::move(link)), peer_(std::move(peer)), handlers_(std::move(handlers)) {
   transport::Address::check_form(link_.address);
-  thread_ = std::jthread([this](const std::stop_token& stop) { beat(stop); });
+  thread_ = start_thread([this](const std::stop_token& stop) { beat(stop); });
 }
 
 void Heartbeat::hurry() {

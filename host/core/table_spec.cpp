@@ -59,7 +59,10 @@ void validate_name(const std::string& name, const char* kind) {
 }
 
 void validate(const TableSpec& spec) {
-  validate_name(spec.name, "table");
+  // A table of sightings has its own table's name and a suffix, which does not count.
+  const std::size_t suffix = spec.name.rfind(kSightingsSuffix);
+  const bool is_sightings = suffix != 0 && spec.name.ends_with(kSightingsSuffix);
+  validate_name(is_sightings ? spec.name.substr(0, suffix) : spec.name, "table");
   validate_dim(spec.dim, spec.name);
   validate(spec.optimizer, spec.title());
   validate(spec.initializer, spec.title());
@@ -70,7 +73,8 @@ void validate(const TableSpec& spec) {
           spec.title(), kMaxExpirySteps, expiry_steps);
   require(admission >= 1 && admission <= Usage::kMaxPulls,
           "{}: admission must be from 1 to {}, not {}", spec.title(), Usage::kMaxPulls, admission);
-  if (admission > 1) validate_name(spec.name + kSightingsSuffix, "sightings table");
+  require(admission == 1 || !is_sightings, "{}: names that end in '{}' are kept for admission",
+          spec.title(), kSightingsSuffix);
 }
 
 std::string describe(const TableSpec& spec, bool with_optimizer) {

@@ -7,7 +7,7 @@ else()
 endif()
 
 hotrow_layer(cpu
-  SOURCES cpu_device.cpp cpu_router.cpp cpu_store.cpp finder.cpp gather.cpp key_groups.cpp
+  SOURCES address_space.cpp cpu_device.cpp cpu_router.cpp cpu_store.cpp finder.cpp gather.cpp key_groups.cpp
           page_pool.cpp pages.cpp partition.cpp record_copies.cpp reduce.cpp resolution.cpp
           simd.cpp thread_pool.cpp
   USES core)

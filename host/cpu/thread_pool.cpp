@@ -4,12 +4,16 @@
 
 #include "host/core/buffer.h"
 #include "host/core/deadline.h"
+#include "host/core/start_thread.h"
+#include "host/cpu/address_space.h"
 #include "host/cpu/thread_scratch.h"
 
 namespace hotrow::cpu {
 namespace {
 
 constexpr std::size_t kMinParallelKeys = 16384;
+// The address space of a thread's stack, and of the heap that malloc sets aside for it.
+constexpr std::size_t kHelperBytes = std::size_t{8 + 64} << 20;
 
 // One call's jobs follow each other more quickly than a sleeping thread wakes.
 template <class Ready>
@@ -29,9 +33,7 @@ void ThreadPool::run(std::size_t count, std::size_t keys, const Task& task) {
     for (std::size_t index = 0; index < count; ++index) task(index);
     return;
   }
-  for (auto thread = static_cast<unsigned>(helpers_.size() + 1); thread < threads_; ++thread) {
-    helpers_.emplace_back([this, thread](const std::stop_token& stop) { help(thread, stop); });
-  }
+  start_helpers();
   std::unique_lock lock(mutex_);
   task_ = &task;
   for (unsigned thread = 0; thread < threads_; ++thread) {
@@ -54,6 +56,17 @@ void ThreadPool::release_scratch() {
   helpers_.clear();  // Theirs ends with them, and the next large job starts new ones.
   release_thread_scratch();
   return_freed_memory();
+}
+
+// The threads that there are take the tasks of any for which there is no room.
+void ThreadPool::start_helpers() {
+  // Those that have just started may not have taken their memory yet.
+  for (std::size_t starting = 1; helpers_.size() + 1 < threads_; ++starting) {
+    if (!leaves_save_reserve(starting * kHelperBytes)) return;
+    const auto thread = static_cast<unsigned>(helpers_.size() + 1);
+    helpers_.push_back(
+        start_thread([this, thread](const std::stop_token& stop) { help(thread, stop); }));
+  }
 }
 
 void ThreadPool::help(unsigned thread, const std::stop_token& stop) {

@@ -40,6 +40,7 @@ class ThreadPool {
     std::size_t end = 0;
   };
 
+  void start_helpers();
   void help(unsigned thread, const std::stop_token& stop);
   void take_tasks(unsigned thread);
 

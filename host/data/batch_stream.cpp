@@ -4,6 +4,8 @@
 #include <span>
 #include <utility>
 
+#include "host/core/start_thread.h"
+
 namespace hotrow::data {
 namespace {
 
@@ -59,7 +61,7 @@ SampleBatch take_part(std::span<const Sample> global, BatchShare share, std::siz
 BatchStream::BatchStream(std::unique_ptr<SampleSource> source, BatchShare share)
     : source_(std::move(source)),
       share_(share),
-      thread_([this](const std::stop_token& stop) { read_ahead(stop); }) {}
+      thread_(start_thread([this](const std::stop_token& stop) { read_ahead(stop); })) {}
 
 void BatchStream::read_ahead(const std::stop_token& stop) {
   std::exception_ptr error;

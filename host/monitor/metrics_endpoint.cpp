@@ -6,6 +6,7 @@
 
 #include "host/core/errors.h"
 #include "host/core/require.h"
+#include "host/core/start_thread.h"
 #include "host/monitor/metrics_text.h"
 #include "transport/address.h"
 
@@ -60,7 +61,7 @@ MetricsEndpoint::MetricsEndpoint(const std::string& listen, const Source& source
   // Until it is running, stop() does nothing.
   std::packaged_task<bool()> serve([this] { return server_->listen_after_bind(); });
   const std::future<bool> ended = serve.get_future();
-  thread_ = std::jthread(std::move(serve));
+  thread_ = start_thread(std::move(serve));
   while (!server_->is_running() &&
          ended.wait_for(std::chrono::milliseconds(1)) != std::future_status::ready) {
   }

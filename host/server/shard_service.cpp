@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "host/core/log.h"
+#include "host/core/start_thread.h"
 #include "host/device/open_device.h"
 #include "host/server/last_save.h"
 
@@ -97,7 +98,7 @@ ShardService::ShardService(const ServerOptions& options, checkpoint::Storage sto
       memory_limit_(shard_->tables().store().budget().limit()) {
   if (!options.restore.empty()) restore_at_start(*shard_, options);
   handler_ = std::make_unique<RequestHandler>(*shard_);
-  thread_ = std::jthread([this](const std::stop_token& stop) { serve(stop); });
+  thread_ = start_thread([this](const std::stop_token& stop) { serve(stop); });
 }
 
 transport::WorkerOptions ShardService::worker_options() const {
