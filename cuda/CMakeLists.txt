@@ -2,9 +2,9 @@
 set(CMAKE_UNITY_BUILD OFF)
 
 hotrow_layer(cuda
-  SOURCES allocator.cpp block_heap.cpp convert.cu device_batch.cu general_update.cu gpu_device.cpp
-          gpu_router.cu gpu_store.cu index.cu kernel_loading.cpp payloads.cu pieces.cu records.cu
-          replays.cu row_kernels.cu runtime.cpp scratch.cpp sort.cu table_memory.cu
+  SOURCES allocator.cpp block_heap.cpp compaction.cu convert.cu device_batch.cu general_update.cu
+          gpu_device.cpp gpu_router.cu gpu_store.cu index.cu kernel_loading.cpp payloads.cu pieces.cu
+          records.cu replays.cu row_kernels.cu runtime.cpp scratch.cpp sort.cu table_memory.cu
           table_states.cpp tier.cu update.cu upload.cu usage.cu
   USES core
   PRIVATE CUDA::cudart ${CMAKE_DL_LIBS})

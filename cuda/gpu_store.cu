@@ -1,6 +1,9 @@
+#include <map>
+#include <numeric>
 #include <string>
 
 #include "cuda/allocator.h"
+#include "cuda/compaction.cuh"
 #include "cuda/gather.cuh"
 #include "cuda/gpu_store.h"
 #include "cuda/index.cuh"
@@ -88,6 +91,45 @@ class GpuStore final : public TableStore {
       throw TableFull(table.spec.name, rows, error.what());
     }
     publish_placements();
+  }
+
+  std::size_t bytes_to_hold(std::uint32_t table, std::size_t rows) const override {
+    return tables_[table].memory.bytes_to_hold(rows);
+  }
+
+  // No graph can hold a tracked table, so none is at work on the records that move here or in
+  // spill().
+  void shrink(std::uint32_t table, std::size_t rows) override {
+    const Phase phase("hotrow shrink");
+    const DeviceGuard guard(queue_.ordinal);
+    rows = std::max<std::size_t>(rows, stats(table).rows);
+    if (states_.last_known(table).rows_used > rows) {
+      compact_rows(queue_, ref_of(table), states_.last_known(table));
+      states_.refresh();
+    }
+    tables_[table].memory.shrink(rows);
+    publish_placements();
+  }
+
+  std::size_t bytes_beyond(std::uint32_t table, std::size_t rows) const override {
+    return tables_[table].memory.bytes_beyond(rows);
+  }
+
+  void spill(std::size_t bytes) override {
+    const Phase phase("hotrow spill");
+    const DeviceGuard guard(queue_.ordinal);
+    queue_.require_not_capturing();
+    for (const auto& [table, slab_bytes] : slabs_to_spill(bytes)) {
+      if (slab_bytes > budgets_.host.remaining()) return;
+      tables_[table].memory.spill();
+      publish_gpu_rows(table);
+    }
+  }
+
+  std::size_t bytes_to_spill(std::size_t bytes) const override {
+    std::size_t moved = 0;
+    for (const auto& [table, slab_bytes] : slabs_to_spill(bytes)) moved += slab_bytes;
+    return moved;
   }
 
   void limit_rows(std::uint32_t table, std::size_t rows) override {
@@ -260,6 +302,11 @@ class GpuStore final : public TableStore {
     std::uint32_t refusals_reported = 0;
   };
 
+  struct Slab {
+    std::uint32_t table;
+    std::size_t bytes;
+  };
+
   // What a call does with its keys. Each needs the scratch of those before it, and more.
   enum class Access : std::uint8_t { kBare, kFind, kInsert, kWrite };
 
@@ -428,8 +475,31 @@ class GpuStore final : public TableStore {
   }
 
   void grow(std::uint32_t table, TableMemory::Growth growth) {
-    TableMemory& memory = tables_[table].memory;
-    memory.grow(std::move(growth));
+    tables_[table].memory.grow(std::move(growth));
+    publish_gpu_rows(table);
+  }
+
+  // Each comes from the table that has the most on the device by then.
+  std::vector<Slab> slabs_to_spill(std::size_t bytes) const {
+    if (!budgets_.has_host_tier()) return {};
+    std::multimap<std::size_t, Slab, std::greater<>> by_bytes_held;
+    for (std::uint32_t table = 0; table < tables_.size(); ++table) {
+      const std::vector<std::size_t> sizes = tables_[table].memory.spillable_slabs();
+      std::size_t held = std::accumulate(sizes.begin(), sizes.end(), std::size_t{0});
+      for (const std::size_t size : sizes)
+        by_bytes_held.emplace(std::exchange(held, held - size), Slab{table, size});
+    }
+    std::vector<Slab> chosen;
+    std::size_t available = budgets_.device.remaining();
+    for (const auto& [held, slab] : by_bytes_held) {
+      if (available >= bytes) break;
+      available += chosen.emplace_back(slab).bytes;
+    }
+    return chosen;
+  }
+
+  void publish_gpu_rows(std::uint32_t table) {
+    const TableMemory& memory = tables_[table].memory;
     if (!budgets_.has_host_tier() || memory.gpu_rows() == states_.last_known(table).gpu_rows)
       return;
     states_.refresh();

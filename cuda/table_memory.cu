@@ -14,6 +14,9 @@ constexpr std::size_t kLeastChunksInBudget = 512;
 constexpr std::size_t kLeastChunkRows = 4;
 constexpr std::uint32_t kFirstBuckets = 16;
 
+// A tracked table gives memory back by the slab, so none may be more than this share of a budget.
+constexpr std::size_t kLeastSlabsInBudget = 16;
+
 // What records leave of the device for each row's share of an index, which may have just doubled.
 constexpr std::size_t kIndexBytesPerRow = 48;
 
@@ -40,7 +43,9 @@ TableMemory::TableMemory(const Queue& queue, const RecordFormat& format, std::ui
   const std::size_t rows = std::max(kLeastChunkRows, bytes / row_bytes(format.stride, is_tracked_));
   arena_.shift = static_cast<std::uint32_t>(std::bit_width(rows) - 1);
   arena_.stride = format.stride;
-  rebuild_index(allocate_index(load_.keys_that_fit(kFirstBuckets - 1), 0));
+  // Like its state, a table's first index is not charged, so that a full shard can declare one.
+  rebuild_index(
+      {{}, queue_.allocator->allocate(MemoryKind::kWorking, kFirstBuckets * sizeof(Bucket))});
 }
 
 MemoryBudget& TableMemory::budget_of(MemoryKind kind) const {
@@ -71,7 +76,7 @@ std::size_t TableMemory::chunk_bytes() const {
   return round_up(row_bytes(arena_.stride, is_tracked_) << arena_.shift, kLineBytes);
 }
 
-std::size_t TableMemory::chunks_in(const std::vector<Allocation>& slabs) const {
+std::size_t TableMemory::chunks_in(std::span<const Allocation> slabs) const {
   std::size_t chunks = 0;
   for (const Allocation& slab : slabs) chunks += slab.buffer.size() / chunk_bytes();
   return chunks;
@@ -113,13 +118,21 @@ TableOccupancy TableMemory::occupancy(std::size_t free_bytes) const {
   return own;
 }
 
+// A power of two, so that it is whole pages or an even part of one, unless a chunk is larger.
+std::size_t TableMemory::largest_slab(MemoryKind kind) const {
+  const std::size_t limit = budget_of(kind).limit();
+  if (!is_tracked_ || limit == 0) return ~std::size_t{0};
+  return std::max(std::bit_floor(limit / kLeastSlabsInBudget),
+                  round_up(chunk_bytes(), kBlockAlignment));
+}
+
 // The size of the next slab towards that many chunks, or zero if not one fits in `room`. A slab is
 // whole pages, or so small that it shares a page, so it takes no more memory than it is charged.
 std::size_t TableMemory::slab_bytes(MemoryKind kind, std::size_t chunks, std::size_t room,
                                     double slack) const {
   const std::size_t exact = round_up(chunks * chunk_bytes(), kBlockAlignment);
   // Rounding up is spare room, which must leave most of what is left to other tables.
-  std::size_t most = std::min(room, exact + share_of(room / 8, slack));
+  std::size_t most = std::min({room, exact + share_of(room / 8, slack), largest_slab(kind)});
   // Memory that is being kept for reuse goes before any that is new.
   if (const std::size_t idle = queue_.allocator->largest_idle(kind); idle >= chunk_bytes())
     most = std::min(most, idle);
@@ -181,15 +194,15 @@ void TableMemory::grow(Growth growth) {
 }
 
 void TableMemory::rebuild_index(Allocation buckets) {
-  const IndexRef grown{buckets.buffer.as<Bucket>(),
-                       static_cast<std::uint32_t>(buckets.buffer.size() / sizeof(Bucket)),
-                       index_.salt};
-  queue_.fill(grown.buckets, 0, buckets.buffer.size());
-  if (index_.bucket_count != 0) copy_index(queue_, index_, grown);
+  const IndexRef rebuilt{buckets.buffer.as<Bucket>(),
+                         static_cast<std::uint32_t>(buckets.buffer.size() / sizeof(Bucket)),
+                         index_.salt};
+  queue_.fill(rebuilt.buckets, 0, buckets.buffer.size());
+  if (index_.bucket_count != 0) copy_index(queue_, index_, rebuilt);
   queue_.synchronize();
   index_count_ = budgets_->indexes.charge(buckets.buffer.on_gpu() ? buckets.buffer.size() : 0);
   buckets_ = std::move(buckets);
-  index_ = grown;
+  index_ = rebuilt;
 }
 
 void TableMemory::add_chunks(Growth growth) {
@@ -205,6 +218,93 @@ void TableMemory::add_chunks(Growth growth) {
   queue_.synchronize();
   chunk_table_ = std::move(growth.chunk_table);
   arena_.chunks = chunk_table_.as<float*>();
+}
+
+std::size_t TableMemory::bytes_to_hold(std::size_t rows) const {
+  rows = std::min<std::size_t>(rows, kMaxRows);
+  std::size_t bytes = 0;
+  if (rows > load_.keys_that_fit(index_.bucket_count))
+    bytes = round_up(load_.buckets_needed(rows) * sizeof(Bucket), kBlockAlignment);
+  if (rows <= arena_rows()) return bytes;
+  const std::size_t chunks = ceil_div(rows - arena_rows(), std::size_t{1} << arena_.shift);
+  // Each slab may leave its end unused, and none is much smaller than the largest but the last few.
+  const MemoryKind kind = budgets_->has_host_tier() ? MemoryKind::kPinned : MemoryKind::kWorking;
+  const std::size_t slabs = std::min(chunks, 3 + 2 * chunks * chunk_bytes() / largest_slab(kind));
+  const bool takes_pages = chunks * chunk_bytes() >= kPageBytes;
+  return bytes + chunks * chunk_bytes() +
+         slabs * (kBlockAlignment + (takes_pages ? chunk_bytes() : 0));
+}
+
+// The last slabs, which hold none of the first `rows` rows. With a host tier, only those on the
+// host.
+std::span<const TableMemory::Allocation> TableMemory::slabs_beyond(std::size_t rows) const {
+  std::size_t count = 0;
+  std::size_t chunks = chunks_.size();
+  for (auto slab = slabs_.rbegin(); slab != slabs_.rend(); ++slab, ++count) {
+    chunks -= slab->buffer.size() / chunk_bytes();
+    if (chunks << arena_.shift < rows || (budgets_->has_host_tier() && slab->buffer.on_gpu()))
+      break;
+  }
+  return std::span(slabs_).last(count);
+}
+
+std::size_t TableMemory::record_bytes_beyond(std::size_t rows) const {
+  std::size_t bytes = 0;
+  for (const Allocation& slab : slabs_beyond(rows)) bytes += slab.charge.bytes();
+  return bytes;
+}
+
+// An index on the device stays as it is beside a host tier, whose freed slabs make no room for a
+// copy.
+std::uint32_t TableMemory::shrunk_buckets(std::size_t rows) const {
+  if (buckets_.charge.bytes() == 0 || (budgets_->has_host_tier() && buckets_.buffer.on_gpu()))
+    return index_.bucket_count;
+  return load_.shrunk_count(index_.bucket_count, rows, record_bytes_beyond(rows));
+}
+
+std::size_t TableMemory::bytes_beyond(std::size_t rows) const {
+  const auto charged = [](std::size_t buckets) {
+    return round_up(buckets * sizeof(Bucket), kBlockAlignment);
+  };
+  return record_bytes_beyond(rows) + charged(index_.bucket_count) - charged(shrunk_buckets(rows));
+}
+
+// The table of chunks stays, since no kernel reads its last entries any more.
+void TableMemory::shrink(std::size_t rows) {
+  const std::uint32_t buckets = shrunk_buckets(rows);
+  const std::span<const Allocation> freed = slabs_beyond(rows);
+  chunks_.resize(chunks_.size() - chunks_in(freed));
+  gpu_chunks_ = std::min(gpu_chunks_, chunks_.size());
+  slabs_.resize(slabs_.size() - freed.size());
+  if (buckets == index_.bucket_count) return;
+  const MemoryKind kind = buckets_.buffer.on_gpu() ? MemoryKind::kWorking : MemoryKind::kPinned;
+  try {
+    rebuild_index(allocate(kind, buckets * sizeof(Bucket)));
+  } catch (const OutOfMemory&) {  // NOLINT(*-empty-catch): the larger index still serves
+  }
+}
+
+std::vector<std::size_t> TableMemory::spillable_slabs() const {
+  std::vector<std::size_t> sizes;
+  for (auto slab = slabs_.rbegin(); slab != slabs_.rend(); ++slab) {
+    if (slab->buffer.on_gpu()) sizes.push_back(slab->charge.bytes());
+  }
+  return sizes;
+}
+
+// It takes the last slab on the device, so that the rows which are there stay the first.
+void TableMemory::spill() {
+  Allocation& slab = slabs_[spillable_slabs().size() - 1];
+  Allocation moved = allocate(MemoryKind::kPinned, slab.buffer.size());
+  queue_.copy(moved.buffer.data(), slab.buffer.data(), slab.buffer.size());
+  const std::size_t count = slab.buffer.size() / chunk_bytes();
+  gpu_chunks_ -= count;
+  for (std::size_t chunk = 0; chunk < count; ++chunk)
+    chunks_[gpu_chunks_ + chunk] = moved.buffer.as<float>(chunk * chunk_bytes());
+  queue_.copy(chunk_table_.data(), static_cast<const void*>(chunks_.data()),
+              chunks_.size() * sizeof(float*));
+  queue_.synchronize();
+  slab = std::move(moved);
 }
 
 }  // namespace hotrow::gpu

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <vector>
 
 #include "cuda/allocator.h"
@@ -65,13 +66,25 @@ class TableMemory {
   // Waits for the device if there is anything to do.
   void grow(Growth growth);
 
+  // These are as in TableStore. To shrink, the device must be idle, and no row's number may be
+  // `rows` or more.
+  std::size_t bytes_to_hold(std::size_t rows) const;
+  void shrink(std::size_t rows);
+  std::size_t bytes_beyond(std::size_t rows) const;
+
+  // The bytes of each slab on the device, in the order that spill() takes them.
+  std::vector<std::size_t> spillable_slabs() const;
+  // Moves the first of those to the host tier, and waits for the device. Throws OutOfMemory.
+  void spill();
+
  private:
   MemoryBudget& budget_of(MemoryKind kind) const;
   Allocation allocate(MemoryKind kind, std::size_t bytes) const;
   Allocation allocate_index(std::size_t rows, double slack) const;
   std::size_t chunk_bytes() const;
-  std::size_t chunks_in(const std::vector<Allocation>& slabs) const;
+  std::size_t chunks_in(std::span<const Allocation> slabs) const;
   std::size_t room_on_gpu() const;
+  std::size_t largest_slab(MemoryKind kind) const;
   std::size_t slab_bytes(MemoryKind kind, std::size_t chunks, std::size_t room, double slack) const;
   void add_slabs(std::vector<Allocation>& slabs, MemoryKind kind, std::size_t chunks,
                  std::size_t room, double slack) const;
@@ -79,6 +92,9 @@ class TableMemory {
                      double slack) const;
   void rebuild_index(Allocation buckets);
   void add_chunks(Growth growth);
+  std::span<const Allocation> slabs_beyond(std::size_t rows) const;
+  std::size_t record_bytes_beyond(std::size_t rows) const;
+  std::uint32_t shrunk_buckets(std::size_t rows) const;
 
   Queue queue_;
   Budgets* budgets_;

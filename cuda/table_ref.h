@@ -12,9 +12,9 @@
 // What kernels know of a table. Views: Table and TableStates own the memory.
 namespace hotrow::gpu {
 
-// Records lie in chunks of 2^shift and only the host tier moves them. Each chunk goes on with as
-// many entries of the stack of erased rows, so erasing needs no memory of its own, and then in a
-// tracked table with their Usage.
+// Records lie in chunks of 2^shift, and only those of a tracked table ever move. Each chunk goes on
+// with as many entries of the stack of erased rows, so erasing needs no memory of its own, and then
+// in a tracked table with their Usage.
 struct ArenaRef {
   float* const* chunks = nullptr;
   std::uint32_t shift = 0;
@@ -52,7 +52,9 @@ struct TableState {
   std::uint32_t gpu_rows = 0;
   unsigned long long pulled_keys = 0;
   unsigned long long gpu_hits = 0;
-  std::array<std::uint32_t, 2> swap_counts{};
+
+  // Counters for the kernels that move records.
+  std::array<std::uint32_t, 2> move_counts{};
 
   HOTROW_HD std::uint32_t size() const { return rows_used - static_cast<std::uint32_t>(free_rows); }
 };

@@ -53,19 +53,6 @@ __global__ void list_misplaced(TableRef table, std::uint32_t least_heat, bool co
   });
 }
 
-// Other threads change other slots' words meanwhile, but never to or from 0.
-__device__ void point_to(const IndexRef& index, Key key, std::uint32_t row) {
-  index.probe(index.home(key), [&](std::uint32_t at) {
-    Bucket& bucket = index.buckets[at];
-    for (int slot = 0; slot < Bucket::kSlots; ++slot) {
-      if (bucket.keys[slot] != key || bucket.words[slot] == 0) continue;
-      bucket.words[slot] = Bucket::word_of(row);
-      return true;
-    }
-    return false;
-  });
-}
-
 // A warp takes each pair.
 __global__ void swap_rows(TableRef table, Swaps swaps) {
   const ArenaRef arena = table.arena;
@@ -86,11 +73,11 @@ __global__ void swap_rows(TableRef table, Swaps swaps) {
     const Usage hot = arena.usage(far);
     arena.usage(near) = hot;
     arena.usage(far) = cold;
-    point_to(table.index, hot.key, near);
+    table.index.point_to(hot.key, near);
     if (is_free) {
       arena.free_row(listed - kFreePlace) = far;
     } else {
-      point_to(table.index, cold.key, far);
+      table.index.point_to(cold.key, far);
     }
   }
 }
@@ -122,11 +109,11 @@ void TierBalancer::rebalance(const Queue& queue, const TableRef& table, const Ta
   const std::uint32_t capacity = std::min(state.gpu_rows, kMaxSwaps);
   const Buffer lists = pinned.acquire(2 * sizeof(std::uint32_t) * capacity);
   const Swaps swaps{lists.as<std::uint32_t>(), lists.as<std::uint32_t>() + capacity,
-                    table.state->swap_counts.data(), capacity};
+                    table.state->move_counts.data(), capacity};
   const bool cools = ++passes_ % kPassesPerHalving == 0;
   // First those above the boundary get their places, and then those on it whatever is left.
   for (const std::uint32_t least_heat : {boundary + 1, boundary}) {
-    queue.fill(swaps.counts, 0, sizeof state.swap_counts);
+    queue.fill(swaps.counts, 0, sizeof state.move_counts);
     launch(queue, list_misplaced, grid_for(state.rows_used), table, least_heat,
            cools && least_heat == boundary, swaps);
     launch(queue, swap_rows, grid_for(std::uint64_t{ceil_div(capacity, 16U)} * kWarpLanes), table,

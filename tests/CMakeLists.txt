@@ -5,6 +5,7 @@ add_executable(hotrow_tests
   bench/workload_test.cpp
   checkpoint/elasticdl_test.cpp
   checkpoint/format_test.cpp
+  cli/address_space_test.cpp
   cli/arguments_test.cpp
   cli/checkpoint_faults_test.cpp
   cli/cluster_test.cpp
@@ -24,6 +25,7 @@ add_executable(hotrow_tests
   client/data_folder_test.cpp
   client/deferred_optimizer_test.cpp
   client/fashion_mnist_test.cpp
+  client/full_shard_test.cpp
   client/generation_test.cpp
   client/limits_test.cpp
   client/optimizer_test.cpp

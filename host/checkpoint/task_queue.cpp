@@ -7,7 +7,8 @@
 
 namespace hotrow::checkpoint {
 
-TaskQueue::TaskQueue() : thread_(start_thread([this](const std::stop_token& stop) { work(stop); })) {}
+TaskQueue::TaskQueue()
+    : thread_(start_thread([this](const std::stop_token& stop) { work(stop); })) {}
 
 void TaskQueue::post(std::function<void()> task) {
   const std::lock_guard lock(mutex_);

@@ -62,6 +62,14 @@ struct IndexLoad {
     return std::max(buckets_needed(keys), std::min(wanted, buckets_needed(kMaxRows)));
   }
 
+  // How many buckets an index should keep for `keys` once a table has freed `freed_bytes` of its
+  // records. It is rebuilt only if that halves it, and those bytes have room for the new copy.
+  std::uint32_t shrunk_count(std::uint32_t buckets, std::uint64_t keys,
+                             std::size_t freed_bytes) const {
+    const std::uint32_t needed = buckets_needed(keys);
+    return needed <= buckets / 2 && needed * sizeof(Bucket) <= freed_bytes ? needed : buckets;
+  }
+
   // The rows that a table can surely grow to within `bytes`. It allows for spare records, and for
   // an index that has just doubled or is being rebuilt.
   std::uint64_t rows_within(std::size_t bytes, std::size_t row_bytes) const {
@@ -108,6 +116,20 @@ struct IndexRef {
       return row != kNoRow;
     });
     return row;
+  }
+
+  // Gives a key that is present another row. Other threads may do so for other keys meanwhile,
+  // since no word changes to or from 0.
+  HOTROW_HD void point_to(Key key, std::uint32_t row) const {
+    probe(home(key), [&](std::uint32_t at) {
+      Bucket& bucket = buckets[at];
+      for (int slot = 0; slot < Bucket::kSlots; ++slot) {
+        if (bucket.keys[slot] != key || bucket.words[slot] == 0) continue;
+        bucket.words[slot] = Bucket::word_of(row);
+        return true;
+      }
+      return false;
+    });
   }
 
   // Calls emit(key, row) for the keys of `range` whose home is `bucket`.

@@ -19,7 +19,7 @@ enum class OnMiss : std::uint8_t { kInsert, kZeros };
 enum class Gate : bool { kOff, kOn };
 
 // Whether a reservation allows for keys that spread unevenly over a store's partitions in its
-// records too, or only in its index. Records are cheap to add, and cannot be given back.
+// records too, or only in its index. Records are cheap to add, and slow to give back.
 enum class Room : bool { kTight, kAmple };
 
 struct StoreOptions {
@@ -52,6 +52,20 @@ class TableStore {
 
   // Makes room for that many rows in all. Waits for queued work.
   virtual void reserve(std::uint32_t table, std::size_t rows, Room room) = 0;
+  // At most how many bytes of last_budget() an ample reserve() of that many rows would need.
+  virtual std::size_t bytes_to_hold(std::uint32_t table, std::size_t rows) const = 0;
+
+  // Frees the memory that a table which keeps usage has for more than `rows` rows, or than it holds
+  // if that is more. Records may move, but no row changes. Waits for queued work.
+  virtual void shrink(std::uint32_t table, std::size_t rows) = 0;
+  // The bytes of last_budget() that shrink() would free, if the table held at most that many rows.
+  virtual std::size_t bytes_beyond(std::uint32_t table, std::size_t rows) const = 0;
+
+  // With a host tier, moves records there until budget() has `bytes` free, or no more can move.
+  // Waits for queued work.
+  virtual void spill(std::size_t /*bytes*/) {}
+  // The bytes that spill() would move if the host tier had room for them.
+  virtual std::size_t bytes_to_spill(std::size_t /*bytes*/) const { return 0; }
 
   // Frees a table's rows, and makes it a new table of that spec.
   virtual void replace_table(std::uint32_t table, const TableSpec& spec) = 0;

@@ -7,9 +7,9 @@ else()
 endif()
 
 hotrow_layer(cpu
-  SOURCES address_space.cpp cpu_device.cpp cpu_router.cpp cpu_store.cpp finder.cpp gather.cpp key_groups.cpp
-          page_pool.cpp pages.cpp partition.cpp record_copies.cpp reduce.cpp resolution.cpp
-          simd.cpp thread_pool.cpp
+  SOURCES address_space.cpp cpu_device.cpp cpu_router.cpp cpu_store.cpp finder.cpp gather.cpp
+          key_groups.cpp page_pool.cpp pages.cpp partition.cpp record_copies.cpp reduce.cpp
+          resolution.cpp simd.cpp thread_pool.cpp
   USES core)
 
 # Apart, so that only the trainer links OpenBLAS.

@@ -13,7 +13,7 @@ namespace hotrow::cpu {
 // doubling of it, so at most a 128th is spare and the list of chunks stays in cache.
 class Arena {
  public:
-  // Valid until the next grow().
+  // Valid until the next grow() or shrink().
   struct Ref {
     static constexpr int kChunkBits = 7;
 
@@ -52,9 +52,16 @@ class Arena {
   Growth allocate_for(std::size_t records, PagePool& pool) const {
     Growth growth;
     for (std::uint32_t row = capacity_; row < records; row += chunk_records(row)) {
-      growth.push_back(pool.allocate(chunk_records(row) * stride_ * sizeof(float)));
+      growth.push_back(pool.allocate(chunk_bytes(row)));
     }
     return growth;
+  }
+  // What those chunks would be charged.
+  std::size_t bytes_to_hold(std::size_t records) const {
+    std::size_t bytes = 0;
+    for (std::uint32_t row = capacity_; row < records; row += chunk_records(row))
+      bytes += PagePool::block_size(chunk_bytes(row));
+    return bytes;
   }
 
   void grow(Growth growth) {
@@ -64,11 +71,34 @@ class Arena {
     }
   }
 
+  // Frees the chunks that hold none of the first `records` records.
+  void shrink(std::size_t records) {
+    while (capacity_ != 0 && start_of_chunk_before(capacity_) >= records) {
+      capacity_ = start_of_chunk_before(capacity_);
+      chunks_.pop_back();
+      blocks_.pop_back();
+    }
+  }
+  // What those chunks are charged.
+  std::size_t bytes_beyond(std::size_t records) const {
+    std::size_t bytes = 0;
+    for (std::uint32_t end = capacity_; end != 0 && start_of_chunk_before(end) >= records;
+         end = start_of_chunk_before(end)) {
+      bytes += PagePool::block_size(chunk_bytes(end - 1));
+    }
+    return bytes;
+  }
+
  private:
   static constexpr std::size_t kLeastChunkFloats = 1023;
 
-  std::uint32_t chunk_records(std::uint32_t first_row) const {
-    return 1U << ref().shift(first_row);
+  // These two describe the chunk that holds `row`.
+  std::uint32_t chunk_records(std::uint32_t row) const { return 1U << ref().shift(row); }
+  std::size_t chunk_bytes(std::uint32_t row) const {
+    return chunk_records(row) * stride_ * sizeof(float);
+  }
+  std::uint32_t start_of_chunk_before(std::uint32_t end) const {
+    return end - chunk_records(end - 1);
   }
 
   std::size_t stride_;

@@ -86,6 +86,27 @@ class CpuStore final : public TableStore {
       table.partitions[i].grow(std::move(growths[i]));
   }
 
+  std::size_t bytes_to_hold(std::uint32_t table, std::size_t rows) const override {
+    std::size_t bytes = 0;
+    for (const Partition& partition : tables_[table].partitions)
+      bytes += partition.bytes_to_hold(fullest_part(rows, partition_count_));
+    return bytes;
+  }
+
+  // One partition at a time, since each may need the memory that it frees for a smaller index.
+  void shrink(std::uint32_t table, std::size_t rows) override {
+    for (Partition& partition : tables_[table].partitions)
+      partition.shrink(fullest_part(rows, partition_count_));
+    pool_.release_free_pages();
+  }
+
+  std::size_t bytes_beyond(std::uint32_t table, std::size_t rows) const override {
+    std::size_t bytes = 0;
+    for (const Partition& partition : tables_[table].partitions)
+      bytes += partition.bytes_beyond(fullest_part(rows, partition_count_));
+    return bytes;
+  }
+
   void limit_rows(std::uint32_t table, std::size_t rows) override {
     tables_[table].row_limit = rows;
   }

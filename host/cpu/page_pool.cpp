@@ -1,5 +1,8 @@
 #include "host/cpu/page_pool.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -33,17 +36,31 @@ void PagePool::Block::zero() const {
 }
 
 PagePool::Block PagePool::allocate(std::size_t bytes) {
-  const bool is_large = bytes >= kOwnPagesBytes;
   Block block;
-  block.size_ = round_up(bytes, is_large ? kHugePage : kAlignment);
+  block.size_ = block_size(bytes);
   block.charge_ = budget_.charge(block.size_);
-  if (is_large) {
+  if (bytes >= kOwnPagesBytes) {
     block.data_ = block.own_pages_.emplace(block.size_).as<std::byte>();
   } else {
     block.data_ = take(block.size_);
     block.pool_ = this;
   }
   return block;
+}
+
+std::size_t PagePool::block_size(std::size_t bytes) {
+  return round_up(bytes, bytes >= kOwnPagesBytes ? kHugePage : kAlignment);
+}
+
+void PagePool::release_free_pages() {
+  const auto page = static_cast<std::uintptr_t>(getpagesize());
+  const std::lock_guard lock(mutex_);
+  for (const auto& [start, bytes] : free_) {
+    const auto address = reinterpret_cast<std::uintptr_t>(start);
+    const std::uintptr_t first = round_up(address, page);
+    const std::uintptr_t end = (address + bytes) / page * page;
+    if (first < end) madvise(start + (first - address), end - first, MADV_DONTNEED);
+  }
 }
 
 // The tightest fit, which fills the holes that outgrown indexes leave before touching new pages.

@@ -48,6 +48,11 @@ class PagePool {
 
   // Throws OutOfMemory.
   Block allocate(std::size_t bytes);
+  // The size of the block that allocate() gives, which is what it charges.
+  static std::size_t block_size(std::size_t bytes);
+
+  // Returns the pages of freed blocks to the system, for memory that is not the pool's to take.
+  void release_free_pages();
 
  private:
   std::byte* take(std::size_t bytes);

@@ -14,7 +14,8 @@ Pages::Pages(std::size_t bytes) : data_(nullptr, Unmap{round_up(bytes, kHugePage
   if (!leaves_save_reserve(size())) {
     throw OutOfMemory(fmt::format(
         "{} more bytes would pass the process's limit (ulimit -v or -d), of which {} are kept for "
-        "saves", bytes, save_reserve()));
+        "saves",
+        bytes, save_reserve()));
   }
   void* mapped =
       mmap(nullptr, size() + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

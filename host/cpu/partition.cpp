@@ -57,19 +57,70 @@ void Partition::grow(Growth growth) {
   if (growth.buckets.size() != 0) rebuild_index(std::move(growth.buckets));
 }
 
+std::size_t Partition::bytes_to_hold(std::size_t keys) const {
+  keys = std::min<std::size_t>(keys, kMaxRows);
+  const bool outgrows_index = keys > load_limit().keys_that_fit(index_.bucket_count);
+  const std::size_t buckets = outgrows_index ? load_limit().buckets_needed(keys) : 0;
+  return PagePool::block_size(buckets * sizeof(Bucket)) + arena_.bytes_to_hold(keys) +
+         (format_.keeps_usage ? usage_.bytes_to_hold(keys) : 0);
+}
+
+std::size_t Partition::record_bytes_beyond(std::size_t keys) const {
+  return arena_.bytes_beyond(keys) + usage_.bytes_beyond(keys);
+}
+
+std::size_t Partition::shrunk_index_bytes(std::size_t keys) const {
+  return PagePool::block_size(
+      load_limit().shrunk_count(index_.bucket_count, keys, record_bytes_beyond(keys)) *
+      sizeof(Bucket));
+}
+
+std::size_t Partition::bytes_beyond(std::size_t keys) const {
+  return record_bytes_beyond(keys) + buckets_.size() - shrunk_index_bytes(keys);
+}
+
+void Partition::shrink(std::size_t keys) {
+  keys = std::max<std::size_t>(keys, size_);
+  const std::size_t index_bytes = shrunk_index_bytes(keys);
+  if (rows_used_ > keys) compact();
+  arena_.shrink(keys);
+  usage_.shrink(keys);
+  if (index_bytes == buckets_.size()) return;
+  try {
+    rebuild_index(pool_->allocate(index_bytes));
+  } catch (const OutOfMemory&) {  // NOLINT(*-empty-catch): the larger index still serves
+  }
+}
+
+// Moves the last records into the places of erased ones, until there are none between them.
+void Partition::compact() {
+  std::uint32_t hole = 0;
+  for (std::uint32_t row = size_; row < rows_used_; ++row) {
+    const Usage moved = usage(row);
+    if (!moved.is_live()) continue;
+    while (usage(hole).is_live()) ++hole;
+    std::memcpy(record(hole), record(row), format_.stride * sizeof(float));
+    usage(hole) = moved;
+    index_.point_to(moved.key, hole);
+  }
+  rows_used_ = size_;
+  first_free_ = kNoRow;
+  ++erasures_;
+}
+
 void Partition::rebuild_index(PagePool::Block buckets) {
   buckets.zero();
-  const IndexRef grown{buckets.as<Bucket>(),
-                       static_cast<std::uint32_t>(buckets.size() / sizeof(Bucket)), index_.salt};
+  const IndexRef rebuilt{buckets.as<Bucket>(),
+                         static_cast<std::uint32_t>(buckets.size() / sizeof(Bucket)), index_.salt};
   // Buckets are in hash order in both indexes, so this walks through each once.
   for (const Bucket& bucket : std::span(index_.buckets, index_.bucket_count)) {
     for (int slot = 0; slot < Bucket::kSlots; ++slot) {
       const Key key = bucket.keys[slot];
-      if (bucket.words[slot] != 0) place(grown, key, grown.home(key), bucket.words[slot]);
+      if (bucket.words[slot] != 0) place(rebuilt, key, rebuilt.home(key), bucket.words[slot]);
     }
   }
   buckets_ = std::move(buckets);
-  index_ = grown;
+  index_ = rebuilt;
 }
 
 std::uint32_t Partition::take_row(Key key) {

@@ -28,7 +28,7 @@ class Partition {
   // Its records must be laid out as they were.
   void set_format(const RecordFormat& format) { format_ = format; }
 
-  // Valid until the next grow().
+  // Valid until the next grow() or shrink().
   struct View {
     IndexRef index;
     Arena::Ref arena;
@@ -49,6 +49,11 @@ class Partition {
     return allocate_in_all(size_ + extra_keys, size_ + extra_keys, slack);
   }
   void grow(Growth growth);
+
+  // These are as in TableStore, for this partition's keys.
+  std::size_t bytes_to_hold(std::size_t keys) const;
+  void shrink(std::size_t keys);
+  std::size_t bytes_beyond(std::size_t keys) const;
 
   // Sets records[i] to a new record for keys[i], for each i in `chosen`. Those keys must be absent,
   // distinct and allowed for.
@@ -76,6 +81,9 @@ class Partition {
   IndexLoad load_limit() const { return IndexLoad::of(format_.keeps_usage); }
   float* record(std::uint32_t row) const { return arena_.ref().record(row); }
   void rebuild_index(PagePool::Block buckets);
+  std::size_t record_bytes_beyond(std::size_t keys) const;
+  std::size_t shrunk_index_bytes(std::size_t keys) const;
+  void compact();
   std::uint32_t take_row(Key key);
 
   RecordFormat format_;

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "host/server/batch_slices.h"
+
 namespace hotrow {
 namespace {
 
@@ -22,7 +24,7 @@ constexpr std::size_t kPromisedShare = 8;
 // Rows that were used in this step or the one before are younger.
 constexpr std::uint32_t kIdleAge = 2;
 
-// Tables leave this share of the limit alone, or once full they could serve no larger call.
+// Tables leave this share of the limit alone, so that a full shard can read without evicting.
 constexpr std::size_t kScratchShare = 16;
 constexpr std::size_t kScratchPerKey = 192;
 
@@ -31,6 +33,11 @@ constexpr std::size_t kScratchPerKey = 192;
 std::size_t scratch_per_key(const RecordFormat& format) {
   return kScratchPerKey + 3 * sizeof(float) * format.dim +
          (format.is_narrow() ? sizeof(float) * format.floats : 0);
+}
+
+// How many keys a call that moves no rows may have within that much scratch.
+std::size_t bare_keys_within(std::size_t bytes) {
+  return std::max<std::size_t>(bytes / kScratchPerKey, 1024);
 }
 
 // The keys of the tables that pass, with no bags or rows.
@@ -55,8 +62,9 @@ TableSpec sightings_of(const TableSpec& admitting) {
                          {.dim = 1, .initializer = Zeros{}, .policy = policy});
 }
 
-RowKeeper::RowKeeper(const Device& device, TableStore& store, std::uint32_t shard_count)
-    : store_(store),
+RowKeeper::RowKeeper(Device& device, TableStore& store, std::uint32_t shard_count)
+    : device_(device),
+      store_(store),
       staging_(device.staging_memory()),
       shard_count_(shard_count),
       scratch_(store.budget().charge(store.budget().limit() / kScratchShare)),
@@ -98,29 +106,179 @@ void RowKeeper::share_out_memory() {
   spare_.promise(std::move(shares));
 }
 
-// What a call needs beyond the largest before it. Scratch is kept between calls, so once the call
-// has run, that is added to scratch_.
-MemoryBudget::Charge RowKeeper::charge_scratch(const Batch& batch) {
-  if (store_.budget().limit() == 0) return {};
+std::size_t RowKeeper::scratch_for(const Batch& batch) const {
   std::size_t bytes = 0;
   for (const Segment& segment : batch.segments())
     bytes += segment.size() * scratch_per_key(record_format(tables_[segment.table].spec));
-  const std::size_t more = bytes - std::min(bytes, scratch_.bytes());
-  if (more > store_.budget().remaining()) spare_.release();
+  return bytes;
+}
+
+// What a call needs beyond the largest before it. Scratch is kept between calls, so once the call
+// has run, that is added to scratch_.
+std::size_t RowKeeper::lacking_scratch(const Batch& batch) const {
+  if (store_.budget().limit() == 0) return 0;
+  return std::max(scratch_for(batch), scratch_.bytes()) - scratch_.bytes();
+}
+
+bool RowKeeper::has_scratch_for(const Batch& batch) const {
+  return lacking_scratch(batch) <= store_.budget().remaining();
+}
+
+std::size_t RowKeeper::keys_in_slice(std::uint32_t table) const {
+  const std::size_t per_key = scratch_per_key(record_format(tables_[table].spec));
+  return std::max<std::size_t>(1, scratch_.bytes() / per_key);
+}
+
+// From memory that no table has.
+MemoryBudget::Charge RowKeeper::charge_free_scratch(const Batch& batch) {
+  const std::size_t lacking = lacking_scratch(batch);
+  if (lacking == 0) return {};
+  if (lacking > store_.budget().remaining()) spare_.release();
   try {
-    return store_.budget().charge(more);
+    return store_.budget().charge(lacking);
   } catch (const OutOfMemory& error) {
     Kept& largest = tables_[std::ranges::max(batch.segments(), {}, &Segment::size).table];
     ++largest.counts.refused_calls;
     throw OutOfMemory(
         fmt::format("a call of {} keys, for {}, needs {} bytes of scratch: {}; "
                     "send fewer keys at once, or raise the memory",
-                    batch.size(), largest.spec.title(), bytes, error.what()));
+                    batch.size(), largest.spec.title(), scratch_for(batch), error.what()));
   }
+}
+
+void RowKeeper::require_scratch(const Batch& batch) {
+  if (has_scratch_for(batch)) return;
+  spare_.release();
+  if (has_scratch_for(batch)) return;
+  if (!plan_shrinking(store_, {.working_bytes = lacking_scratch(batch)}, list_needs()))
+    charge_free_scratch(batch);  // which throws
+}
+
+MemoryBudget::Charge RowKeeper::charge_scratch(const Batch& batch, Gate gate) {
+  if (!has_scratch_for(batch)) {
+    require_scratch(batch);
+    if (!has_scratch_for(batch))
+      free_memory({.working_bytes = lacking_scratch(batch)},
+                  list_needs(count_arrivals(batch, gate)));
+  }
+  return charge_free_scratch(batch);
+}
+
+MemoryBudget::Charge RowKeeper::charge(std::size_t bytes) {
+  MemoryBudget& budget = store_.budget();
+  if (bytes > budget.remaining()) spare_.release();
+  if (bytes > budget.remaining()) free_memory({.working_bytes = bytes}, list_needs());
+  return budget.charge(bytes);
+}
+
+// By table, the batch's distinct keys that it would give rows. This also notes a use of the rows
+// that it has, so that they stay. It works in slices, since the batch may have no scratch yet.
+std::vector<std::size_t> RowKeeper::count_arrivals(const Batch& batch, Gate gate) {
+  std::vector<std::vector<Key>> absent(tables_.size());
+  for_each_slice(
+      device_, keys_where(batch, [](std::uint32_t) { return true; }),
+      [&](std::uint32_t) { return bare_keys_within(scratch_.bytes()); },
+      [&](const Batch& slice) {
+        std::ranges::copy(store_.absent_keys(slice).front(),
+                          std::back_inserter(absent[slice.segments().front().table]));
+      });
+  std::vector<std::size_t> arrivals(tables_.size());
+  for (std::size_t table = 0; table < tables_.size(); ++table) {
+    if (gate == Gate::kOn && tables_[table].sightings) continue;
+    std::ranges::sort(absent[table]);
+    arrivals[table] = absent[table].size() - std::ranges::unique(absent[table]).size();
+  }
+  return arrivals;
+}
+
+// Of the tables that evict, and those that have arrivals.
+std::vector<TableNeed> RowKeeper::list_needs(const std::vector<std::size_t>& arrivals) {
+  std::vector<TableNeed> needs;
+  for (std::uint32_t table = 0; table < tables_.size(); ++table) {
+    const std::size_t arriving = arrivals.empty() ? 0 : arrivals[table];
+    if (tables_[table].evicts()) {
+      needs.push_back({table, store_.stats(table).rows - count_evictable(table), arriving,
+                       spare_.surplus_of(table)});
+    } else if (arriving != 0) {
+      needs.push_back({table, store_.stats(table).rows, arriving});
+    }
+  }
+  return needs;
+}
+
+// Returns false, with no row evicted, if the demand and the needs cannot all be met.
+bool RowKeeper::free_memory(MemoryDemand demand, std::span<const TableNeed> needs) {
+  const auto passes_limit = [&](const TableNeed& need) {
+    return need.arriving != 0 && need.rows() > tables_[need.table].row_limit;
+  };
+  if (std::ranges::any_of(needs, passes_limit)) return false;
+  const std::optional<ShrinkPlan> plan = plan_shrinking(store_, demand, needs);
+  if (!plan) return false;
+  for (const auto& [need, room] : plan->cuts) {
+    if (store_.last_budget().remaining() >= plan->free_bytes) break;
+    // A sweep goes by a sample, and so may fall short.
+    for (std::size_t rows = 0; (rows = store_.stats(need.table).rows + need.arriving) > room;) {
+      if (!evict(need.table, 1, rows - room, least_idle_age())) break;
+    }
+    store_.shrink(need.table, room);
+  }
+  store_.spill(demand.working_bytes);
+  return true;
+}
+
+// Gives a table room for the first of `sizes`, in rows, that other tables can free the memory for.
+// Returns whether it has grown.
+bool RowKeeper::grow_at_others_cost(std::uint32_t table, std::initializer_list<std::size_t> sizes,
+                                    std::vector<TableNeed> needs) {
+  std::erase_if(needs, [&](const TableNeed& need) { return need.table == table; });
+  if (std::ranges::none_of(needs, &TableNeed::surplus)) return false;
+  spare_.release();
+  const std::size_t before = store_.capacity(table);
+  for (const std::size_t rows : sizes) {
+    // A table that evicts can make do with the room that it has.
+    if (tables_[table].evicts() && rows <= before) continue;
+    if (rows > store_.memory_limit() ||
+        !free_memory({.table_bytes = store_.bytes_to_hold(table, rows)}, needs)) {
+      continue;
+    }
+    try {
+      store_.reserve(table, rows, Room::kAmple);
+    } catch (const OutOfMemory&) {
+      return false;
+    }
+    return store_.capacity(table) > before;
+  }
+  return false;
+}
+
+// Gives the table room for the batch's new keys. Returns whether it has grown.
+bool RowKeeper::take_from_others(const Batch& batch, Gate gate, std::uint32_t table) {
+  const Kept& kept = tables_[table];
+  const auto could_give = [&](const Kept& other) { return &other != &kept && other.evicts(); };
+  if (store_.memory_limit() == 0 || std::ranges::none_of(tables_, could_give)) return false;
+  // A table that has filled its max_rows needs no memory, however often it evicts.
+  if (kept.evicts() && store_.capacity(table) >= kept.row_limit) return false;
+  const std::vector<std::size_t> arrivals = count_arrivals(batch, gate);
+  const std::size_t rows = store_.stats(table).rows + arrivals[table];
+  const std::size_t least = rows - (kept.evicts() ? count_evictable(table) : 0);
+  if (least > kept.row_limit) return false;
+  // Each growth may rebuild the index and shrink other tables, so it is by a good step if it can
+  // be.
+  return grow_at_others_cost(
+      table, {std::min(rows + rows / 4, kept.row_limit), std::min(rows, kept.row_limit), least},
+      list_needs(arrivals));
 }
 
 template <class Work>
 auto RowKeeper::with_room(const Batch& batch, Gate gate, const Work& work) {
+  std::vector<std::uint32_t> takers;
+  // Only once for each table, so that two cannot pass the same memory back and forth.
+  const auto take_once = [&](std::uint32_t table) {
+    if (std::ranges::count(takers, table) != 0 || !take_from_others(batch, gate, table))
+      return false;
+    takers.push_back(table);
+    return true;
+  };
   while (true) {
     try {
       spare_.hold();
@@ -130,8 +288,9 @@ auto RowKeeper::with_room(const Batch& batch, Gate gate, const Work& work) {
           std::ranges::find(batch.segments(), full.table(), [&](const Segment& segment) {
             return tables_[segment.table].spec.name;
           })->table;
-      if (spare_.recount() || (spare_.is_owed(table) && grow_into_spare(batch, table)) ||
-          evict_for(batch, gate, full.table()) || grow_into_spare(batch, table)) {
+      const auto grow = [&] { return grow_into_spare(batch, table) || take_once(table); };
+      if (spare_.recount() || (spare_.is_owed(table) && grow()) ||
+          evict_for(batch, gate, full.table()) || grow()) {
         continue;
       }
       Kept& kept = tables_[table];
@@ -154,7 +313,7 @@ bool RowKeeper::grow_into_spare(const Batch& batch, std::uint32_t table) {
   // Each growth may rebuild the index, so it is by a good step where it can be.
   return std::ranges::any_of(std::array{rows + rows / 4, rows}, [&](std::size_t wanted) {
     try {
-      reserve(table, wanted);
+      store_.reserve(table, std::min(wanted, tables_[table].row_limit), Room::kAmple);
     } catch (const OutOfMemory&) {
       return false;
     }
@@ -181,10 +340,21 @@ bool RowKeeper::evict_for(const Batch& batch, Gate gate, const std::string& full
     const std::size_t room = rows > kept.row_limit ? kept.row_limit : store_.capacity(table);
     // On the CPU one partition can be full while the table is not.
     const std::size_t needed = rows > room ? rows - room : 1;
-    const std::uint32_t least_age = std::max(steps_in_flight_ + 1, kIdleAge);
-    has_helped |= evict(table, needed, needed + room / kSweptShare, least_age) && is_full;
+    has_helped |= evict(table, needed, needed + room / kSweptShare, least_idle_age()) && is_full;
   }
   return has_helped;
+}
+
+std::uint32_t RowKeeper::least_idle_age() const { return std::max(steps_in_flight_ + 1, kIdleAge); }
+
+// From a sample, so it is exact only in a small table.
+std::size_t RowKeeper::count_evictable(std::uint32_t table) {
+  const TableStats stats = store_.stats(table);
+  const Sweep sweep{stats.steps, least_idle_age()};
+  const std::vector<Usage> sample = store_.sample_usage(table);
+  const auto idle = static_cast<std::size_t>(
+      std::ranges::count_if(sample, [&](const Usage& row) { return sweep.may_take(row); }));
+  return idle == 0 ? 0 : idle * stats.rows / sample.size();
 }
 
 // Removes about `wanted` rows, or none if fewer than `needed` may go. A sample sets how far down
@@ -273,14 +443,28 @@ void RowKeeper::admit(const Batch& batch) {
 }
 
 void RowKeeper::lookup(const Batch& batch, OnMiss on_miss) {
-  MemoryBudget::Charge scratch = charge_scratch(batch);
-  if (on_miss == OnMiss::kInsert) admit(batch);
+  if (on_miss == OnMiss::kZeros) return read(batch);
+  MemoryBudget::Charge scratch = charge_scratch(batch, Gate::kOn);
+  admit(batch);
   with_room(batch, Gate::kOn, [&] { store_.lookup(batch, on_miss); });
   scratch_.add(std::move(scratch));
 }
 
+// A read must change nothing, so it is cut to fit the scratch where another call would evict.
+void RowKeeper::read(const Batch& batch) {
+  const auto read_whole = [&](const Batch& whole) {
+    MemoryBudget::Charge scratch = charge_free_scratch(whole);
+    store_.lookup(whole, OnMiss::kZeros);
+    scratch_.add(std::move(scratch));
+  };
+  spare_.hold();
+  if (has_scratch_for(batch)) return read_whole(batch);
+  for_each_slice(
+      device_, batch, [&](std::uint32_t table) { return keys_in_slice(table); }, read_whole);
+}
+
 void RowKeeper::update(const Batch& batch, float scale) {
-  MemoryBudget::Charge scratch = charge_scratch(batch);
+  MemoryBudget::Charge scratch = charge_scratch(batch, Gate::kOn);
   with_room(batch, Gate::kOn, [&] { store_.update(batch, scale); });
   scratch_.add(std::move(scratch));
   // Sightings keep step with their tables.
@@ -295,25 +479,22 @@ void RowKeeper::update(const Batch& batch, float scale) {
 }
 
 void RowKeeper::assign(const Batch& batch) {
-  MemoryBudget::Charge scratch = charge_scratch(batch);
+  MemoryBudget::Charge scratch = charge_scratch(batch, Gate::kOff);
   with_room(batch, Gate::kOff, [&] { store_.assign(batch); });
   scratch_.add(std::move(scratch));
 }
 
 // In slices that the scratch has room for, since this is how a full shard gets room.
 void RowKeeper::erase(const Batch& batch) {
-  const std::size_t most = std::max<std::size_t>(scratch_.bytes() / kScratchPerKey, 1024);
+  const std::size_t most = bare_keys_within(scratch_.bytes());
   if (store_.budget().limit() == 0 || batch.size() <= most) return store_.erase(batch);
-  for (const Feature& feature : batch.features()) {
-    const std::uint32_t table = batch.segments()[feature.segment].table;
-    for (std::size_t first = 0; first < feature.key_count; first += most) {
-      const auto count = static_cast<std::uint32_t>(std::min(most, feature.key_count - first));
-      store_.erase(Batch({{table, 1, packed_feature(feature.keys + first, count, nullptr, 1)}}));
-    }
-  }
+  for_each_slice(
+      device_, batch, [=](std::uint32_t) { return most; },
+      [&](const Batch& slice) { store_.erase(slice); });
 }
 
-void RowKeeper::load(std::uint32_t table, Records records, std::size_t most_rows) {
+void RowKeeper::load(std::uint32_t table, Records records, std::size_t most_rows,
+                     std::optional<std::uint32_t> source) {
   const Kept& kept = tables_[table];
   if (record_format(kept.spec).keeps_usage && records.usage.size() == 0) {
     Usage idle;
@@ -322,7 +503,17 @@ void RowKeeper::load(std::uint32_t table, Records records, std::size_t most_rows
     std::fill_n(records.usage.as<SavedUsage>(), records.size(), idle.saved());
   }
   spare_.release();
-  if (!kept.evicts()) return store_.load(table, records);
+  if (!kept.evicts()) {
+    try {
+      return store_.load(table, records);
+    } catch (const TableFull&) {
+      std::vector<TableNeed> needs = list_needs();
+      std::erase_if(needs, [&](const TableNeed& need) { return need.table == source; });
+      const std::size_t rows = store_.stats(table).rows + records.size();
+      if (!grow_at_others_cost(table, {rows + rows / 4, rows}, std::move(needs))) throw;
+    }
+    return store_.load(table, records);
+  }
 
   // No step is in flight, so a row of any age may go.
   std::size_t slice = std::max<std::size_t>(1, most_rows / kSweptShare);
@@ -343,7 +534,12 @@ void RowKeeper::load(std::uint32_t table, Records records, std::size_t most_rows
 
 void RowKeeper::reserve(std::uint32_t table, std::size_t rows, Room room) {
   spare_.release();
-  store_.reserve(table, std::min(rows, tables_[table].row_limit), room);
+  rows = std::min(rows, tables_[table].row_limit);
+  try {
+    store_.reserve(table, rows, room);
+  } catch (const TableFull&) {
+    if (room == Room::kTight || !grow_at_others_cost(table, {rows}, list_needs())) throw;
+  }
 }
 
 TableOccupancy RowKeeper::occupancy(std::uint32_t table) const {

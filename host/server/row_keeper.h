@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "host/core/device.h"
+#include "host/server/shrink_plan.h"
 #include "host/server/spare_memory.h"
 
 namespace hotrow {
@@ -14,10 +15,11 @@ namespace hotrow {
 TableSpec sightings_of(const TableSpec& admitting);
 
 // Decides which ids have rows: it runs a store's operations under their tables' RowPolicy and the
-// memory limit, the same way on every back end. Not thread-safe.
+// memory limit, the same way on every back end. Tables that evict give memory back to whatever else
+// needs it, but never to a read, nor to a request that would still not fit. Not thread-safe.
 class RowKeeper {
  public:
-  RowKeeper(const Device& device, TableStore& store, std::uint32_t shard_count);
+  RowKeeper(Device& device, TableStore& store, std::uint32_t shard_count);
 
   // Call it whenever a table gets a spec or a step count. `sightings` is for one that admits.
   void configure(std::uint32_t table, const TableSpec& spec,
@@ -28,17 +30,28 @@ class RowKeeper {
     steps_in_flight_ = static_cast<std::uint32_t>(std::min<std::uint64_t>(steps, kMaxExpirySteps));
   }
 
-  // Throws OutOfMemory if the memory limit has no scratch for a call with that many keys. The batch
-  // need not point to any.
-  void require_scratch(const Batch& batch) { charge_scratch(batch); }
+  // Takes bytes of the store's budget for a variable. Throws OutOfMemory.
+  MemoryBudget::Charge charge(std::size_t bytes);
+
+  // These two look only at how many keys a call has, so the batch need not point to any. The first
+  // says whether its scratch fits as things are. The second throws OutOfMemory if not even evicting
+  // could make it fit, and evicts nothing.
+  bool has_scratch_for(const Batch& batch) const;
+  void require_scratch(const Batch& batch);
+  // How many keys of a table fit in the scratch that is always kept, or 1 if none does.
+  std::size_t keys_in_slice(std::uint32_t table) const;
 
   // As in TableStore. One that throws may have noted uses and evicted rows, but has changed no row.
   void lookup(const Batch& batch, OnMiss on_miss);
   void update(const Batch& batch, float scale);
   void assign(const Batch& batch);
   void erase(const Batch& batch);
-  // Rows that come with no usage count as old. A table that evicts keeps at most `most_rows`.
-  void load(std::uint32_t table, Records records, std::size_t most_rows = kNoRowLimit);
+  // Rows that come with no usage count as old. A table that evicts keeps at most `most_rows`. If
+  // the records are being copied from a `source` table, that one loses no row to make room for
+  // them.
+  void load(std::uint32_t table, Records records, std::size_t most_rows = kNoRowLimit,
+            std::optional<std::uint32_t> source = std::nullopt);
+  // A tight reservation is an estimate, so no table evicts for it.
   void reserve(std::uint32_t table, std::size_t rows, Room room = Room::kAmple);
 
   TableOccupancy occupancy(std::uint32_t table) const;
@@ -64,18 +77,32 @@ class RowKeeper {
 
   void set_row_limit(std::uint32_t table, std::size_t rows);
   void share_out_memory();
-  MemoryBudget::Charge charge_scratch(const Batch& batch);
+  std::size_t scratch_for(const Batch& batch) const;
+  std::size_t lacking_scratch(const Batch& batch) const;
+  MemoryBudget::Charge charge_free_scratch(const Batch& batch);
+  MemoryBudget::Charge charge_scratch(const Batch& batch, Gate gate);
+  void read(const Batch& batch);
+
+  std::vector<std::size_t> count_arrivals(const Batch& batch, Gate gate);
+  std::vector<TableNeed> list_needs(const std::vector<std::size_t>& arrivals = {});
+  bool free_memory(MemoryDemand demand, std::span<const TableNeed> needs);
+  bool grow_at_others_cost(std::uint32_t table, std::initializer_list<std::size_t> sizes,
+                           std::vector<TableNeed> needs);
+  bool take_from_others(const Batch& batch, Gate gate, std::uint32_t table);
 
   template <class Work>
   auto with_room(const Batch& batch, Gate gate, const Work& work);
   bool evict_for(const Batch& batch, Gate gate, const std::string& full_table);
   bool grow_into_spare(const Batch& batch, std::uint32_t table);
+  std::uint32_t least_idle_age() const;
+  std::size_t count_evictable(std::uint32_t table);
   bool evict(std::uint32_t table, std::size_t needed, std::size_t wanted, std::uint32_t least_age);
   void expire(std::uint32_t table);
   void admit(const Batch& batch);
 
   KeyLists stage(const Lists& lists) const;
 
+  Device& device_;
   TableStore& store_;
   BufferPool staging_;
   std::uint32_t shard_count_;

@@ -167,7 +167,7 @@ void Shard::copy_records(std::uint32_t from, std::uint32_t to, bool with_state) 
     const HashRange range = chunk_at(from, cursor);
     Records records = store_->scan(from, range, scan_pool_);
     if (!with_state) records.state = {};
-    if (records.size() != 0) keeper_.load(to, records);
+    if (records.size() != 0) keeper_.load(to, records, kNoRowLimit, from);
     cursor = range.last + 1;
   } while (cursor != 0);
 }

@@ -104,28 +104,75 @@ std::uint32_t ShardRequests::find(const protocol::TableKeys& table) const {
   return number;
 }
 
-// A GPU keeps the memory that messages have taken, so a call that is too large is refused first.
-void ShardRequests::require_scratch(std::span<const protocol::TableKeys> tables) {
-  if (shard_.store().budget().limit() == 0) return;
+// It has the tables' counts of keys, and points to none.
+Batch ShardRequests::outline(std::span<const protocol::TableKeys> tables) const {
   std::vector<Batch::Entry> entries;
   for (const protocol::TableKeys& table : tables)
     entries.push_back(
         {find(table), table.dim, packed_feature(nullptr, table.count, nullptr, table.dim)});
-  shard_.keeper().require_scratch(Batch(std::move(entries)));
+  return Batch(std::move(entries));
+}
+
+// A GPU keeps the memory that messages have taken, so a call that is too large is refused first.
+void ShardRequests::require_scratch(std::span<const protocol::TableKeys> tables) {
+  if (shard_.store().budget().limit() != 0) shard_.keeper().require_scratch(outline(tables));
 }
 
 Message ShardRequests::pull(const protocol::Pull& request, const Buffer& keys,
                             bool reply_may_be_on_gpu) {
+  request.asked().check(keys);
+  const bool is_too_large = !request.insert && shard_.store().budget().limit() != 0 &&
+                            !shard_.keeper().has_scratch_for(outline(request.tables));
+  Buffer rows =
+      is_too_large ? read_in_slices(request, keys) : look_up(request, keys, reply_may_be_on_gpu);
+  return {protocol::encode(version()), std::move(rows)};
+}
+
+// The reply is put together on the host, so that the device holds only one slice's messages.
+Buffer ShardRequests::read_in_slices(const protocol::Pull& request, const Buffer& keys) {
+  const std::size_t bytes = request.answered().bytes();
+  if (const std::size_t limit = shard_.store().memory_limit(); bytes > limit) {
+    throw OutOfMemory(
+        fmt::format("a reply of {} bytes would pass the memory limit of {}; read fewer keys at "
+                    "once, or raise the memory",
+                    bytes, limit));
+  }
+  const Buffer keys_on_host = stager_.to_host(keys);
+  stager_.synchronize();
+  Buffer reply = allocate_host(bytes);
+  std::fill_n(reply.data(), bytes, std::byte{0});
+
+  const std::size_t value_bytes = bytes_per_value(request.precision);
+  const Key* next_key = keys_on_host.as<Key>();
+  std::byte* table_rows = reply.data();
+  for (const protocol::TableKeys& table : request.tables) {
+    const std::size_t most = shard_.keeper().keys_in_slice(find(table));
+    const std::size_t row_bytes = table.dim * value_bytes;
+    for (std::size_t first = 0; first < table.count; first += most) {
+      const auto count = static_cast<std::uint32_t>(std::min(most, table.count - first));
+      const protocol::Pull slice{false, {{table.table, table.dim, count}}, request.precision};
+      const Buffer slice_keys = stager_.staging_pool().acquire(slice.asked().bytes());
+      std::copy_n(next_key + first, count, slice_keys.as<Key>());
+      const Buffer rows = look_up(slice, slice_keys, false);
+      std::copy_n(rows.data(), count * row_bytes, table_rows + first * row_bytes);
+    }
+    next_key += table.count;
+    table_rows += PayloadLayout::padded_values(table.count, table.dim) * value_bytes;
+  }
+  return reply;
+}
+
+Buffer ShardRequests::look_up(const protocol::Pull& request, const Buffer& keys,
+                              bool reply_may_be_on_gpu) {
   const PayloadLayout asked = request.asked();
   const PayloadLayout answered = request.answered();
-  asked.check(keys);
   std::vector<Batch::Entry> entries;
   entries.reserve(request.tables.size());
   for (const protocol::TableKeys& table : request.tables) {
     entries.push_back({find(table), table.dim, {}});
   }
   require_scratch(request.tables);
-  return stager_.releasing_on_error([&]() -> Message {
+  return stager_.releasing_on_error([&] {
     const Buffer placed = stager_.to_device(keys);
     Buffer reply = stager_.acquire(answered.bytes());
     const Buffer rows = stager_.room_for_rows(reply, answered);
@@ -137,7 +184,7 @@ Message ShardRequests::pull(const protocol::Pull& request, const Buffer& keys,
     stager_.pack_rows(rows, reply, answered);
     if (!reply_may_be_on_gpu) reply = stager_.to_host(reply);
     stager_.synchronize();
-    return {protocol::encode(version()), reply};
+    return reply;
   });
 }
 

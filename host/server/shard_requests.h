@@ -24,7 +24,7 @@ class ShardRequests {
       : site_(std::move(site)),
         stager_(stager),
         shard_(stager.device(), limits, site_.count),
-        variables_(stager, shard_.store().budget(), site_.storage),
+        variables_(stager, shard_.keeper(), site_.storage),
         checkpoints_({site_, stager.device(), shard_, variables_}) {}
 
   const ShardSite& site() const { return site_; }
@@ -47,8 +47,13 @@ class ShardRequests {
   void apply(std::span<const ReceivedWrite> writes, const UpdateTerms& terms);
 
  private:
+  Batch outline(std::span<const protocol::TableKeys> tables) const;
   void require_scratch(std::span<const protocol::TableKeys> tables);
   Message pull(const protocol::Pull& request, const Buffer& keys, bool reply_may_be_on_gpu);
+  // These two return the reply's payload.
+  Buffer read_in_slices(const protocol::Pull& request, const Buffer& keys);
+  Buffer look_up(const protocol::Pull& request, const Buffer& keys, bool reply_may_be_on_gpu);
+
   void change(const protocol::ChangeTable& request);
   Message scan(const protocol::Scan& request);
   std::uint32_t find(const protocol::TableKeys& table) const;

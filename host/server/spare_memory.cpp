@@ -5,10 +5,19 @@
 
 namespace hotrow {
 
+std::size_t SpareMemory::bytes_of(std::uint32_t table) const {
+  const TableOccupancy own = store_.occupancy(table);
+  return own.bytes + own.host_bytes;
+}
+
 std::size_t SpareMemory::lack_of(std::uint32_t table) const {
   if (table >= shares_.size() || shares_[table] == 0) return 0;
-  const TableOccupancy own = store_.occupancy(table);
-  return shares_[table] - std::min<std::size_t>(shares_[table], own.bytes + own.host_bytes);
+  return shares_[table] - std::min(shares_[table], bytes_of(table));
+}
+
+std::size_t SpareMemory::surplus_of(std::uint32_t table) const {
+  const std::size_t bytes = bytes_of(table);
+  return bytes - std::min(bytes, table < shares_.size() ? shares_[table] : 0);
 }
 
 bool SpareMemory::release() {

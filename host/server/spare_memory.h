@@ -7,8 +7,8 @@
 
 namespace hotrow {
 
-// Tables never give memory back, so one that evicts would take all of it and starve those that grow
-// more slowly. This holds back what each table lacks of a share that it is promised.
+// A table that evicts would take all of the memory, and those that grow more slowly would have to
+// win it back. This holds back what each table lacks of a share that it is promised.
 class SpareMemory {
  public:
   explicit SpareMemory(TableStore& store) : store_(store) {}
@@ -19,6 +19,8 @@ class SpareMemory {
     release();
   }
   bool is_owed(std::uint32_t table) const { return lack_of(table) != 0; }
+  // The bytes that a table has beyond its share.
+  std::size_t surplus_of(std::uint32_t table) const;
 
   // These return whether that has left more memory free.
   bool release();
@@ -29,6 +31,7 @@ class SpareMemory {
   }
 
  private:
+  std::size_t bytes_of(std::uint32_t table) const;
   std::size_t lack_of(std::uint32_t table) const;
 
   TableStore& store_;

@@ -57,7 +57,7 @@ std::vector<std::uint32_t> distinct_rows(std::span<const StoredPart::Contributio
 
 }  // namespace
 
-StoredPart::StoredPart(Stager& stager, MemoryBudget& budget, VariableSpec spec, std::uint32_t index,
+StoredPart::StoredPart(Stager& stager, RowKeeper& keeper, VariableSpec spec, std::uint32_t index,
                        const Buffer& values)
     : stager_(stager),
       device_(stager.device()),
@@ -65,7 +65,7 @@ StoredPart::StoredPart(Stager& stager, MemoryBudget& budget, VariableSpec spec, 
       index_(index),
       width_(static_cast<std::uint32_t>(spec_.width())),
       value_bytes_(rows() * spec_.row_bytes()) {
-  charge_ = budget.charge((1 + slots()) * value_bytes_);
+  charge_ = keeper.charge((1 + slots()) * value_bytes_);
   records_ = device_.working_memory()((1 + slots()) * value_bytes_);
   device_.copy(records_.data(), values.data(), values.size());
   restart(0, 0);

@@ -6,6 +6,7 @@
 #include "host/core/memory_budget.h"
 #include "host/core/stager.h"
 #include "host/protocol/messages.h"
+#include "host/server/row_keeper.h"
 #include "host/server/update_terms.h"
 
 namespace hotrow {
@@ -31,8 +32,9 @@ class StoredPart {
     std::vector<Buffer> memory;
   };
 
-  // `values` may be in any memory, or empty if copy_in() is to set them. Throws OutOfMemory.
-  StoredPart(Stager& stager, MemoryBudget& budget, VariableSpec spec, std::uint32_t index,
+  // `values` may be in any memory, or empty if copy_in() is to set them. Its memory is charged
+  // through `keeper`, which may evict rows for it. Throws OutOfMemory.
+  StoredPart(Stager& stager, RowKeeper& keeper, VariableSpec spec, std::uint32_t index,
              const Buffer& values);
 
   const VariableSpec& spec() const { return spec_; }

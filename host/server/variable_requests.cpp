@@ -83,7 +83,7 @@ bool VariableRequests::create(const protocol::CreatePart& request, const Buffer&
   require(values.size() == (source ? 0 : spec.rows_of(index) * spec.row_bytes()),
           "a message is malformed: its values do not fit {}", spec.title());
   try {
-    StoredPart part(stager_, budget_, spec, index, values);
+    StoredPart part(stager_, keeper_, spec, index, values);
     part.redeclare(spec.optimizer, serial);
     if (source) saved_.load(*source, part);
     parts_.emplace(spec.part_id(index), std::move(part));

@@ -23,8 +23,8 @@ class VariableRequests {
     Buffer payload;
   };
 
-  VariableRequests(Stager& stager, MemoryBudget& budget, const checkpoint::Storage& storage)
-      : stager_(stager), budget_(budget), saved_(storage) {}
+  VariableRequests(Stager& stager, RowKeeper& keeper, const checkpoint::Storage& storage)
+      : stager_(stager), keeper_(keeper), saved_(storage) {}
 
   // Nothing, unless the request is one about variables alone. `version` is the shard's.
   std::optional<Message> answer(const protocol::Request& request, const Buffer& payload,
@@ -56,7 +56,7 @@ class VariableRequests {
   Message read(const protocol::ReadParts& request, bool reply_may_be_on_gpu, std::uint64_t version);
 
   Stager& stager_;
-  MemoryBudget& budget_;
+  RowKeeper& keeper_;
   VariableDirectory directory_;
   SavedVariables saved_;
   std::map<std::uint64_t, StoredPart> parts_;  // by id

@@ -17,6 +17,25 @@ TEST(Limits, ATablePastTheLimitIsRefusedAndTheRestStay) {
   EXPECT_EQ(client.table("0", {1}).pull(key_range(0, 2)).size(), 2U);
 }
 
+TEST(Limits, TheLongestNameSuitsATableThatAdmits) {
+  const TemporaryFolder folder;
+  const std::string longest(1024, 'n');
+  const TableOptions options{.dim = 1, .policy = {.admission = 2}};
+  const Cluster cluster(1, {.device = "cpu", .data_dir = folder.path()});
+  Client client = cluster.connect();
+  client.table(longest, options).pull(key_range(0, 3));
+  client.push({{client.table(longest, options), {}, {}}});
+  client.save("run");
+  EXPECT_THAT([&] { client.table(longest + "n", options); },
+              fails_with<InvalidArgument>("1024 bytes, not 1025"));
+
+  Client restored({.device = "cpu"});
+  restored.restore(folder / "run");
+  const Table table = restored.table(longest, options);
+  table.pull(key_range(2, 2));
+  EXPECT_EQ(table.size(), 1U);
+}
+
 TEST(Limits, DeeplyNestedJsonIsRefusedByEachReader) {
   const std::string deep =
       R"("a\"]": )" + std::string(200'000, '[') + std::string(200'000, ']') + R"(, "b": 1})";

@@ -42,7 +42,7 @@ TEST_P(PolicyTest, TheRowsThatAreSaidToFitDoAndAFullTableStaysUp) {
     EXPECT_LE(table.occupancy().bytes, 1U << 20);
     EXPECT_EQ(table.occupancy().refused_calls, 1U);
     step_on(client, table, {0});
-    EXPECT_THAT([&] { table.read(key_range(0, 5000)); }, fails_with<OutOfMemory>("scratch"));
+    EXPECT_THAT([&] { table.pull(key_range(0, 5000)); }, fails_with<OutOfMemory>("scratch"));
   }
 }
 

@@ -1,3 +1,5 @@
+#include <sys/mman.h>
+
 #include <cstring>
 
 #include "host/cpu/arena.h"
@@ -39,6 +41,21 @@ TEST(PagePool, NeighbouringHolesAreReusedAsOneAndCanBeZeroed) {
   EXPECT_EQ(joined.as<char>(), first);
   joined.zero();
   EXPECT_EQ(std::count(first, first + 3072, 0), 3072);
+}
+
+TEST(PagePool, FreePagesCanReturnToTheSystemWhileTheirNeighboursStay) {
+  constexpr std::size_t kBytes = (1 << 20) + 128;
+  PagePool pool(0);
+  std::vector<PagePool::Block> blocks(3);
+  for (auto& block : blocks) std::memset((block = pool.allocate(kBytes)).as<char>(), 1, kBytes);
+  char* const middle = blocks[0].as<char>() + (3 << 19);
+  blocks[1] = {};
+  pool.release_free_pages();
+  unsigned char is_resident = 1;
+  ASSERT_EQ(mincore(middle, 1, &is_resident), 0);
+  EXPECT_EQ(is_resident, 0);
+  for (const std::size_t i : {0, 2})
+    EXPECT_EQ(std::count(blocks[i].as<char>(), blocks[i].as<char>() + kBytes, 1), kBytes);
 }
 
 TEST(Arena, RecordsAreApartAndStayWhereTheyAre) {
