@@ -80,15 +80,16 @@ int run(const ServeArguments& arguments) {
   announce_shard(options, host.server());
   print_line(host.server().address());
   if (arguments.until_input_ends) {
+    // Such a server belongs to a command that decides what is saved.
     std::cin.ignore(std::numeric_limits<std::streamsize>::max());
-  } else if (!node.chief.empty()) {
+  } else if (node.chief.empty()) {
+    signals.wait();
+    host.server().save_and_stop();
+  } else {
     const std::string address = host.server().address();
     serve_job(arguments, node, own_host.empty() ? address : on_host(own_host, address), signals);
-  } else {
-    signals.wait();
+    if (signals.has_signal()) host.server().save_and_stop();
   }
-  // A server that ends with its input belongs to a command that decides what is saved.
-  if (signals.has_signal() && !arguments.until_input_ends) host.server().save_and_stop();
   return kSucceeded;
 }
 
