@@ -38,8 +38,8 @@ TrainArguments with_data_folder(TrainArguments arguments) {
 }
 
 // Refuses a folder that the job could not save in, before any process is started. Shard 0 locks it
-// for good when the job resumes.
-void check_folder(const std::string& path) try {
+// for good when the job resumes, so on a cluster a restarted chief may find its own job's lock.
+void check_folder(const std::string& path, bool is_on_cluster) try {
   if (path.empty()) return;
   const checkpoint::Folder folder = Storage::anywhere().create(path);
   require(!is_committed(folder),
@@ -49,7 +49,7 @@ void check_folder(const std::string& path) try {
   if (access(path.c_str(), W_OK) != 0) {
     throw InvalidArgument(fmt::format("cannot write to {}: {}", path, system_error_text()));
   }
-  const checkpoint::SeriesLock lock(folder);
+  if (!is_on_cluster) std::ignore = checkpoint::SeriesLock(folder);
 } catch (const IoError& error) {
   throw InvalidArgument(error.what());
 }
@@ -67,7 +67,7 @@ int run_job(TrainArguments arguments, const std::optional<Node>& node) {
   if (!node || node->worker || (node->is_chief && hands_out_batches(arguments)))
     pipe_copies = prepare_data(arguments, node.has_value());
   const bool is_in_charge = !node || node->is_chief;
-  if (is_in_charge) check_folder(settings.checkpoints.folder);
+  if (is_in_charge) check_folder(settings.checkpoints.folder, node.has_value());
   std::string report;
   if (node) {
     report = train_on_cluster(arguments, *node);
