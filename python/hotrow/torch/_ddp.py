@@ -55,7 +55,8 @@ def _notice_ddp(parent: nn.Module, name: str, child: nn.Module | None) -> None:
     if not isinstance(parent, DistributedDataParallel) or child is None:
         return
     modules = table_modules(child)
-    jobs = {module._gradient.job for module in modules}
+    gradients = {module._gradient for module in modules}
+    jobs = {each.job for each in gradients}
     if not jobs:
         return
     ranks = parent.process_group.size()
@@ -82,7 +83,8 @@ def _notice_ddp(parent: nn.Module, name: str, child: nn.Module | None) -> None:
 
     def open_steps(is_synchronized: bool, gradient: Tensor) -> None:
         for job in jobs:
-            job.open_step(on_every_rank=is_synchronized and ranks == job.client.world_size)
+            has_every_rank = is_synchronized and ranks == job.client.world_size
+            job.open_step(on_every_rank=gradients if has_every_rank else ())
 
     @uncompiled
     def watch_backward(ddp: Any, inputs: object, outputs: object) -> None:

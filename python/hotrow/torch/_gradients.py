@@ -11,7 +11,7 @@ import threading
 import warnings
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
@@ -98,6 +98,8 @@ class TableGradient:
         self.stepped_with: list[TableGradient] = []
         # From a backward() to the next step or zero_grad(), even if this worker did not use it.
         self.is_open = False
+        # Whether every rank is known to have taken part in that backward().
+        self.is_open_on_every_rank = False
         self._pieces: list[Piece] = []
         # What has been shown, and perhaps changed since. There are then no pieces.
         self._shown: Piece | None = None
@@ -200,17 +202,17 @@ class TableGradient:
 
     def clear(self) -> None:
         self._pieces, self._shown, self._unhooked = [], None, []
-        self.is_open = False
+        self.is_open = self.is_open_on_every_rank = False
 
     @uncompiled
     def discard(self) -> None:
         """If that skips a step, the other workers get an empty push in its place."""
         with self.job.lock:
-            was_open = self.is_open
+            was_open, was_on_every_rank = self.is_open, self.is_open_on_every_rank
             self.clear()
             is_skip = was_open and not any(each.is_open for each in self.stepped_with)
             if is_skip and self.stepped_with and self.job.is_shared:
-                self.job.skip_step()
+                self.job.skip_step(was_on_every_rank)
 
 
 class Job:
@@ -227,8 +229,6 @@ class Job:
         self._tables: dict[str, TableGradient] = {}
         # Whether a Join is in force, so that other ranks may have run out of data.
         self.is_joining = False
-        # Whether every rank is known to have taken part in this step's backward().
-        self._has_every_rank = False
         self._is_agreed = True
         # This worker's place among those that agreed, and their number.
         self._place = (0, 1)
@@ -244,14 +244,19 @@ class Job:
             self._tables[table.name] = TableGradient(self, table)
         return self._tables[table.name]
 
-    def open_step(self, *, on_every_rank: bool = False) -> None:
+    @property
+    def _has_every_rank(self) -> bool:
+        return any(each.is_open_on_every_rank for each in self._tables.values())
+
+    def open_step(self, *, on_every_rank: Container[TableGradient] = ()) -> None:
         """Another worker may have gradients for the tables that this one did not use."""
         if not self.is_shared:
             return
         self._is_agreed = False
-        self._has_every_rank |= on_every_rank and not self.is_joining
         for each in self._tables.values():
             each.is_open |= bool(each.stepped_with)
+            if each.is_open and each in on_every_rank and not self.is_joining:
+                each.is_open_on_every_rank = True
 
     def agree(self) -> None:
         """Shows all the workers that ask the gradients that the shards would apply, as DDP does.
@@ -291,8 +296,8 @@ class Job:
                 "drops it or steps, so no other collective may come between"
             ) from None
 
-    def skip_step(self) -> None:
-        if self._has_every_rank and not self._is_agreed:
+    def skip_step(self, was_on_every_rank: bool) -> None:
+        if (was_on_every_rank or self._has_every_rank) and not self._is_agreed:
             self._gather(b"")  # It tells those who look that they miss nothing of this rank's.
         self.push([])
 
@@ -314,7 +319,6 @@ class Job:
             )
             for each, _ in rated:
                 each.clear()
-            self._has_every_rank &= any(each.is_open for each in self._tables.values())
         self._may_be_ahead = self.is_shared
         return ticket.wait()
 
