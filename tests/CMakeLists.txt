@@ -27,8 +27,10 @@ add_executable(hotrow_tests
   client/fashion_mnist_test.cpp
   client/full_shard_test.cpp
   client/generation_test.cpp
+  client/interruption_test.cpp
   client/limits_test.cpp
   client/optimizer_test.cpp
+  client/other_jobs_test.cpp
   client/policy_test.cpp
   client/recovery_test.cpp
   client/table_state_test.cpp
@@ -53,6 +55,7 @@ add_executable(hotrow_tests
   data/saved_forms_test.cpp
   monitor/status_test.cpp
   protocol/codec_test.cpp
+  server/last_save_test.cpp
   server/request_handler_test.cpp
   support/checked_client.cpp
   support/checkpoints.cpp

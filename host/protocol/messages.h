@@ -170,11 +170,12 @@ struct Reserve {
 };
 
 // Append, never reorder.
-using Request = std::variant<Join, Declare, Pull, Write, Stats, Scan, Gather, Leave, Echo, Reserve,
-                             PlaceVariable, CreatePart, ReadParts, PartStats, WithdrawVariable,
-                             CheckpointRequest, Status, Pause, Occupancy, ScanState, ChangeTable,
-                             ConfirmVariable, ListAbandoned, DropVariables, ReviewAttempt,
-                             BeginAttempt, Heartbeat, NameShards, ReadCheckpoint, DropRestoredVariables>;
+using Request =
+    std::variant<Join, Declare, Pull, Write, Stats, Scan, Gather, Leave, Echo, Reserve,
+                 PlaceVariable, CreatePart, ReadParts, PartStats, WithdrawVariable,
+                 CheckpointRequest, Status, Pause, Occupancy, ScanState, ChangeTable,
+                 ConfirmVariable, ListAbandoned, DropVariables, ReviewAttempt, BeginAttempt,
+                 Heartbeat, NameShards, ReadCheckpoint, DropRestoredVariables>;
 
 template <class... Kinds>
 bool is_any_of(const Request& head) {

@@ -370,8 +370,8 @@ class _Ending:
     def unasked(self) -> None:
         """When the client is collected, or Python exits.
 
-        Where leaving could wait for the other workers, or pass a failed job off as finished, the exit
-        status decides.
+        Where leaving could wait for the other workers, or pass a failed job off as finished, the
+        exit status decides.
         """
         if os.getpid() != self._process:
             return

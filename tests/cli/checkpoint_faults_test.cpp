@@ -65,27 +65,34 @@ TEST_P(SaveFault, AtAnyPointLeavesAWholeCheckpoint) {
     embedded.save(path, options(1));
     const std::uint64_t older = reference.digest();
     reference.step(1);
+    const std::uint64_t newer = reference.digest();
+    embedded.close();
 
-    FaultyCluster cluster(folder.path(), fault.shard, fault.fault, std::to_string(call));
-    SmallModel model(cluster.client());
-    model.steps(0, 2);
+    std::optional<FaultyCluster> cluster(std::in_place, folder.path(), fault.shard, fault.fault,
+                                         std::to_string(call));
+    SmallModel model(cluster->client());
+    cluster->client().restore(path);
+    model.step(1);
     try {
-      cluster.client().save(path, options(2));
-      EXPECT_EQ(restored_digest(path), reference.digest());
+      cluster->client().save(path, options(2));
+      EXPECT_EQ(restored_digest(path), newer);
       break;
     } catch (const Error& error) {
-      EXPECT_THAT(error.what(), testing::HasSubstr(fault.fault == "FULL" ? "No space left on device"
+      ASSERT_THAT(error.what(), testing::HasSubstr(fault.fault == "FULL" ? "No space left on device"
                                                                          : "lost the connection"));
     }
     const std::uint64_t found = restored_digest(path);
-    ASSERT_THAT(found, testing::AnyOf(older, reference.digest())) << "at call " << call;
+    ASSERT_THAT(found, testing::AnyOf(older, newer)) << "at call " << call;
     kept_older += found == older ? 1 : 0;
     if (fault.fault == "FULL") {
-      EXPECT_EQ(model.digest(), reference.digest()) << "the server goes on";
+      EXPECT_EQ(model.digest(), newer) << "the server goes on";
     }
+    cluster.reset();
 
     // The next save clears away whatever was left.
-    embedded.save(path, options(3));
+    Client next({.device = "cpu"});
+    next.restore(path);
+    next.save(path, options(3));
     EXPECT_EQ(names_in(path).size(), fault.is_series ? 1U : 3U) << "at call " << call;
   }
   EXPECT_GE(kept_older, 8);

@@ -53,13 +53,15 @@ TEST_P(BenchTest, SixteenBitsHalveTheRowsOnTheLink) {
   EXPECT_NEAR(bytes_per_step(result), 15 * 2 * (8 + 8), 1e-3);
 }
 
-TEST_P(BenchTest, LeavesNoRowsOnARunningServer) {
+TEST_P(BenchTest, LeavesNoTraceOnARunningServerAndRefusesOneInUse) {
   Cluster cluster(1);
-  bench({cluster.server(0).address(), "--prefetch"});
+  for (int run = 0; run < 2; ++run) bench({cluster.server(0).address(), "--prefetch"});
   Client client = cluster.connect();
-  const TableStats stats = client.table("bench/4/1/2", {4, Adagrad{0.05}}).stats();
-  EXPECT_EQ(stats.steps, 5U);
-  EXPECT_EQ(stats.rows, 0U);
+  EXPECT_EQ(client.table("bench/4/1/2", {7}).stats(), TableStats{});
+  EXPECT_EQ(client.push({}).version, 1U);
+  Program refused({"bench", cluster.server(0).address(), "--device", "cpu"});
+  EXPECT_EQ(refused.finish(), 2);
+  EXPECT_THAT(refused.output(), testing::HasSubstr("it is in use"));
 }
 
 TEST(Bench, WritesItsBatchesForPeers) {

@@ -254,6 +254,7 @@ TEST_F(Checkpoints, TheDeclaredRateReplacesTheSavedOne) {
 TEST_F(Checkpoints, WhatWasRestoredButNeverDeclaredIsSavedAgain) {
   SmallModel(client).steps(0, 3);
   client.save(path, {.step = 1});
+  client.close();
   Deployed job(folder, 2);
   job.client.restore(path);
   for (const std::uint64_t step : {2, 3}) job.client.save(path, {.step = step, .keep = 1});
@@ -402,6 +403,7 @@ TEST_F(Checkpoints, OtherWorkersFollowTheVersionBack) {
   SmallModel model(other);
   model.steps(0, 3);
   model.variables()[0].gather(key_range(0, 1));
+  other.pause();
   job.client.restore(path);
   model.tables()[0].pull(key_range(0, 1));
   EXPECT_EQ(other.version(), 0U);

@@ -50,6 +50,7 @@ void expect_newest_rows(const Table& table, Key end, Key step_keys = kStepKeys) 
   Client plain({.device = "cpu", .threads = 1});
   const Table twin = adagrad_table(plain, table.name(), table.dim(), {});
   train_once(plain, twin, held);
+  twin.set_steps(table.stats().steps);
   EXPECT_EQ(table.digest(), twin.digest());
   EXPECT_TRUE(same_bits(table.read(held), twin.read(held)));
 }

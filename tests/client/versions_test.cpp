@@ -1,6 +1,7 @@
 // Versions, and the update rules that heed them.
 
 #include <future>
+#include <thread>
 
 #include "tests/support/testing.h"
 
@@ -157,11 +158,11 @@ TEST_P(VersionsTest, AGradientIsAsOldAsTheLastPullOfItsKind) {
   EXPECT_TRUE(worker.client.push({}, {{worker.dense, Floats(3)}}).accepted);
 }
 
-TEST_P(VersionsTest, AnUnfilledQuorumEndsWithItsJob) {
-  join({.updates = Updates::kQuorum, .grads_to_wait = 2}).push({100, 0, 0});
-  Learner next = join({.updates = Updates::kQuorum, .grads_to_wait = 2});
-  EXPECT_EQ(next.push({0, 0, 0}), (PushResult{true, 0}));
-  EXPECT_THAT(next.weights(), ElementsAre(10, 20, 30));
+TEST_P(VersionsTest, AnUnfilledQuorumIsAppliedWhenItsJobEnds) {
+  join({.updates = Updates::kQuorum, .grads_to_wait = 2}, 2).push({100, 0, 0}, {1, 2}, {10, 20});
+  const Learner next = join({.updates = Updates::kQuorum, .grads_to_wait = 2});
+  EXPECT_THAT(next.weights(), near({5, 20, 30}));
+  EXPECT_THAT(next.rows(), near({1, 0, -1, 1}));
 }
 
 TEST_P(VersionsTest, ARefusedWorkerComputesAgainUpToALimit) {
@@ -170,16 +171,60 @@ TEST_P(VersionsTest, ARefusedWorkerComputesAgainUpToALimit) {
   int attempts = 0;
   const auto overtaken = [&](int times) {
     attempts = 0;
-    return repeat_until_accepted([&] {
+    const auto step = [&] {
       worker.pull();
       rival.pull();
       if (attempts++ < times) rival.client.push({});
       return worker.client.push({});
-    });
+    };
+    return repeat_until_accepted(step, 3);
   };
   EXPECT_EQ(overtaken(2), (PushResult{true, 3}));
-  EXPECT_THAT([&] { overtaken(100); }, fails_with<Timeout>("refused as stale 64 times"));
-  EXPECT_EQ(attempts, 64);
+  EXPECT_THAT([&] { overtaken(100); }, fails_with<Timeout>("refused as stale 3 times"));
+  EXPECT_EQ(attempts, 3);
+}
+
+TEST(Versions, EveryAcceptedPushOfRacingWorkersIsOnEveryShardAndNoneStarves) {
+  constexpr int kWorkers = 4;
+  constexpr int kSteps = 40;
+  const Cluster cluster(3);
+  const Keys keys = key_range(0, 30);
+  const auto work = [&](int rank) {
+    Client client = cluster.connect({.device = "cpu", .updates = Updates::kQuorum});
+    const Table table = client.table("t", {1, SGD{1}, Zeros{}});
+    for (int step = 0; step < kSteps; ++step) {
+      repeat_until_accepted([&] {
+        table.pull(keys);
+        if (rank == 0) std::this_thread::sleep_for(std::chrono::milliseconds(2));
+        return client.push({{table, keys, Floats(keys.size(), -1)}});
+      });
+    }
+  };
+  std::vector<std::future<void>> workers(kWorkers);
+  for (int rank = 0; auto& each : workers) each = std::async(std::launch::async, work, rank++);
+  for (auto& each : workers) each.get();
+  Client reader = cluster.connect({.device = "cpu", .updates = Updates::kQuorum});
+  EXPECT_THAT(reader.table("t", {1, SGD{1}, Zeros{}}).read(keys), testing::Each(kWorkers * kSteps));
+}
+
+TEST(Versions, AWorkerThatIsRefusedAgainAndAgainGoesBeforeTheOthers) {
+  const Cluster cluster(2);
+  Learner slow{cluster.connect({.device = "cpu", .updates = Updates::kQuorum})};
+  Learner fast{cluster.connect({.device = "cpu", .updates = Updates::kQuorum})};
+  const auto step_fast = [&] {
+    fast.pull();
+    return fast.client.push({}).accepted;
+  };
+  for (int refusal = 0; refusal < 3; ++refusal) {
+    slow.pull();
+    EXPECT_TRUE(step_fast());
+    EXPECT_FALSE(slow.client.push({}).accepted);
+  }
+  slow.pull();
+  auto overtaking = std::async(std::launch::async, step_fast);
+  EXPECT_EQ(overtaking.wait_for(std::chrono::milliseconds(50)), std::future_status::timeout);
+  EXPECT_TRUE(slow.client.push({}).accepted);
+  EXPECT_FALSE(overtaking.get());
 }
 
 TEST_P(VersionsTest, ThePushThatCompletesAQuorumSuppliesTheRateAndNotLaterOnes) {

@@ -46,7 +46,7 @@ def test_a_command_typed_into_sruns_terminal_is_a_job_of_its_own(shell_flag, is_
     step = {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "4", "SLURM_STEP_NUM_NODES": "1"}
     job = f"{HOTROW} train --generate 64 --device cpu --join-timeout 0.2; exit $?"
     controller, terminal = pty.openpty()
-    with open(controller), open(terminal) as stdin:
+    with os.fdopen(controller), os.fdopen(terminal) as stdin:
         ended = subprocess.run(
             ["setsid", "--ctty", "--wait", "bash", "--norc", shell_flag, job],
             stdin=stdin,
@@ -113,7 +113,16 @@ def test_off_loopback_a_job_needs_a_token(tmp_path):
 def test_a_process_that_starts_after_the_job_has_finished_succeeds(tmp_path):
     job = [HOTROW, "train", "--generate", "64", "--device", "cpu", "--checkpoint-dir"]
     job += [tmp_path / "run", "--epochs"]
-    late = ["--role", "worker", "--index", "0", "--chief", "127.0.0.1:7000", "--join-timeout", "0.2"]
+    late = [
+        "--role",
+        "worker",
+        "--index",
+        "0",
+        "--chief",
+        "127.0.0.1:7000",
+        "--join-timeout",
+        "0.2",
+    ]
     with Network(1, tmp_path) as network:
         assert network.start(1, [*job, "1", *late]).wait(PATIENCE) == 1
         assert network.start(1, [*job, "1"]).wait(PATIENCE) == 0
@@ -125,7 +134,16 @@ def test_a_late_process_fails_if_its_chief_would_refuse_the_checkpoint(tmp_path)
     run = tmp_path / "run"
     job = [HOTROW, "train", "--generate", "64", "--batch-size", "32", "--device", "cpu"]
     job += ["--checkpoint-dir", run, "--checkpoint-steps", "1", "--epochs"]
-    late = ["--role", "worker", "--index", "0", "--chief", "127.0.0.1:7000", "--join-timeout", "0.2"]
+    late = [
+        "--role",
+        "worker",
+        "--index",
+        "0",
+        "--chief",
+        "127.0.0.1:7000",
+        "--join-timeout",
+        "0.2",
+    ]
     with Network(1, tmp_path) as network:
 
         def status_of(*flags):
@@ -144,7 +162,9 @@ def test_a_late_process_fails_if_its_chief_would_refuse_the_checkpoint(tmp_path)
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
 def test_a_chief_that_is_told_to_listen_on_loopback_stays_there(tmp_path, host):
     with Network(1, tmp_path) as network:
-        network.start(1, [*JOB, "--role", "chief", "--chief", f"{host}:7000", "--interface", "eth0"])
+        network.start(
+            1, [*JOB, "--role", "chief", "--chief", f"{host}:7000", "--interface", "eth0"]
+        )
         network.await_log("the chief is at")
         assert network.start(1, ["ss", "-ltnH", "sport = 7000"]).wait(PATIENCE) == 0
     assert re.findall(r"LISTEN +\d+ +\d+ +(\S+)", network.log()) == ["127.0.0.1:7000"]

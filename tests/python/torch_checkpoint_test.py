@@ -102,11 +102,12 @@ def test_a_mismatch_is_refused_before_anything_changes(embedded, tmp_path):
 
 def test_a_checkpoint_holds_nothing_of_an_earlier_one(embedded, device, tmp_path):
     hotrow.torch.save(embedded, tmp_path, {"history": torch.zeros(100_000)}, step=0)
+    small = {"history": torch.ones(2)}
+    assert hotrow.torch.save(embedded, tmp_path, small, step=1).bytes < 10_000
+    embedded.close()
     with hotrow.connect(device=device) as restarted:
-        hotrow.torch.resume(restarted, tmp_path, {})
-        for step, client in enumerate([embedded, restarted], 1):
-            info = hotrow.torch.save(client, tmp_path, {"history": torch.ones(2)}, step=step)
-            assert info.bytes < 10_000
+        hotrow.torch.load(restarted, tmp_path / "step-000000000", {})
+        assert hotrow.torch.save(restarted, tmp_path, small, step=2).bytes < 10_000
 
 
 def test_a_full_shard_saves_and_loads_a_model_and_evicts_nothing_for_it(device, tmp_path):

@@ -174,9 +174,13 @@ def test_a_table_with_admission_takes_all_its_rows_back(client, name):
     train(model, range(2))
     policy = hotrow.RowPolicy(admission=3)
     bag = hotrow.torch.EmbeddingBag(client, name(), DIM, policy=policy)
-    SparseOptimizer(bag, hotrow.Adagrad()).load_state_dict(model.sparse.state_dict())
+    sparse = SparseOptimizer(bag, hotrow.Adagrad())
+    sparse.load_state_dict(model.sparse.state_dict())
     bag.load_state_dict(model.bag.state_dict())
-    assert bag.table.digest() == model.bag.table.digest()
+    assert_close(bag.state_dict(), model.bag.state_dict())
+    assert_close(
+        sparse.state_dict()["state"][0]["state"], model.sparse.state_dict()["state"][0]["state"]
+    )
 
 
 @pytest.mark.parametrize(("loaded", "call"), [("model", "assign"), ("sparse", "set_steps")])

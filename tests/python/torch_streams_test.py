@@ -96,7 +96,7 @@ def test_gradients_that_pytorch_reads_are_kept_for_its_stream(recorded):
     assert (summed.rows.data_ptr(), 7) in recorded
 
 
-# Its record_stream does as that of PyTorch's backend:cudaMallocAsync, whose warnings name the caller.
+# Its record_stream does as that of PyTorch's backend:cudaMallocAsync, warnings and all.
 ASYNC_ALLOCATOR = """
 import warnings
 from types import SimpleNamespace
@@ -110,8 +110,8 @@ def fail(text):
     raise RuntimeError(text)
 
 def warn(_):
-    text = "Called record_stream on tensor whose original creation stream matches the recorded stream."
-    warnings.warn(text, stacklevel=2)
+    text = "Called record_stream on tensor whose original creation stream matches"
+    warnings.warn(text + " the recorded stream.", stacklevel=2)
 
 torch.cuda.current_stream = lambda _: None
 keep(lambda _: fail("it != ptr_info.end() INTERNAL ASSERT FAILED. ptr not found in ptr_info"))

@@ -2,6 +2,8 @@
 
 #include "host/server/request_handler.h"
 
+#include <malloc.h>
+
 #include <cstring>
 
 #include "host/device/open_device.h"
@@ -119,6 +121,22 @@ TEST_F(RequestHandlerTest, ARetryInAnOpenStepIsNotASecondPush) {
   EXPECT_FALSE(send(2, push(2), one_gradient()).error);
   EXPECT_EQ(stats(2).steps, 1U);
   EXPECT_EQ(send(2, push(3), one_gradient()).message.head, "held");
+}
+
+TEST_F(RequestHandlerTest, AClientThatDiesLeavesLittleBehindAndItsRetryIsStillKnown) {
+  constexpr std::uint64_t kClients = 2000;
+  std::uint64_t incarnation = 0;
+  std::size_t before = 0;
+  for (std::uint64_t session = 1; session <= 2 * kClients; ++session) {
+    if (session == kClients) before = mallinfo2().uordblks;
+    incarnation = join(session, {.session = session});
+    send(session, push(1), one_gradient());
+    disconnect(session);
+  }
+  EXPECT_LE(mallinfo2().uordblks, before + 50 * kClients);
+  join(1, {.session = 1, .incarnation = incarnation});
+  EXPECT_FALSE(send(1, push(1), one_gradient()).error);
+  EXPECT_EQ(stats(1).steps, 2 * kClients);
 }
 
 TEST_F(RequestHandlerTest, ANewSessionsPushIsNotARetry) {

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "host/core/deadline.h"
 #include "host/core/device.h"
 #include "host/core/random.h"
 #include "hotrow/hotrow.h"
@@ -44,6 +45,9 @@ template <class ErrorType, class... Parts>
 auto fails_with(const Parts&... parts) {
   return testing::ThrowsMessage<ErrorType>(testing::AllOf(testing::HasSubstr(parts)...));
 }
+
+// For a wait that should end at once.
+inline Deadline ample() { return Deadline(std::chrono::seconds(30)); }
 
 testing::AssertionResult same_bits(std::span<const float> actual, std::span<const float> expected);
 

@@ -27,8 +27,6 @@ using transport::Credentials;
 // On loopback and with no GPU, only this has UCX carry messages.
 constexpr auto kOverUcx = transport::GpuPayloads::kWherePossible;
 
-Deadline ample() { return Deadline(30s); }
-
 Buffer patterned(std::size_t size) {
   Buffer buffer = allocate_host(size);
   for (std::size_t i = 0; i < size; ++i) buffer.data()[i] = static_cast<std::byte>(i % 251);

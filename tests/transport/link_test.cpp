@@ -24,8 +24,6 @@ using transport::Connection;
 using transport::GpuPayloads;
 using transport::Worker;
 
-Deadline ample() { return Deadline(30s); }
-
 // A pool of host memory stands in for the GPU's, since no payload lands there.
 std::shared_ptr<Worker> gpu_worker(GpuPayloads payloads) {
   return std::make_shared<Worker>(
