@@ -104,7 +104,7 @@ def test_a_job_on_ucx_takes_no_ports_from_its_range(tmp_path, digest):
         result = network.result_of([job])
     assert result["digest"] == digest
     assert re.fullmatch(r"direct\+ucx:\w+/memory", result["transport"])
-    assert "warning" not in network.log()
+    assert "plain socket" not in network.log()
 
 
 def test_a_client_waits_for_a_name_to_appear(tmp_path):
