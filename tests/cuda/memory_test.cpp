@@ -152,6 +152,10 @@ TEST(CudaMemory, RunningOutOfItChangesNothing) {
 
 TEST(CudaMemory, TheScratchOfALargeCallReturnsOnceCallsAreSmall) {
   HOTROW_NEED_GPUS(1);
+  int has_pools = 0;
+  ASSERT_EQ(cudaDeviceGetAttribute(&has_pools, cudaDevAttrMemoryPoolsSupported, 0), cudaSuccess);
+  // Only cudaFree could return it then, and that waits for every kernel of the process.
+  if (has_pools == 0) return;
   Client client({.device = "cuda"});
   const Table table = client.table("t", {1});
   const std::vector<float> row = table.pull(key_range(0, 1));

@@ -105,7 +105,7 @@ class TableGradient:
         self._shown: Piece | None = None
         # Those of the running backward(), which the hooks have yet to see.
         self._unhooked: list[Piece] = []
-        Tensor.register_hook(self.parameter, self._finish_backward)
+        Tensor.register_hook(self.parameter, self._finish_backward)  # type: ignore[no-untyped-call]
 
     @property
     def is_pending(self) -> bool:

@@ -263,7 +263,7 @@ class _Rows(torch.autograd.Function):
 def _accumulates(node: Any, module: TableModule) -> bool:
     """Whether the running backward() adds to the `grad` of the parameter that has this node."""
     try:
-        return bool(torch._C._will_engine_execute_node(node))  # type: ignore[attr-defined]
+        return bool(torch._C._will_engine_execute_node(node))
     except RuntimeError:  # That is its answer for a leaf that autograd.grad() was asked about.
         raise InvalidArgument(
             f"table '{module.table.name}': autograd.grad() cannot return a table's gradient. Use "
