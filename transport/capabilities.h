@@ -17,7 +17,5 @@ struct Capabilities {
 
 // Opens no port.
 Capabilities find_capabilities();
-// Whether it can move GPU memory. Only the first call has to start UCX.
-bool ucx_has_cuda();
 
 }  // namespace hotrow::transport

@@ -6,7 +6,6 @@
 #include <set>
 
 #include "host/core/log.h"
-#include "transport/capabilities.h"
 #include "transport/ucx/rdma_cards.h"
 #include "transport/ucx/ucx_channel.h"
 
@@ -36,9 +35,8 @@ bool is_within_machine(const Socket& socket) {
 // Nothing where UCX has no more to give than the socket.
 std::optional<UcxWay> choose_way(const Socket& socket, const WorkerOptions& options) {
   if (may_use_rdma(socket)) return UcxWay::kRdma;
-  if (!is_within_machine(socket) || options.gpu_payloads == GpuPayloads::kNever)
-    return std::nullopt;
-  if (options.gpu_payloads == GpuPayloads::kWherePossible || (options.gpu_pool && ucx_has_cuda()))
+  // Only if it is asked for, since a process that is killed leaves UCX's segments in /dev/shm.
+  if (options.gpu_payloads == GpuPayloads::kWherePossible && is_within_machine(socket))
     return UcxWay::kSharedMemory;
   return std::nullopt;
 }
@@ -85,7 +83,7 @@ std::string Link::reason_to_stage() const {
   const WorkerOptions& options = worker_.options();
   if (!options.gpu_pool) return "there is no GPU";
   if (options.gpu_payloads == GpuPayloads::kNever) return "HOTROW_GPU_PAYLOADS says so";
-  if (carrier_ == &socket_) return "a link is on a socket, for want of RDMA or of CUDA IPC in UCX";
+  if (carrier_ == &socket_) return "a link is on a socket, and not on RDMA";
   if (!ucx_->supports_cuda()) return "this UCX has no CUDA support";
   const Lanes& lanes = ucx_->lanes();
   if (options.gpu_payloads == GpuPayloads::kWherePossible ||

@@ -30,7 +30,7 @@ std::vector<InterfaceAddress> interface_addresses() {
   std::vector<InterfaceAddress> found;
   for (const int family : {AF_INET, AF_INET6}) {
     for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
-      if (each->ifa_addr != nullptr && each->ifa_addr->sa_family == family)
+      if (each->ifa_addr != nullptr && std::cmp_equal(each->ifa_addr->sa_family, family))
         found.push_back({each->ifa_name, Address(*each->ifa_addr)});
     }
   }

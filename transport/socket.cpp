@@ -110,6 +110,7 @@ Socket::Socket(int descriptor) : descriptor_(descriptor) {
   if (descriptor_.is_open()) OpenSockets::instance().add(descriptor);
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): an open socket has already made the list
 Socket::~Socket() {
   if (descriptor_.is_open()) OpenSockets::instance().remove(descriptor());
 }

@@ -130,7 +130,7 @@ TEST(Link, TheEnvironmentSaysWhenPayloadsMayBeInGpuMemory) {
 }
 
 TEST(Link, GpuMemoryIsUsedOnlyIfBothEndsAreInFavour) {
-  const bool is_able = transport::ucx_has_cuda();
+  const bool is_able = transport::find_capabilities().moves_gpu_memory;
   for (const std::string stance : {"direct", ""}) {
     ScriptedListener listener(stance);
     const auto connection =
@@ -153,13 +153,13 @@ TEST(LinkDeathTest, AStagedLinkSaysWhy) {
   const auto staged_since = [](const std::string& reason) {
     return HasSubstr("staged through pinned host memory, since " + reason);
   };
-  const bool is_able = transport::ucx_has_cuda();
+  const bool is_able = transport::find_capabilities().moves_gpu_memory;
   EXPECT_EXIT(connect(GpuPayloads::kNever), testing::ExitedWithCode(0),
               staged_since("HOTROW_GPU_PAYLOADS says so"));
   EXPECT_EXIT(connect(GpuPayloads::kWherePossible), testing::ExitedWithCode(0),
               staged_since(is_able ? "a peer cannot" : "this UCX has no CUDA support"));
   EXPECT_EXIT(connect(GpuPayloads::kWhereFast), testing::ExitedWithCode(0),
-              staged_since(is_able ? "" : "a link is on a socket"));
+              staged_since("a link is on a socket"));
 }
 
 TEST(Link, AfterATrialOfUcxHasTimedOutTheNextPeerGetsNone) {

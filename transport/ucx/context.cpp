@@ -181,11 +181,6 @@ bool supports_cuda(ucp_context_h context) {
   return (attributes.memory_types & UCS_BIT(UCS_MEMORY_TYPE_CUDA)) != 0;
 }
 
-bool ucx_has_cuda() {
-  static const bool has = supports_cuda(make_context(UcxScope{UcxWay::kSharedMemory}).get());
-  return has;
-}
-
 Capabilities find_capabilities() {
   const OwnedContext context = make_context(std::nullopt);
   const std::set<std::string> transports =
