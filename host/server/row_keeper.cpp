@@ -27,6 +27,9 @@ constexpr std::uint32_t kIdleAge = 2;
 // Tables leave this share of the limit alone, so that a full shard can read without evicting.
 constexpr std::size_t kScratchShare = 16;
 constexpr std::size_t kScratchPerKey = 192;
+// Scratch beyond that share goes back to the tables once this many calls in a row have needed less
+// than half of it.
+constexpr std::uint32_t kCallsToKeepScratch = 64;
 
 // An allowance for all that a call takes besides the tables: grouping, sorting and summing its
 // keys, its messages in both directions, and on the CPU plain copies of 16-bit records.
@@ -113,8 +116,7 @@ std::size_t RowKeeper::scratch_for(const Batch& batch) const {
   return bytes;
 }
 
-// What a call needs beyond the largest before it. Scratch is kept between calls, so once the call
-// has run, that is added to scratch_.
+// What a call needs beyond the scratch that earlier calls have left charged.
 std::size_t RowKeeper::lacking_scratch(const Batch& batch) const {
   if (store_.budget().limit() == 0) return 0;
   return std::max(scratch_for(batch), scratch_.bytes()) - scratch_.bytes();
@@ -154,7 +156,20 @@ void RowKeeper::require_scratch(const Batch& batch) {
     charge_free_scratch(batch);  // which throws
 }
 
+// Returns whether that has freed any of the budget.
+bool RowKeeper::shrink_scratch(std::size_t needed) {
+  const std::size_t kept = std::max(needed, store_.budget().limit() / kScratchShare);
+  if (scratch_.bytes() <= kept) return false;
+  scratch_ = {};
+  scratch_ = store_.budget().charge(kept);
+  return true;
+}
+
 MemoryBudget::Charge RowKeeper::charge_scratch(const Batch& batch, Gate gate) {
+  if (store_.budget().limit() == 0) return {};
+  scratch_in_use_ = scratch_for(batch);
+  small_calls_ = 2 * scratch_in_use_ < scratch_.bytes() ? small_calls_ + 1 : 0;
+  if (small_calls_ >= kCallsToKeepScratch) shrink_scratch(scratch_in_use_);
   if (!has_scratch_for(batch)) {
     require_scratch(batch);
     if (!has_scratch_for(batch))
@@ -168,6 +183,7 @@ MemoryBudget::Charge RowKeeper::charge(std::size_t bytes) {
   MemoryBudget& budget = store_.budget();
   if (bytes > budget.remaining()) spare_.release();
   if (bytes > budget.remaining()) free_memory({.working_bytes = bytes}, list_needs());
+  if (bytes > budget.remaining()) shrink_scratch(0);
   return budget.charge(bytes);
 }
 
@@ -290,7 +306,7 @@ auto RowKeeper::with_room(const Batch& batch, Gate gate, const Work& work) {
           })->table;
       const auto grow = [&] { return grow_into_spare(batch, table) || take_once(table); };
       if (spare_.recount() || (spare_.is_owed(table) && grow()) ||
-          evict_for(batch, gate, full.table()) || grow()) {
+          evict_for(batch, gate, full.table()) || grow() || shrink_scratch(scratch_in_use_)) {
         continue;
       }
       Kept& kept = tables_[table];
@@ -453,9 +469,8 @@ void RowKeeper::lookup(const Batch& batch, OnMiss on_miss) {
 // A read must change nothing, so it is cut to fit the scratch where another call would evict.
 void RowKeeper::read(const Batch& batch) {
   const auto read_whole = [&](const Batch& whole) {
-    MemoryBudget::Charge scratch = charge_free_scratch(whole);
+    const MemoryBudget::Charge scratch = charge_free_scratch(whole);
     store_.lookup(whole, OnMiss::kZeros);
-    scratch_.add(std::move(scratch));
   };
   spare_.hold();
   if (has_scratch_for(batch)) return read_whole(batch);
@@ -503,6 +518,7 @@ void RowKeeper::load(std::uint32_t table, Records records, std::size_t most_rows
     std::fill_n(records.usage.as<SavedUsage>(), records.size(), idle.saved());
   }
   spare_.release();
+  shrink_scratch(0);
   if (!kept.evicts()) {
     try {
       return store_.load(table, records);
@@ -538,6 +554,7 @@ void RowKeeper::reserve(std::uint32_t table, std::size_t rows, Room room) {
   try {
     store_.reserve(table, rows, room);
   } catch (const TableFull&) {
+    if (shrink_scratch(0)) return reserve(table, rows, room);
     if (room == Room::kTight || !grow_at_others_cost(table, {rows}, list_needs())) throw;
   }
 }

@@ -16,7 +16,7 @@ TableSpec sightings_of(const TableSpec& admitting);
 
 // Decides which ids have rows: it runs a store's operations under their tables' RowPolicy and the
 // memory limit, the same way on every back end. Tables that evict give memory back to whatever else
-// needs it, but never to a read, nor to a request that would still not fit. Not thread-safe.
+// needs it, but never to a read, nor to a request that plainly cannot fit. Not thread-safe.
 class RowKeeper {
  public:
   RowKeeper(Device& device, TableStore& store, std::uint32_t shard_count);
@@ -80,6 +80,7 @@ class RowKeeper {
   std::size_t scratch_for(const Batch& batch) const;
   std::size_t lacking_scratch(const Batch& batch) const;
   MemoryBudget::Charge charge_free_scratch(const Batch& batch);
+  bool shrink_scratch(std::size_t needed);
   MemoryBudget::Charge charge_scratch(const Batch& batch, Gate gate);
   void read(const Batch& batch);
 
@@ -108,7 +109,11 @@ class RowKeeper {
   std::uint32_t shard_count_;
   std::vector<Kept> tables_;  // by number
   std::uint32_t steps_in_flight_ = 0;
+  // It stays charged between calls, so that tables do not grow into what the next step needs.
   MemoryBudget::Charge scratch_;
+  // What the latest pull or write needs of it, and how many in a row have needed less than half.
+  std::size_t scratch_in_use_ = 0;
+  std::uint32_t small_calls_ = 0;
   SpareMemory spare_;
 };
 

@@ -53,21 +53,22 @@ def test_a_call_larger_than_the_memory_is_refused_without_being_taken_in():
         assert (table.read(keys[:1]) == -1).all()
 
 
-def test_such_a_push_fails_its_step_at_once_and_the_next_step_works():
+def test_such_a_push_reaches_no_shard_and_its_step_stays_open():
     keys, rows = np.arange(8192), np.ones((8192, 1024), np.float32)
-    with hotrow.local_cluster(device="cpu", memory=16 * MIB) as cluster:
+    with hotrow.local_cluster(2, device="cpu", memory=16 * MIB, sharding="modulo") as cluster:
         clients = [cluster.connect(rank=rank, world_size=2) for rank in range(2)]
         options = {"optimizer": hotrow.SGD(lr=1), "initializer": hotrow.Zeros()}
         tables = [client.table("t", 1024, **options) for client in clients]
-        clients[0].push({tables[0]: (keys[:1], rows[:1])})
-        with pytest.raises(hotrow.OutOfMemory, match="a step was not applied"):
-            clients[1].push({tables[1]: (keys, rows)})
-        with pytest.raises(hotrow.OutOfMemory, match="a step was not applied"):
-            tables[0].pull(keys[:1])
-        for client, table in zip(clients, tables, strict=True):
-            client.push({table: (keys[:1], rows[:1])})
-        assert (tables[0].pull(keys[:1]) == -1).all()
+        clients[0].push({tables[0]: (keys[:2], rows[:2])})
+        with pytest.raises(hotrow.OutOfMemory, match="server 1 at .* would pass the memory limit"):
+            clients[1].push({tables[1]: (2 * keys + 1, rows)})
+        assert len(tables[1]) == 0
+        clients[1].push({tables[1]: (keys[:2], rows[:2])})
+        assert (tables[0].pull(keys[:2]) == -1).all()
 
+
+# malloc_trim leaves the top of each thread's own arena.
+LEFT_WITH_MALLOC = 48 * MIB
 
 # The first takes its memory in messages, and the second in scratch for its keys.
 SHAPES = pytest.mark.parametrize(
@@ -84,7 +85,7 @@ def test_an_idle_server_gives_back_what_a_large_call_took(count, dim, threads):
         before = memory_of(cluster.pids[0])
         table.read(np.arange(count))
         assert memory_of(cluster.pids[0], "VmHWM") > before + 120 * MIB
-        wait_until(lambda: memory_of(cluster.pids[0]) < before + 16 * MIB)
+        wait_until(lambda: memory_of(cluster.pids[0]) < before + LEFT_WITH_MALLOC)
         assert (table.read(np.arange(count))[1] == row).all()
 
 
@@ -98,7 +99,7 @@ def test_so_does_a_client_that_goes_on_with_small_calls(count, dim, is_embedded)
         table.pull([1])
         before = memory_of(os.getpid())
         table.read(np.arange(count))
-        wait_until(lambda: memory_of(os.getpid()) < before + 16 * MIB, lambda: table.read([1]))
+        wait_until(lambda: memory_of(os.getpid()) < before + LEFT_WITH_MALLOC, lambda: table.read([1]))
 
 
 @pytest.mark.parametrize("limit", [63, 64, 65])
