@@ -15,7 +15,7 @@ void add_share(const Storage& storage, const Folder& folder, std::uint32_t shard
                const Manifest& manifest);
 
 // Commits the folder if it has every share. Returns the shards whose shares it lacks.
-std::vector<std::uint32_t> commit_shares(const Storage& storage, const Path& folder);
+std::vector<std::uint32_t> commit_shares(const Storage& storage, const Path& path);
 // Commits all such folders of a series. Throws InvalidArgument if one lacks a share, since the
 // series' newest checkpoint is then older than the rows that were last served.
 void commit_all_shares(const Storage& storage, const Path& series);

@@ -46,7 +46,7 @@ CheckpointContents read_described(Session& session, const Described& described,
   }
   for (const checkpoint::Part& part : manifest.parts) {
     const bool is_attached = part.kind == PartKind::kAttachments;
-    if (!is_attached && !(options.variables && part.kind == PartKind::kVariables)) continue;
+    if (!is_attached && (!options.variables || part.kind != PartKind::kVariables)) continue;
     const Message reply = session.ask(0, {protocol::ReadCheckpoint{folder, part.file}});
     for (const auto& [piece, records] : decode_part(manifest, part, reply.payload, folder)) {
       const std::size_t unit = is_attached ? 1 : size_of(manifest.variables.at(piece.name).dtype);

@@ -1,5 +1,8 @@
 #include "host/client/begin_attempt.h"
 
+#include <thread>
+#include <utility>
+
 #include "host/client/session.h"
 #include "host/core/log.h"
 
@@ -10,11 +13,12 @@ using protocol::Start;
 
 // A client that dies may have reached only some of the shards, so all of them are heard.
 protocol::AttemptReview review_on_all_shards(Session& session, const std::string& series) {
-  protocol::AttemptReview all{.can_be_undone = true};
+  protocol::AttemptReview all{.silence_ms = UINT64_MAX, .can_be_undone = true};
   for (const Message& reply :
        session.ask_all({session.shard_count(), Errand{protocol::ReviewAttempt{series}}})) {
     const auto shard = protocol::decode<protocol::AttemptReview>(reply.head);
-    all.is_going_on |= shard.is_going_on;
+    all.may_be_going_on |= shard.may_be_going_on;
+    if (shard.may_be_going_on) all.silence_ms = std::min(all.silence_ms, shard.silence_ms);
     all.has_pushes |= shard.has_pushes;
     all.has_died |= shard.has_died;
     all.has_same_series |= shard.has_same_series;
@@ -23,6 +27,17 @@ protocol::AttemptReview review_on_all_shards(Session& session, const std::string
                              shard.loaded_tables.end());
   }
   return all;
+}
+
+// A trainer whose machine has vanished stays connected for a while, so this waits until one is
+// heard from, or the shards count all of them as lost. That takes at most their timeout.
+protocol::AttemptReview review_once_certain(Session& session, const std::string& series) {
+  for (const Clock::time_point start = Clock::now();; std::this_thread::sleep_for(Duration(5))) {
+    const auto waited = std::chrono::duration_cast<Duration>(Clock::now() - start);
+    protocol::AttemptReview review = review_on_all_shards(session, series);
+    if (!review.may_be_going_on || std::cmp_less(review.silence_ms, waited.count())) return review;
+    check_interruption();
+  }
 }
 
 // Only a job that finished, and had another series or none, has left its rows there on purpose.
@@ -38,9 +53,13 @@ void begin_attempt(Session& session, const std::string& series, bool has_checkpo
   if (session.transport() == kEmbedded) return;  // Its rows end with it.
   const InterruptibleLock turn = session.hold_steps();
   protocol::BeginAttempt request{series};
-  if (!has_checkpoint) {
+  if (has_checkpoint) {
     const protocol::AttemptReview earlier = review_on_all_shards(session, series);
-    if (earlier.is_going_on) return;
+    if (earlier.has_died && earlier.has_same_series)
+      request.start = Start::kFromCheckpointAfterDeath;
+  } else {
+    const protocol::AttemptReview earlier = review_once_certain(session, series);
+    if (earlier.may_be_going_on) return;
     request = {series, start_after(earlier), earlier.loaded_tables};
   }
   const std::vector<Message> replies = session.ask_all({session.shard_count(), Errand{request}});

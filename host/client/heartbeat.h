@@ -7,13 +7,14 @@
 #include <vector>
 
 #include "host/client/shard_link.h"
+#include "host/core/start_thread.h"
 
 namespace hotrow {
 
 // Starts a thread that shows the shards that this process is alive, whatever its other threads are
 // doing. The links must outlive the result.
 inline std::jthread start_heartbeats(const std::vector<std::unique_ptr<ShardLink>>& links) {
-  return std::jthread([&links](const std::stop_token& stop) {
+  return start_thread([&links](const std::stop_token& stop) {
     // A shard takes a worker for silent after most of its timeout, so several may be late.
     const Duration interval = links.front()->timeout() / 5 + Duration(1);
     std::mutex mutex;

@@ -68,7 +68,7 @@ class RemoteShards final : public Shards {
       for (const auto& link : links_) name.id += link->incarnation();
       ask_all(name);
     }
-    if (options.world_size > 1) heartbeats_ = start_heartbeats(links_);
+    if (!options.servers.empty()) heartbeats_ = start_heartbeats(links_);
   }
 
   std::uint32_t count() const override { return map_.count; }
@@ -162,6 +162,10 @@ class RemoteShards final : public Shards {
     }
     if (std::ranges::any_of(heads, [](const auto& head) { return !head.parts.empty(); }))
       stager_.synchronize();
+
+    // No shard may get its part of a write that another would pass over.
+    for (std::size_t shard = 0; shard < count(); ++shard)
+      links_[shard]->require_room_for(parcels[shard].payload.size());
 
     const std::set<Pulled> sources = sources_of(heads);
     last_write_ = std::make_shared<Exchange>();

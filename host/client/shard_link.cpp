@@ -45,11 +45,12 @@ void ShardLink::connect(bool first_time, const Deadline& deadline) {
   const Message join{protocol::encode(protocol::Request{join_})};
   const Message welcome =
       await_reply(connection_->request(join, deadline), name_, deadline, cancel_);
-  const auto [incarnation, version, checkpoint_id] =
+  const auto [incarnation, version, checkpoint_id, memory_limit] =
       protocol::decode<protocol::Welcome>(welcome.head);
   join_.incarnation = incarnation;
   if (!first_time) return;
   checkpoint_id_ = checkpoint_id;
+  memory_limit_ = memory_limit;
   for (const Pulled what : kAllPulled) saw_version(what, version);
 }
 
@@ -62,6 +63,11 @@ void ShardLink::saw_version(Pulled what, std::uint64_t version) {
 void ShardLink::check() const {
   const std::lock_guard lock(mutex_);
   if (failure_) throw_error(failure_->code(), failure_->what());
+}
+
+void ShardLink::require_room_for(std::size_t payload_bytes) const {
+  if (payload_bytes <= largest_payload_within(memory_limit_)) return;
+  throw OutOfMemory(name_ + ": " + payload_past_memory(payload_bytes, memory_limit_).what());
 }
 
 std::uint64_t ShardLink::incarnation() const {

@@ -57,6 +57,8 @@ class ShardLink {
   // Throws what every call would, if the link has failed.
   void check() const;
   bool has_failed() const;
+  // Throws OutOfMemory if the shard would not take in a payload of that size.
+  void require_room_for(std::size_t payload_bytes) const;
   // Gives a Write its sequence number. Waits if too many calls are unanswered.
   CallPtr send(protocol::Request request, Buffer payload = {});
   void wait_until_fewer_than(std::size_t unanswered);
@@ -88,6 +90,7 @@ class ShardLink {
   bool accepts_gpu_memory_ = false;
   std::string transport_;
   std::uint64_t checkpoint_id_ = 0;
+  std::uint64_t memory_limit_ = 0;
   std::array<std::atomic<std::uint64_t>, kAllPulled.size()> versions_seen_{};
   std::atomic<std::uint64_t> bytes_sent_ = 0;
   std::atomic<std::uint64_t> bytes_received_ = 0;

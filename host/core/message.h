@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <string>
 
@@ -16,7 +17,13 @@ inline InvalidArgument payload_too_large() {
                          " bytes to or from a shard; split this one into several");
 }
 
-// The answer to a request whose payload is a Buffer::dropped.
+// The most that a shard with that memory limit takes in with one request. A limit of 0 means none,
+// and under any limit it takes enough that a link can be measured.
+inline std::size_t largest_payload_within(std::size_t limit) {
+  return limit == 0 ? kMaxPayloadBytes : std::max(limit, std::size_t{4} << 20);
+}
+
+// The error for a request that is larger than that.
 inline OutOfMemory payload_past_memory(std::size_t bytes, std::size_t limit) {
   return OutOfMemory("a call of " + std::to_string(bytes) +
                      " bytes would pass the memory limit of " + std::to_string(limit) +

@@ -10,16 +10,17 @@ namespace hotrow::protocol {
 
 // Its reply is an AttemptReview.
 struct ReviewAttempt {
-  // The series that has no checkpoint, as shard 0 has resolved it.
+  // The series that the job resumes from, as shard 0 has resolved it.
   std::string series;
 };
 
 // What has happened on a shard since a job last resumed.
 struct AttemptReview {
-  // A client that has pushed is still connected.
-  bool is_going_on = false;
+  // Whether a client that has pushed may still be alive, and how long ago one was last heard from.
+  bool may_be_going_on = false;
+  std::uint64_t silence_ms = 0;
   bool has_pushes = false;
-  // A client that had pushed went without leaving.
+  // A client that had pushed went without leaving, or has been silent for its timeout.
   bool has_died = false;
   // That job resumed from the same series.
   bool has_same_series = false;
@@ -31,6 +32,8 @@ struct AttemptReview {
 
 enum class Start : std::uint8_t {
   kFromCheckpoint,
+  // The same after an attempt that died. What that trained and the checkpoint lacks is refused.
+  kFromCheckpointAfterDeath,
   // What the shard holds is what the job is meant to start from.
   kAsItIs,
   // The earlier attempt's training is undone. Where it cannot be, it is refused.
@@ -49,8 +52,8 @@ struct BeginAttempt {
 
 auto fields(Wire, Is<ReviewAttempt> auto& m) { return std::tie(m.series); }
 auto fields(Wire, Is<AttemptReview> auto& m) {
-  return std::tie(m.is_going_on, m.has_pushes, m.has_died, m.has_same_series, m.can_be_undone,
-                  m.loaded_tables);
+  return std::tie(m.may_be_going_on, m.silence_ms, m.has_pushes, m.has_died, m.has_same_series,
+                  m.can_be_undone, m.loaded_tables);
 }
 auto fields(Wire, Is<BeginAttempt> auto& m) { return std::tie(m.series, m.start, m.loaded_tables); }
 

@@ -65,6 +65,8 @@ struct Welcome {
   std::uint64_t version = 0;
   // The checkpoint that the server was started from, or 0.
   std::uint64_t checkpoint_id = 0;
+  // Its budget in bytes, or 0.
+  std::uint64_t memory_limit = 0;
 };
 
 // One table's part of a payload; see PayloadLayout.
@@ -214,7 +216,7 @@ auto fields(Wire, Is<Join> auto& m) {
                   m.patience_ms, m.generation, m.busy_patience_ms, m.is_trial);
 }
 auto fields(Wire, Is<Welcome> auto& m) {
-  return std::tie(m.incarnation, m.version, m.checkpoint_id);
+  return std::tie(m.incarnation, m.version, m.checkpoint_id, m.memory_limit);
 }
 auto fields(Wire, Is<OptimizerSpec> auto& m) {
   return std::tie(m.kind, m.nesterov, m.lr_in_momentum, m.eps_is_inner, m.eps_after_correction,

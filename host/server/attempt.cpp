@@ -42,19 +42,24 @@ void Attempt::begin(const protocol::BeginAttempt& request) {
   give_up_undoing();
   loaded_tables_.insert(trained_tables_.begin(), trained_tables_.end());
   leftovers_.clear();
-  if (request.start == Start::kUndoing || request.start == Start::kRefusing) {
-    shard_.tables().set_version(first_version_);
-    for (const std::uint64_t table : trained_tables_) leftovers_.insert(spec_of(table).title());
-    for (const auto& [id, first] : changed_parts_)
-      leftovers_.insert(shard_.variables().find(id).spec().title());
-  } else {
-    first_version_ = shard_.version();
+  const bool has_checkpoint = request.start <= Start::kFromCheckpointAfterDeath;
+  if (request.start == Start::kFromCheckpoint || request.start == Start::kAsItIs) {
     trained_tables_.clear();
     changed_parts_.clear();
   }
+  // Beside a checkpoint, a variable that was only assigned holds no training.
+  std::erase_if(changed_parts_, [&](const auto& entry) {
+    return has_checkpoint && shard_.variables().find(entry.first).steps() == entry.second.steps;
+  });
+  for (const std::uint64_t table : trained_tables_) leftovers_.insert(spec_of(table).title());
+  for (const auto& [id, first] : changed_parts_)
+    leftovers_.insert(shard_.variables().find(id).spec().title());
+  const bool starts_again = !has_checkpoint && request.start != Start::kAsItIs;
+  if (starts_again && series_ == request.series) shard_.tables().set_version(first_version_);
+  first_version_ = shard_.version();
   series_ = request.series;
-  has_pushes_ = has_leftovers();
-  can_be_undone_ = request.start != Start::kFromCheckpoint;
+  has_pushes_ = !leftovers_.empty();
+  can_be_undone_ = !has_checkpoint;
   is_between_jobs_ = false;
 }
 
@@ -75,7 +80,7 @@ void Attempt::undo(const std::vector<std::uint64_t>& loaded_tables) {
     part.copy_in(part.first_element(), elements);
     return true;
   });
-  shard_.checkpoints().guard().forget_earlier_jobs();
+  shard_.checkpoints().guard().note_rows_replaced();
 }
 
 void Attempt::give_up_undoing() {
@@ -84,12 +89,13 @@ void Attempt::give_up_undoing() {
   for (auto& [id, first] : changed_parts_) first.elements.reset();
 }
 
-void Attempt::require_no_leftovers() const {
-  if (leftovers_.empty()) return;
-  const std::string& title = *leftovers_.begin();
+void Attempt::require_no_leftovers(const std::function<bool(const std::string&)>& is_used) const {
+  const auto found = std::ranges::find_if(leftovers_, is_used);
+  if (found == leftovers_.end()) return;
+  const std::string& title = *found;
   throw InvalidArgument(
-      fmt::format("{} has no checkpoint, but {} still holds what an earlier run trained: {}, or "
-                  "restart the servers",
+      fmt::format("{} has no checkpoint of it, but {} still holds what an earlier run trained: {}, "
+                  "or restart the servers",
                   series_.value_or(""), title,
                   title.starts_with("table") ? "restore it, clear() it" : "restore it"));
 }
@@ -105,6 +111,10 @@ void Attempt::note_write(const protocol::Write& write, bool is_by_trainer) {
   }
   for (const protocol::PartRows& rows : write.parts)
     note_part(rows, write.kind == protocol::WriteKind::kAssign && !is_by_trainer);
+}
+
+void Attempt::keep(const std::set<std::uint64_t>& tables) {
+  loaded_tables_.insert(tables.begin(), tables.end());
 }
 
 void Attempt::note_part(const protocol::PartRows& rows, bool is_loaded) {

@@ -18,15 +18,18 @@ class Attempt {
   // The tables that the shard has by now count as loaded.
   explicit Attempt(ShardRequests& shard);
 
-  // All but what only the Job knows: is_going_on and has_died.
+  // All but what only the Job knows: whether trainers are alive.
   protocol::AttemptReview review(const std::string& series) const;
   void begin(const protocol::BeginAttempt& request);
-  // Throws InvalidArgument if an earlier attempt's training was neither undone nor replaced since.
-  void require_no_leftovers() const;
+  // Throws InvalidArgument if a table or variable that is used, by its title, holds an earlier
+  // attempt's training that was neither undone nor replaced since.
+  void require_no_leftovers(const std::function<bool(const std::string&)>& is_used) const;
   bool has_leftovers() const { return !leftovers_.empty(); }
 
   // A client has joined with no other connected.
   void note_new_job() { is_between_jobs_ = true; }
+  // A job that has finished trained these tables, so no undoing may empty them.
+  void keep(const std::set<std::uint64_t>& tables);
   // Call it for a checked write, before that is applied. `is_by_trainer` is whether its client has
   // pushed, in this write or before.
   void note_write(const protocol::Write& write, bool is_by_trainer);

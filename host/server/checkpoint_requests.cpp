@@ -28,6 +28,7 @@ std::string CheckpointRequests::answer(const protocol::CheckpointRequest& reques
   // A save whose client has gone must not appear after a list that a job then resumes from.
   if (is_any_of<protocol::ListCheckpoints>(request) && lead_ != nullptr) end_undriven_task();
   if (!is_any_of<protocol::ListCheckpoints, protocol::SetAside>(request)) admit(request, sender);
+  job_ = sender.job;
   const auto run_action = [&]<class Action>(const Action& action) {
     if constexpr (std::is_same_v<Action, protocol::Attach>) {
       return run(action, payload);
@@ -94,15 +95,19 @@ void CheckpointRequests::start_from(const checkpoint::Checkpoint& checkpoint,
     }
   }
   origin_ = origin;
-  if (shard_.site.index == 0) guard_.note_restored(checkpoint);
+  if (is_last_save(shard_.site.storage, checkpoint.path()))
+    replaced_by_last_save_ = checkpoint.path();
+  if (shard_.site.index == 0) guard_.note_restored(kNoJob, checkpoint);
 }
 
 void CheckpointRequests::save_at_end(std::uint64_t id, Sharding sharding) {
   run(protocol::EndTask{});
   guard_.unlock_all();
-  if (shard_.tables.changes() == saved_changes_) return;
+  // Otherwise the command that started these shards would open the older rows again.
+  const bool outdates_origin = replaced_by_last_save_ && shard_.tables.changes() != 0;
+  if (shard_.tables.changes() == saved_changes_ && !outdates_origin) return;
   require_whole();
-  save_share(shard_, id, sharding);
+  save_share(shard_, {id, sharding, guard_.describe_inheritance(), replaced_by_last_save_});
 }
 
 std::string CheckpointRequests::run(const protocol::ListCheckpoints& request) {
@@ -111,7 +116,7 @@ std::string CheckpointRequests::run(const protocol::ListCheckpoints& request) {
   const auto is_single = [&](const checkpoint::Listing& listing) {
     return listing.committed == std::vector{path.string()};
   };
-  if (request.claim && !is_single(list_checkpoints(storage, path, 1))) guard_.lock(path);
+  if (request.claim && !is_single(list_checkpoints(storage, path, 1))) guard_.lock(job_, path);
   const checkpoint::Listing listing = list_checkpoints(storage, path);
   if (is_single(listing)) guard_.note_wanted(path, shard_.tables.version());
   return protocol::encode(protocol::CheckpointList{listing.committed, listing.unfinished, path});
@@ -123,15 +128,15 @@ std::string CheckpointRequests::run(const protocol::SetAside& request) const {
   const checkpoint::Path series = storage.resolve(path.parent_path());
   // A client that only reads the series must not keep its job out, so this lock is given up again.
   std::optional<checkpoint::SeriesLock> lock;
-  if (const auto folder = storage.find(series); folder && !guard_.has_locked(series))
+  if (const auto folder = storage.find(series); folder && !guard_.has_locked(job_, series))
     lock.emplace(*folder);
   return protocol::encode(set_aside(storage, series / path.filename()));
 }
 
 std::string CheckpointRequests::run(const protocol::PlanSave& request) {
   if (lead_ == nullptr) {
-    lead_ = std::make_unique<SaveLead>(shard_.site.storage, guard_, task_, shard_.tables.version(),
-                                       request, last_saved_.get());
+    lead_ = std::make_unique<SaveLead>(shard_.site.storage, guard_, job_, task_,
+                                       shard_.tables.version(), request, last_saved_.get());
     last_saved_.reset();  // Shards forget its rows as they go.
   }
   protocol::SavePlan plan = lead_->plan();
@@ -183,7 +188,7 @@ protocol::StageProgress CheckpointRequests::advance(Stage stage) {
   protocol::StageProgress progress = begun(restore_).advance(stage);
   if (restore_->is_complete()) {
     restore_->repair(half_loaded_);
-    if (shard_.site.index == 0) guard_.note_restored(restore_->source());
+    if (shard_.site.index == 0) guard_.note_restored(job_, restore_->source());
   }
   return progress;
 }

@@ -47,7 +47,10 @@ class CheckpointRequests {
   // whose client has gone.
   void require_no_restore();
   // The user has emptied the table on purpose, so it is no longer half loaded.
-  void note_cleared(const TableSpec& table) { half_loaded_.remove(table.title()); }
+  void note_cleared(const TableSpec& table) {
+    half_loaded_.remove(table.title());
+    guard_.note_rows_replaced();
+  }
 
  private:
   std::string run(const protocol::ListCheckpoints& request);
@@ -70,7 +73,11 @@ class CheckpointRequests {
 
   ShardContents shard_;
   SaveGuard guard_;
+  // That of the request that is being answered.
+  JobId job_ = kNoJob;
   std::optional<Origin> origin_;
+  // The checkpoint that the shard was started from, if stopped servers wrote that.
+  std::optional<checkpoint::Path> replaced_by_last_save_;
   Baseline baseline_;
   std::shared_ptr<const checkpoint::Link> last_saved_;  // on shard 0
   std::optional<protocol::CheckpointStatus> committed_;

@@ -46,6 +46,11 @@ bool has_nothing_to_hear(const Member& member) {
 
 Unavailable ousted_error() { return Unavailable("its job has gone on without this worker"); }
 
+bool is_lost_trainer(const Member& member) {
+  return member.is_in_attempt &&
+         (!member.connection || Clock::now() > member.last_heard + member.patience);
+}
+
 void detach(Member& member) {
   member.connection.reset();
   member.held.clear();
@@ -108,6 +113,7 @@ void Job::check_fit(const protocol::Join& request) const {
 void Job::admit(const protocol::Join& request) {
   if (starts_new_job(request)) {
     oust_members();
+    if (generation_ == 0 || request.generation == 0) group_ = unpredictable_bits() | 1;
     generation_ = request.generation;
     ranks_left_.clear();
     rounds_ = {.quorum = std::move(rounds_.quorum)};
@@ -125,6 +131,7 @@ void Job::admit(const protocol::Join& request) {
 
 void Job::add_member(const protocol::Join& request) {
   Member& member = members_[request.session];
+  member.job = world_size_ == 1 && request.generation == 0 ? request.session : group_;
   member.rank = request.rank;
   member.patience = Duration(request.patience_ms);
   member.busy_patience = Duration(request.busy_patience_ms);
@@ -140,15 +147,35 @@ bool Job::any_connected(bool Member::* flag) const {
       members_, [&](const auto& entry) { return entry.second.connection && entry.second.*flag; });
 }
 
+bool Job::is_running(JobId job) const {
+  return std::ranges::any_of(members_, [&](const auto& entry) {
+    return entry.second.connection && entry.second.job == job;
+  });
+}
+
+std::optional<Duration> Job::silence_of_trainers() const {
+  std::optional<Duration> least;
+  for (const auto& [session, member] : members_) {
+    if (!member.is_in_attempt || is_lost_trainer(member)) continue;
+    const auto silence = std::chrono::duration_cast<Duration>(Clock::now() - member.last_heard);
+    least = std::min(silence, least.value_or(silence));
+  }
+  return least;
+}
+
 bool Job::has_lost_trainer() const {
   return has_ousted_trainer_ || std::ranges::any_of(members_, [](const auto& entry) {
-           return !entry.second.connection && entry.second.is_in_attempt;
+           return is_lost_trainer(entry.second);
          });
 }
 
 void Job::begin_attempt(Member& member, bool is_undone) {
   std::erase_if(members_, [&](const auto& entry) {
-    return is_undone && !entry.second.connection && entry.second.is_in_attempt;
+    const Member& other = entry.second;
+    if (!is_undone || &other == &member || !is_lost_trainer(other)) return false;
+    if (other.connection) ousted_.insert(*other.connection);
+    rounds_.precedence.give_up(other.refusals);
+    return true;
   });
   if (is_undone) absent_.clear();
   for (auto& [session, each] : members_) each.is_in_attempt = each.has_begun_attempt = false;
@@ -244,6 +271,16 @@ void Job::require_no_other_trainer(const Member& member, std::optional<std::uint
             "or other servers, or have that client pause() or close()",
             action);
   }
+}
+
+void Job::note_restore(Member& member, std::uint64_t checkpoint_id) {
+  restored_ = member.restored = checkpoint_id;
+}
+
+void Job::require_own_restore(const Member& member) const {
+  require(world_size_ > 1 || !member.restored || member.restored == restored_,
+          "another client has restored another checkpoint here since this one did, so restore "
+          "again; to evaluate a checkpoint, use an embedded client or other servers");
 }
 
 Clock::time_point Job::busy_until(const std::vector<std::uint32_t>& ranks) const {

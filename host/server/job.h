@@ -52,6 +52,7 @@ class OpenPulls {
 
 // One client, across its reconnections.
 struct Member {
+  JobId job = kNoJob;
   std::uint32_t rank = 0;
   Duration patience{};
   Duration busy_patience{};
@@ -66,6 +67,8 @@ struct Member {
   // Whether it has pushed since it last paused, and to which tables.
   bool is_training = false;
   std::set<std::uint64_t> trained_tables;
+  // The id of the checkpoint that it last restored, unless it has paused since.
+  std::optional<std::uint64_t> restored;
   // Whether it has pushed since a job last resumed, and whether it is the one that did that.
   bool is_in_attempt = false;
   bool has_begun_attempt = false;
@@ -124,9 +127,14 @@ class Job {
   // Whether that is set for any member that is connected.
   bool any_connected(bool Member::* flag) const;
 
-  // Whether a member has pushed since a job last resumed, and has gone without leaving.
+  bool is_running(JobId job) const;
+
+  // How long ago any member was last heard from that has pushed since a job last resumed, and that
+  // has neither gone nor been silent for too long.
+  std::optional<Duration> silence_of_trainers() const;
+  // Whether such a member has gone without leaving, or has been silent for too long.
   bool has_lost_trainer() const;
-  // Forgets who has pushed. If their work has been undone, those that have gone cannot come back.
+  // Forgets who has pushed. If their work has been undone, those that were lost cannot come back.
   void begin_attempt(Member& member, bool is_undone);
 
   // Throws if the connection has not joined.
@@ -142,6 +150,11 @@ class Job {
   // world size of 1 each client is a job of its own. `action` is what that rules out.
   void require_no_other_trainer(const Member& member, std::optional<std::uint64_t> table,
                                 const std::string& action) const;
+
+  // Throws if the shard has been restored to another checkpoint than the member's own, by a client
+  // of another job.
+  void require_own_restore(const Member& member) const;
+  void note_restore(Member& member, std::uint64_t checkpoint_id);
 
   // The ranks that have not left, paused or arrived.
   std::vector<std::uint32_t> missing(const std::function<bool(std::uint32_t rank)>& arrived) const;
@@ -171,6 +184,9 @@ class Job {
   protocol::JobRules rules_;
   std::uint32_t world_size_ = 0;  // until the first client has joined
   std::uint64_t generation_ = 0;
+  // For members that work together.
+  JobId group_ = kNoJob;
+  std::optional<std::uint64_t> restored_;
   std::set<transport::ConnectionId> ousted_;
   std::map<std::uint64_t, Member> members_;
   // All that is kept of the members that have been disconnected longest, in case they come back.

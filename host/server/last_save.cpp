@@ -2,9 +2,11 @@
 
 #include <fmt/ranges.h>
 
+#include "host/checkpoint/commit.h"
 #include "host/checkpoint/series.h"
 #include "host/checkpoint/shares.h"
 #include "host/core/log.h"
+#include "host/core/require.h"
 #include "host/server/shard_save.h"
 
 namespace hotrow {
@@ -36,7 +38,14 @@ checkpoint::Manifest write_parts(ShardContents shard, std::uint64_t id,
 
 }  // namespace
 
-void save_share(ShardContents shard, std::uint64_t id, Sharding sharding) {
+bool is_last_save(const checkpoint::Storage& storage, const checkpoint::Path& checkpoint) {
+  const checkpoint::Path series = checkpoint.parent_path();
+  return series.filename() == kSeriesName && storage.contains(series) &&
+         series == storage.resolve(kSeriesName);
+}
+
+void save_share(ShardContents shard, const LastSave& save) {
+  const std::uint64_t id = save.id;
   const checkpoint::Storage& storage = shard.site.storage;
   const checkpoint::Path series = storage.resolve(kSeriesName);
   log_info("writing the rows that no checkpoint holds to " + series.string());
@@ -44,13 +53,21 @@ void save_share(ShardContents shard, std::uint64_t id, Sharding sharding) {
   const protocol::BeginSave request{{.path = folder.path(),
                                      .variables = variables_to_save(shard),
                                      .keeps_variables_apart = shard.site.index != 0},
-                                    sharding};
-  add_share(storage, folder, shard.site.index, write_parts(shard, id, request));
+                                    save.sharding};
+  checkpoint::Manifest share = write_parts(shard, id, request);
+  share.metadata = save.metadata;
+  add_share(storage, folder, shard.site.index, share);
   const std::vector<std::uint32_t> missing = commit_shares(storage, folder.path());
-  const std::string once =
-      missing.empty() ? ""
-                      : fmt::format(" once shard {} has stopped too", fmt::join(missing, ", "));
-  log_info(fmt::format("--restore {} opens them{}", series.string(), once));
+  if (!missing.empty()) {
+    return log_info(fmt::format("--restore {} opens them once shard {} has stopped too",
+                                series.string(), fmt::join(missing, ", ")));
+  }
+  log_info(fmt::format("--restore {} opens them", series.string()));
+  try {
+    if (save.replaced) remove_checkpoint(storage, *save.replaced);
+  } catch (const IoError& error) {
+    log_debug(error.what());  // Another shard is removing it too.
+  }
 }
 
 checkpoint::Checkpoint open_to_serve(const checkpoint::Storage& storage, const std::string& path) {
@@ -58,6 +75,11 @@ checkpoint::Checkpoint open_to_serve(const checkpoint::Storage& storage, const s
   if (list_checkpoints(storage, series, 1).committed.empty() && storage.find(series / kSeriesName))
     series /= kSeriesName;
   commit_all_shares(storage, series);
+  // Each replaces the one that its servers started from, so several are of unrelated jobs.
+  const std::vector<std::string> found = list_checkpoints(storage, series).committed;
+  require(series.filename() != kSeriesName || found.size() <= 1,
+          "several runs have left their rows in {}: give --restore one of {}, or remove the others",
+          series.string(), fmt::join(found, ", "));
   return open_newest(storage, series);
 }
 

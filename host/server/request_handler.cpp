@@ -82,7 +82,7 @@ void RequestHandler::handle(const transport::Request& request) {
       return request.respond({{protocol::encode(status())}});
     member = &job_.member_on(request.connection);
     member->last_heard = Clock::now();
-    if (const auto* name = std::get_if<protocol::NameShards>(&head)) shards_id_ = name->id | 1;
+    if (const auto* name = std::get_if<protocol::NameShards>(&head)) rename_shards(name->id | 1);
     if (protocol::is_any_of<protocol::Heartbeat, protocol::NameShards>(head))
       return request.respond({});
   } catch (const std::exception& error) {
@@ -112,12 +112,11 @@ protocol::Welcome RequestHandler::join(const protocol::Join& request,
   if (is_first) finish_quorum(nullptr);
   job_.join(request, connection);
   is_trial_ = request.is_trial;
-  if (is_first) {
-    shard_.checkpoints().guard().begin_job();
-    attempt_.note_new_job();
-  }
+  if (is_first) attempt_.note_new_job();
+  note_departure();
   for (const transport::ConnectionId ousted : job_.ousted()) shard_.checkpoints().forget(ousted);
-  return {job_.incarnation(), shard_.version(), origin ? origin->checkpoint_id : 0};
+  return {job_.incarnation(), shard_.version(), origin ? origin->checkpoint_id : 0,
+          shard_.tables().store().budget().limit()};
 }
 
 void RequestHandler::check_trial(const protocol::Join& request) {
@@ -134,14 +133,24 @@ void RequestHandler::disconnect(transport::ConnectionId connection) {
 }
 
 void RequestHandler::note_departure() {
-  if (job_.has_connected_member()) return;
-  shard_.checkpoints().guard().unlock_all();
+  shard_.checkpoints().guard().unlock_unless([&](JobId job) { return job_.is_running(job); });
+}
+
+void RequestHandler::rename_shards(std::uint64_t id) {
+  earlier_shards_id_ = id_of_writers();
+  changes_at_renaming_ = shard_.tables().changes();
+  shards_id_ = id;
+}
+
+// A shard that has restarted renames the group, while its own share lies under the earlier name.
+std::uint64_t RequestHandler::id_of_writers() {
+  return shard_.tables().changes() == changes_at_renaming_ ? earlier_shards_id_ : shards_id_;
 }
 
 void RequestHandler::save_at_end() {
   if (is_trial_) return;
   finish_quorum(nullptr);
-  shard_.checkpoints().save_at_end(shards_id_, job_.rules().sharding);
+  shard_.checkpoints().save_at_end(id_of_writers(), job_.rules().sharding);
 }
 
 protocol::ShardStatus RequestHandler::status() {
@@ -195,6 +204,7 @@ Reply RequestHandler::answer(Member& member, const OpenRequest& request) {
                       ? std::exchange(member.unreported_failure, {}).value_or(Reply{})
                       : Reply{};
   if (std::holds_alternative<protocol::Leave>(request.head)) {
+    if (job_.world_size() == 1) attempt_.keep(member.trained_tables);
     job_.leave(member);
     if (!job_.any_connected(&Member::is_training))
       failure = finish_quorum(nullptr).value_or(std::move(failure));
@@ -206,7 +216,9 @@ Reply RequestHandler::answer(Member& member, const OpenRequest& request) {
     if (pause->is_on) {
       job_.rounds().paused.insert(member.rank);
       member.is_training = false;
-      member.trained_tables.clear();
+      member.restored.reset();
+    } else {
+      member.is_training = !member.trained_tables.empty();
     }
     return failure;
   }
@@ -219,17 +231,22 @@ Reply RequestHandler::answer(Member& member, const OpenRequest& request) {
     return {{protocol::encode(review_attempt(*review))}};
   if (const auto* begin = std::get_if<protocol::BeginAttempt>(&request.head))
     return {{protocol::encode(begin_attempt(member, *begin))}};
-  const Sender sender{request.origin.connection, member.patience,
+  const Sender sender{request.origin.connection, member.job, member.patience,
                       [this](const std::string& title) { return job_.has_declarer(title); }};
   Message reply = shard_.answer(request.head, payload, request.origin.accepts_gpu_memory, sender);
   note_declaration(member, request.head);
   attempt_.note_answered(request.head);
+  const ShardRestore* const restore = shard_.checkpoints().completed_restore();
+  if (restore != nullptr && protocol::action_of<protocol::Advance>(request.head) != nullptr)
+    job_.note_restore(member, restore->source().manifest().id);
   return {std::move(reply)};
 }
 
 protocol::AttemptReview RequestHandler::review_attempt(const protocol::ReviewAttempt& request) {
   protocol::AttemptReview review = attempt_.review(request.series);
-  review.is_going_on = job_.any_connected(&Member::is_in_attempt);
+  const std::optional<Duration> silence = job_.silence_of_trainers();
+  review.may_be_going_on = silence.has_value();
+  review.silence_ms = static_cast<std::uint64_t>(silence.value_or(Duration(0)).count());
   review.has_died = job_.has_lost_trainer();
   return review;
 }
@@ -241,16 +258,19 @@ std::uint64_t RequestHandler::begin_attempt(Member& member, const protocol::Begi
   return shard_.version();
 }
 
-void RequestHandler::require_no_leftovers() {
+void RequestHandler::require_own_state(const Member& member) {
+  job_.require_own_restore(member);
   if (attempt_.has_leftovers() && job_.any_connected(&Member::has_begun_attempt))
-    attempt_.require_no_leftovers();
+    attempt_.require_no_leftovers(
+        [&](const std::string& title) { return job_.has_declarer(title); });
 }
 
 void RequestHandler::require_no_harm(const Member& member, const protocol::Request& head) {
-  if (protocol::action_of<protocol::BeginSave>(head) != nullptr) require_no_leftovers();
+  if (protocol::action_of<protocol::BeginSave>(head) != nullptr) require_own_state(member);
   if (protocol::action_of<protocol::BeginRestore>(head) != nullptr)
     job_.require_no_other_trainer(member, std::nullopt, "a restore");
-  if (const auto* change = std::get_if<protocol::ChangeTable>(&head); change && change->clears()) {
+  if (const auto* change = std::get_if<protocol::ChangeTable>(&head);
+      change != nullptr && change->clears()) {
     const TableSpec& table = shard_.tables().spec(shard_.tables().find(change->table));
     job_.require_no_other_trainer(member, change->table, "clearing " + table.title());
   }
@@ -267,7 +287,7 @@ Reply RequestHandler::write(Member& member, const ReceivedWrite& write) {
     shard_.check(write);
     const bool is_push = write.head.kind == protocol::WriteKind::kPush;
     if (is_push) {
-      require_no_leftovers();
+      require_own_state(member);
       meter_.note_push(age_of(write));
       member.is_training = member.is_in_attempt = true;
       for (const protocol::TableKeys& table : write.head.tables)

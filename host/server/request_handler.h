@@ -34,8 +34,11 @@ class RequestHandler {
  private:
   protocol::Welcome join(const protocol::Join& request, transport::ConnectionId connection);
   void check_trial(const protocol::Join& request);
-  // Does what is due once the last member has gone.
+  // Unlocks the series of the jobs that have ended.
   void note_departure();
+  void rename_shards(std::uint64_t id);
+  // The name that the shards had when this one was last written to.
+  std::uint64_t id_of_writers();
   protocol::ShardStatus status();
   // In updates since its worker last pulled.
   std::uint64_t age_of(const ReceivedWrite& push) const;
@@ -45,8 +48,8 @@ class RequestHandler {
   transport::Reply answer(Member& member, const OpenRequest& request);
   protocol::AttemptReview review_attempt(const protocol::ReviewAttempt& request);
   std::uint64_t begin_attempt(Member& member, const protocol::BeginAttempt& request);
-  // Throws if the job that has resumed would go on from an earlier attempt's training.
-  void require_no_leftovers();
+  // Throws if the member would go on from an earlier attempt's training, or another's restore.
+  void require_own_state(const Member& member);
   // Throws if the request would undo what another job is doing, or save what must not be kept.
   void require_no_harm(const Member& member, const protocol::Request& head);
   transport::Reply write(Member& member, const ReceivedWrite& write);
@@ -82,6 +85,8 @@ class RequestHandler {
   bool is_trial_ = false;
   // As in protocol::NameShards.
   std::uint64_t shards_id_ = job_.incarnation();
+  std::uint64_t earlier_shards_id_ = shards_id_;
+  std::uint64_t changes_at_renaming_ = 0;
 };
 
 }  // namespace hotrow

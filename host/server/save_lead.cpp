@@ -11,7 +11,7 @@ namespace {
 
 using checkpoint::Path;
 
-checkpoint::Folder prepare_target(const checkpoint::Storage& storage, SaveGuard& guard,
+checkpoint::Folder prepare_target(const checkpoint::Storage& storage, SaveGuard& guard, JobId job,
                                   const protocol::PlanSave& request, std::uint64_t id,
                                   std::uint64_t version) {
   require(request.increments <= checkpoint::kMaxIncrements, "increments can be at most {}, not {}",
@@ -19,13 +19,13 @@ checkpoint::Folder prepare_target(const checkpoint::Storage& storage, SaveGuard&
   const Path path = storage.resolve(request.path);
   // What other jobs left unfinished anywhere in a series is removed by the first save in it.
   const checkpoint::Listing listing =
-      list_checkpoints(storage, path, guard.has_locked(path) ? 1 : SIZE_MAX);
+      list_checkpoints(storage, path, guard.has_locked(job, path) ? 1 : SIZE_MAX);
   // Either would hide the other from a restore.
   const bool is_single = listing.committed == std::vector{path.string()};
   if (!request.step) {
     require(is_single || listing.committed.empty(), "{} is a series, so a save needs a step",
             request.path);
-    guard.admit_save(path, id, version);
+    guard.admit_save(job, path, id, version);
     return prepare_folder(storage, path, id);
   }
   require(!is_single, "{} is one checkpoint, so it cannot hold a series", request.path);
@@ -35,7 +35,7 @@ checkpoint::Folder prepare_target(const checkpoint::Storage& storage, SaveGuard&
       "step {} is older than {}: save in another series, or remove the later steps", *request.step,
       listing.committed.empty() ? "" : listing.committed.front());
   const Path folder = path / checkpoint::step_folder(*request.step);
-  guard.admit_save(folder, id, version);
+  guard.admit_save(job, folder, id, version);
   for (const std::string& unfinished : listing.unfinished) remove_leftovers(storage, unfinished);
   return prepare_folder(storage, folder, id);
 }
@@ -58,12 +58,13 @@ bool can_build_on(const checkpoint::Storage& storage, const checkpoint::Link& la
 
 }  // namespace
 
-SaveLead::SaveLead(const checkpoint::Storage& storage, SaveGuard& guard, std::uint64_t id,
-                   std::uint64_t version, protocol::PlanSave request, const checkpoint::Link* last)
+SaveLead::SaveLead(const checkpoint::Storage& storage, SaveGuard& guard, JobId job,
+                   std::uint64_t id, std::uint64_t version, protocol::PlanSave request,
+                   const checkpoint::Link* last)
     : storage_(storage),
       id_(id),
       request_(std::move(request)),
-      folder_(prepare_target(storage, guard, request_, id, version)) {
+      folder_(prepare_target(storage, guard, job, request_, id, version)) {
   if (last != nullptr && request_.increments != 0 &&
       can_build_on(storage, *last, folder_.path(), request_.increments)) {
     parent_ = {last->folder.path().filename(), last->manifest.id};

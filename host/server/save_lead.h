@@ -12,7 +12,7 @@ namespace hotrow {
 class SaveLead {
  public:
   // `version` is the shard's. `last` is the checkpoint that shards can tell changes from, or null.
-  SaveLead(const checkpoint::Storage& storage, SaveGuard& guard, std::uint64_t id,
+  SaveLead(const checkpoint::Storage& storage, SaveGuard& guard, JobId job, std::uint64_t id,
            std::uint64_t version, protocol::PlanSave request, const checkpoint::Link* last);
   SaveLead(const SaveLead&) = delete;
   SaveLead& operator=(const SaveLead&) = delete;

@@ -227,10 +227,6 @@ void ShardRequests::apply(std::span<const ReceivedWrite> writes, const UpdateTer
   std::vector<VariableRequests::Written> written;
   std::vector<protocol::TableKeys> tables;
   for (const auto& [head, payload] : writes) {
-    if (payload.is_dropped()) {
-      require_scratch(head.tables);  // This names the table, and counts the refusal.
-      throw payload_past_memory(payload.size(), shard_.store().budget().limit());
-    }
     tables.insert(tables.end(), head.tables.begin(), head.tables.end());
     written.push_back(
         {&head.parts, payload.slice(head.parts_offset(), payload.size() - head.parts_offset())});

@@ -12,16 +12,6 @@ namespace {
 
 constexpr const char* kStopped = "it has stopped";
 constexpr Duration kTrimInterval{500};
-// A payload of this size is taken in under any memory limit, so that a link can be measured.
-constexpr std::size_t kAlwaysTakenBytes = std::size_t{4} << 20;
-
-bool is_write(const std::string& head) {
-  try {
-    return std::holds_alternative<protocol::Write>(protocol::decode<protocol::Request>(head));
-  } catch (const Error&) {
-    return false;
-  }
-}
 
 ShardSite site_of(const ServerOptions& options, checkpoint::Storage storage) {
   if (options.shard < 0 || options.shard >= options.shard_count) {
@@ -103,7 +93,7 @@ ShardService::ShardService(const ServerOptions& options, checkpoint::Storage sto
 
 transport::WorkerOptions ShardService::worker_options() const {
   transport::WorkerOptions options = transport::options_for(*device_, stager_);
-  if (memory_limit_ != 0) options.largest_payload = std::max(memory_limit_, kAlwaysTakenBytes);
+  options.largest_payload = largest_payload_within(memory_limit_);
   return options;
 }
 
@@ -167,11 +157,9 @@ void ShardService::serve(const std::stop_token& stop) {
   }
 }
 
-// A write goes on even without its payload, and fails where it would be applied. It so keeps its
-// place in a step, for which the other workers are waiting.
 void ShardService::handle(const transport::Request& request) {
-  const auto& [head, payload] = request.message;
-  if (!payload.is_dropped() || is_write(head)) return handler_->handle(request);
+  const Buffer& payload = request.message.payload;
+  if (!payload.is_dropped()) return handler_->handle(request);
   request.respond(transport::Reply::failure(payload_past_memory(payload.size(), memory_limit_)));
 }
 

@@ -230,7 +230,7 @@ class Client {
   int world_size() const;
   // "cpu" or "cuda:N".
   std::string device() const;
-  // "embedded", or the UCX transports in use and whether device memory is staged through the host.
+  // "embedded", or what carries its messages and whether device memory is staged through the host.
   std::string transport() const;
 
  private:

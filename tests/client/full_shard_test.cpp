@@ -61,10 +61,10 @@ Variable variable_of(Client& client, const std::string& name, std::size_t bytes)
 
 class FullShard : public BackEndTest {
  protected:
-  Client embedded() const {
+  static Client embedded() {
     return Client({.device = GetParam(), .threads = 2, .memory = kShardBytes});
   }
-  Cluster server() const { return Cluster(1, {.device = GetParam(), .memory = kShardBytes}); }
+  static Cluster server() { return Cluster(1, {.device = GetParam(), .memory = kShardBytes}); }
 };
 HOTROW_ON_BOTH_BACK_ENDS(FullShard);
 
@@ -83,6 +83,30 @@ TEST_P(FullShard, EvictsItsOldestRowsForAVariableAndGoesOn) {
   expect_newest_rows(table, end);
   EXPECT_EQ(table.size() + table.occupancy().evicted, static_cast<std::uint64_t>(end));
   EXPECT_THAT(variable.read().to_vector<float>(), testing::Each(1));
+}
+
+TEST_P(FullShard, TablesGetBackTheScratchOfALargeCall) {
+  Client client = embedded();
+  const Table table = lru_table(client);
+  Key end = fill_up(client, table);
+  const std::uint64_t full = table.size();
+  table.pull(std::vector<Key>(1000, end - 1));
+  EXPECT_LT(table.size(), full * 6 / 10);
+  for (int step = 0; step < 120; ++step, end += kStepKeys)
+    train_once(client, table, key_range(end, kStepKeys));
+  EXPECT_GT(table.size(), full * 8 / 10);
+}
+
+TEST_P(FullShard, AnEarlierCallCostsATableThatKeepsItsRowsNoRoom) {
+  const auto rows_after = [&](std::size_t repeats) {
+    Client client = embedded();
+    const Table table = adagrad_table(client, "t", 32, {});
+    table.read(std::vector<Key>(repeats));
+    table.pull(std::vector<Key>(repeats));
+    EXPECT_THROW(for (Key next = 0;; next += 100) table.pull(key_range(next, 100)), OutOfMemory);
+    return table.size();
+  };
+  EXPECT_GT(rows_after(1500), rows_after(1) * 9 / 10);
 }
 
 // At this dim, the index is about half of the table.

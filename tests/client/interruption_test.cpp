@@ -141,7 +141,7 @@ class Scenario {
     if (how_ != Cut::kDeath) return was_cut;
     client_->abandon();
     servers_->await_no_clients();
-    model_.emplace(client_.emplace(servers_->connect()));
+    connect();
     has_inherited_series_ = true;
     return was_cut;
   }
@@ -179,9 +179,14 @@ class Scenario {
   void start() {
     model_.reset();
     client_.reset();
-    if (how_ != Cut::kProgressThrows) servers_.emplace(folder_.path());
-    model_.emplace(
-        client_.emplace(servers_ ? servers_->connect() : Client({.device = "cpu", .threads = 1})));
+    if (how_ != Cut::kProgressThrows) servers_ = std::make_unique<CuttingServers>(folder_.path());
+    connect();
+  }
+
+  void connect() {
+    client_ = std::make_unique<Client>(servers_ ? servers_->connect()
+                                                : Client({.device = "cpu", .threads = 1}));
+    model_ = std::make_unique<SmallModel>(*client_);
   }
 
   bool throw_at(int stage) {
@@ -267,9 +272,9 @@ class Scenario {
   Call call_;
   Cut how_;
   TemporaryFolder folder_;
-  std::optional<CuttingServers> servers_;
-  std::optional<Client> client_;
-  std::optional<SmallModel> model_;
+  std::unique_ptr<CuttingServers> servers_;
+  std::unique_ptr<Client> client_;
+  std::unique_ptr<SmallModel> model_;
   std::uint32_t count_ = 0;
   Histories live_{History{}};
   Saved series_{folder_ / "series"};

@@ -97,6 +97,87 @@ TEST_F(OtherJobs, AJobThatHasResumedCannotSaveBesideOneThatIsRunningOrHasGoneOn)
   EXPECT_THAT(names_in(run), ElementsAre("step-000000001", "step-000000002"));
 }
 
+TEST_F(OtherJobs, OnTheSameServersASeriesIsLockedForAsLongAsItsOwnJobRuns) {
+  Counter other = join();
+  Counter first = join();
+  first.client.save(run, {.step = 1});
+  EXPECT_THAT([&] { other.client.save(run, {.step = 2, .keep = 1}); },
+              fails_with<InvalidArgument>("another job is using"));
+  first.client.close();
+  other.client.save(run, {.step = 2});
+  EXPECT_THAT(names_in(run), testing::SizeIs(2));
+}
+
+TEST_F(OtherJobs, ASeriesIsNotInheritedWithoutAllThatItsCheckpointHolds) {
+  const std::array<std::byte, 1> byte{};
+  join().client.save(run, {.step = 1});
+  join().client.save(folder / "dense", {.step = 1, .attachments = {{"w", {"U8", {1}, byte}}}});
+  Counter next = join();
+  const auto is_refused = fails_with<InvalidArgument>("is another job's");
+  EXPECT_THAT([&] { next.client.save(folder / "dense", {.step = 1}); }, is_refused);
+  next.table.clear();
+  EXPECT_THAT([&] { next.client.save(run, {.step = 1}); }, is_refused);
+}
+
+TEST_F(OtherJobs, ATrainerThatHasYetToPushDoesNotGoOnFromAnothersRestore) {
+  Counter trainer = join();
+  trainer.client.save(folder / "early");
+  trainer.steps(2);
+  trainer.client.save(run, {.step = 2});
+  trainer.client.close();
+  Counter restarted = join();
+  restarted.client.resume(run);
+  join().client.restore(folder / "early");
+  const auto is_refused = fails_with<InvalidArgument>("has restored another checkpoint");
+  EXPECT_THAT([&] { restarted.steps(1); }, is_refused);
+  EXPECT_THAT([&] { restarted.client.save(run, {.step = 3, .keep = 1}); }, is_refused);
+  restarted.client.resume(run);
+  restarted.steps(1);
+  EXPECT_THAT(restarted.values(), ElementsAre(-3, -3));
+}
+
+TEST_F(OtherJobs, ATableThatADeadJobBeganAfterItsCheckpointIsNotTrainedOn) {
+  const auto push_late = [](Client& client) {
+    client.push({{client.table("late", {1}), Keys{0}, Floats{1}}});
+  };
+  Counter dead = join();
+  dead.client.resume(run);
+  dead.client.save(run, {.step = 1});
+  push_late(dead.client);
+  kill(dead);
+  Counter again = join();
+  ASSERT_TRUE(again.client.resume(run));
+  again.steps(1);
+  EXPECT_THAT([&] { push_late(again.client); },
+              fails_with<InvalidArgument>("table 'late' still holds what an earlier run"));
+}
+
+TEST_F(OtherJobs, ADeadJobIsNotInTheWayOfOneWithOtherTables) {
+  Counter dead = join();
+  dead.client.resume(run);
+  dead.steps(2);
+  kill(dead);
+  Client other = cluster.connect();
+  other.resume(folder / "other");
+  EXPECT_EQ(other.push({{other.table("own", {1}), Keys{0}, Floats{1}}}).version, 3U);
+  EXPECT_NO_THROW(other.save(folder / "other", {.step = 1}));
+}
+
+TEST_F(OtherJobs, UndoingADeadJobLeavesTheTableOfOneThatFinishedBesideIt) {
+  Counter dead = join();
+  dead.client.resume(run);
+  dead.steps(2);
+  Client beside = cluster.connect();
+  beside.push({{beside.table("own", {1}), Keys{0}, Floats{1}}});
+  beside.close();
+  kill(dead);
+  Counter again = join();
+  again.client.resume(run);
+  again.steps(1);
+  EXPECT_THAT(again.values(), ElementsAre(-1, -1));
+  EXPECT_EQ(again.client.table("own", {1}).size(), 1U);
+}
+
 TEST_F(OtherJobs, AJobThatWentBackToAnEarlierStepKeepsItsSeries) {
   {
     Counter first = embedded();
@@ -203,7 +284,7 @@ TEST_F(OtherJobs, AJobWithANewSeriesGoesOnFromOneThatFinished) {
 }
 
 TEST_F(OtherJobs, ALateWorkersResumeLeavesTheRunningAttemptAlone) {
-  Counter early = join();
+  Counter early = join({.timeout = 5s});
   early.client.resume(run);
   early.steps(2);
   EXPECT_FALSE(join().client.resume(run));

@@ -17,7 +17,7 @@ void step(Client& client, const Table& table, Key first) {
 class TableStateTest : public BackEndTest {
  protected:
   // Runs `check` on an embedded client, and on one with servers.
-  void on_each_layout(const std::function<void(Client&)>& check) const {
+  static void on_each_layout(const std::function<void(Client&)>& check) {
     Client embedded({.device = GetParam()});
     check(embedded);
     const Cluster cluster(2, {.device = GetParam()});

@@ -5,6 +5,7 @@
 #include <malloc.h>
 
 #include <cstring>
+#include <thread>
 
 #include "host/device/open_device.h"
 #include "tests/support/testing.h"
@@ -137,6 +138,20 @@ TEST_F(RequestHandlerTest, AClientThatDiesLeavesLittleBehindAndItsRetryIsStillKn
   join(1, {.session = 1, .incarnation = incarnation});
   EXPECT_FALSE(send(1, push(1), one_gradient()).error);
   EXPECT_EQ(stats(1).steps, 2 * kClients);
+}
+
+TEST_F(RequestHandlerTest, ATrainerThatStaysSilentCountsAsDeadAndIsPutOut) {
+  send(1, protocol::Join{.session = 1, .patience_ms = 1});
+  join(2, {.session = 2});
+  send(1, protocol::BeginAttempt{"run", protocol::Start::kAsItIs});
+  EXPECT_FALSE(send(1, push(1), one_gradient()).error);
+  std::this_thread::sleep_for(Duration(3));
+  const auto review = protocol::decode<protocol::AttemptReview>(
+      send(2, protocol::ReviewAttempt{"run"}).message.head);
+  EXPECT_TRUE(review.has_died && review.can_be_undone && !review.may_be_going_on);
+  send(2, protocol::BeginAttempt{"run", protocol::Start::kUndoing});
+  EXPECT_THAT(send(1, push(2), one_gradient()).message.head, HasSubstr("has gone on without"));
+  EXPECT_EQ(stats(2), TableStats{});
 }
 
 TEST_F(RequestHandlerTest, ANewSessionsPushIsNotARetry) {
