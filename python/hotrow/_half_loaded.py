@@ -38,5 +38,6 @@ class HalfLoaded:
     def require_none(self) -> None:
         if self._parts:
             raise Unavailable(
-                f"loading {' and '.join(sorted(self._parts))} was cut short, so load again"
+                f"loading {' and '.join(sorted(self._parts))} was cut short, so load again with "
+                "the same call, or with hotrow.torch.load"
             )

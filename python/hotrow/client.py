@@ -138,6 +138,8 @@ class Client(_arguments.Handle):
         weakref.finalize(self, self._ending.unasked)
         self._half_loaded = HalfLoaded()
         self._has_restored = False
+        # The tables whose state is that of one of this client's PyTorch optimizers.
+        self._stepped_tables: set[str] = set()
 
         # "cpu" or "cuda:N".
         self.device = self._native.device()
@@ -252,14 +254,17 @@ class Client(_arguments.Handle):
     def restore(self, path: StrPath, **options: Unpack[RestoreOptions]) -> CheckpointInfo:
         """Loads a checkpoint, or the newest of a series. One worker calls it, while others wait."""
         fields = self._native.restore(_arguments.path(path), _restoring(options))
-        self._has_restored = True
-        return CheckpointInfo(*fields)
+        return self._note_restore(fields)
 
     def resume(self, path: StrPath, **options: Unpack[RestoreOptions]) -> CheckpointInfo | None:
         """Restores the newest whole checkpoint of a series. Returns None if none was ever saved."""
         fields = self._native.resume(_arguments.path(path), _restoring(options))
-        self._has_restored |= fields is not None
-        return None if fields is None else CheckpointInfo(*fields)
+        return None if fields is None else self._note_restore(fields)
+
+    def _note_restore(self, fields: Any) -> CheckpointInfo:
+        self._has_restored = True
+        self._stepped_tables.clear()
+        return CheckpointInfo(*fields)
 
     def read_checkpoint(self, path: StrPath, **options: Unpack[ReadOptions]) -> CheckpointContents:
         """The attachments of a checkpoint, or the newest of a series. It changes nothing."""

@@ -145,7 +145,7 @@ def export(source, *options):
 
 
 @pytest.mark.parametrize("dtype", ["fp32", "fp16"])
-def test_an_export_holds_the_modules_and_no_more(embedded, tmp_path, dtype):
+def test_an_export_holds_all_but_the_optimizers(embedded, tmp_path, dtype):
     job = make_job(embedded, "t")
     job["model"].register_buffer("flags", torch.tensor([True, False, True]))
     job["model"].register_buffer("mask", torch.tensor([-math.inf, 0.1]))
@@ -157,6 +157,7 @@ def test_an_export_holds_the_modules_and_no_more(embedded, tmp_path, dtype):
     assert len(exported.pop("t/keys")) == len(exported.pop("t/vectors")) == 30
     expected = {f"model/{k}": v for k, v in job["model"].state_dict().items() if "bag" not in k}
     expected |= {f"_training/{key}": value for key, value in head.state_dict().items()}
+    expected["seen"] = torch.ones(3)
     if dtype == "fp16":
         expected = {k: v.half() if v.dtype == torch.float32 else v for k, v in expected.items()}
     torch.testing.assert_close(exported, expected, rtol=0, atol=0, check_device=False)

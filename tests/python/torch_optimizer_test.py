@@ -431,3 +431,43 @@ def test_a_table_with_no_optimizer_is_reported_and_its_gradient_stays_small(embe
     assert len(embedding._gradient.own_pieces()) < 100
     SparseOptimizer(embedding, hotrow.SGD(lr=1)).step()
     assert embedding.table.read(5) == -1100
+
+
+def stepped_once(embedding, device):
+    """The row of id 0 after a step that takes 1 from it."""
+    optimizer = SparseOptimizer(embedding, hotrow.SGD(lr=1))
+    embedding(torch.tensor(0, device=device)).backward()
+    optimizer.step()
+    return embedding.table.pull([0]).item()
+
+
+def test_flags_that_are_saved_cleared_and_put_back_are_as_before(client, device, name):
+    trained, frozen = (
+        Embedding(client, name(), 1, initializer=hotrow.Zeros(), device=device) for _ in range(2)
+    )
+    frozen.requires_grad_(False)
+    saved = {}
+    for parameter in nn.ModuleList([trained, frozen]).parameters():
+        saved[parameter], parameter.requires_grad = parameter.requires_grad, False
+    for parameter, flag in saved.items():
+        parameter.requires_grad = flag
+    assert stepped_once(trained, device) == -1
+    assert not frozen(torch.tensor(0, device=device)).requires_grad
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        nn.init.ones_,
+        lambda parameter: parameter.data.lerp_(parameter.data, 0.5),
+        lambda parameter: setattr(parameter, "data", parameter.data.clone()),
+    ],
+    ids=["init", "in place", "data"],
+)
+def test_a_write_that_is_meant_for_the_rows_raises(client, device, name, write):
+    embedding = Embedding(client, name(), 1, initializer=hotrow.Zeros()).to(device)
+    for parameter in embedding.parameters():
+        write(parameter)
+    with pytest.raises(InvalidArgument, match="`rows` was written to"):
+        embedding(torch.tensor(0, device=device))
+    assert stepped_once(embedding, device) == -1

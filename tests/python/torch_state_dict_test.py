@@ -314,3 +314,33 @@ def test_a_second_job_cannot_replace_the_rows_of_a_live_trainer(cluster, name):
         assert embedding.table.digest() == before
         shared = Embedding.from_pretrained(other, frozen, matrix)
         assert torch.equal(rows_of(shared, 50), matrix)
+
+
+def test_what_a_subclass_adds_is_saved_and_loaded(embedded, device, tmp_path):
+    embedding = Embedding(embedded, "t", 2, device=device)
+    embedding.scale = nn.Parameter(torch.ones(1))
+    embedding.register_buffer("count", torch.ones(1))
+    embedding.norm = nn.LayerNorm(2, bias=False)
+    added = [embedding.scale, embedding.count, embedding.norm.weight]
+    assert len(list(hotrow.torch.dense_parameters(embedding))) == 2
+    state = copy.deepcopy(embedding.state_dict())
+    hotrow.torch.save(embedded, tmp_path, {"model": embedding})
+    for load in (
+        lambda: embedding.load_state_dict(state),
+        lambda: hotrow.torch.load(embedded, tmp_path, {"model": embedding}),
+    ):
+        for tensor in added:
+            nn.init.zeros_(tensor)
+        load()
+        assert all((tensor == 1).all() for tensor in added)
+
+
+def test_a_new_model_and_optimizer_start_its_state_afresh(client, device, name):
+    table = name()
+    weights = ones(client, table).state_dict()
+    embedding = Embedding(client, table, 1, device=device)
+    embedding.load_state_dict(weights)
+    optimizer = SparseOptimizer(embedding, hotrow.Adagrad(lr=1))
+    embedding(torch.tensor(0, device=device)).backward()
+    optimizer.step()
+    assert embedding.table.pull([0]).item() == pytest.approx(-1)

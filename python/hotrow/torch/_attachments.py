@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from hotrow.checkpoint import Attachment
 from hotrow.errors import InvalidArgument
@@ -63,10 +63,16 @@ def to_attachments(state: Mapping[str, Any], progress: Callable[[], None]) -> di
             progress()
         return placeholder
 
-    rest = {
-        key: map_leaves(value, _is_tensor, attach, _place_of(key, value))
-        for key, value in state.items()
-    }
+    def is_leaf(value: Any) -> bool:
+        return _is_tensor(value) or (isinstance(value, dict) and "param_groups" in value)
+
+    def attach_leaf(place: str, leaf: Any) -> Any:
+        """Only an optimizer's tensors are named so that exports leave them out."""
+        if not _is_tensor(leaf):
+            return map_leaves(leaf, _is_tensor, attach, _TRAINING + place)
+        return attach(f"_{place}" if place.startswith(_TRAINING) else place, leaf)
+
+    rest = {key: map_leaves(value, is_leaf, attach_leaf, str(key)) for key, value in state.items()}
     return {**attachments, REST: _pickled((rest, listed))}
 
 
@@ -123,13 +129,6 @@ def _is_plain(tensor: Tensor) -> bool:
     """Whether its dtype, shape and elements are all there is to it."""
     is_special = tensor.is_quantized or tensor.is_meta or tensor.is_nested
     return type(tensor.detach()) is Tensor and tensor.layout == torch.strided and not is_special
-
-
-def _place_of(key: object, value: Any) -> str:
-    """Only a module's state dict, which has `_metadata`, and a parameter are for exports."""
-    if not hasattr(value, "_metadata") and not isinstance(value, nn.Parameter):
-        return f"{_TRAINING}{key}"
-    return f"_{key}" if f"{key}/".startswith(_TRAINING) else str(key)
 
 
 def _unused_name(place: str, taken: Container[str]) -> str:

@@ -67,8 +67,6 @@ class TableModule(Handle, nn.Module):
         self._policy = policy
         self._is_in_state_dict = True
         self._state_dict_limit = DEFAULT_LIMIT
-        # Whether a SparseOptimizer that was given this module has stepped.
-        self._has_been_stepped = False
         self.trainable = nn.Parameter(torch.zeros(1, dtype=torch.float32, device=device))
         self._gradient = Job.of(client).gradient_of(self.table)
         self._gradient.modules.add(self)
@@ -125,10 +123,22 @@ class TableModule(Handle, nn.Module):
     def _move_rows_parameter(self) -> None:
         """DDP insists that all parameters are on one device."""
         if not self.trainable.is_meta:
-            parameter = self._gradient.parameter
-            parameter.data = parameter.data.to(self.trainable.device)
+            self._gradient.parameter.move_to(self.trainable.device)
+
+    @contextmanager
+    def _without_stand_ins(self) -> Iterator[None]:
+        """Leaves only the parameters that a subclass has added, for nn.Module to deal with."""
+        stand_ins = {name: self._parameters[name] for name in ("trainable", ROWS)}
+        self._parameters.update(dict.fromkeys(stand_ins))
+        try:
+            yield
+        finally:
+            self._parameters.update(stand_ins)
 
     def _save_to_state_dict(self, state: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        self._gradient.parameter.require_unwritten()
+        with self._without_stand_ins():
+            nn.Module._save_to_state_dict(self, state, prefix, keep_vars)  # type: ignore[no-untyped-call]
         if self._carries_table():
             copies = copy_rows(self._gradient.job, self.table, self._state_dict_limit)
             state[prefix + _IDS], state[prefix + ROWS] = copies
@@ -143,10 +153,13 @@ class TableModule(Handle, nn.Module):
         unexpected: list[str],
         errors: list[str],
     ) -> None:
-        for hook in self._load_state_dict_pre_hooks.values():
-            hook(state, prefix, metadata, strict, missing, unexpected, errors)
         keys = [prefix + _IDS, prefix + ROWS]
-        unexpected.extend(key for key in state if key.startswith(prefix) and key not in keys)
+        unknown: list[str] = []
+        with self._without_stand_ins():
+            nn.Module._load_from_state_dict(  # type: ignore[no-untyped-call]
+                self, state, prefix, metadata, strict, missing, unknown, errors
+            )
+        unexpected.extend(key for key in unknown if key not in keys)
         absent = [key for key in keys if key not in state]
         if not absent:
             load_rows(self._gradient.job, self.table, *(state[key] for key in keys))
@@ -185,7 +198,9 @@ def configure_state_dict(
 
 def dense_parameters(module: nn.Module) -> Iterator[nn.Parameter]:
     """Those of module.parameters() that do not stand for a table."""
-    stand_ins = {each for table in table_modules(module) for each in table.parameters(False)}
+    stand_ins = {
+        each for m in table_modules(module) for each in (m.trainable, m._gradient.parameter)
+    }
     return (each for each in module.parameters() if each not in stand_ins)
 
 
@@ -203,6 +218,7 @@ def look_up(blocks: Sequence[Block]) -> list[Tensor]:
         shape = (len(first), sum(module.embedding_dim for module, _ in block))
         matrices.append(first.keys.new_empty(shape, dtype=torch.float32))
         for (module, selection), rows in zip(block, _columns(matrices[-1], block), strict=True):
+            module._gradient.parameter.note_lookup(module.trainable.requires_grad)
             lookup = Lookup(module.table, selection.keys, selection.bags(), rows)
             (pulls if module.training else reads).append(lookup)
     job = blocks[0][0][0]._gradient.job

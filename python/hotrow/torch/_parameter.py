@@ -32,6 +32,9 @@ class RowsParameter(nn.Parameter):
     """
 
     source: TableGradient
+    # What requires_grad was last set to, or last seen to be at a lookup.
+    _is_wanted = True
+    _checked_version = 0
 
     @staticmethod
     def of(source: TableGradient) -> RowsParameter:
@@ -58,13 +61,43 @@ class RowsParameter(nn.Parameter):
             self.source.overwrite(value)
 
     @property
+    def data(self) -> Tensor:
+        """Unlike PyTorch's, it shares the counter by which require_unwritten sees a write."""
+        return self.detach()
+
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        self._checked_version = -1
+
+    def move_to(self, device: torch.device) -> None:
+        vars(torch._C.TensorBase)["data"].__set__(self, self.detach().to(device))
+
+    def note_lookup(self, is_trained: bool) -> None:
+        self._is_wanted = is_trained
+        self.require_unwritten()
+
+    def require_unwritten(self) -> None:
+        """Raises once after a write, which was meant for the rows and has not reached them."""
+        if self._version != self._checked_version:
+            self._checked_version = self._version
+            raise InvalidArgument(
+                f"table '{self.source.table.name}': its parameter `rows` was written to, but that "
+                "does not hold the rows. Loop over hotrow.torch.dense_parameters(model), and set "
+                "rows with `initializer=`, load_state_dict() or the table's assign()"
+            )
+
+    @property
     def requires_grad(self) -> bool:
-        """False if the table's modules are all frozen. Autograd's own flag is always set."""
-        flags = [module.trainable.requires_grad for module in self.source.modules]
-        return any(flags) or not flags
+        """Autograd's own flag is always set.
+
+        A loop that saves and clears each flag in turn must not find this one cleared already, so
+        it follows the modules' only at their next lookup.
+        """
+        return self._is_wanted or any(each.trainable.requires_grad for each in self.source.modules)
 
     @requires_grad.setter
     def requires_grad(self, value: bool) -> None:
+        self._is_wanted = value
         # A loop over one module's parameters has just set its `trainable`, and means no other.
         flags = [module.trainable for module in self.source.modules]
         if all(flag.requires_grad != value for flag in flags):

@@ -94,6 +94,8 @@ def load_on_first_rank(client: Client, part: str, load: Callable[[Callable[[], N
 
     It may raise InvalidArgument only before it has changed anything.
     """
+    if client.world_size > 1:
+        client.barrier()  # A rank that is left waiting here has nothing half loaded.
     with client._half_loaded.loading(part) as leave_unchanged:
         try:
             return on_first_rank(client, load)

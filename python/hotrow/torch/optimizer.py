@@ -44,7 +44,7 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
 
     As with parameters, they can come in groups: {"params": modules, "lr": ..., "optimizer": ...}.
     Only a group's "lr" can change later. The state is kept with the rows. It starts afresh for a
-    module that an earlier SparseOptimizer has stepped, and is otherwise the table's.
+    table that this client has stepped since it last restored, and is otherwise the table's.
     """
 
     # Other optimizers pass over the parameters that stand for tables.
@@ -107,9 +107,7 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
         }
         for job, gradients in self._stepped.items():
             self.last_push = job.push([(gradient, rates[gradient]) for gradient in gradients])
-        for member in self._members.values():
-            for module in member.modules:
-                vars(module)["_has_been_stepped"] = True  # This is quicker than Module's setattr.
+            job.client._stepped_tables.update(gradient.table.name for gradient in gradients)
         return loss
 
     @uncompiled
@@ -177,12 +175,12 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
 
 def _forget_earlier_optimizer(gradient: TableGradient, member: _Member) -> None:
     """The ranks need not meet for this, since no step is applied without rank 0's push."""
-    is_stale = any(module._has_been_stepped for module in member.modules)
-    if is_stale and has_state(member.optimizer) and gradient.job.client.rank == 0:
+    client = gradient.job.client
+    is_stale = gradient.table.name in client._stepped_tables
+    if is_stale and has_state(member.optimizer) and client.rank == 0:
         gradient.job.catch_up()
         replace_state(gradient.table, None, 0, lambda: None)
-    for module in member.modules:
-        module._has_been_stepped = False
+    client._stepped_tables.discard(gradient.table.name)
 
 
 def _checked(optimizer: Any) -> Optimizer:
