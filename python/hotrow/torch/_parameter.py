@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
+from hotrow.errors import InvalidArgument
 from hotrow.torch._compile import leave_untraced, uncompiled
 
 if TYPE_CHECKING:
