@@ -144,7 +144,7 @@ TEST_P(UpdatesTest, AWaitThatTimesOutNamesTheMissingWorkers) {
 TEST_P(UpdatesTest, EveryWorkerHearsOfAStepThatFailed) {
   auto workers = start(2, {}, 4 << 20);
   const Table wide = workers[0].client.table("wide", {kMaxDim});
-  workers[0].client.push({{wide, key_range(0, 500), Floats(std::size_t{500} * kMaxDim)}});
+  workers[0].client.push({{wide, key_range(0, 440), Floats(std::size_t{440} * kMaxDim)}});
   const auto is_full = fails_with<OutOfMemory>("a step was not applied", "'wide'");
   EXPECT_THAT([&] { workers[1].client.push({}); }, is_full);
   EXPECT_THAT([&] { workers[0].table.pull(key_range(0, 10)); }, is_full);
@@ -154,7 +154,7 @@ TEST_P(UpdatesTest, EveryWorkerHearsOfAStepThatFailed) {
 TEST_P(UpdatesTest, APushThatBringsNewsOfAFailedStepStillCounts) {
   auto workers = start(2, {}, 4 << 20);
   const Table wide = workers[0].client.table("wide", {kMaxDim});
-  workers[0].client.push({{wide, key_range(0, 500), Floats(std::size_t{500} * kMaxDim)}});
+  workers[0].client.push({{wide, key_range(0, 440), Floats(std::size_t{440} * kMaxDim)}});
   EXPECT_THROW(workers[1].client.push({}), OutOfMemory);
   EXPECT_THAT([&] { workers[0].push({1}, {2}); }, fails_with<OutOfMemory>("do not repeat"));
   workers[1].client.push({});

@@ -32,6 +32,8 @@ class CollectiveTest : public testing::TestWithParam<Group> {
     const std::string id = group.nccl ? new_nccl_id() : "";
     std::vector<std::string> shared(static_cast<std::size_t>(group.ranks));
     std::latch all_shared(group.ranks);
+    // Or a rank that fails at once could leave before another has connected to it.
+    std::latch all_joined(group.ranks);
     const auto run = [&](int rank) {
       const auto all_gather = [&](const std::string& value) {
         shared[static_cast<std::size_t>(rank)] = value;
@@ -46,7 +48,9 @@ class CollectiveTest : public testing::TestWithParam<Group> {
                                                                         .world_size = group.ranks,
                                                                         .timeout = timeout,
                                                                         .all_gather = all_gather});
-      ASSERT_TRUE(collective->await_start(2min));
+      const bool has_started = collective->await_start(2min);
+      all_joined.arrive_and_wait();
+      ASSERT_TRUE(has_started);
       body(rank, *device, *collective);
     };
     std::vector<std::future<void>> threads(shared.size());
