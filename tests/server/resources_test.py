@@ -60,7 +60,7 @@ def test_such_a_push_reaches_no_shard_and_its_step_stays_open():
         options = {"optimizer": hotrow.SGD(lr=1), "initializer": hotrow.Zeros()}
         tables = [client.table("t", 1024, **options) for client in clients]
         clients[0].push({tables[0]: (keys[:2], rows[:2])})
-        with pytest.raises(hotrow.OutOfMemory, match="server 1 at .* would pass the memory limit"):
+        with pytest.raises(hotrow.OutOfMemory, match=r"server 1 at .* would pass the memory limit"):
             clients[1].push({tables[1]: (2 * keys + 1, rows)})
         assert len(tables[1]) == 0
         clients[1].push({tables[1]: (keys[:2], rows[:2])})
@@ -99,7 +99,9 @@ def test_so_does_a_client_that_goes_on_with_small_calls(count, dim, is_embedded)
         table.pull([1])
         before = memory_of(os.getpid())
         table.read(np.arange(count))
-        wait_until(lambda: memory_of(os.getpid()) < before + LEFT_WITH_MALLOC, lambda: table.read([1]))
+        wait_until(
+            lambda: memory_of(os.getpid()) < before + LEFT_WITH_MALLOC, lambda: table.read([1])
+        )
 
 
 @pytest.mark.parametrize("limit", [63, 64, 65])
