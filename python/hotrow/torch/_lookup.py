@@ -138,7 +138,7 @@ class TableModule(Handle, nn.Module):
     def _save_to_state_dict(self, state: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         self._gradient.parameter.require_unwritten()
         with self._without_stand_ins():
-            nn.Module._save_to_state_dict(self, state, prefix, keep_vars)  # type: ignore[no-untyped-call]
+            nn.Module._save_to_state_dict(self, state, prefix, keep_vars)
         if self._carries_table():
             copies = copy_rows(self._gradient.job, self.table, self._state_dict_limit)
             state[prefix + _IDS], state[prefix + ROWS] = copies
@@ -156,7 +156,7 @@ class TableModule(Handle, nn.Module):
         keys = [prefix + _IDS, prefix + ROWS]
         unknown: list[str] = []
         with self._without_stand_ins():
-            nn.Module._load_from_state_dict(  # type: ignore[no-untyped-call]
+            nn.Module._load_from_state_dict(
                 self, state, prefix, metadata, strict, missing, unknown, errors
             )
         unexpected.extend(key for key in unknown if key not in keys)
