@@ -286,9 +286,10 @@ void TableMemory::shrink(std::size_t rows) {
 
 std::vector<std::size_t> TableMemory::spillable_slabs() const {
   std::vector<std::size_t> sizes;
-  for (auto slab = slabs_.rbegin(); slab != slabs_.rend(); ++slab) {
-    if (slab->buffer.on_gpu()) sizes.push_back(slab->charge.bytes());
+  for (const auto& slab : slabs_) {
+    if (slab.buffer.on_gpu()) sizes.push_back(slab.charge.bytes());
   }
+  std::reverse(sizes.begin(), sizes.end());
   return sizes;
 }
 
