@@ -10,12 +10,12 @@
 #include <numeric>
 
 #include "bench/device_under_test.h"
+#include "host/base/deadline.h"
+#include "host/base/parse.h"
+#include "host/base/random.h"
+#include "host/base/require.h"
 #include "host/checkpoint/commit.h"
-#include "host/core/deadline.h"
-#include "host/core/parse.h"
-#include "host/core/random.h"
-#include "host/core/require.h"
-#include "host/cpu/pages.h"
+#include "host/cpu/runtime/pages.h"
 #include "hotrow/hotrow.h"
 
 namespace hotrow::bench {

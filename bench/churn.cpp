@@ -8,10 +8,10 @@
 #include <algorithm>
 #include <iostream>
 
+#include "host/base/deadline.h"
+#include "host/base/parse.h"
 #include "host/bench/measurement.h"
-#include "host/core/deadline.h"
-#include "host/core/hash.h"
-#include "host/core/parse.h"
+#include "host/rows/hash.h"
 #include "hotrow/hotrow.h"
 
 namespace hotrow::bench {

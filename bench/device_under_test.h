@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "host/core/environment.h"
+#include "host/base/environment.h"
 
 namespace hotrow::bench {
 

@@ -15,11 +15,11 @@
 #include <iostream>
 #include <numeric>
 
+#include "host/base/buffer.h"
+#include "host/base/deadline.h"
 #include "host/bench/measurement.h"
-#include "host/core/buffer.h"
-#include "host/core/deadline.h"
-#include "host/cpu/pages.h"
-#include "host/cpu/simd.h"
+#include "host/cpu/runtime/pages.h"
+#include "host/cpu/runtime/simd.h"
 
 namespace hotrow::bench {
 namespace {

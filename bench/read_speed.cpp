@@ -6,10 +6,10 @@
 #include <algorithm>
 #include <iostream>
 
-#include "host/core/deadline.h"
+#include "host/base/deadline.h"
 #include "host/data/dataset.h"
-#include "host/data/infer_schema.h"
 #include "host/data/shuffle.h"
+#include "host/data/text/infer_schema.h"
 
 namespace hotrow::bench {
 namespace {

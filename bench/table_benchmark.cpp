@@ -2,8 +2,8 @@
 // dim 16 it is far larger than any cache.
 
 #include "bench/support.h"
+#include "host/base/random.h"
 #include "host/bench/workload.h"
-#include "host/core/random.h"
 #include "host/device/open_device.h"
 
 namespace hotrow::bench {

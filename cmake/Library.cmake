@@ -3,13 +3,14 @@
 include(GNUInstallDirs)
 
 # These layers define the public API, so they go in whole.
-add_library(hotrow SHARED $<TARGET_OBJECTS:hotrow_client> $<TARGET_OBJECTS:hotrow_cluster>
-                          $<TARGET_OBJECTS:hotrow_core> $<TARGET_OBJECTS:hotrow_server>)
+set(public_layers hotrow_base hotrow_client hotrow_job hotrow_rows hotrow_server hotrow_tasks)
+list(TRANSFORM public_layers REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
+add_library(hotrow SHARED ${objects})
 add_library(hotrow::hotrow ALIAS hotrow)
 target_include_directories(hotrow INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
                                             $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(hotrow INTERFACE cxx_std_20)
-target_link_libraries(hotrow PRIVATE hotrow_client hotrow_cluster)
+target_link_libraries(hotrow PRIVATE ${public_layers})
 target_link_options(hotrow PRIVATE LINKER:--exclude-libs,ALL)
 if(NOT HOTROW_SANITIZERS)  # whose runtime is in the program
   target_link_options(hotrow PRIVATE LINKER:--no-undefined)

@@ -4,13 +4,13 @@
 
 #include <cstdlib>
 
-#include "cuda/allocator.h"
-#include "cuda/convert.h"
-#include "cuda/gpu_router.h"
-#include "cuda/gpu_store.h"
-#include "cuda/kernel_loading.h"
-#include "cuda/row_kernels.h"
-#include "cuda/runtime.h"
+#include "cuda/route/gpu_router.h"
+#include "cuda/runtime/allocator.h"
+#include "cuda/runtime/convert.h"
+#include "cuda/runtime/kernel_loading.h"
+#include "cuda/runtime/row_kernels.h"
+#include "cuda/runtime/runtime.h"
+#include "cuda/table/gpu_store.h"
 #include "hotrow/error.h"
 
 namespace hotrow::gpu {

@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "host/core/device.h"
+#include "host/backend/device.h"
 
 // The way into the GPU back end. Includes no CUDA header.
 namespace hotrow::gpu {

@@ -2,6 +2,10 @@ find_package(GTest REQUIRED)
 include(GoogleTest)
 
 add_executable(hotrow_tests
+  backend/table_store_test.cpp
+  base/buffer_pool_test.cpp
+  base/peak_use_test.cpp
+  base/text_test.cpp
   bench/workload_test.cpp
   checkpoint/elasticdl_test.cpp
   checkpoint/format_test.cpp
@@ -37,15 +41,6 @@ add_executable(hotrow_tests
   client/updates_test.cpp
   client/variable_test.cpp
   client/versions_test.cpp
-  cluster/cluster_spec_test.cpp
-  cluster/coordinator_test.cpp
-  cluster/roster_test.cpp
-  core/arithmetic_test.cpp
-  core/buffer_pool_test.cpp
-  core/peak_use_test.cpp
-  core/precision_test.cpp
-  core/table_store_test.cpp
-  core/text_test.cpp
   cpu/page_pool_test.cpp
   cpu/partition_test.cpp
   cpu/thread_pool_test.cpp
@@ -53,25 +48,30 @@ add_executable(hotrow_tests
   data/batch_stream_test.cpp
   data/inference_test.cpp
   data/saved_forms_test.cpp
-  monitor/status_test.cpp
+  job/cluster_spec_test.cpp
+  job/roster_test.cpp
+  nn/gradient_test.cpp
   protocol/codec_test.cpp
-  server/last_save_test.cpp
+  rows/arithmetic_test.cpp
+  rows/precision_test.cpp
   server/request_handler_test.cpp
+  server/status_test.cpp
+  shard/last_save_test.cpp
   support/checked_client.cpp
   support/checkpoints.cpp
   support/program.cpp
   support/reference_table.cpp
   support/testing.cpp
+  tasks/coordinator_test.cpp
+  train/collective_test.cpp
   train/dense_group_test.cpp
   train/dense_optimizer_test.cpp
-  train/gradient_test.cpp
   train/metrics_test.cpp
-  transport/collective_test.cpp
   transport/connection_test.cpp
   transport/lanes_test.cpp
   transport/link_test.cpp
   transport/peer_user_test.cpp)
-target_link_libraries(hotrow_tests PRIVATE hotrow_bench hotrow_cluster hotrow_cpu hotrow_monitor
+target_link_libraries(hotrow_tests PRIVATE hotrow_bench hotrow_cpu hotrow_monitor
                       hotrow_train fmt::fmt GTest::gmock GTest::gtest_main
                       nlohmann_json::nlohmann_json PkgConfig::httplib PkgConfig::xxHash
                       PkgConfig::zstd ZLIB::ZLIB)
@@ -120,11 +120,11 @@ endfunction()
 python_test(exchange checkpoint/exchange)
 python_test(signals cli/signals)
 foreach(name faults launchers manifests networks)
-  python_test(${name} cluster/${name})
+  python_test(${name} job/${name})
 endforeach()
 if(HOTROW_PYTHON)
   add_subdirectory(python)
   python_test(resources server/resources)
-  python_test(hosts cluster/torch_hosts)
+  python_test(hosts job/torch_hosts)
   python_test(users transport/users)
 endif()

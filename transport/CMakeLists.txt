@@ -1,6 +1,7 @@
 hotrow_layer(transport
-  SOURCES address.cpp channel.cpp connection.cpp handshake.cpp host_ring.cpp link.cpp listener.cpp
-          network.cpp peer_user.cpp request.cpp socket.cpp socket_channel.cpp worker.cpp
+  SOURCES channel.cpp connection.cpp handshake.cpp heartbeat_client.cpp heartbeat_server.cpp
+          link.cpp listener.cpp progress_thread.cpp request.cpp socket/address.cpp
+          socket/network.cpp socket/peer_user.cpp socket/socket.cpp socket/socket_channel.cpp
           ucx/context.cpp ucx/lanes.cpp ucx/rdma_cards.cpp ucx/ucx_channel.cpp ucx/ucx_worker.cpp
-  USES core
+  USES base
   PRIVATE PkgConfig::UCX OpenSSL::Crypto ${CMAKE_DL_LIBS})

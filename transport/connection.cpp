@@ -4,9 +4,9 @@
 
 #include <thread>
 
-#include "host/core/log.h"
+#include "host/base/log.h"
 #include "transport/link.h"
-#include "transport/peer_user.h"
+#include "transport/socket/peer_user.h"
 
 namespace hotrow::transport {
 namespace {

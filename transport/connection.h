@@ -8,10 +8,10 @@
 #include <optional>
 #include <string>
 
-#include "transport/address.h"
 #include "transport/handshake.h"
+#include "transport/progress_thread.h"
 #include "transport/request.h"
-#include "transport/worker.h"
+#include "transport/socket/address.h"
 
 namespace hotrow::transport {
 

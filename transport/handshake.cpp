@@ -10,9 +10,9 @@
 #include <fstream>
 #include <utility>
 
-#include "host/core/environment.h"
-#include "host/core/errors.h"
-#include "host/core/require.h"
+#include "host/base/environment.h"
+#include "host/base/errors.h"
+#include "host/base/require.h"
 #include "hotrow/error.h"
 
 namespace hotrow::transport {

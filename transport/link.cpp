@@ -5,7 +5,7 @@
 #include <mutex>
 #include <set>
 
-#include "host/core/log.h"
+#include "host/base/log.h"
 #include "transport/ucx/rdma_cards.h"
 #include "transport/ucx/ucx_channel.h"
 

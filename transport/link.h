@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "transport/socket_channel.h"
+#include "transport/socket/socket_channel.h"
 
 namespace hotrow::transport {
 

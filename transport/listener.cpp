@@ -7,10 +7,10 @@
 #include <set>
 #include <vector>
 
-#include "host/core/log.h"
-#include "host/core/require.h"
+#include "host/base/log.h"
+#include "host/base/require.h"
 #include "transport/link.h"
-#include "transport/peer_user.h"
+#include "transport/socket/peer_user.h"
 
 namespace hotrow::transport {
 namespace {

@@ -3,10 +3,10 @@
 #include <functional>
 #include <memory>
 
-#include "transport/address.h"
 #include "transport/handshake.h"
+#include "transport/progress_thread.h"
 #include "transport/request.h"
-#include "transport/worker.h"
+#include "transport/socket/address.h"
 
 namespace hotrow::transport {
 

@@ -8,10 +8,10 @@
 #include <stop_token>
 #include <string>
 
-#include "host/core/deadline.h"
-#include "host/core/errors.h"
-#include "host/core/interruption.h"
-#include "host/core/message.h"
+#include "host/base/deadline.h"
+#include "host/base/errors.h"
+#include "host/base/interruption.h"
+#include "host/base/message.h"
 
 // Requests and replies, as both ends see them whatever carries them.
 namespace hotrow::transport {

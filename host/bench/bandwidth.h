@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "host/core/deadline.h"
+#include "host/base/deadline.h"
 
 // What the machine can do at best, in bytes per second, as a yardstick for a measured rate.
 namespace hotrow::bench {

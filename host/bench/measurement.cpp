@@ -7,8 +7,8 @@
 #include <fstream>
 #include <future>
 
+#include "host/base/deadline.h"
 #include "host/bench/step_driver.h"
-#include "host/core/deadline.h"
 #include "hotrow/error.h"
 
 namespace hotrow::bench {

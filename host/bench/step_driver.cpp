@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "host/core/table_spec.h"
 #include "host/device/open_device.h"
+#include "host/rows/table_spec.h"
 
 namespace hotrow::bench {
 namespace {

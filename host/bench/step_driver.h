@@ -3,8 +3,8 @@
 #include <memory>
 #include <vector>
 
+#include "host/backend/device.h"
 #include "host/bench/workload.h"
-#include "host/core/device.h"
 #include "hotrow/client.h"
 
 namespace hotrow::bench {

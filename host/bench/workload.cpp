@@ -5,10 +5,10 @@
 #include <numeric>
 #include <utility>
 
-#include "host/core/bucket.h"
-#include "host/core/precision.h"
-#include "host/core/random.h"
-#include "host/core/table_spec.h"
+#include "host/base/random.h"
+#include "host/rows/bucket.h"
+#include "host/rows/precision.h"
+#include "host/rows/table_spec.h"
 
 namespace hotrow::bench {
 namespace {

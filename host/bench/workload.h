@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "host/core/optimizer.h"
+#include "host/rows/optimizer.h"
 #include "hotrow/table.h"
 
 namespace hotrow::bench {

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "host/base/parse.h"
 #include "host/checkpoint/series.h"
-#include "host/core/parse.h"
 
 namespace hotrow::checkpoint {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "host/core/log.h"
-#include "host/core/require.h"
+#include "host/base/log.h"
+#include "host/base/require.h"
 
 namespace hotrow::checkpoint {
 namespace {

@@ -11,9 +11,9 @@
 #include <cstdio>
 #include <tuple>
 
-#include "host/core/errors.h"
-#include "host/core/host_device.h"
-#include "host/core/require.h"
+#include "host/base/errors.h"
+#include "host/base/host_device.h"
+#include "host/base/require.h"
 
 namespace hotrow::checkpoint {
 namespace {

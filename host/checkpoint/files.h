@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "host/core/buffer.h"
-#include "host/core/file_descriptor.h"
+#include "host/base/buffer.h"
+#include "host/base/file_descriptor.h"
 
 // All that checkpoints do to a file system. Its failures are IoErrors that name the path.
 namespace hotrow::checkpoint {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "host/base/require.h"
 #include "host/checkpoint/files.h"
-#include "host/core/require.h"
-#include "host/core/tuning.h"
+#include "host/rows/tuning.h"
 
 namespace hotrow::checkpoint {
 namespace {

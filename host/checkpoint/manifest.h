@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "host/checkpoint/safetensors.h"
-#include "host/core/records.h"
-#include "host/core/variable_spec.h"
+#include "host/checkpoint/exchange/safetensors.h"
+#include "host/rows/records.h"
+#include "host/rows/variable_spec.h"
 
 // What a checkpoint says of itself. docs/checkpoint-format.md describes the files.
 namespace hotrow::checkpoint {

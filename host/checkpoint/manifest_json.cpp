@@ -3,10 +3,10 @@
 
 #include <algorithm>
 
+#include "host/base/parse.h"
+#include "host/base/require.h"
+#include "host/base/text.h"
 #include "host/checkpoint/manifest.h"
-#include "host/core/parse.h"
-#include "host/core/require.h"
-#include "host/core/text.h"
 
 namespace hotrow::checkpoint {
 namespace {

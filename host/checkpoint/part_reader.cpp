@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "host/base/require.h"
 #include "host/checkpoint/checksum.h"
-#include "host/core/require.h"
 
 namespace hotrow::checkpoint {
 namespace {

@@ -3,8 +3,8 @@
 #include <deque>
 #include <vector>
 
-#include "host/core/bucket.h"
-#include "host/core/records.h"
+#include "host/rows/bucket.h"
+#include "host/rows/records.h"
 
 namespace hotrow::checkpoint {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
+#include "host/base/parse.h"
+#include "host/base/require.h"
 #include "host/checkpoint/commit.h"
-#include "host/core/parse.h"
-#include "host/core/require.h"
 
 namespace hotrow::checkpoint {
 namespace {

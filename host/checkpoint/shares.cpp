@@ -6,11 +6,11 @@
 #include <set>
 #include <thread>
 
+#include "host/base/deadline.h"
+#include "host/base/parse.h"
+#include "host/base/require.h"
 #include "host/checkpoint/commit.h"
 #include "host/checkpoint/series.h"
-#include "host/core/deadline.h"
-#include "host/core/parse.h"
-#include "host/core/require.h"
 
 namespace hotrow::checkpoint {
 namespace {

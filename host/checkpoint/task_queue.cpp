@@ -2,8 +2,8 @@
 
 #include <utility>
 
-#include "host/core/errors.h"
-#include "host/core/start_thread.h"
+#include "host/base/errors.h"
+#include "host/base/start_thread.h"
 
 namespace hotrow::checkpoint {
 

@@ -1,7 +1,7 @@
+#include "host/base/text.h"
 #include "host/cli/config_file.h"
 #include "host/cli/option_groups.h"
 #include "host/cli/option_kinds.h"
-#include "host/core/text.h"
 
 namespace hotrow::cli {
 namespace {

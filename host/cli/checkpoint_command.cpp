@@ -3,13 +3,13 @@
 
 #include <algorithm>
 
-#include "host/checkpoint/exchange.h"
+#include "host/base/log.h"
+#include "host/base/text.h"
+#include "host/checkpoint/exchange/exchange.h"
 #include "host/checkpoint/series.h"
 #include "host/checkpoint/verifier.h"
 #include "host/cli/commands.h"
 #include "host/cli/json_line.h"
-#include "host/core/log.h"
-#include "host/core/text.h"
 
 namespace hotrow::cli {
 namespace {

@@ -4,14 +4,14 @@
 
 #include <filesystem>
 
+#include "host/base/require.h"
+#include "host/base/start_thread.h"
 #include "host/checkpoint/series.h"
 #include "host/cli/report.h"
 #include "host/cli/shard_host.h"
 #include "host/cli/stop_request.h"
-#include "host/cluster/chief.h"
-#include "host/core/require.h"
-#include "host/core/start_thread.h"
 #include "host/device/open_device.h"
+#include "host/job/chief.h"
 #include "host/train/elastic_worker.h"
 #include "host/train/job_record.h"
 

@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <span>
 
-#include "host/core/require.h"
-#include "host/core/text.h"
-#include "host/data/line_reader.h"
+#include "host/base/require.h"
+#include "host/base/text.h"
+#include "host/data/text/line_reader.h"
 
 namespace hotrow::cli {
 namespace {

@@ -5,11 +5,11 @@
 
 #include <algorithm>
 
+#include "host/base/log.h"
+#include "host/base/require.h"
+#include "host/base/text.h"
 #include "host/checkpoint/series.h"
-#include "host/core/log.h"
-#include "host/core/require.h"
-#include "host/core/text.h"
-#include "host/data/infer_schema.h"
+#include "host/data/text/infer_schema.h"
 #include "host/train/job_record.h"
 
 namespace hotrow::cli {

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "host/core/require.h"
+#include "host/base/require.h"
 #include "host/device/open_device.h"
-#include "transport/address.h"
+#include "transport/socket/address.h"
 
 namespace hotrow::cli {
 

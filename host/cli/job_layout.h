@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "host/core/deadline.h"
+#include "host/base/deadline.h"
 #include "hotrow/client.h"
 #include "hotrow/server.h"
 

@@ -4,12 +4,12 @@
 #include <filesystem>
 #include <sstream>
 
+#include "host/base/environment.h"
+#include "host/base/log.h"
+#include "host/base/require.h"
 #include "host/cli/commands.h"
 #include "host/cli/local_servers.h"
-#include "host/cluster/process_group.h"
-#include "host/core/environment.h"
-#include "host/core/log.h"
-#include "host/core/require.h"
+#include "host/job/process_group.h"
 #include "transport/handshake.h"
 
 namespace hotrow::cli {

@@ -3,13 +3,13 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "host/base/environment.h"
+#include "host/base/errors.h"
+#include "host/base/log.h"
 #include "host/cli/job_data.h"
 #include "host/cli/local_servers.h"
 #include "host/cli/stop_request.h"
-#include "host/cluster/process_group.h"
-#include "host/core/environment.h"
-#include "host/core/errors.h"
-#include "host/core/log.h"
+#include "host/job/process_group.h"
 #include "transport/handshake.h"
 
 namespace hotrow::cli {

@@ -2,8 +2,8 @@
 
 #pragma once
 
+#include "host/base/child_process.h"
 #include "host/cli/job_layout.h"
-#include "host/cluster/child_process.h"
 
 namespace hotrow::cli {
 

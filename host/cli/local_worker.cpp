@@ -3,13 +3,13 @@
 
 #include <iostream>
 
+#include "host/base/errors.h"
 #include "host/cli/job_data.h"
 #include "host/cli/json_line.h"
 #include "host/cli/local_job.h"
 #include "host/cli/report.h"
 #include "host/cli/shard_host.h"
 #include "host/cli/stop_request.h"
-#include "host/core/errors.h"
 
 namespace hotrow::cli {
 namespace {

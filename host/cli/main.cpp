@@ -1,11 +1,11 @@
 #include <csignal>
 #include <iostream>
 
+#include "host/base/errors.h"
+#include "host/base/log.h"
+#include "host/base/signal_watch.h"
+#include "host/base/text.h"
 #include "host/cli/commands.h"
-#include "host/cluster/signal_watch.h"
-#include "host/core/errors.h"
-#include "host/core/log.h"
-#include "host/core/text.h"
 
 namespace hotrow::cli {
 

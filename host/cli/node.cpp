@@ -2,14 +2,14 @@
 
 #include <algorithm>
 
-#include "host/cluster/launchers.h"
-#include "host/cluster/signal_watch.h"
-#include "host/core/environment.h"
-#include "host/core/log.h"
-#include "host/core/random.h"
-#include "host/core/require.h"
+#include "host/base/environment.h"
+#include "host/base/log.h"
+#include "host/base/random.h"
+#include "host/base/require.h"
+#include "host/base/signal_watch.h"
+#include "host/job/launchers.h"
 #include "hotrow/cluster.h"
-#include "transport/network.h"
+#include "transport/socket/network.h"
 
 namespace hotrow::cli {
 namespace {

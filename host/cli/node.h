@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "host/cluster/membership.h"
+#include "host/job/membership.h"
 
 // What one process of a job on a cluster is there for.
 namespace hotrow::cli {

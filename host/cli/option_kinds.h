@@ -8,8 +8,8 @@
 #include <cmath>
 #include <limits>
 
-#include "host/core/deadline.h"
-#include "host/core/parse.h"
+#include "host/base/deadline.h"
+#include "host/base/parse.h"
 
 namespace hotrow::cli {
 

@@ -7,8 +7,8 @@
 #include <fstream>
 #include <iterator>
 
-#include "host/core/errors.h"
-#include "host/core/require.h"
+#include "host/base/errors.h"
+#include "host/base/require.h"
 #include "host/train/curve_log.h"
 
 namespace hotrow::cli {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "host/base/log.h"
 #include "host/cli/commands.h"
-#include "host/core/log.h"
 #include "host/data/sample.h"
 #include "host/train/predictor.h"
 

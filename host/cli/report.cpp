@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include "host/base/text.h"
 #include "host/cli/json_line.h"
-#include "host/core/text.h"
 
 namespace hotrow::cli {
 namespace {

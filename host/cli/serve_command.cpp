@@ -3,12 +3,12 @@
 #include <iostream>
 #include <limits>
 
+#include "host/base/require.h"
+#include "host/base/signal_watch.h"
 #include "host/cli/commands.h"
 #include "host/cli/shard_host.h"
-#include "host/cluster/signal_watch.h"
-#include "host/core/require.h"
 #include "host/device/open_device.h"
-#include "transport/network.h"
+#include "transport/socket/network.h"
 
 namespace hotrow::cli {
 namespace {

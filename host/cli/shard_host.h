@@ -5,9 +5,9 @@
 
 #include <optional>
 
-#include "host/core/log.h"
-#include "host/monitor/metrics_endpoint.h"
-#include "host/monitor/status_probe.h"
+#include "host/base/log.h"
+#include "host/server/monitor/metrics_endpoint.h"
+#include "host/server/monitor/status_probe.h"
 
 namespace hotrow::cli {
 

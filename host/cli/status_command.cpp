@@ -5,12 +5,12 @@
 #include <future>
 #include <thread>
 
+#include "host/base/require.h"
+#include "host/base/text.h"
 #include "host/cli/commands.h"
 #include "host/cli/json_line.h"
 #include "host/client/environment.h"
-#include "host/core/require.h"
-#include "host/core/text.h"
-#include "host/monitor/status_probe.h"
+#include "host/server/monitor/status_probe.h"
 
 namespace hotrow::cli {
 namespace {

@@ -3,8 +3,8 @@
 #include <atomic>
 #include <optional>
 
-#include "host/cluster/signal_watch.h"
-#include "host/core/log.h"
+#include "host/base/log.h"
+#include "host/base/signal_watch.h"
 #include "host/train/settings.h"
 
 namespace hotrow::cli {

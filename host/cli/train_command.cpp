@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
+#include "host/base/errors.h"
+#include "host/base/file_descriptor.h"
+#include "host/base/require.h"
 #include "host/checkpoint/checkpoint.h"
 #include "host/checkpoint/series_lock.h"
 #include "host/cli/cluster_job.h"
 #include "host/cli/job_data.h"
 #include "host/cli/local_job.h"
 #include "host/cli/output_files.h"
-#include "host/core/errors.h"
-#include "host/core/file_descriptor.h"
-#include "host/core/require.h"
 
 namespace hotrow::cli {
 namespace {

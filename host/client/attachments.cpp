@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "host/base/require.h"
 #include "host/checkpoint/part_reader.h"
 #include "host/client/session.h"
-#include "host/core/require.h"
 
 namespace hotrow {
 namespace {

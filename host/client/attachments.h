@@ -1,6 +1,6 @@
 #pragma once
 
-#include "host/core/buffer.h"
+#include "host/base/buffer.h"
 #include "host/protocol/checkpoint_messages.h"
 #include "hotrow/checkpoint.h"
 

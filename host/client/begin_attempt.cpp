@@ -3,8 +3,8 @@
 #include <thread>
 #include <utility>
 
+#include "host/base/log.h"
 #include "host/client/session.h"
-#include "host/core/log.h"
 
 namespace hotrow {
 namespace {

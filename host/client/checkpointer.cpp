@@ -2,17 +2,17 @@
 
 #include <algorithm>
 
+#include "host/base/errors.h"
+#include "host/base/log.h"
+#include "host/base/random.h"
+#include "host/base/require.h"
+#include "host/base/start_thread.h"
+#include "host/base/text.h"
 #include "host/checkpoint/series.h"
 #include "host/client/attachments.h"
 #include "host/client/begin_attempt.h"
 #include "host/client/declare_variable.h"
 #include "host/client/session.h"
-#include "host/core/errors.h"
-#include "host/core/log.h"
-#include "host/core/random.h"
-#include "host/core/require.h"
-#include "host/core/start_thread.h"
-#include "host/core/text.h"
 
 namespace hotrow {
 namespace {

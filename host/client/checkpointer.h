@@ -2,7 +2,7 @@
 
 #include <thread>
 
-#include "host/core/interruption.h"
+#include "host/base/interruption.h"
 #include "hotrow/checkpoint.h"
 #include "hotrow/types.h"
 

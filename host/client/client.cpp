@@ -2,10 +2,10 @@
 
 #include <exception>
 
+#include "host/base/log.h"
 #include "host/client/attachments.h"
 #include "host/client/declare_variable.h"
 #include "host/client/session.h"
-#include "host/core/log.h"
 
 namespace hotrow {
 namespace {

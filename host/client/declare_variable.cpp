@@ -6,10 +6,10 @@
 #include <cmath>
 #include <cstring>
 
-#include "host/core/initializer.h"
-#include "host/core/log.h"
-#include "host/core/random.h"
-#include "host/core/require.h"
+#include "host/base/log.h"
+#include "host/base/random.h"
+#include "host/base/require.h"
+#include "host/rows/initializer.h"
 
 namespace hotrow {
 namespace {

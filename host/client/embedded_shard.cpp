@@ -1,5 +1,5 @@
 #include "host/client/shards.h"
-#include "host/server/shard_requests.h"
+#include "host/shard/shard.h"
 
 namespace hotrow {
 namespace {

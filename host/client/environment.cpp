@@ -2,7 +2,7 @@
 
 #include <sstream>
 
-#include "host/core/environment.h"
+#include "host/base/environment.h"
 
 namespace hotrow {
 

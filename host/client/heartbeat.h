@@ -6,8 +6,8 @@
 #include <thread>
 #include <vector>
 
+#include "host/base/start_thread.h"
 #include "host/client/shard_link.h"
-#include "host/core/start_thread.h"
 
 namespace hotrow {
 

@@ -4,12 +4,12 @@
 
 #include <algorithm>
 
+#include "host/base/random.h"
+#include "host/base/require.h"
 #include "host/client/shards.h"
-#include "host/core/random.h"
-#include "host/core/require.h"
 #include "host/server/shard_service.h"
-#include "transport/address.h"
 #include "transport/connection.h"
+#include "transport/socket/address.h"
 
 namespace hotrow {
 namespace {

@@ -3,8 +3,8 @@
 #include <memory>
 #include <vector>
 
+#include "host/backend/stager.h"
 #include "host/client/shard_link.h"
-#include "host/core/stager.h"
 #include "hotrow/client.h"
 #include "hotrow/server.h"
 

@@ -4,11 +4,11 @@
 #include <algorithm>
 #include <set>
 
+#include "host/backend/stager.h"
 #include "host/client/exchange.h"
 #include "host/client/heartbeat.h"
 #include "host/client/join_shards.h"
 #include "host/client/shards.h"
-#include "host/core/stager.h"
 
 namespace hotrow {
 namespace {

@@ -4,11 +4,11 @@
 
 #include <utility>
 
+#include "host/base/deadline.h"
+#include "host/base/environment.h"
+#include "host/base/message.h"
+#include "host/base/parse.h"
 #include "host/client/environment.h"
-#include "host/core/deadline.h"
-#include "host/core/environment.h"
-#include "host/core/message.h"
-#include "host/core/parse.h"
 #include "host/device/open_device.h"
 #include "host/server/shard_service.h"
 

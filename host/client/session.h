@@ -10,7 +10,7 @@
 #include "host/client/checkpointer.h"
 #include "host/client/shards.h"
 #include "host/client/staged_batch.h"
-#include "host/client/variable_parcels.h"
+#include "host/client/variable_payloads.h"
 #include "hotrow/client.h"
 
 namespace hotrow {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "host/core/log.h"
+#include "host/base/log.h"
 
 namespace hotrow {
 

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "host/core/message.h"
-#include "host/server/shard.h"
+#include "host/base/message.h"
+#include "host/shard/tables/table_catalog.h"
 #include "hotrow/client.h"
 #include "hotrow/server.h"
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "host/core/require.h"
+#include "host/base/require.h"
 #include "hotrow/error.h"
 
 namespace hotrow {

@@ -5,9 +5,9 @@
 #include <span>
 #include <vector>
 
-#include "host/core/batch.h"
-#include "host/core/device.h"
-#include "host/core/table_spec.h"
+#include "host/backend/batch.h"
+#include "host/backend/device.h"
+#include "host/rows/table_spec.h"
 
 namespace hotrow {
 

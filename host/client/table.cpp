@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "host/base/require.h"
 #include "host/client/session.h"
-#include "host/core/require.h"
 
 namespace hotrow {
 

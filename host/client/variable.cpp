@@ -1,7 +1,7 @@
 #include "hotrow/variable.h"
 
+#include "host/base/require.h"
 #include "host/client/session.h"
-#include "host/core/require.h"
 
 namespace hotrow {
 namespace {

@@ -7,10 +7,11 @@ else()
 endif()
 
 hotrow_layer(cpu
-  SOURCES address_space.cpp cpu_device.cpp cpu_router.cpp cpu_store.cpp finder.cpp gather.cpp
-          key_groups.cpp page_pool.cpp pages.cpp partition.cpp record_copies.cpp reduce.cpp
-          resolution.cpp simd.cpp thread_pool.cpp
-  USES core)
+  SOURCES cpu_device.cpp cpu_router.cpp runtime/address_space.cpp runtime/page_pool.cpp
+          runtime/pages.cpp runtime/simd.cpp runtime/thread_pool.cpp table/cpu_store.cpp
+          table/finder.cpp table/gather.cpp table/key_groups.cpp table/partition.cpp
+          table/record_copies.cpp table/reduce.cpp table/resolved_keys.cpp
+  USES backend)
 
 # Apart, so that only the trainer links OpenBLAS.
 hotrow_layer(cpu_dense SOURCES cpu_dense_ops.cpp USES cpu PRIVATE PkgConfig::OpenBLAS)

@@ -2,7 +2,7 @@
 
 #include <cblas.h>
 
-#include "host/cpu/simd.h"
+#include "host/cpu/runtime/simd.h"
 
 namespace hotrow::cpu {
 namespace {

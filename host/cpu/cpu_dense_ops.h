@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "host/core/dense_ops.h"
+#include "host/backend/dense_ops.h"
 
 namespace hotrow::cpu {
 

@@ -3,8 +3,8 @@
 #include <cstring>
 
 #include "host/cpu/cpu_router.h"
-#include "host/cpu/cpu_store.h"
-#include "host/cpu/simd.h"
+#include "host/cpu/runtime/simd.h"
+#include "host/cpu/table/cpu_store.h"
 
 namespace hotrow::cpu {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "host/core/device.h"
+#include "host/backend/device.h"
 
 namespace hotrow::cpu {
 

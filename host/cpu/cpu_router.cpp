@@ -2,12 +2,12 @@
 
 #include <vector>
 
-#include "host/core/peak_use.h"
-#include "host/core/stager.h"
-#include "host/cpu/gather.h"
-#include "host/cpu/key_groups.h"
-#include "host/cpu/reduce.h"
-#include "host/cpu/thread_scratch.h"
+#include "host/backend/stager.h"
+#include "host/base/peak_use.h"
+#include "host/cpu/runtime/thread_scratch.h"
+#include "host/cpu/table/gather.h"
+#include "host/cpu/table/key_groups.h"
+#include "host/cpu/table/reduce.h"
 
 namespace hotrow::cpu {
 namespace {

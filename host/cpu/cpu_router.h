@@ -2,8 +2,8 @@
 
 #include <memory>
 
-#include "host/core/router.h"
-#include "host/cpu/thread_pool.h"
+#include "host/backend/router.h"
+#include "host/cpu/runtime/thread_pool.h"
 
 namespace hotrow::cpu {
 

@@ -4,7 +4,7 @@
 #include <span>
 #include <utility>
 
-#include "host/core/start_thread.h"
+#include "host/base/start_thread.h"
 
 namespace hotrow::data {
 namespace {

@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "host/core/log.h"
-#include "host/core/require.h"
-#include "host/core/text.h"
-#include "host/data/cell_splitter.h"
+#include "host/base/log.h"
+#include "host/base/require.h"
+#include "host/base/text.h"
+#include "host/data/text/cell_splitter.h"
 #include "host/data/values.h"
 
 namespace hotrow::data {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "host/data/inputs.h"
-#include "host/data/row_parser.h"
+#include "host/data/text/row_parser.h"
 
 namespace hotrow::data {
 

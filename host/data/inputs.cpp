@@ -4,11 +4,11 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "host/core/environment.h"
-#include "host/core/errors.h"
-#include "host/core/require.h"
-#include "host/core/text.h"
-#include "host/data/byte_stream.h"
+#include "host/base/environment.h"
+#include "host/base/errors.h"
+#include "host/base/require.h"
+#include "host/base/text.h"
+#include "host/data/text/byte_stream.h"
 
 namespace hotrow::data {
 namespace {

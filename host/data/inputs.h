@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "host/core/file_descriptor.h"
+#include "host/base/file_descriptor.h"
 
 namespace hotrow::data {
 

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "host/core/random.h"
+#include "host/base/random.h"
 #include "host/data/sample.h"
 
 namespace hotrow::data {

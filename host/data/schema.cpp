@@ -7,8 +7,8 @@
 #include <array>
 #include <set>
 
-#include "host/core/require.h"
-#include "host/core/text.h"
+#include "host/base/require.h"
+#include "host/base/text.h"
 #include "host/data/values.h"
 
 namespace hotrow::data {

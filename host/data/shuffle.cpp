@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "host/core/random.h"
+#include "host/base/random.h"
 
 namespace hotrow::data {
 namespace {

@@ -10,9 +10,9 @@
 #include <cstdlib>
 #include <memory>
 
-#include "host/core/parse.h"
-#include "host/core/text.h"
-#include "host/data/line_reader.h"
+#include "host/base/parse.h"
+#include "host/base/text.h"
+#include "host/data/text/line_reader.h"
 
 namespace hotrow::data {
 namespace {

@@ -1,4 +1,4 @@
-hotrow_layer(device SOURCES open_device.cpp USES core PRIVATE hotrow_cpu)
+hotrow_layer(device SOURCES open_device.cpp USES backend PRIVATE hotrow_cpu)
 hotrow_layer(dense SOURCES dense_backend.cpp USES device PRIVATE hotrow_cpu_dense ${CMAKE_DL_LIBS})
 
 if(HOTROW_WITH_CUDA)

@@ -4,7 +4,7 @@
 
 #include <filesystem>
 
-#include "cuda/dense_module.h"
+#include "cuda/dense/dense_module.h"
 #include "host/cpu/cpu_dense_ops.h"
 #include "hotrow/error.h"
 

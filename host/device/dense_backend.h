@@ -3,9 +3,9 @@
 #include <memory>
 #include <string>
 
-#include "host/core/collective.h"
-#include "host/core/dense_ops.h"
-#include "host/core/device.h"
+#include "host/backend/collective.h"
+#include "host/backend/dense_ops.h"
+#include "host/backend/device.h"
 
 // The trainer's share of a back end. On a GPU, the first use loads the module that links cuBLAS
 // and NCCL, from lib/hotrow beside the program's own folder.

@@ -8,8 +8,8 @@
 #include <optional>
 
 #include "cuda/gpu_device.h"
-#include "host/core/log.h"
-#include "host/core/parse.h"
+#include "host/base/log.h"
+#include "host/base/parse.h"
 #include "host/cpu/cpu_device.h"
 #include "hotrow/error.h"
 

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "host/core/device.h"
+#include "host/backend/device.h"
 
 namespace hotrow {
 

@@ -1,2 +1,2 @@
 add_library(hotrow_protocol INTERFACE)
-target_link_libraries(hotrow_protocol INTERFACE hotrow_core)
+target_link_libraries(hotrow_protocol INTERFACE hotrow_rows)

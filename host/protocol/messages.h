@@ -6,14 +6,14 @@
 #include <variant>
 #include <vector>
 
-#include "host/core/payload_layout.h"
-#include "host/core/table_spec.h"
 #include "host/protocol/attempt_messages.h"
 #include "host/protocol/checkpoint_messages.h"
 #include "host/protocol/codec.h"
 #include "host/protocol/status_messages.h"
 #include "host/protocol/table_messages.h"
 #include "host/protocol/variable_messages.h"
+#include "host/rows/payload_layout.h"
+#include "host/rows/table_spec.h"
 
 // What a client asks of a shard, and the replies. A reply that is not named here is empty.
 namespace hotrow::protocol {

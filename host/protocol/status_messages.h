@@ -1,7 +1,7 @@
 // What a shard says of itself, for `hotrow status` and the metrics. Counts are since it started.
 #pragma once
 
-#include "host/core/histogram.h"
+#include "host/base/histogram.h"
 #include "host/protocol/codec.h"
 #include "hotrow/types.h"
 

@@ -3,8 +3,8 @@
 
 #pragma once
 
-#include "host/core/table_spec.h"
 #include "host/protocol/codec.h"
+#include "host/rows/table_spec.h"
 #include "hotrow/types.h"
 
 namespace hotrow::protocol {

@@ -6,10 +6,10 @@
 #include <tuple>
 #include <vector>
 
-#include "host/core/host_device.h"
-#include "host/core/message.h"
-#include "host/core/variable_spec.h"
+#include "host/base/host_device.h"
+#include "host/base/message.h"
 #include "host/protocol/codec.h"
+#include "host/rows/variable_spec.h"
 
 namespace hotrow::protocol {
 

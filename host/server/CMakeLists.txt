@@ -1,8 +1,9 @@
 hotrow_layer(server
-  SOURCES attempt.cpp batch_slices.cpp checkpoint_files.cpp checkpoint_requests.cpp half_loaded.cpp
-          job.cpp last_save.cpp request_handler.cpp request_meter.cpp row_keeper.cpp save_guard.cpp
-          save_lead.cpp saved_variables.cpp server.cpp shard.cpp shard_requests.cpp
-          shard_restore.cpp shard_save.cpp shard_service.cpp shrink_plan.cpp spare_memory.cpp
-          stored_part.cpp variable_directory.cpp variable_requests.cpp
-  USES checkpoint device protocol transport
-  PRIVATE OpenSSL::Crypto)
+  SOURCES attempt.cpp members.cpp request_handler.cpp request_meter.cpp server.cpp shard_service.cpp
+  USES device shard transport)
+
+# This is a target of its own, so that only the program links the HTTP server.
+hotrow_layer(monitor
+  SOURCES monitor/metrics_endpoint.cpp monitor/metrics_text.cpp monitor/status_probe.cpp
+  USES server
+  PRIVATE PkgConfig::httplib PkgConfig::prometheus)

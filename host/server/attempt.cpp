@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "host/core/require.h"
+#include "host/base/require.h"
 
 namespace hotrow {
 namespace {

@@ -5,7 +5,7 @@
 #include <set>
 #include <string>
 
-#include "host/server/shard_requests.h"
+#include "host/shard/shard.h"
 
 namespace hotrow {
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "host/core/deadline.h"
+#include "host/base/deadline.h"
 
 namespace hotrow {
 

@@ -5,8 +5,8 @@
 
 #include <algorithm>
 
-#include "host/core/log.h"
-#include "host/core/require.h"
+#include "host/base/log.h"
+#include "host/base/require.h"
 
 namespace hotrow {
 namespace {

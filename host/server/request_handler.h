@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "host/server/attempt.h"
-#include "host/server/job.h"
+#include "host/server/members.h"
 #include "host/server/request_meter.h"
-#include "host/server/shard_requests.h"
+#include "host/shard/shard.h"
 
 namespace hotrow {
 

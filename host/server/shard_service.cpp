@@ -2,10 +2,10 @@
 
 #include <fmt/format.h>
 
-#include "host/core/log.h"
-#include "host/core/start_thread.h"
+#include "host/base/log.h"
+#include "host/base/start_thread.h"
 #include "host/device/open_device.h"
-#include "host/server/last_save.h"
+#include "host/shard/checkpoints/last_save.h"
 
 namespace hotrow {
 namespace {

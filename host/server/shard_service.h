@@ -9,7 +9,7 @@
 
 #include "host/server/request_handler.h"
 #include "hotrow/server.h"
-#include "transport/worker.h"
+#include "transport/progress_thread.h"
 
 namespace hotrow {
 

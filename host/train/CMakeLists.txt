@@ -1,8 +1,7 @@
 hotrow_layer(train
-  SOURCES batch_ids.cpp batch_worker.cpp curve_log.cpp
-          dense_group.cpp dense_optimizer.cpp elastic_worker.cpp
-          handover.cpp job_checkpoints.cpp job_record.cpp job_samples.cpp layers.cpp metrics.cpp
-          models.cpp network.cpp predictor.cpp queued_steps.cpp replica.cpp settings.cpp
+  SOURCES batch_ids.cpp batch_worker.cpp curve_log.cpp dense_group.cpp dense_optimizer.cpp
+          elastic_worker.cpp handover.cpp host_ring.cpp job_checkpoints.cpp job_record.cpp
+          job_samples.cpp metrics.cpp model_runner.cpp predictor.cpp queued_steps.cpp settings.cpp
           shared_steps.cpp trainer.cpp
-  USES client cluster data dense
+  USES data dense job nn tasks
   PRIVATE PkgConfig::xxHash)

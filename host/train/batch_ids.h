@@ -3,7 +3,7 @@
 #include <span>
 #include <vector>
 
-#include "host/core/device.h"
+#include "host/backend/device.h"
 #include "host/data/batch_stream.h"
 #include "host/data/schema.h"
 #include "hotrow/table.h"

@@ -1,4 +1,4 @@
-#include "host/core/log.h"
+#include "host/base/log.h"
 #include "host/train/batch_tasks.h"
 #include "host/train/job_samples.h"
 

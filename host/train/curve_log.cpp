@@ -3,9 +3,9 @@
 #include <array>
 #include <string_view>
 
-#include "host/core/errors.h"
-#include "host/core/log.h"
-#include "host/core/require.h"
+#include "host/base/errors.h"
+#include "host/base/log.h"
+#include "host/base/require.h"
 
 namespace hotrow::train {
 

@@ -5,7 +5,7 @@
 #include <set>
 #include <string_view>
 
-#include "host/core/log.h"
+#include "host/base/log.h"
 #include "host/device/dense_backend.h"
 #include "hotrow/error.h"
 

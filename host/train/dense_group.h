@@ -4,8 +4,8 @@
 #include <optional>
 #include <span>
 
-#include "host/core/matrix.h"
-#include "transport/host_ring.h"
+#include "host/backend/matrix.h"
+#include "host/train/host_ring.h"
 
 namespace hotrow::train {
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "host/nn/network.h"
 #include "host/train/job_state.h"
-#include "host/train/network.h"
 #include "host/train/settings.h"
 #include "hotrow/client.h"
 

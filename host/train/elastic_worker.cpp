@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "host/core/log.h"
+#include "host/base/log.h"
 #include "host/train/batch_tasks.h"
 
 namespace hotrow::train {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "host/cluster/membership.h"
+#include "host/job/membership.h"
 #include "host/train/trainer.h"
 
 // A worker of a job that has a chief. Both return once the job has ended.

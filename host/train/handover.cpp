@@ -2,8 +2,8 @@
 
 #include <fmt/format.h>
 
-#include "host/core/log.h"
-#include "host/train/together.h"
+#include "host/base/log.h"
+#include "host/job/collectives.h"
 
 namespace hotrow::train {
 

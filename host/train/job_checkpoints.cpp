@@ -2,10 +2,10 @@
 
 #include <thread>
 
-#include "host/core/log.h"
-#include "host/core/require.h"
-#include "host/core/text.h"
-#include "host/train/together.h"
+#include "host/base/log.h"
+#include "host/base/require.h"
+#include "host/base/text.h"
+#include "host/job/collectives.h"
 
 namespace hotrow::train {
 

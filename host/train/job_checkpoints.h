@@ -1,8 +1,8 @@
 #pragma once
 
-#include "host/core/deadline.h"
+#include "host/base/deadline.h"
 #include "host/train/job_record.h"
-#include "host/train/replica.h"
+#include "host/train/model_runner.h"
 #include "host/train/trainer.h"
 
 namespace hotrow::train {

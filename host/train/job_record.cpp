@@ -5,13 +5,13 @@
 #include <algorithm>
 #include <fstream>
 
+#include "host/base/deadline.h"
+#include "host/base/errors.h"
+#include "host/base/parse.h"
+#include "host/base/require.h"
+#include "host/base/text.h"
 #include "host/checkpoint/checksum.h"
-#include "host/checkpoint/exchange.h"
-#include "host/core/deadline.h"
-#include "host/core/errors.h"
-#include "host/core/parse.h"
-#include "host/core/require.h"
-#include "host/core/text.h"
+#include "host/checkpoint/exchange/exchange.h"
 
 namespace hotrow::train {
 namespace {

@@ -1,9 +1,9 @@
 #include "host/train/predictor.h"
 
+#include "host/base/require.h"
 #include "host/checkpoint/series.h"
-#include "host/core/require.h"
 #include "host/train/job_record.h"
-#include "host/train/replica.h"
+#include "host/train/model_runner.h"
 
 namespace hotrow::train {
 

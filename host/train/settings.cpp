@@ -4,8 +4,8 @@
 #include <cmath>
 #include <numbers>
 
-#include "host/core/optimizer_spec.h"
-#include "host/core/require.h"
+#include "host/base/require.h"
+#include "host/rows/optimizer_spec.h"
 
 namespace hotrow::train {
 namespace {

@@ -7,10 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "host/core/deadline.h"
-#include "host/core/optimizer.h"
+#include "host/base/deadline.h"
 #include "host/data/dataset.h"
-#include "host/train/models.h"
+#include "host/nn/models.h"
+#include "host/rows/optimizer.h"
 #include "hotrow/optimizers.h"
 #include "hotrow/types.h"
 

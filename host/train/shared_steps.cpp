@@ -2,9 +2,9 @@
 
 #include <numeric>
 
+#include "host/job/collectives.h"
 #include "host/train/job_samples.h"
 #include "host/train/steps.h"
-#include "host/train/together.h"
 
 namespace hotrow::train {
 namespace {

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "host/train/job_record.h"
-#include "host/train/replica.h"
+#include "host/train/model_runner.h"
 
 namespace hotrow::train {
 

@@ -6,15 +6,15 @@
 #include <algorithm>
 #include <cmath>
 
-#include "host/core/deadline.h"
-#include "host/core/log.h"
-#include "host/core/require.h"
+#include "host/base/deadline.h"
+#include "host/base/log.h"
+#include "host/base/require.h"
+#include "host/job/collectives.h"
 #include "host/train/batch_tasks.h"
 #include "host/train/curve_log.h"
 #include "host/train/handover.h"
 #include "host/train/job_checkpoints.h"
 #include "host/train/job_samples.h"
-#include "host/train/together.h"
 
 namespace hotrow::train {
 namespace {

@@ -1,6 +1,6 @@
 #include <cstdlib>
 
-#include "host/core/log.h"
+#include "host/base/log.h"
 #include "python/native/bindings.h"
 #include "python/native/options.h"
 

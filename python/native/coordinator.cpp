@@ -1,4 +1,4 @@
-#include "host/core/errors.h"
+#include "host/base/errors.h"
 #include "python/native/bindings.h"
 #include "python/native/options.h"
 

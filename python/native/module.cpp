@@ -1,7 +1,7 @@
-#include "host/core/errors.h"
+#include "host/base/errors.h"
 #include "host/device/open_device.h"
 #include "python/native/bindings.h"
-#include "transport/network.h"
+#include "transport/socket/network.h"
 
 namespace hotrow::python {
 namespace {

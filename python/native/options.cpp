@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "host/core/require.h"
+#include "host/base/require.h"
 
 namespace hotrow::python {
 namespace {

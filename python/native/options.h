@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "host/core/deadline.h"
+#include "host/base/deadline.h"
 #include "python/native/bindings.h"
 
 // Option structs, from the dictionaries and dataclasses that Python has them in.

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "host/core/require.h"
+#include "host/base/require.h"
 #include "host/device/open_device.h"
 #include "python/native/bindings.h"
 #include "python/native/options.h"

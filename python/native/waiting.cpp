@@ -1,7 +1,7 @@
 #include "python/native/waiting.h"
 
-#include "host/core/interruption.h"
-#include "host/core/require.h"
+#include "host/base/interruption.h"
+#include "host/base/require.h"
 
 namespace hotrow::python {
 namespace {

@@ -1,7 +1,7 @@
 #include <numeric>
 
-#include "host/checkpoint/exchange.h"
-#include "host/core/environment.h"
+#include "host/base/environment.h"
+#include "host/checkpoint/exchange/exchange.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/elasticdl_files.h"
 #include "tests/support/testing.h"

@@ -4,7 +4,7 @@
 #include <csignal>
 #include <list>
 
-#include "host/cluster/membership.h"
+#include "host/job/membership.h"
 #include "tests/support/program.h"
 #include "tests/support/testing.h"
 

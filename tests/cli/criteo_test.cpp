@@ -1,7 +1,7 @@
 // Jobs on real clicks. $HOTROW_TEST_DATA names a folder with criteo/train.tsv.gz and test.tsv.gz;
 // docs/development.md says what they hold.
 
-#include "host/core/environment.h"
+#include "host/base/environment.h"
 #include "tests/support/program.h"
 #include "tests/support/testing.h"
 

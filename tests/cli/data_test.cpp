@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "host/core/environment.h"
+#include "host/base/environment.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/program.h"
 #include "tests/support/testing.h"

@@ -3,7 +3,7 @@
 #include <thread>
 
 #include "host/device/open_device.h"
-#include "host/server/shard_requests.h"
+#include "host/shard/shard.h"
 #include "tests/client/checkpoint_fixture.h"
 
 namespace hotrow::test {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "host/data/byte_stream.h"
+#include "host/data/text/decoders.h"
 #include "tests/support/testing.h"
 
 namespace hotrow::test {

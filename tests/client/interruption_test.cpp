@@ -1,7 +1,7 @@
 // A save, a restore or a declaration is cut short at each of its stages, and every other call
 // follows in a seeded order. The shards and the disk must only ever show a whole model.
 
-#include "host/core/interruption.h"
+#include "host/base/interruption.h"
 
 #include <atomic>
 #include <list>

@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 #include <xxhash.h>
 
+#include "host/base/text.h"
 #include "host/checkpoint/manifest.h"
-#include "host/core/text.h"
 #include "host/data/schema.h"
 #include "tests/support/testing.h"
 

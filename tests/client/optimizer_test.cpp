@@ -1,6 +1,6 @@
 // Every optimizer, in tables and in variables. The expected values are from Keras and PyTorch.
 
-#include "host/core/table_spec.h"
+#include "host/rows/table_spec.h"
 #include "tests/support/testing.h"
 
 namespace hotrow::test {

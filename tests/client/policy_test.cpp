@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "host/bench/workload.h"
-#include "host/checkpoint/exchange.h"
+#include "host/checkpoint/exchange/exchange.h"
 #include "host/checkpoint/series.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/testing.h"

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "host/device/open_device.h"
-#include "host/server/variable_directory.h"
+#include "host/shard/variables/variable_directory.h"
 #include "tests/support/testing.h"
 
 namespace hotrow::test {

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "host/cpu/arena.h"
+#include "host/cpu/table/arena.h"
 #include "tests/support/testing.h"
 
 namespace hotrow::test {

@@ -1,4 +1,4 @@
-#include "host/cpu/partition.h"
+#include "host/cpu/table/partition.h"
 
 #include "tests/support/testing.h"
 

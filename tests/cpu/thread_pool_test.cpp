@@ -1,4 +1,4 @@
-#include "host/cpu/thread_pool.h"
+#include "host/cpu/runtime/thread_pool.h"
 
 #include <latch>
 

@@ -1,9 +1,9 @@
-#include "cuda/allocator.h"
+#include "cuda/runtime/allocator.h"
 
 #include <map>
 #include <set>
 
-#include "cuda/block_heap.h"
+#include "cuda/runtime/block_heap.h"
 #include "host/device/open_device.h"
 #include "tests/support/testing.h"
 

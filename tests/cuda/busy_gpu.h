@@ -3,7 +3,7 @@
 #include <chrono>
 #include <thread>
 
-#include "cuda/runtime.h"
+#include "cuda/runtime/runtime.h"
 
 namespace hotrow::test {
 

@@ -5,7 +5,7 @@
 #include <future>
 #include <set>
 
-#include "cuda/runtime.h"
+#include "cuda/runtime/runtime.h"
 #include "host/device/dense_backend.h"
 #include "host/device/open_device.h"
 #include "tests/support/program.h"

@@ -1,6 +1,6 @@
 // Steps captured in a CUDA graph, against the same steps on the CPU.
 
-#include "cuda/runtime.h"
+#include "cuda/runtime/runtime.h"
 #include "host/device/open_device.h"
 #include "tests/support/testing.h"
 

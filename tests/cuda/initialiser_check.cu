@@ -4,8 +4,8 @@
 
 #include <cstdio>
 
-#include "cuda/table_ref.h"
-#include "host/core/batch.h"
+#include "cuda/table/table_ref.h"
+#include "host/backend/batch.h"
 
 namespace hotrow::gpu {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <thread>
 
-#include "cuda/allocator.h"
-#include "host/core/deadline.h"
+#include "cuda/runtime/allocator.h"
+#include "host/base/deadline.h"
 #include "host/device/open_device.h"
 #include "tests/support/testing.h"
 #include "transport/capabilities.h"

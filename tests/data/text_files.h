@@ -4,7 +4,7 @@
 #include <zstd.h>
 
 #include "host/data/dataset.h"
-#include "host/data/infer_schema.h"
+#include "host/data/text/infer_schema.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/testing.h"
 

@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 #include <xxhash.h>
 
-#include "host/checkpoint/exchange.h"
+#include "host/checkpoint/exchange/exchange.h"
 #include "host/checkpoint/verifier.h"
 #include "hotrow/hotrow.h"
 #include "tests/fuzz/targets.h"

@@ -5,7 +5,7 @@
 #include <iostream>
 #include <sstream>
 
-#include "host/core/environment.h"
+#include "host/base/environment.h"
 #include "hotrow/error.h"
 #include "tests/fuzz/targets.h"
 

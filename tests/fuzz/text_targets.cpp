@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "host/data/dataset.h"
-#include "host/data/infer_schema.h"
+#include "host/data/text/infer_schema.h"
 #include "hotrow/cluster.h"
 #include "tests/fuzz/targets.h"
 

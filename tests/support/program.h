@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "host/cluster/child_process.h"
+#include "host/base/child_process.h"
 
 namespace hotrow::test {
 

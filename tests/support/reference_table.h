@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "host/core/table_spec.h"
+#include "host/rows/table_spec.h"
 #include "hotrow/hotrow.h"
 
 namespace hotrow::test {

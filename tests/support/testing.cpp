@@ -6,7 +6,7 @@
 #include <fstream>
 #include <numeric>
 
-#include "host/core/environment.h"
+#include "host/base/environment.h"
 #include "host/data/schema.h"
 #include "host/device/open_device.h"
 

@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "host/core/deadline.h"
-#include "host/core/device.h"
-#include "host/core/random.h"
+#include "host/backend/device.h"
+#include "host/base/deadline.h"
+#include "host/base/random.h"
 #include "hotrow/hotrow.h"
 
 // Ends a test, or its SetUp, on a machine with fewer GPUs. With HOTROW_REQUIRE_GPU set that is a

@@ -14,7 +14,7 @@
 
 #include "tests/support/testing.h"
 #include "transport/listener.h"
-#include "transport/socket.h"
+#include "transport/socket/socket.h"
 
 namespace hotrow::test {
 namespace {

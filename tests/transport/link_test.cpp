@@ -5,7 +5,7 @@
 #include <atomic>
 #include <list>
 
-#include "host/core/environment.h"
+#include "host/base/environment.h"
 #include "host/device/open_device.h"
 #include "tests/support/testing.h"
 #include "transport/capabilities.h"

@@ -1,6 +1,6 @@
 // What the kernel says of a connection's ends. users_test.py has processes of other users.
 
-#include "transport/peer_user.h"
+#include "transport/socket/peer_user.h"
 
 #include <poll.h>
 

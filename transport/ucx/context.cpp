@@ -15,9 +15,9 @@
 #include <set>
 #include <sstream>
 
-#include "host/core/environment.h"
-#include "host/core/errors.h"
-#include "host/core/log.h"
+#include "host/base/environment.h"
+#include "host/base/errors.h"
+#include "host/base/log.h"
 #include "transport/capabilities.h"
 #include "transport/ucx/rdma_cards.h"
 

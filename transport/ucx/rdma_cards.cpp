@@ -9,8 +9,8 @@
 #include <fstream>
 #include <span>
 
-#include "host/core/environment.h"
-#include "host/core/log.h"
+#include "host/base/environment.h"
+#include "host/base/log.h"
 #include "transport/ucx/context.h"
 
 namespace hotrow::transport {

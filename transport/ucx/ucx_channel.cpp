@@ -5,7 +5,7 @@
 #include <cstring>
 #include <mutex>
 
-#include "host/core/random.h"
+#include "host/base/random.h"
 #include "transport/ucx/context.h"
 
 namespace hotrow::transport {

@@ -7,9 +7,9 @@
 #include <string_view>
 
 #include "transport/channel.h"
+#include "transport/progress_thread.h"
 #include "transport/ucx/lanes.h"
 #include "transport/ucx/ucx_worker.h"
-#include "transport/worker.h"
 
 struct ucp_ep;
 

@@ -1,0 +1,284 @@
+#include <algorithm>
+
+#include "cuda/route/gpu_router.h"
+#include "cuda/route/payloads.cuh"
+#include "cuda/runtime/allocator.h"
+#include "cuda/table/gather.cuh"
+#include "cuda/table/key_set.cuh"
+#include "cuda/table/reduce.cuh"
+#include "host/backend/stager.h"
+#include "host/base/peak_use.h"
+#include "hotrow/error.h"
+
+// A distinct key's id is its place when the cells are laid end to end, so ids sort by table.
+namespace hotrow::gpu {
+namespace {
+
+// Up to this size, payloads get room for every key to be distinct. Past it, a second wait for the
+// true counts costs less than that memory.
+constexpr std::size_t kMaxUnmeasuredBytes = std::size_t{256} << 20;
+
+// The cells of one table, as a source for gather() and a target for reduce().
+struct TableCells {
+  const Cell* cells;
+  std::uint32_t count;
+  std::uint32_t dim;
+
+  __device__ float* row(std::uint32_t id) const {
+    std::uint32_t low = 0;
+    std::uint32_t high = count;
+    while (high - low > 1) {
+      const std::uint32_t middle = (low + high) / 2;
+      (cells[middle].first_id <= id ? low : high) = middle;
+    }
+    return cells[low].rows + std::size_t{id - cells[low].first_id} * dim;
+  }
+};
+
+struct CellSink {
+  static constexpr int resident_blocks(int /*width*/) { return 4; }
+
+  const TableCells* tables;
+
+  __device__ static bool takes(std::uint32_t /*segment*/) { return true; }
+
+  template <int Width, class Sum>
+  __device__ void finish(std::uint32_t segment, std::uint32_t id, const RowLanes& lanes,
+                         const Sum& sum) const {
+    store_sum<Width>(tables[segment].row(id), lanes, sum);
+  }
+};
+
+// owners[position] becomes the position that stands for its key, and ranks[owner] that key's
+// place in its cell.
+__global__ void find_distinct(BatchRef batch, ShardMap shards, KeySet seen, std::uint32_t* owners,
+                              std::uint32_t* ranks, std::uint32_t* counts) {
+  const Feature feature = batch.features[blockIdx.y];
+  for_each_index_by_warp(feature.key_count, [&](std::uint32_t i, bool in_range) {
+    const std::uint32_t position = feature.begin + i;
+    std::uint32_t shard = shards.count;  // for all but owners
+    if (in_range) {
+      const std::uint32_t owner = seen.insert(batch, feature.segment, feature.keys[i], position);
+      owners[position] = owner;
+      if (owner == position) shard = shards.shard_of(feature.keys[i]);
+    }
+    const Peers same_shard{__match_any_sync(kAllLanes, shard)};
+    if (shard == shards.count) return;
+    ranks[position] = same_shard.take(&counts[feature.segment * shards.count + shard]);
+  });
+}
+
+// Writes each distinct key to its cell, and replaces every position's owner by its id.
+__global__ void scatter_keys(BatchRef batch, ShardMap shards, const Cell* cells,
+                             std::uint32_t* owners, const std::uint32_t* ranks) {
+  const Feature feature = batch.features[blockIdx.y];
+  for_each_index(feature.key_count, [&](std::uint32_t i) {
+    const Key key = feature.keys[i];
+    const std::uint32_t position = feature.begin + i;
+    const std::uint32_t owner = owners[position];
+    const Cell cell = cells[feature.segment * shards.count + shards.shard_of(key)];
+    if (owner == position) cell.keys[ranks[owner]] = key;
+    owners[position] = cell.first_id + ranks[owner];
+  });
+}
+
+// What a router and its routes share. They all work on one stream, so they can take turns with it.
+struct Workspace {
+  explicit Workspace(const Queue& on) : queue(on) {}
+
+  // The batch on the device, with each table's part of `cells`.
+  std::pair<DeviceBatch, TableCells*> upload(const Batch& batch, const Cell* cells,
+                                             std::uint32_t shards) {
+    std::vector<TableCells> tables;
+    for (const Segment& segment : batch.segments()) {
+      tables.push_back({cells + tables.size() * shards, shards, segment.dim});
+    }
+    return DeviceBatch::make(queue, batch, batch_upload, tables);
+  }
+
+  // Frees the scratch of larger calls, if they have passed. Routes do not use it.
+  void begin_call(const Batch& batch) {
+    use.note(batch);
+    if (!use.take_if_stale()) return;
+    key_set = {};
+    ranks = {};
+    planner = {};
+  }
+
+  Queue queue;
+  PeakUse use;
+  BufferPool on_device{queue.allocator->source(MemoryKind::kWorking)};
+  Upload batch_upload, pointer_upload;
+  Scratch key_set, ranks, tally, cells;
+  Planner planner;
+};
+
+class GpuRoute final : public Route {
+ public:
+  GpuRoute(Workspace& workspace, Batch batch, Buffer ids, std::vector<std::uint32_t> counts)
+      : workspace_(workspace),
+        batch_(std::move(batch)),
+        ids_(std::move(ids)),
+        counts_(std::move(counts)) {}
+
+  void expand(std::span<float* const> rows) override {
+    if (rows.empty()) return;
+    const Phase phase("hotrow expand");
+    const DeviceGuard guard(workspace_.queue.ordinal);
+    const auto shards = static_cast<std::uint32_t>(rows.size() / batch_.segments().size());
+    std::vector<Cell> cells;
+    for (const Segment& segment : batch_.segments()) {
+      for (std::uint32_t shard = 0, id = segment.begin; shard < shards; ++shard) {
+        cells.push_back({nullptr, rows[cells.size()], id});
+        id += counts_[cells.size() - 1];
+      }
+    }
+    const auto [placed] = workspace_.pointer_upload(workspace_.queue, cells);
+    const auto [batch, tables] = workspace_.upload(batch_, placed, shards);
+    gather(batch, ids_.as<std::uint32_t>(), tables);
+  }
+
+ private:
+  Workspace& workspace_;
+  Batch batch_;
+  Buffer ids_;  // by position
+  std::vector<std::uint32_t> counts_;
+};
+
+// One batch on its way into payloads.
+class Packer {
+ public:
+  Packer(Workspace& space, const Batch& batch, const Packing& packing, Stager& stager)
+      : space_(space),
+        queue_(space.queue),
+        batch_(batch),
+        packing_(packing),
+        stager_(stager),
+        cell_count_(batch.segments().size() * packing.shards.count),
+        tally_bytes_(packing.shards.count * sizeof(Parcel) + sizeof(*Tally::bytes_used) +
+                     cell_count_ * sizeof(std::uint32_t)),
+        tally_(tally_at(space.tally.reserve<std::byte>(queue_, tally_bytes_))),
+        landing_(stager.acquire_staging(sizeof(BatchFlags) + tally_bytes_)) {}
+
+  // Sets ids[position], and returns all of a Routed but its route.
+  Routed pack(std::uint32_t* ids) {
+    auto* const ranks = space_.ranks.reserve<std::uint32_t>(queue_, batch_.size());
+    auto* const cells = space_.cells.reserve<Cell>(queue_, cell_count_);
+    const auto [batch, tables] = space_.upload(batch_, cells, packing_.shards.count);
+    queue_.fill(tally_.parcels, 0, tally_bytes_);
+    launch(queue_, find_distinct, batch.grid_over_keys(), batch.ref(), packing_.shards,
+           KeySet(queue_, batch_, space_.key_set), ids, ranks, tally_.counts);
+
+    const Buffer buffer = stager_.acquire(buffer_bytes(batch));
+    place_cells(batch, packing_, tally_, buffer.data(), cells);
+    launch(queue_, scatter_keys, batch.grid_over_keys(), batch.ref(), packing_.shards, cells, ids,
+           ranks);
+    if (packing_.contents == Contents::kKeysAndRows) {
+      space_.planner.prepare(batch, batch_.size());
+      reduce(batch, space_.planner.plan(batch, ids, packing_.repeats), CellSink{tables},
+             [](std::size_t) { return true; });
+    }
+    const std::vector<Buffer> homes = deliver(buffer);
+
+    const Tally tally = download(batch);
+    Routed routed{{tally.counts, tally.counts + cell_count_}, {}, nullptr};
+    for (std::uint32_t shard = 0; shard < homes.size(); ++shard) {
+      routed.payloads.push_back(homes[shard].slice(
+          tally.parcels[shard].offset, packing_.layout(batch_, routed.counts, shard).bytes()));
+    }
+    return routed;
+  }
+
+ private:
+  Tally tally_at(std::byte* memory) const {
+    auto* const parcels = reinterpret_cast<Parcel*>(memory);
+    auto* const bytes_used = reinterpret_cast<unsigned long long*>(parcels + packing_.shards.count);
+    return {parcels, bytes_used, reinterpret_cast<std::uint32_t*>(bytes_used + 1)};
+  }
+
+  // Waits for the device.
+  Tally download(const DeviceBatch& batch) {
+    std::byte* const copy = landing_.data() + sizeof(BatchFlags);
+    queue_.copy(landing_.data(), batch.ref().flags, sizeof(BatchFlags));
+    queue_.copy(copy, tally_.parcels, tally_bytes_);
+    stager_.synchronize();
+    if (landing_.as<BatchFlags>()->refusal != 0) throw InvalidArgument(kOffsetsRule);
+    return tally_at(copy);
+  }
+
+  std::size_t buffer_bytes(const DeviceBatch& batch) {
+    std::vector<std::uint32_t> most_keys;
+    for (const Segment& segment : batch_.segments()) most_keys.push_back(segment.size());
+    if (parcel_buffer_bytes(batch_, packing_, most_keys) > kMaxUnmeasuredBytes) {
+      const std::span counts(download(batch).counts, cell_count_);
+      const std::uint32_t shards = packing_.shards.count;
+      // Refuses a payload that is too large before taking memory for it.
+      for (std::uint32_t shard = 0; shard < shards; ++shard) packing_.layout(batch_, counts, shard);
+      std::ranges::fill(most_keys, 0);
+      for (std::size_t cell = 0; cell < counts.size(); ++cell)
+        most_keys[cell / shards] += counts[cell];
+    }
+    return parcel_buffer_bytes(batch_, packing_, most_keys);
+  }
+
+  // Returns the buffer that each shard's payload is in. Floats that may stay on the GPU are sent
+  // from where they were summed.
+  std::vector<Buffer> deliver(const Buffer& buffer) {
+    Buffer on_host;
+    Buffer on_gpu = packing_.precision == Precision::kFloat32 ? buffer : Buffer();
+    std::vector<Buffer> homes;
+    std::vector<std::byte*> destinations;
+    for (const bool takes_gpu_memory : packing_.takes_gpu_memory) {
+      Buffer& home = takes_gpu_memory ? on_gpu : on_host;
+      if (home.size() == 0) {
+        home = takes_gpu_memory ? stager_.acquire(buffer.size())
+                                : stager_.acquire_staging(buffer.size());
+      }
+      homes.push_back(home);
+      destinations.push_back(home.data() == buffer.data() ? nullptr : home.data());
+    }
+    if (std::ranges::any_of(destinations, [](const std::byte* to) { return to != nullptr; })) {
+      const auto [placed] = space_.pointer_upload(queue_, destinations);
+      deliver_parcels(queue_, buffer, tally_.parcels, placed, packing_.shards.count,
+                      packing_.precision);
+    }
+    return homes;
+  }
+
+  Workspace& space_;
+  Queue queue_;
+  const Batch& batch_;
+  const Packing& packing_;
+  Stager& stager_;
+  std::size_t cell_count_;
+  std::size_t tally_bytes_;
+  Tally tally_;
+  Buffer landing_;
+};
+
+class GpuRouter final : public Router {
+ public:
+  explicit GpuRouter(const Queue& queue) : workspace_(queue) {}
+
+  Routed route(Batch batch, const Packing& packing, Stager& stager) override {
+    const Phase phase("hotrow route");
+    const DeviceGuard guard(workspace_.queue.ordinal);
+    workspace_.begin_call(batch);
+    Buffer ids = workspace_.on_device.acquire(batch.size() * sizeof(std::uint32_t));
+    Routed routed = Packer(workspace_, batch, packing, stager).pack(ids.as<std::uint32_t>());
+    routed.route =
+        std::make_unique<GpuRoute>(workspace_, std::move(batch), std::move(ids), routed.counts);
+    return routed;
+  }
+
+ private:
+  Workspace workspace_;
+};
+
+}  // namespace
+
+std::unique_ptr<Router> make_router(const Queue& queue) {
+  return std::make_unique<GpuRouter>(queue);
+}
+
+}  // namespace hotrow::gpu

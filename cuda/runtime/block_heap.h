@@ -1,0 +1,50 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <map>
+#include <mutex>
+#include <set>
+#include <utility>
+
+#include "host/base/buffer_pool.h"
+
+namespace hotrow::gpu {
+
+// The driver maps memory in pages of this size. A block of more than half a page takes whole pages.
+inline constexpr std::size_t kPageBytes = std::size_t{2} << 20;
+
+// Cuts blocks out of segments that it frees only when it is destroyed. A block that is given back
+// joins its idle neighbours, and serves later requests of any size that fits. Thread-safe.
+class BlockHeap {
+ public:
+  // Blocks start at multiples of `alignment` within segments, which are whole pages.
+  BlockHeap(BufferPool::Allocate allocate_segment, std::size_t alignment)
+      : allocate_segment_(std::move(allocate_segment)), alignment_(alignment) {}
+
+  // Adds a segment if no idle block is large enough. Throws OutOfMemory.
+  std::byte* take(std::size_t bytes);
+  // Returns null if no idle block is large enough.
+  std::byte* take_idle(std::size_t bytes);
+  // `bytes` is the size that the block was taken with.
+  void give_back(std::byte* block, std::size_t bytes);
+
+  std::size_t largest_idle() const;
+
+ private:
+  Buffer make_segment(std::size_t bytes) const;
+  void add_idle(std::byte* block, std::size_t bytes);
+  void remove_idle(std::byte* block, std::size_t bytes);
+
+  BufferPool::Allocate allocate_segment_;
+  std::size_t alignment_;
+  std::atomic<std::size_t> total_bytes_ = 0;
+
+  mutable std::mutex mutex_;
+  // Guarded by mutex_.
+  std::map<std::byte*, Buffer> segments_;
+  std::map<std::byte*, std::size_t> idle_by_address_;
+  std::set<std::pair<std::size_t, std::byte*>> idle_by_size_;
+};
+
+}  // namespace hotrow::gpu

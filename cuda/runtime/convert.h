@@ -1,0 +1,14 @@
+#pragma once
+
+#include "cuda/runtime/runtime.h"
+#include "hotrow/types.h"
+
+namespace hotrow::gpu {
+
+// As Device::narrow and Device::widen.
+void narrow(const Queue& queue, std::uint16_t* to, const float* from, std::size_t count,
+            Precision precision);
+void widen(const Queue& queue, float* to, const std::uint16_t* from, std::size_t count,
+           Precision precision);
+
+}  // namespace hotrow::gpu

@@ -1,0 +1,20 @@
+#include "cuda/runtime/scratch.h"
+
+#include "cuda/runtime/allocator.h"
+#include "host/backend/memory_budget.h"
+
+namespace hotrow::gpu {
+
+void Scratch::grow(const Queue& queue, std::size_t bytes) {
+  if (std::exchange(in_graph_, false) || queue.is_capturing()) {
+    outgrown_.push_back(buffer_);
+  } else {
+    queue.synchronize();  // The old buffer is then free before the new one is taken.
+  }
+  buffer_ = {};
+  buffer_ = with_slack([&](double slack) {
+    return queue.allocator->allocate(MemoryKind::kWorking, bytes + share_of(bytes / 4, slack));
+  });
+}
+
+}  // namespace hotrow::gpu

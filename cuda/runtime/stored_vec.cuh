@@ -1,0 +1,38 @@
+#pragma once
+
+#include "cuda/runtime/vec.cuh"
+#include "host/rows/table_spec.h"
+
+// Moves a Vec of a record's weights, at whatever precision they have.
+namespace hotrow::gpu {
+
+// Adjacent 16-bit values, moved by one instruction.
+template <int Width>
+struct alignas(Width * sizeof(std::uint16_t)) NarrowVec {
+  std::array<std::uint16_t, Width> values;
+};
+
+template <int Width>
+__device__ Vec<Width> load_weights(const float* record, std::uint32_t vector, Precision precision) {
+  if (precision == Precision::kFloat32) return Vec<Width>::load(record, vector);
+  const NarrowVec<Width> bits = reinterpret_cast<const NarrowVec<Width>*>(record)[vector];
+  Vec<Width> weights{};
+  with_narrow_format(precision, [&](auto format) {
+    for (int i = 0; i < Width; ++i) weights[i] = format.widen(bits.values[i]);
+  });
+  return weights;
+}
+
+template <int Width>
+__device__ void store_weights(const Vec<Width>& weights, float* record, std::uint32_t vector,
+                              Precision precision, Rounding rounding) {
+  if (precision == Precision::kFloat32) return weights.store(record, vector);
+  NarrowVec<Width> bits{};
+  with_narrow_format(precision, [&]<class Format>(Format) {
+    for (int i = 0; i < Width; ++i)
+      bits.values[i] = rounding.narrow<Format>(weights[i], vector * Width + i);
+  });
+  reinterpret_cast<NarrowVec<Width>*>(record)[vector] = bits;
+}
+
+}  // namespace hotrow::gpu

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "cuda/runtime/launch.cuh"
+#include "cuda/runtime/upload.h"
+#include "host/backend/batch.h"
+
+namespace hotrow::gpu {
+
+// A Segment as kernels see it.
+struct SegmentRef {
+  std::uint32_t dim;
+  std::uint32_t first_feature;
+  std::uint32_t end_feature;
+  std::uint32_t begin;
+  std::uint32_t end;
+  // The widest Vec that divides the dim and suits the address and stride of every feature.
+  std::uint32_t width;
+  // Where the segment's partial sums start in their scratch, in units of four floats.
+  std::uint32_t partials_begin;
+
+  HOTROW_HD std::uint32_t size() const { return end - begin; }
+  HOTROW_HD std::uint32_t vectors() const { return dim / width; }
+};
+
+// How one kernel of a call tells the later ones that they have no work.
+struct BatchFlags {
+  static constexpr std::uint32_t kNoRoom = 0xffffffff;
+
+  // 1 plus a segment whose offsets are out of order, kNoRoom, or 0.
+  std::uint32_t refusal = 0;
+  std::uint32_t has_new_keys = 0;
+};
+
+struct BatchRef {
+  const Feature* features;
+  const SegmentRef* segments;
+  BatchFlags* flags;
+
+  __device__ bool is_refused() const { return flags->refusal != 0; }
+
+  __device__ Key key_at(std::uint32_t segment, std::uint32_t position) const {
+    std::uint32_t low = segments[segment].first_feature;
+    std::uint32_t high = segments[segment].end_feature;
+    while (high - low > 1) {
+      const std::uint32_t middle = (low + high) / 2;
+      (features[middle].begin <= position ? low : high) = middle;
+    }
+    return features[low].keys[position - features[low].begin];
+  }
+};
+
+// A batch whose description is in device memory. It lasts until its Upload is used again.
+class DeviceBatch {
+ public:
+  // Sends `extras` along in the same launch and returns their address. Offsets are checked by a
+  // kernel, since the host could not read them without waiting.
+  template <class Extra>
+  static std::pair<DeviceBatch, Extra*> make(const Queue& queue, const Batch& batch, Upload& upload,
+                                             const std::vector<Extra>& extras) {
+    DeviceBatch made(queue, batch);
+    const auto [features, segments, flags, placed] =
+        upload(queue, batch.features(), made.segments_, std::vector<BatchFlags>(1), extras);
+    made.ref_ = {features, segments, flags};
+    made.check_offsets();
+    return {std::move(made), placed};
+  }
+
+  const Queue& queue() const { return queue_; }
+  const Batch& host() const { return *batch_; }
+  const BatchRef& ref() const { return ref_; }
+  const std::vector<SegmentRef>& segments() const { return segments_; }
+  std::size_t partial_floats() const { return partial_floats_; }
+
+  // A row of blocks per feature, with a thread per key.
+  dim3 grid_over_keys() const;
+
+ private:
+  DeviceBatch(const Queue& queue, const Batch& batch);
+  void check_offsets() const;
+
+  Queue queue_;
+  const Batch* batch_;
+  std::vector<SegmentRef> segments_;
+  std::size_t partial_floats_ = 0;
+  BatchRef ref_{};
+};
+
+}  // namespace hotrow::gpu

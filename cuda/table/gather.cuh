@@ -1,0 +1,105 @@
+#pragma once
+
+#include "cuda/runtime/stored_vec.cuh"
+#include "cuda/table/device_batch.cuh"
+#include "cuda/table/table_ref.h"
+
+// Copies or pools rows straight into a batch's features. ids[position] names each key's row, or is
+// kNoRow for zeros, and tables[segment].row(id) is its address.
+//
+// Threads are numbered across rows, one per Vec, so accesses coalesce and no lane idles at any dim.
+namespace hotrow::gpu {
+
+// A source for the tables that a gather from plain TableRefs passes over.
+struct GeneralTableRef {
+  TableRef table;
+};
+
+namespace detail {
+
+__device__ inline bool is_taken(const TableRef& table) { return !table.is_general(); }
+__device__ inline bool is_taken(const GeneralTableRef& rows) { return rows.table.is_general(); }
+template <class Rows>
+__device__ bool is_taken(const Rows& /*rows*/) {
+  return true;
+}
+
+template <int Width>
+__device__ Vec<Width> load_or_zero(const GeneralTableRef& rows, std::uint32_t id,
+                                   std::uint32_t vector) {
+  const TableRef& table = rows.table;
+  return table.has(id) ? load_weights<Width>(table.row(id), vector, table.precision) : Vec<Width>{};
+}
+
+template <int Width, class Rows>
+__device__ Vec<Width> load_or_zero(const Rows& rows, std::uint32_t id, std::uint32_t vector) {
+  return id == kNoRow ? Vec<Width>{} : Vec<Width>::load(rows.row(id), vector);
+}
+
+template <int Width, class Rows>
+__device__ void copy_rows(const Feature& feature, std::uint32_t vectors, const std::uint32_t* ids,
+                          const Rows& rows) {
+  const std::uint32_t total = feature.row_count * vectors;
+  for (std::uint32_t first = blockIdx.x * kBlockThreads * kLoadsInFlight + threadIdx.x;
+       first < total; first += threads_in_row() * kLoadsInFlight) {
+    std::array<Vec<Width>, kLoadsInFlight> loaded{};
+#pragma unroll
+    for (std::uint32_t i = 0; i < kLoadsInFlight; ++i) {
+      const std::uint32_t at = first + i * kBlockThreads;
+      if (at < total) loaded[i] = load_or_zero<Width>(rows, ids[at / vectors], at % vectors);
+    }
+#pragma unroll
+    for (std::uint32_t i = 0; i < kLoadsInFlight; ++i) {
+      const std::uint32_t at = first + i * kBlockThreads;
+      if (at < total) loaded[i].stream_to(feature.row(at / vectors), at % vectors);
+    }
+  }
+}
+
+template <int Width, class Rows>
+__device__ void pool_rows(const Feature& feature, std::uint32_t vectors, const std::uint32_t* ids,
+                          const Rows& rows) {
+  for_each_index(feature.row_count * vectors, [&](std::uint32_t at) {
+    const std::uint32_t bag = at / vectors;
+    const std::uint32_t vector = at % vectors;
+    const std::uint32_t end = feature.bag_begin(bag + 1);
+    Vec<Width> sum{};
+#pragma unroll kLoadsInFlight
+    for (std::uint32_t key = feature.bag_begin(bag); key < end; ++key) {
+      sum += load_or_zero<Width>(rows, ids[key], vector) * feature.weight(key);
+    }
+    const float divisor = feature.divisor(bag);
+    for (float& value : sum.values) value = divide_or_zero(value, divisor);
+    sum.stream_to(feature.row(bag), vector);
+  });
+}
+
+template <class Rows>
+__global__ void gather_rows(BatchRef batch, const std::uint32_t* ids, const Rows* tables) {
+  if (batch.is_refused()) return;
+  const Feature feature = batch.features[blockIdx.y];
+  const SegmentRef segment = batch.segments[feature.segment];
+  const Rows rows = tables[feature.segment];
+  if (!is_taken(rows)) return;
+  with_width(segment.width, [&](auto width) {
+    constexpr int kWidth = decltype(width)::value;
+    if (feature.offsets == nullptr) {
+      copy_rows<kWidth>(feature, segment.dim / kWidth, ids + feature.begin, rows);
+    } else {
+      pool_rows<kWidth>(feature, segment.dim / kWidth, ids + feature.begin, rows);
+    }
+  });
+}
+
+}  // namespace detail
+
+template <class Rows>
+void gather(const DeviceBatch& batch, const std::uint32_t* ids, const Rows* tables) {
+  const dim3 grid = grid_over(batch.host().features(), [&](const Feature& feature) {
+    const std::uint32_t total = feature.row_count * batch.segments()[feature.segment].vectors();
+    return feature.offsets == nullptr ? ceil_div(total, kLoadsInFlight) : total;
+  });
+  launch(batch.queue(), detail::gather_rows<Rows>, grid, batch.ref(), ids, tables);
+}
+
+}  // namespace hotrow::gpu

@@ -1,0 +1,135 @@
+// One set of kernels for every optimizer, for the tables that update.cu's tuned ones pass over.
+
+#include "cuda/runtime/stored_vec.cuh"
+#include "cuda/table/reduce.cuh"
+#include "cuda/table/update.cuh"
+
+namespace hotrow::gpu {
+namespace {
+
+// A Vec of weights, and of each slot that the optimizer has.
+template <int Width>
+using Parts = std::array<Vec<Width>, 1 + kMaxSlots>;
+
+template <int Width>
+__device__ Parts<Width> after(OptimizerKind kind, const StepConstants& step,
+                              const Vec<Width>& gradient, Parts<Width> parts) {
+  with_rule(kind, [&]<class Rule>(Rule) {
+#pragma unroll
+    for (int i = 0; i < Width; ++i) {
+      typename Rule::Element element{};
+      for (int p = 0; p <= Rule::kSlots; ++p) element[p] = parts[p][i];
+      element = Rule::apply(step, gradient[i], element);
+      for (int p = 0; p <= Rule::kSlots; ++p) parts[p][i] = element[p];
+    }
+  });
+  return parts;
+}
+
+// One row, as the lanes that share it see it.
+template <int Width>
+struct RowRef {
+  float* weights;
+  float* state;
+  std::uint32_t vectors;
+  std::uint32_t slots;
+  Precision precision;
+
+  __device__ Parts<Width> load(std::uint32_t vector) const {
+    Parts<Width> parts{};
+    parts[0] = load_weights<Width>(weights, vector, precision);
+#pragma unroll
+    for (std::uint32_t slot = 0; slot < kMaxSlots; ++slot) {
+      if (slot < slots) parts[1 + slot] = Vec<Width>::load(state, slot * vectors + vector);
+    }
+    return parts;
+  }
+
+  __device__ void store(const Parts<Width>& parts, std::uint32_t vector, Rounding rounding) const {
+    store_weights(parts[0], weights, vector, precision, rounding);
+#pragma unroll
+    for (std::uint32_t slot = 0; slot < kMaxSlots; ++slot) {
+      if (slot < slots) parts[1 + slot].store(state, slot * vectors + vector);
+    }
+  }
+
+  // Stores `next(v)` as each Vec v, unless any value is not finite or any lane's `bad` is set. A
+  // row that fits its lanes is computed once, and a wider one twice.
+  template <class Next>
+  __device__ bool store_if_finite(const RowLanes& lanes, Rounding rounding, std::uint32_t bad,
+                                  const Next& next) const {
+    Parts<Width> parts{};
+#pragma unroll 1
+    for (int pass = 0; pass < 2; ++pass) {
+      const bool stores = pass == 1;
+#pragma unroll 1
+      for (std::uint32_t v = lanes.index; v < vectors; v += lanes.size) {
+        if (!stores || vectors > lanes.size) parts = next(v);
+        if (stores) store(parts, v, rounding);
+        bad |= any_non_finite(parts);
+      }
+      if (!stores && __any_sync(lanes.mask, bad != 0 ? 1 : 0) != 0) return false;
+    }
+    return true;
+  }
+};
+
+// Its plan names each key by a position, since rounding needs the key itself.
+struct GeneralSink {
+  BatchRef batch;
+  const TableRef* tables;
+  const std::uint32_t* ids;
+  float scale;
+  bool assigns;
+
+  static constexpr int resident_blocks(int /*width*/) { return 2; }
+  __device__ bool takes(std::uint32_t segment) const { return tables[segment].is_general(); }
+
+  template <int Width, class Sum>
+  __device__ void finish(std::uint32_t segment, std::uint32_t position, const RowLanes& lanes,
+                         const Sum& sum) const {
+    const TableRef& table = tables[segment];
+    if (!table.has(ids[position])) return;
+    TableState& state = *table.state;
+    const RecordFormat& format = state.format;
+    const bool is_rowwise = !assigns && table.optimizer == OptimizerKind::kRowwiseAdagrad;
+    float* const record = table.row(ids[position]);
+    const RowRef<Width> row{record, record + format.state_offset, lanes.vectors,
+                            assigns || is_rowwise ? 0 : format.state_floats() / format.dim,
+                            table.precision};
+    const Rounding rounding =
+        assigns ? Rounding() : Rounding(format.seed, batch.key_at(segment, position), state.steps);
+    StepConstants step = state.step;
+
+    float accumulator = 0;
+    if (is_rowwise) {
+      const float squares = sum_of_squares<Width>(
+          lanes, [&](std::uint32_t v) { return decayed(step, sum(v) * scale, row.load(v)[0]); });
+      accumulator = RowwiseAdagradRule::begin_row(step, *row.state, squares, format.dim);
+    }
+    const bool is_stored =
+        row.store_if_finite(lanes, rounding, non_finite(accumulator), [&](std::uint32_t v) {
+          const Vec<Width> gradient = sum(v) * scale;
+          // In an arm of ?:, nvcc 13.0 would leave the parts that are not listed unset.
+          if (assigns) return Parts<Width>{gradient};
+          return after(table.optimizer, step, gradient, row.load(v));
+        });
+    if (lanes.index != 0) return;
+    if (!is_stored) {
+      atomicAdd(&state.skipped_rows, 1ULL);
+    } else if (is_rowwise) {
+      *row.state = accumulator;
+    }
+  }
+};
+
+}  // namespace
+
+void change_general_records(const DeviceBatch& batch, Plan plan, const CallTables& tables,
+                            const std::uint32_t* ids, std::optional<float> scale) {
+  plan.sorted_ids = plan.sorted_positions;
+  reduce(batch, plan, GeneralSink{batch.ref(), tables.on_device, ids, scale.value_or(1), !scale},
+         [&](std::size_t segment) { return tables.on_host[segment].is_general(); });
+}
+
+}  // namespace hotrow::gpu

@@ -1,0 +1,299 @@
+#include "cuda/table/index.cuh"
+#include "cuda/table/key_set.cuh"
+
+namespace hotrow::gpu {
+namespace {
+
+// With a position in the bits below, as a slot's word or an id: the key at that position is new,
+// and its thread has claimed a slot.
+constexpr std::uint32_t kPending = 0x80000000;
+
+// IndexRef::find, but reading each bucket whole: four wide loads in one round trip.
+__device__ std::uint32_t find_row(const IndexRef& index, Key key) {
+  const std::uint32_t home = index.home(key);
+  std::uint32_t at = home;
+  do {
+    const Bucket bucket = index.buckets[at];
+    const std::uint32_t row = bucket.find(key);
+    if (row != kNoRow || bucket.overflow == 0) return row;
+    at = index.next(at);
+  } while (at != home);
+  return kNoRow;
+}
+
+// Whether the call is refused. Its first kernel records bad offsets for the host to find.
+__device__ bool note_refusal(const BatchRef& batch, const TableRef* tables) {
+  if (!batch.is_refused()) return false;
+  const std::uint32_t refusal = batch.flags->refusal;
+  if (refusal != BatchFlags::kNoRoom && blockIdx.y == 0 && thread_in_row() == 0) {
+    ++tables[refusal - 1].state->refusals;
+  }
+  return true;
+}
+
+// Returns the position that owns the absent `key`. Threads with the same key walk the same slots,
+// and during this kernel a slot only ever goes from empty to pending, so they agree without
+// waiting.
+__device__ std::uint32_t claim_slot(const BatchRef& batch, std::uint32_t segment,
+                                    const IndexRef& index, Key key, std::uint32_t position,
+                                    Claim& claim) {
+  for (std::uint32_t at = index.home(key);; at = index.next(at)) {
+    for (std::uint32_t slot = 0; slot < Bucket::kSlots; ++slot) {
+      std::int32_t* const word = &index.buckets[at].words[slot];
+      std::int32_t held = *word;
+      if (held == 0) held = atomicCAS(word, 0, static_cast<std::int32_t>(kPending | position));
+      if (held == 0) {
+        claim.bucket = at;
+        claim.slot = slot;
+        return position;
+      }
+      const std::uint32_t owner = static_cast<std::uint32_t>(held) & ~kPending;
+      if (held < 0 && batch.key_at(segment, owner) == key) return owner;
+    }
+  }
+}
+
+// Gives each peer a row: erased ones first, then unused ones.
+__device__ std::uint32_t take_row(const TableRef& table, Peers peers) {
+  const auto wanted = static_cast<std::int32_t>(peers.size());
+  std::int32_t available = 0;
+  std::uint32_t first_unused = 0;
+  if (peers.leads()) {
+    available = std::max(atomicSub(&table.state->free_rows, wanted), 0);
+    if (available < wanted) {
+      atomicAdd(&table.state->free_rows, wanted - available);
+      first_unused = atomicAdd(&table.state->rows_used, wanted - available);
+    }
+  }
+  const auto erased = static_cast<std::uint32_t>(peers.from_leader(available));
+  first_unused = peers.from_leader(first_unused);
+  return peers.rank() < erased ? table.arena.free_row(erased - 1 - peers.rank())
+                               : first_unused + peers.rank() - erased;
+}
+
+__global__ void find(BatchRef batch, const TableRef* tables, std::uint32_t* ids) {
+  if (note_refusal(batch, tables)) return;
+  const Feature feature = batch.features[blockIdx.y];
+  const TableRef table = tables[feature.segment];
+  for_each_index(feature.key_count, [&](std::uint32_t i) {
+    const std::uint32_t row = find_row(table.index, feature.keys[i]);
+    ids[feature.begin + i] = row == kNoRow ? kNoRow : table.first_id + row;
+  });
+}
+
+__global__ void find_or_claim(BatchRef batch, const TableRef* tables, std::uint32_t* ids,
+                              Claim* claims) {
+  if (note_refusal(batch, tables)) return;
+  const Feature feature = batch.features[blockIdx.y];
+  const TableRef table = tables[feature.segment];
+  for_each_index_by_warp(feature.key_count, [&](std::uint32_t i, bool in_range) {
+    const std::uint32_t position = feature.begin + i;
+    Claim claim{};
+    std::uint32_t id = 0;
+    if (in_range) {
+      const Key key = feature.keys[i];
+      const std::uint32_t row = find_row(table.index, key);
+      if (row != kNoRow || table.is_gated) {
+        id = table.first_id + row;  // which for kNoRow is the one before the first
+      } else {
+        id = kPending | claim_slot(batch, feature.segment, table.index, key, position, claim);
+      }
+      ids[position] = id;
+    }
+    const bool owns = id == (kPending | position);
+    const Peers owners = Peers::where(owns);
+    if (!owns) return;
+    claim.row = take_row(table, owners);
+    claims[position] = claim;
+    if (owners.leads()) atomicOr(&batch.flags->has_new_keys, 1U);
+  });
+}
+
+// The warp writes its owners' records together, numbering lanes across them.
+__device__ void initialise_records(const TableRef& table, const RecordFormat& format, Peers owners,
+                                   Key key, std::uint32_t row) {
+  const std::uint32_t total = owners.size() * format.floats;
+  for (std::uint32_t at = lane(); at - lane() < total; at += kWarpLanes) {
+    const std::uint32_t nth = std::min(at, total - 1) / format.floats;
+    const auto source = static_cast<int>(__fns(owners.mask, 0, static_cast<int>(nth + 1)));
+    const Key owner_key = __shfl_sync(kAllLanes, key, source);
+    const std::uint32_t owner_row = __shfl_sync(kAllLanes, row, source);
+    const std::uint32_t index = at - nth * format.floats;
+    if (at < total)
+      format.store(table.arena.record(owner_row), index, format.initial_value(owner_key, index));
+  }
+}
+
+__global__ void commit_claims(BatchRef batch, const TableRef* tables, std::uint32_t* ids,
+                              const Claim* claims) {
+  if (batch.flags->has_new_keys == 0) return;
+  const Feature feature = batch.features[blockIdx.y];
+  const TableRef table = tables[feature.segment];
+  const RecordFormat format = table.state->format;
+  const IndexRef& index = table.index;
+  for_each_index_by_warp(feature.key_count, [&](std::uint32_t i, bool in_range) {
+    const std::uint32_t position = feature.begin + i;
+    const std::uint32_t id = in_range ? ids[position] : 0;
+    Claim claim{};
+    if ((id & kPending) != 0) {
+      claim = claims[id & ~kPending];
+      ids[position] = table.first_id + claim.row;
+    }
+    const bool owns = id == (kPending | position);
+    const Key key = owns ? feature.keys[i] : 0;
+    if (owns) {
+      index.buckets[claim.bucket].keys[claim.slot] = key;
+      index.buckets[claim.bucket].words[claim.slot] = Bucket::word_of(claim.row);
+      if (table.is_tracked) table.arena.usage(claim.row) = Usage::of_new(key);
+      for (std::uint32_t at = index.home(key); at != claim.bucket; at = index.next(at)) {
+        atomicAdd(&index.buckets[at].overflow, 1);
+      }
+    }
+    initialise_records(table, format, Peers::where(owns), key, claim.row);
+  });
+}
+
+// Returns the row that this thread freed, or kNoRow if the key is absent or a repeat got there
+// first. A bucket's overflow count cannot reach 0 while a key that passed it is still there.
+__device__ std::uint32_t remove_key(const IndexRef& index, Key key) {
+  const std::uint32_t home = index.home(key);
+  std::uint32_t freed = kNoRow;
+  index.probe(home, [&](std::uint32_t at) {
+    Bucket& bucket = index.buckets[at];
+    for (int slot = 0; slot < Bucket::kSlots; ++slot) {
+      if (bucket.keys[slot] != key || bucket.words[slot] == 0) continue;
+      freed = Bucket::row_of(atomicExch(&bucket.words[slot], 0));
+      for (std::uint32_t passed = home; freed != kNoRow && passed != at;
+           passed = index.next(passed)) {
+        atomicSub(&index.buckets[passed].overflow, 1);
+      }
+      return true;
+    }
+    return false;
+  });
+  return freed;
+}
+
+// For a whole warp. Lanes that have no row to free pass kNoRow.
+__device__ void free_rows(const TableRef& table, std::uint32_t row) {
+  const Peers erasers = Peers::where(row != kNoRow);
+  if (row == kNoRow) return;
+  auto* const depth = reinterpret_cast<std::uint32_t*>(&table.state->free_rows);
+  table.arena.free_row(erasers.take(depth)) = row;
+  if (table.is_tracked) table.arena.usage(row) = {};
+}
+
+__global__ void erase(BatchRef batch, const TableRef* tables) {
+  const Feature feature = batch.features[blockIdx.y];
+  const TableRef table = tables[feature.segment];
+  for_each_index_by_warp(feature.key_count, [&](std::uint32_t i, bool in_range) {
+    free_rows(table, in_range ? remove_key(table.index, feature.keys[i]) : kNoRow);
+  });
+}
+
+__global__ void sweep_rows(TableRef table, Sweep sweep) {
+  for_each_index_by_warp(table.state->rows_used, [&](std::uint32_t row, bool in_range) {
+    const Usage usage = in_range ? table.arena.usage(row) : Usage{};
+    free_rows(table, sweep.takes(usage) ? remove_key(table.index, usage.key) : kNoRow);
+  });
+}
+
+__global__ void count_absent(BatchRef batch, const TableRef* tables, KeySet seen,
+                             std::uint32_t* counts, Key* listed) {
+  const Feature feature = batch.features[blockIdx.y];
+  const IndexRef index = tables[feature.segment].index;
+  for_each_index_by_warp(feature.key_count, [&](std::uint32_t i, bool in_range) {
+    const std::uint32_t position = feature.begin + i;
+    const bool is_new = in_range && find_row(index, feature.keys[i]) == kNoRow &&
+                        seen.insert(batch, feature.segment, feature.keys[i], position) == position;
+    const Peers finders = Peers::where(is_new);
+    if (!is_new) return;
+    const std::uint32_t at = finders.take(&counts[feature.segment]);
+    if (listed != nullptr) listed[batch.segments[feature.segment].begin + at] = feature.keys[i];
+  });
+}
+
+__device__ void place_distinct(const IndexRef& index, Key key, std::int32_t word) {
+  for (std::uint32_t at = index.home(key);; at = index.next(at)) {
+    Bucket& bucket = index.buckets[at];
+    for (int slot = 0; slot < Bucket::kSlots; ++slot) {
+      if (bucket.words[slot] != 0 || atomicCAS(&bucket.words[slot], 0, word) != 0) continue;
+      bucket.keys[slot] = key;
+      return;
+    }
+    atomicAdd(&bucket.overflow, 1);
+  }
+}
+
+__global__ void rehash(IndexRef from, IndexRef to) {
+  for_each_index(from.bucket_count, [&](std::uint32_t at) {
+    const Bucket& bucket = from.buckets[at];
+    for (int slot = 0; slot < Bucket::kSlots; ++slot) {
+      if (bucket.words[slot] != 0) place_distinct(to, bucket.keys[slot], bucket.words[slot]);
+    }
+  });
+}
+
+__global__ void collect(IndexRef index, HashRange range, std::uint32_t first_bucket,
+                        std::uint32_t buckets, std::uint32_t capacity, Key* keys,
+                        std::uint32_t* rows, std::uint32_t* count) {
+  for_each_index(buckets, [&](std::uint32_t i) {
+    index.collect(first_bucket + i, range, [&](Key key, std::uint32_t row) {
+      const std::uint32_t at = atomicAdd(count, 1);
+      if (at >= capacity) return;
+      keys[at] = key;
+      rows[at] = row;
+    });
+  });
+}
+
+}  // namespace
+
+void find_keys(const DeviceBatch& batch, const TableRef* tables, std::uint32_t* ids) {
+  launch(batch.queue(), find, batch.grid_over_keys(), batch.ref(), tables, ids);
+}
+
+void find_or_insert_keys(const DeviceBatch& batch, const TableRef* tables, std::uint32_t* ids,
+                         Claim* claims) {
+  const dim3 grid = batch.grid_over_keys();
+  launch(batch.queue(), find_or_claim, grid, batch.ref(), tables, ids, claims);
+  launch(batch.queue(), commit_claims, grid, batch.ref(), tables, ids, claims);
+}
+
+void erase_keys(const DeviceBatch& batch, const TableRef* tables) {
+  launch(batch.queue(), erase, batch.grid_over_keys(), batch.ref(), tables);
+}
+
+void remove_rows(const Queue& queue, const TableRef& table, std::uint32_t rows_used,
+                 const Sweep& sweep) {
+  launch(queue, sweep_rows, grid_for(rows_used), table, sweep);
+}
+
+std::vector<std::uint32_t> NewKeyCounter::count(const DeviceBatch& batch, const TableRef* tables,
+                                                Key* listed) {
+  const Queue& queue = batch.queue();
+  std::vector<std::uint32_t> counts(batch.segments().size());
+  const std::size_t bytes = counts.size() * sizeof(std::uint32_t);
+  auto* const on_device = count_space_.reserve<std::uint32_t>(queue, counts.size());
+  queue.fill(on_device, 0, bytes);
+  launch(queue, count_absent, batch.grid_over_keys(), batch.ref(), tables,
+         KeySet(queue, batch.host(), set_space_), on_device, listed);
+  queue.copy(counts.data(), on_device, bytes);
+  queue.synchronize();
+  return counts;
+}
+
+void copy_index(const Queue& queue, IndexRef from, IndexRef to) {
+  launch(queue, rehash, grid_for(from.bucket_count), from, to);
+}
+
+void list_range(const Queue& queue, IndexRef index, HashRange range, std::uint32_t capacity,
+                Key* keys, std::uint32_t* rows, std::uint32_t* count) {
+  const std::uint32_t first = scale_hash(range.first, index.bucket_count);
+  const std::uint32_t buckets = scale_hash(range.last, index.bucket_count) - first + 1;
+  queue.fill(count, 0, sizeof *count);
+  launch(queue, collect, grid_for(buckets), index, range, first, buckets, capacity, keys, rows,
+         count);
+}
+
+}  // namespace hotrow::gpu

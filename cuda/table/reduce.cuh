@@ -1,0 +1,188 @@
+#pragma once
+
+#include <algorithm>
+
+#include "cuda/runtime/vec.cuh"
+#include "cuda/table/sum_plan.cuh"
+
+// Sums the pieces of a Plan, each on a group of lanes. The group that holds a run's final sum hands
+// it to a sink from registers, so most keys never touch scratch memory. A sink has
+//
+//   int resident_blocks(width)                 per multiprocessor; left to itself, ptxas spills
+//   bool takes(segment)                        whether this launch is the one for that table
+//   void finish<Width>(segment, id, lanes, sum)   where sum(v) gives the v-th Vec of the key's row
+namespace hotrow::gpu {
+
+// The adjacent lanes that share one row: a power of two of them, up to a warp. Lane `index` takes
+// Vecs index, index + size and so on.
+struct RowLanes {
+  std::uint32_t vectors;
+  std::uint32_t size;
+  std::uint32_t index;
+  std::uint32_t mask;
+
+  HOTROW_HD static std::uint32_t size_for(std::uint32_t vectors) {
+    std::uint32_t size = 1;
+    while (size < vectors && size < kWarpLanes) size *= 2;
+    return size;
+  }
+
+  __device__ explicit RowLanes(std::uint32_t row_vectors)
+      : vectors(row_vectors),
+        size(size_for(row_vectors)),
+        index(lane() & (size - 1)),
+        mask(kAllLanes >> (kWarpLanes - size) << (lane() - index)) {}
+};
+
+template <int Width, class Sum>
+__device__ void store_sum(float* row, const RowLanes& lanes, const Sum& sum) {
+  for (std::uint32_t v = lanes.index; v < lanes.vectors; v += lanes.size) sum(v).store(row, v);
+}
+
+// The row's sum of squares on every lane, added in the order that RowwiseAdagradRule prescribes.
+template <int Width, class Gradient>
+__device__ float sum_of_squares(const RowLanes& lanes, const Gradient& gradient) {
+  const std::uint32_t block_lanes = std::min(lanes.size, RowwiseAdagradRule::kBlock / Width);
+  const auto group = static_cast<int>(lanes.size);
+  float total = 0;
+  for (std::uint32_t first = 0; first < lanes.vectors; first += lanes.size) {
+    const std::uint32_t v = first + lanes.index;
+    Vec<Width> squares = v < lanes.vectors ? gradient(v) : Vec<Width>{};
+    for (float& value : squares.values) value *= value;
+    for (auto half = static_cast<int>(block_lanes / 2); half != 0; half /= 2) {
+      for (float& value : squares.values) value += __shfl_xor_sync(lanes.mask, value, half, group);
+    }
+#pragma unroll
+    for (int half = Width / 2; half != 0; half /= 2) {
+      for (int i = 0; i < half; ++i) squares[i] += squares[i + half];
+    }
+    for (int block = 0; block < group; block += static_cast<int>(block_lanes)) {
+      total += __shfl_sync(lanes.mask, squares[0], block, group);
+    }
+  }
+  return total;
+}
+
+namespace detail {
+
+// A row that is yet to be loaded, and what it is multiplied by.
+struct Addend {
+  const float* row;
+  float factor;
+};
+
+// Adds up one Vec of addend(0), addend(1) and so on, in the order of those calls. Finding several
+// addends first lets their loads overlap.
+template <int Width, class FindAddend>
+__device__ Vec<Width> sum_in_order(std::uint32_t count, std::uint32_t vector,
+                                   const FindAddend& addend) {
+  const auto value = [&](Addend of) { return Vec<Width>::load(of.row, vector) * of.factor; };
+  Vec<Width> sum = value(addend(0));
+  std::uint32_t i = 1;
+#pragma unroll 1
+  for (; i + kLoadsInFlight <= count; i += kLoadsInFlight) {
+    std::array<Addend, kLoadsInFlight> found{};
+#pragma unroll
+    for (std::uint32_t j = 0; j < kLoadsInFlight; ++j) found[j] = addend(i + j);
+#pragma unroll
+    for (std::uint32_t j = 0; j < kLoadsInFlight; ++j) sum += value(found[j]);
+  }
+#pragma unroll 1
+  for (; i < count; ++i) sum += value(addend(i));
+  return sum;
+}
+
+// Adds up the rows that a first-level piece's positions give.
+template <int Width>
+struct SumOfTerms {
+  const Feature* first_feature;
+  const std::uint32_t* positions;
+  const Term* terms;
+  std::uint32_t count;
+
+  __device__ Vec<Width> operator()(std::uint32_t vector) const {
+    const Feature* feature = first_feature;
+    return sum_in_order<Width>(count, vector, [&](std::uint32_t i) {
+      const std::uint32_t position = positions[i];
+      while (position >= feature->end()) ++feature;  // positions rise within a run
+      const Term source =
+          feature->offsets == nullptr ? Term{position - feature->begin, 1} : terms[position];
+      return Addend{feature->row(source.row), source.factor};
+    });
+  }
+};
+
+// Adds up the sums that the level below left for a piece.
+template <int Width>
+struct SumOfPartials {
+  const float* partials;
+  std::size_t dim;
+  std::uint32_t index_in_segment;
+  std::uint32_t shift;
+  Piece piece;
+
+  __device__ Vec<Width> operator()(std::uint32_t vector) const {
+    return sum_in_order<Width>(piece.parts, vector, [&](std::uint32_t i) {
+      const std::uint32_t slot =
+          partial_slot(index_in_segment + (i << shift), i == 0 && piece.starts_run);
+      return Addend{partials + slot * dim, 1};
+    });
+  }
+};
+
+template <int Width, bool FirstLevel, int ResidentBlocks, class Sink>
+__global__ void __launch_bounds__(kBlockThreads, ResidentBlocks)
+    sum_pieces(BatchRef batch, Plan plan, LevelRef level, Sink sink) {
+  const SegmentRef segment = batch.segments[blockIdx.y];
+  if (segment.width != std::uint32_t{Width} || !sink.takes(blockIdx.y)) return;
+  const RowLanes lanes(segment.dim / Width);
+  float* const partials = plan.partials + std::size_t{segment.partials_begin} * 4;
+  const std::uint32_t count = level.counts[blockIdx.y];
+  for (std::uint32_t i = thread_in_row() / lanes.size; i < count;
+       i += threads_in_row() / lanes.size) {
+    const Piece piece = level.pieces_of(segment)[i];
+    const std::uint32_t index = piece.begin - segment.begin;
+    const auto sum = [&] {
+      if constexpr (FirstLevel) {
+        return SumOfTerms<Width>{batch.features + segment.first_feature,
+                                 plan.sorted_positions + piece.begin, plan.terms, piece.parts};
+      } else {
+        return SumOfPartials<Width>{partials, segment.dim, index, level.shift, piece};
+      }
+    }();
+    if (piece.is_whole_run) {
+      sink.template finish<Width>(blockIdx.y, plan.sorted_ids[piece.begin], lanes, sum);
+    } else {
+      const std::size_t slot = partial_slot(index, piece.starts_run);
+      store_sum<Width>(partials + slot * segment.dim, lanes, sum);
+    }
+  }
+}
+
+}  // namespace detail
+
+// One launch per level and vector width serves every table that `wanted(segment index)` names.
+template <class Sink, class Wanted>
+void reduce(const DeviceBatch& batch, const Plan& plan, const Sink& sink, const Wanted& wanted) {
+  const std::vector<SegmentRef>& segments = batch.segments();
+  for (const std::uint32_t width : kWidths) {
+    for (std::uint32_t depth = 0; depth < plan.level_count; ++depth) {
+      const LevelRef& level = plan.levels[depth];
+      const auto threads = [&](const SegmentRef& segment) -> std::uint64_t {
+        if (segment.width != width || !wanted(&segment - segments.data())) return 0;
+        return std::uint64_t{segment.size() >> level.shift} * RowLanes::size_for(segment.vectors());
+      };
+      if (std::ranges::none_of(segments, threads)) break;
+      with_width(width, [&](auto tag) {
+        constexpr int kWidth = decltype(tag)::value;
+        constexpr int kBlocks = Sink::resident_blocks(kWidth);
+        launch(batch.queue(),
+               depth == 0 ? detail::sum_pieces<kWidth, true, kBlocks, Sink>
+                          : detail::sum_pieces<kWidth, false, kBlocks, Sink>,
+               grid_over(segments, threads), batch.ref(), plan, level, sink);
+      });
+    }
+  }
+}
+
+}  // namespace hotrow::gpu

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "cuda/table/device_batch.cuh"
+
+// Plans the sums of repeated keys. Sorting positions by id, stably, puts each key's in one run, and
+// a run is cut into pieces of kSumFanIn. If it has several, their sums are the parts of the next
+// level, and so on: 100,000 repeats become 1563 pieces, then 25, then 1. Each level is one launch,
+// so no block waits on another.
+namespace hotrow::gpu {
+
+inline constexpr std::uint32_t kFanInBits = 6;
+static_assert(kSumFanIn == 1U << kFanInBits);
+inline constexpr std::uint32_t kMaxLevels = 5;
+static_assert(kMaxBatchKeys <= 1ULL << (kFanInBits * kMaxLevels));
+
+struct alignas(8) Piece {
+  // The index in sorted order where its first part begins.
+  std::uint32_t begin;
+  std::uint16_t parts;
+  bool starts_run;
+  bool is_whole_run;
+};
+
+// Where a piece that is not a whole run leaves its sum. Such runs are longer than kSumFanIn, so
+// among that many neighbours at most two pieces begin, and only one of them starts a run.
+HOTROW_HD std::uint32_t partial_slot(std::uint32_t index_in_segment, bool starts_run) {
+  return 2 * (index_in_segment / kSumFanIn) + (starts_run ? 1 : 0);
+}
+inline std::size_t partial_slots(std::uint32_t segment_size) {
+  return segment_size <= kSumFanIn ? 0 : 2 * ceil_div(segment_size, kSumFanIn);
+}
+
+// The pieces of one level, listed by segment in no fixed order.
+struct LevelRef {
+  Piece* pieces;
+  std::uint32_t* counts;
+  std::uint32_t shift;  // log2 of the positions that one part covers
+
+  // A segment of n positions has at most n >> shift pieces here, so the lists cannot overlap.
+  __device__ Piece* pieces_of(const SegmentRef& segment) const {
+    return pieces + (segment.begin >> shift);
+  }
+};
+
+// What a key in a bag adds to its row's gradient: `factor` times the gradient of bag `row`.
+struct alignas(8) Term {
+  std::uint32_t row;
+  float factor;
+};
+
+struct Plan {
+  std::uint32_t* sorted_ids;
+  std::uint32_t* sorted_positions;
+  Term* terms;  // by position; set only for features with bags
+  float* partials;
+  std::array<LevelRef, kMaxLevels> levels;
+  std::uint32_t level_count;
+};
+
+class Planner {
+ public:
+  // Takes all the memory that plan() needs, so that it cannot fail after a table has changed. Each
+  // segment's ids will be below the next segment's, and all below `id_limit`.
+  void prepare(const DeviceBatch& batch, std::uint32_t id_limit);
+
+  // For the batch last prepared. The plan lasts until the next is.
+  const Plan& plan(const DeviceBatch& batch, const std::uint32_t* ids, Repeats repeats);
+
+ private:
+  void number_positions(const Queue& queue, std::uint32_t count);
+  void prepare_levels(const DeviceBatch& batch);
+  // With no `space`, only sets sort_bytes_.
+  void sort(const DeviceBatch& batch, const std::uint32_t* ids, void* space);
+
+  Plan plan_{};
+  int id_bits_ = 0;
+  std::size_t sort_bytes_ = 0;
+  std::uint32_t* numbers_ = nullptr;  // 0, 1, 2 and so on
+  std::uint32_t number_count_ = 0;
+  Scratch number_space_, sorted_space_, sort_space_, term_space_;
+  Scratch piece_space_, count_space_, partial_space_;
+};
+
+}  // namespace hotrow::gpu

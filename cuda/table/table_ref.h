@@ -1,0 +1,89 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "host/rows/bucket.h"
+#include "host/rows/table_spec.h"
+#include "host/rows/usage.h"
+
+// What kernels know of a table. Views: Table and TableStates own the memory.
+namespace hotrow::gpu {
+
+// Records lie in chunks of 2^shift, and only those of a tracked table ever move. Each chunk goes on
+// with as many entries of the stack of erased rows, so erasing needs no memory of its own, and then
+// in a tracked table with their Usage.
+struct ArenaRef {
+  float* const* chunks = nullptr;
+  std::uint32_t shift = 0;
+  std::uint32_t stride = 0;
+
+  HOTROW_HD float* record(std::uint32_t row) const {
+    return chunks[row >> shift] + offset(row) * stride;
+  }
+  HOTROW_HD std::uint32_t& free_row(std::uint32_t depth) const {
+    float* const stack = chunks[depth >> shift] + (std::size_t{stride} << shift);
+    return reinterpret_cast<std::uint32_t*>(stack)[offset(depth)];
+  }
+  HOTROW_HD Usage& usage(std::uint32_t row) const {
+    float* const all = chunks[row >> shift] + (std::size_t{stride + 1} << shift);
+    return reinterpret_cast<Usage*>(all)[offset(row)];
+  }
+  HOTROW_HD std::size_t offset(std::uint32_t row) const { return row & ((1U << shift) - 1); }
+};
+
+// Lives on the device, so that no call has to wait for a count.
+struct TableState {
+  RecordFormat format;
+  OptimizerSpec optimizer;
+  StepConstants step{};
+  std::uint32_t rows_used = 0;
+  // Dips below zero while rows are being taken.
+  std::int32_t free_rows = 0;
+  // Calls that were refused because of this table's offsets.
+  std::uint32_t refusals = 0;
+  std::uint64_t steps = 0;
+  unsigned long long skipped_rows = 0;  // the type that atomicAdd takes
+
+  // For the host tier. Rows below `gpu_rows` are on the device.
+  bool is_tiered = false;
+  std::uint32_t gpu_rows = 0;
+  unsigned long long pulled_keys = 0;
+  unsigned long long gpu_hits = 0;
+
+  // Counters for the kernels that move records.
+  std::array<std::uint32_t, 2> move_counts{};
+
+  HOTROW_HD std::uint32_t size() const { return rows_used - static_cast<std::uint32_t>(free_rows); }
+};
+
+// A table in one call. Its row r has id `first_id + r`, so that ids sort by table.
+struct TableRef {
+  IndexRef index;
+  ArenaRef arena;
+  TableState* state = nullptr;
+  double lr = kOwnRate;
+  std::uint32_t first_id = 0;
+  std::uint32_t number = 0;  // in its store
+  OptimizerKind optimizer = OptimizerKind::kSgd;
+  Precision precision = Precision::kFloat32;
+  // Whether its rows have a Usage.
+  bool is_tracked = false;
+  // If so, an absent key gets no row, and the id before the first.
+  bool is_gated = false;
+
+  // Whether it needs more than the kernels that are tuned for rows of floats.
+  HOTROW_HD bool is_general() const { return precision != Precision::kFloat32 || is_gated; }
+  HOTROW_HD bool has(std::uint32_t id) const { return id != kNoRow && id >= first_id; }
+  HOTROW_HD float* row(std::uint32_t id) const { return arena.record(id - first_id); }
+};
+
+// A call's tables, by segment.
+struct CallTables {
+  TableRef* on_device;
+  std::vector<TableRef> on_host;
+};
+
+}  // namespace hotrow::gpu

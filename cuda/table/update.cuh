@@ -1,0 +1,40 @@
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "cuda/runtime/vec.cuh"
+#include "cuda/table/sum_plan.cuh"
+#include "cuda/table/table_ref.h"
+
+// Ends a reduction in the tables' records: the optimizer runs on each sum while it is in registers.
+namespace hotrow::gpu {
+
+template <int Width>
+__device__ Vec<Width> decayed(const StepConstants& step, Vec<Width> gradient,
+                              const Vec<Width>& weights) {
+  for (int i = 0; i < Width; ++i) gradient[i] = step.decayed(gradient[i], weights[i]);
+  return gradient;
+}
+
+template <int Width, std::size_t Count>
+__device__ std::uint32_t any_non_finite(const std::array<Vec<Width>, Count>& parts) {
+  std::uint32_t bad = 0;
+  for (const Vec<Width>& part : parts) {
+    for (const float value : part.values) bad |= non_finite(value);
+  }
+  return bad;
+}
+
+// Advances each table's step, then updates its rows. `ids` are those that the plan was made from.
+void update_records(const DeviceBatch& batch, const Plan& plan, const CallTables& tables,
+                    const std::uint32_t* ids, float scale);
+
+void assign_records(const DeviceBatch& batch, const Plan& plan, const CallTables& tables,
+                    const std::uint32_t* ids);
+
+// Their part for the tables that are general. With no `scale`, it assigns.
+void change_general_records(const DeviceBatch& batch, Plan plan, const CallTables& tables,
+                            const std::uint32_t* ids, std::optional<float> scale);
+
+}  // namespace hotrow::gpu

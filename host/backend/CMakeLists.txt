@@ -1,0 +1,1 @@
+hotrow_layer(backend SOURCES batch.cpp USES rows)

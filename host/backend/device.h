@@ -1,0 +1,82 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "host/backend/router.h"
+#include "host/backend/table_store.h"
+#include "host/base/buffer.h"
+#include "host/base/buffer_pool.h"
+#include "host/rows/row_operations.h"
+#include "hotrow/types.h"
+
+namespace hotrow {
+
+// A processor with one ordered queue of work: a GPU with a stream, or the CPU, where queued work
+// has run by the time the call returns. It must outlive the stores and routers that it makes, but
+// not its buffers.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  // "cpu" or "cuda:N".
+  virtual std::string name() const = 0;
+  // The same in every process that uses this processor, whatever its number there.
+  virtual std::string identity() const = 0;
+  // The CUDA device number, or -1 for the CPU.
+  virtual int ordinal() const = 0;
+  bool is_gpu() const { return ordinal() >= 0; }
+  virtual Stream stream() const = 0;
+
+  // Three sources of memory for this queue's work. Neither taking a buffer nor releasing one waits
+  // for other work on the processor, and a released one is not reused before queued work has run.
+  //
+  // The device computes in the first two, of which only the second may be handed to a transport.
+  // The third is host memory that the device copies quickly to and from.
+  virtual BufferPool::Allocate working_memory() const = 0;
+  virtual BufferPool::Allocate message_memory() const = 0;
+  virtual BufferPool::Allocate staging_memory() const = 0;
+  // Device memory for a caller's own streams. Releasing it waits for all work on the processor,
+  // which may never end unless a shard goes on serving, so shards and clients must not use it.
+  virtual Buffer allocate(std::size_t bytes) const = 0;
+  // Whether queued work can use this address in place. Throws for another GPU's memory.
+  virtual bool owns(const void* address) const = 0;
+
+  // Queued. Either side of a copy may be host memory.
+  virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
+  virtual void zero(void* to, std::size_t bytes) = 0;
+
+  // Between floats and a precision of 16 bits, in the device's memory. Both sides are aligned to
+  // four values, and `count` is a multiple of four.
+  virtual void narrow(std::uint16_t* to, const float* from, std::size_t count,
+                      Precision precision) = 0;
+  virtual void widen(float* to, const std::uint16_t* from, std::size_t count,
+                     Precision precision) = 0;
+  virtual void apply(const RowOperation& operation) = 0;
+  virtual void synchronize() = 0;
+  // Orders this queue after what `other` holds now, or the reverse, with no wait on the host.
+  virtual void run_after(Stream other) = 0;
+  virtual void run_before(Stream other) = 0;
+  // Whether work on that stream is going into a CUDA graph.
+  virtual bool is_capturing(Stream other) const = 0;
+
+  // Every thread that hotrow owns calls this before it lets another library use the device. It
+  // makes this the thread's current device, and lets the thread work while another captures a CUDA
+  // graph.
+  virtual void bind_thread() const = 0;
+
+  virtual std::unique_ptr<TableStore> make_store(const StoreOptions& options) = 0;
+  virtual std::unique_ptr<Router> make_router() = 0;
+};
+
+// Waits for the device.
+inline std::vector<float> download(Device& device, const float* values, std::size_t count) {
+  std::vector<float> copy(count);
+  device.copy(copy.data(), values, count * sizeof(float));
+  device.synchronize();
+  return copy;
+}
+
+}  // namespace hotrow

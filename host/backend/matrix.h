@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "host/base/host_device.h"
+
+namespace hotrow {
+
+// A view of a row-major matrix in a device's memory.
+struct Matrix {
+  float* data = nullptr;
+  std::uint32_t rows = 0;
+  std::uint32_t columns = 0;
+  std::uint32_t stride = 0;
+
+  HOTROW_HD float& operator()(std::uint32_t row, std::uint32_t column) const {
+    return data[std::size_t{row} * stride + column];
+  }
+
+  // Floats from the first element to the last.
+  std::size_t extent() const { return rows == 0 ? 0 : std::size_t{rows - 1} * stride + columns; }
+
+  // The first row, read as a packed matrix of its own.
+  Matrix first_row_as(std::uint32_t new_rows, std::uint32_t new_columns) const {
+    return {data, new_rows, new_columns, new_columns};
+  }
+};
+
+}  // namespace hotrow

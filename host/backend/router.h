@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "host/backend/batch.h"
+#include "host/rows/hash.h"
+#include "host/rows/payload_layout.h"
+
+// A worker's side of an exchange with the shards. A batch's distinct keys are grouped into cells:
+// cell `segment * shard count + shard` holds the keys of one table on one shard, in an order of the
+// back end's choosing.
+
+namespace hotrow {
+
+class Stager;
+
+// How a batch becomes one payload for each shard.
+struct Packing {
+  ShardMap shards;
+  // kKeys, or kKeysAndRows to combine the features' rows into one for each distinct key.
+  Contents contents = Contents::kKeys;
+  Repeats repeats = Repeats::kSum;
+  Precision precision = Precision::kFloat32;
+  // By shard: whether its payload may be in GPU memory.
+  std::vector<bool> takes_gpu_memory{};
+
+  // Of a shard's payload, given the number of keys in each cell.
+  PayloadLayout layout(const Batch& batch, std::span<const std::uint32_t> counts,
+                       std::uint32_t shard) const {
+    struct Extent {
+      std::uint32_t count, dim;
+    };
+    std::vector<Extent> tables;
+    for (const Segment& segment : batch.segments()) {
+      tables.push_back({counts[tables.size() * shards.count + shard], segment.dim});
+    }
+    return {tables, contents, precision};
+  }
+};
+
+// The way back from the cells to the batch.
+class Route {
+ public:
+  virtual ~Route() = default;
+  // Copies or pools rows into the batch's features. It takes each cell's rows, packed in the order
+  // of its keys and starting on 16 bytes.
+  virtual void expand(std::span<float* const> cells) = 0;
+};
+
+struct Routed {
+  // Keys per cell.
+  std::vector<std::uint32_t> counts;
+  // By shard. They are complete, since UCX knows nothing of streams.
+  std::vector<Buffer> payloads;
+  std::unique_ptr<Route> route;
+};
+
+// Not thread-safe, and must outlive its routes.
+class Router {
+ public:
+  virtual ~Router() = default;
+  // Waits for the device. The batch's arrays, but for its keys, must stay valid until expand has
+  // run.
+  virtual Routed route(Batch batch, const Packing& packing, Stager& stager) = 0;
+};
+
+}  // namespace hotrow

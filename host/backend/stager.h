@@ -1,0 +1,96 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <vector>
+
+#include "host/backend/device.h"
+#include "host/base/buffer_pool.h"
+
+namespace hotrow {
+
+// Provides message buffers and moves them between a device and the host. Every buffer that passes
+// through is kept until the next synchronize(), so none is recycled under queued work.
+class Stager {
+ public:
+  explicit Stager(Device& device)
+      : device_(device), working_(device.message_memory()), staging_(device.staging_memory()) {}
+
+  Device& device() const { return device_; }
+  const BufferPool& working_pool() const { return working_; }
+  const BufferPool& staging_pool() const { return staging_; }
+
+  Buffer keep(const Buffer& buffer) {
+    if (device_.is_gpu()) kept_.push_back(buffer);
+    return buffer;
+  }
+  Buffer acquire(std::size_t bytes) { return keep(working_.acquire(bytes)); }
+  Buffer acquire_staging(std::size_t bytes) { return keep(staging_.acquire(bytes)); }
+
+  // These queue a copy if the buffer is on the other side, and otherwise return it.
+  Buffer to_device(const Buffer& buffer) {
+    return buffer.on_gpu() == device_.is_gpu() ? keep(buffer) : copy(buffer, working_);
+  }
+  Buffer to_host(const Buffer& buffer) { return buffer.on_gpu() ? copy(buffer, staging_) : buffer; }
+
+  Buffer upload(const std::vector<std::uint32_t>& numbers) {
+    const Buffer copied = staging_.acquire(numbers.size() * sizeof(std::uint32_t));
+    std::ranges::copy(numbers, copied.as<std::uint32_t>());
+    return to_device(copied);
+  }
+
+  // A payload in the device's memory holds its rows at its own precision, and the device works on
+  // floats. These convert where the two differ, and otherwise work in place.
+  Buffer room_for_rows(const Buffer& payload, const PayloadLayout& layout) {
+    return is_narrow(layout) ? acquire(layout.values() * sizeof(float)) : layout.all_rows(payload);
+  }
+
+  void pack_rows(const Buffer& floats, const Buffer& payload, const PayloadLayout& layout) {
+    if (!is_narrow(layout)) return;
+    device_.narrow(layout.all_rows(payload).as<std::uint16_t>(), floats.as<float>(),
+                   layout.values(), layout.precision());
+  }
+
+  Buffer unpack_rows(const Buffer& payload, const PayloadLayout& layout) {
+    Buffer floats = room_for_rows(payload, layout);
+    if (!is_narrow(layout)) return floats;
+    device_.widen(floats.as<float>(), layout.all_rows(payload).as<std::uint16_t>(), layout.values(),
+                  layout.precision());
+    return floats;
+  }
+
+  void synchronize() {
+    device_.synchronize();
+    kept_.clear();
+  }
+
+  // Returns work(). If that throws, perhaps for lack of memory, its buffers are freed first.
+  template <class Work>
+  auto releasing_on_error(const Work& work) {
+    try {
+      return work();
+    } catch (...) {
+      synchronize();
+      working_.trim();
+      throw;
+    }
+  }
+
+ private:
+  static bool is_narrow(const PayloadLayout& layout) {
+    return layout.precision() != Precision::kFloat32 && layout.values() != 0;
+  }
+
+  Buffer copy(const Buffer& from, const BufferPool& pool) {
+    Buffer to = keep(pool.acquire(from.size()));
+    device_.copy(to.data(), keep(from).data(), from.size());
+    return to;
+  }
+
+  Device& device_;
+  BufferPool working_;
+  BufferPool staging_;
+  std::vector<Buffer> kept_;
+};
+
+}  // namespace hotrow

@@ -1,0 +1,117 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "host/backend/batch.h"
+#include "host/backend/memory_budget.h"
+#include "host/rows/bucket.h"
+#include "host/rows/records.h"
+#include "host/rows/table_spec.h"
+#include "host/rows/usage.h"
+
+namespace hotrow {
+
+enum class OnMiss : std::uint8_t { kInsert, kZeros };
+
+// Whether a call leaves the absent keys of tables that admit without rows.
+enum class Gate : bool { kOff, kOn };
+
+// Whether a reservation allows for keys that spread unevenly over a store's partitions in its
+// records too, or only in its index. Records are cheap to add, and slow to give back.
+enum class Room : bool { kTight, kAmple };
+
+struct StoreOptions {
+  // Bytes that indexes and records may take; 0 for no limit but the device's.
+  std::size_t memory_limit = 0;
+  // Salts the index hash, which no result depends on. Stores should differ in it: keys that arrive
+  // in the hash order of another store would otherwise pile up in a few buckets.
+  std::uint64_t salt = 0;
+  // As in ServerOptions.
+  std::size_t host_memory = 0;
+};
+
+// The tables of one shard, on one device. Operations are queued on that device in order. One that
+// throws has changed nothing; for want of rows it throws TableFull. Not thread-safe.
+//
+// A store keeps the Usage of rows, and RowKeeper decides by it which stay.
+class TableStore {
+ public:
+  virtual ~TableStore() = default;
+
+  // What the tables are charged to, which the shard's variables share.
+  virtual MemoryBudget& budget() = 0;
+  // The one that bounds the rows: that of the host tier, if there is one.
+  virtual MemoryBudget& last_budget() { return budget(); }
+  // The first budget's limit, with any host tier.
+  virtual std::size_t memory_limit() const = 0;
+
+  // Returns the number by which batches name the table: 0, then 1, and so on.
+  virtual std::uint32_t add_table(const TableSpec& spec) = 0;
+
+  // Makes room for that many rows in all. Waits for queued work.
+  virtual void reserve(std::uint32_t table, std::size_t rows, Room room) = 0;
+  // At most how many bytes of last_budget() an ample reserve() of that many rows would need.
+  virtual std::size_t bytes_to_hold(std::uint32_t table, std::size_t rows) const = 0;
+
+  // Frees the memory that a table which keeps usage has for more than `rows` rows, or than it holds
+  // if that is more. Records may move, but no row changes. Waits for queued work.
+  virtual void shrink(std::uint32_t table, std::size_t rows) = 0;
+  // The bytes of last_budget() that shrink() would free, if the table held at most that many rows.
+  virtual std::size_t bytes_beyond(std::uint32_t table, std::size_t rows) const = 0;
+
+  // With a host tier, moves records there until budget() has `bytes` free, or no more can move.
+  // Waits for queued work.
+  virtual void spill(std::size_t /*bytes*/) {}
+  // The bytes that spill() would move if the host tier had room for them.
+  virtual std::size_t bytes_to_spill(std::size_t /*bytes*/) const { return 0; }
+
+  // Frees a table's rows, and makes it a new table of that spec.
+  virtual void replace_table(std::uint32_t table, const TableSpec& spec) = 0;
+  // Keeps the rows. The spec must have the same layout of records.
+  virtual void redeclare(std::uint32_t table, const TableSpec& spec, std::uint64_t steps,
+                         std::uint64_t skipped_rows) = 0;
+
+  // Until the table is replaced, only load() can grow it beyond that.
+  virtual void limit_rows(std::uint32_t table, std::size_t rows) = 0;
+
+  // Writes each feature's rows. Like update, it gives the keys of a table that admits no rows.
+  virtual void lookup(const Batch& batch, OnMiss on_miss) = 0;
+  // Sums each key's gradients, multiplies by `scale` and runs the optimizer once. Every table that
+  // the batch names advances a step, with keys or without. Absent keys are inserted first.
+  virtual void update(const Batch& batch, float scale) = 0;
+  virtual void assign(const Batch& batch) = 0;
+  virtual void erase(const Batch& batch) = 0;
+
+  // The rows that it has memory for already.
+  virtual std::size_t capacity(std::uint32_t table) const = 0;
+  // These two may lag behind queued work. The first has none of RowKeeper's counts.
+  virtual TableOccupancy occupancy(std::uint32_t table) const = 0;
+  virtual TableStats recent_stats(std::uint32_t table) const = 0;
+
+  // These wait for queued work.
+  virtual TableStats stats(std::uint32_t table) = 0;
+  // Records are in the device's staging memory, which `pool` must provide, and are less than 1 GiB.
+  virtual Records scan(std::uint32_t table, HashRange range, const BufferPool& pool) = 0;
+  // Inserts or overwrites. State that is left out starts afresh, and records with only keys erase.
+  virtual void load(std::uint32_t table, const Records& records) = 0;
+  // Each segment's distinct keys that have no row. The others count as used, but not as pulled.
+  virtual std::vector<std::vector<Key>> absent_keys(const Batch& batch) = 0;
+  // Pulls distinct keys with no output, and gives each a row whatever its table's policy. Returns
+  // their Usage::pulls by position, or zeros where there is none.
+  virtual std::vector<std::uint32_t> enter(const Batch& batch) = 0;
+  // These two are for tables that keep usage. The first gives up to kUsageSamples rows', spread
+  // evenly, and the second returns how many rows it removed.
+  virtual std::vector<Usage> sample_usage(std::uint32_t table) = 0;
+  virtual std::uint64_t remove(std::uint32_t table, const Sweep& sweep) = 0;
+  // Also throws for a queued operation that the device refused because of its offsets, or in
+  // a CUDA graph for lack of room.
+  virtual void synchronize() = 0;
+
+  // Frees the scratch of large calls, if PeakUse finds that they have passed. Calls do this too, so
+  // only a store that may fall idle needs it, about once a second.
+  virtual void trim_if_stale() = 0;
+};
+
+}  // namespace hotrow

@@ -1,0 +1,103 @@
+#include "host/base/buffer_pool.h"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <mutex>
+
+#include "host/base/host_device.h"
+#include "host/base/peak_use.h"
+#include "hotrow/error.h"
+
+namespace hotrow {
+namespace {
+
+constexpr std::size_t kSmallestClass = 4096;
+constexpr std::size_t kMaxIdleBytes = std::size_t{1} << 30;
+
+// Four classes per doubling, so that at most a fifth of a buffer is slack.
+std::size_t size_class(std::size_t bytes) {
+  return round_up(bytes, std::max(kSmallestClass, std::bit_floor(bytes) / 4));
+}
+
+}  // namespace
+
+struct BufferPool::Shelves {
+  explicit Shelves(Allocate source) : allocate(std::move(source)) {}
+
+  Buffer take(std::size_t bytes) {
+    {
+      const std::lock_guard lock(mutex);
+      const auto found = idle.lower_bound(bytes);
+      if (found != idle.end() && found->first <= 2 * bytes) {
+        idle_bytes -= found->first;
+        return std::move(idle.extract(found).mapped());
+      }
+    }
+    try {
+      return allocate(bytes);
+    } catch (const OutOfMemory&) {
+      release_idle();
+      return allocate(bytes);
+    }
+  }
+
+  void note_taken(const Buffer& buffer) {
+    const std::lock_guard lock(mutex);
+    lent_bytes += buffer.size();
+  }
+
+  void give_back(const Buffer& buffer) {
+    const std::lock_guard lock(mutex);
+    use.note(lent_bytes);
+    lent_bytes -= buffer.size();
+    if (idle_bytes + buffer.size() > kMaxIdleBytes) return;
+    idle_bytes += buffer.size();
+    idle.emplace(buffer.size(), buffer);
+  }
+
+  void release_idle() {
+    // Freeing is slow, so it comes after the lock is released.
+    std::multimap<std::size_t, Buffer> freed;
+    const std::lock_guard lock(mutex);
+    freed.swap(idle);
+    idle_bytes = 0;
+  }
+
+  bool is_stale() {
+    const std::lock_guard lock(mutex);
+    use.note(lent_bytes);
+    return use.take_if_stale();
+  }
+
+  const Allocate allocate;
+  std::mutex mutex;
+  // Guarded by mutex.
+  std::multimap<std::size_t, Buffer> idle;
+  std::size_t idle_bytes = 0;
+  std::size_t lent_bytes = 0;
+  PeakUse use;
+};
+
+BufferPool::BufferPool(Allocate allocate)
+    : shelves_(std::make_shared<Shelves>(std::move(allocate))) {}
+
+void BufferPool::trim() const { shelves_->release_idle(); }
+
+void BufferPool::trim_if_stale() const {
+  if (!shelves_->is_stale()) return;
+  trim();
+  return_freed_memory();
+}
+
+Buffer BufferPool::acquire(std::size_t bytes) const {
+  if (bytes == 0) return {};
+  const Buffer whole = shelves_->take(size_class(bytes));
+  shelves_->note_taken(whole);
+  const auto give_back = [shelves = shelves_, whole](std::byte*) { shelves->give_back(whole); };
+  Buffer lent({whole.data(), give_back}, bytes, whole.on_gpu());
+  trim_if_stale();
+  return lent;
+}
+
+}  // namespace hotrow

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+
+#include "host/base/buffer.h"
+
+namespace hotrow {
+
+// Recycles buffers, so that steady traffic allocates nothing. A buffer returns when its last owner
+// lets go, on any thread. Copies share the pool.
+class BufferPool {
+ public:
+  using Allocate = std::function<Buffer(std::size_t bytes)>;
+  explicit BufferPool(Allocate allocate = allocate_host);
+
+  Buffer acquire(std::size_t bytes) const;
+  // Frees the buffers that nobody holds.
+  void trim() const;
+  // The same, but only if PeakUse finds that the traffic which needed them has passed. Acquiring
+  // does this too, so only a pool that may fall idle needs the call, about once a second.
+  void trim_if_stale() const;
+
+ private:
+  struct Shelves;
+  std::shared_ptr<Shelves> shelves_;
+};
+
+}  // namespace hotrow

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <mutex>
+#include <stop_token>
+
+#include "host/base/deadline.h"
+#include "hotrow/error.h"
+
+// Lets a front end give up one thread's long waits, as Python does on Ctrl-C. Unlike a stop token,
+// this leaves the client usable: what had been sent still goes ahead.
+namespace hotrow {
+
+class WaitInterrupted : public Cancelled {
+ public:
+  WaitInterrupted() : Cancelled("the wait was interrupted") {}
+};
+
+// While it exists, this thread's waits ask `is_wanted` many times a second, perhaps under a lock.
+// With an empty function they go on to their deadlines.
+class InterruptionScope {
+ public:
+  explicit InterruptionScope(std::function<bool()> is_wanted);
+  InterruptionScope(const InterruptionScope&) = delete;
+  InterruptionScope& operator=(const InterruptionScope&) = delete;
+  ~InterruptionScope();
+
+ private:
+  std::function<bool()> is_wanted_;
+  const std::function<bool()>* outer_;
+};
+
+// Throws WaitInterrupted if that is wanted. Call it between the slices of a wait.
+void check_interruption();
+
+// When a wait has to wake, to see whether it has been interrupted or cancelled.
+Clock::time_point next_look(const Deadline& deadline, const std::stop_token& cancel = {});
+
+// For a lock that another thread may hold while it waits. Taking it can throw WaitInterrupted.
+class InterruptibleMutex {
+ public:
+  void lock();
+  void unlock() { mutex_.unlock(); }
+
+ private:
+  std::timed_mutex mutex_;
+};
+using InterruptibleLock = std::unique_lock<InterruptibleMutex>;
+
+}  // namespace hotrow

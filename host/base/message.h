@@ -1,0 +1,39 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <string>
+
+#include "host/base/buffer.h"
+#include "hotrow/error.h"
+
+namespace hotrow {
+
+inline constexpr std::size_t kMaxHeadBytes = std::size_t{64} << 20;
+inline constexpr std::size_t kMaxPayloadBytes = std::size_t{2} << 30;
+
+inline InvalidArgument payload_too_large() {
+  return InvalidArgument("one call can move " + std::to_string(kMaxPayloadBytes) +
+                         " bytes to or from a shard; split this one into several");
+}
+
+// The most that a shard with that memory limit takes in with one request. A limit of 0 means none,
+// and under any limit it takes enough that a link can be measured.
+inline std::size_t largest_payload_within(std::size_t limit) {
+  return limit == 0 ? kMaxPayloadBytes : std::max(limit, std::size_t{4} << 20);
+}
+
+// The error for a request that is larger than that.
+inline OutOfMemory payload_past_memory(std::size_t bytes, std::size_t limit) {
+  return OutOfMemory("a call of " + std::to_string(bytes) +
+                     " bytes would pass the memory limit of " + std::to_string(limit) +
+                     "; send fewer keys at once, or raise the memory");
+}
+
+// What processes send each other: a head that the host reads, and bulk data that it need not.
+struct Message {
+  std::string head{};
+  Buffer payload{};
+};
+
+}  // namespace hotrow

@@ -1,0 +1,36 @@
+#include "host/base/peak_use.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "host/backend/batch.h"
+
+namespace hotrow {
+
+void PeakUse::note(std::size_t bytes, Clock::time_point now) {
+  if (released_ != 0 && bytes >= released_ / 2) {
+    const Clock::duration pause = now - released_needed_;
+    patience_ = pause <= kLongestPause ? 2 * pause : kLeastPatience;
+    released_ = 0;
+  }
+  if (bytes < peak_ / 2) return;
+  peak_ = std::max(peak_, bytes);
+  peak_needed_ = now;
+}
+
+void PeakUse::note(const Batch& batch) {
+  constexpr std::size_t kBytesPerKey = 64;
+  std::size_t bytes = 0;
+  for (const Segment& segment : batch.segments())
+    bytes += segment.size() * (kBytesPerKey + segment.dim * sizeof(float));
+  note(bytes);
+}
+
+bool PeakUse::take_if_stale(Clock::time_point now) {
+  if (peak_ == 0 || now - peak_needed_ < patience_) return false;
+  released_ = std::exchange(peak_, 0);
+  released_needed_ = peak_needed_;
+  return true;
+}
+
+}  // namespace hotrow

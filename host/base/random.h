@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <random>
+
+#include "host/rows/hash.h"
+#include "host/rows/initializer.h"
+
+namespace hotrow {
+
+// A seeded generator that, unlike the standard distributions, gives the same values everywhere.
+class Random {
+ public:
+  explicit Random(std::uint64_t seed) : state_(mix(seed)) {}
+
+  std::uint64_t bits() { return mix(state_ += kGoldenRatio); }
+  std::uint32_t below(std::uint32_t bound) { return scale_hash(bits(), bound); }
+  float uniform(float low = 0, float high = 1) { return low + (high - low) * unit_float(bits()); }
+  float normal() { return standard_normal(bits()); }
+
+ private:
+  std::uint64_t state_;
+};
+
+// For identities and salts, which must differ from run to run.
+inline std::uint64_t unpredictable_bits() {
+  std::random_device source;
+  return std::uint64_t{source()} << 32 | source();
+}
+
+}  // namespace hotrow

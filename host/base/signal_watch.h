@@ -1,0 +1,55 @@
+#pragma once
+
+#include <csignal>
+#include <cstdint>
+#include <map>
+#include <vector>
+
+#include "host/base/file_descriptor.h"
+
+namespace hotrow::cluster {
+
+// Thrown where a wait is cut short by a signal. Not an Error: nothing has gone wrong.
+struct Interrupted {
+  int signal = 0;
+};
+
+// The kernel drops a signal that has no handler if the process is the first of a container. This
+// lets SIGINT, SIGTERM and SIGHUP end such a process as they do any other.
+void heed_signals_as_first_process();
+
+// The signals on which a job saves and stops. SIGPIPE is among them because Ctrl-C also ends
+// whatever reads the job's log. SIGINT is not if it is ignored, as in a script's background job.
+std::vector<int> job_signals();
+
+// What a process that has stopped in good order should die of: the first signal that the latest
+// SignalWatch has noted, or SIGTERM if it was another process that got one.
+int stop_signal();
+
+// While it exists, these signals are noted instead of ending the process, so that it can clean up
+// first. SIGHUP and SIGPIPE stay ignored if they are, as under nohup. Only one may exist at a time.
+class SignalWatch {
+ public:
+  enum class SecondCtrlC : std::uint8_t { kEndsProcess, kIsNoted };
+
+  // A SIGINT that follows the first within a quarter of a second is the same Ctrl-C, which a
+  // wrapper such as `timeout` has passed on.
+  explicit SignalWatch(const std::vector<int>& signals = {SIGINT, SIGTERM, SIGHUP, SIGPIPE},
+                       SecondCtrlC second = SecondCtrlC::kEndsProcess);
+  SignalWatch(const SignalWatch&) = delete;
+  SignalWatch& operator=(const SignalWatch&) = delete;
+  ~SignalWatch();
+
+  // Readable once a signal has come.
+  int descriptor() const { return reader_.get(); }
+  bool has_signal() const;
+  // Returns the next signal, waiting for it if need be.
+  int wait() const;
+
+ private:
+  FileDescriptor reader_;
+  FileDescriptor writer_;
+  std::map<int, struct sigaction> previous_;
+};
+
+}  // namespace hotrow::cluster

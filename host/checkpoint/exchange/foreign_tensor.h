@@ -1,0 +1,50 @@
+#pragma once
+
+#include "host/checkpoint/exchange/safetensors.h"
+#include "host/checkpoint/files.h"
+#include "hotrow/types.h"
+
+// What other programs' files hold, before it becomes a checkpoint.
+namespace hotrow::checkpoint {
+
+// A little-endian array of any type and alignment, usually in a mapped file.
+struct ForeignTensor {
+  // For messages: "tensor 'w' of model.safetensors".
+  std::string title;
+  ElementType type = ElementType::kF32;
+  Shape shape;
+  Buffer bytes;
+  bool is_column_major = false;
+
+  bool is_float() const;
+  // The dtype that holds it best.
+  DType dtype() const;
+  // That many elements, in row-major order. Throws InvalidArgument for NaN, Inf or overflow.
+  Buffer convert(std::uint64_t first, std::uint64_t count, DType to) const;
+};
+
+struct ForeignRows {
+  // Without keys, a row's key is its number.
+  std::optional<ForeignTensor> keys;
+  ForeignTensor vectors;
+};
+
+struct ForeignModel {
+  std::uint64_t version = 0;
+  Metadata metadata{};
+  struct Table {
+    std::int64_t dim = 0;
+    std::vector<ForeignRows> rows{};
+  };
+  std::map<std::string, Table> tables{};
+  std::map<std::string, ForeignTensor> variables{};
+};
+
+inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
+
+// These throw InvalidArgument, naming the file.
+ForeignTensor read_npy(const File& file);
+// Every file of one version, in either layout.
+ForeignModel read_elasticdl(const std::vector<File>& files);
+
+}  // namespace hotrow::checkpoint

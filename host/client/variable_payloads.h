@@ -1,0 +1,67 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "host/backend/stager.h"
+#include "host/client/shards.h"
+
+namespace hotrow {
+
+struct DeclaredVariable {
+  VariableSpec spec;
+  std::vector<VariablePart> parts;
+  Aggregation aggregation = Aggregation::kNone;
+  Schedule schedule;
+};
+
+// The whole of a variable or some of its rows, and the caller's memory for them.
+struct VariableOperand {
+  const DeclaredVariable* variable = nullptr;
+  ConstValues values;
+  std::optional<Variable::Ids> ids{};
+  std::optional<double> lr{};
+  // For a read that leaves out the parts that have not changed.
+  std::vector<std::uint64_t>* versions = nullptr;
+};
+
+// Splits operands among the shards that hold their parts, and moves their values into and out of
+// payloads. The operands must outlive it.
+class VariableParcels {
+ public:
+  // Throws InvalidArgument, naming the variable. A push names even the parts that it has no rows
+  // for, which keeps their step counts level.
+  VariableParcels(std::span<const VariableOperand> operands, std::uint32_t shards, bool is_push);
+
+  const std::vector<protocol::PartRows>& heads(std::size_t shard) const { return heads_[shard]; }
+
+  // Both wait for the device, if there are any operands. They take one element for each shard.
+  std::vector<VariableWrite> pack(Stager& stager) const;
+  // Returns the number of parts that arrived.
+  std::size_t unpack(std::span<const protocol::PartsRead> answers, std::span<const Message> replies,
+                     Stager& stager) const;
+
+ private:
+  // What one head stands for.
+  struct Piece {
+    std::size_t operand;
+    std::uint32_t part;
+    // Among the operand's ids.
+    std::vector<std::uint32_t> positions;
+  };
+
+  void split(std::size_t index, bool is_push);
+  // For each operand with ids whose values the device cannot reach, room for them where it can.
+  std::vector<Buffer> make_stand_ins(Stager& stager) const;
+  void move(const Piece& piece, const protocol::PartRows& head,
+            const std::vector<Buffer>& stand_ins, std::byte* parcel, bool outwards,
+            Stager& stager) const;
+
+  std::span<const VariableOperand> operands_;
+  // By shard.
+  std::vector<std::vector<protocol::PartRows>> heads_;
+  std::vector<std::vector<Piece>> pieces_;
+};
+
+}  // namespace hotrow

@@ -1,0 +1,490 @@
+#include "host/cpu/table/cpu_store.h"
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+
+#include "host/base/peak_use.h"
+#include "host/cpu/runtime/thread_scratch.h"
+#include "host/cpu/table/gather.h"
+#include "host/cpu/table/record_copies.h"
+#include "host/cpu/table/resolved_keys.h"
+
+namespace hotrow::cpu {
+namespace {
+
+struct PartitionedTable {
+  TableSpec spec;
+  std::vector<Partition> partitions;
+  TableStats stats;
+  std::size_t row_limit = kNoRowLimit;
+
+  void count_rows() {
+    stats.rows = 0;
+    for (const Partition& partition : partitions) stats.rows += partition.size();
+  }
+};
+
+// Calls visit(i, usage) for each keys[i], all of which the table must have.
+template <class Visit>
+void for_each_usage(const PartitionedTable& table, std::span<const Key> keys, const Visit& visit) {
+  const Finder finder(table.partitions);
+  for (std::size_t i = 0; i < keys.size(); ++i)
+    visit(i, *table.partitions[finder.partition_of(keys[i])].usage_of(keys[i]));
+}
+
+// Each partition of each table takes some pages at least, which a small budget cannot spare.
+unsigned count_partitions(const StoreOptions& options, unsigned threads) {
+  constexpr std::size_t kBytesPerPartition = std::size_t{16} << 20;
+  const std::size_t limit = options.memory_limit + options.host_memory;
+  const std::size_t most =
+      limit == 0 ? threads : std::max<std::size_t>(2, limit / kBytesPerPartition);
+  return std::bit_ceil(static_cast<unsigned>(std::min<std::size_t>(threads, most)));
+}
+
+class CpuStore final : public TableStore {
+ public:
+  CpuStore(const StoreOptions& options, ThreadPool& threads)
+      : threads_(threads),
+        partition_count_(count_partitions(options, threads.threads())),
+        salt_(options.salt),
+        pool_(options.memory_limit + options.host_memory) {}
+
+  MemoryBudget& budget() override { return pool_.budget(); }
+  std::size_t memory_limit() const override { return pool_.budget().limit(); }
+
+  std::uint32_t add_table(const TableSpec& spec) override {
+    tables_.push_back(empty_table(spec));
+    return static_cast<std::uint32_t>(tables_.size() - 1);
+  }
+
+  void replace_table(std::uint32_t table, const TableSpec& spec) override {
+    tables_[table] = empty_table(spec);
+    resolutions_.clear();
+  }
+
+  void redeclare(std::uint32_t number, const TableSpec& spec, std::uint64_t steps,
+                 std::uint64_t skipped_rows) override {
+    PartitionedTable& table = tables_[number];
+    table.spec = spec;
+    table.stats = {table.stats.rows, steps, skipped_rows};
+    for (Partition& partition : table.partitions) partition.set_format(record_format(spec));
+  }
+
+  void reserve(std::uint32_t number, std::size_t rows, Room room) override {
+    PartitionedTable& table = tables_[number];
+    const std::size_t most = fullest_part(rows, partition_count_);
+    const std::size_t records = room == Room::kAmple ? most : rows / partition_count_ * 7 / 8;
+    std::vector<Partition::Growth> growths;
+    try {
+      for (const Partition& partition : table.partitions)
+        growths.push_back(partition.allocate_in_all(most, records, 0));
+    } catch (const OutOfMemory& error) {
+      throw TableFull(table.spec.name, rows, error.what());
+    }
+    for (std::size_t i = 0; i < growths.size(); ++i)
+      table.partitions[i].grow(std::move(growths[i]));
+  }
+
+  std::size_t bytes_to_hold(std::uint32_t table, std::size_t rows) const override {
+    std::size_t bytes = 0;
+    for (const Partition& partition : tables_[table].partitions)
+      bytes += partition.bytes_to_hold(fullest_part(rows, partition_count_));
+    return bytes;
+  }
+
+  // One partition at a time, since each may need the memory that it frees for a smaller index.
+  void shrink(std::uint32_t table, std::size_t rows) override {
+    for (Partition& partition : tables_[table].partitions)
+      partition.shrink(fullest_part(rows, partition_count_));
+    pool_.release_free_pages();
+  }
+
+  std::size_t bytes_beyond(std::uint32_t table, std::size_t rows) const override {
+    std::size_t bytes = 0;
+    for (const Partition& partition : tables_[table].partitions)
+      bytes += partition.bytes_beyond(fullest_part(rows, partition_count_));
+    return bytes;
+  }
+
+  void limit_rows(std::uint32_t table, std::size_t rows) override {
+    tables_[table].row_limit = rows;
+  }
+
+  void lookup(const Batch& batch, OnMiss on_miss) override {
+    begin_call(batch);
+    batch.check_offsets();
+    const bool is_pull = on_miss == OnMiss::kInsert;
+    if (!takes_whole_tables(batch)) return lookup_by_partition(batch, is_pull);
+    // A table that needs no new row is gathered at once, while its rows are in cache.
+    const auto is_ready = [&](const Segment& segment, const Share& share) {
+      return share.has_all() || !is_pull || tables_[segment.table].spec.admits();
+    };
+    const auto finish = [&](const Segment& segment, Share& share) {
+      if (is_pull) share.note_use(tables_[segment.table].stats.steps, true);
+      gather_whole(batch, segment, share);
+    };
+    resolve(batch, [&](const Segment& segment, Share& share) {
+      share.find(segment.dim);
+      if (is_ready(segment, share)) finish(segment, share);
+    });
+    if (!is_pull || !make_room(list_needs(batch, Gate::kOn))) return;
+    for_each_share(batch, [&](const Segment& segment, Share& share) {
+      if (is_ready(segment, share)) return;
+      share.insert_missing();
+      finish(segment, share);
+    });
+    count_rows(batch);
+  }
+
+  void update(const Batch& batch, float scale) override {
+    write(batch, Gate::kOn, [&](const Segment& segment, Share& share, const Terms& terms) {
+      const PartitionedTable& table = tables_[segment.table];
+      const OptimizerSpec& optimizer = table.spec.optimizer;
+      const std::uint64_t step = table.stats.steps + 1;
+      return share.change(terms, step, [&](const Groups& groups) {
+        return update_records(groups, segment.dim, optimizer.kind,
+                              step_constants(optimizer, step, segment.lr), scale);
+      });
+    });
+    for (const Segment& segment : batch.segments()) ++tables_[segment.table].stats.steps;
+  }
+
+  void assign(const Batch& batch) override {
+    write(batch, Gate::kOff, [](const Segment& segment, Share& share, const Terms& terms) {
+      return share.change(terms, std::nullopt, [&](const Groups& groups) {
+        return assign_records(groups, segment.dim);
+      });
+    });
+  }
+
+  void erase(const Batch& batch) override {
+    begin_call(batch);
+    resolve(batch, [](const Segment&, Share& share) {
+      share.find(0);
+      share.erase();
+    });
+    count_rows(batch);
+  }
+
+  std::size_t capacity(std::uint32_t table) const override {
+    std::size_t total = 0;
+    for (const Partition& partition : tables_[table].partitions) total += partition.capacity();
+    return total;
+  }
+
+  TableOccupancy occupancy(std::uint32_t number) const override {
+    const PartitionedTable& table = tables_[number];
+    TableOccupancy own;
+    for (const Partition& partition : table.partitions) own.bytes += partition.bytes();
+    if (memory_limit() == 0) return own;
+    const RecordFormat& format = table.partitions.front().format();
+    const std::size_t row_bytes =
+        format.stride * sizeof(float) + (format.keeps_usage ? sizeof(Usage) : 0);
+    own.rows_that_fit = std::max(
+        table.stats.rows, IndexLoad::of(format.keeps_usage)
+                              .rows_within(own.bytes + pool_.budget().remaining(), row_bytes));
+    return own;
+  }
+
+  TableStats recent_stats(std::uint32_t table) const override { return tables_[table].stats; }
+  TableStats stats(std::uint32_t table) override { return recent_stats(table); }
+
+  Records scan(std::uint32_t table, HashRange range, const BufferPool& pool) override {
+    listed_keys_.clear();
+    listed_records_.clear();
+    for (const Partition& partition : tables_[table].partitions) {
+      partition.list(range, listed_keys_, listed_records_);
+    }
+    const RecordFormat format = record_format(tables_[table].spec);
+    Records records = Records::allocate(format, listed_keys_.size(), pool);
+    std::ranges::copy(listed_keys_, records.keys.as<Key>());
+    read_records(format, listed_records_, records, threads_);
+    if (format.keeps_usage) {
+      for_each_usage(tables_[table], listed_keys_, [&](std::size_t i, const Usage& usage) {
+        records.usage.as<SavedUsage>()[i] = usage.saved();
+      });
+    }
+    return records;
+  }
+
+  void load(std::uint32_t number, const Records& records) override {
+    const std::span<const Key> keys = records.key_list();
+    if (records.weights.size() == 0) {
+      const auto count = static_cast<std::uint32_t>(keys.size());
+      return erase(Batch({{number, 1, packed_feature(keys.data(), count, nullptr, 1)}}));
+    }
+    PartitionedTable& table = tables_[number];
+    const std::vector<std::vector<std::uint32_t>> shares = deal_with_room(table, keys);
+    // By partition, so that no two threads fault in the same new page.
+    const RecordFormat format = record_format(table.spec);
+    threads_.run(shares.size(), cache_lines(format, keys.size()),
+                 [&](std::size_t owner) { table.partitions[owner].load(records, shares[owner]); });
+    table.count_rows();
+    if (records.usage.size() == 0 || !format.keeps_usage) return;
+    for_each_usage(table, keys, [&](std::size_t i, Usage& usage) {
+      usage = Usage::restored(keys[i], records.usage.as<SavedUsage>()[i]);
+    });
+  }
+
+  std::vector<std::vector<Key>> absent_keys(const Batch& batch) override {
+    begin_call(batch);
+    resolve(batch, [&](const Segment& segment, Share& share) {
+      share.find(0);
+      share.note_use(tables_[segment.table].stats.steps, false);
+    });
+    std::vector<std::vector<Key>> absent(batch.segments().size());
+    for (std::size_t i = 0; i < absent.size(); ++i) {
+      for (const Share& share : resolutions_[i].shares()) share.list_missing(absent[i]);
+    }
+    return absent;
+  }
+
+  std::vector<std::uint32_t> enter(const Batch& batch) override {
+    begin_call(batch);
+    give_rows(batch, Gate::kOff, true, [](const Segment&, Share&) {});
+    std::vector<std::uint32_t> pulls(batch.size());
+    for (const Feature& feature : batch.features()) {
+      const PartitionedTable& table = tables_[batch.segments()[feature.segment].table];
+      if (!table.partitions.front().format().keeps_usage) continue;
+      for_each_usage(
+          table, {feature.keys, feature.key_count},
+          [&](std::size_t i, const Usage& usage) { pulls[feature.begin + i] = usage.pulls(); });
+    }
+    return pulls;
+  }
+
+  std::vector<Usage> sample_usage(std::uint32_t table) override {
+    std::size_t used = 0;
+    for (const Partition& partition : tables_[table].partitions) used += partition.rows_used();
+    const auto apart = ceil_div<std::size_t>(used, kUsageSamples);
+    std::vector<Usage> sample;
+    for (const Partition& partition : tables_[table].partitions) {
+      for (std::size_t row = 0; row < partition.rows_used(); row += apart) {
+        const Usage& usage = partition.usage(static_cast<std::uint32_t>(row));
+        if (usage.is_live()) sample.push_back(usage);
+      }
+    }
+    return sample;
+  }
+
+  std::uint64_t remove(std::uint32_t number, const Sweep& sweep) override {
+    PartitionedTable& table = tables_[number];
+    const std::uint64_t before = table.stats.rows;
+    threads_.run(table.partitions.size(), before,
+                 [&](std::size_t i) { table.partitions[i].remove(sweep); });
+    table.count_rows();
+    return before - table.stats.rows;
+  }
+
+  void synchronize() override {}
+
+  void trim_if_stale() override {
+    if (!scratch_use_.take_if_stale()) return;
+    resolutions_.clear();
+    term_lists_.clear();
+    std::vector<const float*>().swap(sources_);
+    threads_.release_scratch();
+  }
+
+ private:
+  // It may free the scratch, so it comes before any use of that.
+  void begin_call(const Batch& batch) {
+    scratch_use_.note(batch);
+    trim_if_stale();
+  }
+
+  PartitionedTable empty_table(const TableSpec& spec) {
+    PartitionedTable table{.spec = spec, .partitions = {}, .stats = {}};
+    for (unsigned i = 0; i < partition_count_; ++i) {
+      table.partitions.emplace_back(record_format(spec), salt_, pool_);
+    }
+    return table;
+  }
+
+  // Where tables are many, a thread takes a whole one, and keeps it in its cache. Otherwise their
+  // keys are dealt out, and it takes a partition.
+  bool takes_whole_tables(const Batch& batch) const {
+    return !threads_.would_share(batch.size()) ||
+           std::ranges::all_of(batch.segments(), [&](const Segment& segment) {
+             return std::size_t{segment.size()} * 4 * threads_.threads() <= batch.size();
+           });
+  }
+
+  // Calls work(segment, share) for each share, on the thread that then owns its partitions.
+  template <class Work>
+  void for_each_share(const Batch& batch, const Work& work) {
+    const std::size_t each = takes_whole_tables(batch) ? 1 : partition_count_;
+    threads_.run(batch.segments().size() * each, batch.size(), [&](std::size_t task) {
+      work(batch.segments()[task / each], resolutions_[task / each].shares()[task % each]);
+    });
+  }
+
+  // Makes the batch's shares, and calls work(segment, share) for each.
+  template <class Work>
+  void resolve(const Batch& batch, const Work& work) {
+    const std::vector<Segment>& segments = batch.segments();
+    resolutions_.resize(std::max(resolutions_.size(), segments.size()));
+    const bool whole = takes_whole_tables(batch);
+    threads_.run(segments.size(), batch.size(), [&](std::size_t index) {
+      const Segment& segment = segments[index];
+      Resolution& resolution = resolutions_[index];
+      if (!whole)
+        return resolution.deal(tables_[segment.table].partitions, batch.features_of(segment));
+      resolution.assign_whole(tables_[segment.table].partitions, batch.features_of(segment));
+      work(segment, resolution.shares().front());
+    });
+    if (!whole) for_each_share(batch, work);
+  }
+
+  static void gather_whole(const Batch& batch, const Segment& segment, Share& share) {
+    thread_local ThreadVector<const float*> sources;
+    sources.resize(std::max<std::size_t>(sources.size(), segment.size()));
+    share.list_sources(sources.data());
+    gather(batch, segment, sources);
+  }
+
+  void lookup_by_partition(const Batch& batch, bool is_pull) {
+    sources_.resize(batch.size());
+    const auto list = [&](const Segment& segment, Share& share) {
+      share.list_sources(sources_.data() + segment.begin);
+    };
+    if (is_pull) {
+      give_rows(batch, Gate::kOn, true, list);
+    } else {
+      resolve(batch, [&](const Segment& segment, Share& share) {
+        share.find(0);
+        list(segment, share);
+      });
+    }
+    gather(batch, sources_, threads_);
+  }
+
+  // A partition that a call has new keys for.
+  struct Need {
+    const PartitionedTable* table;
+    Partition* partition;
+    std::size_t keys;
+  };
+
+  std::vector<Need> list_needs(const Batch& batch, Gate gate) {
+    std::vector<Need> needs;
+    for (std::size_t index = 0; index < batch.segments().size(); ++index) {
+      const PartitionedTable& table = tables_[batch.segments()[index].table];
+      if (gate == Gate::kOn && table.spec.admits()) continue;
+      std::size_t rows = table.stats.rows;
+      for (const Share& share : resolutions_[index].shares()) {
+        for (std::size_t i = 0; i < share.partitions().size(); ++i) {
+          if (share.missing(i) == 0) continue;
+          needs.push_back({&table, &share.partitions()[i], share.missing(i)});
+          rows += share.missing(i);
+        }
+      }
+      if (rows != table.stats.rows) require_within_limit(table.spec.name, rows, table.row_limit);
+    }
+    return needs;
+  }
+
+  // For all of them, or for none. Returns whether there are any.
+  bool make_room(const std::vector<Need>& needs) {
+    std::vector<Partition::Growth> growths = with_slack([&](double slack) {
+      std::vector<Partition::Growth> all;
+      all.reserve(needs.size());
+      for (const auto& [table, partition, keys] : needs) {
+        try {
+          all.push_back(partition->allocate_for(keys, slack));
+        } catch (const OutOfMemory& error) {
+          throw TableFull(table->spec.name, table->stats.rows + keys, error.what());
+        }
+      }
+      return all;
+    });
+    std::size_t new_buckets = 0;
+    for (const auto& growth : growths) new_buckets += growth.buckets.size() / sizeof(Bucket);
+    threads_.run(needs.size(), new_buckets,
+                 [&](std::size_t i) { needs[i].partition->grow(std::move(growths[i])); });
+    return !needs.empty();
+  }
+
+  // The positions of each partition's keys, all of which it can then take.
+  std::vector<std::vector<std::uint32_t>> deal_with_room(PartitionedTable& table,
+                                                         std::span<const Key> keys) {
+    const Finder finder(table.partitions);
+    std::vector<std::vector<std::uint32_t>> shares(table.partitions.size());
+    for (std::uint32_t i = 0; i < keys.size(); ++i)
+      shares[finder.partition_of(keys[i])].push_back(i);
+    const auto surely_fit = [](const Partition& partition, const auto& share) {
+      return partition.has_room_for(share.size());
+    };
+    if (std::ranges::equal(table.partitions, shares, surely_fit)) return shares;
+
+    listed_records_.resize(keys.size());
+    finder.find(keys, listed_records_, 0);
+    std::vector<Need> needs;
+    needs.reserve(shares.size());
+    for (std::size_t owner = 0; owner < shares.size(); ++owner) {
+      const auto absent = std::ranges::count(shares[owner], nullptr,
+                                             [&](std::uint32_t i) { return listed_records_[i]; });
+      needs.push_back({&table, &table.partitions[owner], static_cast<std::size_t>(absent)});
+    }
+    make_room(needs);
+    return shares;
+  }
+
+  // Gives each distinct key a record, notes its use, and then calls work(segment, share).
+  template <class Work>
+  void give_rows(const Batch& batch, Gate gate, bool is_pull, const Work& work) {
+    resolve(batch, [](const Segment&, Share& share) { share.find(0); });
+    make_room(list_needs(batch, gate));
+    for_each_share(batch, [&](const Segment& segment, Share& share) {
+      const PartitionedTable& table = tables_[segment.table];
+      if (gate == Gate::kOff || !table.spec.admits()) share.insert_missing();
+      share.note_use(table.stats.steps, is_pull);
+      work(segment, share);
+    });
+    count_rows(batch);
+  }
+
+  // apply(segment, share, terms) changes the records, and returns how many it skipped.
+  template <class Apply>
+  void write(const Batch& batch, Gate gate, const Apply& apply) {
+    begin_call(batch);
+    batch.check_offsets();
+    const std::vector<Segment>& segments = batch.segments();
+    term_lists_.resize(std::max(term_lists_.size(), segments.size()));
+    std::vector<Terms> terms;
+    terms.reserve(segments.size());
+    for (const Segment& segment : segments)
+      terms.emplace_back(batch.features_of(segment), term_lists_[terms.size()]);
+    give_rows(batch, gate, false, [&](const Segment& segment, Share& share) {
+      const std::uint64_t skipped = apply(segment, share, terms[&segment - segments.data()]);
+      if (skipped != 0) std::atomic_ref(tables_[segment.table].stats.skipped_rows) += skipped;
+    });
+  }
+
+  void count_rows(const Batch& batch) {
+    for (const Segment& segment : batch.segments()) tables_[segment.table].count_rows();
+  }
+
+  ThreadPool& threads_;
+  unsigned partition_count_;
+  std::uint64_t salt_;
+  PagePool pool_;
+  std::vector<PartitionedTable> tables_;
+
+  // Scratch, kept between calls.
+  PeakUse scratch_use_;
+  std::vector<Resolution> resolutions_;  // by segment
+  std::vector<const float*> sources_;
+  std::vector<std::vector<Term>> term_lists_;
+  std::vector<Key> listed_keys_;
+  std::vector<float*> listed_records_;
+};
+
+}  // namespace
+
+std::unique_ptr<TableStore> make_store(const StoreOptions& options, ThreadPool& threads) {
+  return std::make_unique<CpuStore>(options, threads);
+}
+
+}  // namespace hotrow::cpu

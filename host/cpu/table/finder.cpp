@@ -1,0 +1,62 @@
+#include "host/cpu/table/finder.h"
+
+#include <array>
+
+#include "host/cpu/runtime/simd.h"
+#include "host/cpu/runtime/thread_scratch.h"
+
+namespace hotrow::cpu {
+namespace {
+
+// As Bucket::find, but it gives the word, and in fewer instructions since no slot is pending here.
+std::int32_t word_in(const Bucket& bucket, Key key) {
+  std::int64_t word = bucket.keys.back() == key ? bucket.words.back() : 0;
+#pragma omp simd reduction(| : word) simdlen(4)
+  for (int slot = 0; slot < Bucket::kSlots - 1; ++slot) {
+    word |= bucket.words[slot] & -static_cast<std::int64_t>(bucket.keys[slot] == key);
+  }
+  return static_cast<std::int32_t>(word);
+}
+
+}  // namespace
+
+Finder::Finder(std::span<const Partition> partitions) {
+  views_.reserve(partitions.size());
+  for (const Partition& partition : partitions) views_.push_back(partition.view());
+}
+
+void Finder::find(std::span<const Key> keys, std::span<float*> records, std::size_t floats) const {
+  thread_local ThreadVector<std::uint64_t> hashed;
+  thread_local ThreadVector<std::uint32_t> unsettled;
+  hashed.resize(std::max(hashed.size(), keys.size() + kPrefetchDistance));
+  unsettled.resize(std::max(unsettled.size(), keys.size()));
+  vectorised([=, table = ref(), hashes = hashed.data(), later = unsettled.data()] {
+    for (std::size_t i = 0; i < keys.size(); ++i) hashes[i] = hash_key(keys[i], table.salt);
+    // Home buckets first. Following an overflow at once would mispredict a branch and then miss the
+    // cache, so those keys wait until their next bucket has been fetched.
+    std::size_t count = 0;
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      prefetch(table.home(hashes[i + kPrefetchDistance]));
+      const Bucket* const home = table.home(hashes[i]);
+      const std::int32_t word = word_in(*home, keys[i]);
+      records[i] = table.view(hashes[i]).arena.record(word == 0 ? 0 : Bucket::row_of(word));
+      prefetch(records[i], floats);
+      later[count] = static_cast<std::uint32_t>(i);
+      count += word == 0 ? 1 : 0;
+    }
+    for (std::size_t i = 0; i < count + kPrefetchDistance; ++i) {
+      if (i < count) {
+        const Bucket* const home = table.home(hashes[later[i]]);
+        prefetch(home + (home->overflow == 0 ? 0 : 1));
+      }
+      if (i < kPrefetchDistance) continue;
+      const std::uint32_t at = later[i - kPrefetchDistance];
+      const Partition::View& view = table.view(hashes[at]);
+      const std::uint32_t row =
+          view.index.find(keys[at], scale_hash(hashes[at], view.index.bucket_count));
+      records[at] = row == kNoRow ? nullptr : view.arena.record(row);
+    }
+  });
+}
+
+}  // namespace hotrow::cpu

@@ -1,0 +1,251 @@
+#include "host/cpu/table/partition.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "host/cpu/table/record_copies.h"
+
+namespace hotrow::cpu {
+namespace {
+
+constexpr std::size_t kLoadsAhead = 16;
+constexpr std::size_t kSourcesAhead = 8;
+
+// The index must have an empty slot.
+void place(const IndexRef& index, Key key, std::uint32_t home, std::int32_t word) {
+  for (std::uint32_t at = home;; at = index.next(at)) {
+    Bucket& bucket = index.buckets[at];
+    for (int slot = 0; slot < Bucket::kSlots; ++slot) {
+      if (bucket.words[slot] != 0) continue;
+      bucket.keys[slot] = key;
+      bucket.words[slot] = word;
+      return;
+    }
+    ++bucket.overflow;
+  }
+}
+
+}  // namespace
+
+Partition::View Partition::view() const {
+  static Bucket no_keys{};  // never written
+  return {index_.bucket_count == 0 ? IndexRef{&no_keys, 1, index_.salt} : index_, arena_.ref()};
+}
+
+std::size_t Partition::capacity() const {
+  return std::min<std::size_t>({load_limit().keys_that_fit(index_.bucket_count), arena_.capacity(),
+                                format_.keeps_usage ? usage_.capacity() : kMaxRows});
+}
+
+Partition::Growth Partition::allocate_in_all(std::size_t keys, std::size_t records,
+                                             double slack) const {
+  if (keys > kMaxRows) throw OutOfMemory("a partition holds fewer than 2^31 rows");
+  Growth growth;
+  if (keys > load_limit().keys_that_fit(index_.bucket_count)) {
+    growth.buckets = pool_->allocate(load_limit().grown_count(index_.bucket_count, keys, slack) *
+                                     sizeof(Bucket));
+  }
+  growth.arena = arena_.allocate_for(records, *pool_);
+  if (format_.keeps_usage) growth.usage = usage_.allocate_for(records, *pool_);
+  return growth;
+}
+
+void Partition::grow(Growth growth) {
+  arena_.grow(std::move(growth.arena));
+  usage_.grow(std::move(growth.usage));
+  if (growth.buckets.size() != 0) rebuild_index(std::move(growth.buckets));
+}
+
+std::size_t Partition::bytes_to_hold(std::size_t keys) const {
+  keys = std::min<std::size_t>(keys, kMaxRows);
+  const bool outgrows_index = keys > load_limit().keys_that_fit(index_.bucket_count);
+  const std::size_t buckets = outgrows_index ? load_limit().buckets_needed(keys) : 0;
+  return PagePool::block_size(buckets * sizeof(Bucket)) + arena_.bytes_to_hold(keys) +
+         (format_.keeps_usage ? usage_.bytes_to_hold(keys) : 0);
+}
+
+std::size_t Partition::record_bytes_beyond(std::size_t keys) const {
+  return arena_.bytes_beyond(keys) + usage_.bytes_beyond(keys);
+}
+
+std::size_t Partition::shrunk_index_bytes(std::size_t keys) const {
+  return PagePool::block_size(
+      load_limit().shrunk_count(index_.bucket_count, keys, record_bytes_beyond(keys)) *
+      sizeof(Bucket));
+}
+
+std::size_t Partition::bytes_beyond(std::size_t keys) const {
+  return record_bytes_beyond(keys) + buckets_.size() - shrunk_index_bytes(keys);
+}
+
+void Partition::shrink(std::size_t keys) {
+  keys = std::max<std::size_t>(keys, size_);
+  const std::size_t index_bytes = shrunk_index_bytes(keys);
+  if (rows_used_ > keys) compact();
+  arena_.shrink(keys);
+  usage_.shrink(keys);
+  if (index_bytes == buckets_.size()) return;
+  try {
+    rebuild_index(pool_->allocate(index_bytes));
+  } catch (const OutOfMemory&) {  // NOLINT(*-empty-catch): the larger index still serves
+  }
+}
+
+// Moves the last records into the places of erased ones, until there are none between them.
+void Partition::compact() {
+  std::uint32_t hole = 0;
+  for (std::uint32_t row = size_; row < rows_used_; ++row) {
+    const Usage moved = usage(row);
+    if (!moved.is_live()) continue;
+    while (usage(hole).is_live()) ++hole;
+    std::memcpy(record(hole), record(row), format_.stride * sizeof(float));
+    usage(hole) = moved;
+    index_.point_to(moved.key, hole);
+  }
+  rows_used_ = size_;
+  first_free_ = kNoRow;
+  ++erasures_;
+}
+
+void Partition::rebuild_index(PagePool::Block buckets) {
+  buckets.zero();
+  const IndexRef rebuilt{buckets.as<Bucket>(),
+                         static_cast<std::uint32_t>(buckets.size() / sizeof(Bucket)), index_.salt};
+  // Buckets are in hash order in both indexes, so this walks through each once.
+  for (const Bucket& bucket : std::span(index_.buckets, index_.bucket_count)) {
+    for (int slot = 0; slot < Bucket::kSlots; ++slot) {
+      const Key key = bucket.keys[slot];
+      if (bucket.words[slot] != 0) place(rebuilt, key, rebuilt.home(key), bucket.words[slot]);
+    }
+  }
+  buckets_ = std::move(buckets);
+  index_ = rebuilt;
+}
+
+std::uint32_t Partition::take_row(Key key) {
+  ++size_;
+  const std::uint32_t row = first_free_ == kNoRow ? rows_used_++ : first_free_;
+  if (row == first_free_) std::memcpy(&first_free_, record(row), sizeof first_free_);
+  if (format_.keeps_usage) usage(row) = Usage::of_new(key);
+  return row;
+}
+
+void Partition::insert(std::span<const Key> keys, std::span<const std::uint32_t> chosen,
+                       std::span<float*> records) {
+  vectorised([&] {
+    const RecordFormat format = format_;
+    const IndexRef index = index_;
+    for (std::size_t i = 0; i < chosen.size(); ++i) {
+      if (i + kPrefetchDistance < chosen.size()) {
+        prefetch(index.buckets + index.home(keys[chosen[i + kPrefetchDistance]]));
+      }
+      const Key key = keys[chosen[i]];
+      const std::uint32_t row = take_row(key);
+      place(index, key, index.home(key), Bucket::word_of(row));
+      float* const values = records[chosen[i]] = record(row);
+      if (format.is_narrow()) {
+        for (std::uint32_t at = 0; at < format.floats; ++at)
+          format.store(values, at, format.initial_value(key, at));
+        continue;
+      }
+      for (std::uint32_t at = 0; at < format.dim; ++at) values[at] = format.initial_value(key, at);
+      for (std::uint32_t at = format.dim; at < format.floats; ++at)
+        values[at] = format.initial_slot_value(at);
+    }
+  });
+}
+
+// In one loop, so that the wait for a later key's bucket passes while this one's record is copied.
+void Partition::load(const Records& records, std::span<const std::uint32_t> chosen) {
+  vectorised([&, keys = records.key_list(), weights = records.weights.as<float>(),
+              state = records.state.as<float>()] {
+    const RecordFormat format = format_;
+    const IndexRef index = index_;
+    for (std::size_t i = 0; i < chosen.size(); ++i) {
+      if (i + kLoadsAhead < chosen.size()) {
+        const std::uint32_t ahead = index.home(keys[chosen[i + kLoadsAhead]]);
+        prefetch(index.buckets + ahead);
+        prefetch(index.buckets + index.next(ahead));
+      }
+      if (i + kSourcesAhead < chosen.size()) {  // The processor does not follow a share's gaps.
+        const std::size_t ahead = chosen[i + kSourcesAhead];
+        prefetch(weights + ahead * format.dim, format.dim);
+        if (state != nullptr)
+          prefetch(state + ahead * format.state_floats(), format.state_floats());
+      }
+      const std::size_t source = chosen[i];
+      const std::uint32_t home = index.home(keys[source]);
+      std::uint32_t row = index.find(keys[source], home);
+      if (row == kNoRow) {
+        row = take_row(keys[source]);
+        place(index, keys[source], home, Bucket::word_of(row));
+      }
+      float* const values = record(row);
+      store_weights(format, values, weights + source * format.dim, {});
+      float* const own_state = values + format.state_offset;
+      if (state != nullptr) {
+        copy_floats(own_state, state + source * format.state_floats(), format.state_floats());
+        continue;
+      }
+      for (std::uint32_t at = 0; at < format.state_floats(); ++at)
+        own_state[at] = format.initial_slot_value(format.dim + at);
+    }
+  });
+}
+
+void Partition::erase(Key key) {
+  if (size_ == 0) return;
+  const std::uint32_t home = index_.home(key);
+  const std::uint32_t row = index_.find(key, home);
+  if (row == kNoRow) return;
+  for (std::uint32_t at = home;; at = index_.next(at)) {
+    Bucket& bucket = index_.buckets[at];
+    auto* const word = std::ranges::find(bucket.words, Bucket::word_of(row));
+    if (word != bucket.words.end()) {
+      *word = 0;
+      break;
+    }
+    --bucket.overflow;
+  }
+  std::memcpy(record(row), &first_free_, sizeof first_free_);
+  first_free_ = row;
+  if (format_.keeps_usage) usage(row) = {};
+  --size_;
+  ++erasures_;
+}
+
+Usage* Partition::usage_of(Key key) const {
+  const std::uint32_t row = size_ == 0 ? kNoRow : index_.find(key, index_.home(key));
+  return row == kNoRow ? nullptr : &usage(row);
+}
+
+// From the last row, so that they are reused in the order that they lie in.
+void Partition::remove(const Sweep& sweep) {
+  std::array<Key, kPrefetchDistance> victims{};
+  std::size_t count = 0;
+  for (std::uint32_t row = rows_used_; row-- != 0;) {
+    const Usage& each = usage(row);
+    if (!sweep.takes(each)) continue;
+    prefetch(index_.buckets + index_.home(each.key));
+    prefetch(record(row));
+    Key& slot = victims[count % victims.size()];
+    if (count++ >= victims.size()) erase(slot);
+    slot = each.key;
+  }
+  for (std::size_t i = count - std::min(count, victims.size()); i < count; ++i)
+    erase(victims[i % victims.size()]);
+}
+
+void Partition::list(HashRange range, std::vector<Key>& keys, std::vector<float*>& records) const {
+  if (size_ == 0) return;
+  const std::uint32_t last = scale_hash(range.last, index_.bucket_count);
+  for (std::uint32_t at = scale_hash(range.first, index_.bucket_count); at <= last; ++at) {
+    index_.collect(at, range, [&](Key key, std::uint32_t row) {
+      keys.push_back(key);
+      records.push_back(record(row));
+    });
+  }
+}
+
+}  // namespace hotrow::cpu

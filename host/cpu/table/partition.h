@@ -1,0 +1,102 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "host/backend/memory_budget.h"
+#include "host/backend/table_store.h"
+#include "host/cpu/table/arena.h"
+#include "host/rows/bucket.h"
+
+namespace hotrow::cpu {
+
+// A share of one table's keys, with an index and an arena of records of its own. One thread owns
+// it at a time, so it has no locks or atomics.
+class Partition {
+ public:
+  Partition(const RecordFormat& format, std::uint64_t salt, PagePool& pool)
+      : format_(format), pool_(&pool), index_{.salt = salt}, arena_(format.stride) {}
+
+  std::uint32_t size() const { return size_; }
+
+  std::size_t bytes() const { return buckets_.size() + arena_.bytes() + usage_.bytes(); }
+  std::size_t capacity() const;
+  // Until this changes, a key keeps its record.
+  std::uint64_t erasures() const { return erasures_; }
+
+  const RecordFormat& format() const { return format_; }
+  // Its records must be laid out as they were.
+  void set_format(const RecordFormat& format) { format_ = format; }
+
+  // Valid until the next grow() or shrink().
+  struct View {
+    IndexRef index;
+    Arena::Ref arena;
+  };
+  View view() const;
+
+  // The memory for more keys. Taking it apart from using it lets a call that needs more than there
+  // is give all of it back.
+  struct Growth {
+    PagePool::Block buckets;
+    Arena::Growth arena;
+    Arena::Growth usage;
+  };
+  bool has_room_for(std::size_t extra_keys) const { return size_ + extra_keys <= capacity(); }
+  // Throws OutOfMemory. `slack` is as in with_slack.
+  Growth allocate_in_all(std::size_t keys, std::size_t records, double slack) const;
+  Growth allocate_for(std::size_t extra_keys, double slack) const {
+    return allocate_in_all(size_ + extra_keys, size_ + extra_keys, slack);
+  }
+  void grow(Growth growth);
+
+  // These are as in TableStore, for this partition's keys.
+  std::size_t bytes_to_hold(std::size_t keys) const;
+  void shrink(std::size_t keys);
+  std::size_t bytes_beyond(std::size_t keys) const;
+
+  // Sets records[i] to a new record for keys[i], for each i in `chosen`. Those keys must be absent,
+  // distinct and allowed for.
+  void insert(std::span<const Key> keys, std::span<const std::uint32_t> chosen,
+              std::span<float*> records);
+  void erase(Key key);
+
+  // Inserts or overwrites the `chosen` records, which must be allowed for. State that is left out
+  // starts afresh.
+  void load(const Records& records, std::span<const std::uint32_t> chosen);
+
+  // Appends the keys of `range`, and their records.
+  void list(HashRange range, std::vector<Key>& keys, std::vector<float*>& records) const;
+
+  // These are for a format that keeps usage. The first gives null for a key that is absent.
+  Usage* usage_of(Key key) const;
+  // Free rows count too.
+  std::uint32_t rows_used() const { return rows_used_; }
+  Usage& usage(std::uint32_t row) const {
+    return *reinterpret_cast<Usage*>(usage_.ref().record(row));
+  }
+  void remove(const Sweep& sweep);
+
+ private:
+  IndexLoad load_limit() const { return IndexLoad::of(format_.keeps_usage); }
+  float* record(std::uint32_t row) const { return arena_.ref().record(row); }
+  void rebuild_index(PagePool::Block buckets);
+  std::size_t record_bytes_beyond(std::size_t keys) const;
+  std::size_t shrunk_index_bytes(std::size_t keys) const;
+  void compact();
+  std::uint32_t take_row(Key key);
+
+  RecordFormat format_;
+  PagePool* pool_;
+  PagePool::Block buckets_;
+  IndexRef index_;
+  Arena arena_;
+  Arena usage_{sizeof(Usage) / sizeof(float)};
+  std::uint64_t erasures_ = 0;
+  std::uint32_t size_ = 0;
+  std::uint32_t rows_used_ = 0;
+  // Erased records form a list: each holds the next one's row in its first four bytes.
+  std::uint32_t first_free_ = kNoRow;
+};
+
+}  // namespace hotrow::cpu

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "host/data/text/file_head.h"
+
+namespace hotrow::data {
+
+// With the header, if there is one.
+inline constexpr std::size_t kMaxTitleRows = 50;
+
+// Moves a table's titles and header out of `head.rows`, which must not be empty. The arguments and
+// errors are read_head's.
+void take_header(FileHead& head, const LineReader& lines, const TextOptions& options,
+                 const std::vector<std::string>& known_names);
+
+}  // namespace hotrow::data

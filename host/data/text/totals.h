@@ -1,0 +1,37 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "host/data/text/row_parser.h"
+
+namespace hotrow::data {
+
+// Tells a spreadsheet's row of totals from a sample. A word such as "Total" is not enough, since it
+// may be an id: the row must also lack the ids that the file's first rows all have, or its label
+// must be as large as all of theirs together.
+class TotalsFinder {
+ public:
+  struct Layout {
+    // The word may stand in any of this many cells, from the first.
+    std::size_t leading = 1;
+    std::vector<std::size_t> ids{};
+    // If the label is an amount.
+    std::optional<std::size_t> label{};
+    Decimal mark = Decimal::kUnstated;
+  };
+
+  TotalsFinder() = default;
+  TotalsFinder(const FileHead& head, Layout layout);
+
+  // The cell with the word, if this is such a row. It must have the head's width.
+  std::optional<std::size_t> find(Cells cells) const;
+
+ private:
+  // Less the ids that some sample lacks, and a label whose sum would show nothing.
+  Layout layout_;
+  double label_sum_ = 0;
+};
+
+}  // namespace hotrow::data

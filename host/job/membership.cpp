@@ -1,0 +1,156 @@
+#include "host/job/membership.h"
+
+#include <fmt/format.h>
+
+#include "host/base/log.h"
+#include "host/base/signal_watch.h"
+
+namespace hotrow::cluster {
+namespace {
+
+// A wait is logged once it has lasted this long.
+constexpr Duration kUnremarkableWait{2000};
+constexpr Duration kSignalInterval{50};
+
+}  // namespace
+
+Membership::Membership(MemberOptions options)
+    : options_(std::move(options)),
+      peer_("the chief at " + options_.chief.address),
+      beat_{options_.identity},
+      patience_(options_.chief_is_optional ? kMaxTimeout : options_.patience),
+      heartbeat_(options_.chief, peer_,
+                 {[this] { return compose(); },
+                  [this](const std::string& reply) {
+                    hear(protocol::decode<protocol::ChiefReply>(reply));
+                  },
+                  [this](const Error& error) { note(error); }}) {}
+
+std::string Membership::compose() {
+  const std::lock_guard lock(mutex_);
+  beat_.is_leaving = options_.is_terminated && options_.is_terminated();
+  beat_.wants_stop = options_.stops_job && beat_.is_leaving;
+  return protocol::encode(beat_);
+}
+
+void Membership::hear(protocol::ChiefReply reply) {
+  const std::lock_guard lock(mutex_);
+  if (news_.outcome) return;
+  if (reply.seat) seat_ = reply.seat;
+  beat_.heard_of = std::max(beat_.heard_of, reply.generation);
+  if (reply.task_address != news_.task_address || reply.outcome)
+    std::exchange(tasks_outdated_, {}).request_stop();
+  news_ = std::move(reply);
+  failure_.reset();
+  patience_ = Deadline(options_.patience);
+  std::erase_if(watches_, [&](const auto& watch) {
+    if (has_ended(watch.first)) watch.second.request_stop();
+    return watch.second.stop_requested();
+  });
+  report_wait(news_.outcome ? "" : news_.missing);
+  changed_.notify_all();
+}
+
+void Membership::note(const Error& error) {
+  const std::lock_guard lock(mutex_);
+  if (news_.outcome) return;
+  failure_ = error;
+  for (const auto& [generation, watch] : std::exchange(watches_, {})) watch.request_stop();
+  if (patience_.timeout() == options_.patience)
+    report_wait(peer_, std::string(": ") + error.what());
+  changed_.notify_all();
+}
+
+void Membership::report_wait(const std::string& whom, const std::string& detail) {
+  if (std::exchange(awaited_, whom) != whom) quiet_.emplace(kUnremarkableWait);
+  if (whom.empty() || !quiet_ || !quiet_->passed()) return;
+  quiet_.reset();
+  log_info("waiting for " + whom + detail);
+}
+
+// One that this process has not heard of yet is the newest.
+bool Membership::has_ended(std::uint64_t generation) const {
+  return failure_ || news_.outcome || generation < beat_.heard_of ||
+         (generation == beat_.heard_of && !news_.is_running);
+}
+
+void Membership::wait_until(std::unique_lock<std::mutex>& lock,
+                            const std::function<bool()>& is_over, Duration grace) {
+  std::optional<Deadline> end;
+  while (!is_over()) {
+    if (!end && options_.is_terminated && options_.is_terminated()) end.emplace(grace);
+    if (end && (failure_ || (end->passed() && !options_.stops_job)))
+      throw Interrupted{stop_signal()};
+    const bool is_needed = patience_.timeout() == options_.patience;
+    check_contact(peer_, failure_, patience_, is_needed);
+    changed_.wait_for(lock, kSignalInterval);
+  }
+}
+
+std::optional<protocol::Seat> Membership::next_seat(bool has_unsaved_state) {
+  std::unique_lock lock(mutex_);
+  const auto has_seat = [&] {
+    // A generation can end before this process has taken its seat.
+    if (seat_ && has_ended(seat_->generation)) seated_ = std::exchange(seat_, {})->generation;
+    if (std::exchange(beat_.done_with, seated_) != seated_) heartbeat_.hurry();
+    return seat_ || news_.outcome;
+  };
+  // Long enough for the chief to give up on a silent worker.
+  wait_until(lock, has_seat, has_unsaved_state ? 2 * options_.chief.timeout : Duration(0));
+  if (seat_) seated_ = seat_->generation;
+  return std::exchange(seat_, {});
+}
+
+void Membership::hold(std::uint64_t generation) {
+  const std::lock_guard lock(mutex_);
+  beat_.holds = generation;
+  heartbeat_.hurry();
+}
+
+std::stop_token Membership::watch(std::uint64_t generation) {
+  const std::lock_guard lock(mutex_);
+  const std::stop_source source;
+  if (has_ended(generation)) {
+    source.request_stop();
+  } else {
+    watches_.emplace(generation, source);
+  }
+  return source.get_token();
+}
+
+void Membership::await_end_of(std::uint64_t generation) {
+  std::unique_lock lock(mutex_);
+  wait_until(lock, [&] { return has_ended(generation); });
+}
+
+bool Membership::has_newcomers() const {
+  const std::lock_guard lock(mutex_);
+  return news_.has_newcomers;
+}
+
+bool Membership::is_stopping() const {
+  const std::lock_guard lock(mutex_);
+  return news_.is_stopping;
+}
+
+std::optional<Membership::Tasks> Membership::await_tasks(const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  const auto is_over = [&] { return news_.outcome || stop.stop_requested(); };
+  while (!is_over() && news_.task_address.empty()) changed_.wait_for(lock, kSignalInterval);
+  if (is_over()) return std::nullopt;
+  return Tasks{news_.task_address, tasks_outdated_.get_token()};
+}
+
+void Membership::end_job(protocol::Outcome outcome) {
+  const std::lock_guard lock(mutex_);
+  beat_.outcome = std::move(outcome);
+  heartbeat_.hurry();
+}
+
+protocol::Outcome Membership::await_outcome() {
+  std::unique_lock lock(mutex_);
+  wait_until(lock, [&] { return news_.outcome.has_value(); });
+  return news_.outcome.value_or(protocol::Outcome{});
+}
+
+}  // namespace hotrow::cluster

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "host/protocol/cluster_messages.h"
+#include "transport/heartbeat_client.h"
+
+namespace hotrow::cluster {
+
+struct MemberOptions {
+  BeatLink chief;
+  protocol::Identity identity;
+  // How long the chief may be out of reach.
+  Duration patience{};
+  // For a process that has its uses without a job: no patience runs out before the first contact.
+  bool chief_is_optional = false;
+  // Whether the process has been told to end. If `stops_job`, the job is then asked to save and
+  // stop. Otherwise, or if the chief is out of reach, waits throw Interrupted.
+  std::function<bool()> is_terminated{};
+  bool stops_job = false;
+};
+
+// One process's contact with its job's chief. Waits throw if the chief refuses the process, or
+// stays out of reach. Thread-safe.
+class Membership {
+ public:
+  explicit Membership(MemberOptions options);
+
+  // Leaves the generation that it was in, and waits for the next. Nothing once the job has ended.
+  // With `has_unsaved_state`, being told to end does not cut the wait short for a while.
+  std::optional<protocol::Seat> next_seat(bool has_unsaved_state);
+  // Says that it has the job's state, and could pass it on.
+  void hold(std::uint64_t generation);
+  // Stops once that generation is no longer whole, or the chief is out of reach.
+  std::stop_token watch(std::uint64_t generation);
+  void await_end_of(std::uint64_t generation);
+
+  bool has_newcomers() const;
+  bool is_stopping() const;
+
+  // A coordinator's address, and a token that stops once that is no longer the job's.
+  struct Tasks {
+    std::string address;
+    std::stop_token outdated;
+  };
+  // Nothing once the job has ended.
+  std::optional<Tasks> await_tasks(const std::stop_token& stop);
+
+  // The first outcome that the chief hears is the job's.
+  void end_job(protocol::Outcome outcome);
+  protocol::Outcome await_outcome();
+
+ private:
+  std::string compose();
+  void hear(protocol::ChiefReply reply);
+  void note(const Error& error);
+  // These need mutex_.
+  bool has_ended(std::uint64_t generation) const;
+  void report_wait(const std::string& whom, const std::string& detail = {});
+  void wait_until(std::unique_lock<std::mutex>& lock, const std::function<bool()>& is_over,
+                  Duration grace = {});
+
+  MemberOptions options_;
+  std::string peer_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  // Guarded by mutex_.
+  protocol::MemberBeat beat_;
+  protocol::ChiefReply news_;
+  // Until it is taken, and then its generation.
+  std::optional<protocol::Seat> seat_;
+  std::uint64_t seated_ = 0;
+  // While the chief is out of reach.
+  std::optional<Error> failure_;
+  Deadline patience_;
+  std::multimap<std::uint64_t, std::stop_source> watches_;
+  std::stop_source tasks_outdated_;
+  std::string awaited_;
+  std::optional<Deadline> quiet_;
+
+  Heartbeat heartbeat_;
+};
+
+}  // namespace hotrow::cluster

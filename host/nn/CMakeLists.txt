@@ -1,0 +1,3 @@
+hotrow_layer(nn
+  SOURCES layers.cpp models.cpp network.cpp
+  USES backend)

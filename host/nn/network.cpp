@@ -1,0 +1,80 @@
+#include "host/nn/network.h"
+
+#include <fmt/format.h>
+
+#include <ranges>
+
+#include "hotrow/error.h"
+
+namespace hotrow::train {
+
+template <class T>
+T* Network::add_array(std::size_t count, const std::vector<T>& first_values) {
+  const Buffer& buffer = buffers_.emplace_back(device_.allocate(count * sizeof(T)));
+  device_.zero(buffer.data(), buffer.size());
+  device_.copy(buffer.data(), first_values.data(), first_values.size() * sizeof(T));
+  device_.synchronize();
+  return buffer.as<T>();
+}
+
+std::size_t Network::tensor_floats(std::uint32_t stride) const {
+  const std::size_t floats = std::size_t{max_rows_} * stride;
+  if (floats > kMaxFeatureFloats) {
+    throw InvalidArgument(fmt::format(
+        "a layer of {} samples by {} columns is too large: lower the batch size or the dim",
+        max_rows_, stride));
+  }
+  return floats;
+}
+
+Tensor Network::add_plain(std::uint32_t columns) {
+  return {add_array<float>(tensor_floats(columns)), nullptr, columns, columns};
+}
+
+Tensor Network::add_tensor(std::uint32_t columns) {
+  // Rows that start on 16 bytes let embedding kernels use their widest accesses.
+  const std::uint32_t stride = columns == 1 ? 1 : round_up(columns, 4U);
+  const std::size_t floats = tensor_floats(stride);
+  return tensors_.emplace_back(
+      Tensor{add_array<float>(floats), add_array<float>(floats), columns, stride});
+}
+
+Parameter Network::add_parameter(std::uint32_t rows, std::uint32_t columns, float bound) {
+  const Parameter parameter{weight_count(), rows, columns};
+  for (std::uint32_t i = 0; i < rows * columns; ++i) {
+    initial_weights_.push_back(random_.uniform(-bound, bound));
+  }
+  return parameters_.emplace_back(parameter);
+}
+
+const std::int32_t* Network::add_indices(const std::vector<std::int32_t>& indices) {
+  return add_array(indices.size(), indices);
+}
+
+void Network::finish() {
+  state_ = add_array(3 * initial_weights_.size(), initial_weights_);
+  weight_gradients_ = add_array<float>(weight_count());
+  ones_ = add_array(max_rows_, std::vector<float>(max_rows_, 1));
+}
+
+Pass Network::pass(std::uint32_t rows) const {
+  return {ops_, rows, state_, weight_gradients_, {ones_, 1, rows, rows}};
+}
+
+void Network::forward(std::uint32_t rows) const {
+  if (rows == 0) return;
+  for (const auto& layer : layers_) layer->forward(pass(rows));
+}
+
+void Network::clear_gradients(std::uint32_t rows) const {
+  for (const Tensor& tensor : tensors_) {
+    device_.zero(tensor.gradients, sizeof(float) * rows * tensor.stride);
+  }
+}
+
+void Network::backward(std::uint32_t rows) const {
+  if (rows == 0) return device_.zero(weight_gradients_, weight_count() * sizeof(float));
+  for (const auto& layer : std::views::reverse(layers_)) layer->backward(pass(rows));
+}
+
+}  // namespace hotrow::train

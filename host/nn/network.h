@@ -1,0 +1,107 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "host/backend/dense_ops.h"
+#include "host/backend/device.h"
+#include "host/base/random.h"
+
+namespace hotrow::train {
+
+// A view of activations, one row per sample, and of their gradient.
+struct Tensor {
+  float* values = nullptr;
+  float* gradients = nullptr;  // null for inputs that need none
+  std::uint32_t columns = 0;
+  std::uint32_t stride = 0;
+
+  Tensor slice(std::uint32_t first, std::uint32_t count) const {
+    return {values + first, gradients == nullptr ? nullptr : gradients + first, count, stride};
+  }
+};
+
+// A matrix within a network's one array of weights.
+struct Parameter {
+  std::uint32_t offset = 0;
+  std::uint32_t rows = 0;
+  std::uint32_t columns = 0;
+};
+
+// What a layer works with in one pass over a batch that is not empty.
+struct Pass {
+  DenseOps& ops;
+  std::uint32_t rows;
+  float* weights;
+  float* weight_gradients;
+  Matrix ones;  // 1 by rows
+
+  Matrix value(const Tensor& of) const { return {of.values, rows, of.columns, of.stride}; }
+  Matrix gradient(const Tensor& of) const { return {of.gradients, rows, of.columns, of.stride}; }
+  Matrix value(const Parameter& of) const {
+    return {weights + of.offset, of.rows, of.columns, of.columns};
+  }
+  Matrix gradient(const Parameter& of) const {
+    return {weight_gradients + of.offset, of.rows, of.columns, of.columns};
+  }
+};
+
+class Layer {
+ public:
+  virtual ~Layer() = default;
+
+  virtual void forward(const Pass& pass) const = 0;
+  // Sets its parameters' gradients and adds to its inputs', since other layers may read them too.
+  virtual void backward(const Pass& pass) const = 0;
+};
+
+// Layers in the order they run, with the device memory that they use. The weights are one array,
+// so that a single allreduce and a single optimizer call cover them.
+class Network {
+ public:
+  Network(Device& device, DenseOps& ops, std::uint32_t max_rows, std::uint64_t seed)
+      : device_(device), ops_(ops), max_rows_(max_rows), random_(seed) {}
+
+  // First add everything, then call finish().
+  Tensor add_plain(std::uint32_t columns);  // packed and with no gradient: an input, or scratch
+  Tensor add_tensor(std::uint32_t columns);
+  // Starts uniform in [-bound, bound].
+  Parameter add_parameter(std::uint32_t rows, std::uint32_t columns, float bound);
+  const std::int32_t* add_indices(const std::vector<std::int32_t>& indices);
+  void add_layer(std::unique_ptr<Layer> layer) { layers_.push_back(std::move(layer)); }
+  void finish();
+
+  // Three rows: the weights, then Adam's moments.
+  Matrix state() const { return {state_, 3, weight_count(), weight_count()}; }
+  Matrix gradients() const { return {weight_gradients_, 1, weight_count(), weight_count()}; }
+  std::uint32_t weight_count() const { return static_cast<std::uint32_t>(initial_weights_.size()); }
+
+  const std::vector<Parameter>& parameters() const { return parameters_; }
+
+  void forward(std::uint32_t rows) const;
+  // Between these two, set the gradient of the last layer's output.
+  void clear_gradients(std::uint32_t rows) const;
+  void backward(std::uint32_t rows) const;
+
+ private:
+  template <class T>
+  T* add_array(std::size_t count, const std::vector<T>& first_values = {});
+  std::size_t tensor_floats(std::uint32_t stride) const;
+  Pass pass(std::uint32_t rows) const;
+
+  Device& device_;
+  DenseOps& ops_;
+  std::uint32_t max_rows_;
+  Random random_;
+  std::vector<Buffer> buffers_;
+  std::vector<Tensor> tensors_;
+  std::vector<Parameter> parameters_;
+  std::vector<std::unique_ptr<Layer>> layers_;
+  std::vector<float> initial_weights_;
+  float* state_ = nullptr;
+  float* weight_gradients_ = nullptr;
+  float* ones_ = nullptr;
+};
+
+}  // namespace hotrow::train

@@ -1,0 +1,203 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "host/protocol/messages.h"
+#include "host/server/precedence.h"
+#include "host/shard/shard.h"
+#include "transport/request.h"
+
+namespace hotrow {
+
+inline const char* describe(Sharding sharding) {
+  return sharding == Sharding::kHash ? "hash" : "modulo";
+}
+
+// A request that has been decoded and not yet answered.
+struct OpenRequest {
+  protocol::Request head;
+  transport::Request origin;
+  // When the shard stops waiting for other workers on its behalf.
+  Clock::time_point expiry;
+};
+
+// A worker's pulls whose push may still follow.
+class OpenPulls {
+ public:
+  // The shard's version at a pull, and when that stops mattering.
+  struct Pull {
+    std::uint64_t version = 0;
+    Clock::time_point expiry{};
+  };
+
+  const Pull& oldest() const { return oldest_; }
+
+  void add(Pull pull) { (Clock::now() < oldest_.expiry ? latest_ : oldest_) = pull; }
+  // Of several pulls, the last may have prefetched for the push after this one.
+  void note_push() { oldest_ = std::exchange(latest_, {}); }
+
+ private:
+  Pull oldest_;
+  Pull latest_;
+};
+
+// One client, across its reconnections.
+struct Member {
+  JobId job = kNoJob;
+  std::uint32_t rank = 0;
+  Duration patience{};
+  Duration busy_patience{};
+  Clock::time_point last_heard{};
+  std::optional<transport::ConnectionId> connection;
+
+  // The titles of the variables that it has declared, and of the tables that it gave an optimizer.
+  std::set<std::string> declared;
+
+  OpenPulls pulls;
+  Refusals refusals;
+  // Whether it has pushed since it last paused, and to which tables.
+  bool is_training = false;
+  std::set<std::uint64_t> trained_tables;
+  // The id of the checkpoint that it last restored, unless it has paused since.
+  std::optional<std::uint64_t> restored;
+  // Whether it has pushed since a job last resumed, and whether it is the one that did that.
+  bool is_in_attempt = false;
+  bool has_begun_attempt = false;
+
+  std::uint64_t last_write = 0;
+  // The replies to its latest writes, by sequence number, so that a retry gets the same answer.
+  std::map<std::uint64_t, transport::Reply> recent_writes;
+  // Why a step that it had pushed to failed, until it has been told.
+  std::optional<transport::Reply> unreported_failure;
+  // Whether a push expired here that other shards may have taken.
+  bool out_of_step = false;
+
+  // Requests that wait for the step, and those behind them.
+  std::deque<OpenRequest> held;
+  std::optional<OpenRequest> gathering;
+  // Its latest gather's round and reply, so that a retry gets the same answer.
+  std::uint64_t gathers_done = 0;
+  std::shared_ptr<const std::string> last_gather;
+};
+
+// What the workers are doing together.
+struct Rounds {
+  // The pushes to the step that is open, by rank.
+  std::map<std::uint32_t, ReceivedWrite> pushes{};
+  // Or those towards a quorum, as they came. They have been accepted, so they outlast their job.
+  std::vector<ReceivedWrite> quorum;
+  Precedence precedence{};
+  // The ranks that nobody waits for, for now.
+  std::set<std::uint32_t> paused{};
+};
+
+// The workers that use a shard, and what they are in the middle of. A job is over once all its
+// members have disconnected or a later generation joins, and the next one starts with none of this
+// state. The rules stay, as the tables do.
+class Job {
+ public:
+  Job(std::uint32_t shard, std::uint32_t shard_count);
+
+  std::uint64_t incarnation() const { return incarnation_; }
+  std::uint32_t world_size() const { return world_size_; }
+  // Whether a push has to wait for the other workers'.
+  bool has_shared_steps() const { return world_size_ > 1 && rules_.updates == Updates::kSync; }
+  // Whether this shard decides, for all of them, which pushes are too old.
+  bool judges_pushes() const { return shard_ == 0 && rules_.updates == Updates::kQuorum; }
+  const protocol::JobRules& rules() const { return rules_; }
+  // For an update whose push is `age` updates old.
+  UpdateTerms terms(std::uint64_t age = 0) const;
+
+  // Throws, naming both sides, if the client does not fit this shard or job.
+  void join(const protocol::Join& request, transport::ConnectionId connection);
+  void disconnect(transport::ConnectionId connection);
+  // Steps and barriers no longer wait for this member, which is destroyed.
+  void leave(const Member& member);
+
+  bool has_connected_member() const;
+  // Whether that is set for any member that is connected.
+  bool any_connected(bool Member::* flag) const;
+
+  bool is_running(JobId job) const;
+
+  // How long ago any member was last heard from that has pushed since a job last resumed, and that
+  // has neither gone nor been silent for too long.
+  std::optional<Duration> silence_of_trainers() const;
+  // Whether such a member has gone without leaving, or has been silent for too long.
+  bool has_lost_trainer() const;
+  // Forgets who has pushed. If their work has been undone, those that were lost cannot come back.
+  void begin_attempt(Member& member, bool is_undone);
+
+  // Throws if the connection has not joined.
+  Member& member_on(transport::ConnectionId connection);
+  // The connections of earlier generations.
+  const std::set<transport::ConnectionId>& ousted() const { return ousted_; }
+  // By session.
+  std::map<std::uint64_t, Member>& members() { return members_; }
+
+  // Whether a connected member has declared that table or variable.
+  bool has_declarer(const std::string& title) const;
+  // Throws if a client of another job is training that table, or with none anything at all. With a
+  // world size of 1 each client is a job of its own. `action` is what that rules out.
+  void require_no_other_trainer(const Member& member, std::optional<std::uint64_t> table,
+                                const std::string& action) const;
+
+  // Throws if the shard has been restored to another checkpoint than the member's own, by a client
+  // of another job.
+  void require_own_restore(const Member& member) const;
+  void note_restore(Member& member, std::uint64_t checkpoint_id);
+
+  // The ranks that have not left, paused or arrived.
+  std::vector<std::uint32_t> missing(const std::function<bool(std::uint32_t rank)>& arrived) const;
+
+  // Until when all of those ranks count as alive, if nothing more is heard from them. That is in
+  // the past if one has gone, or if each of them is itself waiting, since then none will ever
+  // arrive.
+  Clock::time_point busy_until(const std::vector<std::uint32_t>& ranks) const;
+
+  // How many updates have come since the oldest pull whose push has yet to be applied.
+  std::uint64_t updates_in_flight(std::uint64_t version) const;
+
+  Rounds& rounds() { return rounds_; }
+
+ private:
+  void check_fit(const protocol::Join& request) const;
+  void admit(const protocol::Join& request);
+  bool starts_new_job(const protocol::Join& request) const;
+  void oust_members();
+  void vacate(std::uint32_t rank);
+  void add_member(const protocol::Join& request);
+  void shorten_oldest_absence();
+
+  std::uint32_t shard_;
+  std::uint32_t shard_count_;
+  std::uint64_t incarnation_;
+  protocol::JobRules rules_;
+  std::uint32_t world_size_ = 0;  // until the first client has joined
+  std::uint64_t generation_ = 0;
+  // For members that work together.
+  JobId group_ = kNoJob;
+  std::optional<std::uint64_t> restored_;
+  std::set<transport::ConnectionId> ousted_;
+  std::map<std::uint64_t, Member> members_;
+  // All that is kept of the members that have been disconnected longest, in case they come back.
+  struct Absent {
+    std::uint64_t session;
+    std::uint64_t last_write;
+  };
+  std::deque<Absent> absent_;
+  bool has_ousted_trainer_ = false;
+  std::set<std::uint32_t> ranks_left_;
+  Rounds rounds_;
+};
+
+}  // namespace hotrow

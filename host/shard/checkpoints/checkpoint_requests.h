@@ -1,0 +1,101 @@
+#pragma once
+
+#include "host/shard/checkpoints/save_coordinator.h"
+#include "host/shard/checkpoints/shard_restore.h"
+#include "host/shard/checkpoints/shard_save.h"
+#include "host/shard/sender.h"
+
+namespace hotrow {
+
+// Runs one shard's side of a save or restore, one at a time.
+class CheckpointRequests {
+ public:
+  // What a shard was started from.
+  struct Origin {
+    std::uint64_t checkpoint_id = 0;
+    Sharding sharding = Sharding::kHash;
+  };
+
+  explicit CheckpointRequests(ShardContents shard) : shard_(shard), guard_(shard.site.storage) {}
+
+  // Returns the reply's head.
+  std::string answer(const protocol::CheckpointRequest& request, const Buffer& payload = {},
+                     const Sender& sender = {});
+  // Another client may now take over from this one's task.
+  void forget(std::uint64_t connection);
+
+  // A whole restore, with no client. By default it shards the rows as the checkpoint did.
+  void start_from(const checkpoint::Checkpoint& checkpoint, std::optional<Sharding> sharding);
+  // Nothing, once a client has restored another.
+  const std::optional<Origin>& origin() const { return origin_; }
+
+  // For a shard that will answer no more requests. It writes its share of what no checkpoint holds,
+  // if there is any such thing; see save_share.
+  void save_at_end(std::uint64_t id, Sharding sharding);
+
+  SaveGuard& guard() { return guard_; }
+
+  std::optional<protocol::CheckpointStatus> last_checkpoint() const;
+  bool is_restoring() const { return restore_ != nullptr && restore_->is_loading(); }
+  // Null unless the task is a restore that has loaded everything.
+  const ShardRestore* completed_restore() const {
+    return restore_ != nullptr && restore_->is_complete() ? restore_.get() : nullptr;
+  }
+  // Throws while a restore is loading, and after one that was cut short until that is made good.
+  void require_whole() const;
+  // For requests that use no values. It throws only while a restore is loading, and first ends one
+  // whose client has gone.
+  void require_no_restore();
+  // The user has emptied the table on purpose, so it is no longer half loaded.
+  void note_cleared(const TableSpec& table) {
+    half_loaded_.remove(table.title());
+    guard_.note_rows_replaced();
+  }
+
+ private:
+  std::string run(const protocol::ListCheckpoints& request);
+  std::string run(const protocol::SetAside& request) const;
+  std::string run(const protocol::PlanSave& request);
+  std::string run(const protocol::BeginSave& request);
+  std::string run(const protocol::Attach& request, const Buffer& payload);
+  std::string run(const protocol::CommitSave& request);
+  std::string run(const protocol::BeginRestore& request);
+  std::string run(const protocol::Advance& request);
+  std::string run(const protocol::EndTask& request);
+  std::string run(const protocol::CompareWithSave& request) const;
+
+  void admit(const protocol::CheckpointRequest& request, const Sender& sender);
+  // Whether the client that began the task is connected, and has asked something of it lately.
+  bool is_driven() const { return owner_ && !owner_->silence.passed(); }
+  void end_undriven_task();
+  protocol::StageProgress advance(protocol::Stage stage);
+  protocol::StageProgress await_commit();
+
+  ShardContents shard_;
+  SaveGuard guard_;
+  // That of the request that is being answered.
+  JobId job_ = kNoJob;
+  std::optional<Origin> origin_;
+  // The checkpoint that the shard was started from, if stopped servers wrote that.
+  std::optional<checkpoint::Path> replaced_by_last_save_;
+  Baseline baseline_;
+  std::shared_ptr<const checkpoint::Link> last_saved_;  // on shard 0
+  std::optional<protocol::CheckpointStatus> committed_;
+  Clock::time_point committed_at_;
+
+  HalfLoaded half_loaded_;
+  // Shard::changes at the last save that missed none on any shard.
+  std::uint64_t saved_changes_ = 0;
+
+  struct Owner {
+    std::uint64_t connection;
+    Deadline silence;
+  };
+  std::uint64_t task_ = 0;
+  std::optional<Owner> owner_;
+  std::unique_ptr<SaveLead> lead_;
+  std::unique_ptr<ShardSave> save_;
+  std::unique_ptr<ShardRestore> restore_;
+};
+
+}  // namespace hotrow

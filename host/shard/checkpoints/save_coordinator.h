@@ -1,0 +1,40 @@
+#pragma once
+
+#include "host/checkpoint/checkpoint.h"
+#include "host/checkpoint/task_queue.h"
+#include "host/protocol/checkpoint_messages.h"
+#include "host/shard/checkpoints/save_guard.h"
+
+namespace hotrow {
+
+// What shard 0 does for a whole save: it prepares the folder, commits the manifest and removes old
+// checkpoints. It waits for the disk on a thread of its own.
+class SaveLead {
+ public:
+  // `version` is the shard's. `last` is the checkpoint that shards can tell changes from, or null.
+  SaveLead(const checkpoint::Storage& storage, SaveGuard& guard, JobId job, std::uint64_t id,
+           std::uint64_t version, protocol::PlanSave request, const checkpoint::Link* last);
+  SaveLead(const SaveLead&) = delete;
+  SaveLead& operator=(const SaveLead&) = delete;
+  // Removes the parts, unless they have been committed.
+  ~SaveLead();
+
+  protocol::SavePlan plan() const;
+  void start_commit(const protocol::CommitSave& request);
+  // Null until it is on the disk. Throws if it never will be.
+  std::shared_ptr<const checkpoint::Link> committed() const;
+  // Returns whether it has ended. A failure is only logged.
+  bool prune();
+
+ private:
+  const checkpoint::Storage& storage_;
+  std::uint64_t id_;
+  protocol::PlanSave request_;
+  checkpoint::Folder folder_;
+  std::optional<checkpoint::Parent> parent_;
+  std::shared_ptr<const checkpoint::Link> link_;
+  bool is_pruning_ = false;
+  std::unique_ptr<checkpoint::TaskQueue> disk_ = std::make_unique<checkpoint::TaskQueue>();
+};
+
+}  // namespace hotrow

@@ -1,0 +1,243 @@
+#include "host/shard/checkpoints/shard_restore.h"
+
+#include <algorithm>
+
+#include "host/base/log.h"
+#include "host/base/require.h"
+
+namespace hotrow {
+
+using checkpoint::PartKind;
+using protocol::Stage;
+
+ShardRestore::ShardRestore(ShardContents shard, checkpoint::Checkpoint checkpoint,
+                           const protocol::BeginRestore& request)
+    : shard_(shard),
+      checkpoint_(std::move(checkpoint)),
+      map_{shard.site.count, request.sharding},
+      sets_version_(request.version),
+      variables_{std::make_shared<checkpoint::Link>(checkpoint_.own()), request.optimizer_state} {
+  const checkpoint::Manifest& manifest = checkpoint_.manifest();
+  for (const auto& [name, table] : manifest.tables) {
+    tables_[name] = request.optimizer_state ? table : weights_of(table);
+    shard.tables.require_fit(tables_[name], checkpoint_.path());
+  }
+  for (const checkpoint::SavedTable& held : shard.tables.list()) {
+    replaces_rows_ |= tables_.contains(held.spec.name) && held.stats != TableStats{};
+  }
+  for (const auto& [serial, spec] : shard.variables.directory().whole()) {
+    if (manifest.variables.contains(spec.name))
+      require_fit(variables_.variable(spec.name), spec, checkpoint_.path());
+  }
+  plan_room();
+}
+
+protocol::RestorePlan ShardRestore::plan() const {
+  return {checkpoint_.manifest().id, info_of(checkpoint_.own()), replaces_rows_};
+}
+
+std::vector<checkpoint::PartRef> ShardRestore::variable_parts() const {
+  std::vector<checkpoint::PartRef> parts;
+  std::uint32_t turn = 0;
+  for (const checkpoint::Part& part : checkpoint_.manifest().parts) {
+    if (part.kind == PartKind::kVariables && turn++ % map_.count == shard_.site.index) {
+      parts.push_back({&checkpoint_.own(), &part});
+    }
+  }
+  return parts;
+}
+
+// Each checkpoint's removals come before its rows, to make room for them.
+std::vector<checkpoint::PartRef> ShardRestore::row_parts() const {
+  std::vector<checkpoint::PartRef> parts;
+  for (const checkpoint::Link& link : checkpoint_.chain()) {
+    for (const PartKind kind : {PartKind::kRemovals, PartKind::kRows}) {
+      for (const checkpoint::Part& part : link.manifest.parts) {
+        if (part.kind == kind &&
+            checkpoint::may_share_keys(link.manifest.shards, part.shard, map_, shard_.site.index)) {
+          parts.push_back({&link, &part});
+        }
+      }
+    }
+  }
+  return parts;
+}
+
+// The most that this shard will hold of the table along the way.
+std::uint64_t ShardRestore::expected_rows(const std::string& table) const {
+  const checkpoint::Manifest& full = checkpoint_.chain().front().manifest;
+  std::uint64_t rows = 0;
+  if (map_.sharding == Sharding::kModulo && full.shards == map_) {  // which may be far from even
+    for (const checkpoint::Part& part : full.parts) {
+      if (part.kind != PartKind::kRows || part.shard != shard_.site.index) continue;
+      for (const checkpoint::Piece& piece : part.pieces)
+        rows += piece.name == table ? piece.count : 0;
+    }
+    return rows;
+  }
+  for (const checkpoint::Link& link : checkpoint_.chain()) {
+    const auto found = link.manifest.tables.find(table);
+    if (found != link.manifest.tables.end()) rows = std::max(rows, found->second.stats.rows);
+  }
+  return fullest_part(rows, map_.count);
+}
+
+std::size_t ShardRestore::row_limit(const std::string& table) const {
+  const auto found = row_limits_.find(table);
+  return found == row_limits_.end() ? kNoRowLimit : found->second;
+}
+
+// Only what surely cannot fit is refused or cut down here.
+void ShardRestore::plan_room() {
+  const std::size_t limit = shard_.tables.store().memory_limit();
+  if (limit == 0) return;
+  struct Evicting {
+    std::string name;
+    std::uint64_t rows;
+  };
+  std::multimap<std::uint64_t, Evicting> by_bytes;
+  std::uint64_t fixed = 0;
+  std::uint64_t total = 0;
+  for (const auto& [name, table] : tables_) {
+    const std::uint64_t rows = std::min(table.stats.rows / map_.count, expected_rows(name));
+    const TableSpec spec = shard_.tables.spec_after_reset(table);
+    const RecordFormat format = record_format(spec);
+    const std::uint64_t bytes =
+        rows * (format.stride * sizeof(float) + (format.keeps_usage ? sizeof(Usage) : 0)) +
+        IndexLoad::of(format.keeps_usage).buckets_needed(rows) * sizeof(Bucket);
+    total += bytes;
+    if (spec.policy.eviction == Eviction::kNone) {
+      fixed += bytes;
+    } else {
+      by_bytes.emplace(bytes, Evicting{name, rows});
+    }
+  }
+  if (fixed > limit) {
+    throw OutOfMemory(
+        fmt::format("its share of checkpoint {} takes {} bytes or more, and its memory limit is {}",
+                    checkpoint_.path(), fixed, limit));
+  }
+  if (total <= limit - limit / 16) return;
+  // The largest tables are cut to one size. A third stays free, for scratch and to grow into.
+  std::uint64_t left = (limit - fixed) / 3 * 2;
+  std::size_t tables = by_bytes.size();
+  for (const auto& [bytes, table] : by_bytes) {
+    const std::uint64_t given = std::min(bytes, left / tables--);
+    left -= given;
+    if (given < bytes) row_limits_[table.name] = 1 + given / ceil_div(bytes, table.rows + 1);
+  }
+}
+
+protocol::StageProgress ShardRestore::advance(Stage stage) {
+  if (stage != stage_) begin(stage);
+  if (!is_stage_done_ && shard_.work_a_while([&] { return step(); })) {
+    stream_.reset();
+    if (stage == Stage::kConfirm) complete();
+    is_stage_done_ = true;
+  }
+  return {is_stage_done_, steps_, protocol::encode(shard_.tables.version())};
+}
+
+void ShardRestore::begin(Stage stage) {
+  const bool may_be_next =
+      stage <= Stage::kLoadRows || static_cast<int>(stage) == static_cast<int>(stage_) + 1;
+  require(is_stage_done_ && stage > stage_ && stage <= Stage::kConfirm && may_be_next,
+          "a restore's stages are out of order");
+  stage_ = stage;
+  is_stage_done_ = false;
+  if (stage == Stage::kConfirm) return;
+  if (stage == Stage::kLoadVariables) {
+    for (const auto& [id, part] : shard_.variables.parts()) {
+      if (checkpoint_.manifest().variables.contains(part.spec().name)) part_ids_.push_back(id);
+    }
+    std::ranges::sort(part_ids_, {}, [&](std::uint64_t id) {
+      return shard_.variables.saved().load_order(variables_, shard_.variables.find(id));
+    });
+    return;
+  }
+  stream_ = std::make_unique<checkpoint::PartStream>(
+      stage == Stage::kCheckVariables ? variable_parts() : row_parts(),
+      BufferPool(shard_.device.staging_memory()));
+  if (stage == Stage::kLoadRows) reset_tables();
+}
+
+void ShardRestore::reset_tables() {
+  Shard& tables = shard_.tables;
+  for (auto [name, table] : tables_) {
+    if (shard_.site.index != 0) table.stats.skipped_rows = 0;
+    tables.reset(table, checkpoint_.path());
+  }
+  // An index that starts at its full size never needs room for two. With a host tier the tables
+  // grow in turns, so that each gets its share of the GPU.
+  const bool is_tiered = &tables.store().budget() != &tables.store().last_budget();
+  const std::size_t turns = is_tiered ? 16 : 1;
+  for (std::size_t turn = 1; turn <= turns; ++turn) {
+    for (const auto& [name, table] : tables_) {
+      const std::size_t all = expected_rows(name);
+      const std::size_t rows = row_limit(name) < all ? row_limit(name) * 9 / 8 : all;
+      try {
+        tables.keeper().reserve(tables.find(table.spec.id()), rows * turn / turns, Room::kTight);
+      } catch (const OutOfMemory& error) {
+        log_debug(error.what());  // The estimate is generous, so the rows may fit yet.
+      }
+    }
+  }
+}
+
+bool ShardRestore::step() {
+  ++steps_;
+  if (stage_ == Stage::kLoadVariables) {
+    if (part_ids_.empty()) return false;
+    shard_.variables.saved().load(variables_, shard_.variables.find(part_ids_.front()));
+    part_ids_.pop_front();
+    return true;
+  }
+  if (stream_ == nullptr || stream_->has_ended()) return false;
+  for (const auto& [piece, records] : stream_->next()) {
+    if (stage_ == Stage::kLoadRows) load(piece.name, records);
+  }
+  return true;
+}
+
+void ShardRestore::load(const std::string& table, Records records) {
+  const checkpoint::SavedTable& saved = tables_.at(table);
+  if (!saved.has_optimizer) records.state = {};
+  if (!variables_.with_optimizer) records.usage = {};  // Its steps start again too.
+  if (map_.count > 1) {
+    records = records.keep_if([&](Key key) { return map_.shard_of(key) == shard_.site.index; });
+  }
+  const std::uint32_t number = shard_.tables.find(saved.spec.id());
+  records.for_each_chunk(
+      [&](const Records& chunk) { shard_.tables.keeper().load(number, chunk, row_limit(table)); });
+}
+
+void ShardRestore::complete() {
+  shard_.variables.saved().add(variables_);
+  shard_.variables.saved().close_files();
+  if (sets_version_) shard_.tables.set_version(checkpoint_.manifest().version);
+  is_complete_ = true;
+}
+
+void ShardRestore::give_up(HalfLoaded& half_loaded, bool has_lost_nothing) {
+  stream_.reset();
+  if (!is_loading()) return;
+  const bool has_reached_variables = stage_ > Stage::kLoadRows;
+  if (has_reached_variables) {
+    for (const auto& [name, variable] : checkpoint_.manifest().variables)
+      half_loaded.add(variable_title(name), checkpoint_.path());
+  }
+  for (const auto& [name, table] : tables_) {
+    // Sightings are cleared with their table.
+    if ((has_reached_variables || !has_lost_nothing) && !name.ends_with(kSightingsSuffix))
+      half_loaded.add(table.spec.title(), checkpoint_.path());
+  }
+  for (const auto& [name, table] : tables_) shard_.tables.abandon(table.spec.id());
+}
+
+void ShardRestore::repair(HalfLoaded& half_loaded) const {
+  for (const auto& [name, table] : tables_) half_loaded.remove(table.spec.title());
+  for (const auto& [name, variable] : checkpoint_.manifest().variables)
+    half_loaded.remove(variable_title(name));
+}
+
+}  // namespace hotrow

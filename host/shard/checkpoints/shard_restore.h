@@ -1,0 +1,65 @@
+#pragma once
+
+#include <deque>
+
+#include "host/checkpoint/part_reader.h"
+#include "host/shard/checkpoints/half_loaded.h"
+#include "host/shard/checkpoints/shard_contents.h"
+
+namespace hotrow {
+
+// Loads one shard's share of a checkpoint, through the stages of protocol::Stage.
+class ShardRestore {
+ public:
+  // Throws, having changed nothing, if what is declared does not fit the checkpoint.
+  ShardRestore(ShardContents shard, checkpoint::Checkpoint checkpoint,
+               const protocol::BeginRestore& request);
+
+  protocol::RestorePlan plan() const;
+  protocol::StageProgress advance(protocol::Stage stage);
+
+  // Whether the tables are half loaded.
+  bool is_loading() const { return stage_ >= protocol::Stage::kLoadRows && !is_complete_; }
+  bool is_complete() const { return is_complete_; }
+  // Empties the tables if they are half loaded, and records in `half_loaded` what it has changed.
+  // `has_lost_nothing` is as in protocol::EndTask.
+  void give_up(HalfLoaded& half_loaded, bool has_lost_nothing);
+  // Takes what it has loaded out of `half_loaded`, once it is complete.
+  void repair(HalfLoaded& half_loaded) const;
+  bool sets_version() const { return sets_version_; }
+  const checkpoint::Checkpoint& source() const { return checkpoint_; }
+
+ private:
+  void begin(protocol::Stage stage);
+  // False if there was nothing left of the stage.
+  bool step();
+
+  std::vector<checkpoint::PartRef> variable_parts() const;
+  std::vector<checkpoint::PartRef> row_parts() const;
+  std::uint64_t expected_rows(const std::string& table) const;
+  std::size_t row_limit(const std::string& table) const;
+  void plan_room();
+  void reset_tables();
+  void load(const std::string& table, Records records);
+  void complete();
+
+  ShardContents shard_;
+  checkpoint::Checkpoint checkpoint_;
+  ShardMap map_;
+  bool sets_version_;
+  SavedVariables::Source variables_;
+  // As they are to be loaded.
+  std::map<std::string, checkpoint::SavedTable> tables_;
+  // How many rows each of the evicting tables keeps, if they do not all fit.
+  std::map<std::string, std::size_t> row_limits_;
+  bool replaces_rows_ = false;
+
+  protocol::Stage stage_ = protocol::Stage::kPrune;  // the one before its first
+  bool is_stage_done_ = true;
+  bool is_complete_ = false;
+  std::uint64_t steps_ = 0;
+  std::deque<std::uint64_t> part_ids_;
+  std::unique_ptr<checkpoint::PartStream> stream_;
+};
+
+}  // namespace hotrow

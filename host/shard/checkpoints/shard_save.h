@@ -1,0 +1,65 @@
+#pragma once
+
+#include <deque>
+
+#include "host/checkpoint/part_reader.h"
+#include "host/checkpoint/part_writer.h"
+#include "host/checkpoint/row_history.h"
+#include "host/shard/checkpoints/shard_contents.h"
+
+namespace hotrow {
+
+// The rows that the next incremental checkpoint is compared with.
+struct Baseline {
+  std::uint64_t checkpoint_id = 0;  // 0 while there is none
+  std::map<std::string, checkpoint::RowHistory> tables;
+};
+
+// Writes one shard's parts of a checkpoint. Other requests may come between its turns, but a chunk
+// of records or a variable's part is copied whole within one.
+class ShardSave {
+ public:
+  ShardSave(ShardContents shard, Baseline& baseline, std::uint64_t id,
+            const protocol::BeginSave& request);
+
+  // It keeps the payload until that is written.
+  void attach(const protocol::Attach& request, const Buffer& payload);
+  protocol::StageProgress copy();
+  protocol::StageProgress sync() const;
+  // Does all of both at once, and returns the manifest of this shard's parts.
+  const checkpoint::Manifest& finish();
+
+  // Shard::changes when it began.
+  std::uint64_t changes_before() const { return changes_before_; }
+
+ private:
+  void list_variables(const std::vector<std::uint64_t>& serials);
+  void list_undeclared_variables();
+  // False if there was nothing left.
+  bool copy_next();
+  void copy_chunk(const std::string& table);
+  void copy_part(const StoredPart& part);
+  void carry_over(const checkpoint::PartRef& source);
+
+  ShardContents shard_;
+  Baseline& baseline_;
+  bool remembers_rows_;
+  bool keeps_variables_apart_;
+  std::uint64_t changes_before_;
+  checkpoint::Manifest manifest_;
+  BufferPool pool_;
+  checkpoint::PartWriter writer_;
+
+  // What is left to copy.
+  std::deque<std::uint64_t> part_ids_;
+  std::map<std::string, SavedVariables::Source> undeclared_;
+  std::deque<checkpoint::PartRef> undeclared_files_;
+  std::deque<std::string> tables_;
+  std::uint64_t cursor_ = 0;  // in the first of those
+
+  std::uint64_t last_attach_ = 0;
+  std::uint64_t chunks_ = 0;
+  bool is_copied_ = false;
+};
+
+}  // namespace hotrow

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "host/base/deadline.h"
+
+namespace hotrow {
+
+// Tells apart the jobs that have used a shard. With a world size of 1 each client is one.
+using JobId = std::uint64_t;
+inline constexpr JobId kNoJob = 0;
+
+// What a shard needs to know of the client behind a request. The defaults describe an embedded
+// client, which is the only one and never goes away.
+struct Sender {
+  // Tells it from the other clients that are connected.
+  std::uint64_t connection = 0;
+  JobId job = 1;
+  // How long it may be silent before it counts as stalled.
+  Duration patience = kMaxTimeout;
+  // Whether any connected client has declared the table or variable with that title.
+  std::function<bool(const std::string&)> has_declarer = [](const std::string&) { return true; };
+};
+
+}  // namespace hotrow

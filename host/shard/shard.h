@@ -1,0 +1,72 @@
+#pragma once
+
+#include <span>
+
+#include "host/backend/stager.h"
+#include "host/base/message.h"
+#include "host/protocol/messages.h"
+#include "host/shard/checkpoints/checkpoint_requests.h"
+#include "host/shard/tables/table_catalog.h"
+#include "host/shard/variables/variable_store.h"
+
+namespace hotrow {
+
+struct ReceivedWrite {
+  protocol::Write head;
+  Buffer payload;
+};
+
+// Checks messages against a shard's tables and variables and carries them out, knowing nothing of
+// who sent them or when. Each call returns with the device idle.
+class ShardRequests {
+ public:
+  ShardRequests(Stager& stager, MemoryLimits limits, ShardSite site = {})
+      : site_(std::move(site)),
+        stager_(stager),
+        shard_(stager.device(), limits, site_.count),
+        variables_(stager, shard_.keeper(), site_.storage),
+        checkpoints_({site_, stager.device(), shard_, variables_}) {}
+
+  const ShardSite& site() const { return site_; }
+  Shard& tables() { return shard_; }
+  VariableRequests& variables() { return variables_; }
+  CheckpointRequests& checkpoints() { return checkpoints_; }
+  std::uint64_t version() const { return shard_.version(); }
+  // Whether it is as it was made.
+  bool is_empty();
+  // All but its job and activity.
+  protocol::ShardStatus status();
+
+  // Any request but a write and those about the job.
+  Message answer(const protocol::Request& request, const Buffer& payload, bool reply_may_be_on_gpu,
+                 const Sender& sender = {});
+
+  // Throws InvalidArgument for a write that apply() could not carry out.
+  void check(const ReceivedWrite& write) const;
+  // Applies checked writes of one kind as one. A key's gradients are added in their order.
+  void apply(std::span<const ReceivedWrite> writes, const UpdateTerms& terms);
+
+ private:
+  Batch outline(std::span<const protocol::TableKeys> tables) const;
+  void require_scratch(std::span<const protocol::TableKeys> tables);
+  Message pull(const protocol::Pull& request, const Buffer& keys, bool reply_may_be_on_gpu);
+  // These two return the reply's payload.
+  Buffer read_in_slices(const protocol::Pull& request, const Buffer& keys);
+  Buffer look_up(const protocol::Pull& request, const Buffer& keys, bool reply_may_be_on_gpu);
+
+  void change(const protocol::ChangeTable& request);
+  Message scan(const protocol::Scan& request);
+  std::uint32_t find(const protocol::TableKeys& table) const;
+  // Queues moving the payloads to the device. The batch points into `rows`.
+  Batch place(std::span<const ReceivedWrite> writes, const UpdateTerms& terms,
+              std::vector<Buffer>& rows);
+
+  Clock::time_point started_ = Clock::now();
+  ShardSite site_;
+  Stager& stager_;
+  Shard shard_;
+  VariableRequests variables_;
+  CheckpointRequests checkpoints_;
+};
+
+}  // namespace hotrow

@@ -1,0 +1,572 @@
+#include "host/shard/tables/row_policy_enforcer.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "host/shard/tables/batch_slices.h"
+
+namespace hotrow {
+namespace {
+
+// A sweep reads the whole table's usage, so it frees this share more than is needed.
+constexpr std::size_t kSweptShare = 16;
+// Expiry sweeps that many times in `expiry_steps`.
+constexpr std::uint32_t kSweepsPerExpiry = 8;
+
+// Sightings can have this many ids for each row, and a quarter of the memory at this much each.
+constexpr std::size_t kSightingsPerRow = 8;
+constexpr std::size_t kSightingBytes = 64;
+
+// Where tables evict, all are promised an equal part of this share of the memory.
+constexpr std::size_t kPromisedShare = 8;
+// Rows that were used in this step or the one before are younger.
+constexpr std::uint32_t kIdleAge = 2;
+
+// Tables leave this share of the limit alone, so that a full shard can read without evicting.
+constexpr std::size_t kScratchShare = 16;
+constexpr std::size_t kScratchPerKey = 192;
+// Scratch beyond that share goes back to the tables once this many calls in a row have needed less
+// than half of it.
+constexpr std::uint32_t kCallsToKeepScratch = 64;
+
+// An allowance for all that a call takes besides the tables: grouping, sorting and summing its
+// keys, its messages in both directions, and on the CPU plain copies of 16-bit records.
+std::size_t scratch_per_key(const RecordFormat& format) {
+  return kScratchPerKey + 3 * sizeof(float) * format.dim +
+         (format.is_narrow() ? sizeof(float) * format.floats : 0);
+}
+
+// How many keys a call that moves no rows may have within that much scratch.
+std::size_t bare_keys_within(std::size_t bytes) {
+  return std::max<std::size_t>(bytes / kScratchPerKey, 1024);
+}
+
+// The keys of the tables that pass, with no bags or rows.
+template <class Test>
+Batch keys_where(const Batch& batch, const Test& passes) {
+  std::vector<Batch::Entry> entries;
+  for (const Segment& segment : batch.segments()) {
+    if (!passes(segment.table)) continue;
+    for (const Feature& feature : batch.features_of(segment))
+      entries.push_back(
+          {segment.table, 1, packed_feature(feature.keys, feature.key_count, nullptr, 1)});
+  }
+  return Batch(std::move(entries));
+}
+
+}  // namespace
+
+TableSpec sightings_of(const TableSpec& admitting) {
+  const RowPolicy policy{.eviction = Eviction::kLeastRecent,
+                         .expiry_steps = admitting.policy.expiry_steps};
+  return make_table_spec(admitting.name + kSightingsSuffix,
+                         {.dim = 1, .initializer = Zeros{}, .policy = policy});
+}
+
+RowKeeper::RowKeeper(Device& device, TableStore& store, std::uint32_t shard_count)
+    : device_(device),
+      store_(store),
+      staging_(device.staging_memory()),
+      shard_count_(shard_count),
+      scratch_(store.budget().charge(store.budget().limit() / kScratchShare)),
+      spare_(store) {}
+
+void RowKeeper::configure(std::uint32_t table, const TableSpec& spec,
+                          std::optional<std::uint32_t> sightings) {
+  tables_.resize(std::max<std::size_t>(tables_.size(), table + 1));
+  Kept& kept = tables_[table];
+  kept.spec = spec;
+  kept.sightings = sightings;
+  kept.steps = spec.policy.expiry_steps == 0 ? 0 : store_.stats(table).steps;
+  const std::uint64_t most = spec.policy.max_rows;
+  set_row_limit(table, most == 0 ? kNoRowLimit : std::max<std::size_t>(1, most / shard_count_));
+  share_out_memory();
+}
+
+void RowKeeper::set_row_limit(std::uint32_t table, std::size_t rows) {
+  store_.limit_rows(table, tables_[table].row_limit = rows);
+}
+
+void RowKeeper::share_out_memory() {
+  const auto admitting = static_cast<std::size_t>(
+      std::ranges::count_if(tables_, [](const Kept& kept) { return kept.sightings.has_value(); }));
+  const std::size_t memory = store_.memory_limit();
+  const bool is_contested = tables_.size() > 1 && std::ranges::any_of(tables_, &Kept::evicts);
+  std::vector<std::size_t> shares(tables_.size(),
+                                  is_contested ? memory / kPromisedShare / tables_.size() : 0);
+  for (const Kept& kept : tables_) {
+    if (!kept.sightings) continue;
+    const std::size_t by_rows =
+        kept.row_limit > kMaxRows ? kNoRowLimit : kSightingsPerRow * kept.row_limit;
+    const std::size_t by_memory =
+        memory == 0 ? kNoRowLimit : memory / 4 / kSightingBytes / admitting;
+    const std::size_t rows = std::min(by_rows, by_memory);
+    set_row_limit(*kept.sightings, rows);
+    if (memory != 0) shares[*kept.sightings] = rows * kSightingBytes;
+  }
+  spare_.promise(std::move(shares));
+}
+
+std::size_t RowKeeper::scratch_for(const Batch& batch) const {
+  std::size_t bytes = 0;
+  for (const Segment& segment : batch.segments())
+    bytes += segment.size() * scratch_per_key(record_format(tables_[segment.table].spec));
+  return bytes;
+}
+
+// What a call needs beyond the scratch that earlier calls have left charged.
+std::size_t RowKeeper::lacking_scratch(const Batch& batch) const {
+  if (store_.budget().limit() == 0) return 0;
+  return std::max(scratch_for(batch), scratch_.bytes()) - scratch_.bytes();
+}
+
+bool RowKeeper::has_scratch_for(const Batch& batch) const {
+  return lacking_scratch(batch) <= store_.budget().remaining();
+}
+
+std::size_t RowKeeper::keys_in_slice(std::uint32_t table) const {
+  const std::size_t per_key = scratch_per_key(record_format(tables_[table].spec));
+  return std::max<std::size_t>(1, scratch_.bytes() / per_key);
+}
+
+// From memory that no table has.
+MemoryBudget::Charge RowKeeper::charge_free_scratch(const Batch& batch) {
+  const std::size_t lacking = lacking_scratch(batch);
+  if (lacking == 0) return {};
+  if (lacking > store_.budget().remaining()) spare_.release();
+  try {
+    return store_.budget().charge(lacking);
+  } catch (const OutOfMemory& error) {
+    Kept& largest = tables_[std::ranges::max(batch.segments(), {}, &Segment::size).table];
+    ++largest.counts.refused_calls;
+    throw OutOfMemory(
+        fmt::format("a call of {} keys, for {}, needs {} bytes of scratch: {}; "
+                    "send fewer keys at once, or raise the memory",
+                    batch.size(), largest.spec.title(), scratch_for(batch), error.what()));
+  }
+}
+
+void RowKeeper::require_scratch(const Batch& batch) {
+  if (has_scratch_for(batch)) return;
+  spare_.release();
+  if (has_scratch_for(batch)) return;
+  if (!plan_shrinking(store_, {.working_bytes = lacking_scratch(batch)}, list_needs()))
+    charge_free_scratch(batch);  // which throws
+}
+
+// Returns whether that has freed any of the budget.
+bool RowKeeper::shrink_scratch(std::size_t needed) {
+  const std::size_t kept = std::max(needed, store_.budget().limit() / kScratchShare);
+  if (scratch_.bytes() <= kept) return false;
+  scratch_ = {};
+  scratch_ = store_.budget().charge(kept);
+  return true;
+}
+
+MemoryBudget::Charge RowKeeper::charge_scratch(const Batch& batch, Gate gate) {
+  if (store_.budget().limit() == 0) return {};
+  scratch_in_use_ = scratch_for(batch);
+  small_calls_ = 2 * scratch_in_use_ < scratch_.bytes() ? small_calls_ + 1 : 0;
+  if (small_calls_ >= kCallsToKeepScratch) shrink_scratch(scratch_in_use_);
+  if (!has_scratch_for(batch)) {
+    require_scratch(batch);
+    if (!has_scratch_for(batch))
+      free_memory({.working_bytes = lacking_scratch(batch)},
+                  list_needs(count_arrivals(batch, gate)));
+  }
+  return charge_free_scratch(batch);
+}
+
+MemoryBudget::Charge RowKeeper::charge(std::size_t bytes) {
+  MemoryBudget& budget = store_.budget();
+  if (bytes > budget.remaining()) spare_.release();
+  if (bytes > budget.remaining()) free_memory({.working_bytes = bytes}, list_needs());
+  if (bytes > budget.remaining()) shrink_scratch(0);
+  return budget.charge(bytes);
+}
+
+// By table, the batch's distinct keys that it would give rows. This also notes a use of the rows
+// that it has, so that they stay. It works in slices, since the batch may have no scratch yet.
+std::vector<std::size_t> RowKeeper::count_arrivals(const Batch& batch, Gate gate) {
+  std::vector<std::vector<Key>> absent(tables_.size());
+  for_each_slice(
+      device_, keys_where(batch, [](std::uint32_t) { return true; }),
+      [&](std::uint32_t) { return bare_keys_within(scratch_.bytes()); },
+      [&](const Batch& slice) {
+        std::ranges::copy(store_.absent_keys(slice).front(),
+                          std::back_inserter(absent[slice.segments().front().table]));
+      });
+  std::vector<std::size_t> arrivals(tables_.size());
+  for (std::size_t table = 0; table < tables_.size(); ++table) {
+    if (gate == Gate::kOn && tables_[table].sightings) continue;
+    std::ranges::sort(absent[table]);
+    arrivals[table] = absent[table].size() - std::ranges::unique(absent[table]).size();
+  }
+  return arrivals;
+}
+
+// Of the tables that evict, and those that have arrivals.
+std::vector<TableNeed> RowKeeper::list_needs(const std::vector<std::size_t>& arrivals) {
+  std::vector<TableNeed> needs;
+  for (std::uint32_t table = 0; table < tables_.size(); ++table) {
+    const std::size_t arriving = arrivals.empty() ? 0 : arrivals[table];
+    if (tables_[table].evicts()) {
+      needs.push_back({table, store_.stats(table).rows - count_evictable(table), arriving,
+                       spare_.surplus_of(table)});
+    } else if (arriving != 0) {
+      needs.push_back({table, store_.stats(table).rows, arriving});
+    }
+  }
+  return needs;
+}
+
+// Returns false, with no row evicted, if the demand and the needs cannot all be met.
+bool RowKeeper::free_memory(MemoryDemand demand, std::span<const TableNeed> needs) {
+  const auto passes_limit = [&](const TableNeed& need) {
+    return need.arriving != 0 && need.rows() > tables_[need.table].row_limit;
+  };
+  if (std::ranges::any_of(needs, passes_limit)) return false;
+  const std::optional<ShrinkPlan> plan = plan_shrinking(store_, demand, needs);
+  if (!plan) return false;
+  for (const auto& [need, room] : plan->cuts) {
+    if (store_.last_budget().remaining() >= plan->free_bytes) break;
+    // A sweep goes by a sample, and so may fall short.
+    for (std::size_t rows = 0; (rows = store_.stats(need.table).rows + need.arriving) > room;) {
+      if (!evict(need.table, 1, rows - room, least_idle_age())) break;
+    }
+    store_.shrink(need.table, room);
+  }
+  store_.spill(demand.working_bytes);
+  return true;
+}
+
+// Gives a table room for the first of `sizes`, in rows, that other tables can free the memory for.
+// Returns whether it has grown.
+bool RowKeeper::grow_at_others_cost(std::uint32_t table, std::initializer_list<std::size_t> sizes,
+                                    std::vector<TableNeed> needs) {
+  std::erase_if(needs, [&](const TableNeed& need) { return need.table == table; });
+  if (std::ranges::none_of(needs, &TableNeed::surplus)) return false;
+  spare_.release();
+  const std::size_t before = store_.capacity(table);
+  for (const std::size_t rows : sizes) {
+    // A table that evicts can make do with the room that it has.
+    if (tables_[table].evicts() && rows <= before) continue;
+    if (rows > store_.memory_limit() ||
+        !free_memory({.table_bytes = store_.bytes_to_hold(table, rows)}, needs)) {
+      continue;
+    }
+    try {
+      store_.reserve(table, rows, Room::kAmple);
+    } catch (const OutOfMemory&) {
+      return false;
+    }
+    return store_.capacity(table) > before;
+  }
+  return false;
+}
+
+// Gives the table room for the batch's new keys. Returns whether it has grown.
+bool RowKeeper::take_from_others(const Batch& batch, Gate gate, std::uint32_t table) {
+  const Kept& kept = tables_[table];
+  const auto could_give = [&](const Kept& other) { return &other != &kept && other.evicts(); };
+  if (store_.memory_limit() == 0 || std::ranges::none_of(tables_, could_give)) return false;
+  // A table that has filled its max_rows needs no memory, however often it evicts.
+  if (kept.evicts() && store_.capacity(table) >= kept.row_limit) return false;
+  const std::vector<std::size_t> arrivals = count_arrivals(batch, gate);
+  const std::size_t rows = store_.stats(table).rows + arrivals[table];
+  const std::size_t least = rows - (kept.evicts() ? count_evictable(table) : 0);
+  if (least > kept.row_limit) return false;
+  // Each growth may rebuild the index and shrink other tables, so it is by a good step if it can
+  // be.
+  return grow_at_others_cost(
+      table, {std::min(rows + rows / 4, kept.row_limit), std::min(rows, kept.row_limit), least},
+      list_needs(arrivals));
+}
+
+template <class Work>
+auto RowKeeper::with_room(const Batch& batch, Gate gate, const Work& work) {
+  std::vector<std::uint32_t> takers;
+  // Only once for each table, so that two cannot pass the same memory back and forth.
+  const auto take_once = [&](std::uint32_t table) {
+    if (std::ranges::count(takers, table) != 0 || !take_from_others(batch, gate, table))
+      return false;
+    takers.push_back(table);
+    return true;
+  };
+  while (true) {
+    try {
+      spare_.hold();
+      return work();
+    } catch (const TableFull& full) {
+      const std::uint32_t table =
+          std::ranges::find(batch.segments(), full.table(), [&](const Segment& segment) {
+            return tables_[segment.table].spec.name;
+          })->table;
+      const auto grow = [&] { return grow_into_spare(batch, table) || take_once(table); };
+      if (spare_.recount() || (spare_.is_owed(table) && grow()) ||
+          evict_for(batch, gate, full.table()) || grow() || shrink_scratch(scratch_in_use_)) {
+        continue;
+      }
+      Kept& kept = tables_[table];
+      ++kept.counts.refused_calls;
+      if (!kept.evicts()) throw;
+      throw OutOfMemory(std::string(full.what()) +
+                        "; and too few can be evicted, since rows that were used in the last two "
+                        "steps, or by one in flight, stay");
+    }
+  }
+}
+
+// Gives the table room for the batch's new keys. Returns whether it has grown.
+bool RowKeeper::grow_into_spare(const Batch& batch, std::uint32_t table) {
+  if (!spare_.release()) return false;
+  const std::size_t before = store_.capacity(table);
+  const Batch own = keys_where(batch, [&](std::uint32_t each) { return each == table; });
+  const std::size_t rows = store_.stats(table).rows + store_.absent_keys(own).front().size();
+  if (rows > tables_[table].row_limit) return false;
+  // Each growth may rebuild the index, so it is by a good step where it can be.
+  return std::ranges::any_of(std::array{rows + rows / 4, rows}, [&](std::size_t wanted) {
+    try {
+      store_.reserve(table, std::min(wanted, tables_[table].row_limit), Room::kAmple);
+    } catch (const OutOfMemory&) {
+      return false;
+    }
+    return store_.capacity(table) > before;
+  });
+}
+
+// Returns whether that made room in the table that is full.
+bool RowKeeper::evict_for(const Batch& batch, Gate gate, const std::string& full_table) {
+  const Batch evicting = keys_where(batch, [&](std::uint32_t table) {
+    const Kept& kept = tables_[table];
+    return kept.evicts() && (gate == Gate::kOff || !kept.sightings) &&
+           (kept.spec.name == full_table || kept.row_limit != kNoRowLimit);
+  });
+  // This also notes a use of the rows that the call has, so that they stay.
+  const std::vector<std::vector<Key>> absent = store_.absent_keys(evicting);
+  bool has_helped = false;
+  for (std::size_t i = 0; i < absent.size(); ++i) {
+    const std::uint32_t table = evicting.segments()[i].table;
+    const Kept& kept = tables_[table];
+    const std::size_t rows = store_.stats(table).rows + absent[i].size();
+    const bool is_full = kept.spec.name == full_table;
+    if (rows <= kept.row_limit && !is_full) continue;
+    const std::size_t room = rows > kept.row_limit ? kept.row_limit : store_.capacity(table);
+    // On the CPU one partition can be full while the table is not.
+    const std::size_t needed = rows > room ? rows - room : 1;
+    has_helped |= evict(table, needed, needed + room / kSweptShare, least_idle_age()) && is_full;
+  }
+  return has_helped;
+}
+
+std::uint32_t RowKeeper::least_idle_age() const { return std::max(steps_in_flight_ + 1, kIdleAge); }
+
+// From a sample, so it is exact only in a small table.
+std::size_t RowKeeper::count_evictable(std::uint32_t table) {
+  const TableStats stats = store_.stats(table);
+  const Sweep sweep{stats.steps, least_idle_age()};
+  const std::vector<Usage> sample = store_.sample_usage(table);
+  const auto idle = static_cast<std::size_t>(
+      std::ranges::count_if(sample, [&](const Usage& row) { return sweep.may_take(row); }));
+  return idle == 0 ? 0 : idle * stats.rows / sample.size();
+}
+
+// Removes about `wanted` rows, or none if fewer than `needed` may go. A sample sets how far down
+// the order it goes, so the number is exact only in a small table, and the order always is.
+bool RowKeeper::evict(std::uint32_t table, std::size_t needed, std::size_t wanted,
+                      std::uint32_t least_age) {
+  Kept& kept = tables_[table];
+  const TableStats stats = store_.stats(table);
+  Sweep sweep{stats.steps, least_age, kept.spec.policy.eviction};
+  const std::vector<Usage> sample = store_.sample_usage(table);
+  std::vector<std::uint64_t> ranks;
+  for (const Usage& row : sample) {
+    if (sweep.may_take(row)) ranks.push_back(sweep.rank(row));
+  }
+  if (ranks.empty() || ranks.size() * stats.rows < needed * sample.size()) return false;
+  if (const std::size_t count = ceil_div(wanted * sample.size(), stats.rows);
+      count < ranks.size()) {
+    const auto last = ranks.begin() + static_cast<std::ptrdiff_t>(count - 1);
+    std::ranges::nth_element(ranks, last);
+    sweep.last_rank = *last;
+  }
+  kept.counts.evicted += store_.remove(table, sweep);
+  return true;
+}
+
+void RowKeeper::expire(std::uint32_t table) {
+  Kept& kept = tables_[table];
+  const std::uint32_t expiry = kept.spec.policy.expiry_steps;
+  const std::uint32_t period = std::max(1U, expiry / kSweepsPerExpiry);
+  if (expiry == 0 || ++kept.steps % period != 0) return;
+  kept.steps = store_.stats(table).steps;
+  if (kept.steps % period != 0) return;
+  // The rows in flight are a step older than when this update began.
+  const std::uint32_t oldest_kept = std::max(expiry, steps_in_flight_ + 1);
+  kept.counts.expired += store_.remove(table, {kept.steps, oldest_kept + 1});
+}
+
+RowKeeper::KeyLists RowKeeper::stage(const Lists& lists) const {
+  std::size_t total = 0;
+  for (const auto& [table, keys] : lists) total += keys.size();
+  const Buffer memory = staging_.acquire(total * sizeof(Key));
+  Key* next = memory.as<Key>();
+  std::vector<Batch::Entry> entries;
+  for (const auto& [table, keys] : lists) {
+    if (keys.empty()) continue;
+    const auto count = static_cast<std::uint32_t>(keys.size());
+    entries.push_back({table, 1, packed_feature(next, count, nullptr, 1)});
+    next = std::ranges::copy(keys, next).out;
+  }
+  return {memory, Batch(std::move(entries))};
+}
+
+// Counts a sighting of each id that has no row, and gives one to those that have enough.
+void RowKeeper::admit(const Batch& batch) {
+  const Batch admitting =
+      keys_where(batch, [&](std::uint32_t table) { return tables_[table].sightings.has_value(); });
+  if (admitting.size() == 0) return;
+  std::vector<std::vector<Key>> absent = store_.absent_keys(admitting);
+  Lists strangers;
+  for (std::size_t i = 0; i < absent.size(); ++i)
+    strangers.emplace_back(tables_[admitting.segments()[i].table].sightings.value_or(0),
+                           std::move(absent[i]));
+  const KeyLists seen = stage(strangers);
+  const std::vector<std::uint32_t> counts =
+      with_room(seen.batch, Gate::kOff, [&] { return store_.enter(seen.batch); });
+
+  Lists admitted;
+  Lists forgotten;
+  for (const Segment& segment : seen.batch.segments()) {
+    const auto kept = std::ranges::find(tables_, segment.table, &Kept::sightings);
+    const Key* const keys = seen.batch.features_of(segment).front().keys;
+    std::vector<Key> passed;
+    for (std::uint32_t i = 0; i < segment.size(); ++i) {
+      if (counts[segment.begin + i] >= kept->spec.policy.admission) passed.push_back(keys[i]);
+    }
+    kept->counts.unadmitted += segment.size() - passed.size();
+    forgotten.emplace_back(segment.table, passed);
+    admitted.emplace_back(static_cast<std::uint32_t>(kept - tables_.begin()), std::move(passed));
+  }
+  const KeyLists rows = stage(admitted);
+  if (rows.batch.size() == 0) return;
+  with_room(rows.batch, Gate::kOff, [&] { return store_.enter(rows.batch); });
+  const KeyLists ids = stage(forgotten);
+  store_.erase(ids.batch);
+  store_.synchronize();  // before those keys' memory is reused
+}
+
+void RowKeeper::lookup(const Batch& batch, OnMiss on_miss) {
+  if (on_miss == OnMiss::kZeros) return read(batch);
+  MemoryBudget::Charge scratch = charge_scratch(batch, Gate::kOn);
+  admit(batch);
+  with_room(batch, Gate::kOn, [&] { store_.lookup(batch, on_miss); });
+  scratch_.add(std::move(scratch));
+}
+
+// A read must change nothing, so it is cut to fit the scratch where another call would evict.
+void RowKeeper::read(const Batch& batch) {
+  const auto read_whole = [&](const Batch& whole) {
+    const MemoryBudget::Charge scratch = charge_free_scratch(whole);
+    store_.lookup(whole, OnMiss::kZeros);
+  };
+  spare_.hold();
+  if (has_scratch_for(batch)) return read_whole(batch);
+  for_each_slice(
+      device_, batch, [&](std::uint32_t table) { return keys_in_slice(table); }, read_whole);
+}
+
+void RowKeeper::update(const Batch& batch, float scale) {
+  MemoryBudget::Charge scratch = charge_scratch(batch, Gate::kOn);
+  with_room(batch, Gate::kOn, [&] { store_.update(batch, scale); });
+  scratch_.add(std::move(scratch));
+  // Sightings keep step with their tables.
+  std::vector<Batch::Entry> sightings;
+  for (const Segment& segment : batch.segments()) {
+    expire(segment.table);
+    if (const auto table = tables_[segment.table].sightings)
+      sightings.push_back({*table, 1, packed_feature(nullptr, 0, nullptr, 1)});
+  }
+  if (!sightings.empty()) store_.update(Batch(sightings), 1);
+  for (const Batch::Entry& entry : sightings) expire(entry.table);
+}
+
+void RowKeeper::assign(const Batch& batch) {
+  MemoryBudget::Charge scratch = charge_scratch(batch, Gate::kOff);
+  with_room(batch, Gate::kOff, [&] { store_.assign(batch); });
+  scratch_.add(std::move(scratch));
+}
+
+// In slices that the scratch has room for, since this is how a full shard gets room.
+void RowKeeper::erase(const Batch& batch) {
+  const std::size_t most = bare_keys_within(scratch_.bytes());
+  if (store_.budget().limit() == 0 || batch.size() <= most) return store_.erase(batch);
+  for_each_slice(
+      device_, batch, [=](std::uint32_t) { return most; },
+      [&](const Batch& slice) { store_.erase(slice); });
+}
+
+void RowKeeper::load(std::uint32_t table, Records records, std::size_t most_rows,
+                     std::optional<std::uint32_t> source) {
+  const Kept& kept = tables_[table];
+  if (record_format(kept.spec).keeps_usage && records.usage.size() == 0) {
+    Usage idle;
+    idle.note(store_.stats(table).steps - kIdleAge, false);
+    records.usage = staging_.acquire(records.size() * sizeof(SavedUsage));
+    std::fill_n(records.usage.as<SavedUsage>(), records.size(), idle.saved());
+  }
+  spare_.release();
+  shrink_scratch(0);
+  if (!kept.evicts()) {
+    try {
+      return store_.load(table, records);
+    } catch (const TableFull&) {
+      std::vector<TableNeed> needs = list_needs();
+      std::erase_if(needs, [&](const TableNeed& need) { return need.table == source; });
+      const std::size_t rows = store_.stats(table).rows + records.size();
+      if (!grow_at_others_cost(table, {rows + rows / 4, rows}, std::move(needs))) throw;
+    }
+    return store_.load(table, records);
+  }
+
+  // No step is in flight, so a row of any age may go.
+  std::size_t slice = std::max<std::size_t>(1, most_rows / kSweptShare);
+  for (std::size_t first = 0; first < records.size();) {
+    const std::size_t count = std::min(slice, records.size() - first);
+    try {
+      store_.load(table, records.slice(first, count));
+      first += count;
+    } catch (const TableFull&) {
+      const std::size_t share = store_.stats(table).rows / kSweptShare + 1;
+      if (count <= share && !evict(table, 1, share, 0)) throw;
+      slice = std::min(count, share);
+    }
+    if (const std::size_t rows = store_.stats(table).rows; rows > most_rows)
+      evict(table, 1, rows - most_rows, 0);
+  }
+}
+
+void RowKeeper::reserve(std::uint32_t table, std::size_t rows, Room room) {
+  spare_.release();
+  rows = std::min(rows, tables_[table].row_limit);
+  try {
+    store_.reserve(table, rows, room);
+  } catch (const TableFull&) {
+    if (shrink_scratch(0)) return reserve(table, rows, room);
+    if (room == Room::kTight || !grow_at_others_cost(table, {rows}, list_needs())) throw;
+  }
+}
+
+TableOccupancy RowKeeper::occupancy(std::uint32_t table) const {
+  const Kept& kept = tables_[table];
+  TableOccupancy total = store_.occupancy(table);
+  if (kept.row_limit != kNoRowLimit)
+    total.rows_that_fit =
+        total.rows_that_fit == 0 ? kept.row_limit : std::min(total.rows_that_fit, kept.row_limit);
+  add_shard(total, kept.counts);
+  return total;
+}
+
+}  // namespace hotrow

@@ -1,0 +1,120 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "host/backend/device.h"
+#include "host/shard/tables/shrink_plan.h"
+#include "host/shard/tables/spare_memory.h"
+
+namespace hotrow {
+
+// The table that counts how often the ids of an admitting one have been seen. Its rows are those
+// ids, so it is saved, expired and evicted like any other.
+TableSpec sightings_of(const TableSpec& admitting);
+
+// Decides which ids have rows: it runs a store's operations under their tables' RowPolicy and the
+// memory limit, the same way on every back end. Tables that evict give memory back to whatever else
+// needs it, but never to a read, nor to a request that plainly cannot fit. Not thread-safe.
+class RowKeeper {
+ public:
+  RowKeeper(Device& device, TableStore& store, std::uint32_t shard_count);
+
+  // Call it whenever a table gets a spec or a step count. `sightings` is for one that admits.
+  void configure(std::uint32_t table, const TableSpec& spec,
+                 std::optional<std::uint32_t> sightings);
+
+  // Rows that were used within that many steps may be in flight, and stay. So do the last step's.
+  void protect(std::uint64_t steps) {
+    steps_in_flight_ = static_cast<std::uint32_t>(std::min<std::uint64_t>(steps, kMaxExpirySteps));
+  }
+
+  // Takes bytes of the store's budget for a variable. Throws OutOfMemory.
+  MemoryBudget::Charge charge(std::size_t bytes);
+
+  // These two look only at how many keys a call has, so the batch need not point to any. The first
+  // says whether its scratch fits as things are. The second throws OutOfMemory if not even evicting
+  // could make it fit, and evicts nothing.
+  bool has_scratch_for(const Batch& batch) const;
+  void require_scratch(const Batch& batch);
+  // How many keys of a table fit in the scratch that is always kept, or 1 if none does.
+  std::size_t keys_in_slice(std::uint32_t table) const;
+
+  // As in TableStore. One that throws may have noted uses and evicted rows, but has changed no row.
+  void lookup(const Batch& batch, OnMiss on_miss);
+  void update(const Batch& batch, float scale);
+  void assign(const Batch& batch);
+  void erase(const Batch& batch);
+  // Rows that come with no usage count as old. A table that evicts keeps at most `most_rows`. If
+  // the records are being copied from a `source` table, that one loses no row to make room for
+  // them.
+  void load(std::uint32_t table, Records records, std::size_t most_rows = kNoRowLimit,
+            std::optional<std::uint32_t> source = std::nullopt);
+  // A tight reservation is an estimate, so no table evicts for it.
+  void reserve(std::uint32_t table, std::size_t rows, Room room = Room::kAmple);
+
+  TableOccupancy occupancy(std::uint32_t table) const;
+
+ private:
+  struct Kept {
+    TableSpec spec;
+    std::optional<std::uint32_t> sightings{};
+    std::size_t row_limit = kNoRowLimit;
+    // Ahead of the store's, if a GPU has refused a call.
+    std::uint64_t steps = 0;
+    // Only the counts of events.
+    TableOccupancy counts{};
+
+    bool evicts() const { return spec.policy.eviction != Eviction::kNone; }
+  };
+  // Keys by table, in memory that the device can read.
+  struct KeyLists {
+    Buffer memory;
+    Batch batch;
+  };
+  using Lists = std::vector<std::pair<std::uint32_t, std::vector<Key>>>;
+
+  void set_row_limit(std::uint32_t table, std::size_t rows);
+  void share_out_memory();
+  std::size_t scratch_for(const Batch& batch) const;
+  std::size_t lacking_scratch(const Batch& batch) const;
+  MemoryBudget::Charge charge_free_scratch(const Batch& batch);
+  bool shrink_scratch(std::size_t needed);
+  MemoryBudget::Charge charge_scratch(const Batch& batch, Gate gate);
+  void read(const Batch& batch);
+
+  std::vector<std::size_t> count_arrivals(const Batch& batch, Gate gate);
+  std::vector<TableNeed> list_needs(const std::vector<std::size_t>& arrivals = {});
+  bool free_memory(MemoryDemand demand, std::span<const TableNeed> needs);
+  bool grow_at_others_cost(std::uint32_t table, std::initializer_list<std::size_t> sizes,
+                           std::vector<TableNeed> needs);
+  bool take_from_others(const Batch& batch, Gate gate, std::uint32_t table);
+
+  template <class Work>
+  auto with_room(const Batch& batch, Gate gate, const Work& work);
+  bool evict_for(const Batch& batch, Gate gate, const std::string& full_table);
+  bool grow_into_spare(const Batch& batch, std::uint32_t table);
+  std::uint32_t least_idle_age() const;
+  std::size_t count_evictable(std::uint32_t table);
+  bool evict(std::uint32_t table, std::size_t needed, std::size_t wanted, std::uint32_t least_age);
+  void expire(std::uint32_t table);
+  void admit(const Batch& batch);
+
+  KeyLists stage(const Lists& lists) const;
+
+  Device& device_;
+  TableStore& store_;
+  BufferPool staging_;
+  std::uint32_t shard_count_;
+  std::vector<Kept> tables_;  // by number
+  std::uint32_t steps_in_flight_ = 0;
+  // It stays charged between calls, so that tables do not grow into what the next step needs.
+  MemoryBudget::Charge scratch_;
+  // What the latest pull or write needs of it, and how many in a row have needed less than half.
+  std::size_t scratch_in_use_ = 0;
+  std::uint32_t small_calls_ = 0;
+  SpareMemory spare_;
+};
+
+}  // namespace hotrow

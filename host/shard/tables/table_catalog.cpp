@@ -1,0 +1,345 @@
+#include "host/shard/tables/table_catalog.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "host/base/log.h"
+#include "host/base/random.h"
+#include "host/base/require.h"
+#include "host/rows/tuning.h"
+
+namespace hotrow {
+namespace {
+
+TableSpec with_optimizer_of(const TableSpec& source, TableSpec spec) {
+  spec.optimizer = source.optimizer;
+  return spec;
+}
+
+StoreOptions store_options(MemoryLimits limits, std::uint64_t salt) {
+  require(
+      limits.host_memory == 0 || limits.memory != 0,
+      "host_memory (--host-memory) is for what does not fit in memory (--memory), so give both");
+  require(limits.host_memory <= ~limits.memory, "memory and host_memory add up to 2^64 or more");
+  return {limits.memory, salt, limits.host_memory};
+}
+
+bool have_same_layout(const TableSpec& first, const TableSpec& second) {
+  return first.optimizer.kind == second.optimizer.kind &&
+         first.policy.precision == second.policy.precision &&
+         record_format(first).keeps_usage == record_format(second).keeps_usage;
+}
+
+}  // namespace
+
+Shard::Shard(Device& device, MemoryLimits limits, std::uint32_t shard_count)
+    : salt_(unpredictable_bits()),
+      store_(device.make_store(store_options(limits, salt_))),
+      keeper_(device, *store_, shard_count),
+      scan_pool_(device.staging_memory()) {}
+
+std::uint32_t Shard::declare(const TableSpec& spec, bool defers_optimizer) {
+  validate(spec);
+  const std::uint32_t table = declare_alone(spec, defers_optimizer);
+  if (!spec.admits()) return table;
+  const TableSpec sightings = sightings_of(spec);
+  const bool is_new = !numbers_.contains(sightings.id());
+  const std::uint32_t number = declare_alone(sightings, false);
+  if (is_new) store_->redeclare(number, sightings, store_->stats(table).steps, 0);
+  configure(number);
+  configure(table);
+  return table;
+}
+
+std::uint32_t Shard::declare_alone(const TableSpec& spec, bool defers_optimizer) {
+  Entry wanted{spec};
+  if (defers_optimizer) wanted = {spec, Declared::kWithoutOptimizer, {}, false};
+  const auto found = numbers_.find(spec.id());
+  if (found == numbers_.end()) return numbers_[spec.id()] = add(wanted);
+
+  const Entry& held = tables_[found->second];
+  const bool compares_optimizers = held.declared == Declared::kWhole && !defers_optimizer;
+  const TableSpec compared = compares_optimizers ? spec : with_optimizer_of(held.spec, spec);
+  require(held.declared == Declared::kNot ? held.spec.name == spec.name : held.spec == compared,
+          "table '{}' exists with {}, so '{}' cannot have {}", held.spec.name,
+          describe(held.spec, held.has_optimizer), spec.name, describe(spec, !defers_optimizer));
+  if (held.declared >= wanted.declared) return found->second;
+  if (defers_optimizer)
+    wanted = {compared, wanted.declared, held.restored_from, held.has_optimizer};
+  return found->second = adopt(found->second, wanted);
+}
+
+void Shard::retune(const TableSpec& spec) {
+  const auto found = numbers_.find(spec.id());
+  if (found == numbers_.end()) return;
+  const std::uint32_t table = found->second;
+  Entry& held = tables_[table];
+  if (held.declared != Declared::kWhole || held.spec == spec ||
+      !differ_only_in_tuning(held.spec, spec)) {
+    return;
+  }
+  validate(spec);
+  const TableStats stats = store_->stats(table);
+  store_->redeclare(table, spec, stats.steps, stats.skipped_rows);
+  held.spec = spec;
+  configure(table);
+}
+
+std::vector<protocol::Declare> Shard::declarations() const {
+  std::vector<protocol::Declare> all;
+  for (const auto& [id, table] : numbers_) {
+    const Entry& held = tables_[table];
+    if (held.declared != Declared::kNot && !held.spec.name.ends_with(kSightingsSuffix))
+      all.push_back({held.spec, held.declared == Declared::kWithoutOptimizer});
+  }
+  return all;
+}
+
+void Shard::catch_up_with(const protocol::Declare& declaration) {
+  const auto& [table, defers_optimizer] = declaration;
+  const auto found = numbers_.find(table.id());
+  const Declared wanted = defers_optimizer ? Declared::kWithoutOptimizer : Declared::kWhole;
+  if (found == numbers_.end() || tables_[found->second].declared < wanted)
+    declare(table, defers_optimizer);
+}
+
+void Shard::require_optimizer(std::uint32_t table) const {
+  require(tables_[table].has_optimizer, "{} has no optimizer yet, so it takes no gradients",
+          spec(table).title());
+}
+
+std::uint32_t Shard::add(Entry entry) {
+  require(numbers_.size() < kMaxTables || numbers_.contains(entry.spec.id()),
+          "{} would pass the limit of {} tables", entry.spec.title(), kMaxTables);
+  const std::uint32_t table = store_->add_table(entry.spec);
+  tables_.push_back(std::move(entry));
+  configure(table);
+  return table;
+}
+
+std::optional<std::uint32_t> Shard::find_sightings(std::uint32_t table) const {
+  const TableSpec& own = spec(table);
+  const auto found = !own.admits() ? numbers_.end() : numbers_.find(sightings_of(own).id());
+  return found == numbers_.end() ? std::nullopt : std::optional(found->second);
+}
+
+void Shard::configure(std::uint32_t table) {
+  keeper_.configure(table, spec(table), find_sightings(table));
+}
+
+// Frees a table that no name leads to any more.
+void Shard::retire(std::uint32_t table) {
+  tables_[table].spec.policy = {};
+  store_->replace_table(table, spec(table));
+  configure(table);
+}
+
+// Gives a table a fuller declaration, and returns its number, which may be a new one.
+std::uint32_t Shard::adopt(std::uint32_t table, const Entry& declared) {
+  const Entry held = tables_[table];
+  const TableSpec& spec = declared.spec;
+  checkpoint::require_fit({held.spec, held.has_optimizer}, spec, held.restored_from);
+  const TableStats stats = store_->stats(table);
+  if (have_same_layout(held.spec, spec)) {
+    store_->redeclare(table, spec, stats.steps, stats.skipped_rows);
+    tables_[table] = declared;
+    configure(table);
+    return table;
+  }
+  const std::uint32_t copy = add(declared);
+  try {
+    store_->redeclare(copy, spec, stats.steps, stats.skipped_rows);
+    configure(copy);
+    copy_records(table, copy, held.has_optimizer);
+  } catch (...) {
+    retire(copy);
+    throw;
+  }
+  retire(table);
+  return copy;
+}
+
+void Shard::copy_records(std::uint32_t from, std::uint32_t to, bool with_state) {
+  keeper_.reserve(to, store_->stats(from).rows, Room::kTight);
+  std::uint64_t cursor = 0;
+  do {
+    const HashRange range = chunk_at(from, cursor);
+    Records records = store_->scan(from, range, scan_pool_);
+    if (!with_state) records.state = {};
+    if (records.size() != 0) keeper_.load(to, records, kNoRowLimit, from);
+    cursor = range.last + 1;
+  } while (cursor != 0);
+}
+
+std::uint32_t Shard::find(std::uint64_t id) const {
+  const auto found = numbers_.find(id);
+  if (found == numbers_.end()) throw InvalidArgument(fmt::format("no table has id {:016x}", id));
+  return found->second;
+}
+
+TableOccupancy Shard::occupancy(std::uint32_t table) {
+  store_->stats(table);
+  return keeper_.occupancy(table);
+}
+
+void Shard::write(const Batch& batch, protocol::WriteKind kind, float scale) {
+  switch (kind) {
+    case protocol::WriteKind::kPush:
+      for (const Segment& segment : batch.segments()) require_optimizer(segment.table);
+      keeper_.update(batch, scale);
+      ++version_;
+      break;
+    case protocol::WriteKind::kAssign:
+      keeper_.assign(batch);
+      break;
+    case protocol::WriteKind::kErase:
+      keeper_.erase(batch);
+      break;
+    case protocol::WriteKind::kAdd:
+    case protocol::WriteKind::kSubtract:
+      break;  // These name only variables.
+  }
+  report_skipped_rows();
+}
+
+void Shard::assign_state(std::uint32_t table, const protocol::AssignState& request) {
+  const auto& [keys, state] = request;
+  if (keys.empty()) return;
+  const RecordFormat format = record_format(spec(table));
+  require(state.empty() || state.size() == keys.size() * format.state_floats(),
+          "{} has {} floats of optimizer state for each row, not {}", spec(table).title(),
+          format.state_floats(), state.size() / keys.size());
+  require(all_finite(state), "{}: the state holds NaN or Inf", spec(table).title());
+  Records records = Records::allocate(format, keys.size(), scan_pool_);
+  std::ranges::copy(keys, records.keys.as<Key>());
+  std::ranges::copy(state, records.state.as<float>());
+  if (state.empty()) records.state = {};
+  const Feature feature =
+      packed_feature(records.keys.as<Key>(), static_cast<std::uint32_t>(keys.size()),
+                     records.weights.as<float>(), format.dim);
+  keeper_.lookup(Batch({{table, format.dim, feature}}), OnMiss::kInsert);
+  Usage now;
+  now.note(store_->stats(table).steps, true);  // This waits for the weights too.
+  std::fill_n(records.usage.as<SavedUsage>(), records.usage.size() / sizeof(SavedUsage),
+              now.saved());
+  keeper_.load(table, records);
+}
+
+void Shard::set_steps(std::uint32_t table, std::uint64_t steps) {
+  if (const std::optional<std::uint32_t> sightings = find_sightings(table))
+    set_steps(*sightings, steps);
+  const TableStats before = store_->stats(table);
+  if (before.steps == steps) return;
+  store_->redeclare(table, spec(table), steps, before.skipped_rows);
+  configure(table);
+  if (!record_format(spec(table)).keeps_usage) return;
+  std::uint64_t cursor = 0;
+  do {
+    const HashRange range = chunk_at(table, cursor);
+    const Records records = store_->scan(table, range, scan_pool_);
+    for (SavedUsage& usage : std::span(records.usage.as<SavedUsage>(), records.size()))
+      usage.stamp = (usage.stamp + 2 * (steps - before.steps)) % Usage::kLive;
+    if (records.size() != 0) keeper_.load(table, records);
+    cursor = range.last + 1;
+  } while (cursor != 0);
+}
+
+void Shard::clear(std::uint32_t table) {
+  if (const std::optional<std::uint32_t> sightings = find_sightings(table)) clear(*sightings);
+  store_->replace_table(table, spec(table));
+  configure(table);
+}
+
+HashRange Shard::chunk_at(std::uint32_t table, std::uint64_t cursor) {
+  const std::size_t row_bytes = sizeof(Key) + record_format(spec(table)).floats * sizeof(float);
+  // A little short, so that a chunk with more rows than the average is still one chunk.
+  const std::uint64_t chunks =
+      1 + store_->stats(table).rows * row_bytes / (kRecordChunkBytes / 16 * 15);
+  return {cursor, cursor + std::min(~cursor, ~std::uint64_t{0} / chunks)};
+}
+
+ScanChunk Shard::scan(std::uint32_t table, std::uint64_t cursor, bool digest_only) {
+  const HashRange range = chunk_at(table, cursor);
+  const Records records = store_->scan(table, range, scan_pool_);
+  const std::span<const Key> keys = records.key_list();
+  const RecordFormat format = record_format(spec(table));
+
+  ScanChunk chunk;
+  chunk.progress = {range.last + 1, static_cast<std::uint32_t>(keys.size())};
+  if (digest_only) {
+    for (std::size_t i = 0; i < keys.size(); ++i) {
+      chunk.progress.digest += records.hash_row(i, hash_key(keys[i], format.seed));
+    }
+  } else {
+    const float* const rows = records.weights.as<float>();
+    chunk.keys.assign(keys.begin(), keys.end());
+    chunk.rows.assign(rows, rows + keys.size() * format.dim);
+  }
+  return chunk;
+}
+
+protocol::StateChunk Shard::scan_state(std::uint32_t table, std::uint64_t cursor) {
+  const HashRange range = chunk_at(table, cursor);
+  const Records records = store_->scan(table, range, scan_pool_);
+  const std::span<const Key> keys = records.key_list();
+  const std::span state(records.state.as<float>(), records.state.size() / sizeof(float));
+  return {range.last + 1, {keys.begin(), keys.end()}, {state.begin(), state.end()}};
+}
+
+std::vector<checkpoint::SavedTable> Shard::list() {
+  std::vector<checkpoint::SavedTable> all;
+  all.reserve(numbers_.size());
+  for (const auto& [id, table] : numbers_) {
+    all.push_back({spec(table), tables_[table].has_optimizer, store_->stats(table)});
+  }
+  return all;
+}
+
+TableSpec Shard::spec_after_reset(const checkpoint::SavedTable& saved) const {
+  const auto found = numbers_.find(saved.spec.id());
+  if (found == numbers_.end()) return saved.spec;
+  const Entry& held = tables_[found->second];
+  if (held.declared == Declared::kNot) return saved.spec;
+  return held.declared == Declared::kWhole ? held.spec : with_optimizer_of(saved.spec, held.spec);
+}
+
+void Shard::require_fit(const checkpoint::SavedTable& saved, const std::string& path) const {
+  checkpoint::require_fit(saved, spec_after_reset(saved), path);
+}
+
+void Shard::reset(const checkpoint::SavedTable& saved, const std::string& path) {
+  require_fit(saved, path);
+  const std::uint64_t id = saved.spec.id();
+  Entry next{spec_after_reset(saved), Declared::kNot, path, saved.has_optimizer};
+  if (!numbers_.contains(id)) numbers_.emplace(id, add(next));
+  const std::uint32_t table = numbers_[id];
+  next.declared = tables_[table].declared;
+  if (next.declared == Declared::kWhole) next = tables_[table];
+  store_->replace_table(table, next.spec);
+  store_->redeclare(table, next.spec, saved.stats.steps, saved.stats.skipped_rows);
+  tables_[table] = next;
+  configure(table);
+  // Any sightings that the checkpoint has follow, since their name sorts after this one.
+  if (next.declared != Declared::kNot && next.spec.admits())
+    reset({sightings_of(next.spec), true, {.steps = saved.stats.steps}}, path);
+}
+
+void Shard::abandon(std::uint64_t id) {
+  const auto found = numbers_.find(id);
+  if (found == numbers_.end()) return;
+  clear(found->second);
+  if (tables_[found->second].declared == Declared::kNot) numbers_.erase(found);
+}
+
+void Shard::report_skipped_rows() {
+  for (std::uint32_t table = 0; table < tables_.size(); ++table) {
+    const std::uint64_t skipped = store_->recent_stats(table).skipped_rows;
+    if (skipped == 0 || skipped < 2 * tables_[table].skipped_reported) continue;
+    tables_[table].skipped_reported = skipped;
+    log_warning(fmt::format("table '{}' has skipped {} row update(s) that held NaN or Inf",
+                            spec(table).name, skipped));
+  }
+}
+
+}  // namespace hotrow

@@ -1,0 +1,123 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "host/backend/device.h"
+#include "host/checkpoint/manifest.h"
+#include "host/protocol/messages.h"
+#include "host/shard/tables/row_policy_enforcer.h"
+
+namespace hotrow {
+
+struct ScanChunk {
+  protocol::ScanProgress progress;
+  // Empty if only the digest was asked for.
+  std::vector<Key> keys;
+  std::vector<float> rows;
+};
+
+// As in ServerOptions.
+struct MemoryLimits {
+  std::size_t memory = 0;
+  std::size_t host_memory = 0;
+};
+
+// One shard's named tables. A server and an embedded client run this same class. Not thread-safe.
+class Shard {
+ public:
+  Shard(Device& device, MemoryLimits limits, std::uint32_t shard_count);
+
+  // Returns the table's number in store(). Throws if it exists with another declaration, or was
+  // restored with a dim or kind of optimizer that the declaration does not fit. A declaration
+  // that brings the optimizer may change the number.
+  std::uint32_t declare(const TableSpec& spec, bool defers_optimizer = false);
+  // Gives the table the parameters of this spec's optimizer, such as its rate, if nothing else
+  // differs. Its rows and their state stay.
+  void retune(const TableSpec& spec);
+  // What another shard needs to have these tables declared as they are here.
+  std::vector<protocol::Declare> declarations() const;
+  // Declares the table only if that takes it further, as when a client died between two shards.
+  void catch_up_with(const protocol::Declare& declaration);
+  // The number of the table with that TableSpec::id. Throws if there is none.
+  std::uint32_t find(std::uint64_t id) const;
+  const TableSpec& spec(std::uint32_t table) const { return tables_[table].spec; }
+
+  // Throws if it has none yet.
+  void require_optimizer(std::uint32_t table) const;
+
+  // Whatever may give keys rows goes through keeper().
+  TableStore& store() { return *store_; }
+  RowKeeper& keeper() { return keeper_; }
+  // The pushes that it has applied, counting those of one update once.
+  std::uint64_t version() const { return version_; }
+  // Counts the writes that messages have brought, to variables too. A restore is not one.
+  std::uint64_t changes() const { return changes_; }
+  void note_change() { ++changes_; }
+
+  // Waits for queued work.
+  TableOccupancy occupancy(std::uint32_t table);
+
+  // `scale` multiplies the summed gradients of a push.
+  void write(const Batch& batch, protocol::WriteKind kind, float scale);
+
+  // As in Table.
+  void assign_state(std::uint32_t table, const protocol::AssignState& request);
+  void set_steps(std::uint32_t table, std::uint64_t steps);
+  void clear(std::uint32_t table);
+
+  // The next few MiB of a table. Start with cursor 0.
+  HashRange chunk_at(std::uint32_t table, std::uint64_t cursor);
+  ScanChunk scan(std::uint32_t table, std::uint64_t cursor, bool digest_only);
+  protocol::StateChunk scan_state(std::uint32_t table, std::uint64_t cursor);
+  // Of the hash that ranges are of.
+  std::uint64_t salt() const { return salt_; }
+
+  // For checkpoints. `path` names one in messages.
+  std::vector<checkpoint::SavedTable> list();
+  void require_fit(const checkpoint::SavedTable& saved, const std::string& path) const;
+  // Its declaration if it has one, with what that leaves to the checkpoint.
+  TableSpec spec_after_reset(const checkpoint::SavedTable& saved) const;
+  // Gives the table no rows and the saved counts, creating it if need be.
+  void reset(const checkpoint::SavedTable& saved, const std::string& path);
+  // Empties a table, and forgets it if it was never declared.
+  void abandon(std::uint64_t id);
+  void set_version(std::uint64_t version) { version_ = version; }
+
+  // Warns of tables whose count of skipped rows has doubled, as far as is known without waiting.
+  void report_skipped_rows();
+
+ private:
+  enum class Declared : std::uint8_t { kNot, kWithoutOptimizer, kWhole };
+
+  struct Entry {
+    TableSpec spec;
+    Declared declared = Declared::kWhole;
+    // The checkpoint that it is from, if any, until it is declared whole.
+    std::string restored_from{};
+    bool has_optimizer = true;
+    std::uint64_t skipped_reported = 0;
+  };
+
+  std::uint32_t add(Entry entry);
+  std::uint32_t adopt(std::uint32_t table, const Entry& declared);
+  void copy_records(std::uint32_t from, std::uint32_t to, bool with_state);
+  std::uint32_t declare_alone(const TableSpec& spec, bool defers_optimizer);
+  std::optional<std::uint32_t> find_sightings(std::uint32_t table) const;
+  void configure(std::uint32_t table);
+  void retire(std::uint32_t table);
+
+  std::uint64_t salt_;
+  std::unique_ptr<TableStore> store_;
+  RowKeeper keeper_;
+  BufferPool scan_pool_;
+  std::vector<Entry> tables_;  // by number
+  std::unordered_map<std::uint64_t, std::uint32_t> numbers_;
+  std::uint64_t version_ = 0;
+  std::uint64_t changes_ = 0;
+};
+
+}  // namespace hotrow

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "host/base/message.h"
+#include "host/shard/variables/saved_variables.h"
+#include "host/shard/variables/stored_part.h"
+#include "host/shard/variables/variable_directory.h"
+
+namespace hotrow {
+
+// The variables of one shard. It checks messages against them and carries those out, knowing
+// nothing of who sent them or when. Each call that uses the device returns with it idle.
+class VariableRequests {
+ public:
+  // The variables' share of a write.
+  struct Written {
+    const std::vector<protocol::PartRows>* parts;
+    Buffer payload;
+  };
+
+  VariableRequests(Stager& stager, RowKeeper& keeper, const checkpoint::Storage& storage)
+      : stager_(stager), keeper_(keeper), saved_(storage) {}
+
+  // Nothing, unless the request is one about variables alone. `version` is the shard's.
+  std::optional<Message> answer(const protocol::Request& request, const Buffer& payload,
+                                bool reply_may_be_on_gpu, std::uint64_t version,
+                                const Sender& sender);
+
+  // Throws InvalidArgument for parts that apply() could not write.
+  void check(protocol::WriteKind kind, const std::vector<protocol::PartRows>& parts) const;
+  // Applies checked writes as one, in their order. `write_tables` is called once nothing else can
+  // fail, so that a write changes both or neither.
+  void apply(protocol::WriteKind kind, std::span<const Written> writes, const UpdateTerms& terms,
+             const std::function<void()>& write_tables);
+
+  // For checkpoints. Only shard 0 has anything in its directory.
+  const VariableDirectory& directory() const { return directory_; }
+  const std::map<std::uint64_t, StoredPart>& parts() const { return parts_; }
+  SavedVariables& saved() { return saved_; }
+  // Throws if there is no part with that id.
+  const StoredPart& find(std::uint64_t id) const;
+  StoredPart& find(std::uint64_t id) {
+    return const_cast<StoredPart&>(std::as_const(*this).find(id));
+  }
+
+ private:
+  protocol::VariablePlace place(const protocol::PlaceVariable& request, const Sender& sender);
+  const StoredPart& checked(const protocol::PartRows& head) const;
+  bool create(const protocol::CreatePart& request, const Buffer& values);
+  void drop(const protocol::DropVariables& request);
+  Message read(const protocol::ReadParts& request, bool reply_may_be_on_gpu, std::uint64_t version);
+
+  Stager& stager_;
+  RowKeeper& keeper_;
+  VariableDirectory directory_;
+  SavedVariables saved_;
+  std::map<std::uint64_t, StoredPart> parts_;  // by id
+};
+
+}  // namespace hotrow

@@ -1,0 +1,3 @@
+hotrow_layer(tasks
+  SOURCES coordinator.cpp dispatcher.cpp task_worker.cpp worker_state.cpp
+  USES protocol transport)

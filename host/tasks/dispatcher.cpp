@@ -1,0 +1,210 @@
+#include "host/tasks/dispatcher.h"
+
+#include <algorithm>
+
+#include "host/base/log.h"
+#include "host/base/random.h"
+#include "host/base/require.h"
+
+namespace hotrow::cluster {
+namespace {
+
+constexpr std::size_t kMaxQueued = 262'144;
+constexpr Duration kShortestRest{100};
+constexpr int kMaxRestDoublings = 6;
+
+}  // namespace
+
+BeatLink link_of(const CoordinatorOptions& options) {
+  for (const Duration wait : {options.timeout, options.patience, options.task_timeout}) {
+    require(wait > Duration(0) && wait <= kMaxTimeout,
+            "a coordinator's timeouts must be positive and at most a year, not {}", describe(wait));
+  }
+  require(options.attempts >= 1, "a task needs at least 1 attempt, not {}", options.attempts);
+  return {options.address,
+          {protocol::kCoordinatorService, transport::token_or_default(options.token)},
+          options.timeout};
+}
+
+Dispatcher::Dispatcher(const CoordinatorOptions& options)
+    : options_(options),
+      // So that no worker's result for an earlier coordinator is taken for one of this one's.
+      last_ticket_(unpredictable_bits() / 2),
+      roll_(link_of(options),
+            {[this](ConnectionId peer, const std::string& beat) {
+               return protocol::encode(hear(peer, protocol::decode<protocol::TaskBeat>(beat)));
+             },
+             [this](ConnectionId peer, const std::string& why) { lose(peer, why); }}) {}
+
+std::size_t Dispatcher::worker_count() {
+  const std::unique_lock lock = roll_.lock();
+  return runners_.size();
+}
+
+protocol::CoordinatorReply Dispatcher::hear(ConnectionId peer, const protocol::TaskBeat& beat) {
+  Runner& runner = runners_.try_emplace(peer, Runner{beat.name}).first->second;
+  if (beat.outcome && runner.task != nullptr && beat.ticket == runner.ticket)
+    finish(peer, runner, *beat.outcome);
+  const bool is_free = beat.ticket == 0 || beat.outcome;
+  runner.is_willing = !beat.is_leaving && (is_free || runner.task != nullptr);
+  if (!runner.is_willing || runner.task != nullptr) return {.has_closed = has_closed_};
+  runner.task = take_task_for(peer);
+  if (runner.task == nullptr) return {.has_closed = has_closed_};
+  runner.ticket = ++last_ticket_;
+  runner.started = Clock::now();
+  ++runner.task->attempts;
+  return {protocol::Assignment{runner.ticket, runner.task->function, runner.task->argument}};
+}
+
+// The first for which no other worker is a better choice.
+Dispatcher::TaskPtr Dispatcher::take_task_for(ConnectionId peer) {
+  const Clock::time_point now = Clock::now();
+  for (auto task = queue_.begin(); task != queue_.end(); ++task) {
+    const auto drawbacks = [&](ConnectionId id) {
+      const Runner& runner = runners_.at(id);
+      const std::vector<ConnectionId>& failed_on = (*task)->failed_on;
+      return std::tuple(!runner.is_willing, std::ranges::count(failed_on, id),
+                        now < runner.rests_until, failed_on.empty() ? 0 : runner.failures_in_a_row);
+    };
+    const auto is_better = [&](const auto& other) {
+      return drawbacks(other.first) < drawbacks(peer);
+    };
+    if (std::ranges::none_of(runners_, is_better)) {
+      TaskPtr taken = std::move(*task);
+      queue_.erase(task);
+      return taken;
+    }
+    if ((*task)->failed_on.empty()) break;  // So are all that follow.
+  }
+  return nullptr;
+}
+
+void Dispatcher::lose(ConnectionId peer, const std::string& why) {
+  auto runner = runners_.extract(peer);
+  if (runner && runner.mapped().task != nullptr)
+    finish(peer, runner.mapped(), {"it " + why, ErrorCode::kUnavailable});
+}
+
+void Dispatcher::finish(ConnectionId peer, Runner& runner, protocol::Outcome outcome) {
+  const TaskPtr task = std::exchange(runner.task, nullptr);
+  if (!outcome.error) {
+    runner.failures_in_a_row = 0;
+    task->argument = {};
+    task->outcome = std::move(outcome);
+    return;
+  }
+  const bool may_pass = blames_peer(*outcome.error);
+  outcome.text = fmt::format(
+      "task '{}' failed on the worker on {}{}: {}", task->function, runner.name,
+      may_pass ? fmt::format(", in attempt {} of {}", task->attempts, options_.attempts) : "",
+      outcome.text);
+  if (!may_pass || task->attempts >= options_.attempts || failure_)
+    return fail(*task, std::move(outcome));
+  log_warning(outcome.text);
+  task->failed_on.push_back(peer);
+  queue_.push_front(task);
+  const Clock::time_point now = Clock::now();
+  const auto wasted =
+      std::min<Clock::duration>(now - runner.started + kShortestRest, options_.timeout);
+  runner.rests_until =
+      now + wasted * (1 << std::min(runner.failures_in_a_row++, kMaxRestDoublings));
+}
+
+void Dispatcher::fail(TaskRecord& task, protocol::Outcome error) {
+  if (!failure_) failure_ = error;
+  cancel_queued("since " + error.text);
+  task.outcome = std::move(error);
+}
+
+void Dispatcher::cancel_queued(const std::string& why) {
+  for (const TaskPtr& task : std::exchange(queue_, {})) {
+    task->outcome = {fmt::format("task '{}' was cancelled, {}", task->function, why),
+                     ErrorCode::kCancelled};
+  }
+}
+
+void Dispatcher::enforce_deadlines() {
+  for (auto& [peer, runner] : runners_) {
+    if (runner.task == nullptr || Clock::now() - runner.started < options_.task_timeout) continue;
+    const TaskPtr task = std::exchange(runner.task, nullptr);
+    fail(*task, {fmt::format("task '{}' did not finish on the worker on {} within {}",
+                             task->function, runner.name, describe(options_.task_timeout)),
+                 ErrorCode::kTimeout});
+  }
+  // Those that are busy with a task that was given up on do not count.
+  if (queue_.empty() || is_any_running()) return patience_.reset();
+  if (!patience_) patience_.emplace(options_.patience);
+  if (!patience_->passed()) return;
+  const TaskPtr first = queue_.front();
+  fail(*first, {fmt::format("no worker took a task from the coordinator at {} within {}", address(),
+                            describe(options_.patience)),
+                ErrorCode::kTimeout});
+  patience_.reset();
+}
+
+void Dispatcher::wait(std::unique_lock<std::mutex>& lock) {
+  roll_.wait(lock);
+  enforce_deadlines();
+  lock.unlock();
+  check_interruption();
+  lock.lock();
+}
+
+bool Dispatcher::is_any_running() const {
+  return std::ranges::any_of(runners_,
+                             [](const auto& each) { return each.second.task != nullptr; });
+}
+
+void Dispatcher::throw_if_failed(std::unique_lock<std::mutex>& lock) {
+  while (failure_ && is_any_running()) wait(lock);
+  if (const std::optional<protocol::Outcome> failure = std::exchange(failure_, {}))
+    throw_error(failure->error.value_or(ErrorCode::kInternal), failure->text);
+}
+
+std::shared_ptr<const TaskRecord> Dispatcher::schedule(std::string function, std::string argument) {
+  require(function.size() + argument.size() <= kMaxTaskBytes,
+          "a task's argument can have {} bytes, not {}", kMaxTaskBytes, argument.size());
+  std::unique_lock lock = roll_.lock();
+  while (queue_.size() >= kMaxQueued) wait(lock);
+  throw_if_failed(lock);
+  return queue_.emplace_back(
+      std::make_shared<TaskRecord>(TaskRecord{std::move(function), std::move(argument)}));
+}
+
+std::optional<protocol::Outcome> Dispatcher::await(const TaskRecord& task,
+                                                   const Deadline& deadline) {
+  std::unique_lock lock = roll_.lock();
+  for (enforce_deadlines(); !task.outcome && !deadline.passed();) wait(lock);
+  return task.outcome;
+}
+
+bool Dispatcher::join(const Deadline& deadline) {
+  std::unique_lock lock = roll_.lock();
+  if (deadline.passed()) roll_.lose_the_silent();
+  for (enforce_deadlines(); !queue_.empty() || is_any_running(); wait(lock)) {
+    if (deadline.passed()) return false;
+  }
+  throw_if_failed(lock);
+  return true;
+}
+
+void Dispatcher::cancel() {
+  const std::unique_lock lock = roll_.lock();
+  for (auto& [peer, runner] : runners_) {
+    if (runner.task != nullptr) queue_.push_back(std::exchange(runner.task, nullptr));
+    runner.rests_until = {};
+  }
+  cancel_queued("by its coordinator");
+  failure_.reset();
+}
+
+void Dispatcher::close() {
+  cancel();
+  std::unique_lock lock = roll_.lock();
+  has_closed_ = true;
+  roll_.await_departures(lock);
+  lock.unlock();
+  roll_.stop_listening();
+}
+
+}  // namespace hotrow::cluster

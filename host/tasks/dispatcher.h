@@ -1,0 +1,83 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "host/protocol/cluster_messages.h"
+#include "hotrow/coordinator.h"
+#include "transport/heartbeat_server.h"
+
+namespace hotrow::cluster {
+
+// Guarded by its dispatcher.
+struct TaskRecord {
+  std::string function;
+  std::string argument;
+  int attempts = 0;
+  std::vector<ConnectionId> failed_on{};
+  std::optional<protocol::Outcome> outcome{};
+};
+
+// Throws InvalidArgument for options that make no sense.
+BeatLink link_of(const CoordinatorOptions& options);
+inline constexpr std::size_t kMaxTaskBytes = std::size_t{32} << 20;
+
+// A Coordinator's queue and failure rules. Thread-safe.
+class Dispatcher {
+ public:
+  explicit Dispatcher(const CoordinatorOptions& options);
+
+  std::string address() const { return roll_.address(); }
+  std::size_t worker_count();
+
+  std::shared_ptr<const TaskRecord> schedule(std::string function, std::string argument);
+  // Nothing if the deadline passes first.
+  std::optional<protocol::Outcome> await(const TaskRecord& task, const Deadline& deadline);
+  // Whether all tasks ended before the deadline.
+  bool join(const Deadline& deadline);
+  void cancel();
+  void close();
+
+ private:
+  using TaskPtr = std::shared_ptr<TaskRecord>;
+  struct Runner {
+    std::string name;
+    // Null while it is idle.
+    TaskPtr task{};
+    std::uint64_t ticket = 0;
+    Clock::time_point started{};
+    // Whether it could take a task once it has finished the one that is counted here.
+    bool is_willing = true;
+    // Of a worker that cannot reach a server, say. Others go first for longer after each.
+    int failures_in_a_row = 0;
+    Clock::time_point rests_until{};
+  };
+
+  // These need the roll call's lock.
+  protocol::CoordinatorReply hear(ConnectionId peer, const protocol::TaskBeat& beat);
+  void lose(ConnectionId peer, const std::string& why);
+  TaskPtr take_task_for(ConnectionId peer);
+  void finish(ConnectionId peer, Runner& runner, protocol::Outcome outcome);
+  void fail(TaskRecord& task, protocol::Outcome error);
+  void cancel_queued(const std::string& why);
+  void enforce_deadlines();
+  void wait(std::unique_lock<std::mutex>& lock);
+  bool is_any_running() const;
+  void throw_if_failed(std::unique_lock<std::mutex>& lock);
+
+  CoordinatorOptions options_;
+  std::deque<TaskPtr> queue_;
+  std::map<ConnectionId, Runner> runners_;
+  std::uint64_t last_ticket_;
+  // Until a caller has been given it.
+  std::optional<protocol::Outcome> failure_;
+  // Runs while there are tasks and no worker.
+  std::optional<Deadline> patience_;
+  bool has_closed_ = false;
+
+  RollCall roll_;
+};
+
+}  // namespace hotrow::cluster

@@ -1,0 +1,110 @@
+#include "host/base/log.h"
+#include "host/base/require.h"
+#include "host/tasks/dispatcher.h"
+#include "host/tasks/worker_state.h"
+
+namespace hotrow {
+namespace {
+
+// Passes tasks from the heartbeat's thread to the one that runs them, and their outcomes back.
+class TaskWorker {
+ public:
+  TaskWorker(const CoordinatorOptions& options, const Functions& functions)
+      : state_(functions),
+        peer_("the coordinator at " + options.address),
+        patience_(options.patience),
+        heartbeat_(cluster::link_of(options), peer_,
+                   {[this] { return compose(); }, [this](const std::string& reply) { hear(reply); },
+                    [this](const Error& error) { note(error); }}) {}
+
+  void run(const std::stop_token& stop) {
+    const std::stop_callback leave(stop, [this] {
+      const std::lock_guard lock(mutex_);
+      beat_.is_leaving = true;
+      changed_.notify_one();
+    });
+    while (const std::optional<protocol::Assignment> task = next_task()) {
+      protocol::Outcome outcome = attempt(*task);
+      const std::lock_guard lock(mutex_);
+      beat_.outcome = std::move(outcome);
+      heartbeat_.hurry();
+    }
+  }
+
+ private:
+  protocol::Outcome attempt(const protocol::Assignment& task) {
+    try {
+      std::string result = state_.call(task.function, task.argument);
+      require(result.size() <= cluster::kMaxTaskBytes, "its result can have {} bytes, not {}",
+              cluster::kMaxTaskBytes, result.size());
+      return {std::move(result)};
+    } catch (const std::exception& error) {
+      return {error.what(), code_of(error)};
+    }
+  }
+
+  std::optional<protocol::Assignment> next_task() {
+    std::unique_lock lock(mutex_);
+    while (!task_ && !has_closed_) {
+      // Its last result is worth waiting for, while there is anybody to take it.
+      if (beat_.is_leaving && (!beat_.outcome || failure_)) break;
+      cluster::check_contact(peer_, failure_, patience_);
+      changed_.wait_until(lock, next_look(patience_));
+      lock.unlock();
+      check_interruption();
+      lock.lock();
+    }
+    return std::exchange(task_, {});
+  }
+
+  std::string compose() {
+    const std::lock_guard lock(mutex_);
+    is_reporting_ = beat_.outcome.has_value();
+    return protocol::encode(beat_);
+  }
+
+  void hear(const std::string& bytes) {
+    auto [task, has_closed] = protocol::decode<protocol::CoordinatorReply>(bytes);
+    const std::lock_guard lock(mutex_);
+    if (is_reporting_) beat_ = {.name = beat_.name, .is_leaving = beat_.is_leaving};
+    if (task) {
+      beat_.ticket = task->ticket;
+      task_ = std::move(task);
+    }
+    has_closed_ |= has_closed;
+    failure_.reset();
+    patience_ = Deadline(patience_.timeout());
+    changed_.notify_one();
+  }
+
+  void note(const Error& error) {
+    const std::lock_guard lock(mutex_);
+    if (!failure_ && !has_closed_ && !beat_.is_leaving) log_info("waiting for " + peer_);
+    failure_ = error;
+    changed_.notify_one();
+  }
+
+  cluster::WorkerState state_;
+  std::string peer_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  // Guarded by mutex_.
+  protocol::TaskBeat beat_{cluster::own_name()};
+  bool is_reporting_ = false;
+  std::optional<protocol::Assignment> task_;
+  bool has_closed_ = false;
+  std::optional<Error> failure_;
+  Deadline patience_;
+
+  cluster::Heartbeat heartbeat_;
+};
+
+}  // namespace
+
+void work_for(const CoordinatorOptions& coordinator, const Functions& functions,
+              const std::stop_token& stop) {
+  TaskWorker(coordinator, functions).run(stop);
+}
+
+}  // namespace hotrow

@@ -1,0 +1,71 @@
+#include "host/tasks/worker_state.h"
+
+#include <fmt/ranges.h>
+
+#include <utility>
+
+#include "host/base/require.h"
+
+namespace hotrow {
+
+void Functions::define(const std::string& name, Function function) {
+  require(function != nullptr, "function '{}' is empty", name);
+  require(functions_.emplace(name, std::move(function)).second, "function '{}' is defined twice",
+          name);
+}
+
+std::function<void*()> Functions::add_maker(Maker make) {
+  return [maker = makers_.emplace_back(std::make_shared<Maker>(std::move(make)))] {
+    return cluster::WorkerState::value_of(maker.get());
+  };
+}
+
+namespace cluster {
+
+// Makes a worker this thread's for as long as it exists.
+class WorkerState::Running {
+ public:
+  static inline thread_local const WorkerState* current = nullptr;
+
+  explicit Running(const WorkerState* worker) : outer_(std::exchange(current, worker)) {}
+  Running(const Running&) = delete;
+  Running& operator=(const Running&) = delete;
+  ~Running() { current = outer_; }
+
+ private:
+  const WorkerState* outer_;
+};
+
+WorkerState::WorkerState(const Functions& functions) : functions_(functions) {
+  const Running running(this);
+  for (const auto& make : functions.makers_) values_.push_back((*make)());
+}
+
+// From the last, since a value may use earlier ones.
+WorkerState::~WorkerState() {
+  while (!values_.empty()) values_.pop_back();
+}
+
+std::string WorkerState::call(const std::string& function, const std::string& argument) {
+  const auto found = functions_.functions_.find(function);
+  if (found == functions_.functions_.end()) {
+    std::vector<std::string> names;
+    names.reserve(functions_.functions_.size());
+    for (const auto& [name, defined] : functions_.functions_) names.push_back(name);
+    throw InvalidArgument(fmt::format("there is no function '{}', only {}", function, names));
+  }
+  const Running running(this);
+  return found->second(argument);
+}
+
+void* WorkerState::value_of(const void* maker) {
+  const WorkerState* const worker = Running::current;
+  for (std::size_t i = 0; worker != nullptr && i < worker->values_.size(); ++i) {
+    if (worker->functions_.makers_[i].get() == maker) return worker->values_[i].get();
+  }
+  throw InvalidArgument(
+      "a per-worker value exists only on a worker; use it in a function, and schedule that");
+}
+
+}  // namespace cluster
+}  // namespace hotrow

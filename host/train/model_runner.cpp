@@ -1,0 +1,242 @@
+#include "host/train/model_runner.h"
+
+#include <fmt/format.h>
+
+#include <numeric>
+
+#include "host/base/message.h"
+#include "host/checkpoint/exchange/exchange.h"
+#include "host/device/dense_backend.h"
+#include "host/device/open_device.h"
+
+namespace hotrow::train {
+namespace {
+
+std::vector<Table> declare_tables(Client& client, const Model& model, const Settings& settings) {
+  const Optimizer optimizer = settings.table_optimizer();
+  const Schedule schedule = settings.schedule(make_optimizer_spec(optimizer).lr);
+  std::vector<Table> tables;
+  for (const Embeddings& embeddings : model.embeddings) {
+    for (const data::Column& field : settings.dataset.schema.fields()) {
+      tables.push_back(
+          client.table(field.name + "/" + embeddings.role, {.dim = static_cast<int>(embeddings.dim),
+                                                            .optimizer = optimizer,
+                                                            .initializer = embeddings.initializer,
+                                                            .seed = settings.seed,
+                                                            .schedule = schedule,
+                                                            .policy = settings.policy}));
+    }
+  }
+  return tables;
+}
+
+// cuBLAS and NCCL act on the thread's current device, which would otherwise be cuda:0.
+std::unique_ptr<Device> open_for_thread(const std::string& name) {
+  std::unique_ptr<Device> device = open_device(name);
+  device->bind_thread();
+  return device;
+}
+
+}  // namespace
+
+Replica::Replica(const Settings& settings, Client& client, const ClientOptions& options,
+                 std::uint32_t max_rows)
+    : client_(client),
+      device_(open_for_thread(client.device())),
+      ops_(make_dense_ops(*device_)),
+      network_(*device_, *ops_, max_rows, settings.seed),
+      model_(build_model(network_, settings.model, settings.dim, settings.dataset.schema)),
+      tables_(declare_tables(client, model_, settings)),
+      ids_(*device_, settings.dataset.schema),
+      labels_(device_->allocate(sizeof(float) * max_rows)),
+      losses_(device_->allocate(labels_.size())),
+      repeated_losses_(device_->allocate(labels_.size())),
+      next_ids_(*device_, settings.dataset.schema),
+      may_be_refused_(options.updates == Updates::kQuorum),
+      optimizer_(make_dense_optimizer(settings, *device_, *ops_, network_, client, options)) {
+  device_->zero(repeated_losses_.data(), repeated_losses_.size());
+  device_->zero(losses_.data(), losses_.size());
+  if (!settings.prefetch) return;
+  for (const Embeddings& embeddings : model_.embeddings) {
+    next_rows_.push_back(device_->allocate(sizeof(float) * max_rows * embeddings.rows.columns));
+    if (settings.checkpoints.folder.empty()) continue;
+    prefetch_variables_.push_back(
+        client.variable(fmt::format("{}prefetched_{}/{}", checkpoint::kTrainingPrefix,
+                                    settings.batch_size, embeddings.role),
+                        Zeros{},
+                        {.shape = Shape{settings.batch_size, embeddings.rows.columns},
+                         .partitioner = MaxSize{kMaxPayloadBytes / 2}}));
+  }
+}
+
+std::vector<Matrix> Replica::in_network(std::uint32_t rows, float* Tensor::* side) const {
+  std::vector<Matrix> matrices;
+  matrices.reserve(model_.embeddings.size());
+  for (const Embeddings& embeddings : model_.embeddings) {
+    const Tensor& tensor = embeddings.rows;
+    matrices.push_back({tensor.*side, rows, tensor.columns, tensor.stride});
+  }
+  return matrices;
+}
+
+std::vector<Matrix> Replica::in_waiting(std::uint32_t rows) const {
+  std::vector<Matrix> matrices;
+  matrices.reserve(next_rows_.size());
+  for (const Buffer& buffer : next_rows_) {
+    const std::uint32_t columns = model_.embeddings[matrices.size()].rows.columns;
+    matrices.push_back({buffer.as<float>(), rows, columns, columns});
+  }
+  return matrices;
+}
+
+template <class Request>
+std::vector<Request> Replica::requests(const BatchIds& ids,
+                                       const std::vector<Matrix>& matrices) const {
+  std::vector<Request> all;
+  all.reserve(tables_.size());
+  for (const Matrix& matrix : matrices) {
+    const auto dim = static_cast<std::uint32_t>(matrix.columns / ids.fields().size());
+    Matrix own{matrix.data, matrix.rows, dim, matrix.stride};
+    for (const auto& [keys, bags] : ids.fields()) {
+      all.push_back({.table = tables_[all.size()],
+                     .keys = keys,
+                     .rows = std::span(own.data, own.extent()),
+                     .bags = bags,
+                     .stride = own.stride});
+      own.data += dim;
+    }
+  }
+  return all;
+}
+
+Ticket Replica::fetch(const data::SampleBatch& batch, BatchIds& ids,
+                      const std::vector<Matrix>& matrices, bool training) {
+  ids.upload(batch);
+  const std::vector<Lookup> lookups = requests<Lookup>(ids, matrices);
+  return training ? client_.pull_async(lookups, device_->stream())
+                  : client_.read_async(lookups, device_->stream());
+}
+
+void Replica::take_prefetched(std::uint32_t rows) {
+  std::swap(ids_, next_ids_);
+  if (rows == 0) return;
+  const std::vector<Matrix> from = in_waiting(rows);
+  const std::vector<Matrix> to = in_network(rows, &Tensor::values);
+  for (std::size_t i = 0; i < from.size(); ++i) ops_->apply(elementwise::Copy{from[i], to[i]});
+}
+
+void Replica::forward(const data::SampleBatch& batch, Ticket rows) {
+  device_->copy(model_.numeric.values, batch.numeric.data(), batch.numeric.size() * sizeof(float));
+  device_->copy(labels_.data(), batch.labels.data(), batch.labels.size() * sizeof(float));
+  rows.wait();
+  network_.forward(batch.size());
+}
+
+void Replica::backward(const data::SampleBatch& batch, const Buffer& losses) {
+  const std::uint32_t rows = batch.size();
+  network_.clear_gradients(rows);
+  if (rows != 0) {
+    const auto column = [&](float* data) { return Matrix{data, rows, 1, 1}; };
+    ops_->apply(elementwise::LogisticLoss{
+        column(model_.logits.values), column(labels_.as<float>()), column(losses.as<float>()),
+        column(model_.logits.gradients), 1 / static_cast<float>(batch.global_size)});
+  }
+  network_.backward(rows);
+}
+
+PushTicket Replica::attempt(const data::SampleBatch& batch, const data::SampleBatch* next,
+                            bool is_repeat) {
+  Ticket rows;
+  if (std::exchange(prefetched_, std::nullopt)) {
+    take_prefetched(batch.size());
+    // Schedules go by the version that the last pull saw.
+    if (next == nullptr) rows = client_.pull_async({}, device_->stream());
+  } else {
+    rows = fetch(batch, ids_, in_network(batch.size(), &Tensor::values), true);
+  }
+  Ticket next_rows;
+  if (next != nullptr) {
+    next_rows = fetch(*next, next_ids_, in_waiting(next->size()), true);
+    prefetched_ = {next->offset, next->size()};
+  }
+  optimizer_->before_forward(is_repeat);
+  forward(batch, std::move(rows));
+  backward(batch, is_repeat ? repeated_losses_ : losses_);
+  // Before the push, so that even a pull that has to be sent again misses exactly this step.
+  next_rows.wait();
+  return client_.push_async(requests<Gradient>(ids_, in_network(batch.size(), &Tensor::gradients)),
+                            optimizer_->gradients_to_push(), device_->stream());
+}
+
+void Replica::train(const data::SampleBatch& batch, const data::SampleBatch* next) {
+  if (may_be_refused_) {
+    bool is_repeat = false;
+    repeat_until_accepted([&] {
+      repeats_ += is_repeat ? 1 : 0;
+      return attempt(batch, next, std::exchange(is_repeat, true)).wait();
+    });
+    optimizer_->step();
+  } else {
+    PushTicket push = attempt(batch, next, false);
+    optimizer_->step();
+    push.wait();
+  }
+}
+
+std::vector<std::int64_t> Replica::Stretch::ids() const {
+  std::vector<std::int64_t> all(size);
+  std::iota(all.begin(), all.end(), offset);
+  return all;
+}
+
+// Prefetched rows are a step older than the tables, so a resumed job could not pull them again.
+void Replica::store_state(bool with_dense) {
+  if (with_dense) optimizer_->store_state();
+  if (!prefetched_ || prefetched_->size == 0) return;
+  const std::vector<Matrix> rows = in_waiting(prefetched_->size);
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    prefetch_variables_[i].scatter(prefetched_->ids(), std::span(rows[i].data, rows[i].extent()),
+                                   device_->stream());
+  }
+}
+
+void Replica::load_prefetched(const data::SampleBatch& batch) {
+  prefetched_ = {batch.offset, batch.size()};
+  next_ids_.upload(batch);
+  if (batch.size() == 0) return;
+  const std::vector<Matrix> rows = in_waiting(batch.size());
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    prefetch_variables_[i].gather(prefetched_->ids(), std::span(rows[i].data, rows[i].extent()),
+                                  device_->stream());
+  }
+}
+
+std::string Replica::dense_shapes() const {
+  std::string shapes;
+  for (const Parameter& parameter : network_.parameters()) {
+    shapes += fmt::format("{}{}x{}", shapes.empty() ? "" : " ", parameter.rows, parameter.columns);
+  }
+  return shapes;
+}
+
+double Replica::take_loss() {
+  const std::vector<float> losses =
+      download(*device_, losses_.as<float>(), losses_.size() / sizeof(float));
+  device_->zero(losses_.data(), losses_.size());
+  return std::accumulate(losses.begin(), losses.end(), 0.0);
+}
+
+void Replica::predict(const data::SampleBatch& batch, std::vector<Prediction>& predictions) {
+  forward(batch, fetch(batch, ids_, in_network(batch.size(), &Tensor::values), false));
+  const std::vector<float> logits = download(*device_, model_.logits.values, batch.size());
+  for (std::size_t i = 0; i < logits.size(); ++i)
+    predictions.push_back({logits[i], batch.labels[i]});
+}
+
+std::uint64_t Replica::digest() {
+  std::uint64_t digest = optimizer_->digest();
+  for (const Table& table : tables_) digest = mix(digest) + table.digest();
+  return digest;
+}
+
+}  // namespace hotrow::train

@@ -1,0 +1,75 @@
+#include "transport/heartbeat_client.h"
+
+#include <fmt/format.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "host/base/start_thread.h"
+#include "transport/socket/address.h"
+
+namespace hotrow::cluster {
+namespace {
+
+constexpr Duration kShortestPause{1};
+constexpr Duration kLongestPause{50};
+constexpr Duration kRedialPause{100};
+
+}  // namespace
+
+std::string own_name() {
+  std::array<char, 256> host{};
+  gethostname(host.data(), host.size() - 1);
+  return fmt::format("{} (process {})", host.data(), getpid());
+}
+
+void check_contact(const std::string& peer, const std::optional<Error>& failure,
+                   const Deadline& patience, bool heeds_refusal) {
+  if (heeds_refusal && failure && failure->code() == ErrorCode::kInvalidArgument)
+    throw InvalidArgument(failure->what());
+  if (!patience.passed()) return;
+  throw Timeout(fmt::format("there was no word from {} within {}{}", peer,
+                            describe(patience.timeout()),
+                            failure ? std::string(": ") + failure->what() : ""));
+}
+
+Heartbeat::Heartbeat(BeatLink link, std::string peer, Handlers handlers)
+    : link_(std::move(link)), peer_(std::move(peer)), handlers_(std::move(handlers)) {
+  transport::Address::check_form(link_.address);
+  thread_ = start_thread([this](const std::stop_token& stop) { beat(stop); });
+}
+
+void Heartbeat::hurry() {
+  const std::lock_guard lock(mutex_);
+  is_hurried_ = true;
+  hurried_.notify_one();
+}
+
+bool Heartbeat::rest(Duration pause, const std::stop_token& stop) {
+  std::unique_lock lock(mutex_);
+  hurried_.wait_for(lock, stop, pause, [&] { return is_hurried_; });
+  return std::exchange(is_hurried_, false);
+}
+
+void Heartbeat::beat(const std::stop_token& stop) {
+  while (!stop.stop_requested()) {
+    try {
+      const auto connection = transport::Connection::open(
+          worker_, {link_.address, peer_, link_.credentials, stop}, Deadline(link_.timeout));
+      for (Duration pause = kShortestPause; !stop.stop_requested();) {
+        const Deadline deadline(link_.timeout);
+        handlers_.on_reply(
+            await_reply(connection->request({handlers_.compose()}, deadline), peer_, deadline, stop)
+                .head);
+        pause = rest(pause, stop) ? kShortestPause : std::min(2 * pause, kLongestPause);
+      }
+    } catch (const std::exception& error) {
+      handlers_.on_failure(Error(code_of(error), error.what()));
+      if (code_of(error) == ErrorCode::kInvalidArgument) return;
+      rest(kRedialPause, stop);
+    }
+  }
+}
+
+}  // namespace hotrow::cluster

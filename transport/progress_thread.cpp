@@ -1,0 +1,247 @@
+#include "transport/progress_thread.h"
+
+#include <poll.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <future>
+#include <span>
+
+#include "host/base/environment.h"
+#include "host/base/errors.h"
+#include "host/base/log.h"
+#include "host/base/require.h"
+#include "host/base/start_thread.h"
+#include "transport/socket/socket.h"
+#include "transport/ucx/ucx_worker.h"
+
+namespace hotrow::transport {
+namespace {
+
+// Yielding for this long after the last event answers a quick reply sooner than sleeping would,
+// and unlike spinning leaves the core to whoever is computing that reply.
+constexpr std::chrono::microseconds kLinger{50};
+// A transport that raises no events has to be polled, here for longer than a training step takes.
+constexpr Duration kLingerWithoutEvents{200};
+constexpr Duration kDrainTimeout{2000};
+// Not every transport signals the progress of a transfer, so sleep only briefly during one.
+constexpr Duration kBriefSleep{1};
+constexpr Duration kIdleSleep{1000};
+constexpr Duration kTrimInterval{500};
+constexpr std::size_t kEventsPerStep = 64;
+// UCX does not recover from running out of descriptors, so it is used only with this many to spare.
+constexpr int kDescriptorsToConnect = 16;
+constexpr int kDescriptorsToStart = 32;
+
+void run_guarded(const std::function<void()>& task) {
+  try {
+    task();
+  } catch (const std::exception& error) {
+    log_error(std::string("in the transport's thread: ") + error.what());
+  }
+}
+
+GpuPayloads gpu_payloads_wanted() {
+  const std::string wanted = environment("HOTROW_GPU_PAYLOADS");
+  if (wanted == "direct") return GpuPayloads::kWherePossible;
+  if (wanted == "staged") return GpuPayloads::kNever;
+  require(wanted.empty() || wanted == "auto",
+          "HOTROW_GPU_PAYLOADS must be auto, direct or staged, not '{}'", wanted);
+  return GpuPayloads::kWhereFast;
+}
+
+}  // namespace
+
+WorkerOptions options_for(const Device& device, const Stager& stager) {
+  WorkerOptions options{.host_pool = stager.staging_pool(), .gpu_payloads = gpu_payloads_wanted()};
+  if (device.is_gpu()) options.gpu_pool = stager.working_pool();
+  options.other_pools = {stager.working_pool()};
+  options.on_thread_start = [&device] { device.bind_thread(); };
+  return options;
+}
+
+// UCX has one thread and one set of events for a whole process. A forked child lacks the thread and
+// shares the set, so using it would disturb the parent.
+class Worker::ProcessClaim {
+ public:
+  ProcessClaim() {
+    if (claims_ != 0 && owner_ != getpid()) {
+      throw InvalidArgument(
+          "this process was forked from one that had connections open, so it cannot make any; "
+          "start it afresh instead, as Python's 'spawn' method does");
+    }
+    owner_ = getpid();
+    ++claims_;
+  }
+  ProcessClaim(const ProcessClaim&) = delete;
+  ProcessClaim& operator=(const ProcessClaim&) = delete;
+  ~ProcessClaim() { --claims_; }
+
+ private:
+  static inline std::atomic<pid_t> owner_ = 0;
+  static inline std::atomic<int> claims_ = 0;
+};
+
+Worker::Watch::Watch(Worker& worker, int descriptor, std::function<void()> on_ready)
+    : worker_(worker), descriptor_(descriptor), on_ready_(std::move(on_ready)) {
+  set(kInput);
+}
+
+Worker::Watch::~Watch() { change_to(kNothing); }
+
+void Worker::Watch::set(Interest interest) {
+  if (!change_to(interest)) throw InternalError("cannot watch a socket: " + system_error_text());
+}
+
+bool Worker::Watch::change_to(Interest interest) {
+  if (interest == interest_) return true;
+  int operation = interest_ == kNothing ? EPOLL_CTL_ADD : EPOLL_CTL_MOD;
+  if (interest == kNothing) operation = EPOLL_CTL_DEL;
+  epoll_event event{interest == kInputAndRoom ? EPOLLIN | EPOLLOUT : +EPOLLIN, {.fd = descriptor_}};
+  worker_.watches_.erase(descriptor_);
+  if (epoll_ctl(worker_.events_.get(), operation, descriptor_, &event) != 0) return false;
+  interest_ = interest;
+  if (interest != kNothing) worker_.watches_.emplace(descriptor_, this);
+  return true;
+}
+
+Worker::Worker(WorkerOptions options)
+    : options_(std::move(options)),
+      claim_(std::make_unique<ProcessClaim>()),
+      events_(epoll_create1(EPOLL_CLOEXEC)),
+      doorbell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  if (!events_.is_open() || !doorbell_.is_open())
+    throw InternalError("cannot make a descriptor for events: " + system_error_text());
+  thread_ = start_thread([this](const std::stop_token& stop) { drive(stop); });
+  // UCX starts on that thread, so its CUDA transports then find the right device current.
+  if (options_.on_thread_start) run(options_.on_thread_start);
+}
+
+Worker::~Worker() = default;
+
+Buffer Worker::landing_buffer(std::size_t bytes, bool prefers_gpu) const {
+  if (bytes > options_.largest_payload) return Buffer::dropped(bytes);
+  if (prefers_gpu && options_.gpu_pool) {
+    try {
+      return options_.gpu_pool->acquire(bytes);
+    } catch (const OutOfMemory& error) {
+      // Whoever handles the message can answer with an error; the transport could only hang up.
+      log_debug(error.what());
+    }
+  }
+  return options_.host_pool.acquire(bytes);
+}
+
+UcxWorker& Worker::ucx_worker(const UcxScope& scope) {
+  require_spare_descriptors(kDescriptorsToConnect);
+  for (const auto& each : ucx_workers_) {
+    if (each->takes_channels_in(scope)) return *each;
+  }
+  require_spare_descriptors(kDescriptorsToStart);
+  return *ucx_workers_.emplace_back(std::make_unique<UcxWorker>(scope));
+}
+
+void Worker::post(std::function<void()> task) {
+  const std::lock_guard lock(mutex_);
+  tasks_.push_back(std::move(task));
+  if (tasks_.size() == 1) eventfd_write(doorbell_.get(), 1);
+}
+
+void Worker::run(const std::function<void()>& task) {
+  // The caller alone owns the exception. A future would share it with the worker's thread.
+  std::exception_ptr error;
+  const auto done = std::make_shared<std::promise<void>>();
+  const std::future<void> finished = done->get_future();
+  post([&task, &error, done] {
+    try {
+      task();
+    } catch (...) {
+      error = std::current_exception();
+    }
+    done->set_value();
+  });
+  finished.wait();
+  if (error) std::rethrow_exception(error);
+}
+
+void Worker::run_after(Duration delay, std::function<void()> task) {
+  timers_.emplace(Clock::now() + delay, std::move(task));
+}
+
+void Worker::drive(const std::stop_token& stop) {
+  const std::stop_callback wake(stop, [this] { eventfd_write(doorbell_.get(), 1); });
+  Deadline next_trim(kTrimInterval);
+  Clock::time_point last_event = Clock::now();
+  while (!stop.stop_requested()) {
+    // A timer would count as an event, after which the thread lingers.
+    if (next_trim.passed()) {
+      run_guarded([this] { trim_stale_pools(); });
+      next_trim = Deadline(kTrimInterval);
+    }
+    const bool polls = std::ranges::any_of(ucx_workers_, &UcxWorker::needs_polling);
+    if (step()) {
+      last_event = Clock::now();
+    } else if (Clock::now() - last_event < (polls ? kLingerWithoutEvents : kLinger)) {
+      std::this_thread::yield();
+    } else {
+      sleep_until_event();
+    }
+  }
+  const Deadline deadline(kDrainTimeout);
+  while ((step() || std::ranges::any_of(ucx_workers_, &UcxWorker::is_busy)) && !deadline.passed())
+    std::this_thread::yield();
+  ucx_workers_.clear();
+}
+
+void Worker::trim_stale_pools() const {
+  options_.host_pool.trim_if_stale();
+  for (const BufferPool& pool : options_.other_pools) pool.trim_if_stale();
+}
+
+bool Worker::run_tasks() {
+  std::vector<std::function<void()>> tasks;
+  {
+    const std::lock_guard lock(mutex_);
+    tasks.swap(tasks_);
+  }
+  while (!timers_.empty() && timers_.begin()->first <= Clock::now())
+    tasks.push_back(std::move(timers_.extract(timers_.begin()).mapped()));
+  for (const auto& task : tasks) run_guarded(task);
+  return !tasks.empty();
+}
+
+bool Worker::step() {
+  bool progressed = run_tasks();
+  std::array<epoll_event, kEventsPerStep> events{};
+  const int ready = std::max(0, epoll_wait(events_.get(), events.data(), kEventsPerStep, 0));
+  // Before the sockets are read, so that what a peer sent is delivered before its hanging up.
+  for (const auto& each : ucx_workers_) progressed |= each->progress();
+  for (const epoll_event& event : std::span(events.data(), static_cast<std::size_t>(ready))) {
+    const auto found = watches_.find(int{event.data.fd});
+    if (found != watches_.end()) run_guarded(found->second->on_ready_);
+  }
+  std::erase_if(ucx_workers_, [](const auto& each) { return each->is_finished(); });
+  return progressed || ready != 0;
+}
+
+void Worker::sleep_until_event() {
+  Clock::time_point end = Clock::now() + kIdleSleep;
+  if (!timers_.empty()) end = std::min(end, timers_.begin()->first);
+  std::vector<pollfd> sources{{doorbell_.get(), POLLIN, 0}, {events_.get(), POLLIN, 0}};
+  for (const auto& each : ucx_workers_) {
+    const UcxWorker::Sleep sleep = each->prepare_to_sleep();
+    if (sleep == UcxWorker::Sleep::kNone) return;
+    if (sleep == UcxWorker::Sleep::kBrief) end = std::min(end, Clock::now() + kBriefSleep);
+    sources.push_back({each->event_descriptor(), POLLIN, 0});
+  }
+  // However this ends, the caller looks for work again.
+  poll(sources.data(), sources.size(), poll_timeout(end));
+  eventfd_t rings = 0;
+  eventfd_read(doorbell_.get(), &rings);
+}
+
+}  // namespace hotrow::transport

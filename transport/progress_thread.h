@@ -1,0 +1,129 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <vector>
+
+#include "host/backend/stager.h"
+#include "host/base/buffer_pool.h"
+#include "host/base/deadline.h"
+#include "host/base/file_descriptor.h"
+#include "host/base/message.h"
+#include "transport/ucx/scope.h"
+
+namespace hotrow::transport {
+
+class UcxWorker;
+
+// When a link takes payloads straight from GPU memory. $HOTROW_GPU_PAYLOADS sets it.
+enum class GpuPayloads : std::uint8_t { kWhereFast, kWherePossible, kNever };
+
+struct WorkerOptions {
+  // Without UCX, messages stay on each connection's socket, which suits those that are all head.
+  bool uses_ucx = true;
+  // Where payloads land.
+  BufferPool host_pool{};
+  // Where those that were sent from GPU memory land instead.
+  std::optional<BufferPool> gpu_pool{};
+  GpuPayloads gpu_payloads = GpuPayloads::kWhereFast;
+  // A payload of more bytes is not taken in. Its message arrives with a Buffer::dropped.
+  std::size_t largest_payload = kMaxPayloadBytes;
+  // Runs first on the worker's thread.
+  std::function<void()> on_thread_start{};
+  // The worker trims these when they are stale, as it does host_pool.
+  std::vector<BufferPool> other_pools{};
+};
+
+// Options that deliver payloads to the stager's device, which must outlive the worker.
+WorkerOptions options_for(const Device& device, const Stager& stager);
+
+// The one thread that drives some connections: their sockets, and the UCX workers that they use.
+// Other threads hand it tasks, which must not block.
+class Worker {
+ public:
+  explicit Worker(WorkerOptions options);
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+  // Lets cancelled transfers finish first, since they may still touch their buffers.
+  ~Worker();
+
+  const WorkerOptions& options() const { return options_; }
+
+  void post(std::function<void()> task);
+  // Posts, waits and rethrows. Not from the worker's thread.
+  void run(const std::function<void()>& task);
+
+  // The rest is for the worker's thread.
+
+  // The task is dropped if the worker is destroyed first.
+  void run_after(Duration delay, std::function<void()> task);
+  // It is a Buffer::dropped if the payload is too large to take in.
+  Buffer landing_buffer(std::size_t bytes, bool prefers_gpu) const;
+  // Starts one if there is none for that scope that can take another connection. Throws
+  // Unavailable if the process has too few descriptors left for that connection.
+  UcxWorker& ucx_worker(const UcxScope& scope);
+
+  // Once UCX has taken a whole trial to reach nobody, later connections do not wait for it again.
+  void give_up_on_ucx() { has_given_up_on_ucx_ = true; }
+  bool has_given_up_on_ucx() const { return has_given_up_on_ucx_; }
+
+  // Calls a handler for as long as a descriptor is ready. The handler must not destroy the watch.
+  class Watch {
+   public:
+    enum Interest : std::uint8_t { kNothing, kInput, kInputAndRoom };
+
+    // It starts with an interest in input. The descriptor must outlive it.
+    Watch(Worker& worker, int descriptor, std::function<void()> on_ready);
+    Watch(const Watch&) = delete;
+    Watch& operator=(const Watch&) = delete;
+    ~Watch();
+
+    void set(Interest interest);
+
+   private:
+    friend class Worker;
+    bool change_to(Interest interest);
+
+    Worker& worker_;
+    int descriptor_;
+    std::function<void()> on_ready_;
+    Interest interest_ = kNothing;
+  };
+
+ private:
+  class ProcessClaim;
+
+  void drive(const std::stop_token& stop);
+  bool step();
+  bool run_tasks();
+  void sleep_until_event();
+  void trim_stale_pools() const;
+
+  WorkerOptions options_;
+  std::unique_ptr<ProcessClaim> claim_;
+  FileDescriptor events_;
+  FileDescriptor doorbell_;
+
+  // Only for the worker's thread.
+  std::map<int, Watch*> watches_;
+  std::multimap<Clock::time_point, std::function<void()>> timers_;
+  std::vector<std::unique_ptr<UcxWorker>> ucx_workers_;
+  bool has_given_up_on_ucx_ = false;
+
+  std::mutex mutex_;
+  std::vector<std::function<void()>> tasks_;  // guarded by mutex_
+  std::jthread thread_;
+};
+
+// For a listener or connection whose messages are all head, such as heartbeats.
+inline std::shared_ptr<Worker> make_socket_worker() {
+  return std::make_shared<Worker>(WorkerOptions{.uses_ucx = false});
+}
+
+}  // namespace hotrow::transport

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <optional>
+#include <string>
+
+#include "transport/socket/address.h"
+#include "transport/socket/socket.h"
+
+// Who is at the other end of a connection, as the kernel knows it. Ends that have no token rely on
+// this instead.
+namespace hotrow::transport {
+
+// The kernel's record of one end of a TCP connection.
+struct SocketRecord {
+  uid_t user = 0;
+  // False before the socket is accepted and after it is closed, when `user` means nothing.
+  bool is_held = false;
+};
+
+// These find the end at `local` of a connection to `remote`, if this network namespace has it. The
+// first asks netlink, which some kernels and sandboxes lack, and the second reads all of
+// /proc/net/tcp. Both throw ConnectionLost if the process is out of descriptors.
+std::optional<SocketRecord> ask_netlink_for_socket(const Address& local, const Address& remote);
+std::optional<SocketRecord> search_proc_for_socket(const Address& local, const Address& remote);
+
+// Throws InvalidArgument, which calls the ends by these names, unless the peer is a process of this
+// one's user on this machine. Throws ConnectionLost if it has gone. The peer must have sent
+// something, which shows that it has accepted the connection.
+void require_own_user(const Socket& socket, const std::string& own_name,
+                      const std::string& peer_name);
+
+}  // namespace hotrow::transport

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <optional>
+#include <stop_token>
+#include <string>
+
+#include "host/base/deadline.h"
+#include "host/base/file_descriptor.h"
+#include "transport/socket/address.h"
+
+namespace hotrow::transport {
+
+// The milliseconds that poll() has to wait so as not to return before `end`.
+int poll_timeout(Clock::time_point end);
+
+// Throws Unavailable, which names the limit, unless the process may open this many more files.
+void require_spare_descriptors(int count);
+
+// A TCP socket that never blocks. No child process keeps it open, not even one that only forks, so
+// the peer learns of this process's death at once.
+class Socket {
+ public:
+  // Throws InvalidArgument.
+  static Socket listen_on(const Address& address);
+  // Throws ConnectionLost, Timeout or Cancelled, which call the peer by `name`.
+  static Socket connect_to(const Address& address, const std::string& name,
+                           const Deadline& deadline, const std::stop_token& cancel);
+  // The address that this machine has on the way to `peer`. Sends nothing. Throws Unavailable.
+  static Address own_address_towards(const Address& peer);
+
+  Socket(Socket&& other) noexcept = default;
+  Socket& operator=(Socket&& other) = delete;
+  ~Socket();
+
+  // Nothing if no connection is waiting. Throws Unavailable if the process is out of descriptors.
+  std::optional<Socket> accept() const;
+
+  int descriptor() const { return descriptor_.get(); }
+  Address own_address() const;
+  // Nothing once the connection has been reset.
+  std::optional<Address> peer_address() const;
+
+ private:
+  explicit Socket(int descriptor);
+  void prepare_for_messages() const;
+
+  FileDescriptor descriptor_;
+};
+
+}  // namespace hotrow::transport

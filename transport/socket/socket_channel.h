@@ -1,0 +1,57 @@
+#pragma once
+
+#include <sys/uio.h>
+
+#include <array>
+#include <deque>
+
+#include "transport/channel.h"
+#include "transport/progress_thread.h"
+#include "transport/socket/socket.h"
+
+namespace hotrow::transport {
+
+// A channel over a TCP socket. Payloads must be in host memory.
+class SocketChannel final : public Channel {
+ public:
+  SocketChannel(Worker& worker, Socket socket, Callbacks callbacks);
+
+  // Until then the peer may send only short heads, so a stranger cannot make this end allocate.
+  void trust_peer() { is_trusted_ = true; }
+  void send(std::uint64_t tag, const Reply& content) override;
+
+  const Socket& socket() const { return socket_; }
+
+ private:
+  // Starts each message, and is followed by its head and then its payload.
+  struct Header {
+    std::array<char, 8> magic = {'h', 'o', 't', 'r', 'o', 'w', '/', '1'};
+    Envelope envelope{};
+  };
+
+  // A message on its way in or out.
+  struct Transfer {
+    // The parts that have yet to move, of which the first ones may be empty.
+    std::array<iovec, 3> remainder();
+    std::size_t size() const;
+
+    Header header{};
+    Reply content{};
+    std::size_t bytes_moved = 0;
+  };
+
+  void stop_transfers() override;
+  void on_ready();
+  void write_some();
+  void read_some();
+  void open_incoming();
+
+  Worker& worker_;
+  Socket socket_;
+  Worker::Watch watch_;
+  bool is_trusted_ = false;
+  std::deque<Transfer> outgoing_;
+  Transfer incoming_;
+};
+
+}  // namespace hotrow::transport
