@@ -16,7 +16,7 @@ constexpr Duration kTimeout = std::chrono::seconds(60);
 
 void round_trip(benchmark::State& state) {
   const auto new_worker = [] {
-    return std::make_shared<transport::Worker>(transport::WorkerOptions{});
+    return std::make_shared<transport::ProgressThread>(transport::ProgressOptions{});
   };
   const transport::Listener listener(
       new_worker(), transport::Address("127.0.0.1:0"), {"echo"},

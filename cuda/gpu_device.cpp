@@ -160,11 +160,11 @@ class GpuDevice final : public Device {
 
 }  // namespace
 
-Inventory inventory() {
+GpuInventory inventory() {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaSuccess && count != 0) return {count, "", true};
-  Inventory none{0, why_no_gpu(status), driver_version() != 0};
+  GpuInventory none{0, why_no_gpu(status), driver_version() != 0};
   static_cast<void>(cudaGetLastError());
   return none;
 }

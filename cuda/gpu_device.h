@@ -8,13 +8,13 @@
 // The way into the GPU back end. Includes no CUDA header.
 namespace hotrow::gpu {
 
-struct Inventory {
+struct GpuInventory {
   int count = 0;
   // Why there is none, if so.
   std::string reason;
   bool has_driver = false;
 };
-Inventory inventory();
+GpuInventory inventory();
 
 // This needs a driver: "CUDA 13.0".
 std::string describe_driver();

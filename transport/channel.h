@@ -8,7 +8,7 @@
 
 namespace hotrow::transport {
 
-// Carries whole messages, in order, in both directions. Only for its worker's thread.
+// Carries whole messages, in order, in both directions. Only for the progress thread.
 class Channel {
  public:
   // They may close the channel, but must not destroy it.

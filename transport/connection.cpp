@@ -33,13 +33,13 @@ Socket dial(const Destination& destination, const Deadline& deadline) {
 
 }  // namespace
 
-Connection::Connection(std::shared_ptr<Worker> worker, const Destination& destination,
+Connection::Connection(std::shared_ptr<ProgressThread> progress, const Destination& destination,
                        const Deadline& deadline)
-    : worker_(std::move(worker)), destination_(destination) {
+    : progress_(std::move(progress)), destination_(destination) {
   Socket socket = dial(destination, deadline);
-  worker_->run([&] {
+  progress_->run([&] {
     link_ = std::make_shared<Link>(
-        *worker_, std::move(socket), false,
+        *progress_, std::move(socket), false,
         Channel::Callbacks{
             [this](std::uint64_t tag, Reply reply) { complete(tag, std::move(reply)); },
             [this](const std::string& reason) { fail_all(reason); }});
@@ -47,20 +47,20 @@ Connection::Connection(std::shared_ptr<Worker> worker, const Destination& destin
 }
 
 Connection::~Connection() {
-  worker_->run([this] {
+  progress_->run([this] {
     link_->close("closed at this end");
     link_.reset();
   });
 }
 
-std::unique_ptr<Connection> Connection::open(const std::shared_ptr<Worker>& worker,
+std::unique_ptr<Connection> Connection::open(const std::shared_ptr<ProgressThread>& progress,
                                              const Destination& destination,
                                              const Deadline& deadline) {
   std::unique_ptr<Connection> connection;
   std::optional<Error> obstacle;
-  for (int tries = worker->options().uses_ucx ? kUcxTries : 0;; --tries) {
+  for (int tries = progress->options().uses_ucx ? kUcxTries : 0;; --tries) {
     connection.reset();
-    connection = std::make_unique<Connection>(worker, destination, deadline);
+    connection = std::make_unique<Connection>(progress, destination, deadline);
     connection->shake_hands(deadline);
     if (tries == 0 || (obstacle && obstacle->code() == ErrorCode::kTimeout)) {
       connection->exchange("", deadline);
@@ -73,8 +73,8 @@ std::unique_ptr<Connection> Connection::open(const std::shared_ptr<Worker>& work
     log_warning(fmt::format("UCX cannot reach {}, so its messages go over a plain socket ({})",
                             destination.name, obstacle->what()));
   }
-  worker->run([&] {
-    if (obstacle && obstacle->code() == ErrorCode::kTimeout) worker->give_up_on_ucx();
+  progress->run([&] {
+    if (obstacle && obstacle->code() == ErrorCode::kTimeout) progress->give_up_on_ucx();
     connection->transport_ = connection->link_->transport();
     connection->accepts_gpu_memory_ = connection->link_->moves_gpu_memory();
     connection->link_->announce();
@@ -82,14 +82,14 @@ std::unique_ptr<Connection> Connection::open(const std::shared_ptr<Worker>& work
   return connection;
 }
 
-std::unique_ptr<Connection> Connection::open_patiently(const std::shared_ptr<Worker>& worker,
-                                                       const Destination& destination,
-                                                       const Deadline& deadline) {
+std::unique_ptr<Connection> Connection::open_patiently(
+    const std::shared_ptr<ProgressThread>& progress, const Destination& destination,
+    const Deadline& deadline) {
   const Deadline quiet(kQuietWait);
   bool announced = false;
   while (true) {
     try {
-      return open(worker, destination, deadline);
+      return open(progress, destination, deadline);
     } catch (const ConnectionLost& error) {
       std::this_thread::sleep_for(kRetryPause);
       if (destination.cancel.stop_requested()) throw cancelled_wait(destination.name);
@@ -113,25 +113,26 @@ void Connection::shake_hands(const Deadline& deadline) {
   ConnectorHandshake handshake(destination_.credentials);
   const std::string challenge = exchange(handshake.greeting(), deadline);
   if (destination_.credentials.token.empty())
-    worker_->run([this] { require_own_user(link_->socket(), "this process", destination_.name); });
+    progress_->run(
+        [this] { require_own_user(link_->socket(), "this process", destination_.name); });
   handshake.verify(exchange(handshake.answer(challenge), deadline));
-  worker_->run([this] { link_->trust_peer(); });
+  progress_->run([this] { link_->trust_peer(); });
 }
 
 std::optional<Error> Connection::move_to_ucx(const Deadline& deadline) {
   try {
     std::string own;
-    worker_->run([&] { own = link_->offer_ucx(); });
+    progress_->run([&] { own = link_->offer_ucx(); });
     const std::string offer = exchange(own, deadline);
     if (own.empty()) return std::nullopt;
-    worker_->run([&] {
+    progress_->run([&] {
       link_->connect_ucx(offer);
       own = link_->gpu_stance();
     });
     // Half of the time that is left is kept for the socket.
     const auto left = std::chrono::duration_cast<Duration>(deadline.time() - Clock::now());
     const std::string stance = exchange(own, Deadline(std::min(kUcxTrial, left / 2)));
-    worker_->run([&] { link_->hear_gpu_stance(stance); });
+    progress_->run([&] { link_->hear_gpu_stance(stance); });
     return std::nullopt;
   } catch (const Error& error) {
     if (error.code() == ErrorCode::kCancelled) throw;
@@ -160,7 +161,7 @@ std::future<Reply> Connection::request(Message message, const Deadline& deadline
   }
   const std::uint64_t tag = next_tag_++;
   unanswered_.emplace(tag, std::move(promise));
-  worker_->post([this, tag, content = Reply{std::move(message)}] { link_->send(tag, content); });
+  progress_->post([this, tag, content = Reply{std::move(message)}] { link_->send(tag, content); });
   return reply;
 }
 

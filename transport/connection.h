@@ -52,15 +52,15 @@ class Connection final : public Requester {
   // Connects and shakes hands. Where UCX should reach the peer but cannot, it warns and carries
   // messages on the socket. Throws ConnectionLost if nobody listens there. A worker may
   // be opening only one connection to any one listener at a time.
-  static std::unique_ptr<Connection> open(const std::shared_ptr<Worker>& worker,
+  static std::unique_ptr<Connection> open(const std::shared_ptr<ProgressThread>& progress,
                                           const Destination& destination, const Deadline& deadline);
   // The same, but keeps trying until the deadline, since the peer may not have started yet.
-  static std::unique_ptr<Connection> open_patiently(const std::shared_ptr<Worker>& worker,
+  static std::unique_ptr<Connection> open_patiently(const std::shared_ptr<ProgressThread>& progress,
                                                     const Destination& destination,
                                                     const Deadline& deadline);
 
   // Only opens the socket.
-  Connection(std::shared_ptr<Worker> worker, const Destination& destination,
+  Connection(std::shared_ptr<ProgressThread> progress, const Destination& destination,
              const Deadline& deadline);
   Connection(const Connection&) = delete;
   Connection& operator=(const Connection&) = delete;
@@ -78,11 +78,11 @@ class Connection final : public Requester {
   void complete(std::uint64_t tag, Reply reply);
   void fail_all(const std::string& reason);
 
-  std::shared_ptr<Worker> worker_;
+  std::shared_ptr<ProgressThread> progress_;
   Destination destination_;
   std::string transport_;
   bool accepts_gpu_memory_ = false;
-  std::shared_ptr<Link> link_;  // only for the worker's thread
+  std::shared_ptr<Link> link_;  // only for the progress thread
 
   std::mutex mutex_;
   std::condition_variable window_opened_;

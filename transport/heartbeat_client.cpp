@@ -9,7 +9,7 @@
 #include "host/base/start_thread.h"
 #include "transport/socket/address.h"
 
-namespace hotrow::cluster {
+namespace hotrow::transport {
 namespace {
 
 constexpr Duration kShortestPause{1};
@@ -25,38 +25,38 @@ std::string own_name() {
 }
 
 void check_contact(const std::string& peer, const std::optional<Error>& failure,
-                   const Deadline& patience, bool heeds_refusal) {
+                   const Deadline& join_timeout, bool heeds_refusal) {
   if (heeds_refusal && failure && failure->code() == ErrorCode::kInvalidArgument)
     throw InvalidArgument(failure->what());
-  if (!patience.passed()) return;
+  if (!join_timeout.passed()) return;
   throw Timeout(fmt::format("there was no word from {} within {}{}", peer,
-                            describe(patience.timeout()),
+                            describe(join_timeout.timeout()),
                             failure ? std::string(": ") + failure->what() : ""));
 }
 
-Heartbeat::Heartbeat(BeatLink link, std::string peer, Handlers handlers)
+HeartbeatClient::HeartbeatClient(HeartbeatOptions link, std::string peer, Handlers handlers)
     : link_(std::move(link)), peer_(std::move(peer)), handlers_(std::move(handlers)) {
-  transport::Address::check_form(link_.address);
+  Address::check_form(link_.address);
   thread_ = start_thread([this](const std::stop_token& stop) { beat(stop); });
 }
 
-void Heartbeat::hurry() {
+void HeartbeatClient::hurry() {
   const std::lock_guard lock(mutex_);
   is_hurried_ = true;
   hurried_.notify_one();
 }
 
-bool Heartbeat::rest(Duration pause, const std::stop_token& stop) {
+bool HeartbeatClient::rest(Duration pause, const std::stop_token& stop) {
   std::unique_lock lock(mutex_);
   hurried_.wait_for(lock, stop, pause, [&] { return is_hurried_; });
   return std::exchange(is_hurried_, false);
 }
 
-void Heartbeat::beat(const std::stop_token& stop) {
+void HeartbeatClient::beat(const std::stop_token& stop) {
   while (!stop.stop_requested()) {
     try {
-      const auto connection = transport::Connection::open(
-          worker_, {link_.address, peer_, link_.credentials, stop}, Deadline(link_.timeout));
+      const auto connection = Connection::open(
+          progress_, {link_.address, peer_, link_.credentials, stop}, Deadline(link_.timeout));
       for (Duration pause = kShortestPause; !stop.stop_requested();) {
         const Deadline deadline(link_.timeout);
         handlers_.on_reply(
@@ -72,4 +72,4 @@ void Heartbeat::beat(const std::stop_token& stop) {
   }
 }
 
-}  // namespace hotrow::cluster
+}  // namespace hotrow::transport

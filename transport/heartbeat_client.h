@@ -8,12 +8,12 @@
 
 #include "transport/connection.h"
 
-namespace hotrow::cluster {
+namespace hotrow::transport {
 
 // Where a chief or coordinator listens, and how long either end waits for the other.
-struct BeatLink {
+struct HeartbeatOptions {
   std::string address;
-  transport::Credentials credentials;
+  Credentials credentials;
   Duration timeout{};
 };
 
@@ -22,10 +22,10 @@ std::string own_name();
 
 // Throws `failure` if it is a refusal, and Timeout once `patience` has passed.
 void check_contact(const std::string& peer, const std::optional<Error>& failure,
-                   const Deadline& patience, bool heeds_refusal = true);
+                   const Deadline& join_timeout, bool heeds_refusal = true);
 
-// Sends beats to a RollCall from a thread of its own, and connects again whenever it has to.
-class Heartbeat {
+// Sends beats to a HeartbeatServer from a thread of its own, and connects again whenever it has to.
+class HeartbeatClient {
  public:
   // They run on that thread, one at a time, and never after destruction.
   struct Handlers {
@@ -36,7 +36,7 @@ class Heartbeat {
   };
 
   // `peer` is for messages.
-  Heartbeat(BeatLink link, std::string peer, Handlers handlers);
+  HeartbeatClient(HeartbeatOptions link, std::string peer, Handlers handlers);
 
   // Sends the next beat at once, and the following ones soon. Thread-safe.
   void hurry();
@@ -46,10 +46,10 @@ class Heartbeat {
   // Returns whether it was cut short by hurry().
   bool rest(Duration pause, const std::stop_token& stop);
 
-  BeatLink link_;
+  HeartbeatOptions link_;
   std::string peer_;
   Handlers handlers_;
-  std::shared_ptr<transport::Worker> worker_ = transport::make_socket_worker();
+  std::shared_ptr<ProgressThread> progress_ = make_socket_thread();
 
   std::mutex mutex_;
   std::condition_variable_any hurried_;
@@ -57,4 +57,4 @@ class Heartbeat {
   std::jthread thread_;
 };
 
-}  // namespace hotrow::cluster
+}  // namespace hotrow::transport

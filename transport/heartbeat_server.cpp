@@ -2,7 +2,7 @@
 
 #include <vector>
 
-namespace hotrow::cluster {
+namespace hotrow::transport {
 namespace {
 
 constexpr Duration kCheckInterval{20};
@@ -10,36 +10,36 @@ constexpr Duration kFarewell = std::chrono::seconds(5);
 
 }  // namespace
 
-RollCall::RollCall(const BeatLink& link, Handlers handlers)
+HeartbeatServer::HeartbeatServer(const HeartbeatOptions& link, Handlers handlers)
     : timeout_(link.timeout), handlers_(std::move(handlers)) {
-  listener_ = std::make_unique<transport::Listener>(
-      transport::make_socket_worker(), transport::Address(link.address), link.credentials,
-      transport::Listener::Handlers{[this](const transport::Request& request) { answer(request); },
-                                    [this](ConnectionId peer) {
-                                      const std::lock_guard lock(mutex_);
-                                      lose(peer, "has gone");
-                                    }});
+  listener_ = std::make_unique<Listener>(
+      make_socket_thread(), Address(link.address), link.credentials,
+      Listener::Handlers{[this](const Request& request) { answer(request); },
+                         [this](ConnectionId peer) {
+                           const std::lock_guard lock(mutex_);
+                           lose(peer, "has gone");
+                         }});
   address_ = listener_->address().text();
 }
 
-void RollCall::answer(const transport::Request& request) {
+void HeartbeatServer::answer(const Request& request) {
   const std::lock_guard lock(mutex_);
   lose_the_silent();
   last_heard_[request.connection] = Clock::now();
   try {
     request.respond({{handlers_.on_beat(request.connection, request.message.head)}});
   } catch (const std::exception& error) {
-    request.respond(transport::Reply::failure(error));
+    request.respond(Reply::failure(error));
   }
   changed_.notify_all();
 }
 
-void RollCall::lose(ConnectionId peer, const std::string& why) {
+void HeartbeatServer::lose(ConnectionId peer, const std::string& why) {
   if (last_heard_.erase(peer) != 0) handlers_.on_loss(peer, why);
   changed_.notify_all();
 }
 
-void RollCall::lose_the_silent() {
+void HeartbeatServer::lose_the_silent() {
   const Clock::time_point now = Clock::now();
   if (now - last_check_ < kCheckInterval) return;
   // If nothing at all was heard for that long, it may be this process that stood still.
@@ -52,13 +52,13 @@ void RollCall::lose_the_silent() {
   for (const ConnectionId peer : silent) lose(peer, "was silent for " + describe(timeout_));
 }
 
-void RollCall::wait(std::unique_lock<std::mutex>& lock) {
+void HeartbeatServer::wait(std::unique_lock<std::mutex>& lock) {
   changed_.wait_for(lock, kCheckInterval);
   lose_the_silent();
 }
 
-void RollCall::await_departures(std::unique_lock<std::mutex>& lock) {
+void HeartbeatServer::await_departures(std::unique_lock<std::mutex>& lock) {
   for (const Deadline deadline(kFarewell); !last_heard_.empty() && !deadline.passed();) wait(lock);
 }
 
-}  // namespace hotrow::cluster
+}  // namespace hotrow::transport

@@ -7,12 +7,10 @@
 #include "transport/heartbeat_client.h"
 #include "transport/listener.h"
 
-namespace hotrow::cluster {
-
-using transport::ConnectionId;
+namespace hotrow::transport {
 
 // Answers heartbeats, and notices the peers whose beats have stopped.
-class RollCall {
+class HeartbeatServer {
  public:
   // They run under lock(), and never after destruction.
   struct Handlers {
@@ -22,7 +20,7 @@ class RollCall {
     std::function<void(ConnectionId peer, const std::string& why)> on_loss;
   };
 
-  RollCall(const BeatLink& link, Handlers handlers);
+  HeartbeatServer(const HeartbeatOptions& link, Handlers handlers);
 
   std::string address() const { return address_; }
 
@@ -37,7 +35,7 @@ class RollCall {
   void stop_listening() { listener_.reset(); }
 
  private:
-  void answer(const transport::Request& request);
+  void answer(const Request& request);
   void lose(ConnectionId peer, const std::string& why);
 
   Duration timeout_;
@@ -49,7 +47,7 @@ class RollCall {
   Clock::time_point last_check_ = Clock::now();
 
   std::string address_;
-  std::unique_ptr<transport::Listener> listener_;
+  std::unique_ptr<Listener> listener_;
 };
 
-}  // namespace hotrow::cluster
+}  // namespace hotrow::transport

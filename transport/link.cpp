@@ -33,7 +33,7 @@ bool is_within_machine(const Socket& socket) {
 }
 
 // Nothing where UCX has no more to give than the socket.
-std::optional<UcxWay> choose_way(const Socket& socket, const WorkerOptions& options) {
+std::optional<UcxWay> choose_way(const Socket& socket, const ProgressOptions& options) {
   if (may_use_rdma(socket)) return UcxWay::kRdma;
   // Only if it is asked for, since a process that is killed leaves UCX's segments in /dev/shm.
   if (options.gpu_payloads == GpuPayloads::kWherePossible && is_within_machine(socket))
@@ -43,11 +43,11 @@ std::optional<UcxWay> choose_way(const Socket& socket, const WorkerOptions& opti
 
 }  // namespace
 
-Link::Link(Worker& worker, Socket socket, bool is_accepted, Channel::Callbacks callbacks)
-    : worker_(worker),
+Link::Link(ProgressThread& progress, Socket socket, bool is_accepted, Channel::Callbacks callbacks)
+    : progress_(progress),
       is_accepted_(is_accepted),
       callbacks_(std::move(callbacks)),
-      socket_(worker, std::move(socket), channel_callbacks()) {}
+      socket_(progress, std::move(socket), channel_callbacks()) {}
 
 Channel::Callbacks Link::channel_callbacks() {
   return {callbacks_.on_message, [this](const std::string& reason) { close(reason); }};
@@ -55,13 +55,13 @@ Channel::Callbacks Link::channel_callbacks() {
 
 // An offer is the way, in one byte, and then the channel's own offer.
 std::string Link::offer_ucx() {
-  if (worker_.has_given_up_on_ucx()) return "";
-  const std::optional<UcxWay> way = choose_way(socket_.socket(), worker_.options());
+  if (progress_.has_given_up_on_ucx()) return "";
+  const std::optional<UcxWay> way = choose_way(socket_.socket(), progress_.options());
   return way ? open_ucx(*way) : "";
 }
 
 std::string Link::answer_ucx(const std::string& offer) {
-  if (!worker_.options().uses_ucx) throw Unavailable("it does not use UCX");
+  if (!progress_.options().uses_ucx) throw Unavailable("it does not use UCX");
   if (offer.front() == static_cast<char>(UcxWay::kSharedMemory))
     return open_ucx(UcxWay::kSharedMemory);
   if (!may_use_rdma(socket_.socket())) throw Unavailable("it has no RDMA port that it can use");
@@ -70,7 +70,7 @@ std::string Link::answer_ucx(const std::string& offer) {
 
 std::string Link::open_ucx(UcxWay way) {
   if (!is_open_) throw Unavailable("the peer hung up");
-  ucx_ = UcxChannel::make(worker_, {way, is_accepted_}, channel_callbacks());
+  ucx_ = UcxChannel::make(progress_, {way, is_accepted_}, channel_callbacks());
   return static_cast<char>(way) + ucx_->offer();
 }
 
@@ -80,7 +80,7 @@ void Link::connect_ucx(const std::string& offer) {
 }
 
 std::string Link::reason_to_stage() const {
-  const WorkerOptions& options = worker_.options();
+  const ProgressOptions& options = progress_.options();
   if (!options.gpu_pool) return "there is no GPU";
   if (options.gpu_payloads == GpuPayloads::kNever) return "HOTROW_GPU_PAYLOADS says so";
   if (carrier_ == &socket_) return "a link is on a socket, and not on RDMA";
@@ -105,7 +105,7 @@ void Link::hear_gpu_stance(const std::string& stance) {
 void Link::close(const std::string& reason) {
   if (!std::exchange(is_open_, false)) return;
   // A channel may be calling this, so the link outlives the call whatever its owner does.
-  worker_.post([self = shared_from_this()] {});
+  progress_.post([self = shared_from_this()] {});
   socket_.close(reason);
   if (ucx_ != nullptr) ucx_->close(reason);
   callbacks_.on_close(reason);
@@ -116,8 +116,8 @@ std::string Link::transport() const {
 }
 
 void Link::announce() const {
-  if (!worker_.options().uses_ucx) return;
-  if (worker_.options().gpu_pool && !moves_gpu_memory_) {
+  if (!progress_.options().uses_ucx) return;
+  if (progress_.options().gpu_pool && !moves_gpu_memory_) {
     const std::string reason = reason_to_stage();
     log_once(log_info, "messages are staged through pinned host memory, since " +
                            (reason.empty() ? "a peer cannot take them from a GPU" : reason));

@@ -15,11 +15,11 @@ class UcxChannel;
 //   connector: its offer of UCX, or nothing      listener: its offer, or nothing
 //   connector, over UCX: its stance on GPUs      listener, over UCX: its stance on GPUs
 //
-// Only for the worker's thread. Its owner must close it before letting go of it.
+// Only for the progress thread. Its owner must close it before letting go of it.
 class Link : public std::enable_shared_from_this<Link> {
  public:
   // The callbacks may let go of the link. `is_accepted` is true at the listener's end.
-  Link(Worker& worker, Socket socket, bool is_accepted, Channel::Callbacks callbacks);
+  Link(ProgressThread& progress, Socket socket, bool is_accepted, Channel::Callbacks callbacks);
 
   const Socket& socket() const { return socket_.socket(); }
   void trust_peer() { socket_.trust_peer(); }
@@ -50,7 +50,7 @@ class Link : public std::enable_shared_from_this<Link> {
   // Empty if this end is in favour of GPU memory.
   std::string reason_to_stage() const;
 
-  Worker& worker_;
+  ProgressThread& progress_;
   bool is_accepted_;
   Channel::Callbacks callbacks_;
   bool is_open_ = true;

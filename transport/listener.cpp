@@ -30,15 +30,15 @@ ListenerLimits within_descriptor_limit(ListenerLimits limits) {
 
 class Listener::State {
  public:
-  State(const std::shared_ptr<Worker>& worker, Socket socket, Credentials credentials,
+  State(const std::shared_ptr<ProgressThread>& progress, Socket socket, Credentials credentials,
         Handlers handlers, ListenerLimits limits)
-      : worker_(*worker),
+      : progress_(*progress),
         limits_(within_descriptor_limit(limits)),
-        weak_worker_(worker),
+        weak_progress_(progress),
         credentials_(std::move(credentials)),
         handlers_(std::move(handlers)),
         socket_(std::move(socket)),
-        watch_(worker_, socket_.descriptor(), [this] { accept(); }) {
+        watch_(progress_, socket_.descriptor(), [this] { accept(); }) {
     drop_late_peers();
   }
   State(const State&) = delete;
@@ -69,7 +69,7 @@ class Listener::State {
 
   // The task does not run if the listener is gone by then.
   void run_after(Duration delay, const std::function<void()>& task) {
-    worker_.run_after(delay, [alive = std::weak_ptr(alive_), task] {
+    progress_.run_after(delay, [alive = std::weak_ptr(alive_), task] {
       if (!alive.expired()) task();
     });
   }
@@ -82,15 +82,15 @@ class Listener::State {
     } catch (const Error& error) {
       if (!std::exchange(is_failing_, true))
         log_warning(std::string("cannot accept connections for now: ") + error.what());
-      watch_.set(Worker::Watch::kNothing);
-      run_after(kAcceptPause, [this] { watch_.set(Worker::Watch::kInput); });
+      watch_.set(ProgressThread::Watch::kNothing);
+      run_after(kAcceptPause, [this] { watch_.set(ProgressThread::Watch::kInput); });
     }
   }
 
   void admit(Socket socket) {
     const ConnectionId id = new_connection_id();
     auto link = std::make_shared<Link>(
-        worker_, std::move(socket), true,
+        progress_, std::move(socket), true,
         Channel::Callbacks{[this, id](std::uint64_t tag, Reply content) {
                              receive(id, tag, std::move(content.message));
                            },
@@ -179,9 +179,9 @@ class Listener::State {
   void pass_on(ConnectionId id, Peer& peer, std::uint64_t tag, Message message) {
     if (++peer.unanswered > kWindow) throw InvalidArgument("the peer has too many requests open");
     peer.has_asked = true;
-    const auto respond = [this, worker = weak_worker_, alive = std::weak_ptr(alive_), id,
+    const auto respond = [this, progress = weak_progress_, alive = std::weak_ptr(alive_), id,
                           tag](Reply reply) {
-      const std::shared_ptr<Worker> running = worker.lock();
+      const std::shared_ptr<ProgressThread> running = progress.lock();
       if (running == nullptr) return;
       running->post([this, alive, id, tag, sent = std::move(reply)] {
         if (!alive.expired()) send_reply(id, tag, sent);
@@ -197,9 +197,9 @@ class Listener::State {
     found->second.link->send(tag, reply);
   }
 
-  Worker& worker_;
+  ProgressThread& progress_;
   ListenerLimits limits_;
-  std::weak_ptr<Worker> weak_worker_;
+  std::weak_ptr<ProgressThread> weak_progress_;
   // Tells replies and timers that come after destruction to do nothing.
   std::shared_ptr<bool> alive_ = std::make_shared<bool>();
   Credentials credentials_;
@@ -208,13 +208,13 @@ class Listener::State {
   // Those that have not shown the token, oldest first.
   std::set<ConnectionId> strangers_;
   Socket socket_;
-  Worker::Watch watch_;
+  ProgressThread::Watch watch_;
   bool is_failing_ = false;
 };
 
-Listener::Listener(std::shared_ptr<Worker> worker, const Address& address, Credentials credentials,
-                   Handlers handlers, ListenerLimits limits)
-    : worker_(std::move(worker)), address_(address) {
+Listener::Listener(std::shared_ptr<ProgressThread> progress, const Address& address,
+                   Credentials credentials, Handlers handlers, ListenerLimits limits)
+    : progress_(std::move(progress)), address_(address) {
   if (!address.is_loopback() && credentials.token.empty()) {
     throw InvalidArgument("listening on " + address.text() +
                           " opens the tables to other hosts, which needs a token: set HOTROW_TOKEN "
@@ -222,18 +222,18 @@ Listener::Listener(std::shared_ptr<Worker> worker, const Address& address, Crede
   }
   Socket socket = Socket::listen_on(address);
   address_ = address.with_port(socket.own_address().port());
-  worker_->run([&] {
-    state_ = std::make_unique<State>(worker_, std::move(socket), std::move(credentials),
+  progress_->run([&] {
+    state_ = std::make_unique<State>(progress_, std::move(socket), std::move(credentials),
                                      std::move(handlers), limits);
   });
 }
 
 Listener::~Listener() {
-  worker_->run([this] { state_.reset(); });
+  progress_->run([this] { state_.reset(); });
 }
 
 void Listener::disconnect(ConnectionId connection) {
-  worker_->run([&] { state_->disconnect(connection); });
+  progress_->run([&] { state_->disconnect(connection); });
 }
 
 }  // namespace hotrow::transport

@@ -25,7 +25,7 @@ struct ListenerLimits {
 // the processes of its own user.
 class Listener {
  public:
-  // Both run on the worker's thread, so they must not block. Neither runs after destruction.
+  // Both run on the progress thread, so they must not block. Neither runs after destruction.
   struct Handlers {
     std::function<void(Request)> on_request;
     // Only for a peer that has sent a request. One that has not may have given up on UCX just as
@@ -34,8 +34,8 @@ class Listener {
   };
 
   // Throws InvalidArgument if the address is taken, or is off loopback and there is no token.
-  Listener(std::shared_ptr<Worker> worker, const Address& address, Credentials credentials,
-           Handlers handlers, ListenerLimits limits = {});
+  Listener(std::shared_ptr<ProgressThread> progress, const Address& address,
+           Credentials credentials, Handlers handlers, ListenerLimits limits = {});
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
   ~Listener();
@@ -49,9 +49,9 @@ class Listener {
  private:
   class State;
 
-  std::shared_ptr<Worker> worker_;
+  std::shared_ptr<ProgressThread> progress_;
   Address address_;
-  std::unique_ptr<State> state_;  // only for the worker's thread
+  std::unique_ptr<State> state_;  // only for the progress thread
 };
 
 }  // namespace hotrow::transport

@@ -56,8 +56,9 @@ GpuPayloads gpu_payloads_wanted() {
 
 }  // namespace
 
-WorkerOptions options_for(const Device& device, const Stager& stager) {
-  WorkerOptions options{.host_pool = stager.staging_pool(), .gpu_payloads = gpu_payloads_wanted()};
+ProgressOptions options_for(const Device& device, const Stager& stager) {
+  ProgressOptions options{.host_pool = stager.staging_pool(),
+                          .gpu_payloads = gpu_payloads_wanted()};
   if (device.is_gpu()) options.gpu_pool = stager.working_pool();
   options.other_pools = {stager.working_pool()};
   options.on_thread_start = [&device] { device.bind_thread(); };
@@ -66,7 +67,7 @@ WorkerOptions options_for(const Device& device, const Stager& stager) {
 
 // UCX has one thread and one set of events for a whole process. A forked child lacks the thread and
 // shares the set, so using it would disturb the parent.
-class Worker::ProcessClaim {
+class ProgressThread::ProcessClaim {
  public:
   ProcessClaim() {
     if (claims_ != 0 && owner_ != getpid()) {
@@ -86,44 +87,45 @@ class Worker::ProcessClaim {
   static inline std::atomic<int> claims_ = 0;
 };
 
-Worker::Watch::Watch(Worker& worker, int descriptor, std::function<void()> on_ready)
-    : worker_(worker), descriptor_(descriptor), on_ready_(std::move(on_ready)) {
+ProgressThread::Watch::Watch(ProgressThread& progress, int descriptor,
+                             std::function<void()> on_ready)
+    : progress_(progress), descriptor_(descriptor), on_ready_(std::move(on_ready)) {
   set(kInput);
 }
 
-Worker::Watch::~Watch() { change_to(kNothing); }
+ProgressThread::Watch::~Watch() { change_to(kNothing); }
 
-void Worker::Watch::set(Interest interest) {
+void ProgressThread::Watch::set(Interest interest) {
   if (!change_to(interest)) throw InternalError("cannot watch a socket: " + system_error_text());
 }
 
-bool Worker::Watch::change_to(Interest interest) {
+bool ProgressThread::Watch::change_to(Interest interest) {
   if (interest == interest_) return true;
   int operation = interest_ == kNothing ? EPOLL_CTL_ADD : EPOLL_CTL_MOD;
   if (interest == kNothing) operation = EPOLL_CTL_DEL;
   epoll_event event{interest == kInputAndRoom ? EPOLLIN | EPOLLOUT : +EPOLLIN, {.fd = descriptor_}};
-  worker_.watches_.erase(descriptor_);
-  if (epoll_ctl(worker_.events_.get(), operation, descriptor_, &event) != 0) return false;
+  progress_.watches_.erase(descriptor_);
+  if (epoll_ctl(progress_.events_.get(), operation, descriptor_, &event) != 0) return false;
   interest_ = interest;
-  if (interest != kNothing) worker_.watches_.emplace(descriptor_, this);
+  if (interest != kNothing) progress_.watches_.emplace(descriptor_, this);
   return true;
 }
 
-Worker::Worker(WorkerOptions options)
+ProgressThread::ProgressThread(ProgressOptions options)
     : options_(std::move(options)),
       claim_(std::make_unique<ProcessClaim>()),
       events_(epoll_create1(EPOLL_CLOEXEC)),
-      doorbell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
-  if (!events_.is_open() || !doorbell_.is_open())
+      wake_up_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
+  if (!events_.is_open() || !wake_up_.is_open())
     throw InternalError("cannot make a descriptor for events: " + system_error_text());
   thread_ = start_thread([this](const std::stop_token& stop) { drive(stop); });
   // UCX starts on that thread, so its CUDA transports then find the right device current.
   if (options_.on_thread_start) run(options_.on_thread_start);
 }
 
-Worker::~Worker() = default;
+ProgressThread::~ProgressThread() = default;
 
-Buffer Worker::landing_buffer(std::size_t bytes, bool prefers_gpu) const {
+Buffer ProgressThread::landing_buffer(std::size_t bytes, bool prefers_gpu) const {
   if (bytes > options_.largest_payload) return Buffer::dropped(bytes);
   if (prefers_gpu && options_.gpu_pool) {
     try {
@@ -136,7 +138,7 @@ Buffer Worker::landing_buffer(std::size_t bytes, bool prefers_gpu) const {
   return options_.host_pool.acquire(bytes);
 }
 
-UcxWorker& Worker::ucx_worker(const UcxScope& scope) {
+UcxWorker& ProgressThread::ucx_worker(const UcxScope& scope) {
   require_spare_descriptors(kDescriptorsToConnect);
   for (const auto& each : ucx_workers_) {
     if (each->takes_channels_in(scope)) return *each;
@@ -145,14 +147,14 @@ UcxWorker& Worker::ucx_worker(const UcxScope& scope) {
   return *ucx_workers_.emplace_back(std::make_unique<UcxWorker>(scope));
 }
 
-void Worker::post(std::function<void()> task) {
+void ProgressThread::post(std::function<void()> task) {
   const std::lock_guard lock(mutex_);
   tasks_.push_back(std::move(task));
-  if (tasks_.size() == 1) eventfd_write(doorbell_.get(), 1);
+  if (tasks_.size() == 1) eventfd_write(wake_up_.get(), 1);
 }
 
-void Worker::run(const std::function<void()>& task) {
-  // The caller alone owns the exception. A future would share it with the worker's thread.
+void ProgressThread::run(const std::function<void()>& task) {
+  // The caller alone owns the exception. A future would share it with the progress thread.
   std::exception_ptr error;
   const auto done = std::make_shared<std::promise<void>>();
   const std::future<void> finished = done->get_future();
@@ -168,12 +170,12 @@ void Worker::run(const std::function<void()>& task) {
   if (error) std::rethrow_exception(error);
 }
 
-void Worker::run_after(Duration delay, std::function<void()> task) {
+void ProgressThread::run_after(Duration delay, std::function<void()> task) {
   timers_.emplace(Clock::now() + delay, std::move(task));
 }
 
-void Worker::drive(const std::stop_token& stop) {
-  const std::stop_callback wake(stop, [this] { eventfd_write(doorbell_.get(), 1); });
+void ProgressThread::drive(const std::stop_token& stop) {
+  const std::stop_callback wake(stop, [this] { eventfd_write(wake_up_.get(), 1); });
   Deadline next_trim(kTrimInterval);
   Clock::time_point last_event = Clock::now();
   while (!stop.stop_requested()) {
@@ -197,12 +199,12 @@ void Worker::drive(const std::stop_token& stop) {
   ucx_workers_.clear();
 }
 
-void Worker::trim_stale_pools() const {
+void ProgressThread::trim_stale_pools() const {
   options_.host_pool.trim_if_stale();
   for (const BufferPool& pool : options_.other_pools) pool.trim_if_stale();
 }
 
-bool Worker::run_tasks() {
+bool ProgressThread::run_tasks() {
   std::vector<std::function<void()>> tasks;
   {
     const std::lock_guard lock(mutex_);
@@ -214,7 +216,7 @@ bool Worker::run_tasks() {
   return !tasks.empty();
 }
 
-bool Worker::step() {
+bool ProgressThread::step() {
   bool progressed = run_tasks();
   std::array<epoll_event, kEventsPerStep> events{};
   const int ready = std::max(0, epoll_wait(events_.get(), events.data(), kEventsPerStep, 0));
@@ -228,10 +230,10 @@ bool Worker::step() {
   return progressed || ready != 0;
 }
 
-void Worker::sleep_until_event() {
+void ProgressThread::sleep_until_event() {
   Clock::time_point end = Clock::now() + kIdleSleep;
   if (!timers_.empty()) end = std::min(end, timers_.begin()->first);
-  std::vector<pollfd> sources{{doorbell_.get(), POLLIN, 0}, {events_.get(), POLLIN, 0}};
+  std::vector<pollfd> sources{{wake_up_.get(), POLLIN, 0}, {events_.get(), POLLIN, 0}};
   for (const auto& each : ucx_workers_) {
     const UcxWorker::Sleep sleep = each->prepare_to_sleep();
     if (sleep == UcxWorker::Sleep::kNone) return;
@@ -241,7 +243,7 @@ void Worker::sleep_until_event() {
   // However this ends, the caller looks for work again.
   poll(sources.data(), sources.size(), poll_timeout(end));
   eventfd_t rings = 0;
-  eventfd_read(doorbell_.get(), &rings);
+  eventfd_read(wake_up_.get(), &rings);
 }
 
 }  // namespace hotrow::transport

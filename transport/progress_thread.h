@@ -24,7 +24,7 @@ class UcxWorker;
 // When a link takes payloads straight from GPU memory. $HOTROW_GPU_PAYLOADS sets it.
 enum class GpuPayloads : std::uint8_t { kWhereFast, kWherePossible, kNever };
 
-struct WorkerOptions {
+struct ProgressOptions {
   // Without UCX, messages stay on each connection's socket, which suits those that are all head.
   bool uses_ucx = true;
   // Where payloads land.
@@ -34,32 +34,32 @@ struct WorkerOptions {
   GpuPayloads gpu_payloads = GpuPayloads::kWhereFast;
   // A payload of more bytes is not taken in. Its message arrives with a Buffer::dropped.
   std::size_t largest_payload = kMaxPayloadBytes;
-  // Runs first on the worker's thread.
+  // Runs first on the progress thread.
   std::function<void()> on_thread_start{};
   // The worker trims these when they are stale, as it does host_pool.
   std::vector<BufferPool> other_pools{};
 };
 
 // Options that deliver payloads to the stager's device, which must outlive the worker.
-WorkerOptions options_for(const Device& device, const Stager& stager);
+ProgressOptions options_for(const Device& device, const Stager& stager);
 
 // The one thread that drives some connections: their sockets, and the UCX workers that they use.
 // Other threads hand it tasks, which must not block.
-class Worker {
+class ProgressThread {
  public:
-  explicit Worker(WorkerOptions options);
-  Worker(const Worker&) = delete;
-  Worker& operator=(const Worker&) = delete;
+  explicit ProgressThread(ProgressOptions options);
+  ProgressThread(const ProgressThread&) = delete;
+  ProgressThread& operator=(const ProgressThread&) = delete;
   // Lets cancelled transfers finish first, since they may still touch their buffers.
-  ~Worker();
+  ~ProgressThread();
 
-  const WorkerOptions& options() const { return options_; }
+  const ProgressOptions& options() const { return options_; }
 
   void post(std::function<void()> task);
-  // Posts, waits and rethrows. Not from the worker's thread.
+  // Posts, waits and rethrows. Not from the progress thread.
   void run(const std::function<void()>& task);
 
-  // The rest is for the worker's thread.
+  // The rest is for the progress thread.
 
   // The task is dropped if the worker is destroyed first.
   void run_after(Duration delay, std::function<void()> task);
@@ -79,7 +79,7 @@ class Worker {
     enum Interest : std::uint8_t { kNothing, kInput, kInputAndRoom };
 
     // It starts with an interest in input. The descriptor must outlive it.
-    Watch(Worker& worker, int descriptor, std::function<void()> on_ready);
+    Watch(ProgressThread& progress, int descriptor, std::function<void()> on_ready);
     Watch(const Watch&) = delete;
     Watch& operator=(const Watch&) = delete;
     ~Watch();
@@ -87,10 +87,10 @@ class Worker {
     void set(Interest interest);
 
    private:
-    friend class Worker;
+    friend class ProgressThread;
     bool change_to(Interest interest);
 
-    Worker& worker_;
+    ProgressThread& progress_;
     int descriptor_;
     std::function<void()> on_ready_;
     Interest interest_ = kNothing;
@@ -105,12 +105,12 @@ class Worker {
   void sleep_until_event();
   void trim_stale_pools() const;
 
-  WorkerOptions options_;
+  ProgressOptions options_;
   std::unique_ptr<ProcessClaim> claim_;
   FileDescriptor events_;
-  FileDescriptor doorbell_;
+  FileDescriptor wake_up_;
 
-  // Only for the worker's thread.
+  // Only for the progress thread.
   std::map<int, Watch*> watches_;
   std::multimap<Clock::time_point, std::function<void()>> timers_;
   std::vector<std::unique_ptr<UcxWorker>> ucx_workers_;
@@ -122,8 +122,8 @@ class Worker {
 };
 
 // For a listener or connection whose messages are all head, such as heartbeats.
-inline std::shared_ptr<Worker> make_socket_worker() {
-  return std::make_shared<Worker>(WorkerOptions{.uses_ucx = false});
+inline std::shared_ptr<ProgressThread> make_socket_thread() {
+  return std::make_shared<ProgressThread>(ProgressOptions{.uses_ucx = false});
 }
 
 }  // namespace hotrow::transport

@@ -62,9 +62,9 @@ class NcclCollective final : public Collective {
 
   // NCCL connects its ranks at the first collective, so a group has formed only once it has made a
   // sum.
-  bool await_start(Duration patience) override {
+  bool await_start(Duration timeout) override {
     return aborting_on_error([&] {
-      const Deadline deadline(patience);
+      const Deadline deadline(timeout);
       if (!is_trial_queued_) {
         if (!await_idle("form a group", deadline)) return false;
         queue_sum(trial_.as<float>(), trial_.as<float>() + 1, 1);

@@ -155,8 +155,8 @@ class Packer {
         packing_(packing),
         stager_(stager),
         cell_count_(batch.segments().size() * packing.shards.count),
-        tally_bytes_(packing.shards.count * sizeof(Parcel) + sizeof(*Tally::bytes_used) +
-                     cell_count_ * sizeof(std::uint32_t)),
+        tally_bytes_(packing.shards.count * sizeof(PayloadExtent) +
+                     sizeof(*RouteCounts::bytes_used) + cell_count_ * sizeof(std::uint32_t)),
         tally_(tally_at(space.tally.reserve<std::byte>(queue_, tally_bytes_))),
         landing_(stager.acquire_staging(sizeof(BatchFlags) + tally_bytes_)) {}
 
@@ -165,7 +165,7 @@ class Packer {
     auto* const ranks = space_.ranks.reserve<std::uint32_t>(queue_, batch_.size());
     auto* const cells = space_.cells.reserve<Cell>(queue_, cell_count_);
     const auto [batch, tables] = space_.upload(batch_, cells, packing_.shards.count);
-    queue_.fill(tally_.parcels, 0, tally_bytes_);
+    queue_.fill(tally_.extents, 0, tally_bytes_);
     launch(queue_, find_distinct, batch.grid_over_keys(), batch.ref(), packing_.shards,
            KeySet(queue_, batch_, space_.key_set), ids, ranks, tally_.counts);
 
@@ -180,27 +180,27 @@ class Packer {
     }
     const std::vector<Buffer> homes = deliver(buffer);
 
-    const Tally tally = download(batch);
+    const RouteCounts tally = download(batch);
     Routed routed{{tally.counts, tally.counts + cell_count_}, {}, nullptr};
     for (std::uint32_t shard = 0; shard < homes.size(); ++shard) {
       routed.payloads.push_back(homes[shard].slice(
-          tally.parcels[shard].offset, packing_.layout(batch_, routed.counts, shard).bytes()));
+          tally.extents[shard].offset, packing_.layout(batch_, routed.counts, shard).bytes()));
     }
     return routed;
   }
 
  private:
-  Tally tally_at(std::byte* memory) const {
-    auto* const parcels = reinterpret_cast<Parcel*>(memory);
-    auto* const bytes_used = reinterpret_cast<unsigned long long*>(parcels + packing_.shards.count);
-    return {parcels, bytes_used, reinterpret_cast<std::uint32_t*>(bytes_used + 1)};
+  RouteCounts tally_at(std::byte* memory) const {
+    auto* const extents = reinterpret_cast<PayloadExtent*>(memory);
+    auto* const bytes_used = reinterpret_cast<unsigned long long*>(extents + packing_.shards.count);
+    return {extents, bytes_used, reinterpret_cast<std::uint32_t*>(bytes_used + 1)};
   }
 
   // Waits for the device.
-  Tally download(const DeviceBatch& batch) {
+  RouteCounts download(const DeviceBatch& batch) {
     std::byte* const copy = landing_.data() + sizeof(BatchFlags);
     queue_.copy(landing_.data(), batch.ref().flags, sizeof(BatchFlags));
-    queue_.copy(copy, tally_.parcels, tally_bytes_);
+    queue_.copy(copy, tally_.extents, tally_bytes_);
     stager_.synchronize();
     if (landing_.as<BatchFlags>()->refusal != 0) throw InvalidArgument(kOffsetsRule);
     return tally_at(copy);
@@ -209,7 +209,7 @@ class Packer {
   std::size_t buffer_bytes(const DeviceBatch& batch) {
     std::vector<std::uint32_t> most_keys;
     for (const Segment& segment : batch_.segments()) most_keys.push_back(segment.size());
-    if (parcel_buffer_bytes(batch_, packing_, most_keys) > kMaxUnmeasuredBytes) {
+    if (payload_buffer_bytes(batch_, packing_, most_keys) > kMaxUnmeasuredBytes) {
       const std::span counts(download(batch).counts, cell_count_);
       const std::uint32_t shards = packing_.shards.count;
       // Refuses a payload that is too large before taking memory for it.
@@ -218,7 +218,7 @@ class Packer {
       for (std::size_t cell = 0; cell < counts.size(); ++cell)
         most_keys[cell / shards] += counts[cell];
     }
-    return parcel_buffer_bytes(batch_, packing_, most_keys);
+    return payload_buffer_bytes(batch_, packing_, most_keys);
   }
 
   // Returns the buffer that each shard's payload is in. Floats that may stay on the GPU are sent
@@ -239,8 +239,8 @@ class Packer {
     }
     if (std::ranges::any_of(destinations, [](const std::byte* to) { return to != nullptr; })) {
       const auto [placed] = space_.pointer_upload(queue_, destinations);
-      deliver_parcels(queue_, buffer, tally_.parcels, placed, packing_.shards.count,
-                      packing_.precision);
+      copy_payloads(queue_, buffer, tally_.extents, placed, packing_.shards.count,
+                    packing_.precision);
     }
     return homes;
   }
@@ -252,7 +252,7 @@ class Packer {
   Stager& stager_;
   std::size_t cell_count_;
   std::size_t tally_bytes_;
-  Tally tally_;
+  RouteCounts tally_;
   Buffer landing_;
 };
 

@@ -17,30 +17,30 @@ struct Cell {
 };
 
 // One shard's payload, with its rows as floats, within the buffer that all of them share.
-struct Parcel {
+struct PayloadExtent {
   std::size_t offset;
   std::size_t key_bytes;
   std::size_t values;
 };
 
 // Where a routing's results are, in device memory.
-struct Tally {
-  Parcel* parcels;
+struct RouteCounts {
+  PayloadExtent* extents;
   unsigned long long* bytes_used;  // starts at 0
   std::uint32_t* counts;           // by cell
 };
 
 // Enough for all payloads, if each segment has no more distinct keys than `most_keys` says.
-std::size_t parcel_buffer_bytes(const Batch& batch, const Packing& packing,
-                                std::span<const std::uint32_t> most_keys);
+std::size_t payload_buffer_bytes(const Batch& batch, const Packing& packing,
+                                 std::span<const std::uint32_t> most_keys);
 
 // Sets the parcels and the cells from the counts.
-void place_cells(const DeviceBatch& batch, const Packing& packing, Tally tally, std::byte* buffer,
-                 Cell* cells);
+void place_cells(const DeviceBatch& batch, const Packing& packing, RouteCounts tally,
+                 std::byte* buffer, Cell* cells);
 
 // Copies each parcel, at `precision`, to the same offset in destinations[shard] unless that is
 // null. Destinations may be pinned host memory.
-void deliver_parcels(const Queue& queue, const Buffer& buffer, const Parcel* parcels,
-                     std::byte* const* destinations, std::uint32_t shards, Precision precision);
+void copy_payloads(const Queue& queue, const Buffer& buffer, const PayloadExtent* extents,
+                   std::byte* const* destinations, std::uint32_t shards, Precision precision);
 
 }  // namespace hotrow::gpu

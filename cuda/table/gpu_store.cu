@@ -79,14 +79,16 @@ class GpuStore final : public TableStore {
     states_.set(number, state);
   }
 
-  void reserve(std::uint32_t number, std::size_t rows, Room room) override {
+  void reserve(std::uint32_t number, std::size_t rows, Reservation reservation) override {
     const DeviceGuard guard(queue_.ordinal);
     queue_.synchronize();
     const StoredTable& table = tables_[number];
     try {
       // Pinning a whole host tier would outlast a request, and later calls can add to it.
-      grow(number, table.memory.allocate_for(
-                       rows, 0, room == Room::kAmple ? HostRecords::kNow : HostRecords::kLater));
+      grow(number,
+           table.memory.allocate_for(
+               rows, 0,
+               reservation == Reservation::kWithSlack ? HostRecords::kNow : HostRecords::kLater));
     } catch (const OutOfMemory& error) {
       throw TableFull(table.spec.name, rows, error.what());
     }
@@ -139,24 +141,25 @@ class GpuStore final : public TableStore {
   void lookup(const Batch& batch, OnMiss on_miss) override {
     const Phase phase("hotrow lookup");
     const bool is_pull = on_miss == OnMiss::kInsert;
-    run(batch, {is_pull ? Access::kInsert : Access::kFind, Gate{is_pull}}, [&](const Call& call) {
-      if (is_pull) {
-        give_rows(call, true);
-      } else {
-        find_keys(call.batch, call.tables.on_device, call.ids);
-      }
-      const auto is_general = &TableRef::is_general;
-      if (!std::ranges::all_of(call.tables.on_host, is_general))
-        gather(call.batch, call.ids, call.tables.on_device);
-      if (std::ranges::any_of(call.tables.on_host, is_general))
-        gather(call.batch, call.ids, reinterpret_cast<GeneralTableRef*>(call.tables.on_device));
-    });
+    run(batch, {is_pull ? Access::kInsert : Access::kFind, Admission{is_pull}},
+        [&](const Call& call) {
+          if (is_pull) {
+            give_rows(call, true);
+          } else {
+            find_keys(call.batch, call.tables.on_device, call.ids);
+          }
+          const auto is_general = &TableRef::is_general;
+          if (!std::ranges::all_of(call.tables.on_host, is_general))
+            gather(call.batch, call.ids, call.tables.on_device);
+          if (std::ranges::any_of(call.tables.on_host, is_general))
+            gather(call.batch, call.ids, reinterpret_cast<GeneralTableRef*>(call.tables.on_device));
+        });
     if (is_pull && budgets_.has_host_tier()) rebalance(batch);
   }
 
   void update(const Batch& batch, float scale) override {
     const Phase phase("hotrow update");
-    run(batch, {Access::kWrite, Gate::kOn}, [&](const Call& call) {
+    run(batch, {Access::kWrite, Admission::kApply}, [&](const Call& call) {
       update_records(call.batch, plan(call, Repeats::kSum), call.tables, call.ids, scale);
     });
   }
@@ -312,7 +315,7 @@ class GpuStore final : public TableStore {
 
   struct Purpose {
     Access access;
-    Gate gate = Gate::kOff;
+    Admission admission = Admission::kBypass;
     bool heeds_limit = true;
   };
 
@@ -425,7 +428,7 @@ class GpuStore final : public TableStore {
   }
 
   bool is_gated(const Segment& segment, Purpose purpose) const {
-    return purpose.gate == Gate::kOn && tables_[segment.table].spec.admits();
+    return purpose.admission == Admission::kApply && tables_[segment.table].spec.admits();
   }
   std::size_t most_new_keys(const Segment& segment, Purpose purpose) const {
     return is_gated(segment, purpose) ? 0 : segment.size();

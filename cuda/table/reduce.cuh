@@ -5,7 +5,7 @@
 #include "cuda/runtime/vec.cuh"
 #include "cuda/table/sum_plan.cuh"
 
-// Sums the pieces of a Plan, each on a group of lanes. The group that holds a run's final sum hands
+// Sums the slices of a Plan, each on a group of lanes. The group that holds a run's final sum hands
 // it to a sink from registers, so most keys never touch scratch memory. A sink has
 //
 //   int resident_blocks(width)                 per multiprocessor; left to itself, ptxas spills
@@ -92,7 +92,7 @@ __device__ Vec<Width> sum_in_order(std::uint32_t count, std::uint32_t vector,
   return sum;
 }
 
-// Adds up the rows that a first-level piece's positions give.
+// Adds up the rows that a first-level slice's positions give.
 template <int Width>
 struct SumOfTerms {
   const Feature* first_feature;
@@ -112,19 +112,19 @@ struct SumOfTerms {
   }
 };
 
-// Adds up the sums that the level below left for a piece.
+// Adds up the sums that the level below left for a slice.
 template <int Width>
 struct SumOfPartials {
   const float* partials;
   std::size_t dim;
   std::uint32_t index_in_segment;
   std::uint32_t shift;
-  Piece piece;
+  Slice slice;
 
   __device__ Vec<Width> operator()(std::uint32_t vector) const {
-    return sum_in_order<Width>(piece.parts, vector, [&](std::uint32_t i) {
+    return sum_in_order<Width>(slice.parts, vector, [&](std::uint32_t i) {
       const std::uint32_t slot =
-          partial_slot(index_in_segment + (i << shift), i == 0 && piece.starts_run);
+          partial_slot(index_in_segment + (i << shift), i == 0 && slice.starts_run);
       return Addend{partials + slot * dim, 1};
     });
   }
@@ -132,7 +132,7 @@ struct SumOfPartials {
 
 template <int Width, bool FirstLevel, int ResidentBlocks, class Sink>
 __global__ void __launch_bounds__(kBlockThreads, ResidentBlocks)
-    sum_pieces(BatchRef batch, Plan plan, LevelRef level, Sink sink) {
+    sum_slices(BatchRef batch, Plan plan, LevelRef level, Sink sink) {
   const SegmentRef segment = batch.segments[blockIdx.y];
   if (segment.width != std::uint32_t{Width} || !sink.takes(blockIdx.y)) return;
   const RowLanes lanes(segment.dim / Width);
@@ -140,20 +140,20 @@ __global__ void __launch_bounds__(kBlockThreads, ResidentBlocks)
   const std::uint32_t count = level.counts[blockIdx.y];
   for (std::uint32_t i = thread_in_row() / lanes.size; i < count;
        i += threads_in_row() / lanes.size) {
-    const Piece piece = level.pieces_of(segment)[i];
-    const std::uint32_t index = piece.begin - segment.begin;
+    const Slice slice = level.slices_of(segment)[i];
+    const std::uint32_t index = slice.begin - segment.begin;
     const auto sum = [&] {
       if constexpr (FirstLevel) {
         return SumOfTerms<Width>{batch.features + segment.first_feature,
-                                 plan.sorted_positions + piece.begin, plan.terms, piece.parts};
+                                 plan.sorted_positions + slice.begin, plan.terms, slice.parts};
       } else {
-        return SumOfPartials<Width>{partials, segment.dim, index, level.shift, piece};
+        return SumOfPartials<Width>{partials, segment.dim, index, level.shift, slice};
       }
     }();
-    if (piece.is_whole_run) {
-      sink.template finish<Width>(blockIdx.y, plan.sorted_ids[piece.begin], lanes, sum);
+    if (slice.is_whole_run) {
+      sink.template finish<Width>(blockIdx.y, plan.sorted_ids[slice.begin], lanes, sum);
     } else {
-      const std::size_t slot = partial_slot(index, piece.starts_run);
+      const std::size_t slot = partial_slot(index, slice.starts_run);
       store_sum<Width>(partials + slot * segment.dim, lanes, sum);
     }
   }
@@ -177,8 +177,8 @@ void reduce(const DeviceBatch& batch, const Plan& plan, const Sink& sink, const 
         constexpr int kWidth = decltype(tag)::value;
         constexpr int kBlocks = Sink::resident_blocks(kWidth);
         launch(batch.queue(),
-               depth == 0 ? detail::sum_pieces<kWidth, true, kBlocks, Sink>
-                          : detail::sum_pieces<kWidth, false, kBlocks, Sink>,
+               depth == 0 ? detail::sum_slices<kWidth, true, kBlocks, Sink>
+                          : detail::sum_slices<kWidth, false, kBlocks, Sink>,
                grid_over(segments, threads), batch.ref(), plan, level, sink);
       });
     }

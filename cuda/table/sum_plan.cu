@@ -42,12 +42,12 @@ __device__ std::uint32_t count_equal(const std::uint32_t* ids, std::int64_t step
   return last + 1;
 }
 
-// Where a sorted index lies in its run, if a piece begins there.
+// Where a sorted index lies in its run, if a slice begins there.
 struct Cut {
   std::uint32_t before = 0;
-  std::uint32_t remaining = 0;  // counting the index itself; 0 if no piece begins here
+  std::uint32_t remaining = 0;  // counting the index itself; 0 if no slice begins here
 
-  __device__ Piece piece(std::uint32_t index, std::uint32_t shift) const {
+  __device__ Slice slice(std::uint32_t index, std::uint32_t shift) const {
     const std::uint32_t parts = std::min(ceil_div(remaining, 1U << shift), +kSumFanIn);
     return {index, static_cast<std::uint16_t>(parts), before == 0,
             before == 0 && remaining <= kSumFanIn << shift};
@@ -79,14 +79,14 @@ __global__ void cut_runs(BatchRef batch, const __grid_constant__ Plan plan, Repe
     if (cut.remaining == 0) return;
     const std::uint32_t begin = segment.begin + index;
     const LevelRef& first = plan.levels[0];
-    first.pieces_of(segment)[cutters.take(first.counts + blockIdx.y)] = cut.piece(begin, 0);
+    first.slices_of(segment)[cutters.take(first.counts + blockIdx.y)] = cut.slice(begin, 0);
 #pragma unroll
     for (std::uint32_t above = 1; above < kMaxLevels; ++above) {
       const LevelRef& level = plan.levels[above];
       const std::uint32_t part = 1U << (above * kFanInBits);
       if (cut.before + cut.remaining <= part || cut.before % (part * kSumFanIn) != 0) break;
-      level.pieces_of(segment)[atomicAdd(level.counts + blockIdx.y, 1)] =
-          cut.piece(begin, level.shift);
+      level.slices_of(segment)[atomicAdd(level.counts + blockIdx.y, 1)] =
+          cut.slice(begin, level.shift);
     }
   });
 }
@@ -123,14 +123,14 @@ void Planner::number_positions(const Queue& queue, std::uint32_t count) {
 void Planner::prepare_levels(const DeviceBatch& batch) {
   const std::size_t size = batch.host().size();
   const std::size_t segments = batch.segments().size();
-  // The levels hold size, size / 64, size / 64^2... pieces.
-  auto* pieces = piece_space_.reserve<Piece>(batch.queue(), size + size / (kSumFanIn - 1));
+  // The levels hold size, size / 64, size / 64^2... slices.
+  auto* slices = slice_space_.reserve<Slice>(batch.queue(), size + size / (kSumFanIn - 1));
   auto* counts = count_space_.reserve<std::uint32_t>(batch.queue(), kMaxLevels * segments);
   const std::uint32_t longest = std::ranges::max(batch.segments(), {}, &SegmentRef::size).size();
   for (std::uint32_t level = 0; level < kMaxLevels; ++level) {
     const std::uint32_t shift = level * kFanInBits;
-    plan_.levels[level] = {pieces, counts + level * segments, shift};
-    pieces += size >> shift;
+    plan_.levels[level] = {slices, counts + level * segments, shift};
+    slices += size >> shift;
     if (level == 0 || longest > 1U << shift) plan_.level_count = level + 1;
   }
 }

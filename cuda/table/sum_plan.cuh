@@ -6,8 +6,8 @@
 #include "cuda/table/device_batch.cuh"
 
 // Plans the sums of repeated keys. Sorting positions by id, stably, puts each key's in one run, and
-// a run is cut into pieces of kSumFanIn. If it has several, their sums are the parts of the next
-// level, and so on: 100,000 repeats become 1563 pieces, then 25, then 1. Each level is one launch,
+// a run is cut into slices of kSumFanIn. If it has several, their sums are the parts of the next
+// level, and so on: 100,000 repeats become 1563 slices, then 25, then 1. Each level is one launch,
 // so no block waits on another.
 namespace hotrow::gpu {
 
@@ -16,7 +16,7 @@ static_assert(kSumFanIn == 1U << kFanInBits);
 inline constexpr std::uint32_t kMaxLevels = 5;
 static_assert(kMaxBatchKeys <= 1ULL << (kFanInBits * kMaxLevels));
 
-struct alignas(8) Piece {
+struct alignas(8) Slice {
   // The index in sorted order where its first part begins.
   std::uint32_t begin;
   std::uint16_t parts;
@@ -24,8 +24,8 @@ struct alignas(8) Piece {
   bool is_whole_run;
 };
 
-// Where a piece that is not a whole run leaves its sum. Such runs are longer than kSumFanIn, so
-// among that many neighbours at most two pieces begin, and only one of them starts a run.
+// Where a slice that is not a whole run leaves its sum. Such runs are longer than kSumFanIn, so
+// among that many neighbours at most two slices begin, and only one of them starts a run.
 HOTROW_HD std::uint32_t partial_slot(std::uint32_t index_in_segment, bool starts_run) {
   return 2 * (index_in_segment / kSumFanIn) + (starts_run ? 1 : 0);
 }
@@ -33,15 +33,15 @@ inline std::size_t partial_slots(std::uint32_t segment_size) {
   return segment_size <= kSumFanIn ? 0 : 2 * ceil_div(segment_size, kSumFanIn);
 }
 
-// The pieces of one level, listed by segment in no fixed order.
+// The slices of one level, listed by segment in no fixed order.
 struct LevelRef {
-  Piece* pieces;
+  Slice* slices;
   std::uint32_t* counts;
   std::uint32_t shift;  // log2 of the positions that one part covers
 
-  // A segment of n positions has at most n >> shift pieces here, so the lists cannot overlap.
-  __device__ Piece* pieces_of(const SegmentRef& segment) const {
-    return pieces + (segment.begin >> shift);
+  // A segment of n positions has at most n >> shift slices here, so the lists cannot overlap.
+  __device__ Slice* slices_of(const SegmentRef& segment) const {
+    return slices + (segment.begin >> shift);
   }
 };
 
@@ -81,7 +81,7 @@ class Planner {
   std::uint32_t* numbers_ = nullptr;  // 0, 1, 2 and so on
   std::uint32_t number_count_ = 0;
   Scratch number_space_, sorted_space_, sort_space_, term_space_;
-  Scratch piece_space_, count_space_, partial_space_;
+  Scratch slice_space_, count_space_, partial_space_;
 };
 
 }  // namespace hotrow::gpu

@@ -26,7 +26,7 @@ class Collective {
 
   // Waits that long at most for the group to form, and returns whether it has. Throws if it cannot.
   // No sum may be asked for until this has returned true.
-  virtual bool await_start(Duration /*patience*/) { return true; }
+  virtual bool await_start(Duration /*timeout*/) { return true; }
 
   // Gives every rank the same bits in `sum`, ordered on its device's queue. Both arrays are in the
   // device's memory and do not overlap, so a failure leaves `values` whole. Throws if a peer fails

@@ -16,11 +16,11 @@ namespace hotrow {
 enum class OnMiss : std::uint8_t { kInsert, kZeros };
 
 // Whether a call leaves the absent keys of tables that admit without rows.
-enum class Gate : bool { kOff, kOn };
+enum class Admission : bool { kBypass, kApply };
 
 // Whether a reservation allows for keys that spread unevenly over a store's partitions in its
 // records too, or only in its index. Records are cheap to add, and slow to give back.
-enum class Room : bool { kTight, kAmple };
+enum class Reservation : bool { kExact, kWithSlack };
 
 struct StoreOptions {
   // Bytes that indexes and records may take; 0 for no limit but the device's.
@@ -35,7 +35,7 @@ struct StoreOptions {
 // The tables of one shard, on one device. Operations are queued on that device in order. One that
 // throws has changed nothing; for want of rows it throws TableFull. Not thread-safe.
 //
-// A store keeps the Usage of rows, and RowKeeper decides by it which stay.
+// A store keeps the Usage of rows, and RowPolicyEnforcer decides by it which stay.
 class TableStore {
  public:
   virtual ~TableStore() = default;
@@ -51,7 +51,7 @@ class TableStore {
   virtual std::uint32_t add_table(const TableSpec& spec) = 0;
 
   // Makes room for that many rows in all. Waits for queued work.
-  virtual void reserve(std::uint32_t table, std::size_t rows, Room room) = 0;
+  virtual void reserve(std::uint32_t table, std::size_t rows, Reservation reservation) = 0;
   // At most how many bytes of last_budget() an ample reserve() of that many rows would need.
   virtual std::size_t bytes_to_hold(std::uint32_t table, std::size_t rows) const = 0;
 
@@ -86,7 +86,7 @@ class TableStore {
 
   // The rows that it has memory for already.
   virtual std::size_t capacity(std::uint32_t table) const = 0;
-  // These two may lag behind queued work. The first has none of RowKeeper's counts.
+  // These two may lag behind queued work. The first has none of RowPolicyEnforcer's counts.
   virtual TableOccupancy occupancy(std::uint32_t table) const = 0;
   virtual TableStats recent_stats(std::uint32_t table) const = 0;
 

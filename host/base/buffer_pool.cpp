@@ -22,8 +22,8 @@ std::size_t size_class(std::size_t bytes) {
 
 }  // namespace
 
-struct BufferPool::Shelves {
-  explicit Shelves(Allocate source) : allocate(std::move(source)) {}
+struct BufferPool::State {
+  explicit State(Allocate source) : allocate(std::move(source)) {}
 
   Buffer take(std::size_t bytes) {
     {
@@ -79,22 +79,21 @@ struct BufferPool::Shelves {
   PeakUse use;
 };
 
-BufferPool::BufferPool(Allocate allocate)
-    : shelves_(std::make_shared<Shelves>(std::move(allocate))) {}
+BufferPool::BufferPool(Allocate allocate) : state_(std::make_shared<State>(std::move(allocate))) {}
 
-void BufferPool::trim() const { shelves_->release_idle(); }
+void BufferPool::trim() const { state_->release_idle(); }
 
 void BufferPool::trim_if_stale() const {
-  if (!shelves_->is_stale()) return;
+  if (!state_->is_stale()) return;
   trim();
   return_freed_memory();
 }
 
 Buffer BufferPool::acquire(std::size_t bytes) const {
   if (bytes == 0) return {};
-  const Buffer whole = shelves_->take(size_class(bytes));
-  shelves_->note_taken(whole);
-  const auto give_back = [shelves = shelves_, whole](std::byte*) { shelves->give_back(whole); };
+  const Buffer whole = state_->take(size_class(bytes));
+  state_->note_taken(whole);
+  const auto give_back = [state = state_, whole](std::byte*) { state->give_back(whole); };
   Buffer lent({whole.data(), give_back}, bytes, whole.on_gpu());
   trim_if_stale();
   return lent;

@@ -23,8 +23,8 @@ class BufferPool {
   void trim_if_stale() const;
 
  private:
-  struct Shelves;
-  std::shared_ptr<Shelves> shelves_;
+  struct State;
+  std::shared_ptr<State> state_;
 };
 
 }  // namespace hotrow

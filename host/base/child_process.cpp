@@ -13,7 +13,7 @@
 
 #include "host/base/errors.h"
 
-namespace hotrow::cluster {
+namespace hotrow {
 namespace {
 
 constexpr int kCannotExecute = 127;
@@ -165,4 +165,4 @@ std::string describe_status(int status) {
 
 std::string own_program() { return std::filesystem::read_symlink("/proc/self/exe"); }
 
-}  // namespace hotrow::cluster
+}  // namespace hotrow

@@ -10,7 +10,7 @@
 #include "host/base/deadline.h"
 #include "host/base/file_descriptor.h"
 
-namespace hotrow::cluster {
+namespace hotrow {
 
 struct Command {
   // The first is the program's path.
@@ -65,4 +65,4 @@ std::string describe_status(int status);
 // The path of the running program.
 std::string own_program();
 
-}  // namespace hotrow::cluster
+}  // namespace hotrow

@@ -10,7 +10,7 @@ namespace hotrow {
 void PeakUse::note(std::size_t bytes, Clock::time_point now) {
   if (released_ != 0 && bytes >= released_ / 2) {
     const Clock::duration pause = now - released_needed_;
-    patience_ = pause <= kLongestPause ? 2 * pause : kLeastPatience;
+    keep_for_ = pause <= kLongestPause ? 2 * pause : kLeastKeep;
     released_ = 0;
   }
   if (bytes < peak_ / 2) return;
@@ -27,7 +27,7 @@ void PeakUse::note(const Batch& batch) {
 }
 
 bool PeakUse::take_if_stale(Clock::time_point now) {
-  if (peak_ == 0 || now - peak_needed_ < patience_) return false;
+  if (peak_ == 0 || now - peak_needed_ < keep_for_) return false;
   released_ = std::exchange(peak_, 0);
   released_needed_ = peak_needed_;
   return true;

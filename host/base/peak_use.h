@@ -29,7 +29,7 @@ class PeakUse {
   bool take_if_stale(Clock::time_point now);
 
  private:
-  static constexpr Duration kLeastPatience = std::chrono::seconds(1);
+  static constexpr Duration kLeastKeep = std::chrono::seconds(1);
   static constexpr Duration kLongestPause = std::chrono::seconds(30);
 
   std::size_t peak_ = 0;
@@ -37,7 +37,7 @@ class PeakUse {
   // The peak that was last given back, until it is needed again.
   std::size_t released_ = 0;
   Clock::time_point released_needed_;
-  Clock::duration patience_ = kLeastPatience;
+  Clock::duration keep_for_ = kLeastKeep;
 };
 
 }  // namespace hotrow

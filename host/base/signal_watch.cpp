@@ -10,7 +10,7 @@
 #include "host/base/deadline.h"
 #include "host/base/errors.h"
 
-namespace hotrow::cluster {
+namespace hotrow {
 namespace {
 
 constexpr Duration kEchoTime{250};
@@ -111,4 +111,4 @@ int SignalWatch::wait() const {
   return signal;
 }
 
-}  // namespace hotrow::cluster
+}  // namespace hotrow

@@ -7,7 +7,7 @@
 
 #include "host/base/file_descriptor.h"
 
-namespace hotrow::cluster {
+namespace hotrow {
 
 // Thrown where a wait is cut short by a signal. Not an Error: nothing has gone wrong.
 struct Interrupted {
@@ -52,4 +52,4 @@ class SignalWatch {
   std::map<int, struct sigaction> previous_;
 };
 
-}  // namespace hotrow::cluster
+}  // namespace hotrow

@@ -50,7 +50,7 @@ double memory_bandwidth(const std::string& device_name, unsigned threads) {
 
 double link_bandwidth(const std::vector<std::string>& servers, const std::string& token,
                       Duration timeout) {
-  const auto worker = std::make_shared<transport::Worker>(transport::WorkerOptions{});
+  const auto worker = std::make_shared<transport::ProgressThread>(transport::ProgressOptions{});
   std::vector<std::unique_ptr<transport::Connection>> connections;
   connections.reserve(servers.size());
   for (const std::string& address : servers) {

@@ -25,7 +25,7 @@ class Deployment {
       processes_.emplace_back(serve_command(arguments, shard, token_));
     }
     const Deadline deadline = start_deadline(arguments);
-    for (cluster::ChildProcess& process : processes_) {
+    for (ChildProcess& process : processes_) {
       std::optional<std::string> address = process.await_line(deadline);
       while (address && !is_address(*address)) address = process.await_line(deadline);
       if (!address) throw Unavailable(fmt::format("server {} did not start", addresses_.size()));
@@ -58,7 +58,7 @@ class Deployment {
   const BenchArguments& arguments_;
   std::vector<std::string> addresses_;
   std::string token_;
-  std::deque<cluster::ChildProcess> processes_;
+  std::deque<ChildProcess> processes_;
   std::deque<Server> hosted_;
 };
 

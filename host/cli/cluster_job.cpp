@@ -55,12 +55,12 @@ class ClusterProcess {
         client_(arguments.worker(0)) {
     client_.device = resolve_device(arguments.device, node.turn);
     client_.threads = arguments.threads;
-    cluster::MemberOptions member = describe_self();
+    job::MemberOptions member = describe_self();
     if (node.is_chief) start_chief(member);
     if (const std::optional<int> shard = node.shard())
       member.identity.shard_address = start_shard(*shard);
     if (node.worker) log_info(fmt::format("working on {} (process {})", client_.device, getpid()));
-    membership_ = std::make_unique<cluster::Membership>(std::move(member));
+    membership_ = std::make_unique<job::Membership>(std::move(member));
   }
 
   protocol::Outcome run() {
@@ -75,8 +75,8 @@ class ClusterProcess {
   bool is_in_group() const { return has_queue_ ? node_.is_chief : node_.worker.has_value(); }
   bool is_terminated() const { return stop_.has_come(); }
 
-  cluster::MemberOptions describe_self() const {
-    cluster::MemberOptions member = member_options(node_, arguments_.cluster, arguments_.timeout);
+  job::MemberOptions describe_self() const {
+    job::MemberOptions member = member_options(node_, arguments_.cluster, arguments_.timeout);
     Metadata& flags = member.identity.settings;
     flags.merge(train::shared_flags(settings_));
     flags["--updates"] = train::name_of(update_names(), arguments_.updates);
@@ -102,18 +102,18 @@ class ClusterProcess {
   CoordinatorOptions coordinator_options() const {
     return {.address = settings_.own_host + ":0",
             .timeout = arguments_.timeout,
-            .patience = arguments_.cluster.patience};
+            .patience = arguments_.cluster.join_timeout};
   }
 
-  void start_chief(cluster::MemberOptions& member) {
+  void start_chief(job::MemberOptions& member) {
     member.chief.address =
         on_host(choose_chief_host(node_, arguments_.cluster, settings_.own_host), node_.chief);
     chief_.emplace(member.chief,
-                   cluster::JobShape{static_cast<std::uint32_t>(node_.shard_count()),
-                                     static_cast<std::uint32_t>(node_.workers),
-                                     static_cast<std::uint32_t>(arguments_.cluster.min_workers),
-                                     member.patience, member.identity.settings,
-                                     !settings_.checkpoints.folder.empty()});
+                   job::JobShape{static_cast<std::uint32_t>(node_.shard_count()),
+                                 static_cast<std::uint32_t>(node_.workers),
+                                 static_cast<std::uint32_t>(arguments_.cluster.min_workers),
+                                 member.join_timeout, member.identity.settings,
+                                 !settings_.checkpoints.folder.empty()});
     member.chief.address = chief_->address();
     log_info(fmt::format("the chief is at {}, and by {} the job has {} server(s) and {} worker(s)",
                          chief_->address(), node_.found_by, node_.servers, node_.workers));
@@ -171,8 +171,8 @@ class ClusterProcess {
   StopRequest stop_{settings_};
   std::optional<ShardHost> shard_;
   std::optional<Coordinator> coordinator_;
-  std::optional<cluster::Chief> chief_;
-  std::unique_ptr<cluster::Membership> membership_;
+  std::optional<job::Chief> chief_;
+  std::unique_ptr<job::Membership> membership_;
 };
 
 }  // namespace

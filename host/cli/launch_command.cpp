@@ -43,7 +43,7 @@ class CommandLauncher {
     relay_output();
     for (std::size_t server = 0; server < servers_; ++server) group_.process(server).close_input();
     for (std::size_t server = 0; server < servers_; ++server) group_.expect_exit(server);
-    if (was_signalled_) throw cluster::Interrupted{cluster::stop_signal()};
+    if (was_signalled_) throw Interrupted{stop_signal()};
     if (output_failure_) std::rethrow_exception(output_failure_);
   }
 
@@ -80,7 +80,7 @@ class CommandLauncher {
           {"PYTHONUNBUFFERED", "1"}};
       const std::size_t worker =
           group_.start(fmt::format("worker {}", rank), {command, variables, true});
-      group_.allow_end(worker, cluster::ProcessGroup::End::kSuccess);
+      group_.allow_end(worker, job::ProcessGroup::End::kSuccess);
       group_.process(worker).close_input();
     }
   }
@@ -94,7 +94,7 @@ class CommandLauncher {
         if (!line) return;
         relay(*line);
         if (grace_ && grace_->passed()) return;
-      } catch (const cluster::Interrupted& interruption) {
+      } catch (const Interrupted& interruption) {
         if (interruption.signal == SIGINT) {
           if (std::exchange(has_had_ctrl_c, true)) throw;
           log_info(fmt::format("the workers have {} to save; a second Ctrl-C leaves at once",
@@ -107,7 +107,7 @@ class CommandLauncher {
   }
 
   // The terminal or the pipe's reader may have gone, which must not cost the workers their save.
-  void relay(const cluster::ProcessGroup::Line& line) {
+  void relay(const job::ProcessGroup::Line& line) {
     if (output_failure_) return;
     try {
       print_raw_line(fmt::format("[{}] {}", group_.name(line.process), line.text));
@@ -122,7 +122,7 @@ class CommandLauncher {
     if (grace_) return;
     grace_.emplace(arguments_.timeout);
     for (std::size_t worker = servers_; worker < group_.size(); ++worker) {
-      group_.allow_end(worker, cluster::ProcessGroup::End::kAny);
+      group_.allow_end(worker, job::ProcessGroup::End::kAny);
       group_.process(worker).send_signal(SIGTERM);
     }
   }
@@ -130,7 +130,7 @@ class CommandLauncher {
   const LaunchArguments& arguments_;
   std::size_t servers_;
   std::string token_ = transport::new_token();
-  cluster::ProcessGroup group_;
+  job::ProcessGroup group_;
   // Set once the workers have been told to stop.
   std::optional<Deadline> grace_;
   bool was_signalled_ = false;

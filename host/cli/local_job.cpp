@@ -49,7 +49,7 @@ class Launcher {
 
  private:
   void start_processes() {
-    const std::string program = cluster::own_program();
+    const std::string program = own_program();
     // With the user's, `hotrow status` can reach the shards.
     std::string token = transport::token_or_default("");
     if (token.empty()) token = transport::new_token();
@@ -68,11 +68,11 @@ class Launcher {
 
   // A job with checkpoints passes a signal on to its workers as SIGTERM, and they then say when
   // they have stopped.
-  std::optional<cluster::ProcessGroup::Line> next_line(const Deadline& deadline) {
+  std::optional<job::ProcessGroup::Line> next_line(const Deadline& deadline) {
     while (true) {
       try {
         return group_.next_line(deadline);
-      } catch (const cluster::Interrupted& interruption) {
+      } catch (const Interrupted& interruption) {
         if (!is_training_ || arguments_.settings.checkpoints.folder.empty()) throw;
         if (interruption.signal == SIGINT) {
           if (std::exchange(has_had_ctrl_c_, true)) throw;
@@ -85,12 +85,12 @@ class Launcher {
   }
 
   // Libraries write to standard output too: NCCL does, under NCCL_DEBUG.
-  Json parse(const cluster::ProcessGroup::Line& line) {
+  Json parse(const job::ProcessGroup::Line& line) {
     if (line.process >= workers_ && is_address(line.text)) {
       return {{"ready", line.text}};
     }
     Json message = Json::parse(line.text, nullptr, false);
-    if (message.contains("stopped")) throw cluster::Interrupted{cluster::stop_signal()};
+    if (message.contains("stopped")) throw Interrupted{stop_signal()};
     if (message.is_object()) return message;
     log_info(group_.name(line.process) + ": " + line.text);
     return Json::object();
@@ -147,7 +147,7 @@ class Launcher {
   // Workers come first among the processes, then servers.
   std::size_t workers_;
   std::size_t total_;
-  cluster::ProcessGroup group_;
+  job::ProcessGroup group_;
   bool is_training_ = false;
   bool has_had_ctrl_c_ = false;
 };

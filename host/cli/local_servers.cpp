@@ -6,8 +6,8 @@
 
 namespace hotrow::cli {
 
-cluster::Command serve_command(const JobLayout& layout, int shard, const std::string& token) {
-  std::vector<std::string> words{cluster::own_program(), "serve", "--until-input-ends"};
+Command serve_command(const JobLayout& layout, int shard, const std::string& token) {
+  std::vector<std::string> words{own_program(), "serve", "--until-input-ends"};
   const auto add = [&](const char* flag, const std::string& value) {
     if (!value.empty()) words.insert(words.end(), {flag, value});
   };

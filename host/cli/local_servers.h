@@ -7,7 +7,7 @@
 
 namespace hotrow::cli {
 
-cluster::Command serve_command(const JobLayout& layout, int shard, const std::string& token);
+Command serve_command(const JobLayout& layout, int shard, const std::string& token);
 
 // By when a process must have started, however short the job's timeout.
 Deadline start_deadline(const JobLayout& layout);

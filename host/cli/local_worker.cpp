@@ -25,7 +25,7 @@ std::string run_worker(const TrainArguments& arguments, const ClientOptions& opt
     return format_report(train::run_worker(arguments.settings, options, is_told_to_stop),
                          arguments);
   } catch (const train::Stopped&) {
-    throw cluster::Interrupted{cluster::stop_signal()};
+    throw Interrupted{stop_signal()};
   }
 }
 
@@ -61,7 +61,7 @@ int run_launched_worker(const TrainArguments& arguments, int rank) {
   int status = kSucceeded;
   try {
     send({{"done", work(arguments, rank, shard, stop)}});
-  } catch (const cluster::Interrupted&) {
+  } catch (const Interrupted&) {
     send({{"stopped", true}});
   } catch (const std::exception& error) {
     send({{"error", error.what()}, {"code", code_of(error)}});

@@ -20,11 +20,11 @@ void print_raw_line(const std::string& line) {
 
 int main(int argc, char** argv) {
   namespace cli = hotrow::cli;
-  hotrow::cluster::heed_signals_as_first_process();
+  hotrow::heed_signals_as_first_process();
   try {
     return std::visit([](const auto& command) { return cli::run(command); },
                       cli::parse_arguments(argc, argv));
-  } catch (const hotrow::cluster::Interrupted& interruption) {
+  } catch (const hotrow::Interrupted& interruption) {
     // The children are gone by now. Dying of the signal tells a calling script to stop too.
     std::ignore = std::raise(interruption.signal);
     return cli::kFailed;

@@ -60,7 +60,7 @@ std::optional<Node> node_from_tf_config() {
   return node;
 }
 
-Node node_from_rank(const cluster::LaunchedRank& own, int servers) {
+Node node_from_rank(const job::LaunchedRank& own, int servers) {
   Node node{own.launcher, own.job, servers, own.size - servers, own.meeting_point, own.rank == 0};
   (own.rank < servers ? node.server : node.worker) =
       own.rank < servers ? own.rank : own.rank - servers;
@@ -69,14 +69,14 @@ Node node_from_rank(const cluster::LaunchedRank& own, int servers) {
   return node;
 }
 
-std::string await_route(const std::string& address, Duration patience) {
-  const Deadline deadline(patience);
+std::string await_route(const std::string& address, Duration join_timeout) {
+  const Deadline deadline(join_timeout);
   for (bool is_first = true;; is_first = false) {
     try {
       return transport::own_host_towards(transport::Address::look_up(address));
     } catch (const Unavailable& error) {
       if (deadline.passed())
-        throw Timeout(fmt::format("after {}, {}", describe(patience), error.what()));
+        throw Timeout(fmt::format("after {}, {}", describe(join_timeout), error.what()));
       if (is_first) log_info(std::string("waiting, since it ") + error.what());
       std::this_thread::sleep_for(Duration(250));
     }
@@ -99,7 +99,7 @@ std::string Node::name() const {
 std::optional<Node> find_training_node(const ClusterFlags& flags, int servers, int workers) {
   if (!flags.role.empty()) return node_from_flags(flags, servers, workers);
   std::optional<Node> node = node_from_tf_config();
-  if (const auto own = node ? std::nullopt : cluster::launched_rank()) {
+  if (const auto own = node ? std::nullopt : job::launched_rank()) {
     require(servers < own->size, "{} has started {} processes, so --servers {} leaves no worker",
             own->launcher, own->size, servers);
     node = node_from_rank(*own, servers);
@@ -126,7 +126,7 @@ std::optional<Node> find_serving_node() {
             node->name());
     return node;
   }
-  const std::optional<cluster::LaunchedRank> own = cluster::launched_rank();
+  const std::optional<job::LaunchedRank> own = job::launched_rank();
   if (!own) return std::nullopt;
   Node node = node_from_rank(*own, own->size);
   node.job = node.chief = "";
@@ -136,7 +136,7 @@ std::optional<Node> find_serving_node() {
 std::string choose_own_host(const Node& node, const ClusterFlags& flags) {
   if (!flags.interface.empty()) return transport::use_interface(flags.interface);
   const std::string& towards = node.server_address.empty() ? node.chief : node.server_address;
-  const transport::Address own(await_route(towards, flags.patience) + ":0");
+  const transport::Address own(await_route(towards, flags.join_timeout) + ":0");
   require(!own.is_loopback() || !node.spans_machines,
           "on this machine {} is a loopback address, which others cannot reach; give --interface",
           host_in(towards));
@@ -146,7 +146,7 @@ std::string choose_own_host(const Node& node, const ClusterFlags& flags) {
 
 std::string choose_chief_host(const Node& node, const ClusterFlags& flags,
                               const std::string& own_host) {
-  const transport::Address named(await_route(node.chief, flags.patience) + ":0");
+  const transport::Address named(await_route(node.chief, flags.join_timeout) + ":0");
   const transport::Address own(own_host + ":0");
   if (!named.is_loopback() || own.is_loopback()) return named.host();
   // A launcher may tell only its first machine that rank 0 is on loopback.
@@ -160,21 +160,20 @@ std::string on_host(const std::string& host, const std::string& address) {
   return fmt::format("{}:{}", host, address.empty() ? 0 : transport::Address::check_form(address));
 }
 
-cluster::MemberOptions member_options(const Node& node, const ClusterFlags& flags,
-                                      Duration timeout) {
-  protocol::Identity identity{unpredictable_bits(), node.name() + " on " + cluster::own_name()};
+job::MemberOptions member_options(const Node& node, const ClusterFlags& flags, Duration timeout) {
+  protocol::Identity identity{unpredictable_bits(), node.name() + " on " + transport::own_name()};
   identity.settings["a shard count of"] = std::to_string(node.shard_count());
   if (!node.job.empty()) identity.settings["the launcher's id"] = node.job;
   if (const std::optional<int> shard = node.shard()) identity.shard = *shard;
   return {{node.chief, {protocol::kChiefService, transport::token_or_default("")}, timeout},
           identity,
-          flags.patience};
+          flags.join_timeout};
 }
 
 std::string result_of(const protocol::Outcome& outcome) {
   if (outcome.error == ErrorCode::kCancelled) {
     if (!outcome.text.empty()) log_warning(outcome.text);
-    throw cluster::Interrupted{cluster::stop_signal()};
+    throw Interrupted{stop_signal()};
   }
   if (outcome.error) throw_error(*outcome.error, outcome.text);
   return outcome.text;

@@ -16,7 +16,7 @@ struct ClusterFlags {
   std::string interface;
   int min_workers = 1;
   int attempts = 6;
-  Duration patience = std::chrono::minutes(10);
+  Duration join_timeout = std::chrono::minutes(10);
 };
 
 struct Node {
@@ -63,8 +63,7 @@ std::string choose_chief_host(const Node& node, const ClusterFlags& flags,
 // `address`, on that host.
 std::string on_host(const std::string& host, const std::string& address);
 
-cluster::MemberOptions member_options(const Node& node, const ClusterFlags& flags,
-                                      Duration timeout);
+job::MemberOptions member_options(const Node& node, const ClusterFlags& flags, Duration timeout);
 
 // Returns a result, and throws an error, or Interrupted if the job was stopped.
 std::string result_of(const protocol::Outcome& outcome);

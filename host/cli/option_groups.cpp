@@ -188,7 +188,7 @@ void add_cluster_options(CLI::App& app, ClusterFlags& cluster) {
   add_path(app, "--interface", cluster.interface,
            "For the data. By default, the one towards the chief")
       ->type_name("NAME");
-  add_seconds(app, "--join-timeout", cluster.patience,
+  add_seconds(app, "--join-timeout", cluster.join_timeout,
               "Seconds that a job waits for a process to start, or to be restarted");
 }
 

@@ -53,17 +53,17 @@ ServerOptions options_for(const ServeArguments& arguments, const Node& node,
 
 // Until the job ends, or a signal comes.
 void serve_job(const ServeArguments& arguments, const Node& node, const std::string& address,
-               const cluster::SignalWatch& signals) {
-  cluster::MemberOptions member = member_options(node, arguments.cluster, arguments.timeout);
+               const SignalWatch& signals) {
+  job::MemberOptions member = member_options(node, arguments.cluster, arguments.timeout);
   member.identity.shard_address = address;
   // Without the flag, the workers may be another program, which has no chief.
   member.chief_is_optional = arguments.cluster.chief.empty();
   member.is_terminated = [&] { return signals.has_signal(); };
   member.stops_job = true;
   try {
-    result_of(cluster::Membership(std::move(member)).await_outcome());
+    result_of(job::Membership(std::move(member)).await_outcome());
     log_info("the job has ended");
-  } catch (const cluster::Interrupted&) {
+  } catch (const Interrupted&) {
     log_info("stopping");
   }
 }
@@ -76,7 +76,7 @@ int run(const ServeArguments& arguments) {
   const std::string own_host = announced_host(arguments, node);
   const ServerOptions options = options_for(arguments, node, own_host);
   const ShardHost host(options, shifted_port(arguments.metrics, node.port_offset));
-  const cluster::SignalWatch signals;
+  const SignalWatch signals;
   announce_shard(options, host.server());
   print_line(host.server().address());
   if (arguments.until_input_ends) {

@@ -18,17 +18,17 @@ inline void announce_ctrl_c() {
 class StopRequest {
  public:
   explicit StopRequest(const train::Settings& settings) {
-    if (!settings.checkpoints.folder.empty()) signals_.emplace(cluster::job_signals());
+    if (!settings.checkpoints.folder.empty()) signals_.emplace(job_signals());
   }
 
   bool has_come() const {
     if (!signals_ || !signals_->has_signal()) return false;
-    if (cluster::stop_signal() == SIGINT && !is_announced_.exchange(true)) announce_ctrl_c();
+    if (stop_signal() == SIGINT && !is_announced_.exchange(true)) announce_ctrl_c();
     return true;
   }
 
  private:
-  std::optional<cluster::SignalWatch> signals_;
+  std::optional<SignalWatch> signals_;
   mutable std::atomic<bool> is_announced_ = false;
 };
 

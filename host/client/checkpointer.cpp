@@ -77,28 +77,28 @@ class Checkpointer::Task {
   protocol::EndTask& ending() { return ending_; }
 
   std::string ask(std::uint32_t shard, const Action& action, Buffer payload = {}) const {
-    return session_.ask(shard, {errand(action).head, std::move(payload)}).head;
+    return session_.ask(shard, {request(action).head, std::move(payload)}).head;
   }
   std::vector<Message> ask_all(const Action& action) const {
-    return session_.ask_all({session_.shard_count(), errand(action)});
+    return session_.ask_all({session_.shard_count(), request(action)});
   }
 
   // Returns the result of each shard that takes part.
   std::vector<std::string> run(Stage stage, const Progress& progress = {}) const {
     const bool is_only_first = stage == Stage::kCommit || stage == Stage::kPrune;
     const bool waits_for_disk = is_only_first || stage == Stage::kSync;
-    const Duration patience = waits_for_disk ? std::max(timeout_, kLeastDiskTimeout) : timeout_;
+    const Duration timeout = waits_for_disk ? std::max(timeout_, kLeastDiskTimeout) : timeout_;
     std::vector<protocol::StageProgress> shards(is_only_first ? 1 : session_.shard_count());
-    Deadline stall(patience);
+    Deadline stall(timeout);
     for (Duration pause{0};; pause = std::min(2 * pause + Duration(1), kMaxPollInterval)) {
-      if (advance(stage, shards)) stall = Deadline(patience);
+      if (advance(stage, shards)) stall = Deadline(timeout);
       if (progress) progress();
       const auto busy = std::ranges::find(shards, false, &protocol::StageProgress::is_done);
       if (busy == shards.end()) break;
       check_interruption();
       if (stall.passed()) {
         throw Timeout(fmt::format("shard {} got no further with a checkpoint within {}",
-                                  busy - shards.begin(), describe(patience)));
+                                  busy - shards.begin(), describe(timeout)));
       }
       if (waits_for_disk) std::this_thread::sleep_for(pause);
     }
@@ -108,15 +108,17 @@ class Checkpointer::Task {
   }
 
  private:
-  Errand errand(const Action& action) const { return {protocol::CheckpointRequest{id_, action}}; }
+  ControlRequest request(const Action& action) const {
+    return {protocol::CheckpointRequest{id_, action}};
+  }
 
   // Returns whether any shard got further.
   bool advance(Stage stage, std::vector<protocol::StageProgress>& shards) const {
-    std::vector<std::optional<Errand>> errands(session_.shard_count());
+    std::vector<std::optional<ControlRequest>> requests(session_.shard_count());
     for (std::size_t shard = 0; shard < shards.size(); ++shard) {
-      if (!shards[shard].is_done) errands[shard] = errand(protocol::Advance{stage});
+      if (!shards[shard].is_done) requests[shard] = request(protocol::Advance{stage});
     }
-    const std::vector<Message> replies = session_.ask_all(std::move(errands));
+    const std::vector<Message> replies = session_.ask_all(std::move(requests));
     bool has_moved = false;
     for (std::size_t shard = 0; shard < shards.size(); ++shard) {
       if (shards[shard].is_done) continue;

@@ -6,43 +6,42 @@ namespace {
 
 class EmbeddedShard final : public Shards {
  public:
-  EmbeddedShard(Device& device, MemoryLimits limits)
-      : stager_(device), requests_(stager_, limits) {}
+  EmbeddedShard(Device& device, MemoryLimits limits) : stager_(device), shard_(stager_, limits) {}
 
   std::uint32_t count() const override { return 1; }
   std::string transport() const override { return kEmbedded; }
 
   std::uint32_t declare(const protocol::Declare& request) override {
-    requests_.checkpoints().require_no_restore();
-    return shard_.declare(request.table, request.defers_optimizer);
+    shard_.checkpoints().require_no_restore();
+    return tables_.declare(request.table, request.defers_optimizer);
   }
 
   Completion lookup(Batch batch, OnMiss on_miss) override {
-    requests_.checkpoints().require_whole();
-    shard_.keeper().lookup(batch, on_miss);
-    if (on_miss == OnMiss::kInsert) pulled_version_ = shard_.version();
+    shard_.checkpoints().require_whole();
+    tables_.enforcer().lookup(batch, on_miss);
+    if (on_miss == OnMiss::kInsert) pulled_version_ = tables_.version();
     return {};
   }
 
   Completion write(Batch batch, protocol::WriteKind kind, std::vector<VariableWrite> variables,
                    std::shared_ptr<PushResult> result) override {
-    requests_.checkpoints().require_whole();
-    const auto write_tables = [&] { shard_.write(batch, kind, 1); };
-    const VariableRequests::Written written{&variables.front().parts, variables.front().payload};
+    shard_.checkpoints().require_whole();
+    const auto write_tables = [&] { tables_.write(batch, kind, 1); };
+    const VariableStore::Written written{&variables.front().parts, variables.front().payload};
     if (written.parts->empty()) {
       write_tables();  // with no wait for the device
     } else {
-      requests_.variables().apply(kind, {&written, 1}, {}, write_tables);
+      shard_.variables().apply(kind, {&written, 1}, {}, write_tables);
     }
-    *result = {true, shard_.version()};
+    *result = {true, tables_.version()};
     return {};
   }
 
-  Completion ask(std::vector<std::optional<Errand>> errands,
+  Completion ask(std::vector<std::optional<ControlRequest>> requests,
                  std::shared_ptr<std::vector<Message>> replies) override {
     replies->resize(1);
-    if (const std::optional<Errand>& errand = errands.front()) {
-      replies->front() = requests_.answer(errand->head, errand->payload, true);
+    if (const std::optional<ControlRequest>& request = requests.front()) {
+      replies->front() = shard_.answer(request->head, request->payload, true);
     }
     return {};
   }
@@ -57,27 +56,27 @@ class EmbeddedShard final : public Shards {
   Traffic traffic() const override { return {}; }
 
   void reserve(std::uint32_t table, std::uint64_t rows) override {
-    shard_.keeper().reserve(table, rows);
+    tables_.enforcer().reserve(table, rows);
   }
 
   std::vector<TableStats> stats(std::uint32_t table) override {
-    requests_.checkpoints().require_no_restore();
-    return {shard_.store().stats(table)};
+    shard_.checkpoints().require_no_restore();
+    return {tables_.store().stats(table)};
   }
 
   ScanChunk scan(std::uint32_t table, std::uint32_t /*shard*/, std::uint64_t cursor,
                  bool digest_only) override {
-    requests_.checkpoints().require_whole();
-    return shard_.scan(table, cursor, digest_only);
+    shard_.checkpoints().require_whole();
+    return tables_.scan(table, cursor, digest_only);
   }
 
   void synchronize() override {
-    shard_.store().synchronize();
-    shard_.report_skipped_rows();
+    tables_.store().synchronize();
+    tables_.report_skipped_rows();
   }
   void pause(bool /*is_on*/) override {}
   void leave() override {
-    requests_.checkpoints().guard().unlock_all();
+    shard_.checkpoints().guard().unlock_all();
     synchronize();
   }
 
@@ -88,8 +87,8 @@ class EmbeddedShard final : public Shards {
 
  private:
   Stager stager_;
-  ShardRequests requests_;
-  Shard& shard_ = requests_.tables();
+  Shard shard_;
+  TableCatalog& tables_ = shard_.tables();
   std::uint64_t pulled_version_ = 0;
 };
 

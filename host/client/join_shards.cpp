@@ -25,7 +25,7 @@ ShardLink::Timeouts timeouts_of(const ClientOptions& options) {
 protocol::Join make_join(const ClientOptions& options) {
   // A shard gives up a little before its client would, so that the error names the missing
   // workers and not the shard that was waiting for them.
-  const auto patience_ms = [margin = std::min(options.timeout / 5, Duration(2000))](Duration wait) {
+  const auto timeout_ms = [margin = std::min(options.timeout / 5, Duration(2000))](Duration wait) {
     return static_cast<std::uint64_t>((wait - margin).count());
   };
   return {.session = unpredictable_bits(),
@@ -33,9 +33,9 @@ protocol::Join make_join(const ClientOptions& options) {
           .world_size = static_cast<std::uint32_t>(options.world_size),
           .shard_count = std::max(1U, static_cast<std::uint32_t>(options.servers.size())),
           .rules = rules_of(options),
-          .patience_ms = patience_ms(options.timeout),
+          .timeout_ms = timeout_ms(options.timeout),
           .generation = options.generation,
-          .busy_patience_ms = patience_ms(timeouts_of(options).busy),
+          .busy_timeout_ms = timeout_ms(timeouts_of(options).busy),
           .is_trial = options.is_trial};
 }
 
@@ -79,7 +79,8 @@ std::vector<std::unique_ptr<ShardLink>> join_shards(const Device& device, const 
   if (local != nullptr && std::ranges::count(options.servers, local_address) == 0) {
     throw InvalidArgument("local_server is at " + local_address + ", which is not among servers");
   }
-  const auto worker = std::make_shared<transport::Worker>(transport::options_for(device, stager));
+  const auto progress =
+      std::make_shared<transport::ProgressThread>(transport::options_for(device, stager));
 
   for (protocol::Join join = make_join(options); join.shard < join.shard_count; ++join.shard) {
     const transport::Destination destination{
@@ -87,9 +88,9 @@ std::vector<std::unique_ptr<ShardLink>> join_shards(const Device& device, const 
         fmt::format("server {} at {}", join.shard, options.servers[join.shard]),
         {protocol::kService, transport::token_or_default(options.token)},
         options.cancel};
-    ShardLink::Dial dial = [worker, destination](bool first_time, const Deadline& deadline) {
-      return first_time ? Connection::open_patiently(worker, destination, deadline)
-                        : Connection::open(worker, destination, deadline);
+    ShardLink::Dial dial = [progress, destination](bool first_time, const Deadline& deadline) {
+      return first_time ? Connection::open_patiently(progress, destination, deadline)
+                        : Connection::open(progress, destination, deadline);
     };
     if (options.servers[join.shard] == local_address) dial = dial_local;
     links.push_back(std::make_unique<ShardLink>(destination.name, dial, join, timeouts_of(options),

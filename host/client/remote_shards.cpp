@@ -16,7 +16,7 @@ namespace {
 using protocol::WriteKind;
 
 // One shard's part of a routed batch. It lists every table of the batch, in order.
-struct Parcel {
+struct ShardPayload {
   std::vector<protocol::TableKeys> tables;
   Buffer payload;
 
@@ -25,8 +25,8 @@ struct Parcel {
   }
 };
 
-struct Shipment {
-  std::vector<Parcel> parcels;
+struct RoutedBatch {
+  std::vector<ShardPayload> payloads;
   std::unique_ptr<Route> route;
 };
 
@@ -113,22 +113,22 @@ class RemoteShards final : public Shards {
       Exchange exchange;
       std::vector<Message> replies;
     };
-    auto [parcels, route] = prepare(std::move(batch), {.shards = map_});
+    auto [payloads, route] = prepare(std::move(batch), {.shards = map_});
     const auto state = std::make_shared<State>();
     state->route = std::move(route);
     // This refuses a lookup whose reply would be too large, before any shard hears of it.
-    for (const Parcel& parcel : parcels) {
-      state->layouts.emplace_back(parcel.tables, Contents::kRows, precision_);
+    for (const ShardPayload& payload : payloads) {
+      state->layouts.emplace_back(payload.tables, Contents::kRows, precision_);
     }
     // A pull learns the version from some shard, and from each if pushes are judged by it.
     const bool is_pull = on_miss == OnMiss::kInsert;
-    const bool has_no_keys = std::ranges::all_of(parcels, &Parcel::is_empty);
+    const bool has_no_keys = std::ranges::all_of(payloads, &ShardPayload::is_empty);
     for (std::size_t shard = 0; shard < count(); ++shard) {
       const bool wants_version = is_pull && (heeds_age_ || (has_no_keys && shard == 0));
-      if (parcels[shard].is_empty() && !wants_version) continue;
+      if (payloads[shard].is_empty() && !wants_version) continue;
       send(state->exchange, shard,
-           protocol::Pull{is_pull, std::move(parcels[shard].tables), precision_},
-           parcels[shard].payload);
+           protocol::Pull{is_pull, std::move(payloads[shard].tables), precision_},
+           payloads[shard].payload);
     }
     return {[this, state, is_pull] {
               state->replies = state->exchange.await(count());
@@ -148,24 +148,24 @@ class RemoteShards final : public Shards {
                    std::shared_ptr<PushResult> result) override {
     const bool is_push = kind == WriteKind::kPush;
     const Precision precision = is_push ? precision_ : Precision::kFloat32;
-    std::vector<Parcel> parcels =
+    std::vector<ShardPayload> payloads =
         prepare(std::move(batch),
                 {map_, contents_of(kind), is_push ? Repeats::kSum : Repeats::kKeepLast, precision})
-            .parcels;
+            .payloads;
     std::vector<protocol::Write> heads;
     for (std::size_t shard = 0; shard < count(); ++shard) {
       heads.push_back(
-          {kind, 0, parcels[shard].tables, precision, std::move(variables[shard].parts)});
+          {kind, 0, payloads[shard].tables, precision, std::move(variables[shard].parts)});
       if (heads.back().parts.empty()) continue;
-      parcels[shard].payload =
-          join(heads.back(), parcels[shard].payload, variables[shard].payload, *links_[shard]);
+      payloads[shard].payload =
+          join(heads.back(), payloads[shard].payload, variables[shard].payload, *links_[shard]);
     }
     if (std::ranges::any_of(heads, [](const auto& head) { return !head.parts.empty(); }))
       stager_.synchronize();
 
     // No shard may get its part of a write that another would pass over.
     for (std::size_t shard = 0; shard < count(); ++shard)
-      links_[shard]->require_room_for(parcels[shard].payload.size());
+      links_[shard]->require_room_for(payloads[shard].payload.size());
 
     const std::set<Pulled> sources = sources_of(heads);
     last_write_ = std::make_shared<Exchange>();
@@ -179,17 +179,17 @@ class RemoteShards final : public Shards {
         continue;
       }
       if (is_push && is_quorum_ && shard == 1 && !is_accepted_by_first_shard()) break;
-      send(*last_write_, shard, std::move(heads[shard]), parcels[shard].payload);
+      send(*last_write_, shard, std::move(heads[shard]), payloads[shard].payload);
     }
     return {[this, exchange = last_write_, result] { *result = exchange->await_result(count()); }};
   }
 
-  Completion ask(std::vector<std::optional<Errand>> errands,
+  Completion ask(std::vector<std::optional<ControlRequest>> requests,
                  std::shared_ptr<std::vector<Message>> replies) override {
     const auto exchange = std::make_shared<Exchange>();
     for (std::size_t shard = 0; shard < count(); ++shard) {
-      if (std::optional<Errand>& errand = errands[shard])
-        send(*exchange, shard, std::move(errand->head), errand->payload);
+      if (std::optional<ControlRequest>& request = requests[shard])
+        send(*exchange, shard, std::move(request->head), request->payload);
     }
     return {[this, exchange, replies] { *replies = exchange->await(count()); }};
   }
@@ -312,7 +312,7 @@ class RemoteShards final : public Shards {
   }
 
   // Groups the batch's distinct keys by shard, and fills a payload for each.
-  Shipment prepare(Batch batch, Packing packing) {
+  RoutedBatch prepare(Batch batch, Packing packing) {
     for (const auto& link : links_) {
       link->check();  // No shard should change if another is known to be gone.
       packing.takes_gpu_memory.push_back(link->accepts_gpu_memory());
@@ -320,15 +320,15 @@ class RemoteShards final : public Shards {
     const std::vector<Segment> segments = batch.segments();
     Routed routed = stager_.releasing_on_error(
         [&] { return router_->route(std::move(batch), packing, stager_); });
-    std::vector<Parcel> parcels(count());
+    std::vector<ShardPayload> payloads(count());
     for (std::size_t shard = 0; shard < count(); ++shard) {
       for (std::size_t i = 0; i < segments.size(); ++i) {
-        parcels[shard].tables.push_back({ids_[segments[i].table], segments[i].dim,
-                                         routed.counts[i * count() + shard], segments[i].lr});
+        payloads[shard].tables.push_back({ids_[segments[i].table], segments[i].dim,
+                                          routed.counts[i * count() + shard], segments[i].lr});
       }
-      parcels[shard].payload = std::move(routed.payloads[shard]);
+      payloads[shard].payload = std::move(routed.payloads[shard]);
     }
-    return {std::move(parcels), std::move(routed.route)};
+    return {std::move(payloads), std::move(routed.route)};
   }
 
   // Queues making one payload of the tables' and the variables'.

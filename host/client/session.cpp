@@ -189,34 +189,34 @@ Ticket Session::lookup(std::span<const Operand> operands, OnMiss on_miss, Stream
 Ticket Session::write(std::span<const Operand> operands, protocol::WriteKind kind, Stream stream,
                       std::span<const VariableOperand> variables,
                       const std::shared_ptr<PushResult>& result) {
-  const VariableParcels parcels(variables, shard_count_, kind == protocol::WriteKind::kPush);
+  const VariablePayloads payloads(variables, shard_count_, kind == protocol::WriteKind::kPush);
   if (!variables.empty()) require_can_wait(stream);
   const std::lock_guard turn(turn_mutex_);
   share_shards()->wait_for_turn(true);
   return start(operands, kind == protocol::WriteKind::kErase ? RowUse::kNone : RowUse::kInput,
                stream, [&](Shards& to, Batch batch) {
                  auto packed = variable_stager_.releasing_on_error(
-                     [&] { return parcels.pack(variable_stager_); });
+                     [&] { return payloads.pack(variable_stager_); });
                  return to.write(std::move(batch), kind, std::move(packed), result);
                });
 }
 
-std::vector<Message> Session::ask_all(std::vector<std::optional<Errand>> errands,
+std::vector<Message> Session::ask_all(std::vector<std::optional<ControlRequest>> requests,
                                       InterruptibleLock turn) {
   const auto replies = std::make_shared<std::vector<Message>>();
   std::unique_lock lock(mutex_);
   const std::shared_ptr<Shards> open = shards();
-  const Completion completion = open->ask(std::move(errands), replies);
+  const Completion completion = open->ask(std::move(requests), replies);
   lock.unlock();
   turn = {};
   if (completion.await) completion.await();
   return std::move(*replies);
 }
 
-Message Session::ask(std::uint32_t shard, Errand errand) {
-  std::vector<std::optional<Errand>> errands(shard_count_);
-  errands[shard] = std::move(errand);
-  return ask_all(std::move(errands))[shard];
+Message Session::ask(std::uint32_t shard, ControlRequest request) {
+  std::vector<std::optional<ControlRequest>> requests(shard_count_);
+  requests[shard] = std::move(request);
+  return ask_all(std::move(requests))[shard];
 }
 
 InterruptibleLock Session::hold_steps() {
@@ -233,19 +233,19 @@ void Session::saw_version(std::uint32_t shard, std::uint64_t version) {
 
 std::size_t Session::read_variables(std::span<const VariableOperand> operands, bool waits_for_step,
                                     Stream stream) {
-  const VariableParcels parcels(operands, shard_count_, false);
+  const VariablePayloads payloads(operands, shard_count_, false);
   require_can_wait(stream);
-  std::vector<std::optional<Errand>> errands(shard_count_);
+  std::vector<std::optional<ControlRequest>> requests(shard_count_);
   for (std::uint32_t shard = 0; shard < shard_count_; ++shard) {
-    if (parcels.heads(shard).empty() && !(waits_for_step && heeds_age_)) continue;
-    errands[shard] = {protocol::ReadParts{waits_for_step, parcels.heads(shard)}};
+    if (payloads.heads(shard).empty() && !(waits_for_step && heeds_age_)) continue;
+    requests[shard] = {protocol::ReadParts{waits_for_step, payloads.heads(shard)}};
   }
   std::unique_lock turn(turn_mutex_, std::defer_lock);
   if (waits_for_step) {
     turn.lock();
     share_shards()->wait_for_turn(false);
   }
-  const std::vector<Message> replies = ask_all(std::move(errands), std::move(turn));
+  const std::vector<Message> replies = ask_all(std::move(requests), std::move(turn));
 
   const std::lock_guard lock(mutex_);
   const bool is_whole = operands.empty() || !operands.front().ids;
@@ -260,7 +260,7 @@ std::size_t Session::read_variables(std::span<const VariableOperand> operands, b
   }
   device_->run_after(stream);
   return variable_stager_.releasing_on_error(
-      [&] { return parcels.unpack(answers, replies, variable_stager_); });
+      [&] { return payloads.unpack(answers, replies, variable_stager_); });
 }
 
 void Session::require_can_wait(Stream stream) const {
@@ -313,7 +313,7 @@ std::vector<std::string> Session::all_gather(const std::string& value, bool in_s
 void Session::wait_for_step() {
   std::unique_lock turn(turn_mutex_);
   share_shards()->wait_for_turn(false);
-  ask_all({shard_count_, Errand{protocol::ReadParts{true, {}}}}, std::move(turn));
+  ask_all({shard_count_, ControlRequest{protocol::ReadParts{true, {}}}}, std::move(turn));
 }
 
 void Session::pause(bool is_on) {

@@ -44,9 +44,9 @@ class Session : public std::enable_shared_from_this<Session> {
   // Returns the number of parts that were sent.
   std::size_t read_variables(std::span<const VariableOperand> operands, bool waits_for_step,
                              Stream stream);
-  Message ask(std::uint32_t shard, Errand errand);
+  Message ask(std::uint32_t shard, ControlRequest request);
   // Gives up `turn`, if it is held, once they are sent.
-  std::vector<Message> ask_all(std::vector<std::optional<Errand>> errands,
+  std::vector<Message> ask_all(std::vector<std::optional<ControlRequest>> requests,
                                InterruptibleLock turn = {});
 
   Checkpointer& checkpointer() { return checkpointer_; }

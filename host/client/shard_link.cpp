@@ -43,10 +43,10 @@ ShardLink::ShardLink(std::string name, Dial dial, const protocol::Join& join, Ti
 void ShardLink::connect(bool first_time, const Deadline& deadline) {
   connection_ = dial_(first_time, deadline);
   const Message join{protocol::encode(protocol::Request{join_})};
-  const Message welcome =
+  const Message joined =
       await_reply(connection_->request(join, deadline), name_, deadline, cancel_);
   const auto [incarnation, version, checkpoint_id, memory_limit] =
-      protocol::decode<protocol::Welcome>(welcome.head);
+      protocol::decode<protocol::JoinReply>(joined.head);
   join_.incarnation = incarnation;
   if (!first_time) return;
   checkpoint_id_ = checkpoint_id;

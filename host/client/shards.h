@@ -35,7 +35,7 @@ struct VariableWrite {
 };
 
 // A request about variables alone, or checkpoints. Its payload is in host memory.
-struct Errand {
+struct ControlRequest {
   protocol::Request head;
   Buffer payload{};
 };
@@ -58,7 +58,7 @@ class Shards {
   virtual Completion write(Batch batch, protocol::WriteKind kind,
                            std::vector<VariableWrite> variables,
                            std::shared_ptr<PushResult> result) = 0;
-  virtual Completion ask(std::vector<std::optional<Errand>> errands,
+  virtual Completion ask(std::vector<std::optional<ControlRequest>> requests,
                          std::shared_ptr<std::vector<Message>> replies) = 0;
   // Notes what a pull has seen, for the pushes that follow. Row pulls do so by themselves.
   virtual void saw_version(std::uint32_t shard, Pulled what, std::uint64_t version) = 0;

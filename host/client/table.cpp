@@ -72,8 +72,8 @@ TableStats Table::stats() const {
 
 TableOccupancy Table::occupancy() const {
   TableOccupancy total;
-  const Errand errand{protocol::Occupancy{declared_->spec.id()}};
-  for (const Message& reply : session_->ask_all({session_->shard_count(), errand}))
+  const ControlRequest request{protocol::Occupancy{declared_->spec.id()}};
+  for (const Message& reply : session_->ask_all({session_->shard_count(), request}))
     add_shard(total, protocol::decode<TableOccupancy>(reply.head));
   return total;
 }
@@ -125,17 +125,18 @@ void Table::assign_state(std::span<const Key> keys, std::span<const float> state
       share.keys.push_back(keys[i]);
       std::ranges::copy(state.subspan(i * width, width), std::back_inserter(share.state));
     }
-    std::vector<std::optional<Errand>> errands;
-    errands.reserve(shares.size());
+    std::vector<std::optional<ControlRequest>> requests;
+    requests.reserve(shares.size());
     for (protocol::AssignState& share : shares)
-      errands.emplace_back(Errand{protocol::ChangeTable{spec.id(), std::move(share)}});
-    session_->ask_all(std::move(errands), session_->hold_steps());
+      requests.emplace_back(ControlRequest{protocol::ChangeTable{spec.id(), std::move(share)}});
+    session_->ask_all(std::move(requests), session_->hold_steps());
   }
 }
 
 void Table::set_steps(std::uint64_t steps) const {
-  const Errand errand{protocol::ChangeTable{declared_->spec.id(), protocol::SetSteps{steps}}};
-  session_->ask_all({session_->shard_count(), errand}, session_->hold_steps());
+  const ControlRequest request{
+      protocol::ChangeTable{declared_->spec.id(), protocol::SetSteps{steps}}};
+  session_->ask_all({session_->shard_count(), request}, session_->hold_steps());
 }
 
 void Table::clear() const {
@@ -143,8 +144,9 @@ void Table::clear() const {
   const InterruptibleLock turn = session_->hold_steps();
   // No shard clears its share unless all may.
   for (const bool only_checks : {true, false}) {
-    const Errand errand{protocol::ChangeTable{declared_->spec.id(), protocol::Clear{only_checks}}};
-    session_->ask_all({session_->shard_count(), errand});
+    const ControlRequest request{
+        protocol::ChangeTable{declared_->spec.id(), protocol::Clear{only_checks}}};
+    session_->ask_all({session_->shard_count(), request});
   }
 }
 

@@ -39,9 +39,9 @@ void check(const VariableOperand& operand, bool is_push) {
 
 }  // namespace
 
-VariableParcels::VariableParcels(std::span<const VariableOperand> operands, std::uint32_t shards,
-                                 bool is_push)
-    : operands_(operands), heads_(shards), pieces_(shards) {
+VariablePayloads::VariablePayloads(std::span<const VariableOperand> operands, std::uint32_t shards,
+                                   bool is_push)
+    : operands_(operands), heads_(shards), selections_(shards) {
   std::size_t ids = 0;
   for (std::size_t index = 0; index < operands.size(); ++index) {
     ids += operands[index].ids.value_or(Variable::Ids()).size();
@@ -53,7 +53,7 @@ VariableParcels::VariableParcels(std::span<const VariableOperand> operands, std:
   for (const auto& heads : heads_) protocol::offsets_of(heads);
 }
 
-void VariableParcels::split(std::size_t index, bool is_push) {
+void VariablePayloads::split(std::size_t index, bool is_push) {
   const VariableOperand& operand = operands_[index];
   const VariableSpec& spec = operand.variable->spec;
   std::vector<std::vector<std::uint32_t>> rows(spec.parts);
@@ -73,11 +73,11 @@ void VariableParcels::split(std::size_t index, bool is_push) {
     heads_[shard].push_back({spec.part_id(part), !operand.ids, std::move(rows[part]),
                              count * spec.row_bytes(), operand.lr.value_or(kOwnRate),
                              has_versions ? (*operand.versions)[part] : 0});
-    pieces_[shard].push_back({index, part, std::move(positions[part])});
+    selections_[shard].push_back({index, part, std::move(positions[part])});
   }
 }
 
-std::vector<Buffer> VariableParcels::make_stand_ins(Stager& stager) const {
+std::vector<Buffer> VariablePayloads::make_stand_ins(Stager& stager) const {
   std::vector<Buffer> stand_ins(operands_.size());
   for (std::size_t i = 0; i < operands_.size(); ++i) {
     const VariableOperand& operand = operands_[i];
@@ -88,22 +88,22 @@ std::vector<Buffer> VariableParcels::make_stand_ins(Stager& stager) const {
   return stand_ins;
 }
 
-void VariableParcels::move(const Piece& piece, const protocol::PartRows& head,
-                           const std::vector<Buffer>& stand_ins, std::byte* parcel, bool outwards,
-                           Stager& stager) const {
-  const VariableOperand& operand = operands_[piece.operand];
+void VariablePayloads::move(const PartSelection& selection, const protocol::PartRows& head,
+                            const std::vector<Buffer>& stand_ins, std::byte* packed, bool outwards,
+                            Stager& stager) const {
+  const VariableOperand& operand = operands_[selection.operand];
   const VariableSpec& spec = operand.variable->spec;
   if (head.is_whole) {
-    std::byte* const own = memory_of(operand) + spec.first_row(piece.part) * spec.row_bytes();
-    return stager.device().copy(outwards ? parcel : own, outwards ? own : parcel, head.bytes);
+    std::byte* const own = memory_of(operand) + spec.first_row(selection.part) * spec.row_bytes();
+    return stager.device().copy(outwards ? packed : own, outwards ? own : packed, head.bytes);
   }
   using Word = std::uint32_t;
-  const Buffer& stand_in = stand_ins[piece.operand];
-  const Buffer positions = stager.upload(piece.positions);
+  const Buffer& stand_in = stand_ins[selection.operand];
+  const Buffer positions = stager.upload(selection.positions);
   const RowsRef<Word> own{
       reinterpret_cast<Word*>(stand_in.size() == 0 ? memory_of(operand) : stand_in.data()),
       positions.as<std::uint32_t>()};
-  const RowsRef<Word> packed{reinterpret_cast<Word*>(parcel)};
+  const RowsRef<Word> packed{reinterpret_cast<Word*>(packed)};
   const RowsRef<Word>& from = outwards ? own : packed;
   stager.device().apply(CopyRows{static_cast<std::uint32_t>(head.bytes / sizeof(Word)),
                                  static_cast<std::uint32_t>(spec.row_bytes() / sizeof(Word)),
@@ -111,7 +111,7 @@ void VariableParcels::move(const Piece& piece, const protocol::PartRows& head,
                                  outwards ? packed : own});
 }
 
-std::vector<VariableWrite> VariableParcels::pack(Stager& stager) const {
+std::vector<VariableWrite> VariablePayloads::pack(Stager& stager) const {
   std::vector<VariableWrite> writes(heads_.size());
   if (operands_.empty()) return writes;
   const std::vector<Buffer> stand_ins = make_stand_ins(stager);
@@ -122,7 +122,7 @@ std::vector<VariableWrite> VariableParcels::pack(Stager& stager) const {
     const std::vector<std::size_t> offsets = protocol::offsets_of(heads_[shard]);
     writes[shard] = {heads_[shard], stager.acquire(offsets.back())};
     for (std::size_t i = 0; i < heads_[shard].size(); ++i) {
-      move(pieces_[shard][i], heads_[shard][i], stand_ins,
+      move(selections_[shard][i], heads_[shard][i], stand_ins,
            writes[shard].payload.data() + offsets[i], true, stager);
     }
   }
@@ -130,8 +130,8 @@ std::vector<VariableWrite> VariableParcels::pack(Stager& stager) const {
   return writes;
 }
 
-std::size_t VariableParcels::unpack(std::span<const protocol::PartsRead> answers,
-                                    std::span<const Message> replies, Stager& stager) const {
+std::size_t VariablePayloads::unpack(std::span<const protocol::PartsRead> answers,
+                                     std::span<const Message> replies, Stager& stager) const {
   const std::vector<Buffer> stand_ins = make_stand_ins(stager);
   std::size_t arrived = 0;
   for (std::size_t shard = 0; shard < heads_.size(); ++shard) {
@@ -144,13 +144,13 @@ std::size_t VariableParcels::unpack(std::span<const protocol::PartsRead> answers
       const protocol::PartRows& head = heads_[shard][i];
       if (head.known_version == versions[i]) continue;
       require(offset + head.bytes <= payload.size(), "a reply is malformed: it ends early");
-      const Piece& piece = pieces_[shard][i];
-      move(piece, head, stand_ins, payload.data() + offset, false, stager);
+      const PartSelection& selection = selections_[shard][i];
+      move(selection, head, stand_ins, payload.data() + offset, false, stager);
       offset = round_up<std::size_t>(offset + head.bytes, protocol::kPartAlignment);
       ++arrived;
-      if (auto* const known = operands_[piece.operand].versions) {
-        known->resize(operands_[piece.operand].variable->parts.size());
-        (*known)[piece.part] = versions[i];
+      if (auto* const known = operands_[selection.operand].versions) {
+        known->resize(operands_[selection.operand].variable->parts.size());
+        (*known)[selection.part] = versions[i];
       }
     }
   }

@@ -28,11 +28,11 @@ struct VariableOperand {
 
 // Splits operands among the shards that hold their parts, and moves their values into and out of
 // payloads. The operands must outlive it.
-class VariableParcels {
+class VariablePayloads {
  public:
   // Throws InvalidArgument, naming the variable. A push names even the parts that it has no rows
   // for, which keeps their step counts level.
-  VariableParcels(std::span<const VariableOperand> operands, std::uint32_t shards, bool is_push);
+  VariablePayloads(std::span<const VariableOperand> operands, std::uint32_t shards, bool is_push);
 
   const std::vector<protocol::PartRows>& heads(std::size_t shard) const { return heads_[shard]; }
 
@@ -44,7 +44,7 @@ class VariableParcels {
 
  private:
   // What one head stands for.
-  struct Piece {
+  struct PartSelection {
     std::size_t operand;
     std::uint32_t part;
     // Among the operand's ids.
@@ -54,14 +54,14 @@ class VariableParcels {
   void split(std::size_t index, bool is_push);
   // For each operand with ids whose values the device cannot reach, room for them where it can.
   std::vector<Buffer> make_stand_ins(Stager& stager) const;
-  void move(const Piece& piece, const protocol::PartRows& head,
-            const std::vector<Buffer>& stand_ins, std::byte* parcel, bool outwards,
+  void move(const PartSelection& selection, const protocol::PartRows& head,
+            const std::vector<Buffer>& stand_ins, std::byte* packed, bool outwards,
             Stager& stager) const;
 
   std::span<const VariableOperand> operands_;
   // By shard.
   std::vector<std::vector<protocol::PartRows>> heads_;
-  std::vector<std::vector<Piece>> pieces_;
+  std::vector<std::vector<PartSelection>> selections_;
 };
 
 }  // namespace hotrow

@@ -19,7 +19,7 @@ namespace {
 constexpr int kMaxDefaultThreads = 8;
 constexpr int kMaxThreads = 256;
 
-gpu::Inventory inventory() {
+gpu::GpuInventory inventory() {
 #ifdef HOTROW_WITH_CUDA
   return gpu::inventory();
 #else
@@ -37,7 +37,7 @@ std::optional<int> choose_gpu(const std::string& request, int turn) {
   if (request != "auto" && request != "cuda" && named < 0) {
     throw InvalidArgument("a device is auto, cpu, cuda or cuda:N, not '" + request + "'");
   }
-  const gpu::Inventory gpus = inventory();
+  const gpu::GpuInventory gpus = inventory();
   if (gpus.count == 0 && request == "auto") {
     static std::once_flag warned;
     if (gpus.has_driver) std::call_once(warned, log_warning, "using the CPU, since " + gpus.reason);
@@ -56,7 +56,7 @@ std::optional<int> choose_gpu(const std::string& request, int turn) {
 int gpu_count() { return inventory().count; }
 
 GpuSummary describe_gpus() {
-  const gpu::Inventory gpus = inventory();
+  const gpu::GpuInventory gpus = inventory();
   GpuSummary summary{gpus.reason, {}, gpus.has_driver ? gpus.reason : ""};
 #ifdef HOTROW_WITH_CUDA
   if (gpus.has_driver) summary.driver = gpu::describe_driver();

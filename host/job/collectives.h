@@ -8,7 +8,7 @@
 #include "hotrow/client.h"
 
 // What all of a job's workers call at the same point.
-namespace hotrow::train {
+namespace hotrow::job {
 
 // Every worker's values, in an order that depends only on how many each has.
 template <class T>
@@ -48,4 +48,4 @@ T on_chief(Client& client, bool is_chief, const Work& work) {
   }
 }
 
-}  // namespace hotrow::train
+}  // namespace hotrow::job

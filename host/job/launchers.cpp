@@ -10,7 +10,7 @@
 #include "host/rows/hash.h"
 #include "transport/socket/address.h"
 
-namespace hotrow::cluster {
+namespace hotrow::job {
 namespace {
 
 // Below those that the kernel hands out, and below torchrun's own 29400 and 29500.
@@ -128,4 +128,4 @@ std::string first_host(const std::string& node_list) {
   return host;
 }
 
-}  // namespace hotrow::cluster
+}  // namespace hotrow::job

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-namespace hotrow::cluster {
+namespace hotrow::job {
 
 // This process, among those that one launcher has started.
 struct LaunchedRank {
@@ -27,4 +27,4 @@ std::optional<LaunchedRank> launched_rank();
 // "gpu07" for Slurm's "gpu[07-09,12],cpu1".
 std::string first_host(const std::string& node_list);
 
-}  // namespace hotrow::cluster
+}  // namespace hotrow::job

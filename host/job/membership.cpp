@@ -5,7 +5,7 @@
 #include "host/base/log.h"
 #include "host/base/signal_watch.h"
 
-namespace hotrow::cluster {
+namespace hotrow::job {
 namespace {
 
 // A wait is logged once it has lasted this long.
@@ -18,7 +18,7 @@ Membership::Membership(MemberOptions options)
     : options_(std::move(options)),
       peer_("the chief at " + options_.chief.address),
       beat_{options_.identity},
-      patience_(options_.chief_is_optional ? kMaxTimeout : options_.patience),
+      join_deadline_(options_.chief_is_optional ? kMaxTimeout : options_.join_timeout),
       heartbeat_(options_.chief, peer_,
                  {[this] { return compose(); },
                   [this](const std::string& reply) {
@@ -36,13 +36,13 @@ std::string Membership::compose() {
 void Membership::hear(protocol::ChiefReply reply) {
   const std::lock_guard lock(mutex_);
   if (news_.outcome) return;
-  if (reply.seat) seat_ = reply.seat;
+  if (reply.assignment) assignment_ = reply.assignment;
   beat_.heard_of = std::max(beat_.heard_of, reply.generation);
   if (reply.task_address != news_.task_address || reply.outcome)
     std::exchange(tasks_outdated_, {}).request_stop();
   news_ = std::move(reply);
   failure_.reset();
-  patience_ = Deadline(options_.patience);
+  join_deadline_ = Deadline(options_.join_timeout);
   std::erase_if(watches_, [&](const auto& watch) {
     if (has_ended(watch.first)) watch.second.request_stop();
     return watch.second.stop_requested();
@@ -56,7 +56,7 @@ void Membership::note(const Error& error) {
   if (news_.outcome) return;
   failure_ = error;
   for (const auto& [generation, watch] : std::exchange(watches_, {})) watch.request_stop();
-  if (patience_.timeout() == options_.patience)
+  if (join_deadline_.timeout() == options_.join_timeout)
     report_wait(peer_, std::string(": ") + error.what());
   changed_.notify_all();
 }
@@ -81,24 +81,26 @@ void Membership::wait_until(std::unique_lock<std::mutex>& lock,
     if (!end && options_.is_terminated && options_.is_terminated()) end.emplace(grace);
     if (end && (failure_ || (end->passed() && !options_.stops_job)))
       throw Interrupted{stop_signal()};
-    const bool is_needed = patience_.timeout() == options_.patience;
-    check_contact(peer_, failure_, patience_, is_needed);
+    const bool is_needed = join_deadline_.timeout() == options_.join_timeout;
+    transport::check_contact(peer_, failure_, join_deadline_, is_needed);
     changed_.wait_for(lock, kSignalInterval);
   }
 }
 
-std::optional<protocol::Seat> Membership::next_seat(bool has_unsaved_state) {
+std::optional<protocol::RankAssignment> Membership::next_assignment(bool has_unsaved_state) {
   std::unique_lock lock(mutex_);
-  const auto has_seat = [&] {
+  const auto has_assignment = [&] {
     // A generation can end before this process has taken its seat.
-    if (seat_ && has_ended(seat_->generation)) seated_ = std::exchange(seat_, {})->generation;
-    if (std::exchange(beat_.done_with, seated_) != seated_) heartbeat_.hurry();
-    return seat_ || news_.outcome;
+    if (assignment_ && has_ended(assignment_->generation))
+      joined_generation_ = std::exchange(assignment_, {})->generation;
+    if (std::exchange(beat_.done_with, joined_generation_) != joined_generation_)
+      heartbeat_.hurry();
+    return assignment_ || news_.outcome;
   };
   // Long enough for the chief to give up on a silent worker.
-  wait_until(lock, has_seat, has_unsaved_state ? 2 * options_.chief.timeout : Duration(0));
-  if (seat_) seated_ = seat_->generation;
-  return std::exchange(seat_, {});
+  wait_until(lock, has_assignment, has_unsaved_state ? 2 * options_.chief.timeout : Duration(0));
+  if (assignment_) joined_generation_ = assignment_->generation;
+  return std::exchange(assignment_, {});
 }
 
 void Membership::hold(std::uint64_t generation) {
@@ -153,4 +155,4 @@ protocol::Outcome Membership::await_outcome() {
   return news_.outcome.value_or(protocol::Outcome{});
 }
 
-}  // namespace hotrow::cluster
+}  // namespace hotrow::job

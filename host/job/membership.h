@@ -9,13 +9,13 @@
 #include "host/protocol/cluster_messages.h"
 #include "transport/heartbeat_client.h"
 
-namespace hotrow::cluster {
+namespace hotrow::job {
 
 struct MemberOptions {
-  BeatLink chief;
+  transport::HeartbeatOptions chief;
   protocol::Identity identity;
   // How long the chief may be out of reach.
-  Duration patience{};
+  Duration join_timeout{};
   // For a process that has its uses without a job: no patience runs out before the first contact.
   bool chief_is_optional = false;
   // Whether the process has been told to end. If `stops_job`, the job is then asked to save and
@@ -32,7 +32,7 @@ class Membership {
 
   // Leaves the generation that it was in, and waits for the next. Nothing once the job has ended.
   // With `has_unsaved_state`, being told to end does not cut the wait short for a while.
-  std::optional<protocol::Seat> next_seat(bool has_unsaved_state);
+  std::optional<protocol::RankAssignment> next_assignment(bool has_unsaved_state);
   // Says that it has the job's state, and could pass it on.
   void hold(std::uint64_t generation);
   // Stops once that generation is no longer whole, or the chief is out of reach.
@@ -73,17 +73,17 @@ class Membership {
   protocol::MemberBeat beat_;
   protocol::ChiefReply news_;
   // Until it is taken, and then its generation.
-  std::optional<protocol::Seat> seat_;
-  std::uint64_t seated_ = 0;
+  std::optional<protocol::RankAssignment> assignment_;
+  std::uint64_t joined_generation_ = 0;
   // While the chief is out of reach.
   std::optional<Error> failure_;
-  Deadline patience_;
+  Deadline join_deadline_;
   std::multimap<std::uint64_t, std::stop_source> watches_;
   std::stop_source tasks_outdated_;
   std::string awaited_;
   std::optional<Deadline> quiet_;
 
-  Heartbeat heartbeat_;
+  transport::HeartbeatClient heartbeat_;
 };
 
-}  // namespace hotrow::cluster
+}  // namespace hotrow::job

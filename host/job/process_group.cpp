@@ -7,7 +7,7 @@
 
 #include "hotrow/error.h"
 
-namespace hotrow::cluster {
+namespace hotrow::job {
 namespace {
 
 // Nothing signals that a child has stopped, so it is looked for this often.
@@ -89,4 +89,4 @@ void ProcessGroup::expect_exit(std::size_t number) {
   if (status != 0) throw ended(name(number), process(number).pid(), status);
 }
 
-}  // namespace hotrow::cluster
+}  // namespace hotrow::job

@@ -9,7 +9,7 @@
 #include "host/base/child_process.h"
 #include "host/base/signal_watch.h"
 
-namespace hotrow::cluster {
+namespace hotrow::job {
 
 // The processes of a job on this machine. Destroying it kills those that remain.
 class ProcessGroup {
@@ -63,4 +63,4 @@ class ProcessGroup {
   std::size_t turn_ = 0;
 };
 
-}  // namespace hotrow::cluster
+}  // namespace hotrow::job

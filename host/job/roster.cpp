@@ -8,7 +8,7 @@
 #include "host/base/log.h"
 #include "host/base/require.h"
 
-namespace hotrow::cluster {
+namespace hotrow::job {
 namespace {
 
 using protocol::MemberBeat;
@@ -32,7 +32,7 @@ std::uint64_t wall_clock_ms() {
 
 }  // namespace
 
-Roster::Roster(JobShape shape) : shape_(std::move(shape)), patience_(shape_.patience) {}
+Roster::Roster(JobShape shape) : shape_(std::move(shape)), join_deadline_(shape_.join_timeout) {}
 
 protocol::ChiefReply Roster::hear(Peer peer, const MemberBeat& beat) {
   if (!members_.contains(peer)) admit(peer, beat.identity);
@@ -54,7 +54,7 @@ protocol::ChiefReply Roster::hear(Peer peer, const MemberBeat& beat) {
                              .task_address = task_address_,
                              .outcome = outcome_};
   if (places_.contains(beat.identity.session) && beat.heard_of != group_.generation)
-    reply.seat.emplace(group_).rank = places_[beat.identity.session].rank;
+    reply.assignment.emplace(group_).rank = places_[beat.identity.session].rank;
   return reply;
 }
 
@@ -95,7 +95,7 @@ void Roster::lose(Peer peer, const std::string& why) {
 }
 
 void Roster::interrupt() {
-  if (std::exchange(is_running_, false)) patience_ = Deadline(shape_.patience);
+  if (std::exchange(is_running_, false)) join_deadline_ = Deadline(shape_.join_timeout);
 }
 
 Roster::Beats Roster::shard_holders() const {
@@ -193,8 +193,8 @@ void Roster::try_to_form() {
     const bool may_grow =
         worker_count() < shape_.workers && Clock::now() - last_arrival_ < kGatheringTime;
     if (loss.empty() || !may_grow) form(workers);
-  } else if (patience_.passed()) {
-    outcome_ = {fmt::format("the job waited {} for {}", describe(shape_.patience), missing_),
+  } else if (join_deadline_.passed()) {
+    outcome_ = {fmt::format("the job waited {} for {}", describe(shape_.join_timeout), missing_),
                 ErrorCode::kTimeout};
   }
 }
@@ -226,4 +226,4 @@ void Roster::form(Beats workers) {
   has_recovered_ = false;
 }
 
-}  // namespace hotrow::cluster
+}  // namespace hotrow::job

@@ -8,7 +8,7 @@
 #include "host/base/deadline.h"
 #include "host/protocol/cluster_messages.h"
 
-namespace hotrow::cluster {
+namespace hotrow::job {
 
 // What a job needs in order to run.
 struct JobShape {
@@ -17,7 +17,7 @@ struct JobShape {
   std::uint32_t workers = 1;
   std::uint32_t min_workers = 1;
   // How long it may lack them.
-  Duration patience{};
+  Duration join_timeout{};
   // As in protocol::Identity.
   std::map<std::string, std::string> settings{};
   bool can_save = true;
@@ -71,15 +71,15 @@ class Roster {
   std::string task_address_;
 
   // The current generation.
-  protocol::Seat group_;
+  protocol::RankAssignment group_;
   std::map<std::uint64_t, Place> places_;  // by session
   std::vector<std::uint64_t> shard_sessions_;
   // Whether any of its workers has got as far as to hold the state.
   bool has_recovered_ = false;
   bool is_running_ = false;
   // While it is not.
-  Deadline patience_;
+  Deadline join_deadline_;
   std::string missing_;
 };
 
-}  // namespace hotrow::cluster
+}  // namespace hotrow::job

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-namespace hotrow::train {
+namespace hotrow::nn {
 namespace {
 
 class Linear final : public Layer {
@@ -183,4 +183,4 @@ void add_factorization_machine(Network& network, Tensor input, std::uint32_t dim
   network.add_layer(std::make_unique<FactorizationMachine>(network, input, dim, output));
 }
 
-}  // namespace hotrow::train
+}  // namespace hotrow::nn

@@ -7,7 +7,7 @@
 
 // Each function adds layers that write `output`, or a part of a wider tensor: slices stand in for
 // concatenation.
-namespace hotrow::train {
+namespace hotrow::nn {
 
 enum class Activation : std::uint8_t { kNone, kRelu };
 
@@ -31,4 +31,4 @@ void add_factorization_machine(Network& network, Tensor input, std::uint32_t dim
 
 constexpr std::uint32_t pair_count(std::uint32_t vectors) { return vectors * (vectors - 1) / 2; }
 
-}  // namespace hotrow::train
+}  // namespace hotrow::nn

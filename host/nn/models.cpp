@@ -4,7 +4,7 @@
 
 #include "host/nn/layers.h"
 
-namespace hotrow::train {
+namespace hotrow::nn {
 namespace {
 
 constexpr Normal kVectorInitializer{0, 0.01F};
@@ -58,4 +58,4 @@ Model build_model(Network& network, ModelKind kind, std::uint32_t dim, const dat
   return model;
 }
 
-}  // namespace hotrow::train
+}  // namespace hotrow::nn

@@ -8,7 +8,7 @@
 #include "host/nn/network.h"
 #include "hotrow/initializers.h"
 
-namespace hotrow::train {
+namespace hotrow::nn {
 
 enum class ModelKind : std::uint8_t { kDlrm, kDeepFm, kWideDeep, kLogistic };
 
@@ -31,4 +31,4 @@ struct Model {
 // Adds the model's layers to an empty network, and finishes it.
 Model build_model(Network& network, ModelKind kind, std::uint32_t dim, const data::Schema& schema);
 
-}  // namespace hotrow::train
+}  // namespace hotrow::nn

@@ -6,7 +6,7 @@
 
 #include "hotrow/error.h"
 
-namespace hotrow::train {
+namespace hotrow::nn {
 
 template <class T>
 T* Network::add_array(std::size_t count, const std::vector<T>& first_values) {
@@ -77,4 +77,4 @@ void Network::backward(std::uint32_t rows) const {
   for (const auto& layer : std::views::reverse(layers_)) layer->backward(pass(rows));
 }
 
-}  // namespace hotrow::train
+}  // namespace hotrow::nn

@@ -8,7 +8,7 @@
 #include "host/backend/device.h"
 #include "host/base/random.h"
 
-namespace hotrow::train {
+namespace hotrow::nn {
 
 // A view of activations, one row per sample, and of their gradient.
 struct Tensor {
@@ -104,4 +104,4 @@ class Network {
   float* ones_ = nullptr;
 };
 
-}  // namespace hotrow::train
+}  // namespace hotrow::nn

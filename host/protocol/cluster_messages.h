@@ -48,7 +48,7 @@ struct MemberBeat {
 };
 
 // One worker's place in one generation of the group.
-struct Seat {
+struct RankAssignment {
   std::uint64_t generation = 0;
   std::uint32_t rank = 0;
   std::uint32_t world_size = 1;
@@ -62,7 +62,7 @@ struct ChiefReply {
   // Whether that generation is still whole.
   bool is_running = false;
   // Sent until the member has heard of it.
-  std::optional<Seat> seat{};
+  std::optional<RankAssignment> assignment{};
   // Whom the next generation is waiting for.
   std::string missing{};
   bool has_newcomers = false;
@@ -100,12 +100,12 @@ auto fields(Wire, Is<MemberBeat> auto& m) {
   return std::tie(m.identity, m.heard_of, m.done_with, m.holds, m.is_leaving, m.wants_stop,
                   m.outcome);
 }
-auto fields(Wire, Is<Seat> auto& m) {
+auto fields(Wire, Is<RankAssignment> auto& m) {
   return std::tie(m.generation, m.rank, m.world_size, m.servers, m.loss);
 }
 auto fields(Wire, Is<ChiefReply> auto& m) {
-  return std::tie(m.generation, m.is_running, m.seat, m.missing, m.has_newcomers, m.is_stopping,
-                  m.task_address, m.outcome);
+  return std::tie(m.generation, m.is_running, m.assignment, m.missing, m.has_newcomers,
+                  m.is_stopping, m.task_address, m.outcome);
 }
 auto fields(Wire, Is<TaskBeat> auto& m) {
   return std::tie(m.name, m.ticket, m.outcome, m.is_leaving);

@@ -50,16 +50,16 @@ struct Join {
   std::uint32_t shard_count = 1;
   JobRules rules{};
   // How long the shard may hold one of this client's requests while it waits for other workers.
-  std::uint64_t patience_ms = 0;
+  std::uint64_t timeout_ms = 0;
   // As in ClientOptions.
   std::uint64_t generation = 0;
   // The same patience, for as long as those workers are heard from.
-  std::uint64_t busy_patience_ms = 0;
+  std::uint64_t busy_timeout_ms = 0;
   // As in ClientOptions.
   bool is_trial = false;
 };
 
-struct Welcome {
+struct JoinReply {
   // Random for each server, so that a restarted one is never taken for the old.
   std::uint64_t incarnation = 0;
   std::uint64_t version = 0;
@@ -213,9 +213,9 @@ auto fields(Wire, Is<JobRules> auto& m) {
 }
 auto fields(Wire, Is<Join> auto& m) {
   return std::tie(m.session, m.incarnation, m.rank, m.world_size, m.shard, m.shard_count, m.rules,
-                  m.patience_ms, m.generation, m.busy_patience_ms, m.is_trial);
+                  m.timeout_ms, m.generation, m.busy_timeout_ms, m.is_trial);
 }
-auto fields(Wire, Is<Welcome> auto& m) {
+auto fields(Wire, Is<JoinReply> auto& m) {
   return std::tie(m.incarnation, m.version, m.checkpoint_id, m.memory_limit);
 }
 auto fields(Wire, Is<OptimizerSpec> auto& m) {

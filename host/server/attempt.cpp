@@ -19,7 +19,7 @@ Records copy_of(const StoredPart& part) {
 
 }  // namespace
 
-Attempt::Attempt(ShardRequests& shard) : shard_(shard), first_version_(shard.version()) {
+Attempt::Attempt(Shard& shard) : shard_(shard), first_version_(shard.version()) {
   for (const checkpoint::SavedTable& table : shard.tables().list())
     loaded_tables_.insert(table.spec.id());
 }

@@ -16,7 +16,7 @@ namespace hotrow {
 class Attempt {
  public:
   // The tables that the shard has by now count as loaded.
-  explicit Attempt(ShardRequests& shard);
+  explicit Attempt(Shard& shard);
 
   // All but what only the Job knows: whether trainers are alive.
   protocol::AttemptReview review(const std::string& series) const;
@@ -53,7 +53,7 @@ class Attempt {
   void give_up_undoing();
   const TableSpec& spec_of(std::uint64_t table) const;
 
-  ShardRequests& shard_;
+  Shard& shard_;
   std::optional<std::string> series_;
   std::uint64_t first_version_;
   bool has_pushes_ = false;

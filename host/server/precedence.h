@@ -29,7 +29,7 @@ class Precedence {
 
   // A push ends its worker's precedence whatever the verdict, so one that never pulls cannot keep
   // it.
-  void note_push(Refusals& worker, bool is_accepted, Duration patience) {
+  void note_push(Refusals& worker, bool is_accepted, Duration timeout) {
     const Clock::time_point now = Clock::now();
     const Clock::duration step = now - worker.last;
     const bool had_precedence = holder_ == &worker;
@@ -37,7 +37,7 @@ class Precedence {
     worker = {is_accepted || had_precedence ? 0 : worker.in_a_row + 1, now};
     if (worker.in_a_row < kRefusalsInARow || holds_up(worker)) return;
     holder_ = &worker;
-    end_ = now + std::min<Clock::duration>(kStepsAllowed * step + kLeastWait, patience / 2);
+    end_ = now + std::min<Clock::duration>(kStepsAllowed * step + kLeastWait, timeout / 2);
   }
   // Call it before the worker goes.
   void give_up(const Refusals& worker) {

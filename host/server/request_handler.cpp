@@ -15,11 +15,11 @@ using transport::Reply;
 
 Reply timed_out(const Member& member, const OpenRequest& request,
                 const std::vector<std::uint32_t>& ranks, const char* what) {
-  const bool was_busy = member.busy_patience > member.patience &&
-                        Clock::now() >= request.origin.arrived + member.busy_patience;
+  const bool was_busy = member.busy_timeout > member.timeout &&
+                        Clock::now() >= request.origin.arrived + member.busy_timeout;
   return Reply::failure(Timeout(fmt::format(
       "worker{} {} did not {} within {}{}", ranks.size() == 1 ? "" : "s", fmt::join(ranks, ", "),
-      what, describe(was_busy ? member.busy_patience : member.patience),
+      what, describe(was_busy ? member.busy_timeout : member.timeout),
       was_busy ? ", though alive; busy_timeout allows longer" : "")));
 }
 
@@ -89,7 +89,7 @@ void RequestHandler::handle(const transport::Request& request) {
     return request.respond(Reply::failure(error));
   }
   transport::Request metered = meter_.metered(request, head);
-  OpenRequest open{std::move(head), std::move(metered), Clock::now() + member->patience};
+  OpenRequest open{std::move(head), std::move(metered), Clock::now() + member->timeout};
   if (must_wait(*member, open) || (keeps_order(open.head) && !member->held.empty())) {
     member->held.push_back(std::move(open));
     return;
@@ -98,8 +98,8 @@ void RequestHandler::handle(const transport::Request& request) {
   make_progress();
 }
 
-protocol::Welcome RequestHandler::join(const protocol::Join& request,
-                                       transport::ConnectionId connection) {
+protocol::JoinReply RequestHandler::join(const protocol::Join& request,
+                                         transport::ConnectionId connection) {
   const std::optional<CheckpointRequests::Origin>& origin = shard_.checkpoints().origin();
   if (origin && origin->sharding != request.rules.sharding && shard_.site().count > 1) {
     throw InvalidArgument(
@@ -114,7 +114,8 @@ protocol::Welcome RequestHandler::join(const protocol::Join& request,
   is_trial_ = request.is_trial;
   if (is_first) attempt_.note_new_job();
   note_departure();
-  for (const transport::ConnectionId ousted : job_.ousted()) shard_.checkpoints().forget(ousted);
+  for (const transport::ConnectionId expelled : job_.expelled())
+    shard_.checkpoints().forget(expelled);
   return {job_.incarnation(), shard_.version(), origin ? origin->checkpoint_id : 0,
           shard_.tables().store().budget().limit()};
 }
@@ -187,9 +188,9 @@ void RequestHandler::run(Member& member, OpenRequest request) {
 void RequestHandler::protect_rows(Member& member, const OpenRequest& request) {
   if (const auto* pull = std::get_if<protocol::Pull>(&request.head);
       pull != nullptr && pull->insert) {
-    member.pulls.add({shard_.version(), Clock::now() + member.patience});
+    member.pulls.add({shard_.version(), Clock::now() + member.timeout});
   }
-  shard_.tables().keeper().protect(job_.updates_in_flight(shard_.version()));
+  shard_.tables().enforcer().protect(job_.updates_in_flight(shard_.version()));
   const auto* write = std::get_if<protocol::Write>(&request.head);
   if (write != nullptr && write->kind == protocol::WriteKind::kPush) member.pulls.note_push();
 }
@@ -231,7 +232,7 @@ Reply RequestHandler::answer(Member& member, const OpenRequest& request) {
     return {{protocol::encode(review_attempt(*review))}};
   if (const auto* begin = std::get_if<protocol::BeginAttempt>(&request.head))
     return {{protocol::encode(begin_attempt(member, *begin))}};
-  const Sender sender{request.origin.connection, member.job, member.patience,
+  const Sender sender{request.origin.connection, member.job, member.timeout,
                       [this](const std::string& title) { return job_.has_declarer(title); }};
   Message reply = shard_.answer(request.head, payload, request.origin.accepts_gpu_memory, sender);
   note_declaration(member, request.head);
@@ -317,7 +318,7 @@ Reply RequestHandler::push_alone(Member& member, const ReceivedWrite& push) {
   const protocol::JobRules& rules = job_.rules();
   if (job_.judges_pushes()) {
     const bool is_accepted = age_of(push) <= rules.version_tolerance;
-    job_.rounds().precedence.note_push(member.refusals, is_accepted, member.patience);
+    job_.rounds().precedence.note_push(member.refusals, is_accepted, member.timeout);
     if (!is_accepted) {
       meter_.note_refusal();
       return result(false);
@@ -452,8 +453,7 @@ std::vector<std::uint32_t> RequestHandler::missing_from_gather(bool in_step) {
 
 bool RequestHandler::extend(const Member& member, OpenRequest& request,
                             const std::vector<std::uint32_t>& missing) const {
-  request.expiry =
-      std::min(job_.busy_until(missing), request.origin.arrived + member.busy_patience);
+  request.expiry = std::min(job_.busy_until(missing), request.origin.arrived + member.busy_timeout);
   return Clock::now() < request.expiry;
 }
 

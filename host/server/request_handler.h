@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "host/server/attempt.h"
-#include "host/server/members.h"
+#include "host/server/job_members.h"
 #include "host/server/request_meter.h"
 #include "host/shard/shard.h"
 
@@ -15,7 +15,7 @@ namespace hotrow {
 // on other workers. Not thread-safe.
 class RequestHandler {
  public:
-  explicit RequestHandler(ShardRequests& shard)
+  explicit RequestHandler(Shard& shard)
       : shard_(shard), job_(shard.site().index, shard.site().count), attempt_(shard) {}
 
   // Answers now or later. No request can make it throw.
@@ -32,7 +32,7 @@ class RequestHandler {
   bool has_finished_trial() const { return is_trial_ && !job_.has_connected_member(); }
 
  private:
-  protocol::Welcome join(const protocol::Join& request, transport::ConnectionId connection);
+  protocol::JoinReply join(const protocol::Join& request, transport::ConnectionId connection);
   void check_trial(const protocol::Join& request);
   // Unlocks the series of the jobs that have ended.
   void note_departure();
@@ -78,9 +78,9 @@ class RequestHandler {
   std::vector<std::uint32_t> missing_pushes();
   std::vector<std::uint32_t> missing_from_gather(bool in_step);
 
-  ShardRequests& shard_;
+  Shard& shard_;
   RequestMeter meter_;
-  Job job_;
+  JobMembers job_;
   Attempt attempt_;
   bool is_trial_ = false;
   // As in protocol::NameShards.

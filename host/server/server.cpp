@@ -12,8 +12,9 @@ struct Server::Parts {
       : service(std::make_shared<ShardService>(
             options, options.data_dir.empty() ? checkpoint::Storage::nowhere()
                                               : checkpoint::Storage::below(options.data_dir))),
-        worker(std::make_shared<transport::Worker>(service->worker_options())),
-        listener(worker, address, {protocol::kService, transport::token_or_default(options.token)},
+        progress(std::make_shared<transport::ProgressThread>(service->progress_options())),
+        listener(progress, address,
+                 {protocol::kService, transport::token_or_default(options.token)},
                  {[this](transport::Request request) { service->submit(std::move(request)); },
                   [this](transport::ConnectionId id) { service->disconnect(id); }}) {}
   Parts(const Parts&) = delete;
@@ -22,7 +23,7 @@ struct Server::Parts {
   ~Parts() { service->stop(); }
 
   std::shared_ptr<ShardService> service;
-  std::shared_ptr<transport::Worker> worker;
+  std::shared_ptr<transport::ProgressThread> progress;
   transport::Listener listener;
 };
 
@@ -39,17 +40,17 @@ std::shared_ptr<ShardService> Server::service() const { return parts_->service; 
 
 void Server::save_and_stop() const { parts_->service->save_and_stop(); }
 
-void Server::wait_until_unused(Duration patience) const {
+void Server::wait_until_unused(Duration timeout) const {
   const auto connection = connect_directly(service(), service()->device());
-  Deadline idle(patience);
+  Deadline idle(timeout);
   for (std::uint64_t last_mark = 0;; std::this_thread::sleep_for(Duration(20))) {
-    const protocol::ShardStatus status = ask_status(*connection, "this shard", patience);
+    const protocol::ShardStatus status = ask_status(*connection, "this shard", timeout);
     if (status.job.connected == 0) return;
     const std::uint64_t mark = status.version + status.activity.bytes_received;
-    if (std::exchange(last_mark, mark) != mark) idle = Deadline(patience);
+    if (std::exchange(last_mark, mark) != mark) idle = Deadline(timeout);
     if (idle.passed()) {
       throw Timeout(fmt::format("{} worker(s) neither used shard {} nor left it within {}",
-                                status.job.connected, status.shard, describe(patience)));
+                                status.job.connected, status.shard, describe(timeout)));
     }
     check_interruption();
   }

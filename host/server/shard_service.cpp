@@ -22,7 +22,7 @@ ShardSite site_of(const ServerOptions& options, checkpoint::Storage storage) {
           static_cast<std::uint32_t>(options.shard_count), std::move(storage)};
 }
 
-void restore_at_start(ShardRequests& shard, const ServerOptions& options) {
+void restore_at_start(Shard& shard, const ServerOptions& options) {
   const checkpoint::Checkpoint newest = open_to_serve(
       options.data_dir.empty() ? checkpoint::Storage::anywhere() : shard.site().storage,
       std::filesystem::absolute(options.restore));
@@ -83,16 +83,15 @@ ShardService::ShardService(const ServerOptions& options, checkpoint::Storage sto
     : device_(open_device(options.device, options.threads)),
       stager_(*device_),
       limits_{options.memory, options.host_memory},
-      shard_(
-          std::make_unique<ShardRequests>(stager_, limits_, site_of(options, std::move(storage)))),
+      shard_(std::make_unique<Shard>(stager_, limits_, site_of(options, std::move(storage)))),
       memory_limit_(shard_->tables().store().budget().limit()) {
   if (!options.restore.empty()) restore_at_start(*shard_, options);
   handler_ = std::make_unique<RequestHandler>(*shard_);
   thread_ = start_thread([this](const std::stop_token& stop) { serve(stop); });
 }
 
-transport::WorkerOptions ShardService::worker_options() const {
-  transport::WorkerOptions options = transport::options_for(*device_, stager_);
+transport::ProgressOptions ShardService::progress_options() const {
+  transport::ProgressOptions options = transport::options_for(*device_, stager_);
   options.largest_payload = largest_payload_within(memory_limit_);
   return options;
 }
@@ -170,7 +169,7 @@ void ShardService::trim_if_stale() {
 }
 
 void ShardService::replace_shard() try {
-  auto shard = std::make_unique<ShardRequests>(stager_, limits_, shard_->site());
+  auto shard = std::make_unique<Shard>(stager_, limits_, shard_->site());
   handler_ = std::make_unique<RequestHandler>(*shard);
   shard_ = std::move(shard);
 } catch (const std::exception& error) {

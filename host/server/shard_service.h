@@ -22,7 +22,7 @@ class ShardService {
 
   const Device& device() const { return *device_; }
   // For the transport that brings its requests.
-  transport::WorkerOptions worker_options() const;
+  transport::ProgressOptions progress_options() const;
 
   // Neither blocks. Each connection's window bounds the queue.
   void submit(transport::Request request);
@@ -45,7 +45,7 @@ class ShardService {
   std::unique_ptr<Device> device_;
   Stager stager_;
   MemoryLimits limits_;
-  std::unique_ptr<ShardRequests> shard_;
+  std::unique_ptr<Shard> shard_;
   std::unique_ptr<RequestHandler> handler_;
   std::size_t memory_limit_;
 

@@ -19,7 +19,7 @@ struct Sender {
   std::uint64_t connection = 0;
   JobId job = 1;
   // How long it may be silent before it counts as stalled.
-  Duration patience = kMaxTimeout;
+  Duration timeout = kMaxTimeout;
   // Whether any connected client has declared the table or variable with that title.
   std::function<bool(const std::string&)> has_declarer = [](const std::string&) { return true; };
 };

@@ -26,8 +26,8 @@ bool uses_no_values(const protocol::Request& request) {
 
 }  // namespace
 
-Message ShardRequests::answer(const protocol::Request& request, const Buffer& payload,
-                              bool reply_may_be_on_gpu, const Sender& sender) {
+Message Shard::answer(const protocol::Request& request, const Buffer& payload,
+                      bool reply_may_be_on_gpu, const Sender& sender) {
   if (const auto* head = std::get_if<protocol::CheckpointRequest>(&request)) {
     return {checkpoints_.answer(*head, payload, sender)};
   }
@@ -42,18 +42,18 @@ Message ShardRequests::answer(const protocol::Request& request, const Buffer& pa
     return pull(*head, payload, reply_may_be_on_gpu);
   if (const auto* head = std::get_if<protocol::Scan>(&request)) return scan(*head);
   if (const auto* head = std::get_if<protocol::ScanState>(&request))
-    return {protocol::encode(shard_.scan_state(shard_.find(head->table), head->cursor))};
+    return {protocol::encode(tables_.scan_state(tables_.find(head->table), head->cursor))};
   if (const auto* head = std::get_if<protocol::ChangeTable>(&request)) {
     change(*head);
     return {};
   }
   if (const auto* head = std::get_if<protocol::Stats>(&request)) {
-    return {protocol::encode(shard_.store().stats(shard_.find(head->table)))};
+    return {protocol::encode(tables_.store().stats(tables_.find(head->table)))};
   }
   if (const auto* head = std::get_if<protocol::Occupancy>(&request))
-    return {protocol::encode(shard_.occupancy(shard_.find(head->table)))};
+    return {protocol::encode(tables_.occupancy(tables_.find(head->table)))};
   if (const auto* head = std::get_if<protocol::Reserve>(&request)) {
-    shard_.keeper().reserve(shard_.find(head->table), head->rows);
+    tables_.enforcer().reserve(tables_.find(head->table), head->rows);
     return {};
   }
   if (auto reply = variables_.answer(request, payload, reply_may_be_on_gpu, version(), sender))
@@ -61,18 +61,18 @@ Message ShardRequests::answer(const protocol::Request& request, const Buffer& pa
   const auto& [table, defers_optimizer] = std::get<protocol::Declare>(request);
   // Only shard 0 judges a declaration, and the others hear of those that it has taken.
   if (!defers_optimizer && (site_.index != 0 || !sender.has_declarer(table.title())))
-    shard_.retune(table);
-  shard_.declare(table, defers_optimizer);
+    tables_.retune(table);
+  tables_.declare(table, defers_optimizer);
   return {};
 }
 
-bool ShardRequests::is_empty() {
-  return version() == 0 && shard_.list().empty() && variables_.parts().empty() &&
+bool Shard::is_empty() {
+  return version() == 0 && tables_.list().empty() && variables_.parts().empty() &&
          variables_.directory().whole().empty() && variables_.saved().sources().empty();
 }
 
-protocol::ShardStatus ShardRequests::status() {
-  TableStore& store = shard_.store();
+protocol::ShardStatus Shard::status() {
+  TableStore& store = tables_.store();
   protocol::ShardStatus status{.shard = site_.index,
                                .shard_count = site_.count,
                                .device = stager_.device().name(),
@@ -83,9 +83,9 @@ protocol::ShardStatus ShardRequests::status() {
                                .variable_parts = variables_.parts().size(),
                                .is_restoring = checkpoints_.is_restoring(),
                                .checkpoint = checkpoints_.last_checkpoint()};
-  for (const auto& [spec, has_optimizer, stats] : shard_.list()) {
+  for (const auto& [spec, has_optimizer, stats] : tables_.list()) {
     status.tables.push_back(
-        {spec.name, spec.dim, stats, shard_.keeper().occupancy(shard_.find(spec.id()))});
+        {spec.name, spec.dim, stats, tables_.enforcer().occupancy(tables_.find(spec.id()))});
   }
   std::ranges::sort(status.tables, {}, &protocol::TableStatus::name);
   for (const auto& [id, part] : variables_.parts())
@@ -93,9 +93,9 @@ protocol::ShardStatus ShardRequests::status() {
   return status;
 }
 
-std::uint32_t ShardRequests::find(const protocol::TableKeys& table) const {
-  const std::uint32_t number = shard_.find(table.table);
-  const TableSpec& spec = shard_.spec(number);
+std::uint32_t Shard::find(const protocol::TableKeys& table) const {
+  const std::uint32_t number = tables_.find(table.table);
+  const TableSpec& spec = tables_.spec(number);
   if (table.dim != spec.dim) {
     throw InvalidArgument(
         fmt::format("table '{}' has dim {}, not {}", spec.name, spec.dim, table.dim));
@@ -105,7 +105,7 @@ std::uint32_t ShardRequests::find(const protocol::TableKeys& table) const {
 }
 
 // It has the tables' counts of keys, and points to none.
-Batch ShardRequests::outline(std::span<const protocol::TableKeys> tables) const {
+Batch Shard::outline(std::span<const protocol::TableKeys> tables) const {
   std::vector<Batch::Entry> entries;
   for (const protocol::TableKeys& table : tables)
     entries.push_back(
@@ -114,24 +114,23 @@ Batch ShardRequests::outline(std::span<const protocol::TableKeys> tables) const 
 }
 
 // A GPU keeps the memory that messages have taken, so a call that is too large is refused first.
-void ShardRequests::require_scratch(std::span<const protocol::TableKeys> tables) {
-  if (shard_.store().budget().limit() != 0) shard_.keeper().require_scratch(outline(tables));
+void Shard::require_scratch(std::span<const protocol::TableKeys> tables) {
+  if (tables_.store().budget().limit() != 0) tables_.enforcer().require_scratch(outline(tables));
 }
 
-Message ShardRequests::pull(const protocol::Pull& request, const Buffer& keys,
-                            bool reply_may_be_on_gpu) {
+Message Shard::pull(const protocol::Pull& request, const Buffer& keys, bool reply_may_be_on_gpu) {
   request.asked().check(keys);
-  const bool is_too_large = !request.insert && shard_.store().budget().limit() != 0 &&
-                            !shard_.keeper().has_scratch_for(outline(request.tables));
+  const bool is_too_large = !request.insert && tables_.store().budget().limit() != 0 &&
+                            !tables_.enforcer().has_scratch_for(outline(request.tables));
   Buffer rows =
       is_too_large ? read_in_slices(request, keys) : look_up(request, keys, reply_may_be_on_gpu);
   return {protocol::encode(version()), std::move(rows)};
 }
 
 // The reply is put together on the host, so that the device holds only one slice's messages.
-Buffer ShardRequests::read_in_slices(const protocol::Pull& request, const Buffer& keys) {
+Buffer Shard::read_in_slices(const protocol::Pull& request, const Buffer& keys) {
   const std::size_t bytes = request.answered().bytes();
-  if (const std::size_t limit = shard_.store().memory_limit(); bytes > limit) {
+  if (const std::size_t limit = tables_.store().memory_limit(); bytes > limit) {
     throw OutOfMemory(
         fmt::format("a reply of {} bytes would pass the memory limit of {}; read fewer keys at "
                     "once, or raise the memory",
@@ -146,7 +145,7 @@ Buffer ShardRequests::read_in_slices(const protocol::Pull& request, const Buffer
   const Key* next_key = keys_on_host.as<Key>();
   std::byte* table_rows = reply.data();
   for (const protocol::TableKeys& table : request.tables) {
-    const std::size_t most = shard_.keeper().keys_in_slice(find(table));
+    const std::size_t most = tables_.enforcer().keys_in_slice(find(table));
     const std::size_t row_bytes = table.dim * value_bytes;
     for (std::size_t first = 0; first < table.count; first += most) {
       const auto count = static_cast<std::uint32_t>(std::min(most, table.count - first));
@@ -162,8 +161,7 @@ Buffer ShardRequests::read_in_slices(const protocol::Pull& request, const Buffer
   return reply;
 }
 
-Buffer ShardRequests::look_up(const protocol::Pull& request, const Buffer& keys,
-                              bool reply_may_be_on_gpu) {
+Buffer Shard::look_up(const protocol::Pull& request, const Buffer& keys, bool reply_may_be_on_gpu) {
   const PayloadLayout asked = request.asked();
   const PayloadLayout answered = request.answered();
   std::vector<Batch::Entry> entries;
@@ -180,7 +178,7 @@ Buffer ShardRequests::look_up(const protocol::Pull& request, const Buffer& keys,
       entries[i].feature = packed_feature(asked.keys(placed, i), request.tables[i].count,
                                           answered.rows(rows, i), entries[i].dim);
     }
-    shard_.keeper().lookup(Batch(entries), request.insert ? OnMiss::kInsert : OnMiss::kZeros);
+    tables_.enforcer().lookup(Batch(entries), request.insert ? OnMiss::kInsert : OnMiss::kZeros);
     stager_.pack_rows(rows, reply, answered);
     if (!reply_may_be_on_gpu) reply = stager_.to_host(reply);
     stager_.synchronize();
@@ -188,14 +186,14 @@ Buffer ShardRequests::look_up(const protocol::Pull& request, const Buffer& keys,
   });
 }
 
-void ShardRequests::check(const ReceivedWrite& write) const {
+void Shard::check(const ReceivedWrite& write) const {
   checkpoints_.require_whole();
   const protocol::Write& head = write.head;
   require(head.kind <= (head.tables.empty() ? WriteKind::kSubtract : WriteKind::kErase),
           "a write is of an unknown kind");
   for (const protocol::TableKeys& table : head.tables) {
     const std::uint32_t number = find(table);
-    if (head.kind == WriteKind::kPush) shard_.require_optimizer(number);
+    if (head.kind == WriteKind::kPush) tables_.require_optimizer(number);
   }
   variables_.check(head.kind, head.parts);
   require(write.payload.size() == head.bytes(),
@@ -203,8 +201,8 @@ void ShardRequests::check(const ReceivedWrite& write) const {
           write.payload.size());
 }
 
-Batch ShardRequests::place(std::span<const ReceivedWrite> writes, const UpdateTerms& terms,
-                           std::vector<Buffer>& rows) {
+Batch Shard::place(std::span<const ReceivedWrite> writes, const UpdateTerms& terms,
+                   std::vector<Buffer>& rows) {
   std::vector<Batch::Entry> entries;
   for (const auto& [head, payload] : writes) {
     const PayloadLayout layout = head.layout();
@@ -216,15 +214,15 @@ Batch ShardRequests::place(std::span<const ReceivedWrite> writes, const UpdateTe
                                              layout.rows(rows.back(), i), table.dim);
       const std::uint32_t number = find(table);
       entries.push_back(
-          {number, table.dim, feature, terms.rate(table.lr, shard_.spec(number).optimizer)});
+          {number, table.dim, feature, terms.rate(table.lr, tables_.spec(number).optimizer)});
     }
   }
   return Batch(std::move(entries));
 }
 
-void ShardRequests::apply(std::span<const ReceivedWrite> writes, const UpdateTerms& terms) {
-  shard_.note_change();  // Even if this fails, since it may succeed on another shard.
-  std::vector<VariableRequests::Written> written;
+void Shard::apply(std::span<const ReceivedWrite> writes, const UpdateTerms& terms) {
+  tables_.note_change();  // Even if this fails, since it may succeed on another shard.
+  std::vector<VariableStore::Written> written;
   std::vector<protocol::TableKeys> tables;
   for (const auto& [head, payload] : writes) {
     tables.insert(tables.end(), head.tables.begin(), head.tables.end());
@@ -235,27 +233,27 @@ void ShardRequests::apply(std::span<const ReceivedWrite> writes, const UpdateTer
   if (kind != WriteKind::kErase) require_scratch(tables);
   variables_.apply(kind, written, terms, [&] {
     std::vector<Buffer> rows;
-    shard_.write(place(writes, terms, rows), kind, terms.sparse_scale);
+    tables_.write(place(writes, terms, rows), kind, terms.sparse_scale);
   });
 }
 
-void ShardRequests::change(const protocol::ChangeTable& request) {
-  const std::uint32_t table = shard_.find(request.table);
-  if (!request.only_checks()) shard_.note_change();
+void Shard::change(const protocol::ChangeTable& request) {
+  const std::uint32_t table = tables_.find(request.table);
+  if (!request.only_checks()) tables_.note_change();
   if (const auto* assign = std::get_if<protocol::AssignState>(&request.change)) {
-    shard_.assign_state(table, *assign);
+    tables_.assign_state(table, *assign);
   } else if (const auto* set = std::get_if<protocol::SetSteps>(&request.change)) {
-    shard_.set_steps(table, set->steps);
+    tables_.set_steps(table, set->steps);
   } else if (!request.only_checks()) {
-    shard_.clear(table);
-    checkpoints_.note_cleared(shard_.spec(table));
+    tables_.clear(table);
+    checkpoints_.note_cleared(tables_.spec(table));
   }
 }
 
-Message ShardRequests::scan(const protocol::Scan& request) {
-  const std::uint32_t table = shard_.find(request.table);
-  const ScanChunk chunk = shard_.scan(table, request.cursor, request.digest_only);
-  const protocol::TableKeys shape{request.table, shard_.spec(table).dim,
+Message Shard::scan(const protocol::Scan& request) {
+  const std::uint32_t table = tables_.find(request.table);
+  const ScanChunk chunk = tables_.scan(table, request.cursor, request.digest_only);
+  const protocol::TableKeys shape{request.table, tables_.spec(table).dim,
                                   static_cast<std::uint32_t>(chunk.keys.size())};
   const PayloadLayout layout(std::array{shape}, Contents::kKeysAndRows);
   const Buffer payload = stager_.staging_pool().acquire(layout.bytes());

@@ -18,20 +18,20 @@ struct ReceivedWrite {
 
 // Checks messages against a shard's tables and variables and carries them out, knowing nothing of
 // who sent them or when. Each call returns with the device idle.
-class ShardRequests {
+class Shard {
  public:
-  ShardRequests(Stager& stager, MemoryLimits limits, ShardSite site = {})
+  Shard(Stager& stager, MemoryLimits limits, ShardSite site = {})
       : site_(std::move(site)),
         stager_(stager),
-        shard_(stager.device(), limits, site_.count),
-        variables_(stager, shard_.keeper(), site_.storage),
-        checkpoints_({site_, stager.device(), shard_, variables_}) {}
+        tables_(stager.device(), limits, site_.count),
+        variables_(stager, tables_.enforcer(), site_.storage),
+        checkpoints_({site_, stager.device(), tables_, variables_}) {}
 
   const ShardSite& site() const { return site_; }
-  Shard& tables() { return shard_; }
-  VariableRequests& variables() { return variables_; }
+  TableCatalog& tables() { return tables_; }
+  VariableStore& variables() { return variables_; }
   CheckpointRequests& checkpoints() { return checkpoints_; }
-  std::uint64_t version() const { return shard_.version(); }
+  std::uint64_t version() const { return tables_.version(); }
   // Whether it is as it was made.
   bool is_empty();
   // All but its job and activity.
@@ -64,8 +64,8 @@ class ShardRequests {
   Clock::time_point started_ = Clock::now();
   ShardSite site_;
   Stager& stager_;
-  Shard shard_;
-  VariableRequests variables_;
+  TableCatalog tables_;
+  VariableStore variables_;
   CheckpointRequests checkpoints_;
 };
 

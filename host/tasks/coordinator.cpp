@@ -43,7 +43,7 @@ std::string Future::get() const {
 
 struct Coordinator::Parts {
   Parts(const CoordinatorOptions& options, Functions defined)
-      : dispatcher(std::make_shared<cluster::Dispatcher>(options)),
+      : dispatcher(std::make_shared<tasks::Dispatcher>(options)),
         functions(std::move(defined)),
         allows_local_runs(options.allow_local_runs) {}
   Parts(const Parts&) = delete;
@@ -55,11 +55,11 @@ struct Coordinator::Parts {
     log_warning(what + " is running on the coordinator and on no worker; pass it to schedule()");
   }
 
-  std::shared_ptr<cluster::Dispatcher> dispatcher;
+  std::shared_ptr<tasks::Dispatcher> dispatcher;
   Functions functions;
   bool allows_local_runs;
   std::mutex mutex;
-  std::optional<cluster::WorkerState> local;  // guarded by mutex
+  std::optional<tasks::WorkerState> local;  // guarded by mutex
 };
 
 Coordinator::Coordinator(const CoordinatorOptions& options, Functions functions)

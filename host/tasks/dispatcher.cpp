@@ -6,7 +6,7 @@
 #include "host/base/random.h"
 #include "host/base/require.h"
 
-namespace hotrow::cluster {
+namespace hotrow::tasks {
 namespace {
 
 constexpr std::size_t kMaxQueued = 262'144;
@@ -15,7 +15,7 @@ constexpr int kMaxRestDoublings = 6;
 
 }  // namespace
 
-BeatLink link_of(const CoordinatorOptions& options) {
+transport::HeartbeatOptions link_of(const CoordinatorOptions& options) {
   for (const Duration wait : {options.timeout, options.patience, options.task_timeout}) {
     require(wait > Duration(0) && wait <= kMaxTimeout,
             "a coordinator's timeouts must be positive and at most a year, not {}", describe(wait));
@@ -30,18 +30,20 @@ Dispatcher::Dispatcher(const CoordinatorOptions& options)
     : options_(options),
       // So that no worker's result for an earlier coordinator is taken for one of this one's.
       last_ticket_(unpredictable_bits() / 2),
-      roll_(link_of(options),
-            {[this](ConnectionId peer, const std::string& beat) {
-               return protocol::encode(hear(peer, protocol::decode<protocol::TaskBeat>(beat)));
-             },
-             [this](ConnectionId peer, const std::string& why) { lose(peer, why); }}) {}
+      heartbeats_(
+          link_of(options),
+          {[this](transport::ConnectionId peer, const std::string& beat) {
+             return protocol::encode(hear(peer, protocol::decode<protocol::TaskBeat>(beat)));
+           },
+           [this](transport::ConnectionId peer, const std::string& why) { lose(peer, why); }}) {}
 
 std::size_t Dispatcher::worker_count() {
-  const std::unique_lock lock = roll_.lock();
+  const std::unique_lock lock = heartbeats_.lock();
   return runners_.size();
 }
 
-protocol::CoordinatorReply Dispatcher::hear(ConnectionId peer, const protocol::TaskBeat& beat) {
+protocol::CoordinatorReply Dispatcher::hear(transport::ConnectionId peer,
+                                            const protocol::TaskBeat& beat) {
   Runner& runner = runners_.try_emplace(peer, Runner{beat.name}).first->second;
   if (beat.outcome && runner.task != nullptr && beat.ticket == runner.ticket)
     finish(peer, runner, *beat.outcome);
@@ -57,12 +59,12 @@ protocol::CoordinatorReply Dispatcher::hear(ConnectionId peer, const protocol::T
 }
 
 // The first for which no other worker is a better choice.
-Dispatcher::TaskPtr Dispatcher::take_task_for(ConnectionId peer) {
+Dispatcher::TaskPtr Dispatcher::take_task_for(transport::ConnectionId peer) {
   const Clock::time_point now = Clock::now();
   for (auto task = queue_.begin(); task != queue_.end(); ++task) {
-    const auto drawbacks = [&](ConnectionId id) {
+    const auto drawbacks = [&](transport::ConnectionId id) {
       const Runner& runner = runners_.at(id);
-      const std::vector<ConnectionId>& failed_on = (*task)->failed_on;
+      const std::vector<transport::ConnectionId>& failed_on = (*task)->failed_on;
       return std::tuple(!runner.is_willing, std::ranges::count(failed_on, id),
                         now < runner.rests_until, failed_on.empty() ? 0 : runner.failures_in_a_row);
     };
@@ -79,13 +81,13 @@ Dispatcher::TaskPtr Dispatcher::take_task_for(ConnectionId peer) {
   return nullptr;
 }
 
-void Dispatcher::lose(ConnectionId peer, const std::string& why) {
+void Dispatcher::lose(transport::ConnectionId peer, const std::string& why) {
   auto runner = runners_.extract(peer);
   if (runner && runner.mapped().task != nullptr)
     finish(peer, runner.mapped(), {"it " + why, ErrorCode::kUnavailable});
 }
 
-void Dispatcher::finish(ConnectionId peer, Runner& runner, protocol::Outcome outcome) {
+void Dispatcher::finish(transport::ConnectionId peer, Runner& runner, protocol::Outcome outcome) {
   const TaskPtr task = std::exchange(runner.task, nullptr);
   if (!outcome.error) {
     runner.failures_in_a_row = 0;
@@ -143,7 +145,7 @@ void Dispatcher::enforce_deadlines() {
 }
 
 void Dispatcher::wait(std::unique_lock<std::mutex>& lock) {
-  roll_.wait(lock);
+  heartbeats_.wait(lock);
   enforce_deadlines();
   lock.unlock();
   check_interruption();
@@ -164,7 +166,7 @@ void Dispatcher::throw_if_failed(std::unique_lock<std::mutex>& lock) {
 std::shared_ptr<const TaskRecord> Dispatcher::schedule(std::string function, std::string argument) {
   require(function.size() + argument.size() <= kMaxTaskBytes,
           "a task's argument can have {} bytes, not {}", kMaxTaskBytes, argument.size());
-  std::unique_lock lock = roll_.lock();
+  std::unique_lock lock = heartbeats_.lock();
   while (queue_.size() >= kMaxQueued) wait(lock);
   throw_if_failed(lock);
   return queue_.emplace_back(
@@ -173,14 +175,14 @@ std::shared_ptr<const TaskRecord> Dispatcher::schedule(std::string function, std
 
 std::optional<protocol::Outcome> Dispatcher::await(const TaskRecord& task,
                                                    const Deadline& deadline) {
-  std::unique_lock lock = roll_.lock();
+  std::unique_lock lock = heartbeats_.lock();
   for (enforce_deadlines(); !task.outcome && !deadline.passed();) wait(lock);
   return task.outcome;
 }
 
 bool Dispatcher::join(const Deadline& deadline) {
-  std::unique_lock lock = roll_.lock();
-  if (deadline.passed()) roll_.lose_the_silent();
+  std::unique_lock lock = heartbeats_.lock();
+  if (deadline.passed()) heartbeats_.lose_the_silent();
   for (enforce_deadlines(); !queue_.empty() || is_any_running(); wait(lock)) {
     if (deadline.passed()) return false;
   }
@@ -189,7 +191,7 @@ bool Dispatcher::join(const Deadline& deadline) {
 }
 
 void Dispatcher::cancel() {
-  const std::unique_lock lock = roll_.lock();
+  const std::unique_lock lock = heartbeats_.lock();
   for (auto& [peer, runner] : runners_) {
     if (runner.task != nullptr) queue_.push_back(std::exchange(runner.task, nullptr));
     runner.rests_until = {};
@@ -200,11 +202,11 @@ void Dispatcher::cancel() {
 
 void Dispatcher::close() {
   cancel();
-  std::unique_lock lock = roll_.lock();
+  std::unique_lock lock = heartbeats_.lock();
   has_closed_ = true;
-  roll_.await_departures(lock);
+  heartbeats_.await_departures(lock);
   lock.unlock();
-  roll_.stop_listening();
+  heartbeats_.stop_listening();
 }
 
-}  // namespace hotrow::cluster
+}  // namespace hotrow::tasks

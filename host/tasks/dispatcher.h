@@ -9,19 +9,19 @@
 #include "hotrow/coordinator.h"
 #include "transport/heartbeat_server.h"
 
-namespace hotrow::cluster {
+namespace hotrow::tasks {
 
 // Guarded by its dispatcher.
 struct TaskRecord {
   std::string function;
   std::string argument;
   int attempts = 0;
-  std::vector<ConnectionId> failed_on{};
+  std::vector<transport::ConnectionId> failed_on{};
   std::optional<protocol::Outcome> outcome{};
 };
 
 // Throws InvalidArgument for options that make no sense.
-BeatLink link_of(const CoordinatorOptions& options);
+transport::HeartbeatOptions link_of(const CoordinatorOptions& options);
 inline constexpr std::size_t kMaxTaskBytes = std::size_t{32} << 20;
 
 // A Coordinator's queue and failure rules. Thread-safe.
@@ -29,7 +29,7 @@ class Dispatcher {
  public:
   explicit Dispatcher(const CoordinatorOptions& options);
 
-  std::string address() const { return roll_.address(); }
+  std::string address() const { return heartbeats_.address(); }
   std::size_t worker_count();
 
   std::shared_ptr<const TaskRecord> schedule(std::string function, std::string argument);
@@ -56,10 +56,10 @@ class Dispatcher {
   };
 
   // These need the roll call's lock.
-  protocol::CoordinatorReply hear(ConnectionId peer, const protocol::TaskBeat& beat);
-  void lose(ConnectionId peer, const std::string& why);
-  TaskPtr take_task_for(ConnectionId peer);
-  void finish(ConnectionId peer, Runner& runner, protocol::Outcome outcome);
+  protocol::CoordinatorReply hear(transport::ConnectionId peer, const protocol::TaskBeat& beat);
+  void lose(transport::ConnectionId peer, const std::string& why);
+  TaskPtr take_task_for(transport::ConnectionId peer);
+  void finish(transport::ConnectionId peer, Runner& runner, protocol::Outcome outcome);
   void fail(TaskRecord& task, protocol::Outcome error);
   void cancel_queued(const std::string& why);
   void enforce_deadlines();
@@ -69,7 +69,7 @@ class Dispatcher {
 
   CoordinatorOptions options_;
   std::deque<TaskPtr> queue_;
-  std::map<ConnectionId, Runner> runners_;
+  std::map<transport::ConnectionId, Runner> runners_;
   std::uint64_t last_ticket_;
   // Until a caller has been given it.
   std::optional<protocol::Outcome> failure_;
@@ -77,7 +77,7 @@ class Dispatcher {
   std::optional<Deadline> patience_;
   bool has_closed_ = false;
 
-  RollCall roll_;
+  transport::HeartbeatServer heartbeats_;
 };
 
-}  // namespace hotrow::cluster
+}  // namespace hotrow::tasks

@@ -13,7 +13,7 @@ class TaskWorker {
       : state_(functions),
         peer_("the coordinator at " + options.address),
         patience_(options.patience),
-        heartbeat_(cluster::link_of(options), peer_,
+        heartbeat_(tasks::link_of(options), peer_,
                    {[this] { return compose(); }, [this](const std::string& reply) { hear(reply); },
                     [this](const Error& error) { note(error); }}) {}
 
@@ -35,8 +35,8 @@ class TaskWorker {
   protocol::Outcome attempt(const protocol::Assignment& task) {
     try {
       std::string result = state_.call(task.function, task.argument);
-      require(result.size() <= cluster::kMaxTaskBytes, "its result can have {} bytes, not {}",
-              cluster::kMaxTaskBytes, result.size());
+      require(result.size() <= tasks::kMaxTaskBytes, "its result can have {} bytes, not {}",
+              tasks::kMaxTaskBytes, result.size());
       return {std::move(result)};
     } catch (const std::exception& error) {
       return {error.what(), code_of(error)};
@@ -48,7 +48,7 @@ class TaskWorker {
     while (!task_ && !has_closed_) {
       // Its last result is worth waiting for, while there is anybody to take it.
       if (beat_.is_leaving && (!beat_.outcome || failure_)) break;
-      cluster::check_contact(peer_, failure_, patience_);
+      transport::check_contact(peer_, failure_, patience_);
       changed_.wait_until(lock, next_look(patience_));
       lock.unlock();
       check_interruption();
@@ -84,20 +84,20 @@ class TaskWorker {
     changed_.notify_one();
   }
 
-  cluster::WorkerState state_;
+  tasks::WorkerState state_;
   std::string peer_;
 
   std::mutex mutex_;
   std::condition_variable changed_;
   // Guarded by mutex_.
-  protocol::TaskBeat beat_{cluster::own_name()};
+  protocol::TaskBeat beat_{transport::own_name()};
   bool is_reporting_ = false;
   std::optional<protocol::Assignment> task_;
   bool has_closed_ = false;
   std::optional<Error> failure_;
   Deadline patience_;
 
-  cluster::Heartbeat heartbeat_;
+  transport::HeartbeatClient heartbeat_;
 };
 
 }  // namespace

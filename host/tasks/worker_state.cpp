@@ -16,11 +16,11 @@ void Functions::define(const std::string& name, Function function) {
 
 std::function<void*()> Functions::add_maker(Maker make) {
   return [maker = makers_.emplace_back(std::make_shared<Maker>(std::move(make)))] {
-    return cluster::WorkerState::value_of(maker.get());
+    return tasks::WorkerState::value_of(maker.get());
   };
 }
 
-namespace cluster {
+namespace tasks {
 
 // Makes a worker this thread's for as long as it exists.
 class WorkerState::Running {
@@ -67,5 +67,5 @@ void* WorkerState::value_of(const void* maker) {
       "a per-worker value exists only on a worker; use it in a function, and schedule that");
 }
 
-}  // namespace cluster
+}  // namespace tasks
 }  // namespace hotrow

@@ -6,7 +6,7 @@
 
 #include "hotrow/coordinator.h"
 
-namespace hotrow::cluster {
+namespace hotrow::tasks {
 
 // One worker's values of each PerWorker, and the functions that can reach them.
 class WorkerState {
@@ -29,4 +29,4 @@ class WorkerState {
   std::vector<std::shared_ptr<void>> values_;
 };
 
-}  // namespace hotrow::cluster
+}  // namespace hotrow::tasks

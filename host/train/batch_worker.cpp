@@ -62,7 +62,7 @@ class BatchWorker {
       link.reset();
       link = std::make_unique<Link>(settings_, options_);
     }
-    BatchResults results = task.epoch ? train(task, link->replica) : test(task, link->replica);
+    BatchResults results = task.epoch ? train(task, link->runner) : test(task, link->runner);
     results.skipped_lines =
         settings_.dataset.skipped->count(task.epoch ? settings_.train_files : settings_.test_files);
     results.device = link->client.device();
@@ -74,7 +74,7 @@ class BatchWorker {
  private:
   struct Link {
     Link(const Settings& settings, const ClientOptions& options)
-        : client(options), replica(settings, client, options, settings.batch_size) {}
+        : client(options), runner(settings, client, options, settings.batch_size) {}
     Link(const Link&) = delete;
     Link& operator=(const Link&) = delete;
     ~Link() {
@@ -86,33 +86,33 @@ class BatchWorker {
     }
 
     Client client;
-    Replica replica;
+    ModelRunner runner;
   };
 
-  BatchResults train(const BatchTask& task, Replica& replica) {
-    const std::uint64_t repeats_before = replica.repeats();
+  BatchResults train(const BatchTask& task, ModelRunner& runner) {
+    const std::uint64_t repeats_before = runner.repeats();
     BatchResults results;
     training_.seek(task);
     for (std::uint32_t left = task.count; left != 0; --left) {
       const std::optional<data::SampleBatch> batch = training_.take();
       if (!batch) break;
-      replica.train(*batch, settings_.prefetch && left > 1 ? training_.upcoming() : nullptr);
+      runner.train(*batch, settings_.prefetch && left > 1 ? training_.upcoming() : nullptr);
       results.samples.push_back(batch->size());
-      results.losses.push_back(replica.take_loss());
+      results.losses.push_back(runner.take_loss());
     }
     results.reached_end = training_.upcoming() == nullptr;
-    results.refusals = replica.repeats() - repeats_before;
+    results.refusals = runner.repeats() - repeats_before;
     return results;
   }
 
-  BatchResults test(const BatchTask& task, Replica& replica) {
+  BatchResults test(const BatchTask& task, ModelRunner& runner) {
     BatchResults results;
-    replica.before_evaluation();
+    runner.before_evaluation();
     testing_.seek(task);
     for (std::uint32_t left = task.count; left != 0; --left) {
       const std::optional<data::SampleBatch> batch = testing_.take();
       if (!batch) break;
-      replica.predict(*batch, results.predictions);
+      runner.predict(*batch, results.predictions);
     }
     results.reached_end = testing_.upcoming() == nullptr;
     return results;

@@ -20,7 +20,7 @@ constexpr std::string_view kStarted = "started";
 
 // Every rank gets NCCL, or every rank gets null. NCCL does not tell the others when one rank fails,
 // so they would otherwise wait for it until their deadline.
-std::unique_ptr<Collective> try_nccl(Device& device, const transport::RingOptions& group) {
+std::unique_ptr<Collective> try_nccl(Device& device, const RingOptions& group) {
   std::string report(kStarting);
   const auto attempt = [&](const auto& step) {
     if (report != kStarting) return;
@@ -58,7 +58,7 @@ std::unique_ptr<Collective> try_nccl(Device& device, const transport::RingOption
   }
 }
 
-std::unique_ptr<Collective> join_collective(Device& device, const transport::RingOptions& group) {
+std::unique_ptr<Collective> join_collective(Device& device, const RingOptions& group) {
   // NCCL refuses two ranks on one GPU.
   const auto gpus = group.all_gather(has_nccl(device) ? device.identity() : "");
   const std::set<std::string> distinct(gpus.begin(), gpus.end());
@@ -68,12 +68,12 @@ std::unique_ptr<Collective> join_collective(Device& device, const transport::Rin
     log_info(std::string(has_nccl(device) ? "workers share a GPU" : "this build has no NCCL") +
              ", so dense gradients are summed through host memory");
   }
-  return transport::join_host_ring(device, group);
+  return join_host_ring(device, group);
 }
 
 }  // namespace
 
-DenseGroup::DenseGroup(Device& device, const transport::RingOptions& members)
+DenseGroup::DenseGroup(Device& device, const RingOptions& members)
     : device_(device),
       is_first_(members.rank == 0),
       collective_(members.world_size == 1 ? nullptr : join_collective(device, members)) {}

@@ -14,7 +14,7 @@ namespace hotrow::train {
 // an error it cannot be used.
 class DenseGroup {
  public:
-  DenseGroup(Device& device, const transport::RingOptions& members);
+  DenseGroup(Device& device, const RingOptions& members);
 
   // "none", "nccl" or "ring".
   std::string name() const { return collective_ == nullptr ? "none" : collective_->name(); }

@@ -12,7 +12,7 @@ namespace {
 // Adam on the network's own copy of the weights.
 class LocalAdam {
  public:
-  LocalAdam(const Settings& settings, DenseOps& ops, const Network& network)
+  LocalAdam(const Settings& settings, DenseOps& ops, const nn::Network& network)
       : ops_(ops),
         network_(network),
         adam_(make_optimizer_spec(settings.dense_optimizer())),
@@ -28,7 +28,7 @@ class LocalAdam {
 
  private:
   DenseOps& ops_;
-  const Network& network_;
+  const nn::Network& network_;
   OptimizerSpec adam_;
   Schedule schedule_;
   std::uint64_t steps_ = 0;
@@ -38,7 +38,7 @@ class LocalAdam {
 class AllreduceOptimizer final : public DenseOptimizer {
  public:
   AllreduceOptimizer(const Settings& settings, Device& device, DenseOps& ops,
-                     const Network& network, Client& client, const ClientOptions& options)
+                     const nn::Network& network, Client& client, const ClientOptions& options)
       : device_(device),
         network_(network),
         client_(client),
@@ -118,7 +118,7 @@ class AllreduceOptimizer final : public DenseOptimizer {
   }
 
   Device& device_;
-  const Network& network_;
+  const nn::Network& network_;
   Client& client_;
   bool is_first_;
   LocalAdam adam_;
@@ -132,8 +132,8 @@ class AllreduceOptimizer final : public DenseOptimizer {
 // gradients.
 class ServerOptimizer final : public DenseOptimizer {
  public:
-  ServerOptimizer(const Settings& settings, Device& device, DenseOps& ops, const Network& network,
-                  Client& client, const ClientOptions& options)
+  ServerOptimizer(const Settings& settings, Device& device, DenseOps& ops,
+                  const nn::Network& network, Client& client, const ClientOptions& options)
       : stream_(device.stream()),
         network_(network),
         client_(client),
@@ -173,7 +173,7 @@ class ServerOptimizer final : public DenseOptimizer {
   void pull() { client_.pull_variables({&copy_, 1}, stream_); }
 
   Stream stream_;
-  const Network& network_;
+  const nn::Network& network_;
   Client& client_;
   std::uint32_t pull_steps_;
   LocalAdam between_pulls_;
@@ -184,7 +184,7 @@ class ServerOptimizer final : public DenseOptimizer {
 }  // namespace
 
 std::unique_ptr<DenseOptimizer> make_dense_optimizer(const Settings& settings, Device& device,
-                                                     DenseOps& ops, const Network& network,
+                                                     DenseOps& ops, const nn::Network& network,
                                                      Client& client, const ClientOptions& options) {
   if (settings.dense == DenseMode::kServer) {
     return std::make_unique<ServerOptimizer>(settings, device, ops, network, client, options);

@@ -47,7 +47,7 @@ class DenseOptimizer {
 
 // Every worker must make one at the same point, with the options of its `client`.
 std::unique_ptr<DenseOptimizer> make_dense_optimizer(const Settings& settings, Device& device,
-                                                     DenseOps& ops, const Network& network,
+                                                     DenseOps& ops, const nn::Network& network,
                                                      Client& client, const ClientOptions& options);
 
 }  // namespace hotrow::train

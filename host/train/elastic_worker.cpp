@@ -13,17 +13,18 @@ constexpr int kMaxDoublings = 6;
 
 class GroupMember {
  public:
-  GroupMember(const Settings& settings, cluster::Membership& membership,
-              const ElasticOptions& options)
+  GroupMember(const Settings& settings, job::Membership& membership, const ElasticOptions& options)
       : settings_(settings), membership_(membership), options_(options) {}
 
   void run() {
-    while (const std::optional<protocol::Seat> seat = membership_.next_seat(has_unsaved_state_)) {
-      if (seat->world_size < std::exchange(world_size_, seat->world_size)) failures_ = 0;
-      if (!seat->loss.empty() && std::exchange(has_state_, false)) note_setback(*seat);
+    while (const std::optional<protocol::RankAssignment> assignment =
+               membership_.next_assignment(has_unsaved_state_)) {
+      if (assignment->world_size < std::exchange(world_size_, assignment->world_size))
+        failures_ = 0;
+      if (!assignment->loss.empty() && std::exchange(has_state_, false)) note_setback(*assignment);
       const std::uint64_t before = steps();
       try {
-        take(*seat);
+        take(*assignment);
       } catch (const Regroup&) {
         failures_ = 0;
         log_info("making room for new workers");
@@ -33,52 +34,52 @@ class GroupMember {
         if (membership_.is_stopping()) return membership_.end_job({"", ErrorCode::kCancelled});
       } catch (const Error& error) {
         if (!blames_peer(error.code())) throw;
-        const bool has_gained = seat->loss.empty()
+        const bool has_gained = assignment->loss.empty()
                                     ? steps() > before
-                                    : has_state_ && steps() > keepsake_.state.history.resumed_steps;
+                                    : has_state_ && steps() > snapshot_.state.history.resumed_steps;
         note_failure(error, has_gained || membership_.has_newcomers());
       }
     }
   }
 
  private:
-  void take(const protocol::Seat& seat) {
+  void take(const protocol::RankAssignment& assignment) {
     ClientOptions client = options_.client;
-    client.servers = seat.servers;
-    client.rank = static_cast<int>(seat.rank);
-    client.world_size = static_cast<int>(seat.world_size);
-    client.generation = seat.generation;
-    client.cancel = membership_.watch(seat.generation);
+    client.servers = assignment.servers;
+    client.rank = static_cast<int>(assignment.rank);
+    client.world_size = static_cast<int>(assignment.world_size);
+    client.generation = assignment.generation;
+    client.cancel = membership_.watch(assignment.generation);
     if (options_.coordinator == nullptr)
-      log_info(fmt::format("taking rank {} of {}", seat.rank, seat.world_size));
+      log_info(fmt::format("taking rank {} of {}", assignment.rank, assignment.world_size));
     const auto on_ready = [&] {
-      membership_.hold(seat.generation);
+      membership_.hold(assignment.generation);
       has_state_ = true;
       has_unsaved_state_ = !settings_.checkpoints.folder.empty();
     };
-    const Generation generation{keepsake_, seat.loss, on_ready,
+    const Generation generation{snapshot_, assignment.loss, on_ready,
                                 [&] { return membership_.has_newcomers(); }, options_.coordinator};
     const Report report = run_worker(
         settings_, client, [&] { return options_.is_terminated() || membership_.is_stopping(); },
         &generation);
-    if (seat.rank == 0) membership_.end_job({options_.describe(report)});
+    if (assignment.rank == 0) membership_.end_job({options_.describe(report)});
     // The others may yet have to finish without rank 0.
-    membership_.await_end_of(seat.generation);
+    membership_.await_end_of(assignment.generation);
   }
 
-  std::uint64_t steps() const { return keepsake_.state.position.steps; }
+  std::uint64_t steps() const { return snapshot_.state.position.steps; }
 
   // A server that dies at one step each time would otherwise be restarted for ever.
-  void note_setback(const protocol::Seat& seat) {
+  void note_setback(const protocol::RankAssignment& assignment) {
     has_unsaved_state_ = false;
     if (steps() > furthest_) setbacks_ = 0;
     furthest_ = std::max(furthest_, steps());
     if (setbacks_++ == options_.attempts) {
       throw Unavailable(fmt::format("{}, and the job has not got past step {} in {} attempts",
-                                    seat.loss, furthest_, options_.attempts));
+                                    assignment.loss, furthest_, options_.attempts));
     }
-    if (seat.rank == 0 && steps() != 0)
-      log_warning(seat.loss + ", so the job has to return to a checkpoint");
+    if (assignment.rank == 0 && steps() != 0)
+      log_warning(assignment.loss + ", so the job has to return to a checkpoint");
   }
 
   void note_failure(const Error& error, bool is_excused) {
@@ -97,9 +98,9 @@ class GroupMember {
   }
 
   const Settings& settings_;
-  cluster::Membership& membership_;
+  job::Membership& membership_;
   const ElasticOptions& options_;
-  Keepsake keepsake_;
+  WorkerSnapshot snapshot_;
   std::uint32_t world_size_ = 0;
   bool has_state_ = false;
   bool has_unsaved_state_ = false;
@@ -112,17 +113,17 @@ class GroupMember {
 
 }  // namespace
 
-void train_in_group(const Settings& settings, cluster::Membership& membership,
+void train_in_group(const Settings& settings, job::Membership& membership,
                     const ElasticOptions& options) {
   GroupMember(settings, membership, options).run();
 }
 
-void train_on_tasks(const Settings& settings, cluster::Membership& membership,
+void train_on_tasks(const Settings& settings, job::Membership& membership,
                     const ClientOptions& client, CoordinatorOptions coordinator,
                     const std::stop_token& stop) {
   const Functions functions = batch_functions(
       settings, client, [&](std::uint64_t generation) { return membership.watch(generation); });
-  while (const std::optional<cluster::Membership::Tasks> tasks = membership.await_tasks(stop)) {
+  while (const std::optional<job::Membership::Tasks> tasks = membership.await_tasks(stop)) {
     std::stop_source either;
     const auto end = [&] { either.request_stop(); };
     const std::stop_callback on_stop(stop, end);

@@ -20,11 +20,11 @@ struct ElasticOptions {
 };
 
 // Takes a rank in each generation of the group.
-void train_in_group(const Settings& settings, cluster::Membership& membership,
+void train_in_group(const Settings& settings, job::Membership& membership,
                     const ElasticOptions& options);
 
 // Trains on what the job's coordinator hands out, or until `stop`. It fills in that one's address.
-void train_on_tasks(const Settings& settings, cluster::Membership& membership,
+void train_on_tasks(const Settings& settings, job::Membership& membership,
                     const ClientOptions& client, CoordinatorOptions coordinator,
                     const std::stop_token& stop);
 

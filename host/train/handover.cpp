@@ -9,7 +9,7 @@ namespace hotrow::train {
 
 JobState state_of_first(Client& client, bool is_first, const JobState& own) {
   const std::vector<char> bytes =
-      gather_values<char>(client, is_first ? protocol::encode(own) : "");
+      job::gather_values<char>(client, is_first ? protocol::encode(own) : "");
   return protocol::decode<JobState>({bytes.data(), bytes.size()});
 }
 
@@ -38,7 +38,7 @@ JobState take_over(Client& client, const ClientOptions& options, const JobState&
 }
 
 bool has_trained(Client& client, const JobState& own) {
-  return on_any_worker(client, own.position.steps != 0 || client.version() != 0);
+  return job::on_any_worker(client, own.position.steps != 0 || client.version() != 0);
 }
 
 DataLoss no_way_back(const Settings& settings, const std::string& loss) {

@@ -10,10 +10,10 @@
 #include "transport/connection.h"
 #include "transport/listener.h"
 
-namespace hotrow::transport {
+namespace hotrow::train {
 namespace {
 
-constexpr const char* kService = "hotrow ring 2";
+constexpr const char* kRingService = "hotrow ring 2";
 // The head of the first request, which has no chunk. From then on the listener reports its loss.
 constexpr const char* kHello = "hello";
 
@@ -37,7 +37,8 @@ class Inbox {
     std::unique_lock lock(mutex_);
     if (!changed_.wait_until(lock, cancel, deadline.time(),
                              [&] { return !chunks_.empty() || sender_gone_; })) {
-      if (cancel.stop_requested()) throw cancelled_wait(fmt::format("worker {}", sender));
+      if (cancel.stop_requested())
+        throw transport::cancelled_wait(fmt::format("worker {}", sender));
       throw Timeout(fmt::format("worker {} sent no dense gradients within {}", sender,
                                 describe(deadline.timeout())));
     }
@@ -56,25 +57,25 @@ class Inbox {
 
 class HostRing final : public Collective {
  public:
-  HostRing(Device& device, const RingOptions& options, const Address& address)
+  HostRing(Device& device, const RingOptions& options, const transport::Address& address)
       : device_(device),
         rank_(options.rank),
         size_(options.world_size),
         timeout_(options.timeout),
         cancel_(options.cancel),
         staging_(device.staging_memory()),
-        worker_(std::make_shared<Worker>(WorkerOptions{})),
-        listener_(worker_, address, {kService, options.token},
-                  {[this](const Request& request) {
+        progress_(std::make_shared<transport::ProgressThread>(transport::ProgressOptions{})),
+        listener_(progress_, address, {kRingService, options.token},
+                  {[this](const transport::Request& request) {
                      request.respond({});
                      if (request.message.head != kHello) inbox_.put(request.message.payload);
                    },
-                   [this](ConnectionId) { inbox_.hang_up(); }}),
+                   [this](transport::ConnectionId) { inbox_.hang_up(); }}),
         next_name_(fmt::format("worker {}", neighbour(1))) {
     const std::string next = options.all_gather(listener_.address().text()).at(neighbour(1));
     if (next.empty()) throw Unavailable(next_name_ + " left before the ring formed");
-    next_ = Connection::open(worker_, {next, next_name_, {kService, options.token}, cancel_},
-                             Deadline(timeout_));
+    next_ = transport::Connection::open(
+        progress_, {next, next_name_, {kRingService, options.token}, cancel_}, Deadline(timeout_));
     last_send_ = next_->request({kHello}, Deadline(timeout_));
   }
   HostRing(const HostRing&) = delete;
@@ -146,17 +147,17 @@ class HostRing final : public Collective {
   BufferPool staging_;
   BufferPool outgoing_;
   Inbox inbox_;
-  std::shared_ptr<Worker> worker_;
-  Listener listener_;
+  std::shared_ptr<transport::ProgressThread> progress_;
+  transport::Listener listener_;
   std::string next_name_;
-  std::unique_ptr<Connection> next_;
-  std::shared_future<Reply> last_send_;
+  std::unique_ptr<transport::Connection> next_;
+  std::shared_future<transport::Reply> last_send_;
 };
 
 }  // namespace
 
 std::unique_ptr<Collective> join_host_ring(Device& device, const RingOptions& options) {
-  return std::make_unique<HostRing>(device, options, Address(options.listen));
+  return std::make_unique<HostRing>(device, options, transport::Address(options.listen));
 }
 
-}  // namespace hotrow::transport
+}  // namespace hotrow::train

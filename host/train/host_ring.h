@@ -10,7 +10,7 @@
 #include "host/backend/device.h"
 #include "host/base/deadline.h"
 
-namespace hotrow::transport {
+namespace hotrow::train {
 
 struct RingOptions {
   int rank = 0;
@@ -29,4 +29,4 @@ struct RingOptions {
 // sum depends only on the number of ranks. `device` must outlive it.
 std::unique_ptr<Collective> join_host_ring(Device& device, const RingOptions& options);
 
-}  // namespace hotrow::transport
+}  // namespace hotrow::train

@@ -23,7 +23,7 @@ JobCheckpoints::JobCheckpoints(const Settings& settings, Client& client,
 
 Position JobCheckpoints::start() {
   if (!wanted_.are_used()) return {};
-  const auto position = on_chief<Position>(client_, is_chief_, [&](const Progress& progress) {
+  const auto position = job::on_chief<Position>(client_, is_chief_, [&](const Progress& progress) {
     return restore([&] {
       if (is_asked_to_stop()) throw Stopped{};
       progress();
@@ -85,7 +85,7 @@ JobCheckpoints::Vote JobCheckpoints::vote(const Position& position) {
                  history_.newest_step,
                  history_.failures,
                  history_.seconds_since};
-  const std::vector<Vote> votes = gather_values(client_, std::span(&own, 1));
+  const std::vector<Vote> votes = job::gather_values(client_, std::span(&own, 1));
   Vote result = votes.front();
   result.stops = std::ranges::any_of(votes, &Vote::stops);
   if (history_.newest_step != result.newest_step) history_.newest.clear();
@@ -97,41 +97,41 @@ JobCheckpoints::Vote JobCheckpoints::vote(const Position& position) {
   return result;
 }
 
-void JobCheckpoints::after_step(Replica& replica, const Position& position) {
+void JobCheckpoints::after_step(ModelRunner& runner, const Position& position) {
   if (wanted_.folder.empty()) return;
   const Vote decided = position.steps >= next_vote_ ? vote(position) : Vote{};
   if (decided.stops) {
-    save(replica, position, Occasion::kStop);
+    save(runner, position, Occasion::kStop);
     throw Stopped{};
   }
   if (decided.saves || (wanted_.steps != 0 && position.steps % wanted_.steps == 0)) {
-    save(replica, position, Occasion::kDue);
+    save(runner, position, Occasion::kDue);
   } else if (pending_ && pending_->is_done()) {
     await_save({});
   }
 }
 
-void JobCheckpoints::while_idle(Replica& replica, const Position& position) {
+void JobCheckpoints::while_idle(ModelRunner& runner, const Position& position) {
   if (pending_ && pending_->is_done()) await_save({});
   if (wanted_.folder.empty()) return;
-  if (!on_any_worker(client_, is_asked_to_stop())) return;
-  if (safe_step_ != position.steps) save(replica, position, Occasion::kStop);
+  if (!job::on_any_worker(client_, is_asked_to_stop())) return;
+  if (safe_step_ != position.steps) save(runner, position, Occasion::kStop);
   throw Stopped{};
 }
 
-void JobCheckpoints::finish(Replica& replica, const Position& position) {
-  if (!wanted_.folder.empty()) save(replica, position, Occasion::kEnd);
+void JobCheckpoints::finish(ModelRunner& runner, const Position& position) {
+  if (!wanted_.folder.empty()) save(runner, position, Occasion::kEnd);
 }
 
-void JobCheckpoints::save(Replica& replica, const Position& position, Occasion occasion) {
+void JobCheckpoints::save(ModelRunner& runner, const Position& position, Occasion occasion) {
   const bool is_last = occasion != Occasion::kDue;
   history_.begun_step = position.steps;
-  replica.store_state(is_chief_);
+  runner.store_state(is_chief_);
   client_.barrier();
-  on_chief<char>(client_, is_chief_, [&](const Progress& progress) {
+  job::on_chief<char>(client_, is_chief_, [&](const Progress& progress) {
     await_save(progress);
     if (history_.newest_step != position.steps || history_.newest.empty())
-      start_save(replica, position, progress);
+      start_save(runner, position, progress);
     if (is_last) await_save(progress);
     if (is_last && history_.newest_step != position.steps) {
       throw IoError(fmt::format("step {} could not be saved, and {}", position.steps,
@@ -150,12 +150,12 @@ void JobCheckpoints::save(Replica& replica, const Position& position, Occasion o
   if (is_last) safe_step_ = position.steps;
 }
 
-void JobCheckpoints::start_save(Replica& replica, const Position& position,
+void JobCheckpoints::start_save(ModelRunner& runner, const Position& position,
                                 const Progress& progress) {
   Metadata metadata = history_.files;
   metadata.merge(record_settings(settings_));
   metadata.merge(record_position(position));
-  metadata["dense.shapes"] = replica.dense_shapes();
+  metadata["dense.shapes"] = runner.dense_shapes();
   const SaveOptions options{position.steps,
                             wanted_.keep.value_or(std::max(3U, wanted_.increments + 2)),
                             wanted_.increments, metadata, progress};

@@ -18,11 +18,11 @@ class JobCheckpoints {
   // Restores the checkpoint that the job goes on from, if any. Call it before declaring anything.
   Position start();
   // Saves if that is due. If any worker has been asked to stop, it saves and throws Stopped.
-  void after_step(Replica& replica, const Position& position);
+  void after_step(ModelRunner& runner, const Position& position);
   // Returns once the last step is on the disk.
-  void finish(Replica& replica, const Position& position);
+  void finish(ModelRunner& runner, const Position& position);
   // Now and then during a long wait between steps. It too may save and throw Stopped.
-  void while_idle(Replica& replica, const Position& position);
+  void while_idle(ModelRunner& runner, const Position& position);
 
   // Whether rank 0's last save is still on its way to the disk.
   bool is_saving() const { return pending_.has_value(); }
@@ -44,8 +44,8 @@ class JobCheckpoints {
   bool is_overdue(const Position& position) const;
   Vote vote(const Position& position);
   // Training goes on if a save fails for want of a disk, unless it is the last.
-  void save(Replica& replica, const Position& position, Occasion occasion);
-  void start_save(Replica& replica, const Position& position, const Progress& progress);
+  void save(ModelRunner& runner, const Position& position, Occasion occasion);
+  void start_save(ModelRunner& runner, const Position& position, const Progress& progress);
   void await_save(const Progress& progress);
 
   const Settings& settings_;

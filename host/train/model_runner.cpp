@@ -12,11 +12,12 @@
 namespace hotrow::train {
 namespace {
 
-std::vector<Table> declare_tables(Client& client, const Model& model, const Settings& settings) {
+std::vector<Table> declare_tables(Client& client, const nn::Model& model,
+                                  const Settings& settings) {
   const Optimizer optimizer = settings.table_optimizer();
   const Schedule schedule = settings.schedule(make_optimizer_spec(optimizer).lr);
   std::vector<Table> tables;
-  for (const Embeddings& embeddings : model.embeddings) {
+  for (const nn::Embeddings& embeddings : model.embeddings) {
     for (const data::Column& field : settings.dataset.schema.fields()) {
       tables.push_back(
           client.table(field.name + "/" + embeddings.role, {.dim = static_cast<int>(embeddings.dim),
@@ -39,13 +40,13 @@ std::unique_ptr<Device> open_for_thread(const std::string& name) {
 
 }  // namespace
 
-Replica::Replica(const Settings& settings, Client& client, const ClientOptions& options,
-                 std::uint32_t max_rows)
+ModelRunner::ModelRunner(const Settings& settings, Client& client, const ClientOptions& options,
+                         std::uint32_t max_rows)
     : client_(client),
       device_(open_for_thread(client.device())),
       ops_(make_dense_ops(*device_)),
       network_(*device_, *ops_, max_rows, settings.seed),
-      model_(build_model(network_, settings.model, settings.dim, settings.dataset.schema)),
+      model_(nn::build_model(network_, settings.model, settings.dim, settings.dataset.schema)),
       tables_(declare_tables(client, model_, settings)),
       ids_(*device_, settings.dataset.schema),
       labels_(device_->allocate(sizeof(float) * max_rows)),
@@ -57,7 +58,7 @@ Replica::Replica(const Settings& settings, Client& client, const ClientOptions& 
   device_->zero(repeated_losses_.data(), repeated_losses_.size());
   device_->zero(losses_.data(), losses_.size());
   if (!settings.prefetch) return;
-  for (const Embeddings& embeddings : model_.embeddings) {
+  for (const nn::Embeddings& embeddings : model_.embeddings) {
     next_rows_.push_back(device_->allocate(sizeof(float) * max_rows * embeddings.rows.columns));
     if (settings.checkpoints.folder.empty()) continue;
     prefetch_variables_.push_back(
@@ -69,17 +70,17 @@ Replica::Replica(const Settings& settings, Client& client, const ClientOptions& 
   }
 }
 
-std::vector<Matrix> Replica::in_network(std::uint32_t rows, float* Tensor::* side) const {
+std::vector<Matrix> ModelRunner::in_network(std::uint32_t rows, float* nn::Tensor::* side) const {
   std::vector<Matrix> matrices;
   matrices.reserve(model_.embeddings.size());
-  for (const Embeddings& embeddings : model_.embeddings) {
-    const Tensor& tensor = embeddings.rows;
+  for (const nn::Embeddings& embeddings : model_.embeddings) {
+    const nn::Tensor& tensor = embeddings.rows;
     matrices.push_back({tensor.*side, rows, tensor.columns, tensor.stride});
   }
   return matrices;
 }
 
-std::vector<Matrix> Replica::in_waiting(std::uint32_t rows) const {
+std::vector<Matrix> ModelRunner::in_waiting(std::uint32_t rows) const {
   std::vector<Matrix> matrices;
   matrices.reserve(next_rows_.size());
   for (const Buffer& buffer : next_rows_) {
@@ -90,8 +91,8 @@ std::vector<Matrix> Replica::in_waiting(std::uint32_t rows) const {
 }
 
 template <class Request>
-std::vector<Request> Replica::requests(const BatchIds& ids,
-                                       const std::vector<Matrix>& matrices) const {
+std::vector<Request> ModelRunner::requests(const BatchIds& ids,
+                                           const std::vector<Matrix>& matrices) const {
   std::vector<Request> all;
   all.reserve(tables_.size());
   for (const Matrix& matrix : matrices) {
@@ -109,30 +110,30 @@ std::vector<Request> Replica::requests(const BatchIds& ids,
   return all;
 }
 
-Ticket Replica::fetch(const data::SampleBatch& batch, BatchIds& ids,
-                      const std::vector<Matrix>& matrices, bool training) {
+Ticket ModelRunner::fetch(const data::SampleBatch& batch, BatchIds& ids,
+                          const std::vector<Matrix>& matrices, bool training) {
   ids.upload(batch);
   const std::vector<Lookup> lookups = requests<Lookup>(ids, matrices);
   return training ? client_.pull_async(lookups, device_->stream())
                   : client_.read_async(lookups, device_->stream());
 }
 
-void Replica::take_prefetched(std::uint32_t rows) {
+void ModelRunner::take_prefetched(std::uint32_t rows) {
   std::swap(ids_, next_ids_);
   if (rows == 0) return;
   const std::vector<Matrix> from = in_waiting(rows);
-  const std::vector<Matrix> to = in_network(rows, &Tensor::values);
+  const std::vector<Matrix> to = in_network(rows, &nn::Tensor::values);
   for (std::size_t i = 0; i < from.size(); ++i) ops_->apply(elementwise::Copy{from[i], to[i]});
 }
 
-void Replica::forward(const data::SampleBatch& batch, Ticket rows) {
+void ModelRunner::forward(const data::SampleBatch& batch, Ticket rows) {
   device_->copy(model_.numeric.values, batch.numeric.data(), batch.numeric.size() * sizeof(float));
   device_->copy(labels_.data(), batch.labels.data(), batch.labels.size() * sizeof(float));
   rows.wait();
   network_.forward(batch.size());
 }
 
-void Replica::backward(const data::SampleBatch& batch, const Buffer& losses) {
+void ModelRunner::backward(const data::SampleBatch& batch, const Buffer& losses) {
   const std::uint32_t rows = batch.size();
   network_.clear_gradients(rows);
   if (rows != 0) {
@@ -144,15 +145,15 @@ void Replica::backward(const data::SampleBatch& batch, const Buffer& losses) {
   network_.backward(rows);
 }
 
-PushTicket Replica::attempt(const data::SampleBatch& batch, const data::SampleBatch* next,
-                            bool is_repeat) {
+PushTicket ModelRunner::attempt(const data::SampleBatch& batch, const data::SampleBatch* next,
+                                bool is_repeat) {
   Ticket rows;
   if (std::exchange(prefetched_, std::nullopt)) {
     take_prefetched(batch.size());
     // Schedules go by the version that the last pull saw.
     if (next == nullptr) rows = client_.pull_async({}, device_->stream());
   } else {
-    rows = fetch(batch, ids_, in_network(batch.size(), &Tensor::values), true);
+    rows = fetch(batch, ids_, in_network(batch.size(), &nn::Tensor::values), true);
   }
   Ticket next_rows;
   if (next != nullptr) {
@@ -164,11 +165,12 @@ PushTicket Replica::attempt(const data::SampleBatch& batch, const data::SampleBa
   backward(batch, is_repeat ? repeated_losses_ : losses_);
   // Before the push, so that even a pull that has to be sent again misses exactly this step.
   next_rows.wait();
-  return client_.push_async(requests<Gradient>(ids_, in_network(batch.size(), &Tensor::gradients)),
-                            optimizer_->gradients_to_push(), device_->stream());
+  return client_.push_async(
+      requests<Gradient>(ids_, in_network(batch.size(), &nn::Tensor::gradients)),
+      optimizer_->gradients_to_push(), device_->stream());
 }
 
-void Replica::train(const data::SampleBatch& batch, const data::SampleBatch* next) {
+void ModelRunner::train(const data::SampleBatch& batch, const data::SampleBatch* next) {
   if (may_be_refused_) {
     bool is_repeat = false;
     repeat_until_accepted([&] {
@@ -183,14 +185,14 @@ void Replica::train(const data::SampleBatch& batch, const data::SampleBatch* nex
   }
 }
 
-std::vector<std::int64_t> Replica::Stretch::ids() const {
+std::vector<std::int64_t> ModelRunner::Stretch::ids() const {
   std::vector<std::int64_t> all(size);
   std::iota(all.begin(), all.end(), offset);
   return all;
 }
 
 // Prefetched rows are a step older than the tables, so a resumed job could not pull them again.
-void Replica::store_state(bool with_dense) {
+void ModelRunner::store_state(bool with_dense) {
   if (with_dense) optimizer_->store_state();
   if (!prefetched_ || prefetched_->size == 0) return;
   const std::vector<Matrix> rows = in_waiting(prefetched_->size);
@@ -200,7 +202,7 @@ void Replica::store_state(bool with_dense) {
   }
 }
 
-void Replica::load_prefetched(const data::SampleBatch& batch) {
+void ModelRunner::load_prefetched(const data::SampleBatch& batch) {
   prefetched_ = {batch.offset, batch.size()};
   next_ids_.upload(batch);
   if (batch.size() == 0) return;
@@ -211,29 +213,29 @@ void Replica::load_prefetched(const data::SampleBatch& batch) {
   }
 }
 
-std::string Replica::dense_shapes() const {
+std::string ModelRunner::dense_shapes() const {
   std::string shapes;
-  for (const Parameter& parameter : network_.parameters()) {
+  for (const nn::Parameter& parameter : network_.parameters()) {
     shapes += fmt::format("{}{}x{}", shapes.empty() ? "" : " ", parameter.rows, parameter.columns);
   }
   return shapes;
 }
 
-double Replica::take_loss() {
+double ModelRunner::take_loss() {
   const std::vector<float> losses =
       download(*device_, losses_.as<float>(), losses_.size() / sizeof(float));
   device_->zero(losses_.data(), losses_.size());
   return std::accumulate(losses.begin(), losses.end(), 0.0);
 }
 
-void Replica::predict(const data::SampleBatch& batch, std::vector<Prediction>& predictions) {
-  forward(batch, fetch(batch, ids_, in_network(batch.size(), &Tensor::values), false));
+void ModelRunner::predict(const data::SampleBatch& batch, std::vector<Prediction>& predictions) {
+  forward(batch, fetch(batch, ids_, in_network(batch.size(), &nn::Tensor::values), false));
   const std::vector<float> logits = download(*device_, model_.logits.values, batch.size());
   for (std::size_t i = 0; i < logits.size(); ++i)
     predictions.push_back({logits[i], batch.labels[i]});
 }
 
-std::uint64_t Replica::digest() {
+std::uint64_t ModelRunner::digest() {
   std::uint64_t digest = optimizer_->digest();
   for (const Table& table : tables_) digest = mix(digest) + table.digest();
   return digest;

@@ -14,11 +14,11 @@ namespace hotrow::train {
 
 // One worker's copy of the model. Rows go from the tables straight into the network's tensors, and
 // gradients straight back, all in the device's memory.
-class Replica {
+class ModelRunner {
  public:
   // `client` must sum the workers' gradients: each is already divided by the global batch size.
-  Replica(const Settings& settings, Client& client, const ClientOptions& options,
-          std::uint32_t max_rows);
+  ModelRunner(const Settings& settings, Client& client, const ClientOptions& options,
+              std::uint32_t max_rows);
 
   // Given `next`, which must then be the next batch to be trained on, it pulls that one's rows
   // during this one's dense pass. That needs Settings::prefetch.
@@ -57,8 +57,8 @@ class Replica {
     std::vector<std::int64_t> ids() const;
   };
 
-  // These give a matrix of rows for each of the model's Embeddings.
-  std::vector<Matrix> in_network(std::uint32_t rows, float* Tensor::* side) const;
+  // These give a matrix of rows for each of the model's nn::Embeddings.
+  std::vector<Matrix> in_network(std::uint32_t rows, float* nn::Tensor::* side) const;
   std::vector<Matrix> in_waiting(std::uint32_t rows) const;
   // One Lookup or Gradient for each table.
   template <class Request>
@@ -74,8 +74,8 @@ class Replica {
   Client& client_;
   std::unique_ptr<Device> device_;
   std::unique_ptr<DenseOps> ops_;
-  Network network_;
-  Model model_;
+  nn::Network network_;
+  nn::Model model_;
   std::vector<Table> tables_;
   BatchIds ids_;
   Buffer labels_, losses_;

@@ -16,21 +16,21 @@ void predict(const PredictionJob& job, const ClientOptions& options,
   settings.dataset.check(job.inputs, data::Labels::kOptional);
   Client client(options);
   client.restore(saved.path(), {.optimizer_state = false});
-  Replica replica(settings, client, options, job.batch_size);
+  ModelRunner runner(settings, client, options, job.batch_size);
   require(saved.manifest().variables.contains(kDenseVariable), "checkpoint {} has no variable '{}'",
           saved.path(), kDenseVariable);
-  for (const Table& table : replica.tables()) {
+  for (const Table& table : runner.tables()) {
     require(saved.manifest().tables.contains(table.name()), "checkpoint {} has no table '{}'",
             saved.path(), table.name());
   }
-  replica.dense().load_state(0);
+  runner.dense().load_state(0);
 
   data::BatchStream batches(settings.dataset.read(job.inputs, data::Labels::kOptional),
                             {job.batch_size});
   std::vector<Prediction> predictions;
   while (const std::optional<data::SampleBatch> batch = batches.next()) {
     predictions.clear();
-    replica.predict(*batch, predictions);
+    runner.predict(*batch, predictions);
     visit(predictions);
   }
 }

@@ -20,14 +20,14 @@ struct Defaults {
   double sgd_lr;
 };
 
-Defaults defaults_for(ModelKind model) {
+Defaults defaults_for(nn::ModelKind model) {
   switch (model) {
-    case ModelKind::kDlrm:
+    case nn::ModelKind::kDlrm:
       return {1, 0.005, 0.05, 0.005, 3};
-    case ModelKind::kDeepFm:
-    case ModelKind::kWideDeep:
+    case nn::ModelKind::kDeepFm:
+    case nn::ModelKind::kWideDeep:
       return {1, 0.001, 0.01, 0.002, 0.5};
-    case ModelKind::kLogistic:
+    case nn::ModelKind::kLogistic:
       break;
   }
   return {4, 0.01, 0.02, 0.002, 1};
@@ -81,11 +81,12 @@ Adam Settings::dense_optimizer() const { return {dense_lr.value_or(defaults_for(
 
 std::uint32_t Settings::epoch_count() const { return epochs.value_or(defaults_for(model).epochs); }
 
-const std::map<std::string, ModelKind>& model_names() {
-  static const std::map<std::string, ModelKind> names = {{"dlrm", ModelKind::kDlrm},
-                                                         {"deepfm", ModelKind::kDeepFm},
-                                                         {"wide-deep", ModelKind::kWideDeep},
-                                                         {"lr", ModelKind::kLogistic}};
+const std::map<std::string, nn::ModelKind>& model_names() {
+  static const std::map<std::string, nn::ModelKind> names = {
+      {"dlrm", nn::ModelKind::kDlrm},
+      {"deepfm", nn::ModelKind::kDeepFm},
+      {"wide-deep", nn::ModelKind::kWideDeep},
+      {"lr", nn::ModelKind::kLogistic}};
   return names;
 }
 

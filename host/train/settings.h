@@ -42,7 +42,7 @@ struct Settings {
   // If not 0, this many generated clicks take the place of the files.
   std::uint64_t generated = 0;
 
-  ModelKind model = ModelKind::kDlrm;
+  nn::ModelKind model = nn::ModelKind::kDlrm;
   std::uint32_t dim = 16;
   OptimizerKind optimizer = OptimizerKind::kAdagrad;
   std::optional<double> lr;
@@ -88,7 +88,7 @@ struct Settings {
   void check(Updates updates) const;
 };
 
-const std::map<std::string, ModelKind>& model_names();
+const std::map<std::string, nn::ModelKind>& model_names();
 const std::map<std::string, OptimizerKind>& optimizer_names();
 const std::map<std::string, Precision>& precision_names();
 const std::map<std::string, Eviction>& eviction_names();

@@ -16,8 +16,8 @@ constexpr std::uint64_t kSkippedPerBarrier = 1 << 20;
 
 class SharedSteps final : public Steps {
  public:
-  SharedSteps(const Settings& settings, Client& client, Replica& replica, data::BatchShare share)
-      : settings_(settings), client_(client), replica_(replica), share_(share) {}
+  SharedSteps(const Settings& settings, Client& client, ModelRunner& runner, data::BatchShare share)
+      : settings_(settings), client_(client), runner_(runner), share_(share) {}
 
   std::optional<Step> train(const Position& position, const Pause& pause) override {
     std::optional<data::SampleBatch> batch = std::exchange(next_, std::nullopt);
@@ -25,16 +25,16 @@ class SharedSteps final : public Steps {
       batches_ = std::make_unique<data::BatchStream>(rest_of_epoch(position, pause), share_);
       batch = batches_->next();
       if (!batch) throw data_ends_before(position);
-      if (position.has_prefetched) replica_.load_prefetched(*batch);
+      if (position.has_prefetched) runner_.load_prefetched(*batch);
     }
     next_ = batches_->next();
-    replica_.train(*batch, settings_.prefetch && next_ ? &*next_ : nullptr);
+    runner_.train(*batch, settings_.prefetch && next_ ? &*next_ : nullptr);
     return Step{batch->global_size, !next_};
   }
 
-  double take_loss() override { return total_of(replica_.take_loss()); }
+  double take_loss() override { return total_of(runner_.take_loss()); }
 
-  std::uint64_t refusals() override { return total_of(replica_.repeats()); }
+  std::uint64_t refusals() override { return total_of(runner_.repeats()); }
 
   std::uint64_t skipped_lines() const override {
     const data::SkippedLines& skipped = *settings_.dataset.skipped;
@@ -44,16 +44,16 @@ class SharedSteps final : public Steps {
   Scores score_test_samples(const Pause& pause) override {
     // Reads wait for no step, so the last one has to be in first.
     client_.barrier();
-    replica_.before_evaluation();
+    runner_.before_evaluation();
     data::BatchStream batches(test_samples(settings_), share_);
     Scores all;
     std::vector<Prediction> own;
     for (std::uint32_t count = 1;; ++count) {
       const std::optional<data::SampleBatch> batch = batches.next();
-      if (batch) replica_.predict(*batch, own);
+      if (batch) runner_.predict(*batch, own);
       if (batch && count % kTestBatchesPerGather != 0) continue;
       pause();
-      const std::vector<Prediction> gathered = gather_values<Prediction>(client_, own);
+      const std::vector<Prediction> gathered = job::gather_values<Prediction>(client_, own);
       for (std::size_t i = 0; share_.rank == 0 && i < gathered.size(); ++i) all.add(gathered[i]);
       if (!batch) return all;
       own.clear();
@@ -67,7 +67,7 @@ class SharedSteps final : public Steps {
  private:
   template <class Number>
   Number total_of(const Number own) {
-    const std::vector<Number> all = gather_values(client_, std::span(&own, 1));
+    const std::vector<Number> all = job::gather_values(client_, std::span(&own, 1));
     return std::accumulate(all.begin(), all.end(), Number{0});
   }
 
@@ -85,7 +85,7 @@ class SharedSteps final : public Steps {
 
   const Settings& settings_;
   Client& client_;
-  Replica& replica_;
+  ModelRunner& runner_;
   data::BatchShare share_;
   std::unique_ptr<data::BatchStream> batches_;
   std::optional<data::SampleBatch> next_;
@@ -98,9 +98,9 @@ InvalidArgument data_ends_before(const Position& position) {
       fmt::format("the data ends before batch {} of an epoch", position.batch + 1));
 }
 
-std::unique_ptr<Steps> make_shared_steps(const Settings& settings, Client& client, Replica& replica,
-                                         data::BatchShare share) {
-  return std::make_unique<SharedSteps>(settings, client, replica, share);
+std::unique_ptr<Steps> make_shared_steps(const Settings& settings, Client& client,
+                                         ModelRunner& runner, data::BatchShare share) {
+  return std::make_unique<SharedSteps>(settings, client, runner, share);
 }
 
 }  // namespace hotrow::train

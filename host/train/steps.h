@@ -39,8 +39,8 @@ class Steps {
 };
 
 // Every worker makes the same calls, and takes its share of each batch.
-std::unique_ptr<Steps> make_shared_steps(const Settings& settings, Client& client, Replica& replica,
-                                         data::BatchShare share);
+std::unique_ptr<Steps> make_shared_steps(const Settings& settings, Client& client,
+                                         ModelRunner& runner, data::BatchShare share);
 
 InvalidArgument data_ends_before(const Position& position);
 

@@ -38,15 +38,15 @@ class Trainer {
         client_(options),
         checkpoints_(settings, client_, options, state_.saves, std::move(stop_requested)) {
     find_start(options);
-    replica_ = std::make_unique<Replica>(settings, client_, options, share_.largest_part());
-    if (settings.checkpoints.are_used()) replica_->dense().load_state(position_.steps);
+    runner_ = std::make_unique<ModelRunner>(settings, client_, options, share_.largest_part());
+    if (settings.checkpoints.are_used()) runner_->dense().load_state(position_.steps);
     if (is_continuing()) {
-      replica_->dense().take_over(generation->keepsake.dense, state_.dense, position_.steps);
+      runner_->dense().take_over(generation->snapshot.dense, state_.dense, position_.steps);
     } else if (!settings.checkpoints.warm_start.empty() && position_.steps == 0 && is_chief()) {
       check_warm_tables();
     }
     steps_ = hands_out_batches() ? make_queued_steps(settings, options, *generation->coordinator)
-                                 : make_shared_steps(settings, client_, *replica_, share_);
+                                 : make_shared_steps(settings, client_, *runner_, share_);
   }
 
   Report run() {
@@ -60,15 +60,15 @@ class Trainer {
     client_.synchronize();
     count_seconds();
     show_progress(settings_.epoch_count() - 1);
-    checkpoints_.finish(*replica_, position_);
+    checkpoints_.finish(*runner_, position_);
     const Report report = conclude();
     client_.close();
     return report;
   }
 
-  Keepsake keepsake() {
-    state_.dense = replica_->dense().progress();
-    return {state_, replica_->dense().copy_state()};
+  WorkerSnapshot snapshot() {
+    state_.dense = runner_->dense().progress();
+    return {state_, runner_->dense().copy_state()};
   }
 
  private:
@@ -81,14 +81,14 @@ class Trainer {
   // Before anything is declared.
   void find_start(const ClientOptions& options) {
     if (is_continuing()) {
-      state_ = take_over(client_, options, generation_->keepsake.state);
+      state_ = take_over(client_, options, generation_->snapshot.state);
       may_be_ahead_ = options.updates == Updates::kSync
                           ? client_.version() != state_.first_version + position_.steps
                           : !hands_out_batches();
       return;
     }
     const bool has_lost_steps =
-        generation_ != nullptr && has_trained(client_, generation_->keepsake.state);
+        generation_ != nullptr && has_trained(client_, generation_->snapshot.state);
     state_.previous = position_ = checkpoints_.start();
     history_.resumed_samples = position_.samples;
     history_.resumed_steps = position_.steps;
@@ -101,7 +101,7 @@ class Trainer {
     if (hands_out_batches())
       return log_info(fmt::format("handing out batches from step {} on", position_.steps + 1));
     log_info(fmt::format("training on {}; transport: {}; dense gradients: {}", steps_->device(),
-                         steps_->transport(), replica_->dense().collective()));
+                         steps_->transport(), runner_->dense().collective()));
     if (generation_ == nullptr) return;
     log_info(
         fmt::format("{} worker(s) go on from step {}", share_.world_size, position_.steps + 1));
@@ -110,12 +110,12 @@ class Trainer {
   void check_warm_tables() const {
     const std::string& source = settings_.checkpoints.warm_start;
     std::vector<std::string> empty;
-    for (const Table& table : replica_->tables()) {
+    for (const Table& table : runner_->tables()) {
       if (table.size() == 0) empty.push_back(table.name());
     }
-    require(empty.size() < replica_->tables().size(),
+    require(empty.size() < runner_->tables().size(),
             "{} has rows for none of this model's tables, which have names such as '{}'", source,
-            replica_->tables().front().name());
+            runner_->tables().front().name());
     if (!empty.empty())
       log_warning(fmt::format("{} has no rows for tables {}", source, fmt::join(empty, ", ")));
   }
@@ -128,7 +128,7 @@ class Trainer {
     state_.previous = position_;
     position_ = {position_.steps + 1, position_.samples + taken->samples,
                  taken->ends_epoch ? epoch + 1 : epoch, taken->ends_epoch ? 0 : position_.batch + 1,
-                 replica_->has_prefetched()};
+                 runner_->has_prefetched()};
     if (hands_out_batches()) state_.previous = position_;  // Its task has seen every push in.
     unlogged_samples_ += taken->samples;
     count_seconds();
@@ -137,7 +137,7 @@ class Trainer {
       if (next_progress_.passed()) show_progress(epoch);
     }
     evaluate_if_due();
-    if (is_settled()) checkpoints_.after_step(*replica_, position_);
+    if (is_settled()) checkpoints_.after_step(*runner_, position_);
     if (generation_ != nullptr && is_chief() && !checkpoints_.is_saving() &&
         generation_->has_newcomers()) {
       throw Regroup{};
@@ -147,12 +147,12 @@ class Trainer {
   // Whether the shards and the dense weights have had just the steps of the position, which after a
   // change of workers they may not have.
   bool is_settled() const {
-    return !may_be_ahead_ && replica_->dense().progress().steps <= position_.steps;
+    return !may_be_ahead_ && runner_->dense().progress().steps <= position_.steps;
   }
 
   Steps::Pause pause() {
     return [this] {
-      if (is_settled()) checkpoints_.while_idle(*replica_, position_);
+      if (is_settled()) checkpoints_.while_idle(*runner_, position_);
     };
   }
 
@@ -204,7 +204,7 @@ class Trainer {
         position_.steps <= last)
       return;
     const Evaluation own = evaluate().value_or(Evaluation{});
-    const Evaluation scores = gather_values(client_, std::span(&own, 1)).front();
+    const Evaluation scores = job::gather_values(client_, std::span(&own, 1)).front();
     start_ = Clock::now();
     history_.evaluations.push_back(scores);
     if (!is_chief()) return;
@@ -225,22 +225,22 @@ class Trainer {
     report.workers = steps_->workers();
     report.device = steps_->device();
     report.transport = steps_->transport();
-    report.collective = replica_->dense().collective();
+    report.collective = runner_->dense().collective();
     if (!is_chief()) return report;
 
     if (report.test) report.best_auc = best_auc(settings_);
     if (report.test && !report.test->auc)
       log_warning("all test samples have the same label, so there is no AUC");
-    for (const Table& table : replica_->tables()) {
+    for (const Table& table : runner_->tables()) {
       const TableStats stats = table.stats();
       report.rows += stats.rows;
       report.skipped_rows += stats.skipped_rows;
     }
-    if (report.steps != 0 && replica_->tables().front().stats().steps == 0) {
+    if (report.steps != 0 && runner_->tables().front().stats().steps == 0) {
       log_warning(
           "the pushes never filled a quorum, so the tables are untrained; lower --grads-to-wait");
     }
-    report.digest = replica_->digest();
+    report.digest = runner_->digest();
     return report;
   }
 
@@ -253,7 +253,7 @@ class Trainer {
   History& history_ = state_.history;
   Client client_;
   JobCheckpoints checkpoints_;
-  std::unique_ptr<Replica> replica_;
+  std::unique_ptr<ModelRunner> runner_;
   std::unique_ptr<Steps> steps_;
 
   bool may_be_ahead_ = false;
@@ -273,10 +273,10 @@ Report run_worker(const Settings& settings, ClientOptions options, StopRequested
   generation->on_ready();
   try {
     Report report = trainer.run();
-    generation->keepsake = trainer.keepsake();
+    generation->snapshot = trainer.snapshot();
     return report;
   } catch (...) {
-    generation->keepsake = trainer.keepsake();
+    generation->snapshot = trainer.snapshot();
     throw;
   }
 }

@@ -45,7 +45,7 @@ using StopRequested = std::function<bool()>;
 struct Stopped {};
 
 // What a worker takes from one generation of its group to the next.
-struct Keepsake {
+struct WorkerSnapshot {
   JobState state;
   // With an allreduce: the weights and Adam's moments.
   std::vector<float> dense;
@@ -54,7 +54,7 @@ struct Keepsake {
 // A worker's part in one generation of a job whose workers come and go.
 struct Generation {
   // Brought up to date however the generation ends, if it got as far as `on_ready`.
-  Keepsake& keepsake;
+  WorkerSnapshot& snapshot;
   // Empty if the job goes on from rank 0's keepsake. Otherwise why it cannot.
   std::string loss;
   // Called once this worker has the job's state.

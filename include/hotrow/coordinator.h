@@ -16,11 +16,11 @@
 
 namespace hotrow {
 
-namespace cluster {
+namespace tasks {
 class Dispatcher;
 struct TaskRecord;
 class WorkerState;
-}  // namespace cluster
+}  // namespace tasks
 
 // A value that each worker makes for itself, such as a dataset. Only a function that is running can
 // reach it: anywhere else, as on the coordinator, that is an InvalidArgument.
@@ -54,7 +54,7 @@ class Functions {
   }
 
  private:
-  friend class cluster::WorkerState;
+  friend class tasks::WorkerState;
   using Maker = std::function<std::shared_ptr<void>()>;
   std::function<void*()> add_maker(Maker make);
 
@@ -88,12 +88,12 @@ class Future {
 
  private:
   friend class Coordinator;
-  Future(std::shared_ptr<cluster::Dispatcher> dispatcher,
-         std::shared_ptr<const cluster::TaskRecord> task)
+  Future(std::shared_ptr<tasks::Dispatcher> dispatcher,
+         std::shared_ptr<const tasks::TaskRecord> task)
       : dispatcher_(std::move(dispatcher)), task_(std::move(task)) {}
 
-  std::shared_ptr<cluster::Dispatcher> dispatcher_;
-  std::shared_ptr<const cluster::TaskRecord> task_;
+  std::shared_ptr<tasks::Dispatcher> dispatcher_;
+  std::shared_ptr<const tasks::TaskRecord> task_;
 };
 
 struct FitOptions {

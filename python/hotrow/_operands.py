@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from hotrow import _arguments, _native
-from hotrow._tensors import Loan, require_shape
+from hotrow._tensors import BorrowedTensors, require_shape
 from hotrow.errors import InvalidArgument
 from hotrow.table import Bags, Gradient, Lookup, Table
 from hotrow.variable import Variable, VariableGradient
@@ -20,24 +20,24 @@ _TableEntry = tuple[_native.Table, _Tensor, _Tensor, _BagsEntry | None, float | 
 _VariableEntry = tuple[_native.Variable, _Tensor, _Tensor | None, float | None]
 
 
-def lend_lookups(loan: Loan, lookups: Lookups) -> tuple[Any, list[_TableEntry]]:
+def borrow_lookups(borrowed: BorrowedTensors, lookups: Lookups) -> tuple[Any, list[_TableEntry]]:
     """Returns where the rows will be, by table if that is how they were asked for."""
     if isinstance(lookups, Mapping):
-        rows, entries = lend_lookups(loan, [_lookup(*each) for each in lookups.items()])
+        rows, entries = borrow_lookups(borrowed, [_lookup(*each) for each in lookups.items()])
         return dict(zip(lookups, rows, strict=True)), entries
     rows, entries = [], []
     for lookup in _each(lookups, (Lookup,)):
         table = lookup.table
-        keys, bags, shape = _lend_keys(loan, lookup)
+        keys, bags, shape = _borrow_keys(borrowed, lookup)
         what = table._about("out")
-        out, lent = loan.output(lookup.out, lookup.keys, shape, "float32", what, strided=True)
+        out, lent = borrowed.output(lookup.out, lookup.keys, shape, "float32", what, strided=True)
         rows.append(out)
         entries.append((table._native, keys, lent, bags, None))
     return rows, entries
 
 
-def lend_gradients(
-    loan: Loan, gradients: Gradients, lr: float | None
+def borrow_gradients(
+    borrowed: BorrowedTensors, gradients: Gradients, lr: float | None
 ) -> tuple[list[_TableEntry], list[_VariableEntry]]:
     if isinstance(gradients, Mapping):
         gradients = [_gradient(*each) for each in gradients.items()]
@@ -46,9 +46,9 @@ def lend_gradients(
         rate = lr if gradient.lr is None else gradient.lr
         rate = None if rate is None else _arguments.rate(rate)
         if isinstance(gradient, Gradient):
-            tables.append((*_lend_table_gradient(loan, gradient), rate))
+            tables.append((*_borrow_table_gradient(borrowed, gradient), rate))
         else:
-            variables.append((*_lend_variable_gradient(loan, gradient), rate))
+            variables.append((*_borrow_variable_gradient(borrowed, gradient), rate))
     return tables, variables
 
 
@@ -74,46 +74,46 @@ def _gradient(target: Any, value: Any) -> Gradient | VariableGradient:
     return Gradient(target, *value)
 
 
-def _lend_keys(
-    loan: Loan, operand: Lookup | Gradient
+def _borrow_keys(
+    borrowed: BorrowedTensors, operand: Lookup | Gradient
 ) -> tuple[_Tensor, _BagsEntry | None, tuple[int, ...]]:
     """Also returns the shape of their rows."""
     table, bags = operand.table, operand.bags
     if not isinstance(table, Table):
         raise InvalidArgument(f"{table!r} is not a table; make one with client.table()")
-    keys = loan.input(operand.keys, "int64", table._about("keys"))
+    keys = borrowed.input(operand.keys, "int64", table._about("keys"))
     if bags is None:
         return keys, None, (*keys.shape, table.dim)
     if not isinstance(bags, Bags):
         raise InvalidArgument(table._about(f"bags must be hotrow.Bags, not {type(bags).__name__}"))
-    offsets = loan.input(bags.offsets, "int64", table._about("offsets"))
+    offsets = borrowed.input(bags.offsets, "int64", table._about("offsets"))
     if len(keys.shape) != 1 or len(offsets.shape) != 1 or offsets.shape == [0]:
         raise InvalidArgument(
             table._about("bags need 1-D keys, and 1-D offsets with one more entry than bags")
         )
     weights = None
     if bags.weights is not None:
-        weights = loan.input(bags.weights, "float32", table._about("weights"))
+        weights = borrowed.input(bags.weights, "float32", table._about("weights"))
         require_shape(weights, tuple(keys.shape), table._about("weights"))
     return keys, (offsets, str(bags.pooling), weights), (offsets.shape[0] - 1, table.dim)
 
 
-def _lend_table_gradient(
-    loan: Loan, gradient: Gradient
+def _borrow_table_gradient(
+    borrowed: BorrowedTensors, gradient: Gradient
 ) -> tuple[_native.Table, _Tensor, _Tensor, _BagsEntry | None]:
-    keys, bags, shape = _lend_keys(loan, gradient)
+    keys, bags, shape = _borrow_keys(borrowed, gradient)
     what = gradient.table._about("gradients")
-    rows = loan.input(gradient.rows, "float32", what, strided=True)
+    rows = borrowed.input(gradient.rows, "float32", what, strided=True)
     if 0 not in shape or rows.shape != [0]:
         require_shape(rows, shape, what)
     return gradient.table._native, keys, rows, bags
 
 
-def _lend_variable_gradient(
-    loan: Loan, gradient: VariableGradient
+def _borrow_variable_gradient(
+    borrowed: BorrowedTensors, gradient: VariableGradient
 ) -> tuple[_native.Variable, _Tensor, _Tensor | None]:
     variable = gradient.variable
     ids, shape = None, variable.shape
     if gradient.ids is not None:
-        ids, shape = variable._lend_ids(loan, gradient.ids)
-    return variable._native, variable._lend(loan, gradient.values, shape, "float32"), ids
+        ids, shape = variable._borrow_ids(borrowed, gradient.ids)
+    return variable._native, variable._borrow(borrowed, gradient.values, shape, "float32"), ids

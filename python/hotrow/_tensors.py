@@ -47,7 +47,7 @@ class GpuArray:
         return self._array.__dlpack_device__()
 
 
-class Loan:
+class BorrowedTensors:
     """The tensors of one call, and the stream that orders those on a GPU.
 
     Each method takes `what`, which names the tensor in errors.

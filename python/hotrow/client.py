@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, TypeVar, ove
 from hotrow import _arguments, _native
 from hotrow._arguments import StrPath
 from hotrow._half_loaded import HalfLoaded
-from hotrow._operands import Gradients, Lookups, lend_gradients, lend_lookups
-from hotrow._tensors import Loan, Stream
+from hotrow._operands import Gradients, Lookups, borrow_gradients, borrow_lookups
+from hotrow._tensors import BorrowedTensors, Stream
 from hotrow.checkpoint import (
     Attachment,
     CheckpointContents,
@@ -94,9 +94,11 @@ class Traffic:
 class Ticket(_arguments.Handle, Generic[_Result]):
     """An operation in flight. Leave its tensors alone until wait() has returned."""
 
-    def __init__(self, client: Client, loan: Loan, finish: Callable[[], _Result]) -> None:
+    def __init__(
+        self, client: Client, borrowed: BorrowedTensors, finish: Callable[[], _Result]
+    ) -> None:
         self._client = client
-        self._loan = loan
+        self._borrowed = borrowed
         self._finish = finish
         self._lock = threading.Lock()
         self._outcome: tuple[_Result] | Error | None = None
@@ -118,7 +120,7 @@ class Ticket(_arguments.Handle, Generic[_Result]):
         return self._outcome[0]
 
     def _protect_tensors(self) -> None:
-        if not self._loan.is_stream_ordered:
+        if not self._borrowed.is_stream_ordered:
             self._client.synchronize()
 
 
@@ -217,21 +219,23 @@ class Client(_arguments.Handle):
     def push_async(
         self, gradients: Gradients, *, lr: float | None = None, stream: Stream = None
     ) -> Ticket[PushResult]:
-        loan = Loan(self.device, stream)
-        started = self._native.start_push(*lend_gradients(loan, gradients, lr), loan.stream)
-        return Ticket(self, loan, lambda: PushResult(*started.wait()))
+        borrowed = BorrowedTensors(self.device, stream)
+        started = self._native.start_push(
+            *borrow_gradients(borrowed, gradients, lr), borrowed.stream
+        )
+        return Ticket(self, borrowed, lambda: PushResult(*started.wait()))
 
     def pull_variables(self, copies: Sequence[VariableCopy], *, stream: Stream = None) -> int:
         """Brings the copies up to date, after this worker's last step. Returns the parts sent."""
-        loan = Loan(self.device, stream)
+        borrowed = BorrowedTensors(self.device, stream)
         entries = []
         for copy in copies:
             variable = copy.variable
-            copy.values, lent = loan.output(
+            copy.values, lent = borrowed.output(
                 copy.values, None, variable.shape, variable.dtype.name, variable._about("a copy")
             )
             entries.append((variable._native, lent, copy.versions))
-        sent, versions = self._native.pull_variables(entries, loan.stream)
+        sent, versions = self._native.pull_variables(entries, borrowed.stream)
         for copy, held in zip(copies, versions, strict=True):
             copy.versions = held
         return sent
@@ -339,15 +343,15 @@ class Client(_arguments.Handle):
             self.abandon()
 
     def _start_lookups(self, lookups: Lookups, stream: Stream, *, inserts: bool) -> Ticket[Any]:
-        loan = Loan(self.device, stream)
-        rows, entries = lend_lookups(loan, lookups)
-        started = self._native.start_lookups(entries, inserts, loan.stream)
+        borrowed = BorrowedTensors(self.device, stream)
+        rows, entries = borrow_lookups(borrowed, lookups)
+        started = self._native.start_lookups(entries, inserts, borrowed.stream)
 
         def finish() -> Any:
             started.wait()
             return rows
 
-        return Ticket(self, loan, finish)
+        return Ticket(self, borrowed, finish)
 
 
 class _Ending:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotrow import _arguments, _native
-from hotrow._tensors import Loan, Stream, TensorLike, require_shape
+from hotrow._tensors import BorrowedTensors, Stream, TensorLike, require_shape
 
 if TYPE_CHECKING:
     from hotrow.client import Client
@@ -98,16 +98,16 @@ class Table(_arguments.Handle):
 
     def assign(self, keys: TensorLike, rows: TensorLike, *, stream: Stream = None) -> None:
         """Sets weights and keeps optimizer state. Of a repeated key, the last row counts."""
-        loan = Loan(self.client.device, stream)
-        lent_keys = loan.input(keys, "int64", self._about("keys"))
-        lent_rows = loan.input(rows, "float32", self._about("rows"))
+        borrowed = BorrowedTensors(self.client.device, stream)
+        lent_keys = borrowed.input(keys, "int64", self._about("keys"))
+        lent_rows = borrowed.input(rows, "float32", self._about("rows"))
         require_shape(lent_rows, (*lent_keys.shape, self.dim), self._about("rows"))
-        self._native.assign(lent_keys, lent_rows, loan.stream)
+        self._native.assign(lent_keys, lent_rows, borrowed.stream)
 
     def erase(self, keys: TensorLike, *, stream: Stream = None) -> None:
         """Removes rows with their optimizer state. Absent keys are ignored."""
-        loan = Loan(self.client.device, stream)
-        self._native.erase(loan.input(keys, "int64", self._about("keys")), loan.stream)
+        borrowed = BorrowedTensors(self.client.device, stream)
+        self._native.erase(borrowed.input(keys, "int64", self._about("keys")), borrowed.stream)
 
     def reserve(self, rows: int) -> None:
         """Makes room for that many rows in all, so that the table need not pause to grow."""
@@ -149,11 +149,11 @@ class Table(_arguments.Handle):
 
         Absent keys get rows.
         """
-        loan = Loan("cpu", None)
-        lent_keys = loan.input(keys, "int64", self._about("keys"))
+        borrowed = BorrowedTensors("cpu", None)
+        lent_keys = borrowed.input(keys, "int64", self._about("keys"))
         lent_state = None
         if state is not None:
-            lent_state = loan.input(state, "float32", self._about("state"))
+            lent_state = borrowed.input(state, "float32", self._about("state"))
             shape = (*lent_keys.shape, *lent_state.shape[-1:])
             require_shape(lent_state, shape, self._about("state"))
         self._native.assign_state(lent_keys, lent_state)

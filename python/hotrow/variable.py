@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from hotrow import _arguments, _native
-from hotrow._tensors import Loan, Stream, TensorLike, require_shape
+from hotrow._tensors import BorrowedTensors, Stream, TensorLike, require_shape
 from hotrow.errors import InvalidArgument
 from hotrow.initializers import Initializer
 from hotrow.optimizers import Optimizer, Schedule
@@ -84,9 +84,9 @@ class Variable(_arguments.Handle):
 
     def read(self, *, out: Any = None, stream: Stream = None) -> Any:
         """The values, in `out` or a new NumPy array. For evaluation: it waits for no step."""
-        loan = Loan(self.client.device, stream)
-        out, lent = loan.output(out, None, self.shape, self.dtype.name, self._about("out"))
-        self._native.read(lent, loan.stream)
+        borrowed = BorrowedTensors(self.client.device, stream)
+        out, lent = borrowed.output(out, None, self.shape, self.dtype.name, self._about("out"))
+        self._native.read(lent, borrowed.stream)
         return out
 
     def assign(self, values: TensorLike, *, stream: Stream = None) -> None:
@@ -101,16 +101,18 @@ class Variable(_arguments.Handle):
 
     def assign_replicas(self, replicas: Iterable[TensorLike]) -> None:
         """Assigns once what the variable's `aggregation` makes of a value from each replica."""
-        loan = Loan(self.client.device)
+        borrowed = BorrowedTensors(self.client.device)
         what = self._about("a replica")
-        self._native.assign_replicas([loan.host_input(r, self.dtype.name, what) for r in replicas])
+        self._native.assign_replicas(
+            [borrowed.host_input(r, self.dtype.name, what) for r in replicas]
+        )
 
     def gather(self, ids: TensorLike, *, out: Any = None, stream: Stream = None) -> Any:
         """Those rows, in `out` or a new tensor like `ids`. It waits for this worker's last step."""
-        loan = Loan(self.client.device, stream)
-        lent_ids, shape = self._lend_ids(loan, ids)
-        out, rows = loan.output(out, ids, shape, self.dtype.name, self._about("out"))
-        self._native.gather(lent_ids, rows, loan.stream)
+        borrowed = BorrowedTensors(self.client.device, stream)
+        lent_ids, shape = self._borrow_ids(borrowed, ids)
+        out, rows = borrowed.output(out, ids, shape, self.dtype.name, self._about("out"))
+        self._native.gather(lent_ids, rows, borrowed.stream)
         return out
 
     def scatter(self, ids: TensorLike, rows: TensorLike, *, stream: Stream = None) -> None:
@@ -132,39 +134,45 @@ class Variable(_arguments.Handle):
     def _source(self, initial: Any, dtype: str | None) -> tuple[Any, bool]:
         """The initial value as the library takes it, and whether it makes single parts."""
 
-        def lend(value: Any) -> _native.Tensor:
-            return Loan(self.client.device).host_input(value, dtype, self._about("initial values"))
+        def borrow(value: Any) -> _native.Tensor:
+            return BorrowedTensors(self.client.device).host_input(
+                value, dtype, self._about("initial values")
+            )
 
         if isinstance(initial, Initializer):
             return initial, False
         if not callable(initial):
-            return lend(initial), False
+            return borrow(initial), False
         if _takes(initial, 0):
-            return lambda: lend(initial()), False
+            return lambda: borrow(initial()), False
         if _takes(initial, 2):
-            return lambda shape, offset: lend(initial(tuple(shape), tuple(offset))), True
+            return lambda shape, offset: borrow(initial(tuple(shape), tuple(offset))), True
         raise InvalidArgument(self._about("an initializer takes nothing, or (shape, offset)"))
 
-    def _lend_ids(self, loan: Loan, ids: TensorLike) -> tuple[_native.Tensor, Shape]:
+    def _borrow_ids(
+        self, borrowed: BorrowedTensors, ids: TensorLike
+    ) -> tuple[_native.Tensor, Shape]:
         """The ids, and the shape of their rows."""
-        lent = loan.host_input(ids, "int64", self._about("ids"))
+        lent = borrowed.host_input(ids, "int64", self._about("ids"))
         return lent, (*lent.shape, *self.shape[1:])
 
-    def _lend(self, loan: Loan, values: TensorLike, shape: Shape, dtype: str) -> _native.Tensor:
-        lent = loan.input(values, dtype, self._about("values"))
+    def _borrow(
+        self, borrowed: BorrowedTensors, values: TensorLike, shape: Shape, dtype: str
+    ) -> _native.Tensor:
+        lent = borrowed.input(values, dtype, self._about("values"))
         require_shape(lent, shape, self._about("values"))
         return lent
 
     def _write(self, write: Callable[..., None], values: TensorLike, stream: Stream) -> None:
-        loan = Loan(self.client.device, stream)
-        write(self._lend(loan, values, self.shape, self.dtype.name), loan.stream)
+        borrowed = BorrowedTensors(self.client.device, stream)
+        write(self._borrow(borrowed, values, self.shape, self.dtype.name), borrowed.stream)
 
     def _write_rows(
         self, write: Callable[..., None], ids: TensorLike, rows: TensorLike, stream: Stream
     ) -> None:
-        loan = Loan(self.client.device, stream)
-        lent_ids, shape = self._lend_ids(loan, ids)
-        write(lent_ids, self._lend(loan, rows, shape, self.dtype.name), loan.stream)
+        borrowed = BorrowedTensors(self.client.device, stream)
+        lent_ids, shape = self._borrow_ids(borrowed, ids)
+        write(lent_ids, self._borrow(borrowed, rows, shape, self.dtype.name), borrowed.stream)
 
 
 @dataclass(eq=False)

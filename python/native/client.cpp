@@ -29,11 +29,11 @@ auto gathering_with(std::vector<std::string> (Client::*gather)(const std::string
 }
 
 // How long a finished worker keeps its shard up for others that are idle.
-constexpr std::chrono::minutes kHostingPatience{30};
+constexpr std::chrono::minutes kHostingTimeout{30};
 
 void leave(Client& client, const Server* hosted) {
   client.close();
-  if (hosted != nullptr) hosted->wait_until_unused(kHostingPatience);
+  if (hosted != nullptr) hosted->wait_until_unused(kHostingTimeout);
 }
 
 // Python's own exit handlers cannot tell whether the program has failed, and the C library's can.

@@ -197,7 +197,7 @@ TEST_P(ElasticCpuJob, NoEvaluationIsLostWithRankZero) {
 TEST_P(ElasticCpuJob, RetriesAreBounded) {
   start_chief(endless_job() + Words{"--attempts", "2", "--timeout", "1"});
   // A server that answers the chief, and that no worker can reach.
-  const cluster::Membership unreachable(
+  const job::Membership unreachable(
       {{address(), {protocol::kChiefService}, std::chrono::seconds(60)},
        {.session = 1, .shard = 0, .shard_address = Coordinator().address()},
        std::chrono::seconds(60)});

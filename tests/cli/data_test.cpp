@@ -30,7 +30,7 @@ class DataJob : public testing::Test {
   }
   // Of `hotrow ARGUMENTS`, with a file piped in. Only its results.
   static std::string piped(const std::string& file, const Words& arguments) {
-    cluster::ChildProcess shell(
+    ChildProcess shell(
         {Words{"/bin/sh", "-c", R"(cat "$0" | "$@")", file, program_path()} + arguments});
     std::string output;
     while (const auto line = shell.await_line(Deadline(std::chrono::minutes(2))))

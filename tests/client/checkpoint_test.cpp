@@ -317,7 +317,7 @@ TEST_F(Checkpoints, ASaveAmidAsyncPushesKeepsEachRowWithItsState) {
   std::vector<float> ones(64 * keys.size(), 1);
   const std::unique_ptr<Device> device = open_device("cpu");
   Stager stager(*device);
-  ShardRequests shard(stager, {}, {.turn = Duration(0)});  // one chunk at a time
+  Shard shard(stager, {}, {.turn = Duration(0)});  // one chunk at a time
   const std::uint32_t number = shard.tables().declare(spec);
   int pushes = 0;
   const auto push_and_grow = [&](std::size_t rows) {

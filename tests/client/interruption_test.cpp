@@ -59,7 +59,7 @@ class CuttingServers {
     Shard(CuttingServers& owner, int index, const std::string& folder)
         : service_({.shard = index, .shard_count = 2, .device = "cpu", .threads = 1},
                    checkpoint::Storage::below(folder)),
-          listener_(transport::make_socket_worker(), transport::Address("127.0.0.1:0"),
+          listener_(transport::make_socket_thread(), transport::Address("127.0.0.1:0"),
                     {protocol::kService},
                     {[this, &owner](transport::Request request) {
                        has_client_ = true;

@@ -19,7 +19,7 @@ using Keys = std::vector<Key>;
 class FlakyServer {
  public:
   FlakyServer()
-      : listener_(std::make_shared<transport::Worker>(transport::WorkerOptions{}),
+      : listener_(std::make_shared<transport::ProgressThread>(transport::ProgressOptions{}),
                   transport::Address("127.0.0.1:0"), {protocol::kService},
                   {[this](transport::Request request) { pass_on(std::move(request)); },
                    [this](transport::ConnectionId id) { service_.disconnect(id); }}) {}

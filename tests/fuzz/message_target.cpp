@@ -31,7 +31,7 @@ void decode_as_each(const std::string& head) {
 void serve_messages(std::string_view input) {
   static const std::unique_ptr<Device> device = open_device("cpu", 1);
   Stager stager(*device);
-  ShardRequests shard(stager, {8 << 20});
+  Shard shard(stager, {8 << 20});
   RequestHandler handler(shard);
   protocol::Reader reader(input);
   for (std::uint8_t connection = 0; reader(connection), connection != 0;) {
@@ -61,7 +61,7 @@ std::vector<std::string> conversations() {
     const TableSpec table = make_table_spec("t", {.dim = 4, .optimizer = Adam{}, .policy = policy});
     const std::vector<TableKeys> keys{{table.id(), 4, 2}};
     const std::string start =
-        framed(1, Join{.session = 1, .patience_ms = 1000}) + framed(1, Declare{table});
+        framed(1, Join{.session = 1, .timeout_ms = 1000}) + framed(1, Declare{table});
     all.push_back(start + framed(1, Pull{true, keys}, 16) +
                   framed(1, Write{WriteKind::kPush, 1, keys}, 48) + framed(1, Scan{table.id()}) +
                   framed(1, Write{WriteKind::kErase, 2, keys}, 16));
@@ -75,8 +75,8 @@ std::vector<std::string> conversations() {
   update.parts = {rows};
   std::string shared;
   for (const std::uint8_t rank : {0, 1})
-    shared += framed(
-        rank + 1, Join{.session = rank + 1U, .rank = rank, .world_size = 2, .patience_ms = 1000});
+    shared += framed(rank + 1,
+                     Join{.session = rank + 1U, .rank = rank, .world_size = 2, .timeout_ms = 1000});
   all.push_back(shared + framed(1, PlaceVariable{.spec = variable}) +
                 framed(1, CreatePart{variable}, 32) + framed(1, update, 16) +
                 framed(1, ReadParts{true, {rows}}) + framed(2, update, 16) +

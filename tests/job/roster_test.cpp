@@ -26,7 +26,7 @@ class RosterTest : public testing::Test {
     (process >= kShard ? own.identity.shard : own.identity.worker) =
         process >= kShard ? 0 : static_cast<std::uint32_t>(process);
     const protocol::ChiefReply reply = roster.hear(process, own);
-    if (reply.seat) seats[process] = *reply.seat;
+    if (reply.assignment) assignments[process] = *reply.assignment;
     own.heard_of = reply.generation;
     return reply;
   }
@@ -35,22 +35,22 @@ class RosterTest : public testing::Test {
   void regroup(const std::vector<std::uint64_t>& workers) {
     for (const std::uint64_t worker : workers) beat(worker);
     for (const std::uint64_t worker : workers) {
-      beats[worker].holds = beats[worker].done_with = seats[worker].generation;
+      beats[worker].holds = beats[worker].done_with = assignments[worker].generation;
       beat(worker);
     }
     for (const std::uint64_t worker : workers) beat(worker);
   }
 
   // Those without the state wait a moment for others.
-  protocol::Seat await_seat(std::uint64_t worker) {
+  protocol::RankAssignment await_assignment(std::uint64_t worker) {
     for (const Deadline deadline(Duration(10'000)); !beat(worker).is_running && !deadline.passed();)
       std::this_thread::sleep_for(Duration(10));
-    return seats[worker];
+    return assignments[worker];
   }
 
-  cluster::Roster roster{{1, 3, 1, std::chrono::minutes(1), {{"--dim", "16"}}}};
+  job::Roster roster{{1, 3, 1, std::chrono::minutes(1), {{"--dim", "16"}}}};
   std::map<std::uint64_t, protocol::MemberBeat> beats;
-  std::map<std::uint64_t, protocol::Seat> seats;
+  std::map<std::uint64_t, protocol::RankAssignment> assignments;
 };
 
 TEST_F(RosterTest, TheOldestSurvivorComesFirstAndNewcomersLast) {
@@ -62,9 +62,9 @@ TEST_F(RosterTest, TheOldestSurvivorComesFirstAndNewcomersLast) {
   regroup({2, 1});
   beat(3);
   for (const std::uint32_t worker : {1, 2, 3}) {
-    EXPECT_EQ(seats[worker].rank, worker - 1);
-    EXPECT_EQ(seats[worker].world_size, 3U);
-    EXPECT_EQ(seats[worker].loss, "");
+    EXPECT_EQ(assignments[worker].rank, worker - 1);
+    EXPECT_EQ(assignments[worker].world_size, 3U);
+    EXPECT_EQ(assignments[worker].loss, "");
   }
 }
 
@@ -74,7 +74,7 @@ TEST_F(RosterTest, AWorkerThatMissedAGenerationNoLongerHoldsTheState) {
   regroup({1, 2});
   regroup({1, 2});
   for (const std::uint64_t worker : {1, 2}) roster.lose(worker, "has gone");
-  EXPECT_EQ(await_seat(0).loss, "every worker that held the job's state has gone");
+  EXPECT_EQ(await_assignment(0).loss, "every worker that held the job's state has gone");
 }
 
 TEST_F(RosterTest, AShardThatComesBackLosesNothingButARestartedOneDoes) {
@@ -83,12 +83,12 @@ TEST_F(RosterTest, AShardThatComesBackLosesNothingButARestartedOneDoes) {
   regroup({0, 1, 2});
   EXPECT_EQ(beat(0).missing, "shard 0");
   beat(kShard);
-  EXPECT_EQ(await_seat(0).loss, "");
+  EXPECT_EQ(await_assignment(0).loss, "");
   EXPECT_THAT([&] { beat(kShard + 1); }, fails_with<Unavailable>("process 9 is already serving"));
   roster.lose(kShard, "has gone");
   beat(kShard + 1);
   regroup({0, 1, 2});
-  EXPECT_EQ(seats[0].loss, "shard 0 was restarted");
+  EXPECT_EQ(assignments[0].loss, "shard 0 was restarted");
 }
 
 TEST_F(RosterTest, AProcessWithOtherSettingsIsRefusedAndDisturbsNobody) {
@@ -99,7 +99,7 @@ TEST_F(RosterTest, AProcessWithOtherSettingsIsRefusedAndDisturbsNobody) {
 }
 
 TEST(Roster, WhatAProcessAloneBroughtIsForgottenIfItLeavesBeforeTheStart) {
-  cluster::Roster roster({.workers = 2, .patience = std::chrono::minutes(1)});
+  job::Roster roster({.workers = 2, .patience = std::chrono::minutes(1)});
   const auto worker = [](std::uint64_t session, const std::string& bytes) {
     return protocol::MemberBeat{{.session = session, .settings = {{"files", bytes}}, .worker = 0}};
   };
@@ -115,7 +115,7 @@ TEST(Launchers, SlurmsFirstHostIsFound) {
                                           {"a,b", "a"},
                                           {"gpu-[07-09,12],c1", "gpu-07"},
                                           {"r[1,3]n[4-5]-ib", "r1n4-ib"}}) {
-    EXPECT_EQ(cluster::first_host(list), host);
+    EXPECT_EQ(job::first_host(list), host);
   }
 }
 

@@ -12,8 +12,8 @@
 namespace hotrow::test {
 namespace {
 
-using train::Activation;
-using train::Tensor;
+using nn::Activation;
+using nn::Tensor;
 
 constexpr std::uint32_t kRows = 3;
 // Small beside any curvature, and large enough for float arithmetic.
@@ -30,8 +30,8 @@ class GradientTest : public BackEndTest {
   }
 
   // More rows than are used, as with a last batch.
-  void restart() { network_ = std::make_unique<train::Network>(*device_, *ops_, kRows + 2, 1); }
-  train::Network& network() { return *network_; }
+  void restart() { network_ = std::make_unique<nn::Network>(*device_, *ops_, kRows + 2, 1); }
+  nn::Network& network() { return *network_; }
   Device& device() { return *device_; }
   DenseOps& ops() { return *ops_; }
 
@@ -132,7 +132,7 @@ class GradientTest : public BackEndTest {
   Random random_{1};
   std::unique_ptr<Device> device_;
   std::unique_ptr<DenseOps> ops_;
-  std::unique_ptr<train::Network> network_;
+  std::unique_ptr<nn::Network> network_;
   Tensor output_;
   std::vector<float> slopes_;
   double largest_ = 0;
@@ -172,7 +172,7 @@ TEST_P(GradientTest, RowSum) {
 
 TEST_P(GradientTest, PairwiseDots) {
   const Tensor input = tensor(4 * 3);
-  const Tensor output = tensor(train::pair_count(4));
+  const Tensor output = tensor(nn::pair_count(4));
   add_pairwise_dots(network(), input, 3, output);
   check({input}, output);
 }
@@ -193,15 +193,15 @@ TEST_P(GradientTest, InteractionsComputeTheDotsOfAllPairs) {
 }
 
 TEST_P(GradientTest, WholeModels) {
-  using train::ModelKind;
+  using nn::ModelKind;
   for (const ModelKind kind :
        {ModelKind::kDlrm, ModelKind::kDeepFm, ModelKind::kWideDeep, ModelKind::kLogistic}) {
     SCOPED_TRACE(static_cast<int>(kind));
     restart();
-    const train::Model model = build_model(network(), kind, 2, data::criteo_schema());
+    const nn::Model model = build_model(network(), kind, 2, data::criteo_schema());
     amplify_weights();
     std::vector<Tensor> inputs = {model.numeric};
-    for (const train::Embeddings& embedding : model.embeddings) inputs.push_back(embedding.rows);
+    for (const nn::Embeddings& embedding : model.embeddings) inputs.push_back(embedding.rows);
     check_finished(inputs, model.logits, network().weight_count() / 61 + 1);
   }
 }

@@ -61,22 +61,22 @@ class Program(nn.Module):
     def numbers(self, *shape):
         return (torch.rand(shape, generator=self.generator) * 2 - 1).to(self.device)
 
-    def lend(self, tensor):
+    def borrow(self, tensor):
         self.lent.append(tensor.to(self.device))
         return self.lent[-1]
 
     def ids(self, count):
-        return self.lend(torch.randint(IDS, (count,), generator=self.generator))
+        return self.borrow(torch.randint(IDS, (count,), generator=self.generator))
 
     def bag_arguments(self, name):
         offsets = torch.tensor([0, *self.draw.choices([0, 1, 2, 3], k=SIDE - 1), 1]).cumsum(0)
         count = int(offsets[-1])
         weights = None
         if self.modes[name] == "sum" and self.draw.random() < 0.5:
-            weights = self.lend(self.numbers(count))
+            weights = self.borrow(self.numbers(count))
             if self.draw.random() < 0.3:
                 weights = weights * self.shift[0]
-        return self.ids(count), self.lend(offsets), weights
+        return self.ids(count), self.borrow(offsets), weights
 
     def look_up(self):
         """One or more activations."""

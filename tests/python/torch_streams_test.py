@@ -11,7 +11,7 @@ from torch import nn
 from twins import assert_close, rows_of
 
 import hotrow
-from hotrow._tensors import Loan
+from hotrow._tensors import BorrowedTensors
 from hotrow.torch._gradients import Job, Piece, Selection, _sum_by_key
 
 # About 20 ms, for which the host runs ahead.
@@ -74,14 +74,14 @@ def on_gpu(*tensors):
 
 def test_lent_tensors_are_kept_for_the_stream_of_the_call(recorded):
     keys, narrow, out = on_gpu(torch.arange(3), torch.arange(3).int(), torch.zeros(3))
-    loan = Loan("cuda:0")
-    loan.input(keys, "int64", "keys")
-    loan.input(narrow, "int64", "keys")
-    loan.output(out, None, (3,), "float32", "out")
+    borrowed = BorrowedTensors("cuda:0")
+    borrowed.input(keys, "int64", "keys")
+    borrowed.input(narrow, "int64", "keys")
+    borrowed.output(out, None, (3,), "float32", "out")
     assert recorded >= {(each.data_ptr(), 7) for each in (keys, narrow, out)}
-    assert (loan.stream, loan.is_stream_ordered) == (7, True)
+    assert (borrowed.stream, borrowed.is_stream_ordered) == (7, True)
 
-    elsewhere = Loan("cuda:0", stream=8)
+    elsewhere = BorrowedTensors("cuda:0", stream=8)
     elsewhere.input(keys, "int64", "keys")
     assert not elsewhere.is_stream_ordered
 

@@ -36,10 +36,10 @@ class RequestHandlerTest : public testing::Test {
 
   // Returns the server's incarnation.
   std::uint64_t join(ConnectionId from, protocol::Join request) {
-    request.patience_ms = 60'000;
-    const Reply welcome = send(from, request);
+    request.timeout_ms = 60'000;
+    const Reply joined = send(from, request);
     EXPECT_FALSE(send(from, protocol::Declare{spec_}).error);
-    return protocol::decode<protocol::Welcome>(welcome.message.head).incarnation;
+    return protocol::decode<protocol::JoinReply>(joined.message.head).incarnation;
   }
 
   protocol::Write push(std::uint64_t sequence) const {
@@ -64,7 +64,7 @@ class RequestHandlerTest : public testing::Test {
   TableSpec spec_ = make_table_spec("t", {1});
   std::unique_ptr<Device> device_ = open_device("cpu");
   Stager stager_{*device_};
-  ShardRequests shard_{stager_, {64 << 20}};
+  Shard shard_{stager_, {64 << 20}};
   RequestHandler handler_{shard_};
 };
 
@@ -141,7 +141,7 @@ TEST_F(RequestHandlerTest, AClientThatDiesLeavesLittleBehindAndItsRetryIsStillKn
 }
 
 TEST_F(RequestHandlerTest, ATrainerThatStaysSilentCountsAsDeadAndIsPutOut) {
-  send(1, protocol::Join{.session = 1, .patience_ms = 1});
+  send(1, protocol::Join{.session = 1, .timeout_ms = 1});
   join(2, {.session = 2});
   send(1, protocol::BeginAttempt{"run", protocol::Start::kAsItIs});
   EXPECT_FALSE(send(1, push(1), one_gradient()).error);

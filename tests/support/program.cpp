@@ -9,7 +9,7 @@
 namespace hotrow::test {
 
 std::string program_path() {
-  return std::filesystem::path(cluster::own_program()).replace_filename("hotrow");
+  return std::filesystem::path(own_program()).replace_filename("hotrow");
 }
 
 bool is_running(pid_t pid) {
@@ -32,7 +32,7 @@ Environment file_faults(const std::string& fault, const std::string& value) {
 Program::Program(const Words& arguments, Environment environment)
     : child_([&] {
         environment["HOTROW_LOG"] = "info";
-        return cluster::Command{Words{program_path()} + arguments, environment, true};
+        return Command{Words{program_path()} + arguments, environment, true};
       }()) {}
 
 bool Program::read_line() {

@@ -25,7 +25,7 @@ class Program {
  public:
   explicit Program(const Words& arguments, Environment environment = {});
 
-  cluster::ChildProcess& process() { return child_; }
+  ChildProcess& process() { return child_; }
   const std::string& output() const { return output_; }
 
   // Waits for a line with `text` in it, which may have come already. Throws if none comes.
@@ -42,7 +42,7 @@ class Program {
   // False once there is no more.
   bool read_line();
 
-  cluster::ChildProcess child_;
+  ChildProcess child_;
   Deadline deadline_{std::chrono::minutes(8)};
   std::string output_;
 };

@@ -42,7 +42,7 @@ class CoordinatorTest : public testing::Test {
   std::unique_ptr<transport::Connection> take_a_task() {
     const Deadline deadline(60s);
     auto connection = transport::Connection::open(
-        transport::make_socket_worker(),
+        transport::make_socket_thread(),
         {coordinator().address(), "it", {protocol::kCoordinatorService}}, deadline);
     const Message beat{protocol::encode(protocol::TaskBeat{"a doomed host"})};
     while (!protocol::decode<protocol::CoordinatorReply>(

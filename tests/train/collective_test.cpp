@@ -44,10 +44,10 @@ class CollectiveTest : public testing::TestWithParam<Group> {
           open_device(group.gpus == 0 ? "cpu" : "cuda:" + std::to_string(rank % group.gpus));
       const auto collective = group.nccl
                                   ? join_nccl(*device, {id, rank, group.ranks, timeout})
-                                  : transport::join_host_ring(*device, {.rank = rank,
-                                                                        .world_size = group.ranks,
-                                                                        .timeout = timeout,
-                                                                        .all_gather = all_gather});
+                                  : train::join_host_ring(*device, {.rank = rank,
+                                                                    .world_size = group.ranks,
+                                                                    .timeout = timeout,
+                                                                    .all_gather = all_gather});
       const bool has_started = collective->await_start(2min);
       all_joined.arrive_and_wait();
       ASSERT_TRUE(has_started);

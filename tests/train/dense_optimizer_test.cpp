@@ -13,7 +13,7 @@ TEST(DenseOnServers, IsPulledEveryFewStepsAndFollowsItsOwnGradientsBetween) {
   Client client = cluster.connect(options);
   const auto device = open_device("cpu");
   const auto ops = make_dense_ops(*device);
-  train::Network network(*device, *ops, 1, 0);
+  nn::Network network(*device, *ops, 1, 0);
   network.add_parameter(1, 1, 0);
   network.finish();
   train::Settings settings;

@@ -33,9 +33,9 @@ Buffer patterned(std::size_t size) {
   return buffer;
 }
 
-std::shared_ptr<transport::Worker> worker_for(const std::string& carrier) {
-  return std::make_shared<transport::Worker>(
-      transport::WorkerOptions{.uses_ucx = carrier == "ucx", .gpu_payloads = kOverUcx});
+std::shared_ptr<transport::ProgressThread> worker_for(const std::string& carrier) {
+  return std::make_shared<transport::ProgressThread>(
+      transport::ProgressOptions{.uses_ucx = carrier == "ucx", .gpu_payloads = kOverUcx});
 }
 
 std::string finish_head(Connection& connection, const std::string& head) {
@@ -88,7 +88,7 @@ std::vector<std::string> listening_addresses() {
 // Echoes each request, except that it sits on those whose head is "hold".
 class ConnectionTest : public testing::TestWithParam<std::string> {
  protected:
-  static std::shared_ptr<transport::Worker> new_worker() { return worker_for(GetParam()); }
+  static std::shared_ptr<transport::ProgressThread> new_worker() { return worker_for(GetParam()); }
 
   std::unique_ptr<Connection> connect(const Credentials& credentials = {"echo", "secret"}) {
     return Connection::open(client_worker_, {address_.text(), "the peer", credentials}, ample());
@@ -121,7 +121,7 @@ class ConnectionTest : public testing::TestWithParam<std::string> {
       new_worker(), Address("127.0.0.1:0"), Credentials{"echo", "secret"},
       transport::Listener::Handlers{[this](const transport::Request& request) { echo(request); }});
   Address address_ = listener_->address();
-  std::shared_ptr<transport::Worker> client_worker_ = new_worker();
+  std::shared_ptr<transport::ProgressThread> client_worker_ = new_worker();
 };
 INSTANTIATE_TEST_SUITE_P(, ConnectionTest, testing::Values("ucx", "socket"),
                          [](const auto& each) { return each.param; });
@@ -218,10 +218,10 @@ TEST_P(ConnectionTest, APayloadPastTheLimitIsPassedOverAndItsHeadArrivesInOrder)
     request.respond({{heads + (payload.is_dropped() ? " dropped " : " took ") +
                       std::to_string(payload.size())}});
   };
-  const transport::Listener listener(std::make_shared<transport::Worker>(transport::WorkerOptions{
-                                         .host_pool = pool, .largest_payload = kLimit}),
-                                     Address("127.0.0.1:0"), {"echo", "secret"},
-                                     {describe_payload});
+  const transport::Listener listener(
+      std::make_shared<transport::ProgressThread>(
+          transport::ProgressOptions{.host_pool = pool, .largest_payload = kLimit}),
+      Address("127.0.0.1:0"), {"echo", "secret"}, {describe_payload});
   const auto connection = connect_to(listener, GetParam());
   auto large = connection->request({"a", patterned(5 << 20)}, ample());
   auto small = connection->request({"b", patterned(kLimit + 1)}, ample());

@@ -22,12 +22,12 @@ using testing::HasSubstr;
 using transport::Address;
 using transport::Connection;
 using transport::GpuPayloads;
-using transport::Worker;
+using transport::ProgressThread;
 
 // A pool of host memory stands in for the GPU's, since no payload lands there.
-std::shared_ptr<Worker> gpu_worker(GpuPayloads payloads) {
-  return std::make_shared<Worker>(
-      transport::WorkerOptions{.gpu_pool = BufferPool(), .gpu_payloads = payloads});
+std::shared_ptr<ProgressThread> gpu_worker(GpuPayloads payloads) {
+  return std::make_shared<ProgressThread>(
+      transport::ProgressOptions{.gpu_pool = BufferPool(), .gpu_payloads = payloads});
 }
 
 transport::Destination destination_at(const Address& address) {
@@ -37,7 +37,7 @@ transport::Destination destination_at(const Address& address) {
 transport::Listener echo_listener(
     const std::function<void(transport::ConnectionId)>& on_disconnect = [](auto) {}) {
   const auto echo = [](const transport::Request& request) { request.respond({request.message}); };
-  return {std::make_shared<Worker>(transport::WorkerOptions{}),
+  return {std::make_shared<ProgressThread>(transport::ProgressOptions{}),
           Address("127.0.0.1:0"),
           {"echo", "secret"},
           {echo, on_disconnect}};
@@ -106,10 +106,10 @@ class ScriptedListener {
 
   std::optional<std::string> stance_;
   transport::Socket socket_ = transport::Socket::listen_on(Address("127.0.0.1:0"));
-  std::optional<Worker::Watch> watch_;
+  std::optional<ProgressThread::Watch> watch_;
   std::list<Peer> peers_;
   std::vector<std::string> stances_heard_;
-  Worker worker_{{}};
+  ProgressThread worker_{{}};
 };
 
 TEST(Link, TheEnvironmentSaysWhenPayloadsMayBeInGpuMemory) {
@@ -176,7 +176,7 @@ TEST(Link, AfterATrialOfUcxHasTimedOutTheNextPeerGetsNone) {
 
 TEST(Link, ANameThatNoLongerResolvesLeadsWhereItLastDid) {
   const transport::Listener listener = echo_listener();
-  const auto worker = transport::make_socket_worker();
+  const auto worker = transport::make_socket_thread();
   transport::Destination known = destination_at(listener.address());
   transport::Destination unknown = destination_at(listener.address());
   Connection::open(worker, known, ample());

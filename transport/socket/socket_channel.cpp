@@ -44,13 +44,13 @@ std::size_t SocketChannel::Transfer::size() const {
   return sizeof header + content.message.head.size() + content.message.payload.size();
 }
 
-SocketChannel::SocketChannel(Worker& worker, Socket socket, Callbacks callbacks)
+SocketChannel::SocketChannel(ProgressThread& progress, Socket socket, Callbacks callbacks)
     : Channel(std::move(callbacks)),
-      worker_(worker),
+      progress_(progress),
       socket_(std::move(socket)),
-      watch_(worker, socket_.descriptor(), [this] { on_ready(); }) {}
+      watch_(progress, socket_.descriptor(), [this] { on_ready(); }) {}
 
-void SocketChannel::stop_transfers() { watch_.set(Worker::Watch::kNothing); }
+void SocketChannel::stop_transfers() { watch_.set(ProgressThread::Watch::kNothing); }
 
 void SocketChannel::send(std::uint64_t tag, const Reply& content) {
   if (!is_open()) return;
@@ -76,10 +76,10 @@ void SocketChannel::write_some() {
     const ssize_t written = sendmsg(socket_.descriptor(), &message, MSG_NOSIGNAL);
     if (written < 0 && errno != EAGAIN) return close(system_error_text());
     if (written > 0) first.bytes_moved += static_cast<std::size_t>(written);
-    if (first.bytes_moved != first.size()) return watch_.set(Worker::Watch::kInputAndRoom);
+    if (first.bytes_moved != first.size()) return watch_.set(ProgressThread::Watch::kInputAndRoom);
     outgoing_.pop_front();
   }
-  if (is_open()) watch_.set(Worker::Watch::kInput);
+  if (is_open()) watch_.set(ProgressThread::Watch::kInput);
 }
 
 void SocketChannel::read_some() {
@@ -105,7 +105,7 @@ void SocketChannel::open_incoming() {
       is_trusted_ || (envelope.head_size <= kMaxStrangerHeadBytes && envelope.payload_size == 0),
       "a message is too large for a peer that has not shown the token");
   incoming_.content = envelope.open();
-  incoming_.content.message.payload = worker_.landing_buffer(envelope.payload_size, false);
+  incoming_.content.message.payload = progress_.landing_buffer(envelope.payload_size, false);
 }
 
 }  // namespace hotrow::transport

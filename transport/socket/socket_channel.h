@@ -14,7 +14,7 @@ namespace hotrow::transport {
 // A channel over a TCP socket. Payloads must be in host memory.
 class SocketChannel final : public Channel {
  public:
-  SocketChannel(Worker& worker, Socket socket, Callbacks callbacks);
+  SocketChannel(ProgressThread& progress, Socket socket, Callbacks callbacks);
 
   // Until then the peer may send only short heads, so a stranger cannot make this end allocate.
   void trust_peer() { is_trusted_ = true; }
@@ -46,9 +46,9 @@ class SocketChannel final : public Channel {
   void read_some();
   void open_incoming();
 
-  Worker& worker_;
+  ProgressThread& progress_;
   Socket socket_;
-  Worker::Watch watch_;
+  ProgressThread::Watch watch_;
   bool is_trusted_ = false;
   std::deque<Transfer> outgoing_;
   Transfer incoming_;

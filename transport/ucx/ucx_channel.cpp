@@ -116,7 +116,7 @@ struct UcxChannel::Callback {
       expect_of_peer(message.payload_missing && size == message.envelope.payload_size,
                      "an unexpected payload");
       const bool is_rendezvous = (details->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0;
-      Buffer landing = channel.worker_.landing_buffer(
+      Buffer landing = channel.progress_.landing_buffer(
           size, is_rendezvous && frame.is_from_gpu != 0 && channel.supports_cuda());
       // Where a rendezvous is not taken up, UCX tells the sender that it has ended.
       if (landing.is_dropped()) {
@@ -149,17 +149,20 @@ void UcxChannel::receive_on(UcxWorker& ucx) {
   check(ucp_worker_set_am_recv_handler(ucx.handle(), &parameters), "take a message handler");
 }
 
-std::shared_ptr<UcxChannel> UcxChannel::make(Worker& worker, const UcxScope& scope,
+std::shared_ptr<UcxChannel> UcxChannel::make(ProgressThread& progress, const UcxScope& scope,
                                              Callbacks callbacks) {
-  UcxWorker& ucx = worker.ucx_worker(scope);
-  auto channel = std::make_shared<UcxChannel>(worker, ucx, std::move(callbacks));
+  UcxWorker& ucx = progress.ucx_worker(scope);
+  auto channel = std::make_shared<UcxChannel>(progress, ucx, std::move(callbacks));
   ucx.channels_.emplace(channel->own_key_, channel);
   if (scope.way == UcxWay::kSharedMemory) ucx.retire();
   return channel;
 }
 
-UcxChannel::UcxChannel(Worker& worker, UcxWorker& ucx, Callbacks callbacks)
-    : Channel(std::move(callbacks)), worker_(worker), ucx_(ucx), own_key_(unpredictable_bits()) {}
+UcxChannel::UcxChannel(ProgressThread& progress, UcxWorker& ucx, Callbacks callbacks)
+    : Channel(std::move(callbacks)),
+      progress_(progress),
+      ucx_(ucx),
+      own_key_(unpredictable_bits()) {}
 
 std::string UcxChannel::offer() const {
   const OfferHeader header{own_key_};
@@ -197,7 +200,7 @@ void UcxChannel::stop_transfers() {
   // later one with the one before.
   if (!ucx_.scope_.accepts && next_to_deliver_ == 0) ucx_.retire();
   // Later, since this may be running inside one of the endpoint's own callbacks.
-  worker_.post([self = shared_from_this()] { self->close_endpoint(); });
+  progress_.post([self = shared_from_this()] { self->close_endpoint(); });
 }
 
 void UcxChannel::close_endpoint() {

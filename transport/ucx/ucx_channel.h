@@ -24,9 +24,9 @@ class UcxChannel final : public Channel, public std::enable_shared_from_this<Ucx
   static void receive_on(UcxWorker& ucx);
 
   // It lives until it has been closed and UCX has let go of all of its transfers.
-  static std::shared_ptr<UcxChannel> make(Worker& worker, const UcxScope& scope,
+  static std::shared_ptr<UcxChannel> make(ProgressThread& progress, const UcxScope& scope,
                                           Callbacks callbacks);
-  UcxChannel(Worker& worker, UcxWorker& ucx, Callbacks callbacks);
+  UcxChannel(ProgressThread& progress, UcxWorker& ucx, Callbacks callbacks);
 
   // UCX's version, this end's address, and a secret that lets frames into this channel.
   std::string offer() const;
@@ -57,7 +57,7 @@ class UcxChannel final : public Channel, public std::enable_shared_from_this<Ucx
   void finish_payload(std::uint64_t sequence, const Buffer& payload);
   void deliver_complete();
 
-  Worker& worker_;
+  ProgressThread& progress_;
   UcxWorker& ucx_;
   std::uint64_t own_key_;
   std::uint64_t peer_key_ = 0;

@@ -14,7 +14,7 @@ namespace hotrow::transport {
 
 class UcxChannel;
 
-// A UCX context and worker, and the channels that it carries. Only for one Worker's thread.
+// A UCX context and worker, and the channels that it carries. Only for the progress thread.
 class UcxWorker {
  public:
   explicit UcxWorker(UcxScope scope);

@@ -71,10 +71,11 @@ class CpuStore final : public TableStore {
     for (Partition& partition : table.partitions) partition.set_format(record_format(spec));
   }
 
-  void reserve(std::uint32_t number, std::size_t rows, Room room) override {
+  void reserve(std::uint32_t number, std::size_t rows, Reservation reservation) override {
     PartitionedTable& table = tables_[number];
     const std::size_t most = fullest_part(rows, partition_count_);
-    const std::size_t records = room == Room::kAmple ? most : rows / partition_count_ * 7 / 8;
+    const std::size_t records =
+        reservation == Reservation::kWithSlack ? most : rows / partition_count_ * 7 / 8;
     std::vector<Partition::Growth> growths;
     try {
       for (const Partition& partition : table.partitions)
@@ -117,19 +118,19 @@ class CpuStore final : public TableStore {
     const bool is_pull = on_miss == OnMiss::kInsert;
     if (!takes_whole_tables(batch)) return lookup_by_partition(batch, is_pull);
     // A table that needs no new row is gathered at once, while its rows are in cache.
-    const auto is_ready = [&](const Segment& segment, const Share& share) {
+    const auto is_ready = [&](const Segment& segment, const ThreadSlice& share) {
       return share.has_all() || !is_pull || tables_[segment.table].spec.admits();
     };
-    const auto finish = [&](const Segment& segment, Share& share) {
+    const auto finish = [&](const Segment& segment, ThreadSlice& share) {
       if (is_pull) share.note_use(tables_[segment.table].stats.steps, true);
       gather_whole(batch, segment, share);
     };
-    resolve(batch, [&](const Segment& segment, Share& share) {
+    resolve(batch, [&](const Segment& segment, ThreadSlice& share) {
       share.find(segment.dim);
       if (is_ready(segment, share)) finish(segment, share);
     });
-    if (!is_pull || !make_room(list_needs(batch, Gate::kOn))) return;
-    for_each_share(batch, [&](const Segment& segment, Share& share) {
+    if (!is_pull || !make_room(list_needs(batch, Admission::kApply))) return;
+    for_each_share(batch, [&](const Segment& segment, ThreadSlice& share) {
       if (is_ready(segment, share)) return;
       share.insert_missing();
       finish(segment, share);
@@ -138,29 +139,31 @@ class CpuStore final : public TableStore {
   }
 
   void update(const Batch& batch, float scale) override {
-    write(batch, Gate::kOn, [&](const Segment& segment, Share& share, const Terms& terms) {
-      const PartitionedTable& table = tables_[segment.table];
-      const OptimizerSpec& optimizer = table.spec.optimizer;
-      const std::uint64_t step = table.stats.steps + 1;
-      return share.change(terms, step, [&](const Groups& groups) {
-        return update_records(groups, segment.dim, optimizer.kind,
-                              step_constants(optimizer, step, segment.lr), scale);
-      });
-    });
+    write(batch, Admission::kApply,
+          [&](const Segment& segment, ThreadSlice& share, const Terms& terms) {
+            const PartitionedTable& table = tables_[segment.table];
+            const OptimizerSpec& optimizer = table.spec.optimizer;
+            const std::uint64_t step = table.stats.steps + 1;
+            return share.change(terms, step, [&](const Groups& groups) {
+              return update_records(groups, segment.dim, optimizer.kind,
+                                    step_constants(optimizer, step, segment.lr), scale);
+            });
+          });
     for (const Segment& segment : batch.segments()) ++tables_[segment.table].stats.steps;
   }
 
   void assign(const Batch& batch) override {
-    write(batch, Gate::kOff, [](const Segment& segment, Share& share, const Terms& terms) {
-      return share.change(terms, std::nullopt, [&](const Groups& groups) {
-        return assign_records(groups, segment.dim);
-      });
-    });
+    write(batch, Admission::kBypass,
+          [](const Segment& segment, ThreadSlice& share, const Terms& terms) {
+            return share.change(terms, std::nullopt, [&](const Groups& groups) {
+              return assign_records(groups, segment.dim);
+            });
+          });
   }
 
   void erase(const Batch& batch) override {
     begin_call(batch);
-    resolve(batch, [](const Segment&, Share& share) {
+    resolve(batch, [](const Segment&, ThreadSlice& share) {
       share.find(0);
       share.erase();
     });
@@ -229,20 +232,20 @@ class CpuStore final : public TableStore {
 
   std::vector<std::vector<Key>> absent_keys(const Batch& batch) override {
     begin_call(batch);
-    resolve(batch, [&](const Segment& segment, Share& share) {
+    resolve(batch, [&](const Segment& segment, ThreadSlice& share) {
       share.find(0);
       share.note_use(tables_[segment.table].stats.steps, false);
     });
     std::vector<std::vector<Key>> absent(batch.segments().size());
     for (std::size_t i = 0; i < absent.size(); ++i) {
-      for (const Share& share : resolutions_[i].shares()) share.list_missing(absent[i]);
+      for (const ThreadSlice& share : resolutions_[i].shares()) share.list_missing(absent[i]);
     }
     return absent;
   }
 
   std::vector<std::uint32_t> enter(const Batch& batch) override {
     begin_call(batch);
-    give_rows(batch, Gate::kOff, true, [](const Segment&, Share&) {});
+    give_rows(batch, Admission::kBypass, true, [](const Segment&, ThreadSlice&) {});
     std::vector<std::uint32_t> pulls(batch.size());
     for (const Feature& feature : batch.features()) {
       const PartitionedTable& table = tables_[batch.segments()[feature.segment].table];
@@ -328,7 +331,7 @@ class CpuStore final : public TableStore {
     const bool whole = takes_whole_tables(batch);
     threads_.run(segments.size(), batch.size(), [&](std::size_t index) {
       const Segment& segment = segments[index];
-      Resolution& resolution = resolutions_[index];
+      ResolvedKeys& resolution = resolutions_[index];
       if (!whole)
         return resolution.deal(tables_[segment.table].partitions, batch.features_of(segment));
       resolution.assign_whole(tables_[segment.table].partitions, batch.features_of(segment));
@@ -337,7 +340,7 @@ class CpuStore final : public TableStore {
     if (!whole) for_each_share(batch, work);
   }
 
-  static void gather_whole(const Batch& batch, const Segment& segment, Share& share) {
+  static void gather_whole(const Batch& batch, const Segment& segment, ThreadSlice& share) {
     thread_local ThreadVector<const float*> sources;
     sources.resize(std::max<std::size_t>(sources.size(), segment.size()));
     share.list_sources(sources.data());
@@ -346,13 +349,13 @@ class CpuStore final : public TableStore {
 
   void lookup_by_partition(const Batch& batch, bool is_pull) {
     sources_.resize(batch.size());
-    const auto list = [&](const Segment& segment, Share& share) {
+    const auto list = [&](const Segment& segment, ThreadSlice& share) {
       share.list_sources(sources_.data() + segment.begin);
     };
     if (is_pull) {
-      give_rows(batch, Gate::kOn, true, list);
+      give_rows(batch, Admission::kApply, true, list);
     } else {
-      resolve(batch, [&](const Segment& segment, Share& share) {
+      resolve(batch, [&](const Segment& segment, ThreadSlice& share) {
         share.find(0);
         list(segment, share);
       });
@@ -367,13 +370,13 @@ class CpuStore final : public TableStore {
     std::size_t keys;
   };
 
-  std::vector<Need> list_needs(const Batch& batch, Gate gate) {
+  std::vector<Need> list_needs(const Batch& batch, Admission admission) {
     std::vector<Need> needs;
     for (std::size_t index = 0; index < batch.segments().size(); ++index) {
       const PartitionedTable& table = tables_[batch.segments()[index].table];
-      if (gate == Gate::kOn && table.spec.admits()) continue;
+      if (admission == Admission::kApply && table.spec.admits()) continue;
       std::size_t rows = table.stats.rows;
-      for (const Share& share : resolutions_[index].shares()) {
+      for (const ThreadSlice& share : resolutions_[index].shares()) {
         for (std::size_t i = 0; i < share.partitions().size(); ++i) {
           if (share.missing(i) == 0) continue;
           needs.push_back({&table, &share.partitions()[i], share.missing(i)});
@@ -433,12 +436,12 @@ class CpuStore final : public TableStore {
 
   // Gives each distinct key a record, notes its use, and then calls work(segment, share).
   template <class Work>
-  void give_rows(const Batch& batch, Gate gate, bool is_pull, const Work& work) {
-    resolve(batch, [](const Segment&, Share& share) { share.find(0); });
-    make_room(list_needs(batch, gate));
-    for_each_share(batch, [&](const Segment& segment, Share& share) {
+  void give_rows(const Batch& batch, Admission admission, bool is_pull, const Work& work) {
+    resolve(batch, [](const Segment&, ThreadSlice& share) { share.find(0); });
+    make_room(list_needs(batch, admission));
+    for_each_share(batch, [&](const Segment& segment, ThreadSlice& share) {
       const PartitionedTable& table = tables_[segment.table];
-      if (gate == Gate::kOff || !table.spec.admits()) share.insert_missing();
+      if (admission == Admission::kBypass || !table.spec.admits()) share.insert_missing();
       share.note_use(table.stats.steps, is_pull);
       work(segment, share);
     });
@@ -447,7 +450,7 @@ class CpuStore final : public TableStore {
 
   // apply(segment, share, terms) changes the records, and returns how many it skipped.
   template <class Apply>
-  void write(const Batch& batch, Gate gate, const Apply& apply) {
+  void write(const Batch& batch, Admission admission, const Apply& apply) {
     begin_call(batch);
     batch.check_offsets();
     const std::vector<Segment>& segments = batch.segments();
@@ -456,7 +459,7 @@ class CpuStore final : public TableStore {
     terms.reserve(segments.size());
     for (const Segment& segment : segments)
       terms.emplace_back(batch.features_of(segment), term_lists_[terms.size()]);
-    give_rows(batch, gate, false, [&](const Segment& segment, Share& share) {
+    give_rows(batch, admission, false, [&](const Segment& segment, ThreadSlice& share) {
       const std::uint64_t skipped = apply(segment, share, terms[&segment - segments.data()]);
       if (skipped != 0) std::atomic_ref(tables_[segment.table].stats.skipped_rows) += skipped;
     });
@@ -474,7 +477,7 @@ class CpuStore final : public TableStore {
 
   // Scratch, kept between calls.
   PeakUse scratch_use_;
-  std::vector<Resolution> resolutions_;  // by segment
+  std::vector<ResolvedKeys> resolutions_;  // by segment
   std::vector<const float*> sources_;
   std::vector<std::vector<Term>> term_lists_;
   std::vector<Key> listed_keys_;

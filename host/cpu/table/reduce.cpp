@@ -13,14 +13,14 @@ namespace hotrow::cpu {
 namespace {
 
 // The sum so far of a piece of one group's terms. While it has one part, it is that term itself.
-struct Piece {
+struct PartialSum {
   const float* row;
   float factor;
   std::uint32_t parts;
 };
 
 // A piece that has kSumFanIn parts, or is the last of a group that has such pieces.
-struct ClosedPiece {
+struct ClosedSum {
   std::uint32_t group;
   float* sum;
 };
@@ -29,8 +29,8 @@ struct ClosedPiece {
 struct Workspace {
   // The indexes of the keys that are the first of their group, and of the others.
   std::vector<std::uint32_t> firsts, repeats;
-  std::vector<Piece> open_pieces;  // by group
-  std::vector<ClosedPiece> closed_pieces;
+  std::vector<PartialSum> open_sums;  // by group
+  std::vector<ClosedSum> closed_sums;
   Buffer sums;
   Buffer next_record = allocate_host(sizeof(float) * (1 + kMaxSlots) * kMaxDim);
 
@@ -42,8 +42,8 @@ struct Workspace {
   void make_room(std::size_t keys, std::size_t groups, std::size_t dim) {
     firsts.resize(std::max(firsts.size(), groups + 1));
     repeats.resize(std::max(repeats.size(), keys - groups + 1));
-    open_pieces.resize(std::max(open_pieces.size(), groups));
-    closed_pieces.clear();
+    open_sums.resize(std::max(open_sums.size(), groups));
+    closed_sums.clear();
     const std::size_t rows = std::min(keys - groups, groups + keys / kSumFanIn);
     if (rows * dim * sizeof(float) > sums.size()) {
       sums = allocate_host((rows + rows / 4) * dim * sizeof(float));
@@ -57,7 +57,7 @@ Term term_of(const Groups& groups, std::size_t key) {
 
 // Opens each group's piece with its first term, and returns the other keys. Nothing branches on
 // whether a key repeats, here or below, since that cannot be predicted.
-std::span<const std::uint32_t> open_pieces(const Groups groups, Workspace& space) {
+std::span<const std::uint32_t> open_sums(const Groups groups, Workspace& space) {
   const std::span<const std::uint32_t> group_of = groups.keys.group_of();
   std::uint32_t* const firsts = space.firsts.data();
   std::uint32_t* const repeats = space.repeats.data();
@@ -66,10 +66,10 @@ std::span<const std::uint32_t> open_pieces(const Groups groups, Workspace& space
     firsts[count] = repeats[i - count] = i;
     count = std::max(count, group_of[i] + 1);
   }
-  Piece* const pieces = space.open_pieces.data();
+  PartialSum* const partials = space.open_sums.data();
   for (std::uint32_t group = 0; group < count; ++group) {
     const Term term = term_of(groups, firsts[group]);
-    pieces[group] = {term.row, term.factor, 1};
+    partials[group] = {term.row, term.factor, 1};
   }
   return {repeats, group_of.size() - count};
 }
@@ -79,7 +79,7 @@ template <class Dim>
 float* add_repeats(const Groups groups, std::span<const std::uint32_t> repeats, Dim dim,
                    Workspace& space) {
   const std::uint32_t* const group_of = groups.keys.group_of().data();
-  Piece* const pieces = space.open_pieces.data();
+  PartialSum* const partials = space.open_sums.data();
   auto* unused = space.sums.as<float>();
   for (std::size_t i = 0; i < repeats.size(); ++i) {
     // Two neighbours, which covers most of the terms that are not repeats as well.
@@ -89,42 +89,42 @@ float* add_repeats(const Groups groups, std::span<const std::uint32_t> repeats, 
     }
     const Term term = term_of(groups, repeats[i]);
     const std::uint32_t group = group_of[repeats[i]];
-    const Piece piece = pieces[group];
-    if (piece.parts == kSumFanIn) [[unlikely]] {
-      space.closed_pieces.push_back({group, const_cast<float*>(piece.row)});
-      pieces[group] = {term.row, term.factor, 1};
+    const PartialSum partial = partials[group];
+    if (partial.parts == kSumFanIn) [[unlikely]] {
+      space.closed_sums.push_back({group, const_cast<float*>(partial.row)});
+      partials[group] = {term.row, term.factor, 1};
       continue;
     }
-    const bool is_new = piece.parts == 1;
-    auto* const sum = select(is_new, unused, const_cast<float*>(piece.row));
+    const bool is_new = partial.parts == 1;
+    auto* const sum = select(is_new, unused, const_cast<float*>(partial.row));
     const std::size_t width = dim;
     unused += static_cast<std::size_t>(is_new) * width;
 #pragma omp simd
     for (std::size_t at = 0; at < width; ++at) {
-      sum[at] = piece.factor * piece.row[at] + term.factor * term.row[at];
+      sum[at] = partial.factor * partial.row[at] + term.factor * term.row[at];
     }
-    pieces[group] = {sum, 1, piece.parts + 1};
+    partials[group] = {sum, 1, partial.parts + 1};
   }
   return unused;
 }
 
 // Adds up one group's pieces by the rest of the tree, into the first.
-void fold(std::span<const ClosedPiece> pieces, std::size_t dim) {
-  for (std::size_t apart = 1; apart < pieces.size(); apart *= kSumFanIn) {
-    for (std::size_t i = apart; i < pieces.size(); i += apart) {
-      float* const sum = pieces[i - i % (apart * kSumFanIn)].sum;
-      if (sum == pieces[i].sum) continue;
-      for (std::size_t at = 0; at < dim; ++at) sum[at] += pieces[i].sum[at];
+void fold(std::span<const ClosedSum> partials, std::size_t dim) {
+  for (std::size_t apart = 1; apart < partials.size(); apart *= kSumFanIn) {
+    for (std::size_t i = apart; i < partials.size(); i += apart) {
+      float* const sum = partials[i - i % (apart * kSumFanIn)].sum;
+      if (sum == partials[i].sum) continue;
+      for (std::size_t at = 0; at < dim; ++at) sum[at] += partials[i].sum[at];
     }
   }
 }
 
 // Leaves the whole sum of each group that has several pieces in its open one.
-void fold_closed_pieces(float* unused, std::size_t dim, Workspace& space) {
-  std::vector<ClosedPiece>& closed = space.closed_pieces;
+void fold_closed_sums(float* unused, std::size_t dim, Workspace& space) {
+  std::vector<ClosedSum>& closed = space.closed_sums;
   for (std::size_t i = 0, count = closed.size(); i < count; ++i) {
     const std::uint32_t group = closed[i].group;
-    Piece& last = space.open_pieces[group];
+    PartialSum& last = space.open_sums[group];
     if (last.parts == 0) continue;
     auto* const sum =
         last.parts == 1 ? std::exchange(unused, unused + dim) : const_cast<float*>(last.row);
@@ -132,30 +132,30 @@ void fold_closed_pieces(float* unused, std::size_t dim, Workspace& space) {
     last = {closed[i].sum, 1, 0};
     closed.push_back({group, sum});
   }
-  std::ranges::stable_sort(closed, {}, &ClosedPiece::group);
+  std::ranges::stable_sort(closed, {}, &ClosedSum::group);
   for (auto first = closed.begin(); first != closed.end();) {
     const auto end =
-        std::ranges::upper_bound(first, closed.end(), first->group, {}, &ClosedPiece::group);
+        std::ranges::upper_bound(first, closed.end(), first->group, {}, &ClosedSum::group);
     fold(std::span(first, end), dim);
     first = end;
   }
 }
 
-// Leaves one term for each group in space.open_pieces.
+// Leaves one term for each group in space.open_sums.
 void combine(const Groups& groups, std::uint32_t dim, Repeats repeats, Workspace& space) {
   const std::span<const std::uint32_t> group_of = groups.keys.group_of();
   space.make_room(group_of.size(), groups.targets.size(), repeats == Repeats::kSum ? dim : 0);
-  const std::span<const std::uint32_t> later = open_pieces(groups, space);
+  const std::span<const std::uint32_t> later = open_sums(groups, space);
   if (repeats == Repeats::kKeepLast) {
     for (const std::uint32_t key : later) {
       const Term term = term_of(groups, key);
-      space.open_pieces[group_of[key]] = {term.row, term.factor, 1};
+      space.open_sums[group_of[key]] = {term.row, term.factor, 1};
     }
     return;
   }
   float* unused = nullptr;
   vectorised_for_dim(dim, [&](auto width) { unused = add_repeats(groups, later, width, space); });
-  fold_closed_pieces(unused, dim, space);
+  fold_closed_sums(unused, dim, space);
 }
 
 // Calls finish(target, term, dim) for each group. Targets are laid out as Rule's records are.
@@ -166,7 +166,7 @@ void for_each_group(const Groups& groups, std::uint32_t dim, Repeats repeats,
   combine(groups, dim, repeats, space);
   const auto loop = [&](auto width) {
     const std::span<float* const> targets = groups.targets;
-    const Piece* const terms = space.open_pieces.data();
+    const PartialSum* const terms = space.open_sums.data();
     const auto fetch = [&](std::size_t group) {
       prefetch(targets[group], (1 + Rule::kSlots) * width);
       if constexpr (Rule::kRowwise) prefetch(targets[group] + width, 1);

@@ -15,7 +15,7 @@ constexpr std::size_t kCachedFloats = (std::size_t{256} << 10) / sizeof(float);
 
 }  // namespace
 
-void Share::group(std::span<Partition> partitions, std::span<const Key> keys) {
+void ThreadSlice::group(std::span<Partition> partitions, std::span<const Key> keys) {
   has_all_ = false;
   partitions_ = partitions;
   const Finder finder(partitions);
@@ -23,13 +23,13 @@ void Share::group(std::span<Partition> partitions, std::span<const Key> keys) {
   is_grouped_ = true;
 }
 
-std::uint64_t Share::erasures() const {
+std::uint64_t ThreadSlice::erasures() const {
   std::uint64_t sum = 0;
   for (const Partition& partition : partitions_) sum += partition.erasures();
   return sum;
 }
 
-void Share::find(std::size_t floats) {
+void ThreadSlice::find(std::size_t floats) {
   if (!is_grouped_) group(partitions_, dealt_keys_);
   if (has_all_ && erasures_seen_ == erasures()) return;
   has_all_ = false;
@@ -47,7 +47,7 @@ void Share::find(std::size_t floats) {
   has_all_ = std::ranges::all_of(missing_, [](const auto& groups) { return groups.empty(); });
 }
 
-void Share::insert_missing() {
+void ThreadSlice::insert_missing() {
   if (has_all_) return;
   for (std::size_t i = 0; i < partitions_.size(); ++i) {
     partitions_[i].insert(groups_.distinct(), missing_[i], records_);
@@ -56,18 +56,18 @@ void Share::insert_missing() {
   has_all_ = true;
 }
 
-void Share::erase() const {
+void ThreadSlice::erase() const {
   const Finder finder(partitions_);
   for (const Key key : groups_.distinct()) partitions_[finder.partition_of(key)].erase(key);
 }
 
-void Share::list_missing(std::vector<Key>& keys) const {
+void ThreadSlice::list_missing(std::vector<Key>& keys) const {
   for (const auto& groups : missing_) {
     for (const std::uint32_t group : groups) keys.push_back(groups_.distinct()[group]);
   }
 }
 
-void Share::note_use(std::uint64_t step, bool is_pull) {
+void ThreadSlice::note_use(std::uint64_t step, bool is_pull) {
   if (!format().keeps_usage || pulled_in_step_ == step) return;
   if (is_pull) pulled_in_step_ = step;
   const Finder finder(partitions_);
@@ -81,7 +81,7 @@ void Share::note_use(std::uint64_t step, bool is_pull) {
   for (Usage* const usage : usages_) usage->note(step, is_pull);
 }
 
-std::span<float* const> Share::plain_records(bool with_state) {
+std::span<float* const> ThreadSlice::plain_records(bool with_state) {
   const RecordFormat stored = format();
   if (!stored.is_narrow()) return records_;
   const std::size_t width = with_state ? stored.floats : stored.dim;
@@ -104,7 +104,7 @@ std::span<float* const> Share::plain_records(bool with_state) {
 }
 
 // A row that was skipped rounds to what it was.
-void Share::store_copies(std::optional<std::uint64_t> step) const {
+void ThreadSlice::store_copies(std::optional<std::uint64_t> step) const {
   vectorised([&, stored = format(), keys = groups_.distinct()] {
     for (std::size_t group = 0; group < records_.size(); ++group) {
       float* const record = records_[group];
@@ -116,7 +116,7 @@ void Share::store_copies(std::optional<std::uint64_t> step) const {
   });
 }
 
-void Share::list_sources(const float** sources) {
+void ThreadSlice::list_sources(const float** sources) {
   const std::span<const std::uint32_t> group_of = groups_.group_of();
   float* const* const records = plain_records(false).data();
   if (has_all_ && positions_.empty()) {
@@ -130,15 +130,16 @@ void Share::list_sources(const float** sources) {
   }
 }
 
-void Resolution::assign_whole(std::span<Partition> partitions, std::span<const Feature> features) {
+void ResolvedKeys::assign_whole(std::span<Partition> partitions,
+                                std::span<const Feature> features) {
   if (std::exchange(dealt_to_, nullptr) != nullptr || shares_.size() != 1) shares_.assign(1, {});
-  Share& share = shares_.front();
+  ThreadSlice& share = shares_.front();
   const std::span<const Key> keys = keys_of(features);
   if (share.partitions_.data() == partitions.data() && share.groups_.holds(keys)) return;
   share.group(partitions, keys);
 }
 
-void Resolution::deal(std::span<Partition> partitions, std::span<const Feature> features) {
+void ResolvedKeys::deal(std::span<Partition> partitions, std::span<const Feature> features) {
   const std::span<const Key> keys = keys_of(features);
   if (dealt_to_ == partitions.data() && std::ranges::equal(keys, dealt_keys_)) return;
   dealt_to_ = nullptr;  // in case memory runs out below
@@ -153,7 +154,7 @@ void Resolution::deal(std::span<Partition> partitions, std::span<const Feature> 
 }
 
 // A stable counting sort.
-void Resolution::deal_keys(const Finder& finder) {
+void ResolvedKeys::deal_keys(const Finder& finder) {
   thread_local ThreadVector<std::uint8_t> owners;
   owners.resize(dealt_keys_.size());
   vectorised([keys = std::span(dealt_keys_), owner = owners.data(), table = finder.ref()] {
@@ -171,7 +172,7 @@ void Resolution::deal_keys(const Finder& finder) {
   };
   std::vector<Cursor> cursors;
   cursors.reserve(shares_.size());
-  for (Share& share : shares_) {
+  for (ThreadSlice& share : shares_) {
     const auto& tallies = sizes[cursors.size()];
     share.dealt_keys_.resize(std::accumulate(tallies.begin(), tallies.end(), std::size_t{0}));
     share.positions_.resize(share.dealt_keys_.size());

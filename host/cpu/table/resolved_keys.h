@@ -13,7 +13,7 @@ namespace hotrow::cpu {
 // The keys of a batch that one thread takes, with their records: those of a whole table, or of one
 // of its partitions. A push usually names the keys of the pull before it, and then finds them
 // grouped and looked up.
-class Share {
+class ThreadSlice {
  public:
   std::span<Partition> partitions() const { return partitions_; }
 
@@ -43,7 +43,7 @@ class Share {
   }
 
  private:
-  friend class Resolution;
+  friend class ResolvedKeys;
 
   void group(std::span<Partition> partitions, std::span<const Key> keys);
   std::uint64_t erasures() const;
@@ -69,20 +69,20 @@ class Share {
 };
 
 // One table's keys in a batch, as one share or as one for each partition.
-class Resolution {
+class ResolvedKeys {
  public:
   // Each share then needs find().
   void assign_whole(std::span<Partition> partitions, std::span<const Feature> features);
   void deal(std::span<Partition> partitions, std::span<const Feature> features);
 
-  std::span<Share> shares() { return shares_; }
+  std::span<ThreadSlice> shares() { return shares_; }
 
  private:
   void deal_keys(const Finder& finder);
 
   const Partition* dealt_to_ = nullptr;
   std::vector<Key> dealt_keys_;
-  std::vector<Share> shares_;
+  std::vector<ThreadSlice> shares_;
 };
 
 }  // namespace hotrow::cpu

@@ -10,7 +10,7 @@ StatusProbe::StatusProbe(const std::string& address, Duration timeout)
   const transport::Destination destination{
       address, name_, {protocol::kService, transport::token_or_default("")}};
   connection_ =
-      transport::Connection::open(transport::make_socket_worker(), destination, Deadline(timeout));
+      transport::Connection::open(transport::make_socket_thread(), destination, Deadline(timeout));
 }
 
 StatusProbe::StatusProbe(const Server& server, Duration timeout)

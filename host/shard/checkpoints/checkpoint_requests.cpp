@@ -26,7 +26,7 @@ std::string CheckpointRequests::answer(const protocol::CheckpointRequest& reques
                                        const Buffer& payload, const Sender& sender) {
   if (is_any_of<protocol::EndTask>(request) && request.task != task_) return {};
   // A save whose client has gone must not appear after a list that a job then resumes from.
-  if (is_any_of<protocol::ListCheckpoints>(request) && lead_ != nullptr) end_undriven_task();
+  if (is_any_of<protocol::ListCheckpoints>(request) && coordinator_ != nullptr) end_undriven_task();
   if (!is_any_of<protocol::ListCheckpoints, protocol::SetAside>(request)) admit(request, sender);
   job_ = sender.job;
   const auto run_action = [&]<class Action>(const Action& action) {
@@ -53,7 +53,7 @@ void CheckpointRequests::admit(const protocol::CheckpointRequest& request, const
     if (!is_any_of<protocol::BeginRestore>(request)) require_whole();
     task_ = request.task;
   }
-  owner_ = {sender.connection, Deadline(sender.patience)};
+  owner_ = {sender.connection, Deadline(sender.timeout)};
 }
 
 void CheckpointRequests::forget(std::uint64_t connection) {
@@ -134,12 +134,13 @@ std::string CheckpointRequests::run(const protocol::SetAside& request) const {
 }
 
 std::string CheckpointRequests::run(const protocol::PlanSave& request) {
-  if (lead_ == nullptr) {
-    lead_ = std::make_unique<SaveLead>(shard_.site.storage, guard_, job_, task_,
-                                       shard_.tables.version(), request, last_saved_.get());
+  if (coordinator_ == nullptr) {
+    coordinator_ =
+        std::make_unique<SaveCoordinator>(shard_.site.storage, guard_, job_, task_,
+                                          shard_.tables.version(), request, last_saved_.get());
     last_saved_.reset();  // Shards forget its rows as they go.
   }
-  protocol::SavePlan plan = lead_->plan();
+  protocol::SavePlan plan = coordinator_->plan();
   if (shard_.site.count > 1) plan.tables = shard_.tables.declarations();
   for (const auto& [serial, spec] : shard_.variables.directory().whole())
     plan.variables.push_back(serial);
@@ -158,7 +159,7 @@ std::string CheckpointRequests::run(const protocol::Attach& request, const Buffe
 }
 
 std::string CheckpointRequests::run(const protocol::CommitSave& request) {
-  begun(lead_).start_commit(request);
+  begun(coordinator_).start_commit(request);
   return {};
 }
 
@@ -179,7 +180,7 @@ protocol::StageProgress CheckpointRequests::advance(Stage stage) {
   if (stage == Stage::kCopy) return begun(save_).copy();
   if (stage == Stage::kSync) return begun(save_).sync();
   if (stage == Stage::kCommit) return await_commit();
-  if (stage == Stage::kPrune) return {begun(lead_).prune()};
+  if (stage == Stage::kPrune) return {begun(coordinator_).prune()};
   if (stage == Stage::kLoadRows) {
     origin_.reset();
     last_saved_.reset();
@@ -194,7 +195,7 @@ protocol::StageProgress CheckpointRequests::advance(Stage stage) {
 }
 
 protocol::StageProgress CheckpointRequests::await_commit() {
-  const std::shared_ptr<const checkpoint::Link> link = begun(lead_).committed();
+  const std::shared_ptr<const checkpoint::Link> link = begun(coordinator_).committed();
   if (link == nullptr) return {};
   shard_.variables.saved().move_to(link);
   committed_ = {link->folder.path(), link->manifest.step};
@@ -213,7 +214,7 @@ std::string CheckpointRequests::run(const protocol::EndTask& request) {
   if (restore_ != nullptr) restore_->give_up(half_loaded_, request.has_lost_nothing);
   restore_.reset();
   save_.reset();
-  lead_.reset();
+  coordinator_.reset();
   owner_.reset();
   return {};
 }

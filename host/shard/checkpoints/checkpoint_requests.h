@@ -84,7 +84,7 @@ class CheckpointRequests {
   Clock::time_point committed_at_;
 
   HalfLoaded half_loaded_;
-  // Shard::changes at the last save that missed none on any shard.
+  // TableCatalog::changes at the last save that missed none on any shard.
   std::uint64_t saved_changes_ = 0;
 
   struct Owner {
@@ -93,7 +93,7 @@ class CheckpointRequests {
   };
   std::uint64_t task_ = 0;
   std::optional<Owner> owner_;
-  std::unique_ptr<SaveLead> lead_;
+  std::unique_ptr<SaveCoordinator> coordinator_;
   std::unique_ptr<ShardSave> save_;
   std::unique_ptr<ShardRestore> restore_;
 };

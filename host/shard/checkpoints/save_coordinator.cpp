@@ -58,9 +58,9 @@ bool can_build_on(const checkpoint::Storage& storage, const checkpoint::Link& la
 
 }  // namespace
 
-SaveLead::SaveLead(const checkpoint::Storage& storage, SaveGuard& guard, JobId job,
-                   std::uint64_t id, std::uint64_t version, protocol::PlanSave request,
-                   const checkpoint::Link* last)
+SaveCoordinator::SaveCoordinator(const checkpoint::Storage& storage, SaveGuard& guard, JobId job,
+                                 std::uint64_t id, std::uint64_t version,
+                                 protocol::PlanSave request, const checkpoint::Link* last)
     : storage_(storage),
       id_(id),
       request_(std::move(request)),
@@ -71,7 +71,7 @@ SaveLead::SaveLead(const checkpoint::Storage& storage, SaveGuard& guard, JobId j
   }
 }
 
-SaveLead::~SaveLead() {
+SaveCoordinator::~SaveCoordinator() {
   disk_.reset();
   if (is_pruning_) return;
   try {
@@ -81,11 +81,11 @@ SaveLead::~SaveLead() {
   }
 }
 
-protocol::SavePlan SaveLead::plan() const {
+protocol::SavePlan SaveCoordinator::plan() const {
   return {folder_.path(), parent_ ? parent_->id : 0, request_.increments != 0};
 }
 
-void SaveLead::start_commit(const protocol::CommitSave& request) {
+void SaveCoordinator::start_commit(const protocol::CommitSave& request) {
   if (link_ != nullptr) return;
   checkpoint::Manifest manifest{.id = id_, .parent = parent_, .metadata = request.metadata};
   for (const std::string& text : request.manifests) {
@@ -99,11 +99,11 @@ void SaveLead::start_commit(const protocol::CommitSave& request) {
   disk_->post([this] { commit(storage_, folder_, link_->manifest); });
 }
 
-std::shared_ptr<const checkpoint::Link> SaveLead::committed() const {
+std::shared_ptr<const checkpoint::Link> SaveCoordinator::committed() const {
   return is_pruning_ || disk_->unfinished() == 0 ? link_ : nullptr;
 }
 
-bool SaveLead::prune() {
+bool SaveCoordinator::prune() {
   require(committed() != nullptr, "a save's stages are out of order");
   if (!std::exchange(is_pruning_, true) && request_.step) {
     disk_->post([this] {

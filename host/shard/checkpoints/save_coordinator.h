@@ -9,15 +9,15 @@ namespace hotrow {
 
 // What shard 0 does for a whole save: it prepares the folder, commits the manifest and removes old
 // checkpoints. It waits for the disk on a thread of its own.
-class SaveLead {
+class SaveCoordinator {
  public:
   // `version` is the shard's. `last` is the checkpoint that shards can tell changes from, or null.
-  SaveLead(const checkpoint::Storage& storage, SaveGuard& guard, JobId job, std::uint64_t id,
-           std::uint64_t version, protocol::PlanSave request, const checkpoint::Link* last);
-  SaveLead(const SaveLead&) = delete;
-  SaveLead& operator=(const SaveLead&) = delete;
+  SaveCoordinator(const checkpoint::Storage& storage, SaveGuard& guard, JobId job, std::uint64_t id,
+                  std::uint64_t version, protocol::PlanSave request, const checkpoint::Link* last);
+  SaveCoordinator(const SaveCoordinator&) = delete;
+  SaveCoordinator& operator=(const SaveCoordinator&) = delete;
   // Removes the parts, unless they have been committed.
-  ~SaveLead();
+  ~SaveCoordinator();
 
   protocol::SavePlan plan() const;
   void start_commit(const protocol::CommitSave& request);

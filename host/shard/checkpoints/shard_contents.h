@@ -20,8 +20,8 @@ struct ShardSite {
 struct ShardContents {
   const ShardSite& site;
   Device& device;
-  Shard& tables;
-  VariableRequests& variables;
+  TableCatalog& tables;
+  VariableStore& variables;
 
   // Repeats `step` for one turn, or until it returns false. Returns whether it did.
   template <class Step>

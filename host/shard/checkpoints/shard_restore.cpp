@@ -162,7 +162,7 @@ void ShardRestore::begin(Stage stage) {
 }
 
 void ShardRestore::reset_tables() {
-  Shard& tables = shard_.tables;
+  TableCatalog& tables = shard_.tables;
   for (auto [name, table] : tables_) {
     if (shard_.site.index != 0) table.stats.skipped_rows = 0;
     tables.reset(table, checkpoint_.path());
@@ -176,7 +176,8 @@ void ShardRestore::reset_tables() {
       const std::size_t all = expected_rows(name);
       const std::size_t rows = row_limit(name) < all ? row_limit(name) * 9 / 8 : all;
       try {
-        tables.keeper().reserve(tables.find(table.spec.id()), rows * turn / turns, Room::kTight);
+        tables.enforcer().reserve(tables.find(table.spec.id()), rows * turn / turns,
+                                  Reservation::kExact);
       } catch (const OutOfMemory& error) {
         log_debug(error.what());  // The estimate is generous, so the rows may fit yet.
       }
@@ -207,8 +208,9 @@ void ShardRestore::load(const std::string& table, Records records) {
     records = records.keep_if([&](Key key) { return map_.shard_of(key) == shard_.site.index; });
   }
   const std::uint32_t number = shard_.tables.find(saved.spec.id());
-  records.for_each_chunk(
-      [&](const Records& chunk) { shard_.tables.keeper().load(number, chunk, row_limit(table)); });
+  records.for_each_chunk([&](const Records& chunk) {
+    shard_.tables.enforcer().load(number, chunk, row_limit(table));
+  });
 }
 
 void ShardRestore::complete() {

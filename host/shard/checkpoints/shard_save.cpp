@@ -164,7 +164,7 @@ bool ShardSave::copy_next() {
 
 void ShardSave::copy_chunk(const std::string& table) {
   checkpoint::SavedTable& saved = manifest_.tables.at(table);
-  Shard& tables = shard_.tables;
+  TableCatalog& tables = shard_.tables;
   const std::uint32_t number = tables.find(saved.spec.id());
   require(tables.spec(number).optimizer.kind == saved.spec.optimizer.kind &&
               tables.spec(number).policy == saved.spec.policy,

@@ -29,7 +29,7 @@ class ShardSave {
   // Does all of both at once, and returns the manifest of this shard's parts.
   const checkpoint::Manifest& finish();
 
-  // Shard::changes when it began.
+  // TableCatalog::changes when it began.
   std::uint64_t changes_before() const { return changes_before_; }
 
  private:

@@ -65,7 +65,7 @@ TableSpec sightings_of(const TableSpec& admitting) {
                          {.dim = 1, .initializer = Zeros{}, .policy = policy});
 }
 
-RowKeeper::RowKeeper(Device& device, TableStore& store, std::uint32_t shard_count)
+RowPolicyEnforcer::RowPolicyEnforcer(Device& device, TableStore& store, std::uint32_t shard_count)
     : device_(device),
       store_(store),
       staging_(device.staging_memory()),
@@ -73,8 +73,8 @@ RowKeeper::RowKeeper(Device& device, TableStore& store, std::uint32_t shard_coun
       scratch_(store.budget().charge(store.budget().limit() / kScratchShare)),
       spare_(store) {}
 
-void RowKeeper::configure(std::uint32_t table, const TableSpec& spec,
-                          std::optional<std::uint32_t> sightings) {
+void RowPolicyEnforcer::configure(std::uint32_t table, const TableSpec& spec,
+                                  std::optional<std::uint32_t> sightings) {
   tables_.resize(std::max<std::size_t>(tables_.size(), table + 1));
   Kept& kept = tables_[table];
   kept.spec = spec;
@@ -85,11 +85,11 @@ void RowKeeper::configure(std::uint32_t table, const TableSpec& spec,
   share_out_memory();
 }
 
-void RowKeeper::set_row_limit(std::uint32_t table, std::size_t rows) {
+void RowPolicyEnforcer::set_row_limit(std::uint32_t table, std::size_t rows) {
   store_.limit_rows(table, tables_[table].row_limit = rows);
 }
 
-void RowKeeper::share_out_memory() {
+void RowPolicyEnforcer::share_out_memory() {
   const auto admitting = static_cast<std::size_t>(
       std::ranges::count_if(tables_, [](const Kept& kept) { return kept.sightings.has_value(); }));
   const std::size_t memory = store_.memory_limit();
@@ -109,7 +109,7 @@ void RowKeeper::share_out_memory() {
   spare_.promise(std::move(shares));
 }
 
-std::size_t RowKeeper::scratch_for(const Batch& batch) const {
+std::size_t RowPolicyEnforcer::scratch_for(const Batch& batch) const {
   std::size_t bytes = 0;
   for (const Segment& segment : batch.segments())
     bytes += segment.size() * scratch_per_key(record_format(tables_[segment.table].spec));
@@ -117,22 +117,22 @@ std::size_t RowKeeper::scratch_for(const Batch& batch) const {
 }
 
 // What a call needs beyond the scratch that earlier calls have left charged.
-std::size_t RowKeeper::lacking_scratch(const Batch& batch) const {
+std::size_t RowPolicyEnforcer::lacking_scratch(const Batch& batch) const {
   if (store_.budget().limit() == 0) return 0;
   return std::max(scratch_for(batch), scratch_.bytes()) - scratch_.bytes();
 }
 
-bool RowKeeper::has_scratch_for(const Batch& batch) const {
+bool RowPolicyEnforcer::has_scratch_for(const Batch& batch) const {
   return lacking_scratch(batch) <= store_.budget().remaining();
 }
 
-std::size_t RowKeeper::keys_in_slice(std::uint32_t table) const {
+std::size_t RowPolicyEnforcer::keys_in_slice(std::uint32_t table) const {
   const std::size_t per_key = scratch_per_key(record_format(tables_[table].spec));
   return std::max<std::size_t>(1, scratch_.bytes() / per_key);
 }
 
 // From memory that no table has.
-MemoryBudget::Charge RowKeeper::charge_free_scratch(const Batch& batch) {
+MemoryBudget::Charge RowPolicyEnforcer::charge_free_scratch(const Batch& batch) {
   const std::size_t lacking = lacking_scratch(batch);
   if (lacking == 0) return {};
   if (lacking > store_.budget().remaining()) spare_.release();
@@ -148,7 +148,7 @@ MemoryBudget::Charge RowKeeper::charge_free_scratch(const Batch& batch) {
   }
 }
 
-void RowKeeper::require_scratch(const Batch& batch) {
+void RowPolicyEnforcer::require_scratch(const Batch& batch) {
   if (has_scratch_for(batch)) return;
   spare_.release();
   if (has_scratch_for(batch)) return;
@@ -157,7 +157,7 @@ void RowKeeper::require_scratch(const Batch& batch) {
 }
 
 // Returns whether that has freed any of the budget.
-bool RowKeeper::shrink_scratch(std::size_t needed) {
+bool RowPolicyEnforcer::shrink_scratch(std::size_t needed) {
   const std::size_t kept = std::max(needed, store_.budget().limit() / kScratchShare);
   if (scratch_.bytes() <= kept) return false;
   scratch_ = {};
@@ -165,7 +165,7 @@ bool RowKeeper::shrink_scratch(std::size_t needed) {
   return true;
 }
 
-MemoryBudget::Charge RowKeeper::charge_scratch(const Batch& batch, Gate gate) {
+MemoryBudget::Charge RowPolicyEnforcer::charge_scratch(const Batch& batch, Admission admission) {
   if (store_.budget().limit() == 0) return {};
   scratch_in_use_ = scratch_for(batch);
   small_calls_ = 2 * scratch_in_use_ < scratch_.bytes() ? small_calls_ + 1 : 0;
@@ -174,12 +174,12 @@ MemoryBudget::Charge RowKeeper::charge_scratch(const Batch& batch, Gate gate) {
     require_scratch(batch);
     if (!has_scratch_for(batch))
       free_memory({.working_bytes = lacking_scratch(batch)},
-                  list_needs(count_arrivals(batch, gate)));
+                  list_needs(count_arrivals(batch, admission)));
   }
   return charge_free_scratch(batch);
 }
 
-MemoryBudget::Charge RowKeeper::charge(std::size_t bytes) {
+MemoryBudget::Charge RowPolicyEnforcer::charge(std::size_t bytes) {
   MemoryBudget& budget = store_.budget();
   if (bytes > budget.remaining()) spare_.release();
   if (bytes > budget.remaining()) free_memory({.working_bytes = bytes}, list_needs());
@@ -189,7 +189,8 @@ MemoryBudget::Charge RowKeeper::charge(std::size_t bytes) {
 
 // By table, the batch's distinct keys that it would give rows. This also notes a use of the rows
 // that it has, so that they stay. It works in slices, since the batch may have no scratch yet.
-std::vector<std::size_t> RowKeeper::count_arrivals(const Batch& batch, Gate gate) {
+std::vector<std::size_t> RowPolicyEnforcer::count_arrivals(const Batch& batch,
+                                                           Admission admission) {
   std::vector<std::vector<Key>> absent(tables_.size());
   for_each_slice(
       device_, keys_where(batch, [](std::uint32_t) { return true; }),
@@ -200,7 +201,7 @@ std::vector<std::size_t> RowKeeper::count_arrivals(const Batch& batch, Gate gate
       });
   std::vector<std::size_t> arrivals(tables_.size());
   for (std::size_t table = 0; table < tables_.size(); ++table) {
-    if (gate == Gate::kOn && tables_[table].sightings) continue;
+    if (admission == Admission::kApply && tables_[table].sightings) continue;
     std::ranges::sort(absent[table]);
     arrivals[table] = absent[table].size() - std::ranges::unique(absent[table]).size();
   }
@@ -208,7 +209,7 @@ std::vector<std::size_t> RowKeeper::count_arrivals(const Batch& batch, Gate gate
 }
 
 // Of the tables that evict, and those that have arrivals.
-std::vector<TableNeed> RowKeeper::list_needs(const std::vector<std::size_t>& arrivals) {
+std::vector<TableNeed> RowPolicyEnforcer::list_needs(const std::vector<std::size_t>& arrivals) {
   std::vector<TableNeed> needs;
   for (std::uint32_t table = 0; table < tables_.size(); ++table) {
     const std::size_t arriving = arrivals.empty() ? 0 : arrivals[table];
@@ -223,7 +224,7 @@ std::vector<TableNeed> RowKeeper::list_needs(const std::vector<std::size_t>& arr
 }
 
 // Returns false, with no row evicted, if the demand and the needs cannot all be met.
-bool RowKeeper::free_memory(MemoryDemand demand, std::span<const TableNeed> needs) {
+bool RowPolicyEnforcer::free_memory(MemoryDemand demand, std::span<const TableNeed> needs) {
   const auto passes_limit = [&](const TableNeed& need) {
     return need.arriving != 0 && need.rows() > tables_[need.table].row_limit;
   };
@@ -244,8 +245,9 @@ bool RowKeeper::free_memory(MemoryDemand demand, std::span<const TableNeed> need
 
 // Gives a table room for the first of `sizes`, in rows, that other tables can free the memory for.
 // Returns whether it has grown.
-bool RowKeeper::grow_at_others_cost(std::uint32_t table, std::initializer_list<std::size_t> sizes,
-                                    std::vector<TableNeed> needs) {
+bool RowPolicyEnforcer::grow_at_others_cost(std::uint32_t table,
+                                            std::initializer_list<std::size_t> sizes,
+                                            std::vector<TableNeed> needs) {
   std::erase_if(needs, [&](const TableNeed& need) { return need.table == table; });
   if (std::ranges::none_of(needs, &TableNeed::surplus)) return false;
   spare_.release();
@@ -258,7 +260,7 @@ bool RowKeeper::grow_at_others_cost(std::uint32_t table, std::initializer_list<s
       continue;
     }
     try {
-      store_.reserve(table, rows, Room::kAmple);
+      store_.reserve(table, rows, Reservation::kWithSlack);
     } catch (const OutOfMemory&) {
       return false;
     }
@@ -268,13 +270,14 @@ bool RowKeeper::grow_at_others_cost(std::uint32_t table, std::initializer_list<s
 }
 
 // Gives the table room for the batch's new keys. Returns whether it has grown.
-bool RowKeeper::take_from_others(const Batch& batch, Gate gate, std::uint32_t table) {
+bool RowPolicyEnforcer::take_from_others(const Batch& batch, Admission admission,
+                                         std::uint32_t table) {
   const Kept& kept = tables_[table];
   const auto could_give = [&](const Kept& other) { return &other != &kept && other.evicts(); };
   if (store_.memory_limit() == 0 || std::ranges::none_of(tables_, could_give)) return false;
   // A table that has filled its max_rows needs no memory, however often it evicts.
   if (kept.evicts() && store_.capacity(table) >= kept.row_limit) return false;
-  const std::vector<std::size_t> arrivals = count_arrivals(batch, gate);
+  const std::vector<std::size_t> arrivals = count_arrivals(batch, admission);
   const std::size_t rows = store_.stats(table).rows + arrivals[table];
   const std::size_t least = rows - (kept.evicts() ? count_evictable(table) : 0);
   if (least > kept.row_limit) return false;
@@ -286,11 +289,11 @@ bool RowKeeper::take_from_others(const Batch& batch, Gate gate, std::uint32_t ta
 }
 
 template <class Work>
-auto RowKeeper::with_room(const Batch& batch, Gate gate, const Work& work) {
+auto RowPolicyEnforcer::with_room(const Batch& batch, Admission admission, const Work& work) {
   std::vector<std::uint32_t> takers;
   // Only once for each table, so that two cannot pass the same memory back and forth.
   const auto take_once = [&](std::uint32_t table) {
-    if (std::ranges::count(takers, table) != 0 || !take_from_others(batch, gate, table))
+    if (std::ranges::count(takers, table) != 0 || !take_from_others(batch, admission, table))
       return false;
     takers.push_back(table);
     return true;
@@ -306,7 +309,7 @@ auto RowKeeper::with_room(const Batch& batch, Gate gate, const Work& work) {
           })->table;
       const auto grow = [&] { return grow_into_spare(batch, table) || take_once(table); };
       if (spare_.recount() || (spare_.is_owed(table) && grow()) ||
-          evict_for(batch, gate, full.table()) || grow() || shrink_scratch(scratch_in_use_)) {
+          evict_for(batch, admission, full.table()) || grow() || shrink_scratch(scratch_in_use_)) {
         continue;
       }
       Kept& kept = tables_[table];
@@ -320,7 +323,7 @@ auto RowKeeper::with_room(const Batch& batch, Gate gate, const Work& work) {
 }
 
 // Gives the table room for the batch's new keys. Returns whether it has grown.
-bool RowKeeper::grow_into_spare(const Batch& batch, std::uint32_t table) {
+bool RowPolicyEnforcer::grow_into_spare(const Batch& batch, std::uint32_t table) {
   if (!spare_.release()) return false;
   const std::size_t before = store_.capacity(table);
   const Batch own = keys_where(batch, [&](std::uint32_t each) { return each == table; });
@@ -329,7 +332,7 @@ bool RowKeeper::grow_into_spare(const Batch& batch, std::uint32_t table) {
   // Each growth may rebuild the index, so it is by a good step where it can be.
   return std::ranges::any_of(std::array{rows + rows / 4, rows}, [&](std::size_t wanted) {
     try {
-      store_.reserve(table, std::min(wanted, tables_[table].row_limit), Room::kAmple);
+      store_.reserve(table, std::min(wanted, tables_[table].row_limit), Reservation::kWithSlack);
     } catch (const OutOfMemory&) {
       return false;
     }
@@ -338,10 +341,11 @@ bool RowKeeper::grow_into_spare(const Batch& batch, std::uint32_t table) {
 }
 
 // Returns whether that made room in the table that is full.
-bool RowKeeper::evict_for(const Batch& batch, Gate gate, const std::string& full_table) {
+bool RowPolicyEnforcer::evict_for(const Batch& batch, Admission admission,
+                                  const std::string& full_table) {
   const Batch evicting = keys_where(batch, [&](std::uint32_t table) {
     const Kept& kept = tables_[table];
-    return kept.evicts() && (gate == Gate::kOff || !kept.sightings) &&
+    return kept.evicts() && (admission == Admission::kBypass || !kept.sightings) &&
            (kept.spec.name == full_table || kept.row_limit != kNoRowLimit);
   });
   // This also notes a use of the rows that the call has, so that they stay.
@@ -361,10 +365,12 @@ bool RowKeeper::evict_for(const Batch& batch, Gate gate, const std::string& full
   return has_helped;
 }
 
-std::uint32_t RowKeeper::least_idle_age() const { return std::max(steps_in_flight_ + 1, kIdleAge); }
+std::uint32_t RowPolicyEnforcer::least_idle_age() const {
+  return std::max(steps_in_flight_ + 1, kIdleAge);
+}
 
 // From a sample, so it is exact only in a small table.
-std::size_t RowKeeper::count_evictable(std::uint32_t table) {
+std::size_t RowPolicyEnforcer::count_evictable(std::uint32_t table) {
   const TableStats stats = store_.stats(table);
   const Sweep sweep{stats.steps, least_idle_age()};
   const std::vector<Usage> sample = store_.sample_usage(table);
@@ -375,8 +381,8 @@ std::size_t RowKeeper::count_evictable(std::uint32_t table) {
 
 // Removes about `wanted` rows, or none if fewer than `needed` may go. A sample sets how far down
 // the order it goes, so the number is exact only in a small table, and the order always is.
-bool RowKeeper::evict(std::uint32_t table, std::size_t needed, std::size_t wanted,
-                      std::uint32_t least_age) {
+bool RowPolicyEnforcer::evict(std::uint32_t table, std::size_t needed, std::size_t wanted,
+                              std::uint32_t least_age) {
   Kept& kept = tables_[table];
   const TableStats stats = store_.stats(table);
   Sweep sweep{stats.steps, least_age, kept.spec.policy.eviction};
@@ -396,7 +402,7 @@ bool RowKeeper::evict(std::uint32_t table, std::size_t needed, std::size_t wante
   return true;
 }
 
-void RowKeeper::expire(std::uint32_t table) {
+void RowPolicyEnforcer::expire(std::uint32_t table) {
   Kept& kept = tables_[table];
   const std::uint32_t expiry = kept.spec.policy.expiry_steps;
   const std::uint32_t period = std::max(1U, expiry / kSweepsPerExpiry);
@@ -408,7 +414,7 @@ void RowKeeper::expire(std::uint32_t table) {
   kept.counts.expired += store_.remove(table, {kept.steps, oldest_kept + 1});
 }
 
-RowKeeper::KeyLists RowKeeper::stage(const Lists& lists) const {
+RowPolicyEnforcer::KeyLists RowPolicyEnforcer::stage(const Lists& lists) const {
   std::size_t total = 0;
   for (const auto& [table, keys] : lists) total += keys.size();
   const Buffer memory = staging_.acquire(total * sizeof(Key));
@@ -424,7 +430,7 @@ RowKeeper::KeyLists RowKeeper::stage(const Lists& lists) const {
 }
 
 // Counts a sighting of each id that has no row, and gives one to those that have enough.
-void RowKeeper::admit(const Batch& batch) {
+void RowPolicyEnforcer::admit(const Batch& batch) {
   const Batch admitting =
       keys_where(batch, [&](std::uint32_t table) { return tables_[table].sightings.has_value(); });
   if (admitting.size() == 0) return;
@@ -435,7 +441,7 @@ void RowKeeper::admit(const Batch& batch) {
                            std::move(absent[i]));
   const KeyLists seen = stage(strangers);
   const std::vector<std::uint32_t> counts =
-      with_room(seen.batch, Gate::kOff, [&] { return store_.enter(seen.batch); });
+      with_room(seen.batch, Admission::kBypass, [&] { return store_.enter(seen.batch); });
 
   Lists admitted;
   Lists forgotten;
@@ -452,22 +458,22 @@ void RowKeeper::admit(const Batch& batch) {
   }
   const KeyLists rows = stage(admitted);
   if (rows.batch.size() == 0) return;
-  with_room(rows.batch, Gate::kOff, [&] { return store_.enter(rows.batch); });
+  with_room(rows.batch, Admission::kBypass, [&] { return store_.enter(rows.batch); });
   const KeyLists ids = stage(forgotten);
   store_.erase(ids.batch);
   store_.synchronize();  // before those keys' memory is reused
 }
 
-void RowKeeper::lookup(const Batch& batch, OnMiss on_miss) {
+void RowPolicyEnforcer::lookup(const Batch& batch, OnMiss on_miss) {
   if (on_miss == OnMiss::kZeros) return read(batch);
-  MemoryBudget::Charge scratch = charge_scratch(batch, Gate::kOn);
+  MemoryBudget::Charge scratch = charge_scratch(batch, Admission::kApply);
   admit(batch);
-  with_room(batch, Gate::kOn, [&] { store_.lookup(batch, on_miss); });
+  with_room(batch, Admission::kApply, [&] { store_.lookup(batch, on_miss); });
   scratch_.add(std::move(scratch));
 }
 
 // A read must change nothing, so it is cut to fit the scratch where another call would evict.
-void RowKeeper::read(const Batch& batch) {
+void RowPolicyEnforcer::read(const Batch& batch) {
   const auto read_whole = [&](const Batch& whole) {
     const MemoryBudget::Charge scratch = charge_free_scratch(whole);
     store_.lookup(whole, OnMiss::kZeros);
@@ -478,9 +484,9 @@ void RowKeeper::read(const Batch& batch) {
       device_, batch, [&](std::uint32_t table) { return keys_in_slice(table); }, read_whole);
 }
 
-void RowKeeper::update(const Batch& batch, float scale) {
-  MemoryBudget::Charge scratch = charge_scratch(batch, Gate::kOn);
-  with_room(batch, Gate::kOn, [&] { store_.update(batch, scale); });
+void RowPolicyEnforcer::update(const Batch& batch, float scale) {
+  MemoryBudget::Charge scratch = charge_scratch(batch, Admission::kApply);
+  with_room(batch, Admission::kApply, [&] { store_.update(batch, scale); });
   scratch_.add(std::move(scratch));
   // Sightings keep step with their tables.
   std::vector<Batch::Entry> sightings;
@@ -493,14 +499,14 @@ void RowKeeper::update(const Batch& batch, float scale) {
   for (const Batch::Entry& entry : sightings) expire(entry.table);
 }
 
-void RowKeeper::assign(const Batch& batch) {
-  MemoryBudget::Charge scratch = charge_scratch(batch, Gate::kOff);
-  with_room(batch, Gate::kOff, [&] { store_.assign(batch); });
+void RowPolicyEnforcer::assign(const Batch& batch) {
+  MemoryBudget::Charge scratch = charge_scratch(batch, Admission::kBypass);
+  with_room(batch, Admission::kBypass, [&] { store_.assign(batch); });
   scratch_.add(std::move(scratch));
 }
 
 // In slices that the scratch has room for, since this is how a full shard gets room.
-void RowKeeper::erase(const Batch& batch) {
+void RowPolicyEnforcer::erase(const Batch& batch) {
   const std::size_t most = bare_keys_within(scratch_.bytes());
   if (store_.budget().limit() == 0 || batch.size() <= most) return store_.erase(batch);
   for_each_slice(
@@ -508,8 +514,8 @@ void RowKeeper::erase(const Batch& batch) {
       [&](const Batch& slice) { store_.erase(slice); });
 }
 
-void RowKeeper::load(std::uint32_t table, Records records, std::size_t most_rows,
-                     std::optional<std::uint32_t> source) {
+void RowPolicyEnforcer::load(std::uint32_t table, Records records, std::size_t most_rows,
+                             std::optional<std::uint32_t> source) {
   const Kept& kept = tables_[table];
   if (record_format(kept.spec).keeps_usage && records.usage.size() == 0) {
     Usage idle;
@@ -548,18 +554,19 @@ void RowKeeper::load(std::uint32_t table, Records records, std::size_t most_rows
   }
 }
 
-void RowKeeper::reserve(std::uint32_t table, std::size_t rows, Room room) {
+void RowPolicyEnforcer::reserve(std::uint32_t table, std::size_t rows, Reservation reservation) {
   spare_.release();
   rows = std::min(rows, tables_[table].row_limit);
   try {
-    store_.reserve(table, rows, room);
+    store_.reserve(table, rows, reservation);
   } catch (const TableFull&) {
-    if (shrink_scratch(0)) return reserve(table, rows, room);
-    if (room == Room::kTight || !grow_at_others_cost(table, {rows}, list_needs())) throw;
+    if (shrink_scratch(0)) return reserve(table, rows, reservation);
+    if (reservation == Reservation::kExact || !grow_at_others_cost(table, {rows}, list_needs()))
+      throw;
   }
 }
 
-TableOccupancy RowKeeper::occupancy(std::uint32_t table) const {
+TableOccupancy RowPolicyEnforcer::occupancy(std::uint32_t table) const {
   const Kept& kept = tables_[table];
   TableOccupancy total = store_.occupancy(table);
   if (kept.row_limit != kNoRowLimit)

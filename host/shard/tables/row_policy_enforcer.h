@@ -17,9 +17,9 @@ TableSpec sightings_of(const TableSpec& admitting);
 // Decides which ids have rows: it runs a store's operations under their tables' RowPolicy and the
 // memory limit, the same way on every back end. Tables that evict give memory back to whatever else
 // needs it, but never to a read, nor to a request that plainly cannot fit. Not thread-safe.
-class RowKeeper {
+class RowPolicyEnforcer {
  public:
-  RowKeeper(Device& device, TableStore& store, std::uint32_t shard_count);
+  RowPolicyEnforcer(Device& device, TableStore& store, std::uint32_t shard_count);
 
   // Call it whenever a table gets a spec or a step count. `sightings` is for one that admits.
   void configure(std::uint32_t table, const TableSpec& spec,
@@ -52,7 +52,8 @@ class RowKeeper {
   void load(std::uint32_t table, Records records, std::size_t most_rows = kNoRowLimit,
             std::optional<std::uint32_t> source = std::nullopt);
   // A tight reservation is an estimate, so no table evicts for it.
-  void reserve(std::uint32_t table, std::size_t rows, Room room = Room::kAmple);
+  void reserve(std::uint32_t table, std::size_t rows,
+               Reservation reservation = Reservation::kWithSlack);
 
   TableOccupancy occupancy(std::uint32_t table) const;
 
@@ -81,19 +82,19 @@ class RowKeeper {
   std::size_t lacking_scratch(const Batch& batch) const;
   MemoryBudget::Charge charge_free_scratch(const Batch& batch);
   bool shrink_scratch(std::size_t needed);
-  MemoryBudget::Charge charge_scratch(const Batch& batch, Gate gate);
+  MemoryBudget::Charge charge_scratch(const Batch& batch, Admission admission);
   void read(const Batch& batch);
 
-  std::vector<std::size_t> count_arrivals(const Batch& batch, Gate gate);
+  std::vector<std::size_t> count_arrivals(const Batch& batch, Admission admission);
   std::vector<TableNeed> list_needs(const std::vector<std::size_t>& arrivals = {});
   bool free_memory(MemoryDemand demand, std::span<const TableNeed> needs);
   bool grow_at_others_cost(std::uint32_t table, std::initializer_list<std::size_t> sizes,
                            std::vector<TableNeed> needs);
-  bool take_from_others(const Batch& batch, Gate gate, std::uint32_t table);
+  bool take_from_others(const Batch& batch, Admission admission, std::uint32_t table);
 
   template <class Work>
-  auto with_room(const Batch& batch, Gate gate, const Work& work);
-  bool evict_for(const Batch& batch, Gate gate, const std::string& full_table);
+  auto with_room(const Batch& batch, Admission admission, const Work& work);
+  bool evict_for(const Batch& batch, Admission admission, const std::string& full_table);
   bool grow_into_spare(const Batch& batch, std::uint32_t table);
   std::uint32_t least_idle_age() const;
   std::size_t count_evictable(std::uint32_t table);

@@ -33,13 +33,13 @@ bool have_same_layout(const TableSpec& first, const TableSpec& second) {
 
 }  // namespace
 
-Shard::Shard(Device& device, MemoryLimits limits, std::uint32_t shard_count)
+TableCatalog::TableCatalog(Device& device, MemoryLimits limits, std::uint32_t shard_count)
     : salt_(unpredictable_bits()),
       store_(device.make_store(store_options(limits, salt_))),
-      keeper_(device, *store_, shard_count),
+      enforcer_(device, *store_, shard_count),
       scan_pool_(device.staging_memory()) {}
 
-std::uint32_t Shard::declare(const TableSpec& spec, bool defers_optimizer) {
+std::uint32_t TableCatalog::declare(const TableSpec& spec, bool defers_optimizer) {
   validate(spec);
   const std::uint32_t table = declare_alone(spec, defers_optimizer);
   if (!spec.admits()) return table;
@@ -52,7 +52,7 @@ std::uint32_t Shard::declare(const TableSpec& spec, bool defers_optimizer) {
   return table;
 }
 
-std::uint32_t Shard::declare_alone(const TableSpec& spec, bool defers_optimizer) {
+std::uint32_t TableCatalog::declare_alone(const TableSpec& spec, bool defers_optimizer) {
   Entry wanted{spec};
   if (defers_optimizer) wanted = {spec, Declared::kWithoutOptimizer, {}, false};
   const auto found = numbers_.find(spec.id());
@@ -70,7 +70,7 @@ std::uint32_t Shard::declare_alone(const TableSpec& spec, bool defers_optimizer)
   return found->second = adopt(found->second, wanted);
 }
 
-void Shard::retune(const TableSpec& spec) {
+void TableCatalog::retune(const TableSpec& spec) {
   const auto found = numbers_.find(spec.id());
   if (found == numbers_.end()) return;
   const std::uint32_t table = found->second;
@@ -86,7 +86,7 @@ void Shard::retune(const TableSpec& spec) {
   configure(table);
 }
 
-std::vector<protocol::Declare> Shard::declarations() const {
+std::vector<protocol::Declare> TableCatalog::declarations() const {
   std::vector<protocol::Declare> all;
   for (const auto& [id, table] : numbers_) {
     const Entry& held = tables_[table];
@@ -96,7 +96,7 @@ std::vector<protocol::Declare> Shard::declarations() const {
   return all;
 }
 
-void Shard::catch_up_with(const protocol::Declare& declaration) {
+void TableCatalog::catch_up_with(const protocol::Declare& declaration) {
   const auto& [table, defers_optimizer] = declaration;
   const auto found = numbers_.find(table.id());
   const Declared wanted = defers_optimizer ? Declared::kWithoutOptimizer : Declared::kWhole;
@@ -104,12 +104,12 @@ void Shard::catch_up_with(const protocol::Declare& declaration) {
     declare(table, defers_optimizer);
 }
 
-void Shard::require_optimizer(std::uint32_t table) const {
+void TableCatalog::require_optimizer(std::uint32_t table) const {
   require(tables_[table].has_optimizer, "{} has no optimizer yet, so it takes no gradients",
           spec(table).title());
 }
 
-std::uint32_t Shard::add(Entry entry) {
+std::uint32_t TableCatalog::add(Entry entry) {
   require(numbers_.size() < kMaxTables || numbers_.contains(entry.spec.id()),
           "{} would pass the limit of {} tables", entry.spec.title(), kMaxTables);
   const std::uint32_t table = store_->add_table(entry.spec);
@@ -118,25 +118,25 @@ std::uint32_t Shard::add(Entry entry) {
   return table;
 }
 
-std::optional<std::uint32_t> Shard::find_sightings(std::uint32_t table) const {
+std::optional<std::uint32_t> TableCatalog::find_sightings(std::uint32_t table) const {
   const TableSpec& own = spec(table);
   const auto found = !own.admits() ? numbers_.end() : numbers_.find(sightings_of(own).id());
   return found == numbers_.end() ? std::nullopt : std::optional(found->second);
 }
 
-void Shard::configure(std::uint32_t table) {
-  keeper_.configure(table, spec(table), find_sightings(table));
+void TableCatalog::configure(std::uint32_t table) {
+  enforcer_.configure(table, spec(table), find_sightings(table));
 }
 
 // Frees a table that no name leads to any more.
-void Shard::retire(std::uint32_t table) {
+void TableCatalog::retire(std::uint32_t table) {
   tables_[table].spec.policy = {};
   store_->replace_table(table, spec(table));
   configure(table);
 }
 
 // Gives a table a fuller declaration, and returns its number, which may be a new one.
-std::uint32_t Shard::adopt(std::uint32_t table, const Entry& declared) {
+std::uint32_t TableCatalog::adopt(std::uint32_t table, const Entry& declared) {
   const Entry held = tables_[table];
   const TableSpec& spec = declared.spec;
   checkpoint::require_fit({held.spec, held.has_optimizer}, spec, held.restored_from);
@@ -160,41 +160,41 @@ std::uint32_t Shard::adopt(std::uint32_t table, const Entry& declared) {
   return copy;
 }
 
-void Shard::copy_records(std::uint32_t from, std::uint32_t to, bool with_state) {
-  keeper_.reserve(to, store_->stats(from).rows, Room::kTight);
+void TableCatalog::copy_records(std::uint32_t from, std::uint32_t to, bool with_state) {
+  enforcer_.reserve(to, store_->stats(from).rows, Reservation::kExact);
   std::uint64_t cursor = 0;
   do {
     const HashRange range = chunk_at(from, cursor);
     Records records = store_->scan(from, range, scan_pool_);
     if (!with_state) records.state = {};
-    if (records.size() != 0) keeper_.load(to, records, kNoRowLimit, from);
+    if (records.size() != 0) enforcer_.load(to, records, kNoRowLimit, from);
     cursor = range.last + 1;
   } while (cursor != 0);
 }
 
-std::uint32_t Shard::find(std::uint64_t id) const {
+std::uint32_t TableCatalog::find(std::uint64_t id) const {
   const auto found = numbers_.find(id);
   if (found == numbers_.end()) throw InvalidArgument(fmt::format("no table has id {:016x}", id));
   return found->second;
 }
 
-TableOccupancy Shard::occupancy(std::uint32_t table) {
+TableOccupancy TableCatalog::occupancy(std::uint32_t table) {
   store_->stats(table);
-  return keeper_.occupancy(table);
+  return enforcer_.occupancy(table);
 }
 
-void Shard::write(const Batch& batch, protocol::WriteKind kind, float scale) {
+void TableCatalog::write(const Batch& batch, protocol::WriteKind kind, float scale) {
   switch (kind) {
     case protocol::WriteKind::kPush:
       for (const Segment& segment : batch.segments()) require_optimizer(segment.table);
-      keeper_.update(batch, scale);
+      enforcer_.update(batch, scale);
       ++version_;
       break;
     case protocol::WriteKind::kAssign:
-      keeper_.assign(batch);
+      enforcer_.assign(batch);
       break;
     case protocol::WriteKind::kErase:
-      keeper_.erase(batch);
+      enforcer_.erase(batch);
       break;
     case protocol::WriteKind::kAdd:
     case protocol::WriteKind::kSubtract:
@@ -203,7 +203,7 @@ void Shard::write(const Batch& batch, protocol::WriteKind kind, float scale) {
   report_skipped_rows();
 }
 
-void Shard::assign_state(std::uint32_t table, const protocol::AssignState& request) {
+void TableCatalog::assign_state(std::uint32_t table, const protocol::AssignState& request) {
   const auto& [keys, state] = request;
   if (keys.empty()) return;
   const RecordFormat format = record_format(spec(table));
@@ -218,15 +218,15 @@ void Shard::assign_state(std::uint32_t table, const protocol::AssignState& reque
   const Feature feature =
       packed_feature(records.keys.as<Key>(), static_cast<std::uint32_t>(keys.size()),
                      records.weights.as<float>(), format.dim);
-  keeper_.lookup(Batch({{table, format.dim, feature}}), OnMiss::kInsert);
+  enforcer_.lookup(Batch({{table, format.dim, feature}}), OnMiss::kInsert);
   Usage now;
   now.note(store_->stats(table).steps, true);  // This waits for the weights too.
   std::fill_n(records.usage.as<SavedUsage>(), records.usage.size() / sizeof(SavedUsage),
               now.saved());
-  keeper_.load(table, records);
+  enforcer_.load(table, records);
 }
 
-void Shard::set_steps(std::uint32_t table, std::uint64_t steps) {
+void TableCatalog::set_steps(std::uint32_t table, std::uint64_t steps) {
   if (const std::optional<std::uint32_t> sightings = find_sightings(table))
     set_steps(*sightings, steps);
   const TableStats before = store_->stats(table);
@@ -240,18 +240,18 @@ void Shard::set_steps(std::uint32_t table, std::uint64_t steps) {
     const Records records = store_->scan(table, range, scan_pool_);
     for (SavedUsage& usage : std::span(records.usage.as<SavedUsage>(), records.size()))
       usage.stamp = (usage.stamp + 2 * (steps - before.steps)) % Usage::kLive;
-    if (records.size() != 0) keeper_.load(table, records);
+    if (records.size() != 0) enforcer_.load(table, records);
     cursor = range.last + 1;
   } while (cursor != 0);
 }
 
-void Shard::clear(std::uint32_t table) {
+void TableCatalog::clear(std::uint32_t table) {
   if (const std::optional<std::uint32_t> sightings = find_sightings(table)) clear(*sightings);
   store_->replace_table(table, spec(table));
   configure(table);
 }
 
-HashRange Shard::chunk_at(std::uint32_t table, std::uint64_t cursor) {
+HashRange TableCatalog::chunk_at(std::uint32_t table, std::uint64_t cursor) {
   const std::size_t row_bytes = sizeof(Key) + record_format(spec(table)).floats * sizeof(float);
   // A little short, so that a chunk with more rows than the average is still one chunk.
   const std::uint64_t chunks =
@@ -259,7 +259,7 @@ HashRange Shard::chunk_at(std::uint32_t table, std::uint64_t cursor) {
   return {cursor, cursor + std::min(~cursor, ~std::uint64_t{0} / chunks)};
 }
 
-ScanChunk Shard::scan(std::uint32_t table, std::uint64_t cursor, bool digest_only) {
+ScanChunk TableCatalog::scan(std::uint32_t table, std::uint64_t cursor, bool digest_only) {
   const HashRange range = chunk_at(table, cursor);
   const Records records = store_->scan(table, range, scan_pool_);
   const std::span<const Key> keys = records.key_list();
@@ -279,7 +279,7 @@ ScanChunk Shard::scan(std::uint32_t table, std::uint64_t cursor, bool digest_onl
   return chunk;
 }
 
-protocol::StateChunk Shard::scan_state(std::uint32_t table, std::uint64_t cursor) {
+protocol::StateChunk TableCatalog::scan_state(std::uint32_t table, std::uint64_t cursor) {
   const HashRange range = chunk_at(table, cursor);
   const Records records = store_->scan(table, range, scan_pool_);
   const std::span<const Key> keys = records.key_list();
@@ -287,7 +287,7 @@ protocol::StateChunk Shard::scan_state(std::uint32_t table, std::uint64_t cursor
   return {range.last + 1, {keys.begin(), keys.end()}, {state.begin(), state.end()}};
 }
 
-std::vector<checkpoint::SavedTable> Shard::list() {
+std::vector<checkpoint::SavedTable> TableCatalog::list() {
   std::vector<checkpoint::SavedTable> all;
   all.reserve(numbers_.size());
   for (const auto& [id, table] : numbers_) {
@@ -296,7 +296,7 @@ std::vector<checkpoint::SavedTable> Shard::list() {
   return all;
 }
 
-TableSpec Shard::spec_after_reset(const checkpoint::SavedTable& saved) const {
+TableSpec TableCatalog::spec_after_reset(const checkpoint::SavedTable& saved) const {
   const auto found = numbers_.find(saved.spec.id());
   if (found == numbers_.end()) return saved.spec;
   const Entry& held = tables_[found->second];
@@ -304,11 +304,11 @@ TableSpec Shard::spec_after_reset(const checkpoint::SavedTable& saved) const {
   return held.declared == Declared::kWhole ? held.spec : with_optimizer_of(saved.spec, held.spec);
 }
 
-void Shard::require_fit(const checkpoint::SavedTable& saved, const std::string& path) const {
+void TableCatalog::require_fit(const checkpoint::SavedTable& saved, const std::string& path) const {
   checkpoint::require_fit(saved, spec_after_reset(saved), path);
 }
 
-void Shard::reset(const checkpoint::SavedTable& saved, const std::string& path) {
+void TableCatalog::reset(const checkpoint::SavedTable& saved, const std::string& path) {
   require_fit(saved, path);
   const std::uint64_t id = saved.spec.id();
   Entry next{spec_after_reset(saved), Declared::kNot, path, saved.has_optimizer};
@@ -325,14 +325,14 @@ void Shard::reset(const checkpoint::SavedTable& saved, const std::string& path) 
     reset({sightings_of(next.spec), true, {.steps = saved.stats.steps}}, path);
 }
 
-void Shard::abandon(std::uint64_t id) {
+void TableCatalog::abandon(std::uint64_t id) {
   const auto found = numbers_.find(id);
   if (found == numbers_.end()) return;
   clear(found->second);
   if (tables_[found->second].declared == Declared::kNot) numbers_.erase(found);
 }
 
-void Shard::report_skipped_rows() {
+void TableCatalog::report_skipped_rows() {
   for (std::uint32_t table = 0; table < tables_.size(); ++table) {
     const std::uint64_t skipped = store_->recent_stats(table).skipped_rows;
     if (skipped == 0 || skipped < 2 * tables_[table].skipped_reported) continue;

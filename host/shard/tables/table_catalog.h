@@ -27,9 +27,9 @@ struct MemoryLimits {
 };
 
 // One shard's named tables. A server and an embedded client run this same class. Not thread-safe.
-class Shard {
+class TableCatalog {
  public:
-  Shard(Device& device, MemoryLimits limits, std::uint32_t shard_count);
+  TableCatalog(Device& device, MemoryLimits limits, std::uint32_t shard_count);
 
   // Returns the table's number in store(). Throws if it exists with another declaration, or was
   // restored with a dim or kind of optimizer that the declaration does not fit. A declaration
@@ -51,7 +51,7 @@ class Shard {
 
   // Whatever may give keys rows goes through keeper().
   TableStore& store() { return *store_; }
-  RowKeeper& keeper() { return keeper_; }
+  RowPolicyEnforcer& enforcer() { return enforcer_; }
   // The pushes that it has applied, counting those of one update once.
   std::uint64_t version() const { return version_; }
   // Counts the writes that messages have brought, to variables too. A restore is not one.
@@ -112,7 +112,7 @@ class Shard {
 
   std::uint64_t salt_;
   std::unique_ptr<TableStore> store_;
-  RowKeeper keeper_;
+  RowPolicyEnforcer enforcer_;
   BufferPool scan_pool_;
   std::vector<Entry> tables_;  // by number
   std::unordered_map<std::uint64_t, std::uint32_t> numbers_;

@@ -57,15 +57,15 @@ std::vector<std::uint32_t> distinct_rows(std::span<const StoredPart::Contributio
 
 }  // namespace
 
-StoredPart::StoredPart(Stager& stager, RowKeeper& keeper, VariableSpec spec, std::uint32_t index,
-                       const Buffer& values)
+StoredPart::StoredPart(Stager& stager, RowPolicyEnforcer& enforcer, VariableSpec spec,
+                       std::uint32_t index, const Buffer& values)
     : stager_(stager),
       device_(stager.device()),
       spec_(std::move(spec)),
       index_(index),
       width_(static_cast<std::uint32_t>(spec_.width())),
       value_bytes_(rows() * spec_.row_bytes()) {
-  charge_ = keeper.charge((1 + slots()) * value_bytes_);
+  charge_ = enforcer.charge((1 + slots()) * value_bytes_);
   records_ = device_.working_memory()((1 + slots()) * value_bytes_);
   device_.copy(records_.data(), values.data(), values.size());
   restart(0, 0);

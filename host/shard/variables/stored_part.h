@@ -34,7 +34,7 @@ class StoredPart {
 
   // `values` may be in any memory, or empty if copy_in() is to set them. Its memory is charged
   // through `keeper`, which may evict rows for it. Throws OutOfMemory.
-  StoredPart(Stager& stager, RowKeeper& keeper, VariableSpec spec, std::uint32_t index,
+  StoredPart(Stager& stager, RowPolicyEnforcer& enforcer, VariableSpec spec, std::uint32_t index,
              const Buffer& values);
 
   const VariableSpec& spec() const { return spec_; }

@@ -10,9 +10,9 @@ namespace hotrow {
 using protocol::PartRows;
 using protocol::WriteKind;
 
-std::optional<Message> VariableRequests::answer(const protocol::Request& request,
-                                                const Buffer& payload, bool reply_may_be_on_gpu,
-                                                std::uint64_t version, const Sender& sender) {
+std::optional<Message> VariableStore::answer(const protocol::Request& request,
+                                             const Buffer& payload, bool reply_may_be_on_gpu,
+                                             std::uint64_t version, const Sender& sender) {
   if (const auto* head = std::get_if<protocol::ReadParts>(&request))
     return read(*head, reply_may_be_on_gpu, version);
   if (const auto* head = std::get_if<protocol::PlaceVariable>(&request))
@@ -37,8 +37,8 @@ std::optional<Message> VariableRequests::answer(const protocol::Request& request
   return Message{};
 }
 
-protocol::VariablePlace VariableRequests::place(const protocol::PlaceVariable& request,
-                                                const Sender& sender) {
+protocol::VariablePlace VariableStore::place(const protocol::PlaceVariable& request,
+                                             const Sender& sender) {
   validate(request.spec);
   std::optional<protocol::VariableSource> source = saved_.locate(request.spec);
   protocol::VariablePlace place = directory_.place(request, sender);
@@ -46,19 +46,19 @@ protocol::VariablePlace VariableRequests::place(const protocol::PlaceVariable& r
   return place;
 }
 
-void VariableRequests::drop(const protocol::DropVariables& request) {
+void VariableStore::drop(const protocol::DropVariables& request) {
   const std::set serials(request.serials.begin(), request.serials.end());
   directory_.drop(serials);
   std::erase_if(parts_, [&](const auto& each) { return serials.contains(each.second.serial()); });
 }
 
-const StoredPart& VariableRequests::find(std::uint64_t id) const {
+const StoredPart& VariableStore::find(std::uint64_t id) const {
   const auto found = parts_.find(id);
   require(found != parts_.end(), "no variable has a part with id {:016x} here", id);
   return found->second;
 }
 
-const StoredPart& VariableRequests::checked(const PartRows& head) const {
+const StoredPart& VariableStore::checked(const PartRows& head) const {
   const StoredPart& part = find(head.id);
   const std::uint32_t rows = part.rows();
   require(std::ranges::all_of(head.rows, [=](std::uint32_t row) { return row < rows; }) &&
@@ -68,7 +68,7 @@ const StoredPart& VariableRequests::checked(const PartRows& head) const {
   return part;
 }
 
-bool VariableRequests::create(const protocol::CreatePart& request, const Buffer& values) {
+bool VariableStore::create(const protocol::CreatePart& request, const Buffer& values) {
   const auto& [spec, index, source, serial] = request;
   validate(spec);
   require(index < spec.parts, "{} has no part {}", spec.title(), index);
@@ -83,7 +83,7 @@ bool VariableRequests::create(const protocol::CreatePart& request, const Buffer&
   require(values.size() == (source ? 0 : spec.rows_of(index) * spec.row_bytes()),
           "a message is malformed: its values do not fit {}", spec.title());
   try {
-    StoredPart part(stager_, keeper_, spec, index, values);
+    StoredPart part(stager_, enforcer_, spec, index, values);
     part.redeclare(spec.optimizer, serial);
     if (source) saved_.load(*source, part);
     parts_.emplace(spec.part_id(index), std::move(part));
@@ -94,8 +94,8 @@ bool VariableRequests::create(const protocol::CreatePart& request, const Buffer&
   return true;
 }
 
-Message VariableRequests::read(const protocol::ReadParts& request, bool reply_may_be_on_gpu,
-                               std::uint64_t version) {
+Message VariableStore::read(const protocol::ReadParts& request, bool reply_may_be_on_gpu,
+                            std::uint64_t version) {
   protocol::PartsRead answer{version, {}};
   std::vector<PartRows> stale;
   for (const PartRows& head : request.parts) {
@@ -113,7 +113,7 @@ Message VariableRequests::read(const protocol::ReadParts& request, bool reply_ma
   });
 }
 
-void VariableRequests::check(WriteKind kind, const std::vector<PartRows>& parts) const {
+void VariableStore::check(WriteKind kind, const std::vector<PartRows>& parts) const {
   for (const PartRows& head : parts) {
     const VariableSpec& spec = checked(head).spec();
     require(kind != WriteKind::kErase, "{} has no rows that can be erased", spec.title());
@@ -122,8 +122,8 @@ void VariableRequests::check(WriteKind kind, const std::vector<PartRows>& parts)
   }
 }
 
-void VariableRequests::apply(WriteKind kind, std::span<const Written> writes,
-                             const UpdateTerms& terms, const std::function<void()>& write_tables) {
+void VariableStore::apply(WriteKind kind, std::span<const Written> writes, const UpdateTerms& terms,
+                          const std::function<void()>& write_tables) {
   if (kind == WriteKind::kPush) saved_.close_files();  // The declarations are likely to be over.
   stager_.releasing_on_error([&] {
     std::vector<Buffer> placed;

@@ -15,7 +15,7 @@ namespace hotrow {
 
 // The variables of one shard. It checks messages against them and carries those out, knowing
 // nothing of who sent them or when. Each call that uses the device returns with it idle.
-class VariableRequests {
+class VariableStore {
  public:
   // The variables' share of a write.
   struct Written {
@@ -23,8 +23,8 @@ class VariableRequests {
     Buffer payload;
   };
 
-  VariableRequests(Stager& stager, RowKeeper& keeper, const checkpoint::Storage& storage)
-      : stager_(stager), keeper_(keeper), saved_(storage) {}
+  VariableStore(Stager& stager, RowPolicyEnforcer& enforcer, const checkpoint::Storage& storage)
+      : stager_(stager), enforcer_(enforcer), saved_(storage) {}
 
   // Nothing, unless the request is one about variables alone. `version` is the shard's.
   std::optional<Message> answer(const protocol::Request& request, const Buffer& payload,
@@ -56,7 +56,7 @@ class VariableRequests {
   Message read(const protocol::ReadParts& request, bool reply_may_be_on_gpu, std::uint64_t version);
 
   Stager& stager_;
-  RowKeeper& keeper_;
+  RowPolicyEnforcer& enforcer_;
   VariableDirectory directory_;
   SavedVariables saved_;
   std::map<std::uint64_t, StoredPart> parts_;  // by id

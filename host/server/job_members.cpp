@@ -1,4 +1,4 @@
-#include "host/server/members.h"
+#include "host/server/job_members.h"
 
 #include <fmt/format.h>
 
@@ -25,8 +25,8 @@ std::string describe_rules(const protocol::JobRules& rules) {
 bool is_well_formed(const protocol::Join& request) {
   const protocol::JobRules& rules = request.rules;
   return request.rank < request.world_size && request.world_size <= protocol::kMaxWorldSize &&
-         request.patience_ms <= static_cast<std::uint64_t>(kMaxTimeout.count()) &&
-         request.busy_patience_ms <= static_cast<std::uint64_t>(kMaxTimeout.count()) &&
+         request.timeout_ms <= static_cast<std::uint64_t>(kMaxTimeout.count()) &&
+         request.busy_timeout_ms <= static_cast<std::uint64_t>(kMaxTimeout.count()) &&
          rules.updates <= Updates::kQuorum && rules.reduction <= Reduction::kSum &&
          rules.sharding <= Sharding::kModulo && rules.grads_to_wait >= 1 &&
          rules.grads_to_wait <= protocol::kMaxWorldSize;
@@ -44,11 +44,11 @@ bool has_nothing_to_hear(const Member& member) {
   return !last.error && protocol::decode<PushResult>(last.message.head).accepted;
 }
 
-Unavailable ousted_error() { return Unavailable("its job has gone on without this worker"); }
+Unavailable expelled_error() { return Unavailable("its job has gone on without this worker"); }
 
 bool is_lost_trainer(const Member& member) {
   return member.is_in_attempt &&
-         (!member.connection || Clock::now() > member.last_heard + member.patience);
+         (!member.connection || Clock::now() > member.last_heard + member.timeout);
 }
 
 void detach(Member& member) {
@@ -59,10 +59,10 @@ void detach(Member& member) {
 
 }  // namespace
 
-Job::Job(std::uint32_t shard, std::uint32_t shard_count)
+JobMembers::JobMembers(std::uint32_t shard, std::uint32_t shard_count)
     : shard_(shard), shard_count_(shard_count), incarnation_(unpredictable_bits() | 1) {}
 
-UpdateTerms Job::terms(std::uint64_t age) const {
+UpdateTerms JobMembers::terms(std::uint64_t age) const {
   UpdateTerms terms;
   if (rules_.staleness_modulation)
     terms.rate_divisor = static_cast<double>(std::max<std::uint64_t>(1, age));
@@ -74,7 +74,7 @@ UpdateTerms Job::terms(std::uint64_t age) const {
   return terms;
 }
 
-void Job::join(const protocol::Join& request, transport::ConnectionId connection) {
+void JobMembers::join(const protocol::Join& request, transport::ConnectionId connection) {
   check_fit(request);
   if (request.incarnation == 0) admit(request);
   if (!members_.contains(request.session)) {
@@ -93,11 +93,11 @@ void Job::join(const protocol::Join& request, transport::ConnectionId connection
   found->second.last_heard = Clock::now();
 }
 
-void Job::check_fit(const protocol::Join& request) const {
+void JobMembers::check_fit(const protocol::Join& request) const {
   if (request.incarnation != 0 && request.incarnation != incarnation_) {
     throw Unavailable("it has restarted, and the rows that it held are gone");
   }
-  if (request.generation != 0 && request.generation < generation_) throw ousted_error();
+  if (request.generation != 0 && request.generation < generation_) throw expelled_error();
   if (!is_well_formed(request)) throw InvalidArgument("a request to join is malformed");
   if (request.shard != shard_ || request.shard_count != shard_count_) {
     throw InvalidArgument(fmt::format(
@@ -110,9 +110,9 @@ void Job::check_fit(const protocol::Join& request) const {
   }
 }
 
-void Job::admit(const protocol::Join& request) {
+void JobMembers::admit(const protocol::Join& request) {
   if (starts_new_job(request)) {
-    oust_members();
+    expel_members();
     if (generation_ == 0 || request.generation == 0) group_ = unpredictable_bits() | 1;
     generation_ = request.generation;
     ranks_left_.clear();
@@ -129,31 +129,31 @@ void Job::admit(const protocol::Join& request) {
   add_member(request);
 }
 
-void Job::add_member(const protocol::Join& request) {
+void JobMembers::add_member(const protocol::Join& request) {
   Member& member = members_[request.session];
   member.job = world_size_ == 1 && request.generation == 0 ? request.session : group_;
   member.rank = request.rank;
-  member.patience = Duration(request.patience_ms);
-  member.busy_patience = Duration(request.busy_patience_ms);
+  member.timeout = Duration(request.timeout_ms);
+  member.busy_timeout = Duration(request.busy_timeout_ms);
 }
 
-bool Job::has_connected_member() const {
+bool JobMembers::has_connected_member() const {
   return std::ranges::any_of(members_,
                              [](const auto& entry) { return entry.second.connection.has_value(); });
 }
 
-bool Job::any_connected(bool Member::* flag) const {
+bool JobMembers::any_connected(bool Member::* flag) const {
   return std::ranges::any_of(
       members_, [&](const auto& entry) { return entry.second.connection && entry.second.*flag; });
 }
 
-bool Job::is_running(JobId job) const {
+bool JobMembers::is_running(JobId job) const {
   return std::ranges::any_of(members_, [&](const auto& entry) {
     return entry.second.connection && entry.second.job == job;
   });
 }
 
-std::optional<Duration> Job::silence_of_trainers() const {
+std::optional<Duration> JobMembers::silence_of_trainers() const {
   std::optional<Duration> least;
   for (const auto& [session, member] : members_) {
     if (!member.is_in_attempt || is_lost_trainer(member)) continue;
@@ -163,27 +163,27 @@ std::optional<Duration> Job::silence_of_trainers() const {
   return least;
 }
 
-bool Job::has_lost_trainer() const {
-  return has_ousted_trainer_ || std::ranges::any_of(members_, [](const auto& entry) {
+bool JobMembers::has_lost_trainer() const {
+  return has_expelled_trainer_ || std::ranges::any_of(members_, [](const auto& entry) {
            return is_lost_trainer(entry.second);
          });
 }
 
-void Job::begin_attempt(Member& member, bool is_undone) {
+void JobMembers::begin_attempt(Member& member, bool is_undone) {
   std::erase_if(members_, [&](const auto& entry) {
     const Member& other = entry.second;
     if (!is_undone || &other == &member || !is_lost_trainer(other)) return false;
-    if (other.connection) ousted_.insert(*other.connection);
+    if (other.connection) expelled_.insert(*other.connection);
     rounds_.precedence.give_up(other.refusals);
     return true;
   });
   if (is_undone) absent_.clear();
   for (auto& [session, each] : members_) each.is_in_attempt = each.has_begun_attempt = false;
   member.has_begun_attempt = true;
-  has_ousted_trainer_ = false;
+  has_expelled_trainer_ = false;
 }
 
-bool Job::starts_new_job(const protocol::Join& request) const {
+bool JobMembers::starts_new_job(const protocol::Join& request) const {
   if (request.generation != 0) return request.generation > generation_;
   if (has_connected_member()) return false;
   if (request.world_size != world_size_) return true;
@@ -191,19 +191,19 @@ bool Job::starts_new_job(const protocol::Join& request) const {
   return world_size_ > 1 && (!members_.empty() || ranks_left_.contains(request.rank));
 }
 
-void Job::oust_members() {
+void JobMembers::expel_members() {
   absent_.clear();
-  const transport::Reply refusal = transport::Reply::failure(ousted_error());
+  const transport::Reply refusal = transport::Reply::failure(expelled_error());
   for (const auto& [session, member] : std::exchange(members_, {})) {
-    has_ousted_trainer_ |= member.is_in_attempt;
-    if (member.connection) ousted_.insert(*member.connection);
+    has_expelled_trainer_ |= member.is_in_attempt;
+    if (member.connection) expelled_.insert(*member.connection);
     if (member.gathering) member.gathering->origin.respond(refusal);
     for (const OpenRequest& request : member.held) request.origin.respond(refusal);
   }
 }
 
 // A worker that vanished before it did anything may try again, as after a failed connect().
-void Job::vacate(std::uint32_t rank) {
+void JobMembers::vacate(std::uint32_t rank) {
   const auto holder =
       std::ranges::find(members_, rank, [](const auto& m) { return m.second.rank; });
   if (holder == members_.end() && !ranks_left_.contains(rank)) return;
@@ -215,8 +215,8 @@ void Job::vacate(std::uint32_t rank) {
   rounds_.paused.erase(rank);
 }
 
-void Job::disconnect(transport::ConnectionId connection) {
-  ousted_.erase(connection);
+void JobMembers::disconnect(transport::ConnectionId connection) {
+  expelled_.erase(connection);
   for (auto& [session, member] : members_) {
     if (member.connection != connection) continue;
     rounds_.precedence.give_up(member.refusals);
@@ -225,7 +225,7 @@ void Job::disconnect(transport::ConnectionId connection) {
   if (world_size_ == 1) shorten_oldest_absence();
 }
 
-void Job::shorten_oldest_absence() {
+void JobMembers::shorten_oldest_absence() {
   auto oldest = members_.end();
   std::size_t disconnected = 0;
   for (auto each = members_.begin(); each != members_.end(); ++each) {
@@ -234,34 +234,34 @@ void Job::shorten_oldest_absence() {
   }
   if (disconnected <= kMaxDisconnectedMembers) return;
   const auto& [session, member] = *oldest;
-  has_ousted_trainer_ |= member.is_in_attempt;
+  has_expelled_trainer_ |= member.is_in_attempt;
   if (has_nothing_to_hear(member)) absent_.push_back({session, member.last_write});
   if (absent_.size() > kMaxAbsent) absent_.pop_front();
   members_.erase(oldest);
 }
 
-void Job::leave(const Member& member) {
+void JobMembers::leave(const Member& member) {
   rounds_.precedence.give_up(member.refusals);
   ranks_left_.insert(member.rank);
   members_.erase(std::ranges::find(members_, &member, [](const auto& m) { return &m.second; }));
 }
 
-Member& Job::member_on(transport::ConnectionId connection) {
+Member& JobMembers::member_on(transport::ConnectionId connection) {
   for (auto& [session, member] : members_) {
     if (member.connection == connection) return member;
   }
-  if (ousted_.contains(connection)) throw ousted_error();
+  if (expelled_.contains(connection)) throw expelled_error();
   throw InvalidArgument("this connection is not part of its job");
 }
 
-bool Job::has_declarer(const std::string& title) const {
+bool JobMembers::has_declarer(const std::string& title) const {
   return std::ranges::any_of(members_, [&](const auto& entry) {
     return entry.second.connection && entry.second.declared.contains(title);
   });
 }
 
-void Job::require_no_other_trainer(const Member& member, std::optional<std::uint64_t> table,
-                                   const std::string& action) const {
+void JobMembers::require_no_other_trainer(const Member& member, std::optional<std::uint64_t> table,
+                                          const std::string& action) const {
   if (world_size_ > 1) return;
   for (const auto& [session, other] : members_) {
     const bool is_in_the_way = &other != &member && other.connection && other.is_training &&
@@ -273,17 +273,17 @@ void Job::require_no_other_trainer(const Member& member, std::optional<std::uint
   }
 }
 
-void Job::note_restore(Member& member, std::uint64_t checkpoint_id) {
+void JobMembers::note_restore(Member& member, std::uint64_t checkpoint_id) {
   restored_ = member.restored = checkpoint_id;
 }
 
-void Job::require_own_restore(const Member& member) const {
+void JobMembers::require_own_restore(const Member& member) const {
   require(world_size_ > 1 || !member.restored || member.restored == restored_,
           "another client has restored another checkpoint here since this one did, so restore "
           "again; to evaluate a checkpoint, use an embedded client or other servers");
 }
 
-Clock::time_point Job::busy_until(const std::vector<std::uint32_t>& ranks) const {
+Clock::time_point JobMembers::busy_until(const std::vector<std::uint32_t>& ranks) const {
   Clock::time_point until = Clock::time_point::max();
   std::size_t connected = 0;
   bool is_any_working = false;
@@ -291,12 +291,12 @@ Clock::time_point Job::busy_until(const std::vector<std::uint32_t>& ranks) const
     if (!member.connection || !std::ranges::binary_search(ranks, member.rank)) continue;
     ++connected;
     is_any_working |= member.held.empty() && !member.gathering;
-    until = std::min(until, member.last_heard + member.patience);
+    until = std::min(until, member.last_heard + member.timeout);
   }
   return connected == ranks.size() && is_any_working ? until : Clock::time_point{};
 }
 
-std::uint64_t Job::updates_in_flight(std::uint64_t version) const {
+std::uint64_t JobMembers::updates_in_flight(std::uint64_t version) const {
   const Clock::time_point now = Clock::now();
   std::uint64_t oldest = version;
   for (const auto& [session, member] : members_) {
@@ -307,7 +307,7 @@ std::uint64_t Job::updates_in_flight(std::uint64_t version) const {
   return version - oldest;
 }
 
-std::vector<std::uint32_t> Job::missing(
+std::vector<std::uint32_t> JobMembers::missing(
     const std::function<bool(std::uint32_t rank)>& arrived) const {
   std::vector<std::uint32_t> ranks;
   for (std::uint32_t rank = 0; rank < world_size_; ++rank) {

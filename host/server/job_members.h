@@ -54,8 +54,8 @@ class OpenPulls {
 struct Member {
   JobId job = kNoJob;
   std::uint32_t rank = 0;
-  Duration patience{};
-  Duration busy_patience{};
+  Duration timeout{};
+  Duration busy_timeout{};
   Clock::time_point last_heard{};
   std::optional<transport::ConnectionId> connection;
 
@@ -103,9 +103,9 @@ struct Rounds {
 // The workers that use a shard, and what they are in the middle of. A job is over once all its
 // members have disconnected or a later generation joins, and the next one starts with none of this
 // state. The rules stay, as the tables do.
-class Job {
+class JobMembers {
  public:
-  Job(std::uint32_t shard, std::uint32_t shard_count);
+  JobMembers(std::uint32_t shard, std::uint32_t shard_count);
 
   std::uint64_t incarnation() const { return incarnation_; }
   std::uint32_t world_size() const { return world_size_; }
@@ -140,7 +140,7 @@ class Job {
   // Throws if the connection has not joined.
   Member& member_on(transport::ConnectionId connection);
   // The connections of earlier generations.
-  const std::set<transport::ConnectionId>& ousted() const { return ousted_; }
+  const std::set<transport::ConnectionId>& expelled() const { return expelled_; }
   // By session.
   std::map<std::uint64_t, Member>& members() { return members_; }
 
@@ -173,7 +173,7 @@ class Job {
   void check_fit(const protocol::Join& request) const;
   void admit(const protocol::Join& request);
   bool starts_new_job(const protocol::Join& request) const;
-  void oust_members();
+  void expel_members();
   void vacate(std::uint32_t rank);
   void add_member(const protocol::Join& request);
   void shorten_oldest_absence();
@@ -187,7 +187,7 @@ class Job {
   // For members that work together.
   JobId group_ = kNoJob;
   std::optional<std::uint64_t> restored_;
-  std::set<transport::ConnectionId> ousted_;
+  std::set<transport::ConnectionId> expelled_;
   std::map<std::uint64_t, Member> members_;
   // All that is kept of the members that have been disconnected longest, in case they come back.
   struct Absent {
@@ -195,7 +195,7 @@ class Job {
     std::uint64_t last_write;
   };
   std::deque<Absent> absent_;
-  bool has_ousted_trainer_ = false;
+  bool has_expelled_trainer_ = false;
   std::set<std::uint32_t> ranks_left_;
   Rounds rounds_;
 };
