@@ -13,7 +13,7 @@ include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 
-# From the bottom up. Each layer links only what docs/architecture.md allows it.
+# From the bottom up. Each layer uses only what docs/architecture.md allows it.
 add_subdirectory(host/base)
 add_subdirectory(host/rows)
 add_subdirectory(host/backend)

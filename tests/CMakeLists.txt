@@ -118,6 +118,7 @@ function(python_test name)
 endfunction()
 
 python_test(exchange checkpoint/exchange)
+python_test(layers scripts/layers)
 python_test(signals cli/signals)
 foreach(name faults launchers manifests networks)
   python_test(${name} job/${name})

@@ -45,6 +45,8 @@ void run_guarded(const std::function<void()>& task) {
   }
 }
 
+}  // namespace
+
 GpuPayloads gpu_payloads_wanted() {
   const std::string wanted = environment("HOTROW_GPU_PAYLOADS");
   if (wanted == "direct") return GpuPayloads::kWherePossible;
@@ -52,17 +54,6 @@ GpuPayloads gpu_payloads_wanted() {
   require(wanted.empty() || wanted == "auto",
           "HOTROW_GPU_PAYLOADS must be auto, direct or staged, not '{}'", wanted);
   return GpuPayloads::kWhereFast;
-}
-
-}  // namespace
-
-ProgressOptions options_for(const Device& device, const Stager& stager) {
-  ProgressOptions options{.host_pool = stager.staging_pool(),
-                          .gpu_payloads = gpu_payloads_wanted()};
-  if (device.is_gpu()) options.gpu_pool = stager.working_pool();
-  options.other_pools = {stager.working_pool()};
-  options.on_thread_start = [&device] { device.bind_thread(); };
-  return options;
 }
 
 // UCX has one thread and one set of events for a whole process. A forked child lacks the thread and

@@ -10,7 +10,6 @@
 #include <thread>
 #include <vector>
 
-#include "host/backend/stager.h"
 #include "host/base/buffer_pool.h"
 #include "host/base/deadline.h"
 #include "host/base/file_descriptor.h"
@@ -21,8 +20,11 @@ namespace hotrow::transport {
 
 class UcxWorker;
 
-// When a link takes payloads straight from GPU memory. $HOTROW_GPU_PAYLOADS sets it.
+// When a link takes payloads straight from GPU memory.
 enum class GpuPayloads : std::uint8_t { kWhereFast, kWherePossible, kNever };
+
+// Returns what $HOTROW_GPU_PAYLOADS asks for.
+GpuPayloads gpu_payloads_wanted();
 
 struct ProgressOptions {
   // Without UCX, messages stay on each connection's socket, which suits those that are all head.
@@ -39,9 +41,6 @@ struct ProgressOptions {
   // The worker trims these when they are stale, as it does host_pool.
   std::vector<BufferPool> other_pools{};
 };
-
-// Options that deliver payloads to the stager's device, which must outlive the worker.
-ProgressOptions options_for(const Device& device, const Stager& stager);
 
 // The one thread that drives some connections: their sockets, and the UCX workers that they use.
 // Other threads hand it tasks, which must not block.

@@ -98,7 +98,7 @@ struct Workspace {
 
   // Frees the scratch of larger calls, if they have passed. Routes do not use it.
   void begin_call(const Batch& batch) {
-    use.note(batch);
+    use.note(batch.scratch_bytes());
     if (!use.take_if_stale()) return;
     key_set = {};
     ranks = {};

@@ -331,7 +331,7 @@ class GpuStore final : public TableStore {
   void run(const Batch& batch, Purpose purpose, const Work& work) {
     const DeviceGuard guard(queue_.ordinal);
     if (queue_.is_capturing()) return capture(batch, purpose.access, work);
-    scratch_use_.note(batch);
+    scratch_use_.note(batch.scratch_bytes());
     trim_if_stale();
     if (replays_.are_possible() && purpose.access >= Access::kInsert) synchronize();
     states_.poll();

@@ -38,6 +38,14 @@ Batch::Batch(std::vector<Entry> entries) {
   }
 }
 
+std::size_t Batch::scratch_bytes() const {
+  constexpr std::size_t kBytesPerKey = 64;
+  std::size_t bytes = 0;
+  for (const Segment& segment : segments_)
+    bytes += segment.size() * (kBytesPerKey + segment.dim * sizeof(float));
+  return bytes;
+}
+
 bool Batch::has_bags() const {
   return std::ranges::any_of(features_, [](const Feature& f) { return f.offsets != nullptr; });
 }

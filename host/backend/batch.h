@@ -114,6 +114,8 @@ class Batch {
   }
   std::uint32_t size() const { return segments_.empty() ? 0 : segments_.back().end; }
   bool has_bags() const;
+  // Returns roughly how much scratch memory a call on this batch takes.
+  std::size_t scratch_bytes() const;
 
   void check_offsets() const { std::ranges::for_each(features_, hotrow::check_offsets); }
 

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "host/backend/batch.h"
-
 namespace hotrow {
 
 void PeakUse::note(std::size_t bytes, Clock::time_point now) {
@@ -16,14 +14,6 @@ void PeakUse::note(std::size_t bytes, Clock::time_point now) {
   if (bytes < peak_ / 2) return;
   peak_ = std::max(peak_, bytes);
   peak_needed_ = now;
-}
-
-void PeakUse::note(const Batch& batch) {
-  constexpr std::size_t kBytesPerKey = 64;
-  std::size_t bytes = 0;
-  for (const Segment& segment : batch.segments())
-    bytes += segment.size() * (kBytesPerKey + segment.dim * sizeof(float));
-  note(bytes);
 }
 
 bool PeakUse::take_if_stale(Clock::time_point now) {

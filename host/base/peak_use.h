@@ -6,8 +6,6 @@
 
 namespace hotrow {
 
-class Batch;
-
 // Decides when memory that is kept for reuse should be given back: once nothing has needed half of
 // it for a second. Where the need then returns within half a minute, it waits twice as long as that
 // took, so slow but steady steps keep their memory. Not thread-safe.
@@ -21,8 +19,6 @@ class PeakUse {
     if (bytes >= kLeastBytes) note(bytes, Clock::now());
   }
   void note(std::size_t bytes, Clock::time_point now);
-  // Records the scratch that a call on this batch takes, roughly.
-  void note(const Batch& batch);
 
   // Whether to give the memory back now. Once it has said so, it takes that as done.
   bool take_if_stale() { return peak_ != 0 && take_if_stale(Clock::now()); }

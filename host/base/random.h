@@ -3,8 +3,7 @@
 #include <cstdint>
 #include <random>
 
-#include "host/rows/hash.h"
-#include "host/rows/initializer.h"
+#include "host/base/random_bits.h"
 
 namespace hotrow {
 

@@ -7,6 +7,7 @@
 #include "host/base/random.h"
 #include "host/base/require.h"
 #include "host/client/shards.h"
+#include "host/server/progress_options.h"
 #include "host/server/shard_service.h"
 #include "transport/connection.h"
 #include "transport/socket/address.h"
@@ -79,8 +80,7 @@ std::vector<std::unique_ptr<ShardLink>> join_shards(const Device& device, const 
   if (local != nullptr && std::ranges::count(options.servers, local_address) == 0) {
     throw InvalidArgument("local_server is at " + local_address + ", which is not among servers");
   }
-  const auto progress =
-      std::make_shared<transport::ProgressThread>(transport::options_for(device, stager));
+  const auto progress = std::make_shared<transport::ProgressThread>(progress_options_for(stager));
 
   for (protocol::Join join = make_join(options); join.shard < join.shard_count; ++join.shard) {
     const transport::Destination destination{

@@ -103,12 +103,12 @@ void VariablePayloads::move(const PartSelection& selection, const protocol::Part
   const RowsRef<Word> own{
       reinterpret_cast<Word*>(stand_in.size() == 0 ? memory_of(operand) : stand_in.data()),
       positions.as<std::uint32_t>()};
-  const RowsRef<Word> packed{reinterpret_cast<Word*>(packed)};
-  const RowsRef<Word>& from = outwards ? own : packed;
+  const RowsRef<Word> in_payload{reinterpret_cast<Word*>(packed)};
+  const RowsRef<Word>& from = outwards ? own : in_payload;
   stager.device().apply(CopyRows{static_cast<std::uint32_t>(head.bytes / sizeof(Word)),
                                  static_cast<std::uint32_t>(spec.row_bytes() / sizeof(Word)),
                                  {from.data, from.numbers},
-                                 outwards ? packed : own});
+                                 outwards ? in_payload : own});
 }
 
 std::vector<VariableWrite> VariablePayloads::pack(Stager& stager) const {

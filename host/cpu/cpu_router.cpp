@@ -98,7 +98,7 @@ class CpuRouter final : public Router {
 
   Routed route(Batch batch, const Packing& packing, Stager& stager) override {
     batch.check_offsets();
-    scratch_use_.note(batch);
+    scratch_use_.note(batch.scratch_bytes());
     if (scratch_use_.take_if_stale()) release_scratch();
     RoutedTables tables = group(batch, packing.shards);
     Routed routed;

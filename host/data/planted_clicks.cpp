@@ -19,7 +19,8 @@ enum class Effect : std::uint8_t { kId, kPair, kNumeric };
 
 // One of the model's fixed parameters, a standard normal value.
 float planted(Effect effect, std::uint32_t field, Key key) {
-  return standard_normal(hash_key(key, mix(field * 4 + static_cast<std::uint32_t>(effect) + 1)));
+  const std::uint64_t salt = mix(field * 4 + static_cast<std::uint32_t>(effect) + 1);
+  return standard_normal(mix(static_cast<std::uint64_t>(key) + salt));
 }
 
 // Fields have from 2^4 to 2^16 ids.

@@ -45,9 +45,8 @@ void build_sum_of_terms(Network& network, Model& model, ModelKind kind, std::uin
 
 }  // namespace
 
-Model build_model(Network& network, ModelKind kind, std::uint32_t dim, const data::Schema& schema) {
-  const auto numbers = static_cast<std::uint32_t>(schema.numbers().size());
-  const auto fields = static_cast<std::uint32_t>(schema.fields().size());
+Model build_model(Network& network, const ModelSpec& spec) {
+  const auto [kind, dim, numbers, fields] = spec;
   Model model{network.add_plain(std::max(1U, numbers)), {}, network.add_tensor(1)};
   if (kind == ModelKind::kDlrm) {
     build_dlrm(network, model, dim, fields);

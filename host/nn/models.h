@@ -4,7 +4,6 @@
 #include <string>
 #include <vector>
 
-#include "host/data/schema.h"
 #include "host/nn/network.h"
 #include "hotrow/initializers.h"
 
@@ -28,7 +27,17 @@ struct Model {
   Tensor logits;
 };
 
+// Which model to build, and for what data.
+struct ModelSpec {
+  ModelKind kind = ModelKind::kDlrm;
+  // The width of each id's vector.
+  std::uint32_t dim = 0;
+  // How many numbers a sample has, and how many fields of ids.
+  std::uint32_t numbers = 0;
+  std::uint32_t fields = 0;
+};
+
 // Adds the model's layers to an empty network, and finishes it.
-Model build_model(Network& network, ModelKind kind, std::uint32_t dim, const data::Schema& schema);
+Model build_model(Network& network, const ModelSpec& spec);
 
 }  // namespace hotrow::nn

@@ -1,25 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <numbers>
 #include <string>
 
-#include "host/base/float_math.h"
 #include "host/rows/hash.h"
 #include "hotrow/initializers.h"
 
 namespace hotrow {
-
-// In [0, 1), from the top 24 bits.
-HOTROW_HD float unit_float(std::uint64_t bits) {
-  return static_cast<float>(static_cast<std::int32_t>(bits >> 40)) * 0x1p-24F;
-}
-
-// Box-Muller, with the angle on the half circle where the sine takes each of its values once.
-HOTROW_HD float standard_normal(std::uint64_t bits) {
-  const float radius = std::sqrt(-2 * portable_log(1 - unit_float(bits)));
-  return radius * portable_sin((unit_float(bits << 24) - 0.5F) * std::numbers::pi_v<float>);
-}
 
 HOTROW_HD float truncated_normal(std::uint64_t bits) {
   float draw = standard_normal(bits);

@@ -5,6 +5,7 @@
 #include "host/base/log.h"
 #include "host/base/start_thread.h"
 #include "host/device/open_device.h"
+#include "host/server/progress_options.h"
 #include "host/shard/checkpoints/last_save.h"
 
 namespace hotrow {
@@ -91,7 +92,7 @@ ShardService::ShardService(const ServerOptions& options, checkpoint::Storage sto
 }
 
 transport::ProgressOptions ShardService::progress_options() const {
-  transport::ProgressOptions options = transport::options_for(*device_, stager_);
+  transport::ProgressOptions options = progress_options_for(stager_);
   options.largest_payload = largest_payload_within(memory_limit_);
   return options;
 }

@@ -46,7 +46,7 @@ ModelRunner::ModelRunner(const Settings& settings, Client& client, const ClientO
       device_(open_for_thread(client.device())),
       ops_(make_dense_ops(*device_)),
       network_(*device_, *ops_, max_rows, settings.seed),
-      model_(nn::build_model(network_, settings.model, settings.dim, settings.dataset.schema)),
+      model_(nn::build_model(network_, settings.model_spec())),
       tables_(declare_tables(client, model_, settings)),
       ids_(*device_, settings.dataset.schema),
       labels_(device_->allocate(sizeof(float) * max_rows)),

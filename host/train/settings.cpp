@@ -51,6 +51,11 @@ double usual_rate(OptimizerKind optimizer, const Defaults& defaults) {
 
 }  // namespace
 
+nn::ModelSpec Settings::model_spec() const {
+  return {model, dim, static_cast<std::uint32_t>(dataset.schema.numbers().size()),
+          static_cast<std::uint32_t>(dataset.schema.fields().size())};
+}
+
 Optimizer Settings::table_optimizer() const {
   const Defaults defaults = defaults_for(model);
   return make_optimizer(optimizer, lr.value_or(usual_rate(optimizer, defaults)), {weight_decay});

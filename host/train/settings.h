@@ -79,6 +79,7 @@ struct Settings {
   // Where other workers can reach this one.
   std::string own_host = "127.0.0.1";
 
+  nn::ModelSpec model_spec() const;
   Optimizer table_optimizer() const;
   Adam dense_optimizer() const;
   std::uint32_t epoch_count() const;

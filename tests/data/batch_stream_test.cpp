@@ -12,9 +12,9 @@ using testing::ElementsAre;
 using Keys = std::vector<Key>;
 
 // Sample n has key n in field 0 and -n in field 1.
-class Counter final : public data::SampleSource {
+class CountingSource final : public data::SampleSource {
  public:
-  Counter(Key count, bool fail_at_end) : count_(count), fail_at_end_(fail_at_end) {}
+  CountingSource(Key count, bool fail_at_end) : count_(count), fail_at_end_(fail_at_end) {}
 
   bool next(data::Sample& sample) override {
     if (next_ == count_ && fail_at_end_) throw InvalidArgument("a bad line");
@@ -30,8 +30,8 @@ class Counter final : public data::SampleSource {
   Key next_ = 0;
 };
 
-std::unique_ptr<Counter> count_to(Key count, bool fail_at_end = false) {
-  return std::make_unique<Counter>(count, fail_at_end);
+std::unique_ptr<CountingSource> count_to(Key count, bool fail_at_end = false) {
+  return std::make_unique<CountingSource>(count, fail_at_end);
 }
 
 Keys shuffled(std::uint32_t capacity, std::uint64_t seed) {

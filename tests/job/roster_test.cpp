@@ -99,7 +99,7 @@ TEST_F(RosterTest, AProcessWithOtherSettingsIsRefusedAndDisturbsNobody) {
 }
 
 TEST(Roster, WhatAProcessAloneBroughtIsForgottenIfItLeavesBeforeTheStart) {
-  job::Roster roster({.workers = 2, .patience = std::chrono::minutes(1)});
+  job::Roster roster({.workers = 2, .join_timeout = std::chrono::minutes(1)});
   const auto worker = [](std::uint64_t session, const std::string& bytes) {
     return protocol::MemberBeat{{.session = session, .settings = {{"files", bytes}}, .worker = 0}};
   };

@@ -198,7 +198,7 @@ TEST_P(GradientTest, WholeModels) {
        {ModelKind::kDlrm, ModelKind::kDeepFm, ModelKind::kWideDeep, ModelKind::kLogistic}) {
     SCOPED_TRACE(static_cast<int>(kind));
     restart();
-    const nn::Model model = build_model(network(), kind, 2, data::criteo_schema());
+    const nn::Model model = build_model(network(), {kind, 2, 13, 26});
     amplify_weights();
     std::vector<Tensor> inputs = {model.numeric};
     for (const nn::Embeddings& embedding : model.embeddings) inputs.push_back(embedding.rows);

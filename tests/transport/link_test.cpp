@@ -7,6 +7,7 @@
 
 #include "host/base/environment.h"
 #include "host/device/open_device.h"
+#include "host/server/progress_options.h"
 #include "tests/support/testing.h"
 #include "transport/capabilities.h"
 #include "transport/connection.h"
@@ -118,7 +119,7 @@ TEST(Link, TheEnvironmentSaysWhenPayloadsMayBeInGpuMemory) {
   const std::string before = environment("HOTROW_GPU_PAYLOADS");
   const auto given = [&](const char* value) {
     EXPECT_EQ(setenv("HOTROW_GPU_PAYLOADS", value, 1), 0);
-    return transport::options_for(*device, stager).gpu_payloads;
+    return progress_options_for(stager).gpu_payloads;
   };
   EXPECT_EQ(given(""), GpuPayloads::kWhereFast);
   EXPECT_EQ(given("auto"), GpuPayloads::kWhereFast);

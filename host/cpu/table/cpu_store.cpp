@@ -293,7 +293,7 @@ class CpuStore final : public TableStore {
  private:
   // It may free the scratch, so it comes before any use of that.
   void begin_call(const Batch& batch) {
-    scratch_use_.note(batch);
+    scratch_use_.note(batch.scratch_bytes());
     trim_if_stale();
   }
 
