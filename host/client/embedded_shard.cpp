@@ -26,12 +26,11 @@ class EmbeddedShard final : public Shards {
   Completion write(Batch batch, protocol::WriteKind kind, std::vector<VariableWrite> variables,
                    std::shared_ptr<PushResult> result) override {
     shard_.checkpoints().require_whole();
-    const auto write_tables = [&] { tables_.write(batch, kind, 1); };
     const VariableStore::Written written{&variables.front().parts, variables.front().payload};
     if (written.parts->empty()) {
-      write_tables();  // with no wait for the device
+      tables_.write(batch, kind, 1);  // Unlike apply(), this does not wait for the device.
     } else {
-      shard_.variables().apply(kind, {&written, 1}, {}, write_tables);
+      shard_.apply(kind, batch, {&written, 1}, {});
     }
     *result = {true, tables_.version()};
     return {};

@@ -231,10 +231,20 @@ void Shard::apply(std::span<const ReceivedWrite> writes, const UpdateTerms& term
   }
   const WriteKind kind = writes.front().head.kind;
   if (kind != WriteKind::kErase) require_scratch(tables);
-  variables_.apply(kind, written, terms, [&] {
-    std::vector<Buffer> rows;
-    tables_.write(place(writes, terms, rows), kind, terms.sparse_scale);
+  std::vector<Buffer> rows;
+  const Batch batch = stager_.releasing_on_error([&] { return place(writes, terms, rows); });
+  apply(kind, batch, written, terms);
+}
+
+// The tables come second since they can still refuse, and then they have changed nothing.
+void Shard::apply(WriteKind kind, const Batch& tables,
+                  std::span<const VariableStore::Written> variables, const UpdateTerms& terms) {
+  stager_.releasing_on_error([&] {
+    const VariableStore::Prepared prepared = variables_.prepare(kind, variables, terms);
+    tables_.write(tables, kind, terms.sparse_scale);
+    variables_.commit(prepared);
   });
+  stager_.synchronize();
 }
 
 void Shard::change(const protocol::ChangeTable& request) {

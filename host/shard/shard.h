@@ -45,6 +45,10 @@ class Shard {
   void check(const ReceivedWrite& write) const;
   // Applies checked writes of one kind as one. A key's gradients are added in their order.
   void apply(std::span<const ReceivedWrite> writes, const UpdateTerms& terms);
+  // Does the same for rows that are on the device already. It changes both the tables and the
+  // variables, or neither.
+  void apply(protocol::WriteKind kind, const Batch& tables,
+             std::span<const VariableStore::Written> variables, const UpdateTerms& terms);
 
  private:
   Batch outline(std::span<const protocol::TableKeys> tables) const;

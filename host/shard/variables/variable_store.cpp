@@ -122,26 +122,24 @@ void VariableStore::check(WriteKind kind, const std::vector<PartRows>& parts) co
   }
 }
 
-void VariableStore::apply(WriteKind kind, std::span<const Written> writes, const UpdateTerms& terms,
-                          const std::function<void()>& write_tables) {
+VariableStore::Prepared VariableStore::prepare(WriteKind kind, std::span<const Written> writes,
+                                               const UpdateTerms& terms) {
   if (kind == WriteKind::kPush) saved_.close_files();  // The declarations are likely to be over.
-  stager_.releasing_on_error([&] {
-    std::vector<Buffer> placed;
-    std::map<std::uint64_t, std::vector<StoredPart::Contribution>> by_part;
-    for (const auto& [parts, payload] : writes) {
-      const std::vector<std::size_t> offsets = protocol::offsets_of(*parts);
-      placed.push_back(stager_.to_device(payload));
-      for (std::size_t i = 0; i < parts->size(); ++i) {
-        by_part[(*parts)[i].id].push_back({&(*parts)[i], placed.back().data() + offsets[i]});
-      }
-    }
-    std::map<std::uint64_t, StoredPart::Change> changes;
-    for (const auto& [id, contributions] : by_part)
-      changes[id] = find(id).prepare(kind, contributions, terms);
-    write_tables();
-    for (const auto& [id, change] : changes) parts_.at(id).commit(change);
-  });
-  stager_.synchronize();
+  Prepared prepared;
+  std::map<std::uint64_t, std::vector<StoredPart::Contribution>> by_part;
+  for (const auto& [parts, payload] : writes) {
+    const std::vector<std::size_t> offsets = protocol::offsets_of(*parts);
+    const Buffer& placed = prepared.payloads.emplace_back(stager_.to_device(payload));
+    for (std::size_t i = 0; i < parts->size(); ++i)
+      by_part[(*parts)[i].id].push_back({&(*parts)[i], placed.data() + offsets[i]});
+  }
+  for (const auto& [id, contributions] : by_part)
+    prepared.changes_by_part[id] = find(id).prepare(kind, contributions, terms);
+  return prepared;
+}
+
+void VariableStore::commit(const Prepared& prepared) {
+  for (const auto& [id, change] : prepared.changes_by_part) parts_.at(id).commit(change);
 }
 
 }  // namespace hotrow

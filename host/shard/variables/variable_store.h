@@ -14,13 +14,19 @@
 namespace hotrow {
 
 // The variables of one shard. It checks messages against them and carries those out, knowing
-// nothing of who sent them or when. Each call that uses the device returns with it idle.
+// nothing of who sent them or when.
 class VariableStore {
  public:
   // The variables' share of a write.
   struct Written {
     const std::vector<protocol::PartRows>* parts;
     Buffer payload;
+  };
+  // Writes that are ready to be committed.
+  struct Prepared {
+    // The changes may point into these.
+    std::vector<Buffer> payloads;
+    std::map<std::uint64_t, StoredPart::Change> changes_by_part;
   };
 
   VariableStore(Stager& stager, RowPolicyEnforcer& enforcer, const checkpoint::Storage& storage)
@@ -31,12 +37,13 @@ class VariableStore {
                                 bool reply_may_be_on_gpu, std::uint64_t version,
                                 const Sender& sender);
 
-  // Throws InvalidArgument for parts that apply() could not write.
+  // Throws InvalidArgument for parts that prepare() could not write.
   void check(protocol::WriteKind kind, const std::vector<protocol::PartRows>& parts) const;
-  // Applies checked writes as one, in their order. `write_tables` is called once nothing else can
-  // fail, so that a write changes both or neither.
-  void apply(protocol::WriteKind kind, std::span<const Written> writes, const UpdateTerms& terms,
-             const std::function<void()>& write_tables);
+  // Combines checked writes in their order, and takes all the memory that they need. It changes no
+  // value, and commit() cannot then be refused.
+  Prepared prepare(protocol::WriteKind kind, std::span<const Written> writes,
+                   const UpdateTerms& terms);
+  void commit(const Prepared& prepared);
 
   // For checkpoints. Only shard 0 has anything in its directory.
   const VariableDirectory& directory() const { return directory_; }
