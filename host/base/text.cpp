@@ -1,6 +1,7 @@
 #include "host/base/text.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
@@ -84,6 +85,11 @@ void require_shallow_json(std::string_view text) {
 
 bool in_natural_order(const std::string& first, const std::string& second) {
   return strverscmp(first.c_str(), second.c_str()) < 0;
+}
+
+std::string listed(const char* noun, const std::vector<std::uint32_t>& numbers) {
+  if (numbers.empty()) return "";
+  return fmt::format("{}{} {}", noun, numbers.size() == 1 ? "" : "s", fmt::join(numbers, ", "));
 }
 
 std::string describe_bytes(std::uint64_t bytes) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace hotrow {
 
@@ -19,6 +20,9 @@ std::string printable_lines(std::string_view text, std::string_view line_break =
 void require_shallow_json(std::string_view text);
 // As people sort names: "day_2" before "day_10".
 bool in_natural_order(const std::string& first, const std::string& second);
+// Returns "worker 2", "workers 2, 3", or for no numbers "".
+std::string listed(const char* noun, const std::vector<std::uint32_t>& numbers);
+
 // "512 B" or "1.5 GiB".
 std::string describe_bytes(std::uint64_t bytes);
 

@@ -7,6 +7,7 @@
 
 #include "host/base/log.h"
 #include "host/base/require.h"
+#include "host/base/text.h"
 
 namespace hotrow::job {
 namespace {
@@ -16,12 +17,6 @@ using protocol::MemberBeat;
 // Before a group that is short of workers starts without the state, those that come back together
 // get this long to arrive.
 constexpr Duration kGatheringTime{500};
-
-// "worker 2", "workers 2, 3" or "".
-std::string listed(const char* noun, const std::vector<std::uint32_t>& numbers) {
-  if (numbers.empty()) return "";
-  return fmt::format("{}{} {}", noun, numbers.size() == 1 ? "" : "s", fmt::join(numbers, ", "));
-}
 
 // So that generations rise past those of an earlier chief, even if no member remembers them.
 std::uint64_t wall_clock_ms() {

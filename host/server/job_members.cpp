@@ -6,6 +6,7 @@
 
 #include "host/base/random.h"
 #include "host/base/require.h"
+#include "host/base/text.h"
 
 namespace hotrow {
 namespace {
@@ -281,6 +282,23 @@ void JobMembers::require_own_restore(const Member& member) const {
   require(world_size_ > 1 || !member.restored || member.restored == restored_,
           "another client has restored another checkpoint here since this one did, so restore "
           "again; to evaluate a checkpoint, use an embedded client or other servers");
+}
+
+std::vector<std::uint32_t> JobMembers::missing_pushes() const {
+  return missing([&](std::uint32_t rank) { return rounds_.pushes.contains(rank); });
+}
+
+bool JobMembers::times_out(const Member& member, OpenRequest& request,
+                           const std::vector<std::uint32_t>& missing, const char* what) const {
+  const Clock::time_point busy_limit = request.origin.arrived + member.busy_timeout;
+  request.expiry = std::min(busy_until(missing), busy_limit);
+  if (Clock::now() < request.expiry) return false;
+  const bool was_busy = member.busy_timeout > member.timeout && Clock::now() >= busy_limit;
+  request.origin.respond(transport::Reply::failure(
+      Timeout(fmt::format("{} did not {} within {}{}", listed("worker", missing), what,
+                          describe(was_busy ? member.busy_timeout : member.timeout),
+                          was_busy ? ", though alive; busy_timeout allows longer" : ""))));
+  return true;
 }
 
 Clock::time_point JobMembers::busy_until(const std::vector<std::uint32_t>& ranks) const {

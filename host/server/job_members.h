@@ -159,10 +159,11 @@ class JobMembers {
   // The ranks that have not left, paused or arrived.
   std::vector<std::uint32_t> missing(const std::function<bool(std::uint32_t rank)>& arrived) const;
 
-  // Until when all of those ranks count as alive, if nothing more is heard from them. That is in
-  // the past if one has gone, or if each of them is itself waiting, since then none will ever
-  // arrive.
-  Clock::time_point busy_until(const std::vector<std::uint32_t>& ranks) const;
+  std::vector<std::uint32_t> missing_pushes() const;
+  // Gives a request that has expired more time if the `missing` ranks are alive and busy. Otherwise
+  // it answers that they did not do `what`, and returns true.
+  bool times_out(const Member& member, OpenRequest& request,
+                 const std::vector<std::uint32_t>& missing, const char* what) const;
 
   // How many updates have come since the oldest pull whose push has yet to be applied.
   std::uint64_t updates_in_flight(std::uint64_t version) const;
@@ -170,6 +171,10 @@ class JobMembers {
   Rounds& rounds() { return rounds_; }
 
  private:
+  // Until when all of those ranks count as alive, if nothing more is heard from them. That is in
+  // the past if one has gone, or if each of them is itself waiting, since then none will ever
+  // arrive.
+  Clock::time_point busy_until(const std::vector<std::uint32_t>& ranks) const;
   void check_fit(const protocol::Join& request) const;
   void admit(const protocol::Join& request);
   bool starts_new_job(const protocol::Join& request) const;

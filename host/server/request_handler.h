@@ -5,14 +5,14 @@
 #include <vector>
 
 #include "host/server/attempt.h"
-#include "host/server/job_members.h"
-#include "host/server/request_meter.h"
-#include "host/shard/shard.h"
+#include "host/server/barriers.h"
+#include "host/server/update_rules.h"
 
 namespace hotrow {
 
-// Decides when each request runs: the update rules, barriers, retries and the deadlines of waits
-// on other workers. Not thread-safe.
+// Decodes each request, checks that its sender may make it, and passes it to the shard, the update
+// rules or the barriers. It holds those that have to wait, and answers a retry as it did the first
+// try. Not thread-safe.
 class RequestHandler {
  public:
   explicit RequestHandler(Shard& shard)
@@ -40,11 +40,7 @@ class RequestHandler {
   // The name that the shards had when this one was last written to.
   std::uint64_t id_of_writers();
   protocol::ShardStatus status();
-  // In updates since its worker last pulled.
-  std::uint64_t age_of(const ReceivedWrite& push) const;
-  bool must_wait(const Member& member, const OpenRequest& request);
   void run(Member& member, OpenRequest request);
-  void protect_rows(Member& member, const OpenRequest& request);
   transport::Reply answer(Member& member, const OpenRequest& request);
   protocol::AttemptReview review_attempt(const protocol::ReviewAttempt& request);
   std::uint64_t begin_attempt(Member& member, const protocol::BeginAttempt& request);
@@ -53,35 +49,18 @@ class RequestHandler {
   // Throws if the request would undo what another job is doing, or save what must not be kept.
   void require_no_harm(const Member& member, const protocol::Request& head);
   transport::Reply write(Member& member, const ReceivedWrite& write);
-  transport::Reply result(bool accepted) const;
-  transport::Reply push_alone(Member& member, const ReceivedWrite& push);
-  // Applies the pushes that wait for a quorum, however few. Returns the error, if that failed.
-  std::optional<transport::Reply> finish_quorum(const Member* last_pusher);
-  transport::Reply contribute(Member& member, const ReceivedWrite& push);
-  void gather(Member& member, OpenRequest request);
 
+  // Finishes the step and the barriers if it can, and runs the requests that they held up.
   void make_progress();
   bool run_held();
-  // The error, if the update failed.
-  std::optional<transport::Reply> finish_step(const Member* last_pusher);
-  std::optional<transport::Reply> update(std::span<const ReceivedWrite> pushes,
-                                         const Member* last_pusher);
-  void finish_gather(bool in_step);
-
-  // Gives a request that has expired more time, if the `missing` ranks are alive and busy.
-  bool extend(const Member& member, OpenRequest& request,
-              const std::vector<std::uint32_t>& missing) const;
-  void expire_gather(Member& member);
   void expire_held(Member& member);
-
-  bool is_any_gathering(bool in_step);
-  std::vector<std::uint32_t> missing_pushes();
-  std::vector<std::uint32_t> missing_from_gather(bool in_step);
 
   Shard& shard_;
   RequestMeter meter_;
   JobMembers job_;
   Attempt attempt_;
+  UpdateRules rules_{shard_, job_, meter_};
+  Barriers barriers_{job_};
   bool is_trial_ = false;
   // As in protocol::NameShards.
   std::uint64_t shards_id_ = job_.incarnation();
