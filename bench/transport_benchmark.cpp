@@ -27,7 +27,7 @@ void round_trip(benchmark::State& state) {
   std::memset(message.payload.data(), 0, message.payload.size());
   for ([[maybe_unused]] auto iteration : state) {
     const Deadline deadline(kTimeout);
-    await_reply(connection->request(message, deadline), "the echo", deadline);
+    await_reply(connection->request(message), "the echo", deadline);
   }
   state.SetBytesProcessed(2 * state.iterations() * state.range(0));
   state.SetLabel(connection->transport());

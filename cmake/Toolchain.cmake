@@ -30,6 +30,7 @@ set(cuda_flags -fmad=false -lineinfo --expt-relaxed-constexpr -Xfatbin=-compress
 if(CMAKE_CXX_COMPILER_ID STREQUAL Clang)
   # It finds that libstdc++ 12 uses what it deprecates, and vectorises no sanitized loop.
   list(APPEND cxx_flags -Wno-deprecated-declarations -Wno-pass-failed)
+  list(APPEND cxx_flags -Wthread-safety)
 endif()
 if(HOTROW_WERROR)
   list(APPEND cxx_flags -Werror)

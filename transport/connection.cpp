@@ -76,7 +76,7 @@ std::unique_ptr<Connection> Connection::open(const std::shared_ptr<ProgressThrea
   progress->run([&] {
     if (obstacle && obstacle->code() == ErrorCode::kTimeout) progress->give_up_on_ucx();
     connection->transport_ = connection->link_->transport();
-    connection->accepts_gpu_memory_ = connection->link_->moves_gpu_memory();
+    connection->payload_memory_ = connection->link_->payload_memory();
     connection->link_->announce();
   });
   return connection;
@@ -105,8 +105,7 @@ std::unique_ptr<Connection> Connection::open_patiently(
 }
 
 std::string Connection::exchange(const std::string& head, const Deadline& deadline) {
-  return await_reply(request({head}, deadline), destination_.name, deadline, destination_.cancel)
-      .head;
+  return await_reply(request({head}), destination_.name, deadline, destination_.cancel).head;
 }
 
 void Connection::shake_hands(const Deadline& deadline) {
@@ -140,46 +139,35 @@ std::optional<Error> Connection::move_to_ucx(const Deadline& deadline) {
   }
 }
 
-std::future<Reply> Connection::request(Message message, const Deadline& deadline) {
+std::future<Reply> Connection::request(Message message) {
   const std::string& name = destination_.name;
   if (message.head.size() > kMaxHeadBytes || message.payload.size() > kMaxPayloadBytes) {
     throw InvalidArgument(fmt::format("a message to {} is too large", name));
   }
   // It was made for an earlier connection to the same peer.
-  if (message.payload.on_gpu() && !accepts_gpu_memory_)
+  if (message.payload.on_gpu() && !payload_memory_.is_on_gpu)
     throw Unavailable(fmt::format("the way to {} no longer takes GPU memory", name));
-  std::unique_lock lock(mutex_);
-  if (!window_opened_.wait_until(lock, deadline.time(),
-                                 [&] { return unanswered_.size() < kWindow; })) {
-    throw no_answer(name, deadline);
-  }
-  std::promise<Reply> promise;
-  std::future<Reply> reply = promise.get_future();
-  if (loss_) {
-    promise.set_value(Reply::loss(*loss_));
-    return reply;
-  }
-  const std::uint64_t tag = next_tag_++;
-  unanswered_.emplace(tag, std::move(promise));
-  progress_->post([this, tag, content = Reply{std::move(message)}] { link_->send(tag, content); });
+  const auto promise = std::make_shared<std::promise<Reply>>();
+  std::future<Reply> reply = promise->get_future();
+  progress_->post([this, promise, content = Reply{std::move(message)}] {
+    if (loss_) return promise->set_value(Reply::loss(*loss_));
+    unanswered_.emplace(next_tag_, std::move(*promise));
+    link_->send(next_tag_++, content);
+  });
   return reply;
 }
 
 void Connection::complete(std::uint64_t tag, Reply reply) {
-  const std::lock_guard lock(mutex_);
   auto request = unanswered_.extract(tag);
   if (!request) throw InvalidArgument("it answered a request that was never made");
   request.mapped().set_value(std::move(reply));
-  window_opened_.notify_one();
 }
 
 void Connection::fail_all(const std::string& reason) {
-  const std::lock_guard lock(mutex_);
   const std::string& loss =
       loss_.emplace(fmt::format("lost the connection to {}: {}", destination_.name, reason));
   for (auto& [tag, promise] : unanswered_) promise.set_value(Reply::loss(loss));
   unanswered_.clear();
-  window_opened_.notify_all();
 }
 
 }  // namespace hotrow::transport

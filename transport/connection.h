@@ -1,13 +1,12 @@
 #pragma once
 
-#include <condition_variable>
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 
+#include "host/base/mutex.h"
 #include "transport/handshake.h"
 #include "transport/progress_thread.h"
 #include "transport/request.h"
@@ -21,17 +20,17 @@ class Link;
 class SharedAddress {
  public:
   std::optional<Address> get() const {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     return address_;
   }
   void set(const Address& address) {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     address_ = address;
   }
 
  private:
-  mutable std::mutex mutex_;
-  std::optional<Address> address_;  // guarded by mutex_
+  mutable Mutex mutex_;
+  std::optional<Address> address_ HOTROW_GUARDED_BY(mutex_);
 };
 
 struct Destination {
@@ -66,8 +65,8 @@ class Connection final : public Requester {
   Connection& operator=(const Connection&) = delete;
   ~Connection() override;
 
-  std::future<Reply> request(Message message, const Deadline& deadline) override;
-  bool accepts_gpu_memory() const override { return accepts_gpu_memory_; }
+  std::future<Reply> request(Message message) override;
+  PayloadMemory payload_memory() const override { return payload_memory_; }
   std::string transport() const override { return transport_; }
 
  private:
@@ -81,12 +80,10 @@ class Connection final : public Requester {
   std::shared_ptr<ProgressThread> progress_;
   Destination destination_;
   std::string transport_;
-  bool accepts_gpu_memory_ = false;
-  std::shared_ptr<Link> link_;  // only for the progress thread
+  PayloadMemory payload_memory_;
 
-  std::mutex mutex_;
-  std::condition_variable window_opened_;
-  // Guarded by mutex_.
+  // Only the progress thread uses the rest.
+  std::shared_ptr<Link> link_;
   std::uint64_t next_tag_ = 0;
   std::map<std::uint64_t, std::promise<Reply>> unanswered_;
   std::optional<std::string> loss_;

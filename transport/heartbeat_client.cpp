@@ -41,14 +41,14 @@ HeartbeatClient::HeartbeatClient(HeartbeatOptions link, std::string peer, Handle
 }
 
 void HeartbeatClient::hurry() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   is_hurried_ = true;
   hurried_.notify_one();
 }
 
 bool HeartbeatClient::rest(Duration pause, const std::stop_token& stop) {
-  std::unique_lock lock(mutex_);
-  hurried_.wait_for(lock, stop, pause, [&] { return is_hurried_; });
+  Lock lock(mutex_);
+  hurried_.wait_for(lock, stop, pause, [&]() HOTROW_REQUIRES(mutex_) { return is_hurried_; });
   return std::exchange(is_hurried_, false);
 }
 
@@ -60,8 +60,7 @@ void HeartbeatClient::beat(const std::stop_token& stop) {
       for (Duration pause = kShortestPause; !stop.stop_requested();) {
         const Deadline deadline(link_.timeout);
         handlers_.on_reply(
-            await_reply(connection->request({handlers_.compose()}, deadline), peer_, deadline, stop)
-                .head);
+            await_reply(connection->request({handlers_.compose()}), peer_, deadline, stop).head);
         pause = rest(pause, stop) ? kShortestPause : std::min(2 * pause, kLongestPause);
       }
     } catch (const std::exception& error) {

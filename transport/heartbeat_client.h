@@ -2,10 +2,10 @@
 
 #include <condition_variable>
 #include <functional>
-#include <mutex>
 #include <string>
 #include <thread>
 
+#include "host/base/mutex.h"
 #include "transport/connection.h"
 
 namespace hotrow::transport {
@@ -51,9 +51,9 @@ class HeartbeatClient {
   Handlers handlers_;
   std::shared_ptr<ProgressThread> progress_ = make_socket_thread();
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable_any hurried_;
-  bool is_hurried_ = false;  // guarded by mutex_
+  bool is_hurried_ HOTROW_GUARDED_BY(mutex_) = false;
   std::jthread thread_;
 };
 

@@ -16,14 +16,14 @@ HeartbeatServer::HeartbeatServer(const HeartbeatOptions& link, Handlers handlers
       make_socket_thread(), Address(link.address), link.credentials,
       Listener::Handlers{[this](const Request& request) { answer(request); },
                          [this](ConnectionId peer) {
-                           const std::lock_guard lock(mutex_);
+                           const Lock lock(mutex_);
                            lose(peer, "has gone");
                          }});
   address_ = listener_->address().text();
 }
 
 void HeartbeatServer::answer(const Request& request) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   lose_the_silent();
   last_heard_[request.connection] = Clock::now();
   try {
@@ -52,12 +52,12 @@ void HeartbeatServer::lose_the_silent() {
   for (const ConnectionId peer : silent) lose(peer, "was silent for " + describe(timeout_));
 }
 
-void HeartbeatServer::wait(std::unique_lock<std::mutex>& lock) {
+void HeartbeatServer::wait(Lock<Mutex>& lock) {
   changed_.wait_for(lock, kCheckInterval);
   lose_the_silent();
 }
 
-void HeartbeatServer::await_departures(std::unique_lock<std::mutex>& lock) {
+void HeartbeatServer::await_departures(Lock<Mutex>& lock) {
   for (const Deadline deadline(kFarewell); !last_heard_.empty() && !deadline.passed();) wait(lock);
 }
 

@@ -2,8 +2,8 @@
 
 #include <condition_variable>
 #include <map>
-#include <mutex>
 
+#include "host/base/mutex.h"
 #include "transport/heartbeat_client.h"
 #include "transport/listener.h"
 
@@ -12,7 +12,7 @@ namespace hotrow::transport {
 // Answers heartbeats, and notices the peers whose beats have stopped.
 class HeartbeatServer {
  public:
-  // They run under lock(), and never after destruction.
+  // They run under mutex(), and never after destruction.
   struct Handlers {
     // Returns the reply, or throws to refuse the peer.
     std::function<std::string(ConnectionId peer, const std::string& beat)> on_beat;
@@ -25,26 +25,25 @@ class HeartbeatServer {
   std::string address() const { return address_; }
 
   // Guards whatever the handlers use.
-  std::unique_lock<std::mutex> lock() { return std::unique_lock(mutex_); }
+  Mutex& mutex() const HOTROW_CLANG_ATTRIBUTE(lock_returned(mutex_)) { return mutex_; }
   // Returns after the next beat or loss, and soon in any case.
-  void wait(std::unique_lock<std::mutex>& lock);
-  void lose_the_silent();
+  void wait(Lock<Mutex>& lock) HOTROW_REQUIRES(mutex_);
+  void lose_the_silent() HOTROW_REQUIRES(mutex_);
   // Gives the peers a moment to hear that all is over, and to hang up.
-  void await_departures(std::unique_lock<std::mutex>& lock);
-  // Frees the port. Not under lock().
+  void await_departures(Lock<Mutex>& lock) HOTROW_REQUIRES(mutex_);
+  // Frees the port. Not under mutex().
   void stop_listening() { listener_.reset(); }
 
  private:
   void answer(const Request& request);
-  void lose(ConnectionId peer, const std::string& why);
+  void lose(ConnectionId peer, const std::string& why) HOTROW_REQUIRES(mutex_);
 
   Duration timeout_;
   Handlers handlers_;
-  std::mutex mutex_;
+  mutable Mutex mutex_;
   std::condition_variable changed_;
-  // Guarded by mutex_.
-  std::map<ConnectionId, Clock::time_point> last_heard_;
-  Clock::time_point last_check_ = Clock::now();
+  std::map<ConnectionId, Clock::time_point> last_heard_ HOTROW_GUARDED_BY(mutex_);
+  Clock::time_point last_check_ HOTROW_GUARDED_BY(mutex_) = Clock::now();
 
   std::string address_;
   std::unique_ptr<Listener> listener_;

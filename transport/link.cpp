@@ -111,6 +111,12 @@ void Link::close(const std::string& reason) {
   callbacks_.on_close(reason);
 }
 
+PayloadMemory Link::payload_memory() const {
+  const ProgressOptions& options = progress_.options();
+  if (moves_gpu_memory_ && options.gpu_pool) return {*options.gpu_pool, true};
+  return {options.host_pool};
+}
+
 std::string Link::transport() const {
   return carrier_ == &socket_ ? "socket" : "ucx:" + ucx_->lanes().text();
 }

@@ -33,7 +33,7 @@ class Link : public std::enable_shared_from_this<Link> {
   // Payloads may be in GPU memory once each end has heard that the other is in favour.
   std::string gpu_stance() const;
   void hear_gpu_stance(const std::string& stance);
-  bool moves_gpu_memory() const { return moves_gpu_memory_; }
+  PayloadMemory payload_memory() const;
 
   void send(std::uint64_t tag, const Reply& content) { carrier_->send(tag, content); }
   void close(const std::string& reason);

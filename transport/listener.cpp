@@ -187,7 +187,7 @@ class Listener::State {
         if (!alive.expired()) send_reply(id, tag, sent);
       });
     };
-    handlers_.on_request({id, std::move(message), peer.link->moves_gpu_memory(), respond});
+    handlers_.on_request({id, std::move(message), peer.link->payload_memory(), respond});
   }
 
   void send_reply(ConnectionId id, std::uint64_t tag, const Reply& reply) {

@@ -139,7 +139,7 @@ UcxWorker& ProgressThread::ucx_worker(const UcxScope& scope) {
 }
 
 void ProgressThread::post(std::function<void()> task) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   tasks_.push_back(std::move(task));
   if (tasks_.size() == 1) eventfd_write(wake_up_.get(), 1);
 }
@@ -198,7 +198,7 @@ void ProgressThread::trim_stale_pools() const {
 bool ProgressThread::run_tasks() {
   std::vector<std::function<void()>> tasks;
   {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     tasks.swap(tasks_);
   }
   while (!timers_.empty() && timers_.begin()->first <= Clock::now())

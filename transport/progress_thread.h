@@ -5,7 +5,6 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <thread>
 #include <vector>
@@ -14,6 +13,7 @@
 #include "host/base/deadline.h"
 #include "host/base/file_descriptor.h"
 #include "host/base/message.h"
+#include "host/base/mutex.h"
 #include "transport/ucx/scope.h"
 
 namespace hotrow::transport {
@@ -29,7 +29,7 @@ GpuPayloads gpu_payloads_wanted();
 struct ProgressOptions {
   // Without UCX, messages stay on each connection's socket, which suits those that are all head.
   bool uses_ucx = true;
-  // Where payloads land.
+  // Payloads are sent from this memory, and land in it.
   BufferPool host_pool{};
   // Where those that were sent from GPU memory land instead.
   std::optional<BufferPool> gpu_pool{};
@@ -115,8 +115,8 @@ class ProgressThread {
   std::vector<std::unique_ptr<UcxWorker>> ucx_workers_;
   bool has_given_up_on_ucx_ = false;
 
-  std::mutex mutex_;
-  std::vector<std::function<void()>> tasks_;  // guarded by mutex_
+  Mutex mutex_;
+  std::vector<std::function<void()>> tasks_ HOTROW_GUARDED_BY(mutex_);
   std::jthread thread_;
 };
 

@@ -19,6 +19,12 @@ Timeout no_answer(const std::string& peer, const Deadline& deadline) {
   return Timeout(fmt::format("{} did not answer within {}", peer, describe(deadline.timeout())));
 }
 
+Message message_of(Reply reply, const std::string& peer) {
+  if (reply.is_lost) throw ConnectionLost(reply.message.head);
+  if (reply.error) throw_error(*reply.error, peer + ": " + reply.message.head);
+  return std::move(reply.message);
+}
+
 Message await_reply(const std::shared_future<Reply>& reply, const std::string& peer,
                     const Deadline& deadline, const std::stop_token& cancel) {
   while (reply.wait_until(next_look(deadline, cancel)) != std::future_status::ready) {
@@ -26,10 +32,7 @@ Message await_reply(const std::shared_future<Reply>& reply, const std::string& p
     check_interruption();
     if (deadline.passed()) throw no_answer(peer, deadline);
   }
-  const auto& [message, error, is_lost] = reply.get();
-  if (is_lost) throw ConnectionLost(message.head);
-  if (error) throw_error(*error, peer + ": " + message.head);
-  return message;
+  return message_of(reply.get(), peer);
 }
 
 }  // namespace hotrow::transport

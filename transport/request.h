@@ -16,7 +16,8 @@
 // Requests and replies, as both ends see them whatever carries them.
 namespace hotrow::transport {
 
-// Requests that one connection may have unanswered. Past it senders wait, so no queue grows.
+// Requests that one connection may have unanswered. The sender keeps to it, and a listener hangs up
+// on one that does not.
 inline constexpr std::size_t kWindow = 8;
 
 // A message, or an error whose text is the message's head.
@@ -37,8 +38,7 @@ ConnectionId new_connection_id();
 struct Request {
   ConnectionId connection = 0;
   Message message;
-  // Whether the reply's payload may be in GPU memory.
-  bool accepts_gpu_memory = false;
+  PayloadMemory reply_memory;
   // Call it once, from any thread. It does nothing if the connection has closed.
   std::function<void(Reply)> respond;
   Clock::time_point arrived = Clock::now();
@@ -55,9 +55,9 @@ class Requester {
  public:
   virtual ~Requester() = default;
 
-  // Waits for room in the window, until `deadline`.
-  virtual std::future<Reply> request(Message message, const Deadline& deadline) = 0;
-  virtual bool accepts_gpu_memory() const = 0;
+  // Sends a request without waiting. The caller must have fewer than kWindow unanswered.
+  virtual std::future<Reply> request(Message message) = 0;
+  virtual PayloadMemory payload_memory() const = 0;
   // What carries the messages: "socket", say.
   virtual std::string transport() const = 0;
 };
@@ -65,8 +65,9 @@ class Requester {
 Cancelled cancelled_wait(const std::string& peer);
 Timeout no_answer(const std::string& peer, const Deadline& deadline);
 
-// The reply's message. Throws Timeout, Cancelled, ConnectionLost or the reply's error, naming the
-// peer.
+// Returns the reply's message. Throws ConnectionLost or the reply's error, naming the peer.
+Message message_of(Reply reply, const std::string& peer);
+// Waits for a reply and does the same. It can also throw Timeout and Cancelled.
 Message await_reply(const std::shared_future<Reply>& reply, const std::string& peer,
                     const Deadline& deadline, const std::stop_token& cancel = {});
 

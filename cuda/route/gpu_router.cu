@@ -221,21 +221,20 @@ class Packer {
     return payload_buffer_bytes(batch_, packing_, most_keys);
   }
 
-  // Returns the buffer that each shard's payload is in. Floats that may stay on the GPU are sent
-  // from where they were summed.
+  // Returns the buffer that each shard's payload is in. Links with the same memory share one, and
+  // floats are sent from where they were summed if that is their link's memory.
   std::vector<Buffer> deliver(const Buffer& buffer) {
-    Buffer on_host;
-    Buffer on_gpu = packing_.precision == Precision::kFloat32 ? buffer : Buffer();
+    std::vector<std::pair<BufferPool, Buffer>> by_pool;
+    if (packing_.precision == Precision::kFloat32)
+      by_pool.emplace_back(stager_.working_pool(), buffer);
     std::vector<Buffer> homes;
     std::vector<std::byte*> destinations;
-    for (const bool takes_gpu_memory : packing_.takes_gpu_memory) {
-      Buffer& home = takes_gpu_memory ? on_gpu : on_host;
-      if (home.size() == 0) {
-        home = takes_gpu_memory ? stager_.acquire(buffer.size())
-                                : stager_.acquire_staging(buffer.size());
-      }
-      homes.push_back(home);
-      destinations.push_back(home.data() == buffer.data() ? nullptr : home.data());
+    for (const PayloadMemory& link : packing_.memory) {
+      auto home = std::ranges::find(by_pool, link.pool, &std::pair<BufferPool, Buffer>::first);
+      if (home == by_pool.end())
+        home = by_pool.emplace(home, link.pool, stager_.acquire(buffer.size(), link));
+      homes.push_back(home->second);
+      destinations.push_back(home->second.data() == buffer.data() ? nullptr : home->second.data());
     }
     if (std::ranges::any_of(destinations, [](const std::byte* to) { return to != nullptr; })) {
       const auto [placed] = space_.pointer_upload(queue_, destinations);

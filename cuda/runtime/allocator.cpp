@@ -8,6 +8,7 @@
 
 #include "cuda/runtime/block_heap.h"
 #include "host/base/log.h"
+#include "host/base/mutex.h"
 #include "hotrow/error.h"
 
 namespace hotrow::gpu {
@@ -136,7 +137,7 @@ class GpuMemory {
         unused = make_event(ordinal_);
         check(cudaEventRecord(unused.get(), stream), "record an event");
       }
-      const std::lock_guard lock(mutex_);
+      const Lock lock(mutex_);
       released_.push_back({block, std::move(unused)});
     } catch (const std::exception& error) {
       log_warning(error.what());
@@ -144,7 +145,7 @@ class GpuMemory {
   }
 
   void reclaim() {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     if (released_.empty()) return;
     const DeviceGuard guard(ordinal_);
     for (auto each = released_.begin(); each != released_.end();) {
@@ -186,8 +187,8 @@ class GpuMemory {
   BlockHeap plain_;
   BlockHeap pinned_;
 
-  std::mutex mutex_;
-  std::list<Released> released_;  // guarded by mutex_
+  Mutex mutex_;
+  std::list<Released> released_ HOTROW_GUARDED_BY(mutex_);
 };
 
 Allocator::Allocator(int ordinal, SharedStream stream)

@@ -32,7 +32,7 @@ std::byte* BlockHeap::take(std::size_t bytes) {
   const Buffer segment = make_segment(bytes);
   total_bytes_ += segment.size();
   const std::size_t used = round_up(bytes, alignment_);
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   segments_.emplace(segment.data(), segment);
   add_idle(segment.data() + used, segment.size() - used);
   return segment.data();
@@ -40,7 +40,7 @@ std::byte* BlockHeap::take(std::size_t bytes) {
 
 std::byte* BlockHeap::take_idle(std::size_t bytes) {
   const std::size_t used = round_up(bytes, alignment_);
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const auto smallest = idle_by_size_.lower_bound({used, nullptr});
   if (smallest == idle_by_size_.end()) return nullptr;
   const auto [size, block] = *smallest;
@@ -53,7 +53,7 @@ std::byte* BlockHeap::take_idle(std::size_t bytes) {
 void BlockHeap::give_back(std::byte* block, std::size_t bytes) {
   std::byte* begin = block;
   std::byte* end = block + round_up(bytes, alignment_);
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (const auto after = idle_by_address_.find(end);
       after != idle_by_address_.end() && !segments_.contains(end)) {
     end += after->second;
@@ -71,7 +71,7 @@ void BlockHeap::give_back(std::byte* block, std::size_t bytes) {
 }
 
 std::size_t BlockHeap::largest_idle() const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return idle_by_size_.empty() ? 0 : idle_by_size_.rbegin()->first;
 }
 

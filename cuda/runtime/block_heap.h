@@ -3,11 +3,11 @@
 #include <atomic>
 #include <cstddef>
 #include <map>
-#include <mutex>
 #include <set>
 #include <utility>
 
 #include "host/base/buffer_pool.h"
+#include "host/base/mutex.h"
 
 namespace hotrow::gpu {
 
@@ -33,18 +33,17 @@ class BlockHeap {
 
  private:
   Buffer make_segment(std::size_t bytes) const;
-  void add_idle(std::byte* block, std::size_t bytes);
-  void remove_idle(std::byte* block, std::size_t bytes);
+  void add_idle(std::byte* block, std::size_t bytes) HOTROW_REQUIRES(mutex_);
+  void remove_idle(std::byte* block, std::size_t bytes) HOTROW_REQUIRES(mutex_);
 
   BufferPool::Allocate allocate_segment_;
   std::size_t alignment_;
   std::atomic<std::size_t> total_bytes_ = 0;
 
-  mutable std::mutex mutex_;
-  // Guarded by mutex_.
-  std::map<std::byte*, Buffer> segments_;
-  std::map<std::byte*, std::size_t> idle_by_address_;
-  std::set<std::pair<std::size_t, std::byte*>> idle_by_size_;
+  mutable Mutex mutex_;
+  std::map<std::byte*, Buffer> segments_ HOTROW_GUARDED_BY(mutex_);
+  std::map<std::byte*, std::size_t> idle_by_address_ HOTROW_GUARDED_BY(mutex_);
+  std::set<std::pair<std::size_t, std::byte*>> idle_by_size_ HOTROW_GUARDED_BY(mutex_);
 };
 
 }  // namespace hotrow::gpu

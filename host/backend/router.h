@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "host/backend/batch.h"
+#include "host/base/message.h"
 #include "host/rows/hash.h"
 #include "host/rows/payload_layout.h"
 
@@ -24,8 +25,8 @@ struct Packing {
   Contents contents = Contents::kKeys;
   Repeats repeats = Repeats::kSum;
   Precision precision = Precision::kFloat32;
-  // By shard: whether its payload may be in GPU memory.
-  std::vector<bool> takes_gpu_memory{};
+  // The memory of each shard's link, in which its payload ends up.
+  std::vector<PayloadMemory> memory{};
 
   // Of a shard's payload, given the number of keys in each cell.
   PayloadLayout layout(const Batch& batch, std::span<const std::uint32_t> counts,

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "host/backend/device.h"
-#include "host/base/buffer_pool.h"
+#include "host/base/message.h"
 
 namespace hotrow {
 
@@ -19,6 +19,8 @@ class Stager {
   Device& device() const { return device_; }
   const BufferPool& working_pool() const { return working_; }
   const BufferPool& staging_pool() const { return staging_; }
+  // Returns its own memory, for a link that needs no other.
+  PayloadMemory memory(bool on_gpu) const { return {on_gpu ? working_ : staging_, on_gpu}; }
 
   Buffer keep(const Buffer& buffer) {
     if (device_.is_gpu()) kept_.push_back(buffer);
@@ -26,6 +28,18 @@ class Stager {
   }
   Buffer acquire(std::size_t bytes) { return keep(working_.acquire(bytes)); }
   Buffer acquire_staging(std::size_t bytes) { return keep(staging_.acquire(bytes)); }
+
+  Buffer acquire(std::size_t bytes, const PayloadMemory& link) {
+    return keep(link.pool.acquire(bytes));
+  }
+  // Returns room in which the device can compute a payload, and queues moving it to the link's
+  // memory. The room is in that memory already, unless only the device is a GPU.
+  Buffer room_for_payload(std::size_t bytes, const PayloadMemory& link) {
+    return link.is_on_gpu == device_.is_gpu() ? acquire(bytes, link) : acquire(bytes);
+  }
+  Buffer to_link(const Buffer& payload, const PayloadMemory& link) {
+    return payload.on_gpu() && !link.is_on_gpu ? copy(payload, link.pool) : payload;
+  }
 
   // These queue a copy if the buffer is on the other side, and otherwise return it.
   Buffer to_device(const Buffer& buffer) {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <bit>
 #include <map>
-#include <mutex>
 
 #include "host/base/host_device.h"
+#include "host/base/mutex.h"
 #include "host/base/peak_use.h"
 #include "hotrow/error.h"
 
@@ -27,7 +27,7 @@ struct BufferPool::State {
 
   Buffer take(std::size_t bytes) {
     {
-      const std::lock_guard lock(mutex);
+      const Lock lock(mutex);
       const auto found = idle.lower_bound(bytes);
       if (found != idle.end() && found->first <= 2 * bytes) {
         idle_bytes -= found->first;
@@ -43,12 +43,12 @@ struct BufferPool::State {
   }
 
   void note_taken(const Buffer& buffer) {
-    const std::lock_guard lock(mutex);
+    const Lock lock(mutex);
     lent_bytes += buffer.size();
   }
 
   void give_back(const Buffer& buffer) {
-    const std::lock_guard lock(mutex);
+    const Lock lock(mutex);
     use.note(lent_bytes);
     lent_bytes -= buffer.size();
     if (idle_bytes + buffer.size() > kMaxIdleBytes) return;
@@ -59,24 +59,23 @@ struct BufferPool::State {
   void release_idle() {
     // Freeing is slow, so it comes after the lock is released.
     std::multimap<std::size_t, Buffer> freed;
-    const std::lock_guard lock(mutex);
+    const Lock lock(mutex);
     freed.swap(idle);
     idle_bytes = 0;
   }
 
   bool is_stale() {
-    const std::lock_guard lock(mutex);
+    const Lock lock(mutex);
     use.note(lent_bytes);
     return use.take_if_stale();
   }
 
   const Allocate allocate;
-  std::mutex mutex;
-  // Guarded by mutex.
-  std::multimap<std::size_t, Buffer> idle;
-  std::size_t idle_bytes = 0;
-  std::size_t lent_bytes = 0;
-  PeakUse use;
+  Mutex mutex;
+  std::multimap<std::size_t, Buffer> idle HOTROW_GUARDED_BY(mutex);
+  std::size_t idle_bytes HOTROW_GUARDED_BY(mutex) = 0;
+  std::size_t lent_bytes HOTROW_GUARDED_BY(mutex) = 0;
+  PeakUse use HOTROW_GUARDED_BY(mutex);
 };
 
 BufferPool::BufferPool(Allocate allocate) : state_(std::make_shared<State>(std::move(allocate))) {}

@@ -15,6 +15,8 @@ class BufferPool {
   using Allocate = std::function<Buffer(std::size_t bytes)>;
   explicit BufferPool(Allocate allocate = allocate_host);
 
+  bool operator==(const BufferPool&) const = default;
+
   Buffer acquire(std::size_t bytes) const;
   // Frees the buffers that nobody holds.
   void trim() const;

@@ -5,6 +5,7 @@
 #include <stop_token>
 
 #include "host/base/deadline.h"
+#include "host/base/mutex.h"
 #include "hotrow/error.h"
 
 // Lets a front end give up one thread's long waits, as Python does on Ctrl-C. Unlike a stop token,
@@ -37,7 +38,7 @@ void check_interruption();
 Clock::time_point next_look(const Deadline& deadline, const std::stop_token& cancel = {});
 
 // For a lock that another thread may hold while it waits. Taking it can throw WaitInterrupted.
-class InterruptibleMutex {
+class HOTROW_CLANG_ATTRIBUTE(capability("mutex")) InterruptibleMutex {
  public:
   void lock();
   void unlock() { mutex_.unlock(); }

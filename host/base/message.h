@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <string>
 
-#include "host/base/buffer.h"
+#include "host/base/buffer_pool.h"
 #include "hotrow/error.h"
 
 namespace hotrow {
@@ -29,6 +29,12 @@ inline OutOfMemory payload_past_memory(std::size_t bytes, std::size_t limit) {
                      " bytes would pass the memory limit of " + std::to_string(limit) +
                      "; send fewer keys at once, or raise the memory");
 }
+
+// The memory that a link sends payloads from. Whoever makes a payload writes it straight there.
+struct PayloadMemory {
+  BufferPool pool{};
+  bool is_on_gpu = false;
+};
 
 // What processes send each other: a head that the host reads, and bulk data that it need not.
 struct Message {

@@ -65,8 +65,7 @@ double link_bandwidth(const std::vector<std::string>& servers, const std::string
     const Deadline deadline(timeout);
     std::vector<std::shared_future<transport::Reply>> replies;
     replies.reserve(connections.size());
-    for (const auto& connection : connections)
-      replies.emplace_back(connection->request(echo, deadline));
+    for (const auto& connection : connections) replies.emplace_back(connection->request(echo));
     for (std::size_t i = 0; i < replies.size(); ++i) await_reply(replies[i], servers[i], deadline);
   });
 }

@@ -11,38 +11,40 @@ TaskQueue::TaskQueue()
     : thread_(start_thread([this](const std::stop_token& stop) { work(stop); })) {}
 
 void TaskQueue::post(std::function<void()> task) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   tasks_.push_back(std::move(task));
   ++unfinished_;
   changed_.notify_all();
 }
 
 std::size_t TaskQueue::unfinished() const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (failure_) throw_error(failure_->code(), failure_->what());
   return unfinished_;
 }
 
 void TaskQueue::wait() const {
-  std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return unfinished_ == 0 || failure_; });
+  Lock lock(mutex_);
+  changed_.wait(lock, [&]() HOTROW_REQUIRES(mutex_) { return unfinished_ == 0 || failure_; });
   if (failure_) throw_error(failure_->code(), failure_->what());
 }
 
 void TaskQueue::work(const std::stop_token& stop) {
-  std::unique_lock lock(mutex_);
-  while (!failure_ && changed_.wait(lock, stop, [&] { return !tasks_.empty(); }) &&
-         !stop.stop_requested()) {
+  Lock lock(mutex_);
+  while (!failure_ && changed_.wait(lock, stop, [&]() HOTROW_REQUIRES(mutex_) {
+    return !tasks_.empty();
+  }) && !stop.stop_requested()) {
     std::function<void()> task = std::move(tasks_.front());
     tasks_.pop_front();
-    lock.unlock();
-    try {
-      std::exchange(task, nullptr)();
-      lock.lock();
-    } catch (const std::exception& error) {
-      lock.lock();
-      failure_.emplace(code_of(error), error.what());
-    }
+    std::optional<Error> failure;
+    lock.released([&] {
+      try {
+        std::exchange(task, nullptr)();
+      } catch (const std::exception& error) {
+        failure.emplace(code_of(error), error.what());
+      }
+    });
+    failure_ = std::move(failure);
     --unfinished_;
     changed_.notify_all();
   }

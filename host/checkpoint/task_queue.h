@@ -3,10 +3,10 @@
 #include <condition_variable>
 #include <deque>
 #include <functional>
-#include <mutex>
 #include <optional>
 #include <thread>
 
+#include "host/base/mutex.h"
 #include "hotrow/error.h"
 
 namespace hotrow::checkpoint {
@@ -25,12 +25,11 @@ class TaskQueue {
  private:
   void work(const std::stop_token& stop);
 
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   mutable std::condition_variable_any changed_;
-  // Guarded by mutex_.
-  std::deque<std::function<void()>> tasks_;
-  std::size_t unfinished_ = 0;
-  std::optional<Error> failure_;
+  std::deque<std::function<void()>> tasks_ HOTROW_GUARDED_BY(mutex_);
+  std::size_t unfinished_ HOTROW_GUARDED_BY(mutex_) = 0;
+  std::optional<Error> failure_ HOTROW_GUARDED_BY(mutex_);
 
   std::jthread thread_;
 };

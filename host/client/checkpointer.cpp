@@ -148,7 +148,7 @@ CheckpointInfo SaveTicket::wait() const {
   return std::get<CheckpointInfo>(outcome);
 }
 
-InterruptibleLock Checkpointer::wait_until_idle() {
+InterruptibleLock Checkpointer::wait_until_idle() HOTROW_UNCHECKED {
   std::unique_lock lock(mutex_);
   committer_ = {};
   return lock;
@@ -187,7 +187,8 @@ CheckpointInfo Checkpointer::save(const std::string& path, const SaveOptions& op
 }
 
 SaveTicket Checkpointer::save_async(const std::string& path, const SaveOptions& options) {
-  const std::unique_lock idle = wait_until_idle();
+  const Lock idle(mutex_);
+  committer_ = {};
   std::packaged_task<SaveTicket::Outcome()> finish(
       [task = copy(path, options), path,
        metadata = options.metadata]() mutable -> SaveTicket::Outcome {

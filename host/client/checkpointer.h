@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "host/base/interruption.h"
+#include "host/base/mutex.h"
 #include "hotrow/checkpoint.h"
 #include "hotrow/types.h"
 
@@ -36,7 +37,7 @@ class Checkpointer {
   Sharding sharding_;
   Duration timeout_;
   InterruptibleMutex mutex_;
-  std::jthread committer_;  // guarded by mutex_
+  std::jthread committer_ HOTROW_GUARDED_BY(mutex_);
 };
 
 }  // namespace hotrow

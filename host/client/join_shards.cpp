@@ -6,7 +6,6 @@
 
 #include "host/base/random.h"
 #include "host/base/require.h"
-#include "host/client/shards.h"
 #include "host/server/progress_options.h"
 #include "host/server/shard_service.h"
 #include "transport/connection.h"
@@ -61,15 +60,14 @@ protocol::JobRules rules_of(const ClientOptions& options) {
           options.staleness_modulation};
 }
 
-std::vector<std::unique_ptr<ShardLink>> join_shards(const Device& device, const Stager& stager,
-                                                    const ClientOptions& options,
-                                                    const std::shared_ptr<ShardService>& local) {
-  const ShardLink::Dial dial_local = [local, &device](bool, const Deadline&) {
-    return connect_directly(local, device);
+ShardLinks join_shards(const Stager& stager, const ClientOptions& options,
+                       const std::shared_ptr<ShardService>& local) {
+  const ShardLink::Dial dial_local = [local, stager](bool, const Deadline&) {
+    return connect_directly(local, stager);
   };
-  std::vector<std::unique_ptr<ShardLink>> links;
+  ShardLinks links;
   if (options.servers.empty()) {
-    links.push_back(std::make_unique<ShardLink>("the embedded shard", dial_local,
+    links.push_back(std::make_shared<ShardLink>("the embedded shard", dial_local,
                                                 make_join(options), timeouts_of(options),
                                                 options.cancel));
     return links;
@@ -93,7 +91,7 @@ std::vector<std::unique_ptr<ShardLink>> join_shards(const Device& device, const 
                         : Connection::open(progress, destination, deadline);
     };
     if (options.servers[join.shard] == local_address) dial = dial_local;
-    links.push_back(std::make_unique<ShardLink>(destination.name, dial, join, timeouts_of(options),
+    links.push_back(std::make_shared<ShardLink>(destination.name, dial, join, timeouts_of(options),
                                                 options.cancel));
     require(links.back()->checkpoint_id() == links.front()->checkpoint_id(),
             "{} was not started from the same checkpoint as server 0", destination.name);

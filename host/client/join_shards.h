@@ -10,10 +10,13 @@
 
 namespace hotrow {
 
-// Connects to each of options.servers and joins its job. `local` is as for
-// connect_to_shards. Replies land in the stager's buffers.
-std::vector<std::unique_ptr<ShardLink>> join_shards(const Device& device, const Stager& stager,
-                                                    const ClientOptions& options,
-                                                    const std::shared_ptr<ShardService>& local);
+// Throws InvalidArgument if the options contradict each other.
+protocol::JobRules rules_of(const ClientOptions& options);
+
+// Connects to each of options.servers and joins its job. `local` is the service of
+// options.local_server, if any, and with no servers it is the one shard. The links use the stager's
+// memory.
+ShardLinks join_shards(const Stager& stager, const ClientOptions& options,
+                       const std::shared_ptr<ShardService>& local);
 
 }  // namespace hotrow

@@ -9,6 +9,7 @@
 #include "host/base/message.h"
 #include "host/base/parse.h"
 #include "host/client/environment.h"
+#include "host/client/join_shards.h"
 #include "host/device/open_device.h"
 #include "host/server/shard_service.h"
 
@@ -44,25 +45,28 @@ void validate(const ClientOptions& options) {
   }
 }
 
+// An embedded client that rounds its payloads, or whose pushes are judged by their age, sends
+// messages to a shard of its own. It then behaves exactly as it would with servers.
+std::shared_ptr<ShardService> local_service(const ClientOptions& options, const Device& device) {
+  if (options.local_server != nullptr) return service_of(*options.local_server);
+  if (!options.servers.empty()) return nullptr;
+  return std::make_shared<ShardService>(ServerOptions{.device = device.name(),
+                                                      .threads = options.threads,
+                                                      .memory = options.memory,
+                                                      .host_memory = options.host_memory},
+                                        checkpoint::Storage::anywhere());
+}
+
 }  // namespace
 
-// Members are destroyed from the last, so whatever uses the device goes before it can.
-struct Session::Operation {
+// This is what a Ticket keeps alive. Members are destroyed from the last, so whatever uses the
+// device goes before it can.
+struct Session::TicketState {
   std::shared_ptr<Session> session;
   std::shared_ptr<Shards> shards;
   StagedBatch spans;
   Stream stream;
-  Completion completion;
-
-  void finish() {
-    if (completion.await) completion.await();
-    const std::lock_guard lock(session->mutex_);
-    if (completion.finish) {
-      completion.finish();
-      session->device_->run_before(stream);
-    }
-    spans.copy_back();
-  }
+  std::shared_ptr<Call> call;
 };
 
 Session::Session(ClientOptions options)
@@ -76,20 +80,14 @@ Session::Session(ClientOptions options)
   validate(options);
   rank_ = options.rank;
   world_size_ = options.world_size;
-  const Server* const local = options.local_server;
-  if (!options.servers.empty()) {
-    shards_ = connect_to_shards(*device_, options, local == nullptr ? nullptr : local->service());
-  } else if (options.payload == Precision::kFloat32 && !heeds_age_) {
-    shards_ = make_embedded_shard(*device_, {options.memory, options.host_memory});
+  const Lock lock(mutex_);
+  if (options.servers.empty() && options.payload == Precision::kFloat32 && !heeds_age_) {
+    shards_ = make_embedded_shard(Stager(*device_), {options.memory, options.host_memory});
   } else {
-    // Through messages, so that values are rounded and pushes are judged as with servers.
-    shards_ = connect_to_shards(
-        *device_, options,
-        std::make_shared<ShardService>(ServerOptions{.device = device_->name(),
-                                                     .threads = options.threads,
-                                                     .memory = options.memory,
-                                                     .host_memory = options.host_memory},
-                                       checkpoint::Storage::anywhere()));
+    const Stager stager(*device_);
+    const ShardLinks links = join_shards(stager, options, local_service(options, *device_));
+    shards_ = make_remote_shards(stager, links, options);
+    job_ = std::make_shared<JobControl>(links);
   }
   transport_ = shards_->transport();
   shard_count_ = shards_->count();
@@ -104,7 +102,7 @@ Table Session::declare(const std::string& name, const TableOptions& options) {
   TableSpec spec = make_table_spec(name, options);
   require(!name.ends_with(kSightingsSuffix), "{}: names that end in '{}' are kept for admission",
           spec.title(), kSightingsSuffix);
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const std::uint32_t number = shards()->declare({spec, options.defers_optimizer});
   DeclaredTable& declared = tables_.try_emplace(name, DeclaredTable{std::move(spec)}).first->second;
   declared.number = number;
@@ -126,14 +124,15 @@ const DeclaredVariable* Session::resolve(const Variable& variable) const {
 }
 
 std::uint64_t Session::version() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return shards()->version();
 }
 
 std::uint64_t Session::align(std::uint64_t latest) {
   const std::unique_lock turn = hold_steps();
-  const std::lock_guard lock(mutex_);
-  return shards()->align(latest);
+  const std::shared_ptr<JobControl> job = share_job();
+  require(job != nullptr, "an embedded client has no generations to align");
+  return job->align(latest);
 }
 
 Traffic Session::traffic() { return share_shards()->traffic(); }
@@ -154,8 +153,8 @@ void Session::check_capturable(std::span<const Operand> operands) const {
 }
 
 Ticket Session::start(std::span<const Operand> operands, RowUse use, Stream stream,
-                      const std::function<Completion(Shards&, Batch)>& begin) {
-  const std::lock_guard lock(mutex_);
+                      const Send& send, const std::shared_ptr<PushResult>& result) {
+  const Lock lock(mutex_);
   const std::shared_ptr<Shards>& open = shards();
   if (device_->is_capturing(stream)) {
     check_capturable(operands);
@@ -164,15 +163,34 @@ Ticket Session::start(std::span<const Operand> operands, RowUse use, Stream stre
   }
   device_->run_after(stream);
   StagedBatch spans(*device_, span_pool_, operands, use);
-  Completion completion = begin(*open, spans.batch());
+  std::shared_ptr<Call> call = send(*open, spans.batch());
   device_->run_before(stream);
-  const auto operation = std::make_shared<Operation>(
-      Operation{shared_from_this(), open, std::move(spans), stream, std::move(completion)});
-  return Ticket([operation] { operation->finish(); });
+  const auto state = std::make_shared<TicketState>(
+      TicketState{shared_from_this(), open, std::move(spans), stream, std::move(call)});
+  if (result != nullptr)
+    return Ticket([state, result] { *result = state->call->wait_for_result(); });
+  return Ticket([state] { state->session->finish_lookup(*state); });
+}
+
+void Session::finish_lookup(TicketState& lookup) {
+  // This wait holds no lock, so that other threads can use the client meanwhile.
+  const std::vector<Message> replies = lookup.call ? lookup.call->wait() : std::vector<Message>();
+  const Lock lock(mutex_);
+  if (lookup.call) {
+    lookup.call->finish(replies);
+    device_->run_before(lookup.stream);
+  }
+  lookup.spans.copy_back();
+}
+
+std::shared_ptr<JobControl> Session::share_job() {
+  const Lock lock(mutex_);
+  shards();
+  return job_;
 }
 
 std::shared_ptr<Shards> Session::share_shards() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return shards();
 }
 
@@ -182,8 +200,9 @@ Ticket Session::lookup(std::span<const Operand> operands, OnMiss on_miss, Stream
     turn.lock();
     share_shards()->wait_for_turn(false);
   }
-  return start(operands, RowUse::kOutput, stream,
-               [&](Shards& to, Batch batch) { return to.lookup(std::move(batch), on_miss); });
+  return start(
+      operands, RowUse::kOutput, stream,
+      [&](Shards& to, Batch batch) { return to.lookup(std::move(batch), on_miss); }, nullptr);
 }
 
 Ticket Session::write(std::span<const Operand> operands, protocol::WriteKind kind, Stream stream,
@@ -193,24 +212,26 @@ Ticket Session::write(std::span<const Operand> operands, protocol::WriteKind kin
   if (!variables.empty()) require_can_wait(stream);
   const std::lock_guard turn(turn_mutex_);
   share_shards()->wait_for_turn(true);
-  return start(operands, kind == protocol::WriteKind::kErase ? RowUse::kNone : RowUse::kInput,
-               stream, [&](Shards& to, Batch batch) {
-                 auto packed = variable_stager_.releasing_on_error(
-                     [&] { return payloads.pack(variable_stager_); });
-                 return to.write(std::move(batch), kind, std::move(packed), result);
-               });
+  const auto send = [&](Shards& to, Batch batch) HOTROW_REQUIRES(mutex_) {
+    auto packed = variable_stager_.releasing_on_error(
+        [&]() HOTROW_REQUIRES(mutex_) { return payloads.pack(variable_stager_); });
+    return to.write(std::move(batch), kind, std::move(packed));
+  };
+  const RowUse use = kind == protocol::WriteKind::kErase ? RowUse::kNone : RowUse::kInput;
+  return start(operands, use, stream, send, result);
 }
 
 std::vector<Message> Session::ask_all(std::vector<std::optional<ControlRequest>> requests,
                                       InterruptibleLock turn) {
-  const auto replies = std::make_shared<std::vector<Message>>();
-  std::unique_lock lock(mutex_);
-  const std::shared_ptr<Shards> open = shards();
-  const Completion completion = open->ask(std::move(requests), replies);
-  lock.unlock();
+  std::shared_ptr<Shards> open;
+  std::shared_ptr<Call> call;
+  {
+    const Lock lock(mutex_);
+    open = shards();
+    call = open->ask(std::move(requests));
+  }
   turn = {};
-  if (completion.await) completion.await();
-  return std::move(*replies);
+  return call->wait();
 }
 
 Message Session::ask(std::uint32_t shard, ControlRequest request) {
@@ -227,7 +248,7 @@ InterruptibleLock Session::hold_steps() {
 }
 
 void Session::saw_version(std::uint32_t shard, std::uint64_t version) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   for (const Pulled what : kAllPulled) shards()->saw_version(shard, what, version);
 }
 
@@ -247,7 +268,7 @@ std::size_t Session::read_variables(std::span<const VariableOperand> operands, b
   }
   const std::vector<Message> replies = ask_all(std::move(requests), std::move(turn));
 
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const bool is_whole = operands.empty() || !operands.front().ids;
   std::vector<protocol::PartsRead> answers(shard_count_);
   for (std::uint32_t shard = 0; shard < shard_count_; ++shard) {
@@ -259,8 +280,9 @@ std::size_t Session::read_variables(std::span<const VariableOperand> operands, b
       shards()->saw_version(shard, Pulled::kWholeVariables, answers[shard].shard_version);
   }
   device_->run_after(stream);
-  return variable_stager_.releasing_on_error(
-      [&] { return payloads.unpack(answers, replies, variable_stager_); });
+  return variable_stager_.releasing_on_error([&]() HOTROW_REQUIRES(mutex_) {
+    return payloads.unpack(answers, replies, variable_stager_);
+  });
 }
 
 void Session::require_can_wait(Stream stream) const {
@@ -274,28 +296,8 @@ void Session::complete(Stream stream, const std::function<Ticket()>& start_call)
   synchronize();
 }
 
-void Session::reserve(const DeclaredTable& table, std::uint64_t rows) {
-  const std::lock_guard lock(mutex_);
-  shards()->reserve(table.number, rows);
-}
-
-std::vector<TableStats> Session::stats(const DeclaredTable& table) {
-  const std::lock_guard lock(mutex_);
-  return shards()->stats(table.number);
-}
-
-std::optional<ScanChunk> Session::scan(const DeclaredTable& table, ScanPosition& position,
-                                       bool digest_only) {
-  const std::lock_guard lock(mutex_);
-  if (position.shard >= shards()->count()) return std::nullopt;
-  ScanChunk chunk = shards()->scan(table.number, position.shard, position.cursor, digest_only);
-  position.cursor = chunk.progress.next_cursor;
-  if (position.cursor == 0) ++position.shard;
-  return chunk;
-}
-
 void Session::synchronize() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   shards()->synchronize();
 }
 
@@ -307,7 +309,8 @@ std::vector<std::string> Session::all_gather(const std::string& value, bool in_s
     throw InvalidArgument(
         fmt::format("all_gather can take {} bytes from each worker, not {}", limit, value.size()));
   }
-  return share_shards()->all_gather(value, in_step);
+  const std::shared_ptr<JobControl> job = share_job();
+  return job == nullptr ? std::vector{value} : job->all_gather(value, in_step);
 }
 
 void Session::wait_for_step() {
@@ -318,18 +321,32 @@ void Session::wait_for_step() {
 
 void Session::pause(bool is_on) {
   const std::unique_lock turn = hold_steps();
-  share_shards()->pause(is_on);
+  if (const std::shared_ptr<JobControl> job = share_job()) job->pause(is_on);
 }
 
 void Session::close(bool leave) {
   const std::unique_lock idle = checkpointer_.wait_until_idle();
   const std::lock_guard turn(turn_mutex_);
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   require_can_wait(device_->stream());
   const std::shared_ptr<Shards> closing = std::exchange(shards_, nullptr);
+  const std::shared_ptr<JobControl> job = std::exchange(job_, nullptr);
   if (closing == nullptr) return;
   device_->synchronize();
-  if (leave) closing->leave();
+  if (!leave) return;
+  // The worker leaves even if its last write has failed, and that error is the one to report.
+  std::exception_ptr error;
+  try {
+    closing->finish();
+  } catch (const Error&) {
+    error = std::current_exception();
+  }
+  try {
+    if (job != nullptr) job->leave();
+  } catch (const Error&) {
+    if (!error) throw;
+  }
+  if (error) std::rethrow_exception(error);
 }
 
 }  // namespace hotrow

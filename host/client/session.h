@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "host/client/checkpointer.h"
+#include "host/client/job_control.h"
 #include "host/client/shards.h"
 #include "host/client/staged_batch.h"
 #include "host/client/variable_payloads.h"
@@ -60,12 +61,6 @@ class Session : public std::enable_shared_from_this<Session> {
   // Starts a call, and waits for its ticket and then for the device.
   void complete(Stream stream, const std::function<Ticket()>& start_call);
 
-  void reserve(const DeclaredTable& table, std::uint64_t rows);
-  std::vector<TableStats> stats(const DeclaredTable& table);
-  // The next chunk, which may be empty, or nothing at the end.
-  std::optional<ScanChunk> scan(const DeclaredTable& table, ScanPosition& position,
-                                bool digest_only);
-
   void synchronize();
   std::vector<std::string> all_gather(const std::string& value, bool in_step);
   void wait_for_step();
@@ -75,16 +70,19 @@ class Session : public std::enable_shared_from_this<Session> {
   void close(bool leave);
 
  private:
-  struct Operation;
+  struct TicketState;
+  using Send = std::function<std::shared_ptr<Call>(Shards&, Batch)>;
 
   void check_capturable(std::span<const Operand> operands) const;
 
-  Ticket start(std::span<const Operand> operands, RowUse use, Stream stream,
-               const std::function<Completion(Shards&, Batch)>& begin);
-  // Needs mutex_. Throws once closed.
-  const std::shared_ptr<Shards>& shards() const;
-  // For a wait that must not hold mutex_.
+  // Places the operands where the device can use them, and sends them. Only a write has a `result`.
+  Ticket start(std::span<const Operand> operands, RowUse use, Stream stream, const Send& send,
+               const std::shared_ptr<PushResult>& result);
+  void finish_lookup(TicketState& lookup);
+  // These throw once the client is closed. The last two are for waits that must not hold mutex_.
+  const std::shared_ptr<Shards>& shards() const HOTROW_REQUIRES(mutex_);
   std::shared_ptr<Shards> share_shards();
+  std::shared_ptr<JobControl> share_job();
 
   std::unique_ptr<Device> device_;
   BufferPool span_pool_;
@@ -98,12 +96,13 @@ class Session : public std::enable_shared_from_this<Session> {
 
   // Taken first, by calls that a step may hold up. They wait under this one alone, so reads go on.
   InterruptibleMutex turn_mutex_;
+  // Whoever queues work on the device holds this one.
   InterruptibleMutex mutex_;
-  // Guarded by mutex_, as is the device's queue.
-  std::shared_ptr<Shards> shards_;
-  std::map<std::string, DeclaredTable> tables_;
-  Stager variable_stager_{*device_};
-
+  std::shared_ptr<Shards> shards_ HOTROW_GUARDED_BY(mutex_);
+  // A client that sends no messages has none.
+  std::shared_ptr<JobControl> job_ HOTROW_GUARDED_BY(mutex_);
+  std::map<std::string, DeclaredTable> tables_ HOTROW_GUARDED_BY(mutex_);
+  Stager variable_stager_ HOTROW_GUARDED_BY(mutex_){*device_};
   Checkpointer checkpointer_;
 };
 

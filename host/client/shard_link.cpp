@@ -8,8 +8,10 @@ namespace hotrow {
 
 using transport::ConnectionLost;
 
-struct ShardLink::Call {
-  Message request;
+// Only its link uses it, under that link's mutex.
+struct ShardLink::SentRequest {
+  // It is kept until it has been answered, in case it has to be sent again.
+  Message message;
   std::shared_future<transport::Reply> reply;
   bool may_be_held = false;
   int sends = 1;
@@ -35,16 +37,16 @@ ShardLink::ShardLink(std::string name, Dial dial, const protocol::Join& join, Ti
       busy_timeout_(timeouts.busy),
       cancel_(std::move(cancel)),
       join_(join) {
+  const Lock lock(mutex_);
   connect(true, Deadline(timeout_));
-  accepts_gpu_memory_ = connection_->accepts_gpu_memory();
+  payload_memory_ = connection_->payload_memory();
   transport_ = connection_->transport();
 }
 
 void ShardLink::connect(bool first_time, const Deadline& deadline) {
   connection_ = dial_(first_time, deadline);
   const Message join{protocol::encode(protocol::Request{join_})};
-  const Message joined =
-      await_reply(connection_->request(join, deadline), name_, deadline, cancel_);
+  const Message joined = await_reply(connection_->request(join), name_, deadline, cancel_);
   const auto [incarnation, version, checkpoint_id, memory_limit] =
       protocol::decode<protocol::JoinReply>(joined.head);
   join_.incarnation = incarnation;
@@ -61,7 +63,7 @@ void ShardLink::saw_version(Pulled what, std::uint64_t version) {
 }
 
 void ShardLink::check() const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (failure_) throw_error(failure_->code(), failure_->what());
 }
 
@@ -71,12 +73,12 @@ void ShardLink::require_room_for(std::size_t payload_bytes) const {
 }
 
 std::uint64_t ShardLink::incarnation() const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return join_.incarnation;
 }
 
 bool ShardLink::has_failed() const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return failure_.has_value();
 }
 
@@ -88,79 +90,77 @@ void ShardLink::fail(const Error& error) {
 }
 
 void ShardLink::forget_answered() {
-  std::erase_if(unanswered_, [](const CallPtr& call) { return call->is_answered(); });
+  std::erase_if(unanswered_, [&](const std::shared_ptr<SentRequest>& sent) {
+    if (!sent->is_answered()) return false;
+    bytes_received_ += sent->reply.get().message.payload.size();
+    sent->message = {};
+    return true;
+  });
 }
 
-std::unique_lock<std::mutex> ShardLink::lock_with_fewer_than(std::size_t unanswered,
-                                                             const Deadline& deadline) {
-  std::unique_lock lock(mutex_);
-  for (forget_answered(); unanswered_.size() >= unanswered; forget_answered()) {
-    // Not the oldest, if a later one can be answered while a step holds that up.
-    const auto quick = std::ranges::find(unanswered_, false, &Call::may_be_held);
-    const CallPtr first = quick == unanswered_.end() ? unanswered_.front() : *quick;
-    lock.unlock();
-    settle(first, deadline);
-    lock.lock();
-  }
-  return lock;
-}
-
-void ShardLink::wait_until_fewer_than(std::size_t unanswered) {
-  const auto lock = lock_with_fewer_than(unanswered, Deadline(timeout_));
-}
-
-ShardLink::CallPtr ShardLink::send(protocol::Request request, Buffer payload) {
-  const InterruptionScope never({});  // or a push could reach only some of the shards
+// This is the one place that keeps to the transport's window, whose last place is the heartbeat's.
+void ShardLink::wait_for_places(Lock<Mutex>& lock, std::size_t places) {
   const Deadline deadline(timeout_);
-  const auto lock = lock_with_fewer_than(kMaxCalls, deadline);
+  for (forget_answered(); unanswered_.size() + places >= transport::kWindow;) {
+    // Not the oldest, if a later one can be answered while a step holds that up.
+    const auto quick = std::ranges::find(unanswered_, false, &SentRequest::may_be_held);
+    const std::shared_ptr first = quick == unanswered_.end() ? unanswered_.front() : *quick;
+    wait_for_answer(lock, *first, deadline);
+  }
+}
+
+void ShardLink::wait_for_room() {
+  Lock lock(mutex_);
+  wait_for_places(lock, 3);
+}
+
+std::shared_ptr<ShardLink::SentRequest> ShardLink::send(protocol::Request request, Buffer payload) {
+  const InterruptionScope never({});  // or a push could reach only some of the shards
+  Lock lock(mutex_);
+  wait_for_places(lock, 1);
   if (failure_) fail(*failure_);
   if (auto* write = std::get_if<protocol::Write>(&request)) write->sequence = ++writes_;
   bytes_sent_ += payload.size();
-  auto call = std::make_shared<Call>();
-  call->may_be_held = protocol::keeps_order(request);
-  call->request = {protocol::encode(request), std::move(payload)};
-  call->reply = connection_->request(call->request, deadline);
-  unanswered_.push_back(call);
-  return call;
+  const auto sent = std::make_shared<SentRequest>();
+  sent->may_be_held = protocol::keeps_order(request);
+  sent->message = {protocol::encode(request), std::move(payload)};
+  sent->reply = connection_->request(sent->message);
+  return unanswered_.emplace_back(sent);
 }
 
-Message ShardLink::wait(const CallPtr& call) {
-  const Deadline deadline(timeout_);
-  Message reply = await_reply(settle(call, deadline), name_, deadline);
-  bytes_received_ += reply.payload.size();
-  return reply;
+transport::Reply ShardLink::await(const SentRequest& request, const Deadline& deadline) {
+  Lock lock(mutex_);
+  wait_for_answer(lock, request, deadline);
+  return request.reply.get();
 }
 
-std::shared_future<transport::Reply> ShardLink::settle(const CallPtr& call,
-                                                       const Deadline& deadline) {
-  std::unique_lock lock(mutex_);
-  while (!call->is_answered()) {
+void ShardLink::wait_for_answer(Lock<Mutex>& lock, const SentRequest& request,
+                                const Deadline& deadline) {
+  while (!request.is_answered()) {
     if (failure_) fail(*failure_);
     if (cancel_.stop_requested()) fail(transport::cancelled_wait(name_));
-    const bool has_run_out = is_overdue(*call, deadline);
+    const bool has_run_out = is_overdue(request, deadline);
     const bool is_extended = deadline.passed() && !has_run_out;
-    if (call->is_lost()) {
-      reconnect(*call, is_extended ? Deadline(timeout_) : deadline);
+    if (request.is_lost()) {
+      reconnect(request, is_extended ? Deadline(timeout_) : deadline);
     } else if (has_run_out) {
       fail(Timeout(name_ + " did not answer within " + describe(timeout_)));
     } else {
-      const std::shared_future<transport::Reply> reply = call->reply;
-      lock.unlock();
       const Deadline slice = is_extended ? Deadline(timeout_ / 8 + Duration(1)) : deadline;
-      if (reply.wait_until(next_look(slice, cancel_)) != std::future_status::ready)
-        check_interruption();
-      lock.lock();
+      lock.released([&, reply = request.reply] {
+        if (reply.wait_until(next_look(slice, cancel_)) != std::future_status::ready)
+          check_interruption();
+      });
     }
   }
   forget_answered();
-  return call->reply;
 }
 
-bool ShardLink::is_overdue(const Call& call, const Deadline& deadline) {
+bool ShardLink::is_overdue(const SentRequest& request, const Deadline& deadline) {
   if (!deadline.passed()) return false;
   note_beat();
-  return !call.may_be_held ||
-         Clock::now() >= std::min(last_heard_ + timeout_, call.first_sent + busy_timeout_);
+  return !request.may_be_held ||
+         Clock::now() >= std::min(last_heard_ + timeout_, request.first_sent + busy_timeout_);
 }
 
 bool ShardLink::note_beat() {
@@ -171,28 +171,27 @@ bool ShardLink::note_beat() {
 }
 
 void ShardLink::beat() {
-  const std::unique_lock lock(mutex_, std::try_to_lock);
+  const Lock lock(mutex_, std::try_to_lock);
   if (!lock || failure_ || !note_beat()) return;
   try {
     beat_sent_ = Clock::now();
-    beat_ = connection_->request({protocol::encode(protocol::Request{protocol::Heartbeat{}})},
-                                 Deadline(Duration(0)));
+    beat_ = connection_->request({protocol::encode(protocol::Request{protocol::Heartbeat{}})});
   } catch (const std::exception& error) {
     log_debug(error.what());
   }
 }
 
-void ShardLink::reconnect(const Call& lost, const Deadline& deadline) {
+void ShardLink::reconnect(const SentRequest& lost, const Deadline& deadline) {
   const std::string loss = "lost the connection to " + name_;
   if (lost.sends >= kMaxSends) fail(Unavailable(loss + " again and again"));
   try {
-    connection_.reset();  // Now every call is either answered or lost.
+    connection_.reset();  // Now every request is either answered or lost.
     connect(false, deadline);
     log_warning(loss + ", and reconnected");
     forget_answered();
-    for (const CallPtr& call : unanswered_) {
-      ++call->sends;
-      call->reply = connection_->request(call->request, deadline);
+    for (const std::shared_ptr<SentRequest>& sent : unanswered_) {
+      ++sent->sends;
+      sent->reply = connection_->request(sent->message);
     }
   } catch (const ConnectionLost&) {
     fail(Unavailable(loss + ", and nothing listens there any more"));

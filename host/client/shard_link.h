@@ -5,15 +5,20 @@
 #include <deque>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 
-#include "host/client/shards.h"
+#include "host/base/mutex.h"
 #include "host/protocol/messages.h"
+#include "hotrow/types.h"
 #include "transport/request.h"
 
 namespace hotrow {
+
+// A gradient is as old as the last pull of its kind, however recent other pulls are.
+enum class Pulled : std::uint8_t { kTableRows, kVariableRows, kWholeVariables };
+inline constexpr std::array kAllPulled = {Pulled::kTableRows, Pulled::kVariableRows,
+                                          Pulled::kWholeVariables};
 
 // A client's membership of one shard. If the connection drops it reconnects and sends again what
 // was unanswered; the shard recognises the writes that it has already applied. Once the shard
@@ -29,18 +34,15 @@ class ShardLink {
     Duration silent;
     Duration busy;
   };
-  // How many calls may be unanswered. The last place in the transport's window is the heartbeat's.
-  static constexpr std::size_t kMaxCalls = transport::kWindow - 1;
-
-  struct Call;
-  using CallPtr = std::shared_ptr<Call>;
+  struct SentRequest;
 
   // Connects and joins.
   ShardLink(std::string name, Dial dial, const protocol::Join& join, Timeouts timeouts,
             std::stop_token cancel);
 
   Duration timeout() const { return timeout_; }
-  bool accepts_gpu_memory() const { return accepts_gpu_memory_; }
+  const std::string& name() const { return name_; }
+  const PayloadMemory& payload_memory() const { return payload_memory_; }
   const std::string& transport() const { return transport_; }
 
   // The shard's version when this client joined, or last pulled that kind of thing.
@@ -48,6 +50,10 @@ class ShardLink {
     return versions_seen_[static_cast<std::size_t>(what)];
   }
   void saw_version(Pulled what, std::uint64_t version);
+  // The shard has applied that many of the coming pushes already, for an earlier generation.
+  void skip_pushes(std::uint64_t count) { pushes_to_skip_ = count; }
+  // Returns whether the next push is one of those, and counts it. Only the pusher calls it.
+  bool skips_push() { return pushes_to_skip_ != 0 && pushes_to_skip_-- != 0; }
   // Of the checkpoint that the server was started from, or 0.
   std::uint64_t checkpoint_id() const { return checkpoint_id_; }
   // As in protocol::Welcome.
@@ -59,52 +65,55 @@ class ShardLink {
   bool has_failed() const;
   // Throws OutOfMemory if the shard would not take in a payload of that size.
   void require_room_for(std::size_t payload_bytes) const;
-  // Gives a Write its sequence number. Waits if too many calls are unanswered.
-  CallPtr send(protocol::Request request, Buffer payload = {});
-  void wait_until_fewer_than(std::size_t unanswered);
-  // Waits until the call has a reply, reconnecting as needed. Throws only if the link fails.
-  std::shared_future<transport::Reply> settle(const CallPtr& call, const Deadline& deadline);
-  // The reply's message, or its error.
-  Message wait(const CallPtr& call);
+  // Sends a request once the window has room for it, and gives a Write its sequence number.
+  std::shared_ptr<SentRequest> send(protocol::Request request, Buffer payload = {});
+  // Waits until the window has room for a request that a step may hold up. Such requests never
+  // fill it, so that a barrier and a read can always be sent.
+  void wait_for_room();
+  // Waits for the reply, reconnecting as needed. Throws only if the link fails.
+  transport::Reply await(const SentRequest& request, const Deadline& deadline);
   // Sends a heartbeat, unless the last is unanswered. It neither waits nor fails. For as long as
   // the shard answers these, a call that it may be holding for other workers has the busy timeout.
   void beat();
 
  private:
-  void connect(bool first_time, const Deadline& deadline);
-  std::unique_lock<std::mutex> lock_with_fewer_than(std::size_t unanswered,
-                                                    const Deadline& deadline);
-  // These need mutex_.
-  void reconnect(const Call& lost, const Deadline& deadline);
-  void forget_answered();
-  // Whether the last heartbeat has been answered or lost.
-  bool note_beat();
-  bool is_overdue(const Call& call, const Deadline& deadline);
-  [[noreturn]] void fail(const Error& error);
+  void connect(bool first_time, const Deadline& deadline) HOTROW_REQUIRES(mutex_);
+  void reconnect(const SentRequest& lost, const Deadline& deadline) HOTROW_REQUIRES(mutex_);
+  // These two release the lock while they wait.
+  void wait_for_places(Lock<Mutex>& lock, std::size_t places) HOTROW_REQUIRES(mutex_);
+  void wait_for_answer(Lock<Mutex>& lock, const SentRequest& request, const Deadline& deadline)
+      HOTROW_REQUIRES(mutex_);
+  void forget_answered() HOTROW_REQUIRES(mutex_);
+  // Returns whether the last heartbeat has been answered or lost.
+  bool note_beat() HOTROW_REQUIRES(mutex_);
+  bool is_overdue(const SentRequest& request, const Deadline& deadline) HOTROW_REQUIRES(mutex_);
+  [[noreturn]] void fail(const Error& error) HOTROW_REQUIRES(mutex_);
 
   std::string name_;
   Dial dial_;
   Duration timeout_;
   Duration busy_timeout_;
   std::stop_token cancel_;
-  bool accepts_gpu_memory_ = false;
+  PayloadMemory payload_memory_;
   std::string transport_;
   std::uint64_t checkpoint_id_ = 0;
   std::uint64_t memory_limit_ = 0;
   std::array<std::atomic<std::uint64_t>, kAllPulled.size()> versions_seen_{};
+  std::atomic<std::uint64_t> pushes_to_skip_ = 0;
   std::atomic<std::uint64_t> bytes_sent_ = 0;
   std::atomic<std::uint64_t> bytes_received_ = 0;
 
-  mutable std::mutex mutex_;
-  // Guarded by mutex_, as are the calls' fields.
-  protocol::Join join_;
-  std::unique_ptr<transport::Requester> connection_;
-  std::uint64_t writes_ = 0;
-  std::deque<CallPtr> unanswered_;
-  std::future<transport::Reply> beat_;
-  Clock::time_point beat_sent_;
-  Clock::time_point last_heard_;
-  std::optional<Error> failure_;
+  mutable Mutex mutex_;
+  protocol::Join join_ HOTROW_GUARDED_BY(mutex_);
+  std::unique_ptr<transport::Requester> connection_ HOTROW_GUARDED_BY(mutex_);
+  std::uint64_t writes_ HOTROW_GUARDED_BY(mutex_) = 0;
+  std::deque<std::shared_ptr<SentRequest>> unanswered_ HOTROW_GUARDED_BY(mutex_);
+  std::future<transport::Reply> beat_ HOTROW_GUARDED_BY(mutex_);
+  Clock::time_point beat_sent_ HOTROW_GUARDED_BY(mutex_);
+  Clock::time_point last_heard_ HOTROW_GUARDED_BY(mutex_);
+  std::optional<Error> failure_ HOTROW_GUARDED_BY(mutex_);
 };
+
+using ShardLinks = std::vector<std::shared_ptr<ShardLink>>;
 
 }  // namespace hotrow

@@ -14,7 +14,7 @@ namespace hotrow {
 struct DeclaredTable {
   // As first declared, and so perhaps with no optimizer.
   TableSpec spec;
-  // Guarded by the session's mutex, since a later declaration may change it.
+  // A later declaration may change it, so it is read only while the session is locked.
   std::uint32_t number = 0;
 };
 

@@ -9,6 +9,24 @@ namespace hotrow {
 
 using protocol::WriteKind;
 
+namespace {
+
+template <class Answer>
+std::vector<Answer> ask_every_shard(Session& session, const protocol::Request& request) {
+  std::vector<Answer> answers;
+  for (const Message& reply : session.ask_all({session.shard_count(), ControlRequest{request}}))
+    answers.push_back(protocol::decode<Answer>(reply.head));
+  return answers;
+}
+
+// Moves the position on. A shard's last chunk gives a cursor of 0.
+void advance(ScanPosition& position, std::uint64_t next_cursor) {
+  position.cursor = next_cursor;
+  if (next_cursor == 0) ++position.shard;
+}
+
+}  // namespace
+
 Table::Table(std::shared_ptr<Session> session, const DeclaredTable* declared,
              const Schedule& schedule)
     : session_(std::move(session)),
@@ -54,27 +72,35 @@ void Table::erase(std::span<const Key> keys, Stream stream) const {
                      [&] { return session_->write({&operand, 1}, WriteKind::kErase, stream); });
 }
 
-void Table::reserve(std::uint64_t rows) const { session_->reserve(*declared_, rows); }
+void Table::reserve(std::uint64_t rows) const {
+  const protocol::Reserve request{declared_->spec.id(),
+                                  fullest_part(rows, session_->shard_count())};
+  session_->ask_all({session_->shard_count(), ControlRequest{request}});
+}
 
 std::uint64_t Table::size() const { return stats().rows; }
 
 std::vector<std::uint64_t> Table::shard_sizes() const {
   std::vector<std::uint64_t> sizes;
-  for (const TableStats& shard : session_->stats(*declared_)) sizes.push_back(shard.rows);
+  for (const TableStats& shard :
+       ask_every_shard<TableStats>(*session_, protocol::Stats{declared_->spec.id()}))
+    sizes.push_back(shard.rows);
   return sizes;
 }
 
 TableStats Table::stats() const {
   TableStats total;
-  for (const TableStats& shard : session_->stats(*declared_)) add_shard(total, shard);
+  for (const TableStats& shard :
+       ask_every_shard<TableStats>(*session_, protocol::Stats{declared_->spec.id()}))
+    add_shard(total, shard);
   return total;
 }
 
 TableOccupancy Table::occupancy() const {
   TableOccupancy total;
-  const ControlRequest request{protocol::Occupancy{declared_->spec.id()}};
-  for (const Message& reply : session_->ask_all({session_->shard_count(), request}))
-    add_shard(total, protocol::decode<TableOccupancy>(reply.head));
+  for (const auto& shard :
+       ask_every_shard<TableOccupancy>(*session_, protocol::Occupancy{declared_->spec.id()}))
+    add_shard(total, shard);
   return total;
 }
 
@@ -84,9 +110,19 @@ void Table::scan(const Visitor& visit) const {
 }
 
 bool Table::scan_next(ScanPosition& position, const Visitor& visit) const {
-  while (const std::optional<ScanChunk> chunk = session_->scan(*declared_, position, false)) {
-    if (chunk->keys.empty()) continue;
-    visit(chunk->keys, chunk->rows);
+  const TableSpec& spec = declared_->spec;
+  while (position.shard < session_->shard_count()) {
+    const auto [head, payload] =
+        session_->ask(position.shard, {protocol::Scan{spec.id(), position.cursor}});
+    const auto progress = protocol::decode<protocol::ScanProgress>(head);
+    advance(position, progress.next_cursor);
+    if (progress.count == 0) continue;
+    // A shard sends these rows from host memory, so that is where they land.
+    const PayloadLayout layout(std::array{protocol::TableKeys{spec.id(), spec.dim, progress.count}},
+                               Contents::kKeysAndRows);
+    layout.check(payload);
+    visit({layout.keys(payload, 0), progress.count},
+          {layout.all_rows(payload).as<float>(), std::size_t{progress.count} * spec.dim});
     return true;
   }
   return false;
@@ -97,8 +133,7 @@ bool Table::scan_next_state(ScanPosition& position, const Visitor& visit) const 
     const auto chunk = protocol::decode<protocol::StateChunk>(
         session_->ask(position.shard, {protocol::ScanState{declared_->spec.id(), position.cursor}})
             .head);
-    position.cursor = chunk.next_cursor;
-    if (position.cursor == 0) ++position.shard;
+    advance(position, chunk.next_cursor);
     if (chunk.keys.empty()) continue;
     visit(chunk.keys, chunk.state);
     return true;
@@ -152,9 +187,13 @@ void Table::clear() const {
 
 std::uint64_t Table::digest() const {
   std::uint64_t digest = hash_key(static_cast<Key>(stats().steps), declared_->spec.id());
-  ScanPosition position;
-  while (const std::optional<ScanChunk> chunk = session_->scan(*declared_, position, true))
-    digest += chunk->progress.digest;
+  for (ScanPosition position; position.shard < session_->shard_count();) {
+    const auto progress = protocol::decode<protocol::ScanProgress>(
+        session_->ask(position.shard, {protocol::Scan{declared_->spec.id(), position.cursor, true}})
+            .head);
+    advance(position, progress.next_cursor);
+    digest += progress.digest;
+  }
   return digest;
 }
 

@@ -145,7 +145,7 @@ class CpuRouter final : public Router {
     std::vector<float*> row_cells(counts.size());
     for (std::uint32_t shard = 0; shard < shards; ++shard) {
       const PayloadLayout& layout = layouts.emplace_back(packing.layout(batch, counts, shard));
-      payloads.push_back(stager.acquire(layout.bytes()));
+      payloads.push_back(stager.acquire(layout.bytes(), packing.memory[shard]));
       floats.push_back(stager.room_for_rows(payloads.back(), layout));
       for (std::size_t table = 0; table < tables.size(); ++table) {
         key_cells[table * shards + shard] = layout.keys(payloads.back(), table);

@@ -72,8 +72,9 @@ void BatchStream::read_ahead(const std::stop_token& stop) {
       while (count < global.size() && source_->next(global[count])) ++count;
       if (count == 0) break;
       SampleBatch batch = take_part(std::span(global).first(count), share_, source_->bag_count());
-      std::unique_lock lock(mutex_);
-      changed_.wait(lock, stop, [&] { return ready_.size() < kBatchesAhead; });
+      Lock lock(mutex_);
+      changed_.wait(lock, stop,
+                    [&]() HOTROW_REQUIRES(mutex_) { return ready_.size() < kBatchesAhead; });
       if (stop.stop_requested()) return;
       ready_.push_back(std::move(batch));
       changed_.notify_all();
@@ -81,15 +82,15 @@ void BatchStream::read_ahead(const std::stop_token& stop) {
   } catch (...) {
     error = std::current_exception();
   }
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   ended_ = true;
   error_ = std::move(error);
   changed_.notify_all();
 }
 
 std::optional<SampleBatch> BatchStream::next() {
-  std::unique_lock lock(mutex_);
-  changed_.wait(lock, [&] { return ended_ || !ready_.empty(); });
+  Lock lock(mutex_);
+  changed_.wait(lock, [&]() HOTROW_REQUIRES(mutex_) { return ended_ || !ready_.empty(); });
   if (ready_.empty()) {
     if (error_) std::rethrow_exception(error_);
     return std::nullopt;

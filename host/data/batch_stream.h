@@ -5,11 +5,11 @@
 #include <deque>
 #include <exception>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <thread>
 #include <vector>
 
+#include "host/base/mutex.h"
 #include "host/data/sample.h"
 
 namespace hotrow::data {
@@ -55,12 +55,11 @@ class BatchStream {
   std::unique_ptr<SampleSource> source_;
   BatchShare share_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable_any changed_;
-  // Guarded by mutex_.
-  std::deque<SampleBatch> ready_;
-  bool ended_ = false;
-  std::exception_ptr error_;
+  std::deque<SampleBatch> ready_ HOTROW_GUARDED_BY(mutex_);
+  bool ended_ HOTROW_GUARDED_BY(mutex_) = false;
+  std::exception_ptr error_ HOTROW_GUARDED_BY(mutex_);
 
   std::jthread thread_;
 };

@@ -177,7 +177,7 @@ class InputSamples final : public SampleSource {
 }  // namespace
 
 void SkippedLines::note(const std::string& file, std::uint64_t nth, const std::string& fault) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   std::uint64_t& known = by_file_[file];
   if (nth <= known) return;
   known = nth;
@@ -186,7 +186,7 @@ void SkippedLines::note(const std::string& file, std::uint64_t nth, const std::s
 }
 
 std::uint64_t SkippedLines::count(const std::vector<Input>& inputs) const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   std::uint64_t total = 0;
   for (const Input& input : inputs)
     total += by_file_.contains(input.name) ? by_file_.at(input.name) : 0;

@@ -2,10 +2,10 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <vector>
 
+#include "host/base/mutex.h"
 #include "host/data/inputs.h"
 #include "host/data/text/row_parser.h"
 
@@ -22,9 +22,9 @@ class SkippedLines {
 
  private:
   bool logs_;
-  mutable std::mutex mutex_;
-  std::map<std::string, std::uint64_t> by_file_;
-  std::uint64_t count_ = 0;
+  mutable Mutex mutex_;
+  std::map<std::string, std::uint64_t> by_file_ HOTROW_GUARDED_BY(mutex_);
+  std::uint64_t count_ HOTROW_GUARDED_BY(mutex_) = 0;
 };
 
 // How a job reads its files. Errors are InvalidArgument, and name the file, line and column.

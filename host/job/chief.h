@@ -20,7 +20,7 @@ class Chief {
   Chief(const Chief&) = delete;
   Chief& operator=(const Chief&) = delete;
   ~Chief() {
-    std::unique_lock lock = heartbeats_.lock();
+    Lock lock(heartbeats_.mutex());
     if (roster_.has_ended()) heartbeats_.await_departures(lock);
   }
 

@@ -27,14 +27,14 @@ Membership::Membership(MemberOptions options)
                   [this](const Error& error) { note(error); }}) {}
 
 std::string Membership::compose() {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   beat_.is_leaving = options_.is_terminated && options_.is_terminated();
   beat_.wants_stop = options_.stops_job && beat_.is_leaving;
   return protocol::encode(beat_);
 }
 
 void Membership::hear(protocol::ChiefReply reply) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (news_.outcome) return;
   if (reply.assignment) assignment_ = reply.assignment;
   beat_.heard_of = std::max(beat_.heard_of, reply.generation);
@@ -43,7 +43,7 @@ void Membership::hear(protocol::ChiefReply reply) {
   news_ = std::move(reply);
   failure_.reset();
   join_deadline_ = Deadline(options_.join_timeout);
-  std::erase_if(watches_, [&](const auto& watch) {
+  std::erase_if(watches_, [&](const auto& watch) HOTROW_REQUIRES(mutex_) {
     if (has_ended(watch.first)) watch.second.request_stop();
     return watch.second.stop_requested();
   });
@@ -52,7 +52,7 @@ void Membership::hear(protocol::ChiefReply reply) {
 }
 
 void Membership::note(const Error& error) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   if (news_.outcome) return;
   failure_ = error;
   for (const auto& [generation, watch] : std::exchange(watches_, {})) watch.request_stop();
@@ -74,8 +74,8 @@ bool Membership::has_ended(std::uint64_t generation) const {
          (generation == beat_.heard_of && !news_.is_running);
 }
 
-void Membership::wait_until(std::unique_lock<std::mutex>& lock,
-                            const std::function<bool()>& is_over, Duration grace) {
+void Membership::wait_until(Lock<Mutex>& lock, const std::function<bool()>& is_over,
+                            Duration grace) {
   std::optional<Deadline> end;
   while (!is_over()) {
     if (!end && options_.is_terminated && options_.is_terminated()) end.emplace(grace);
@@ -88,8 +88,8 @@ void Membership::wait_until(std::unique_lock<std::mutex>& lock,
 }
 
 std::optional<protocol::RankAssignment> Membership::next_assignment(bool has_unsaved_state) {
-  std::unique_lock lock(mutex_);
-  const auto has_assignment = [&] {
+  Lock lock(mutex_);
+  const auto has_assignment = [&]() HOTROW_REQUIRES(mutex_) {
     // A generation can end before this process has taken its seat.
     if (assignment_ && has_ended(assignment_->generation))
       joined_generation_ = std::exchange(assignment_, {})->generation;
@@ -104,13 +104,13 @@ std::optional<protocol::RankAssignment> Membership::next_assignment(bool has_uns
 }
 
 void Membership::hold(std::uint64_t generation) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   beat_.holds = generation;
   heartbeat_.hurry();
 }
 
 std::stop_token Membership::watch(std::uint64_t generation) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   const std::stop_source source;
   if (has_ended(generation)) {
     source.request_stop();
@@ -121,37 +121,39 @@ std::stop_token Membership::watch(std::uint64_t generation) {
 }
 
 void Membership::await_end_of(std::uint64_t generation) {
-  std::unique_lock lock(mutex_);
-  wait_until(lock, [&] { return has_ended(generation); });
+  Lock lock(mutex_);
+  wait_until(lock, [&]() HOTROW_REQUIRES(mutex_) { return has_ended(generation); });
 }
 
 bool Membership::has_newcomers() const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return news_.has_newcomers;
 }
 
 bool Membership::is_stopping() const {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   return news_.is_stopping;
 }
 
 std::optional<Membership::Tasks> Membership::await_tasks(const std::stop_token& stop) {
-  std::unique_lock lock(mutex_);
-  const auto is_over = [&] { return news_.outcome || stop.stop_requested(); };
+  Lock lock(mutex_);
+  const auto is_over = [&]() HOTROW_REQUIRES(mutex_) {
+    return news_.outcome || stop.stop_requested();
+  };
   while (!is_over() && news_.task_address.empty()) changed_.wait_for(lock, kSignalInterval);
   if (is_over()) return std::nullopt;
   return Tasks{news_.task_address, tasks_outdated_.get_token()};
 }
 
 void Membership::end_job(protocol::Outcome outcome) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   beat_.outcome = std::move(outcome);
   heartbeat_.hurry();
 }
 
 protocol::Outcome Membership::await_outcome() {
-  std::unique_lock lock(mutex_);
-  wait_until(lock, [&] { return news_.outcome.has_value(); });
+  Lock lock(mutex_);
+  wait_until(lock, [&]() HOTROW_REQUIRES(mutex_) { return news_.outcome.has_value(); });
   return news_.outcome.value_or(protocol::Outcome{});
 }
 

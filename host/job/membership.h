@@ -3,9 +3,9 @@
 #include <condition_variable>
 #include <functional>
 #include <map>
-#include <mutex>
 #include <optional>
 
+#include "host/base/mutex.h"
 #include "host/protocol/cluster_messages.h"
 #include "transport/heartbeat_client.h"
 
@@ -58,30 +58,28 @@ class Membership {
   std::string compose();
   void hear(protocol::ChiefReply reply);
   void note(const Error& error);
-  // These need mutex_.
-  bool has_ended(std::uint64_t generation) const;
-  void report_wait(const std::string& whom, const std::string& detail = {});
-  void wait_until(std::unique_lock<std::mutex>& lock, const std::function<bool()>& is_over,
-                  Duration grace = {});
+  bool has_ended(std::uint64_t generation) const HOTROW_REQUIRES(mutex_);
+  void report_wait(const std::string& whom, const std::string& detail = {}) HOTROW_REQUIRES(mutex_);
+  void wait_until(Lock<Mutex>& lock, const std::function<bool()>& is_over, Duration grace = {})
+      HOTROW_REQUIRES(mutex_);
 
   MemberOptions options_;
   std::string peer_;
 
-  mutable std::mutex mutex_;
+  mutable Mutex mutex_;
   std::condition_variable changed_;
-  // Guarded by mutex_.
-  protocol::MemberBeat beat_;
-  protocol::ChiefReply news_;
+  protocol::MemberBeat beat_ HOTROW_GUARDED_BY(mutex_);
+  protocol::ChiefReply news_ HOTROW_GUARDED_BY(mutex_);
   // Until it is taken, and then its generation.
-  std::optional<protocol::RankAssignment> assignment_;
-  std::uint64_t joined_generation_ = 0;
+  std::optional<protocol::RankAssignment> assignment_ HOTROW_GUARDED_BY(mutex_);
+  std::uint64_t joined_generation_ HOTROW_GUARDED_BY(mutex_) = 0;
   // While the chief is out of reach.
-  std::optional<Error> failure_;
-  Deadline join_deadline_;
-  std::multimap<std::uint64_t, std::stop_source> watches_;
-  std::stop_source tasks_outdated_;
-  std::string awaited_;
-  std::optional<Deadline> quiet_;
+  std::optional<Error> failure_ HOTROW_GUARDED_BY(mutex_);
+  Deadline join_deadline_ HOTROW_GUARDED_BY(mutex_);
+  std::multimap<std::uint64_t, std::stop_source> watches_ HOTROW_GUARDED_BY(mutex_);
+  std::stop_source tasks_outdated_ HOTROW_GUARDED_BY(mutex_);
+  std::string awaited_ HOTROW_GUARDED_BY(mutex_);
+  std::optional<Deadline> quiet_ HOTROW_GUARDED_BY(mutex_);
 
   transport::HeartbeatClient heartbeat_;
 };

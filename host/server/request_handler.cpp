@@ -182,7 +182,7 @@ Reply RequestHandler::answer(Member& member, const OpenRequest& request) {
     return {{protocol::encode(begin_attempt(member, *begin))}};
   const Sender sender{request.origin.connection, member.job, member.timeout,
                       [this](const std::string& title) { return job_.has_declarer(title); }};
-  Message reply = shard_.answer(request.head, payload, request.origin.accepts_gpu_memory, sender);
+  Message reply = shard_.answer(request.head, payload, request.origin.reply_memory, sender);
   note_declaration(member, request.head);
   attempt_.note_answered(request.head);
   const ShardRestore* const restore = shard_.checkpoints().completed_restore();

@@ -36,12 +36,12 @@ Server::~Server() = default;
 
 std::string Server::address() const { return parts_->listener.address().text(); }
 std::string Server::device() const { return parts_->service->device().name(); }
-std::shared_ptr<ShardService> Server::service() const { return parts_->service; }
+std::shared_ptr<ShardService> service_of(const Server& server) { return server.parts_->service; }
 
 void Server::save_and_stop() const { parts_->service->save_and_stop(); }
 
 void Server::wait_until_unused(Duration timeout) const {
-  const auto connection = connect_directly(service(), service()->device());
+  const auto connection = connect_directly(parts_->service, parts_->service->stager());
   Deadline idle(timeout);
   for (std::uint64_t last_mark = 0;; std::this_thread::sleep_for(Duration(20))) {
     const protocol::ShardStatus status = ask_status(*connection, "this shard", timeout);

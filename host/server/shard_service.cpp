@@ -54,27 +54,30 @@ class Answer {
 
 class DirectConnection final : public transport::Requester {
  public:
-  DirectConnection(std::shared_ptr<ShardService> service, const Device& client)
+  DirectConnection(std::shared_ptr<ShardService> service, const Stager& client)
       : service_(std::move(service)),
-        same_gpu_(client.is_gpu() && client.ordinal() == service_->device().ordinal()) {}
+        own_memory_(client.memory(client.device().is_gpu() &&
+                                  client.device().ordinal() == service_->device().ordinal())),
+        reply_memory_(service_->stager().memory(own_memory_.is_on_gpu)) {}
   DirectConnection(const DirectConnection&) = delete;
   DirectConnection& operator=(const DirectConnection&) = delete;
   ~DirectConnection() override { service_->disconnect(id_); }
 
-  std::future<transport::Reply> request(Message message, const Deadline& /*deadline*/) override {
+  std::future<transport::Reply> request(Message message) override {
     const auto answer = std::make_shared<Answer>();
     std::future<transport::Reply> future = answer->future();
-    service_->submit({id_, std::move(message), same_gpu_,
+    service_->submit({id_, std::move(message), reply_memory_,
                       [answer](transport::Reply reply) { answer->give(std::move(reply)); }});
     return future;
   }
 
-  bool accepts_gpu_memory() const override { return same_gpu_; }
+  PayloadMemory payload_memory() const override { return own_memory_; }
   std::string transport() const override { return "direct"; }
 
  private:
   std::shared_ptr<ShardService> service_;
-  bool same_gpu_;
+  PayloadMemory own_memory_;
+  PayloadMemory reply_memory_;
   transport::ConnectionId id_ = transport::new_connection_id();
 };
 
@@ -98,22 +101,23 @@ transport::ProgressOptions ShardService::progress_options() const {
 }
 
 void ShardService::submit(transport::Request request) {
-  std::unique_lock lock(mutex_);
-  if (stopped_) return request.respond({{kStopped}, ErrorCode::kUnavailable});
-  events_.emplace_back(std::move(request));
-  lock.unlock();
+  {
+    const Lock lock(mutex_);
+    if (stopped_) return request.respond({{kStopped}, ErrorCode::kUnavailable});
+    events_.emplace_back(std::move(request));
+  }
   arrived_.notify_one();
 }
 
 void ShardService::disconnect(transport::ConnectionId connection) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   events_.emplace_back(connection);
   arrived_.notify_one();
 }
 
 void ShardService::end_thread() {
   thread_ = {};
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   stopped_ = true;
   events_.clear();
 }
@@ -142,19 +146,26 @@ void ShardService::serve(const std::stop_token& stop) {
       trim_if_stale();
       next_trim = Deadline(kTrimInterval);
     }
-    const Clock::time_point wake = std::min(handler_->expire(), next_trim.time());
-    std::unique_lock lock(mutex_);
-    if (!arrived_.wait_until(lock, stop, wake, [&] { return !events_.empty(); })) continue;
-    const Event event = std::move(events_.front());
-    events_.pop_front();
-    lock.unlock();
-    if (const auto* request = std::get_if<transport::Request>(&event)) {
+    const std::optional<Event> event =
+        next_event(std::min(handler_->expire(), next_trim.time()), stop);
+    if (!event) continue;
+    if (const auto* request = std::get_if<transport::Request>(&*event)) {
       handle(*request);
     } else {
-      handler_->disconnect(std::get<transport::ConnectionId>(event));
+      handler_->disconnect(std::get<transport::ConnectionId>(*event));
     }
     if (handler_->has_finished_trial()) replace_shard();
   }
+}
+
+std::optional<ShardService::Event> ShardService::next_event(Clock::time_point until,
+                                                            const std::stop_token& stop) {
+  Lock lock(mutex_);
+  const auto has_event = [&]() HOTROW_REQUIRES(mutex_) { return !events_.empty(); };
+  if (!arrived_.wait_until(lock, stop, until, has_event)) return std::nullopt;
+  Event event = std::move(events_.front());
+  events_.pop_front();
+  return event;
 }
 
 void ShardService::handle(const transport::Request& request) {
@@ -178,7 +189,7 @@ void ShardService::replace_shard() try {
 }
 
 std::unique_ptr<transport::Requester> connect_directly(std::shared_ptr<ShardService> service,
-                                                       const Device& client) {
+                                                       const Stager& client) {
   return std::make_unique<DirectConnection>(std::move(service), client);
 }
 
@@ -187,7 +198,7 @@ protocol::ShardStatus ask_status(transport::Requester& connection, const std::st
   const Deadline deadline(timeout);
   const Message request{protocol::encode(protocol::Request{protocol::Status{}})};
   return protocol::decode<protocol::ShardStatus>(
-      await_reply(connection.request(request, deadline), name, deadline).head);
+      await_reply(connection.request(request), name, deadline).head);
 }
 
 }  // namespace hotrow

@@ -3,10 +3,10 @@
 #include <condition_variable>
 #include <deque>
 #include <memory>
-#include <mutex>
 #include <thread>
 #include <variant>
 
+#include "host/base/mutex.h"
 #include "host/server/request_handler.h"
 #include "hotrow/server.h"
 #include "transport/progress_thread.h"
@@ -21,6 +21,7 @@ class ShardService {
   ShardService(const ServerOptions& options, checkpoint::Storage storage);
 
   const Device& device() const { return *device_; }
+  const Stager& stager() const { return stager_; }
   // For the transport that brings its requests.
   transport::ProgressOptions progress_options() const;
 
@@ -37,6 +38,7 @@ class ShardService {
   using Event = std::variant<transport::Request, transport::ConnectionId>;
 
   void serve(const std::stop_token& stop);
+  std::optional<Event> next_event(Clock::time_point until, const std::stop_token& stop);
   void handle(const transport::Request& request);
   void trim_if_stale();
   void replace_shard();
@@ -49,17 +51,19 @@ class ShardService {
   std::unique_ptr<RequestHandler> handler_;
   std::size_t memory_limit_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable_any arrived_;
-  std::deque<Event> events_;  // guarded by mutex_
-  bool stopped_ = false;      // guarded by mutex_
+  std::deque<Event> events_ HOTROW_GUARDED_BY(mutex_);
+  bool stopped_ HOTROW_GUARDED_BY(mutex_) = false;
   std::jthread thread_;
 };
+
+std::shared_ptr<ShardService> service_of(const Server& server);
 
 // Reaches a service in this process with no socket. GPU buffers cross as they are if `client` is
 // the same GPU.
 std::unique_ptr<transport::Requester> connect_directly(std::shared_ptr<ShardService> service,
-                                                       const Device& client);
+                                                       const Stager& client);
 
 // Of the shard at the other end, which errors call `name`.
 protocol::ShardStatus ask_status(transport::Requester& connection, const std::string& name,

@@ -27,7 +27,7 @@ bool uses_no_values(const protocol::Request& request) {
 }  // namespace
 
 Message Shard::answer(const protocol::Request& request, const Buffer& payload,
-                      bool reply_may_be_on_gpu, const Sender& sender) {
+                      const PayloadMemory& reply_memory, const Sender& sender) {
   if (const auto* head = std::get_if<protocol::CheckpointRequest>(&request)) {
     return {checkpoints_.answer(*head, payload, sender)};
   }
@@ -39,8 +39,9 @@ Message Shard::answer(const protocol::Request& request, const Buffer& payload,
     checkpoints_.require_whole();
   }
   if (const auto* head = std::get_if<protocol::Pull>(&request))
-    return pull(*head, payload, reply_may_be_on_gpu);
-  if (const auto* head = std::get_if<protocol::Scan>(&request)) return scan(*head);
+    return pull(*head, payload, reply_memory);
+  if (const auto* head = std::get_if<protocol::Scan>(&request))
+    return tables_.scan(tables_.find(head->table), head->cursor, head->digest_only);
   if (const auto* head = std::get_if<protocol::ScanState>(&request))
     return {protocol::encode(tables_.scan_state(tables_.find(head->table), head->cursor))};
   if (const auto* head = std::get_if<protocol::ChangeTable>(&request)) {
@@ -56,7 +57,7 @@ Message Shard::answer(const protocol::Request& request, const Buffer& payload,
     tables_.enforcer().reserve(tables_.find(head->table), head->rows);
     return {};
   }
-  if (auto reply = variables_.answer(request, payload, reply_may_be_on_gpu, version(), sender))
+  if (auto reply = variables_.answer(request, payload, reply_memory, version(), sender))
     return *std::move(reply);
   const auto& [table, defers_optimizer] = std::get<protocol::Declare>(request);
   // Only shard 0 judges a declaration, and the others hear of those that it has taken.
@@ -118,12 +119,12 @@ void Shard::require_scratch(std::span<const protocol::TableKeys> tables) {
   if (tables_.store().budget().limit() != 0) tables_.enforcer().require_scratch(outline(tables));
 }
 
-Message Shard::pull(const protocol::Pull& request, const Buffer& keys, bool reply_may_be_on_gpu) {
+Message Shard::pull(const protocol::Pull& request, const Buffer& keys,
+                    const PayloadMemory& reply_memory) {
   request.asked().check(keys);
   const bool is_too_large = !request.insert && tables_.store().budget().limit() != 0 &&
                             !tables_.enforcer().has_scratch_for(outline(request.tables));
-  Buffer rows =
-      is_too_large ? read_in_slices(request, keys) : look_up(request, keys, reply_may_be_on_gpu);
+  Buffer rows = is_too_large ? read_in_slices(request, keys) : look_up(request, keys, reply_memory);
   return {protocol::encode(version()), std::move(rows)};
 }
 
@@ -152,7 +153,7 @@ Buffer Shard::read_in_slices(const protocol::Pull& request, const Buffer& keys) 
       const protocol::Pull slice{false, {{table.table, table.dim, count}}, request.precision};
       const Buffer slice_keys = stager_.staging_pool().acquire(slice.asked().bytes());
       std::copy_n(next_key + first, count, slice_keys.as<Key>());
-      const Buffer rows = look_up(slice, slice_keys, false);
+      const Buffer rows = look_up(slice, slice_keys, stager_.memory(false));
       std::copy_n(rows.data(), count * row_bytes, table_rows + first * row_bytes);
     }
     next_key += table.count;
@@ -161,7 +162,8 @@ Buffer Shard::read_in_slices(const protocol::Pull& request, const Buffer& keys) 
   return reply;
 }
 
-Buffer Shard::look_up(const protocol::Pull& request, const Buffer& keys, bool reply_may_be_on_gpu) {
+Buffer Shard::look_up(const protocol::Pull& request, const Buffer& keys,
+                      const PayloadMemory& reply_memory) {
   const PayloadLayout asked = request.asked();
   const PayloadLayout answered = request.answered();
   std::vector<Batch::Entry> entries;
@@ -172,7 +174,7 @@ Buffer Shard::look_up(const protocol::Pull& request, const Buffer& keys, bool re
   require_scratch(request.tables);
   return stager_.releasing_on_error([&] {
     const Buffer placed = stager_.to_device(keys);
-    Buffer reply = stager_.acquire(answered.bytes());
+    Buffer reply = stager_.room_for_payload(answered.bytes(), reply_memory);
     const Buffer rows = stager_.room_for_rows(reply, answered);
     for (std::size_t i = 0; i < entries.size(); ++i) {
       entries[i].feature = packed_feature(asked.keys(placed, i), request.tables[i].count,
@@ -180,7 +182,7 @@ Buffer Shard::look_up(const protocol::Pull& request, const Buffer& keys, bool re
     }
     tables_.enforcer().lookup(Batch(entries), request.insert ? OnMiss::kInsert : OnMiss::kZeros);
     stager_.pack_rows(rows, reply, answered);
-    if (!reply_may_be_on_gpu) reply = stager_.to_host(reply);
+    reply = stager_.to_link(reply, reply_memory);
     stager_.synchronize();
     return reply;
   });
@@ -258,18 +260,6 @@ void Shard::change(const protocol::ChangeTable& request) {
     tables_.clear(table);
     checkpoints_.note_cleared(tables_.spec(table));
   }
-}
-
-Message Shard::scan(const protocol::Scan& request) {
-  const std::uint32_t table = tables_.find(request.table);
-  const ScanChunk chunk = tables_.scan(table, request.cursor, request.digest_only);
-  const protocol::TableKeys shape{request.table, tables_.spec(table).dim,
-                                  static_cast<std::uint32_t>(chunk.keys.size())};
-  const PayloadLayout layout(std::array{shape}, Contents::kKeysAndRows);
-  const Buffer payload = stager_.staging_pool().acquire(layout.bytes());
-  std::ranges::copy(chunk.keys, layout.keys(payload, 0));
-  std::ranges::copy(chunk.rows, layout.all_rows(payload).as<float>());
-  return {protocol::encode(chunk.progress), payload};
 }
 
 }  // namespace hotrow

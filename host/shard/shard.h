@@ -38,8 +38,8 @@ class Shard {
   protocol::ShardStatus status();
 
   // Any request but a write and those about the job.
-  Message answer(const protocol::Request& request, const Buffer& payload, bool reply_may_be_on_gpu,
-                 const Sender& sender = {});
+  Message answer(const protocol::Request& request, const Buffer& payload,
+                 const PayloadMemory& reply_memory, const Sender& sender = {});
 
   // Throws InvalidArgument for a write that apply() could not carry out.
   void check(const ReceivedWrite& write) const;
@@ -53,13 +53,14 @@ class Shard {
  private:
   Batch outline(std::span<const protocol::TableKeys> tables) const;
   void require_scratch(std::span<const protocol::TableKeys> tables);
-  Message pull(const protocol::Pull& request, const Buffer& keys, bool reply_may_be_on_gpu);
+  Message pull(const protocol::Pull& request, const Buffer& keys,
+               const PayloadMemory& reply_memory);
   // These two return the reply's payload.
   Buffer read_in_slices(const protocol::Pull& request, const Buffer& keys);
-  Buffer look_up(const protocol::Pull& request, const Buffer& keys, bool reply_may_be_on_gpu);
+  Buffer look_up(const protocol::Pull& request, const Buffer& keys,
+                 const PayloadMemory& reply_memory);
 
   void change(const protocol::ChangeTable& request);
-  Message scan(const protocol::Scan& request);
   std::uint32_t find(const protocol::TableKeys& table) const;
   // Queues moving the payloads to the device. The batch points into `rows`.
   Batch place(std::span<const ReceivedWrite> writes, const UpdateTerms& terms,

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "host/base/log.h"
+#include "host/base/mutex.h"
 #include "host/base/require.h"
 #include "host/tasks/dispatcher.h"
 #include "host/tasks/worker_state.h"
@@ -58,8 +59,8 @@ struct Coordinator::Parts {
   std::shared_ptr<tasks::Dispatcher> dispatcher;
   Functions functions;
   bool allows_local_runs;
-  std::mutex mutex;
-  std::optional<tasks::WorkerState> local;  // guarded by mutex
+  Mutex mutex;
+  std::optional<tasks::WorkerState> local HOTROW_GUARDED_BY(mutex);
 };
 
 Coordinator::Coordinator(const CoordinatorOptions& options, Functions functions)
@@ -109,7 +110,7 @@ void Coordinator::fit(const FitOptions& options) {
 std::string Coordinator::run(const std::string& function, const std::string& argument) {
   Parts& own = parts();
   own.warn_of_local_run("function '" + function + "'");
-  const std::lock_guard lock(own.mutex);
+  const Lock lock(own.mutex);
   return (own.local ? *own.local : own.local.emplace(own.functions)).call(function, argument);
 }
 

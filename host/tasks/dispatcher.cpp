@@ -32,13 +32,15 @@ Dispatcher::Dispatcher(const CoordinatorOptions& options)
       last_ticket_(unpredictable_bits() / 2),
       heartbeats_(
           link_of(options),
-          {[this](transport::ConnectionId peer, const std::string& beat) {
-             return protocol::encode(hear(peer, protocol::decode<protocol::TaskBeat>(beat)));
-           },
-           [this](transport::ConnectionId peer, const std::string& why) { lose(peer, why); }}) {}
+          {[this](transport::ConnectionId peer, const std::string& beat)
+               HOTROW_REQUIRES(heartbeats_.mutex()) {
+                 return protocol::encode(hear(peer, protocol::decode<protocol::TaskBeat>(beat)));
+               },
+           [this](transport::ConnectionId peer, const std::string& why)
+               HOTROW_REQUIRES(heartbeats_.mutex()) { lose(peer, why); }}) {}
 
 std::size_t Dispatcher::worker_count() {
-  const std::unique_lock lock = heartbeats_.lock();
+  const Lock lock(heartbeats_.mutex());
   return runners_.size();
 }
 
@@ -62,13 +64,13 @@ protocol::CoordinatorReply Dispatcher::hear(transport::ConnectionId peer,
 Dispatcher::TaskPtr Dispatcher::take_task_for(transport::ConnectionId peer) {
   const Clock::time_point now = Clock::now();
   for (auto task = queue_.begin(); task != queue_.end(); ++task) {
-    const auto drawbacks = [&](transport::ConnectionId id) {
+    const auto drawbacks = [&](transport::ConnectionId id) HOTROW_REQUIRES(heartbeats_.mutex()) {
       const Runner& runner = runners_.at(id);
       const std::vector<transport::ConnectionId>& failed_on = (*task)->failed_on;
       return std::tuple(!runner.is_willing, std::ranges::count(failed_on, id),
                         now < runner.rests_until, failed_on.empty() ? 0 : runner.failures_in_a_row);
     };
-    const auto is_better = [&](const auto& other) {
+    const auto is_better = [&](const auto& other) HOTROW_REQUIRES(heartbeats_.mutex()) {
       return drawbacks(other.first) < drawbacks(peer);
     };
     if (std::ranges::none_of(runners_, is_better)) {
@@ -144,12 +146,10 @@ void Dispatcher::enforce_deadlines() {
   patience_.reset();
 }
 
-void Dispatcher::wait(std::unique_lock<std::mutex>& lock) {
+void Dispatcher::wait(Lock<Mutex>& lock) {
   heartbeats_.wait(lock);
   enforce_deadlines();
-  lock.unlock();
-  check_interruption();
-  lock.lock();
+  lock.released(check_interruption);
 }
 
 bool Dispatcher::is_any_running() const {
@@ -157,7 +157,7 @@ bool Dispatcher::is_any_running() const {
                              [](const auto& each) { return each.second.task != nullptr; });
 }
 
-void Dispatcher::throw_if_failed(std::unique_lock<std::mutex>& lock) {
+void Dispatcher::throw_if_failed(Lock<Mutex>& lock) {
   while (failure_ && is_any_running()) wait(lock);
   if (const std::optional<protocol::Outcome> failure = std::exchange(failure_, {}))
     throw_error(failure->error.value_or(ErrorCode::kInternal), failure->text);
@@ -166,7 +166,7 @@ void Dispatcher::throw_if_failed(std::unique_lock<std::mutex>& lock) {
 std::shared_ptr<const TaskRecord> Dispatcher::schedule(std::string function, std::string argument) {
   require(function.size() + argument.size() <= kMaxTaskBytes,
           "a task's argument can have {} bytes, not {}", kMaxTaskBytes, argument.size());
-  std::unique_lock lock = heartbeats_.lock();
+  Lock lock(heartbeats_.mutex());
   while (queue_.size() >= kMaxQueued) wait(lock);
   throw_if_failed(lock);
   return queue_.emplace_back(
@@ -175,13 +175,13 @@ std::shared_ptr<const TaskRecord> Dispatcher::schedule(std::string function, std
 
 std::optional<protocol::Outcome> Dispatcher::await(const TaskRecord& task,
                                                    const Deadline& deadline) {
-  std::unique_lock lock = heartbeats_.lock();
+  Lock lock(heartbeats_.mutex());
   for (enforce_deadlines(); !task.outcome && !deadline.passed();) wait(lock);
   return task.outcome;
 }
 
 bool Dispatcher::join(const Deadline& deadline) {
-  std::unique_lock lock = heartbeats_.lock();
+  Lock lock(heartbeats_.mutex());
   if (deadline.passed()) heartbeats_.lose_the_silent();
   for (enforce_deadlines(); !queue_.empty() || is_any_running(); wait(lock)) {
     if (deadline.passed()) return false;
@@ -191,7 +191,7 @@ bool Dispatcher::join(const Deadline& deadline) {
 }
 
 void Dispatcher::cancel() {
-  const std::unique_lock lock = heartbeats_.lock();
+  const Lock lock(heartbeats_.mutex());
   for (auto& [peer, runner] : runners_) {
     if (runner.task != nullptr) queue_.push_back(std::exchange(runner.task, nullptr));
     runner.rests_until = {};
@@ -202,10 +202,11 @@ void Dispatcher::cancel() {
 
 void Dispatcher::close() {
   cancel();
-  std::unique_lock lock = heartbeats_.lock();
-  has_closed_ = true;
-  heartbeats_.await_departures(lock);
-  lock.unlock();
+  {
+    Lock lock(heartbeats_.mutex());
+    has_closed_ = true;
+    heartbeats_.await_departures(lock);
+  }
   heartbeats_.stop_listening();
 }
 

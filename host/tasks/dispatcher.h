@@ -11,7 +11,7 @@
 
 namespace hotrow::tasks {
 
-// Guarded by its dispatcher.
+// One scheduled task. Only its dispatcher may read or change it.
 struct TaskRecord {
   std::string function;
   std::string argument;
@@ -55,27 +55,29 @@ class Dispatcher {
     Clock::time_point rests_until{};
   };
 
-  // These need the roll call's lock.
-  protocol::CoordinatorReply hear(transport::ConnectionId peer, const protocol::TaskBeat& beat);
-  void lose(transport::ConnectionId peer, const std::string& why);
-  TaskPtr take_task_for(transport::ConnectionId peer);
-  void finish(transport::ConnectionId peer, Runner& runner, protocol::Outcome outcome);
-  void fail(TaskRecord& task, protocol::Outcome error);
-  void cancel_queued(const std::string& why);
-  void enforce_deadlines();
-  void wait(std::unique_lock<std::mutex>& lock);
-  bool is_any_running() const;
-  void throw_if_failed(std::unique_lock<std::mutex>& lock);
+  protocol::CoordinatorReply hear(transport::ConnectionId peer, const protocol::TaskBeat& beat)
+      HOTROW_REQUIRES(heartbeats_.mutex());
+  void lose(transport::ConnectionId peer, const std::string& why)
+      HOTROW_REQUIRES(heartbeats_.mutex());
+  TaskPtr take_task_for(transport::ConnectionId peer) HOTROW_REQUIRES(heartbeats_.mutex());
+  void finish(transport::ConnectionId peer, Runner& runner, protocol::Outcome outcome)
+      HOTROW_REQUIRES(heartbeats_.mutex());
+  void fail(TaskRecord& task, protocol::Outcome error) HOTROW_REQUIRES(heartbeats_.mutex());
+  void cancel_queued(const std::string& why) HOTROW_REQUIRES(heartbeats_.mutex());
+  void enforce_deadlines() HOTROW_REQUIRES(heartbeats_.mutex());
+  void wait(Lock<Mutex>& lock) HOTROW_REQUIRES(heartbeats_.mutex());
+  bool is_any_running() const HOTROW_REQUIRES(heartbeats_.mutex());
+  void throw_if_failed(Lock<Mutex>& lock) HOTROW_REQUIRES(heartbeats_.mutex());
 
   CoordinatorOptions options_;
-  std::deque<TaskPtr> queue_;
-  std::map<transport::ConnectionId, Runner> runners_;
+  std::deque<TaskPtr> queue_ HOTROW_GUARDED_BY(heartbeats_.mutex());
+  std::map<transport::ConnectionId, Runner> runners_ HOTROW_GUARDED_BY(heartbeats_.mutex());
   std::uint64_t last_ticket_;
   // Until a caller has been given it.
-  std::optional<protocol::Outcome> failure_;
+  std::optional<protocol::Outcome> failure_ HOTROW_GUARDED_BY(heartbeats_.mutex());
   // Runs while there are tasks and no worker.
-  std::optional<Deadline> patience_;
-  bool has_closed_ = false;
+  std::optional<Deadline> patience_ HOTROW_GUARDED_BY(heartbeats_.mutex());
+  bool has_closed_ HOTROW_GUARDED_BY(heartbeats_.mutex()) = false;
 
   transport::HeartbeatServer heartbeats_;
 };

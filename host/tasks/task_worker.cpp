@@ -1,4 +1,5 @@
 #include "host/base/log.h"
+#include "host/base/mutex.h"
 #include "host/base/require.h"
 #include "host/tasks/dispatcher.h"
 #include "host/tasks/worker_state.h"
@@ -19,13 +20,13 @@ class TaskWorker {
 
   void run(const std::stop_token& stop) {
     const std::stop_callback leave(stop, [this] {
-      const std::lock_guard lock(mutex_);
+      const Lock lock(mutex_);
       beat_.is_leaving = true;
       changed_.notify_one();
     });
     while (const std::optional<protocol::Assignment> task = next_task()) {
       protocol::Outcome outcome = attempt(*task);
-      const std::lock_guard lock(mutex_);
+      const Lock lock(mutex_);
       beat_.outcome = std::move(outcome);
       heartbeat_.hurry();
     }
@@ -44,28 +45,26 @@ class TaskWorker {
   }
 
   std::optional<protocol::Assignment> next_task() {
-    std::unique_lock lock(mutex_);
+    Lock lock(mutex_);
     while (!task_ && !has_closed_) {
       // Its last result is worth waiting for, while there is anybody to take it.
       if (beat_.is_leaving && (!beat_.outcome || failure_)) break;
       transport::check_contact(peer_, failure_, patience_);
       changed_.wait_until(lock, next_look(patience_));
-      lock.unlock();
-      check_interruption();
-      lock.lock();
+      lock.released(check_interruption);
     }
     return std::exchange(task_, {});
   }
 
   std::string compose() {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     is_reporting_ = beat_.outcome.has_value();
     return protocol::encode(beat_);
   }
 
   void hear(const std::string& bytes) {
     auto [task, has_closed] = protocol::decode<protocol::CoordinatorReply>(bytes);
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     if (is_reporting_) beat_ = {.name = beat_.name, .is_leaving = beat_.is_leaving};
     if (task) {
       beat_.ticket = task->ticket;
@@ -78,7 +77,7 @@ class TaskWorker {
   }
 
   void note(const Error& error) {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     if (!failure_ && !has_closed_ && !beat_.is_leaving) log_info("waiting for " + peer_);
     failure_ = error;
     changed_.notify_one();
@@ -87,15 +86,14 @@ class TaskWorker {
   tasks::WorkerState state_;
   std::string peer_;
 
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable changed_;
-  // Guarded by mutex_.
-  protocol::TaskBeat beat_{transport::own_name()};
-  bool is_reporting_ = false;
-  std::optional<protocol::Assignment> task_;
-  bool has_closed_ = false;
-  std::optional<Error> failure_;
-  Deadline patience_;
+  protocol::TaskBeat beat_ HOTROW_GUARDED_BY(mutex_){transport::own_name()};
+  bool is_reporting_ HOTROW_GUARDED_BY(mutex_) = false;
+  std::optional<protocol::Assignment> task_ HOTROW_GUARDED_BY(mutex_);
+  bool has_closed_ HOTROW_GUARDED_BY(mutex_) = false;
+  std::optional<Error> failure_ HOTROW_GUARDED_BY(mutex_);
+  Deadline patience_ HOTROW_GUARDED_BY(mutex_);
 
   transport::HeartbeatClient heartbeat_;
 };

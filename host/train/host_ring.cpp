@@ -7,6 +7,7 @@
 #include <deque>
 #include <span>
 
+#include "host/base/mutex.h"
 #include "transport/connection.h"
 #include "transport/listener.h"
 
@@ -22,21 +23,22 @@ constexpr const char* kHello = "hello";
 class Inbox {
  public:
   void put(Buffer chunk) {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     chunks_.push_back(std::move(chunk));
     changed_.notify_one();
   }
 
   void hang_up() {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     sender_gone_ = true;
     changed_.notify_one();
   }
 
   Buffer take(int sender, const Deadline& deadline, const std::stop_token& cancel) {
-    std::unique_lock lock(mutex_);
-    if (!changed_.wait_until(lock, cancel, deadline.time(),
-                             [&] { return !chunks_.empty() || sender_gone_; })) {
+    Lock lock(mutex_);
+    if (!changed_.wait_until(lock, cancel, deadline.time(), [&]() HOTROW_REQUIRES(mutex_) {
+          return !chunks_.empty() || sender_gone_;
+        })) {
       if (cancel.stop_requested())
         throw transport::cancelled_wait(fmt::format("worker {}", sender));
       throw Timeout(fmt::format("worker {} sent no dense gradients within {}", sender,
@@ -49,10 +51,10 @@ class Inbox {
   }
 
  private:
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable_any changed_;
-  std::deque<Buffer> chunks_;  // guarded by mutex_
-  bool sender_gone_ = false;   // guarded by mutex_
+  std::deque<Buffer> chunks_ HOTROW_GUARDED_BY(mutex_);
+  bool sender_gone_ HOTROW_GUARDED_BY(mutex_) = false;
 };
 
 class HostRing final : public Collective {
@@ -76,7 +78,7 @@ class HostRing final : public Collective {
     if (next.empty()) throw Unavailable(next_name_ + " left before the ring formed");
     next_ = transport::Connection::open(
         progress_, {next, next_name_, {kRingService, options.token}, cancel_}, Deadline(timeout_));
-    last_send_ = next_->request({kHello}, Deadline(timeout_));
+    last_send_ = next_->request({kHello});
   }
   HostRing(const HostRing&) = delete;
   HostRing& operator=(const HostRing&) = delete;
@@ -129,7 +131,7 @@ class HostRing final : public Collective {
     const Buffer copy = outgoing_.acquire(outgoing.size_bytes());
     std::ranges::copy(outgoing, copy.as<float>());
     if (last_send_.valid()) await_reply(last_send_, next_name_, deadline, cancel_);
-    last_send_ = next_->request({{}, copy}, deadline);
+    last_send_ = next_->request({{}, copy});
     Buffer received = inbox_.take(neighbour(-1), deadline, cancel_);
     if (received.size() != expected_bytes) {
       throw InvalidArgument(

@@ -11,9 +11,6 @@
 namespace hotrow {
 
 class ShardService;
-namespace monitor {
-class StatusProbe;
-}
 
 struct ServerOptions {
   // "host:port"; port 0 picks a free one. An address off loopback needs a token.
@@ -63,9 +60,7 @@ class Server {
   void save_and_stop() const;
 
  private:
-  friend class Session;
-  friend class monitor::StatusProbe;
-  std::shared_ptr<ShardService> service() const;
+  friend std::shared_ptr<ShardService> service_of(const Server& server);
 
   struct Parts;
   std::unique_ptr<Parts> parts_;

@@ -47,7 +47,7 @@ void serve_messages(std::string_view input) {
     }
     message.payload = allocate_host(payload.size());
     std::ranges::copy(payload, message.payload.as<char>());
-    handler.handle({connection, std::move(message), false, [](const transport::Reply& reply) {
+    handler.handle({connection, std::move(message), {}, [](const transport::Reply& reply) {
                       expect(reply.error != ErrorCode::kInternal, reply.message.head.c_str());
                     }});
   }

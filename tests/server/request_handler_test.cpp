@@ -23,7 +23,7 @@ class RequestHandlerTest : public testing::Test {
   // The reply, if there is one at once.
   std::optional<Reply> send_bytes(ConnectionId from, std::string head, Buffer payload) {
     const auto reply = std::make_shared<std::optional<Reply>>();
-    handler_.handle({from, {std::move(head), std::move(payload)}, false, [reply](Reply given) {
+    handler_.handle({from, {std::move(head), std::move(payload)}, {}, [reply](Reply given) {
                        *reply = std::move(given);
                      }});
     return *reply;

@@ -46,7 +46,7 @@ class CoordinatorTest : public testing::Test {
         {coordinator().address(), "it", {protocol::kCoordinatorService}}, deadline);
     const Message beat{protocol::encode(protocol::TaskBeat{"a doomed host"})};
     while (!protocol::decode<protocol::CoordinatorReply>(
-                await_reply(connection->request(beat, deadline), "it", deadline).head)
+                await_reply(connection->request(beat), "it", deadline).head)
                 .task) {
       std::ignore = coordinator().done();
     }

@@ -39,7 +39,7 @@ std::shared_ptr<transport::ProgressThread> worker_for(const std::string& carrier
 }
 
 std::string finish_head(Connection& connection, const std::string& head) {
-  return await_reply(connection.request({head}, ample()), "the peer", ample()).head;
+  return await_reply(connection.request({head}), "the peer", ample()).head;
 }
 
 transport::Listener echo_listener(const std::string& carrier,
@@ -133,7 +133,7 @@ TEST_P(ConnectionTest, CarriesHeadsAndPayloadsOfAnySize) {
     for (const std::size_t size : {0U, 1U, 9000U, 65'537U, 5U << 20}) {
       const Buffer text = patterned(head_size);
       const Message sent{{text.as<char>(), head_size}, patterned(size)};
-      const Message back = finish(connection->request(sent, ample()));
+      const Message back = finish(connection->request(sent));
       EXPECT_TRUE(back.head == sent.head);
       ASSERT_EQ(back.payload.size(), size);
       EXPECT_TRUE(std::equal(back.payload.data(), back.payload.data() + size, sent.payload.data()));
@@ -149,36 +149,37 @@ TEST_P(ConnectionTest, SmallRequestsDoNotOvertakeLargeOnes) {
   for (int i = 0; i < 40; ++i) {
     const Buffer payload = i % 3 == 0 ? large : Buffer{};
     sizes.push_back(payload.size());
-    replies.push_back(connection->request({"", payload}, ample()));
+    replies.push_back(connection->request({"", payload}));
+    if (replies.size() < transport::kWindow) continue;
+    for (auto& reply : std::exchange(replies, {})) finish(std::move(reply));
   }
-  for (auto& reply : replies) finish(std::move(reply));
   EXPECT_EQ(sizes_received(), sizes);
 }
 
 TEST_P(ConnectionTest, AnErrorKeepsItsTypeAndNamesThePeer) {
   const auto connection = connect();
-  EXPECT_THAT([&] { finish(connection->request({"fail"}, ample())); },
+  EXPECT_THAT([&] { finish(connection->request({"fail"})); },
               fails_with<OutOfMemory>("the peer: full"));
 }
 
-TEST_P(ConnectionTest, ASilentPeerMakesSendersWaitAndThenTimeOut) {
+TEST_P(ConnectionTest, ASilentPeerTimesOutAndOneThatPassesTheWindowIsHungUpOn) {
   const auto connection = connect();
-  const auto times_out = fails_with<Timeout>("the peer did not answer within 0.05 s");
-  EXPECT_THAT([&] { finish(connection->request({"hold"}, ample()), Deadline(50ms)); }, times_out);
-  for (std::size_t i = 1; i < transport::kWindow; ++i) connection->request({"hold"}, ample());
-  EXPECT_THAT([&] { connection->request({"one too many"}, Deadline(50ms)); }, times_out);
-  EXPECT_EQ(finish(connect()->request({"others go on"}, ample())).head, "others go on");
+  EXPECT_THAT([&] { finish(connection->request({"hold"}), Deadline(50ms)); },
+              fails_with<Timeout>("the peer did not answer within 0.05 s"));
+  for (std::size_t i = 1; i < transport::kWindow; ++i) connection->request({"hold"});
+  EXPECT_THROW(finish(connection->request({"one too many"})), transport::ConnectionLost);
+  EXPECT_EQ(finish(connect()->request({"others go on"})).head, "others go on");
 }
 
 TEST_P(ConnectionTest, LosingThePeerFailsWhatIsUnanswered) {
   const auto connection = connect();
-  auto held = connection->request({"hold"}, ample());
-  auto in_flight = connection->request({"hold", patterned(32 << 20)}, ample());
+  auto held = connection->request({"hold"});
+  auto in_flight = connection->request({"hold", patterned(32 << 20)});
   stop_listening();
   const auto is_lost = fails_with<transport::ConnectionLost>("the peer");
   EXPECT_THAT([&] { finish(std::move(held)); }, is_lost);
   EXPECT_THAT([&] { finish(std::move(in_flight)); }, is_lost);
-  EXPECT_THAT([&] { finish(connection->request({}, ample())); }, is_lost);
+  EXPECT_THAT([&] { finish(connection->request({})); }, is_lost);
   EXPECT_THAT([&] { connect(); }, is_lost);
 }
 
@@ -189,8 +190,8 @@ TEST_P(ConnectionTest, OnlyAPeerWithTheTokenAndProtocolGetsThrough) {
               fails_with<InvalidArgument>("speaks only 'echo'"));
 
   Connection stranger(new_worker(), {address().text(), "the peer", {}}, ample());
-  EXPECT_THROW(finish(stranger.request({"no handshake"}, ample())), InvalidArgument);
-  EXPECT_THROW(finish(stranger.request({"", patterned(10)}, ample())), transport::ConnectionLost);
+  EXPECT_THROW(finish(stranger.request({"no handshake"})), InvalidArgument);
+  EXPECT_THROW(finish(stranger.request({"", patterned(10)})), transport::ConnectionLost);
   EXPECT_THAT(sizes_received(), testing::IsEmpty());
 }
 
@@ -223,9 +224,9 @@ TEST_P(ConnectionTest, APayloadPastTheLimitIsPassedOverAndItsHeadArrivesInOrder)
           transport::ProgressOptions{.host_pool = pool, .largest_payload = kLimit}),
       Address("127.0.0.1:0"), {"echo", "secret"}, {describe_payload});
   const auto connection = connect_to(listener, GetParam());
-  auto large = connection->request({"a", patterned(5 << 20)}, ample());
-  auto small = connection->request({"b", patterned(kLimit + 1)}, ample());
-  auto fitting = connection->request({"c", patterned(kLimit)}, ample());
+  auto large = connection->request({"a", patterned(5 << 20)});
+  auto small = connection->request({"b", patterned(kLimit + 1)});
+  auto fitting = connection->request({"c", patterned(kLimit)});
   EXPECT_EQ(finish(std::move(large)).head, "a dropped 5242880");
   EXPECT_EQ(finish(std::move(small)).head, "ab dropped 1001");
   EXPECT_EQ(finish(std::move(fitting)).head, "abc took 1000");
@@ -269,7 +270,7 @@ TEST_P(ConnectionTest, WorksOverIpv6) {
   EXPECT_THAT(listener.address().text(), testing::StartsWith("[::1]:"));
   const auto connection = connect_to(listener, GetParam());
   EXPECT_EQ(connection->transport(), connect()->transport());
-  const Message back = finish(connection->request({"", patterned(1 << 20)}, ample()));
+  const Message back = finish(connection->request({"", patterned(1 << 20)}));
   EXPECT_EQ(back.payload.size(), 1U << 20);
 }
 
@@ -333,13 +334,13 @@ TEST(Connection, ABufferThatAStalledPeerMayYetReadIsNeverUsedAgain) {
                                        {"echo", "secret"}, {stall});
     auto connection = connect_to(listener, "ucx");
     const std::string lanes = connection->transport();
-    connection->request({"stall"}, ample());
+    connection->request({"stall"});
     has_stalled.wait();
     const BufferPool pool;
     Buffer payload = pool.acquire(8 << 20);
     const std::byte* const sent = payload.data();
     std::memset(payload.data(), 0, payload.size());
-    connection->request({"", std::move(payload)}, ample());
+    connection->request({"", std::move(payload)});
     connection.reset();
     const bool is_reused = pool.acquire(8 << 20).data() == sent;
     may_go_on.count_down();

@@ -136,7 +136,7 @@ TEST(Link, GpuMemoryIsUsedOnlyIfBothEndsAreInFavour) {
     ScriptedListener listener(stance);
     const auto connection =
         Connection::open(gpu_worker(GpuPayloads::kWherePossible), listener.destination(), ample());
-    EXPECT_EQ(connection->accepts_gpu_memory(), is_able && !stance.empty());
+    EXPECT_EQ(connection->payload_memory().is_on_gpu, is_able && !stance.empty());
     EXPECT_THAT(listener.stances_heard(), ElementsAre(is_able ? "direct" : ""));
   }
 }
@@ -148,7 +148,8 @@ TEST(LinkDeathTest, AStagedLinkSaysWhy) {
     const transport::Listener listener = echo_listener();
     const bool is_direct =
         Connection::open(gpu_worker(payloads), destination_at(listener.address()), ample())
-            ->accepts_gpu_memory();
+            ->payload_memory()
+            .is_on_gpu;
     _exit(is_direct ? 1 : 0);
   };
   const auto staged_since = [](const std::string& reason) {
@@ -195,7 +196,7 @@ TEST(Link, OnlyAPeerThatHasSentARequestIsReportedAsGone) {
     const auto worker = gpu_worker(GpuPayloads::kWherePossible);
     Connection::open(worker, destination_at(listener.address()), ample());
     const auto asking = Connection::open(worker, destination_at(listener.address()), ample());
-    await_reply(asking->request({}, ample()), "the peer", ample());
+    await_reply(asking->request({}), "the peer", ample());
   }
   EXPECT_EQ(gone, 1);
 }

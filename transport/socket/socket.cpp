@@ -9,10 +9,10 @@
 #include <algorithm>
 #include <cerrno>
 #include <limits>
-#include <mutex>
 #include <set>
 #include <system_error>
 
+#include "host/base/mutex.h"
 #include "host/base/require.h"
 #include "transport/request.h"
 
@@ -35,12 +35,12 @@ class OpenSockets {
   }
 
   void add(int descriptor) {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     descriptors_.insert(descriptor);
   }
 
   void remove(int descriptor) {
-    const std::lock_guard lock(mutex_);
+    const Lock lock(mutex_);
     descriptors_.erase(descriptor);
   }
 
@@ -53,14 +53,14 @@ class OpenSockets {
   }
 
   // The numbers stay taken, since the child has copies of the objects that own them.
-  void release_in_child() {
+  void release_in_child() HOTROW_UNCHECKED {
     const FileDescriptor nothing(open("/dev/null", O_RDONLY | O_CLOEXEC));
     for (const int descriptor : descriptors_) dup3(nothing.get(), descriptor, O_CLOEXEC);
     mutex_.unlock();
   }
 
-  std::mutex mutex_;
-  std::set<int> descriptors_;  // guarded by mutex_
+  Mutex mutex_;
+  std::set<int> descriptors_ HOTROW_GUARDED_BY(mutex_);
 };
 
 void set_option(int socket, int level, int name, int value) {

@@ -54,7 +54,7 @@ std::size_t PagePool::block_size(std::size_t bytes) {
 
 void PagePool::release_free_pages() {
   const auto page = static_cast<std::uintptr_t>(getpagesize());
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   for (const auto& [start, bytes] : free_) {
     const auto address = reinterpret_cast<std::uintptr_t>(start);
     const std::uintptr_t first = round_up(address, page);
@@ -65,7 +65,7 @@ void PagePool::release_free_pages() {
 
 // The tightest fit, which fills the holes that outgrown indexes leave before touching new pages.
 std::byte* PagePool::take(std::size_t bytes) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   auto best = std::ranges::min_element(free_, {}, [&](const auto& stretch) {
     return std::pair(stretch.second < bytes, stretch.second);
   });
@@ -84,7 +84,7 @@ std::byte* PagePool::take(std::size_t bytes) {
 }
 
 void PagePool::give_back(std::byte* data, std::size_t bytes) {
-  const std::lock_guard lock(mutex_);
+  const Lock lock(mutex_);
   auto freed = free_.emplace(data, bytes).first;
   const auto join_next = [&](auto stretch) {
     const auto next = std::next(stretch);

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 #include <optional>
 
 #include "host/backend/memory_budget.h"
+#include "host/base/mutex.h"
 #include "host/cpu/runtime/pages.h"
 
 namespace hotrow::cpu {
@@ -59,10 +59,10 @@ class PagePool {
   void give_back(std::byte* data, std::size_t bytes);
 
   MemoryBudget budget_;
-  std::mutex mutex_;
-  // Both are by address, and guarded by mutex_. No free stretch spans two slabs.
-  std::map<std::byte*, Pages> slabs_;
-  std::map<std::byte*, std::size_t> free_;
+  Mutex mutex_;
+  // Both are by address. No free stretch spans two slabs.
+  std::map<std::byte*, Pages> slabs_ HOTROW_GUARDED_BY(mutex_);
+  std::map<std::byte*, std::size_t> free_ HOTROW_GUARDED_BY(mutex_);
 };
 
 }  // namespace hotrow::cpu

@@ -16,7 +16,7 @@ StatusProbe::StatusProbe(const std::string& address, Duration timeout)
 StatusProbe::StatusProbe(const Server& server, Duration timeout)
     : name_("the shard"),
       timeout_(timeout),
-      connection_(connect_directly(server.service(), server.service()->device())) {}
+      connection_(connect_directly(service_of(server), service_of(server)->stager())) {}
 
 protocol::ShardStatus StatusProbe::ask() const { return ask_status(*connection_, name_, timeout_); }
 

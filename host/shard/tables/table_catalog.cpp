@@ -259,24 +259,25 @@ HashRange TableCatalog::chunk_at(std::uint32_t table, std::uint64_t cursor) {
   return {cursor, cursor + std::min(~cursor, ~std::uint64_t{0} / chunks)};
 }
 
-ScanChunk TableCatalog::scan(std::uint32_t table, std::uint64_t cursor, bool digest_only) {
+Message TableCatalog::scan(std::uint32_t table, std::uint64_t cursor, bool digest_only) {
   const HashRange range = chunk_at(table, cursor);
   const Records records = store_->scan(table, range, scan_pool_);
   const std::span<const Key> keys = records.key_list();
   const RecordFormat format = record_format(spec(table));
 
-  ScanChunk chunk;
-  chunk.progress = {range.last + 1, static_cast<std::uint32_t>(keys.size())};
+  protocol::ScanProgress progress{range.last + 1, static_cast<std::uint32_t>(keys.size())};
   if (digest_only) {
-    for (std::size_t i = 0; i < keys.size(); ++i) {
-      chunk.progress.digest += records.hash_row(i, hash_key(keys[i], format.seed));
-    }
-  } else {
-    const float* const rows = records.weights.as<float>();
-    chunk.keys.assign(keys.begin(), keys.end());
-    chunk.rows.assign(rows, rows + keys.size() * format.dim);
+    for (std::size_t i = 0; i < keys.size(); ++i)
+      progress.digest += records.hash_row(i, hash_key(keys[i], format.seed));
+    return {protocol::encode(progress)};
   }
-  return chunk;
+  const PayloadLayout layout(std::array{protocol::TableKeys{0, format.dim, progress.count}},
+                             Contents::kKeysAndRows);
+  const Buffer payload = scan_pool_.acquire(layout.bytes());
+  std::ranges::copy(keys, layout.keys(payload, 0));
+  std::copy_n(records.weights.as<float>(), keys.size() * format.dim,
+              layout.all_rows(payload).as<float>());
+  return {protocol::encode(progress), payload};
 }
 
 protocol::StateChunk TableCatalog::scan_state(std::uint32_t table, std::uint64_t cursor) {

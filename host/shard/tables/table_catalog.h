@@ -13,13 +13,6 @@
 
 namespace hotrow {
 
-struct ScanChunk {
-  protocol::ScanProgress progress;
-  // Empty if only the digest was asked for.
-  std::vector<Key> keys;
-  std::vector<float> rows;
-};
-
 // As in ServerOptions.
 struct MemoryLimits {
   std::size_t memory = 0;
@@ -71,7 +64,8 @@ class TableCatalog {
 
   // The next few MiB of a table. Start with cursor 0.
   HashRange chunk_at(std::uint32_t table, std::uint64_t cursor);
-  ScanChunk scan(std::uint32_t table, std::uint64_t cursor, bool digest_only);
+  // Returns the reply to a protocol::Scan.
+  Message scan(std::uint32_t table, std::uint64_t cursor, bool digest_only);
   protocol::StateChunk scan_state(std::uint32_t table, std::uint64_t cursor);
   // Of the hash that ranges are of.
   std::uint64_t salt() const { return salt_; }

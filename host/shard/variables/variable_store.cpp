@@ -11,10 +11,11 @@ using protocol::PartRows;
 using protocol::WriteKind;
 
 std::optional<Message> VariableStore::answer(const protocol::Request& request,
-                                             const Buffer& payload, bool reply_may_be_on_gpu,
+                                             const Buffer& payload,
+                                             const PayloadMemory& reply_memory,
                                              std::uint64_t version, const Sender& sender) {
   if (const auto* head = std::get_if<protocol::ReadParts>(&request))
-    return read(*head, reply_may_be_on_gpu, version);
+    return read(*head, reply_memory, version);
   if (const auto* head = std::get_if<protocol::PlaceVariable>(&request))
     return {{protocol::encode(place(*head, sender))}};
   if (const auto* head = std::get_if<protocol::CreatePart>(&request))
@@ -94,7 +95,7 @@ bool VariableStore::create(const protocol::CreatePart& request, const Buffer& va
   return true;
 }
 
-Message VariableStore::read(const protocol::ReadParts& request, bool reply_may_be_on_gpu,
+Message VariableStore::read(const protocol::ReadParts& request, const PayloadMemory& reply_memory,
                             std::uint64_t version) {
   protocol::PartsRead answer{version, {}};
   std::vector<PartRows> stale;
@@ -104,10 +105,10 @@ Message VariableStore::read(const protocol::ReadParts& request, bool reply_may_b
   }
   const std::vector<std::size_t> offsets = protocol::offsets_of(stale);
   return stager_.releasing_on_error([&]() -> Message {
-    Buffer values = stager_.acquire(offsets.back());
+    Buffer values = stager_.room_for_payload(offsets.back(), reply_memory);
     for (std::size_t i = 0; i < stale.size(); ++i)
       find(stale[i].id).read(stale[i], values.data() + offsets[i]);
-    if (!reply_may_be_on_gpu) values = stager_.to_host(values);
+    values = stager_.to_link(values, reply_memory);
     stager_.synchronize();
     return {protocol::encode(answer), values};
   });

@@ -34,7 +34,7 @@ class VariableStore {
 
   // Nothing, unless the request is one about variables alone. `version` is the shard's.
   std::optional<Message> answer(const protocol::Request& request, const Buffer& payload,
-                                bool reply_may_be_on_gpu, std::uint64_t version,
+                                const PayloadMemory& reply_memory, std::uint64_t version,
                                 const Sender& sender);
 
   // Throws InvalidArgument for parts that prepare() could not write.
@@ -60,7 +60,8 @@ class VariableStore {
   const StoredPart& checked(const protocol::PartRows& head) const;
   bool create(const protocol::CreatePart& request, const Buffer& values);
   void drop(const protocol::DropVariables& request);
-  Message read(const protocol::ReadParts& request, bool reply_may_be_on_gpu, std::uint64_t version);
+  Message read(const protocol::ReadParts& request, const PayloadMemory& reply_memory,
+               std::uint64_t version);
 
   Stager& stager_;
   RowPolicyEnforcer& enforcer_;
