@@ -12,14 +12,15 @@
 #include <thread>
 
 #include "host/base/errors.h"
+#include "host/base/interruption.h"
 
 namespace hotrow {
 namespace {
 
 constexpr int kCannotExecute = 127;
 constexpr Duration kWaitInterval{2};
-// Only a process stuck in the kernel outlasts this.
-constexpr Duration kKillTimeout = std::chrono::seconds(30);
+// Only a process that is stuck takes longer than this to end.
+constexpr Duration kExitTimeout = std::chrono::seconds(30);
 
 std::vector<std::string> environment_with(const std::map<std::string, std::string>& added) {
   std::vector<std::string> entries;
@@ -41,15 +42,15 @@ std::vector<char*> pointers_to(std::vector<std::string>& strings) {
 
 // Between fork and exec, so only async-signal-safe calls.
 [[noreturn]] void become(char* const* arguments, char* const* environment, int socket,
-                         bool capture_errors, pid_t parent) {
-  prctl(PR_SET_PDEATHSIG, SIGKILL);
+                         const Command& command, pid_t parent) {
+  if (command.ends_with_thread) prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(kCannotExecute);
   setpgid(0, 0);
   // Outside the terminal's own group, a log line could otherwise stop the process.
   std::ignore = signal(SIGTTOU, SIG_IGN);
   dup2(socket, STDIN_FILENO);
   dup2(socket, STDOUT_FILENO);
-  if (capture_errors) dup2(socket, STDERR_FILENO);
+  if (command.capture_errors) dup2(socket, STDERR_FILENO);
   // UCX's sockets survive exec, and a copy here would hide the parent's death from its peers.
   closefrom(STDERR_FILENO + 1);
   execve(arguments[0], arguments, environment);
@@ -72,32 +73,13 @@ ChildProcess::ChildProcess(const Command& command) {
   const pid_t parent = getpid();
   pid_ = fork();
   if (pid_ < 0) throw InternalError("cannot start a process: " + system_error_text());
-  if (pid_ == 0) become(argv.data(), envp.data(), theirs.get(), command.capture_errors, parent);
+  if (pid_ == 0) become(argv.data(), envp.data(), theirs.get(), command, parent);
 }
 
 ChildProcess::~ChildProcess() {
   if (!status_) kill(-pid_, SIGKILL);  // with what it has started, as a script does
   send_signal(SIGKILL);
-  wait(Deadline(kKillTimeout));
-}
-
-void ChildProcess::write_line(const std::string& line, const Deadline& deadline) {
-  const std::string text = line + '\n';
-  for (std::string_view rest = text; !rest.empty();) {
-    const ssize_t count =
-        send(socket_.get(), rest.data(), rest.size(), MSG_NOSIGNAL | MSG_DONTWAIT);
-    if (count >= 0) {
-      rest.remove_prefix(static_cast<std::size_t>(count));
-      continue;
-    }
-    if (errno != EAGAIN && errno != EINTR) return;
-    if (deadline.passed()) {
-      throw Timeout("process " + std::to_string(pid_) + " did not read its input within " +
-                    describe(deadline.timeout()));
-    }
-    pollfd room{socket_.get(), POLLOUT, 0};
-    poll(&room, 1, 100);
-  }
+  wait(Deadline(kExitTimeout));
 }
 
 void ChildProcess::close_input() { shutdown(socket_.get(), SHUT_WR); }
@@ -126,6 +108,7 @@ std::optional<std::string> ChildProcess::await_line(const Deadline& deadline) {
   while (true) {
     std::optional<std::string> line = take_line();
     if (line || output_ended_ || deadline.passed()) return line;
+    check_interruption();
     pollfd source{socket_.get(), POLLIN, 0};
     poll(&source, 1, kPollMs);
   }
@@ -158,9 +141,23 @@ std::optional<int> ChildProcess::wait(const Deadline& deadline) {
   return status_;
 }
 
-std::string describe_status(int status) {
-  return WIFSIGNALED(status) ? fmt::format("was killed by signal {}", WTERMSIG(status))
-                             : fmt::format("exited with status {}", WEXITSTATUS(status));
+std::optional<ChildProcess::Failure> ChildProcess::find_failure(Duration timeout) {
+  const auto failure = [&](const std::string& what, int exit_status = 0) {
+    return Failure{fmt::format("(process {}) {}", pid_, what), exit_status};
+  };
+  const int status = wait(Deadline(Duration(0))).value_or(0);
+  if (WIFSIGNALED(status)) return failure(fmt::format("was killed by signal {}", WTERMSIG(status)));
+  if (const int code = WEXITSTATUS(status); code != 0)
+    return failure(fmt::format("exited with status {}", code), code);
+  stopped_since_ =
+      is_stopped() ? std::optional(stopped_since_.value_or(Clock::now())) : std::nullopt;
+  if (!stopped_since_ || Clock::now() - *stopped_since_ < timeout) return std::nullopt;
+  return failure("is stopped and does not answer");
+}
+
+std::optional<ChildProcess::Failure> ChildProcess::await_exit() {
+  if (is_stopped() || wait(Deadline(kExitTimeout))) return find_failure(Duration(0));
+  return Failure{fmt::format("(process {}) does not exit", pid_)};
 }
 
 std::string own_program() { return std::filesystem::read_symlink("/proc/self/exe"); }

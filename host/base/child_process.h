@@ -19,13 +19,21 @@ struct Command {
   std::map<std::string, std::string> environment{};
   // Sends standard error along with standard output, instead of sharing this process's.
   bool capture_errors = false;
+  // Whether the child is killed when the thread that started it ends, however that happens.
+  bool ends_with_thread = true;
 };
 
-// A process whose standard input and output are lines exchanged with this one. It cannot outlive
-// this object, nor the thread that started it, even if that is killed. It has a process group of
-// its own, so Ctrl-C reaches only its parent.
+// A process whose standard output this one reads as lines. Destroying this object kills it. It has
+// a process group of its own, so Ctrl-C reaches only its parent.
 class ChildProcess {
  public:
+  struct Failure {
+    // For example, "(process 41) was killed by signal 9".
+    std::string text;
+    // This is 0 if the child did not exit by itself.
+    int exit_status = 0;
+  };
+
   explicit ChildProcess(const Command& command);
   ChildProcess(const ChildProcess&) = delete;
   ChildProcess& operator=(const ChildProcess&) = delete;
@@ -33,9 +41,6 @@ class ChildProcess {
 
   pid_t pid() const { return pid_; }
 
-  // Does nothing if the child has gone: its output ending says so.
-  // Throws Timeout if it does not read.
-  void write_line(const std::string& line, const Deadline& deadline);
   void close_input();
 
   // Readable when there is more output, or its end.
@@ -50,6 +55,11 @@ class ChildProcess {
   bool is_stopped() const;
   // The status from waitpid, or nothing if the child is still running at the deadline.
   std::optional<int> wait(const Deadline& deadline);
+  // Says whether the child has ended other than with success, or has been found stopped by every
+  // call for as long as `timeout`. It does not wait.
+  std::optional<Failure> find_failure(Duration timeout);
+  // Waits for a child that has been told to end, and says if it does not do so cleanly.
+  std::optional<Failure> await_exit();
 
  private:
   pid_t pid_ = -1;
@@ -57,10 +67,8 @@ class ChildProcess {
   std::string received_;
   bool output_ended_ = false;
   std::optional<int> status_;
+  std::optional<Clock::time_point> stopped_since_;
 };
-
-// "exited with status 1" or "was killed by signal 9".
-std::string describe_status(int status);
 
 // The path of the running program.
 std::string own_program();

@@ -1,9 +1,8 @@
 # The three that include CLI11 come first, so that a unity build joins them.
 add_executable(hotrow_program
   arguments.cpp config_file.cpp option_groups.cpp
-  bench_command.cpp checkpoint_command.cpp cluster_job.cpp doctor_command.cpp job_data.cpp
-  job_layout.cpp launch_command.cpp local_job.cpp local_servers.cpp local_worker.cpp main.cpp
-  node.cpp output_files.cpp predict_command.cpp report.cpp serve_command.cpp status_command.cpp
+  bench_command.cpp checkpoint_command.cpp doctor_command.cpp job_data.cpp launch_command.cpp
+  main.cpp output_files.cpp predict_command.cpp report.cpp serve_command.cpp status_command.cpp
   train_command.cpp)
 set_target_properties(hotrow_program PROPERTIES OUTPUT_NAME hotrow)
 # It has no hot loop, and more would take a minute on the libraries' templates.

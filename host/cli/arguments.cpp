@@ -37,9 +37,9 @@ CLI::App& add_train(CLI::App& app, TrainArguments& arguments) {
   add_role_options(train, arguments);
   add_metrics_option(train, arguments.metrics);
   add_json_flag(train, arguments.json);
-  add_number(train, "--as-worker", "", 0, kMaxProcesses, [&](int rank) {
-    arguments.rank = rank;
-  })->group("");  // hidden: only the launcher uses it
+  // These two are hidden, since only the chief of a local job gives them.
+  train.add_flag("--local", arguments.cluster.is_local)->group("");
+  train.add_option("--pipe-copy", arguments.pipe_copies)->allow_extra_args(false)->group("");
   return train;
 }
 

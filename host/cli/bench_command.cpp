@@ -5,9 +5,9 @@
 
 #include "host/bench/bandwidth.h"
 #include "host/cli/commands.h"
-#include "host/cli/local_servers.h"
 #include "host/cli/output_files.h"
 #include "host/device/open_device.h"
+#include "host/job/local_servers.h"
 #include "hotrow/error.h"
 #include "transport/handshake.h"
 
@@ -21,19 +21,11 @@ class Deployment {
       : arguments_(arguments), addresses_(arguments.connect) {
     if (!addresses_.empty()) return;
     token_ = transport::new_token();
-    for (int shard = 0; shard < arguments.servers; ++shard) {
-      processes_.emplace_back(serve_command(arguments, shard, token_));
-    }
-    const Deadline deadline = start_deadline(arguments);
-    for (ChildProcess& process : processes_) {
-      std::optional<std::string> address = process.await_line(deadline);
-      while (address && !is_address(*address)) address = process.await_line(deadline);
-      if (!address) throw Unavailable(fmt::format("server {} did not start", addresses_.size()));
-      addresses_.push_back(*address);
-    }
+    addresses_ = servers_.emplace(own_program(), arguments.all_servers(token_), arguments.timeout)
+                     .addresses();
     if (arguments.servers != 0 || arguments.workers == 1) return;
     for (int rank = 0; rank < arguments.workers; ++rank) {
-      ServerOptions options = arguments.hosted_shard(rank);
+      ServerOptions options = arguments.shard(rank);
       options.token = token_;
       addresses_.push_back(hosted_.emplace_back(options).address());
     }
@@ -58,7 +50,7 @@ class Deployment {
   const BenchArguments& arguments_;
   std::vector<std::string> addresses_;
   std::string token_;
-  std::deque<ChildProcess> processes_;
+  std::optional<job::LocalServers> servers_;
   std::deque<Server> hosted_;
 };
 
@@ -90,7 +82,7 @@ std::string as_text(const nlohmann::ordered_json& result) {
 }  // namespace
 
 int run(const BenchArguments& arguments) {
-  ignore_cluster_environment();
+  job::ignore_cluster_environment();
   const bench::Workload& workload = arguments.workload;
   constexpr std::size_t kMaxIds = std::size_t{1} << 25;
   if (workload.ids_per_step() > kMaxIds) {

@@ -6,9 +6,8 @@
 #include <vector>
 
 #include "host/bench/measurement.h"
-#include "host/cli/job_layout.h"
-#include "host/cli/node.h"
 #include "host/data/column_flags.h"
+#include "host/job/process.h"
 #include "host/train/settings.h"
 #include "hotrow/server.h"
 
@@ -18,23 +17,18 @@ inline constexpr int kSucceeded = 0;
 inline constexpr int kFailed = 1;
 inline constexpr int kWrongInput = 2;
 
-struct TrainArguments : JobLayout {
+struct TrainArguments : job::Options {
   // Its files and schema are set from the three below, once the job starts.
   train::Settings settings;
   std::vector<std::string> train_paths;
   std::vector<std::string> test_paths;
   data::ColumnFlags columns;
-  ClusterFlags cluster;
   bool json = false;
-
-  // What followed "train" on the command line, with any config file written out, from which workers
-  // are started.
-  std::vector<std::string> words;
-  // Set in such a worker.
-  std::optional<int> rank;
+  // Each is "COPY:PATH", for a pipe at PATH that the chief of a local job has copied.
+  std::vector<std::string> pipe_copies;
 };
 
-struct BenchArguments : JobLayout {
+struct BenchArguments : job::Layout {
   bench::Workload workload;
   bench::Schedule schedule;
   // Where to write the first worker's batches, if anywhere.
@@ -47,7 +41,7 @@ struct BenchArguments : JobLayout {
 struct ServeArguments : ServerOptions {
   // "host:port" for HTTP, if any.
   std::string metrics;
-  ClusterFlags cluster;
+  job::ClusterFlags cluster;
   // How long its chief may take to answer.
   Duration timeout = std::chrono::seconds(60);
   // Whether --shard and --listen were given.
@@ -57,7 +51,7 @@ struct ServeArguments : ServerOptions {
   bool until_input_ends = false;
 };
 
-struct LaunchArguments : JobLayout {
+struct LaunchArguments : job::Layout {
   std::vector<std::string> command;
 };
 

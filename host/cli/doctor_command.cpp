@@ -87,7 +87,7 @@ std::string describe_machine(const Json& found) {
 }  // namespace
 
 int run(const DoctorArguments& arguments) {
-  ignore_cluster_environment();
+  job::ignore_cluster_environment();
   const Json found = examine();
   print_line(arguments.json ? json_line(found) : describe_machine(found));
   const auto is_sound = [](const Json& gpu) { return gpu["fault"].is_null(); };

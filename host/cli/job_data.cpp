@@ -15,8 +15,6 @@
 namespace hotrow::cli {
 namespace {
 
-using Json = nlohmann::ordered_json;
-
 // A warm start reads its new files as the old ones were read, whatever their first rows suggest.
 std::optional<data::Schema> inherited_schema(const train::CheckpointSettings& checkpoints) {
   if (checkpoints.warm_start.empty()) return std::nullopt;
@@ -47,27 +45,9 @@ void announce(const data::Schema& schema) {
     log_info(fmt::format("with no header, the columns are named {}", fmt::join(in_order, ", ")));
 }
 
-// Paths need not be UTF-8, as JSON's strings must.
-std::vector<char> bytes_of(const std::string& text) { return {text.begin(), text.end()}; }
-std::string text_of(const std::vector<char>& bytes) { return {bytes.begin(), bytes.end()}; }
-
-Json describe_inputs(const std::vector<data::Input>& inputs) {
-  Json all = Json::array();
-  for (const auto& [path, name, may_be_empty] : inputs)
-    all.push_back({bytes_of(path), bytes_of(name), may_be_empty});
-  return all;
-}
-
-std::vector<data::Input> inputs_in(const Json& described) {
-  std::vector<data::Input> inputs;
-  for (const Json& each : described)
-    inputs.push_back({text_of(each[0]), text_of(each[1]), each[2]});
-  return inputs;
-}
-
 }  // namespace
 
-std::vector<FileDescriptor> prepare_data(TrainArguments& arguments, bool is_on_cluster) {
+std::vector<FileDescriptor> prepare_data(TrainArguments& arguments, const job::Node& node) {
   train::Settings& settings = arguments.settings;
   if (settings.generated != 0) return {};
   require(std::ranges::count(arguments.train_paths, "-") +
@@ -79,14 +59,22 @@ std::vector<FileDescriptor> prepare_data(TrainArguments& arguments, bool is_on_c
   std::vector<FileDescriptor> copies;
   for (auto* const inputs : {&settings.train_files, &settings.test_files}) {
     for (data::Input& input : *inputs) {
+      for (const std::string& copy : arguments.pipe_copies) {
+        const std::size_t colon = copy.find(':');
+        if (copy.substr(colon + 1) == input.path) input.path = copy.substr(0, colon);
+      }
       if (!input.is_pipe()) continue;
-      require(!is_on_cluster, "on a cluster every worker reads the data, so {} must be a file",
+      require(node.is_local, "on a cluster every worker reads the data, so {} must be a file",
               input.name);
+      const std::string pipe = input.path;
       copies.push_back(spool(input));
+      arguments.pipe_copies.push_back(input.path + ":" + pipe);
+      arguments.words.insert(arguments.words.begin(),
+                             "--pipe-copy=" + arguments.pipe_copies.back());
     }
   }
   const train::CheckpointSettings& wanted = settings.checkpoints;
-  require(is_on_cluster || wanted.warm_start.empty() ||
+  require(!node.is_local || wanted.warm_start.empty() ||
               access(wanted.warm_start.c_str(), F_OK) == 0 ||
               access(wanted.folder.c_str(), F_OK) == 0,
           "there is no checkpoint at {}", wanted.warm_start);
@@ -96,22 +84,15 @@ std::vector<FileDescriptor> prepare_data(TrainArguments& arguments, bool is_on_c
                                                     : std::nullopt;
   dataset.schema =
       inherited ? *inherited : infer_schema(settings.train_files, dataset.text, arguments.columns);
+  if (node.is_local && !node.is_chief) {
+    // The chief has done the rest, and one worker's word on each bad line is enough.
+    dataset.skipped = std::make_shared<data::SkippedLines>(node.worker == 0);
+    return copies;
+  }
   announce(dataset.schema);
   dataset.check(settings.train_files);
   dataset.check(settings.test_files);
   return copies;
-}
-
-Json describe_data(const train::Settings& settings) {
-  return {{"train", describe_inputs(settings.train_files)},
-          {"test", describe_inputs(settings.test_files)},
-          {"schema", to_json(settings.dataset.schema)}};
-}
-
-void adopt_data(const Json& described, train::Settings& settings) {
-  settings.train_files = inputs_in(described.at("train"));
-  settings.test_files = inputs_in(described.at("test"));
-  settings.dataset.schema = data::schema_from_json(described.at("schema"));
 }
 
 }  // namespace hotrow::cli

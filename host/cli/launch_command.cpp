@@ -1,15 +1,17 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <poll.h>
 
+#include <deque>
 #include <filesystem>
 #include <sstream>
 
 #include "host/base/environment.h"
 #include "host/base/log.h"
 #include "host/base/require.h"
+#include "host/base/signal_watch.h"
 #include "host/cli/commands.h"
-#include "host/cli/local_servers.h"
-#include "host/job/process_group.h"
+#include "host/job/local_servers.h"
 #include "transport/handshake.h"
 
 namespace hotrow::cli {
@@ -27,90 +29,76 @@ std::string find_program(const std::string& name) {
       fmt::format("there is no program '{}'{}", name, is_path ? "" : " on the PATH"));
 }
 
-// Servers come first among its processes, then workers.
+// Runs a user's command as each worker of a job, beside servers that it starts.
 class CommandLauncher {
  public:
-  explicit CommandLauncher(const LaunchArguments& arguments)
-      : arguments_(arguments),
-        servers_(static_cast<std::size_t>(arguments.servers)),
-        group_(arguments.timeout) {}
+  CommandLauncher(const LaunchArguments& arguments, const std::vector<std::string>& command)
+      : timeout_(arguments.timeout),
+        servers_(own_program(), arguments.all_servers(token_), timeout_, arguments.metrics) {
+    for (int rank = 0; rank < arguments.workers; ++rank) {
+      const std::map<std::string, std::string> variables = {
+          {"HOTROW_SERVERS", fmt::to_string(fmt::join(servers_.addresses(), ","))},
+          {"HOTROW_TOKEN", token_},
+          {"RANK", std::to_string(rank)},
+          {"LOCAL_RANK", std::to_string(rank)},
+          {"WORLD_SIZE", std::to_string(arguments.workers)},
+          {"PYTHONUNBUFFERED", "1"}};
+      workers_.emplace_back(Command{command, variables, true}).close_input();
+    }
+  }
 
   void run() {
-    std::vector<std::string> command = arguments_.command;
-    require(!command.empty(), "give the command to run, after --");
-    command.front() = find_program(command.front());
-    start_workers(command, start_servers());
-    relay_output();
-    for (std::size_t server = 0; server < servers_; ++server) group_.process(server).close_input();
-    for (std::size_t server = 0; server < servers_; ++server) group_.expect_exit(server);
-    if (was_signalled_) throw Interrupted{stop_signal()};
+    while (!(grace_ && grace_->passed()) && tend_workers()) {
+      if (signals_.has_signal()) heed(signals_.wait());
+      servers_.check();
+    }
+    servers_.stop();
+    if (was_signalled_ || signals_.has_signal()) throw Interrupted{stop_signal()};
     if (output_failure_) std::rethrow_exception(output_failure_);
   }
 
  private:
-  // Returns their addresses.
-  std::vector<std::string> start_servers() {
-    for (int shard = 0; shard < arguments_.servers; ++shard) {
-      group_.start(fmt::format("server {}", shard), serve_command(arguments_, shard, token_));
-    }
-    std::vector<std::string> addresses(servers_);
-    const Deadline deadline = start_deadline(arguments_);
-    for (std::size_t server = 0; server < servers_;) {
-      if (!addresses[server].empty()) {
-        ++server;
-      } else if (const auto line = group_.next_line(deadline)) {
-        if (is_address(line->text)) addresses[line->process] = line->text;
-      } else {
-        throw Timeout(
-            fmt::format("server {} did not start within {}", server, describe(deadline.timeout())));
+  // Relays a line of each worker, or waits briefly if none has one. Returns false once all have
+  // ended, and throws if one has failed.
+  bool tend_workers() {
+    constexpr int kHealthIntervalMs = 50;  // Nothing signals that a child has stopped.
+    std::vector<pollfd> sources{{signals_.descriptor(), POLLIN, 0}};
+    bool has_relayed = false;
+    bool is_any_running = false;
+    for (std::size_t rank = 0; rank < workers_.size(); ++rank) {
+      ChildProcess& worker = workers_[rank];
+      // Its status tells that it has ended, since a process that it started may hold its output.
+      is_any_running |= !worker.wait(Deadline(Duration(0)));
+      // It is judged only after its last words, which say more than its status.
+      if (const std::optional<std::string> line = worker.take_line()) {
+        relay(fmt::format("[worker {}] {}", rank, *line));
+        has_relayed = true;
+      } else if (const auto failure = worker.find_failure(timeout_); failure && !grace_) {
+        while (const auto last = worker.take_line())
+          relay(fmt::format("[worker {}] {}", rank, *last));
+        throw Unavailable(fmt::format("worker {} {}", rank, failure->text));
       }
+      if (!worker.output_ended()) sources.push_back({worker.descriptor(), POLLIN, 0});
     }
-    return addresses;
+    if (is_any_running && !has_relayed) poll(sources.data(), sources.size(), kHealthIntervalMs);
+    return is_any_running || has_relayed;
   }
 
-  void start_workers(const std::vector<std::string>& command,
-                     const std::vector<std::string>& addresses) {
-    for (int rank = 0; rank < arguments_.workers; ++rank) {
-      const std::map<std::string, std::string> variables = {
-          {"HOTROW_SERVERS", fmt::to_string(fmt::join(addresses, ","))},
-          {"HOTROW_TOKEN", token_},
-          {"RANK", std::to_string(rank)},
-          {"LOCAL_RANK", std::to_string(rank)},
-          {"WORLD_SIZE", std::to_string(arguments_.workers)},
-          {"PYTHONUNBUFFERED", "1"}};
-      const std::size_t worker =
-          group_.start(fmt::format("worker {}", rank), {command, variables, true});
-      group_.allow_end(worker, job::ProcessGroup::End::kSuccess);
-      group_.process(worker).close_input();
+  void heed(int signal) {
+    if (signal == SIGINT) {
+      if (std::exchange(has_had_ctrl_c_, true)) throw Interrupted{signal};
+      log_info(fmt::format("the workers have {} to save; a second Ctrl-C leaves at once",
+                           describe(timeout_)));
     }
-  }
-
-  // Until the workers have ended, or have had their time to save.
-  void relay_output() {
-    bool has_had_ctrl_c = false;
-    while (true) {
-      try {
-        const auto line = group_.next_line(grace_.value_or(Deadline(kMaxTimeout)));
-        if (!line) return;
-        relay(*line);
-        if (grace_ && grace_->passed()) return;
-      } catch (const Interrupted& interruption) {
-        if (interruption.signal == SIGINT) {
-          if (std::exchange(has_had_ctrl_c, true)) throw;
-          log_info(fmt::format("the workers have {} to save; a second Ctrl-C leaves at once",
-                               describe(arguments_.timeout)));
-        }
-        was_signalled_ = true;
-        stop_workers();
-      }
-    }
+    was_signalled_ = true;
+    stop_workers();
   }
 
   // The terminal or the pipe's reader may have gone, which must not cost the workers their save.
-  void relay(const job::ProcessGroup::Line& line) {
+  void relay(const std::string& line) {
     if (output_failure_) return;
     try {
-      print_raw_line(fmt::format("[{}] {}", group_.name(line.process), line.text));
+      print_raw_line(line);
     } catch (const Error&) {
       output_failure_ = std::current_exception();
       stop_workers();
@@ -120,27 +108,30 @@ class CommandLauncher {
   // They get one SIGTERM whatever the cause, since a second could cut their save short.
   void stop_workers() {
     if (grace_) return;
-    grace_.emplace(arguments_.timeout);
-    for (std::size_t worker = servers_; worker < group_.size(); ++worker) {
-      group_.allow_end(worker, job::ProcessGroup::End::kAny);
-      group_.process(worker).send_signal(SIGTERM);
-    }
+    grace_.emplace(timeout_);
+    for (const ChildProcess& worker : workers_) worker.send_signal(SIGTERM);
   }
 
-  const LaunchArguments& arguments_;
-  std::size_t servers_;
+  Duration timeout_;
   std::string token_ = transport::new_token();
-  job::ProcessGroup group_;
-  // Set once the workers have been told to stop.
+  job::LocalServers servers_;
+  // A second Ctrl-C is noted too, so that what the workers have started is killed with them.
+  SignalWatch signals_{job_signals(), SignalWatch::SecondCtrlC::kIsNoted};
+  std::deque<ChildProcess> workers_;
+  // This is set once the workers have been told to stop.
   std::optional<Deadline> grace_;
   bool was_signalled_ = false;
+  bool has_had_ctrl_c_ = false;
   std::exception_ptr output_failure_;
 };
 
 }  // namespace
 
 int run(const LaunchArguments& arguments) {
-  CommandLauncher(arguments).run();
+  std::vector<std::string> command = arguments.command;
+  require(!command.empty(), "give the command to run, after --");
+  command.front() = find_program(command.front());
+  CommandLauncher(arguments, command).run();
   return kSucceeded;
 }
 

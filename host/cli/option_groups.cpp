@@ -141,13 +141,13 @@ void add_model_options(CLI::App& app, train::Settings& settings) {
   add_number(app, "--log-steps", settings.log_steps, "Steps in each reported training loss", 1);
 }
 
-void add_layout_options(CLI::App& app, JobLayout& layout) {
+void add_layout_options(CLI::App& app, job::Layout& layout) {
   add_device_options(app, layout.device, layout.threads);
   add_memory_options(app, layout.memory, layout.host_memory);
   add_number(app, "--servers", layout.servers,
              "Server processes; with 0, each worker holds a shard", 0, kMaxProcesses);
   add_number(app, "--workers", layout.workers, "Workers", 1, kMaxProcesses);
-  add_choice(app, "--updates", layout.updates, "When shards apply a push", update_names());
+  add_choice(app, "--updates", layout.updates, "When shards apply a push", train::update_names());
   add_number(app, "--grads-to-wait", "Pushes in a quorum; by default, one for each worker", 1,
              kMaxProcesses, [&](int count) { layout.grads_to_wait = count; });
   add_number(app, "--version-tolerance", layout.version_tolerance,
@@ -182,7 +182,7 @@ void add_metrics_option(CLI::App& app, std::string& address) {
       ->type_name("HOST:PORT");
 }
 
-void add_cluster_options(CLI::App& app, ClusterFlags& cluster) {
+void add_cluster_options(CLI::App& app, job::ClusterFlags& cluster) {
   add_path(app, "--chief", cluster.chief, "Where the job's chief is, if no launcher says")
       ->type_name("HOST:PORT");
   add_path(app, "--interface", cluster.interface,
@@ -193,7 +193,7 @@ void add_cluster_options(CLI::App& app, ClusterFlags& cluster) {
 }
 
 void add_role_options(CLI::App& app, TrainArguments& arguments) {
-  ClusterFlags& cluster = arguments.cluster;
+  job::ClusterFlags& cluster = arguments.cluster;
   auto* const role = app.add_option("--role", cluster.role, "This process's, if no launcher says")
                          ->check(CLI::IsMember({"chief", "server", "worker"}))
                          ->type_name("");

@@ -19,10 +19,10 @@ void add_device_options(CLI::App& app, std::string& device, int& threads);
 void add_memory_options(CLI::App& app, std::size_t& memory, std::size_t& host_memory);
 void add_policy_options(CLI::App& app, RowPolicy& policy);
 void add_model_options(CLI::App& app, train::Settings& settings);
-void add_layout_options(CLI::App& app, JobLayout& layout);
+void add_layout_options(CLI::App& app, job::Layout& layout);
 void add_checkpoint_options(CLI::App& app, train::CheckpointSettings& wanted);
 void add_metrics_option(CLI::App& app, std::string& address);
-void add_cluster_options(CLI::App& app, ClusterFlags& cluster);
+void add_cluster_options(CLI::App& app, job::ClusterFlags& cluster);
 void add_role_options(CLI::App& app, TrainArguments& arguments);
 
 }  // namespace hotrow::cli

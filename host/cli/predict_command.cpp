@@ -11,7 +11,7 @@
 namespace hotrow::cli {
 
 int run(const PredictArguments& arguments) {
-  ignore_cluster_environment();
+  job::ignore_cluster_environment();
   train::Scores labelled;
   std::uint64_t skipped = 0;
   const auto print = [&](std::span<const train::Prediction> predictions) {

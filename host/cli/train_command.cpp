@@ -7,10 +7,11 @@
 #include "host/base/require.h"
 #include "host/checkpoint/checkpoint.h"
 #include "host/checkpoint/series_lock.h"
-#include "host/cli/cluster_job.h"
 #include "host/cli/job_data.h"
-#include "host/cli/local_job.h"
 #include "host/cli/output_files.h"
+#include "host/cli/report.h"
+#include "host/train/train_job.h"
+#include "transport/handshake.h"
 
 namespace hotrow::cli {
 namespace {
@@ -54,7 +55,14 @@ void check_folder(const std::string& path, bool is_on_cluster) try {
   throw InvalidArgument(error.what());
 }
 
-int run_job(TrainArguments arguments, const std::optional<Node>& node) {
+}  // namespace
+
+int run(const TrainArguments& given) {
+  const job::Node node = job::find_training_node(given.cluster, given.servers, given.workers);
+  job::ignore_cluster_environment();
+  TrainArguments arguments = with_data_folder(given);
+  arguments.servers = node.servers;
+  arguments.workers = node.workers;
   const train::Settings& settings = arguments.settings;
   require(!arguments.train_paths.empty() || settings.generated != 0,
           "name the files to train on, or use --generate N");
@@ -62,33 +70,23 @@ int run_job(TrainArguments arguments, const std::optional<Node>& node) {
           "--eval-steps needs --test");
   settings.check(arguments.updates);
   check_outputs(arguments);
-  const ClientOptions first_worker = arguments.worker(0);  // Throws if the device is not there.
-  std::vector<FileDescriptor> pipe_copies;
-  if (!node || node->worker || (node->is_chief && hands_out_batches(arguments)))
-    pipe_copies = prepare_data(arguments, node.has_value());
-  const bool is_in_charge = !node || node->is_chief;
-  if (is_in_charge) check_folder(settings.checkpoints.folder, node.has_value());
-  std::string report;
-  if (node) {
-    report = train_on_cluster(arguments, *node);
-  } else if (arguments.servers == 0 && arguments.workers == 1) {
-    require(arguments.metrics.empty(), "--metrics needs --servers, or several --workers");
-    report = train_here(arguments, first_worker);
-  } else {
-    report = launch_job(arguments);
+  arguments.worker(0);  // This throws if the device is not there.
+  if (!node.is_local || !node.is_chief) {
+    set_log_name(node.name());
+  } else if (!node.is_alone() && transport::token_or_default("").empty()) {
+    setenv("HOTROW_TOKEN", transport::new_token().c_str(), 1);  // Its processes inherit it.
   }
-  if (is_in_charge) print_line(report);
+
+  std::vector<FileDescriptor> pipe_copies;
+  if (node.worker ||
+      (node.is_chief && (node.is_local || hands_out_batches(settings, arguments.updates, node))))
+    pipe_copies = prepare_data(arguments, node);
+  if (node.is_chief) check_folder(settings.checkpoints.folder, !node.is_local);
+  const std::string result = run_job(settings, arguments, node, [&](const train::Report& report) {
+    return format_report(report, arguments);
+  });
+  if (node.is_chief) print_line(result);
   return kSucceeded;
-}
-
-}  // namespace
-
-int run(const TrainArguments& arguments) {
-  if (arguments.rank) return run_launched_worker(with_data_folder(arguments), *arguments.rank);
-  const std::optional<Node> node =
-      find_training_node(arguments.cluster, arguments.servers, arguments.workers);
-  ignore_cluster_environment();
-  return run_job(with_data_folder(arguments), node);
 }
 
 }  // namespace hotrow::cli

@@ -213,8 +213,8 @@ Ticket Session::write(std::span<const Operand> operands, protocol::WriteKind kin
   const std::lock_guard turn(turn_mutex_);
   share_shards()->wait_for_turn(true);
   const auto send = [&](Shards& to, Batch batch) HOTROW_REQUIRES(mutex_) {
-    auto packed = variable_stager_.releasing_on_error(
-        [&]() HOTROW_REQUIRES(mutex_) { return payloads.pack(variable_stager_); });
+    Stager& stager = variable_stager_;
+    auto packed = stager.releasing_on_error([&] { return payloads.pack(stager); });
     return to.write(std::move(batch), kind, std::move(packed));
   };
   const RowUse use = kind == protocol::WriteKind::kErase ? RowUse::kNone : RowUse::kInput;
@@ -280,9 +280,8 @@ std::size_t Session::read_variables(std::span<const VariableOperand> operands, b
       shards()->saw_version(shard, Pulled::kWholeVariables, answers[shard].shard_version);
   }
   device_->run_after(stream);
-  return variable_stager_.releasing_on_error([&]() HOTROW_REQUIRES(mutex_) {
-    return payloads.unpack(answers, replies, variable_stager_);
-  });
+  Stager& stager = variable_stager_;
+  return stager.releasing_on_error([&] { return payloads.unpack(answers, replies, stager); });
 }
 
 void Session::require_can_wait(Stream stream) const {

@@ -1,4 +1,10 @@
-hotrow_layer(job
-  SOURCES cluster_spec.cpp launchers.cpp membership.cpp process_group.cpp roster.cpp
+# This part is also in the library and the Python package, which do not link the HTTP server.
+hotrow_layer(cluster
+  SOURCES cluster_spec.cpp layout.cpp local_servers.cpp own_host.cpp
   USES client
   PRIVATE nlohmann_json::nlohmann_json)
+
+hotrow_layer(job
+  SOURCES group_worker.cpp launchers.cpp local_processes.cpp membership.cpp node.cpp process.cpp
+          roster.cpp
+  USES cluster monitor)

@@ -151,9 +151,12 @@ void Membership::end_job(protocol::Outcome outcome) {
   heartbeat_.hurry();
 }
 
-protocol::Outcome Membership::await_outcome() {
+protocol::Outcome Membership::await_outcome(const std::function<void()>& meanwhile) {
   Lock lock(mutex_);
-  wait_until(lock, [&]() HOTROW_REQUIRES(mutex_) { return news_.outcome.has_value(); });
+  wait_until(lock, [&]() HOTROW_REQUIRES(mutex_) {
+    if (!news_.outcome) lock.released(meanwhile);
+    return news_.outcome.has_value();
+  });
   return news_.outcome.value_or(protocol::Outcome{});
 }
 

@@ -52,7 +52,8 @@ class Membership {
 
   // The first outcome that the chief hears is the job's.
   void end_job(protocol::Outcome outcome);
-  protocol::Outcome await_outcome();
+  // Calls `meanwhile` many times a second, and passes on what that throws.
+  protocol::Outcome await_outcome(const std::function<void()>& meanwhile = [] {});
 
  private:
   std::string compose();

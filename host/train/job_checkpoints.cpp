@@ -11,7 +11,7 @@ namespace hotrow::train {
 
 JobCheckpoints::JobCheckpoints(const Settings& settings, Client& client,
                                const ClientOptions& options, SaveHistory& history,
-                               StopRequested stop_requested)
+                               std::function<bool()> stop_requested)
     : settings_(settings),
       wanted_(settings.checkpoints),
       client_(client),
@@ -25,7 +25,7 @@ Position JobCheckpoints::start() {
   if (!wanted_.are_used()) return {};
   const auto position = job::on_chief<Position>(client_, is_chief_, [&](const Progress& progress) {
     return restore([&] {
-      if (is_asked_to_stop()) throw Stopped{};
+      if (is_asked_to_stop()) throw job::Stopped{};
       progress();
     });
   });
@@ -102,7 +102,7 @@ void JobCheckpoints::after_step(ModelRunner& runner, const Position& position) {
   const Vote decided = position.steps >= next_vote_ ? vote(position) : Vote{};
   if (decided.stops) {
     save(runner, position, Occasion::kStop);
-    throw Stopped{};
+    throw job::Stopped{};
   }
   if (decided.saves || (wanted_.steps != 0 && position.steps % wanted_.steps == 0)) {
     save(runner, position, Occasion::kDue);
@@ -116,7 +116,7 @@ void JobCheckpoints::while_idle(ModelRunner& runner, const Position& position) {
   if (wanted_.folder.empty()) return;
   if (!job::on_any_worker(client_, is_asked_to_stop())) return;
   if (safe_step_ != position.steps) save(runner, position, Occasion::kStop);
-  throw Stopped{};
+  throw job::Stopped{};
 }
 
 void JobCheckpoints::finish(ModelRunner& runner, const Position& position) {

@@ -1,9 +1,10 @@
 #pragma once
 
 #include "host/base/deadline.h"
+#include "host/job/work.h"
 #include "host/train/job_record.h"
+#include "host/train/job_state.h"
 #include "host/train/model_runner.h"
-#include "host/train/trainer.h"
 
 namespace hotrow::train {
 
@@ -13,7 +14,7 @@ class JobCheckpoints {
  public:
   // It keeps `history` up to date, though only rank 0's has the newest path.
   JobCheckpoints(const Settings& settings, Client& client, const ClientOptions& options,
-                 SaveHistory& history, StopRequested stop_requested);
+                 SaveHistory& history, std::function<bool()> stop_requested);
 
   // Restores the checkpoint that the job goes on from, if any. Call it before declaring anything.
   Position start();
@@ -52,7 +53,7 @@ class JobCheckpoints {
   const CheckpointSettings& wanted_;
   Client& client_;
   bool is_chief_;
-  StopRequested stop_requested_;
+  std::function<bool()> stop_requested_;
 
   Duration vote_interval_;
   std::uint64_t next_vote_ = 0;

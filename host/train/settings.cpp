@@ -130,6 +130,12 @@ const std::map<std::string, std::optional<bool>>& yes_no_names() {
   return names;
 }
 
+const std::map<std::string, Updates>& update_names() {
+  static const std::map<std::string, Updates> names = {
+      {"sync", Updates::kSync}, {"async", Updates::kAsync}, {"quorum", Updates::kQuorum}};
+  return names;
+}
+
 const std::map<std::string, Decay>& decay_names() {
   static const std::map<std::string, Decay> names = {
       {"none", Decay::kNone}, {"linear", Decay::kLinear}, {"cosine", Decay::kCosine}};

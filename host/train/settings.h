@@ -31,7 +31,8 @@ struct CheckpointSettings {
   // Where to start, while the folder has no checkpoint.
   std::string warm_start;
 
-  bool are_used() const { return !folder.empty() || !warm_start.empty(); }
+  bool are_saved() const { return !folder.empty(); }
+  bool are_used() const { return are_saved() || !warm_start.empty(); }
 };
 
 // What to train, and on what. Where a value is left open, the model and optimizer choose.
@@ -94,6 +95,7 @@ const std::map<std::string, OptimizerKind>& optimizer_names();
 const std::map<std::string, Precision>& precision_names();
 const std::map<std::string, Eviction>& eviction_names();
 const std::map<std::string, std::optional<bool>>& yes_no_names();
+const std::map<std::string, Updates>& update_names();
 const std::map<std::string, Decay>& decay_names();
 const std::map<std::string, DenseMode>& dense_mode_names();
 

@@ -26,34 +26,58 @@ constexpr Duration kProgressInterval{500};
       "training diverged: the loss is NaN or infinite by step {}; lower --lr or --dense-lr", step));
 }
 
+// What a worker takes from one generation of its group to the next.
+struct WorkerSnapshot {
+  JobState state;
+  // With an allreduce, these are the weights and Adam's moments.
+  std::vector<float> dense;
+};
+
+// Trains for one generation.
 class Trainer {
  public:
-  Trainer(const Settings& settings, const ClientOptions& options, StopRequested stop_requested,
-          const Generation* generation)
+  Trainer(const Settings& settings, const job::Generation& generation, const WorkerSnapshot& before,
+          Coordinator* coordinator)
       : settings_(settings),
         generation_(generation),
-        share_{settings.batch_size, static_cast<std::uint32_t>(options.rank),
-               static_cast<std::uint32_t>(options.world_size)},
+        hands_out_batches_(coordinator != nullptr),
+        share_{settings.batch_size, static_cast<std::uint32_t>(generation.client.rank),
+               static_cast<std::uint32_t>(generation.client.world_size)},
         curves_(is_chief() ? settings.curves_file : ""),
-        client_(options),
-        checkpoints_(settings, client_, options, state_.saves, std::move(stop_requested)) {
-    find_start(options);
-    runner_ = std::make_unique<ModelRunner>(settings, client_, options, share_.largest_part());
+        client_(generation.client),
+        checkpoints_(settings, client_, generation.client, state_.saves,
+                     generation.is_told_to_stop) {
+    const bool is_continuing = generation.loss.empty();
+    // This comes before anything is declared.
+    is_continuing ? continue_from(before.state) : start_from_checkpoint(before.state);
+    runner_ =
+        std::make_unique<ModelRunner>(settings, client_, generation.client, share_.largest_part());
     if (settings.checkpoints.are_used()) runner_->dense().load_state(position_.steps);
-    if (is_continuing()) {
-      runner_->dense().take_over(generation->snapshot.dense, state_.dense, position_.steps);
+    if (is_continuing) {
+      runner_->dense().take_over(before.dense, state_.dense, position_.steps);
     } else if (!settings.checkpoints.warm_start.empty() && position_.steps == 0 && is_chief()) {
       check_warm_tables();
     }
-    steps_ = hands_out_batches() ? make_queued_steps(settings, options, *generation->coordinator)
-                                 : make_shared_steps(settings, client_, *runner_, share_);
+    steps_ = hands_out_batches_ ? make_queued_steps(settings, generation.client, *coordinator)
+                                : make_shared_steps(settings, client_, *runner_, share_);
   }
 
   Report run() {
     if (is_chief()) announce();
     start_ = Clock::now();
     evaluate_if_due();  // A change of workers may have cut it short.
-    while (position_.epoch < settings_.epoch_count()) step();
+    while (position_.epoch < settings_.epoch_count()) {
+      const std::uint64_t epoch = position_.epoch;
+      train_one_step();
+      if (position_.steps % settings_.log_steps == 0) {
+        record_loss();
+        if (next_progress_.passed()) show_progress(epoch);
+      }
+      evaluate_if_due();
+      if (is_settled()) checkpoints_.after_step(*runner_, position_);
+      if (is_chief() && !checkpoints_.is_saving() && generation_.has_newcomers())
+        throw job::Regroup{};
+    }
     if (unlogged_samples_ != 0) record_loss();
     client_.barrier();
     state_.previous = position_;  // Every push is in.
@@ -73,36 +97,30 @@ class Trainer {
 
  private:
   bool is_chief() const { return share_.rank == 0; }
-  bool hands_out_batches() const {
-    return generation_ != nullptr && generation_->coordinator != nullptr;
-  }
-  bool is_continuing() const { return generation_ != nullptr && generation_->loss.empty(); }
 
-  // Before anything is declared.
-  void find_start(const ClientOptions& options) {
-    if (is_continuing()) {
-      state_ = take_over(client_, options, generation_->snapshot.state);
-      may_be_ahead_ = options.updates == Updates::kSync
-                          ? client_.version() != state_.first_version + position_.steps
-                          : !hands_out_batches();
-      return;
-    }
-    const bool has_lost_steps =
-        generation_ != nullptr && has_trained(client_, generation_->snapshot.state);
+  void continue_from(const JobState& own) {
+    state_ = take_over(client_, generation_.client, own);
+    may_be_ahead_ = generation_.client.updates == Updates::kSync
+                        ? client_.version() != state_.first_version + position_.steps
+                        : !hands_out_batches_;
+  }
+
+  // With no checkpoint, the job starts from nothing unless it would lose steps by that.
+  void start_from_checkpoint(const JobState& own) {
+    const bool has_lost_steps = has_trained(client_, own);
     state_.previous = position_ = checkpoints_.start();
     history_.resumed_samples = position_.samples;
     history_.resumed_steps = position_.steps;
     state_.first_version = client_.version() - position_.steps;
-    if (has_lost_steps && position_.steps == 0) throw no_way_back(settings_, generation_->loss);
-    if (generation_ != nullptr) state_ = state_of_first(client_, is_chief(), state_);
+    if (has_lost_steps && position_.steps == 0) throw no_way_back(settings_, generation_.loss);
+    state_ = state_of_first(client_, is_chief(), state_);
   }
 
   void announce() const {
-    if (hands_out_batches())
+    if (hands_out_batches_)
       return log_info(fmt::format("handing out batches from step {} on", position_.steps + 1));
     log_info(fmt::format("training on {}; transport: {}; dense gradients: {}", steps_->device(),
                          steps_->transport(), runner_->dense().collective()));
-    if (generation_ == nullptr) return;
     log_info(
         fmt::format("{} worker(s) go on from step {}", share_.world_size, position_.steps + 1));
   }
@@ -120,28 +138,18 @@ class Trainer {
       log_warning(fmt::format("{} has no rows for tables {}", source, fmt::join(empty, ", ")));
   }
 
-  void step() {
+  void train_one_step() {
     const std::uint64_t epoch = position_.epoch;
-    const std::optional<Steps::Step> taken = steps_->train(position_, pause());
-    if (!taken) return pause()();
+    std::optional<Steps::Step> taken;
+    while (!(taken = steps_->train(position_, pause()))) pause()();
     may_be_ahead_ = false;
     state_.previous = position_;
     position_ = {position_.steps + 1, position_.samples + taken->samples,
                  taken->ends_epoch ? epoch + 1 : epoch, taken->ends_epoch ? 0 : position_.batch + 1,
                  runner_->has_prefetched()};
-    if (hands_out_batches()) state_.previous = position_;  // Its task has seen every push in.
+    if (hands_out_batches_) state_.previous = position_;  // Its task has seen every push in.
     unlogged_samples_ += taken->samples;
     count_seconds();
-    if (position_.steps % settings_.log_steps == 0) {
-      record_loss();
-      if (next_progress_.passed()) show_progress(epoch);
-    }
-    evaluate_if_due();
-    if (is_settled()) checkpoints_.after_step(*runner_, position_);
-    if (generation_ != nullptr && is_chief() && !checkpoints_.is_saving() &&
-        generation_->has_newcomers()) {
-      throw Regroup{};
-    }
   }
 
   // Whether the shards and the dense weights have had just the steps of the position, which after a
@@ -245,7 +253,8 @@ class Trainer {
   }
 
   const Settings& settings_;
-  const Generation* generation_;
+  const job::Generation& generation_;
+  bool hands_out_batches_;
   data::BatchShare share_;
   CurveLog curves_;
   JobState state_;
@@ -263,22 +272,42 @@ class Trainer {
   Deadline next_progress_{Duration(0)};
 };
 
+class Training final : public job::Work {
+ public:
+  Training(const Settings& settings, Describe describe, Coordinator* coordinator)
+      : settings_(settings), describe_(std::move(describe)), coordinator_(coordinator) {}
+
+  std::string run(const job::Generation& given) override {
+    job::Generation generation = given;
+    generation.client.reduction = Reduction::kSum;
+    if (coordinator_ != nullptr) generation.client.device = "cpu";
+    Trainer trainer(settings_, generation, snapshot_, coordinator_);
+    generation.on_ready();
+    try {
+      const Report report = trainer.run();
+      snapshot_ = trainer.snapshot();
+      return describe_(report);
+    } catch (...) {
+      snapshot_ = trainer.snapshot();
+      throw;
+    }
+  }
+
+  std::uint64_t steps() const override { return snapshot_.state.position.steps; }
+  std::uint64_t resumed_steps() const override { return snapshot_.state.history.resumed_steps; }
+
+ private:
+  const Settings& settings_;
+  Describe describe_;
+  Coordinator* coordinator_;
+  WorkerSnapshot snapshot_;
+};
+
 }  // namespace
 
-Report run_worker(const Settings& settings, ClientOptions options, StopRequested stop_requested,
-                  const Generation* generation) {
-  options.reduction = Reduction::kSum;
-  Trainer trainer(settings, options, std::move(stop_requested), generation);
-  if (generation == nullptr) return trainer.run();
-  generation->on_ready();
-  try {
-    Report report = trainer.run();
-    generation->snapshot = trainer.snapshot();
-    return report;
-  } catch (...) {
-    generation->snapshot = trainer.snapshot();
-    throw;
-  }
+std::unique_ptr<job::Work> make_training(const Settings& settings, Describe describe,
+                                         Coordinator* coordinator) {
+  return std::make_unique<Training>(settings, std::move(describe), coordinator);
 }
 
 }  // namespace hotrow::train

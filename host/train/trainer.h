@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "host/job/work.h"
 #include "host/train/job_state.h"
 #include "host/train/settings.h"
-#include "hotrow/client.h"
 #include "hotrow/coordinator.h"
 
 namespace hotrow::train {
@@ -39,36 +39,12 @@ struct Report : History {
   std::string collective;
 };
 
-// Asked between steps, in a job that has checkpoints.
-using StopRequested = std::function<bool()>;
-// Thrown once such a job has nothing left to save. Not an Error: nothing has gone wrong.
-struct Stopped {};
+// Turns a job's report into the result that its chief prints.
+using Describe = std::function<std::string(const Report&)>;
 
-// What a worker takes from one generation of its group to the next.
-struct WorkerSnapshot {
-  JobState state;
-  // With an allreduce: the weights and Adam's moments.
-  std::vector<float> dense;
-};
-
-// A worker's part in one generation of a job whose workers come and go.
-struct Generation {
-  // Brought up to date however the generation ends, if it got as far as `on_ready`.
-  WorkerSnapshot& snapshot;
-  // Empty if the job goes on from rank 0's keepsake. Otherwise why it cannot.
-  std::string loss;
-  // Called once this worker has the job's state.
-  std::function<void()> on_ready;
-  // Asked of rank 0 between steps. If so, it throws Regroup.
-  std::function<bool()> has_newcomers;
-  // If set, the group is this worker alone, which trains on nothing itself but hands out batches.
-  Coordinator* coordinator = nullptr;
-};
-struct Regroup {};
-
-// Runs one worker of a job to the end. Only rank 0's report has the figures of the test and the
-// tables, so shards must stay up until that rank returns.
-Report run_worker(const Settings& settings, ClientOptions options,
-                  StopRequested stop_requested = {}, const Generation* generation = nullptr);
+// Returns the work of one training worker. With a `coordinator`, the worker trains on nothing
+// itself, and hands out the batches. The settings and the coordinator must outlive the result.
+std::unique_ptr<job::Work> make_training(const Settings& settings, Describe describe,
+                                         Coordinator* coordinator = nullptr);
 
 }  // namespace hotrow::train

@@ -1,7 +1,8 @@
 #include "host/base/errors.h"
 #include "host/device/open_device.h"
+#include "host/job/own_host.h"
 #include "python/native/bindings.h"
-#include "transport/socket/network.h"
+#include "python/native/options.h"
 
 namespace hotrow::python {
 namespace {
@@ -29,10 +30,12 @@ NB_MODULE(_native, module) {  // NOLINT: the names and arguments are nanobind's
 
   module.attr("version") = HOTROW_VERSION;
   module.def("resolve_device", &resolve_device);
-  module.def("own_host_towards", [](const std::string& peer) {
-    return unlocked([&] { return transport::own_host_towards(transport::Address::look_up(peer)); });
+  module.def("own_host", [](const std::string& interface, const std::string& peer,
+                            bool spans_machines, nb::handle seconds) {
+    Duration timeout{};
+    convert("timeout", seconds, timeout);
+    return unlocked([&] { return job::own_host(interface, peer, spans_machines, timeout); });
   });
-  module.def("use_interface", &transport::use_interface);
 
   bind_tensors(module);
   bind_servers(module);

@@ -1,5 +1,6 @@
 // Servers, and the cluster specs that say where they are.
 
+#include "host/job/local_servers.h"
 #include "python/native/bindings.h"
 #include "python/native/options.h"
 
@@ -8,13 +9,27 @@ namespace {
 
 using TaskFields = std::optional<std::pair<std::string, int>>;
 
-Owned<Server> serve(const OptionValues& values) {
+ServerOptions server_options(const OptionValues& values) {
   ServerOptions o;
   Options(values).read("listen", o.listen, "shard", o.shard, "shard_count", o.shard_count, "device",
                        o.device, "threads", o.threads, "memory", o.memory, "token", o.token,
                        "data_dir", o.data_dir, "restore", o.restore, "sharding", o.sharding,
                        "host_memory", o.host_memory);
-  return Owned(unlocked([&] { return Server(o); }));
+  return o;
+}
+
+Owned<Server> serve(const OptionValues& values) {
+  return Owned(unlocked([options = server_options(values)] { return Server(options); }));
+}
+
+Owned<job::LocalServers> start_servers(const std::string& program,
+                                       const std::vector<OptionValues>& values,
+                                       nb::handle seconds) {
+  std::vector<ServerOptions> shards;
+  std::ranges::transform(values, std::back_inserter(shards), server_options);
+  Duration timeout{};
+  convert("timeout", seconds, timeout);
+  return Owned(unlocked([&] { return job::LocalServers(program, shards, timeout); }));
 }
 
 // From whichever of `jobs`, `text` and `path` is given, or else from the environment.
@@ -44,6 +59,12 @@ void bind_servers(nb::module_& module) {
         unlocked_method (&Server::wait_until_unused)(server, patience);
       });
   module.def("serve", &serve);
+
+  nb::class_<Owned<job::LocalServers>>(module, "LocalServers")
+      .def("addresses", [](const Owned<job::LocalServers>& self) { return self->addresses(); })
+      .def("pids", unlocked_method(&job::LocalServers::pids))
+      .def("stop", unlocked_method(&job::LocalServers::stop));
+  module.def("start_servers", &start_servers);
 
   nb::class_<ClusterSpec>(module, "ClusterSpec")
       .def("jobs", &ClusterSpec::jobs)

@@ -56,19 +56,24 @@ HOTROW_ON_BOTH_BACK_ENDS(RunningJob);
 TEST_P(RunningJob, AKilledServerIsNamed) {
   send_signal("server 1", SIGKILL);
   expect_end(1);
-  expect_last_line("server 1 at 127.0.0.1:", "was killed by signal 9");
+  expect_last_line("server 1 (process ", "was killed by signal 9");
 }
 
 TEST_P(RunningJob, AStoppedServerIsNamed) {
   send_signal("server 1", SIGSTOP);
   expect_end(1);
-  expect_last_line("server 1 at 127.0.0.1:", "is stopped");
+  expect_last_line("server 1 (process ", "is stopped");
 }
 
-TEST_P(RunningJob, AKilledWorkerIsNamed) {
-  send_signal("worker 1", SIGKILL);
-  expect_end(1);
-  expect_last_line("worker 1", "was killed by signal 9");
+TEST_P(RunningJob, OutlivesAWorkerThatIsKilledOrStopped) {
+  for (const auto& [name, signal] : {std::pair("worker 0", SIGKILL), {"worker 1", SIGSTOP}}) {
+    send_signal(name, signal);
+    EXPECT_THAT(job().await_next("so it is started again"), HasSubstr(name));
+    job().await_next("2 worker(s) go on from step");
+    job().await_next("samples/s");
+  }
+  job().process().send_signal(SIGINT);
+  expect_end(-SIGINT);
 }
 
 TEST_P(RunningJob, CtrlCLeavesNoProcess) {
@@ -79,6 +84,29 @@ TEST_P(RunningJob, CtrlCLeavesNoProcess) {
 TEST_P(RunningJob, KillingTheLauncherLeavesNoProcess) {
   job().process().send_signal(SIGKILL);
   expect_end(-SIGKILL);
+}
+
+// Each worker holds a shard here, so its death costs the job that shard's rows.
+TEST(LocalJob, ReturnsToItsCheckpointWhenAShardDiesAndOtherwiseFails) {
+  const TemporaryFolder folder;
+  const Words job{"train", "--generate", "150000", "--model",   "lr", "--epochs",
+                  "1",     "--device",   "cpu",    "--workers", "2",  "--json"};
+  Program unsaved(Words{"train", "--generate", "10000000000", "--device", "cpu", "--workers", "2"});
+  unsaved.await_line("go on from step");
+  kill(unsaved.pid_of("worker 1"), SIGKILL);
+  EXPECT_EQ(unsaved.finish(), 1);
+  EXPECT_THAT(unsaved.output(), testing::ContainsRegex("worker 1 .* was killed by signal 9\n$"));
+
+  const auto digest_of = [](Program& program) {
+    EXPECT_EQ(program.finish(), 0) << program.output();
+    return nlohmann::json::parse(program.await_line("{\"samples\""))["digest"];
+  };
+  Program undisturbed(job);
+  Program saved(job + Words{"--checkpoint-dir", folder / "run", "--checkpoint-steps", "20"});
+  saved.await_line("saved ");
+  kill(saved.pid_of("worker 1"), SIGKILL);
+  EXPECT_EQ(digest_of(saved), digest_of(undisturbed));
+  EXPECT_THAT(saved.output(), HasSubstr("resuming from step"));
 }
 
 // With no launcher to watch the server, only the client's own deadline can find these.

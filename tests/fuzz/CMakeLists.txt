@@ -1,6 +1,6 @@
 add_executable(hotrow_fuzz checkpoint_targets.cpp main.cpp message_target.cpp text_targets.cpp)
 target_include_directories(hotrow_fuzz SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
-target_link_libraries(hotrow_fuzz PRIVATE hotrow_data hotrow_job hotrow_tasks fmt::fmt
+target_link_libraries(hotrow_fuzz PRIVATE hotrow_data hotrow_cluster hotrow_tasks fmt::fmt
                                           PkgConfig::xxHash)
 if(NOT HOTROW_FUZZERS)
   # It stays a target, so that the linter knows how its sources compile.
@@ -9,6 +9,6 @@ if(NOT HOTROW_FUZZERS)
 endif()
 target_link_options(hotrow_fuzz PRIVATE -fsanitize=fuzzer)
 # Coverage guides it only through the layers that parse, since it slows what it counts.
-foreach(layer base checkpoint data fuzz job rows server shard)
+foreach(layer base checkpoint cluster data fuzz rows server shard)
   target_compile_options(hotrow_${layer} PRIVATE -fsanitize=fuzzer-no-link)
 endforeach()

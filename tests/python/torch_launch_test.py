@@ -101,9 +101,12 @@ def test_an_earlier_attempts_keys_never_pass_for_this_ones():
 def test_a_shard_listens_on_the_way_to_the_master(monkeypatch, master, asked, own):
     monkeypatch.setenv("MASTER_ADDR", master)
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "1")
-    monkeypatch.setattr(hotrow._native, "own_host_towards", {asked: own}.get)
-    assert launch._own_host(2) == own
-    loopback = "[::1]" if ":" in own else "127.0.0.1"
-    monkeypatch.setattr(hotrow._native, "own_host_towards", {asked: loopback}.get)
+    monkeypatch.setattr(hotrow._native, "own_host", lambda _, peer, *rest: {asked: own}[peer])
+    assert launch._own_host(2, 1) == own
+
+
+def test_a_master_on_loopback_is_refused_across_machines(monkeypatch):
+    monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "1")
     with pytest.raises(hotrow.InvalidArgument, match="others cannot reach"):
-        launch._own_host(2)
+        launch._own_host(2, 1)

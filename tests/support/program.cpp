@@ -51,6 +51,14 @@ std::string Program::await_line(const std::string& text) {
   return output_.substr(begin, output_.find('\n', at) - begin);
 }
 
+std::string Program::await_next(const std::string& text) {
+  while (true) {
+    const std::size_t begin = output_.size();
+    if (!read_line()) throw std::runtime_error("hotrow never said '" + text + "':\n" + output_);
+    if (output_.find(text, begin) != std::string::npos) return output_.substr(begin);
+  }
+}
+
 std::string Program::served_address() {
   await_line("serving shard");
   const std::size_t begin = output_.size();

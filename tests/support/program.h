@@ -30,6 +30,8 @@ class Program {
 
   // Waits for a line with `text` in it, which may have come already. Throws if none comes.
   std::string await_line(const std::string& text);
+  // Waits for such a line among those that have not been read yet.
+  std::string await_next(const std::string& text);
   // The address that `hotrow serve` prints.
   std::string served_address();
   // The process id that a process of the job logged: "server 1", say.

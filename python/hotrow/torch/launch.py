@@ -39,12 +39,13 @@ def connect(
     names_no_gpu = options.get("device", "auto") in ("auto", "cuda")
     if names_no_gpu and "LOCAL_RANK" not in os.environ and torch.cuda.is_initialized():
         options["device"] = f"cuda:{torch.cuda.current_device()}"
-    host = interface and _native.use_interface(interface)
+    timeout = options.get("timeout") or DEFAULT_TIMEOUT
+    host = interface and _native.own_host(interface, "", False, timeout)
     if servers or os.environ.get("HOTROW_SERVERS") or world_size == 1:
         return Client(servers, **options)
 
     server = Server(
-        listen=f"{host or _own_host(world_size)}:0",
+        listen=f"{host or _own_host(world_size, timeout)}:0",
         shard=rank,
         shard_count=world_size,
         device=own_device(options.get("device")),
@@ -55,7 +56,7 @@ def connect(
         host_memory=options.get("host_memory", 0),
     )
     options["local_server"] = server
-    addresses = exchange(server.address, options.get("timeout") or DEFAULT_TIMEOUT)
+    addresses = exchange(server.address, timeout)
     client = Client(addresses, **options)
     client._ending.hosted = server
     client.barrier()  # or one that finished at once could take its shard away from the others
@@ -73,17 +74,11 @@ def _place() -> tuple[int, int]:
     return int(rank), int(world_size)
 
 
-def _own_host(world_size: int) -> str:
+def _own_host(world_size: int, timeout: float) -> str:
     neighbours = os.environ.get("LOCAL_WORLD_SIZE")
     master = os.environ.get("MASTER_ADDR")
     if neighbours == str(world_size) or not master:
         return _LOOPBACK
     # PyTorch writes an IPv6 host bare, and hotrow in brackets.
     peer = f"[{master.strip('[]')}]" if ":" in master else master
-    host = _native.own_host_towards(f"{peer}:1")
-    if neighbours is not None and host.startswith(("127.", "[::1]")):
-        raise InvalidArgument(
-            f"on this machine {master} is a loopback address, which others cannot reach; give "
-            "`interface`"
-        )
-    return host
+    return _native.own_host("", f"{peer}:1", neighbours is not None, timeout)

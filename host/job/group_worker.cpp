@@ -1,11 +1,10 @@
-#include "host/train/elastic_worker.h"
+#include "host/job/group_worker.h"
 
 #include <fmt/format.h>
 
 #include "host/base/log.h"
-#include "host/train/batch_tasks.h"
 
-namespace hotrow::train {
+namespace hotrow::job {
 namespace {
 
 constexpr Duration kFirstRetryPause{100};
@@ -13,8 +12,8 @@ constexpr int kMaxDoublings = 6;
 
 class GroupMember {
  public:
-  GroupMember(const Settings& settings, job::Membership& membership, const ElasticOptions& options)
-      : settings_(settings), membership_(membership), options_(options) {}
+  GroupMember(Work& work, Membership& membership, const GroupOptions& options)
+      : work_(work), membership_(membership), options_(options) {}
 
   void run() {
     while (const std::optional<protocol::RankAssignment> assignment =
@@ -36,7 +35,7 @@ class GroupMember {
         if (!blames_peer(error.code())) throw;
         const bool has_gained = assignment->loss.empty()
                                     ? steps() > before
-                                    : has_state_ && steps() > snapshot_.state.history.resumed_steps;
+                                    : has_state_ && steps() > work_.resumed_steps();
         note_failure(error, has_gained || membership_.has_newcomers());
       }
     }
@@ -50,24 +49,23 @@ class GroupMember {
     client.world_size = static_cast<int>(assignment.world_size);
     client.generation = assignment.generation;
     client.cancel = membership_.watch(assignment.generation);
-    if (options_.coordinator == nullptr)
-      log_info(fmt::format("taking rank {} of {}", assignment.rank, assignment.world_size));
+    log_info(fmt::format("taking rank {} of {}", assignment.rank, assignment.world_size));
+    const auto is_told_to_stop = [&] {
+      return options_.is_terminated() || membership_.is_stopping();
+    };
     const auto on_ready = [&] {
       membership_.hold(assignment.generation);
       has_state_ = true;
-      has_unsaved_state_ = !settings_.checkpoints.folder.empty();
+      has_unsaved_state_ = options_.can_save;
     };
-    const Generation generation{snapshot_, assignment.loss, on_ready,
-                                [&] { return membership_.has_newcomers(); }, options_.coordinator};
-    const Report report = run_worker(
-        settings_, client, [&] { return options_.is_terminated() || membership_.is_stopping(); },
-        &generation);
-    if (assignment.rank == 0) membership_.end_job({options_.describe(report)});
+    std::string result = work_.run({client, is_told_to_stop, assignment.loss, on_ready,
+                                    [&] { return membership_.has_newcomers(); }});
+    if (assignment.rank == 0) membership_.end_job({std::move(result)});
     // The others may yet have to finish without rank 0.
     membership_.await_end_of(assignment.generation);
   }
 
-  std::uint64_t steps() const { return snapshot_.state.position.steps; }
+  std::uint64_t steps() const { return work_.steps(); }
 
   // A server that dies at one step each time would otherwise be restarted for ever.
   void note_setback(const protocol::RankAssignment& assignment) {
@@ -97,10 +95,9 @@ class GroupMember {
       std::this_thread::sleep_for(kFirstRetryPause * (1 << std::min(failures_ - 1, kMaxDoublings)));
   }
 
-  const Settings& settings_;
-  job::Membership& membership_;
-  const ElasticOptions& options_;
-  WorkerSnapshot snapshot_;
+  Work& work_;
+  Membership& membership_;
+  const GroupOptions& options_;
   std::uint32_t world_size_ = 0;
   bool has_state_ = false;
   bool has_unsaved_state_ = false;
@@ -113,24 +110,8 @@ class GroupMember {
 
 }  // namespace
 
-void train_in_group(const Settings& settings, job::Membership& membership,
-                    const ElasticOptions& options) {
-  GroupMember(settings, membership, options).run();
+void work_in_group(Work& work, Membership& membership, const GroupOptions& options) {
+  GroupMember(work, membership, options).run();
 }
 
-void train_on_tasks(const Settings& settings, job::Membership& membership,
-                    const ClientOptions& client, CoordinatorOptions coordinator,
-                    const std::stop_token& stop) {
-  const Functions functions = batch_functions(
-      settings, client, [&](std::uint64_t generation) { return membership.watch(generation); });
-  while (const std::optional<job::Membership::Tasks> tasks = membership.await_tasks(stop)) {
-    std::stop_source either;
-    const auto end = [&] { either.request_stop(); };
-    const std::stop_callback on_stop(stop, end);
-    const std::stop_callback on_outdated(tasks->outdated, end);
-    coordinator.address = tasks->address;
-    work_for(coordinator, functions, either.get_token());
-  }
-}
-
-}  // namespace hotrow::train
+}  // namespace hotrow::job

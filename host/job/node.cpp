@@ -1,4 +1,4 @@
-#include "host/cli/node.h"
+#include "host/job/node.h"
 
 #include <algorithm>
 
@@ -8,10 +8,11 @@
 #include "host/base/require.h"
 #include "host/base/signal_watch.h"
 #include "host/job/launchers.h"
+#include "host/job/own_host.h"
 #include "hotrow/cluster.h"
 #include "transport/socket/network.h"
 
-namespace hotrow::cli {
+namespace hotrow::job {
 namespace {
 
 using transport::host_in;
@@ -27,6 +28,11 @@ Node node_from_flags(const ClusterFlags& flags, int servers, int workers) {
   } else if (flags.role == "worker") {
     require(flags.index || servers != 0, "with no --servers, a worker needs an --index");
     node.worker = flags.index.value_or(workers);
+  }
+  node.is_local = flags.is_local;
+  if (node.is_local) {
+    node.port_offset = node.turn;
+    node.turn += node.server ? workers : 0;
   }
   return node;
 }
@@ -60,27 +66,13 @@ std::optional<Node> node_from_tf_config() {
   return node;
 }
 
-Node node_from_rank(const job::LaunchedRank& own, int servers) {
+Node node_from_rank(const LaunchedRank& own, int servers) {
   Node node{own.launcher, own.job, servers, own.size - servers, own.meeting_point, own.rank == 0};
   (own.rank < servers ? node.server : node.worker) =
       own.rank < servers ? own.rank : own.rank - servers;
   node.port_offset = node.turn = own.local_rank;
   node.spans_machines = !own.is_on_one_machine;
   return node;
-}
-
-std::string await_route(const std::string& address, Duration join_timeout) {
-  const Deadline deadline(join_timeout);
-  for (bool is_first = true;; is_first = false) {
-    try {
-      return transport::own_host_towards(transport::Address::look_up(address));
-    } catch (const Unavailable& error) {
-      if (deadline.passed())
-        throw Timeout(fmt::format("after {}, {}", describe(join_timeout), error.what()));
-      if (is_first) log_info(std::string("waiting, since it ") + error.what());
-      std::this_thread::sleep_for(Duration(250));
-    }
-  }
 }
 
 // For a host that leads to loopback on this machine.
@@ -96,10 +88,10 @@ std::string Node::name() const {
   return is_chief ? "chief" : "evaluator";
 }
 
-std::optional<Node> find_training_node(const ClusterFlags& flags, int servers, int workers) {
+Node find_training_node(const ClusterFlags& flags, int servers, int workers) {
   if (!flags.role.empty()) return node_from_flags(flags, servers, workers);
   std::optional<Node> node = node_from_tf_config();
-  if (const auto own = node ? std::nullopt : job::launched_rank()) {
+  if (const auto own = node ? std::nullopt : launched_rank()) {
     require(servers < own->size, "{} has started {} processes, so --servers {} leaves no worker",
             own->launcher, own->size, servers);
     node = node_from_rank(*own, servers);
@@ -107,7 +99,10 @@ std::optional<Node> find_training_node(const ClusterFlags& flags, int servers, i
   if (!node) {
     require(flags.chief.empty(),
             "--chief needs --role, or a launcher that starts several processes");
-    return std::nullopt;
+    Node chief{"flags", {}, servers, workers, "127.0.0.1:0", true};
+    chief.is_local = true;
+    if (servers == 0 && workers == 1) chief.worker = 0;
+    return chief;
   }
   require(
       (servers == 0 || servers == node->servers) && (workers == 1 || workers == node->workers),
@@ -116,7 +111,7 @@ std::optional<Node> find_training_node(const ClusterFlags& flags, int servers, i
   if (!flags.chief.empty()) node->chief = flags.chief;
   require(!node->chief.empty(),
           "{} does not say where rank 0 is: give --chief that machine's HOST:PORT", node->found_by);
-  return node;
+  return *node;
 }
 
 std::optional<Node> find_serving_node() {
@@ -126,7 +121,7 @@ std::optional<Node> find_serving_node() {
             node->name());
     return node;
   }
-  const std::optional<job::LaunchedRank> own = job::launched_rank();
+  const std::optional<LaunchedRank> own = launched_rank();
   if (!own) return std::nullopt;
   Node node = node_from_rank(*own, own->size);
   node.job = node.chief = "";
@@ -134,14 +129,11 @@ std::optional<Node> find_serving_node() {
 }
 
 std::string choose_own_host(const Node& node, const ClusterFlags& flags) {
-  if (!flags.interface.empty()) return transport::use_interface(flags.interface);
-  const std::string& towards = node.server_address.empty() ? node.chief : node.server_address;
-  const transport::Address own(await_route(towards, flags.join_timeout) + ":0");
-  require(!own.is_loopback() || !node.spans_machines,
-          "on this machine {} is a loopback address, which others cannot reach; give --interface",
-          host_in(towards));
-  transport::keep_nccl_to(transport::interface_with(own));
-  return own.host();
+  std::string host = own_host(node.is_local ? "" : flags.interface,
+                              node.server_address.empty() ? node.chief : node.server_address,
+                              node.spans_machines, flags.join_timeout);
+  transport::keep_nccl_to(transport::interface_with(transport::Address(host + ":0")));
+  return host;
 }
 
 std::string choose_chief_host(const Node& node, const ClusterFlags& flags,
@@ -160,14 +152,15 @@ std::string on_host(const std::string& host, const std::string& address) {
   return fmt::format("{}:{}", host, address.empty() ? 0 : transport::Address::check_form(address));
 }
 
-job::MemberOptions member_options(const Node& node, const ClusterFlags& flags, Duration timeout) {
+MemberOptions member_options(const Node& node, const ClusterFlags& flags, Duration timeout) {
   protocol::Identity identity{unpredictable_bits(), node.name() + " on " + transport::own_name()};
   identity.settings["a shard count of"] = std::to_string(node.shard_count());
   if (!node.job.empty()) identity.settings["the launcher's id"] = node.job;
   if (const std::optional<int> shard = node.shard()) identity.shard = *shard;
   return {{node.chief, {protocol::kChiefService, transport::token_or_default("")}, timeout},
           identity,
-          flags.join_timeout};
+          // A local chief is out of reach only while it is suspended, and its death is the job's.
+          node.is_local ? kMaxTimeout : flags.join_timeout};
 }
 
 std::string result_of(const protocol::Outcome& outcome) {
@@ -179,4 +172,4 @@ std::string result_of(const protocol::Outcome& outcome) {
   return outcome.text;
 }
 
-}  // namespace hotrow::cli
+}  // namespace hotrow::job

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <map>
 #include <optional>
 #include <string>
 
@@ -8,11 +7,11 @@
 #include "hotrow/client.h"
 #include "hotrow/server.h"
 
-namespace hotrow::cli {
+namespace hotrow::job {
 
 // The workers and servers of a job on this machine. Workers take the first GPUs, and servers those
 // that follow.
-struct JobLayout {
+struct Layout {
   std::string device = "auto";
   int threads = 0;
   // Each shard's, as in ServerOptions.
@@ -35,11 +34,11 @@ struct JobLayout {
   int threads_each() const;
   // Without the servers' addresses. Throws if the flags contradict each other.
   ClientOptions worker(int rank) const;
-  // The shard that a worker holds when there are no servers.
-  ServerOptions hosted_shard(int rank) const;
+  // Returns the options of one shard: a server's or, if there are none, a worker's own.
+  ServerOptions shard(int index) const;
+  // Returns the options of each server, with that token.
+  std::vector<ServerOptions> all_servers(const std::string& token) const;
 };
-
-const std::map<std::string, Updates>& update_names();
 
 // The address `offset` ports on. Port 0 stays, and so does no address.
 std::string shifted_port(const std::string& address, int offset);
@@ -47,4 +46,4 @@ std::string shifted_port(const std::string& address, int offset);
 // Leaves it to the flags where a job's tables live, whatever cluster the shell points at.
 void ignore_cluster_environment();
 
-}  // namespace hotrow::cli
+}  // namespace hotrow::job

@@ -6,13 +6,16 @@
 #include "host/job/membership.h"
 
 // What one process of a job on a cluster is there for.
-namespace hotrow::cli {
+namespace hotrow::job {
 
+// How a process finds its job, and how much the job puts up with.
 struct ClusterFlags {
   std::string chief;
   // "chief", "server" or "worker".
   std::string role;
   std::optional<int> index;
+  // Whether the chief has started this process.
+  bool is_local = false;
   std::string interface;
   int min_workers = 1;
   int attempts = 6;
@@ -39,7 +42,11 @@ struct Node {
   // Added to fixed ports, where one command runs several times on a machine.
   int port_offset = 0;
   bool spans_machines = false;
+  // Whether the job's chief starts its other processes, all on this machine.
+  bool is_local = false;
 
+  // Whether this process is the whole job.
+  bool is_alone() const { return is_local && is_chief && worker; }
   // With no servers, the first workers hold the shards.
   int shard_count() const { return servers == 0 ? workers : servers; }
   std::optional<int> shard() const { return servers == 0 && worker < workers ? worker : server; }
@@ -47,25 +54,25 @@ struct Node {
   std::string name() const;
 };
 
-// From the flags, or else TF_CONFIG, or else a launcher. Nothing if this process is on its own.
-// `servers` and `workers` are the flags of those names.
-std::optional<Node> find_training_node(const ClusterFlags& flags, int servers, int workers);
-// The same, where all that a launcher has started are servers.
+// Finds this process's place from the flags, or else TF_CONFIG, or else a launcher. With none of
+// those it is the chief of a local job. `servers` and `workers` are the flags of those names.
+Node find_training_node(const ClusterFlags& flags, int servers, int workers);
+// Does the same where a launcher has started only servers. Returns nothing if there is none.
 std::optional<Node> find_serving_node();
 
-// The host at which the job's other processes can reach this one's shard or ring. It waits for
-// names to appear. Call it before other threads start.
+// Returns the host at which the job's other processes can reach this one's shard or ring. It waits
+// for names to appear, and keeps NCCL to that interface. Call it before other threads start.
 std::string choose_own_host(const Node& node, const ClusterFlags& flags);
-// The host that the chief listens on. The others look for it where its name leads, which need not
-// be on the interface that carries the data.
+// Returns the host that the chief listens on. The others look for it where its name leads, which
+// need not be on the interface that carries the data.
 std::string choose_chief_host(const Node& node, const ClusterFlags& flags,
                               const std::string& own_host);
-// `address`, on that host.
+// Returns `address`, but on that host.
 std::string on_host(const std::string& host, const std::string& address);
 
-job::MemberOptions member_options(const Node& node, const ClusterFlags& flags, Duration timeout);
+MemberOptions member_options(const Node& node, const ClusterFlags& flags, Duration timeout);
 
 // Returns a result, and throws an error, or Interrupted if the job was stopped.
 std::string result_of(const protocol::Outcome& outcome);
 
-}  // namespace hotrow::cli
+}  // namespace hotrow::job

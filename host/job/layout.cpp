@@ -1,4 +1,4 @@
-#include "host/cli/job_layout.h"
+#include "host/job/layout.h"
 
 #include <fmt/format.h>
 
@@ -9,14 +9,14 @@
 #include "host/device/open_device.h"
 #include "transport/socket/address.h"
 
-namespace hotrow::cli {
+namespace hotrow::job {
 
-int JobLayout::threads_each() const {
+int Layout::threads_each() const {
   if (threads != 0) return threads;
   return std::max(1, static_cast<int>(resolve_threads(0)) / (workers + servers));
 }
 
-ClientOptions JobLayout::worker(int rank) const {
+ClientOptions Layout::worker(int rank) const {
   require(updates == Updates::kQuorum || (!grads_to_wait && version_tolerance == 0),
           "--grads-to-wait and --version-tolerance need --updates quorum");
   require(updates == Updates::kAsync || !staleness_modulation,
@@ -37,20 +37,20 @@ ClientOptions JobLayout::worker(int rank) const {
           .busy_timeout = timeout};
 }
 
-ServerOptions JobLayout::hosted_shard(int rank) const {
-  return {.shard = rank,
-          .shard_count = workers,
-          .device = resolve_device(device, rank),
+ServerOptions Layout::shard(int index) const {
+  return {.shard = index,
+          .shard_count = servers == 0 ? workers : servers,
+          .device = resolve_device(device, servers == 0 ? index : workers + index),
           .threads = threads_each(),
           .memory = memory,
           .host_memory = host_memory,
           .data_dir = data_dir};
 }
 
-const std::map<std::string, Updates>& update_names() {
-  static const std::map<std::string, Updates> names = {
-      {"sync", Updates::kSync}, {"async", Updates::kAsync}, {"quorum", Updates::kQuorum}};
-  return names;
+std::vector<ServerOptions> Layout::all_servers(const std::string& token) const {
+  std::vector<ServerOptions> all;
+  for (int index = 0; index < servers; ++index) all.emplace_back(shard(index)).token = token;
+  return all;
 }
 
 std::string shifted_port(const std::string& address, int offset) {
@@ -64,4 +64,4 @@ void ignore_cluster_environment() {
   unsetenv("WORLD_SIZE");
 }
 
-}  // namespace hotrow::cli
+}  // namespace hotrow::job

@@ -1,0 +1,46 @@
+#include "host/job/local_processes.h"
+
+#include "host/base/log.h"
+#include "host/job/local_servers.h"
+
+namespace hotrow::job {
+
+LocalProcesses::LocalProcesses(const Layout& layout, const std::vector<std::string>& words,
+                               const std::string& chief, bool can_save, int max_restarts)
+    : timeout_(layout.timeout) {
+  const auto start = [&](const std::string& role, int count, bool is_replaceable) {
+    for (int index = 0; index < count; ++index) {
+      const std::string number = std::to_string(index);
+      Command command{
+          {own_program(), "train", "--local", "--chief", chief, "--role", role, "--index", number}};
+      command.arguments.insert(command.arguments.end(), words.begin(), words.end());
+      children_.push_back({role + " " + number, command, is_replaceable ? max_restarts : 0});
+    }
+  };
+  // With no checkpoint, only another worker can give back what a process held, and not its shard.
+  start("worker", layout.workers, can_save || (layout.servers != 0 && layout.workers > 1));
+  start("server", layout.servers, can_save);
+}
+
+void LocalProcesses::supervise() {
+  for (Child& child : children_) {
+    // Libraries write to standard output, as NCCL does under NCCL_DEBUG.
+    while (const auto line = child.process->take_line()) log_info(child.name + ": " + *line);
+    const std::optional<ChildProcess::Failure> failure = child.process->find_failure(timeout_);
+    if (!failure) continue;
+    // One that has exited by itself has met an error, which it would only meet again.
+    if (failure->exit_status != 0 || child.restarts_left-- == 0)
+      throw_failure(child.name, *failure);
+    log_warning(child.name + " " + failure->text + ", so it is started again");
+    child.process.reset();
+    child.process = std::make_unique<ChildProcess>(child.command);
+  }
+}
+
+void LocalProcesses::await_exit() {
+  for (const Child& child : children_) {
+    if (const auto failure = child.process->await_exit()) throw_failure(child.name, *failure);
+  }
+}
+
+}  // namespace hotrow::job
