@@ -56,7 +56,7 @@ build() {
   install_missing g++ cmake ninja-build pkg-config ccache libucx-dev libopenblas-dev \
     libcli11-dev libfmt-dev libspdlog-dev nlohmann-json3-dev libssl-dev libxxhash-dev zlib1g-dev \
     libprotozero-dev libcpp-httplib-dev prometheus-cpp-dev \
-    libtomlplusplus-dev libutf8proc-dev libzstd-dev \
+    libtomlplusplus-dev libutf8proc-dev libarchive-dev \
     libgtest-dev libgmock-dev libbenchmark-dev libabsl-dev
   if [[ $preset == [at]san ]]; then install_missing "clang-$llvm" "libclang-rt-$llvm-dev"; fi
   (

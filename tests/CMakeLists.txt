@@ -74,7 +74,7 @@ add_executable(hotrow_tests
 target_link_libraries(hotrow_tests PRIVATE hotrow_bench hotrow_cpu hotrow_monitor
                       hotrow_train fmt::fmt GTest::gmock GTest::gtest_main
                       nlohmann_json::nlohmann_json PkgConfig::httplib PkgConfig::xxHash
-                      PkgConfig::zstd ZLIB::ZLIB)
+                      LibArchive::LibArchive)
 target_include_directories(hotrow_tests SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 add_library(file_faults MODULE support/file_faults.cpp)
 target_compile_definitions(hotrow_tests PRIVATE HOTROW_FILE_FAULTS="$<TARGET_FILE:file_faults>"

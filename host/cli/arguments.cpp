@@ -7,7 +7,7 @@ namespace hotrow::cli {
 namespace {
 
 constexpr const char* kFilesHelp =
-    "CSV, TSV, libsvm or libffm; plain, gzip or zstd; a file, a folder, or - for standard input";
+    "CSV, TSV, libsvm or libffm; plain or compressed; a file, a folder, or - for standard input";
 
 CLI::App& add_train(CLI::App& app, TrainArguments& arguments) {
   CLI::App& train = *app.add_subcommand("train", "Train a click model and score it");

@@ -5,5 +5,5 @@ hotrow_layer(data
           text/infer_label.cpp text/infer_schema.cpp text/line_reader.cpp text/sparse_parser.cpp
           text/table_parser.cpp text/totals.cpp
   USES base
-  PRIVATE nlohmann_json::nlohmann_json PkgConfig::utf8proc PkgConfig::xxHash PkgConfig::zstd
+  PRIVATE nlohmann_json::nlohmann_json PkgConfig::utf8proc PkgConfig::xxHash LibArchive::LibArchive
           ZLIB::ZLIB)

@@ -93,12 +93,14 @@ TEST_F(BadText, CanBeSkippedAndIsCountedOnce) {
 TEST_F(BadText, ABrokenArchiveIsAnErrorEvenIfBadLinesAreSkipped) {
   dataset.text.skips_bad_lines = true;
   const std::string text = criteo_lines(100);
-  for (const std::string& packed : {gzipped(text), zstd_packed(text)}) {
-    EXPECT_THAT(refusal(packed.substr(0, packed.size() / 2)), HasSubstr("data is cut off"));
-    EXPECT_THAT(refusal(packed.substr(0, packed.size() - 1)), HasSubstr("data is cut off"));
-    EXPECT_THAT(refusal(packed + "x" + packed.substr(1)),
-                testing::ContainsRegex("log:101: the .* data is damaged"));
+  for (const char* filter : kCompressions) {
+    SCOPED_TRACE(filter);
+    const std::string whole = packed(text, filter);
+    EXPECT_THAT(refusal(whole.substr(0, whole.size() / 2)), HasSubstr("cut off"));
+    EXPECT_THAT(refusal(whole.substr(0, whole.size() - 1)), HasSubstr("cut off"));
+    EXPECT_THAT(refusal(whole + "x" + whole.substr(1)), HasSubstr("data is damaged"));
   }
+  // This is in the checksum, which libarchive would not check.
   std::string flipped = gzipped(text);
   flipped[flipped.size() - 6] ^= 1;
   EXPECT_THAT(refusal(flipped), HasSubstr("damaged"));
@@ -115,8 +117,9 @@ TEST_F(BadText, OnlyATableHasALimitOnItsWidth) {
 TEST_F(BadText, OtherFormatsAreRecognised) {
   EXPECT_THAT(refusal("PAR1\x15\x04"),
               testing::AllOf(HasSubstr("it is Parquet"), HasSubstr("to_csv")));
-  EXPECT_THAT(refusal("PK\3\4"), HasSubstr("zip archive or a spreadsheet"));
-  EXPECT_THAT(refusal(gzipped("a" + std::string(256, 0) + "ustar")), HasSubstr("tar archive"));
+  EXPECT_THAT(refusal(packed("y,a\n1,p\n", nullptr, "zip")),
+              HasSubstr("zip archive or a spreadsheet"));
+  EXPECT_THAT(refusal(packed("y,a\n1,p\n", "gzip", "ustar")), HasSubstr("tar archive"));
   EXPECT_THAT(refusal(std::string("y\0,\0a\0\n\0", 8)), HasSubstr("--encoding utf-16le"));
 }
 

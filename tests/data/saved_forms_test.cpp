@@ -34,26 +34,30 @@ class SavedForms : public TextFiles {
     const auto quoted = [&](const std::string& line, int) {
       return '"' + replaced(line, mark, '"' + mark + '"') + '"';
     };
-    const std::size_t half = text.size() / 2;
-    return {
-        {"CRLF", replaced(text, "\n", "\r\n")},
-        {"CR", replaced(text, "\n", "\r")},
-        {"CRCRLF", replaced(text, "\n", "\r\r\n")},
-        {"BOM", "\xef\xbb\xbf" + text},
-        {"UTF-16", utf16},
-        {"UTF-16BE", gzipped(big_endian)},
-        {"semicolons", replaced(text, mark, ";")},
-        {"commas", replaced(text, mark, ",")},
-        {"tabs", replaced(text, mark, "\t")},
-        {"quotes", by_line(text, quoted)},
-        {"spaces", replaced(text, mark, " " + mark + " ")},
-        {"blank rows", "\n" + replaced(text, "\n", "\n \n" + mark + mark + "\n")},
-        {"title", "Clicks, week 3\n\n" + text},
-        {"export details", "Exported by:" + mark + "me\n# Rows: 40\n" + text},
-        {"empty last column", replaced(text, "\n", mark + "\n")},
-        {"no final newline", text.substr(0, text.size() - 1)},
-        {"gzip", gzipped(text.substr(0, half)) + gzipped(text.substr(half)) + std::string(9, 0)},
-        {"zstd", zstd_packed(text.substr(0, half)) + zstd_packed(text.substr(half))}};
+    const auto in_two_parts = [&](const char* filter) {
+      return packed(text.substr(0, text.size() / 2), filter) +
+             packed(text.substr(text.size() / 2), filter);
+    };
+    return {{"CRLF", replaced(text, "\n", "\r\n")},
+            {"CR", replaced(text, "\n", "\r")},
+            {"CRCRLF", replaced(text, "\n", "\r\r\n")},
+            {"BOM", "\xef\xbb\xbf" + text},
+            {"UTF-16", utf16},
+            {"UTF-16BE", gzipped(big_endian)},
+            {"semicolons", replaced(text, mark, ";")},
+            {"commas", replaced(text, mark, ",")},
+            {"tabs", replaced(text, mark, "\t")},
+            {"quotes", by_line(text, quoted)},
+            {"spaces", replaced(text, mark, " " + mark + " ")},
+            {"blank rows", "\n" + replaced(text, "\n", "\n \n" + mark + mark + "\n")},
+            {"title", "Clicks, week 3\n\n" + text},
+            {"export details", "Exported by:" + mark + "me\n# Rows: 40\n" + text},
+            {"empty last column", replaced(text, "\n", mark + "\n")},
+            {"no final newline", text.substr(0, text.size() - 1)},
+            {"gzip", in_two_parts("gzip") + std::string(9, 0)},
+            {"zstd", in_two_parts("zstd")},
+            {"xz", in_two_parts("xz")},
+            {"bzip2", in_two_parts("bzip2")}};
   }
 
   // Each must give the same samples, both to train on and under the clean file's schema.
@@ -157,8 +161,8 @@ TEST_F(SavedForms, LongerThanEveryBuffer) {
   const std::string text = criteo_lines(3500);
   const Samples expected = read(text);
   ASSERT_EQ(expected.size(), 3500U);
-  EXPECT_TRUE(read(gzipped(text)) == expected);
-  EXPECT_TRUE(read(zstd_packed(text)) == expected);
+  for (const char* filter : kCompressions)
+    EXPECT_TRUE(read(packed(text, filter)) == expected) << filter;
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <zlib.h>
-#include <zstd.h>
+#include <archive.h>
+#include <archive_entry.h>
 
 #include "host/data/dataset.h"
 #include "host/data/text/infer_schema.h"
@@ -9,6 +9,8 @@
 #include "tests/support/testing.h"
 
 namespace hotrow::test {
+
+inline constexpr std::array kCompressions = {"gzip", "zstd", "xz", "bzip2"};
 
 using Samples = std::vector<data::Sample>;
 
@@ -48,17 +50,25 @@ class TextFiles : public testing::Test {
     return "it was accepted";
   }
 
-  std::string gzipped(const std::string& text) const {
-    gzFile file = gzopen((folder / "packed").c_str(), "wb");
-    gzwrite(file, text.data(), static_cast<unsigned>(text.size()));
-    gzclose(file);
+  // Takes libarchive's names for a compression and for an archive's format.
+  std::string packed(const std::string& text, const char* filter,
+                     const char* format = "raw") const {
+    archive* const out = archive_write_new();
+    if (filter != nullptr) archive_write_add_filter_by_name(out, filter);
+    archive_write_set_format_by_name(out, format);
+    archive_write_open_filename(out, (folder / "packed").c_str());
+    archive_entry* const entry = archive_entry_new();
+    archive_entry_set_pathname(entry, "log");
+    archive_entry_set_filetype(entry, AE_IFREG);
+    archive_entry_set_size(entry, std::ssize(text));
+    archive_write_header(out, entry);
+    archive_write_data(out, text.data(), text.size());
+    archive_entry_free(entry);
+    EXPECT_EQ(archive_write_free(out), ARCHIVE_OK);
     return read_file(folder / "packed");
   }
-  static std::string zstd_packed(const std::string& text) {
-    std::string packed(ZSTD_compressBound(text.size()), 0);
-    packed.resize(ZSTD_compress(packed.data(), packed.size(), text.data(), text.size(), 1));
-    return packed;
-  }
+
+  std::string gzipped(const std::string& text) const { return packed(text, "gzip"); }
 
   TemporaryFolder folder;
   data::Dataset dataset;

@@ -36,11 +36,4 @@ class ByteStream {
   bool has_ended_ = false;
 };
 
-// Undoes gzip or zstd, if the bytes start as those do.
-ByteStream decompressed(ByteStream bytes);
-
-// From the encoding that a byte order mark gives, or else from `encoding`, if that is not empty.
-// Refuses what is plainly not text.
-ByteStream as_utf8(ByteStream bytes, const std::string& encoding);
-
 }  // namespace hotrow::data

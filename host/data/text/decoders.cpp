@@ -1,117 +1,188 @@
 #include "host/data/text/decoders.h"
 
 #define ZLIB_CONST
+#include <archive.h>
 #include <iconv.h>
 #include <zlib.h>
-#include <zstd.h>
-#include <zstd_errors.h>
 
 #include <algorithm>
-#include <cerrno>
+#include <array>
+#include <memory>
 
 #include "host/base/require.h"
 
 namespace hotrow::data {
 namespace {
 
-// Not zlib's gzread, which takes a member with a damaged header for the end of the file.
-class GzipDecoder final : public Decoder {
+using namespace std::string_view_literals;
+
+// Makes a stream of what a Decoder's read() gives.
+template <class Decoder, class... Arguments>
+ByteStream stream_of(Arguments... arguments) {
+  return ByteStream(
+      std::bind_front(&Decoder::read, std::make_shared<Decoder>(std::move(arguments)...)));
+}
+
+// libarchive does not check gzip's checksum, and so would pass a damaged file off as whole.
+class Gzip {
  public:
-  GzipDecoder() {
+  explicit Gzip(ByteStream input) : input_(std::move(input)) {
     constexpr int kGzipOnly = 16;
     if (inflateInit2(&stream_, MAX_WBITS + kGzipOnly) != Z_OK) throw std::bad_alloc();
   }
-  ~GzipDecoder() override { inflateEnd(&stream_); }
+  Gzip(const Gzip&) = delete;
+  Gzip& operator=(const Gzip&) = delete;
+  ~Gzip() { inflateEnd(&stream_); }
 
-  Progress run(std::string_view input, std::span<char> output) override {
-    // Tapes and some tools pad an archive with zeros.
-    if (is_between_members() && input.starts_with('\0'))
-      return {std::min(input.size(), input.find_first_not_of('\0')), 0};
-    stream_.next_in = reinterpret_cast<const Bytef*>(input.data());
-    stream_.avail_in = static_cast<uInt>(input.size());
-    stream_.next_out = reinterpret_cast<Bytef*>(output.data());
-    stream_.avail_out = static_cast<uInt>(output.size());
-    int status = inflate(&stream_, Z_NO_FLUSH);
-    if (status == Z_STREAM_END) status = inflateReset(&stream_);
-    require(status == Z_OK || status == Z_BUF_ERROR, "the gzip data is damaged");
-    return {input.size() - stream_.avail_in, output.size() - stream_.avail_out};
-  }
-
-  void finish(std::string_view /*rest*/) const override {
-    require(is_between_members(), "the gzip data is cut off");
+  std::size_t read(std::span<char> into) {
+    stream_.next_out = reinterpret_cast<Bytef*>(into.data());
+    stream_.avail_out = static_cast<uInt>(into.size());
+    while (stream_.avail_out == into.size()) {
+      const bool is_between_members = stream_.total_in == 0;
+      // Tapes and some tools pad an archive with zeros.
+      while (is_between_members && input_.peek(1) == "\0"sv) input_.consume(1);
+      if (input_.peek(1).empty()) {
+        require(is_between_members, "the gzip data is cut off");
+        break;
+      }
+      stream_.next_in = reinterpret_cast<const Bytef*>(input_.unread().data());
+      stream_.avail_in = static_cast<uInt>(input_.unread().size());
+      const int status = inflate(&stream_, Z_NO_FLUSH);
+      input_.consume(input_.unread().size() - stream_.avail_in);
+      require((status == Z_STREAM_END ? inflateReset(&stream_) : status) == Z_OK,
+              "the gzip data is damaged");
+    }
+    return into.size() - stream_.avail_out;
   }
 
  private:
-  bool is_between_members() const { return stream_.total_in == 0; }
-
+  ByteStream input_;
   z_stream stream_{};
 };
 
-class ZstdDecoder final : public Decoder {
+class Archive {
  public:
-  ZstdDecoder() {
-    if (context_ == nullptr) throw std::bad_alloc();
+  explicit Archive(ByteStream input) : input_(std::move(input)) {
+    if (handle_ == nullptr) throw std::bad_alloc();
+    for (const auto support : {archive_read_support_filter_zstd, archive_read_support_filter_xz,
+                               archive_read_support_filter_bzip2, archive_read_support_format_empty,
+                               archive_read_support_format_raw, archive_read_support_format_tar,
+                               archive_read_support_format_zip_streamable}) {
+      check(support(handle_.get()));
+    }
+    check(archive_read_open(handle_.get(), this, nullptr, supply, nullptr));
+    archive_entry* entry = nullptr;
+    const int status = archive_read_next_header(handle_.get(), &entry);
+    const int format = archive_format(handle_.get()) & ARCHIVE_FORMAT_BASE_MASK;
+    require(format != ARCHIVE_FORMAT_ZIP,
+            "it is a zip archive or a spreadsheet: unzip it, or save it as CSV");
+    require(format != ARCHIVE_FORMAT_TAR, "it is a tar archive: unpack it, and name the folder");
+    is_empty_ = check(status) == ARCHIVE_EOF;
   }
-  ~ZstdDecoder() override { ZSTD_freeDCtx(context_); }
 
-  Progress run(std::string_view input, std::span<char> output) override {
-    if (input.empty() && is_between_frames_) return {};
-    ZSTD_inBuffer from{input.data(), input.size(), 0};
-    ZSTD_outBuffer to{output.data(), output.size(), 0};
-    const std::size_t status = ZSTD_decompressStream(context_, &to, &from);
-    require(ZSTD_getErrorCode(status) != ZSTD_error_frameParameter_windowTooLarge,
-            "its zstd window is over the limit of 128 MiB: pipe it in through zstd -dc --long=31");
-    require(ZSTD_isError(status) == 0, "the zstd data is damaged: {}", ZSTD_getErrorName(status));
-    is_between_frames_ = status == 0;
-    return {from.pos, to.pos};
-  }
-
-  void finish(std::string_view /*rest*/) const override {
-    require(is_between_frames_, "the zstd data is cut off");
+  std::size_t read(std::span<char> into) {
+    const la_ssize_t count =
+        is_empty_ ? 0 : check(archive_read_data(handle_.get(), into.data(), into.size()));
+    // The library stops silently where a second bzip2 stream has a damaged start.
+    require(count != 0 ||
+                (archive_filter_bytes(handle_.get(), -1) == supplied_ && input_.peek(1).empty()),
+            "the compressed data is damaged after its first part");
+    return static_cast<std::size_t>(count);
   }
 
  private:
-  ZSTD_DCtx* context_ = ZSTD_createDCtx();
-  bool is_between_frames_ = true;
+  static la_ssize_t supply(archive* /*handle*/, void* context, const void** bytes) {
+    Archive& self = *static_cast<Archive*>(context);
+    try {
+      self.input_.peek(1);
+    } catch (...) {  // No exception may pass through the library.
+      self.failure_ = std::current_exception();
+      return ARCHIVE_FATAL;
+    }
+    const std::string_view unread = self.input_.unread();
+    self.input_.consume(unread.size());
+    self.supplied_ += std::ssize(unread);
+    *bytes = unread.data();
+    return std::ssize(unread);
+  }
+
+  la_ssize_t check(la_ssize_t status) const {
+    if (failure_) std::rethrow_exception(failure_);
+    const char* const cause = archive_error_string(handle_.get());
+    require(status >= 0, "the compressed data is damaged or cut off: {}",
+            cause == nullptr ? "" : cause);
+    return status;
+  }
+
+  ByteStream input_;
+  la_int64_t supplied_ = 0;
+  std::exception_ptr failure_;
+  bool is_empty_ = false;
+  std::unique_ptr<archive, decltype(&archive_read_free)> handle_{archive_read_new(),
+                                                                 archive_read_free};
 };
 
-class TextDecoder final : public Decoder {
+class Transcoder {
  public:
-  explicit TextDecoder(const std::string& encoding)
-      : encoding_(encoding), converter_(iconv_open("UTF-8", encoding.c_str())) {
+  Transcoder(ByteStream input, const std::string& encoding)
+      : input_(std::move(input)),
+        encoding_(encoding),
+        converter_(iconv_open("UTF-8", encoding.c_str())) {
     require(reinterpret_cast<std::intptr_t>(converter_) != -1,
             "--encoding {} is unknown; iconv -l lists them", encoding);
   }
-  ~TextDecoder() override { iconv_close(converter_); }
+  Transcoder(const Transcoder&) = delete;
+  Transcoder& operator=(const Transcoder&) = delete;
+  ~Transcoder() { iconv_close(converter_); }
 
-  Progress run(std::string_view input, std::span<char> output) override {
-    if (input.empty()) return {};
-    char* from = const_cast<char*>(input.data());  // NOLINT: iconv does not write to it
-    char* to = output.data();
-    std::size_t from_left = input.size();
-    std::size_t to_left = output.size();
-    const bool has_stopped = iconv(converter_, &from, &from_left, &to, &to_left) == ~std::size_t{0};
-    // What came before a fault is given first, so that the error has the right line.
-    require(!has_stopped || errno != EILSEQ || to_left != output.size(), "the text is not {}",
-            encoding_);
-    return {input.size() - from_left, output.size() - to_left};
-  }
-
-  void finish(std::string_view rest) const override {
-    require(rest.empty(), "the text is cut off within a character of {}", encoding_);
+  std::size_t read(std::span<char> into) {
+    char* to = into.data();
+    for (std::size_t room = into.size(); !input_.peek(1).empty();) {
+      char* from = const_cast<char*>(input_.unread().data());  // NOLINT: iconv does not write to it
+      std::size_t left = input_.unread().size();
+      const bool has_stopped = iconv(converter_, &from, &left, &to, &room) == ~std::size_t{0};
+      input_.consume(input_.unread().size() - left);
+      // What came before a fault is given first, so that the error has the right line.
+      if (room != into.size()) return into.size() - room;
+      require(!has_stopped || errno != EILSEQ, "the text is not {}", encoding_);
+      require(left == 0 || input_.read_more(), "the text is cut off within a character of {}",
+              encoding_);
+    }
+    return 0;
   }
 
  private:
+  ByteStream input_;
   std::string encoding_;
   iconv_t converter_;
 };
 
 }  // namespace
 
-std::unique_ptr<Decoder> make_gzip_decoder() { return std::make_unique<GzipDecoder>(); }
-std::unique_ptr<Decoder> make_zstd_decoder() { return std::make_unique<ZstdDecoder>(); }
-std::unique_ptr<Decoder> make_text_decoder(const std::string& encoding) {
-  return std::make_unique<TextDecoder>(encoding);
+ByteStream decompressed(ByteStream bytes) {
+  if (bytes.peek(2) == "\x1f\x8b") bytes = stream_of<Gzip>(std::move(bytes));
+  return stream_of<Archive>(std::move(bytes));
+}
+
+ByteStream as_utf8(ByteStream bytes, const std::string& encoding) {
+  constexpr auto kMarks =
+      std::to_array<std::pair<std::string_view, const char*>>({{"\xef\xbb\xbf", ""},
+                                                               {"\xff\xfe\0\0"sv, "UTF-32LE"},
+                                                               {"\0\0\xfe\xff"sv, "UTF-32BE"},
+                                                               {"\xff\xfe", "UTF-16LE"},
+                                                               {"\xfe\xff", "UTF-16BE"}});
+  const std::string_view start = bytes.peek(512);
+  require(
+      !start.starts_with("PAR1"),
+      "it is Parquet, and hotrow reads text. Convert it to CSV, as Python's "
+      "pandas.read_parquet(FILE).to_csv(NEW_FILE) does; hotrow also reads standard input as '-'");
+  const auto* const marked =
+      std::ranges::find_if(kMarks, [&](const auto& mark) { return start.starts_with(mark.first); });
+  const std::string chosen = marked == std::end(kMarks) ? encoding : marked->second;
+  if (!chosen.empty()) return stream_of<Transcoder>(std::move(bytes), chosen);
+  require(std::ranges::count(start, '\0') < 4,
+          "it holds NUL bytes, so it is not text; if it is UTF-16, give --encoding utf-16le");
+  return bytes;
 }
 
 }  // namespace hotrow::data

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "host/base/require.h"
+#include "host/data/text/decoders.h"
 
 namespace hotrow::data {
 namespace {

@@ -25,7 +25,7 @@ class BadLine : public InvalidArgument {
 // InvalidArgument that names it.
 class LineReader {
  public:
-  // `encoding` is as in as_utf8.
+  // `encoding` is as for as_utf8() in decoders.h.
   LineReader(const Input& input, const std::string& encoding);
 
   // Without its ending or a byte order mark. Valid until the next call.
