@@ -18,7 +18,8 @@ HeartbeatServer::HeartbeatServer(const HeartbeatOptions& link, Handlers handlers
                          [this](ConnectionId peer) {
                            const Lock lock(mutex_);
                            lose(peer, "has gone");
-                         }});
+                         }},
+      ListenerLimits{.handshake = timeout_});
   address_ = listener_->address().text();
 }
 

@@ -232,8 +232,4 @@ Listener::~Listener() {
   progress_->run([this] { state_.reset(); });
 }
 
-void Listener::disconnect(ConnectionId connection) {
-  progress_->run([&] { state_->disconnect(connection); });
-}
-
 }  // namespace hotrow::transport

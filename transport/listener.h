@@ -25,7 +25,8 @@ struct ListenerLimits {
 // the processes of its own user.
 class Listener {
  public:
-  // Both run on the progress thread, so they must not block. Neither runs after destruction.
+  // Both run on the progress thread, so they must not block. Neither runs after destruction. An
+  // exception from on_request ends that connection.
   struct Handlers {
     std::function<void(Request)> on_request;
     // Only for a peer that has sent a request. One that has not may have given up on UCX just as
@@ -42,9 +43,6 @@ class Listener {
 
   // With the port that was picked, if it was given as 0.
   const Address& address() const { return address_; }
-
-  // Hangs up on one peer, as a broken link would.
-  void disconnect(ConnectionId connection);
 
  private:
   class State;

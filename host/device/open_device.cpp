@@ -53,8 +53,6 @@ std::optional<int> choose_gpu(const std::string& request, int turn) {
 
 }  // namespace
 
-int gpu_count() { return inventory().count; }
-
 GpuSummary describe_gpus() {
   const gpu::GpuInventory gpus = inventory();
   GpuSummary summary{gpus.reason, {}, gpus.has_driver ? gpus.reason : ""};

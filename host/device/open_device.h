@@ -8,9 +8,6 @@
 
 namespace hotrow {
 
-// The GPUs that this build can use on this machine.
-int gpu_count();
-
 struct GpuSummary {
   // The CUDA version that it supports, or why there is no driver to ask.
   std::string driver;

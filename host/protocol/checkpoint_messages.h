@@ -110,6 +110,8 @@ enum class Stage : std::uint8_t {
 // Its reply is a StageProgress.
 struct Advance {
   Stage stage = Stage::kCopy;
+  // The shard answers after about this long, so that other requests have their turn.
+  std::uint8_t turn_ms = 100;
 };
 
 struct StageProgress {
@@ -187,7 +189,7 @@ auto fields(Wire, Is<BeginRestore> auto& m) {
 auto fields(Wire, Is<RestorePlan> auto& m) {
   return std::tie(m.checkpoint_id, m.info, m.replaces_rows);
 }
-auto fields(Wire, Is<Advance> auto& m) { return std::tie(m.stage); }
+auto fields(Wire, Is<Advance> auto& m) { return std::tie(m.stage, m.turn_ms); }
 auto fields(Wire, Is<StageProgress> auto& m) { return std::tie(m.is_done, m.work, m.result); }
 auto fields(Wire, Is<CompareWithSave> auto& /*m*/) { return std::tie(); }
 auto fields(Wire, Is<EndTask> auto& m) {

@@ -15,6 +15,8 @@ namespace hotrow::train {
 namespace {
 
 constexpr const char* kRingService = "hotrow ring 2";
+// Only the previous rank connects, though perhaps again after it has tried UCX in vain.
+constexpr std::size_t kMaxRingPeers = 8;
 // The head of the first request, which has no chunk. From then on the listener reports its loss.
 constexpr const char* kHello = "hello";
 
@@ -72,7 +74,8 @@ class HostRing final : public Collective {
                      request.respond({});
                      if (request.message.head != kHello) inbox_.put(request.message.payload);
                    },
-                   [this](transport::ConnectionId) { inbox_.hang_up(); }}),
+                   [this](transport::ConnectionId) { inbox_.hang_up(); }},
+                  {.connections = kMaxRingPeers, .handshake = timeout_}),
         next_name_(fmt::format("worker {}", neighbour(1))) {
     const std::string next = options.all_gather(listener_.address().text()).at(neighbour(1));
     if (next.empty()) throw Unavailable(next_name_ + " left before the ring formed");

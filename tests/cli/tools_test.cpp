@@ -85,7 +85,7 @@ TEST(Doctor, DescribesUcx) {
 TEST(Doctor, ChecksEveryCudaDevice) {
   HOTROW_NEED_GPUS(1);
   const json found = result_of({"doctor"});
-  ASSERT_EQ(found["gpus"].size(), gpu_count());
+  ASSERT_EQ(found["gpus"].size(), describe_gpus().models.size());
   for (const json& gpu : found["gpus"]) EXPECT_TRUE(gpu["fault"].is_null()) << gpu;
 }
 

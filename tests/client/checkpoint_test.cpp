@@ -317,7 +317,7 @@ TEST_F(Checkpoints, ASaveAmidAsyncPushesKeepsEachRowWithItsState) {
   std::vector<float> ones(64 * keys.size(), 1);
   const std::unique_ptr<Device> device = open_device("cpu");
   Stager stager(*device);
-  Shard shard(stager, {}, {.turn = Duration(0)});  // one chunk at a time
+  Shard shard(stager, {});
   const std::uint32_t number = shard.tables().declare(spec);
   int pushes = 0;
   const auto push_and_grow = [&](std::size_t rows) {
@@ -335,7 +335,7 @@ TEST_F(Checkpoints, ASaveAmidAsyncPushesKeepsEachRowWithItsState) {
   const auto run = [&](protocol::Stage stage) {
     while (true) {
       const auto progress =
-          protocol::decode<protocol::StageProgress>(ask(protocol::Advance{stage}));
+          protocol::decode<protocol::StageProgress>(ask(protocol::Advance{stage, 0}));  // one chunk
       if (progress.is_done) return progress.result;
       if (stage == protocol::Stage::kCopy) push_and_grow(40'000);
     }

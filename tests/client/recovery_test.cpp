@@ -36,9 +36,9 @@ class FlakyServer {
     const auto head = protocol::decode<protocol::Request>(request.message.head);
     if (!std::holds_alternative<protocol::Join>(head) && to_lose_ > 0) {
       --to_lose_;
-      request.respond = [this, id = request.connection](const transport::Reply&) {
-        listener_.disconnect(id);
-      };
+      request.respond = [](const transport::Reply&) {};
+      service_.submit(std::move(request));
+      throw Unavailable("a handler that throws ends its connection");
     }
     service_.submit(std::move(request));
   }

@@ -13,8 +13,10 @@
 namespace hotrow::test {
 
 std::string missing_gpus(int count) {
-  if (count == 0 || gpu_count() >= count) return "";
-  std::string lack = fmt::format("needs {} GPU(s), and there are {}", count, gpu_count());
+  if (count == 0) return "";
+  const GpuSummary gpus = describe_gpus();
+  if (std::ssize(gpus.models) >= count) return "";
+  std::string lack = fmt::format("needs {} GPU(s), and there are {}", count, gpus.models.size());
   if (!environment("HOTROW_REQUIRE_GPU").empty()) throw DeviceError(lack);
   return lack;
 }

@@ -91,7 +91,7 @@ void CheckpointRequests::start_from(const checkpoint::Checkpoint& checkpoint,
   ShardRestore restore(shard_, checkpoint, {.path = {}, .sharding = origin.sharding});
   for (const Stage stage :
        {Stage::kCheckVariables, Stage::kLoadRows, Stage::kLoadVariables, Stage::kConfirm}) {
-    while (!restore.advance(stage).is_done) {
+    while (!restore.advance(stage, Deadline(kMaxTimeout)).is_done) {
     }
   }
   origin_ = origin;
@@ -173,11 +173,11 @@ std::string CheckpointRequests::run(const protocol::BeginRestore& request) {
 }
 
 std::string CheckpointRequests::run(const protocol::Advance& request) {
-  return protocol::encode(advance(request.stage));
+  return protocol::encode(advance(request.stage, Deadline(Duration(request.turn_ms))));
 }
 
-protocol::StageProgress CheckpointRequests::advance(Stage stage) {
-  if (stage == Stage::kCopy) return begun(save_).copy();
+protocol::StageProgress CheckpointRequests::advance(Stage stage, const Deadline& turn) {
+  if (stage == Stage::kCopy) return begun(save_).copy(turn);
   if (stage == Stage::kSync) return begun(save_).sync();
   if (stage == Stage::kCommit) return await_commit();
   if (stage == Stage::kPrune) return {begun(coordinator_).prune()};
@@ -186,7 +186,7 @@ protocol::StageProgress CheckpointRequests::advance(Stage stage) {
     last_saved_.reset();
     baseline_ = {};
   }
-  protocol::StageProgress progress = begun(restore_).advance(stage);
+  protocol::StageProgress progress = begun(restore_).advance(stage, turn);
   if (restore_->is_complete()) {
     restore_->repair(half_loaded_);
     if (shard_.site.index == 0) guard_.note_restored(job_, restore_->source());

@@ -68,7 +68,7 @@ class CheckpointRequests {
   // Whether the client that began the task is connected, and has asked something of it lately.
   bool is_driven() const { return owner_ && !owner_->silence.passed(); }
   void end_undriven_task();
-  protocol::StageProgress advance(protocol::Stage stage);
+  protocol::StageProgress advance(protocol::Stage stage, const Deadline& turn);
   protocol::StageProgress await_commit();
 
   ShardContents shard_;

@@ -12,8 +12,6 @@ struct ShardSite {
   std::uint32_t index = 0;
   std::uint32_t count = 1;
   checkpoint::Storage storage = checkpoint::Storage::anywhere();
-  // How long a save or restore works before other requests have a turn.
-  Duration turn{100};
 };
 
 // What saves and restores work on.
@@ -22,15 +20,15 @@ struct ShardContents {
   Device& device;
   TableCatalog& tables;
   VariableStore& variables;
-
-  // Repeats `step` for one turn, or until it returns false. Returns whether it did.
-  template <class Step>
-  bool work_a_while(const Step& step) const {
-    for (const Deadline turn(site.turn); step();) {
-      if (turn.passed()) return false;
-    }
-    return true;
-  }
 };
+
+// Repeats `step` until it returns false or the turn is over. Returns whether the work is done.
+template <class Step>
+bool work_until(const Deadline& turn, const Step& step) {
+  while (step()) {
+    if (turn.passed()) return false;
+  }
+  return true;
+}
 
 }  // namespace hotrow

@@ -128,9 +128,9 @@ void ShardRestore::plan_room() {
   }
 }
 
-protocol::StageProgress ShardRestore::advance(Stage stage) {
+protocol::StageProgress ShardRestore::advance(Stage stage, const Deadline& turn) {
   if (stage != stage_) begin(stage);
-  if (!is_stage_done_ && shard_.work_a_while([&] { return step(); })) {
+  if (!is_stage_done_ && work_until(turn, [&] { return step(); })) {
     stream_.reset();
     if (stage == Stage::kConfirm) complete();
     is_stage_done_ = true;

@@ -16,7 +16,7 @@ class ShardRestore {
                const protocol::BeginRestore& request);
 
   protocol::RestorePlan plan() const;
-  protocol::StageProgress advance(protocol::Stage stage);
+  protocol::StageProgress advance(protocol::Stage stage, const Deadline& turn);
 
   // Whether the tables are half loaded.
   bool is_loading() const { return stage_ >= protocol::Stage::kLoadRows && !is_complete_; }

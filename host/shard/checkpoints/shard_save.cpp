@@ -121,8 +121,8 @@ void ShardSave::attach(const protocol::Attach& request, const Buffer& payload) {
   }
 }
 
-protocol::StageProgress ShardSave::copy() {
-  if (!is_copied_ && shard_.work_a_while([&] { return copy_next(); })) {
+protocol::StageProgress ShardSave::copy(const Deadline& turn) {
+  if (!is_copied_ && work_until(turn, [&] { return copy_next(); })) {
     writer_.flush();
     pool_.trim();
     if (remembers_rows_) baseline_.checkpoint_id = manifest_.id;
@@ -138,7 +138,7 @@ protocol::StageProgress ShardSave::sync() const {
 }
 
 const checkpoint::Manifest& ShardSave::finish() {
-  while (!copy().is_done) {
+  while (!copy(Deadline(kMaxTimeout)).is_done) {
   }
   writer_.wait_until_synced();
   return manifest_;

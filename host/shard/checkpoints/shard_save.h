@@ -24,7 +24,7 @@ class ShardSave {
 
   // It keeps the payload until that is written.
   void attach(const protocol::Attach& request, const Buffer& payload);
-  protocol::StageProgress copy();
+  protocol::StageProgress copy(const Deadline& turn);
   protocol::StageProgress sync() const;
   // Does all of both at once, and returns the manifest of this shard's parts.
   const checkpoint::Manifest& finish();
