@@ -182,18 +182,8 @@ class Client {
   // Restores the newest whole checkpoint of a series, and renames damaged ones that it passed over.
   // Returns nothing if none was ever saved, and throws DataLoss if all are damaged.
   std::optional<CheckpointInfo> resume(const std::string& path, const RestoreOptions& options = {});
-  // Returns the attachments of a checkpoint, or of the newest of a series. It changes nothing on
-  // the shards, so any client may call it at any time.
-  CheckpointContents read_checkpoint(const std::string& path, const ReadOptions& options = {});
-  // Keeps variables that were restored, and have not been declared, out of later checkpoints.
-  void drop_restored_variables(const std::vector<std::string>& names);
-
   // The highest version that this client's pulls have seen on any shard.
   std::uint64_t version() const;
-  // Every worker of a new generation of a synchronous job calls it before it pushes. Returns the
-  // version to go on from: `latest`, or less if a shard is behind. The pushes that follow are for
-  // the steps from there on, and a shard that has applied one of those is not sent it again.
-  std::uint64_t align(std::uint64_t latest);
   // All zero for an embedded client that sends no messages.
   Traffic traffic() const;
 
@@ -208,8 +198,25 @@ class Client {
   // A barrier that also shares a value: up to 1 MiB, and 32 MiB among all the workers. Returns each
   // rank's, empty if it has left.
   std::vector<std::string> all_gather(const std::string& value);
-  // The same among the workers that have yet to push to the open step. One that pushes instead is
-  // not waited for, and its value is empty.
+  // Leaves the job, so that the other workers go on without this one. The destructor does the
+  // same but can only log an error; if an exception caused it, the worker counts as failed instead.
+  void close();
+  int rank() const;
+  int world_size() const;
+  // "cpu" or "cuda:N".
+  std::string device() const;
+  // "embedded", or what carries its messages and whether device memory is staged through the host.
+  std::string transport() const;
+
+  // The rest is for those who build a framework on hotrow, as its trainer and its PyTorch modules
+  // do. A training program needs none of it.
+
+  // Every worker of a new generation of a synchronous job calls it before it pushes. Returns the
+  // version to go on from: `latest`, or less if a shard is behind. The pushes that follow are for
+  // the steps from there on, and a shard that has applied one of those is not sent it again.
+  std::uint64_t align(std::uint64_t latest);
+  // Like all_gather, but among the workers that have yet to push to the open step. One that pushes
+  // instead is not waited for, and its value is empty.
   std::vector<std::string> gather_in_step(const std::string& value);
   // Waits until every shard has applied the step that this worker last pushed to, so that a read
   // sees it.
@@ -219,19 +226,14 @@ class Client {
   // a mean. The others learn of its return only by some means of your own.
   void pause();
   void unpause();
-
-  // Leaves the job, so that the other workers go on without this one. The destructor does the
-  // same but can only log an error; if an exception caused it, the worker counts as failed instead.
-  void close();
   // Closes as a worker that has failed: the others' next step times out, naming it.
   void abandon();
 
-  int rank() const;
-  int world_size() const;
-  // "cpu" or "cuda:N".
-  std::string device() const;
-  // "embedded", or what carries its messages and whether device memory is staged through the host.
-  std::string transport() const;
+  // Returns the attachments of a checkpoint, or of the newest of a series. It changes nothing on
+  // the shards, so any client may call it at any time.
+  CheckpointContents read_checkpoint(const std::string& path, const ReadOptions& options = {});
+  // Keeps variables that were restored, and have not been declared, out of later checkpoints.
+  void drop_restored_variables(const std::vector<std::string>& names);
 
  private:
   Session& session() const;
