@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hotrow import _arguments, _native
 from hotrow._tensors import BorrowedTensors, Stream, TensorLike, require_shape
-
-if TYPE_CHECKING:
-    from hotrow.client import Client
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,13 +66,22 @@ class TableStats:
     skipped_rows: int
 
 
+class _Owner(Protocol):
+    """What a table needs of the client that made it."""
+
+    device: str
+
+    def pull(self, lookups: Iterable[Lookup], *, stream: Stream = None) -> list[Any]: ...
+    def read(self, lookups: Iterable[Lookup], *, stream: Stream = None) -> list[Any]: ...
+
+
 class Table(_arguments.Handle):
     """A handle to an embedding table, made by Client.table. Every 64-bit integer is a key.
 
     Keys may have any shape, and their rows have that shape followed by `dim`.
     """
 
-    def __init__(self, client: Client, native: _native.Table, name: str, dim: int) -> None:
+    def __init__(self, client: _Owner, native: _native.Table, name: str, dim: int) -> None:
         self.client = client
         self.name = name
         self.dim = dim

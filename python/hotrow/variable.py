@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import Any, Literal, Protocol, TypedDict
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,9 +16,6 @@ from hotrow.errors import InvalidArgument
 from hotrow.initializers import Initializer
 from hotrow.optimizers import Optimizer, Schedule
 from hotrow.partitioners import Partitioner
-
-if TYPE_CHECKING:
-    from hotrow.client import Client
 
 Shape = tuple[int, ...]
 Aggregation = Literal["none", "sum", "mean", "first"]
@@ -60,11 +57,18 @@ class VariableOptions(TypedDict, total=False):
     colocate_with: VariablePart | None
 
 
+class _Owner(Protocol):
+    """What a variable needs of the client that made it."""
+
+    device: str
+    _native: _native.Client
+
+
 class Variable(_arguments.Handle):
     """A handle to a dense array, made by Client.variable. It acts the same however it is split."""
 
     def __init__(
-        self, client: Client, name: str, initial: InitialValue, given: VariableOptions
+        self, client: _Owner, name: str, initial: InitialValue, given: VariableOptions
     ) -> None:
         self.client = client
         self.name = name

@@ -1,5 +1,7 @@
 """The check of includes against the table of folders."""
 
+import graphlib
+import re
 import shutil
 import subprocess
 import sys
@@ -40,3 +42,15 @@ def test_a_forbidden_include_is_named(tmp_path, source, include, fault):
     result = check(tmp_path)
     assert result.returncode == 1
     assert f"{source}: {fault}" in result.stderr
+
+
+def test_the_python_modules_import_each_other_in_no_circle():
+    package = ROOT / "python"
+    imports = {
+        ".".join(path.relative_to(package).with_suffix("").parts): re.findall(
+            r"^\s*from (hotrow\.[\w.]+) import", path.read_text(), re.MULTILINE
+        )
+        for path in package.glob("hotrow/**/*.py")
+    }
+    order = list(graphlib.TopologicalSorter(imports).static_order())
+    assert order.index("hotrow.table") < order.index("hotrow.client")

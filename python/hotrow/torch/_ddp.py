@@ -61,7 +61,7 @@ def _notice_ddp(parent: nn.Module, name: str, child: nn.Module | None) -> None:
         return
     ranks = parent.process_group.size()
     for module in modules:
-        client = module.table.client
+        client = module._client
         is_alone = client.world_size == 1 and client.updates == "sync"
         if ranks > 1 and is_alone and module.trainable.requires_grad:
             raise InvalidArgument(

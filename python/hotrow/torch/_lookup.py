@@ -59,6 +59,7 @@ class TableModule(Handle, nn.Module):
                 f"{type(self).__name__} takes a hotrow client and a table's name first, where "
                 f"PyTorch's takes a number of rows; it got {client!r}"
             )
+        self._client = client
         self._declare = partial(
             client.table, name, dim, initializer=initializer, seed=seed, policy=policy
         )
@@ -75,7 +76,7 @@ class TableModule(Handle, nn.Module):
 
     def _use_optimizer(self, optimizer: Optimizer) -> None:
         # Each push brings its own rate, so a new one needs no declaration.
-        declared = _optimizers.setdefault(self.table.client, {})
+        declared = _optimizers.setdefault(self._client, {})
         earlier = declared.get(self.table.name)
         if earlier is None or replace(earlier, lr=optimizer.lr) != optimizer:
             self._declare(optimizer=optimizer)
@@ -83,7 +84,7 @@ class TableModule(Handle, nn.Module):
 
     def _has_had_optimizer(self) -> bool:
         """Whether this client has given the table one, through any module."""
-        return self.table.name in _optimizers.get(self.table.client, {})
+        return self.table.name in _optimizers.get(self._client, {})
 
     def _carries_table(self) -> bool:
         """Whether state dicts are to have entries for the table."""

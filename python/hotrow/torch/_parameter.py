@@ -7,17 +7,15 @@ import itertools
 import sys
 import traceback
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
 from hotrow.errors import InvalidArgument
+from hotrow.table import Table
 from hotrow.torch._compile import leave_untraced, uncompiled
-
-if TYPE_CHECKING:
-    from hotrow.torch._gradients import TableGradient
 
 # What a module calls its table's RowsParameter.
 ROWS = "rows"
@@ -26,19 +24,32 @@ ROWS = "rows"
 _PLACEHOLDER = 2.0**-20
 
 
+class GradientSource(Protocol):
+    """Holds a table's gradient for its RowsParameter. TableGradient is the one that does."""
+
+    table: Table
+    modules: Any
+    hooks: Any
+    was_given_to_dense_optimizer: bool
+
+    def summed(self) -> Tensor | None: ...
+    def overwrite(self, value: Tensor, /) -> None: ...
+    def discard(self) -> None: ...
+
+
 class RowsParameter(nn.Parameter):
     """Stands for a table wherever PyTorch looks for a `grad`, which is one row for each key.
 
     Its own value means nothing. All the modules of a table share it, as they would a tied weight.
     """
 
-    source: TableGradient
+    source: GradientSource
     # What requires_grad was last set to, or last seen to be at a lookup.
     _is_wanted = True
     _checked_version = 0
 
     @staticmethod
-    def of(source: TableGradient) -> RowsParameter:
+    def of(source: GradientSource) -> RowsParameter:
         shape = (1, source.table.dim)
         value = torch.full(shape, _PLACEHOLDER, dtype=torch.float32, device="cpu")
         parameter = RowsParameter(value)

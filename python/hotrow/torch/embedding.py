@@ -120,7 +120,7 @@ class _Embedding(TableModule):
 
     def _was_restored(self) -> bool:
         """Whether this client has restored a checkpoint, and the table has steps of another's."""
-        has_restored = self.table.client._has_restored
+        has_restored = self._client._has_restored
         return has_restored and not self._has_had_optimizer() and self.table.stats().steps != 0
 
     def _keys(self, ids: Tensor) -> Tensor:
@@ -181,7 +181,7 @@ class Embedding(_Embedding):
             return look_up([[(self, Selection(keys))]])[0]
         if len(self._gradient.modules) > 1:
             self._gradient.job.catch_up()  # Another module may have trained that row.
-        ticket = self.table.client.read_async([Lookup(self.table, keys.new_full((1,), padding))])
+        ticket = self._client.read_async([Lookup(self.table, keys.new_full((1,), padding))])
         others = look_up([[(self, Selection(keys[places]))]])[0]
         row: Tensor = ticket.wait()[0]
         if may_lose_row and self.training and row.any():
