@@ -30,9 +30,9 @@ def borrow_lookups(borrowed: BorrowedTensors, lookups: Lookups) -> tuple[Any, li
         table = lookup.table
         keys, bags, shape = _borrow_keys(borrowed, lookup)
         what = table._about("out")
-        out, lent = borrowed.output(lookup.out, lookup.keys, shape, "float32", what, strided=True)
+        out, native = borrowed.output(lookup.out, lookup.keys, shape, "float32", what, strided=True)
         rows.append(out)
-        entries.append((table._native, keys, lent, bags, None))
+        entries.append((table._native, keys, native, bags, None))
     return rows, entries
 
 

@@ -231,10 +231,10 @@ class Client(_arguments.Handle):
         entries = []
         for copy in copies:
             variable = copy.variable
-            copy.values, lent = borrowed.output(
+            copy.values, native = borrowed.output(
                 copy.values, None, variable.shape, variable.dtype.name, variable._about("a copy")
             )
-            entries.append((variable._native, lent, copy.versions))
+            entries.append((variable._native, native, copy.versions))
         sent, versions = self._native.pull_variables(entries, borrowed.stream)
         for copy, held in zip(copies, versions, strict=True):
             copy.versions = held

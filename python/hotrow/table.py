@@ -105,10 +105,10 @@ class Table(_arguments.Handle):
     def assign(self, keys: TensorLike, rows: TensorLike, *, stream: Stream = None) -> None:
         """Sets weights and keeps optimizer state. Of a repeated key, the last row counts."""
         borrowed = BorrowedTensors(self.client.device, stream)
-        lent_keys = borrowed.input(keys, "int64", self._about("keys"))
-        lent_rows = borrowed.input(rows, "float32", self._about("rows"))
-        require_shape(lent_rows, (*lent_keys.shape, self.dim), self._about("rows"))
-        self._native.assign(lent_keys, lent_rows, borrowed.stream)
+        native_keys = borrowed.input(keys, "int64", self._about("keys"))
+        native_rows = borrowed.input(rows, "float32", self._about("rows"))
+        require_shape(native_rows, (*native_keys.shape, self.dim), self._about("rows"))
+        self._native.assign(native_keys, native_rows, borrowed.stream)
 
     def erase(self, keys: TensorLike, *, stream: Stream = None) -> None:
         """Removes rows with their optimizer state. Absent keys are ignored."""
@@ -156,13 +156,13 @@ class Table(_arguments.Handle):
         Absent keys get rows.
         """
         borrowed = BorrowedTensors("cpu", None)
-        lent_keys = borrowed.input(keys, "int64", self._about("keys"))
-        lent_state = None
+        native_keys = borrowed.input(keys, "int64", self._about("keys"))
+        native_state = None
         if state is not None:
-            lent_state = borrowed.input(state, "float32", self._about("state"))
-            shape = (*lent_keys.shape, *lent_state.shape[-1:])
-            require_shape(lent_state, shape, self._about("state"))
-        self._native.assign_state(lent_keys, lent_state)
+            native_state = borrowed.input(state, "float32", self._about("state"))
+            shape = (*native_keys.shape, *native_state.shape[-1:])
+            require_shape(native_state, shape, self._about("state"))
+        self._native.assign_state(native_keys, native_state)
 
     def set_steps(self, steps: int) -> None:
         """Sets the count that stats() shows, and that optimizers such as Adam go by."""

@@ -89,8 +89,8 @@ class Variable(_arguments.Handle):
     def read(self, *, out: Any = None, stream: Stream = None) -> Any:
         """The values, in `out` or a new NumPy array. For evaluation: it waits for no step."""
         borrowed = BorrowedTensors(self.client.device, stream)
-        out, lent = borrowed.output(out, None, self.shape, self.dtype.name, self._about("out"))
-        self._native.read(lent, borrowed.stream)
+        out, native = borrowed.output(out, None, self.shape, self.dtype.name, self._about("out"))
+        self._native.read(native, borrowed.stream)
         return out
 
     def assign(self, values: TensorLike, *, stream: Stream = None) -> None:
@@ -114,9 +114,9 @@ class Variable(_arguments.Handle):
     def gather(self, ids: TensorLike, *, out: Any = None, stream: Stream = None) -> Any:
         """Those rows, in `out` or a new tensor like `ids`. It waits for this worker's last step."""
         borrowed = BorrowedTensors(self.client.device, stream)
-        lent_ids, shape = self._borrow_ids(borrowed, ids)
+        native_ids, shape = self._borrow_ids(borrowed, ids)
         out, rows = borrowed.output(out, ids, shape, self.dtype.name, self._about("out"))
-        self._native.gather(lent_ids, rows, borrowed.stream)
+        self._native.gather(native_ids, rows, borrowed.stream)
         return out
 
     def scatter(self, ids: TensorLike, rows: TensorLike, *, stream: Stream = None) -> None:
@@ -157,15 +157,15 @@ class Variable(_arguments.Handle):
         self, borrowed: BorrowedTensors, ids: TensorLike
     ) -> tuple[_native.Tensor, Shape]:
         """The ids, and the shape of their rows."""
-        lent = borrowed.host_input(ids, "int64", self._about("ids"))
-        return lent, (*lent.shape, *self.shape[1:])
+        native = borrowed.host_input(ids, "int64", self._about("ids"))
+        return native, (*native.shape, *self.shape[1:])
 
     def _borrow(
         self, borrowed: BorrowedTensors, values: TensorLike, shape: Shape, dtype: str
     ) -> _native.Tensor:
-        lent = borrowed.input(values, dtype, self._about("values"))
-        require_shape(lent, shape, self._about("values"))
-        return lent
+        native = borrowed.input(values, dtype, self._about("values"))
+        require_shape(native, shape, self._about("values"))
+        return native
 
     def _write(self, write: Callable[..., None], values: TensorLike, stream: Stream) -> None:
         borrowed = BorrowedTensors(self.client.device, stream)
@@ -175,8 +175,8 @@ class Variable(_arguments.Handle):
         self, write: Callable[..., None], ids: TensorLike, rows: TensorLike, stream: Stream
     ) -> None:
         borrowed = BorrowedTensors(self.client.device, stream)
-        lent_ids, shape = self._borrow_ids(borrowed, ids)
-        write(lent_ids, self._borrow(borrowed, rows, shape, self.dtype.name), borrowed.stream)
+        native_ids, shape = self._borrow_ids(borrowed, ids)
+        write(native_ids, self._borrow(borrowed, rows, shape, self.dtype.name), borrowed.stream)
 
 
 @dataclass(eq=False)

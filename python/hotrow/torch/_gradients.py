@@ -47,7 +47,7 @@ class Selection:
 
 
 @dataclass(frozen=True, eq=False)
-class Piece:
+class Contribution:
     """A gradient for each of a selection's outputs. No tensor in it is the caller's."""
 
     of: Selection
@@ -68,17 +68,19 @@ class Piece:
         return rows if self.of.weights is None else rows * self.of.weights[:, None]
 
 
-def _sum_by_key(pieces: list[Piece], device: torch.device | None = None) -> Piece:
+def _sum_by_key(
+    contributions: list[Contribution], device: torch.device | None = None
+) -> Contribution:
     """Its keys are sorted."""
-    device = device or pieces[0].rows.device
-    for piece in pieces:
-        piece.keep_for_current_stream()
-    keys = torch.cat([piece.of.keys.to(device) for piece in pieces])
-    rows = torch.cat([piece.by_key().to(device) for piece in pieces])
+    device = device or contributions[0].rows.device
+    for contribution in contributions:
+        contribution.keep_for_current_stream()
+    keys = torch.cat([contribution.of.keys.to(device) for contribution in contributions])
+    rows = torch.cat([contribution.by_key().to(device) for contribution in contributions])
     distinct, places = torch.unique(keys, return_inverse=True)
     # Unlike index_add, this adds in a fixed order on a GPU too.
     sums = torch.ops.aten.embedding_dense_backward(rows, places, len(distinct), -1, False)
-    return Piece(Selection(distinct), sums)
+    return Contribution(Selection(distinct), sums)
 
 
 class TableGradient:
@@ -100,22 +102,22 @@ class TableGradient:
         self.is_open = False
         # Whether every rank is known to have taken part in that backward().
         self.is_open_on_every_rank = False
-        self._pieces: list[Piece] = []
+        self._contributions: list[Contribution] = []
         # What has been shown, and perhaps changed since. There are then no pieces.
-        self._shown: Piece | None = None
+        self._shown: Contribution | None = None
         # Those of the running backward(), which the hooks have yet to see.
-        self._unhooked: list[Piece] = []
+        self._unhooked: list[Contribution] = []
         Tensor.register_hook(self.parameter, self._finish_backward)  # type: ignore[no-untyped-call]
 
     @property
     def is_pending(self) -> bool:
-        return bool(self._pieces) or self._shown is not None
+        return bool(self._contributions) or self._shown is not None
 
     @property
     def device(self) -> torch.device:
         return next((module.trainable.device for module in self.modules), torch.device("cpu"))
 
-    def add(self, piece: Piece, *, reaches_parameter: bool) -> None:
+    def add(self, contribution: Contribution, *, reaches_parameter: bool) -> None:
         """`reaches_parameter` says whether this backward() will run the parameter's hooks."""
         if not self.stepped_with:
             problem = (
@@ -127,21 +129,21 @@ class TableGradient:
             warnings.warn(problem, stacklevel=1)
         with self.job.lock:
             if self.hooks and reaches_parameter:
-                self._unhooked.append(piece)
+                self._unhooked.append(contribution)
             else:
-                self._accumulate(piece)
+                self._accumulate(contribution)
 
-    def _accumulate(self, piece: Piece) -> None:
+    def _accumulate(self, contribution: Contribution) -> None:
         if self._shown is not None:
             # Whoever looked at it still has its memory. If it is zeros, they meant to drop it.
             shown = self.job.share_of(self._shown)
             shown.keep_for_current_stream()
             is_dropped = not self._shown.rows.any()
-            self._pieces = [] if is_dropped else [replace(shown, rows=shown.rows.clone())]
+            self._contributions = [] if is_dropped else [replace(shown, rows=shown.rows.clone())]
             self._shown = None
-        self._pieces.append(piece)
-        if len(self._pieces) > _MOST_PIECES:
-            self._pieces = [_sum_by_key(self._pieces)]
+        self._contributions.append(contribution)
+        if len(self._contributions) > _MOST_PIECES:
+            self._contributions = [_sum_by_key(self._contributions)]
         self.is_open = True
         self.job.open_step()
 
@@ -158,20 +160,20 @@ class TableGradient:
                 "the table's optimizer a weight_decay"
             )
         with self.job.lock:
-            pieces, self._unhooked = self._unhooked, []
-            if not pieces:
+            contributions, self._unhooked = self._unhooked, []
+            if not contributions:
                 return
-            summed = _sum_by_key(pieces)
+            summed = _sum_by_key(contributions)
             for hook in list(self.hooks.values()):
                 if (rows := hook(summed.rows)) is not None:
                     summed = self._with_rows(summed, rows)
             self._accumulate(self._with_rows(summed, summed.rows))  # A hook may have kept it.
 
-    def _with_rows(self, piece: Piece, rows: Tensor) -> Piece:
+    def _with_rows(self, contribution: Contribution, rows: Tensor) -> Contribution:
         """The piece with a copy of the caller's gradient in place of its own."""
-        if rows.shape != piece.rows.shape:
+        if rows.shape != contribution.rows.shape:
             raise InvalidArgument(f"table '{self.table.name}': a new grad must be like the old")
-        return replace(piece, rows=torch.empty_like(piece.rows).copy_(rows.detach()))
+        return replace(contribution, rows=torch.empty_like(contribution.rows).copy_(rows.detach()))
 
     @uncompiled
     def summed(self) -> Tensor | None:
@@ -179,14 +181,14 @@ class TableGradient:
             if not self.is_open:
                 return None
             self.job.agree()
-            if self._pieces:
-                self.show(_sum_by_key(self._pieces))
+            if self._contributions:
+                self.show(_sum_by_key(self._contributions))
             if self._shown is not None and len(self._shown.of) != 0:
                 return self._shown.rows
             return torch.zeros(1, self.table.dim, device=self.device)
 
-    def show(self, summed: Piece) -> None:
-        self._pieces, self._shown = [], summed
+    def show(self, summed: Contribution) -> None:
+        self._contributions, self._shown = [], summed
 
     @uncompiled
     def overwrite(self, rows: Tensor) -> None:
@@ -196,12 +198,12 @@ class TableGradient:
         if self._shown is not None and current is self._shown.rows and rows is not current:
             self._shown = self._with_rows(self._shown, rows)
 
-    def own_pieces(self) -> list[Piece]:
+    def own_contributions(self) -> list[Contribution]:
         """What this worker has to push."""
-        return self._pieces if self._shown is None else [self.job.share_of(self._shown)]
+        return self._contributions if self._shown is None else [self.job.share_of(self._shown)]
 
     def clear(self) -> None:
-        self._pieces, self._shown, self._unhooked = [], None, []
+        self._contributions, self._shown, self._unhooked = [], None, []
         self.is_open = self.is_open_on_every_rank = False
 
     @uncompiled
@@ -267,10 +269,15 @@ class Job:
         if self._is_agreed:
             return
         own = {
-            name: _sum_by_key(g.own_pieces()) for name, g in self._tables.items() if g.is_pending
+            name: _sum_by_key(g.own_contributions())
+            for name, g in self._tables.items()
+            if g.is_pending
         }
         file = io.BytesIO()
-        torch.save({name: (piece.of.keys, piece.rows) for name, piece in own.items()}, file)
+        torch.save(
+            {name: (contribution.of.keys, contribution.rows) for name, contribution in own.items()},
+            file,
+        )
         files = self._gather(file.getvalue())
         if self._has_every_rank and None in files:
             raise InvalidArgument(
@@ -282,8 +289,10 @@ class Job:
         workers = [torch.load(io.BytesIO(f), "cpu", weights_only=True) for f in files if f]
         self._is_agreed, self._place = True, (ranks.index(self.client.rank), len(ranks))
         for name, gradient in self._tables.items():
-            if pieces := [Piece(Selection(w[name][0]), w[name][1]) for w in workers if name in w]:
-                summed = _sum_by_key(pieces, gradient.device)
+            if contributions := [
+                Contribution(Selection(w[name][0]), w[name][1]) for w in workers if name in w
+            ]:
+                summed = _sum_by_key(contributions, gradient.device)
                 summed.rows.div_(self._divisor)
                 gradient.show(summed)
 
@@ -301,21 +310,23 @@ class Job:
             self._gather(b"")  # It tells those who look that they miss nothing of this rank's.
         self.push([])
 
-    def share_of(self, shown: Piece) -> Piece:
+    def share_of(self, shown: Contribution) -> Contribution:
         """Those that agreed each push some of the rows, scaled to survive the shards' mean."""
         if not self.is_shared:
             return shown
         shown.keep_for_current_stream()
         own = slice(self._place[0], None, self._place[1])
-        return Piece(Selection(shown.of.keys[own]), shown.rows[own] * self._divisor)
+        return Contribution(Selection(shown.of.keys[own]), shown.rows[own] * self._divisor)
 
     def push(self, rated: list[tuple[TableGradient, float]]) -> PushResult:
         """One step. It uses the gradients up."""
         with self.lock:
             ticket = self.client.push_async(
-                Gradient(each.table, piece.of.keys, piece.rows, piece.of.bags(), lr)
+                Gradient(
+                    each.table, contribution.of.keys, contribution.rows, contribution.of.bags(), lr
+                )
                 for each, lr in rated
-                for piece in each.own_pieces()
+                for contribution in each.own_contributions()
             )
             for each, _ in rated:
                 each.clear()

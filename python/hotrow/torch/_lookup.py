@@ -20,7 +20,7 @@ from hotrow.errors import InvalidArgument
 from hotrow.initializers import Initializer
 from hotrow.optimizers import Optimizer
 from hotrow.table import Lookup, RowPolicy
-from hotrow.torch._gradients import Job, Piece, Selection
+from hotrow.torch._gradients import Contribution, Job, Selection
 from hotrow.torch._parameter import ROWS
 from hotrow.torch._state_dict import DEFAULT_LIMIT, copy_rows, load_rows
 
@@ -272,8 +272,8 @@ class _Rows(torch.autograd.Function):
         own = gradient.detach().to_dense().clone(memory_format=torch.contiguous_format)
         for (module, selection), columns in zip(ctx.block, _columns(own, ctx.block), strict=True):
             if module in reaches_rows:
-                piece = Piece(selection, columns)
-                module._gradient.add(piece, reaches_parameter=reaches_rows[module])
+                contribution = Contribution(selection, columns)
+                module._gradient.add(contribution, reaches_parameter=reaches_rows[module])
         return tuple(results)
 
 
