@@ -234,7 +234,7 @@ def test_a_local_clusters_options_reach_its_servers(embedded, tmp_path):
             table.reserve(10**8)
         with pytest.raises(hotrow.InvalidArgument, match="different tokens"):
             hotrow.connect(cluster.addresses, device="cpu")
-    with pytest.raises(hotrow.InvalidArgument, match="server 0 exited with status 2"):
+    with pytest.raises(hotrow.InvalidArgument, match=r"server 0 .* exited with status 2"):
         hotrow.local_cluster(host_memory=1, device="cpu")
 
 

@@ -27,7 +27,7 @@ def as_other_user():
     processes = []
 
     def start(source, user=OTHER):
-        prelude = f"import hotrow, numpy, os, sys, encodings.idna\nos.setuid({user})\n"
+        prelude = f"import hotrow, numpy, os, socket, sys, encodings.idna\nos.setuid({user})\n"
         command = [sys.executable, "-u", "-c", prelude + textwrap.dedent(source)]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
         processes.append(subprocess.Popen(command, text=True, **pipes))
