@@ -200,10 +200,9 @@ void add_role_options(CLI::App& app, TrainArguments& arguments) {
   add_number(app, "--index", "Which server or worker it is, counting from 0", 0, kMaxProcesses,
              [&](int index) { cluster.index = index; })
       ->needs(role);
-  add_number(app, "--min-workers", cluster.min_workers, "The fewest that a cluster goes on with", 1,
+  add_number(app, "--min-workers", cluster.min_workers, "The fewest that a job goes on with", 1,
              kMaxProcesses);
-  add_number(app, "--attempts", cluster.attempts, "How often a cluster tries to get past a step",
-             1);
+  add_number(app, "--attempts", cluster.attempts, "How often a job tries to get past a step", 1);
   add_number(app, "--task-steps", arguments.settings.task_steps,
              "Batches in each task, where a cluster hands them out", 1, 100'000);
 }
