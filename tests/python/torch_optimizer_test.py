@@ -428,7 +428,7 @@ def test_a_table_with_no_optimizer_is_reported_and_its_gradient_stays_small(embe
     with pytest.warns(UserWarning, match="no hotrow.torch.SparseOptimizer"):
         for _ in range(1100):
             embedding(torch.tensor(5, device=device)).backward()
-    assert len(embedding._gradient.own_pieces()) < 100
+    assert len(embedding._gradient.own_contributions()) < 100
     SparseOptimizer(embedding, hotrow.SGD(lr=1)).step()
     assert embedding.table.read(5) == -1100
 
