@@ -6,7 +6,6 @@
 
 #include "cuda/route/gpu_router.h"
 #include "cuda/runtime/allocator.h"
-#include "cuda/runtime/convert.h"
 #include "cuda/runtime/kernel_loading.h"
 #include "cuda/runtime/row_kernels.h"
 #include "cuda/runtime/runtime.h"

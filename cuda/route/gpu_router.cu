@@ -158,7 +158,7 @@ class Packer {
         tally_bytes_(packing.shards.count * sizeof(PayloadExtent) +
                      sizeof(*RouteCounts::bytes_used) + cell_count_ * sizeof(std::uint32_t)),
         tally_(tally_at(space.tally.reserve<std::byte>(queue_, tally_bytes_))),
-        landing_(stager.acquire_staging(sizeof(BatchFlags) + tally_bytes_)) {}
+        host_copy_(stager.acquire_staging(sizeof(BatchFlags) + tally_bytes_)) {}
 
   // Sets ids[position], and returns all of a Routed but its route.
   Routed pack(std::uint32_t* ids) {
@@ -178,12 +178,12 @@ class Packer {
       reduce(batch, space_.planner.plan(batch, ids, packing_.repeats), CellSink{tables},
              [](std::size_t) { return true; });
     }
-    const std::vector<Buffer> homes = deliver(buffer);
+    const std::vector<Buffer> buffers = deliver(buffer);
 
     const RouteCounts tally = download(batch);
     Routed routed{{tally.counts, tally.counts + cell_count_}, {}, nullptr};
-    for (std::uint32_t shard = 0; shard < homes.size(); ++shard) {
-      routed.payloads.push_back(homes[shard].slice(
+    for (std::uint32_t shard = 0; shard < buffers.size(); ++shard) {
+      routed.payloads.push_back(buffers[shard].slice(
           tally.extents[shard].offset, packing_.layout(batch_, routed.counts, shard).bytes()));
     }
     return routed;
@@ -198,11 +198,11 @@ class Packer {
 
   // Waits for the device.
   RouteCounts download(const DeviceBatch& batch) {
-    std::byte* const copy = landing_.data() + sizeof(BatchFlags);
-    queue_.copy(landing_.data(), batch.ref().flags, sizeof(BatchFlags));
+    std::byte* const copy = host_copy_.data() + sizeof(BatchFlags);
+    queue_.copy(host_copy_.data(), batch.ref().flags, sizeof(BatchFlags));
     queue_.copy(copy, tally_.extents, tally_bytes_);
     stager_.synchronize();
-    if (landing_.as<BatchFlags>()->refusal != 0) throw InvalidArgument(kOffsetsRule);
+    if (host_copy_.as<BatchFlags>()->refusal != 0) throw InvalidArgument(kOffsetsRule);
     return tally_at(copy);
   }
 
@@ -227,21 +227,21 @@ class Packer {
     std::vector<std::pair<BufferPool, Buffer>> by_pool;
     if (packing_.precision == Precision::kFloat32)
       by_pool.emplace_back(stager_.working_pool(), buffer);
-    std::vector<Buffer> homes;
+    std::vector<Buffer> buffers;
     std::vector<std::byte*> destinations;
     for (const PayloadMemory& link : packing_.memory) {
-      auto home = std::ranges::find(by_pool, link.pool, &std::pair<BufferPool, Buffer>::first);
-      if (home == by_pool.end())
-        home = by_pool.emplace(home, link.pool, stager_.acquire(buffer.size(), link));
-      homes.push_back(home->second);
-      destinations.push_back(home->second.data() == buffer.data() ? nullptr : home->second.data());
+      auto found = std::ranges::find(by_pool, link.pool, &std::pair<BufferPool, Buffer>::first);
+      if (found == by_pool.end())
+        found = by_pool.emplace(found, link.pool, stager_.acquire(buffer.size(), link));
+      std::byte* const destination = buffers.emplace_back(found->second).data();
+      destinations.push_back(destination == buffer.data() ? nullptr : destination);
     }
     if (std::ranges::any_of(destinations, [](const std::byte* to) { return to != nullptr; })) {
       const auto [placed] = space_.pointer_upload(queue_, destinations);
       copy_payloads(queue_, buffer, tally_.extents, placed, packing_.shards.count,
                     packing_.precision);
     }
-    return homes;
+    return buffers;
   }
 
   Workspace& space_;
@@ -252,7 +252,7 @@ class Packer {
   std::size_t cell_count_;
   std::size_t tally_bytes_;
   RouteCounts tally_;
-  Buffer landing_;
+  Buffer host_copy_;
 };
 
 class GpuRouter final : public Router {

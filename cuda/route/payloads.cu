@@ -1,5 +1,5 @@
 #include "cuda/route/payloads.cuh"
-#include "cuda/runtime/convert.cuh"
+#include "cuda/runtime/stored_vec.cuh"
 
 namespace hotrow::gpu {
 namespace {

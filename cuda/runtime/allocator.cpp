@@ -36,15 +36,7 @@ Buffer allocate_pinned(int ordinal, std::size_t bytes) {
   return {{static_cast<std::byte*>(data), freeing_with(cudaFreeHost, ordinal)}, bytes, false};
 }
 
-struct DestroyPool {
-  int ordinal = 0;
-
-  void operator()(cudaMemPool_t pool) const noexcept {
-    const DeviceGuard guard(ordinal, std::nothrow);
-    warn_on_failure(cudaMemPoolDestroy(pool), "destroy a memory pool");
-  }
-};
-using OwnedPool = std::unique_ptr<std::remove_pointer_t<cudaMemPool_t>, DestroyPool>;
+using OwnedPool = std::unique_ptr<std::remove_pointer_t<cudaMemPool_t>, Destroy>;
 
 // Returns null on a device that has no pools, as some virtual GPUs have not. The pool is not the
 // device's default one, whose settings belong to the program.
@@ -60,7 +52,7 @@ OwnedPool make_pool(int ordinal) {
   properties.location.id = ordinal;
   cudaMemPool_t pool = nullptr;
   check(cudaMemPoolCreate(&pool, &properties), "create a memory pool");
-  return {pool, DestroyPool{ordinal}};
+  return {pool, Destroy{ordinal}};
 }
 
 }  // namespace
@@ -95,8 +87,6 @@ class GpuMemory {
                kBlockAlignment),
         pinned_([ordinal](std::size_t bytes) { return allocate_pinned(ordinal, bytes); },
                 kPinnedAlignment) {}
-  GpuMemory(const GpuMemory&) = delete;
-  GpuMemory& operator=(const GpuMemory&) = delete;
 
   ~GpuMemory() {
     if (released_.empty()) return;
@@ -131,14 +121,14 @@ class GpuMemory {
     const cudaError_t status = cudaStreamIsCapturing(stream, &capture);
     if (status != cudaSuccess) return warn_on_failure(status, "release memory");
     try {
-      OwnedEvent unused;
+      OwnedEvent last_use;
       if (capture == cudaStreamCaptureStatusNone) {
         if (has_finished(stream)) return free(block);
-        unused = make_event(ordinal_);
-        check(cudaEventRecord(unused.get(), stream), "record an event");
+        last_use = make_event(ordinal_);
+        check(cudaEventRecord(last_use.get(), stream), "record an event");
       }
       const Lock lock(mutex_);
-      released_.push_back({block, std::move(unused)});
+      released_.push_back({block, std::move(last_use)});
     } catch (const std::exception& error) {
       log_warning(error.what());
     }
@@ -149,7 +139,7 @@ class GpuMemory {
     if (released_.empty()) return;
     const DeviceGuard guard(ordinal_);
     for (auto each = released_.begin(); each != released_.end();) {
-      const bool is_unused = each->unused != nullptr && has_finished(each->unused.get());
+      const bool is_unused = each->last_use != nullptr && has_finished(each->last_use.get());
       if (is_unused) free(each->block);
       each = is_unused ? released_.erase(each) : std::next(each);
     }
@@ -160,7 +150,7 @@ class GpuMemory {
     Block block;
     // Follows the last work that may use the block. It is null if that work went into a CUDA graph,
     // which can be replayed at any time.
-    OwnedEvent unused;
+    OwnedEvent last_use;
   };
 
   std::byte* take_from_pool(std::size_t bytes) {

@@ -1,5 +1,5 @@
-#include "cuda/runtime/convert.cuh"
-#include "cuda/runtime/convert.h"
+#include "cuda/runtime/row_kernels.h"
+#include "cuda/runtime/stored_vec.cuh"
 
 namespace hotrow::gpu {
 namespace {

@@ -2,10 +2,15 @@
 
 #include "cuda/runtime/runtime.h"
 #include "host/rows/row_operations.h"
+#include "hotrow/types.h"
 
 namespace hotrow::gpu {
 
 // One thread for each element.
 void run(const Queue& queue, const RowOperation& operation);
+void narrow(const Queue& queue, std::uint16_t* to, const float* from, std::size_t count,
+            Precision precision);
+void widen(const Queue& queue, float* to, const std::uint16_t* from, std::size_t count,
+           Precision precision);
 
 }  // namespace hotrow::gpu

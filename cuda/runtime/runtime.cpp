@@ -114,6 +114,11 @@ void Destroy::operator()(cudaEvent_t event) const noexcept {
   warn_on_failure(cudaEventDestroy(event), "destroy an event");
 }
 
+void Destroy::operator()(cudaMemPool_t pool) const noexcept {
+  const DeviceGuard guard(ordinal, std::nothrow);
+  warn_on_failure(cudaMemPoolDestroy(pool), "destroy a memory pool");
+}
+
 OwnedStream make_stream(int ordinal) {
   const DeviceGuard guard(ordinal);
   cudaStream_t stream = nullptr;

@@ -63,6 +63,7 @@ struct Destroy {
 
   void operator()(cudaStream_t stream) const noexcept;
   void operator()(cudaEvent_t event) const noexcept;
+  void operator()(cudaMemPool_t pool) const noexcept;
 };
 using OwnedStream = std::unique_ptr<std::remove_pointer_t<cudaStream_t>, Destroy>;
 using OwnedEvent = std::unique_ptr<std::remove_pointer_t<cudaEvent_t>, Destroy>;

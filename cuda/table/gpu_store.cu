@@ -28,8 +28,6 @@ class GpuStore final : public TableStore {
  public:
   GpuStore(const Queue& queue, const StoreOptions& options)
       : queue_(queue), options_(options), budgets_(options), states_(queue), replays_(queue) {}
-  GpuStore(const GpuStore&) = delete;
-  GpuStore& operator=(const GpuStore&) = delete;
 
   // A graph may still be running on any stream. Only an embedded client's store can be captured, so
   // no peer depends on this wait.
@@ -173,7 +171,7 @@ class GpuStore final : public TableStore {
 
   void erase(const Batch& batch) override {
     const Phase phase("hotrow erase");
-    run(batch, {Access::kBare},
+    run(batch, {Access::kErase},
         [&](const Call& call) { erase_keys(call.batch, call.tables.on_device); });
   }
 
@@ -227,7 +225,7 @@ class GpuStore final : public TableStore {
     if (records.weights.size() == 0) {
       erase(batch);
     } else {
-      run(batch, {.access = Access::kInsert, .heeds_limit = false}, [&](const Call& call) {
+      run(batch, {.access = Access::kInsert, .obeys_limit = false}, [&](const Call& call) {
         give_rows(call, false);
         write_records(queue_, tables_[table].format, tables_[table].memory.arena(), call.ids,
                       records);
@@ -311,12 +309,12 @@ class GpuStore final : public TableStore {
   };
 
   // What a call does with its keys. Each needs the scratch of those before it, and more.
-  enum class Access : std::uint8_t { kBare, kFind, kInsert, kWrite };
+  enum class Access : std::uint8_t { kErase, kFind, kInsert, kWrite };
 
   struct Purpose {
     Access access;
     Admission admission = Admission::kBypass;
-    bool heeds_limit = true;
+    bool obeys_limit = true;
   };
 
   // A batch and its tables on the device, with all the scratch that it will need.
@@ -338,7 +336,7 @@ class GpuStore final : public TableStore {
     report_refusals();
     if (batch.segments().empty()) return;
     if (purpose.access >= Access::kInsert) {
-      if (!comes_to_fit(batch, purpose)) make_room(prepare(batch, purpose), purpose);
+      if (!fits_after_waiting(batch, purpose)) make_room(prepare(batch, purpose), purpose);
       for (const Segment& segment : batch.segments())
         states_.expect(segment.table, most_new_keys(segment, purpose));
     }
@@ -434,7 +432,7 @@ class GpuStore final : public TableStore {
     return is_gated(segment, purpose) ? 0 : segment.size();
   }
   std::size_t limit_of(const Segment& segment, Purpose purpose) const {
-    return purpose.heeds_limit ? tables_[segment.table].row_limit : kNoRowLimit;
+    return purpose.obeys_limit ? tables_[segment.table].row_limit : kNoRowLimit;
   }
 
   // Whether even a batch of nothing but new keys would. Usually so, and then nothing waits.
@@ -447,7 +445,7 @@ class GpuStore final : public TableStore {
   }
 
   // The same, once the host has heard of as many earlier calls as it takes.
-  bool comes_to_fit(const Batch& batch, Purpose purpose) {
+  bool fits_after_waiting(const Batch& batch, Purpose purpose) {
     while (!surely_fits(batch, purpose)) {
       if (states_.await_copy()) continue;
       states_.refresh();

@@ -200,7 +200,7 @@ void TableMemory::rebuild_index(Allocation buckets) {
   queue_.fill(rebuilt.buckets, 0, buckets.buffer.size());
   if (index_.bucket_count != 0) copy_index(queue_, index_, rebuilt);
   queue_.synchronize();
-  index_count_ = budgets_->indexes.charge(buckets.buffer.on_gpu() ? buckets.buffer.size() : 0);
+  index_charge_ = budgets_->indexes.charge(buckets.buffer.on_gpu() ? buckets.buffer.size() : 0);
   buckets_ = std::move(buckets);
   index_ = rebuilt;
 }
@@ -286,10 +286,9 @@ void TableMemory::shrink(std::size_t rows) {
 
 std::vector<std::size_t> TableMemory::spillable_slabs() const {
   std::vector<std::size_t> sizes;
-  for (const auto& slab : slabs_) {
-    if (slab.buffer.on_gpu()) sizes.push_back(slab.charge.bytes());
+  for (auto slab = slabs_.rbegin(); slab != slabs_.rend(); ++slab) {
+    if (slab->buffer.on_gpu()) sizes.push_back(slab->charge.bytes());
   }
-  std::reverse(sizes.begin(), sizes.end());
   return sizes;
 }
 

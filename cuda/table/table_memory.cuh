@@ -101,7 +101,7 @@ class TableMemory {
   bool is_tracked_;
   IndexLoad load_;
   Allocation buckets_;
-  MemoryBudget::Charge index_count_;
+  MemoryBudget::Charge index_charge_;
   IndexRef index_;
   std::vector<Allocation> slabs_;
   std::vector<float*> chunks_;

@@ -61,23 +61,23 @@ __global__ void swap_rows(TableRef table, Swaps swaps) {
        i += threads_in_row() / kWarpLanes) {
     const std::uint32_t listed = swaps.cold_on_gpu[i];
     const bool is_free = listed >= kFreePlace;
-    const std::uint32_t near = is_free ? arena.free_row(listed - kFreePlace) : listed;
+    const std::uint32_t gpu_row = is_free ? arena.free_row(listed - kFreePlace) : listed;
     __syncwarp();  // Lane 0 overwrites that place.
-    const std::uint32_t far = swaps.hot_on_host[i];
-    auto* const first = reinterpret_cast<std::uint32_t*>(arena.record(near));
-    auto* const second = reinterpret_cast<std::uint32_t*>(arena.record(far));
+    const std::uint32_t host_row = swaps.hot_on_host[i];
+    auto* const first = reinterpret_cast<std::uint32_t*>(arena.record(gpu_row));
+    auto* const second = reinterpret_cast<std::uint32_t*>(arena.record(host_row));
     for (std::uint32_t at = lane(); at < arena.stride; at += kWarpLanes)
       std::swap(first[at], second[at]);
     if (lane() != 0) continue;
-    const Usage cold = arena.usage(near);
-    const Usage hot = arena.usage(far);
-    arena.usage(near) = hot;
-    arena.usage(far) = cold;
-    table.index.point_to(hot.key, near);
+    const Usage cold = arena.usage(gpu_row);
+    const Usage hot = arena.usage(host_row);
+    arena.usage(gpu_row) = hot;
+    arena.usage(host_row) = cold;
+    table.index.point_to(hot.key, gpu_row);
     if (is_free) {
-      arena.free_row(listed - kFreePlace) = far;
+      arena.free_row(listed - kFreePlace) = host_row;
     } else {
-      table.index.point_to(cold.key, far);
+      table.index.point_to(cold.key, host_row);
     }
   }
 }

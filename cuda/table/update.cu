@@ -8,18 +8,19 @@ namespace {
 
 // One Vec of weights, and the state that goes with it.
 template <class Rule, int Width>
-struct Slice {
+struct RecordVecs {
   static constexpr int kParts = 1 + Rule::kSlots;
   std::array<Vec<Width>, kParts> parts{};
 
-  __device__ static Slice load(const float* record, std::uint32_t vectors, std::uint32_t vector) {
-    Slice old;
+  __device__ static RecordVecs load(const float* record, std::uint32_t vectors,
+                                    std::uint32_t vector) {
+    RecordVecs old;
     for (int p = 0; p < kParts; ++p) old.parts[p] = Vec<Width>::load(record, p * vectors + vector);
     return old;
   }
 
-  __device__ Slice after(const Vec<Width>& gradient, const StepConstants& step) const {
-    Slice next;
+  __device__ RecordVecs after(const Vec<Width>& gradient, const StepConstants& step) const {
+    RecordVecs next;
     for (int i = 0; i < Width; ++i) {
       typename Rule::Element element{};
       for (int p = 0; p < kParts; ++p) element[p] = parts[p][i];
@@ -41,7 +42,7 @@ __device__ bool try_update(float* record, const RowLanes& lanes, const Sum& sum,
                            StepConstants step) {
   const std::uint32_t dim = lanes.vectors * Width;
   const bool active = lanes.index < lanes.vectors;
-  using Part = Slice<Rule, Width>;
+  using Part = RecordVecs<Rule, Width>;
   // Asked for before the gradients, so that both are on their way at once.
   const Part old = active ? Part::load(record, lanes.vectors, lanes.index) : Part{};
   const Vec<Width> first = active ? sum(lanes.index) * scale : Vec<Width>{};
