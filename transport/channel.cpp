@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "host/base/require.h"
+
 namespace hotrow::transport {
 
 Channel::Envelope Channel::Envelope::of(std::uint64_t tag, const Reply& content) {
@@ -11,16 +13,11 @@ Channel::Envelope Channel::Envelope::of(std::uint64_t tag, const Reply& content)
 }
 
 Reply Channel::Envelope::open() const {
-  expect_of_peer(head_size <= kMaxHeadBytes && payload_size <= kMaxPayloadBytes,
-                 "a message is too large");
+  require(head_size <= kMaxHeadBytes && payload_size <= kMaxPayloadBytes, "a message is too large");
   Reply content;
   content.message.head.resize(head_size);
   if (error != 0) content.error = static_cast<ErrorCode>(error);
   return content;
-}
-
-void Channel::expect_of_peer(bool holds, const char* problem) {
-  if (!holds) throw InvalidArgument(problem);
 }
 
 void Channel::close(const std::string& reason) {

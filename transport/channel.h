@@ -44,8 +44,6 @@ class Channel {
 
   explicit Channel(Callbacks callbacks) : callbacks_(std::move(callbacks)) {}
 
-  // Throws InvalidArgument, which ends the channel, unless what the peer sent is as it should be.
-  static void expect_of_peer(bool holds, const char* problem);
   void deliver(std::uint64_t tag, Reply content);
 
  private:

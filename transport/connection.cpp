@@ -57,24 +57,24 @@ std::unique_ptr<Connection> Connection::open(const std::shared_ptr<ProgressThrea
                                              const Destination& destination,
                                              const Deadline& deadline) {
   std::unique_ptr<Connection> connection;
-  std::optional<Error> obstacle;
+  std::optional<Error> ucx_error;
   for (int tries = progress->options().uses_ucx ? kUcxTries : 0;; --tries) {
     connection.reset();
     connection = std::make_unique<Connection>(progress, destination, deadline);
     connection->shake_hands(deadline);
-    if (tries == 0 || (obstacle && obstacle->code() == ErrorCode::kTimeout)) {
+    if (tries == 0 || (ucx_error && ucx_error->code() == ErrorCode::kTimeout)) {
       connection->exchange("", deadline);
       break;
     }
-    obstacle = connection->move_to_ucx(deadline);
-    if (!obstacle) break;
+    ucx_error = connection->move_to_ucx(deadline);
+    if (!ucx_error) break;
   }
-  if (obstacle) {
+  if (ucx_error) {
     log_warning(fmt::format("UCX cannot reach {}, so its messages go over a plain socket ({})",
-                            destination.name, obstacle->what()));
+                            destination.name, ucx_error->what()));
   }
   progress->run([&] {
-    if (obstacle && obstacle->code() == ErrorCode::kTimeout) progress->give_up_on_ucx();
+    if (ucx_error && ucx_error->code() == ErrorCode::kTimeout) progress->give_up_on_ucx();
     connection->transport_ = connection->link_->transport();
     connection->payload_memory_ = connection->link_->payload_memory();
     connection->link_->announce();
@@ -82,7 +82,7 @@ std::unique_ptr<Connection> Connection::open(const std::shared_ptr<ProgressThrea
   return connection;
 }
 
-std::unique_ptr<Connection> Connection::open_patiently(
+std::unique_ptr<Connection> Connection::open_with_retries(
     const std::shared_ptr<ProgressThread>& progress, const Destination& destination,
     const Deadline& deadline) {
   const Deadline quiet(kQuietWait);
@@ -126,12 +126,12 @@ std::optional<Error> Connection::move_to_ucx(const Deadline& deadline) {
     if (own.empty()) return std::nullopt;
     progress_->run([&] {
       link_->connect_ucx(offer);
-      own = link_->gpu_stance();
+      own = link_->gpu_preference();
     });
     // Half of the time that is left is kept for the socket.
     const auto left = std::chrono::duration_cast<Duration>(deadline.time() - Clock::now());
-    const std::string stance = exchange(own, Deadline(std::min(kUcxTrial, left / 2)));
-    progress_->run([&] { link_->hear_gpu_stance(stance); });
+    const std::string theirs = exchange(own, Deadline(std::min(kUcxTrial, left / 2)));
+    progress_->run([&] { link_->set_peer_gpu_preference(theirs); });
     return std::nullopt;
   } catch (const Error& error) {
     if (error.code() == ErrorCode::kCancelled) throw;

@@ -54,9 +54,9 @@ class Connection final : public Requester {
   static std::unique_ptr<Connection> open(const std::shared_ptr<ProgressThread>& progress,
                                           const Destination& destination, const Deadline& deadline);
   // The same, but keeps trying until the deadline, since the peer may not have started yet.
-  static std::unique_ptr<Connection> open_patiently(const std::shared_ptr<ProgressThread>& progress,
-                                                    const Destination& destination,
-                                                    const Deadline& deadline);
+  static std::unique_ptr<Connection> open_with_retries(
+      const std::shared_ptr<ProgressThread>& progress, const Destination& destination,
+      const Deadline& deadline);
 
   // Only opens the socket.
   Connection(std::shared_ptr<ProgressThread> progress, const Destination& destination,

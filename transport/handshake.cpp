@@ -54,10 +54,9 @@ std::string read_token(const std::string& path) {
 }
 
 void check_proof(const std::string& given, const std::string& expected) {
-  if (given.size() != expected.size() ||
-      CRYPTO_memcmp(given.data(), expected.data(), given.size()) != 0) {
-    throw InvalidArgument("the two ends hold different tokens; give both the same HOTROW_TOKEN");
-  }
+  require(given.size() == expected.size() &&
+              CRYPTO_memcmp(given.data(), expected.data(), given.size()) == 0,
+          "the two ends hold different tokens; give both the same HOTROW_TOKEN");
 }
 
 }  // namespace
@@ -87,10 +86,9 @@ void ConnectorHandshake::verify(const std::string& proof) const {
 std::string ListenerHandshake::reply_to(const std::string& message) {
   const Stage stage = std::exchange(stage_, Stage::kRefused);
   if (stage == Stage::kGreeting) {
-    if (message.size() < kNonceLength || message.substr(kNonceLength) != credentials_.service) {
-      throw InvalidArgument("it speaks only '" + credentials_.service +
-                            "'; run one version of hotrow throughout a job");
-    }
+    require(message.size() >= kNonceLength && message.substr(kNonceLength) == credentials_.service,
+            "it speaks only '{}'; run one version of hotrow throughout a job",
+            credentials_.service);
     std::string challenge = new_nonce();
     nonces_ = message.substr(0, kNonceLength) + challenge;
     stage_ = Stage::kProof;

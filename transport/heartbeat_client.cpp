@@ -25,8 +25,8 @@ std::string own_name() {
 }
 
 void check_contact(const std::string& peer, const std::optional<Error>& failure,
-                   const Deadline& join_timeout, bool heeds_refusal) {
-  if (heeds_refusal && failure && failure->code() == ErrorCode::kInvalidArgument)
+                   const Deadline& join_timeout, bool throws_refusal) {
+  if (throws_refusal && failure && failure->code() == ErrorCode::kInvalidArgument)
     throw InvalidArgument(failure->what());
   if (!join_timeout.passed()) return;
   throw Timeout(fmt::format("there was no word from {} within {}{}", peer,
@@ -34,10 +34,10 @@ void check_contact(const std::string& peer, const std::optional<Error>& failure,
                             failure ? std::string(": ") + failure->what() : ""));
 }
 
-HeartbeatClient::HeartbeatClient(HeartbeatOptions link, std::string peer, Handlers handlers)
-    : link_(std::move(link)), peer_(std::move(peer)), handlers_(std::move(handlers)) {
-  Address::check_form(link_.address);
-  thread_ = start_thread([this](const std::stop_token& stop) { beat(stop); });
+HeartbeatClient::HeartbeatClient(HeartbeatOptions options, std::string peer, Handlers handlers)
+    : options_(std::move(options)), peer_(std::move(peer)), handlers_(std::move(handlers)) {
+  Address::check_form(options_.address);
+  thread_ = start_thread([this](const std::stop_token& stop) { send_beats(stop); });
 }
 
 void HeartbeatClient::hurry() {
@@ -46,27 +46,28 @@ void HeartbeatClient::hurry() {
   hurried_.notify_one();
 }
 
-bool HeartbeatClient::rest(Duration pause, const std::stop_token& stop) {
+bool HeartbeatClient::sleep_for(Duration pause, const std::stop_token& stop) {
   Lock lock(mutex_);
   hurried_.wait_for(lock, stop, pause, [&]() HOTROW_REQUIRES(mutex_) { return is_hurried_; });
   return std::exchange(is_hurried_, false);
 }
 
-void HeartbeatClient::beat(const std::stop_token& stop) {
+void HeartbeatClient::send_beats(const std::stop_token& stop) {
   while (!stop.stop_requested()) {
     try {
-      const auto connection = Connection::open(
-          progress_, {link_.address, peer_, link_.credentials, stop}, Deadline(link_.timeout));
+      const auto connection =
+          Connection::open(progress_, {options_.address, peer_, options_.credentials, stop},
+                           Deadline(options_.timeout));
       for (Duration pause = kShortestPause; !stop.stop_requested();) {
-        const Deadline deadline(link_.timeout);
+        const Deadline deadline(options_.timeout);
         handlers_.on_reply(
             await_reply(connection->request({handlers_.compose()}), peer_, deadline, stop).head);
-        pause = rest(pause, stop) ? kShortestPause : std::min(2 * pause, kLongestPause);
+        pause = sleep_for(pause, stop) ? kShortestPause : std::min(2 * pause, kLongestPause);
       }
     } catch (const std::exception& error) {
       handlers_.on_failure(Error(code_of(error), error.what()));
       if (code_of(error) == ErrorCode::kInvalidArgument) return;
-      rest(kRedialPause, stop);
+      sleep_for(kRedialPause, stop);
     }
   }
 }

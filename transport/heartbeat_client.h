@@ -22,7 +22,7 @@ std::string own_name();
 
 // Throws `failure` if it is a refusal, and Timeout once `patience` has passed.
 void check_contact(const std::string& peer, const std::optional<Error>& failure,
-                   const Deadline& join_timeout, bool heeds_refusal = true);
+                   const Deadline& join_timeout, bool throws_refusal = true);
 
 // Sends beats to a HeartbeatServer from a thread of its own, and connects again whenever it has to.
 class HeartbeatClient {
@@ -36,17 +36,17 @@ class HeartbeatClient {
   };
 
   // `peer` is for messages.
-  HeartbeatClient(HeartbeatOptions link, std::string peer, Handlers handlers);
+  HeartbeatClient(HeartbeatOptions options, std::string peer, Handlers handlers);
 
   // Sends the next beat at once, and the following ones soon. Thread-safe.
   void hurry();
 
  private:
-  void beat(const std::stop_token& stop);
+  void send_beats(const std::stop_token& stop);
   // Returns whether it was cut short by hurry().
-  bool rest(Duration pause, const std::stop_token& stop);
+  bool sleep_for(Duration pause, const std::stop_token& stop);
 
-  HeartbeatOptions link_;
+  HeartbeatOptions options_;
   std::string peer_;
   Handlers handlers_;
   std::shared_ptr<ProgressThread> progress_ = make_socket_thread();

@@ -6,14 +6,14 @@ namespace hotrow::transport {
 namespace {
 
 constexpr Duration kCheckInterval{20};
-constexpr Duration kFarewell = std::chrono::seconds(5);
+constexpr Duration kDepartureTimeout = std::chrono::seconds(5);
 
 }  // namespace
 
-HeartbeatServer::HeartbeatServer(const HeartbeatOptions& link, Handlers handlers)
-    : timeout_(link.timeout), handlers_(std::move(handlers)) {
+HeartbeatServer::HeartbeatServer(const HeartbeatOptions& options, Handlers handlers)
+    : timeout_(options.timeout), handlers_(std::move(handlers)) {
   listener_ = std::make_unique<Listener>(
-      make_socket_thread(), Address(link.address), link.credentials,
+      make_socket_thread(), Address(options.address), options.credentials,
       Listener::Handlers{[this](const Request& request) { answer(request); },
                          [this](ConnectionId peer) {
                            const Lock lock(mutex_);
@@ -44,10 +44,10 @@ void HeartbeatServer::lose_the_silent() {
   const Clock::time_point now = Clock::now();
   if (now - last_check_ < kCheckInterval) return;
   // If nothing at all was heard for that long, it may be this process that stood still.
-  const bool was_deaf = now - std::exchange(last_check_, now) > timeout_ / 2;
+  const bool was_stalled = now - std::exchange(last_check_, now) > timeout_ / 2;
   std::vector<ConnectionId> silent;
   for (auto& [peer, heard] : last_heard_) {
-    if (was_deaf) heard = now;
+    if (was_stalled) heard = now;
     if (now - heard > timeout_) silent.push_back(peer);
   }
   for (const ConnectionId peer : silent) lose(peer, "was silent for " + describe(timeout_));
@@ -59,7 +59,8 @@ void HeartbeatServer::wait(Lock<Mutex>& lock) {
 }
 
 void HeartbeatServer::await_departures(Lock<Mutex>& lock) {
-  for (const Deadline deadline(kFarewell); !last_heard_.empty() && !deadline.passed();) wait(lock);
+  for (const Deadline deadline(kDepartureTimeout); !last_heard_.empty() && !deadline.passed();)
+    wait(lock);
 }
 
 }  // namespace hotrow::transport

@@ -20,7 +20,7 @@ class HeartbeatServer {
     std::function<void(ConnectionId peer, const std::string& why)> on_loss;
   };
 
-  HeartbeatServer(const HeartbeatOptions& link, Handlers handlers);
+  HeartbeatServer(const HeartbeatOptions& options, Handlers handlers);
 
   std::string address() const { return address_; }
 

@@ -12,7 +12,7 @@
 namespace hotrow::transport {
 namespace {
 
-constexpr const char* kInFavourOfGpuMemory = "direct";
+constexpr const char* kPrefersGpuMemory = "direct";
 
 void log_once(void (*log)(const std::string&), const std::string& line) {
   static std::mutex mutex;
@@ -76,14 +76,14 @@ std::string Link::open_ucx(UcxWay way) {
 
 void Link::connect_ucx(const std::string& offer) {
   ucx_->connect(offer.substr(offer.empty() ? 0 : 1));
-  carrier_ = ucx_.get();
+  channel_ = ucx_.get();
 }
 
 std::string Link::reason_to_stage() const {
   const ProgressOptions& options = progress_.options();
   if (!options.gpu_pool) return "there is no GPU";
   if (options.gpu_payloads == GpuPayloads::kNever) return "HOTROW_GPU_PAYLOADS says so";
-  if (carrier_ == &socket_) return "a link is on a socket, and not on RDMA";
+  if (channel_ == &socket_) return "a link is on a socket, and not on RDMA";
   if (!ucx_->supports_cuda()) return "this UCX has no CUDA support";
   const Lanes& lanes = ucx_->lanes();
   if (options.gpu_payloads == GpuPayloads::kWherePossible ||
@@ -94,12 +94,12 @@ std::string Link::reason_to_stage() const {
   return transport() + " has neither GPUDirect nor CUDA IPC";
 }
 
-std::string Link::gpu_stance() const {
-  return reason_to_stage().empty() ? kInFavourOfGpuMemory : "";
+std::string Link::gpu_preference() const {
+  return reason_to_stage().empty() ? kPrefersGpuMemory : "";
 }
 
-void Link::hear_gpu_stance(const std::string& stance) {
-  moves_gpu_memory_ = stance == kInFavourOfGpuMemory && reason_to_stage().empty();
+void Link::set_peer_gpu_preference(const std::string& preference) {
+  moves_gpu_memory_ = preference == kPrefersGpuMemory && reason_to_stage().empty();
 }
 
 void Link::close(const std::string& reason) {
@@ -118,7 +118,7 @@ PayloadMemory Link::payload_memory() const {
 }
 
 std::string Link::transport() const {
-  return carrier_ == &socket_ ? "socket" : "ucx:" + ucx_->lanes().text();
+  return channel_ == &socket_ ? "socket" : "ucx:" + ucx_->lanes().text();
 }
 
 void Link::announce() const {
@@ -132,7 +132,7 @@ void Link::announce() const {
   if (is_accepted_ || own.is_loopback()) return;
   const std::string line = fmt::format("reaching servers from {} over {}", own.host(), transport());
   const std::vector<std::string> ports = active_rdma_ports();
-  if (ports.empty() || (carrier_ != &socket_ && ucx_->lanes().has_rdma()))
+  if (ports.empty() || (channel_ != &socket_ && ucx_->lanes().has_rdma()))
     return log_once(log_info, line);
   log_once(log_warning,
            fmt::format("{}, without this machine's RDMA ({})", line, fmt::join(ports, ", ")));

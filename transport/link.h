@@ -31,11 +31,11 @@ class Link : public std::enable_shared_from_this<Link> {
   void connect_ucx(const std::string& offer);
 
   // Payloads may be in GPU memory once each end has heard that the other is in favour.
-  std::string gpu_stance() const;
-  void hear_gpu_stance(const std::string& stance);
+  std::string gpu_preference() const;
+  void set_peer_gpu_preference(const std::string& preference);
   PayloadMemory payload_memory() const;
 
-  void send(std::uint64_t tag, const Reply& content) { carrier_->send(tag, content); }
+  void send(std::uint64_t tag, const Reply& content) { channel_->send(tag, content); }
   void close(const std::string& reason);
 
   // What carries the messages: "ucx:rc_mlx5/mlx5_0:1", say, or "socket".
@@ -56,7 +56,7 @@ class Link : public std::enable_shared_from_this<Link> {
   bool is_open_ = true;
   SocketChannel socket_;
   std::shared_ptr<UcxChannel> ucx_;
-  Channel* carrier_ = &socket_;
+  Channel* channel_ = &socket_;
   bool moves_gpu_memory_ = false;
 };
 

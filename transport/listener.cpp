@@ -56,7 +56,7 @@ class Listener::State {
 
  private:
   // What a peer's next message is. link.h shows the two after the handshake.
-  enum class Stage : char { kHandshake, kOffer, kGpuStance, kRequests, kRefused };
+  enum class Stage : char { kHandshake, kOffer, kGpuPreference, kRequests, kRefused };
 
   struct Peer {
     std::shared_ptr<Link> link;
@@ -125,8 +125,8 @@ class Listener::State {
         return shake_hands(id, peer, tag, message.head);
       case Stage::kOffer:
         return answer_offer(peer, tag, message.head);
-      case Stage::kGpuStance:
-        peer.link->hear_gpu_stance(message.head);
+      case Stage::kGpuPreference:
+        peer.link->set_peer_gpu_preference(message.head);
         return begin_serving(peer, tag);
       case Stage::kRequests:
         return pass_on(id, peer, tag, std::move(message));
@@ -162,7 +162,7 @@ class Listener::State {
     Reply reply;
     try {
       reply.message.head = link.answer_ucx(offer);
-      peer.stage = Stage::kGpuStance;
+      peer.stage = Stage::kGpuPreference;
     } catch (const Error& error) {
       reply = Reply::failure(error);
     }
@@ -173,7 +173,7 @@ class Listener::State {
   static void begin_serving(Peer& peer, std::uint64_t tag) {
     peer.stage = Stage::kRequests;
     peer.link->announce();
-    peer.link->send(tag, {{peer.link->gpu_stance()}});
+    peer.link->send(tag, {{peer.link->gpu_preference()}});
   }
 
   void pass_on(ConnectionId id, Peer& peer, std::uint64_t tag, Message message) {
@@ -215,11 +215,10 @@ class Listener::State {
 Listener::Listener(std::shared_ptr<ProgressThread> progress, const Address& address,
                    Credentials credentials, Handlers handlers, ListenerLimits limits)
     : progress_(std::move(progress)), address_(address) {
-  if (!address.is_loopback() && credentials.token.empty()) {
-    throw InvalidArgument("listening on " + address.text() +
-                          " opens the tables to other hosts, which needs a token: set HOTROW_TOKEN "
-                          "to the same secret for every process of the job");
-  }
+  require(address.is_loopback() || !credentials.token.empty(),
+          "listening on {} opens the tables to other hosts, which needs a token: set HOTROW_TOKEN "
+          "to the same secret for every process of the job",
+          address.text());
   Socket socket = Socket::listen_on(address);
   address_ = address.with_port(socket.own_address().port());
   progress_->run([&] {

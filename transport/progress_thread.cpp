@@ -61,11 +61,9 @@ GpuPayloads gpu_payloads_wanted() {
 class ProgressThread::ProcessClaim {
  public:
   ProcessClaim() {
-    if (claims_ != 0 && owner_ != getpid()) {
-      throw InvalidArgument(
-          "this process was forked from one that had connections open, so it cannot make any; "
-          "start it afresh instead, as Python's 'spawn' method does");
-    }
+    require(claims_ == 0 || owner_ == getpid(),
+            "this process was forked from one that had connections open, so it cannot make any; "
+            "start it afresh instead, as Python's 'spawn' method does");
     owner_ = getpid();
     ++claims_;
   }
@@ -233,8 +231,8 @@ void ProgressThread::sleep_until_event() {
   }
   // However this ends, the caller looks for work again.
   poll(sources.data(), sources.size(), poll_timeout(end));
-  eventfd_t rings = 0;
-  eventfd_read(wake_up_.get(), &rings);
+  eventfd_t wake_ups = 0;
+  eventfd_read(wake_up_.get(), &wake_ups);
 }
 
 }  // namespace hotrow::transport

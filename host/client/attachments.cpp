@@ -16,16 +16,17 @@ constexpr std::size_t kMaxPiecesInRequest = 1024;
 constexpr int kMaxReadAttempts = 4;
 
 // A checkpoint as shard 0 has described it.
-struct Described {
+struct DescribedCheckpoint {
   checkpoint::Path folder;
   checkpoint::Manifest manifest;
 };
 
-Described describe_newest(Session& session, const std::string& path) {
+DescribedCheckpoint describe_newest(Session& session, const std::string& path) {
   const Message reply = session.ask(0, {protocol::ReadCheckpoint{path, std::nullopt}});
   const checkpoint::Path folder = protocol::decode<std::string>(reply.head);
   const std::string_view text(reply.payload.as<char>(), reply.payload.size());
-  Described described{folder, checkpoint::from_json(text, folder / checkpoint::kManifestName)};
+  DescribedCheckpoint described{folder,
+                                checkpoint::from_json(text, folder / checkpoint::kManifestName)};
   validate(described.manifest);
   return described;
 }
@@ -34,7 +35,7 @@ Attachment zeros(checkpoint::ElementType type, const Shape& shape) {
   return {name_of(type), shape, std::vector<std::byte>(element_count(shape) * size_of(type))};
 }
 
-CheckpointContents read_described(Session& session, const Described& described,
+CheckpointContents read_described(Session& session, const DescribedCheckpoint& described,
                                   const ReadOptions& options) {
   const auto& [folder, manifest] = described;
   CheckpointContents contents{info_of(folder, manifest), manifest.id};
@@ -100,7 +101,7 @@ void send_attachments(const SaveOptions& options,
 
 CheckpointContents read_checkpoint(Session& session, const std::string& path,
                                    const ReadOptions& options) {
-  Described described = describe_newest(session, path);
+  DescribedCheckpoint described = describe_newest(session, path);
   for (int attempt = 1;; ++attempt) {
     try {
       return read_described(session, described, options);

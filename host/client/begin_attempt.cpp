@@ -14,8 +14,7 @@ using protocol::Start;
 // A client that dies may have reached only some of the shards, so all of them are heard.
 protocol::AttemptReview review_on_all_shards(Session& session, const std::string& series) {
   protocol::AttemptReview all{.silence_ms = UINT64_MAX, .can_be_undone = true};
-  for (const Message& reply :
-       session.ask_all({session.shard_count(), ControlRequest{protocol::ReviewAttempt{series}}})) {
+  for (const Message& reply : session.broadcast(protocol::ReviewAttempt{series})) {
     const auto shard = protocol::decode<protocol::AttemptReview>(reply.head);
     all.may_be_going_on |= shard.may_be_going_on;
     if (shard.may_be_going_on) all.silence_ms = std::min(all.silence_ms, shard.silence_ms);
@@ -62,8 +61,7 @@ void begin_attempt(Session& session, const std::string& series, bool has_checkpo
     if (earlier.may_be_going_on) return;
     request = {series, start_after(earlier), earlier.loaded_tables};
   }
-  const std::vector<Message> replies =
-      session.ask_all({session.shard_count(), ControlRequest{request}});
+  const std::vector<Message> replies = session.broadcast(request);
   for (std::uint32_t shard = 0; shard < replies.size(); ++shard)
     session.saw_version(shard, protocol::decode<std::uint64_t>(replies[shard].head));
   if (request.start == Start::kUndoing)

@@ -80,7 +80,7 @@ class Checkpointer::Task {
     return session_.ask(shard, {request(action).head, std::move(payload)}).head;
   }
   std::vector<Message> ask_all(const Action& action) const {
-    return session_.ask_all({session_.shard_count(), request(action)});
+    return session_.broadcast(request(action).head);
   }
 
   // Returns the result of each shard that takes part.
@@ -161,7 +161,7 @@ std::unique_ptr<Checkpointer::Task> Checkpointer::copy(const std::string& path,
   auto task = std::make_unique<Task>(session_, timeout_);
   const auto plan = protocol::decode<protocol::SavePlan>(
       task->ask(0, protocol::PlanSave{path, options.step, options.keep, options.increments}));
-  task->ask_all(protocol::BeginSave{plan, sharding_});
+  task->ask_all(protocol::BeginSave{plan, session_.sharding()});
   send_attachments(options, [&](const protocol::Attach& request, Buffer payload) {
     task->ask(0, request, std::move(payload));
   });
@@ -207,7 +207,8 @@ SaveTicket Checkpointer::save_async(const std::string& path, const SaveOptions& 
 CheckpointInfo Checkpointer::load(const std::string& path, const RestoreOptions& options) {
   const std::unique_lock turn = session_.hold_steps();
   Task task(session_, timeout_);
-  const protocol::BeginRestore begin{path, sharding_, options.optimizer_state, options.version};
+  const protocol::BeginRestore begin{path, session_.sharding(), options.optimizer_state,
+                                     options.version};
   const auto first = protocol::decode<protocol::RestorePlan>(task.ask(0, begin));
   if (options.check) options.check(first.info);
   bool replaces_rows = false;
@@ -227,7 +228,8 @@ CheckpointInfo Checkpointer::load(const std::string& path, const RestoreOptions&
     throw;
   }
   task.run(Stage::kLoadVariables, options.progress);
-  const InterruptionScope never({});  // Every shard has loaded, so all of them must hear so.
+  const InterruptionScope uninterruptible(
+      {});  // Every shard has loaded, so all of them must hear so.
   const std::vector<std::string> versions = task.run(Stage::kConfirm);
   for (std::uint32_t shard = 0; shard < versions.size(); ++shard) {
     session_.saw_version(shard, protocol::decode<std::uint64_t>(versions[shard]));

@@ -14,8 +14,7 @@ class Session;
 // A client's saves and restores, one at a time. It touches no file itself. Thread-safe.
 class Checkpointer {
  public:
-  Checkpointer(Session& session, Sharding sharding, Duration timeout)
-      : session_(session), sharding_(sharding), timeout_(timeout) {}
+  Checkpointer(Session& session, Duration timeout) : session_(session), timeout_(timeout) {}
 
   // As in Client.
   CheckpointInfo save(const std::string& path, const SaveOptions& options);
@@ -34,7 +33,6 @@ class Checkpointer {
   CheckpointInfo load(const std::string& path, const RestoreOptions& options);
 
   Session& session_;
-  Sharding sharding_;
   Duration timeout_;
   InterruptibleMutex mutex_;
   std::jthread committer_ HOTROW_GUARDED_BY(mutex_);

@@ -158,8 +158,7 @@ CheckpointContents Client::read_checkpoint(const std::string& path, const ReadOp
 }
 
 void Client::drop_restored_variables(const std::vector<std::string>& names) {
-  session().ask_all(
-      {session().shard_count(), ControlRequest{protocol::DropRestoredVariables{names}}});
+  session().broadcast(protocol::DropRestoredVariables{names});
 }
 
 std::uint64_t Client::version() const { return session().version(); }

@@ -19,7 +19,7 @@ class PartMaker {
  public:
   PartMaker(const std::string& name, const InitialValue& initial, const VariableOptions& options)
       : initial_(initial),
-        title_("variable '" + name + "'"),
+        title_(variable_title(name)),
         seed_(XXH3_64bits_withSeed(name.data(), name.size(), options.seed)),
         whole_(std::get_if<Array>(&initial)) {
     const auto* const by_part = std::get_if<PartInitializer>(&initial);

@@ -75,9 +75,8 @@ ShardLinks join_shards(const Stager& stager, const ClientOptions& options,
 
   for (const std::string& address : options.servers) transport::Address::check_form(address);
   const std::string local_address = local == nullptr ? "" : options.local_server->address();
-  if (local != nullptr && std::ranges::count(options.servers, local_address) == 0) {
-    throw InvalidArgument("local_server is at " + local_address + ", which is not among servers");
-  }
+  require(local == nullptr || std::ranges::count(options.servers, local_address) != 0,
+          "local_server is at {}, which is not among servers", local_address);
   const auto progress = std::make_shared<transport::ProgressThread>(progress_options_for(stager));
 
   for (protocol::Join join = make_join(options); join.shard < join.shard_count; ++join.shard) {
@@ -87,7 +86,7 @@ ShardLinks join_shards(const Stager& stager, const ClientOptions& options,
         {protocol::kService, transport::token_or_default(options.token)},
         options.cancel};
     ShardLink::Dial dial = [progress, destination](bool first_time, const Deadline& deadline) {
-      return first_time ? Connection::open_patiently(progress, destination, deadline)
+      return first_time ? Connection::open_with_retries(progress, destination, deadline)
                         : Connection::open(progress, destination, deadline);
     };
     if (options.servers[join.shard] == local_address) dial = dial_local;

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <vector>
 
 #include "host/backend/stager.h"
 #include "host/client/shard_link.h"

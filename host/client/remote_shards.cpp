@@ -40,7 +40,7 @@ std::set<Pulled> sources_of(const std::vector<protocol::Write>& writes) {
 }
 
 // The oldest version that those pulls saw, or with none the newest that any did.
-std::uint64_t version_behind(const std::set<Pulled>& sources, const ShardLink& link) {
+std::uint64_t version_pulled(const std::set<Pulled>& sources, const ShardLink& link) {
   std::uint64_t version = 0;
   for (const Pulled what : kAllPulled) version = std::max(version, link.version_seen(what));
   for (const Pulled what : sources) version = std::min(version, link.version_seen(what));
@@ -129,8 +129,8 @@ class RemoteShards final : public Shards {
       heads.push_back(
           {kind, 0, payloads[shard].tables, precision, std::move(variables[shard].parts)});
       if (heads.back().parts.empty()) continue;
-      payloads[shard].payload =
-          join(heads.back(), payloads[shard].payload, variables[shard].payload, *links_[shard]);
+      payloads[shard].payload = concatenate(heads.back(), payloads[shard].payload,
+                                            variables[shard].payload, *links_[shard]);
     }
     if (std::ranges::any_of(heads, [](const auto& head) { return !head.parts.empty(); }))
       stager_.synchronize();
@@ -145,7 +145,7 @@ class RemoteShards final : public Shards {
     // there is anything to save when they are stopped.
     for (std::size_t shard = 0; shard < count(); ++shard) {
       ShardLink& link = *links_[shard];
-      heads[shard].version = version_behind(sources, link);
+      heads[shard].version = version_pulled(sources, link);
       if (is_push && link.skips_push()) {
         const PushResult applied{true, link.version_seen(Pulled::kTableRows)};
         last_write_->answer(shard, {protocol::encode(applied)});
@@ -172,7 +172,7 @@ class RemoteShards final : public Shards {
 
   std::uint64_t version() const override {
     std::uint64_t highest = 0;
-    for (const auto& link : links_) highest = std::max(highest, version_behind({}, *link));
+    for (const auto& link : links_) highest = std::max(highest, version_pulled({}, *link));
     return highest;
   }
 
@@ -195,7 +195,7 @@ class RemoteShards final : public Shards {
  private:
   // Shard 0 judges a push to a quorum, and the others hear only of those that it has accepted.
   bool is_accepted_by_first_shard() {
-    const InterruptionScope never({});  // or an accepted push could reach no other shard
+    const InterruptionScope uninterruptible({});  // or an accepted push could reach no other shard
     return last_write_->wait_for_result().accepted;
   }
 
@@ -220,8 +220,8 @@ class RemoteShards final : public Shards {
   }
 
   // Queues making one payload of the tables' and the variables'.
-  Buffer join(const protocol::Write& head, const Buffer& tables, const Buffer& variables,
-              const ShardLink& link) {
+  Buffer concatenate(const protocol::Write& head, const Buffer& tables, const Buffer& variables,
+                     const ShardLink& link) {
     Buffer joined = stager_.acquire(head.bytes(), link.payload_memory());
     device_.copy(joined.data(), stager_.keep(tables).data(), tables.size());
     device_.copy(joined.data() + head.parts_offset(), stager_.keep(variables).data(),

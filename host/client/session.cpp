@@ -1,13 +1,12 @@
 #include "host/client/session.h"
 
-#include <fmt/format.h>
-
 #include <utility>
 
 #include "host/base/deadline.h"
 #include "host/base/environment.h"
 #include "host/base/message.h"
 #include "host/base/parse.h"
+#include "host/base/require.h"
 #include "host/client/environment.h"
 #include "host/client/join_shards.h"
 #include "host/device/open_device.h"
@@ -19,30 +18,22 @@ namespace {
 constexpr std::size_t kMaxGatherBytes = std::size_t{1} << 20;
 
 void validate(const ClientOptions& options) {
-  if (options.rank < 0 || options.rank >= options.world_size ||
-      std::cmp_greater(options.world_size, protocol::kMaxWorldSize)) {
-    throw InvalidArgument(
-        fmt::format("rank {} and world size {} do not fit: ranks count from 0, up to {} workers",
-                    options.rank, options.world_size, protocol::kMaxWorldSize));
-  }
-  if (options.timeout <= Duration(0) || options.timeout > kMaxTimeout) {
-    throw InvalidArgument("the timeout must be positive and at most a year, not " +
-                          describe(options.timeout));
-  }
+  require(options.rank >= 0 && options.rank < options.world_size &&
+              std::cmp_less_equal(options.world_size, protocol::kMaxWorldSize),
+          "rank {} and world size {} do not fit: ranks count from 0, up to {} workers",
+          options.rank, options.world_size, protocol::kMaxWorldSize);
+  require(options.timeout > Duration(0) && options.timeout <= kMaxTimeout,
+          "the timeout must be positive and at most a year, not {}", describe(options.timeout));
   require(options.busy_timeout.value_or(options.timeout) >= options.timeout &&
               options.busy_timeout.value_or(options.timeout) <= kMaxTimeout,
           "busy_timeout must be from the timeout, {}, up to a year", describe(options.timeout));
-  if (options.payload > Precision::kBFloat16)
-    throw InvalidArgument("the payload's precision is unknown");
+  require(options.payload <= Precision::kBFloat16, "the payload's precision is unknown");
   const int launched = parse_number<int>(environment("WORLD_SIZE")).value_or(1);
-  if (options.servers.empty() && std::max(options.world_size, launched) > 1) {
-    throw InvalidArgument(
-        "a job with several workers (by world_size or $WORLD_SIZE) needs servers, or each would "
-        "train tables of its own: list them in `servers` or $HOTROW_SERVERS");
-  }
-  if (options.servers.empty() && options.local_server != nullptr) {
-    throw InvalidArgument("local_server must also be listed in `servers`");
-  }
+  require(!options.servers.empty() || std::max(options.world_size, launched) <= 1,
+          "a job with several workers (by world_size or $WORLD_SIZE) needs servers, or each would "
+          "train tables of its own: list them in `servers` or $HOTROW_SERVERS");
+  require(!options.servers.empty() || options.local_server == nullptr,
+          "local_server must also be listed in `servers`");
 }
 
 // An embedded client that rounds its payloads, or whose pushes are judged by their age, sends
@@ -75,7 +66,7 @@ Session::Session(ClientOptions options)
       sharding_(options.sharding),
       placement_(options.placement),
       heeds_age_(rules_of(options).heed_age()),
-      checkpointer_(*this, options.sharding, options.timeout) {
+      checkpointer_(*this, options.timeout) {
   options = with_environment(std::move(options));
   validate(options);
   rank_ = options.rank;
@@ -110,16 +101,13 @@ Table Session::declare(const std::string& name, const TableOptions& options) {
 }
 
 const DeclaredTable* Session::resolve(const Table& table) const {
-  if (table.session_.get() != this) {
-    throw InvalidArgument("table '" + table.name() + "' came from another client");
-  }
+  require(table.session_.get() == this, "table '{}' came from another client", table.name());
   return table.declared_;
 }
 
 const DeclaredVariable* Session::resolve(const Variable& variable) const {
-  if (variable.session_.get() != this) {
-    throw InvalidArgument("variable '" + variable.name() + "' came from another client");
-  }
+  require(variable.session_.get() == this, "variable '{}' came from another client",
+          variable.name());
   return variable.declared_.get();
 }
 
@@ -138,17 +126,13 @@ std::uint64_t Session::align(std::uint64_t latest) {
 Traffic Session::traffic() { return share_shards()->traffic(); }
 
 void Session::check_capturable(std::span<const Operand> operands) const {
-  if (transport_ != kEmbedded) {
-    throw InvalidArgument(
-        "a CUDA graph can capture only an embedded client that sends no messages");
-  }
+  require(transport_ == kEmbedded,
+          "a CUDA graph can capture only an embedded client that sends no messages");
   const auto is_in_place = [&](auto span) { return span.empty() || device_->owns(span.data()); };
   for (const auto& [table, keys, rows, bags, stride, lr] : operands) {
-    if (is_in_place(keys) && is_in_place(rows) && is_in_place(bags.offsets) &&
-        is_in_place(bags.weights))
-      continue;
-    throw InvalidArgument("table '" + table->spec.name +
-                          "': in a CUDA graph, every span must be in device memory");
+    require(is_in_place(keys) && is_in_place(rows) && is_in_place(bags.offsets) &&
+                is_in_place(bags.weights),
+            "table '{}': in a CUDA graph, every span must be in device memory", table->spec.name);
   }
 }
 
@@ -194,12 +178,15 @@ std::shared_ptr<Shards> Session::share_shards() {
   return shards();
 }
 
+InterruptibleLock Session::take_turn(bool to_write) {
+  InterruptibleLock turn(turn_mutex_);
+  share_shards()->wait_for_turn(to_write);
+  return turn;
+}
+
 Ticket Session::lookup(std::span<const Operand> operands, OnMiss on_miss, Stream stream) {
-  std::unique_lock turn(turn_mutex_, std::defer_lock);
-  if (on_miss == OnMiss::kInsert) {
-    turn.lock();
-    share_shards()->wait_for_turn(false);
-  }
+  InterruptibleLock turn;
+  if (on_miss == OnMiss::kInsert) turn = take_turn(false);
   return start(
       operands, RowUse::kOutput, stream,
       [&](Shards& to, Batch batch) { return to.lookup(std::move(batch), on_miss); }, nullptr);
@@ -210,8 +197,7 @@ Ticket Session::write(std::span<const Operand> operands, protocol::WriteKind kin
                       const std::shared_ptr<PushResult>& result) {
   const VariablePayloads payloads(variables, shard_count_, kind == protocol::WriteKind::kPush);
   if (!variables.empty()) require_can_wait(stream);
-  const std::lock_guard turn(turn_mutex_);
-  share_shards()->wait_for_turn(true);
+  const InterruptibleLock turn = take_turn(true);
   const auto send = [&](Shards& to, Batch batch) HOTROW_REQUIRES(mutex_) {
     Stager& stager = variable_stager_;
     auto packed = stager.releasing_on_error([&] { return payloads.pack(stager); });
@@ -242,9 +228,7 @@ Message Session::ask(std::uint32_t shard, ControlRequest request) {
 
 InterruptibleLock Session::hold_steps() {
   require_can_wait(device_->stream());
-  std::unique_lock turn(turn_mutex_);
-  share_shards()->wait_for_turn(true);
-  return turn;
+  return take_turn(true);
 }
 
 void Session::saw_version(std::uint32_t shard, std::uint64_t version) {
@@ -261,11 +245,8 @@ std::size_t Session::read_variables(std::span<const VariableOperand> operands, b
     if (payloads.heads(shard).empty() && !(waits_for_step && heeds_age_)) continue;
     requests[shard] = {protocol::ReadParts{waits_for_step, payloads.heads(shard)}};
   }
-  std::unique_lock turn(turn_mutex_, std::defer_lock);
-  if (waits_for_step) {
-    turn.lock();
-    share_shards()->wait_for_turn(false);
-  }
+  InterruptibleLock turn;
+  if (waits_for_step) turn = take_turn(false);
   const std::vector<Message> replies = ask_all(std::move(requests), std::move(turn));
 
   const Lock lock(mutex_);
@@ -304,19 +285,13 @@ std::vector<std::string> Session::all_gather(const std::string& value, bool in_s
   // Half the largest head leaves room for the lengths that go with the values.
   const std::size_t limit =
       std::min(kMaxGatherBytes, kMaxHeadBytes / 2 / static_cast<std::size_t>(world_size_));
-  if (value.size() > limit) {
-    throw InvalidArgument(
-        fmt::format("all_gather can take {} bytes from each worker, not {}", limit, value.size()));
-  }
+  require(value.size() <= limit, "all_gather can take {} bytes from each worker, not {}", limit,
+          value.size());
   const std::shared_ptr<JobControl> job = share_job();
   return job == nullptr ? std::vector{value} : job->all_gather(value, in_step);
 }
 
-void Session::wait_for_step() {
-  std::unique_lock turn(turn_mutex_);
-  share_shards()->wait_for_turn(false);
-  ask_all({shard_count_, ControlRequest{protocol::ReadParts{true, {}}}}, std::move(turn));
-}
+void Session::wait_for_step() { broadcast(protocol::ReadParts{true, {}}, take_turn(false)); }
 
 void Session::pause(bool is_on) {
   const std::unique_lock turn = hold_steps();

@@ -2,7 +2,6 @@
 
 #include <map>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
@@ -49,6 +48,9 @@ class Session : public std::enable_shared_from_this<Session> {
   // Gives up `turn`, if it is held, once they are sent.
   std::vector<Message> ask_all(std::vector<std::optional<ControlRequest>> requests,
                                InterruptibleLock turn = {});
+  std::vector<Message> broadcast(const protocol::Request& request, InterruptibleLock turn = {}) {
+    return ask_all({shard_count_, ControlRequest{request}}, std::move(turn));
+  }
 
   Checkpointer& checkpointer() { return checkpointer_; }
   // Waits for this client's last write, and keeps its threads from pulling or writing.
@@ -79,6 +81,7 @@ class Session : public std::enable_shared_from_this<Session> {
   Ticket start(std::span<const Operand> operands, RowUse use, Stream stream, const Send& send,
                const std::shared_ptr<PushResult>& result);
   void finish_lookup(TicketState& lookup);
+  InterruptibleLock take_turn(bool to_write);
   // These throw once the client is closed. The last two are for waits that must not hold mutex_.
   const std::shared_ptr<Shards>& shards() const HOTROW_REQUIRES(mutex_);
   std::shared_ptr<Shards> share_shards();

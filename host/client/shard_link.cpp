@@ -99,9 +99,9 @@ void ShardLink::forget_answered() {
 }
 
 // This is the one place that keeps to the transport's window, whose last place is the heartbeat's.
-void ShardLink::wait_for_places(Lock<Mutex>& lock, std::size_t places) {
+void ShardLink::wait_for_slots(Lock<Mutex>& lock, std::size_t slots) {
   const Deadline deadline(timeout_);
-  for (forget_answered(); unanswered_.size() + places >= transport::kWindow;) {
+  for (forget_answered(); unanswered_.size() + slots >= transport::kWindow;) {
     // Not the oldest, if a later one can be answered while a step holds that up.
     const auto quick = std::ranges::find(unanswered_, false, &SentRequest::may_be_held);
     const std::shared_ptr first = quick == unanswered_.end() ? unanswered_.front() : *quick;
@@ -111,13 +111,13 @@ void ShardLink::wait_for_places(Lock<Mutex>& lock, std::size_t places) {
 
 void ShardLink::wait_for_room() {
   Lock lock(mutex_);
-  wait_for_places(lock, 3);
+  wait_for_slots(lock, 3);
 }
 
 std::shared_ptr<ShardLink::SentRequest> ShardLink::send(protocol::Request request, Buffer payload) {
-  const InterruptionScope never({});  // or a push could reach only some of the shards
+  const InterruptionScope uninterruptible({});  // or a push could reach only some of the shards
   Lock lock(mutex_);
-  wait_for_places(lock, 1);
+  wait_for_slots(lock, 1);
   if (failure_) fail(*failure_);
   if (auto* write = std::get_if<protocol::Write>(&request)) write->sequence = ++writes_;
   bytes_sent_ += payload.size();

@@ -80,7 +80,7 @@ class ShardLink {
   void connect(bool first_time, const Deadline& deadline) HOTROW_REQUIRES(mutex_);
   void reconnect(const SentRequest& lost, const Deadline& deadline) HOTROW_REQUIRES(mutex_);
   // These two release the lock while they wait.
-  void wait_for_places(Lock<Mutex>& lock, std::size_t places) HOTROW_REQUIRES(mutex_);
+  void wait_for_slots(Lock<Mutex>& lock, std::size_t slots) HOTROW_REQUIRES(mutex_);
   void wait_for_answer(Lock<Mutex>& lock, const SentRequest& request, const Deadline& deadline)
       HOTROW_REQUIRES(mutex_);
   void forget_answered() HOTROW_REQUIRES(mutex_);

@@ -14,7 +14,7 @@ namespace {
 template <class Answer>
 std::vector<Answer> ask_every_shard(Session& session, const protocol::Request& request) {
   std::vector<Answer> answers;
-  for (const Message& reply : session.ask_all({session.shard_count(), ControlRequest{request}}))
+  for (const Message& reply : session.broadcast(request))
     answers.push_back(protocol::decode<Answer>(reply.head));
   return answers;
 }
@@ -73,9 +73,8 @@ void Table::erase(std::span<const Key> keys, Stream stream) const {
 }
 
 void Table::reserve(std::uint64_t rows) const {
-  const protocol::Reserve request{declared_->spec.id(),
-                                  fullest_part(rows, session_->shard_count())};
-  session_->ask_all({session_->shard_count(), ControlRequest{request}});
+  session_->broadcast(
+      protocol::Reserve{declared_->spec.id(), fullest_part(rows, session_->shard_count())});
 }
 
 std::uint64_t Table::size() const { return stats().rows; }
@@ -169,9 +168,8 @@ void Table::assign_state(std::span<const Key> keys, std::span<const float> state
 }
 
 void Table::set_steps(std::uint64_t steps) const {
-  const ControlRequest request{
-      protocol::ChangeTable{declared_->spec.id(), protocol::SetSteps{steps}}};
-  session_->ask_all({session_->shard_count(), request}, session_->hold_steps());
+  const protocol::ChangeTable request{declared_->spec.id(), protocol::SetSteps{steps}};
+  session_->broadcast(request, session_->hold_steps());
 }
 
 void Table::clear() const {
@@ -179,9 +177,7 @@ void Table::clear() const {
   const InterruptibleLock turn = session_->hold_steps();
   // No shard clears its share unless all may.
   for (const bool only_checks : {true, false}) {
-    const ControlRequest request{
-        protocol::ChangeTable{declared_->spec.id(), protocol::Clear{only_checks}}};
-    session_->ask_all({session_->shard_count(), request});
+    session_->broadcast(protocol::ChangeTable{declared_->spec.id(), protocol::Clear{only_checks}});
   }
 }
 

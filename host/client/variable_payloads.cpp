@@ -8,10 +8,6 @@ namespace {
 // Their numbers travel in a message's head.
 constexpr std::size_t kMaxIds = kMaxHeadBytes / 2 / sizeof(std::uint32_t);
 
-std::size_t bytes_of(const VariableOperand& operand) {
-  return operand.values.size * size_of(operand.values.dtype);
-}
-
 // Written only if it came as an output.
 std::byte* memory_of(const VariableOperand& operand) {
   return static_cast<std::byte*>(const_cast<void*>(operand.values.data));
@@ -77,53 +73,53 @@ void VariablePayloads::split(std::size_t index, bool is_push) {
   }
 }
 
-std::vector<Buffer> VariablePayloads::make_stand_ins(Stager& stager) const {
-  std::vector<Buffer> stand_ins(operands_.size());
+std::vector<Buffer> VariablePayloads::make_staging(Stager& stager) const {
+  std::vector<Buffer> staging(operands_.size());
   for (std::size_t i = 0; i < operands_.size(); ++i) {
     const VariableOperand& operand = operands_[i];
     if (operand.values.size == 0 || stager.device().owns(operand.values.data) || !operand.ids)
       continue;
-    stand_ins[i] = stager.acquire(bytes_of(operand));
+    staging[i] = stager.acquire(operand.values.size * size_of(operand.values.dtype));
   }
-  return stand_ins;
+  return staging;
 }
 
-void VariablePayloads::move(const PartSelection& selection, const protocol::PartRows& head,
-                            const std::vector<Buffer>& stand_ins, std::byte* packed, bool outwards,
-                            Stager& stager) const {
+void VariablePayloads::copy_part(const PartSelection& selection, const protocol::PartRows& head,
+                                 const std::vector<Buffer>& staging, std::byte* packed,
+                                 bool to_payload, Stager& stager) const {
   const VariableOperand& operand = operands_[selection.operand];
   const VariableSpec& spec = operand.variable->spec;
   if (head.is_whole) {
     std::byte* const own = memory_of(operand) + spec.first_row(selection.part) * spec.row_bytes();
-    return stager.device().copy(outwards ? packed : own, outwards ? own : packed, head.bytes);
+    return stager.device().copy(to_payload ? packed : own, to_payload ? own : packed, head.bytes);
   }
   using Word = std::uint32_t;
-  const Buffer& stand_in = stand_ins[selection.operand];
+  const Buffer& staged = staging[selection.operand];
   const Buffer positions = stager.upload(selection.positions);
   const RowsRef<Word> own{
-      reinterpret_cast<Word*>(stand_in.size() == 0 ? memory_of(operand) : stand_in.data()),
+      reinterpret_cast<Word*>(staged.size() == 0 ? memory_of(operand) : staged.data()),
       positions.as<std::uint32_t>()};
   const RowsRef<Word> in_payload{reinterpret_cast<Word*>(packed)};
-  const RowsRef<Word>& from = outwards ? own : in_payload;
+  const RowsRef<Word>& from = to_payload ? own : in_payload;
   stager.device().apply(CopyRows{static_cast<std::uint32_t>(head.bytes / sizeof(Word)),
                                  static_cast<std::uint32_t>(spec.row_bytes() / sizeof(Word)),
                                  {from.data, from.numbers},
-                                 outwards ? in_payload : own});
+                                 to_payload ? in_payload : own});
 }
 
 std::vector<VariableWrite> VariablePayloads::pack(Stager& stager) const {
   std::vector<VariableWrite> writes(heads_.size());
   if (operands_.empty()) return writes;
-  const std::vector<Buffer> stand_ins = make_stand_ins(stager);
-  for (std::size_t i = 0; i < stand_ins.size(); ++i) {
-    stager.device().copy(stand_ins[i].data(), operands_[i].values.data, stand_ins[i].size());
+  const std::vector<Buffer> staging = make_staging(stager);
+  for (std::size_t i = 0; i < staging.size(); ++i) {
+    stager.device().copy(staging[i].data(), operands_[i].values.data, staging[i].size());
   }
   for (std::size_t shard = 0; shard < heads_.size(); ++shard) {
     const std::vector<std::size_t> offsets = protocol::offsets_of(heads_[shard]);
     writes[shard] = {heads_[shard], stager.acquire(offsets.back())};
     for (std::size_t i = 0; i < heads_[shard].size(); ++i) {
-      move(selections_[shard][i], heads_[shard][i], stand_ins,
-           writes[shard].payload.data() + offsets[i], true, stager);
+      copy_part(selections_[shard][i], heads_[shard][i], staging,
+                writes[shard].payload.data() + offsets[i], true, stager);
     }
   }
   stager.synchronize();
@@ -132,7 +128,7 @@ std::vector<VariableWrite> VariablePayloads::pack(Stager& stager) const {
 
 std::size_t VariablePayloads::unpack(std::span<const protocol::PartsRead> answers,
                                      std::span<const Message> replies, Stager& stager) const {
-  const std::vector<Buffer> stand_ins = make_stand_ins(stager);
+  const std::vector<Buffer> staging = make_staging(stager);
   std::size_t arrived = 0;
   for (std::size_t shard = 0; shard < heads_.size(); ++shard) {
     const std::vector<std::uint64_t>& versions = answers[shard].part_versions;
@@ -145,7 +141,7 @@ std::size_t VariablePayloads::unpack(std::span<const protocol::PartsRead> answer
       if (head.known_version == versions[i]) continue;
       require(offset + head.bytes <= payload.size(), "a reply is malformed: it ends early");
       const PartSelection& selection = selections_[shard][i];
-      move(selection, head, stand_ins, payload.data() + offset, false, stager);
+      copy_part(selection, head, staging, payload.data() + offset, false, stager);
       offset = round_up<std::size_t>(offset + head.bytes, protocol::kPartAlignment);
       ++arrived;
       if (auto* const known = operands_[selection.operand].versions) {
@@ -154,8 +150,8 @@ std::size_t VariablePayloads::unpack(std::span<const protocol::PartsRead> answer
       }
     }
   }
-  for (std::size_t i = 0; i < stand_ins.size(); ++i) {
-    stager.device().copy(memory_of(operands_[i]), stand_ins[i].data(), stand_ins[i].size());
+  for (std::size_t i = 0; i < staging.size(); ++i) {
+    stager.device().copy(memory_of(operands_[i]), staging[i].data(), staging[i].size());
   }
   stager.synchronize();
   return arrived;

@@ -53,10 +53,10 @@ class VariablePayloads {
 
   void split(std::size_t index, bool is_push);
   // For each operand with ids whose values the device cannot reach, room for them where it can.
-  std::vector<Buffer> make_stand_ins(Stager& stager) const;
-  void move(const PartSelection& selection, const protocol::PartRows& head,
-            const std::vector<Buffer>& stand_ins, std::byte* packed, bool outwards,
-            Stager& stager) const;
+  std::vector<Buffer> make_staging(Stager& stager) const;
+  void copy_part(const PartSelection& selection, const protocol::PartRows& head,
+                 const std::vector<Buffer>& staging, std::byte* packed, bool to_payload,
+                 Stager& stager) const;
 
   std::span<const VariableOperand> operands_;
   // By shard.

@@ -3,7 +3,6 @@
 #include <fmt/ranges.h>
 #include <ifaddrs.h>
 
-#include <algorithm>
 #include <map>
 #include <memory>
 #include <vector>

@@ -5,10 +5,12 @@
 #include <utility>
 #include <vector>
 
+#include "host/base/require.h"
+
 namespace hotrow::transport {
 namespace {
 
-constexpr std::size_t kMaxStrangerHeadBytes = 1024;
+constexpr std::size_t kMaxUntrustedHeadBytes = 1024;
 // One peer gets this many reads before the others have their turn.
 constexpr int kReadsPerTurn = 16;
 constexpr std::size_t kDroppedBytesPerRead = std::size_t{256} << 10;
@@ -90,7 +92,7 @@ void SocketChannel::read_some() {
     if (count < 0 && errno == EAGAIN) return;
     if (count <= 0) return close(count == 0 ? "the peer hung up" : system_error_text());
     incoming_.bytes_moved += static_cast<std::size_t>(count);
-    expect_of_peer(incoming_.header.magic == Header().magic, "the peer is not hotrow");
+    require(incoming_.header.magic == Header().magic, "the peer is not hotrow");
     if (incoming_.bytes_moved == sizeof(Header)) open_incoming();
     if (incoming_.bytes_moved == incoming_.size()) {
       Transfer whole = std::exchange(incoming_, {});
@@ -101,8 +103,8 @@ void SocketChannel::read_some() {
 
 void SocketChannel::open_incoming() {
   const Envelope& envelope = incoming_.header.envelope;
-  expect_of_peer(
-      is_trusted_ || (envelope.head_size <= kMaxStrangerHeadBytes && envelope.payload_size == 0),
+  require(
+      is_trusted_ || (envelope.head_size <= kMaxUntrustedHeadBytes && envelope.payload_size == 0),
       "a message is too large for a peer that has not shown the token");
   incoming_.content = envelope.open();
   incoming_.content.message.payload = progress_.landing_buffer(envelope.payload_size, false);

@@ -27,7 +27,7 @@ namespace {
 bool user_set(const std::string& name) { return !environment("UCX_" + name).empty(); }
 
 // For a signal that it has not taken, UCX would print a warning on standard output.
-void take_back(int signal) {
+void restore_signal(int signal) {
   struct sigaction action{};
   Dl_info owner{};
   if (sigaction(signal, nullptr, &action) == 0 &&
@@ -38,10 +38,10 @@ void take_back(int signal) {
 }
 
 // UCX takes some of these as it loads, by release. SIGHUP would then no longer end the process.
-[[gnu::constructor]] void give_back_signals() {
-  if (!user_set("DEBUG_SIGNO")) take_back(SIGHUP);
+[[gnu::constructor]] void restore_signals() {
+  if (!user_set("DEBUG_SIGNO")) restore_signal(SIGHUP);
   if (user_set("HANDLE_ERRORS") || user_set("ERROR_SIGNALS")) return;
-  for (const int signal : {SIGILL, SIGSEGV, SIGBUS, SIGFPE}) take_back(signal);
+  for (const int signal : {SIGILL, SIGSEGV, SIGBUS, SIGFPE}) restore_signal(signal);
 }
 
 // UCX would write to standard output, where results go.
@@ -82,14 +82,14 @@ void prefer_if_known(ucp_config_t* config, const std::string& name, const char* 
 }
 
 // This overrides UCX_NET_DEVICES. With no network interface, UCX has no TCP whatever UCX_TLS says.
-void keep_to(ucp_config_t* config, const std::vector<std::string>& rdma_ports) {
+void restrict_devices(ucp_config_t* config, const std::vector<std::string>& rdma_ports) {
   const std::string devices = fmt::format("{}", fmt::join(rdma_ports, ","));
   check(ucp_config_modify(config, "NET_DEVICES", devices.c_str()), "choose its devices");
 }
 
 void set_up_rdma(ucp_config_t* config) {
   const std::vector<std::string> ports = usable_rdma_ports();
-  keep_to(config, ports);
+  restrict_devices(config, ports);
   // On other makers' RoCE cards, these releases misread the datagrams that set up a connection, and
   // drop them all as misaddressed.
   if (ucx_release() < UcxRelease{1, 18} &&
@@ -99,7 +99,7 @@ void set_up_rdma(ucp_config_t* config) {
 }
 
 void set_up_shared_memory(ucp_config_t* config) {
-  keep_to(config, {});
+  restrict_devices(config, {});
   prefer(config, "", "MM_ERROR_HANDLING", "y");
   // Otherwise a segment goes by the number of its descriptor. A stalled peer that woke after that
   // was closed would write into whichever file had the number by then.

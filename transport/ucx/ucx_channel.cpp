@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "host/base/random.h"
+#include "host/base/require.h"
 #include "transport/ucx/context.h"
 
 namespace hotrow::transport {
@@ -113,8 +114,8 @@ struct UcxChannel::Callback {
         channel.deliver_complete();
         return UCS_OK;
       }
-      expect_of_peer(message.payload_missing && size == message.envelope.payload_size,
-                     "an unexpected payload");
+      require(message.payload_missing && size == message.envelope.payload_size,
+              "an unexpected payload");
       const bool is_rendezvous = (details->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV) != 0;
       Buffer landing = channel.progress_.landing_buffer(
           size, is_rendezvous && frame.is_from_gpu != 0 && channel.supports_cuda());
@@ -244,7 +245,7 @@ void UcxChannel::send_frame(const Frame& frame, std::string_view head_part, cons
 
 const UcxChannel::Incoming& UcxChannel::accept_frame(const Frame& frame,
                                                      std::string_view head_part) {
-  expect_of_peer(frame.sequence - next_to_deliver_ < kWindow, "the peer has too many in flight");
+  require(frame.sequence - next_to_deliver_ < kWindow, "the peer has too many in flight");
   auto found = incoming_.find(frame.sequence);
   if (found == incoming_.end()) {
     const Envelope& envelope = frame.envelope;
@@ -253,9 +254,9 @@ const UcxChannel::Incoming& UcxChannel::accept_frame(const Frame& frame,
   }
   Incoming& message = found->second;
   std::string& head = message.content.message.head;
-  expect_of_peer(head_part.size() <= message.head_missing &&
-                     frame.head_offset <= head.size() - head_part.size(),
-                 "its parts do not fit together");
+  require(head_part.size() <= message.head_missing &&
+              frame.head_offset <= head.size() - head_part.size(),
+          "its parts do not fit together");
   head.replace(frame.head_offset, head_part.size(), head_part);
   message.head_missing -= head_part.size();
   return message;
