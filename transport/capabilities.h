@@ -1,3 +1,5 @@
+// Capabilities lists what the UCX in this process can do on this machine.
+
 #pragma once
 
 #include <string>
@@ -5,17 +7,15 @@
 
 namespace hotrow::transport {
 
-// What the UCX in this process can do on this machine.
 struct Capabilities {
   std::string version;
-  // Each with its device: "tcp/lo", say.
-  std::vector<std::string> transports;
+  std::vector<std::string> transports;  // each with its device, as in "tcp/lo"
   bool moves_gpu_memory = false;
   // The RDMA cards that can read and write GPU memory.
   std::vector<std::string> gpu_direct_cards;
 };
 
-// Opens no port.
+// Queries UCX without opening any port.
 Capabilities find_capabilities();
 
 }  // namespace hotrow::transport

@@ -1,3 +1,5 @@
+// A Channel carries whole messages, in order, both ways. Only the progress thread may use it.
+
 #pragma once
 
 #include <cstdint>
@@ -8,10 +10,9 @@
 
 namespace hotrow::transport {
 
-// Carries whole messages, in order, in both directions. Only for the progress thread.
 class Channel {
  public:
-  // They may close the channel, but must not destroy it.
+  // A callback may close the channel, but must not destroy it.
   struct Callbacks {
     // `tag` pairs a reply with its request. An exception closes the channel.
     std::function<void(std::uint64_t tag, Reply content)> on_message;
@@ -33,7 +34,7 @@ class Channel {
   // What a receiver has to know of a message before its bytes come.
   struct Envelope {
     static Envelope of(std::uint64_t tag, const Reply& content);
-    // The message, with room for its head and no payload yet. Throws if it is past the limits.
+    // Returns a message with room for its head and no payload yet. Throws if it is too large.
     Reply open() const;
 
     std::uint64_t tag = 0;

@@ -144,7 +144,7 @@ std::future<Reply> Connection::request(Message message) {
   if (message.head.size() > kMaxHeadBytes || message.payload.size() > kMaxPayloadBytes) {
     throw InvalidArgument(fmt::format("a message to {} is too large", name));
   }
-  // It was made for an earlier connection to the same peer.
+  // The payload was made for an earlier connection to the same peer.
   if (message.payload.on_gpu() && !payload_memory_.is_on_gpu)
     throw Unavailable(fmt::format("the way to {} no longer takes GPU memory", name));
   const auto promise = std::make_shared<std::promise<Reply>>();

@@ -1,3 +1,5 @@
+// A Connection is the end that dials a Listener and sends it requests.
+
 #pragma once
 
 #include <cstdint>
@@ -41,19 +43,19 @@ struct Destination {
   Credentials credentials;
   // Ends the wait for a connection.
   std::stop_token cancel{};
-  // Stands in for a lookup that fails, which says nothing about the peer. Copies share it.
+  // Copies share this address, which is used when a lookup fails, since the peer may still be up.
   std::shared_ptr<SharedAddress> last_reached = std::make_shared<SharedAddress>();
 };
 
-// The asking end of a connection. Destroying it fails what is unanswered.
+// Destroying a connection fails its unanswered requests.
 class Connection final : public Requester {
  public:
   // Connects and shakes hands. Where UCX should reach the peer but cannot, it warns and carries
-  // messages on the socket. Throws ConnectionLost if nobody listens there. A worker may
-  // be opening only one connection to any one listener at a time.
+  // messages on the socket. Throws ConnectionLost if nobody listens there. A progress thread may be
+  // opening only one connection to any one listener at a time.
   static std::unique_ptr<Connection> open(const std::shared_ptr<ProgressThread>& progress,
                                           const Destination& destination, const Deadline& deadline);
-  // The same, but keeps trying until the deadline, since the peer may not have started yet.
+  // Retries open() until the deadline, since the peer may not have started yet.
   static std::unique_ptr<Connection> open_with_retries(
       const std::shared_ptr<ProgressThread>& progress, const Destination& destination,
       const Deadline& deadline);
@@ -72,7 +74,7 @@ class Connection final : public Requester {
  private:
   std::string exchange(const std::string& head, const Deadline& deadline);
   void shake_hands(const Deadline& deadline);
-  // Returns what went wrong, if anything, and the connection is then of no use.
+  // Returns what went wrong, if anything. After an error the connection is of no use.
   std::optional<Error> move_to_ucx(const Deadline& deadline);
   void complete(std::uint64_t tag, Reply reply);
   void fail_all(const std::string& reason);

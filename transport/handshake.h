@@ -1,8 +1,4 @@
-#pragma once
-
-#include <string>
-
-// Opens every connection, in two requests:
+// A handshake opens every connection, in two requests:
 //
 //   connector: a nonce, then the service's name      listener: a nonce
 //   connector: its proof                             listener: its proof
@@ -10,6 +6,11 @@
 // A proof is an HMAC of both nonces under the job's token, so the token never crosses the wire.
 // Anybody can prove an empty token, so an end that has none first checks who its peer is: see
 // peer_user.h.
+
+#pragma once
+
+#include <string>
+
 namespace hotrow::transport {
 
 struct Credentials {
@@ -18,9 +19,8 @@ struct Credentials {
   std::string token{};
 };
 
-// `token`, or else $HOTROW_TOKEN, or else what is in $HOTROW_TOKEN_FILE.
+// Returns `token` unless it is empty, or else $HOTROW_TOKEN, or else what $HOTROW_TOKEN_FILE holds.
 std::string token_or_default(const std::string& token);
-// A fresh secret for a job.
 std::string new_token();
 
 class ConnectorHandshake {
@@ -43,7 +43,7 @@ class ListenerHandshake {
 
   bool succeeded() const { return stage_ == Stage::kDone; }
   bool awaits_greeting() const { return stage_ == Stage::kGreeting; }
-  // The reply to the connector's next message. Once it has thrown InvalidArgument, it always will.
+  // Returns the reply to the connector. Once it has thrown InvalidArgument, it always will.
   std::string reply_to(const std::string& message);
 
  private:

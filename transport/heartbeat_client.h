@@ -1,3 +1,5 @@
+// A HeartbeatClient sends beats to a HeartbeatServer from its own thread, reconnecting as needed.
+
 #pragma once
 
 #include <condition_variable>
@@ -17,25 +19,24 @@ struct HeartbeatOptions {
   Duration timeout{};
 };
 
-// "host-3 (process 41)".
+// Returns a name for this process, such as "host-3 (process 41)".
 std::string own_name();
 
-// Throws `failure` if it is a refusal, and Timeout once `patience` has passed.
+// Throws `failure` if it is a refusal and `throws_refusal`, or Timeout once the time is up.
 void check_contact(const std::string& peer, const std::optional<Error>& failure,
                    const Deadline& join_timeout, bool throws_refusal = true);
 
-// Sends beats to a HeartbeatServer from a thread of its own, and connects again whenever it has to.
 class HeartbeatClient {
  public:
-  // They run on that thread, one at a time, and never after destruction.
+  // Handlers run on the client's thread, one at a time, and never after its destruction.
   struct Handlers {
     std::function<std::string()> compose;
     std::function<void(const std::string& reply)> on_reply;
-    // After an InvalidArgument, which is a refusal, it beats no more.
+    // An InvalidArgument is a refusal, after which no more beats are sent.
     std::function<void(const Error& error)> on_failure;
   };
 
-  // `peer` is for messages.
+  // `peer` names the server in errors.
   HeartbeatClient(HeartbeatOptions options, std::string peer, Handlers handlers);
 
   // Sends the next beat at once, and the following ones soon. Thread-safe.

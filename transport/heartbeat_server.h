@@ -1,3 +1,5 @@
+// A HeartbeatServer answers heartbeats, and notices the peers whose beats have stopped.
+
 #pragma once
 
 #include <condition_variable>
@@ -9,14 +11,13 @@
 
 namespace hotrow::transport {
 
-// Answers heartbeats, and notices the peers whose beats have stopped.
 class HeartbeatServer {
  public:
-  // They run under mutex(), and never after destruction.
+  // Handlers run under mutex(), and never after the server is destroyed.
   struct Handlers {
     // Returns the reply, or throws to refuse the peer.
     std::function<std::string(ConnectionId peer, const std::string& beat)> on_beat;
-    // If it beats again after all, it is as a new peer.
+    // A lost peer that beats again counts as a new one.
     std::function<void(ConnectionId peer, const std::string& why)> on_loss;
   };
 
@@ -31,7 +32,7 @@ class HeartbeatServer {
   void lose_the_silent() HOTROW_REQUIRES(mutex_);
   // Gives the peers a moment to hear that all is over, and to hang up.
   void await_departures(Lock<Mutex>& lock) HOTROW_REQUIRES(mutex_);
-  // Frees the port. Not under mutex().
+  // Frees the port. The caller must not hold mutex().
   void stop_listening() { listener_.reset(); }
 
  private:

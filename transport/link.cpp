@@ -32,10 +32,10 @@ bool is_within_machine(const Socket& socket) {
   return own.is_loopback() || (peer && peer->numeric_host() == own.numeric_host());
 }
 
-// Nothing where UCX has no more to give than the socket.
+// Returns nothing where UCX would be no better than the socket.
 std::optional<UcxWay> choose_way(const Socket& socket, const ProgressOptions& options) {
   if (may_use_rdma(socket)) return UcxWay::kRdma;
-  // Only if it is asked for, since a process that is killed leaves UCX's segments in /dev/shm.
+  // Shared memory is opt-in, since a killed process leaves UCX's segments in /dev/shm.
   if (options.gpu_payloads == GpuPayloads::kWherePossible && is_within_machine(socket))
     return UcxWay::kSharedMemory;
   return std::nullopt;

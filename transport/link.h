@@ -1,3 +1,11 @@
+// A Link is one end of a connection. It begins on a socket, which carries the handshake and stays
+// open to show the peer's death. Later messages go over UCX if the ends agree on that:
+//
+//   connector: its offer of UCX, or nothing      listener: its offer, or nothing
+//   connector, over UCX: its GPU preference      listener, over UCX: its GPU preference
+//
+// Only the progress thread may use a link. Its owner must close it before letting go of it.
+
 #pragma once
 
 #include <memory>
@@ -9,13 +17,6 @@ namespace hotrow::transport {
 
 class UcxChannel;
 
-// One end of a connection. It begins on a socket, which carries the handshake and stays open to
-// show the peer's death. The messages after the handshake go over UCX if the ends agree on that:
-//
-//   connector: its offer of UCX, or nothing      listener: its offer, or nothing
-//   connector, over UCX: its stance on GPUs      listener, over UCX: its stance on GPUs
-//
-// Only for the progress thread. Its owner must close it before letting go of it.
 class Link : public std::enable_shared_from_this<Link> {
  public:
   // The callbacks may let go of the link. `is_accepted` is true at the listener's end.
@@ -30,7 +31,7 @@ class Link : public std::enable_shared_from_this<Link> {
   std::string answer_ucx(const std::string& offer);
   void connect_ucx(const std::string& offer);
 
-  // Payloads may be in GPU memory once each end has heard that the other is in favour.
+  // Payloads may be in GPU memory once each end has heard that the other prefers that.
   std::string gpu_preference() const;
   void set_peer_gpu_preference(const std::string& preference);
   PayloadMemory payload_memory() const;
@@ -38,7 +39,7 @@ class Link : public std::enable_shared_from_this<Link> {
   void send(std::uint64_t tag, const Reply& content) { channel_->send(tag, content); }
   void close(const std::string& reason);
 
-  // What carries the messages: "ucx:rc_mlx5/mlx5_0:1", say, or "socket".
+  // Returns what carries the messages, such as "ucx:rc_mlx5/mlx5_0:1" or "socket".
   std::string transport() const;
   // Logs, once in a process for each text, what carries messages to another machine, and
   // whether a GPU's payloads pass through host memory.
@@ -47,7 +48,7 @@ class Link : public std::enable_shared_from_this<Link> {
  private:
   Channel::Callbacks channel_callbacks();
   std::string open_ucx(UcxWay way);
-  // Empty if this end is in favour of GPU memory.
+  // Returns why payloads must pass through host memory, or "" if this end prefers GPU memory.
   std::string reason_to_stage() const;
 
   ProgressThread& progress_;

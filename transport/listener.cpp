@@ -205,7 +205,7 @@ class Listener::State {
   Credentials credentials_;
   Handlers handlers_;
   std::map<ConnectionId, Peer> peers_;
-  // Those that have not shown the token, oldest first.
+  // The peers that have not shown the token, oldest first.
   std::set<ConnectionId> strangers_;
   Socket socket_;
   ProgressThread::Watch watch_;

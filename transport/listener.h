@@ -1,3 +1,5 @@
+// A Listener accepts connections, and passes on the requests of peers that complete the handshake.
+
 #pragma once
 
 #include <functional>
@@ -11,26 +13,25 @@
 namespace hotrow::transport {
 
 struct ListenerLimits {
-  // Room for the largest job, and some that only ask for its status.
+  // The default fits the largest job, and some clients that only ask for its status.
   std::size_t connections = 66'560;
-  // Of those that have not shown the token yet. Past it the oldest is hung up on. It is lowered to
-  // a quarter of the descriptors that the process may have.
+  // How many peers may have yet to show the token, before the oldest is hung up on. The limit is
+  // lowered to a quarter of the descriptors that the process may have.
   std::size_t strangers = 1024;
   // A peer that has not finished connecting by then is hung up on.
   Duration handshake = std::chrono::seconds(60);
 };
 
-// Accepts connections and passes on the requests of those that complete the handshake. Until then
-// a peer reaches nothing but a socket, and learns no UCX address. With no token, it admits only
-// the processes of its own user.
+// Until its handshake is done, a peer reaches nothing but a socket, and learns no UCX address. With
+// no token, a listener admits only the processes of its own user.
 class Listener {
  public:
   // Both run on the progress thread, so they must not block. Neither runs after destruction. An
   // exception from on_request ends that connection.
   struct Handlers {
     std::function<void(Request)> on_request;
-    // Only for a peer that has sent a request. One that has not may have given up on UCX just as
-    // it got through, and be about to connect again.
+    // This is called only for a peer that has sent a request. One that has not may have given up on
+    // UCX just as it got through, and be about to connect again.
     std::function<void(ConnectionId)> on_disconnect = [](ConnectionId) {};
   };
 
@@ -41,7 +42,7 @@ class Listener {
   Listener& operator=(const Listener&) = delete;
   ~Listener();
 
-  // With the port that was picked, if it was given as 0.
+  // Returns the address, with the port that the kernel picked if it was given as 0.
   const Address& address() const { return address_; }
 
  private:

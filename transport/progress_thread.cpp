@@ -168,7 +168,7 @@ void ProgressThread::drive(const std::stop_token& stop) {
   Deadline next_trim(kTrimInterval);
   Clock::time_point last_event = Clock::now();
   while (!stop.stop_requested()) {
-    // A timer would count as an event, after which the thread lingers.
+    // Trimming is not on a timer, which would count as an event and make the thread linger.
     if (next_trim.passed()) {
       run_guarded([this] { trim_stale_pools(); });
       next_trim = Deadline(kTrimInterval);
@@ -209,7 +209,7 @@ bool ProgressThread::step() {
   bool progressed = run_tasks();
   std::array<epoll_event, kEventsPerStep> events{};
   const int ready = std::max(0, epoll_wait(events_.get(), events.data(), kEventsPerStep, 0));
-  // Before the sockets are read, so that what a peer sent is delivered before its hanging up.
+  // UCX goes before the sockets, so that a peer's messages are delivered before its hanging up.
   for (const auto& each : ucx_workers_) progressed |= each->progress();
   for (const epoll_event& event : std::span(events.data(), static_cast<std::size_t>(ready))) {
     const auto found = watches_.find(int{event.data.fd});

@@ -1,3 +1,5 @@
+// A ProgressThread drives the sockets and UCX workers of some connections.
+
 #pragma once
 
 #include <cstddef>
@@ -27,23 +29,21 @@ enum class GpuPayloads : std::uint8_t { kWhereFast, kWherePossible, kNever };
 GpuPayloads gpu_payloads_wanted();
 
 struct ProgressOptions {
-  // Without UCX, messages stay on each connection's socket, which suits those that are all head.
+  // Without UCX, messages stay on each connection's socket, which suits those with no payload.
   bool uses_ucx = true;
   // Payloads are sent from this memory, and land in it.
   BufferPool host_pool{};
-  // Where those that were sent from GPU memory land instead.
+  // Payloads that were sent from GPU memory land here instead.
   std::optional<BufferPool> gpu_pool{};
   GpuPayloads gpu_payloads = GpuPayloads::kWhereFast;
   // A payload of more bytes is not taken in. Its message arrives with a Buffer::dropped.
   std::size_t largest_payload = kMaxPayloadBytes;
   // Runs first on the progress thread.
   std::function<void()> on_thread_start{};
-  // The worker trims these when they are stale, as it does host_pool.
+  // The thread trims these pools when they are stale, as it does host_pool.
   std::vector<BufferPool> other_pools{};
 };
 
-// The one thread that drives some connections: their sockets, and the UCX workers that they use.
-// Other threads hand it tasks, which must not block.
 class ProgressThread {
  public:
   explicit ProgressThread(ProgressOptions options);
@@ -54,21 +54,22 @@ class ProgressThread {
 
   const ProgressOptions& options() const { return options_; }
 
+  // Queues a task for the progress thread. No task may block.
   void post(std::function<void()> task);
-  // Posts, waits and rethrows. Not from the progress thread.
+  // Posts a task, waits for it and rethrows its error. The progress thread must not call this.
   void run(const std::function<void()>& task);
 
   // The rest is for the progress thread.
 
-  // The task is dropped if the worker is destroyed first.
+  // The task is dropped if the thread is destroyed first.
   void run_after(Duration delay, std::function<void()> task);
-  // It is a Buffer::dropped if the payload is too large to take in.
+  // Returns memory for an incoming payload, or a Buffer::dropped if it is too large to take in.
   Buffer landing_buffer(std::size_t bytes, bool prefers_gpu) const;
-  // Starts one if there is none for that scope that can take another connection. Throws
-  // Unavailable if the process has too few descriptors left for that connection.
+  // Returns a UCX worker in that scope that can take another connection, starting one if need be.
+  // Throws Unavailable if the process has too few descriptors left for that connection.
   UcxWorker& ucx_worker(const UcxScope& scope);
 
-  // Once UCX has taken a whole trial to reach nobody, later connections do not wait for it again.
+  // Once a try over UCX has timed out, later connections do not wait for UCX again.
   void give_up_on_ucx() { has_given_up_on_ucx_ = true; }
   bool has_given_up_on_ucx() const { return has_given_up_on_ucx_; }
 
@@ -109,7 +110,7 @@ class ProgressThread {
   FileDescriptor events_;
   FileDescriptor wake_up_;
 
-  // Only for the progress thread.
+  // Only the progress thread uses these.
   std::map<int, Watch*> watches_;
   std::multimap<Clock::time_point, std::function<void()>> timers_;
   std::vector<std::unique_ptr<UcxWorker>> ucx_workers_;
@@ -120,7 +121,7 @@ class ProgressThread {
   std::jthread thread_;
 };
 
-// For a listener or connection whose messages are all head, such as heartbeats.
+// Makes a thread without UCX, for messages that have no payload, such as heartbeats.
 inline std::shared_ptr<ProgressThread> make_socket_thread() {
   return std::make_shared<ProgressThread>(ProgressOptions{.uses_ucx = false});
 }

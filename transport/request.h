@@ -1,3 +1,5 @@
+// Both ends of a connection see requests and replies in these forms, whatever carries them.
+
 #pragma once
 
 #include <cstddef>
@@ -13,25 +15,23 @@
 #include "host/base/interruption.h"
 #include "host/base/message.h"
 
-// Requests and replies, as both ends see them whatever carries them.
 namespace hotrow::transport {
 
-// Requests that one connection may have unanswered. The sender keeps to it, and a listener hangs up
-// on one that does not.
+// How many requests a connection may have unanswered. A listener hangs up on a sender with more.
 inline constexpr std::size_t kWindow = 8;
 
 // A message, or an error whose text is the message's head.
 struct Reply {
   Message message{};
   std::optional<ErrorCode> error{};
-  // Made at this end, in place of the reply that a broken connection will never bring.
+  // Whether this end made the reply, in place of one that a broken connection will never bring.
   bool is_lost = false;
 
   static Reply failure(const std::exception& cause) { return {{cause.what()}, code_of(cause)}; }
   static Reply loss(const std::string& reason) { return {{reason}, ErrorCode::kUnavailable, true}; }
 };
 
-// Distinct within a process.
+// No two connections in a process have the same id.
 using ConnectionId = std::uint64_t;
 ConnectionId new_connection_id();
 
@@ -44,7 +44,7 @@ struct Request {
   Clock::time_point arrived = Clock::now();
 };
 
-// The request may or may not have been carried out.
+// After this error, the request may or may not have been carried out.
 class ConnectionLost : public Unavailable {
  public:
   using Unavailable::Unavailable;
@@ -58,7 +58,7 @@ class Requester {
   // Sends a request without waiting. The caller must have fewer than kWindow unanswered.
   virtual std::future<Reply> request(Message message) = 0;
   virtual PayloadMemory payload_memory() const = 0;
-  // What carries the messages: "socket", say.
+  // Returns what carries the messages, such as "socket".
   virtual std::string transport() const = 0;
 };
 

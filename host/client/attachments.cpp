@@ -15,7 +15,6 @@ constexpr std::size_t kMaxPiecesInRequest = 1024;
 // How many checkpoints in a row a running job may remove from under a reader.
 constexpr int kMaxReadAttempts = 4;
 
-// A checkpoint as shard 0 has described it.
 struct DescribedCheckpoint {
   checkpoint::Path folder;
   checkpoint::Manifest manifest;
@@ -76,7 +75,7 @@ void send_attachments(const SaveOptions& options,
   protocol::Attach request{.sequence = 1};
   Buffer payload;
   std::size_t used = 0;
-  // It is a multiple of every element's size, so that no element is split.
+  // The room left is rounded down to a multiple of every element's size, so that none is split.
   const auto room = [&] { return (payload.size() - used) / sizeof(double) * sizeof(double); };
   const auto flush = [&] {
     send(request, std::exchange(payload, {}).slice(0, std::exchange(used, 0)));

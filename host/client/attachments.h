@@ -1,10 +1,11 @@
+// A client sends and reads a checkpoint's attached arrays through shard 0, which has the files.
+
 #pragma once
 
 #include "host/base/buffer.h"
 #include "host/protocol/checkpoint_messages.h"
 #include "hotrow/checkpoint.h"
 
-// A client's side of the arrays that are attached to a checkpoint. Shard 0 has the files.
 namespace hotrow {
 
 class Session;
@@ -15,7 +16,7 @@ void check_attachments(const SaveOptions& options);
 void send_attachments(const SaveOptions& options,
                       const std::function<void(const protocol::Attach&, Buffer)>& send);
 
-// As in Client.
+// Implements Client::read_checkpoint.
 CheckpointContents read_checkpoint(Session& session, const std::string& path,
                                    const ReadOptions& options);
 

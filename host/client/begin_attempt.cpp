@@ -11,7 +11,7 @@ namespace {
 
 using protocol::Start;
 
-// A client that dies may have reached only some of the shards, so all of them are heard.
+// A client that dies may have reached only some of the shards, so this asks all of them.
 protocol::AttemptReview review_on_all_shards(Session& session, const std::string& series) {
   protocol::AttemptReview all{.silence_ms = UINT64_MAX, .can_be_undone = true};
   for (const Message& reply : session.broadcast(protocol::ReviewAttempt{series})) {
@@ -49,7 +49,7 @@ Start start_after(const protocol::AttemptReview& earlier) {
 }  // namespace
 
 void begin_attempt(Session& session, const std::string& series, bool has_checkpoint) {
-  if (session.transport() == kEmbedded) return;  // Its rows end with it.
+  if (session.transport() == kEmbedded) return;  // No rows outlive an embedded client.
   const InterruptibleLock turn = session.hold_steps();
   protocol::BeginAttempt request{series};
   if (has_checkpoint) {

@@ -1,4 +1,4 @@
-// A Call is what a client waits on between sending its requests and using their replies.
+// A Call is a client's requests in flight, at most one to each shard, and the wait for replies.
 
 #pragma once
 
@@ -10,8 +10,7 @@
 
 namespace hotrow {
 
-// One call in flight, with at most one request to each shard. Once those are sent, any number of
-// threads may wait for it. The links must outlive it.
+// Once its requests are sent, any number of threads may wait for it. The links must outlive it.
 class Call {
  public:
   explicit Call(std::size_t shards) : shards_(shards) {}

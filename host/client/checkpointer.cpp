@@ -140,7 +140,7 @@ bool SaveTicket::is_done() const {
 }
 
 CheckpointInfo SaveTicket::wait() const {
-  // The thread that saves has the deadlines.
+  // This wait has no deadline, since the thread that saves has its own.
   while (outcome_.wait_until(next_look(Deadline(kMaxTimeout))) != std::future_status::ready)
     check_interruption();
   const Outcome& outcome = outcome_.get();

@@ -1,3 +1,5 @@
+// A Checkpointer drives a client's saves and restores, one at a time, and touches no file itself.
+
 #pragma once
 
 #include <thread>
@@ -11,12 +13,11 @@ namespace hotrow {
 
 class Session;
 
-// A client's saves and restores, one at a time. It touches no file itself. Thread-safe.
 class Checkpointer {
  public:
   Checkpointer(Session& session, Duration timeout) : session_(session), timeout_(timeout) {}
 
-  // As in Client.
+  // These implement the functions of Client. The whole class is thread-safe.
   CheckpointInfo save(const std::string& path, const SaveOptions& options);
   SaveTicket save_async(const std::string& path, const SaveOptions& options);
   CheckpointInfo restore(const std::string& path, const RestoreOptions& options);

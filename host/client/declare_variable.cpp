@@ -47,7 +47,7 @@ class PartMaker {
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }
 
-  // In host memory.
+  // Returns the part's initial values, in host memory.
   Buffer make(const VariableSpec& spec, const VariablePart& part) {
     const Buffer values = allocate_host(element_count(part.shape) * size_of(dtype_));
     if (const auto* const by_part = std::get_if<PartInitializer>(&initial_)) {
@@ -82,7 +82,7 @@ class PartMaker {
     require(all_finite(floats), "{}: its initial value holds NaN or Inf", title_);
   }
 
-  // The fans are Keras's.
+  // Fan-in and fan-out are computed as Keras does.
   void choose_formula(const Initializer& initializer) {
     const auto count = static_cast<double>(std::max<std::size_t>(1, element_count(shape_)));
     const auto without = [&](std::size_t from_end) {

@@ -1,3 +1,5 @@
+// Declaring a variable has shard 0 place it, and then initialises the parts that are missing.
+
 #pragma once
 
 #include <memory>
@@ -7,8 +9,7 @@
 
 namespace hotrow {
 
-// Has the variable placed, and initialises the parts that no worker has. It calls the user's
-// functions with no lock held.
+// Calls the user's initializer with no lock held.
 std::shared_ptr<const DeclaredVariable> declare_variable(Session& session, const std::string& name,
                                                          const InitialValue& initial,
                                                          const VariableOptions& options);

@@ -1,14 +1,16 @@
+// A client's servers, rank and world size may come from environment variables.
+
 #pragma once
 
 #include "hotrow/client.h"
 
 namespace hotrow {
 
-// From $HOTROW_SERVERS.
+// Returns the addresses in $HOTROW_SERVERS.
 std::vector<std::string> servers_from_environment();
 
-// Options that name no servers take those, and unless they have a world size of their own, $RANK
-// and $WORLD_SIZE with them.
+// Gives those servers to options that name none, along with $RANK and $WORLD_SIZE unless the
+// options have a world size of their own.
 ClientOptions with_environment(ClientOptions options);
 
 }  // namespace hotrow

@@ -1,4 +1,4 @@
-// This is what a client does as a member of a job, apart from moving rows.
+// JobControl keeps a worker in its shards' job: it gathers, aligns, pauses and leaves for Client.
 
 #pragma once
 
@@ -8,8 +8,7 @@
 
 namespace hotrow {
 
-// Keeps a worker in its shards' job. A thread of its own shows them that the process is alive,
-// whatever its other threads are doing. Its functions are those of Client. Thread-safe.
+// Its own thread sends heartbeats, whatever the other threads are doing. Thread-safe.
 class JobControl {
  public:
   explicit JobControl(ShardLinks links);
@@ -18,7 +17,7 @@ class JobControl {
   // These three must not run beside a write.
   std::uint64_t align(std::uint64_t latest);
   void pause(bool is_on);
-  // Every shard that still works hears of it, whatever became of the others.
+  // Tells every shard that still works, even if telling another fails.
   void leave();
 
  private:

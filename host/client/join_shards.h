@@ -1,3 +1,5 @@
+// A client joins a job by opening a ShardLink to each of the job's shards.
+
 #pragma once
 
 #include <memory>
@@ -12,9 +14,8 @@ namespace hotrow {
 // Throws InvalidArgument if the options contradict each other.
 protocol::JobRules rules_of(const ClientOptions& options);
 
-// Connects to each of options.servers and joins its job. `local` is the service of
-// options.local_server, if any, and with no servers it is the one shard. The links use the stager's
-// memory.
+// `local` is the service of options.local_server, if any, and with no servers it is the one shard.
+// The links use the stager's memory.
 ShardLinks join_shards(const Stager& stager, const ClientOptions& options,
                        const std::shared_ptr<ShardService>& local);
 

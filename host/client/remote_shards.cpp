@@ -27,7 +27,7 @@ struct RoutedBatch {
   std::shared_ptr<Route> route;
 };
 
-// What the gradients in these writes were computed from.
+// Returns the kinds of pull that the gradients in these writes were computed from.
 std::set<Pulled> sources_of(const std::vector<protocol::Write>& writes) {
   std::set<Pulled> sources;
   for (const protocol::Write& write : writes) {
@@ -39,7 +39,7 @@ std::set<Pulled> sources_of(const std::vector<protocol::Write>& writes) {
   return sources;
 }
 
-// The oldest version that those pulls saw, or with none the newest that any did.
+// Returns the oldest version that those kinds of pull saw, or with none the newest that any did.
 std::uint64_t version_pulled(const std::set<Pulled>& sources, const ShardLink& link) {
   std::uint64_t version = 0;
   for (const Pulled what : kAllPulled) version = std::max(version, link.version_seen(what));
@@ -82,7 +82,7 @@ class RemoteShards final : public Shards {
   }
 
   void wait_for_turn(bool to_write) override {
-    // One write at a time, which also brings out the error of a ticket that nobody waited on.
+    // Only one write is in flight. This also throws the error of a ticket that nobody waited on.
     if (to_write && last_write_) last_write_->wait();
     for (const auto& link : links_) link->wait_for_room();
   }
@@ -135,7 +135,7 @@ class RemoteShards final : public Shards {
     if (std::ranges::any_of(heads, [](const auto& head) { return !head.parts.empty(); }))
       stager_.synchronize();
 
-    // No shard may get its part of a write that another would pass over.
+    // No shard may get its part of a write if another has no room for its own.
     for (std::size_t shard = 0; shard < count(); ++shard)
       links_[shard]->require_room_for(payloads[shard].payload.size());
 
@@ -195,7 +195,7 @@ class RemoteShards final : public Shards {
  private:
   // Shard 0 judges a push to a quorum, and the others hear only of those that it has accepted.
   bool is_accepted_by_first_shard() {
-    const InterruptionScope uninterruptible({});  // or an accepted push could reach no other shard
+    const InterruptionScope uninterruptible({});  // An accepted push must reach every shard.
     return last_write_->wait_for_result().accepted;
   }
 
@@ -219,7 +219,7 @@ class RemoteShards final : public Shards {
     return {std::move(payloads), std::move(routed.route)};
   }
 
-  // Queues making one payload of the tables' and the variables'.
+  // Queues the copies that make one payload out of the tables' and the variables'.
   Buffer concatenate(const protocol::Write& head, const Buffer& tables, const Buffer& variables,
                      const ShardLink& link) {
     Buffer joined = stager_.acquire(head.bytes(), link.payload_memory());

@@ -1,3 +1,5 @@
+// A Session is the state that a Client, its Tables and its Tickets share. It is thread-safe.
+
 #pragma once
 
 #include <map>
@@ -15,7 +17,6 @@
 
 namespace hotrow {
 
-// What a Client, its Tables and its Tickets share. Thread-safe.
 class Session : public std::enable_shared_from_this<Session> {
  public:
   explicit Session(ClientOptions options);
@@ -45,7 +46,7 @@ class Session : public std::enable_shared_from_this<Session> {
   std::size_t read_variables(std::span<const VariableOperand> operands, bool waits_for_step,
                              Stream stream);
   Message ask(std::uint32_t shard, ControlRequest request);
-  // Gives up `turn`, if it is held, once they are sent.
+  // These send each shard its own request, or all the same one, and then release `turn` if held.
   std::vector<Message> ask_all(std::vector<std::optional<ControlRequest>> requests,
                                InterruptibleLock turn = {});
   std::vector<Message> broadcast(const protocol::Request& request, InterruptibleLock turn = {}) {
@@ -55,7 +56,7 @@ class Session : public std::enable_shared_from_this<Session> {
   Checkpointer& checkpointer() { return checkpointer_; }
   // Waits for this client's last write, and keeps its threads from pulling or writing.
   InterruptibleLock hold_steps();
-  // As if everything had just been pulled from that shard.
+  // Records the shard's version as if everything had just been pulled from it.
   void saw_version(std::uint32_t shard, std::uint64_t version);
 
   // Throws if the stream is being captured.
@@ -81,6 +82,7 @@ class Session : public std::enable_shared_from_this<Session> {
   Ticket start(std::span<const Operand> operands, RowUse use, Stream stream, const Send& send,
                const std::shared_ptr<PushResult>& result);
   void finish_lookup(TicketState& lookup);
+  // Locks turn_mutex_, and then waits as Shards::wait_for_turn does.
   InterruptibleLock take_turn(bool to_write);
   // These throw once the client is closed. The last two are for waits that must not hold mutex_.
   const std::shared_ptr<Shards>& shards() const HOTROW_REQUIRES(mutex_);
@@ -97,12 +99,12 @@ class Session : public std::enable_shared_from_this<Session> {
   Placement placement_;
   bool heeds_age_;
 
-  // Taken first, by calls that a step may hold up. They wait under this one alone, so reads go on.
+  // Calls that a step may hold up take this first, and wait under it alone so that reads go on.
   InterruptibleMutex turn_mutex_;
   // Whoever queues work on the device holds this one.
   InterruptibleMutex mutex_;
   std::shared_ptr<Shards> shards_ HOTROW_GUARDED_BY(mutex_);
-  // A client that sends no messages has none.
+  // This is null in a client that sends no messages.
   std::shared_ptr<JobControl> job_ HOTROW_GUARDED_BY(mutex_);
   std::map<std::string, DeclaredTable> tables_ HOTROW_GUARDED_BY(mutex_);
   Stager variable_stager_ HOTROW_GUARDED_BY(mutex_){*device_};

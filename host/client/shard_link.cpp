@@ -10,7 +10,7 @@ using transport::ConnectionLost;
 
 // Only its link uses it, under that link's mutex.
 struct ShardLink::SentRequest {
-  // It is kept until it has been answered, in case it has to be sent again.
+  // The message is kept until it has been answered, in case it has to be sent again.
   Message message;
   std::shared_future<transport::Reply> reply;
   bool may_be_held = false;
@@ -24,7 +24,7 @@ struct ShardLink::SentRequest {
 
 namespace {
 
-// A request that keeps breaking its connection is not worth more.
+// A request that keeps breaking its connection is given up after this many sends.
 constexpr int kMaxSends = 3;
 
 }  // namespace
@@ -58,7 +58,7 @@ void ShardLink::connect(bool first_time, const Deadline& deadline) {
 
 void ShardLink::saw_version(Pulled what, std::uint64_t version) {
   if (versions_seen_[static_cast<std::size_t>(what)].exchange(version) <= version) return;
-  // It has gone back to a checkpoint.
+  // The version has fallen, so the shard has gone back to a checkpoint.
   for (std::atomic<std::uint64_t>& seen : versions_seen_) seen = std::min(seen.load(), version);
 }
 
@@ -98,11 +98,11 @@ void ShardLink::forget_answered() {
   });
 }
 
-// This is the one place that keeps to the transport's window, whose last place is the heartbeat's.
+// Only this function keeps to the transport's window, whose last slot is for the heartbeat.
 void ShardLink::wait_for_slots(Lock<Mutex>& lock, std::size_t slots) {
   const Deadline deadline(timeout_);
   for (forget_answered(); unanswered_.size() + slots >= transport::kWindow;) {
-    // Not the oldest, if a later one can be answered while a step holds that up.
+    // Prefer a request that no step can hold up, since it will be answered sooner than the oldest.
     const auto quick = std::ranges::find(unanswered_, false, &SentRequest::may_be_held);
     const std::shared_ptr first = quick == unanswered_.end() ? unanswered_.front() : *quick;
     wait_for_answer(lock, *first, deadline);
@@ -115,7 +115,7 @@ void ShardLink::wait_for_room() {
 }
 
 std::shared_ptr<ShardLink::SentRequest> ShardLink::send(protocol::Request request, Buffer payload) {
-  const InterruptionScope uninterruptible({});  // or a push could reach only some of the shards
+  const InterruptionScope uninterruptible({});  // A push must reach every shard or none.
   Lock lock(mutex_);
   wait_for_slots(lock, 1);
   if (failure_) fail(*failure_);

@@ -1,3 +1,5 @@
+// A ShardLink is a client's connection to one shard, which outlasts a dropped socket.
+
 #pragma once
 
 #include <array>
@@ -20,23 +22,23 @@ enum class Pulled : std::uint8_t { kTableRows, kVariableRows, kWholeVariables };
 inline constexpr std::array kAllPulled = {Pulled::kTableRows, Pulled::kVariableRows,
                                           Pulled::kWholeVariables};
 
-// A client's membership of one shard. If the connection drops it reconnects and sends again what
-// was unanswered; the shard recognises the writes that it has already applied. Once the shard
-// cannot be reached, has restarted or has let a deadline pass, every call fails. Thread-safe.
+// After reconnecting, a link sends again what was unanswered, and the shard recognises the writes
+// that it has already applied. Once the shard cannot be reached, has restarted or has let a
+// deadline pass, every call fails. Thread-safe.
 class ShardLink {
  public:
   // `first_time` means that the shard may not have started yet.
   using Dial = std::function<std::unique_ptr<transport::Requester>(bool first_time,
                                                                    const Deadline& deadline)>;
 
-  // As in ClientOptions.
+  // These are `timeout` and `busy_timeout` of ClientOptions.
   struct Timeouts {
     Duration silent;
     Duration busy;
   };
   struct SentRequest;
 
-  // Connects and joins.
+  // Connects to the shard and joins its job.
   ShardLink(std::string name, Dial dial, const protocol::Join& join, Timeouts timeouts,
             std::stop_token cancel);
 
@@ -45,18 +47,18 @@ class ShardLink {
   const PayloadMemory& payload_memory() const { return payload_memory_; }
   const std::string& transport() const { return transport_; }
 
-  // The shard's version when this client joined, or last pulled that kind of thing.
+  // Returns the shard's version when this client joined, or last made that kind of pull.
   std::uint64_t version_seen(Pulled what) const {
     return versions_seen_[static_cast<std::size_t>(what)];
   }
   void saw_version(Pulled what, std::uint64_t version);
-  // The shard has applied that many of the coming pushes already, for an earlier generation.
+  // Skips the next `count` pushes, which the shard has applied for an earlier generation.
   void skip_pushes(std::uint64_t count) { pushes_to_skip_ = count; }
   // Returns whether the next push is one of those, and counts it. Only the pusher calls it.
   bool skips_push() { return pushes_to_skip_ != 0 && pushes_to_skip_-- != 0; }
-  // Of the checkpoint that the server was started from, or 0.
+  // Returns the id of the checkpoint that the server was started from, or 0.
   std::uint64_t checkpoint_id() const { return checkpoint_id_; }
-  // As in protocol::Welcome.
+  // Returns the random number that tells this server from a restarted one.
   std::uint64_t incarnation() const;
   Traffic traffic() const { return {bytes_sent_, bytes_received_}; }
 

@@ -1,3 +1,5 @@
+// Shards is how a client's data reaches all the shards of a job, whether embedded or remote.
+
 #pragma once
 
 #include <cstdint>
@@ -25,8 +27,8 @@ struct ControlRequest {
   Buffer payload{};
 };
 
-// The way of a client's data to all the shards of a job. The caller keeps its calls apart, except
-// as noted. Batches name tables by the numbers that declare() returned.
+// The caller must not make two calls at once, except as noted. Batches name tables by the numbers
+// that declare() returned.
 class Shards {
  public:
   virtual ~Shards() = default;
@@ -52,17 +54,15 @@ class Shards {
 
   // Waits for the device.
   virtual void synchronize() = 0;
-  // Does the same for a client that is closing, and throws the error of its last write.
+  // Waits for the device as the client closes, and throws the error of its last write.
   virtual void finish() = 0;
 };
 
 inline constexpr const char* kEmbedded = "embedded";
 
 // Makes one shard that runs on the caller's thread, straight on the caller's memory. Its transport
-// is kEmbedded.
+// is kEmbedded. Both functions copy the stager, and the copy shares its memory.
 std::unique_ptr<Shards> make_embedded_shard(const Stager& stager, MemoryLimits limits);
-
-// Both keep a stager of their own, which shares the memory of the one given.
 std::unique_ptr<Shards> make_remote_shards(const Stager& stager, ShardLinks links,
                                            const ClientOptions& options);
 

@@ -25,7 +25,7 @@ void check_rows(const Operand& operand, std::size_t count) {
           count, dim, operand.stride, needed, given);
 }
 
-// The operand where the caller has it.
+// Checks the operand, and returns a Feature that points into the caller's memory.
 Feature checked_feature(const Operand& operand, RowUse use) {
   const auto& [offsets, pooling, weights] = operand.bags;
   const std::size_t keys = operand.keys.size();

@@ -1,3 +1,6 @@
+// A StagedBatch turns a caller's spans into a Batch. It checks their sizes, and on a GPU copies
+// those that are in host memory to the device and back.
+
 #pragma once
 
 #include <cstdint>
@@ -12,7 +15,7 @@
 namespace hotrow {
 
 struct DeclaredTable {
-  // As first declared, and so perhaps with no optimizer.
+  // This is the first declaration, which may have no optimizer.
   TableSpec spec;
   // A later declaration may change it, so it is read only while the session is locked.
   std::uint32_t number = 0;
@@ -31,8 +34,6 @@ struct Operand {
 // What an operation does with its operands' rows.
 enum class RowUse : std::uint8_t { kInput, kOutput, kNone };
 
-// Turns a caller's spans into a Batch. It checks their sizes, and on a GPU copies those that are
-// in host memory to the device and back.
 class StagedBatch {
  public:
   // Throws InvalidArgument, naming the table. `pool` must serve only this device's queue.
@@ -40,7 +41,7 @@ class StagedBatch {
 
   Batch batch() const { return Batch(entries_); }
 
-  // Brings the outputs that are in host memory home, waiting for the device if there are any.
+  // Copies outputs to the caller's host memory, waiting for the device if there are any.
   void copy_back();
 
  private:

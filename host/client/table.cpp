@@ -19,7 +19,7 @@ std::vector<Answer> ask_every_shard(Session& session, const protocol::Request& r
   return answers;
 }
 
-// Moves the position on. A shard's last chunk gives a cursor of 0.
+// A shard's last chunk gives a cursor of 0, and the scan then goes on to the next shard.
 void advance(ScanPosition& position, std::uint64_t next_cursor) {
   position.cursor = next_cursor;
   if (next_cursor == 0) ++position.shard;

@@ -5,10 +5,10 @@
 namespace hotrow {
 namespace {
 
-// Their numbers travel in a message's head.
+// Ids travel in a message's head, which limits how many a call can take.
 constexpr std::size_t kMaxIds = kMaxHeadBytes / 2 / sizeof(std::uint32_t);
 
-// Written only if it came as an output.
+// The caller's memory is written only if it came as an output.
 std::byte* memory_of(const VariableOperand& operand) {
   return static_cast<std::byte*>(const_cast<void*>(operand.values.data));
 }

@@ -1,3 +1,6 @@
+// VariablePayloads splits a call on variables among the shards that hold their parts, and copies
+// the values into and out of payloads.
+
 #pragma once
 
 #include <optional>
@@ -22,16 +25,14 @@ struct VariableOperand {
   ConstValues values;
   std::optional<Variable::Ids> ids{};
   std::optional<double> lr{};
-  // For a read that leaves out the parts that have not changed.
+  // If set, a read leaves out the parts that are still at these versions, and updates them.
   std::vector<std::uint64_t>* versions = nullptr;
 };
 
-// Splits operands among the shards that hold their parts, and moves their values into and out of
-// payloads. The operands must outlive it.
 class VariablePayloads {
  public:
-  // Throws InvalidArgument, naming the variable. A push names even the parts that it has no rows
-  // for, which keeps their step counts level.
+  // The operands must outlive this object. Throws InvalidArgument, naming the variable. A push
+  // names even the parts that it has no rows for, which keeps their step counts level.
   VariablePayloads(std::span<const VariableOperand> operands, std::uint32_t shards, bool is_push);
 
   const std::vector<protocol::PartRows>& heads(std::size_t shard) const { return heads_[shard]; }
@@ -43,23 +44,22 @@ class VariablePayloads {
                      Stager& stager) const;
 
  private:
-  // What one head stands for.
+  // The operand and the part that one head stands for.
   struct PartSelection {
     std::size_t operand;
     std::uint32_t part;
-    // Among the operand's ids.
-    std::vector<std::uint32_t> positions;
+    std::vector<std::uint32_t> positions;  // of this part's rows among the operand's ids
   };
 
   void split(std::size_t index, bool is_push);
-  // For each operand with ids whose values the device cannot reach, room for them where it can.
+  // Returns device memory for each operand with ids whose values the device cannot reach.
   std::vector<Buffer> make_staging(Stager& stager) const;
   void copy_part(const PartSelection& selection, const protocol::PartRows& head,
                  const std::vector<Buffer>& staging, std::byte* packed, bool to_payload,
                  Stager& stager) const;
 
   std::span<const VariableOperand> operands_;
-  // By shard.
+  // Both are indexed by shard.
   std::vector<std::vector<protocol::PartRows>> heads_;
   std::vector<std::vector<PartSelection>> selections_;
 };

@@ -1,3 +1,5 @@
+// An address is written "host:port", and an IPv6 host in it has brackets: "[::1]:7000".
+
 #pragma once
 
 #include <netinet/in.h>
@@ -5,16 +7,15 @@
 #include <cstdint>
 #include <string>
 
-// An address is written "host:port", and an IPv6 host in it has brackets: "[::1]:7000".
 namespace hotrow::transport {
 
-// The host of an address, as it is written there.
+// Returns the host of an address, as it is written there.
 inline std::string host_in(const std::string& address) {
   return address.substr(0, address.rfind(':'));
 }
 // Whether a host is an IPv4 or IPv6 address, which needs no looking up.
 bool is_numeric(const std::string& host);
-// Adds the brackets if `host` needs them.
+// Returns "host:port", with brackets around `host` if it needs them.
 std::string address_of(const std::string& host, int port);
 
 // A resolved address that remembers the host as it was written. A name that has both kinds of
@@ -23,17 +24,15 @@ class Address {
  public:
   // Throws InvalidArgument.
   explicit Address(const std::string& text);
-  // From an IPv4 or IPv6 socket address.
   explicit Address(const sockaddr& resolved);
-  // Like the first, but a name that is unknown may yet appear, as a pod's does, so that is
-  // Unavailable.
+  // Throws Unavailable for a name that is unknown, since it may yet appear, as a pod's does.
   static Address look_up(const std::string& text);
   // Throws unless it is HOST:PORT, and looks nothing up. Returns the port.
   static std::uint16_t check_form(const std::string& text);
 
   std::string text() const { return address_of(host_, port()); }
   const std::string& host() const { return host_; }
-  // "127.0.0.1" or "::1", say.
+  // Returns the host as a number, such as "127.0.0.1" or "::1".
   std::string numeric_host() const;
   std::uint16_t port() const { return ntohs(is_ipv6() ? ipv6_.sin6_port : ipv4_.sin_port); }
   Address with_port(std::uint16_t port) const;

@@ -20,7 +20,7 @@ struct InterfaceAddress {
   Address address;
 };
 
-// The IPv4 ones come first.
+// Returns every interface's addresses, with the IPv4 ones first.
 std::vector<InterfaceAddress> interface_addresses() {
   ifaddrs* first = nullptr;
   if (getifaddrs(&first) != 0)
@@ -52,7 +52,7 @@ std::string interface_with(const Address& own) {
 }
 
 void keep_nccl_to(const std::string& interface) {
-  // Without the sign it is a prefix.
+  // Without the '=', NCCL takes the name as a prefix.
   setenv("NCCL_SOCKET_IFNAME", ("=" + interface).c_str(), 0);
 }
 

@@ -19,7 +19,7 @@ namespace {
 
 using HostWords = std::array<std::uint32_t, 4>;
 
-// In network order. An IPv4 host takes only the first word.
+// Returns the host in network byte order. An IPv4 host takes only the first word.
 HostWords host_words(const Address& address) {
   HostWords words{};
   if (address.is_ipv6()) {
@@ -39,7 +39,7 @@ std::string as_in_proc(const Address& address) {
   return fmt::format("{}:{:04X}", text, address.port());
 }
 
-// That will pass, so it must not be taken for an answer.
+// A lack of descriptors is temporary, so it must not be taken to mean that there is no such peer.
 void throw_if_out_of_descriptors() {
   if (errno == EMFILE || errno == ENFILE)
     throw ConnectionLost("cannot learn who the peer is: " + system_error_text());

@@ -1,3 +1,5 @@
+// With no token, each end of a connection asks the kernel which user owns the other end.
+
 #pragma once
 
 #include <sys/types.h>
@@ -8,8 +10,6 @@
 #include "transport/socket/address.h"
 #include "transport/socket/socket.h"
 
-// Who is at the other end of a connection, as the kernel knows it. Ends that have no token rely on
-// this instead.
 namespace hotrow::transport {
 
 // The kernel's record of one end of a TCP connection.

@@ -93,8 +93,8 @@ int poll_timeout(Clock::time_point end) {
   return static_cast<int>(std::clamp<Duration::rep>(left, 0, std::numeric_limits<int>::max()));
 }
 
-// Opening some as a trial would keep them from other threads. The kernel hands out the lowest
-// numbers first, so the search starts from the highest.
+// This opens nothing, since a trial would keep descriptors from other threads. The kernel hands out
+// the lowest numbers first, so the search starts from the highest.
 void require_spare_descriptors(int count) {
   rlimit limit{};
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;

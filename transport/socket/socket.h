@@ -1,3 +1,6 @@
+// A Socket is a TCP socket that never blocks. No child process keeps it open, not even one that
+// only forks, so the peer learns of this process's death at once.
+
 #pragma once
 
 #include <optional>
@@ -10,14 +13,12 @@
 
 namespace hotrow::transport {
 
-// The milliseconds that poll() has to wait so as not to return before `end`.
+// Returns the milliseconds that poll() has to wait so as not to return before `end`.
 int poll_timeout(Clock::time_point end);
 
 // Throws Unavailable, which names the limit, unless the process may open this many more files.
 void require_spare_descriptors(int count);
 
-// A TCP socket that never blocks. No child process keeps it open, not even one that only forks, so
-// the peer learns of this process's death at once.
 class Socket {
  public:
   // Throws InvalidArgument.
@@ -25,19 +26,19 @@ class Socket {
   // Throws ConnectionLost, Timeout or Cancelled, which call the peer by `name`.
   static Socket connect_to(const Address& address, const std::string& name,
                            const Deadline& deadline, const std::stop_token& cancel);
-  // The address that this machine has on the way to `peer`. Sends nothing. Throws Unavailable.
+  // Returns this machine's address on the route to `peer`. Sends nothing. Throws Unavailable.
   static Address own_address_towards(const Address& peer);
 
   Socket(Socket&& other) noexcept = default;
   Socket& operator=(Socket&& other) = delete;
   ~Socket();
 
-  // Nothing if no connection is waiting. Throws Unavailable if the process is out of descriptors.
+  // Returns nothing if no connection is waiting. Throws Unavailable if descriptors have run out.
   std::optional<Socket> accept() const;
 
   int descriptor() const { return descriptor_.get(); }
   Address own_address() const;
-  // Nothing once the connection has been reset.
+  // Returns nothing once the connection has been reset.
   std::optional<Address> peer_address() const;
 
  private:

@@ -62,7 +62,7 @@ void SocketChannel::send(std::uint64_t tag, const Reply& content) {
 
 void SocketChannel::on_ready() {
   try {
-    // Reading comes first, since a peer that has gone may have left its last words.
+    // Reading comes first, since a peer that has gone may have sent a last message.
     read_some();
     write_some();
   } catch (const std::exception& error) {

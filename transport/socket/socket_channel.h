@@ -1,3 +1,5 @@
+// A SocketChannel carries messages over a TCP socket. Their payloads must be in host memory.
+
 #pragma once
 
 #include <sys/uio.h>
@@ -11,12 +13,11 @@
 
 namespace hotrow::transport {
 
-// A channel over a TCP socket. Payloads must be in host memory.
 class SocketChannel final : public Channel {
  public:
   SocketChannel(ProgressThread& progress, Socket socket, Callbacks callbacks);
 
-  // Until then the peer may send only short heads, so a stranger cannot make this end allocate.
+  // Until it is trusted, a peer may send only short heads, so it cannot make this end allocate.
   void trust_peer() { is_trusted_ = true; }
   void send(std::uint64_t tag, const Reply& content) override;
 
@@ -31,7 +32,7 @@ class SocketChannel final : public Channel {
 
   // A message on its way in or out.
   struct Transfer {
-    // The parts that have yet to move, of which the first ones may be empty.
+    // Returns the parts that have yet to move, of which the first ones may be empty.
     std::array<iovec, 3> remainder();
     std::size_t size() const;
 

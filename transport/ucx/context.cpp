@@ -26,7 +26,7 @@ namespace {
 
 bool user_set(const std::string& name) { return !environment("UCX_" + name).empty(); }
 
-// For a signal that it has not taken, UCX would print a warning on standard output.
+// Restores a signal only if UCX has taken it, or UCX would print a warning on standard output.
 void restore_signal(int signal) {
   struct sigaction action{};
   Dl_info owner{};
@@ -37,7 +37,7 @@ void restore_signal(int signal) {
   }
 }
 
-// UCX takes some of these as it loads, by release. SIGHUP would then no longer end the process.
+// Some releases of UCX take these signals as they load, and SIGHUP then no longer ends the process.
 [[gnu::constructor]] void restore_signals() {
   if (!user_set("DEBUG_SIGNO")) restore_signal(SIGHUP);
   if (user_set("HANDLE_ERRORS") || user_set("ERROR_SIGNALS")) return;
@@ -74,7 +74,7 @@ void prefer(ucp_config_t* config, const std::string& prefix, const std::string& 
   check(ucp_config_modify(config, (prefix + name).c_str(), value), "apply a setting");
 }
 
-// For a setting that some releases lack, or have under another name.
+// Does the same for a setting that some releases lack, or have under another name.
 void prefer_if_known(ucp_config_t* config, const std::string& name, const char* value) {
   if (user_set(name)) return;
   const ucs_status_t status = ucp_config_modify(config, name.c_str(), value);
@@ -108,7 +108,7 @@ void set_up_shared_memory(ucp_config_t* config) {
 
 void fit_to_way(ucp_config_t* config, UcxWay way) {
   (way == UcxWay::kRdma ? set_up_rdma : set_up_shared_memory)(config);
-  // The whole of a user's group may write to those segments.
+  // The whole of a user's group may write to System V segments, so they are not used.
   prefer(config, "", "TLS", "^sysv");
   // Otherwise GPU memory that no lane can reach in place is copied a few KiB at a time. Earlier
   // releases would accept the name, and then warn that they do not know it.

@@ -1,3 +1,5 @@
+// These functions start UCX with hotrow's settings, and ask what it can do.
+
 #pragma once
 
 #include <ucp/api/ucp.h>
@@ -32,11 +34,11 @@ struct UcxRelease {
   std::string text() const { return std::to_string(major) + "." + std::to_string(minor); }
   auto operator<=>(const UcxRelease&) const = default;
 };
-// Of the library that is loaded, which may be newer than the headers.
+// Returns the release of the library that is loaded, which may be newer than the headers.
 UcxRelease ucx_release();
 
-// A context with hotrow's settings, except where the user's UCX_* variables say otherwise. With no
-// scope it has all of the machine's devices, and is only for queries: a worker would open ports.
+// The user's UCX_* variables override hotrow's settings. With no scope, the context has all of the
+// machine's devices, and is only for queries: a worker would open ports.
 OwnedContext make_context(const std::optional<UcxScope>& scope);
 
 bool supports_cuda(ucp_context_h context);

@@ -1,3 +1,5 @@
+// Lanes are the transports and devices that UCX has chosen for one endpoint.
+
 #pragma once
 
 #include <initializer_list>
@@ -7,14 +9,12 @@
 
 namespace hotrow::transport {
 
-// The transports and devices that UCX has chosen for one endpoint, and what follows from them.
 class Lanes {
  public:
   Lanes() = default;
-  // Each is "transport/device", as in "rc_mlx5/mlx5_0:1".
+  // Each name is "transport/device", as in "rc_mlx5/mlx5_0:1".
   explicit Lanes(std::set<std::string> names) : names_(std::move(names)) {}
 
-  // The names, joined by '+'.
   std::string text() const;
 
   bool has_rdma() const;

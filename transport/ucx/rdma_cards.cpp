@@ -21,7 +21,7 @@ constexpr std::size_t kLockedBytesForRdma = std::size_t{1} << 30;
 // UCT_MD_FLAG_REG_DMABUF, which the headers of UCX 1.13 lack.
 constexpr std::uint64_t kRegistersDmabuf = UCS_BIT(10);
 
-// None if there is no such folder.
+// Returns no entries if there is no such folder.
 std::set<std::filesystem::path> entries_of(const std::filesystem::path& folder) {
   std::error_code absent;
   return {std::filesystem::directory_iterator(folder, absent), {}};
@@ -56,7 +56,7 @@ bool secure_locked_memory() {
   return false;
 }
 
-// A card does so through a peer-memory driver, or through dmabuf with NVIDIA's open kernel module.
+// A card needs a peer-memory driver for this, or dmabuf with NVIDIA's open kernel module.
 bool reaches_gpu_memory(uct_component_h component, const char* card) {
   uct_md_config_t* config = nullptr;
   check(uct_md_config_read(component, nullptr, nullptr, &config), "read a card's settings");

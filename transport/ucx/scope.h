@@ -1,3 +1,5 @@
+// Connections may share a UCX worker only if they have the same UcxScope.
+
 #pragma once
 
 #include <cstdint>
@@ -8,12 +10,11 @@ namespace hotrow::transport {
 // own, where it checks no token and aborts the process on bytes that it does not expect.
 enum class UcxWay : std::uint8_t {
   kRdma,
-  // Within one machine, where it brings CUDA IPC. All of a worker's peers would write to one queue,
+  // This brings CUDA IPC within one machine. All of a worker's peers would write to one queue,
   // which one of them can block for good by stalling, so each connection gets a worker of its own.
   kSharedMemory
 };
 
-// What the connections that share a UCX worker have in common.
 struct UcxScope {
   UcxWay way = UcxWay::kRdma;
   // Two UCX workers pair their endpoints in the order in which each made them. That order would

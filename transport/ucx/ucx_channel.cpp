@@ -92,7 +92,7 @@ struct UcxChannel::Transfer {
   std::function<void()> on_success;
 };
 
-// What UCX calls. No exception may unwind through it.
+// UCX calls these functions, and no exception may unwind through it.
 struct UcxChannel::Callback {
   static void on_error(void* channel, ucp_ep_h /*endpoint*/, ucs_status_t status) {
     static_cast<UcxChannel*>(channel)->close(ucs_status_string(status));
@@ -200,7 +200,7 @@ void UcxChannel::stop_transfers() {
   // The connecting end may have made one endpoint fewer than its peer, and UCX would then pair each
   // later one with the one before.
   if (!ucx_.scope_.accepts && next_to_deliver_ == 0) ucx_.retire();
-  // Later, since this may be running inside one of the endpoint's own callbacks.
+  // The endpoint closes later, since this may be running inside one of its own callbacks.
   progress_.post([self = shared_from_this()] { self->close_endpoint(); });
 }
 

@@ -1,3 +1,6 @@
+// A UcxChannel carries messages over one UCX endpoint. It restores their order, since UCX lets
+// small ones overtake large ones, and splits long heads, since UCX limits a header to a few KiB.
+
 #pragma once
 
 #include <cstdint>
@@ -15,26 +18,24 @@ struct ucp_ep;
 
 namespace hotrow::transport {
 
-// A channel over one UCX endpoint. It restores the order, since UCX lets small messages overtake
-// large ones, and splits long heads, since UCX limits a header to a few KiB. Each end makes one,
-// hands its offer() to the other, and connects to the offer that it gets.
+// Each end makes one, hands its offer() to the other, and connects to the offer that it gets.
 class UcxChannel final : public Channel, public std::enable_shared_from_this<UcxChannel> {
  public:
   // Has the worker pass incoming frames to its channels.
   static void receive_on(UcxWorker& ucx);
 
-  // It lives until it has been closed and UCX has let go of all of its transfers.
+  // The channel lives until it has been closed and UCX has let go of all of its transfers.
   static std::shared_ptr<UcxChannel> make(ProgressThread& progress, const UcxScope& scope,
                                           Callbacks callbacks);
   UcxChannel(ProgressThread& progress, UcxWorker& ucx, Callbacks callbacks);
 
-  // UCX's version, this end's address, and a secret that lets frames into this channel.
+  // Returns UCX's version, this end's address, and a secret that lets frames into this channel.
   std::string offer() const;
   // Throws Unavailable.
   void connect(const std::string& offer);
   void send(std::uint64_t tag, const Reply& content) override;
 
-  // Once it is connected.
+  // The lanes are known only once the channel is connected.
   const Lanes& lanes() const { return lanes_; }
   bool supports_cuda() const { return ucx_.supports_cuda_; }
 

@@ -1,3 +1,5 @@
+// A UcxWorker owns a UCX context, a worker and their channels. Only the progress thread may use it.
+
 #pragma once
 
 #include <cstddef>
@@ -14,7 +16,6 @@ namespace hotrow::transport {
 
 class UcxChannel;
 
-// A UCX context and worker, and the channels that it carries. Only for the progress thread.
 class UcxWorker {
  public:
   explicit UcxWorker(UcxScope scope);
@@ -23,10 +24,9 @@ class UcxWorker {
   ~UcxWorker();
 
   bool takes_channels_in(const UcxScope& scope) const { return !is_retired_ && scope == scope_; }
-  // It takes no more channels, and is finished once those that it has are gone.
+  // A retired worker takes no more channels, and is finished once those that it has are gone.
   void retire() { is_retired_ = true; }
   bool is_finished() const { return is_retired_ && channels_.empty() && !is_busy(); }
-  // Whether a UCX operation is under way.
   bool is_busy() const { return operations_ != 0; }
   bool needs_polling() const { return channels_to_poll_ != 0; }
 
@@ -48,7 +48,7 @@ class UcxWorker {
   bool is_retired_ = false;
   std::size_t operations_ = 0;
   std::size_t channels_to_poll_ = 0;
-  // By the key that a channel's peer puts in its frames.
+  // The channels are found by the key that their peers put in frames.
   std::unordered_map<std::uint64_t, std::shared_ptr<UcxChannel>> channels_;
 
   std::unique_ptr<Handles> handles_;
