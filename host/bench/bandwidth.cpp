@@ -50,12 +50,12 @@ double memory_bandwidth(const std::string& device_name, unsigned threads) {
 
 double link_bandwidth(const std::vector<std::string>& servers, const std::string& token,
                       Duration timeout) {
-  const auto worker = std::make_shared<transport::ProgressThread>(transport::ProgressOptions{});
+  const auto progress = std::make_shared<transport::ProgressThread>(transport::ProgressOptions{});
   std::vector<std::unique_ptr<transport::Connection>> connections;
   connections.reserve(servers.size());
   for (const std::string& address : servers) {
     connections.push_back(transport::Connection::open(
-        worker, {address, address, {protocol::kService, transport::token_or_default(token)}},
+        progress, {address, address, {protocol::kService, transport::token_or_default(token)}},
         Deadline(timeout)));
   }
   const Message echo{protocol::encode(protocol::Request{protocol::Echo{}}),

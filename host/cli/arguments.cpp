@@ -199,18 +199,18 @@ Arguments parse_arguments(int argc, const char* const* argv) {
     return printable(error.what()) + "\nRun with --help for more information.\n";
   });
   Arguments chosen;
-  const auto offer = [&]<class Command>(CLI::App& (*add)(CLI::App&, Command&)) {
+  const auto add_command = [&]<class Command>(CLI::App& (*add)(CLI::App&, Command&)) {
     const auto arguments = std::make_shared<Command>();
     add(app, *arguments).callback([&chosen, arguments] { chosen = *arguments; });
   };
-  offer(add_train);
-  offer(add_predict);
-  offer(add_checkpoint);
-  offer(add_serve);
-  offer(add_launch);
-  offer(add_status);
-  offer(add_bench);
-  offer(add_doctor);
+  add_command(add_train);
+  add_command(add_predict);
+  add_command(add_checkpoint);
+  add_command(add_serve);
+  add_command(add_launch);
+  add_command(add_status);
+  add_command(add_bench);
+  add_command(add_doctor);
   std::vector<std::string> words(argv + 1, argv + argc);
   const std::string command = words.empty() ? "" : words.front();
   // CLI11 would split a word such as "[a,b]", so a launched command does not pass through it.
@@ -225,7 +225,7 @@ Arguments parse_arguments(int argc, const char* const* argv) {
     app.parse(std::vector(words.rbegin(), words.rend()));
     if (app.get_subcommands().empty()) throw CLI::RequiredError("A command");
   } catch (const CLI::ParseError& error) {
-    blame_config(origins, error.what());
+    throw_if_from_config(origins, error.what());
     return Exit{app.exit(error) == 0 ? kSucceeded : kWrongInput};
   }
   if (auto* const train = std::get_if<TrainArguments>(&chosen))

@@ -1,10 +1,10 @@
 #include <fmt/format.h>
-#include <nlohmann/json.hpp>
 
 #include <deque>
 
 #include "host/bench/bandwidth.h"
 #include "host/cli/commands.h"
+#include "host/cli/json_line.h"
 #include "host/cli/output_files.h"
 #include "host/device/open_device.h"
 #include "host/job/local_servers.h"
@@ -27,7 +27,7 @@ class Deployment {
     for (int rank = 0; rank < arguments.workers; ++rank) {
       ServerOptions options = arguments.shard(rank);
       options.token = token_;
-      addresses_.push_back(hosted_.emplace_back(options).address());
+      addresses_.push_back(in_process_.emplace_back(options).address());
     }
   }
 
@@ -41,7 +41,7 @@ class Deployment {
       options.servers = addresses_;
       options.token = token_;
       options.is_trial = true;
-      if (!hosted_.empty()) options.local_server = &hosted_[static_cast<std::size_t>(rank)];
+      if (!in_process_.empty()) options.local_server = &in_process_[static_cast<std::size_t>(rank)];
     }
     return all;
   }
@@ -51,7 +51,7 @@ class Deployment {
   std::vector<std::string> addresses_;
   std::string token_;
   std::optional<job::LocalServers> servers_;
-  std::deque<Server> hosted_;
+  std::deque<Server> in_process_;
 };
 
 void write_batches(const bench::Workload& workload, const std::string& path) {
@@ -61,7 +61,7 @@ void write_batches(const bench::Workload& workload, const std::string& path) {
       {reinterpret_cast<const char*>(batches.rows().data()), batches.rows().size_bytes()});
 }
 
-std::string as_text(const nlohmann::ordered_json& result) {
+std::string as_text(const Json& result) {
   const auto number = [&](const char* name) { return result[name].get<double>(); };
   const auto text = [&](const char* name) { return result[name].get<std::string>(); };
   const std::string memory =
@@ -107,7 +107,7 @@ int run(const BenchArguments& arguments) {
       (embedded ? bench::memory_floor_bytes(workload, measured.distinct_ids)
                 : bench::wire_bytes(workload, measured.distinct_ids, arguments.payload));
   const bool rows_are_here = embedded && measured.device == "cpu";
-  const nlohmann::ordered_json result{
+  const Json result{
       {"ids_per_step", workload.ids_per_step()},
       {"distinct_ids_per_step", measured.distinct_ids},
       {"ids_per_second", steps_per_second * static_cast<double>(workload.ids_per_step())},
@@ -118,10 +118,9 @@ int run(const BenchArguments& arguments) {
       {"bandwidth_of", embedded ? "memory" : "link"},
       {"bandwidth_gb_per_second", bandwidth / 1e9},
       {"bandwidth_share", bytes_per_second / bandwidth},
-      {"bytes_per_row",
-       rows_are_here && workload.has_all_rows()
-           ? nlohmann::ordered_json(measured.resident_bytes / workload.tables / workload.rows)
-           : nlohmann::ordered_json()},
+      {"bytes_per_row", rows_are_here && workload.has_all_rows()
+                            ? Json(measured.resident_bytes / workload.tables / workload.rows)
+                            : Json()},
       {"device", measured.device},
       {"transport", measured.transport},
       {"workers", arguments.workers},

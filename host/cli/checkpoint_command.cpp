@@ -1,5 +1,4 @@
 #include <fmt/ranges.h>
-#include <nlohmann/json.hpp>
 
 #include <algorithm>
 
@@ -16,8 +15,6 @@ namespace {
 
 using checkpoint::Checkpoint;
 using checkpoint::Storage;
-
-void print_json(const nlohmann::ordered_json& json) { print_line(json_line(json)); }
 
 // Throws unless there is a checkpoint.
 checkpoint::Listing list_committed(const std::string& path) {
@@ -74,11 +71,10 @@ int inspect(const CheckpointArguments& arguments) {
   const Checkpoint newest(Storage::anywhere(), committed.front());
   const std::vector<std::string> older(committed.begin() + 1, committed.end());
   if (arguments.json) {
-    nlohmann::ordered_json json{
-        {"path", newest.path()}, {"bytes", newest.manifest().bytes()}, {"older", older}};
-    json.update(nlohmann::ordered_json::parse(to_json(newest.manifest())));
+    Json json{{"path", newest.path()}, {"bytes", newest.manifest().bytes()}, {"older", older}};
+    json.update(Json::parse(to_json(newest.manifest())));
     json.erase("checksum");
-    print_json(json);
+    print_line(json_line(json));
     return kSucceeded;
   }
   print_line(describe_checkpoint(newest));
@@ -95,7 +91,7 @@ bool still_lists(const std::string& source, const std::string& path) {
 
 int verify(const CheckpointArguments& arguments) {
   checkpoint::Verifier verifier(Storage::anywhere());
-  auto results = nlohmann::ordered_json::array();
+  auto results = Json::array();
   bool all_are_whole = true;
   for (const std::string& path : list_committed(arguments.source).committed) {
     const std::vector<std::string> damage = verifier.find_damage(path);
@@ -106,7 +102,7 @@ int verify(const CheckpointArguments& arguments) {
     print_line((damage.empty() ? "whole     " : "damaged   ") + printable(path));
     for (const std::string& problem : damage) print_line("          " + printable(problem));
   }
-  if (arguments.json) print_json({{"whole", all_are_whole}, {"checkpoints", results}});
+  if (arguments.json) print_line(json_line({{"whole", all_are_whole}, {"checkpoints", results}}));
   return all_are_whole ? kSucceeded : kFailed;
 }
 

@@ -17,7 +17,7 @@ using Words = std::vector<std::string>;
 
 constexpr std::size_t kMaxConfigBytes = std::size_t{1} << 20;
 
-bool sets(const std::string& word, const std::string& flag) {
+bool is_flag(const std::string& word, const std::string& flag) {
   return word == flag || word.starts_with(flag + "=");
 }
 
@@ -25,7 +25,7 @@ bool sets(const std::string& word, const std::string& flag) {
 std::optional<std::string> take_config_path(Words& words) {
   std::optional<std::string> path;
   for (auto word = words.begin(); word != words.end() && *word != "--";) {
-    if (!sets(*word, "--config")) {
+    if (!is_flag(*word, "--config")) {
       ++word;
       continue;
     }
@@ -73,9 +73,9 @@ Words values_of(const toml::node& node, const std::string& origin) {
 }
 
 // The words for a file's settings.
-class Expansion {
+class ConfigWords {
  public:
-  Expansion(const CLI::App& command, const Words& given, std::string path)
+  ConfigWords(const CLI::App& command, const Words& given, std::string path)
       : command_(command), given_(given), path_(std::move(path)) {
     const toml::table all = read_config(path_);
     for (const auto& [key, node] : all) {
@@ -95,7 +95,7 @@ class Expansion {
  private:
   bool is_given(const CLI::Option* option) const {
     return std::ranges::any_of(given_,
-                               [&](const auto& word) { return sets(word, option->get_name()); });
+                               [&](const auto& word) { return is_flag(word, option->get_name()); });
   }
 
   void add(const toml::key& key, const toml::node& node) {
@@ -155,14 +155,14 @@ bool names_files(const CLI::App& command, const Words& words) {
 ConfigOrigins expand_config(const CLI::App& command, Words& words) {
   const std::optional<std::string> path = take_config_path(words);
   if (!path) return {};
-  Expansion config(command, words, *path);
+  ConfigWords config(command, words, *path);
   const bool has_files = names_files(command, words);
   words.insert(std::ranges::find(words, "--"), config.flags.begin(), config.flags.end());
   if (!has_files) words.insert(words.begin() + 1, config.files.begin(), config.files.end());
   return std::move(config.origins);
 }
 
-void blame_config(const ConfigOrigins& origins, const std::string& error) {
+void throw_if_from_config(const ConfigOrigins& origins, const std::string& error) {
   const auto found = origins.find(error.substr(0, error.find_first_of(": ")));
   if (found != origins.end()) throw InvalidArgument(found->second + ": " + error);
 }

@@ -16,6 +16,6 @@ using ConfigOrigins = std::map<std::string, std::string>;
 ConfigOrigins expand_config(const CLI::App& command, std::vector<std::string>& words);
 
 // Throws if that error of CLI11's starts with a flag that came from the file.
-void blame_config(const ConfigOrigins& origins, const std::string& error);
+void throw_if_from_config(const ConfigOrigins& origins, const std::string& error);
 
 }  // namespace hotrow::cli

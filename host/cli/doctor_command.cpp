@@ -1,6 +1,5 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <nlohmann/json.hpp>
 #include <sys/resource.h>
 
 #include "host/bench/step_driver.h"
@@ -12,8 +11,6 @@
 
 namespace hotrow::cli {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 // Of the tables after a few steps with each optimizer, on skewed keys and at an odd and an even
 // dim.

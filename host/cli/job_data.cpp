@@ -1,7 +1,6 @@
 #include "host/cli/job_data.h"
 
 #include <fmt/ranges.h>
-#include <nlohmann/json.hpp>
 
 #include <algorithm>
 
@@ -29,7 +28,7 @@ std::optional<data::Schema> inherited_schema(const train::CheckpointSettings& ch
   return std::nullopt;
 }
 
-void announce(const data::Schema& schema) {
+void log_schema(const data::Schema& schema) {
   log_info("a click is where " + schema.describe_label());
   if (schema.columns == data::criteo_schema().columns)
     return log_info("Criteo's columns: the counts I1 to I13, and the ids C1 to C26");
@@ -89,7 +88,7 @@ std::vector<FileDescriptor> prepare_data(TrainArguments& arguments, const job::N
     dataset.skipped = std::make_shared<data::SkippedLines>(node.worker == 0);
     return copies;
   }
-  announce(dataset.schema);
+  log_schema(dataset.schema);
   dataset.check(settings.train_files);
   dataset.check(settings.test_files);
   return copies;

@@ -48,8 +48,8 @@ class CommandLauncher {
   }
 
   void run() {
-    while (!(grace_ && grace_->passed()) && tend_workers()) {
-      if (signals_.has_signal()) heed(signals_.wait());
+    while (!(save_by_ && save_by_->passed()) && poll_workers()) {
+      if (signals_.has_signal()) handle_signal(signals_.wait());
       servers_.check();
     }
     servers_.stop();
@@ -60,7 +60,7 @@ class CommandLauncher {
  private:
   // Relays a line of each worker, or waits briefly if none has one. Returns false once all have
   // ended, and throws if one has failed.
-  bool tend_workers() {
+  bool poll_workers() {
     constexpr int kHealthIntervalMs = 50;  // Nothing signals that a child has stopped.
     std::vector<pollfd> sources{{signals_.descriptor(), POLLIN, 0}};
     bool has_relayed = false;
@@ -71,11 +71,10 @@ class CommandLauncher {
       is_any_running |= !worker.wait(Deadline(Duration(0)));
       // It is judged only after its last words, which say more than its status.
       if (const std::optional<std::string> line = worker.take_line()) {
-        relay(fmt::format("[worker {}] {}", rank, *line));
+        relay(rank, *line);
         has_relayed = true;
-      } else if (const auto failure = worker.find_failure(timeout_); failure && !grace_) {
-        while (const auto last = worker.take_line())
-          relay(fmt::format("[worker {}] {}", rank, *last));
+      } else if (const auto failure = worker.find_failure(timeout_); failure && !save_by_) {
+        while (const auto last = worker.take_line()) relay(rank, *last);
         throw Unavailable(fmt::format("worker {} {}", rank, failure->text));
       }
       if (!worker.output_ended()) sources.push_back({worker.descriptor(), POLLIN, 0});
@@ -84,7 +83,7 @@ class CommandLauncher {
     return is_any_running || has_relayed;
   }
 
-  void heed(int signal) {
+  void handle_signal(int signal) {
     if (signal == SIGINT) {
       if (std::exchange(has_had_ctrl_c_, true)) throw Interrupted{signal};
       log_info(fmt::format("the workers have {} to save; a second Ctrl-C leaves at once",
@@ -95,10 +94,10 @@ class CommandLauncher {
   }
 
   // The terminal or the pipe's reader may have gone, which must not cost the workers their save.
-  void relay(const std::string& line) {
+  void relay(std::size_t rank, const std::string& line) {
     if (output_failure_) return;
     try {
-      print_raw_line(line);
+      print_raw_line(fmt::format("[worker {}] {}", rank, line));
     } catch (const Error&) {
       output_failure_ = std::current_exception();
       stop_workers();
@@ -107,8 +106,8 @@ class CommandLauncher {
 
   // They get one SIGTERM whatever the cause, since a second could cut their save short.
   void stop_workers() {
-    if (grace_) return;
-    grace_.emplace(timeout_);
+    if (save_by_) return;
+    save_by_.emplace(timeout_);
     for (const ChildProcess& worker : workers_) worker.send_signal(SIGTERM);
   }
 
@@ -119,7 +118,7 @@ class CommandLauncher {
   SignalWatch signals_{job_signals(), SignalWatch::SecondCtrlC::kIsNoted};
   std::deque<ChildProcess> workers_;
   // This is set once the workers have been told to stop.
-  std::optional<Deadline> grace_;
+  std::optional<Deadline> save_by_;
   bool was_signalled_ = false;
   bool has_had_ctrl_c_ = false;
   std::exception_ptr output_failure_;

@@ -1,15 +1,12 @@
 #include "host/cli/report.h"
 
 #include <fmt/format.h>
-#include <nlohmann/json.hpp>
 
 #include "host/base/text.h"
 #include "host/cli/json_line.h"
 
 namespace hotrow::cli {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 Json or_null(const std::optional<double>& value) { return value ? Json(*value) : Json(); }
 

@@ -1,6 +1,5 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
-#include <nlohmann/json.hpp>
 
 #include <future>
 #include <thread>
@@ -15,22 +14,19 @@
 namespace hotrow::cli {
 namespace {
 
-using StatusJson = nlohmann::ordered_json;
-
-StatusJson scaled_quantile(const Histogram& values, double share, double scale = 1) {
+Json scaled_quantile(const Histogram& values, double share, double scale = 1) {
   const std::optional<double> bound = values.quantile(share);
-  return bound ? StatusJson(*bound * scale) : StatusJson();
+  return bound ? Json(*bound * scale) : Json();
 }
 
 // Rates and quantiles are of what happened between the two.
-StatusJson describe_activity(const protocol::ShardStatus& before,
-                             const protocol::ShardStatus& now) {
+Json describe_activity(const protocol::ShardStatus& before, const protocol::ShardStatus& now) {
   const auto rate = [&](std::uint64_t count) {
     return static_cast<double>(count) / (now.uptime_seconds - before.uptime_seconds);
   };
   const protocol::Activity& earlier = before.activity;
   const protocol::Activity& later = now.activity;
-  StatusJson requests;
+  Json requests;
   for (const auto& [kind, counts] : later.requests) {
     const Histogram recent = counts.seconds.since(earlier.requests.at(kind).seconds);
     requests[kind] = {{"total", counts.seconds.total()},
@@ -49,7 +45,7 @@ StatusJson describe_activity(const protocol::ShardStatus& before,
 }
 
 // Between the two statuses, or if no key was pulled then, since the start.
-StatusJson hit_rate(const protocol::ShardStatus& before, const protocol::TableStatus& table) {
+Json hit_rate(const protocol::ShardStatus& before, const protocol::TableStatus& table) {
   const TableOccupancy& now = table.occupancy;
   const auto found = std::ranges::find(before.tables, table.name, &protocol::TableStatus::name);
   const bool has_moved =
@@ -60,9 +56,8 @@ StatusJson hit_rate(const protocol::ShardStatus& before, const protocol::TableSt
          static_cast<double>(now.pulled_keys - from.pulled_keys);
 }
 
-StatusJson describe_shard(const protocol::ShardStatus& before,
-                          const protocol::ShardStatus& status) {
-  StatusJson tables = StatusJson::array();
+Json describe_shard(const protocol::ShardStatus& before, const protocol::ShardStatus& status) {
+  Json tables = Json::array();
   for (const protocol::TableStatus& table : status.tables) {
     const auto& [name, dim, stats, occupancy] = table;
     tables.push_back({{"name", name},
@@ -92,18 +87,18 @@ StatusJson describe_shard(const protocol::ShardStatus& before,
           {"variable_parts", status.variable_parts},
           {"variable_skipped_rows", status.variable_skipped_rows},
           {"is_restoring", status.is_restoring},
-          {"checkpoint", saved ? StatusJson{{"path", saved->path},
-                                            {"step", saved->step},
-                                            {"age_seconds", saved->age_seconds}}
-                               : StatusJson()},
+          {"checkpoint", saved ? Json{{"path", saved->path},
+                                      {"step", saved->step},
+                                      {"age_seconds", saved->age_seconds}}
+                               : Json()},
           {"world_size", status.job.world_size},
           {"workers_connected", status.job.connected},
           {"step_waits_for", status.job.missing_from_step},
           {"barrier_waits_for", status.job.missing_from_barrier}};
 }
 
-StatusJson examine_server(const std::string& address, const StatusArguments& arguments) {
-  StatusJson result{{"address", address}};
+Json examine_server(const std::string& address, const StatusArguments& arguments) {
+  Json result{{"address", address}};
   try {
     const monitor::StatusProbe probe(address, arguments.timeout);
     const protocol::ShardStatus before = probe.ask();
@@ -117,11 +112,11 @@ StatusJson examine_server(const std::string& address, const StatusArguments& arg
   return result;
 }
 
-std::string rounded(const StatusJson& number, int digits = 0) {
+std::string rounded(const Json& number, int digits = 0) {
   return number.is_null() ? "-" : fmt::format("{:.{}f}", number.get<double>(), digits);
 }
 
-std::string job_lines(const StatusJson& shard) {
+std::string job_lines(const Json& shard) {
   std::string text = fmt::format("\n  workers     {} connected, of a job of {}",
                                  shard["workers_connected"].dump(), shard["world_size"].dump());
   for (const auto& [field, what] :
@@ -133,7 +128,7 @@ std::string job_lines(const StatusJson& shard) {
   text += fmt::format("\n  staleness   p50 {}, p99 {}; {} pushes refused",
                       rounded(shard["staleness_p50"]), rounded(shard["staleness_p99"]),
                       shard["refused_pushes"].dump());
-  if (const StatusJson& saved = shard["checkpoint"]; !saved.is_null()) {
+  if (const Json& saved = shard["checkpoint"]; !saved.is_null()) {
     text += fmt::format("\n  checkpoint  {}, {} s ago", printable(saved["path"].get<std::string>()),
                         rounded(saved["age_seconds"]));
   }
@@ -142,7 +137,7 @@ std::string job_lines(const StatusJson& shard) {
 }
 
 // Whatever there is to say beyond the table's row.
-std::string occupancy_line(const StatusJson& table) {
+std::string occupancy_line(const Json& table) {
   std::vector<std::string> facts;
   for (const auto& [field, words] : {std::pair("rows_that_fit", "rows fit"),
                                      {"evicted", "evicted"},
@@ -154,18 +149,16 @@ std::string occupancy_line(const StatusJson& table) {
   }
   if (const auto bytes = table["host_bytes"].get<std::uint64_t>(); bytes != 0)
     facts.push_back(describe_bytes(bytes) + " on the host");
-  if (const StatusJson& rate = table["gpu_hit_rate"]; !rate.is_null())
+  if (const Json& rate = table["gpu_hit_rate"]; !rate.is_null())
     facts.push_back(fmt::format("{:.1f}% hits", 100 * rate.get<double>()));
   return facts.empty() ? "" : fmt::format("\n    {}", fmt::join(facts, ", "));
 }
 
-std::string shard_text(const StatusJson& shard) {
+std::string shard_text(const Json& shard) {
   const auto address = shard["address"].get<std::string>();
   if (shard.contains("error"))
     return fmt::format("{}: {}", address, printable(shard["error"].get<std::string>()));
-  const auto bytes = [](const StatusJson& count) {
-    return describe_bytes(count.get<std::uint64_t>());
-  };
+  const auto bytes = [](const Json& count) { return describe_bytes(count.get<std::uint64_t>()); };
   std::string text = fmt::format(
       "{}: shard {}/{} on {}, at version {}\n  memory      {}{}\n  traffic     {}/s in, {}/s out{}",
       address, shard["shard"].dump(), shard["shard_count"].dump(),
@@ -183,7 +176,7 @@ std::string shard_text(const StatusJson& shard) {
             rounded(counts["p50_ms"], 2), rounded(counts["p99_ms"], 2), counts["errors"].dump());
   }
   add_row("tables", "rows", "bytes", "dim", "steps", "skipped");
-  for (const StatusJson& table : shard["tables"]) {
+  for (const Json& table : shard["tables"]) {
     // Quoted, since a name may hold what a terminal would act on.
     add_row(table["name"].dump(), table["rows"].dump(), bytes(table["bytes"]), table["dim"].dump(),
             table["steps"].dump(), table["skipped_rows"].dump());
@@ -198,15 +191,15 @@ int run(const StatusArguments& arguments) {
   const std::vector<std::string> addresses =
       arguments.addresses.empty() ? servers_from_environment() : arguments.addresses;
   require(!addresses.empty(), "name the servers, or set HOTROW_SERVERS");
-  std::vector<std::future<StatusJson>> answers;
+  std::vector<std::future<Json>> answers;
   answers.reserve(addresses.size());
   for (const std::string& address : addresses) {
     answers.push_back(
         std::async(std::launch::async, examine_server, address, std::cref(arguments)));
   }
-  StatusJson shards = StatusJson::array();
+  Json shards = Json::array();
   bool all_answered = true;
-  for (std::future<StatusJson>& answer : answers) {
+  for (std::future<Json>& answer : answers) {
     shards.push_back(answer.get());
     all_answered &= !shards.back().contains("error");
     if (!arguments.json) print_line(shard_text(shards.back()));

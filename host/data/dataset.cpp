@@ -6,7 +6,6 @@
 
 #include "host/base/log.h"
 #include "host/base/require.h"
-#include "host/base/text.h"
 #include "host/data/text/cell_splitter.h"
 #include "host/data/values.h"
 
@@ -26,7 +25,7 @@ std::vector<std::string> names_of(const Schema& schema) {
 // The samples of one input.
 class FileSamples {
  public:
-  FileSamples(const Dataset& dataset, const Input& input, Labels labels, bool announces)
+  FileSamples(const Dataset& dataset, const Input& input, Labels labels, bool logs_notes)
       : dataset_(dataset), labels_(labels), lines_(input, dataset.text.encoding) {
     const Schema& schema = dataset.schema;
     const FileHead head = read_head(lines_, dataset.text, names_of(schema), schema.format);
@@ -47,7 +46,7 @@ class FileSamples {
     } catch (const InvalidArgument& error) {
       throw InvalidArgument(input.name + ": " + error.what());
     }
-    if (announces) announce(head);
+    if (logs_notes) log_notes(head);
   }
 
   // With no sample to fill, it may pass over a bad row as if it were good.
@@ -61,7 +60,7 @@ class FileSamples {
       } catch (const BadLine& fault) {
         skip_or_throw(fault);
         if (labels_ == Labels::kRequired) continue;
-        if (sample != nullptr) *sample = stand_in();
+        if (sample != nullptr) *sample = skipped_sample();
         return true;
       }
     }
@@ -69,7 +68,7 @@ class FileSamples {
   }
 
  private:
-  void announce(const FileHead& head) const {
+  void log_notes(const FileHead& head) const {
     for (const HeadRow& title : head.titles) {
       const auto cells = std::span(title.cells).first(title.filled_width());
       log_info(fmt::format("{}:{}: passing over a title, {}", lines_.name(), title.line,
@@ -122,7 +121,7 @@ class FileSamples {
     dataset_.skipped->note(lines_.name(), ++bad_lines_, lines_.error(row_line_, problem).what());
   }
 
-  Sample stand_in() const {
+  Sample skipped_sample() const {
     const Schema& schema = dataset_.schema;
     return {kSkippedLine, std::vector<float>(schema.numbers().size()),
             std::vector<Key>(schema.fields().size() - schema.bag_count())};

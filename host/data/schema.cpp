@@ -66,11 +66,6 @@ std::uint32_t Schema::bag_count() const {
   return static_cast<std::uint32_t>(std::ranges::count_if(columns, &Column::is_bag));
 }
 
-std::string Schema::label_name() const {
-  const auto found = std::ranges::find(columns, Role::kLabel, &Column::role);
-  return found == columns.end() ? "" : found->name;
-}
-
 std::string Schema::describe_features() const {
   std::vector<std::string> groups;
   for (auto role = static_cast<std::size_t>(Role::kNumber); role < kRoleNames.size(); ++role) {
@@ -85,9 +80,10 @@ std::string Schema::describe_features() const {
 }
 
 std::string Schema::describe_label() const {
+  const auto column = std::ranges::find(columns, Role::kLabel, &Column::role);
   const std::string rule = label.threshold ? fmt::format("{} or more", *label.threshold)
                                            : fmt::to_string(fmt::join(label.positives, " or "));
-  return printable(fmt::format("{} is {}", label_name(), rule));
+  return printable(fmt::format("{} is {}", column == columns.end() ? "" : column->name, rule));
 }
 
 void Schema::validate() const {

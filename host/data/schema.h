@@ -66,7 +66,6 @@ struct Schema {
   std::vector<Column> numbers() const;
   std::vector<Column> fields() const;
   std::uint32_t bag_count() const;
-  std::string label_name() const;
 
   // Of what the model takes. Equal for schemas that give the same weights the same meaning.
   std::string describe_features() const;

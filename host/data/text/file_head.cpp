@@ -158,15 +158,15 @@ FileHead read_head(LineReader& lines, const TextOptions& options,
   const std::uint64_t first_line = lines.number() + 1;
   const std::span<const std::string> all = lines.look_ahead(kHeadLines);
   const auto text = std::ranges::find_if(all, [](const auto& l) { return !trimmed(l).empty(); });
-  const auto few = std::span(text, std::min<std::size_t>(all.end() - text, kLinesToFindSeparator));
+  const auto top = std::span(text, std::min<std::size_t>(all.end() - text, kLinesToFindSeparator));
 
   FileHead head{.format = expected, .last_skipped = lines.number()};
   if (expected == Format::kTable && !options.separator)
-    head.format = format_of(split_rows(few, 0, ' ', false));
+    head.format = format_of(split_rows(top, 0, ' ', false));
   const bool is_table = head.format == Format::kTable;
   if (is_table)
     head.separator =
-        options.separator ? *options.separator : find_separator(few, options, lines.name());
+        options.separator ? *options.separator : find_separator(top, options, lines.name());
   head.rows =
       split_rows(all, first_line, head.separator, is_table && options.has_quotes.value_or(true));
   if (is_table && !head.rows.empty()) {

@@ -14,6 +14,8 @@ bool is_number(const std::string& cell) {
   return decimal_in(cell, Decimal::kPoint) || decimal_in(cell, Decimal::kComma);
 }
 
+bool has_number(const HeadRow* row) { return std::ranges::any_of(row->cells, is_number); }
+
 // As "I13" does, and an ISBN does not.
 bool reads_as_a_name(const std::string& cell) {
   const auto digits = std::ranges::count_if(cell, [](char c) { return c >= '0' && c <= '9'; });
@@ -35,7 +37,7 @@ class Candidate {
     }
     // R leaves out the cell above its row names.
     if (row_.cells.size() + 1 == head.width && body_width_ == head.width && head.width > 2 &&
-        has_row_names() && std::ranges::any_of(body_.front()->cells, is_number)) {
+        has_row_names() && has_number(body_.front())) {
       row_.cells.insert(row_.cells.begin(), "");
     }
     const std::size_t filled = row_.filled_width();
@@ -47,22 +49,16 @@ class Candidate {
   // Whether it is as wide as the table, and more than half full.
   bool is_whole() const { return fits_ && 2 * filled_cells(row_) > body_width_; }
   // Whether the table is all text, so that nothing tells names from values.
-  bool is_unclear() const {
-    const auto has_number = [](const HeadRow* row) {
-      return std::ranges::any_of(row->cells, is_number);
-    };
-    return !has_number(&row_) && std::ranges::none_of(body_, has_number);
-  }
+  bool is_unclear() const { return !has_number(&row_) && std::ranges::none_of(body_, has_number); }
 
   bool is_header(const std::vector<std::string>& known_names) const {
     if (numbers_the_columns()) return true;
-    const bool has_number = std::ranges::any_of(row_.cells, is_number);
+    const bool is_text = !has_number(&row_);
     for (std::size_t column = 0; column < row_.cells.size(); ++column) {
       const std::string& cell = row_.cells[column];
       if (means_missing(cell) || !reads_as_a_name(cell)) continue;
       const bool is_known = std::ranges::count(known_names, name_or_empty(cell)) != 0;
-      if (holds_numbers(column) ? is_known || !has_number
-                                : is_known && !has_number && !recurs(column))
+      if (holds_numbers(column) ? is_known || is_text : is_known && is_text && !recurs(column))
         return true;
     }
     return false;
@@ -98,11 +94,11 @@ class Candidate {
         body_, [&](const HeadRow* row) { return seen.insert(row->cells[0]).second; });
   }
   bool holds_numbers(std::size_t column) const {
-    std::ptrdiff_t lead = 0;
+    std::ptrdiff_t surplus = 0;
     for (const HeadRow* const row : body_) {
-      if (!means_missing(row->cells[column])) lead += is_number(row->cells[column]) ? 1 : -1;
+      if (!means_missing(row->cells[column])) surplus += is_number(row->cells[column]) ? 1 : -1;
     }
-    return lead > 0;
+    return surplus > 0;
   }
   bool recurs(std::size_t column) const {
     return std::ranges::any_of(

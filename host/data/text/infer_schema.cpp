@@ -17,13 +17,13 @@ namespace {
 // Whole numbers with no more values than this lose nothing as ids, however few rows there are.
 constexpr std::size_t kFewValues = 32;
 
-bool is_numbered(const std::string& name, char letter) {
+bool is_criteo_name(const std::string& name, char letter) {
   return name.starts_with(letter);  // which only Criteo's names have in capitals
 }
 
 bool suggests_ids(const std::string& name) {
   const bool is_a_word = name.ends_with("paid") || name.ends_with("bid");
-  return is_numbered(name, 'C') || (name.ends_with("id") && !is_a_word) || name == "user" ||
+  return is_criteo_name(name, 'C') || (name.ends_with("id") && !is_a_word) || name == "user" ||
          name == "item";
 }
 
@@ -54,9 +54,9 @@ class TableInference {
       if (is_criteo) roles_[column] = as_in_criteo(column);
       if (!roles_[column]) roles_[column] = infer(column);
     }
-    require(doubts_.empty(),
+    require(unclear_.empty(),
             "say what these columns are, with --numeric, --categorical or --ignore:\n{}",
-            fmt::join(doubts_, "\n"));
+            fmt::join(unclear_, "\n"));
     return {Format::kTable, name_columns(is_named), is_named, rule, flags_.multi_separator};
   }
 
@@ -108,7 +108,7 @@ class TableInference {
     return number >= 1 && number <= head_.width ? std::optional(number - 1) : std::nullopt;
   }
 
-  void give(const char* flag, std::string_view text, Role role) {
+  void assign(const char* flag, std::string_view text, Role role) {
     std::optional<std::size_t> low = find(text);
     std::optional<std::size_t> high = low;
     if (const std::size_t dash = text.find('-');
@@ -132,7 +132,7 @@ class TableInference {
 
   // Returns the role of "*", if a flag has that.
   std::optional<Role> apply_flags() {
-    if (!flags_.label.empty()) give("--label", flags_.label, Role::kLabel);
+    if (!flags_.label.empty()) assign("--label", flags_.label, Role::kLabel);
     std::optional<Role> rest;
     for (const auto& [flag, columns, role] :
          {std::tuple("--numeric", &flags_.numeric, Role::kNumber),
@@ -141,7 +141,7 @@ class TableInference {
           {"--ignore", &flags_.ignore, Role::kIgnored}}) {
       for (const std::string& text : *columns) {
         if (text != "*") {
-          give(flag, text, role);
+          assign(flag, text, role);
           continue;
         }
         require(rest.value_or(role) == role, "only one flag can have '*'");
@@ -165,9 +165,9 @@ class TableInference {
   std::optional<Role> as_in_criteo(std::size_t column) const {
     const std::optional<Role> given = roles_[column];
     const ColumnEvidence& seen = evidence_[column];
-    if (is_numbered(names_[column], 'I') && given.value_or(Role::kNumber) == Role::kNumber)
+    if (is_criteo_name(names_[column], 'I') && given.value_or(Role::kNumber) == Role::kNumber)
       return seen.fractions == 0 ? Role::kCount : Role::kNumber;
-    if (is_numbered(names_[column], 'C') && given.value_or(Role::kId) == Role::kId)
+    if (is_criteo_name(names_[column], 'C') && given.value_or(Role::kId) == Role::kId)
       return Role::kHexId;
     return given;
   }
@@ -182,20 +182,20 @@ class TableInference {
       if (is_text || seen.hashes == seen.values || suggests_ids(name)) return Role::kId;
       if (seen.fractions != 0) return Role::kNumber;  // The reader names each cell that is not.
       const auto& [line, text] = *seen.first_text;
-      return doubt(column, fmt::format("is nearly numbers, but line {} has {}{}", line, shown(text),
-                                       decimal_advice(text)));
+      return unclear(column, fmt::format("is nearly numbers, but line {} has {}{}", line,
+                                         shown(text), decimal_advice(text)));
     }
-    if (seen.fractions != 0 || is_numbered(name, 'I')) return Role::kNumber;
+    if (seen.fractions != 0 || is_criteo_name(name, 'I')) return Role::kNumber;
     const bool repeats = seen.distinct <= std::max(kFewValues, seen.values / 2);
     const bool is_a_time = name.find("time") != std::string::npos;
     if (suggests_ids(name) || (repeats && !is_a_time)) return Role::kId;
-    return doubt(column, fmt::format("has {} different whole numbers in {} rows, which could be "
-                                     "ids, amounts or times",
-                                     seen.distinct, seen.values));
+    return unclear(column, fmt::format("has {} different whole numbers in {} rows, which could be "
+                                       "ids, amounts or times",
+                                       seen.distinct, seen.values));
   }
 
-  Role doubt(std::size_t column, const std::string& reason) {
-    doubts_.push_back(title(column) + " " + reason);
+  Role unclear(std::size_t column, const std::string& reason) {
+    unclear_.push_back(title(column) + " " + reason);
     return Role::kIgnored;
   }
 
@@ -226,7 +226,7 @@ class TableInference {
   // The columns that count: after any index, and before any empty ones at the end.
   std::size_t first_ = 0;
   std::size_t end_ = 0;
-  std::vector<std::string> doubts_;
+  std::vector<std::string> unclear_;
 };
 
 std::size_t count_fields(const FileHead& head) {

@@ -49,7 +49,7 @@ class TableParser final : public RowParser {
     // With no label, a row may have all of its cells empty.
     return !std::ranges::all_of(cells, &std::string_view::empty) ||
            (cells.size() == width_ && width_ > 1 &&
-            std::ranges::count(uses_, Role::kLabel, &Use::role) == 0);
+            std::ranges::count(uses_, Role::kLabel, &UsedCell::role) == 0);
   }
 
   void parse(Cells cells, Sample& sample) const override {
@@ -58,7 +58,7 @@ class TableParser final : public RowParser {
     sample.numeric.resize(numbers_);
     sample.keys.resize(keys_);
     sample.items.clear();
-    for (const Use& use : uses_) {
+    for (const UsedCell& use : uses_) {
       try {
         read(use, cells[use.cell], sample);
       } catch (const BadLine& fault) {
@@ -70,7 +70,7 @@ class TableParser final : public RowParser {
   std::vector<std::string> notes() const override { return notes_; }
 
  private:
-  struct Use {
+  struct UsedCell {
     std::size_t cell;
     Role role;
     // Among the sample's numbers, keys or bags.
@@ -78,7 +78,7 @@ class TableParser final : public RowParser {
     std::string title;
   };
 
-  void require_clear_point(const FileHead& head, const Use& use) const {
+  void require_clear_point(const FileHead& head, const UsedCell& use) const {
     const auto example = ColumnEvidence(head, use.cell, mark_, '|').may_be_thousands;
     if (!example) return;
     throw InvalidArgument(fmt::format(
@@ -88,9 +88,9 @@ class TableParser final : public RowParser {
 
   TotalsFinder::Layout layout_of_totals() const {
     // A first column that the model does not read may be an index.
-    const bool reads_first = std::ranges::count(uses_, 0U, &Use::cell) != 0;
+    const bool reads_first = std::ranges::count(uses_, 0U, &UsedCell::cell) != 0;
     TotalsFinder::Layout layout{.leading = reads_first ? 1U : 2U, .mark = mark_};
-    for (const Use& use : uses_) {
+    for (const UsedCell& use : uses_) {
       if (use.role >= Role::kId) layout.ids.push_back(use.cell);
       if (use.role == Role::kLabel && schema_.label.threshold) layout.label = use.cell;
     }
@@ -116,7 +116,7 @@ class TableParser final : public RowParser {
     }
   }
 
-  void read(const Use& use, std::string_view text, Sample& sample) const {
+  void read(const UsedCell& use, std::string_view text, Sample& sample) const {
     switch (use.role) {
       case Role::kLabel:
         sample.label = parse_label(schema_.label, text, labels_, mark_);
@@ -165,7 +165,7 @@ class TableParser final : public RowParser {
   std::size_t width_;
   std::vector<std::string> header_;
   TotalsFinder totals_;
-  std::vector<Use> uses_;
+  std::vector<UsedCell> uses_;
   std::size_t numbers_ = 0;
   std::size_t keys_ = 0;
   // The cells from here on must be empty.

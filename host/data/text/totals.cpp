@@ -13,7 +13,7 @@ namespace {
 constexpr std::size_t kLeastSummedLabels = 10;
 
 // By its last word, as in "Grand Total:" or "March subtotal".
-bool heads_totals(std::string_view cell) {
+bool names_a_total(std::string_view cell) {
   constexpr std::array<std::string_view, 6> kWords{"total", "totals",  "subtotal",
                                                    "sum",   "average", "mean"};
   if (cell.ends_with(':')) cell.remove_suffix(1);
@@ -23,7 +23,7 @@ bool heads_totals(std::string_view cell) {
 
 std::optional<std::size_t> cell_with_word(const auto& cells, std::size_t leading) {
   for (std::size_t cell = 0; cell < std::min(leading, cells.size()); ++cell) {
-    if (heads_totals(cells[cell])) return cell;
+    if (names_a_total(cells[cell])) return cell;
   }
   return std::nullopt;
 }
