@@ -11,7 +11,7 @@
 namespace hotrow::bench {
 namespace {
 
-// Well beyond any cache.
+// A copy is far larger than any cache.
 constexpr std::size_t kCopyBytes = std::size_t{256} << 20;
 constexpr std::size_t kEchoBytes = 4 << 20;
 constexpr int kRounds = 8;

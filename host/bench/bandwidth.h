@@ -1,3 +1,5 @@
+// These functions measure the machine's best rates in bytes per second, as yardsticks.
+
 #pragma once
 
 #include <string>
@@ -5,13 +7,12 @@
 
 #include "host/base/deadline.h"
 
-// What the machine can do at best, in bytes per second, as a yardstick for a measured rate.
 namespace hotrow::bench {
 
-// Read plus written by large plain copies on the device; on the CPU, by `threads` at once.
+// Counts the bytes that large plain copies read and write. On the CPU, `threads` copy at once.
 double memory_bandwidth(const std::string& device, unsigned threads);
 
-// Sent plus received by large messages that all of the servers echo at once.
+// Counts the bytes sent and received in large messages that all of the servers echo at once.
 double link_bandwidth(const std::vector<std::string>& servers, const std::string& token,
                       Duration timeout);
 

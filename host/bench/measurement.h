@@ -1,3 +1,5 @@
+// A Measurement holds the times of a workload's steps, as `hotrow bench` reports them.
+
 #pragma once
 
 #include <cstdint>
@@ -16,9 +18,9 @@ struct Schedule {
 };
 
 struct Measurement {
-  // Of every worker's every step, in ascending order.
+  // The times of all workers' steps, in ascending order.
   std::vector<double> step_seconds;
-  // In one worker's step, on average.
+  // The mean number of distinct ids in a step of the first worker.
   double distinct_ids = 0;
   // By how much creating the rows grew this process's resident memory.
   double resident_bytes = 0;
@@ -26,14 +28,13 @@ struct Measurement {
   std::string transport;
 };
 
-// Times the workload's steps, on a thread for each of `workers`. It erases its rows afterwards.
+// Times the workload's steps, on a thread for each of `workers`.
 Measurement measure(const Workload& workload, const Schedule& schedule,
                     const std::vector<ClientOptions>& workers);
 
-// The least value that `share` of the sorted values do not exceed.
+// Returns the least value that `share` of the sorted values do not exceed.
 double percentile(std::span<const double> sorted, double share);
 
-// Of this process.
 double resident_bytes();
 
 }  // namespace hotrow::bench

@@ -32,7 +32,7 @@ StepDriver::StepDriver(const Workload& workload, Client& client, std::uint32_t w
   rows_ = device_->allocate(gradients_.size());
   const std::size_t floats = std::size_t{workload.batch} * workload.dim;
   for (std::size_t i = 0; i < workload.tables; ++i) {
-    // Runs with other settings can then follow on the same servers.
+    // The name includes the settings, so that drivers with other settings can share the shards.
     const Table& table = tables_.emplace_back(client.table(
         fmt::format("bench/{}/{}/{}{}", workload.dim, static_cast<int>(workload.optimizer), i,
                     describe_policy(workload.policy)),
@@ -46,7 +46,7 @@ StepDriver::StepDriver(const Workload& workload, Client& client, std::uint32_t w
   }
 }
 
-// In calls no larger than a step, so that no scratch memory outgrows what steps need.
+// No call is larger than a step, so that no scratch memory outgrows what steps need.
 void StepDriver::create_rows(std::uint32_t workers) {
   if (!workload_.has_all_rows()) return;
   std::vector<Key> keys;

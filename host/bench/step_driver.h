@@ -1,3 +1,5 @@
+// A StepDriver runs a workload's steps through a client, with all data in its device's memory.
+
 #pragma once
 
 #include <memory>
@@ -9,7 +11,6 @@
 
 namespace hotrow::bench {
 
-// Runs a workload's steps through a client, with keys, rows and gradients in its device's memory.
 class StepDriver {
  public:
   // Declares the tables, with names that start with "bench/". `client` must outlive this.
@@ -31,7 +32,7 @@ class StepDriver {
   double distinct_ids_ = 0;
   std::vector<Table> tables_;
   Buffer keys_, rows_, gradients_;
-  // By batch.
+  // These have an entry for each batch.
   std::vector<std::vector<Lookup>> lookups_;
   std::vector<std::vector<Gradient>> pushes_;
   std::size_t steps_ = 0;

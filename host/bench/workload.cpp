@@ -22,7 +22,7 @@ std::vector<double> cumulative_weights(const Workload& workload) {
   return sums;
 }
 
-// So that popular rows are not neighbours in memory.
+// The ranks are shuffled, so that popular rows are not neighbours in memory.
 std::vector<std::uint32_t> rows_by_rank(std::uint32_t count, std::uint32_t table) {
   std::vector<std::uint32_t> rows(count);
   std::iota(rows.begin(), rows.end(), 0);

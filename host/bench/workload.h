@@ -1,3 +1,5 @@
+// A Workload defines the ids and gradients of a benchmark, which every program draws alike.
+
 #pragma once
 
 #include <cstddef>
@@ -33,18 +35,18 @@ struct Workload {
 
 inline constexpr double kLearningRate = 0.05;
 
-// Scattered over all 64 bits.
+// The keys are scattered over all 64 bits.
 Key key_of(std::uint32_t table, std::uint32_t row);
 
-// The rows that one worker's steps ask for. The same in every program that draws them.
+// The rows that one worker's steps ask for.
 class Batches {
  public:
   Batches(const Workload& workload, std::uint32_t worker);
 
-  // Batch after batch, and within each, table after table.
+  // The rows lie batch after batch, and within each batch, table after table.
   std::span<const std::uint32_t> rows() const { return rows_; }
   std::vector<Key> keys() const;
-  // Per step, on average.
+  // Returns the mean number of distinct ids in a step.
   double distinct_ids() const;
 
  private:
@@ -52,14 +54,14 @@ class Batches {
   std::vector<std::uint32_t> rows_;
 };
 
-// One row for each id of a step.
+// Returns one row for each id of a step.
 std::vector<float> fixed_gradients(const Workload& workload);
 
-// The bytes that a step must read and write in a hashed table: for each distinct id, its key and
-// one index bucket twice, and its row, state, output and gradient; for each repeat, only its key,
-// output and gradient.
+// Returns the bytes that a step must read and write in a hashed table: for each distinct id, its
+// key and one index bucket twice, and its row, state, output and gradient; for each repeat, only
+// its key, output and gradient.
 double memory_floor_bytes(const Workload& workload, double distinct_ids);
-// A key and a row for each distinct id, in the pull and again in the push.
+// A step moves a key and a row for each distinct id, in the pull and again in the push.
 double wire_bytes(const Workload& workload, double distinct_ids, Precision payload);
 
 }  // namespace hotrow::bench

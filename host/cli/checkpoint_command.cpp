@@ -82,7 +82,7 @@ int inspect(const CheckpointArguments& arguments) {
   return kSucceeded;
 }
 
-// A running job removes its older checkpoints.
+// A checkpoint can seem damaged only because a running job has removed it meanwhile.
 bool still_lists(const std::string& source, const std::string& path) {
   const Storage storage = Storage::anywhere();
   return std::ranges::count(list_checkpoints(storage, storage.resolve(source)).committed, path) !=

@@ -1,3 +1,5 @@
+// Each command of the program has a struct of its arguments, and a run() that takes it.
+
 #pragma once
 
 #include <string>
@@ -17,7 +19,7 @@ inline constexpr int kFailed = 1;
 inline constexpr int kWrongInput = 2;
 
 struct TrainArguments : job::Options {
-  // Its files and schema are set from the three below, once the job starts.
+  // The settings' files and schema are set from the three fields below, once the job starts.
   train::Settings settings;
   std::vector<std::string> train_paths;
   std::vector<std::string> test_paths;
@@ -32,21 +34,21 @@ struct BenchArguments : job::Layout {
   bench::Schedule schedule;
   // Where to write the first worker's batches, if anywhere.
   std::string batches_file;
-  // Servers that are running already.
+  // The addresses of servers that are already running.
   std::vector<std::string> connect;
   bool json = false;
 };
 
 struct ServeArguments : ServerOptions {
-  // "host:port" for HTTP, if any.
+  // The "host:port" at which to serve metrics over HTTP, if any.
   std::string metrics;
   job::ClusterFlags cluster;
-  // How long its chief may take to answer.
+  // How long the job's chief may take to answer.
   Duration timeout = std::chrono::seconds(60);
   // Whether --shard and --listen were given.
   bool has_shard = false;
   bool has_address = false;
-  // For the launcher: signals do not end it.
+  // The launcher sets this, so that the server ends with its standard input and not on a signal.
   bool until_input_ends = false;
 };
 
@@ -56,7 +58,7 @@ struct LaunchArguments : job::Layout {
 
 struct StatusArguments {
   std::vector<std::string> addresses;
-  // That rates and quantiles are measured over.
+  // Rates and quantiles are measured over this time.
   Duration interval = std::chrono::seconds(1);
   Duration timeout = std::chrono::seconds(5);
   bool json = false;
@@ -78,7 +80,7 @@ struct CheckpointArguments {
   std::string destination;
   bool json = false;
   Precision precision = Precision::kFloat32;
-  // As in checkpoint::ImportOptions.
+  // These two are as in checkpoint::ImportOptions.
   std::string table;
   std::string keys;
 };
@@ -87,7 +89,7 @@ struct DoctorArguments {
   bool json = false;
 };
 
-// Parsing has dealt with the command line: it asked for help, or was wrong.
+// Nothing is left to run, because the command line asked for help or was wrong.
 struct Exit {
   int status = kSucceeded;
 };
@@ -111,7 +113,7 @@ int run(const StatusArguments& arguments);
 // Writes results to standard output, with every control character but the line break escaped. A
 // name that must stay on its line needs printable() too. Throws if they cannot be delivered.
 void print_line(const std::string& line);
-// The same with nothing escaped, for what the user's own program has printed.
+// Does the same with nothing escaped, for what the user's own program has printed.
 void print_raw_line(const std::string& line);
 
 }  // namespace hotrow::cli

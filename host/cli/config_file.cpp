@@ -21,7 +21,7 @@ bool is_flag(const std::string& word, const std::string& flag) {
   return word == flag || word.starts_with(flag + "=");
 }
 
-// Nothing if there is none.
+// Removes "--config FILE" from `words`, and returns the file if there is one.
 std::optional<std::string> take_config_path(Words& words) {
   std::optional<std::string> path;
   for (auto word = words.begin(); word != words.end() && *word != "--";) {
@@ -72,7 +72,6 @@ Words values_of(const toml::node& node, const std::string& origin) {
   return values;
 }
 
-// The words for a file's settings.
 class ConfigWords {
  public:
   ConfigWords(const CLI::App& command, const Words& given, std::string path)

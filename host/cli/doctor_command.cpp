@@ -12,8 +12,7 @@
 namespace hotrow::cli {
 namespace {
 
-// Of the tables after a few steps with each optimizer, on skewed keys and at an odd and an even
-// dim.
+// Returns the tables' digest after a few steps on skewed keys, with each optimizer and two dims.
 std::uint64_t trial_digest(const std::string& device) {
   Client client({.device = device});
   std::uint64_t digest = 0;
@@ -28,7 +27,7 @@ std::uint64_t trial_digest(const std::string& device) {
   return digest;
 }
 
-// What is wrong with the device, or null.
+// Returns what is wrong with the device, or null.
 Json check_against_cpu(const std::string& device) {
   try {
     if (trial_digest(device) == trial_digest("cpu")) return nullptr;

@@ -84,7 +84,7 @@ std::vector<FileDescriptor> prepare_data(TrainArguments& arguments, const job::N
   dataset.schema =
       inherited ? *inherited : infer_schema(settings.train_files, dataset.text, arguments.columns);
   if (node.is_local && !node.is_chief) {
-    // The chief has done the rest, and one worker's word on each bad line is enough.
+    // The chief has checked the files, and it is enough that worker 0 logs each bad line.
     dataset.skipped = std::make_shared<data::SkippedLines>(node.worker == 0);
     return copies;
   }

@@ -1,3 +1,5 @@
+// With --json, a command prints its result as one line of JSON.
+
 #pragma once
 
 #include <nlohmann/json.hpp>

@@ -17,7 +17,7 @@
 namespace hotrow::cli {
 namespace {
 
-// As a shell would find it.
+// Finds the program as a shell would.
 std::string find_program(const std::string& name) {
   const bool is_path = name.find('/') != std::string::npos;
   std::istringstream folders(is_path ? "." : environment("PATH"));
@@ -67,9 +67,9 @@ class CommandLauncher {
     bool is_any_running = false;
     for (std::size_t rank = 0; rank < workers_.size(); ++rank) {
       ChildProcess& worker = workers_[rank];
-      // Its status tells that it has ended, since a process that it started may hold its output.
+      // The status tells when a worker has ended, since a child of its may keep the output open.
       is_any_running |= !worker.wait(Deadline(Duration(0)));
-      // It is judged only after its last words, which say more than its status.
+      // A failure is reported only after the worker's last lines, which say more than its status.
       if (const std::optional<std::string> line = worker.take_line()) {
         relay(rank, *line);
         has_relayed = true;
@@ -104,7 +104,7 @@ class CommandLauncher {
     }
   }
 
-  // They get one SIGTERM whatever the cause, since a second could cut their save short.
+  // Workers get one SIGTERM whatever the cause, since a second could cut their save short.
   void stop_workers() {
     if (save_by_) return;
     save_by_.emplace(timeout_);

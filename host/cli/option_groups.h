@@ -1,4 +1,4 @@
-// Options that belong together, most of which several commands have.
+// Each function adds a group of related options, most of which several commands have.
 
 #pragma once
 

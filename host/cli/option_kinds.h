@@ -1,4 +1,4 @@
-// The kinds of value that options take.
+// Each function adds an option that takes one kind of value, such as a number or a path.
 
 #pragma once
 
@@ -13,7 +13,7 @@
 
 namespace hotrow::cli {
 
-// Decimal only: CLI11 would read 010 as eight, and wrap a negative number into an unsigned one.
+// Takes only decimals: CLI11 would read 010 as eight, and wrap a negative into an unsigned number.
 template <class Number, class Store>
 CLI::Option* add_number(CLI::App& app, const std::string& name, const std::string& help, Number low,
                         Number high, Store store) {
@@ -53,7 +53,7 @@ inline void add_json_flag(CLI::App& app, bool& json) {
   app.add_flag("--json", json, "Print the result as one JSON object");
 }
 
-// An empty one is what an unset shell variable gives, and must not mean "none".
+// Refuses an empty value, which is what an unset shell variable gives and must not mean "none".
 inline CLI::Option* add_path(CLI::App& app, const std::string& name, std::string& target,
                              const std::string& help) {
   const CLI::Validator not_empty(

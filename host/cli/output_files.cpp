@@ -16,7 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// Unlike fs::equivalent, it can compare pipes.
+// Unlike fs::equivalent, this can compare pipes.
 bool are_one_file(const std::string& first, const std::string& second) {
   struct stat one{};
   struct stat other{};
@@ -24,13 +24,13 @@ bool are_one_file(const std::string& first, const std::string& second) {
          one.st_dev == other.st_dev && one.st_ino == other.st_ino;
 }
 
-// Whether writing there could spoil anything. It cannot for a pipe or a device.
+// Whether writing to `path` could spoil anything, which it cannot for a pipe or a device.
 bool has_contents(const std::string& path) {
   std::error_code absent;
   return fs::is_regular_file(path, absent) && !fs::is_empty(path, absent);
 }
 
-// As data::list_inputs reads a folder, which passes over names that start with '.' or '_'.
+// This follows data::list_inputs, which passes over names that start with '.' or '_'.
 bool would_be_read_with(const std::string& output, const std::string& folder) {
   std::error_code error;
   if (!fs::is_directory(folder, error)) return false;

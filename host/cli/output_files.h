@@ -1,3 +1,5 @@
+// These checks keep what a command writes away from its inputs, and from other programs' files.
+
 #pragma once
 
 #include <string>
@@ -5,7 +7,6 @@
 
 #include "host/cli/commands.h"
 
-// Keeps what a command writes away from its inputs, and from the files of other programs.
 namespace hotrow::cli {
 
 // Throws InvalidArgument if --curves or --checkpoint-dir is one of the job's inputs or would become

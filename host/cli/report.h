@@ -1,3 +1,5 @@
+// `hotrow train` ends by printing a report, as lines for people or as one line of JSON.
+
 #pragma once
 
 #include <string>
@@ -7,7 +9,6 @@
 
 namespace hotrow::cli {
 
-// What `hotrow train` prints at the end: lines for people, or one of JSON.
 std::string format_report(const train::Report& report, const TrainArguments& arguments);
 
 }  // namespace hotrow::cli

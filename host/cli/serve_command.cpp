@@ -19,7 +19,7 @@ job::Node node_of(const ServeArguments& arguments) {
   return node;
 }
 
-// The host that the chief tells the workers of, or nothing if that is the one that it listens on.
+// Returns the host that the chief gives the workers, or "" for the one that the server listens on.
 std::string announced_host(const ServeArguments& arguments, const job::Node& node) {
   const job::ClusterFlags& flags = arguments.cluster;
   if (arguments.has_address && !transport::Address(arguments.listen).is_wildcard()) {
@@ -49,7 +49,7 @@ ServerOptions options_for(const ServeArguments& arguments, const job::Node& node
   return options;
 }
 
-// Until the job ends, or a signal comes.
+// Serves until the job ends, or a signal comes.
 void serve_job(const ServeArguments& arguments, const job::Node& node, const std::string& address,
                const SignalWatch& signals) {
   job::MemberOptions member = job::member_options(node, arguments.cluster, arguments.timeout);

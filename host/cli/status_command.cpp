@@ -19,7 +19,7 @@ Json scaled_quantile(const Histogram& values, double share, double scale = 1) {
   return bound ? Json(*bound * scale) : Json();
 }
 
-// Rates and quantiles are of what happened between the two.
+// Rates and quantiles cover the time between the two statuses.
 Json describe_activity(const protocol::ShardStatus& before, const protocol::ShardStatus& now) {
   const auto rate = [&](std::uint64_t count) {
     return static_cast<double>(count) / (now.uptime_seconds - before.uptime_seconds);
@@ -44,7 +44,7 @@ Json describe_activity(const protocol::ShardStatus& before, const protocol::Shar
           {"refused_pushes", later.refused_pushes}};
 }
 
-// Between the two statuses, or if no key was pulled then, since the start.
+// The rate covers the time since `before`, or since the start if no key was pulled meanwhile.
 Json hit_rate(const protocol::ShardStatus& before, const protocol::TableStatus& table) {
   const TableOccupancy& now = table.occupancy;
   const auto found = std::ranges::find(before.tables, table.name, &protocol::TableStatus::name);
@@ -136,7 +136,7 @@ std::string job_lines(const Json& shard) {
   return text;
 }
 
-// Whatever there is to say beyond the table's row.
+// Returns a line of the table's other counts that are not 0, or "" if there are none.
 std::string occupancy_line(const Json& table) {
   std::vector<std::string> facts;
   for (const auto& [field, words] : {std::pair("rows_that_fit", "rows fit"),
@@ -177,7 +177,7 @@ std::string shard_text(const Json& shard) {
   }
   add_row("tables", "rows", "bytes", "dim", "steps", "skipped");
   for (const Json& table : shard["tables"]) {
-    // Quoted, since a name may hold what a terminal would act on.
+    // The name is quoted, since it may hold what a terminal would act on.
     add_row(table["name"].dump(), table["rows"].dump(), bytes(table["bytes"]), table["dim"].dump(),
             table["steps"].dump(), table["skipped_rows"].dump());
     text += occupancy_line(table);

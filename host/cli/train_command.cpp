@@ -19,7 +19,7 @@ namespace {
 using checkpoint::Path;
 using checkpoint::Storage;
 
-// Servers take paths as relative to their data folder, which must have both below it.
+// Servers use only paths below their data folder, so it must hold both checkpoint folders.
 TrainArguments with_data_folder(TrainArguments arguments) {
   train::CheckpointSettings& checkpoints = arguments.settings.checkpoints;
   Path common;
@@ -27,7 +27,7 @@ TrainArguments with_data_folder(TrainArguments arguments) {
     common = checkpoints.folder = Storage::anywhere().resolve(checkpoints.folder);
   if (!checkpoints.warm_start.empty()) {
     checkpoints.warm_start = Storage::anywhere().resolve(checkpoints.warm_start);
-    Path around = Path(checkpoints.warm_start).parent_path();  // where its parents are
+    Path around = Path(checkpoints.warm_start).parent_path();  // It may build on siblings.
     while (!Storage::anywhere().find(around) ||
            (!common.empty() && std::ranges::mismatch(around, common).in1 != around.end())) {
       around = around.parent_path();

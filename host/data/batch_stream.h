@@ -1,3 +1,5 @@
+// A BatchStream cuts a source into batches on a thread of its own, a few ahead of the reader.
+
 #pragma once
 
 #include <condition_variable>
@@ -17,15 +19,15 @@ namespace hotrow::data {
 // One worker's part of a global batch. It can be empty when the global batch is the last.
 struct SampleBatch {
   std::uint32_t global_size = 0;
-  // Of its first sample, within the global batch.
+  // The position of this part's first sample within the global batch.
   std::uint32_t offset = 0;
   std::vector<float> labels;
   std::vector<float> numeric;  // sample after sample
-  // Field after field: one for each sample, and then those of the bags.
+  // The keys lie field after field. Fields with one key for each sample come first, then bags.
   std::vector<Key> keys;
-  // For each of the bags' keys.
+  // There is one weight for each key of a bag.
   std::vector<float> weights;
-  // For each field of bags, size() + 1 places among its own keys.
+  // Each field of bags has size() + 1 offsets, which count from its own first key.
   std::vector<std::int64_t> offsets;
 
   std::uint32_t size() const { return static_cast<std::uint32_t>(labels.size()); }
@@ -40,13 +42,12 @@ struct BatchShare {
   std::uint32_t largest_part() const { return (global_size + world_size - 1) / world_size; }
 };
 
-// Cuts a source into batches on a thread of its own, a few ahead of the reader. Workers with equal
-// sources see the same global batches, however many they are.
+// Workers with equal sources see the same global batches, however many workers there are.
 class BatchStream {
  public:
   BatchStream(std::unique_ptr<SampleSource> source, BatchShare share);
 
-  // Nothing at the end. An error of the source comes after the batches before it.
+  // Returns nothing at the end. An error of the source is thrown after the batches before it.
   std::optional<SampleBatch> next();
 
  private:

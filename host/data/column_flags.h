@@ -1,3 +1,5 @@
+// ColumnFlags holds what the user says of the columns, in the flags of the same names.
+
 #pragma once
 
 #include <cstdint>
@@ -7,8 +9,8 @@
 
 namespace hotrow::data {
 
-// What the user says of the columns, by the flags of those names. A column is a name, a number
-// counting from 1, a range of either such as "2-14", or "*" for all that no other flag names.
+// A column is a name, a number counting from 1, a range of either such as "2-14", or "*" for all
+// that no other flag names.
 struct ColumnFlags {
   std::string label{};
   std::vector<std::string> numeric{};
@@ -21,7 +23,7 @@ struct ColumnFlags {
   std::vector<std::string> negative{};
   std::optional<double> threshold{};
 
-  // Of libffm; 0 for as many as the head shows.
+  // The number of fields in libffm, or 0 for as many as the first rows have.
   std::uint32_t fields = 0;
 
   bool operator==(const ColumnFlags&) const = default;

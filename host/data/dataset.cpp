@@ -22,7 +22,6 @@ std::vector<std::string> names_of(const Schema& schema) {
   return names;
 }
 
-// The samples of one input.
 class FileSamples {
  public:
   FileSamples(const Dataset& dataset, const Input& input, Labels labels, bool logs_notes)
@@ -49,7 +48,7 @@ class FileSamples {
     if (logs_notes) log_notes(head);
   }
 
-  // With no sample to fill, it may pass over a bad row as if it were good.
+  // If `sample` is null the row is not parsed, so a bad row may pass as a good one.
   bool next(Sample* sample) {
     while (parser_ != nullptr) {
       try {
@@ -88,7 +87,7 @@ class FileSamples {
     row_line_ = lines_.number();
     if (splitter_.add_line(*line)) return true;
 
-    // None of these is skipped, since a stray quote takes good rows with it.
+    // The errors below are never skipped, since a stray quote takes good rows with it.
     const bool may_be_stray = !dataset_.text.has_quotes && is_a_whole_row(*line);
     std::size_t bytes = line->size();
     do {
@@ -134,7 +133,7 @@ class FileSamples {
   char separator_ = ',';
   std::size_t width_ = 0;
   std::uint64_t first_good_line_ = 0;
-  // Null if there is no data.
+  // The parser is null if the input has no data.
   std::unique_ptr<RowParser> parser_;
   std::uint64_t row_line_ = 0;
   std::uint64_t bad_lines_ = 0;

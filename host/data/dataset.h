@@ -1,3 +1,5 @@
+// A Dataset reads a job's files as samples, according to its schema.
+
 #pragma once
 
 #include <map>
@@ -16,7 +18,7 @@ class SkippedLines {
  public:
   explicit SkippedLines(bool logs = true) : logs_(logs) {}
 
-  // The `nth` bad line of a pass over that file.
+  // Records the `nth` bad line of a pass over `file`, unless an earlier pass already has.
   void note(const std::string& file, std::uint64_t nth, const std::string& fault);
   std::uint64_t count(const std::vector<Input>& inputs) const;
 
@@ -27,14 +29,14 @@ class SkippedLines {
   std::uint64_t count_ HOTROW_GUARDED_BY(mutex_) = 0;
 };
 
-// How a job reads its files. Errors are InvalidArgument, and name the file, line and column.
+// Its errors are InvalidArgument, and name the file, line and column.
 struct Dataset {
   Schema schema = criteo_schema();
   TextOptions text{};
   std::shared_ptr<SkippedLines> skipped = std::make_shared<SkippedLines>();
 
-  // The inputs' samples in order. Where labels are optional, a skipped line gives a sample with
-  // kSkippedLine, so that results stay in step with the rows.
+  // Returns the inputs' samples in order. Where labels are optional, a skipped line gives a sample
+  // with kSkippedLine, so that results stay in step with the rows.
   std::unique_ptr<SampleSource> read(std::vector<Input> inputs,
                                      Labels labels = Labels::kRequired) const;
 

@@ -1,3 +1,5 @@
+// An Input is a file or a pipe that the user has named as data.
+
 #pragma once
 
 #include <string>
@@ -7,11 +9,10 @@
 
 namespace hotrow::data {
 
-// A file or a pipe.
 struct Input {
-  // "-" is standard input.
+  // The path "-" means standard input.
   std::string path;
-  // For messages.
+  // Messages call the input by this name.
   std::string name = path;
   // Jobs that write a folder of parts often leave some empty.
   bool may_be_empty = false;
@@ -19,7 +20,7 @@ struct Input {
   bool is_pipe() const;
 };
 
-// A folder stands for the files below it, in natural order, but for those whose names start with
+// Replaces each folder with the files below it, in natural order, leaving out names that start with
 // '.' or '_'. Throws InvalidArgument.
 std::vector<Input> list_inputs(const std::vector<std::string>& paths);
 

@@ -17,7 +17,7 @@ constexpr std::uint32_t kPairs = 4;
 
 enum class Effect : std::uint8_t { kId, kPair, kNumeric };
 
-// One of the model's fixed parameters, a standard normal value.
+// Returns one of the model's fixed parameters, a standard normal value.
 float planted(Effect effect, std::uint32_t field, Key key) {
   const std::uint64_t salt = mix(field * 4 + static_cast<std::uint32_t>(effect) + 1);
   return standard_normal(mix(static_cast<std::uint64_t>(key) + salt));
@@ -51,7 +51,7 @@ bool PlantedClicks::next(Sample& sample) {
   sample.keys.resize(kCriteoIds);
   for (float& value : sample.numeric) value = random_.uniform(0, kLargestNumeric);
   for (std::uint32_t field = 0; field < kCriteoIds; ++field) {
-    // Log-uniform, so id k comes up in proportion to 1/k, as under Zipf's law.
+    // Ids are log-uniform, so id k comes up in proportion to 1/k, as under Zipf's law.
     sample.keys[field] = static_cast<Key>(std::exp2(random_.uniform(0, id_bits(field))));
   }
   sample.label = random_.uniform() * (1 + std::exp(-true_logit(sample))) < 1 ? 1 : 0;

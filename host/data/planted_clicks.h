@@ -1,3 +1,5 @@
+// PlantedClicks draws synthetic clicks from a known model, in the shape of Criteo's data.
+
 #pragma once
 
 #include <cstdint>
@@ -7,16 +9,15 @@
 
 namespace hotrow::data {
 
-// Clicks drawn from a known model, in the shape of Criteo's: skewed ids in fields of very different
-// sizes, each with a weight of its own, some pairwise effects, and numeric effects. The model is
-// fixed; `stream` picks the samples.
+// The model has skewed ids in fields of very different sizes, each id with a weight of its own,
+// some pairwise effects, and numeric effects. It is fixed; `stream` picks the samples.
 class PlantedClicks final : public SampleSource {
  public:
   PlantedClicks(std::uint64_t count, std::uint64_t stream) : remaining_(count), random_(stream) {}
 
   bool next(Sample& sample) override;
 
-  // The log-odds that a sample's label was drawn with. No model can predict it better.
+  // Returns the log-odds that a sample's label was drawn with. No model can predict it better.
   static float true_logit(const Sample& sample);
 
  private:

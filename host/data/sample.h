@@ -1,3 +1,5 @@
+// A Sample is one impression, ready for a model, and a SampleSource makes one pass over samples.
+
 #pragma once
 
 #include <cstdint>
@@ -8,41 +10,39 @@
 namespace hotrow::data {
 
 inline constexpr float kNoLabel = -1;
-// Of a sample that keeps the place of a bad line, and has nothing else.
+// This label marks a sample that only keeps the place of a bad line.
 inline constexpr float kSkippedLine = -2;
 
-// One id of a field that may have any number.
+// One id of a bag, which is a field that may have any number of ids.
 struct BagItem {
   Key key = 0;
-  // Counts only such fields.
+  // The field's position among the bags.
   std::uint32_t bag = 0;
   float weight = 1;
 
   bool operator==(const BagItem&) const = default;
 };
 
-// One impression, ready for a model. Everything is in the order of its schema.
+// The values are in the order of Schema::numbers() and Schema::fields().
 struct Sample {
   float label = 0;
   std::vector<float> numeric{};
-  // Of the fields that have one id each.
+  // There is one key for each field that is not a bag.
   std::vector<Key> keys{};
   std::vector<BagItem> items{};
 
   bool operator==(const Sample&) const = default;
 };
 
-// One pass over some samples.
 class SampleSource {
  public:
   virtual ~SampleSource() = default;
-  // False at the end, and from then on. It reuses the memory that `sample` has.
+  // Returns false at the end, and from then on. It reuses the memory that `sample` has.
   virtual bool next(Sample& sample) = 0;
-  // As that many calls of next(), but perhaps without checking the samples. They must exist.
+  // Acts as `count` calls of next(), but may not check the samples. They must exist.
   virtual void skip(std::uint64_t count) {
     for (Sample sample; count != 0 && next(sample);) --count;
   }
-  // How many of its fields may have any number of ids.
   virtual std::uint32_t bag_count() const { return 0; }
 };
 

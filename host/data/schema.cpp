@@ -14,7 +14,7 @@
 namespace hotrow::data {
 namespace {
 
-// By value. Checkpoints hold these.
+// These names are in the order of their enums, and checkpoints hold them.
 constexpr std::array<std::string_view, 3> kFormatNames{"table", "libsvm", "libffm"};
 constexpr std::array<std::string_view, 3> kDecimalNames{"auto", "point", "comma"};
 constexpr std::array<std::string_view, 8> kRoleNames{"ignored",      "label",       "numeric",

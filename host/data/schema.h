@@ -1,3 +1,5 @@
+// A Schema says what a job's files hold and how the model takes it. A checkpoint keeps it.
+
 #pragma once
 
 #include <cstdint>
@@ -28,7 +30,7 @@ enum class Role : std::uint8_t {
 };
 
 struct Column {
-  // Canonical, and unique in its schema.
+  // The name is a canonical_name(), and is unique in its schema.
   std::string name;
   Role role = Role::kIgnored;
 
@@ -38,43 +40,42 @@ struct Column {
 
 // Which labels are clicks.
 struct LabelRule {
-  // Canonical. A negative of "*" is any other value.
+  // Each value is a canonical_label(). A negative of "*" stands for any other value.
   std::vector<std::string> positives{"1"};
   std::vector<std::string> negatives{"0"};
-  // In place of those: the least number that is a click.
+  // If this is set, the lists are not used, and any number at least this large is a click.
   std::optional<double> threshold{};
 
-  // 1 or 0, or nothing if the rule does not cover it.
+  // Returns 1 or 0, or nothing if the rule does not cover `text`.
   std::optional<float> apply(std::string_view text, Decimal mark) const;
   bool operator==(const LabelRule&) const = default;
 };
 
-// What a job's files hold. A checkpoint keeps it.
 struct Schema {
   Format format = Format::kTable;
-  // In the order of a file with no header, less any index column.
+  // The columns are in the order of a file with no header, and leave out any index column.
   std::vector<Column> columns{};
   // Whether the names are the data's own, or stand for positions.
   bool has_names = true;
   LabelRule label{};
-  // Between the ids in one cell.
+  // This mark separates the ids in one cell.
   char multi_separator = '|';
-  // For files of which none is stated.
+  // This decimal mark applies where TextOptions states none.
   Decimal decimal = Decimal::kUnstated;
 
-  // These are in the model's order, which goes by name and so not by the file. Bags come last.
+  // These return columns in the model's order: by name, not by position, and with bags last.
   std::vector<Column> numbers() const;
   std::vector<Column> fields() const;
   std::uint32_t bag_count() const;
 
-  // Of what the model takes. Equal for schemas that give the same weights the same meaning.
+  // These descriptions are equal for schemas that give the same weights the same meaning.
   std::string describe_features() const;
   std::string describe_label() const;
   // Throws InvalidArgument unless a model can be built on it.
   void validate() const;
 };
 
-// A label, the counts I1 to I13 and the hexadecimal ids C1 to C26.
+// Criteo's data has a label, the counts I1 to I13 and the hexadecimal ids C1 to C26.
 inline constexpr std::uint32_t kCriteoCounts = 13;
 inline constexpr std::uint32_t kCriteoIds = 26;
 Schema criteo_schema();

@@ -25,7 +25,7 @@ class Shuffle final : public SampleSource {
 
   std::uint32_t bag_count() const override { return source_->bag_count(); }
 
-  // The source surely lasts until a buffer's worth before the end of the skip.
+  // The skipped samples exist, so the buffer stays full for all but the last `capacity_` of them.
   void skip(std::uint64_t count) override {
     if (count > capacity_) skip_while_full(count - capacity_);
     SampleSource::skip(std::min<std::uint64_t>(count, capacity_));

@@ -1,3 +1,5 @@
+// Samples are shuffled in bounded memory, by drawing at random from a buffer that is kept full.
+
 #pragma once
 
 #include <cstdint>
@@ -7,8 +9,7 @@
 
 namespace hotrow::data {
 
-// Draws at random from a buffer of `capacity` samples, refilling it from `source`. A source that
-// fits is shuffled uniformly; a capacity of 1 keeps its order.
+// A source that fits in `capacity` samples is shuffled uniformly. A capacity of 1 keeps its order.
 std::unique_ptr<SampleSource> shuffle(std::unique_ptr<SampleSource> source, std::uint32_t capacity,
                                       std::uint64_t seed);
 

@@ -37,7 +37,7 @@ bool is_plain_ascii(std::string_view text) {
   return std::ranges::all_of(text, [](char c) { return c >= ' ' && c <= '~'; });
 }
 
-// In Unicode's composed form, with no-break spaces as plain ones, and trimmed.
+// Returns `text` trimmed and in Unicode's composed form, with no-break spaces made plain.
 std::string normalized(std::string_view text, int options) {
   const auto is_control = [](unsigned char c) { return c < ' ' && c != '\t' && c != '\n'; };
   if (std::ranges::any_of(text, is_control))
@@ -59,7 +59,7 @@ std::string normalized(std::string_view text, int options) {
       trimmed({reinterpret_cast<const char*>(result), static_cast<std::size_t>(size)}));
 }
 
-// "260.00" and "260,0" as "260", but not "260,000".
+// Turns "260.00" and "260,0" into "260", but leaves "260,000" alone.
 std::string_view without_zero_fraction(std::string_view text) {
   const std::size_t point = text.find_last_not_of('0');
   if (point == 0 || point >= text.size() - 1) return text;
@@ -69,7 +69,7 @@ std::string_view without_zero_fraction(std::string_view text) {
 
 std::optional<Key> whole_number_in(std::string_view text) {
   if (text.find_first_of("eE") != std::string_view::npos) {
-    // Without either of these it may well be hexadecimal.
+    // With no point or plus sign, the text may well be hexadecimal.
     if (text.find_first_of(".+") == std::string_view::npos) return std::nullopt;
     const std::optional<double> value = decimal_in(text);
     if (!value || *value != std::trunc(*value)) return std::nullopt;
@@ -89,7 +89,7 @@ Key hash_of(std::string_view text) {
   return static_cast<Key>(XXH3_64bits(text.data(), text.size()));
 }
 
-// With a decimal point and no separators of thousands, or empty if they are out of place.
+// Returns `text` with a decimal point and no thousands separators, or "" if one is out of place.
 std::string plain_number(std::string_view text, Decimal mark) {
   const char point = mark == Decimal::kComma ? ',' : '.';
   const std::array<std::string_view, 5> groupers{mark == Decimal::kComma ? "." : ",", " ", "'",
@@ -126,7 +126,7 @@ bool means_missing(std::string_view text) {
 }
 
 std::optional<double> decimal_in(std::string_view text, Decimal mark) {
-  // Most are whole, and those are read several times as fast.
+  // Most numbers are whole, and those are read several times as fast.
   if (const auto whole = parse_number<std::int64_t>(text)) return static_cast<double>(*whole);
   if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
   const std::optional<double> value = mark == Decimal::kUnstated

@@ -1,4 +1,4 @@
-// What the text of one cell means. Checkpoints depend on these staying as they are.
+// These functions say what the text of one cell means. Checkpoints depend on them not changing.
 
 #pragma once
 
@@ -22,27 +22,27 @@ inline std::string_view trimmed(std::string_view text) {
   return text;
 }
 
-// Quoted, cut short and safe for a terminal, whatever it holds.
+// Returns `text` for a message: quoted, cut short and safe for a terminal.
 std::string shown(std::string_view text);
 
-// Empty, or a word for that: "?", "NA", "NaN", "null" and the like.
+// Returns whether `text` is empty, or is "?", "NA", "NaN", "null" or the like.
 bool means_missing(std::string_view text);
-// Only a finite one.
+// Returns the number in `text`, or nothing unless it is a finite number.
 std::optional<double> decimal_in(std::string_view text, Decimal mark = Decimal::kUnstated);
 
-// To go after a complaint about that text. Empty unless --decimal would make a number of it.
+// Returns advice to append to an error, or "" unless --decimal would make a number of `text`.
 std::string decimal_advice(std::string_view text);
 
-// A whole number is its own key, however it is written, and other text is hashed. Throws BadLine,
-// whose text goes on from the name of a column, for what cannot be meant as an id.
+// A whole number is its own key, however it is written, and other text is hashed. For what cannot
+// be meant as an id it throws BadLine, whose message is to follow the name of a column.
 Key key_of(std::string_view text);
-// The same, where numbers are hexadecimal.
+// Does the same, but reads numbers as hexadecimal.
 Key hex_key_of(std::string_view text);
 
-// Equal for names that differ only in case, in how accents are stored, or in joining words by a
-// space, '-' or '_'. Throws as key_of does.
+// Returns one form for names that differ only in case, in how accents are stored, or in joining
+// words by a space, '-' or '_'. Throws as key_of does.
 std::string canonical_name(std::string_view text);
-// For labels, case does not count either, "1.0" is "1", and a final full stop does not count.
+// Returns one form for labels that differ only in case, by a final full stop, or as "1.0" and "1".
 std::string canonical_label(std::string_view text);
 
 }  // namespace hotrow::data

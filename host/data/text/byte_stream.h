@@ -1,3 +1,5 @@
+// A ByteStream reads bytes as they are needed, and keeps them until they are consumed.
+
 #pragma once
 
 #include <cstddef>
@@ -9,23 +11,21 @@
 
 namespace hotrow::data {
 
-// Bytes that are read as they are needed, and kept until they are consumed. Errors are
-// InvalidArgument, and leave naming the file to the caller.
+// Its errors are InvalidArgument, and leave naming the file to the caller.
 class ByteStream {
  public:
   // Returns how many bytes it wrote, and 0 only at the end.
   using Source = std::function<std::size_t(std::span<char>)>;
 
   explicit ByteStream(Source source) : source_(std::move(source)) {}
-  // Of a file or a pipe.
   static ByteStream open(const std::string& path);
 
-  // Valid until more is read.
+  // The view is valid until more is read.
   std::string_view unread() const { return {buffer_.data() + begin_, end_ - begin_}; }
   void consume(std::size_t count) { begin_ += count; }
-  // False at the end.
+  // Returns false at the end.
   bool read_more();
-  // The next `count` bytes, or all that are left.
+  // Returns the next `count` bytes, or all that are left, without consuming them.
   std::string_view peek(std::size_t count);
 
  private:

@@ -38,7 +38,7 @@ std::string_view CellSplitter::after_blanks(std::string_view text) const {
       std::min(text.size(), text.find_first_not_of(separator_ == '\t' ? " " : " \t")));
 }
 
-// Up to the closing quote. Returns whether there is one.
+// Moves the text before the closing quote into `text_`. Returns whether there is such a quote.
 bool CellSplitter::take_quoted(std::string_view& rest) {
   while (true) {
     const std::size_t quote = rest.find('"');

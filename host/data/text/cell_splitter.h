@@ -1,3 +1,5 @@
+// A CellSplitter cuts rows of delimited text into cells, dropping quotes and surrounding blanks.
+
 #pragma once
 
 #include <cstddef>
@@ -8,8 +10,7 @@
 
 namespace hotrow::data {
 
-// Cuts rows of delimited text into cells, without their quotes or the blanks around them. A space
-// as the separator stands for any run of blanks.
+// A space as the separator stands for any run of blanks.
 class CellSplitter {
  public:
   CellSplitter(char separator, bool has_quotes) : separator_(separator), has_quotes_(has_quotes) {}
@@ -18,7 +19,7 @@ class CellSplitter {
   // Throws BadLine, and then the next call starts another.
   bool add_line(std::string_view line);
 
-  // Of a whole row. Valid until the next call, and while its line is.
+  // The cells of the last whole row are valid until the next add_line(), and while that line is.
   std::span<const std::string_view> cells() const { return cells_; }
 
  private:
@@ -31,7 +32,7 @@ class CellSplitter {
   char separator_;
   bool has_quotes_;
   std::vector<std::string_view> cells_;
-  // For a row that has quotes: its cells' text, and where each ends.
+  // A row with quotes is copied into `text_`, and `ends_` says where each cell ends.
   std::string text_;
   std::vector<std::size_t> ends_;
   bool is_in_quotes_ = false;

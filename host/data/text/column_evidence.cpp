@@ -27,7 +27,7 @@ bool is_hexadecimal(std::string_view text) {
   return std::ranges::all_of(text, [](unsigned char c) { return std::isxdigit(c) != 0; });
 }
 
-// As "1.382" is.
+// Returns whether the point could separate thousands, as in "1.382".
 bool is_one_group_of_thousands(std::string_view text) {
   if (text.starts_with('-')) text.remove_prefix(1);
   const std::size_t point = text.find('.');

@@ -1,3 +1,5 @@
+// ColumnEvidence counts what one column holds in a table's first rows, apart from missing values.
+
 #pragma once
 
 #include <cstddef>
@@ -8,7 +10,6 @@
 
 namespace hotrow::data {
 
-// What one column holds in the head of a table. Missing values count nowhere.
 struct ColumnEvidence {
   ColumnEvidence(const FileHead& head, std::size_t column, Decimal mark, char multi_separator);
 
@@ -21,14 +22,14 @@ struct ColumnEvidence {
   std::size_t distinct = 0;
   std::size_t numbers = 0;
   std::size_t fractions = 0;
-  // Text that reads as an amount or a date, such as "1,200" or "5 kg".
+  // These are not numbers, but read as amounts or dates, such as "1,200" or "5 kg".
   std::size_t near_numbers = 0;
   std::size_t hexadecimal = 0;
-  // Of those, the ones with eight digits or more.
+  // These are the hexadecimal values with eight digits or more.
   std::size_t hashes = 0;
   bool has_multi_separator = false;
   std::optional<Example> first_text;
-  // Set if every number would make as much sense with its point between thousands.
+  // This is set if every number would make as much sense with its point between thousands.
   std::optional<Example> may_be_thousands;
 };
 

@@ -24,7 +24,7 @@ ColumnMatch match_by_name(const Schema& schema, const FileHead& head) {
   return match;
 }
 
-// Nothing if the file's width rules that out.
+// Returns nothing if the file's width, or its first column, rules that reading out.
 std::optional<ColumnMatch> match_in_order(const Schema& schema, const FileHead& head,
                                           bool has_index, bool has_label) {
   ColumnMatch match;
@@ -52,7 +52,7 @@ bool has_good_labels(const Schema& schema, const FileHead& head, const ColumnMat
   return bad <= head.rows.size() / 10;
 }
 
-// The plainest reading in which the labels make sense, or else the plainest.
+// Returns the simplest reading in which the labels make sense, or else the simplest of all.
 ColumnMatch match_by_position(const Schema& schema, const FileHead& head, Labels labels) {
   std::vector<ColumnMatch> readings;
   for (const bool has_index : {false, true}) {

@@ -1,3 +1,5 @@
+// A ColumnMatch gives, for each of a schema's columns, its position in one file.
+
 #pragma once
 
 #include <optional>
@@ -7,12 +9,12 @@
 
 namespace hotrow::data {
 
-// For each of the schema's columns, which of the file's it is: nothing for an ignored one or an
-// optional label that the file lacks. Errors are make_table_parser's.
+// An ignored column or an optional label that the file lacks has no position.
 using ColumnMatch = std::vector<std::optional<std::size_t>>;
+// Throws InvalidArgument if the file does not fit the schema.
 ColumnMatch match_columns(const Schema& schema, const FileHead& head, Labels labels);
 
-// What it passes over or assumes.
+// Returns notes for the user on what the match passes over or assumes.
 std::vector<std::string> describe_match(const Schema& schema, const FileHead& head,
                                         const ColumnMatch& match);
 

@@ -16,7 +16,6 @@ namespace {
 
 using namespace std::string_view_literals;
 
-// Makes a stream of what a Decoder's read() gives.
 template <class Decoder, class... Arguments>
 ByteStream stream_of(Arguments... arguments) {
   return ByteStream(

@@ -1,4 +1,4 @@
-// These turn a file's bytes into UTF-8 text. Their errors are InvalidArgument, and do not name it.
+// Decoders turn a file's bytes into UTF-8. Their errors are InvalidArgument, and name no file.
 
 #pragma once
 

@@ -13,7 +13,7 @@
 namespace hotrow::data {
 namespace {
 
-// Enough that titles and blank lines leave the same rows to be judged.
+// Spare lines are read, so that titles and blank lines do not change which rows are judged.
 constexpr std::size_t kHeadLines = 3 * kHeadRows;
 constexpr std::size_t kMaxHeadCells = std::size_t{1} << 21;
 constexpr std::size_t kLinesToFindSeparator = 200;
@@ -42,7 +42,7 @@ std::vector<HeadRow> split_rows(std::span<const std::string> lines, std::uint64_
   return rows;
 }
 
-// The commonest, and of those the largest.
+// Returns the commonest width above 1, the largest in a tie, or 1 if there is none.
 std::size_t usual_width(const std::vector<HeadRow>& rows) {
   std::map<std::size_t, std::size_t, std::greater<>> counts;
   for (const HeadRow& row : rows) {
@@ -52,7 +52,7 @@ std::size_t usual_width(const std::vector<HeadRow>& rows) {
   return counts.empty() ? 1 : std::ranges::max_element(counts, fewer)->first;
 }
 
-// How well a separator cuts the rows into a table: by neighbours of one width. 0 if not at all.
+// Scores a separator by how many neighbouring rows have the usual width. 0 means no table.
 std::size_t evenness(const std::vector<HeadRow>& rows) {
   const std::size_t width = usual_width(rows);
   const auto fits = [&](const HeadRow& row) { return width > 1 && row.cells.size() == width; };
@@ -83,7 +83,7 @@ char find_separator(std::span<const std::string> lines, const TextOptions& optio
   return best;
 }
 
-// How many colons each of a row's features has, if it is one of libsvm or libffm, or else 0.
+// Returns how many colons a row's features have, or 0 unless it is a row of libsvm or libffm.
 std::size_t colons_in_features(const HeadRow& row) {
   std::size_t colons = 0;
   for (const std::string& word : row.cells) {

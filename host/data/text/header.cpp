@@ -16,7 +16,7 @@ bool is_number(const std::string& cell) {
 
 bool has_number(const HeadRow* row) { return std::ranges::any_of(row->cells, is_number); }
 
-// As "I13" does, and an ISBN does not.
+// "I13" reads as a name, and an ISBN does not.
 bool reads_as_a_name(const std::string& cell) {
   const auto digits = std::ranges::count_if(cell, [](char c) { return c >= '0' && c <= '9'; });
   return !is_number(cell) && (2 * digits < std::ssize(cell) || digits <= 2);
@@ -26,7 +26,7 @@ std::size_t filled_cells(const HeadRow& row) {
   return row.cells.size() - static_cast<std::size_t>(std::ranges::count(row.cells, ""));
 }
 
-// Judges one row by the rows below it.
+// Judges whether one row is the header, by comparing it with the rows below it.
 class Candidate {
  public:
   Candidate(const FileHead& head, std::size_t index) : row_(head.rows[index]) {
@@ -46,7 +46,7 @@ class Candidate {
   }
 
   const HeadRow& row() const { return row_; }
-  // Whether it is as wide as the table, and more than half full.
+  // Whether the row is as wide as the table, and more than half full.
   bool is_whole() const { return fits_ && 2 * filled_cells(row_) > body_width_; }
   // Whether the table is all text, so that nothing tells names from values.
   bool is_unclear() const { return !has_number(&row_) && std::ranges::none_of(body_, has_number); }
@@ -70,7 +70,7 @@ class Candidate {
     });
   }
 
-  // As pandas does, if the columns have no names.
+  // Whether the cells are 0, 1, 2 and so on, which pandas writes for columns with no names.
   bool numbers_the_columns() const {
     const std::size_t first = row_.cells.front().empty() ? 1 : 0;
     for (std::size_t column = first; column < row_.cells.size(); ++column) {
@@ -122,8 +122,8 @@ bool is_plainly_a_title(const HeadRow& row, const FileHead& head) {
          2 * row.cells.size() < head.width;
 }
 
-// Titles can be as wide as a table, so a header near the top that has a known name comes first.
-// 0 if there is none.
+// Returns the index of a header near the top that has a known name, or 0 if there is none. The
+// search for a header starts there, since titles can be as wide as a table.
 std::size_t known_header(const FileHead& head, const std::vector<std::string>& known_names) {
   constexpr std::size_t kNearTheTop = 5;
   for (std::size_t index = 0; index < std::min(head.rows.size(), kNearTheTop); ++index) {

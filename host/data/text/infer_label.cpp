@@ -16,7 +16,7 @@ namespace {
 
 using Counts = std::map<std::string, std::size_t>;
 
-// Of the canonical labels that are not missing.
+// Counts each canonical label in the column, apart from missing ones.
 Counts count_labels(const FileHead& head, std::size_t column) {
   Counts counts;
   for (const HeadRow& row : head.rows) {
@@ -45,7 +45,7 @@ std::vector<std::string> canonical_labels(std::vector<std::string> values) {
   return values;
 }
 
-// The pair of words that all the labels are, but for a few that the reader will refuse.
+// Picks the usual pair of words that covers all labels but a few, which the reader will refuse.
 LabelRule usual_rule(Counts counts) {
   constexpr auto kLabelPairs = std::to_array<std::pair<const char*, const char*>>(
       {{"1", "0"}, {"1", "-1"}, {"true", "false"}, {"yes", "no"}, {"y", "n"}, {"t", "f"}});

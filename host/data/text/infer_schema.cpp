@@ -18,7 +18,7 @@ namespace {
 constexpr std::size_t kFewValues = 32;
 
 bool is_criteo_name(const std::string& name, char letter) {
-  return name.starts_with(letter);  // which only Criteo's names have in capitals
+  return name.starts_with(letter);  // Canonical names have no capitals but Criteo's.
 }
 
 bool suggests_ids(const std::string& name) {
@@ -79,7 +79,7 @@ class TableInference {
   }
 
   void name_as_criteo() {
-    // With an index, and a last id that is always empty, both would fit.
+    // Data with an index and an always empty last id fits from either column, so the order matters.
     for (const std::size_t first : {head_.first_column_counts() ? 1U : 0U, 1U}) {
       if (!is_criteo_from(first)) continue;
       end_ = first_ = first;
@@ -91,7 +91,7 @@ class TableInference {
   bool has_index() const {
     if (head_.width < 3) return false;
     if (head_.names.empty()) return head_.first_column_counts();
-    // One that was joined from several counts up again and again.
+    // A nameless index may repeat, since in joined files it counts up again and again.
     return numbers_the_rows(0) || (names_.front().empty() && !evidence_.front().first_text);
   }
 
@@ -219,11 +219,11 @@ class TableInference {
 
   const FileHead& head_;
   const ColumnFlags& flags_;
-  // By column. A name may be empty.
+  // These three have an entry for each column. A name may be empty.
   std::vector<std::string> names_;
   std::vector<std::optional<Role>> roles_;
   std::vector<ColumnEvidence> evidence_;
-  // The columns that count: after any index, and before any empty ones at the end.
+  // The schema's columns lie in this range: after any index, and before any empty ones at the end.
   std::size_t first_ = 0;
   std::size_t end_ = 0;
   std::vector<std::string> unclear_;

@@ -1,3 +1,5 @@
+// A job's schema comes from its flags, and otherwise from the first input that has data.
+
 #pragma once
 
 #include "host/data/column_flags.h"
@@ -6,8 +8,7 @@
 
 namespace hotrow::data {
 
-// From the flags, and for what they leave open from the head of the first input that has data.
-// Where a guess could be wrong it throws InvalidArgument, naming the flag that settles it.
+// Where a guess could be wrong, this throws InvalidArgument and names the flag that settles it.
 Schema infer_schema(const std::vector<Input>& inputs, const TextOptions& options,
                     const ColumnFlags& flags);
 

@@ -28,7 +28,7 @@ InvalidArgument LineReader::error(std::uint64_t line, const std::string& problem
   return InvalidArgument(fmt::format("{}:{}: {}", name_, line, problem));
 }
 
-// A carriage return if the first line ends in that alone, as on old Macs.
+// Returns '\r' if the first line ends in that alone, as on old Macs, and otherwise '\n'.
 char LineReader::find_ending() {
   while (true) {
     const std::string_view text = bytes_.unread();
@@ -54,7 +54,7 @@ std::optional<std::string_view> LineReader::read(std::uint64_t line) {
   bytes_.consume(std::min(end + 1, bytes_.unread().size()));
   while (text.ends_with('\r')) text.remove_suffix(1);
   if (text.starts_with('\n')) text.remove_prefix(1);
-  // On any line, since files get joined end to end.
+  // The mark may be on any line, since files get joined end to end.
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   return text;
 }

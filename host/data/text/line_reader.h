@@ -1,3 +1,5 @@
+// A LineReader streams a file's lines as UTF-8, in bounded memory.
+
 #pragma once
 
 #include <cstddef>
@@ -15,29 +17,28 @@ namespace hotrow::data {
 
 inline constexpr std::size_t kMaxLineBytes = std::size_t{1} << 20;
 
-// What is wrong with one line, after which the next can still be read. It names no place.
+// An error in one line, after which the next can still be read. It names no file or line.
 class BadLine : public InvalidArgument {
  public:
   using InvalidArgument::InvalidArgument;
 };
 
-// Streams a text's lines as UTF-8, in bounded memory. Whatever is wrong with the file is an
-// InvalidArgument that names it.
+// Whatever is wrong with the file is an InvalidArgument that names it.
 class LineReader {
  public:
   // `encoding` is as for as_utf8() in decoders.h.
   LineReader(const Input& input, const std::string& encoding);
 
-  // Without its ending or a byte order mark. Valid until the next call.
+  // Returns the next line without its ending or a byte order mark. It is valid until the next call.
   std::optional<std::string_view> next();
-  // Of the line last returned, from 1.
+  // Lines count from 1, and this is the number of the one last returned.
   std::uint64_t number() const { return number_; }
 
-  // The next lines, up to `count` and 64 MiB, which next() will still return. Call it only once.
+  // Returns up to `count` lines and 64 MiB, which next() will still return. Call it only once.
   const std::vector<std::string>& look_ahead(std::size_t count);
 
   const std::string& name() const { return name_; }
-  // "file:line: problem".
+  // Returns an error that reads "file:line: problem".
   InvalidArgument error(std::uint64_t line, const std::string& problem) const;
 
  private:

@@ -1,3 +1,5 @@
+// A RowParser makes samples of the rows of one file. Its schema must outlive it.
+
 #pragma once
 
 #include <memory>
@@ -14,16 +16,15 @@ enum class Labels : std::uint8_t { kRequired, kOptional };
 
 using Cells = std::span<const std::string_view>;
 
-// Makes samples of the rows of one file. It refers to its schema.
 class RowParser {
  public:
   virtual ~RowParser() = default;
 
-  // False for one that is blank, a comment or a repeat of the header.
+  // Returns false for a row that is blank, a comment or a repeat of the header.
   virtual bool is_sample(Cells cells) const = 0;
   // Throws BadLine, naming the column.
   virtual void parse(Cells cells, Sample& sample) const = 0;
-  // What the user should know of how the file is read.
+  // Returns what the user should know of how the file is read.
   virtual std::vector<std::string> notes() const { return {}; }
 };
 
@@ -31,10 +32,10 @@ class RowParser {
 // position. Throws InvalidArgument if they do not fit.
 std::unique_ptr<RowParser> make_table_parser(const Schema& schema, const FileHead& head,
                                              Decimal mark, Labels labels);
-// For libsvm and libffm.
+// This parser reads libsvm and libffm.
 std::unique_ptr<RowParser> make_sparse_parser(const Schema& schema, Labels labels);
 
-// Throws BadLine, whose text goes on from the name of a column.
+// Throws BadLine, whose message is to follow the name of a column.
 float parse_label(const LabelRule& rule, std::string_view text, Labels labels,
                   Decimal mark = Decimal::kUnstated);
 

@@ -73,7 +73,7 @@ class TableParser final : public RowParser {
   struct UsedCell {
     std::size_t cell;
     Role role;
-    // Among the sample's numbers, keys or bags.
+    // The position among the sample's numbers, keys or bags.
     std::size_t place;
     std::string title;
   };

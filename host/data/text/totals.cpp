@@ -9,10 +9,10 @@
 namespace hotrow::data {
 namespace {
 
-// One label may well be as large as the sum of fewer.
+// With fewer positive labels than this, a single label may well be as large as their sum.
 constexpr std::size_t kLeastSummedLabels = 10;
 
-// By its last word, as in "Grand Total:" or "March subtotal".
+// Only the last word counts, as in "Grand Total:" or "March subtotal".
 bool names_a_total(std::string_view cell) {
   constexpr std::array<std::string_view, 6> kWords{"total", "totals",  "subtotal",
                                                    "sum",   "average", "mean"};
