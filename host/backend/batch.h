@@ -1,3 +1,6 @@
+// A Batch holds the features of one operation, ordered by table and otherwise as given. Numbering
+// their keys in that order gives each a position, which is the order in which repeats are summed.
+
 #pragma once
 
 #include <algorithm>
@@ -12,7 +15,7 @@
 
 namespace hotrow {
 
-// The gradients of one key are added in order in pieces of this many, then the pieces' sums
+// The gradients of one key are added in order in slices of this many, then the slices' sums
 // likewise, until one is left. The result depends on nothing but those gradients and their order.
 inline constexpr std::uint32_t kSumFanIn = 64;
 
@@ -43,14 +46,14 @@ struct Feature {
     return static_cast<std::uint32_t>(offsets[bag]);
   }
 
-  // Whether offsets[index] is in order. True for every index up to row_count makes them all safe.
+  // Whether offsets[index] is in order. The offsets are safe if this holds up to row_count.
   HOTROW_HD bool offset_is_valid(std::uint32_t index) const {
     if (index == 0 && offsets[0] != 0) return false;
     return index == row_count ? offsets[index] == std::int64_t{key_count}
                               : offsets[index] <= offsets[index + 1];
   }
 
-  // What a bag's weighted sum is divided by.
+  // Returns the number that a bag's weighted sum is divided by.
   HOTROW_HD float divisor(std::uint32_t bag) const {
     if (pooling == Pooling::kSum) return 1;
     auto total = static_cast<float>(bag_begin(bag + 1) - bag_begin(bag));
@@ -74,7 +77,7 @@ HOTROW_HD float divide_or_zero(float value, float divisor) {
   return divisor == 0 ? 0 : value / divisor;
 }
 
-// A feature with one packed row per key.
+// Returns a feature that has one row per key, with no gaps between the rows.
 inline Feature packed_feature(const Key* keys, std::uint32_t count, float* rows,
                               std::uint32_t dim) {
   return {.keys = keys, .rows = rows, .key_count = count, .row_count = count, .stride = dim};
@@ -93,8 +96,6 @@ struct Segment {
   std::uint32_t size() const { return end - begin; }
 };
 
-// The features of one operation, ordered by table and otherwise as given. Numbering their keys in
-// that order gives each a position, which is the order in which repeats are summed.
 class Batch {
  public:
   struct Entry {

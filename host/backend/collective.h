@@ -1,3 +1,5 @@
+// A Collective sums arrays across the workers of a job.
+
 #pragma once
 
 #include <cstddef>
@@ -12,12 +14,10 @@ struct NcclGroup {
   std::string id;  // from new_nccl_id on one of the ranks, which must stay alive
   int rank = 0;
   int world_size = 1;
-  Duration timeout{};  // of each sum
-  // Ends any wait for another rank.
-  std::stop_token cancel{};
+  Duration timeout{};        // applies to each sum
+  std::stop_token cancel{};  // ends any wait for another rank
 };
 
-// Sums arrays across the workers of a job.
 class Collective {
  public:
   virtual ~Collective() = default;

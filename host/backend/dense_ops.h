@@ -1,3 +1,5 @@
+// DenseOps queues the arithmetic of dense layers on one device. No dimension may be 0.
+
 #pragma once
 
 #include <cstddef>
@@ -26,7 +28,6 @@ struct Product {
   std::uint32_t depth() const { return left.transposed ? left.matrix.rows : left.matrix.columns; }
 };
 
-// The arithmetic of dense layers, queued on one device. No dimension may be 0.
 class DenseOps {
  public:
   virtual ~DenseOps() = default;

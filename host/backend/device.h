@@ -1,3 +1,7 @@
+// A Device is a processor with one ordered queue of work: a GPU with a stream, or the CPU, where
+// queued work has run by the time the call returns. It must outlive the stores and routers that it
+// makes, but not its buffers.
+
 #pragma once
 
 #include <cstddef>
@@ -14,16 +18,13 @@
 
 namespace hotrow {
 
-// A processor with one ordered queue of work: a GPU with a stream, or the CPU, where queued work
-// has run by the time the call returns. It must outlive the stores and routers that it makes, but
-// not its buffers.
 class Device {
  public:
   virtual ~Device() = default;
 
-  // "cpu" or "cuda:N".
+  // Returns "cpu" or "cuda:N".
   virtual std::string name() const = 0;
-  // The same in every process that uses this processor, whatever its number there.
+  // The identity is the same in every process that uses this processor, whatever its number there.
   virtual std::string identity() const = 0;
   // The CUDA device number, or -1 for the CPU.
   virtual int ordinal() const = 0;
@@ -44,11 +45,11 @@ class Device {
   // Whether queued work can use this address in place. Throws for another GPU's memory.
   virtual bool owns(const void* address) const = 0;
 
-  // Queued. Either side of a copy may be host memory.
+  // Both are queued. Either side of a copy may be host memory.
   virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
   virtual void zero(void* to, std::size_t bytes) = 0;
 
-  // Between floats and a precision of 16 bits, in the device's memory. Both sides are aligned to
+  // These convert between floats and 16 bits, in the device's memory. Both sides are aligned to
   // four values, and `count` is a multiple of four.
   virtual void narrow(std::uint16_t* to, const float* from, std::size_t count,
                       Precision precision) = 0;
@@ -71,7 +72,7 @@ class Device {
   virtual std::unique_ptr<Router> make_router() = 0;
 };
 
-// Waits for the device.
+// Copies floats to the host, and waits for the device.
 inline std::vector<float> download(Device& device, const float* values, std::size_t count) {
   std::vector<float> copy(count);
   device.copy(copy.data(), values, count * sizeof(float));

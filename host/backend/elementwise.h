@@ -1,3 +1,7 @@
+// These operations are what dense layers need besides matrix products, written once for both back
+// ends. Each computes one element per call, and shape() is the matrix whose elements those are. No
+// call writes what another reads.
+
 #pragma once
 
 #include <algorithm>
@@ -8,9 +12,6 @@
 #include "host/backend/matrix.h"
 #include "host/rows/optimizer.h"
 
-// What dense layers need besides matrix products, written once for both back ends. Each operation
-// computes one element per call, and shape() is the matrix whose elements those are. No call
-// writes what another reads.
 namespace hotrow {
 namespace elementwise {
 
@@ -67,7 +68,7 @@ struct Broadcast {
   }
 };
 
-// Column by column, the sum of the products of all pairs of a row's vectors.
+// Sums the products of all pairs of a row's vectors, column by column.
 struct PairProducts {
   Matrix values, sums, products;
 

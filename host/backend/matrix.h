@@ -1,3 +1,5 @@
+// A Matrix is a view of a row-major matrix in a device's memory.
+
 #pragma once
 
 #include <cstddef>
@@ -7,7 +9,6 @@
 
 namespace hotrow {
 
-// A view of a row-major matrix in a device's memory.
 struct Matrix {
   float* data = nullptr;
   std::uint32_t rows = 0;
@@ -18,10 +19,10 @@ struct Matrix {
     return data[std::size_t{row} * stride + column];
   }
 
-  // Floats from the first element to the last.
+  // Returns how many floats lie from the first element to the last, gaps included.
   std::size_t extent() const { return rows == 0 ? 0 : std::size_t{rows - 1} * stride + columns; }
 
-  // The first row, read as a packed matrix of its own.
+  // Returns the first row, read as a packed matrix of its own.
   Matrix first_row_as(std::uint32_t new_rows, std::uint32_t new_columns) const {
     return {data, new_rows, new_columns, new_columns};
   }

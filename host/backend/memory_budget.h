@@ -1,3 +1,5 @@
+// A MemoryBudget counts bytes against a limit, 0 meaning none. It is thread-safe.
+
 #pragma once
 
 #include <atomic>
@@ -10,7 +12,6 @@
 
 namespace hotrow {
 
-// Counts bytes against a limit, 0 meaning none. Thread-safe.
 class MemoryBudget {
  public:
   // Bytes that are counted until this is destroyed.
@@ -28,7 +29,7 @@ class MemoryBudget {
     }
 
     std::size_t bytes() const { return bytes_; }
-    // Takes over another of the same budget.
+    // Takes over the bytes of another charge, which must be to the same budget.
     void add(Charge other) { bytes_ += std::exchange(other.bytes_, 0); }
 
    private:

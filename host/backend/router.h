@@ -1,3 +1,7 @@
+// A Router does a worker's side of an exchange with the shards. It groups a batch's distinct keys
+// into cells: cell `segment * shard count + shard` holds the keys of one table on one shard, in an
+// order of the back end's choosing.
+
 #pragma once
 
 #include <cstdint>
@@ -9,10 +13,6 @@
 #include "host/base/message.h"
 #include "host/rows/hash.h"
 #include "host/rows/payload_layout.h"
-
-// A worker's side of an exchange with the shards. A batch's distinct keys are grouped into cells:
-// cell `segment * shard count + shard` holds the keys of one table on one shard, in an order of the
-// back end's choosing.
 
 namespace hotrow {
 
@@ -28,7 +28,7 @@ struct Packing {
   // The memory of each shard's link, in which its payload ends up.
   std::vector<PayloadMemory> memory{};
 
-  // Of a shard's payload, given the number of keys in each cell.
+  // Returns the layout of a shard's payload, given the number of keys in each cell.
   PayloadLayout layout(const Batch& batch, std::span<const std::uint32_t> counts,
                        std::uint32_t shard) const {
     struct Extent {
@@ -42,7 +42,7 @@ struct Packing {
   }
 };
 
-// The way back from the cells to the batch.
+// Remembers which cell each of a batch's keys went to, so that the rows can be brought back.
 class Route {
  public:
   virtual ~Route() = default;
@@ -52,19 +52,17 @@ class Route {
 };
 
 struct Routed {
-  // Keys per cell.
-  std::vector<std::uint32_t> counts;
-  // By shard. They are complete, since UCX knows nothing of streams.
+  std::vector<std::uint32_t> counts;  // the number of keys in each cell
+  // Each shard's payload. The device has finished writing them, since UCX knows nothing of streams.
   std::vector<Buffer> payloads;
   std::unique_ptr<Route> route;
 };
 
-// Not thread-safe, and must outlive its routes.
+// A router is not thread-safe, and must outlive its routes.
 class Router {
  public:
   virtual ~Router() = default;
-  // Waits for the device. The batch's arrays, but for its keys, must stay valid until expand has
-  // run.
+  // Waits for the device. The batch's arrays, except its keys, must live until expand has run.
   virtual Routed route(Batch batch, const Packing& packing, Stager& stager) = 0;
 };
 

@@ -1,3 +1,6 @@
+// A Stager provides message buffers and moves them between a device and the host. It keeps each
+// buffer that passes through until the next synchronize(), so none is recycled under queued work.
+
 #pragma once
 
 #include <algorithm>
@@ -9,8 +12,6 @@
 
 namespace hotrow {
 
-// Provides message buffers and moves them between a device and the host. Every buffer that passes
-// through is kept until the next synchronize(), so none is recycled under queued work.
 class Stager {
  public:
   explicit Stager(Device& device)
@@ -19,7 +20,7 @@ class Stager {
   Device& device() const { return device_; }
   const BufferPool& working_pool() const { return working_; }
   const BufferPool& staging_pool() const { return staging_; }
-  // Returns its own memory, for a link that needs no other.
+  // Returns the stager's own memory, for a link that needs no other.
   PayloadMemory memory(bool on_gpu) const { return {on_gpu ? working_ : staging_, on_gpu}; }
 
   Buffer keep(const Buffer& buffer) {
@@ -32,8 +33,8 @@ class Stager {
   Buffer acquire(std::size_t bytes, const PayloadMemory& link) {
     return keep(link.pool.acquire(bytes));
   }
-  // Returns room in which the device can compute a payload, and queues moving it to the link's
-  // memory. The room is in that memory already, unless only the device is a GPU.
+  // Returns room in which the device can compute a payload. It is in the link's memory, unless the
+  // device is a GPU and the link takes host memory. In that case to_link() queues a copy.
   Buffer room_for_payload(std::size_t bytes, const PayloadMemory& link) {
     return link.is_on_gpu == device_.is_gpu() ? acquire(bytes, link) : acquire(bytes);
   }

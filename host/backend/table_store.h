@@ -1,3 +1,7 @@
+// A TableStore holds the tables of one shard, and queues operations on their device in order. One
+// that throws has changed nothing; for want of rows it throws TableFull. It is not thread-safe. A
+// store keeps the Usage of rows, and RowPolicyEnforcer decides by it which stay.
+
 #pragma once
 
 #include <cstddef>
@@ -15,7 +19,7 @@ namespace hotrow {
 
 enum class OnMiss : std::uint8_t { kInsert, kZeros };
 
-// Whether a call leaves the absent keys of tables that admit without rows.
+// With kApply, a call gives no rows to the absent keys of a table that has an admission policy.
 enum class Admission : bool { kBypass, kApply };
 
 // Whether a reservation allows for keys that spread unevenly over a store's partitions in its
@@ -28,23 +32,18 @@ struct StoreOptions {
   // Salts the index hash, which no result depends on. Stores should differ in it: keys that arrive
   // in the hash order of another store would otherwise pile up in a few buckets.
   std::uint64_t salt = 0;
-  // As in ServerOptions.
-  std::size_t host_memory = 0;
+  std::size_t host_memory = 0;  // as in ServerOptions
 };
 
-// The tables of one shard, on one device. Operations are queued on that device in order. One that
-// throws has changed nothing; for want of rows it throws TableFull. Not thread-safe.
-//
-// A store keeps the Usage of rows, and RowPolicyEnforcer decides by it which stay.
 class TableStore {
  public:
   virtual ~TableStore() = default;
 
-  // What the tables are charged to, which the shard's variables share.
+  // Returns the budget that the tables are charged to. The shard's variables share it.
   virtual MemoryBudget& budget() = 0;
-  // The one that bounds the rows: that of the host tier, if there is one.
+  // Returns the budget that bounds the rows, which is the host tier's if there is one.
   virtual MemoryBudget& last_budget() { return budget(); }
-  // The first budget's limit, with any host tier.
+  // Returns the limit of budget() plus that of any host tier.
   virtual std::size_t memory_limit() const = 0;
 
   // Returns the number by which batches name the table: 0, then 1, and so on.
@@ -52,11 +51,11 @@ class TableStore {
 
   // Makes room for that many rows in all. Waits for queued work.
   virtual void reserve(std::uint32_t table, std::size_t rows, Reservation reservation) = 0;
-  // At most how many bytes of last_budget() an ample reserve() of that many rows would need.
+  // Returns the most bytes of last_budget() that reserving that many rows with slack would need.
   virtual std::size_t bytes_to_hold(std::uint32_t table, std::size_t rows) const = 0;
 
-  // Frees the memory that a table which keeps usage has for more than `rows` rows, or than it holds
-  // if that is more. Records may move, but no row changes. Waits for queued work.
+  // Frees a table's room beyond `rows` rows, or beyond those that it holds if they are more. The
+  // table must keep usage. Records may move, but no row changes. Waits for queued work.
   virtual void shrink(std::uint32_t table, std::size_t rows) = 0;
   // The bytes of last_budget() that shrink() would free, if the table held at most that many rows.
   virtual std::size_t bytes_beyond(std::uint32_t table, std::size_t rows) const = 0;
@@ -69,14 +68,14 @@ class TableStore {
 
   // Frees a table's rows, and makes it a new table of that spec.
   virtual void replace_table(std::uint32_t table, const TableSpec& spec) = 0;
-  // Keeps the rows. The spec must have the same layout of records.
+  // Changes a table's spec and counts, and keeps its rows. The layout of records must not change.
   virtual void redeclare(std::uint32_t table, const TableSpec& spec, std::uint64_t steps,
                          std::uint64_t skipped_rows) = 0;
 
-  // Until the table is replaced, only load() can grow it beyond that.
+  // Until the table is replaced, only load() can grow it beyond that many rows.
   virtual void limit_rows(std::uint32_t table, std::size_t rows) = 0;
 
-  // Writes each feature's rows. Like update, it gives the keys of a table that admits no rows.
+  // Writes each feature's rows. Like update, it inserts no keys into a table that has admission.
   virtual void lookup(const Batch& batch, OnMiss on_miss) = 0;
   // Sums each key's gradients, multiplies by `scale` and runs the optimizer once. Every table that
   // the batch names advances a step, with keys or without. Absent keys are inserted first.
@@ -84,7 +83,7 @@ class TableStore {
   virtual void assign(const Batch& batch) = 0;
   virtual void erase(const Batch& batch) = 0;
 
-  // The rows that it has memory for already.
+  // Returns how many rows the table has memory for already.
   virtual std::size_t capacity(std::uint32_t table) const = 0;
   // These two may lag behind queued work. The first has none of RowPolicyEnforcer's counts.
   virtual TableOccupancy occupancy(std::uint32_t table) const = 0;
@@ -96,13 +95,13 @@ class TableStore {
   virtual Records scan(std::uint32_t table, HashRange range, const BufferPool& pool) = 0;
   // Inserts or overwrites. State that is left out starts afresh, and records with only keys erase.
   virtual void load(std::uint32_t table, const Records& records) = 0;
-  // Each segment's distinct keys that have no row. The others count as used, but not as pulled.
+  // Returns each segment's distinct keys that have no row. The rest count as used, but not pulled.
   virtual std::vector<std::vector<Key>> absent_keys(const Batch& batch) = 0;
   // Pulls distinct keys with no output, and gives each a row whatever its table's policy. Returns
   // their Usage::pulls by position, or zeros where there is none.
   virtual std::vector<std::uint32_t> enter(const Batch& batch) = 0;
-  // These two are for tables that keep usage. The first gives up to kUsageSamples rows', spread
-  // evenly, and the second returns how many rows it removed.
+  // These two are for tables that keep usage. The first returns that of up to kUsageSamples rows,
+  // spread evenly, and the second returns how many rows it removed.
   virtual std::vector<Usage> sample_usage(std::uint32_t table) = 0;
   virtual std::uint64_t remove(std::uint32_t table, const Sweep& sweep) = 0;
   // Also throws for a queued operation that the device refused because of its offsets, or in

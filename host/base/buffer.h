@@ -1,3 +1,6 @@
+// A Buffer shares ownership of uninitialised host or device memory. Sharing lets a transfer keep
+// its buffer alive after the caller has given up waiting.
+
 #pragma once
 
 #include <cstddef>
@@ -8,15 +11,13 @@ namespace hotrow {
 
 inline constexpr std::size_t kHugePage = std::size_t{2} << 20;
 
-// Shared ownership of uninitialised host or device memory. Sharing lets a transfer keep its buffer
-// alive after the caller has given up waiting.
 class Buffer {
  public:
   Buffer() = default;
   Buffer(std::shared_ptr<std::byte> data, std::size_t size, bool on_gpu)
       : data_(std::move(data)), size_(size), on_gpu_(on_gpu) {}
 
-  // Stands for a payload of that size which was passed over as it arrived. It has no bytes to read.
+  // Stands for a payload of that size which was discarded as it arrived. It has no bytes to read.
   static Buffer dropped(std::size_t size) { return {nullptr, size, false}; }
   bool is_dropped() const { return data_ == nullptr && size_ != 0; }
 
@@ -24,7 +25,7 @@ class Buffer {
   std::size_t size() const { return size_; }
   bool on_gpu() const { return on_gpu_; }
 
-  // A part that keeps the whole alive.
+  // Returns a part of this buffer, which keeps the whole of it alive.
   Buffer slice(std::size_t offset, std::size_t size) const {
     return size == 0 ? Buffer() : Buffer({data_, data_.get() + offset}, size, on_gpu_);
   }
@@ -40,7 +41,7 @@ class Buffer {
   bool on_gpu_ = false;
 };
 
-// Aligned to a cache line, and if it is large to a huge page. Throws OutOfMemory.
+// Returns memory aligned to a cache line, or to a huge page if it is large. Throws OutOfMemory.
 Buffer allocate_host(std::size_t bytes);
 
 // The C library keeps much of what is freed. This returns it to the system, which is slow.

@@ -15,7 +15,7 @@ namespace {
 constexpr std::size_t kSmallestClass = 4096;
 constexpr std::size_t kMaxIdleBytes = std::size_t{1} << 30;
 
-// Four classes per doubling, so that at most a fifth of a buffer is slack.
+// There are four classes per doubling, so that at most a fifth of a buffer is slack.
 std::size_t size_class(std::size_t bytes) {
   return round_up(bytes, std::max(kSmallestClass, std::bit_floor(bytes) / 4));
 }

@@ -1,3 +1,6 @@
+// A BufferPool recycles buffers, so that steady traffic allocates nothing. A buffer returns to it
+// when its last owner lets go, on any thread. Copies of a pool share its buffers.
+
 #pragma once
 
 #include <cstddef>
@@ -8,8 +11,6 @@
 
 namespace hotrow {
 
-// Recycles buffers, so that steady traffic allocates nothing. A buffer returns when its last owner
-// lets go, on any thread. Copies share the pool.
 class BufferPool {
  public:
   using Allocate = std::function<Buffer(std::size_t bytes)>;
@@ -20,7 +21,7 @@ class BufferPool {
   Buffer acquire(std::size_t bytes) const;
   // Frees the buffers that nobody holds.
   void trim() const;
-  // The same, but only if PeakUse finds that the traffic which needed them has passed. Acquiring
+  // Frees them only if PeakUse finds that the traffic which needed them has passed. Acquiring
   // does this too, so only a pool that may fall idle needs the call, about once a second.
   void trim_if_stale() const;
 

@@ -40,7 +40,7 @@ std::vector<char*> pointers_to(std::vector<std::string>& strings) {
   return pointers;
 }
 
-// Between fork and exec, so only async-signal-safe calls.
+// This runs between fork and exec, so it may make only async-signal-safe calls.
 [[noreturn]] void become(char* const* arguments, char* const* environment, int socket,
                          const Command& command, pid_t parent) {
   if (command.ends_with_thread) prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -77,7 +77,7 @@ ChildProcess::ChildProcess(const Command& command) {
 }
 
 ChildProcess::~ChildProcess() {
-  if (!status_) kill(-pid_, SIGKILL);  // with what it has started, as a script does
+  if (!status_) kill(-pid_, SIGKILL);  // Its group includes any processes that it has started.
   send_signal(SIGKILL);
   wait(Deadline(kExitTimeout));
 }
@@ -115,7 +115,7 @@ std::optional<std::string> ChildProcess::await_line(const Deadline& deadline) {
 }
 
 void ChildProcess::send_signal(int signal) const {
-  // Once it has been waited for, its id may be somebody else's.
+  // Once the child has been waited for, its id may belong to another process.
   if (!status_) kill(pid_, signal);
 }
 

@@ -1,3 +1,6 @@
+// A ChildProcess runs a program and reads its standard output as lines. Destroying the object kills
+// the child. The child has a process group of its own, so Ctrl-C reaches only its parent.
+
 #pragma once
 
 #include <sys/types.h>
@@ -13,9 +16,8 @@
 namespace hotrow {
 
 struct Command {
-  // The first is the program's path.
-  std::vector<std::string> arguments;
-  // Added to this process's own.
+  std::vector<std::string> arguments;  // The first is the program's path.
+  // The child gets these variables on top of this process's own.
   std::map<std::string, std::string> environment{};
   // Sends standard error along with standard output, instead of sharing this process's.
   bool capture_errors = false;
@@ -23,8 +25,6 @@ struct Command {
   bool ends_with_thread = true;
 };
 
-// A process whose standard output this one reads as lines. Destroying this object kills it. It has
-// a process group of its own, so Ctrl-C reaches only its parent.
 class ChildProcess {
  public:
   struct Failure {
@@ -43,17 +43,17 @@ class ChildProcess {
 
   void close_input();
 
-  // Readable when there is more output, or its end.
+  // This descriptor is readable when there is more output, or the output has ended.
   int descriptor() const { return socket_.get(); }
-  // A line that has arrived, without waiting.
+  // Returns a line if one has arrived, without waiting.
   std::optional<std::string> take_line();
-  // The same, but waits. Nothing if the output ends or the deadline passes first.
+  // Waits for a line. Returns nothing if the output ends or the deadline passes first.
   std::optional<std::string> await_line(const Deadline& deadline);
   bool output_ended() const { return output_ended_; }
 
   void send_signal(int signal) const;
   bool is_stopped() const;
-  // The status from waitpid, or nothing if the child is still running at the deadline.
+  // Returns the status from waitpid, or nothing if the child is still running at the deadline.
   std::optional<int> wait(const Deadline& deadline);
   // Says whether the child has ended other than with success, or has been found stopped by every
   // call for as long as `timeout`. It does not wait.
@@ -70,7 +70,7 @@ class ChildProcess {
   std::optional<Clock::time_point> stopped_since_;
 };
 
-// The path of the running program.
+// Returns the path of the running program.
 std::string own_program();
 
 }  // namespace hotrow

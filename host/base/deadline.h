@@ -1,3 +1,5 @@
+// A Deadline is the end of a wait that starts now. All waits use the clock that is named here.
+
 #pragma once
 
 #include <chrono>
@@ -11,14 +13,13 @@ using Duration = std::chrono::milliseconds;
 // The longest timeout, far inside what the clock can add.
 inline constexpr Duration kMaxTimeout = std::chrono::hours(24 * 365);
 
-// "1.5 s".
+// Returns text such as "1.5 s".
 std::string describe(Duration duration);
 
 inline double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-// The end of a wait that starts now.
 class Deadline {
  public:
   explicit Deadline(Duration timeout) : timeout_(timeout), time_(Clock::now() + timeout) {}

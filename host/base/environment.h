@@ -1,3 +1,5 @@
+// These functions read environment variables.
+
 #pragma once
 
 #include <cstdlib>
@@ -6,13 +8,13 @@
 
 namespace hotrow {
 
-// Empty if the variable is unset.
+// Returns "" if the variable is unset.
 inline std::string environment(const std::string& name) {
   const char* value = std::getenv(name.c_str());
   return value == nullptr ? "" : value;
 }
 
-// Throws InvalidArgument unless it is a number of 0 or more.
+// Throws InvalidArgument unless the variable, or failing that `if_unset`, is a number of 0 or more.
 int count_in(const char* variable, std::optional<int> if_unset = {});
 
 }  // namespace hotrow

@@ -1,3 +1,5 @@
+// A FileDescriptor owns an open descriptor, and closes it when it is destroyed.
+
 #pragma once
 
 #include <unistd.h>
@@ -19,7 +21,7 @@ class FileDescriptor {
     if (is_open()) ::close(number_);
   }
 
-  // For a file that was written to, since some file systems report a failed write only now. It
+  // Call this after writing a file, since some file systems report a failed write only now. It
   // returns false, with errno set, in that case. The descriptor is closed either way.
   [[nodiscard]] bool close() { return ::close(std::exchange(number_, -1)) == 0; }
 

@@ -1,3 +1,5 @@
+// The C and CUDA libraries have functions like these too, but their last bits differ between them.
+
 #pragma once
 
 #include <algorithm>
@@ -9,7 +11,6 @@
 
 #include "host/base/host_device.h"
 
-// Functions that the C and CUDA libraries have too, but with last bits that differ between them.
 namespace hotrow {
 
 HOTROW_HD std::uint32_t bits_of(float value) {
@@ -24,7 +25,7 @@ HOTROW_HD float float_from(std::uint32_t bits) {
   return value;
 }
 
-// Nonzero for NaN and Inf. An integer, so that OR-ing it over a row vectorises.
+// Returns nonzero for NaN and Inf. It is an integer, so that OR-ing it over a row vectorises.
 HOTROW_HD std::uint32_t non_finite(float value) {
   constexpr std::uint32_t kExponent = 0x7f800000;
   return (bits_of(value) & kExponent) == kExponent ? 1 : 0;
@@ -65,7 +66,7 @@ HOTROW_HD Real portable_exp_near_zero(Real x) {
   return sum;
 }
 
-// For a finite base that is not negative and an exponent in [0, 1], to about six digits.
+// The base must be finite and not negative, and the exponent in [0, 1]. It gives about six digits.
 HOTROW_HD float fractional_pow(float base, float exponent) {
   if (base < std::numeric_limits<float>::min()) return exponent == 0 ? 1 : 0;
   const float log = exponent * portable_log(base);

@@ -1,8 +1,9 @@
+// HOTROW_HD marks arithmetic that is written once and compiled for both back ends. It gives the
+// same bits on each because it uses only IEEE add, multiply, divide and square root, and the build
+// forbids fusing them.
+
 #pragma once
 
-// Marks arithmetic that is written once and compiled for both back ends. It gives the same bits on
-// each because it uses only IEEE add, multiply, divide and square root, and the build forbids
-// fusing them.
 #ifdef __CUDACC__
 #define HOTROW_HD __host__ __device__ __forceinline__
 #else

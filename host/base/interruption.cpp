@@ -28,7 +28,7 @@ Clock::time_point next_look(const Deadline& deadline, const std::stop_token& can
 }
 
 void InterruptibleMutex::lock() {
-  // By the system clock, since ThreadSanitizer does not see a lock that is timed by the steady one.
+  // This uses the system clock, since ThreadSanitizer does not see a lock timed by the steady one.
   while (!mutex_.try_lock_until(std::chrono::system_clock::now() + kLookInterval))
     check_interruption();
 }

@@ -1,3 +1,6 @@
+// Interruption lets a front end give up one thread's long waits, as Python does on Ctrl-C. Unlike a
+// stop token, it leaves the client usable: what had been sent still goes ahead.
+
 #pragma once
 
 #include <functional>
@@ -8,8 +11,6 @@
 #include "host/base/mutex.h"
 #include "hotrow/error.h"
 
-// Lets a front end give up one thread's long waits, as Python does on Ctrl-C. Unlike a stop token,
-// this leaves the client usable: what had been sent still goes ahead.
 namespace hotrow {
 
 class WaitInterrupted : public Cancelled {
@@ -31,13 +32,13 @@ class InterruptionScope {
   const std::function<bool()>* outer_;
 };
 
-// Throws WaitInterrupted if that is wanted. Call it between the slices of a wait.
+// Throws WaitInterrupted if this thread's scope asks for it. Call it between the slices of a wait.
 void check_interruption();
 
-// When a wait has to wake, to see whether it has been interrupted or cancelled.
+// Returns when a wait next has to wake, to see whether it has been interrupted or cancelled.
 Clock::time_point next_look(const Deadline& deadline, const std::stop_token& cancel = {});
 
-// For a lock that another thread may hold while it waits. Taking it can throw WaitInterrupted.
+// A mutex that a thread may hold during a long wait. Locking it can throw WaitInterrupted.
 class HOTROW_CLANG_ATTRIBUTE(capability("mutex")) InterruptibleMutex {
  public:
   void lock();

@@ -20,7 +20,7 @@ spdlog::logger make_logger(const std::string& name) {
 }
 
 spdlog::logger& logger() {
-  // Never destroyed: clients and servers in static storage log while the process exits.
+  // It is never destroyed, since clients and servers in static storage log while the process exits.
   static auto* const instance = new spdlog::logger(make_logger("hotrow"));
   return *instance;
 }

@@ -1,9 +1,10 @@
+// The log goes to standard error. $HOTROW_LOG sets the least level shown: debug, info (the
+// default), warning or error.
+
 #pragma once
 
 #include <string>
 
-// Lines on standard error. $HOTROW_LOG sets the least level shown: debug, info (the default),
-// warning or error.
 namespace hotrow {
 
 void log_debug(const std::string& message);

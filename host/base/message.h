@@ -1,3 +1,5 @@
+// Processes send each other a Message: a head that the host reads, and bulk data that it need not.
+
 #pragma once
 
 #include <algorithm>
@@ -17,13 +19,13 @@ inline InvalidArgument payload_too_large() {
                          " bytes to or from a shard; split this one into several");
 }
 
-// The most that a shard with that memory limit takes in with one request. A limit of 0 means none,
-// and under any limit it takes enough that a link can be measured.
+// Returns the largest request that a shard with that memory limit accepts. A limit of 0 means none,
+// and under any limit a shard accepts enough that a link can be measured.
 inline std::size_t largest_payload_within(std::size_t limit) {
   return limit == 0 ? kMaxPayloadBytes : std::max(limit, std::size_t{4} << 20);
 }
 
-// The error for a request that is larger than that.
+// Returns the error for a request that is larger than largest_payload_within(limit).
 inline OutOfMemory payload_past_memory(std::size_t bytes, std::size_t limit) {
   return OutOfMemory("a call of " + std::to_string(bytes) +
                      " bytes would pass the memory limit of " + std::to_string(limit) +
@@ -36,7 +38,6 @@ struct PayloadMemory {
   bool is_on_gpu = false;
 };
 
-// What processes send each other: a head that the host reads, and bulk data that it need not.
 struct Message {
   std::string head{};
   Buffer payload{};

@@ -1,4 +1,4 @@
-// This header has a mutex and a lock whose use clang checks at compile time (-Wthread-safety).
+// Clang checks the use of this Mutex and Lock at compile time (-Wthread-safety).
 
 #pragma once
 

@@ -1,3 +1,5 @@
+// parse_number returns the number that is all of `text`, or nothing.
+
 #pragma once
 
 #include <charconv>
@@ -6,7 +8,7 @@
 
 namespace hotrow {
 
-// The number that is all of `text`, or nothing. `format` is std::from_chars's: a base, say.
+// `format` is passed on to std::from_chars. It may be a base, for example.
 template <class Number, class... Format>
 std::optional<Number> parse_number(std::string_view text, Format... format) {
   Number value{};

@@ -1,3 +1,7 @@
+// PeakUse decides when memory that is kept for reuse should be given back: once nothing has needed
+// half of it for a second. Where the need then returns within half a minute, it waits twice as long
+// as that took, so slow but steady steps keep their memory. It is not thread-safe.
+
 #pragma once
 
 #include <cstddef>
@@ -6,12 +10,9 @@
 
 namespace hotrow {
 
-// Decides when memory that is kept for reuse should be given back: once nothing has needed half of
-// it for a second. Where the need then returns within half a minute, it waits twice as long as that
-// took, so slow but steady steps keep their memory. Not thread-safe.
 class PeakUse {
  public:
-  // Less than this is always kept, and costs no look at the clock.
+  // Fewer bytes than this are always kept, and noting them does not read the clock.
   static constexpr std::size_t kLeastBytes = std::size_t{4} << 20;
 
   // Records that this many bytes are needed.
@@ -20,7 +21,7 @@ class PeakUse {
   }
   void note(std::size_t bytes, Clock::time_point now);
 
-  // Whether to give the memory back now. Once it has said so, it takes that as done.
+  // Returns whether to give the memory back now. After true, it assumes that the caller has.
   bool take_if_stale() { return peak_ != 0 && take_if_stale(Clock::now()); }
   bool take_if_stale(Clock::time_point now);
 

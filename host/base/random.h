@@ -1,3 +1,5 @@
+// Random draws seeded numbers that, unlike the standard distributions, are the same everywhere.
+
 #pragma once
 
 #include <cstdint>
@@ -7,7 +9,6 @@
 
 namespace hotrow {
 
-// A seeded generator that, unlike the standard distributions, gives the same values everywhere.
 class Random {
  public:
   explicit Random(std::uint64_t seed) : state_(mix(seed)) {}
@@ -21,7 +22,7 @@ class Random {
   std::uint64_t state_;
 };
 
-// For identities and salts, which must differ from run to run.
+// Use this for identities and salts, which must differ from run to run.
 inline std::uint64_t unpredictable_bits() {
   std::random_device source;
   return std::uint64_t{source()} << 32 | source();

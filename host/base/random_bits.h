@@ -23,7 +23,7 @@ HOTROW_HD std::uint32_t scale_hash(std::uint64_t hash, std::uint32_t count) {
   return static_cast<std::uint32_t>(((hash >> 32) * count) >> 32);
 }
 
-// In [0, 1), from the top 24 bits.
+// Returns a number in [0, 1), made from the top 24 bits.
 HOTROW_HD float unit_float(std::uint64_t bits) {
   return static_cast<float>(static_cast<std::int32_t>(bits >> 40)) * 0x1p-24F;
 }

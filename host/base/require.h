@@ -1,4 +1,4 @@
-// For checking what users give. It includes fmt, so no .cu file may include it.
+// require() checks what users give. This header includes fmt, so no .cu file may include it.
 
 #pragma once
 
@@ -13,7 +13,7 @@ void require(bool holds, fmt::format_string<Values...> problem, Values&&... valu
   if (!holds) throw InvalidArgument(fmt::format(problem, std::forward<Values>(values)...));
 }
 
-// False for NaN.
+// Returns false for NaN.
 inline bool within(double value, double low, double high) { return value >= low && value <= high; }
 
 }  // namespace hotrow

@@ -15,7 +15,7 @@ namespace {
 
 constexpr Duration kEchoTime{250};
 
-// What the handler needs, which can use nothing but atomics.
+// A signal handler can use nothing but atomics, so its state is kept in these.
 std::atomic<int> signal_pipe = -1;
 std::atomic<int> first_signal = 0;
 std::atomic<bool> second_ctrl_c_ends_process = true;
@@ -69,7 +69,7 @@ std::vector<int> job_signals() {
 
 int stop_signal() { return first_signal == 0 ? SIGTERM : first_signal.load(); }
 
-// A handler, not a signal mask: libraries start threads before main, and those would not share it.
+// It installs a handler, since threads that libraries start before main would not share a mask.
 SignalWatch::SignalWatch(const std::vector<int>& signals, SecondCtrlC second) {
   std::array<int, 2> ends{};
   if (pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) {

@@ -1,3 +1,5 @@
+// A SignalWatch catches the signals that would end a process, so that it can clean up first.
+
 #pragma once
 
 #include <csignal>
@@ -9,7 +11,7 @@
 
 namespace hotrow {
 
-// Thrown where a wait is cut short by a signal. Not an Error: nothing has gone wrong.
+// This is thrown where a signal cuts a wait short. It is not an Error: nothing has gone wrong.
 struct Interrupted {
   int signal = 0;
 };
@@ -22,12 +24,11 @@ void heed_signals_as_first_process();
 // whatever reads the job's log. SIGINT is not if it is ignored, as in a script's background job.
 std::vector<int> job_signals();
 
-// What a process that has stopped in good order should die of: the first signal that the latest
+// Returns the signal with which a process should end after a clean stop: the first that the latest
 // SignalWatch has noted, or SIGTERM if it was another process that got one.
 int stop_signal();
 
-// While it exists, these signals are noted instead of ending the process, so that it can clean up
-// first. SIGHUP and SIGPIPE stay ignored if they are, as under nohup. Only one may exist at a time.
+// Only one may exist at a time. SIGHUP and SIGPIPE stay ignored if they are, as under nohup.
 class SignalWatch {
  public:
   enum class SecondCtrlC : std::uint8_t { kEndsProcess, kIsNoted };
@@ -40,7 +41,7 @@ class SignalWatch {
   SignalWatch& operator=(const SignalWatch&) = delete;
   ~SignalWatch();
 
-  // Readable once a signal has come.
+  // This descriptor is readable once a signal has come.
   int descriptor() const { return reader_.get(); }
   bool has_signal() const;
   // Returns the next signal, waiting for it if need be.

@@ -1,3 +1,5 @@
+// start_thread makes a std::jthread, but throws OutOfMemory if the system has no room for it.
+
 #pragma once
 
 #include <system_error>
@@ -8,7 +10,6 @@
 
 namespace hotrow {
 
-// As std::jthread's constructor, but throws OutOfMemory if the system has no room for the thread.
 template <class Work>
 std::jthread start_thread(Work&& work) {
   try {

@@ -14,7 +14,7 @@ namespace {
 const gpu::DenseModule& load_module() {
   const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe");
   const auto path = program.parent_path().parent_path() / "lib/hotrow/libhotrow_cuda_dense.so";
-  // Never closed: its objects and exceptions may live until the process ends.
+  // The library is never closed, since its objects and exceptions may live until the process ends.
   void* const library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void* const entry = library == nullptr ? nullptr : dlsym(library, gpu::kDenseModuleEntry);
   if (entry == nullptr) {

@@ -1,3 +1,6 @@
+// These functions give the trainer its part of a back end. On a GPU, the first use loads the module
+// that links cuBLAS and NCCL, from lib/hotrow beside the program's own folder.
+
 #pragma once
 
 #include <memory>
@@ -7,8 +10,6 @@
 #include "host/backend/dense_ops.h"
 #include "host/backend/device.h"
 
-// The trainer's share of a back end. On a GPU, the first use loads the module that links cuBLAS
-// and NCCL, from lib/hotrow beside the program's own folder.
 namespace hotrow {
 
 std::unique_ptr<DenseOps> make_dense_ops(const Device& device);

@@ -27,7 +27,7 @@ gpu::GpuInventory inventory() {
 #endif
 }
 
-// Nothing stands for the CPU.
+// Returns the GPU's number, or nothing for the CPU.
 std::optional<int> choose_gpu(const std::string& request, int turn) {
   if (request == "cpu") return std::nullopt;
   const std::string prefix = "cuda:";

@@ -1,6 +1,6 @@
-// The messages with which a job that resumes tells servers what to do with the training that they
+// With these messages, a job that resumes tells servers what to do with the training that they
 // already hold. Servers outlive jobs, so that may be the work of an attempt that died before its
-// first checkpoint. Both go to every shard.
+// first checkpoint. Both requests go to every shard.
 
 #pragma once
 
@@ -22,7 +22,7 @@ struct AttemptReview {
   bool has_pushes = false;
   // A client that had pushed went without leaving, or has been silent for its timeout.
   bool has_died = false;
-  // That job resumed from the same series.
+  // The earlier job resumed from the same series as the one that asks.
   bool has_same_series = false;
   // It also found no checkpoint there, and saved none, and no other job has trained since.
   bool can_be_undone = false;
@@ -32,7 +32,7 @@ struct AttemptReview {
 
 enum class Start : std::uint8_t {
   kFromCheckpoint,
-  // The same after an attempt that died. What that trained and the checkpoint lacks is refused.
+  // An earlier attempt died. Whatever it trained that the checkpoint lacks is refused.
   kFromCheckpointAfterDeath,
   // What the shard holds is what the job is meant to start from.
   kAsItIs,
@@ -46,7 +46,7 @@ enum class Start : std::uint8_t {
 struct BeginAttempt {
   std::string series;
   Start start = Start::kFromCheckpoint;
-  // From the reviews of all shards.
+  // The loaded_tables of every shard's AttemptReview, which undoing must not clear.
   std::vector<std::uint64_t> loaded_tables{};
 };
 

@@ -1,6 +1,7 @@
-// The messages about checkpoints. A save or restore is a task that its client drives through stages
-// in short requests, so that ordinary deadlines hold however large the tables are. Any of them may
-// be sent again. Shard 0 admits one task at a time, and does what is done only once.
+// These messages save and restore checkpoints. A client drives such a task through stages in short
+// requests, so that ordinary deadlines hold however large the tables are. Any of them may be sent
+// again. Shard 0 admits one task at a time, and does the work that needs doing only once.
+
 #pragma once
 
 #include "host/protocol/codec.h"
@@ -13,11 +14,10 @@ namespace hotrow::protocol {
 // Comes before a restore. Its reply is a CheckpointList.
 struct ListCheckpoints {
   std::string path;
-  // As in RestoreOptions.
-  bool claim = false;
+  bool claim = false;  // as in RestoreOptions
 };
 
-// Both are newest first.
+// Both lists start with the newest checkpoint.
 struct CheckpointList {
   std::vector<std::string> committed;
   std::vector<std::string> unfinished;
@@ -25,12 +25,12 @@ struct CheckpointList {
   std::string path;
 };
 
-// Its reply is the checkpoint's new path.
+// Moves a damaged checkpoint out of the way. Its reply is the checkpoint's new path.
 struct SetAside {
   std::string path;
 };
 
-// To shard 0. Its reply is a SavePlan.
+// Goes to shard 0. Its reply is a SavePlan.
 struct PlanSave {
   std::string path;
   std::optional<std::uint64_t> step;
@@ -40,14 +40,14 @@ struct PlanSave {
 
 struct SavePlan {
   std::string path;
-  // 0 for a full checkpoint.
+  // The checkpoint that this one is an increment of, or 0 for a full checkpoint.
   std::uint64_t parent_id = 0;
   bool remembers_rows = false;
   // What shard 0 has declared, which a client may not have told all the others of yet.
   std::vector<Declare> tables{};
   // The serial numbers of the variables that have all their parts. Only those are saved.
   std::vector<std::uint64_t> variables{};
-  // Whether no file may hold more than one of them.
+  // Whether no file may hold more than one variable.
   bool keeps_variables_apart = false;
 };
 
@@ -56,7 +56,7 @@ struct BeginSave {
   Sharding sharding = Sharding::kHash;
 };
 
-// Bytes of an attachment, from the `first`.
+// Describes `count` bytes of an attachment, starting at byte `first`.
 struct AttachedPiece {
   std::string name;
   std::string dtype;
@@ -65,20 +65,20 @@ struct AttachedPiece {
   std::uint64_t count = 0;
 };
 
-// To shard 0, before kCopy. Its payload has the pieces' bytes, end to end.
+// Goes to shard 0, before kCopy. Its payload has the pieces' bytes, end to end.
 struct Attach {
-  // It counts from 1 in each save, so that one which is sent again is known.
+  // This counts from 1 in each save, so that a request which is sent again is recognised.
   std::uint64_t sequence = 0;
   std::vector<AttachedPiece> pieces{};
 };
 
-// To shard 0, with the result of each shard's kSync.
+// Goes to shard 0, with the result of each shard's kSync.
 struct CommitSave {
   std::vector<std::string> manifests;
   Metadata metadata;
 };
 
-// To shard 0 before the others. Its reply is a RestorePlan.
+// Goes to shard 0 before the others. Its reply is a RestorePlan.
 struct BeginRestore {
   std::string path;
   Sharding sharding = Sharding::kHash;
@@ -94,12 +94,12 @@ struct RestorePlan {
 };
 
 enum class Stage : std::uint8_t {
-  // A save's.
+  // These are the stages of a save.
   kCopy,    // to the page cache
   kSync,    // to the disk; its result is a manifest of this shard's parts
   kCommit,  // only shard 0's; its result is a CheckpointInfo
   kPrune,   // only shard 0's
-  // A restore's. The first two change nothing.
+  // These are the stages of a restore. The first two change nothing.
   kCheckVariables,
   kCheckRows,  // needless where no rows would be replaced, since loading checks them too
   kLoadRows,
@@ -116,7 +116,7 @@ struct Advance {
 
 struct StageProgress {
   bool is_done = false;
-  // Changes for as long as the shard is getting somewhere.
+  // This number keeps changing for as long as the shard makes progress.
   std::uint64_t work = 0;
   std::string result{};
 };
@@ -124,21 +124,21 @@ struct StageProgress {
 // Its reply is a bool: whether the shard has changed since its save began.
 struct CompareWithSave {};
 
-// Undoes what a task has left half done. To shard 0 after the others.
+// Undoes what a task has left half done. It goes to shard 0 after the others.
 struct EndTask {
   // A restore has met damage while it filled tables that were empty on every shard. Emptying them
   // again puts everything back as it was.
   bool has_lost_nothing = false;
   // A save has been committed.
   bool is_saved = false;
-  // And no shard had changed while it was written.
+  // No shard changed while that save was written.
   bool is_current = false;
 };
 
 struct CheckpointRequest {
-  // Random. A save's is its checkpoint's id.
+  // A random number that names the task. For a save, it is also the checkpoint's id.
   std::uint64_t task = 0;
-  // Append, never reorder.
+  // An action's index is sent, so append new ones and never reorder them.
   std::variant<ListCheckpoints, SetAside, PlanSave, BeginSave, CommitSave, BeginRestore, Advance,
                EndTask, CompareWithSave, Attach>
       action;
@@ -149,15 +149,14 @@ struct CheckpointRequest {
   }
 };
 
-// No part of any task. The reply's payload is the file of that part. With no part, it is the
-// manifest of the newest checkpoint at the path, and the reply's head is that checkpoint's own
-// path.
+// This belongs to no task. The reply's payload is the file of that part. With no part, it is the
+// manifest of the newest checkpoint at the path, and the reply's head is that checkpoint's path.
 struct ReadCheckpoint {
   std::string path;
   std::optional<std::string> part;
 };
 
-// No part of any task either.
+// Keeps restored variables that nobody has declared out of later saves. It belongs to no task.
 struct DropRestoredVariables {
   std::vector<std::string> names;
 };

@@ -1,12 +1,13 @@
-// What processes tell a job's chief and a coordinator, over and over, and what they hear back. Each
-// message gives a whole state and not a change, so none has to be remembered or sent again.
+// Processes exchange these heartbeats with a job's chief and with a coordinator. Each message gives
+// a whole state and not a change, so none has to be remembered or sent again.
+
 #pragma once
 
 #include "host/protocol/codec.h"
 
 namespace hotrow::protocol {
 
-// Change the numbers with any message.
+// Raise a service's number whenever one of its messages changes.
 inline constexpr const char* kChiefService = "hotrow chief 1";
 inline constexpr const char* kCoordinatorService = "hotrow coordinator 1";
 
@@ -18,29 +19,29 @@ struct Outcome {
 
 // Who a process of a job is.
 struct Identity {
-  // Random for each process.
+  // Each process picks this at random.
   std::uint64_t session = 0;
-  // For messages.
+  // What logs and errors call the process.
   std::string name{};
-  // By flag. Processes must agree on those that both have.
+  // The value of each flag. Two processes must agree on the flags that both have.
   std::map<std::string, std::string> settings{};
   std::optional<std::uint32_t> shard{};
   std::string shard_address{};
-  // Those below the job's size are waited for at the start.
+  // The worker's number. At its start, a job waits for every number below its count of workers.
   std::optional<std::uint32_t> worker{};
-  // The workers are, unless they take tasks from the one process that is.
+  // Workers are in the group, unless they take tasks from a coordinator. Then only its process is.
   bool is_in_group = false;
-  // Of a coordinator in it.
+  // The address of a Coordinator in this process, if it has one.
   std::string task_address{};
 };
 
 struct MemberBeat {
   Identity identity;
-  // The last generation that it has heard of, that it has finished with, and whose state it holds.
+  // The last generation that the member has heard of, has finished with, and holds the state of.
   std::uint64_t heard_of = 0;
   std::uint64_t done_with = 0;
   std::uint64_t holds = 0;
-  // It has been told to end: after a save, or together with the whole job.
+  // The member has been told to end: by itself after a save, or together with the whole job.
   bool is_leaving = false;
   bool wants_stop = false;
   // Ends the job. A job that was stopped ends in ErrorCode::kCancelled.
@@ -61,7 +62,7 @@ struct ChiefReply {
   std::uint64_t generation = 0;
   // Whether that generation is still whole.
   bool is_running = false;
-  // Sent until the member has heard of it.
+  // The chief sends this until the member has heard of its generation.
   std::optional<RankAssignment> assignment{};
   // Whom the next generation is waiting for.
   std::string missing{};
@@ -73,7 +74,7 @@ struct ChiefReply {
 
 struct TaskBeat {
   std::string name;
-  // The task that it has taken and not yet reported, or 0.
+  // The task that the worker has taken and not yet reported, or 0.
   std::uint64_t ticket = 0;
   std::optional<Outcome> outcome{};
   bool is_leaving = false;

@@ -1,3 +1,8 @@
+// The codec writes a value as its fields in order, little-endian and unpadded. Strings, vectors and
+// maps start with a 32-bit length, optionals with a bool, and variants with the 8-bit index of
+// their alternative. A struct lists its fields once, for both directions, in a `fields` overload
+// that returns std::tie of them.
+
 #pragma once
 
 #include <bit>
@@ -13,10 +18,6 @@
 
 #include "hotrow/error.h"
 
-// Encodes a value as its fields in order, little-endian and unpadded. Strings, vectors and maps
-// start with a 32-bit length, optionals with a bool, and variants with the 8-bit index of their
-// alternative. A struct lists its fields once, for both directions, in a `fields` overload that
-// returns std::tie of them.
 namespace hotrow::protocol {
 
 static_assert(std::endian::native == std::endian::little);

@@ -1,3 +1,5 @@
+// A client sends these requests to a shard. Where no reply is named, the reply is empty.
+
 #pragma once
 
 #include <cstdint>
@@ -15,10 +17,9 @@
 #include "host/rows/payload_layout.h"
 #include "host/rows/table_spec.h"
 
-// What a client asks of a shard, and the replies. A reply that is not named here is empty.
 namespace hotrow::protocol {
 
-// Change the number with any message, the shard hash or an initializer.
+// Raise the number whenever a message, the shard hash or an initializer changes.
 inline constexpr const char* kService = "hotrow shard 6";
 
 inline constexpr std::uint32_t kMaxWorldSize = 65536;
@@ -38,11 +39,11 @@ struct JobRules {
   bool operator==(const JobRules&) const = default;
 };
 
-// The first request on a connection. Its reply is a Welcome.
+// The first request on a connection. Its reply is a JoinReply.
 struct Join {
-  // Random for each client, so that a restarted job's writes are never taken for retries.
+  // Each client picks this at random, so that a restarted job's writes are never taken for retries.
   std::uint64_t session = 0;
-  // From the first Welcome when reconnecting, else 0.
+  // A client that reconnects gives the one from its first JoinReply. Otherwise it is 0.
   std::uint64_t incarnation = 0;
   std::uint32_t rank = 0;
   std::uint32_t world_size = 1;
@@ -51,21 +52,19 @@ struct Join {
   JobRules rules{};
   // How long the shard may hold one of this client's requests while it waits for other workers.
   std::uint64_t timeout_ms = 0;
-  // As in ClientOptions.
-  std::uint64_t generation = 0;
-  // The same patience, for as long as those workers are heard from.
+  std::uint64_t generation = 0;  // as in ClientOptions
+  // Takes the place of timeout_ms for as long as the other workers are heard from.
   std::uint64_t busy_timeout_ms = 0;
-  // As in ClientOptions.
-  bool is_trial = false;
+  bool is_trial = false;  // as in ClientOptions
 };
 
 struct JoinReply {
-  // Random for each server, so that a restarted one is never taken for the old.
+  // Each server picks this at random, so that a restarted one is never taken for the old.
   std::uint64_t incarnation = 0;
   std::uint64_t version = 0;
   // The checkpoint that the server was started from, or 0.
   std::uint64_t checkpoint_id = 0;
-  // Its budget in bytes, or 0.
+  // The shard's budget in bytes, or 0 if it has none.
   std::uint64_t memory_limit = 0;
 };
 
@@ -79,7 +78,7 @@ struct TableKeys {
 
 // Its payload is keys. Its reply is the shard's version, with rows as payload.
 struct Pull {
-  // False for a read, which also waits for no step.
+  // This is false for a read, which also waits for no step.
   bool insert = true;
   std::vector<TableKeys> tables;
   Precision precision = Precision::kFloat32;
@@ -103,7 +102,7 @@ struct Write {
   std::vector<TableKeys> tables;
   Precision precision = Precision::kFloat32;
   std::vector<PartRows> parts{};
-  // Of this shard, when the worker last pulled.
+  // The version that this shard had when the worker last pulled.
   std::uint64_t version = 0;
 
   PayloadLayout layout() const { return {tables, contents_of(kind), precision}; }
@@ -131,10 +130,9 @@ struct Scan {
 };
 
 struct ScanProgress {
-  // Where to go on, or 0 at the end.
-  std::uint64_t next_cursor = 0;
+  std::uint64_t next_cursor = 0;  // 0 at the end of the table
   std::uint32_t count = 0;
-  // Of this chunk's records. The digests of chunks add up to that of the table.
+  // The digest of this chunk's records. The digests of chunks add up to that of the table.
   std::uint64_t digest = 0;
 };
 
@@ -155,11 +153,11 @@ struct NameShards {
 
 struct Leave {};
 
-// Shows that a worker is alive while it has nothing to ask, and the reply that the shard is.
+// Shows that a worker is alive while it has nothing to ask. The reply shows that the shard is.
 struct Heartbeat {};
 
+// Lets steps and barriers go on without this worker, until it sends one with `is_on` false.
 struct Pause {
-  // False ends it.
   bool is_on = true;
 };
 
@@ -171,7 +169,7 @@ struct Reserve {
   std::uint64_t rows = 0;
 };
 
-// Append, never reorder.
+// A request's index is sent, so append new ones and never reorder them.
 using Request =
     std::variant<Join, Declare, Pull, Write, Stats, Scan, Gather, Leave, Echo, Reserve,
                  PlaceVariable, CreatePart, ReadParts, PartStats, WithdrawVariable,
@@ -184,7 +182,7 @@ bool is_any_of(const Request& head) {
   return (std::holds_alternative<Kinds>(head) || ...);
 }
 
-// Null unless it is a CheckpointRequest with that action.
+// Returns null unless the request is a CheckpointRequest with that action.
 template <class Action>
 const Action* action_of(const Request& head) {
   const auto* checkpoint = std::get_if<CheckpointRequest>(&head);

@@ -1,4 +1,5 @@
-// What a shard says of itself, for `hotrow status` and the metrics. Counts are since it started.
+// A shard reports these for `hotrow status` and the metrics. Counts are since it started.
+
 #pragma once
 
 #include "host/base/histogram.h"
@@ -18,15 +19,15 @@ struct TableStatus {
 };
 
 struct RequestCounts {
-  // From arrival to reply, and so with any wait for other workers.
+  // The time from arrival to reply, which includes any wait for other workers.
   Histogram seconds;
   std::uint64_t errors = 0;
 };
 
 struct Activity {
-  // By kind: "pull", say.
+  // The key is the kind of request, such as "pull".
   std::map<std::string, RequestCounts> requests;
-  // Of payloads.
+  // These two count only payloads.
   std::uint64_t bytes_received = 0;
   std::uint64_t bytes_sent = 0;
   // How many updates old each push was.
@@ -37,7 +38,7 @@ struct Activity {
 struct JobStatus {
   std::uint32_t world_size = 0;
   std::uint32_t connected = 0;
-  // The ranks that a step which others have pushed to is waiting for, and a barrier likewise.
+  // The ranks that have yet to reach a step or a barrier which others have reached.
   std::vector<std::uint32_t> missing_from_step{};
   std::vector<std::uint32_t> missing_from_barrier{};
 };
@@ -59,9 +60,9 @@ struct ShardStatus {
   std::vector<TableStatus> tables{};
   std::uint64_t variable_parts = 0;
   std::uint64_t variable_skipped_rows = 0;
-  // While it is, it serves no rows.
+  // A shard serves no rows while it restores.
   bool is_restoring = false;
-  // The last that was saved. Only shard 0 knows.
+  // The last checkpoint that was saved. Only shard 0 knows it.
   std::optional<CheckpointStatus> checkpoint{};
   JobStatus job{};
   Activity activity{};

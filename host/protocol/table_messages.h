@@ -1,5 +1,5 @@
-// The messages that declare a table, and that read or replace what it holds besides its weights.
-// They are rare, so their values travel in their heads, which are in host memory on any device.
+// These messages declare a table, and read or replace what it holds besides its weights. They are
+// rare, so their values travel in their heads, which are in host memory on any device.
 
 #pragma once
 
@@ -9,11 +9,10 @@
 
 namespace hotrow::protocol {
 
-// To shard 0 before the others.
+// Goes to shard 0 before the others.
 struct Declare {
   TableSpec table;
-  // As in TableOptions.
-  bool defers_optimizer = false;
+  bool defers_optimizer = false;  // as in TableOptions
 };
 
 // Its reply is a StateChunk.
@@ -23,13 +22,12 @@ struct ScanState {
 };
 
 struct StateChunk {
-  // Where to go on, or 0 at the end.
-  std::uint64_t next_cursor = 0;
+  std::uint64_t next_cursor = 0;  // 0 at the end of the table
   std::vector<Key> keys;
   std::vector<float> state;
 };
 
-// As in Table.
+// These three changes carry out the methods of Table that have the same names.
 struct AssignState {
   std::vector<Key> keys;
   std::vector<float> state;
@@ -40,7 +38,7 @@ struct SetSteps {
 };
 
 struct Clear {
-  // Throws what clearing would, and changes nothing.
+  // With this set, the shard throws what clearing would, and changes nothing.
   bool only_checks = false;
 };
 

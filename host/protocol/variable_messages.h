@@ -1,4 +1,4 @@
-// The messages about variables. Their values always travel exactly, whatever the precision of rows.
+// These messages are about variables, whose values travel exactly, whatever the precision of rows.
 
 #pragma once
 
@@ -25,12 +25,12 @@ struct PlaceVariable {
   VariableSpec spec;
   std::uint32_t shard_count = 1;
   Placement placement = Placement::kRoundRobin;
-  // Random for each declaration, so that one which is sent again counts once.
+  // This is random for each declaration, so that one which is sent again counts once.
   std::uint64_t declaration = 0;
 };
 
 struct VariablePlace {
-  // By part. It is empty if an abandoned variable has the name, and must be dropped first.
+  // Each part's shard. It is empty if an abandoned variable has the name and must be dropped first.
   std::vector<std::uint32_t> shards{};
   // Tells this variable from others that have had its name.
   std::uint64_t serial = 0;
@@ -44,28 +44,28 @@ struct VariablePlace {
 struct CreatePart {
   VariableSpec spec;
   std::uint32_t index = 0;
-  // Takes the place of the payload.
+  // If this is set, the values come from that checkpoint instead of the payload.
   std::optional<VariableSource> source{};
   std::uint64_t serial = 0;
 };
 
-// To shard 0, once every part has been created.
+// Goes to shard 0, once every part has been created.
 struct ConfirmVariable {
   std::string name;
   std::uint64_t serial = 0;
 };
 
-// Takes back a declaration that failed. To shard 0.
+// Goes to shard 0, and takes back a declaration that failed.
 struct WithdrawVariable {
   std::string name;
   std::uint64_t declaration = 0;
 };
 
-// To shard 0. Its reply is the serial numbers of the variables that will never have all their
+// Goes to shard 0. Its reply is the serial numbers of the variables that will never have all their
 // parts, since each client that was declaring one has withdrawn it or gone.
 struct ListAbandoned {};
 
-// Frees those. To shard 0 after the others, so that it lists them for as long as any part is left.
+// Frees abandoned variables. Shard 0 gets it last, so that it lists them while any part is left.
 struct DropVariables {
   std::vector<std::uint64_t> serials;
 };
@@ -74,7 +74,7 @@ struct DropVariables {
 struct PartRows {
   std::uint64_t id = 0;
   bool is_whole = true;
-  // Counted from the part's first.
+  // Rows are counted from the part's first row.
   std::vector<std::uint32_t> rows{};
   std::uint64_t bytes = 0;
   double lr = kOwnRate;
@@ -100,8 +100,8 @@ struct PartStats {
 
 inline constexpr std::size_t kPartAlignment = 16;
 
-// Where each one's values start, and then where they all end. Throws InvalidArgument if that is
-// more than a message may carry.
+// Returns where each part's values start, and then where they all end. Throws InvalidArgument if
+// that is more than a message may carry.
 inline std::vector<std::size_t> offsets_of(const std::vector<PartRows>& parts,
                                            std::size_t start = 0) {
   std::vector<std::size_t> offsets = {start};

@@ -1,3 +1,6 @@
+// Both back ends use this hash index, which maps a key to the number of its record by linear
+// probing over 64-byte buckets.
+
 #pragma once
 
 #include <algorithm>
@@ -6,8 +9,6 @@
 
 #include "host/rows/hash.h"
 
-// The hash index that both back ends use: linear probing over 64-byte buckets, from a key to the
-// number of its record.
 namespace hotrow {
 
 inline constexpr std::uint32_t kNoRow = 0xffffffff;
@@ -31,7 +32,7 @@ struct alignas(64) Bucket {
     return static_cast<std::uint32_t>(word) - 1;
   }
 
-  // The key's row, or kNoRow. Free of branches, which would be unpredictable.
+  // Returns the key's row, or kNoRow. It has no branches, since they would be unpredictable.
   HOTROW_HD std::uint32_t find(Key key) const {
     std::int32_t word = 0;
     for (int slot = 0; slot < kSlots; ++slot) {

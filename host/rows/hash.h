@@ -1,3 +1,5 @@
+// These functions hash keys, and assign them to shards.
+
 #pragma once
 
 #include <algorithm>
@@ -13,13 +15,13 @@ HOTROW_HD std::uint64_t hash_key(Key key, std::uint64_t salt) {
   return mix(static_cast<std::uint64_t>(key) + salt);
 }
 
-// The most of `keys` that one of `parts` gets from a hash, short of a one in a billion chance.
+// Returns the most keys that hashing gives to one of `parts`, short of a one in a billion chance.
 inline std::uint64_t fullest_part(std::uint64_t keys, std::uint32_t parts) {
   const std::uint64_t mean = keys / parts;
   return mean + std::min(keys - mean, 16 + static_cast<std::uint64_t>(6 * std::sqrt(mean)));
 }
 
-// Assigns keys to shards. Part of the wire protocol.
+// The shard that a key goes to is part of the wire protocol.
 struct ShardMap {
   std::uint32_t count = 1;
   Sharding sharding = Sharding::kHash;

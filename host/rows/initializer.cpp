@@ -9,7 +9,7 @@ namespace {
 
 // standard_normal never leaves this range.
 constexpr double kMaxDeviations = 6;
-// Of a standard normal that is cut off at two.
+// The standard deviation of a standard normal that is cut off at -2 and 2.
 constexpr double kTruncatedStddev = 0.87962566103423978;
 
 InitializerSpec spec_of(Zeros /*zeros*/) { return {}; }

@@ -1,3 +1,6 @@
+// An InitializerSpec computes a new row's weights from hashes, so a weight is the same in any order
+// and on any shard. Its values are part of the wire protocol.
+
 #pragma once
 
 #include <cstdint>
@@ -19,7 +22,6 @@ HOTROW_HD float truncated_normal(std::uint64_t bits) {
 
 enum class InitializerKind : std::uint8_t { kConstant, kUniform, kNormal, kTruncatedNormal };
 
-// Counter-based, so a weight is the same in any order and on any shard. Part of the wire protocol.
 struct InitializerSpec {
   InitializerKind kind = InitializerKind::kConstant;
   float shift = 0;  // the constant, the lower bound or the mean

@@ -1,4 +1,4 @@
-// The optimizers' arithmetic, written once for both back ends.
+// Each optimizer's arithmetic is a rule, written once for both back ends.
 
 #pragma once
 
@@ -12,13 +12,13 @@
 
 namespace hotrow {
 
-// What is the same for every element of one update. Each rule reads only its own.
+// The numbers that are the same for every element of one update. Each rule reads only its own.
 struct StepConstants {
   float rate = 0;
-  // Weight decay.
+  // Weight decay adds `decay` times the weight to the gradient, or multiplies the weight by `keep`.
   float decay = 0;
   float keep = 1;
-  // One is added inside a root or maximum, and the other outside.
+  // `inner_eps` is added inside a root or maximum, and `eps` outside.
   float inner_eps = 0;
   float eps = 0;
   float beta1 = 0;
@@ -29,9 +29,9 @@ struct StepConstants {
   float intake = 1;
   float gradient_share = 0;
   float velocity_share = 1;
-  // NAdam's, on the mean square.
+  // NAdam multiplies the mean square by this.
   float correction = 1;
-  // FTRL's.
+  // Only FTRL reads these.
   float power = 0;
   float l1 = 0;
   float quadratic = 0;
@@ -114,7 +114,7 @@ struct RuleShape {
   static_assert(Slots <= kMaxSlots);
   static constexpr int kSlots = Slots;
   static constexpr bool kRowwise = false;
-  // Whether it is worth compiling again for common dims.
+  // Whether the rule is used enough to be worth compiling again for common dims.
   static constexpr bool kPopular = false;
   using Element = std::array<float, 1 + Slots>;
 
@@ -257,7 +257,6 @@ struct FtrlRule : RuleShape<FtrlRule, 2> {
   }
 };
 
-// Calls `use` with the rule of that kind.
 template <class Use>
 constexpr decltype(auto) with_rule(OptimizerKind kind, Use&& use) {
   switch (kind) {

@@ -111,7 +111,7 @@ Optimizer with_defaults(Kind kind) {
 
 std::string flag(bool is_set, const char* name) { return is_set ? fmt::format(", {}", name) : ""; }
 
-// The name, and the parameters between lr and the weight decay.
+// Returns the optimizer's name, and the text of its parameters between lr and the weight decay.
 std::pair<const char*, std::string> parts_of(const OptimizerSpec& spec) {
   const std::string betas =
       fmt::format(", beta1={}, beta2={}, eps={}", spec.beta1, spec.beta2, spec.eps);

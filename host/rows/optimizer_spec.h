@@ -1,3 +1,5 @@
+// An OptimizerSpec is any Optimizer, as it is sent, compared and stored. Unused fields are 0.
+
 #pragma once
 
 #include <cstdint>
@@ -7,7 +9,7 @@
 
 namespace hotrow {
 
-// A variant that has other state is a kind of its own. These cross the wire: append only.
+// A variant that keeps different state is a kind of its own. The numbers are sent, so only append.
 enum class OptimizerKind : std::uint8_t {
   kSgd,
   kAdagrad,
@@ -25,7 +27,6 @@ enum class OptimizerKind : std::uint8_t {
   kFtrl,
 };
 
-// Any Optimizer, as it is sent, compared and stored. What a kind does not use is 0.
 struct OptimizerSpec {
   struct Ftrl {
     double lr_power = 0;
@@ -58,7 +59,7 @@ struct OptimizerSpec {
 // Stands for a rate that was not given, so that the optimizer's own applies.
 inline constexpr double kOwnRate = -1;
 
-// With a momentum of 0.9 where the kind has one, and the other parameters at their defaults.
+// The momentum is 0.9 where the kind has one, and the other parameters have their defaults.
 Optimizer make_optimizer(OptimizerKind kind, double lr, WeightDecay decay = {});
 OptimizerSpec make_optimizer_spec(const Optimizer& optimizer);
 

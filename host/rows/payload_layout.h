@@ -1,3 +1,6 @@
+// A PayloadLayout says where things lie in a message's payload: each table's keys, then each
+// table's packed rows. It is part of the wire protocol.
+
 #pragma once
 
 #include <cstddef>
@@ -11,8 +14,6 @@ namespace hotrow {
 
 enum class Contents : std::uint8_t { kKeys, kRows, kKeysAndRows };
 
-// Where things lie in a message's payload: each table's keys, then each table's packed rows. Part
-// of the wire protocol.
 class PayloadLayout {
  public:
   // As floats, each table's rows start on 16 bytes, so that kernels can use their widest loads.
@@ -35,7 +36,7 @@ class PayloadLayout {
   std::size_t tables() const { return starts_.size(); }
   Precision precision() const { return precision_; }
   std::size_t key_bytes() const { return padded_key_bytes(keys_); }
-  // In all of the rows, with their padding.
+  // Returns the number of values in all of the rows, with their padding.
   std::size_t values() const { return values_; }
   std::size_t bytes() const { return key_bytes() + values_ * bytes_per_value(precision_); }
 

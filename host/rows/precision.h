@@ -1,5 +1,5 @@
-// Conversions between floats and 16 bits, written once for both back ends. They select and never
-// branch, so loops over them vectorise.
+// These conversions between floats and 16 bits are written once for both back ends. They select and
+// never branch, so loops over them vectorise.
 
 #pragma once
 
@@ -38,8 +38,8 @@ struct BFloat16 {
     return static_cast<std::uint16_t>(is_nan ? 0x7fc0 : detail::drop_bits(bits, 16));
   }
 
-  // For a value of at most kLargest. It rounds away from 0 with a chance in proportion to how near
-  // that is, if the low bits of `noise` are random.
+  // Rounds a value of at most kLargest to one of its two neighbours. If the low bits of `noise` are
+  // random, the chance of each grows in proportion to how near it is.
   HOTROW_HD static std::uint16_t narrow_by_chance(float value, std::uint32_t noise) {
     return static_cast<std::uint16_t>((bits_of(value) + (noise & 0xffff)) >> 16);
   }
@@ -67,7 +67,7 @@ struct Float16 {
     return static_cast<std::uint16_t>(magnitude > detail::kInfinityBits ? 0x7e00 : number);
   }
 
-  // As BFloat16's.
+  // Rounds as BFloat16::narrow_by_chance does.
   HOTROW_HD static std::uint16_t narrow_by_chance(float value, std::uint32_t noise) {
     const float size = std::abs(value);
     // Both are the result's bits, followed by those that will be dropped.

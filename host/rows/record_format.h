@@ -1,3 +1,6 @@
+// A RecordFormat gives the layout and first contents of a table's records. A record is a row's
+// weights followed by its optimizer state, slot after slot.
+
 #pragma once
 
 #include <algorithm>
@@ -8,12 +11,12 @@
 
 namespace hotrow {
 
-// How a table's weights get their 16 bits. Those beyond the format's range become its largest.
+// Rounds a table's weights to 16 bits. Those beyond the format's range become its largest.
 class Rounding {
  public:
-  // To the nearest.
+  // Rounds to the nearest.
   Rounding() = default;
-  // Stochastic, by a hash of these and the column. `step` counts from 1.
+  // Rounds stochastically, by a hash of these arguments and the column. `step` counts from 1.
   HOTROW_HD Rounding(std::uint64_t seed, Key key, std::uint64_t step)
       : is_stochastic_(true), row_noise_(hash_key(key, seed + step * kGoldenRatio)) {}
 
@@ -24,7 +27,7 @@ class Rounding {
                           : Format::narrow(weight);
   }
 
-  // 16 bits. It multiplies only 32, so that a loop over columns vectorises.
+  // Returns 16 random bits. It multiplies only 32-bit numbers, so a loop over columns vectorises.
   HOTROW_HD std::uint32_t noise(std::uint32_t column) const {
     std::uint32_t x = static_cast<std::uint32_t>(row_noise_) + column * 0x9e3779b9;
     x = (x ^ x >> 16 ^ static_cast<std::uint32_t>(row_noise_ >> 32)) * 0x85ebca6b;
@@ -36,8 +39,7 @@ class Rounding {
   std::uint64_t row_noise_ = 0;
 };
 
-// The layout and first contents of a table's records. A record is a row's weights followed by its
-// optimizer state, slot after slot. Indexes count those values, whatever their width.
+// An index into a record counts its values, whatever their width.
 struct RecordFormat {
   std::uint32_t dim = 0;
   std::uint32_t floats = 0;
@@ -61,7 +63,7 @@ struct RecordFormat {
     return index < 2 * dim ? initial_state : 0;
   }
 
-  // One value of a record, for code that need not be fast. A weight is rounded to the nearest.
+  // These access one value, for code that need not be fast. A weight is rounded to the nearest.
   HOTROW_HD float load(const float* record, std::uint32_t index) const {
     if (index >= dim) return record[state_offset + index - dim];
     if (!is_narrow()) return record[index];

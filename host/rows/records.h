@@ -1,3 +1,5 @@
+// Records holds rows of one table with their optimizer state, packed, in host memory.
+
 #pragma once
 
 #include <algorithm>
@@ -12,7 +14,6 @@ namespace hotrow {
 // How much of a table to move at a time.
 inline constexpr std::size_t kRecordChunkBytes = std::size_t{4} << 20;
 
-// Rows of one table with their optimizer state, packed, in host memory.
 struct Records {
   Buffer keys;
   Buffer weights{};
@@ -48,7 +49,7 @@ struct Records {
     }
     return slice(0, kept);
   }
-  // Of one row's weights and state.
+  // Returns a hash of one row's weights and state.
   std::uint64_t hash_row(std::size_t row, std::uint64_t seed) const;
 };
 

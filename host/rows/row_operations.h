@@ -1,5 +1,5 @@
-// What is done to the rows of variables, written once for both back ends. Each operation has
-// `count` elements and computes one per call, in any order.
+// These operations on the rows of variables are written once for both back ends. Each has `count`
+// elements and computes one per call, in any order.
 
 #pragma once
 
@@ -25,7 +25,7 @@ struct RowsRef {
   }
 };
 
-// In words of 4 bytes, whatever the dtype. No row may be written twice.
+// Copies in words of 4 bytes, whatever the dtype. No row may be written twice.
 struct CopyRows {
   std::uint32_t count = 0;
   std::uint32_t width = 0;

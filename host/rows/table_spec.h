@@ -1,3 +1,5 @@
+// A TableSpec is a table's declaration, as it is sent, compared and stored.
+
 #pragma once
 
 #include <cstdint>
@@ -9,10 +11,9 @@
 
 namespace hotrow {
 
-// On a shard, with those of sightings.
+// The most tables that a shard may hold, counting the tables of sightings.
 inline constexpr std::size_t kMaxTables = 16'384;
 
-// A table's declaration, as it is sent, compared and stored.
 struct TableSpec {
   std::string name;
   std::uint32_t dim = 0;
@@ -23,14 +24,14 @@ struct TableSpec {
 
   bool operator==(const TableSpec&) const = default;
 
-  // Names the table in messages. A hash of the name, so it is the same on every shard.
+  // Requests name the table by this hash of its name, which is the same on every shard.
   std::uint64_t id() const;
-  // Whether its ids need several sightings.
+  // Whether a key needs several sightings before it gets a row.
   bool admits() const { return policy.admission > 1; }
   std::string title() const { return "table '" + name + "'"; }
 };
 
-// After an admitting table's name, that of its sightings.
+// A table with admission counts its sightings in another, which has its name and this suffix.
 inline constexpr const char* kSightingsSuffix = "/sightings";
 
 // Both throw InvalidArgument, naming the table and the value at fault.
@@ -38,9 +39,9 @@ TableSpec make_table_spec(const std::string& name, const TableOptions& options);
 void validate(const TableSpec& spec);
 
 void validate_dim(std::int64_t dim, const std::string& table_name);
-// Of a table or variable.
+// `kind` is "table" or "variable".
 void validate_name(const std::string& name, const char* kind);
-// Each option that is set, after a comma.
+// Lists the options that are set, with a comma before each.
 std::string describe_policy(const RowPolicy& policy);
 std::string describe(const TableSpec& spec, bool with_optimizer = true);
 

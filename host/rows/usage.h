@@ -1,5 +1,4 @@
-// What eviction, expiry, admission and the host tier know of a row, written once for both back
-// ends.
+// A row's Usage is all that eviction, expiry, admission and the host tier know of it.
 
 #pragma once
 
@@ -18,8 +17,7 @@ struct SavedUsage {
   std::uint32_t pulls;
 };
 
-// Kept apart from the record, so that a sweep reads nothing else. Steps are the table's, and wrap
-// at 2^30.
+// It lies apart from the record, so a sweep reads nothing else. Steps are the table's, modulo 2^30.
 struct alignas(16) Usage {
   static constexpr std::uint32_t kLive = 1U << 31;
   static constexpr std::uint32_t kMaxPulls = 0xffff;
@@ -34,7 +32,7 @@ struct alignas(16) Usage {
   // which only the host tier counts.
   std::uint32_t counts = 0;
 
-  // A new row's, until its first use is noted.
+  // Returns the usage that a new row has until its first use is noted.
   HOTROW_HD static Usage of_new(Key key) { return {key, kLive, 0}; }
   HOTROW_HD static Usage restored(Key key, SavedUsage saved) {
     const std::uint32_t pulls = std::min(saved.pulls, +kMaxPulls);
@@ -72,7 +70,7 @@ struct Sweep {
   HOTROW_HD bool may_take(const Usage& row) const {
     return row.is_live() && row.age(step) >= least_age;
   }
-  // Ties go by the key's hash.
+  // Rows of a lower rank go first. The key's hash breaks ties.
   HOTROW_HD std::uint64_t rank(const Usage& row) const {
     constexpr std::uint32_t kOldest = (1U << 24) - 1;
     const std::uint64_t pulls = order == Eviction::kLeastFrequent ? row.pulls() : 0;

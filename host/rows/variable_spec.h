@@ -1,3 +1,5 @@
+// A VariableSpec is a variable's declaration, as it is sent, compared and stored.
+
 #pragma once
 
 #include <cstdint>
@@ -13,15 +15,14 @@ inline constexpr std::uint32_t kMaxParts = 65536;
 
 // Throws InvalidArgument for a negative dimension, or a shape too large to count.
 std::size_t element_count(const Shape& shape);
-// "float32[5, 2]".
+// Returns text such as "float32[5, 2]".
 std::string describe(DType dtype, const Shape& shape);
 // Throws InvalidArgument unless a variable may have these.
 void validate_shape(const std::string& name, DType dtype, const Shape& shape);
 
-// How a variable's shards are chosen. These cross the wire.
+// How a variable's shards are chosen. The numbers are sent, so only append.
 enum class Pin : std::uint8_t { kNone, kShard, kColocated };
 
-// A variable's declaration, as it is sent, compared and stored. A scalar counts as one row.
 inline std::string variable_title(const std::string& name) { return "variable '" + name + "'"; }
 
 struct VariableSpec {
@@ -37,6 +38,7 @@ struct VariableSpec {
   bool operator==(const VariableSpec&) const = default;
 
   std::string title() const { return variable_title(name); }
+  // A scalar counts as one row.
   std::size_t rows() const { return shape.empty() ? 1 : static_cast<std::size_t>(shape.front()); }
   std::size_t width() const { return element_count(shape) / rows(); }
   std::size_t row_bytes() const { return width() * size_of(dtype); }
@@ -50,11 +52,11 @@ struct VariableSpec {
   }
   std::uint32_t part_with(std::size_t row) const;
   std::string part_name(std::uint32_t part) const;
-  // Names the part in messages.
+  // Requests name the part by this hash.
   std::uint64_t part_id(std::uint32_t part) const;
 };
 
-// All throw InvalidArgument, naming the variable.
+// Both throw InvalidArgument, naming the variable.
 VariableSpec make_variable_spec(const std::string& name, DType dtype, const Shape& shape,
                                 const VariableOptions& options);
 void validate(const VariableSpec& spec);
