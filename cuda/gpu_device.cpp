@@ -21,7 +21,7 @@ cudaDeviceProp properties_of(int ordinal) {
   return properties;
 }
 
-// Zero if there is no driver.
+// Returns zero if there is no driver.
 int driver_version() {
   int version = 0;
   return cudaDriverGetVersion(&version) == cudaSuccess ? version : 0;

@@ -1,3 +1,5 @@
+// These are the entry points of the GPU back end. Using them needs no CUDA header.
+
 #pragma once
 
 #include <memory>
@@ -5,20 +7,18 @@
 
 #include "host/backend/device.h"
 
-// The way into the GPU back end. Includes no CUDA header.
 namespace hotrow::gpu {
 
 struct GpuInventory {
   int count = 0;
-  // Why there is none, if so.
-  std::string reason;
+  std::string reason;  // why no GPU was found, if none was
   bool has_driver = false;
 };
 GpuInventory inventory();
 
-// This needs a driver: "CUDA 13.0".
+// Returns text such as "CUDA 13.0". There must be a driver.
 std::string describe_driver();
-// This needs a GPU: "NVIDIA H100, 79 GiB".
+// Returns text such as "NVIDIA H100, 79 GiB". The GPU must exist.
 std::string describe_model(int ordinal);
 
 std::unique_ptr<Device> open_device(int ordinal);

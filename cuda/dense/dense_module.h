@@ -1,3 +1,6 @@
+// This is the interface of the loadable module that links cuBLAS and NCCL. As they are outside the
+// library and the program, servers need neither, and no other copy in the process can clash.
+
 #pragma once
 
 #include <memory>
@@ -7,21 +10,19 @@
 #include "host/backend/dense_ops.h"
 #include "host/backend/device.h"
 
-// The interface of the loadable module that links cuBLAS and NCCL. Keeping them out of the library
-// and the program spares servers both, and cannot clash with another copy in the process.
 namespace hotrow::gpu {
 
 struct DenseModule {
   std::unique_ptr<DenseOps> (*make_dense_ops)(const Device& device);
-  // Null in a build without NCCL.
+  // These two are null in a build without NCCL.
   std::string (*new_nccl_id)();
   std::unique_ptr<Collective> (*join_nccl)(const Device& device, const NcclGroup& group);
 };
 
-// The name of the one function that the module exports, which returns a const DenseModule*.
+// The module exports only the function of this name, which returns a const DenseModule*.
 inline constexpr const char* kDenseModuleEntry = "hotrow_dense_module";
 
-// Defined only inside the module.
+// These are defined only inside the module.
 std::unique_ptr<DenseOps> make_cublas_ops(const Device& device);
 std::string new_nccl_id();
 std::unique_ptr<Collective> join_nccl(const Device& device, const NcclGroup& group);

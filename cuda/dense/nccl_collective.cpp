@@ -20,7 +20,7 @@ void check_nccl(ncclResult_t result, const char* action) {
   // Only this tells a dead peer from a fault of this host, such as a full /dev/shm.
   const char* const detail = ncclGetLastError(nullptr);
   if (detail != nullptr && *detail != '\0') text += fmt::format(" ({})", detail);
-  // A peer that has died shows as either.
+  // A dead peer can cause either of these errors.
   if (result == ncclRemoteError || result == ncclSystemError) throw Unavailable(text);
   throw DeviceError(text);
 }
@@ -60,8 +60,7 @@ class NcclCollective final : public Collective {
 
   std::string name() const override { return "nccl"; }
 
-  // NCCL connects its ranks at the first collective, so a group has formed only once it has made a
-  // sum.
+  // NCCL connects its ranks at the first collective, so a group has formed only after a sum.
   bool await_start(Duration timeout) override {
     return aborting_on_error([&] {
       const Deadline deadline(timeout);

@@ -10,7 +10,6 @@
 #include "host/base/peak_use.h"
 #include "hotrow/error.h"
 
-// A distinct key's id is its place when the cells are laid end to end, so ids sort by table.
 namespace hotrow::gpu {
 namespace {
 
@@ -18,7 +17,7 @@ namespace {
 // true counts costs less than that memory.
 constexpr std::size_t kMaxUnmeasuredBytes = std::size_t{256} << 20;
 
-// The cells of one table, as a source for gather() and a target for reduce().
+// Presents the cells of one table as a source for gather() and a target for reduce().
 struct TableCells {
   const Cell* cells;
   std::uint32_t count;
@@ -82,11 +81,11 @@ __global__ void scatter_keys(BatchRef batch, ShardMap shards, const Cell* cells,
   });
 }
 
-// What a router and its routes share. They all work on one stream, so they can take turns with it.
+// Holds the memory that a router and its routes share, which is safe since they use one stream.
 struct Workspace {
   explicit Workspace(const Queue& on) : queue(on) {}
 
-  // The batch on the device, with each table's part of `cells`.
+  // Returns the batch on the device, with each table's part of `cells`.
   std::pair<DeviceBatch, TableCells*> upload(const Batch& batch, const Cell* cells,
                                              std::uint32_t shards) {
     std::vector<TableCells> tables;
@@ -96,7 +95,7 @@ struct Workspace {
     return DeviceBatch::make(queue, batch, batch_upload, tables);
   }
 
-  // Frees the scratch of larger calls, if they have passed. Routes do not use it.
+  // Frees the scratch of larger calls once they have stopped coming. Routes do not use it.
   void begin_call(const Batch& batch) {
     use.note(batch.scratch_bytes());
     if (!use.take_if_stale()) return;
@@ -145,7 +144,7 @@ class GpuRoute final : public Route {
   std::vector<std::uint32_t> counts_;
 };
 
-// One batch on its way into payloads.
+// Packs one batch into payloads.
 class Packer {
  public:
   Packer(Workspace& space, const Batch& batch, const Packing& packing, Stager& stager)
@@ -160,7 +159,7 @@ class Packer {
         tally_(tally_at(space.tally.reserve<std::byte>(queue_, tally_bytes_))),
         host_copy_(stager.acquire_staging(sizeof(BatchFlags) + tally_bytes_)) {}
 
-  // Sets ids[position], and returns all of a Routed but its route.
+  // Sets ids[position]. The caller has to fill in the result's `route`.
   Routed pack(std::uint32_t* ids) {
     auto* const ranks = space_.ranks.reserve<std::uint32_t>(queue_, batch_.size());
     auto* const cells = space_.cells.reserve<Cell>(queue_, cell_count_);
@@ -196,7 +195,7 @@ class Packer {
     return {extents, bytes_used, reinterpret_cast<std::uint32_t*>(bytes_used + 1)};
   }
 
-  // Waits for the device.
+  // Copies the counts to the host, and waits for the device.
   RouteCounts download(const DeviceBatch& batch) {
     std::byte* const copy = host_copy_.data() + sizeof(BatchFlags);
     queue_.copy(host_copy_.data(), batch.ref().flags, sizeof(BatchFlags));

@@ -1,3 +1,5 @@
+// The GPU's Router finds a batch's distinct keys and packs them into a payload for each shard.
+
 #pragma once
 
 #include <memory>

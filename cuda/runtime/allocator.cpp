@@ -38,8 +38,8 @@ Buffer allocate_pinned(int ordinal, std::size_t bytes) {
 
 using OwnedPool = std::unique_ptr<std::remove_pointer_t<cudaMemPool_t>, Destroy>;
 
-// Returns null on a device that has no pools, as some virtual GPUs have not. The pool is not the
-// device's default one, whose settings belong to the program.
+// Returns null on a device without pools, such as some virtual GPUs. The pool is not the device's
+// default one, whose settings belong to the program.
 OwnedPool make_pool(int ordinal) {
   const DeviceGuard guard(ordinal);
   int has_pools = 0;
@@ -57,14 +57,13 @@ OwnedPool make_pool(int ordinal) {
 
 }  // namespace
 
-// What all of the process's allocators on one GPU share. Thread-safe.
+// Holds the memory that all of the process's allocators on one GPU share. Thread-safe.
 class GpuMemory {
  public:
   struct Block {
     std::byte* data;
     std::size_t bytes;
-    // Null for a block of the pool.
-    BlockHeap* heap;
+    BlockHeap* heap;  // null if the block came from the pool
   };
 
   // Freeing memory on one GPU can wait for its peers too, so the memories of all GPUs live for as
@@ -95,7 +94,7 @@ class GpuMemory {
     for (const Released& each : released_) free(each.block);
   }
 
-  // Null where the pool provides that kind.
+  // Returns null if that kind of memory comes from the pool.
   BlockHeap* heap_of(MemoryKind kind) {
     if (kind == MemoryKind::kPinned) return &pinned_;
     return kind == MemoryKind::kWorking && pool_ != nullptr ? nullptr : &plain_;
@@ -108,7 +107,7 @@ class GpuMemory {
     try {
       return {take_from_pool(bytes), bytes, nullptr};
     } catch (const OutOfMemory&) {
-      // What messages have left idle is never kept from a table that has nothing else.
+      // When the pool is exhausted, idle message memory can still serve the request.
       if (std::byte* const idle = plain_.take_idle(bytes)) return {idle, bytes, &plain_};
       throw;
     }
@@ -148,8 +147,8 @@ class GpuMemory {
  private:
   struct Released {
     Block block;
-    // Follows the last work that may use the block. It is null if that work went into a CUDA graph,
-    // which can be replayed at any time.
+    // This event follows the last work that may use the block. It is null if that work went into a
+    // CUDA graph, which can be replayed at any time.
     OwnedEvent last_use;
   };
 

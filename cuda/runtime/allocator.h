@@ -1,3 +1,5 @@
+// An Allocator provides the memory for one stream, and never waits for other work on the GPU.
+
 #pragma once
 
 #include <cstddef>
@@ -23,11 +25,9 @@ inline constexpr std::size_t kBlockAlignment = 512;
 
 class GpuMemory;
 
-// Provides the memory for the work on one stream, and never waits for any other work on the GPU.
-//
-// cudaFree and cudaFreeHost do wait for all of it, which may include an NCCL kernel whose peer is
-// waiting for this thread. So message and pinned memory is kept for reuse, by all of the process's
-// allocators, until the last of them and of their buffers has gone.
+// cudaFree and cudaFreeHost wait for all work on the GPU, which may include an NCCL kernel whose
+// peer is waiting for this thread. So message and pinned memory is kept for reuse, by all of the
+// process's allocators, until the last of them and of their buffers has gone.
 //
 // A buffer may outlive its allocator, and be released on any thread. Its memory is reused only once
 // the work that was on the stream at that time has run. Thread-safe, and cheap to copy.
@@ -40,7 +40,7 @@ class Allocator {
   Buffer allocate(MemoryKind kind, std::size_t bytes) const;
   BufferPool::Allocate source(MemoryKind kind) const;
 
-  // The largest buffer that memory which is being kept for reuse could provide.
+  // Returns the size of the largest block that is being kept for reuse.
   std::size_t largest_idle(MemoryKind kind) const;
 
   // Frees the released buffers whose work has run since. Allocating does so too.
@@ -51,8 +51,8 @@ class Allocator {
   SharedStream stream_;
 };
 
-// Plain memory from cudaMalloc, for streams that hotrow knows nothing of. Releasing it waits for
-// all work on the GPU. Throws OutOfMemory.
+// Returns plain memory from cudaMalloc, for streams that hotrow knows nothing of. Releasing it
+// waits for all work on the GPU. Throws OutOfMemory.
 Buffer allocate_device(int ordinal, std::size_t bytes);
 
 }  // namespace hotrow::gpu

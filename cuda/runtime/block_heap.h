@@ -1,3 +1,6 @@
+// A BlockHeap cuts blocks out of segments, which it frees only when it is destroyed. A returned
+// block joins its idle neighbours, and serves any later request that fits. Thread-safe.
+
 #pragma once
 
 #include <atomic>
@@ -14,8 +17,6 @@ namespace hotrow::gpu {
 // The driver maps memory in pages of this size. A block of more than half a page takes whole pages.
 inline constexpr std::size_t kPageBytes = std::size_t{2} << 20;
 
-// Cuts blocks out of segments that it frees only when it is destroyed. A block that is given back
-// joins its idle neighbours, and serves later requests of any size that fits. Thread-safe.
 class BlockHeap {
  public:
   // Blocks start at multiples of `alignment` within segments, which are whole pages.

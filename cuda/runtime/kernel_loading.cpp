@@ -9,8 +9,8 @@
 namespace hotrow::gpu {
 namespace {
 
-// The host functions that stand for the kernels. The list is complete before main() starts, or
-// before dlopen() returns.
+// Returns the host functions that stand for the kernels. The list is complete before main() starts,
+// or before dlopen() returns.
 std::vector<const void*>& kernels() {
   static std::vector<const void*> all;
   return all;

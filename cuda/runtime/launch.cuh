@@ -1,3 +1,6 @@
+// These helpers launch kernels and share out their work. Grids are two-dimensional: each row of
+// blocks takes one feature or table, so one launch serves all and no thread searches for its own.
+
 #pragma once
 
 #include <algorithm>
@@ -7,16 +10,14 @@
 #include "cuda/runtime/runtime.h"
 #include "host/base/host_device.h"
 
-// Kernels here run on two-dimensional grids: each row of blocks takes one feature or one table, so
-// that a launch serves them all and no thread searches for its own.
 namespace hotrow::gpu {
 
 inline constexpr std::uint32_t kBlockThreads = 256;
 inline constexpr std::uint32_t kWarpLanes = 32;
 inline constexpr std::uint32_t kAllLanes = 0xffffffff;
 
-// One row per item, where threads_for(item) would each have one unit of work. A row is at most a
-// few times the average, so one large item among many small ones starts few idle blocks.
+// Returns a grid with a row per item, which has work for threads_for(item) threads. Rows are cut to
+// a few times the average need, so one large item among many small ones starts few idle blocks.
 template <class Items, class ThreadsFor>
 dim3 grid_over(const Items& items, ThreadsFor&& threads_for) {
   std::uint64_t most = 1;
@@ -56,7 +57,7 @@ __device__ void for_each_index(std::uint32_t count, Body&& body) {
   for (std::uint32_t i = thread_in_row(); i < count; i += threads_in_row()) body(i);
 }
 
-// The same, but whole warps call body(i, in_range) together, so it may use warp collectives.
+// Like for_each_index, but whole warps call body(i, in_range), so it may use warp collectives.
 template <class Body>
 __device__ void for_each_index_by_warp(std::uint32_t count, Body&& body) {
   for (std::uint32_t i = thread_in_row(); i - lane() < count; i += threads_in_row()) {
@@ -64,7 +65,7 @@ __device__ void for_each_index_by_warp(std::uint32_t count, Body&& body) {
   }
 }
 
-// Lanes of one warp that act on the same counter, which then takes one atomic for them all.
+// Peers are lanes of one warp that act on the same counter, so one atomic can serve them all.
 struct Peers {
   std::uint32_t mask;
 

@@ -1,3 +1,5 @@
+// These functions queue the kernels behind Device::apply, Device::narrow and Device::widen.
+
 #pragma once
 
 #include "cuda/runtime/runtime.h"
@@ -6,7 +8,6 @@
 
 namespace hotrow::gpu {
 
-// One thread for each element.
 void run(const Queue& queue, const RowOperation& operation);
 void narrow(const Queue& queue, std::uint16_t* to, const float* from, std::size_t count,
             Precision precision);

@@ -1,3 +1,5 @@
+// These wrappers of the CUDA runtime API check its errors, own its handles and select its device.
+
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -8,16 +10,15 @@
 #include <optional>
 #include <type_traits>
 
-// Owners and checks for the CUDA runtime API.
 namespace hotrow::gpu {
 
 // Throws OutOfMemory or DeviceError unless `status` is success.
 void check(cudaError_t status, const char* action);
-// For destructors.
+// Logs a failure instead of throwing, for use in destructors.
 void warn_on_failure(cudaError_t status, const char* action) noexcept;
 
-// Whether the process has a context on that device. It makes none there, though it may on the
-// current device. If the driver cannot tell, the answer is yes.
+// Returns whether the process has a context on that device, or true if the driver cannot tell. It
+// makes no context there, though it may make one on the current device.
 bool has_context(int ordinal) noexcept;
 
 // Prepares the calling thread for hotrow's CUDA calls. Every one of them must be made under a
@@ -31,7 +32,7 @@ bool has_context(int ordinal) noexcept;
 class DeviceGuard {
  public:
   explicit DeviceGuard(int ordinal);
-  // For destructors: it warns of a failure.
+  // Logs a failure instead of throwing, for use in destructors.
   DeviceGuard(int ordinal, std::nothrow_t) noexcept;
   DeviceGuard(const DeviceGuard&) = delete;
   DeviceGuard& operator=(const DeviceGuard&) = delete;
@@ -40,13 +41,12 @@ class DeviceGuard {
  private:
   cudaError_t enter(int ordinal) noexcept;
 
-  // What the destructor has to restore.
   std::optional<int> previous_device_;
   std::optional<cudaStreamCaptureMode> previous_mode_;
 };
 
-// Does for good what a DeviceGuard does for a while. This is for the threads that hotrow owns, on
-// which other libraries call CUDA too.
+// Has the effect of a DeviceGuard for the rest of the thread's life. This is for the threads that
+// hotrow owns, on which other libraries call CUDA too.
 void bind_thread(int ordinal);
 
 // Names a stretch of the host's timeline, and the kernels it launches, for profilers (NVTX).
@@ -71,13 +71,13 @@ using OwnedEvent = std::unique_ptr<std::remove_pointer_t<cudaEvent_t>, Destroy>;
 OwnedStream make_stream(int ordinal);
 OwnedEvent make_event(int ordinal);
 
-// Whether the work on the stream, or before the event, has run. Neither waits.
+// These return whether the work on the stream, or before the event, has run. Neither waits.
 bool has_finished(cudaStream_t stream);
 bool has_finished(cudaEvent_t event);
 
 class Allocator;
 
-// A view of a stream. Its device must be current while work is queued.
+// A Queue is a view of a stream. Its device must be current while work is queued.
 struct Queue {
   int ordinal = 0;
   cudaStream_t stream = nullptr;
@@ -88,8 +88,8 @@ struct Queue {
   void fill(void* to, unsigned char byte, std::size_t bytes) const;
   void synchronize() const;
 
-  // Whether work is going into a CUDA graph. Nothing may wait then, and trying throws
-  // InvalidArgument.
+  // Nothing may wait while work is being captured into a CUDA graph. require_not_capturing() and
+  // synchronize() then throw InvalidArgument.
   bool is_capturing() const;
   void require_not_capturing() const;
 };

@@ -1,3 +1,5 @@
+// A Scratch is device memory that grows to the largest request and then stops allocating.
+
 #pragma once
 
 #include <cstddef>
@@ -8,7 +10,6 @@
 
 namespace hotrow::gpu {
 
-// Device memory that grows to the largest request and then stops allocating.
 class Scratch {
  public:
   // Growing discards the contents.
@@ -23,7 +24,7 @@ class Scratch {
   void grow(const Queue& queue, std::size_t bytes);
 
   Buffer buffer_;
-  // A graph has the address, and may be replayed at any time, so the buffer must outlive growth.
+  // Set if a CUDA graph has the buffer's address. It may be replayed, so growth keeps the buffer.
   bool in_graph_ = false;
   std::vector<Buffer> outgrown_;
 };

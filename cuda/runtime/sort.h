@@ -1,3 +1,5 @@
+// A PairSort describes a stable sort of `count` pairs by the low `key_bits` of their keys.
+
 #pragma once
 
 #include <cstddef>
@@ -7,7 +9,6 @@
 
 namespace hotrow::gpu {
 
-// A stable sort of `count` pairs by the low `key_bits` of their keys.
 struct PairSort {
   const std::uint32_t* keys;
   std::uint32_t* sorted_keys;

@@ -1,3 +1,5 @@
+// These helpers load and store Vecs whose values memory may hold in 16 bits.
+
 #pragma once
 
 #include "cuda/runtime/launch.cuh"
@@ -5,10 +7,9 @@
 #include "host/rows/precision.h"
 #include "host/rows/table_spec.h"
 
-// Moves a Vec of a record's weights, at whatever precision they have.
 namespace hotrow::gpu {
 
-// Adjacent 16-bit values, moved by one instruction.
+// A NarrowVec holds adjacent 16-bit values, which one instruction moves.
 template <int Width>
 struct alignas(Width * sizeof(std::uint16_t)) NarrowVec {
   std::array<std::uint16_t, Width> values;
@@ -37,7 +38,7 @@ __device__ void store_weights(const Vec<Width>& weights, float* record, std::uin
   reinterpret_cast<NarrowVec<Width>*>(record)[vector] = bits;
 }
 
-// The threads of a grid row share `count` values, a multiple of 4.
+// Converts `count` floats, a multiple of 4, to 16 bits. The threads of a grid row share the work.
 template <class Format>
 __device__ void narrow_values(std::uint16_t* to, const float* from, std::size_t count) {
   for_each_index(static_cast<std::uint32_t>(count / 4), [&](std::uint32_t i) {

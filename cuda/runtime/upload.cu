@@ -6,7 +6,7 @@
 namespace hotrow::gpu {
 namespace {
 
-// With the other arguments, just under the 4 KiB that every CUDA version allows a kernel.
+// All of the arguments together stay just under the 4 KiB that every CUDA version allows a kernel.
 using ArgumentWords = std::array<std::uint64_t, 508>;
 
 __global__ void store_argument(const __grid_constant__ ArgumentWords argument, std::uint32_t words,

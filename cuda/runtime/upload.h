@@ -1,3 +1,6 @@
+// An Upload puts a call's small descriptor arrays in device memory. They travel as kernel
+// arguments, which unlike a copy needs no host buffer that outlives the call.
+
 #pragma once
 
 #include <cstddef>
@@ -10,8 +13,6 @@
 
 namespace hotrow::gpu {
 
-// Puts a call's small descriptor arrays in device memory. They travel as kernel arguments, which
-// unlike a copy needs no host buffer that outlives the call.
 class Upload {
  public:
   // Returns where each array will be, until the next call.

@@ -1,3 +1,5 @@
+// A Vec holds one, two or four adjacent floats of a row, which one instruction moves.
+
 #pragma once
 
 #include <cub/thread/thread_store.cuh>
@@ -8,10 +10,9 @@
 
 namespace hotrow::gpu {
 
-// Independent loads that a thread issues before it waits for the first.
+// A thread issues this many independent loads before it waits for the first.
 inline constexpr std::uint32_t kLoadsInFlight = 4;
 
-// Adjacent floats of a row, moved by one instruction.
 template <int Width>
 struct alignas(Width * sizeof(float)) Vec {
   std::array<float, Width> values;
@@ -26,7 +27,7 @@ struct alignas(Width * sizeof(float)) Vec {
     reinterpret_cast<Vec*>(row)[index] = *this;
   }
 
-  // For output that this kernel will not read again, which should not push hot rows out of L2.
+  // Stores output that this kernel will not read again, without pushing hot rows out of L2.
   __device__ void stream_to(float* row, std::uint32_t index) const {
     cub::ThreadStore<cub::STORE_CS>(reinterpret_cast<Vec*>(row) + index, *this);
   }

@@ -1,3 +1,5 @@
+// Compaction fills the gaps that erased rows leave in a tracked table with its last records.
+
 #pragma once
 
 #include "cuda/runtime/runtime.h"
@@ -5,8 +7,7 @@
 
 namespace hotrow::gpu {
 
-// Queues moving a tracked table's last records into the places of erased ones, so that its rows are
-// numbered from 0 with no gap. It needs no memory. `state` must be exact.
+// Queues the moves, which need no extra memory. `state` must be exact.
 void compact_rows(const Queue& queue, const TableRef& table, const TableState& state);
 
 }  // namespace hotrow::gpu

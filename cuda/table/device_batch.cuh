@@ -1,3 +1,5 @@
+// A DeviceBatch describes a batch in device memory. It is valid until its Upload is used again.
+
 #pragma once
 
 #include <cstdint>
@@ -10,7 +12,7 @@
 
 namespace hotrow::gpu {
 
-// A Segment as kernels see it.
+// Describes a Segment to kernels.
 struct SegmentRef {
   std::uint32_t dim;
   std::uint32_t first_feature;
@@ -26,11 +28,11 @@ struct SegmentRef {
   HOTROW_HD std::uint32_t vectors() const { return dim / width; }
 };
 
-// How one kernel of a call tells the later ones that they have no work.
+// One kernel of a call sets these to tell the later ones whether they have work.
 struct BatchFlags {
   static constexpr std::uint32_t kNoRoom = 0xffffffff;
 
-  // 1 plus a segment whose offsets are out of order, kNoRoom, or 0.
+  // This is 0, kNoRoom, or 1 plus the index of a segment whose offsets are out of order.
   std::uint32_t refusal = 0;
   std::uint32_t has_new_keys = 0;
 };
@@ -53,7 +55,6 @@ struct BatchRef {
   }
 };
 
-// A batch whose description is in device memory. It lasts until its Upload is used again.
 class DeviceBatch {
  public:
   // Sends `extras` along in the same launch and returns their address. Offsets are checked by a
@@ -75,7 +76,7 @@ class DeviceBatch {
   const std::vector<SegmentRef>& segments() const { return segments_; }
   std::size_t partial_floats() const { return partial_floats_; }
 
-  // A row of blocks per feature, with a thread per key.
+  // Returns a grid with a row of blocks per feature and a thread per key.
   dim3 grid_over_keys() const;
 
  private:

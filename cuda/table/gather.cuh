@@ -1,16 +1,17 @@
+// gather() copies or pools rows straight into a batch's features. ids[position] names each key's
+// row, or is kNoRow for zeros, and tables[segment].row(id) is its address.
+//
+// Threads are numbered across rows, one per Vec, so accesses coalesce and no lane idles at any dim.
+
 #pragma once
 
 #include "cuda/runtime/stored_vec.cuh"
 #include "cuda/table/device_batch.cuh"
 #include "cuda/table/table_ref.h"
 
-// Copies or pools rows straight into a batch's features. ids[position] names each key's row, or is
-// kNoRow for zeros, and tables[segment].row(id) is its address.
-//
-// Threads are numbered across rows, one per Vec, so accesses coalesce and no lane idles at any dim.
 namespace hotrow::gpu {
 
-// A source for the tables that a gather from plain TableRefs passes over.
+// A gather from these takes only the general tables, which a gather from TableRefs skips.
 struct GeneralTableRef {
   TableRef table;
 };

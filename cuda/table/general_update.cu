@@ -1,4 +1,4 @@
-// One set of kernels for every optimizer, for the tables that update.cu's tuned ones pass over.
+// One set of kernels serves every optimizer here, for the tables that update.cu's tuned ones skip.
 
 #include "cuda/runtime/stored_vec.cuh"
 #include "cuda/table/reduce.cuh"
@@ -7,7 +7,7 @@
 namespace hotrow::gpu {
 namespace {
 
-// A Vec of weights, and of each slot that the optimizer has.
+// Holds a Vec of weights, and one of each slot that the optimizer has.
 template <int Width>
 using Parts = std::array<Vec<Width>, 1 + kMaxSlots>;
 
@@ -26,7 +26,6 @@ __device__ Parts<Width> after(OptimizerKind kind, const StepConstants& step,
   return parts;
 }
 
-// One row, as the lanes that share it see it.
 template <int Width>
 struct RowRef {
   float* weights;
@@ -74,7 +73,7 @@ struct RowRef {
   }
 };
 
-// Its plan names each key by a position, since rounding needs the key itself.
+// This sink gets each key's position instead of its id, since rounding needs the key itself.
 struct GeneralSink {
   BatchRef batch;
   const TableRef* tables;

@@ -97,8 +97,7 @@ class GpuStore final : public TableStore {
     return tables_[table].memory.bytes_to_hold(rows);
   }
 
-  // No graph can hold a tracked table, so none is at work on the records that move here or in
-  // spill().
+  // No graph can capture a tracked table, so none uses the records that move here or in spill().
   void shrink(std::uint32_t table, std::size_t rows) override {
     const Phase phase("hotrow shrink");
     const DeviceGuard guard(queue_.ordinal);
@@ -277,7 +276,7 @@ class GpuStore final : public TableStore {
     return before - stats(table).rows;
   }
 
-  // A graph has the addresses of the scratch, so after a capture it stays.
+  // A captured graph holds the addresses of the scratch, which is then never freed.
   void trim_if_stale() override {
     if (replays_.are_possible() || !scratch_use_.take_if_stale()) return;
     planner_ = {};
@@ -308,7 +307,7 @@ class GpuStore final : public TableStore {
     std::size_t bytes;
   };
 
-  // What a call does with its keys. Each needs the scratch of those before it, and more.
+  // Says what a call does with its keys. Each value needs the scratch of those before it, and more.
   enum class Access : std::uint8_t { kErase, kFind, kInsert, kWrite };
 
   struct Purpose {
@@ -317,7 +316,7 @@ class GpuStore final : public TableStore {
     bool obeys_limit = true;
   };
 
-  // A batch and its tables on the device, with all the scratch that it will need.
+  // Holds a batch and its tables on the device, with all the scratch that it will need.
   struct Call {
     DeviceBatch batch;
     CallTables tables;
@@ -370,7 +369,7 @@ class GpuStore final : public TableStore {
             .is_tiered = budgets_.has_host_tier()};
   }
 
-  // Its ids are its rows' numbers.
+  // Returns a view whose ids are the table's row numbers.
   TableRef ref_of(std::uint32_t number) const {
     const StoredTable& table = tables_[number];
     return {.index = table.memory.index(),
@@ -435,7 +434,7 @@ class GpuStore final : public TableStore {
     return purpose.obeys_limit ? tables_[segment.table].row_limit : kNoRowLimit;
   }
 
-  // Whether even a batch of nothing but new keys would. Usually so, and then nothing waits.
+  // Returns whether the batch would fit even if every key were new. It never waits.
   bool surely_fits(const Batch& batch, Purpose purpose) const {
     return std::ranges::all_of(batch.segments(), [&](const Segment& segment) {
       const std::size_t keys = most_new_keys(segment, purpose);
@@ -444,7 +443,7 @@ class GpuStore final : public TableStore {
     });
   }
 
-  // The same, once the host has heard of as many earlier calls as it takes.
+  // Like surely_fits, but waits for the counts of as many earlier calls as it takes.
   bool fits_after_waiting(const Batch& batch, Purpose purpose) {
     while (!surely_fits(batch, purpose)) {
       if (states_.await_copy()) continue;
@@ -480,7 +479,7 @@ class GpuStore final : public TableStore {
     publish_gpu_rows(table);
   }
 
-  // Each comes from the table that has the most on the device by then.
+  // Returns slabs whose move would leave `bytes` free, each from the table with most on the device.
   std::vector<Slab> slabs_to_spill(std::size_t bytes) const {
     if (!budgets_.has_host_tier()) return {};
     std::multimap<std::size_t, Slab, std::greater<>> by_bytes_held;

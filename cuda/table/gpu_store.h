@@ -1,3 +1,5 @@
+// The GPU's TableStore keeps a shard's tables in device memory, and in any host tier.
+
 #pragma once
 
 #include <memory>

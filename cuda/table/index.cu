@@ -4,11 +4,11 @@
 namespace hotrow::gpu {
 namespace {
 
-// With a position in the bits below, as a slot's word or an id: the key at that position is new,
+// Marks a slot's word or an id whose lower bits are a position. The key at that position is new,
 // and its thread has claimed a slot.
 constexpr std::uint32_t kPending = 0x80000000;
 
-// IndexRef::find, but reading each bucket whole: four wide loads in one round trip.
+// Works like IndexRef::find, but reads each bucket whole: four wide loads in one round trip.
 __device__ std::uint32_t find_row(const IndexRef& index, Key key) {
   const std::uint32_t home = index.home(key);
   std::uint32_t at = home;
@@ -21,7 +21,7 @@ __device__ std::uint32_t find_row(const IndexRef& index, Key key) {
   return kNoRow;
 }
 
-// Whether the call is refused. Its first kernel records bad offsets for the host to find.
+// Returns whether the call is refused. One thread counts bad offsets for the host to find.
 __device__ bool note_refusal(const BatchRef& batch, const TableRef* tables) {
   if (!batch.is_refused()) return false;
   const std::uint32_t refusal = batch.flags->refusal;
@@ -174,7 +174,7 @@ __device__ std::uint32_t remove_key(const IndexRef& index, Key key) {
   return freed;
 }
 
-// For a whole warp. Lanes that have no row to free pass kNoRow.
+// Puts rows on the stack of erased rows. The whole warp calls it, and idle lanes pass kNoRow.
 __device__ void free_rows(const TableRef& table, std::uint32_t row) {
   const Peers erasers = Peers::where(row != kNoRow);
   if (row == kNoRow) return;

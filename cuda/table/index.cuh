@@ -1,3 +1,6 @@
+// The kernels of the hash index give each key a thread. What a thread writes, others read only in a
+// later kernel; within one, threads meet only through atomics on slot words and counters.
+
 #pragma once
 
 #include <vector>
@@ -5,12 +8,9 @@
 #include "cuda/table/device_batch.cuh"
 #include "cuda/table/table_ref.h"
 
-// The kernels of the hash index. One thread takes one key. Whatever a thread writes for others to
-// read, they read in a later kernel; within one, threads meet only through atomics on slot words
-// and counters.
 namespace hotrow::gpu {
 
-// What the thread that won a new key's slot passes from the first kernel to the second.
+// The thread that wins a new key's slot passes this from the first kernel to the second.
 struct Claim {
   std::uint32_t row;
   std::uint32_t bucket;
@@ -20,21 +20,21 @@ struct Claim {
 // Sets ids[position], to kNoRow where the key is absent.
 void find_keys(const DeviceBatch& batch, const TableRef* tables, std::uint32_t* ids);
 
-// The same, but absent keys get initialised rows, for which the tables must have room. `claims` is
-// scratch with one element per position.
+// Like find_keys, but absent keys get initialised rows, for which the tables must have room.
+// `claims` is scratch with one element per position.
 void find_or_insert_keys(const DeviceBatch& batch, const TableRef* tables, std::uint32_t* ids,
                          Claim* claims);
 
 void erase_keys(const DeviceBatch& batch, const TableRef* tables);
 
-// For a tracked table.
+// Removes the rows that `sweep` takes from a tracked table.
 void remove_rows(const Queue& queue, const TableRef& table, std::uint32_t rows_used,
                  const Sweep& sweep);
 
 class NewKeyCounter {
  public:
-  // The number of distinct absent keys of each segment. If `listed` is not null, they go there from
-  // the segment's first position on. Waits for the stream.
+  // Returns the number of distinct absent keys of each segment. If `listed` is not null, they go
+  // there from the segment's first position on. Waits for the stream.
   std::vector<std::uint32_t> count(const DeviceBatch& batch, const TableRef* tables,
                                    Key* listed = nullptr);
 
@@ -45,8 +45,7 @@ class NewKeyCounter {
 // `to` must be empty and large enough.
 void copy_index(const Queue& queue, IndexRef from, IndexRef to);
 
-// Lists the keys of `range` with their rows, up to `capacity`, and sets *count to their full
-// number.
+// Lists up to `capacity` keys of `range` with their rows, and sets *count to their full number.
 void list_range(const Queue& queue, IndexRef index, HashRange range, std::uint32_t capacity,
                 Key* keys, std::uint32_t* rows, std::uint32_t* count);
 

@@ -1,3 +1,6 @@
+// A KeySet finds the repeats in a batch. It is a hash set of positions, at most half full, with a
+// part for each table. It stores no keys, so it is small enough to stay in L2.
+
 #pragma once
 
 #include "cuda/table/device_batch.cuh"
@@ -5,8 +8,6 @@
 
 namespace hotrow::gpu {
 
-// Finds the repeats in a batch: a hash set of positions, half full at most, with a part for each
-// table. It stores no keys, so it is small enough to stay in L2.
 class KeySet {
  public:
   KeySet(const Queue& queue, const Batch& batch, Scratch& scratch)

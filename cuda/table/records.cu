@@ -12,11 +12,10 @@ struct RecordsRef {
   float* weights;
   float* state;
   const Key* keys;
-  // Null if it is left out.
-  SavedUsage* usage;
+  SavedUsage* usage;  // null if it is left out
   std::uint32_t total;
 
-  // Null for state that is left out.
+  // Returns where float `at` lies in the packed arrays, or null for state that is left out.
   __device__ float* packed(std::uint32_t at) const {
     const std::size_t record = at / format.floats;
     const std::uint32_t index = at % format.floats;

@@ -1,11 +1,12 @@
+// These kernels move whole records between an arena and pinned memory, which they reach directly,
+// so even a full device can be saved and loaded. rows[i] is the row of the records' key i.
+
 #pragma once
 
 #include "cuda/runtime/runtime.h"
 #include "cuda/table/table_ref.h"
 #include "host/rows/records.h"
 
-// Moves whole records between an arena and pinned memory, which the kernels reach directly, so that
-// even a full device can be saved and loaded. rows[i] is the row of records' key i.
 namespace hotrow::gpu {
 
 void read_records(const Queue& queue, const RecordFormat& format, ArenaRef arena,

@@ -1,3 +1,10 @@
+// reduce() sums each slice of a Plan on a group of lanes. The group with a run's final sum hands it
+// to a sink from registers, so most keys never touch scratch memory. A sink has
+//
+//   int resident_blocks(width)                 per multiprocessor; left to itself, ptxas spills
+//   bool takes(segment)                        whether this launch is the one for that table
+//   void finish<Width>(segment, id, lanes, sum)   where sum(v) gives the v-th Vec of the key's row
+
 #pragma once
 
 #include <algorithm>
@@ -5,16 +12,10 @@
 #include "cuda/runtime/vec.cuh"
 #include "cuda/table/sum_plan.cuh"
 
-// Sums the slices of a Plan, each on a group of lanes. The group that holds a run's final sum hands
-// it to a sink from registers, so most keys never touch scratch memory. A sink has
-//
-//   int resident_blocks(width)                 per multiprocessor; left to itself, ptxas spills
-//   bool takes(segment)                        whether this launch is the one for that table
-//   void finish<Width>(segment, id, lanes, sum)   where sum(v) gives the v-th Vec of the key's row
 namespace hotrow::gpu {
 
-// The adjacent lanes that share one row: a power of two of them, up to a warp. Lane `index` takes
-// Vecs index, index + size and so on.
+// Describes the adjacent lanes that share one row: a power of two of them, up to a warp. Lane
+// `index` takes Vecs index, index + size and so on.
 struct RowLanes {
   std::uint32_t vectors;
   std::uint32_t size;
@@ -39,7 +40,7 @@ __device__ void store_sum(float* row, const RowLanes& lanes, const Sum& sum) {
   for (std::uint32_t v = lanes.index; v < lanes.vectors; v += lanes.size) sum(v).store(row, v);
 }
 
-// The row's sum of squares on every lane, added in the order that RowwiseAdagradRule prescribes.
+// Returns the row's sum of squares on every lane, added in RowwiseAdagradRule's order.
 template <int Width, class Gradient>
 __device__ float sum_of_squares(const RowLanes& lanes, const Gradient& gradient) {
   const std::uint32_t block_lanes = std::min(lanes.size, RowwiseAdagradRule::kBlock / Width);

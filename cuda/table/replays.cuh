@@ -1,3 +1,8 @@
+// Replays keeps the calls in a CUDA graph sound, though the host does not see them run again. Each
+// starts with a kernel that looks up where its tables are by then, and refuses the call unless they
+// have room for all of its keys. Later replays are refused too, until the host has heard of it:
+// they would be pushing the gradients of rows that were never pulled.
+
 #pragma once
 
 #include <optional>
@@ -8,7 +13,7 @@
 
 namespace hotrow::gpu {
 
-// Where a table is now, and how much it can hold.
+// Says where a table is now, and how much it can hold.
 struct Placement {
   IndexRef index;
   ArenaRef arena;
@@ -17,18 +22,13 @@ struct Placement {
   std::uint32_t capacity;
 };
 
-// Keeps the calls in a CUDA graph sound, though the host neither sees nor prepares their replays.
-// Each starts with a kernel that looks up where its tables are by then, and refuses the call unless
-// they have room for all of its keys. Later replays are refused too, until the host has heard of
-// it: they would be pushing the gradients of rows that were never pulled.
 class Replays {
  public:
   struct Refusals {
     std::uint32_t calls = 0;
-    // The table that the first of them found full.
-    std::uint32_t table = 0;
+    std::uint32_t table = 0;  // the one that the first refused call found full
   };
-  // At an address that never changes.
+  // Graphs hold the directory's address, so it never moves.
   struct Directory {
     const Placement* placements = nullptr;
     Refusals refusals;
@@ -36,17 +36,16 @@ class Replays {
 
   explicit Replays(const Queue& queue);
 
-  // Whether any call has been captured. From then on, tables may have grown unseen.
+  // Returns whether any call has been captured. From then on, tables may have grown unseen.
   bool are_possible() const { return are_possible_; }
 
-  // Queues that first kernel.
+  // Queues the kernel that looks up the call's tables and checks their room.
   void begin_call(const DeviceBatch& batch, TableRef* tables, bool inserts);
 
-  // These wait for the stream. Once there is room for the placements, publishing cannot run out of
-  // memory.
+  // These wait for the stream. After make_room(), publish() cannot run out of memory.
   void make_room(std::size_t tables);
   void publish(const std::vector<Placement>& placements);
-  // Lets replays run again.
+  // Returns the refusals since the last time, if any, and lets replays run again.
   std::optional<Refusals> take_refusals();
 
  private:

@@ -6,7 +6,7 @@
 namespace hotrow::gpu {
 namespace {
 
-// Lanes that share a bag when listing its terms.
+// This many lanes share a bag when listing its terms.
 constexpr std::uint32_t kBagLanes = 8;
 
 __global__ void count_up(std::uint32_t* numbers, std::uint32_t count) {
@@ -27,8 +27,8 @@ __global__ void list_terms(BatchRef batch, Term* terms) {
   }
 }
 
-// How many of ids[0], ids[step], ids[2 * step]... equal ids[0], looking at `limit` at most. The
-// search doubles its reach and then halves it, so a short run costs one or two reads.
+// Returns how many of ids[0], ids[step], ids[2 * step]... equal ids[0], up to `limit`. The search
+// doubles its reach and then halves it, so a short run costs one or two reads.
 __device__ std::uint32_t count_equal(const std::uint32_t* ids, std::int64_t step,
                                      std::uint32_t limit) {
   const std::uint32_t id = ids[0];
@@ -42,7 +42,7 @@ __device__ std::uint32_t count_equal(const std::uint32_t* ids, std::int64_t step
   return last + 1;
 }
 
-// Where a sorted index lies in its run, if a slice begins there.
+// Says where a sorted index lies in its run, if a slice begins there.
 struct Cut {
   std::uint32_t before = 0;
   std::uint32_t remaining = 0;  // counting the index itself; 0 if no slice begins here
@@ -104,7 +104,7 @@ void Planner::prepare(const DeviceBatch& batch, std::uint32_t id_limit) {
   plan_.terms = term_space_.reserve<Term>(queue, batch.host().has_bags() ? size : 0);
   plan_.partials = partial_space_.reserve<float>(queue, batch.partial_floats());
   prepare_levels(batch);
-  // Only the bits in use, which saves the radix sort a pass or two.
+  // Sorting only the bits in use saves the radix sort a pass or two.
   id_bits_ = std::max(1, static_cast<int>(std::bit_width(id_limit - 1)));
   sort(batch, nullptr, nullptr);
   sort_space_.reserve<std::byte>(queue, sort_bytes_);

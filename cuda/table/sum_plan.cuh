@@ -1,3 +1,8 @@
+// A Planner plans the sums of repeated keys. A stable sort by id puts each key's positions in one
+// run, which is cut into slices of kSumFanIn. If a run has several, their sums are the parts of the
+// next level, and so on: 100,000 repeats become 1563 slices, then 25, then 1. Each level is one
+// launch, so no block waits on another.
+
 #pragma once
 
 #include <array>
@@ -5,10 +10,6 @@
 
 #include "cuda/table/device_batch.cuh"
 
-// Plans the sums of repeated keys. Sorting positions by id, stably, puts each key's in one run, and
-// a run is cut into slices of kSumFanIn. If it has several, their sums are the parts of the next
-// level, and so on: 100,000 repeats become 1563 slices, then 25, then 1. Each level is one launch,
-// so no block waits on another.
 namespace hotrow::gpu {
 
 inline constexpr std::uint32_t kFanInBits = 6;
@@ -17,15 +18,14 @@ inline constexpr std::uint32_t kMaxLevels = 5;
 static_assert(kMaxBatchKeys <= 1ULL << (kFanInBits * kMaxLevels));
 
 struct alignas(8) Slice {
-  // The index in sorted order where its first part begins.
-  std::uint32_t begin;
+  std::uint32_t begin;  // the index in sorted order where its first part begins
   std::uint16_t parts;
   bool starts_run;
   bool is_whole_run;
 };
 
-// Where a slice that is not a whole run leaves its sum. Such runs are longer than kSumFanIn, so
-// among that many neighbours at most two slices begin, and only one of them starts a run.
+// Returns where a slice that is not a whole run leaves its sum. Such runs are longer than
+// kSumFanIn, so among that many neighbours at most two slices begin, and only one starts a run.
 HOTROW_HD std::uint32_t partial_slot(std::uint32_t index_in_segment, bool starts_run) {
   return 2 * (index_in_segment / kSumFanIn) + (starts_run ? 1 : 0);
 }
@@ -33,7 +33,7 @@ inline std::size_t partial_slots(std::uint32_t segment_size) {
   return segment_size <= kSumFanIn ? 0 : 2 * ceil_div(segment_size, kSumFanIn);
 }
 
-// The slices of one level, listed by segment in no fixed order.
+// Lists the slices of one level by segment, in no fixed order.
 struct LevelRef {
   Slice* slices;
   std::uint32_t* counts;
@@ -45,7 +45,7 @@ struct LevelRef {
   }
 };
 
-// What a key in a bag adds to its row's gradient: `factor` times the gradient of bag `row`.
+// A key in a bag adds `factor` times the gradient of bag `row` to its own gradient.
 struct alignas(8) Term {
   std::uint32_t row;
   float factor;
@@ -66,7 +66,7 @@ class Planner {
   // segment's ids will be below the next segment's, and all below `id_limit`.
   void prepare(const DeviceBatch& batch, std::uint32_t id_limit);
 
-  // For the batch last prepared. The plan lasts until the next is.
+  // Plans the batch that was last prepared. The plan is valid until the next prepare().
   const Plan& plan(const DeviceBatch& batch, const std::uint32_t* ids, Repeats repeats);
 
  private:

@@ -7,8 +7,8 @@
 namespace hotrow::gpu {
 namespace {
 
-// Small enough for a job with a thousand small tables, and large enough that the chunk addresses
-// of a full device stay in L2. A small budget gets smaller ones.
+// Chunks are small enough for a job with a thousand small tables, and large enough that the chunk
+// addresses of a full device stay in L2. A small budget gets smaller ones.
 constexpr std::size_t kChunkBytes = kPageBytes / 2;
 constexpr std::size_t kLeastChunksInBudget = 512;
 constexpr std::size_t kLeastChunkRows = 4;
@@ -17,7 +17,7 @@ constexpr std::uint32_t kFirstBuckets = 16;
 // A tracked table gives memory back by the slab, so none may be more than this share of a budget.
 constexpr std::size_t kLeastSlabsInBudget = 16;
 
-// What records leave of the device for each row's share of an index, which may have just doubled.
+// With a host tier, each row keeps this much of the device for an index, which may have doubled.
 constexpr std::size_t kIndexBytesPerRow = 48;
 
 // Pinning takes time, so one growth takes no more than this of the host beyond what it needs.
@@ -57,7 +57,7 @@ TableMemory::Allocation TableMemory::allocate(MemoryKind kind, std::size_t bytes
           queue_.allocator->allocate(kind, bytes)};
 }
 
-// An index in host memory is slow, but works.
+// With a host tier, an index that the device has no room for goes there, which is slow but works.
 TableMemory::Allocation TableMemory::allocate_index(std::size_t rows, double slack) const {
   const auto bytes = [&](double spare) {
     return load_.grown_count(index_.bucket_count, rows, spare) * sizeof(Bucket);
@@ -118,7 +118,7 @@ TableOccupancy TableMemory::occupancy(std::size_t free_bytes) const {
   return own;
 }
 
-// A power of two, so that it is whole pages or an even part of one, unless a chunk is larger.
+// The limit is a power of two, and so whole pages or an even part of one, unless a chunk is larger.
 std::size_t TableMemory::largest_slab(MemoryKind kind) const {
   const std::size_t limit = budget_of(kind).limit();
   if (!is_tracked_ || limit == 0) return ~std::size_t{0};
@@ -126,8 +126,8 @@ std::size_t TableMemory::largest_slab(MemoryKind kind) const {
                   round_up(chunk_bytes(), kBlockAlignment));
 }
 
-// The size of the next slab towards that many chunks, or zero if not one fits in `room`. A slab is
-// whole pages, or so small that it shares a page, so it takes no more memory than it is charged.
+// Returns the size of the next slab towards that many chunks, or zero if none fits in `room`. A
+// slab is whole pages, or so small that it shares one, so it takes no more than it is charged.
 std::size_t TableMemory::slab_bytes(MemoryKind kind, std::size_t chunks, std::size_t room,
                                     double slack) const {
   const std::size_t exact = round_up(chunks * chunk_bytes(), kBlockAlignment);
@@ -155,7 +155,7 @@ void TableMemory::add_slabs(std::vector<Allocation>& slabs, MemoryKind kind, std
   }
 }
 
-// The same, but with all of the budget, and throwing OutOfMemory if that is too little.
+// Like add_slabs, but may use all of the budget, and throws OutOfMemory if that is too little.
 void TableMemory::require_slabs(std::vector<Allocation>& slabs, MemoryKind kind, std::size_t chunks,
                                 double slack) const {
   MemoryBudget& budget = budget_of(kind);
@@ -235,8 +235,7 @@ std::size_t TableMemory::bytes_to_hold(std::size_t rows) const {
          slabs * (kBlockAlignment + (takes_pages ? chunk_bytes() : 0));
 }
 
-// The last slabs, which hold none of the first `rows` rows. With a host tier, only those on the
-// host.
+// Returns the last slabs that hold no row below `rows`. With a host tier, only its slabs count.
 std::span<const TableMemory::Allocation> TableMemory::slabs_beyond(std::size_t rows) const {
   std::size_t count = 0;
   std::size_t chunks = chunks_.size();
@@ -254,8 +253,8 @@ std::size_t TableMemory::record_bytes_beyond(std::size_t rows) const {
   return bytes;
 }
 
-// An index on the device stays as it is beside a host tier, whose freed slabs make no room for a
-// copy.
+// With a host tier, an index on the device never shrinks, since freeing host slabs makes no room
+// for its copy.
 std::uint32_t TableMemory::shrunk_buckets(std::size_t rows) const {
   if (buckets_.charge.bytes() == 0 || (budgets_->has_host_tier() && buckets_.buffer.on_gpu()))
     return index_.bucket_count;
@@ -269,7 +268,7 @@ std::size_t TableMemory::bytes_beyond(std::size_t rows) const {
   return record_bytes_beyond(rows) + charged(index_.bucket_count) - charged(shrunk_buckets(rows));
 }
 
-// The table of chunks stays, since no kernel reads its last entries any more.
+// The table of chunks keeps its size, which is harmless since no kernel reads its last entries.
 void TableMemory::shrink(std::size_t rows) {
   const std::uint32_t buckets = shrunk_buckets(rows);
   const std::span<const Allocation> freed = slabs_beyond(rows);
@@ -292,7 +291,7 @@ std::vector<std::size_t> TableMemory::spillable_slabs() const {
   return sizes;
 }
 
-// It takes the last slab on the device, so that the rows which are there stay the first.
+// Taking the last slab on the device keeps the device's rows numbered below the host's.
 void TableMemory::spill() {
   Allocation& slab = slabs_[spillable_slabs().size() - 1];
   Allocation moved = allocate(MemoryKind::kPinned, slab.buffer.size());

@@ -1,3 +1,6 @@
+// A TableMemory owns one table's index and arena. Growing adds chunks to the arena and rebuilds
+// only the index. With a host tier, chunks that the device has no room for are in pinned memory.
+
 #pragma once
 
 #include <cstddef>
@@ -10,7 +13,7 @@
 
 namespace hotrow::gpu {
 
-// What a store's tables are charged to.
+// A store's tables are charged to these budgets.
 struct Budgets {
   explicit Budgets(const StoreOptions& options)
       : device(options.memory_limit), host(options.host_memory) {}
@@ -19,15 +22,13 @@ struct Budgets {
 
   MemoryBudget device;
   MemoryBudget host;
-  // Only counts the indexes on the device.
+  // This has no limit, and only counts the bytes of the indexes on the device.
   MemoryBudget indexes{0};
 };
 
-// Whether a growth takes the records that belong in the host tier, or leaves them to a later one.
+// Says whether a growth allocates the host tier's records too, or leaves them to a later one.
 enum class HostRecords : bool { kNow, kLater };
 
-// Owns one table's index and arena. Growing adds chunks to the arena and rebuilds only the index.
-// With a host tier, the chunks that the device has no room for are in pinned memory.
 class TableMemory {
  public:
   struct Allocation {
@@ -35,11 +36,11 @@ class TableMemory {
     Buffer buffer;
   };
 
-  // The memory for more rows. Taking it apart from using it lets a call that needs more than there
-  // is give all of it back.
+  // Holds the memory for more rows. Allocating it before using any lets a call that needs more than
+  // there is give all of it back.
   struct Growth {
     Allocation buckets;
-    // Each has one chunk or more. Those on the device come first.
+    // A slab is one allocation of one or more chunks. Those on the device come first.
     std::vector<Allocation> slabs;
     Buffer chunk_table;
   };
@@ -48,16 +49,16 @@ class TableMemory {
 
   const IndexRef& index() const { return index_; }
   const ArenaRef& arena() const { return arena_; }
-  // Whether its rows have a Usage.
+  // A table is tracked if its rows have a Usage.
   bool is_tracked() const { return is_tracked_; }
-  // Every row's number is below the first, and those below the second are on the device.
+  // Every row's number is below arena_rows(), and those below gpu_rows() are on the device.
   std::size_t arena_rows() const { return chunks_.size() << arena_.shift; }
   std::size_t gpu_rows() const { return gpu_chunks_ << arena_.shift; }
   std::size_t capacity() const {
     return std::min(arena_rows(), load_.keys_that_fit(index_.bucket_count));
   }
 
-  // Its bytes and the rows that fit, if it could have `free_bytes` more of the device.
+  // Returns the table's bytes, and the rows that would fit with `free_bytes` more of the device.
   TableOccupancy occupancy(std::size_t free_bytes) const;
 
   // Throws OutOfMemory. `slack` is as in with_slack.
@@ -72,7 +73,7 @@ class TableMemory {
   void shrink(std::size_t rows);
   std::size_t bytes_beyond(std::size_t rows) const;
 
-  // The bytes of each slab on the device, in the order that spill() takes them.
+  // Returns the bytes of each slab on the device, in the order that spill() takes them.
   std::vector<std::size_t> spillable_slabs() const;
   // Moves the first of those to the host tier, and waits for the device. Throws OutOfMemory.
   void spill();

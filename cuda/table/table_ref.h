@@ -1,3 +1,5 @@
+// Kernels see a table through these views. TableMemory and TableStates own the memory.
+
 #pragma once
 
 #include <array>
@@ -9,12 +11,11 @@
 #include "host/rows/table_spec.h"
 #include "host/rows/usage.h"
 
-// What kernels know of a table. Views: Table and TableStates own the memory.
 namespace hotrow::gpu {
 
-// Records lie in chunks of 2^shift, and only those of a tracked table ever move. Each chunk goes on
-// with as many entries of the stack of erased rows, so erasing needs no memory of its own, and then
-// in a tracked table with their Usage.
+// Records lie in chunks of 2^shift, and only those of a tracked table ever move. After its records,
+// a chunk has as many entries of the stack of erased rows, so erasing needs no memory of its own.
+// In a tracked table the rows' Usage follows.
 struct ArenaRef {
   float* const* chunks = nullptr;
   std::uint32_t shift = 0;
@@ -34,20 +35,20 @@ struct ArenaRef {
   HOTROW_HD std::size_t offset(std::uint32_t row) const { return row & ((1U << shift) - 1); }
 };
 
-// Lives on the device, so that no call has to wait for a count.
+// A table's settings and counters live on the device, so that no call has to wait for a count.
 struct TableState {
   RecordFormat format;
   OptimizerSpec optimizer;
   StepConstants step{};
   std::uint32_t rows_used = 0;
-  // Dips below zero while rows are being taken.
+  // The depth of the stack of erased rows, which dips below zero while rows are being taken.
   std::int32_t free_rows = 0;
-  // Calls that were refused because of this table's offsets.
+  // Counts the calls that were refused because of this table's offsets.
   std::uint32_t refusals = 0;
   std::uint64_t steps = 0;
   unsigned long long skipped_rows = 0;  // the type that atomicAdd takes
 
-  // For the host tier. Rows below `gpu_rows` are on the device.
+  // These serve the host tier. Rows below `gpu_rows` are on the device.
   bool is_tiered = false;
   std::uint32_t gpu_rows = 0;
   unsigned long long pulled_keys = 0;
@@ -59,7 +60,7 @@ struct TableState {
   HOTROW_HD std::uint32_t size() const { return rows_used - static_cast<std::uint32_t>(free_rows); }
 };
 
-// A table in one call. Its row r has id `first_id + r`, so that ids sort by table.
+// Describes a table in one call. Its row r has id `first_id + r`, so that ids sort by table.
 struct TableRef {
   IndexRef index;
   ArenaRef arena;
@@ -69,18 +70,17 @@ struct TableRef {
   std::uint32_t number = 0;  // in its store
   OptimizerKind optimizer = OptimizerKind::kSgd;
   Precision precision = Precision::kFloat32;
-  // Whether its rows have a Usage.
-  bool is_tracked = false;
-  // If so, an absent key gets no row, and the id before the first.
+  bool is_tracked = false;  // whether its rows have a Usage
+  // Set if admission applies to the call. An absent key then gets no row, and id `first_id - 1`.
   bool is_gated = false;
 
-  // Whether it needs more than the kernels that are tuned for rows of floats.
+  // Returns whether the table needs the general kernels, not those tuned for rows of floats.
   HOTROW_HD bool is_general() const { return precision != Precision::kFloat32 || is_gated; }
   HOTROW_HD bool has(std::uint32_t id) const { return id != kNoRow && id >= first_id; }
   HOTROW_HD float* row(std::uint32_t id) const { return arena.record(id - first_id); }
 };
 
-// A call's tables, by segment.
+// Lists a call's tables, by segment.
 struct CallTables {
   TableRef* on_device;
   std::vector<TableRef> on_host;

@@ -1,3 +1,6 @@
+// TableStates owns every table's TableState, and the host's copies of them. Nobody waits for those
+// copies, so they lag; row_bound() allows for the lag.
+
 #pragma once
 
 #include <array>
@@ -9,8 +12,6 @@
 
 namespace hotrow::gpu {
 
-// Owns every table's TableState, and what the host knows of them. That knowledge comes from copies
-// that nobody waits for, so it lags; row_bound() allows for the lag.
 class TableStates {
  public:
   explicit TableStates(const Queue& queue);
@@ -22,17 +23,16 @@ class TableStates {
   TableState* on_device(std::uint32_t table) const { return device_.as<TableState>() + table; }
 
   const TableState& last_known(std::uint32_t table) const { return tables_[table].state; }
-  // The most rows that the table can have once queued work has run.
+  // Returns the most rows that the table can have once queued work has run.
   std::size_t row_bound(std::uint32_t table) const;
   // Records that queued work may insert this many keys.
   void expect(std::uint32_t table, std::size_t keys) { tables_[table].expected += keys; }
 
   // Queues a copy to the host, unless many are on their way.
   void start_copy();
-  // Takes in those that have arrived.
+  // Updates last_known() from the copies that have arrived.
   void poll();
-  // Waits for the oldest, so that the device still has later calls to work on. False if there is
-  // none.
+  // Waits for only the oldest copy, so that the device stays busy. Returns false if there is none.
   bool await_copy();
   // Waits until last_known() is exact.
   void refresh();
@@ -40,7 +40,7 @@ class TableStates {
  private:
   struct Known {
     TableState state;
-    // Running totals of expect(): now, and as `state` reflects.
+    // The totals of expect(), now and when the copy of `state` was queued.
     std::size_t expected = 0;
     std::size_t expected_at_state = 0;
   };

@@ -9,14 +9,14 @@ namespace {
 // A pass is due once the misses reach both of these shares: of the GPU's rows, and of all.
 constexpr std::uint32_t kGpuRowsPerMiss = 4;
 constexpr std::uint32_t kRowsPerMiss = 32;
-// Then the last row that earns its place is pulled several times between two halvings.
+// Heat is halved this rarely so that even the GPU's coldest row is pulled several times meanwhile.
 constexpr std::uint32_t kPassesPerHalving = 32;
 constexpr std::uint32_t kMaxSwaps = 1U << 22;
 
 // Marks a place on the stack of free rows, which stands for the row that it holds.
 constexpr std::uint32_t kFreePlace = 1U << 31;
 
-// Rows to swap, in pairs. The counts go on past the capacity.
+// Lists the pairs of rows to swap. The counts may exceed the capacity.
 struct Swaps {
   std::uint32_t* cold_on_gpu;
   std::uint32_t* hot_on_host;
@@ -82,7 +82,7 @@ __global__ void swap_rows(TableRef table, Swaps swaps) {
   }
 }
 
-// That of the last row for which the GPU would have room.
+// Returns the heat of the coldest row for which the GPU would have room.
 std::uint32_t boundary_heat(std::vector<Usage> sample, const TableState& state) {
   const std::size_t on_gpu = sample.size() * state.gpu_rows / std::max(1U, state.size());
   if (on_gpu >= sample.size()) return 0;

@@ -1,14 +1,14 @@
+// A TierBalancer keeps a table's hottest rows on the GPU, by now and then swapping them with colder
+// ones from the host tier. Kernels reach a row in either, so only speed depends on this.
+
 #pragma once
 
 #include "cuda/runtime/runtime.h"
 #include "cuda/table/table_ref.h"
 #include "host/base/buffer_pool.h"
 
-// The host tier. Kernels reach a row wherever it is, so only speed depends on this.
 namespace hotrow::gpu {
 
-// Keeps one table's hottest rows in its first `gpu_rows`, by swapping them with colder ones now and
-// then.
 class TierBalancer {
  public:
   // A pass reads every row's usage, so it comes only after many keys have missed. `state` may lag.

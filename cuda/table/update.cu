@@ -6,7 +6,7 @@
 namespace hotrow::gpu {
 namespace {
 
-// One Vec of weights, and the state that goes with it.
+// Holds one Vec of weights, and the optimizer state that goes with it.
 template <class Rule, int Width>
 struct RecordVecs {
   static constexpr int kParts = 1 + Rule::kSlots;
@@ -43,7 +43,7 @@ __device__ bool try_update(float* record, const RowLanes& lanes, const Sum& sum,
   const std::uint32_t dim = lanes.vectors * Width;
   const bool active = lanes.index < lanes.vectors;
   using Part = RecordVecs<Rule, Width>;
-  // Asked for before the gradients, so that both are on their way at once.
+  // The record is loaded before the gradients, so that both are on their way at once.
   const Part old = active ? Part::load(record, lanes.vectors, lanes.index) : Part{};
   const Vec<Width> first = active ? sum(lanes.index) * scale : Vec<Width>{};
   std::uint32_t bad = 0;
@@ -82,7 +82,7 @@ struct RecordSink {
   OptimizerKind optimizer;
   float scale;
 
-  // Only rules that are worth the tuning are held to the registers that the most blocks allow.
+  // More blocks leave each thread fewer registers, so only the popular rules are tuned for them.
   static constexpr int resident_blocks(int width) {
     if (!Rule::kPopular) return 2;
     return width == 4 ? 4 : 3;

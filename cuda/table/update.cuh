@@ -1,3 +1,5 @@
+// These kernels update records, running the optimizer on each summed gradient in registers.
+
 #pragma once
 
 #include <array>
@@ -7,7 +9,6 @@
 #include "cuda/table/sum_plan.cuh"
 #include "cuda/table/table_ref.h"
 
-// Ends a reduction in the tables' records: the optimizer runs on each sum while it is in registers.
 namespace hotrow::gpu {
 
 template <int Width>
@@ -33,7 +34,7 @@ void update_records(const DeviceBatch& batch, const Plan& plan, const CallTables
 void assign_records(const DeviceBatch& batch, const Plan& plan, const CallTables& tables,
                     const std::uint32_t* ids);
 
-// Their part for the tables that are general. With no `scale`, it assigns.
+// Does the work of the two above for the general tables. With no `scale`, it assigns.
 void change_general_records(const DeviceBatch& batch, Plan plan, const CallTables& tables,
                             const std::uint32_t* ids, std::optional<float> scale);
 

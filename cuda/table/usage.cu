@@ -3,8 +3,7 @@
 namespace hotrow::gpu {
 namespace {
 
-// Of the threads that have the same row, only one finds the old stamp, and it alone counts the
-// pull.
+// Of the threads that share a row, only one finds the old stamp, and it alone counts the pull.
 __device__ void note(Usage& usage, std::uint64_t step, bool is_pull, bool heats) {
   const Usage seen = usage;
   const std::uint32_t stamp = seen.stamp_after(step, is_pull);
