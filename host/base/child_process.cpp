@@ -41,8 +41,8 @@ std::vector<char*> pointers_to(std::vector<std::string>& strings) {
 }
 
 // This runs between fork and exec, so it may make only async-signal-safe calls.
-[[noreturn]] void become(char* const* arguments, char* const* environment, int socket,
-                         const Command& command, pid_t parent) {
+[[noreturn]] void exec_child(char* const* arguments, char* const* environment, int socket,
+                             const Command& command, pid_t parent) {
   if (command.ends_with_thread) prctl(PR_SET_PDEATHSIG, SIGKILL);
   if (getppid() != parent) _exit(kCannotExecute);
   setpgid(0, 0);
@@ -73,7 +73,7 @@ ChildProcess::ChildProcess(const Command& command) {
   const pid_t parent = getpid();
   pid_ = fork();
   if (pid_ < 0) throw InternalError("cannot start a process: " + system_error_text());
-  if (pid_ == 0) become(argv.data(), envp.data(), theirs.get(), command, parent);
+  if (pid_ == 0) exec_child(argv.data(), envp.data(), theirs.get(), command, parent);
 }
 
 ChildProcess::~ChildProcess() {

@@ -16,7 +16,6 @@ class Random {
   std::uint64_t bits() { return mix(state_ += kGoldenRatio); }
   std::uint32_t below(std::uint32_t bound) { return scale_hash(bits(), bound); }
   float uniform(float low = 0, float high = 1) { return low + (high - low) * unit_float(bits()); }
-  float normal() { return standard_normal(bits()); }
 
  private:
   std::uint64_t state_;

@@ -13,7 +13,7 @@
 namespace hotrow {
 namespace {
 
-constexpr Duration kEchoTime{250};
+constexpr Duration kSameCtrlCTime{250};
 
 // A signal handler can use nothing but atomics, so its state is kept in these.
 std::atomic<int> signal_pipe = -1;
@@ -28,17 +28,17 @@ std::atomic<Clock::time_point> first_ctrl_c;
   _exit(128 + signal);
 }
 
-bool is_ignored(int signal) {
+sighandler_t handler_of(int signal) {
   struct sigaction action{};
   sigaction(signal, nullptr, &action);
-  return action.sa_handler == SIG_IGN;
+  return action.sa_handler;
 }
 
 void note_signal(int signal) {
   const Clock::time_point now = Clock::now();
   if (Clock::time_point first;
       signal == SIGINT && !first_ctrl_c.compare_exchange_strong(first, now)) {
-    if (now - first < kEchoTime) return;
+    if (now - first < kSameCtrlCTime) return;
     if (second_ctrl_c_ends_process) die_of(signal);
   }
   int none = 0;
@@ -55,15 +55,13 @@ void heed_signals_as_first_process() {
   struct sigaction action{};
   action.sa_handler = die_of;
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
-    struct sigaction previous{};
-    sigaction(signal, nullptr, &previous);
-    if (previous.sa_handler == SIG_DFL) sigaction(signal, &action, nullptr);
+    if (handler_of(signal) == SIG_DFL) sigaction(signal, &action, nullptr);
   }
 }
 
 std::vector<int> job_signals() {
   std::vector<int> signals = {SIGTERM, SIGHUP, SIGPIPE};
-  if (!is_ignored(SIGINT)) signals.push_back(SIGINT);
+  if (handler_of(SIGINT) != SIG_IGN) signals.push_back(SIGINT);
   return signals;
 }
 
@@ -86,7 +84,7 @@ SignalWatch::SignalWatch(const std::vector<int>& signals, SecondCtrlC second) {
   // Without the second flag, the signal would be blocked when die_of raises it.
   action.sa_flags = SA_RESTART | SA_NODEFER;
   for (const int signal : signals) {
-    if ((signal == SIGHUP || signal == SIGPIPE) && is_ignored(signal)) continue;
+    if ((signal == SIGHUP || signal == SIGPIPE) && handler_of(signal) == SIG_IGN) continue;
     sigaction(signal, &action, &previous_[signal]);
   }
 }

@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "cuda/dense/dense_module.h"
+#include "host/base/child_process.h"
 #include "host/cpu/cpu_dense_ops.h"
 #include "hotrow/error.h"
 
@@ -12,7 +13,7 @@ namespace hotrow {
 namespace {
 
 const gpu::DenseModule& load_module() {
-  const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe");
+  const std::filesystem::path program = own_program();
   const auto path = program.parent_path().parent_path() / "lib/hotrow/libhotrow_cuda_dense.so";
   // The library is never closed, since its objects and exceptions may live until the process ends.
   void* const library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);

@@ -10,8 +10,8 @@
 #include "cuda/gpu_device.h"
 #include "host/base/log.h"
 #include "host/base/parse.h"
+#include "host/base/require.h"
 #include "host/cpu/cpu_device.h"
-#include "hotrow/error.h"
 
 namespace hotrow {
 namespace {
@@ -34,20 +34,16 @@ std::optional<int> choose_gpu(const std::string& request, int turn) {
   const int named = request.starts_with(prefix)
                         ? parse_number<int>(request.substr(prefix.size())).value_or(-1)
                         : -1;
-  if (request != "auto" && request != "cuda" && named < 0) {
-    throw InvalidArgument("a device is auto, cpu, cuda or cuda:N, not '" + request + "'");
-  }
+  require(request == "auto" || request == "cuda" || named >= 0,
+          "a device is auto, cpu, cuda or cuda:N, not '{}'", request);
   const gpu::GpuInventory gpus = inventory();
   if (gpus.count == 0 && request == "auto") {
     static std::once_flag warned;
     if (gpus.has_driver) std::call_once(warned, log_warning, "using the CPU, since " + gpus.reason);
     return std::nullopt;
   }
-  if (std::max(named, 0) >= gpus.count) {
-    throw InvalidArgument(fmt::format(
-        "device '{}' is not available: {}", request,
-        gpus.count == 0 ? gpus.reason : fmt::format("the last GPU is cuda:{}", gpus.count - 1)));
-  }
+  require(std::max(named, 0) < gpus.count, "device '{}' is not available: {}", request,
+          gpus.count == 0 ? gpus.reason : fmt::format("the last GPU is cuda:{}", gpus.count - 1));
   return named >= 0 ? named : turn % gpus.count;
 }
 
@@ -70,10 +66,8 @@ std::string resolve_device(const std::string& request, int turn) {
 }
 
 unsigned resolve_threads(int threads) {
-  if (threads < 0 || threads > kMaxThreads) {
-    throw InvalidArgument(
-        fmt::format("threads must be from 0 to {}, not {}", kMaxThreads, threads));
-  }
+  require(threads >= 0 && threads <= kMaxThreads, "threads must be from 0 to {}, not {}",
+          kMaxThreads, threads);
   if (threads > 0) return static_cast<unsigned>(threads);
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return kMaxDefaultThreads;

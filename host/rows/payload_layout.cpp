@@ -1,19 +1,16 @@
 #include "host/rows/payload_layout.h"
 
-#include <fmt/format.h>
-
 #include "host/base/message.h"
-#include "hotrow/error.h"
+#include "host/base/require.h"
 
 namespace hotrow {
 
 void PayloadLayout::check_precision() const {
-  if (precision_ <= Precision::kBFloat16) return;
-  throw InvalidArgument("a message is malformed: its precision is unknown");
+  require(precision_ <= Precision::kBFloat16, "a message is malformed: its precision is unknown");
 }
 
 void PayloadLayout::append(std::uint32_t count, std::uint32_t dim) {
-  if (dim > kMaxDim) throw InvalidArgument("a message is malformed: a dim is too large");
+  require(dim <= kMaxDim, "a message is malformed: a dim is too large");
   starts_.push_back({keys_, values_});
   if (contents_ != Contents::kRows) keys_ += count;
   if (contents_ != Contents::kKeys) values_ += padded_values(count, dim);
@@ -21,9 +18,8 @@ void PayloadLayout::append(std::uint32_t count, std::uint32_t dim) {
 }
 
 void PayloadLayout::check(const Buffer& payload) const {
-  if (payload.size() == bytes()) return;
-  throw InvalidArgument(fmt::format("a message is malformed: it describes {} bytes but carries {}",
-                                    bytes(), payload.size()));
+  require(payload.size() == bytes(), "a message is malformed: it describes {} bytes but carries {}",
+          bytes(), payload.size());
 }
 
 }  // namespace hotrow

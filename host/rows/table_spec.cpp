@@ -9,14 +9,8 @@
 #include "host/base/require.h"
 #include "host/base/text.h"
 #include "host/rows/usage.h"
-#include "hotrow/error.h"
 
 namespace hotrow {
-namespace {
-
-constexpr std::uint32_t kSectorFloats = 8;
-
-}  // namespace
 
 void validate_dim(std::int64_t dim, const std::string& table_name) {
   require(dim >= 1 && dim <= kMaxDim, "table '{}': dim must be from 1 to {}, not {}", table_name,
@@ -84,6 +78,7 @@ std::string describe(const TableSpec& spec, bool with_optimizer) {
 }
 
 RecordFormat record_format(const TableSpec& spec) {
+  constexpr std::uint32_t kSectorFloats = 8;
   const std::uint32_t state = with_rule(spec.optimizer.kind, [&]<class Rule>(Rule) {
     return spec.dim * Rule::kSlots + (Rule::kRowwise ? 1 : 0);
   });

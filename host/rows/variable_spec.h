@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <string>
-#include <vector>
 
 #include "host/rows/optimizer_spec.h"
 #include "hotrow/variable.h"
