@@ -58,6 +58,17 @@ Folder prepare_folder(const Storage& storage, const Path& path, std::uint64_t id
   return folder;
 }
 
+void publish(const Storage& storage, const Folder& folder, File draft, const std::string& text,
+             const std::string& name) {
+  draft.write(0, std::as_bytes(std::span(text)));
+  draft.sync();
+  draft.close();
+  storage.sync_ancestors(folder.path());
+  folder.sync();  // The parts' names must reach the disk before this one does.
+  folder.rename(draft.path().filename(), name);
+  folder.sync();
+}
+
 void commit(const Storage& storage, const Folder& folder, const Manifest& manifest) {
   validate(manifest);
   const Link link{folder, manifest};
@@ -69,15 +80,7 @@ void commit(const Storage& storage, const Folder& folder, const Manifest& manife
   }
   const std::string text = to_json(manifest);
   require(text.size() <= kMaxManifestBytes, "a manifest can have {} bytes", kMaxManifestBytes);
-  const std::string draft = draft_name(manifest.id);
-  File file = folder.fill_file(draft);
-  file.write(0, std::as_bytes(std::span(text)));
-  file.sync();
-  file.close();
-  storage.sync_way_to(folder.path());
-  folder.sync();  // The parts' names must reach the disk before the manifest's does.
-  folder.rename(draft, kManifestName);
-  folder.sync();
+  publish(storage, folder, folder.open_for_writing(draft_name(manifest.id)), text, kManifestName);
   try {
     remove_unlisted(folder, manifest);
   } catch (const IoError& error) {

@@ -182,7 +182,7 @@ File Folder::create_file(const std::string& name) const {
   return {std::move(file), path_ / name};
 }
 
-File Folder::fill_file(const std::string& name) const {
+File Folder::open_for_writing(const std::string& name) const {
   FileDescriptor file = open(name, O_WRONLY);
   if (!file.is_open()) fail_to("write", path_ / name);
   return {std::move(file), path_ / name};
@@ -291,7 +291,7 @@ Folder Storage::create(const Path& path) const {
   return create(path.parent_path()).create_folder(path.filename());
 }
 
-void Storage::sync_way_to(const Path& path) const {
+void Storage::sync_ancestors(const Path& path) const {
   // Up to the first that this user cannot write to, and so has made nothing in.
   for (Path above = path; above.has_filename();) {
     above = above.parent_path();

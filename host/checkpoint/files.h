@@ -63,7 +63,7 @@ class Folder {
   // The file must be new.
   File create_file(const std::string& name) const;
   // Opens one that exists, to write to it.
-  File fill_file(const std::string& name) const;
+  File open_for_writing(const std::string& name) const;
   // Locks that file, which it creates if need be, for as long as the result lives. Returns nothing
   // if another holds the lock. On a file system that has no locks, every caller gets the file.
   std::optional<File> lock_file(const std::string& name) const;
@@ -102,7 +102,7 @@ class Storage {
   std::optional<Folder> find(const Path& path) const;
   Folder create(const Path& path) const;
   // Puts the folders that lead to it on the disk, which create() does not wait for.
-  void sync_way_to(const Path& path) const;
+  void sync_ancestors(const Path& path) const;
   // For a path that the user gave. Throws InvalidArgument unless it is a file.
   File open_file(const std::string& path) const;
 

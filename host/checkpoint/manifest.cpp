@@ -30,12 +30,12 @@ void validate_part(const Manifest& manifest, const Part& part) {
 }
 
 // The counts of an array's pieces, by their first elements.
-using Stretches = std::multimap<std::uint64_t, std::uint64_t>;
+using PieceCounts = std::multimap<std::uint64_t, std::uint64_t>;
 
 // How far the pieces reach. Throws unless they lie end to end.
-std::uint64_t end_of(const Stretches& stretches, const char* kind, const std::string& name) {
+std::uint64_t end_of(const PieceCounts& counts, const char* kind, const std::string& name) {
   std::uint64_t end = 0;
-  for (const auto& [first, count] : stretches) {
+  for (const auto& [first, count] : counts) {
     require(first == end, "the pieces of {} '{}' do not join up", kind, name);
     end += count;
   }
@@ -45,11 +45,11 @@ std::uint64_t end_of(const Stretches& stretches, const char* kind, const std::st
 // Each variable and attachment must be whole, and a full checkpoint must have every row.
 void validate_coverage(const Manifest& manifest) {
   std::map<std::string, std::uint64_t> rows;
-  std::map<PartKind, std::map<std::string, Stretches>> stretches;
+  std::map<PartKind, std::map<std::string, PieceCounts>> counts;
   for (const Part& part : manifest.parts) {
     for (const auto& [name, count, first] : part.pieces) {
       if (part.kind == PartKind::kRows) rows[name] += count;
-      if (!has_keys(part.kind)) stretches[part.kind][name].emplace(first, count);
+      if (!has_keys(part.kind)) counts[part.kind][name].emplace(first, count);
     }
   }
   for (const auto& [name, table] : manifest.tables) {
@@ -57,12 +57,12 @@ void validate_coverage(const Manifest& manifest) {
             "table '{}' has {} rows, but its parts have {}", name, table.stats.rows, rows[name]);
   }
   for (const auto& [name, variable] : manifest.variables) {
-    const std::uint64_t end = end_of(stretches[PartKind::kVariables][name], "variable", name);
+    const std::uint64_t end = end_of(counts[PartKind::kVariables][name], "variable", name);
     require(end == element_count(variable.shape), "variable '{}' has values for {} of {} elements",
             name, end, element_count(variable.shape));
   }
   for (const auto& [name, attachment] : manifest.attachments) {
-    const std::uint64_t end = end_of(stretches[PartKind::kAttachments][name], "attachment", name);
+    const std::uint64_t end = end_of(counts[PartKind::kAttachments][name], "attachment", name);
     require(end == attachment.bytes(), "attachment '{}' has {} of {} bytes", name, end,
             attachment.bytes());
   }

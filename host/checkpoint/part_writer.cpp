@@ -102,7 +102,7 @@ void PartWriter::write(Part part, const std::string& header, const std::vector<B
   part.checksum = checksum.value();
   if (syncer_.unfinished() >= kMaxOpenFiles) std::exchange(file, nullptr)->close();
   syncer_.post([this, file, name = part.file] {
-    File open = file != nullptr ? std::move(*file) : folder_.fill_file(name);
+    File open = file != nullptr ? std::move(*file) : folder_.open_for_writing(name);
     open.sync();
     open.close();
   });

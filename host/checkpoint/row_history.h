@@ -29,7 +29,7 @@ class RowHistory {
     Key key;
     std::uint64_t fingerprint;
   };
-  struct Stretch {
+  struct SavedRange {
     std::uint64_t last;
     std::vector<Entry> entries;
   };
@@ -38,7 +38,7 @@ class RowHistory {
 
   std::uint64_t salt_;
   // What remains of the save before, and what there is so far of this one.
-  std::deque<Stretch> earlier_, later_;
+  std::deque<SavedRange> earlier_, later_;
 };
 
 }  // namespace hotrow::checkpoint

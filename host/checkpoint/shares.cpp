@@ -109,14 +109,7 @@ void add_share(const Storage& storage, const Folder& folder, std::uint32_t shard
                const Manifest& manifest) {
   const std::string name = share_name(manifest.id, shard);
   const std::string text = to_json(manifest);
-  File file = folder.create_file(name + ".unfinished");
-  file.write(0, std::as_bytes(std::span(text)));
-  file.sync();
-  file.close();
-  storage.sync_way_to(folder.path());
-  folder.sync();  // The parts' names must reach the disk before the share's does.
-  folder.rename(name + ".unfinished", name);
-  folder.sync();
+  publish(storage, folder, folder.create_file(name + ".unfinished"), text, name);
 }
 
 std::vector<std::uint32_t> commit_shares(const Storage& storage, const Path& path) {

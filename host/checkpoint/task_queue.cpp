@@ -13,19 +13,18 @@ TaskQueue::TaskQueue()
 void TaskQueue::post(std::function<void()> task) {
   const Lock lock(mutex_);
   tasks_.push_back(std::move(task));
-  ++unfinished_;
   changed_.notify_all();
 }
 
 std::size_t TaskQueue::unfinished() const {
   const Lock lock(mutex_);
   if (failure_) throw_error(failure_->code(), failure_->what());
-  return unfinished_;
+  return tasks_.size();
 }
 
 void TaskQueue::wait() const {
   Lock lock(mutex_);
-  changed_.wait(lock, [&]() HOTROW_REQUIRES(mutex_) { return unfinished_ == 0 || failure_; });
+  changed_.wait(lock, [&]() HOTROW_REQUIRES(mutex_) { return tasks_.empty() || failure_; });
   if (failure_) throw_error(failure_->code(), failure_->what());
 }
 
@@ -35,7 +34,6 @@ void TaskQueue::work(const std::stop_token& stop) {
     return !tasks_.empty();
   }) && !stop.stop_requested()) {
     std::function<void()> task = std::move(tasks_.front());
-    tasks_.pop_front();
     std::optional<Error> failure;
     lock.released([&] {
       try {
@@ -45,7 +43,7 @@ void TaskQueue::work(const std::stop_token& stop) {
       }
     });
     failure_ = std::move(failure);
-    --unfinished_;
+    tasks_.pop_front();
     changed_.notify_all();
   }
 }

@@ -27,8 +27,8 @@ class TaskQueue {
 
   mutable Mutex mutex_;
   mutable std::condition_variable_any changed_;
+  // A task keeps its place at the front until it has ended.
   std::deque<std::function<void()>> tasks_ HOTROW_GUARDED_BY(mutex_);
-  std::size_t unfinished_ HOTROW_GUARDED_BY(mutex_) = 0;
   std::optional<Error> failure_ HOTROW_GUARDED_BY(mutex_);
 
   std::jthread thread_;

@@ -3,11 +3,6 @@
 #include <algorithm>
 
 namespace hotrow::checkpoint {
-namespace {
-
-constexpr std::uint64_t kMaxCachedBytes = std::uint64_t{64} << 20;
-
-}  // namespace
 
 VariableReader::VariableReader(std::shared_ptr<const Link> link) : link_(std::move(link)) {
   const std::vector<Part>& parts = link_->manifest.parts;
@@ -46,6 +41,7 @@ VariableReader::CachedFile& VariableReader::fetch(std::size_t file) {
     return cache_.front();
   }
   const std::vector<Part>& parts = link_->manifest.parts;
+  constexpr std::uint64_t kMaxCachedBytes = std::uint64_t{64} << 20;
   std::uint64_t bytes = parts[file].bytes;
   cache_.remove_if([&](const CachedFile& older) {
     return (bytes += parts[older.file].bytes) > kMaxCachedBytes;

@@ -18,11 +18,10 @@ class Fields {
  public:
   explicit Fields(Bytes message) {
     for (protozero::pbf_reader reader(message.data(), message.size()); reader.next();) {
+      const std::uint32_t field = reader.tag();
       if (reader.wire_type() == protozero::pbf_wire_type::varint) {
-        const std::uint32_t field = reader.tag();
         numbers_[field].push_back(reader.get_int64());
       } else if (reader.wire_type() == protozero::pbf_wire_type::length_delimited) {
-        const std::uint32_t field = reader.tag();
         const protozero::data_view view = reader.get_view();
         strings_[field].emplace_back(view.data(), view.size());
       } else {

@@ -11,8 +11,8 @@
 namespace hotrow::checkpoint {
 namespace {
 
-ElementType float_type(Precision precision) {
-  if (precision == Precision::kFloat32) return ElementType::kF32;
+ElementType exported_type(ElementType saved, Precision precision) {
+  if (saved != ElementType::kF32 || precision == Precision::kFloat32) return saved;
   return precision == Precision::kFloat16 ? ElementType::kF16 : ElementType::kBF16;
 }
 
@@ -91,20 +91,17 @@ class Exporter {
       if (is_sightings(name)) continue;
       const auto rows = static_cast<std::int64_t>(table.stats.rows);
       tensors.push_back({name + std::string(kKeysSuffix), ElementType::kI64, {rows}});
-      tensors.push_back(
-          {name + std::string(kVectorsSuffix), float_type(precision_), {rows, table.spec.dim}});
+      const ElementType type = exported_type(ElementType::kF32, precision_);
+      tensors.push_back({name + std::string(kVectorsSuffix), type, {rows, table.spec.dim}});
     }
     for (const auto& [name, variable] : manifest.variables) {
       if (is_for_training(name)) continue;
-      const bool is_float = variable.dtype == DType::kFloat32;
-      tensors.push_back(
-          {name, is_float ? float_type(precision_) : element_type(variable.dtype), variable.shape});
+      const ElementType type = exported_type(element_type(variable.dtype), precision_);
+      tensors.push_back({name, type, variable.shape});
     }
     for (const auto& [name, attachment] : manifest.attachments) {
       if (is_for_training(name)) continue;
-      const bool is_float = attachment.type == ElementType::kF32;
-      tensors.push_back(
-          {name, is_float ? float_type(precision_) : attachment.type, attachment.shape});
+      tensors.push_back({name, exported_type(attachment.type, precision_), attachment.shape});
     }
     Metadata metadata = manifest.metadata;
     metadata[kExportMark] = "1";
@@ -197,7 +194,7 @@ std::string export_weights(const Checkpoint& checkpoint, const std::string& dest
       storage.create(folder.path().parent_path()).remove_folder(folder.path().filename());
     throw;
   }
-  storage.sync_way_to(path);
+  storage.sync_ancestors(path);
   return path;
 }
 

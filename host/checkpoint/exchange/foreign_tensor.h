@@ -1,8 +1,8 @@
 #pragma once
 
+#include "host/checkpoint/exchange/exchange.h"
 #include "host/checkpoint/exchange/safetensors.h"
 #include "host/checkpoint/files.h"
-#include "hotrow/types.h"
 
 // What other programs' files hold, before it becomes a checkpoint.
 namespace hotrow::checkpoint {
@@ -33,7 +33,7 @@ struct ForeignModel {
   std::uint64_t version = 0;
   Metadata metadata{};
   struct Table {
-    std::int64_t dim = 0;
+    std::int64_t dim = 0;  // 0 unless the source states it
     std::vector<ForeignRows> rows{};
   };
   std::map<std::string, Table> tables{};
@@ -42,7 +42,8 @@ struct ForeignModel {
 
 inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
 
-// These throw InvalidArgument, naming the file.
+// These readers throw InvalidArgument, naming the file. The first takes a source of any kind.
+ForeignModel read_source(const std::string& source, const ImportOptions& options);
 ForeignTensor read_npy(const File& file);
 // Every file of one version, in either layout.
 ForeignModel read_elasticdl(const std::vector<File>& files);

@@ -6,7 +6,8 @@
 #include "host/base/random.h"
 #include "host/base/require.h"
 #include "host/checkpoint/commit.h"
-#include "host/checkpoint/exchange/import_sources.h"
+#include "host/checkpoint/exchange/exchange.h"
+#include "host/checkpoint/exchange/foreign_tensor.h"
 #include "host/checkpoint/part_writer.h"
 #include "host/checkpoint/series.h"
 

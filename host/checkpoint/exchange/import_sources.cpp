@@ -1,21 +1,15 @@
 // Works out what kind of thing a source is, and reads it.
-#include "host/checkpoint/exchange/import_sources.h"
-
 #include <algorithm>
 #include <array>
 
 #include "host/base/log.h"
 #include "host/base/parse.h"
 #include "host/base/require.h"
+#include "host/checkpoint/exchange/exchange.h"
+#include "host/checkpoint/exchange/foreign_tensor.h"
 
 namespace hotrow::checkpoint {
 namespace {
-
-ForeignModel one_table(const std::string& name, ForeignRows rows) {
-  ForeignModel model;
-  model.tables[name].rows.push_back(std::move(rows));
-  return model;
-}
 
 // What comes before `suffix`, if the name ends in it.
 std::optional<std::string> stem_before(const std::string& name, std::string_view suffix) {
@@ -105,8 +99,7 @@ std::vector<File> elasticdl_files(const Folder& folder) {
   std::vector<File> files;
   for (std::uint32_t shard = 0; shard < shards; ++shard) {
     const std::string name = fmt::format("variables-{}-of-{}.ckpt", shard, shards);
-    File file = Storage::anywhere().open_file(folder.path() / name);
-    files.push_back(std::move(file));
+    files.push_back(Storage::anywhere().open_file(folder.path() / name));
   }
   return files;
 }
@@ -171,7 +164,9 @@ ForeignModel read_source(const std::string& source, const ImportOptions& options
     const std::optional<std::string> stem = stem_before(path, "vectors.npy");
     require(rows.keys || !stem || !std::filesystem::exists(*stem + "keys.npy"),
             "{} has keys beside it: name them with --keys, or import the folder", source);
-    return one_table(table, std::move(rows));
+    ForeignModel model;
+    model.tables[table].rows.push_back(std::move(rows));
+    return model;
   }
   require(options.keys.empty(), "{}", keys_rule);
   if (path.extension() != ".ckpt") return read_safetensors(file, table);

@@ -66,33 +66,32 @@ void PagePool::release_free_pages() {
 // The tightest fit, which fills the holes that outgrown indexes leave before touching new pages.
 std::byte* PagePool::take(std::size_t bytes) {
   const Lock lock(mutex_);
-  auto best = std::ranges::min_element(free_, {}, [&](const auto& stretch) {
-    return std::pair(stretch.second < bytes, stretch.second);
-  });
+  auto best = std::ranges::min_element(
+      free_, {}, [&](const auto& range) { return std::pair(range.second < bytes, range.second); });
   if (best == free_.end() || best->second < bytes) {
     Pages slab(kSlabBytes);
     auto* const start = slab.as<std::byte>();
     slabs_.emplace(start, std::move(slab));
     best = free_.emplace(start, kSlabBytes).first;
   }
-  auto stretch = free_.extract(best);
-  std::byte* const taken = stretch.key();
-  stretch.key() += bytes;
-  stretch.mapped() -= bytes;
-  if (stretch.mapped() != 0) free_.insert(std::move(stretch));
+  auto range = free_.extract(best);
+  std::byte* const taken = range.key();
+  range.key() += bytes;
+  range.mapped() -= bytes;
+  if (range.mapped() != 0) free_.insert(std::move(range));
   return taken;
 }
 
 void PagePool::give_back(std::byte* data, std::size_t bytes) {
   const Lock lock(mutex_);
   auto freed = free_.emplace(data, bytes).first;
-  const auto join_next = [&](auto stretch) {
-    const auto next = std::next(stretch);
-    if (next == free_.end() || stretch->first + stretch->second != next->first ||
+  const auto join_next = [&](auto range) HOTROW_REQUIRES(mutex_) {
+    const auto next = std::next(range);
+    if (next == free_.end() || range->first + range->second != next->first ||
         slabs_.contains(next->first)) {
       return false;
     }
-    stretch->second += next->second;
+    range->second += next->second;
     free_.erase(next);
     return true;
   };

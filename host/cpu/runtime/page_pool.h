@@ -60,7 +60,7 @@ class PagePool {
 
   MemoryBudget budget_;
   Mutex mutex_;
-  // Both are by address. No free stretch spans two slabs.
+  // Both are by address. No free range spans two slabs.
   std::map<std::byte*, Pages> slabs_ HOTROW_GUARDED_BY(mutex_);
   std::map<std::byte*, std::size_t> free_ HOTROW_GUARDED_BY(mutex_);
 };

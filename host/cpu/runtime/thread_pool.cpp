@@ -17,7 +17,7 @@ constexpr std::size_t kHelperBytes = std::size_t{8 + 64} << 20;
 
 // One call's jobs follow each other more quickly than a sleeping thread wakes.
 template <class Ready>
-void linger_until(const Ready& ready) {
+void spin_briefly_until(const Ready& ready) {
   const Clock::time_point end = Clock::now() + std::chrono::microseconds(200);
   while (!ready() && Clock::now() < end) std::this_thread::yield();
 }
@@ -34,19 +34,19 @@ void ThreadPool::run(std::size_t count, std::size_t keys, const Task& task) {
     return;
   }
   start_helpers();
-  std::unique_lock lock(mutex_);
+  Lock lock(mutex_);
   task_ = &task;
   for (unsigned thread = 0; thread < threads_; ++thread) {
     ranges_[thread].next = count * thread / threads_;
     ranges_[thread].end = count * (thread + 1) / threads_;
   }
   ++job_;
-  lock.unlock();
-  started_.notify_all();
-  take_tasks(0);
   const auto all_idle = [&] { return busy_helpers_ == 0; };
-  linger_until(all_idle);
-  lock.lock();
+  lock.released([&] {
+    started_.notify_all();
+    take_tasks(0);
+    spin_briefly_until(all_idle);
+  });
   finished_.wait(lock, all_idle);
   task_ = nullptr;
   if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
@@ -71,19 +71,16 @@ void ThreadPool::start_helpers() {
 
 void ThreadPool::help(unsigned thread, const std::stop_token& stop) {
   std::uint64_t last_job = 0;
-  std::unique_lock lock(mutex_);
-  while (started_.wait(lock, stop, [&] { return job_ != last_job; })) {
+  const auto has_new_job = [&] { return job_ != last_job; };
+  Lock lock(mutex_);
+  while (started_.wait(lock, stop, has_new_job)) {
     last_job = job_;
     if (task_ != nullptr) {
       ++busy_helpers_;
-      lock.unlock();
-      take_tasks(thread);
-      lock.lock();
+      lock.released([&] { take_tasks(thread); });
       if (--busy_helpers_ == 0) finished_.notify_one();
     }
-    lock.unlock();
-    linger_until([&] { return job_ != last_job; });
-    lock.lock();
+    lock.released([&] { spin_briefly_until(has_new_job); });
   }
 }
 
@@ -94,7 +91,7 @@ void ThreadPool::take_tasks(unsigned thread) {
       try {
         (*task_)(index);
       } catch (...) {
-        const std::lock_guard lock(mutex_);
+        const Lock lock(mutex_);
         error_ = std::current_exception();
       }
     }

@@ -6,9 +6,10 @@
 #include <cstdint>
 #include <exception>
 #include <functional>
-#include <mutex>
 #include <thread>
 #include <vector>
+
+#include "host/base/mutex.h"
 
 namespace hotrow::cpu {
 
@@ -45,7 +46,7 @@ class ThreadPool {
   void take_tasks(unsigned thread);
 
   unsigned threads_;
-  std::mutex mutex_;
+  Mutex mutex_;
   std::condition_variable_any started_;
   std::condition_variable finished_;
   // Written under mutex_. Busy helpers read task_ and ranges_ without it, and lingering threads
@@ -54,7 +55,7 @@ class ThreadPool {
   std::vector<Range> ranges_;
   std::atomic<std::uint64_t> job_ = 0;
   std::atomic<unsigned> busy_helpers_ = 0;
-  std::exception_ptr error_;
+  std::exception_ptr error_ HOTROW_GUARDED_BY(mutex_);
 
   std::vector<std::jthread> helpers_;
 };

@@ -79,7 +79,7 @@ class CpuStore final : public TableStore {
     std::vector<Partition::Growth> growths;
     try {
       for (const Partition& partition : table.partitions)
-        growths.push_back(partition.allocate_in_all(most, records, 0));
+        growths.push_back(partition.allocate_for_total(most, records, 0));
     } catch (const OutOfMemory& error) {
       throw TableFull(table.spec.name, rows, error.what());
     }
@@ -118,33 +118,33 @@ class CpuStore final : public TableStore {
     const bool is_pull = on_miss == OnMiss::kInsert;
     if (!takes_whole_tables(batch)) return lookup_by_partition(batch, is_pull);
     // A table that needs no new row is gathered at once, while its rows are in cache.
-    const auto is_ready = [&](const Segment& segment, const ThreadSlice& share) {
-      return share.has_all() || !is_pull || tables_[segment.table].spec.admits();
+    const auto is_ready = [&](const Segment& segment, const ThreadSlice& slice) {
+      return slice.has_all() || !is_pull || tables_[segment.table].spec.admits();
     };
-    const auto finish = [&](const Segment& segment, ThreadSlice& share) {
-      if (is_pull) share.note_use(tables_[segment.table].stats.steps, true);
-      gather_whole(batch, segment, share);
+    const auto finish = [&](const Segment& segment, ThreadSlice& slice) {
+      if (is_pull) slice.note_use(tables_[segment.table].stats.steps, true);
+      gather_whole(batch, segment, slice);
     };
-    resolve(batch, [&](const Segment& segment, ThreadSlice& share) {
-      share.find(segment.dim);
-      if (is_ready(segment, share)) finish(segment, share);
+    resolve(batch, [&](const Segment& segment, ThreadSlice& slice) {
+      slice.find(segment.dim);
+      if (is_ready(segment, slice)) finish(segment, slice);
     });
     if (!is_pull || !make_room(list_needs(batch, Admission::kApply))) return;
-    for_each_share(batch, [&](const Segment& segment, ThreadSlice& share) {
-      if (is_ready(segment, share)) return;
-      share.insert_missing();
-      finish(segment, share);
+    for_each_slice(batch, [&](const Segment& segment, ThreadSlice& slice) {
+      if (is_ready(segment, slice)) return;
+      slice.insert_missing();
+      finish(segment, slice);
     });
     count_rows(batch);
   }
 
   void update(const Batch& batch, float scale) override {
     write(batch, Admission::kApply,
-          [&](const Segment& segment, ThreadSlice& share, const Terms& terms) {
+          [&](const Segment& segment, ThreadSlice& slice, const Terms& terms) {
             const PartitionedTable& table = tables_[segment.table];
             const OptimizerSpec& optimizer = table.spec.optimizer;
             const std::uint64_t step = table.stats.steps + 1;
-            return share.change(terms, step, [&](const Groups& groups) {
+            return slice.change(terms, step, [&](const Groups& groups) {
               return update_records(groups, segment.dim, optimizer.kind,
                                     step_constants(optimizer, step, segment.lr), scale);
             });
@@ -154,8 +154,8 @@ class CpuStore final : public TableStore {
 
   void assign(const Batch& batch) override {
     write(batch, Admission::kBypass,
-          [](const Segment& segment, ThreadSlice& share, const Terms& terms) {
-            return share.change(terms, std::nullopt, [&](const Groups& groups) {
+          [](const Segment& segment, ThreadSlice& slice, const Terms& terms) {
+            return slice.change(terms, std::nullopt, [&](const Groups& groups) {
               return assign_records(groups, segment.dim);
             });
           });
@@ -163,9 +163,9 @@ class CpuStore final : public TableStore {
 
   void erase(const Batch& batch) override {
     begin_call(batch);
-    resolve(batch, [](const Segment&, ThreadSlice& share) {
-      share.find(0);
-      share.erase();
+    resolve(batch, [](const Segment&, ThreadSlice& slice) {
+      slice.find(0);
+      slice.erase();
     });
     count_rows(batch);
   }
@@ -218,11 +218,11 @@ class CpuStore final : public TableStore {
       return erase(Batch({{number, 1, packed_feature(keys.data(), count, nullptr, 1)}}));
     }
     PartitionedTable& table = tables_[number];
-    const std::vector<std::vector<std::uint32_t>> shares = deal_with_room(table, keys);
+    const std::vector<std::vector<std::uint32_t>> dealt = deal_and_make_room(table, keys);
     // By partition, so that no two threads fault in the same new page.
     const RecordFormat format = record_format(table.spec);
-    threads_.run(shares.size(), cache_lines(format, keys.size()),
-                 [&](std::size_t owner) { table.partitions[owner].load(records, shares[owner]); });
+    threads_.run(dealt.size(), cache_lines(format, keys.size()),
+                 [&](std::size_t owner) { table.partitions[owner].load(records, dealt[owner]); });
     table.count_rows();
     if (records.usage.size() == 0 || !format.keeps_usage) return;
     for_each_usage(table, keys, [&](std::size_t i, Usage& usage) {
@@ -232,13 +232,13 @@ class CpuStore final : public TableStore {
 
   std::vector<std::vector<Key>> absent_keys(const Batch& batch) override {
     begin_call(batch);
-    resolve(batch, [&](const Segment& segment, ThreadSlice& share) {
-      share.find(0);
-      share.note_use(tables_[segment.table].stats.steps, false);
+    resolve(batch, [&](const Segment& segment, ThreadSlice& slice) {
+      slice.find(0);
+      slice.note_use(tables_[segment.table].stats.steps, false);
     });
     std::vector<std::vector<Key>> absent(batch.segments().size());
     for (std::size_t i = 0; i < absent.size(); ++i) {
-      for (const ThreadSlice& share : resolutions_[i].shares()) share.list_missing(absent[i]);
+      for (const ThreadSlice& slice : resolutions_[i].slices()) slice.list_missing(absent[i]);
     }
     return absent;
   }
@@ -314,16 +314,16 @@ class CpuStore final : public TableStore {
            });
   }
 
-  // Calls work(segment, share) for each share, on the thread that then owns its partitions.
+  // Calls work(segment, slice) for each slice, on the thread that then owns its partitions.
   template <class Work>
-  void for_each_share(const Batch& batch, const Work& work) {
+  void for_each_slice(const Batch& batch, const Work& work) {
     const std::size_t each = takes_whole_tables(batch) ? 1 : partition_count_;
     threads_.run(batch.segments().size() * each, batch.size(), [&](std::size_t task) {
-      work(batch.segments()[task / each], resolutions_[task / each].shares()[task % each]);
+      work(batch.segments()[task / each], resolutions_[task / each].slices()[task % each]);
     });
   }
 
-  // Makes the batch's shares, and calls work(segment, share) for each.
+  // Makes the batch's slices, and calls work(segment, slice) for each.
   template <class Work>
   void resolve(const Batch& batch, const Work& work) {
     const std::vector<Segment>& segments = batch.segments();
@@ -335,29 +335,29 @@ class CpuStore final : public TableStore {
       if (!whole)
         return resolution.deal(tables_[segment.table].partitions, batch.features_of(segment));
       resolution.assign_whole(tables_[segment.table].partitions, batch.features_of(segment));
-      work(segment, resolution.shares().front());
+      work(segment, resolution.slices().front());
     });
-    if (!whole) for_each_share(batch, work);
+    if (!whole) for_each_slice(batch, work);
   }
 
-  static void gather_whole(const Batch& batch, const Segment& segment, ThreadSlice& share) {
+  static void gather_whole(const Batch& batch, const Segment& segment, ThreadSlice& slice) {
     thread_local ThreadVector<const float*> sources;
     sources.resize(std::max<std::size_t>(sources.size(), segment.size()));
-    share.list_sources(sources.data());
+    slice.list_sources(sources.data());
     gather(batch, segment, sources);
   }
 
   void lookup_by_partition(const Batch& batch, bool is_pull) {
     sources_.resize(batch.size());
-    const auto list = [&](const Segment& segment, ThreadSlice& share) {
-      share.list_sources(sources_.data() + segment.begin);
+    const auto list = [&](const Segment& segment, ThreadSlice& slice) {
+      slice.list_sources(sources_.data() + segment.begin);
     };
     if (is_pull) {
       give_rows(batch, Admission::kApply, true, list);
     } else {
-      resolve(batch, [&](const Segment& segment, ThreadSlice& share) {
-        share.find(0);
-        list(segment, share);
+      resolve(batch, [&](const Segment& segment, ThreadSlice& slice) {
+        slice.find(0);
+        list(segment, slice);
       });
     }
     gather(batch, sources_, threads_);
@@ -376,11 +376,11 @@ class CpuStore final : public TableStore {
       const PartitionedTable& table = tables_[batch.segments()[index].table];
       if (admission == Admission::kApply && table.spec.admits()) continue;
       std::size_t rows = table.stats.rows;
-      for (const ThreadSlice& share : resolutions_[index].shares()) {
-        for (std::size_t i = 0; i < share.partitions().size(); ++i) {
-          if (share.missing(i) == 0) continue;
-          needs.push_back({&table, &share.partitions()[i], share.missing(i)});
-          rows += share.missing(i);
+      for (const ThreadSlice& slice : resolutions_[index].slices()) {
+        for (std::size_t i = 0; i < slice.partitions().size(); ++i) {
+          if (slice.missing(i) == 0) continue;
+          needs.push_back({&table, &slice.partitions()[i], slice.missing(i)});
+          rows += slice.missing(i);
         }
       }
       if (rows != table.stats.rows) require_within_limit(table.spec.name, rows, table.row_limit);
@@ -410,45 +410,45 @@ class CpuStore final : public TableStore {
   }
 
   // The positions of each partition's keys, all of which it can then take.
-  std::vector<std::vector<std::uint32_t>> deal_with_room(PartitionedTable& table,
-                                                         std::span<const Key> keys) {
+  std::vector<std::vector<std::uint32_t>> deal_and_make_room(PartitionedTable& table,
+                                                             std::span<const Key> keys) {
     const Finder finder(table.partitions);
-    std::vector<std::vector<std::uint32_t>> shares(table.partitions.size());
+    std::vector<std::vector<std::uint32_t>> dealt(table.partitions.size());
     for (std::uint32_t i = 0; i < keys.size(); ++i)
-      shares[finder.partition_of(keys[i])].push_back(i);
-    const auto surely_fit = [](const Partition& partition, const auto& share) {
-      return partition.has_room_for(share.size());
+      dealt[finder.partition_of(keys[i])].push_back(i);
+    const auto surely_fit = [](const Partition& partition, const auto& positions) {
+      return partition.has_room_for(positions.size());
     };
-    if (std::ranges::equal(table.partitions, shares, surely_fit)) return shares;
+    if (std::ranges::equal(table.partitions, dealt, surely_fit)) return dealt;
 
     listed_records_.resize(keys.size());
     finder.find(keys, listed_records_, 0);
     std::vector<Need> needs;
-    needs.reserve(shares.size());
-    for (std::size_t owner = 0; owner < shares.size(); ++owner) {
-      const auto absent = std::ranges::count(shares[owner], nullptr,
+    needs.reserve(dealt.size());
+    for (std::size_t owner = 0; owner < dealt.size(); ++owner) {
+      const auto absent = std::ranges::count(dealt[owner], nullptr,
                                              [&](std::uint32_t i) { return listed_records_[i]; });
       needs.push_back({&table, &table.partitions[owner], static_cast<std::size_t>(absent)});
     }
     make_room(needs);
-    return shares;
+    return dealt;
   }
 
-  // Gives each distinct key a record, notes its use, and then calls work(segment, share).
+  // Gives each distinct key a record, notes its use, and then calls work(segment, slice).
   template <class Work>
   void give_rows(const Batch& batch, Admission admission, bool is_pull, const Work& work) {
-    resolve(batch, [](const Segment&, ThreadSlice& share) { share.find(0); });
+    resolve(batch, [](const Segment&, ThreadSlice& slice) { slice.find(0); });
     make_room(list_needs(batch, admission));
-    for_each_share(batch, [&](const Segment& segment, ThreadSlice& share) {
+    for_each_slice(batch, [&](const Segment& segment, ThreadSlice& slice) {
       const PartitionedTable& table = tables_[segment.table];
-      if (admission == Admission::kBypass || !table.spec.admits()) share.insert_missing();
-      share.note_use(table.stats.steps, is_pull);
-      work(segment, share);
+      if (admission == Admission::kBypass || !table.spec.admits()) slice.insert_missing();
+      slice.note_use(table.stats.steps, is_pull);
+      work(segment, slice);
     });
     count_rows(batch);
   }
 
-  // apply(segment, share, terms) changes the records, and returns how many it skipped.
+  // apply(segment, slice, terms) changes the records, and returns how many it skipped.
   template <class Apply>
   void write(const Batch& batch, Admission admission, const Apply& apply) {
     begin_call(batch);
@@ -459,8 +459,8 @@ class CpuStore final : public TableStore {
     terms.reserve(segments.size());
     for (const Segment& segment : segments)
       terms.emplace_back(batch.features_of(segment), term_lists_[terms.size()]);
-    give_rows(batch, admission, false, [&](const Segment& segment, ThreadSlice& share) {
-      const std::uint64_t skipped = apply(segment, share, terms[&segment - segments.data()]);
+    give_rows(batch, admission, false, [&](const Segment& segment, ThreadSlice& slice) {
+      const std::uint64_t skipped = apply(segment, slice, terms[&segment - segments.data()]);
       if (skipped != 0) std::atomic_ref(tables_[segment.table].stats.skipped_rows) += skipped;
     });
   }

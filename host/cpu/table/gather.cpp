@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <vector>
 
 #include "host/cpu/runtime/simd.h"
@@ -12,27 +11,27 @@ namespace {
 
 constexpr std::uint32_t kRowsPerTask = 4096;
 
-struct Stripe {
+struct RowRange {
   Feature feature;
   std::uint32_t first_row;
   std::uint32_t end_row;
 };
 
 template <class Dim>
-void copy_rows(const Stripe stripe, const float* const* sources, Dim dim) {
-  for (std::uint32_t row = stripe.first_row; row < stripe.end_row; ++row) {
-    if (row + kPrefetchDistance < stripe.end_row) {
+void copy_rows(const RowRange range, const float* const* sources, Dim dim) {
+  for (std::uint32_t row = range.first_row; row < range.end_row; ++row) {
+    if (row + kPrefetchDistance < range.end_row) {
       prefetch(sources[row + kPrefetchDistance], dim);
-      prefetch(stripe.feature.row(row + kPrefetchDistance), dim);
+      prefetch(range.feature.row(row + kPrefetchDistance), dim);
     }
-    copy_floats(stripe.feature.row(row), sources[row], dim);
+    copy_floats(range.feature.row(row), sources[row], dim);
   }
 }
 
 template <class Dim>
-void pool_rows(const Stripe stripe, const float* const* sources, Dim dim) {
-  const Feature& feature = stripe.feature;
-  for (std::uint32_t bag = stripe.first_row; bag < stripe.end_row; ++bag) {
+void pool_rows(const RowRange range, const float* const* sources, Dim dim) {
+  const Feature& feature = range.feature;
+  for (std::uint32_t bag = range.first_row; bag < range.end_row; ++bag) {
     float* __restrict sum = feature.row(bag);
     std::fill_n(sum, std::size_t{dim}, 0.F);
     for (std::uint32_t key = feature.bag_begin(bag); key < feature.bag_begin(bag + 1); ++key) {
@@ -49,12 +48,12 @@ void pool_rows(const Stripe stripe, const float* const* sources, Dim dim) {
   }
 }
 
-void fill(const Stripe& stripe, const float* const* sources, std::uint32_t dim) {
+void fill(const RowRange& range, const float* const* sources, std::uint32_t dim) {
   vectorised_for_dim(dim, [&](auto width) {
-    if (stripe.feature.offsets == nullptr) {
-      copy_rows(stripe, sources, width);
+    if (range.feature.offsets == nullptr) {
+      copy_rows(range, sources, width);
     } else {
-      pool_rows(stripe, sources, width);
+      pool_rows(range, sources, width);
     }
   });
 }
@@ -62,15 +61,15 @@ void fill(const Stripe& stripe, const float* const* sources, std::uint32_t dim) 
 }  // namespace
 
 void gather(const Batch& batch, std::span<const float* const> sources, ThreadPool& threads) {
-  std::vector<Stripe> stripes;
+  std::vector<RowRange> ranges;
   for (const Feature& feature : batch.features()) {
     for (std::uint32_t row = 0; row < feature.row_count; row += kRowsPerTask) {
-      stripes.push_back({feature, row, std::min(feature.row_count, row + kRowsPerTask)});
+      ranges.push_back({feature, row, std::min(feature.row_count, row + kRowsPerTask)});
     }
   }
-  threads.run(stripes.size(), batch.size(), [&](std::size_t index) {
-    const Feature& feature = stripes[index].feature;
-    fill(stripes[index], sources.data() + feature.begin, batch.segments()[feature.segment].dim);
+  threads.run(ranges.size(), batch.size(), [&](std::size_t index) {
+    const Feature& feature = ranges[index].feature;
+    fill(ranges[index], sources.data() + feature.begin, batch.segments()[feature.segment].dim);
   });
 }
 

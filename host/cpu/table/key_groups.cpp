@@ -8,12 +8,6 @@
 #include "host/cpu/runtime/thread_scratch.h"
 
 namespace hotrow::cpu {
-namespace {
-
-// Up to this many, the set and the keys' buckets stay in cache.
-constexpr std::size_t kCachedKeys = 16'384;
-
-}  // namespace
 
 std::span<const Key> keys_of(std::span<const Feature> features) {
   if (features.size() == 1) return {features.front().keys, features.front().key_count};
@@ -28,6 +22,8 @@ std::span<const Key> keys_of(std::span<const Feature> features) {
 // The set is a quarter full at most while that fits the cache, since a collision costs a
 // mispredicted branch.
 void KeyGroups::assign(std::span<const Key> keys, const Finder* to_be_searched) {
+  // Up to this many keys, the set and the keys' buckets stay in cache.
+  constexpr std::size_t kCachedKeys = 16'384;
   if (keys.size() <= kCachedKeys) {
     assign_with<std::uint16_t>(keys, std::bit_ceil(keys.size() * 4), to_be_searched);
   } else {

@@ -38,8 +38,8 @@ std::size_t Partition::capacity() const {
                                 format_.keeps_usage ? usage_.capacity() : kMaxRows});
 }
 
-Partition::Growth Partition::allocate_in_all(std::size_t keys, std::size_t records,
-                                             double slack) const {
+Partition::Growth Partition::allocate_for_total(std::size_t keys, std::size_t records,
+                                                double slack) const {
   if (keys > kMaxRows) throw OutOfMemory("a partition holds fewer than 2^31 rows");
   Growth growth;
   if (keys > load_limit().keys_that_fit(index_.bucket_count)) {

@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <span>
 
-#include "host/backend/memory_budget.h"
 #include "host/backend/table_store.h"
 #include "host/cpu/table/arena.h"
 #include "host/rows/bucket.h"
@@ -44,9 +43,9 @@ class Partition {
   };
   bool has_room_for(std::size_t extra_keys) const { return size_ + extra_keys <= capacity(); }
   // Throws OutOfMemory. `slack` is as in with_slack.
-  Growth allocate_in_all(std::size_t keys, std::size_t records, double slack) const;
+  Growth allocate_for_total(std::size_t keys, std::size_t records, double slack) const;
   Growth allocate_for(std::size_t extra_keys, double slack) const {
-    return allocate_in_all(size_ + extra_keys, size_ + extra_keys, slack);
+    return allocate_for_total(size_ + extra_keys, size_ + extra_keys, slack);
   }
   void grow(Growth growth);
 

@@ -1,15 +1,11 @@
 #include "host/cpu/table/record_copies.h"
 
 namespace hotrow::cpu {
-namespace {
-
-constexpr std::size_t kRecordsPerTask = 1024;
-constexpr std::size_t kRecordsAhead = 16;
-
-}  // namespace
 
 void read_records(const RecordFormat& format, std::span<float* const> stored,
                   const Records& records, ThreadPool& threads) {
+  constexpr std::size_t kRecordsPerTask = 1024;
+  constexpr std::size_t kRecordsAhead = 16;
   threads.run(
       ceil_div(stored.size(), kRecordsPerTask), cache_lines(format, stored.size()),
       [&](std::size_t task) {

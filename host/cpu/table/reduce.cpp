@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <vector>
 
 #include "host/base/buffer.h"
@@ -16,10 +15,10 @@ namespace {
 struct PartialSum {
   const float* row;
   float factor;
-  std::uint32_t parts;
+  std::uint32_t term_count;
 };
 
-// A piece that has kSumFanIn parts, or is the last of a group that has such pieces.
+// A piece that has kSumFanIn term_count, or is the last of a group that has such pieces.
 struct ClosedSum {
   std::uint32_t group;
   float* sum;
@@ -90,12 +89,12 @@ float* add_repeats(const Groups groups, std::span<const std::uint32_t> repeats, 
     const Term term = term_of(groups, repeats[i]);
     const std::uint32_t group = group_of[repeats[i]];
     const PartialSum partial = partials[group];
-    if (partial.parts == kSumFanIn) [[unlikely]] {
+    if (partial.term_count == kSumFanIn) [[unlikely]] {
       space.closed_sums.push_back({group, const_cast<float*>(partial.row)});
       partials[group] = {term.row, term.factor, 1};
       continue;
     }
-    const bool is_new = partial.parts == 1;
+    const bool is_new = partial.term_count == 1;
     auto* const sum = select(is_new, unused, const_cast<float*>(partial.row));
     const std::size_t width = dim;
     unused += static_cast<std::size_t>(is_new) * width;
@@ -103,7 +102,7 @@ float* add_repeats(const Groups groups, std::span<const std::uint32_t> repeats, 
     for (std::size_t at = 0; at < width; ++at) {
       sum[at] = partial.factor * partial.row[at] + term.factor * term.row[at];
     }
-    partials[group] = {sum, 1, partial.parts + 1};
+    partials[group] = {sum, 1, partial.term_count + 1};
   }
   return unused;
 }
@@ -125,9 +124,9 @@ void fold_closed_sums(float* unused, std::size_t dim, Workspace& space) {
   for (std::size_t i = 0, count = closed.size(); i < count; ++i) {
     const std::uint32_t group = closed[i].group;
     PartialSum& last = space.open_sums[group];
-    if (last.parts == 0) continue;
+    if (last.term_count == 0) continue;
     auto* const sum =
-        last.parts == 1 ? std::exchange(unused, unused + dim) : const_cast<float*>(last.row);
+        last.term_count == 1 ? std::exchange(unused, unused + dim) : const_cast<float*>(last.row);
     for (std::size_t at = 0; at < dim; ++at) sum[at] = last.factor * last.row[at];
     last = {closed[i].sum, 1, 0};
     closed.push_back({group, sum});

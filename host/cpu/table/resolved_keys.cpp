@@ -8,12 +8,6 @@
 #include "host/cpu/table/record_copies.h"
 
 namespace hotrow::cpu {
-namespace {
-
-// Rows are prefetched while probing only if they will still be in cache when they are read.
-constexpr std::size_t kCachedFloats = (std::size_t{256} << 10) / sizeof(float);
-
-}  // namespace
 
 void ThreadSlice::group(std::span<Partition> partitions, std::span<const Key> keys) {
   has_all_ = false;
@@ -38,6 +32,8 @@ void ThreadSlice::find(std::size_t floats) {
   const std::span<const Key> distinct = groups_.distinct();
   const Finder finder(partitions_);
   records_.resize(distinct.size());
+  // Rows are prefetched while probing only if they will still be in cache when they are read.
+  constexpr std::size_t kCachedFloats = (std::size_t{256} << 10) / sizeof(float);
   finder.find(distinct, records_, distinct.size() * floats <= kCachedFloats ? floats : 0);
   missing_.resize(partitions_.size());
   for (auto& groups : missing_) groups.clear();
@@ -132,22 +128,22 @@ void ThreadSlice::list_sources(const float** sources) {
 
 void ResolvedKeys::assign_whole(std::span<Partition> partitions,
                                 std::span<const Feature> features) {
-  if (std::exchange(dealt_to_, nullptr) != nullptr || shares_.size() != 1) shares_.assign(1, {});
-  ThreadSlice& share = shares_.front();
+  if (std::exchange(dealt_to_, nullptr) != nullptr || slices_.size() != 1) slices_.assign(1, {});
+  ThreadSlice& slice = slices_.front();
   const std::span<const Key> keys = keys_of(features);
-  if (share.partitions_.data() == partitions.data() && share.groups_.holds(keys)) return;
-  share.group(partitions, keys);
+  if (slice.partitions_.data() == partitions.data() && slice.groups_.holds(keys)) return;
+  slice.group(partitions, keys);
 }
 
 void ResolvedKeys::deal(std::span<Partition> partitions, std::span<const Feature> features) {
   const std::span<const Key> keys = keys_of(features);
   if (dealt_to_ == partitions.data() && std::ranges::equal(keys, dealt_keys_)) return;
   dealt_to_ = nullptr;  // in case memory runs out below
-  shares_.resize(partitions.size());
+  slices_.resize(partitions.size());
   dealt_keys_.assign(keys.begin(), keys.end());
-  for (std::size_t i = 0; i < shares_.size(); ++i) {
-    shares_[i].partitions_ = partitions.subspan(i, 1);
-    shares_[i].is_grouped_ = false;
+  for (std::size_t i = 0; i < slices_.size(); ++i) {
+    slices_[i].partitions_ = partitions.subspan(i, 1);
+    slices_[i].is_grouped_ = false;
   }
   deal_keys(Finder(partitions));
   dealt_to_ = partitions.data();
@@ -163,7 +159,7 @@ void ResolvedKeys::deal_keys(const Finder& finder) {
     }
   });
   // Four tallies, so that one key's count need not wait for the last one's.
-  std::vector<std::array<std::uint32_t, 4>> sizes(shares_.size());
+  std::vector<std::array<std::uint32_t, 4>> sizes(slices_.size());
   for (std::size_t i = 0; i < owners.size(); ++i) ++sizes[owners[i]][i % 4];
   struct Cursor {
     Key* keys;
@@ -171,12 +167,12 @@ void ResolvedKeys::deal_keys(const Finder& finder) {
     std::size_t next = 0;
   };
   std::vector<Cursor> cursors;
-  cursors.reserve(shares_.size());
-  for (ThreadSlice& share : shares_) {
+  cursors.reserve(slices_.size());
+  for (ThreadSlice& slice : slices_) {
     const auto& tallies = sizes[cursors.size()];
-    share.dealt_keys_.resize(std::accumulate(tallies.begin(), tallies.end(), std::size_t{0}));
-    share.positions_.resize(share.dealt_keys_.size());
-    cursors.push_back({share.dealt_keys_.data(), share.positions_.data()});
+    slice.dealt_keys_.resize(std::accumulate(tallies.begin(), tallies.end(), std::size_t{0}));
+    slice.positions_.resize(slice.dealt_keys_.size());
+    cursors.push_back({slice.dealt_keys_.data(), slice.positions_.data()});
   }
   for (std::uint32_t i = 0; i < dealt_keys_.size(); ++i) {
     Cursor& cursor = cursors[owners[i]];

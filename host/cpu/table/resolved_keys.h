@@ -31,7 +31,7 @@ class ThreadSlice {
   // Notes a use of the keys that have a record, if their table keeps usage.
   void note_use(std::uint64_t step, bool is_pull);
 
-  // Sets sources[position] to each key's row, or to zeros. They last until the share's next call.
+  // Sets sources[position] to each key's row, or to zeros. They last until the slice's next call.
   void list_sources(const float** sources);
   // Returns apply(groups). 16-bit records are changed as plain copies, and then rounded: to the
   // nearest, or for the update of a `step`, stochastically.
@@ -68,21 +68,21 @@ class ThreadSlice {
   std::vector<float*> copies_;  // by group
 };
 
-// One table's keys in a batch, as one share or as one for each partition.
+// One table's keys in a batch, as one slice or as one for each partition.
 class ResolvedKeys {
  public:
-  // Each share then needs find().
+  // Each slice then needs find().
   void assign_whole(std::span<Partition> partitions, std::span<const Feature> features);
   void deal(std::span<Partition> partitions, std::span<const Feature> features);
 
-  std::span<ThreadSlice> shares() { return shares_; }
+  std::span<ThreadSlice> slices() { return slices_; }
 
  private:
   void deal_keys(const Finder& finder);
 
   const Partition* dealt_to_ = nullptr;
   std::vector<Key> dealt_keys_;
-  std::vector<ThreadSlice> shares_;
+  std::vector<ThreadSlice> slices_;
 };
 
 }  // namespace hotrow::cpu
