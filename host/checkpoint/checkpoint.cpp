@@ -32,8 +32,8 @@ Link open_parent(const Storage& storage, const Link& child, const Parent& wanted
   return parent;
 }
 
-// A checkpoint that was saved with no step has its version for one, in a folder of any name. Those
-// from before `is_in_series` are known to have had a step only where the two differ.
+// A checkpoint saved with no step uses its version as one, and may be in a folder of any name. A
+// manifest that predates `is_in_series` is known to have had a step only if the two differ.
 void require_own_step(const Link& link) {
   const Manifest& manifest = link.manifest;
   const std::optional<std::uint64_t> named = step_of(link.folder.path());

@@ -1,3 +1,5 @@
+// A checkpoint is opened with those that it builds on. Damage is a DataLoss that names the file.
+
 #pragma once
 
 #include <functional>
@@ -6,28 +8,27 @@
 #include "host/checkpoint/files.h"
 #include "host/checkpoint/manifest.h"
 
-// Opens a checkpoint with those that it builds on. Damage is a DataLoss that names the file.
 namespace hotrow::checkpoint {
 
 inline constexpr std::uint32_t kMaxIncrements = 256;
 
-// One folder of a chain.
+// A Link is one checkpoint in a chain, each of which builds on the one before.
 struct Link {
   Folder folder;
   Manifest manifest;
 
-  // Checks that it is there, with its size.
+  // Throws DataLoss unless the part's file is there, with the size that the manifest says.
   File open(const Part& part) const;
 };
 
-// The start of the name of each file of the checkpoint with that id, and whether a name has any.
+// The names of a checkpoint's parts and draft start with a prefix that holds its id.
 std::string file_prefix(std::uint64_t id);
 bool has_file_prefix(const std::string& name);
 // A manifest has such a name while its parts are being written or removed.
 std::string draft_name(std::uint64_t id);
 bool is_draft_name(const std::string& name);
 
-// True too for parts that have neither a manifest nor a draft, since theirs has been lost.
+// A folder with parts but no manifest or draft counts too, since its manifest has been lost.
 bool is_committed(const Folder& folder);
 Link open_link(const Folder& folder);
 // Visits the checkpoint at a resolved path, then its parent, and so on.
@@ -40,10 +41,10 @@ inline CheckpointInfo info_of(const Link& link) {
 
 class Checkpoint {
  public:
-  // Checks all but the parts' contents. `path` is resolved.
+  // Checks everything but the parts' contents. `path` must be resolved.
   Checkpoint(const Storage& storage, const Path& path);
 
-  // The full checkpoint first, and this one last.
+  // The full checkpoint comes first, and this one last.
   const std::vector<Link>& chain() const { return chain_; }
   const Link& own() const { return chain_.back(); }
   const Manifest& manifest() const { return own().manifest; }
@@ -53,7 +54,7 @@ class Checkpoint {
   std::vector<Link> chain_;
 };
 
-// Whether a part of shard `index` under `written` can hold keys of shard `wanted` under `map`.
+// Returns whether shard `index` under `written` can hold keys of shard `wanted` under `map`.
 bool may_share_keys(ShardMap written, std::uint32_t index, ShardMap map, std::uint32_t wanted);
 
 }  // namespace hotrow::checkpoint

@@ -1,7 +1,9 @@
+// A Checksum computes the XXH3 hash of the bytes that are added to it.
+
 #pragma once
 
 #include <xxhash.h>
-// Where the library was built with it, this has the calls below use the widest vectors there are.
+// Where xxHash has this header, it makes the calls below use the processor's widest vectors.
 #if defined(__x86_64__) && __has_include(<xxh_x86dispatch.h>)
 #include <xxh_x86dispatch.h>
 #endif
@@ -12,7 +14,6 @@
 
 namespace hotrow::checkpoint {
 
-// XXH3 of the bytes added so far.
 class Checksum {
  public:
   // Bytes that are hashed in blocks of this size are still in cache for the file's read or write.

@@ -42,7 +42,7 @@ struct stat status_of(const FileDescriptor& descriptor, const Path& path) {
   return status;
 }
 
-// False too if there is no telling.
+// Returns whether most of the file is outside the page cache, or false if there is no telling.
 bool is_mostly_on_disk(const File& file) try {
   const Buffer mapped = file.map();
   const auto page = static_cast<std::size_t>(getpagesize());
@@ -95,7 +95,7 @@ std::size_t File::read_directly(std::span<std::byte> into) const {
 }
 
 void File::reserve(std::uint64_t bytes) const {
-  // Some file systems cannot. If the disk is full, write() will say so.
+  // Some file systems cannot reserve room. If the disk is full, write() will say so.
   std::ignore = fallocate(descriptor_.get(), FALLOC_FL_KEEP_SIZE, 0, static_cast<off_t>(bytes));
 }
 
@@ -275,7 +275,7 @@ std::optional<Folder> Storage::open_whole(const Path& path) const {
 std::optional<Folder> Storage::find(const Path& path) const {
   if (!contains(path)) return std::nullopt;
   if (!root_ || path == root_) return open_whole(path);
-  // Name by name, in case a link has appeared since the path was resolved.
+  // The path is opened name by name, in case a link has appeared since it was resolved.
   std::optional<Folder> folder = open_whole(*root_);
   for (const Path& name : path.lexically_relative(*root_)) {
     if (folder) folder = folder->find_folder(name);
@@ -292,7 +292,7 @@ Folder Storage::create(const Path& path) const {
 }
 
 void Storage::sync_ancestors(const Path& path) const {
-  // Up to the first that this user cannot write to, and so has made nothing in.
+  // This stops at the first folder that the user cannot write to, and so has made nothing in.
   for (Path above = path; above.has_filename();) {
     above = above.parent_path();
     if (!contains(above) || access(above.c_str(), R_OK | W_OK) != 0) return;

@@ -29,10 +29,10 @@ void validate_part(const Manifest& manifest, const Part& part) {
   }
 }
 
-// The counts of an array's pieces, by their first elements.
+// This maps the first element of each of an array's pieces to the piece's count.
 using PieceCounts = std::multimap<std::uint64_t, std::uint64_t>;
 
-// How far the pieces reach. Throws unless they lie end to end.
+// Returns how far the pieces reach. Throws unless they lie end to end.
 std::uint64_t end_of(const PieceCounts& counts, const char* kind, const std::string& name) {
   std::uint64_t end = 0;
   for (const auto& [first, count] : counts) {

@@ -12,12 +12,12 @@ namespace hotrow::checkpoint {
 namespace {
 
 using Json = nlohmann::ordered_json;
-// That would take quadratic time to read an object.
+// An ordered_json would take quadratic time to read an object.
 using Parsed = nlohmann::json;
 
 constexpr const char* kFormatName = "hotrow checkpoint";
 
-// In the order of their enums.
+// These names are in the order of their enums.
 constexpr std::array kOptimizerNames = {"sgd",
                                         "adagrad",
                                         "rowwise_adagrad",
@@ -59,7 +59,7 @@ std::uint64_t from_hex(const Parsed& text) {
   return *value;
 }
 
-// The library would wrap or round what does not fit.
+// This checks the range itself, since the library would wrap or round what does not fit.
 template <class Number = std::uint64_t>
 Number whole(const Parsed& object, const char* key) {
   const Parsed& value = object.at(key);
@@ -68,7 +68,6 @@ Number whole(const Parsed& object, const char* key) {
   return value.get<Number>();
 }
 
-// Calls visit(name, member) for each parameter.
 template <class Spec, class Visit>
 void for_each_parameter(Spec& spec, const Visit& visit) {
   visit("lr", spec.lr);
@@ -216,7 +215,7 @@ Manifest read_fields(const Parsed& json) {
   return manifest;
 }
 
-// The same in every format, so that damage is never taken for a later version.
+// This line has the same form in every format, so that damage is never taken for a later version.
 std::string first_line_for(std::string_view rest) {
   return fmt::format(R"({{"checksum": "{}",)", hex(XXH3_64bits(rest.data(), rest.size())));
 }

@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::size_t kBlock = Checksum::kBlockBytes;
 
-// A part's file, which has matched its checksum.
+// Holds the bytes of a part's file, which have matched its checksum.
 class CheckedFile {
  public:
   // `fill` is called with each block and its offset, just before the block is looked at.
@@ -81,7 +81,7 @@ std::vector<LoadedPiece> pieces_of(const CheckedFile& checked, const Manifest& m
 std::vector<LoadedPiece> read_part(PartRef source, const BufferPool& pool) {
   const Part& part = *source.part;
   const File file = source.link->open(part);
-  // In few sizes, so that the pool keeps few buffers.
+  // Sizes are rounded up to a power of two, so that the pool keeps few buffers.
   const Buffer bytes = pool.acquire(std::bit_ceil(part.bytes)).slice(0, part.bytes);
   const std::size_t read = file.read_directly({bytes.data(), bytes.size()});
   const auto fill = [&](std::size_t offset, std::span<std::byte> block) {

@@ -1,3 +1,5 @@
+// A checkpoint's parts are read whole, and checked against its manifest before they are used.
+
 #pragma once
 
 #include <array>
@@ -7,7 +9,6 @@
 
 namespace hotrow::checkpoint {
 
-// A part of a checkpoint that is open.
 struct PartRef {
   const Link* link = nullptr;
   const Part* part = nullptr;
@@ -18,9 +19,9 @@ struct LoadedPiece {
   Records records;
 };
 
-// Throws DataLoss, naming the file, unless it is exactly what the manifest says.
+// Throws DataLoss, naming the file, unless the part is exactly what the manifest says.
 std::vector<LoadedPiece> read_part(PartRef source, const BufferPool& pool);
-// The same, for the bytes of a file in `folder` that another process has read.
+// Does the same for the bytes of a file in `folder` that another process has read.
 std::vector<LoadedPiece> decode_part(const Manifest& manifest, const Part& part,
                                      const Buffer& bytes, const Path& folder);
 
@@ -35,7 +36,7 @@ class PartStream {
 
  private:
   struct Reader {
-    std::vector<LoadedPiece> result;  // the queue's, while it has a task
+    std::vector<LoadedPiece> result;  // While the queue has a task, only that may touch this.
     TaskQueue queue;
   };
 

@@ -1,3 +1,6 @@
+// A PartWriter packs what one shard saves into parts. One thread writes a part while the next is
+// filled, and another syncs it, so the caller never waits for the disk.
+
 #pragma once
 
 #include <array>
@@ -8,24 +11,22 @@
 
 namespace hotrow::checkpoint {
 
-// Packs what one shard adds into parts. One thread writes a part while the next is filled, and
-// another sends it to the disk, so the caller never waits for that.
 class PartWriter {
  public:
-  // `manifest` must outlive it, and list each table and variable before it is added.
+  // `manifest` must outlive the writer, and list each table and variable before it is added.
   PartWriter(Folder folder, Manifest& manifest, std::uint32_t shard)
       : folder_(std::move(folder)), manifest_(manifest), shard_(shard) {}
 
-  // These keep the buffers until they are written. Keys alone are removals.
+  // These keep the buffers until they are written. Records with only keys are saved as removals.
   void add_records(const std::string& table, const Records& records);
   void add_elements(const Piece& piece, const Records& values);
   void add_bytes(const Piece& piece, const Buffer& bytes);
-  // The most elements that one call may add.
+  // Returns the most elements that one call of add_elements() may add.
   std::uint64_t max_elements(const std::string& variable) const;
 
-  // Returns once all is in the page cache, and the manifest lists the parts.
+  // Returns once everything is in the page cache, and the manifest lists the parts.
   void flush();
-  // Parts that are not yet on the disk.
+  // Returns how many written parts are not yet on the disk.
   std::size_t unsynced() const { return syncer_.unfinished(); }
   void wait_until_synced() const { syncer_.wait(); }
 
@@ -45,7 +46,7 @@ class PartWriter {
   std::uint32_t shard_;
   std::array<OpenPart, 4> open_;  // by kind
   std::uint32_t closed_ = 0;
-  std::vector<Part> written_;  // the writer's, while it has a task
+  std::vector<Part> written_;  // While writer_ has a task, only that may touch this.
   TaskQueue syncer_;
   TaskQueue writer_;
 };

@@ -6,7 +6,7 @@
 namespace hotrow::checkpoint {
 namespace {
 
-// In memory of their own, so that a few rows do not keep a whole chunk.
+// The rows are copied into memory of their own, so that a few do not keep a whole chunk alive.
 Records chosen_rows(const Records& all, const std::vector<std::size_t>& rows) {
   if (rows.size() == all.size()) return all;
   if (rows.empty()) return {};

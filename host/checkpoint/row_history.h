@@ -1,3 +1,6 @@
+// A RowHistory keeps a 64-bit fingerprint of each row of a table as last saved. Comparing them
+// finds every change, even one by a replayed CUDA graph, at no cost to training.
+
 #pragma once
 
 #include <deque>
@@ -8,8 +11,6 @@
 
 namespace hotrow::checkpoint {
 
-// A 64-bit fingerprint of each row of a table as it was last saved. Comparing them finds what has
-// changed at no cost to training, and whatever changed it: a replayed CUDA graph, say.
 class RowHistory {
  public:
   struct Changes {
@@ -17,11 +18,11 @@ class RowHistory {
     Records removed;
   };
 
-  // Of the index that the ranges are of.
+  // `salt` is that of the hash by which a save divides the table into ranges.
   explicit RowHistory(std::uint64_t salt) : salt_(salt) {}
 
-  // Takes the rows that are in a range of hashes now. A save's ranges must come in order, each
-  // starting where the last ended, and cover all hashes. Only `last` says where one ends.
+  // Takes the rows now in the range of hashes that ends at `last`, and returns what has changed. A
+  // save's ranges must come in order, each starting where the last ended, and cover all hashes.
   Changes update(std::uint64_t last, const Records& now);
 
  private:
@@ -37,7 +38,7 @@ class RowHistory {
   std::vector<Entry> take_up_to(std::uint64_t last);
 
   std::uint64_t salt_;
-  // What remains of the save before, and what there is so far of this one.
+  // These hold what remains of the previous save, and what there is so far of this one.
   std::deque<SavedRange> earlier_, later_;
 };
 

@@ -90,7 +90,7 @@ void prune(const Storage& storage, const Path& series, std::uint32_t keep) {
       if (manifest.parent && !surplus.contains(name)) surplus.erase(manifest.parent->folder);
     }
   }
-  // Newest first, so that no checkpoint outlives its parent even if this is cut short.
+  // The newest go first, so that no checkpoint outlives its parent even if this is cut short.
   for (const auto& [step, name] : steps) {
     if (surplus.contains(name) && manifests.contains(name))
       remove_checkpoint(storage, series / name);

@@ -1,15 +1,16 @@
+// A series is a folder of checkpoints, each in a folder named for its step. A Path is resolved.
+
 #pragma once
 
 #include "host/checkpoint/checkpoint.h"
 
-// A series is a folder of checkpoints, each in a folder named for its step. Paths are resolved.
 namespace hotrow::checkpoint {
 
 std::string step_folder(std::uint64_t step);
-// Of a checkpoint in a series, by its path.
+// Returns the step that the path's last name stands for, if any.
 std::optional<std::uint64_t> step_of(const Path& path);
 
-// Both are newest first.
+// Both lists of paths are newest first.
 struct Listing {
   std::vector<std::string> committed;
   std::vector<std::string> unfinished;
@@ -18,9 +19,9 @@ struct Listing {
 // series, it looks no further back than the `most` newest that are committed.
 Listing list_checkpoints(const Storage& storage, const Path& path, std::size_t most = SIZE_MAX);
 std::string describe_unfinished(const std::string& path);
-// Throws InvalidArgument if there is none, and DataLoss if none was finished.
+// Throws InvalidArgument if the listing is empty, and DataLoss if nothing in it was finished.
 std::string newest_of(const Listing& listing, const std::string& path);
-// Of a checkpoint or series, as a user names it.
+// `path` is that of a checkpoint or a series, as the user gave it.
 Checkpoint open_newest(const Storage& storage, const std::string& path);
 
 // Keeps that many of the newest whole checkpoints, and whatever those build on.

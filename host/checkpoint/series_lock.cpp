@@ -8,7 +8,7 @@
 namespace hotrow::checkpoint {
 namespace {
 
-// It is never removed, since a job that had just opened it would then lock a file of its own.
+// The file is never removed, since a job that had just opened it would then lock one of its own.
 constexpr const char* kLockName = ".lock";
 
 File locked_file(const Folder& series) {

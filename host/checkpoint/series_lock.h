@@ -1,3 +1,5 @@
+// While it lives, a SeriesLock keeps other jobs from changing a series, here and over NFS.
+
 #pragma once
 
 #include <sys/types.h>
@@ -6,7 +8,6 @@
 
 namespace hotrow::checkpoint {
 
-// Keeps other jobs from changing a series, on this machine and over NFS, for as long as it lives.
 // On a file system that has no locks it keeps nobody out.
 class SeriesLock {
  public:
@@ -17,8 +18,7 @@ class SeriesLock {
   ~SeriesLock();
 
   Path series() const { return file_.path().parent_path(); }
-  // Whether it is the lock of the folder that now has that path. It is not once the folder has been
-  // moved or removed.
+  // Returns whether this locks the folder now at that path, and not one since moved or removed.
   bool guards(const Path& folder) const;
 
  private:

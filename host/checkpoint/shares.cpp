@@ -25,7 +25,7 @@ std::optional<std::uint64_t> id_of_shares(const std::string& name) {
   return parse_number<std::uint64_t>(name.substr(kSharesPrefix.size()), 16);
 }
 
-// With the checkpoint's prefix, so that committing removes it.
+// The name has the checkpoint's prefix, so that committing removes the file.
 std::string share_name(std::uint64_t id, std::uint32_t shard) {
   return fmt::format("{}share-{}.json", file_prefix(id), shard);
 }
@@ -46,7 +46,7 @@ std::map<std::uint32_t, Manifest> read_shares(const Folder& folder, std::uint64_
   return shares;
 }
 
-// The variables that shard 0 lists, but does not have all of.
+// Returns the variables that shard 0 lists, but does not have all of.
 std::set<std::string> variables_wanted_by(const Manifest& first) {
   std::map<std::string, std::uint64_t> elements;
   for (const Part& part : first.parts) {
@@ -83,7 +83,7 @@ File await_lock(const Folder& folder) {
                             describe(kCommitTimeout)));
 }
 
-// The version, unless the series is past that already.
+// Returns the version, or the step after the series' newest if that is later.
 std::uint64_t next_step(const Storage& storage, const Path& series, std::uint64_t version) {
   const Listing listing = list_checkpoints(storage, series, 1);
   std::uint64_t step = version;

@@ -1,13 +1,14 @@
+// Shards can write a checkpoint with no client to lead them, as when each is stopped. Each puts its
+// share in one folder of a series. Whoever finds all of them there commits that folder, and makes
+// it the series' newest step. Paths must be resolved.
+
 #pragma once
 
 #include "host/checkpoint/checkpoint.h"
 
-// A checkpoint that shards write with no client to lead them, as when each is stopped. Each puts
-// its share in one folder of a series. Whoever finds all of them there commits that folder, and
-// makes it the series' newest step. Paths are resolved.
 namespace hotrow::checkpoint {
 
-// The folder for the shares of the checkpoint with that id. Any shard may be the first to ask.
+// Returns the folder for the shares of the checkpoint with that id. Any shard may ask first.
 Folder prepare_shares(const Storage& storage, const Path& series, std::uint64_t id);
 // `manifest` lists that shard's parts, which must be on the disk. Only shard 0 knows which
 // variables are whole, so another shard must keep each variable in files of its own.

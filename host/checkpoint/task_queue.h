@@ -1,3 +1,5 @@
+// A TaskQueue runs tasks in order on a thread of its own.
+
 #pragma once
 
 #include <condition_variable>
@@ -11,8 +13,7 @@
 
 namespace hotrow::checkpoint {
 
-// Runs tasks in order on a thread of its own. Once one has thrown, or the queue is being destroyed,
-// the rest are dropped. Thread-safe.
+// Once a task has thrown, or the queue is being destroyed, the rest are dropped. It is thread-safe.
 class TaskQueue {
  public:
   TaskQueue();

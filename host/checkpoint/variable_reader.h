@@ -1,3 +1,6 @@
+// A VariableReader reads ranges of a checkpoint's variables. A file is checked whole and may hold
+// many variables, so it stays in memory until all of it has been read or newer ones push it out.
+
 #pragma once
 
 #include <list>
@@ -6,16 +9,14 @@
 
 namespace hotrow::checkpoint {
 
-// Reads stretches of one checkpoint's variables. A file is checked whole, and many variables may
-// share it, so it stays in memory until all of it has been asked for or newer ones push it out.
 class VariableReader {
  public:
   explicit VariableReader(std::shared_ptr<const Link> link);
 
   const Link& link() const { return *link_; }
-  // The place among the manifest's parts of the file that has this element.
+  // Returns the index of the manifest's part that has this element, or their count if none has.
   std::size_t file_with(const std::string& variable, std::uint64_t element) const;
-  // The pieces that hold the elements from `first` up to `end`, and perhaps others beside them.
+  // Visits the pieces that hold the elements from `first` up to `end`. They may hold others too.
   void read(const std::string& variable, std::uint64_t first, std::uint64_t end,
             const std::function<void(const LoadedPiece&)>& visit);
 
@@ -30,11 +31,11 @@ class VariableReader {
     std::uint64_t unread_elements = 0;
   };
 
-  // Puts it at the front of the cache.
+  // Puts the file at the front of the cache, reading it if need be.
   CachedFile& fetch(std::size_t file);
 
   std::shared_ptr<const Link> link_;
-  // By variable, and then by the element after a piece's last.
+  // Places are keyed by variable, and then by the element after the piece's last.
   std::map<std::string, std::map<std::uint64_t, Place>> places_;
   std::list<CachedFile> cache_;  // the last used first
 };

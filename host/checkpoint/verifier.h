@@ -1,15 +1,16 @@
+// A Verifier reads checkpoints to their last byte. A parent that several share is read once.
+
 #pragma once
 
 #include "host/checkpoint/checkpoint.h"
 
 namespace hotrow::checkpoint {
 
-// Reads checkpoints to their last byte. A parent that several share is read once.
 class Verifier {
  public:
   explicit Verifier(Storage storage) : storage_(std::move(storage)) {}
 
-  // Whatever keeps it from being restored, each naming its file. `path` is resolved.
+  // Returns each problem that would stop a restore, naming its file. `path` must be resolved.
   std::vector<std::string> find_damage(const Path& path);
 
  private:

@@ -1,3 +1,5 @@
+// The CPU does a model's dense arithmetic with OpenBLAS and vectorised loops.
+
 #pragma once
 
 #include <memory>

@@ -1,3 +1,5 @@
+// The CPU back end is opened here. Its stores and routers share one pool of threads.
+
 #pragma once
 
 #include <memory>

@@ -12,7 +12,7 @@
 namespace hotrow::cpu {
 namespace {
 
-// One table's keys in a batch, and where each distinct one goes.
+// Holds one table's keys in a batch, and the place of each distinct one in its shard's payload.
 class RoutedKeys {
  public:
   bool holds(std::span<const Feature> features) const { return groups_.holds(keys_of(features)); }
@@ -28,7 +28,7 @@ class RoutedKeys {
     });
   }
 
-  // These take the table's cells.
+  // In these three, cells[shard] is where this table's keys or rows start in that shard's payload.
   void write_keys(Key* const* cells) const {
     for (std::size_t group = 0; group < places_.size(); ++group) {
       cells[places_[group].shard][places_[group].rank] = groups_.distinct()[group];
@@ -63,8 +63,7 @@ class RoutedKeys {
   std::vector<std::uint32_t> counts_;  // by shard
 };
 
-// By segment.
-using RoutedTables = std::vector<std::shared_ptr<RoutedKeys>>;
+using RoutedTables = std::vector<std::shared_ptr<RoutedKeys>>;  // by segment
 
 class CpuRoute final : public Route {
  public:
@@ -128,7 +127,7 @@ class CpuRouter final : public Router {
       const std::span<const Feature> features = batch.features_of(batch.segments()[index]);
       std::shared_ptr<RoutedKeys>& table = tables[index];
       if (table != nullptr && table->holds(features)) return;
-      if (table.use_count() != 1) table = std::make_shared<RoutedKeys>();  // A route has it.
+      if (table.use_count() != 1) table = std::make_shared<RoutedKeys>();  // A route may hold it.
       table->assign(features, shards);
     });
     return tables;

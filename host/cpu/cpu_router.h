@@ -1,3 +1,5 @@
+// The CPU's router finds a batch's distinct keys and writes them into a payload for each shard.
+
 #pragma once
 
 #include <memory>

@@ -13,7 +13,7 @@ namespace {
 
 using Bytes = std::string_view;
 
-// A message's fields by number. Unknown ones are kept too, and so ignored.
+// Holds a message's fields by number. Unknown ones are kept too, and never asked for.
 class Fields {
  public:
   explicit Fields(Bytes message) {
@@ -30,7 +30,7 @@ class Fields {
     }
   }
 
-  // What is zero or empty is absent.
+  // Protobuf leaves out a field that is zero or empty, so an absent one reads as that.
   std::int64_t number(std::uint32_t field) const {
     return numbers_.contains(field) ? numbers_.at(field).back() : 0;
   }
@@ -40,7 +40,7 @@ class Fields {
   std::vector<Bytes> strings(std::uint32_t field) const {
     return strings_.contains(field) ? strings_.at(field) : std::vector<Bytes>();
   }
-  // Packed or not.
+  // A repeated number may be packed or not.
   std::vector<std::int64_t> numbers(std::uint32_t field) const {
     std::vector<std::int64_t> all;
     if (numbers_.contains(field)) all = numbers_.at(field);
@@ -137,7 +137,7 @@ EncodedModel read_legacy_layout(const Fields& top) {
     model.tensors.push_back({name, tensor.number(5), tensor.numbers(2), tensor.string(3)});
     if (model.dims.contains(name)) model.tensors.back().ids = tensor.numbers(4);
   }
-  // Both fit only codes 3, on which they agree, and 5, where float16 is the likelier.
+  // Both numberings fit only code 3, on which they agree, and 5, where float16 is the likelier.
   const auto is_older = [](const EncodedTensor& tensor) {
     return has_no_rows(tensor) || tensor.fits(older_numbering());
   };

@@ -1,33 +1,34 @@
+// Checkpoints are exported to and imported from other formats. A failure leaves nothing behind.
+
 #pragma once
 
 #include "host/checkpoint/checkpoint.h"
 #include "hotrow/types.h"
 
-// Between checkpoints and other programs' files. Neither leaves anything behind if it fails.
 namespace hotrow::checkpoint {
 
-// An export's file within a folder, and how its tensors' names end.
+// These name an export's file within a folder, and end the names of a table's two tensors.
 inline constexpr const char* kExportName = "model.safetensors";
 inline constexpr std::string_view kKeysSuffix = "/keys";
 inline constexpr std::string_view kVectorsSuffix = "/vectors";
-// The entry of an export's metadata by which it is known for hotrow's.
+// This entry in a file's metadata marks it as one of hotrow's exports.
 inline constexpr const char* kExportMark = "hotrow.export";
-// Variables, attachments and metadata that only training needs. Exports leave them out.
+// Exports leave out the variables, attachments and metadata so named, which only training needs.
 inline constexpr std::string_view kTrainingPrefix = "training/";
 
-// Writes one safetensors file, in the folder `destination` unless that names one. Returns its path.
+// Writes one safetensors file, at `destination` or in that folder, and returns its path.
 // Throws InvalidArgument if anything but an earlier export is there.
 std::string export_weights(const Checkpoint& checkpoint, const std::string& destination,
                            Precision precision);
 
 struct ImportOptions {
-  // The name for vectors that have none, or of a matrix that is to be a table and not a variable.
+  // This names vectors that have no name, or picks a matrix to be a table and not a variable.
   std::string table{};
-  // A .npy file, for a source that is one of vectors.
+  // This is the path of a .npy file of keys, for a source that is a .npy file of vectors.
   std::string keys{};
 };
 
-// `destination` must hold no checkpoint. Returns the new one.
+// Returns the new checkpoint. `destination` must not hold one already.
 Checkpoint import_weights(const std::string& source, const std::string& destination,
                           const ImportOptions& options = {});
 

@@ -129,13 +129,13 @@ class Exporter {
     written += records.size();
   }
 
-  // Its bytes stay as they are, unless they are float32.
+  // An attachment's bytes stay as they are, unless they are float32.
   void write_attached(const Piece& piece, const Buffer& bytes) const {
     if (checkpoint_.manifest().attachments.at(piece.name).type != ElementType::kF32) {
       return file_.write(tensors_.at(piece.name).offset + piece.first,
                          {bytes.data(), bytes.size()});
     }
-    // A piece starts wherever the one before it ended in its file.
+    // A piece starts wherever the one before it ended in its file, so it may not be aligned.
     const Buffer aligned = allocate_host(bytes.size());
     std::copy_n(bytes.data(), bytes.size(), aligned.data());
     write_elements(piece.name, piece.first / sizeof(float), aligned);
@@ -163,7 +163,7 @@ class Exporter {
   const File& file_;
   Precision precision_;
   std::map<std::string, TensorInfo> tensors_;
-  // By table. Only incremental checkpoints' keys are remembered.
+  // Both maps are by table. Only the keys of incremental checkpoints are remembered as seen.
   std::map<std::string, std::unordered_set<Key>> seen_;
   std::map<std::string, std::uint64_t> rows_written_;
 };

@@ -1,25 +1,25 @@
+// An import reads other programs' files into a ForeignModel, and then writes that as a checkpoint.
+
 #pragma once
 
 #include "host/checkpoint/exchange/exchange.h"
 #include "host/checkpoint/exchange/safetensors.h"
 #include "host/checkpoint/files.h"
 
-// What other programs' files hold, before it becomes a checkpoint.
 namespace hotrow::checkpoint {
 
-// A little-endian array of any type and alignment, usually in a mapped file.
+// The array is little-endian, of any type and alignment, and usually lies in a mapped file.
 struct ForeignTensor {
-  // For messages: "tensor 'w' of model.safetensors".
-  std::string title;
+  std::string title;  // for messages, such as "'w' in model.safetensors"
   ElementType type = ElementType::kF32;
   Shape shape;
   Buffer bytes;
   bool is_column_major = false;
 
   bool is_float() const;
-  // The dtype that holds it best.
+  // Returns the dtype of variable that holds its elements best.
   DType dtype() const;
-  // That many elements, in row-major order. Throws InvalidArgument for NaN, Inf or overflow.
+  // Returns those elements, in row-major order. Throws InvalidArgument for NaN, Inf or overflow.
   Buffer convert(std::uint64_t first, std::uint64_t count, DType to) const;
 };
 
@@ -45,7 +45,7 @@ inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
 // These readers throw InvalidArgument, naming the file. The first takes a source of any kind.
 ForeignModel read_source(const std::string& source, const ImportOptions& options);
 ForeignTensor read_npy(const File& file);
-// Every file of one version, in either layout.
+// `files` must be all of those of one version, in either of ElasticDL's layouts.
 ForeignModel read_elasticdl(const std::vector<File>& files);
 
 }  // namespace hotrow::checkpoint

@@ -11,13 +11,12 @@
 namespace hotrow::checkpoint {
 namespace {
 
-// What comes before `suffix`, if the name ends in it.
 std::optional<std::string> stem_before(const std::string& name, std::string_view suffix) {
   if (!name.ends_with(suffix)) return std::nullopt;
   return name.substr(0, name.size() - suffix.size());
 }
 
-// Whether the tensor is the keys or the vectors of a table, whose other tensor is there too.
+// Returns whether the tensor is the keys or the vectors of a table whose other tensor is there too.
 bool is_of_table(const Header& header, const std::string& name) {
   const auto has = [&](const std::string& stem, std::string_view suffix) {
     const std::string other = (stem + std::string(suffix)).substr(1);
@@ -65,7 +64,7 @@ ForeignModel read_safetensors(const File& file, const std::string& unnamed_table
   return model;
 }
 
-// "NAME.vectors.npy" or "vectors.npy", each with its keys beside it.
+// Each "NAME.vectors.npy" or "vectors.npy" makes a table, with the file of keys beside it.
 ForeignModel read_npy_folder(const Folder& folder, const std::string& unnamed_table) {
   ForeignModel model;
   const Storage storage = Storage::anywhere();
@@ -80,14 +79,14 @@ ForeignModel read_npy_folder(const Folder& folder, const std::string& unnamed_ta
   return model;
 }
 
-// N, of "variables-I-of-N.ckpt".
+// Returns the N of "variables-I-of-N.ckpt".
 std::optional<std::uint32_t> elasticdl_shards(const std::string& name) {
   const std::optional<std::string> stem = stem_before(name, ".ckpt");
   if (!stem || !name.starts_with("variables-")) return std::nullopt;
   return parse_number<std::uint32_t>(stem->substr(stem->rfind('-') + 1));
 }
 
-// None if the folder has no such files. Throws if it has only some.
+// Returns no files if the folder has none of ElasticDL's. Throws if it has only some shards' files.
 std::vector<File> elasticdl_files(const Folder& folder) {
   std::uint32_t shards = 0;
   for (const std::string& name : folder.list()) {

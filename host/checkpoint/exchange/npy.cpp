@@ -1,4 +1,4 @@
-// NumPy's format: a magic string, a version, the length of a header, the header as a Python
+// A .npy file holds a magic string, a version, the length of a header, the header as a Python
 // dictionary, and the array.
 #include <algorithm>
 #include <cstring>
@@ -87,7 +87,7 @@ ElementType parse_descr(std::string_view descr) {
   return found->second;
 }
 
-// All but the bytes of the tensor that a header describes.
+// Returns the tensor that a header describes, without its bytes.
 ForeignTensor parse_dictionary(std::string_view header) {
   LiteralReader reader(header);
   ForeignTensor tensor;

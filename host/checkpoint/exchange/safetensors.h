@@ -1,3 +1,5 @@
+// A safetensors file holds the length of a JSON header in 8 bytes, the header, and the tensors.
+
 #pragma once
 
 #include <optional>
@@ -8,7 +10,6 @@
 #include "hotrow/array.h"
 #include "hotrow/checkpoint.h"
 
-// The safetensors format: the length of a JSON header in 8 bytes, the header, and then the tensors.
 namespace hotrow::checkpoint {
 
 enum class ElementType : std::uint8_t {
@@ -28,9 +29,8 @@ enum class ElementType : std::uint8_t {
 };
 
 std::size_t size_of(ElementType type);
-// "F32", say.
+// These use the format's names, such as "F32". The second returns nothing if hotrow lacks the type.
 std::string name_of(ElementType type);
-// The reverse. Nothing if hotrow lacks that type.
 std::optional<ElementType> type_named(std::string_view name);
 ElementType element_type(DType dtype);
 
@@ -38,8 +38,7 @@ struct TensorInfo {
   std::string name;
   ElementType type = ElementType::kF32;
   Shape shape;
-  // From the start of the file.
-  std::uint64_t offset = 0;
+  std::uint64_t offset = 0;  // from the start of the file
 
   // Throws InvalidArgument for a shape that is negative or too large.
   std::uint64_t bytes() const;
@@ -50,7 +49,7 @@ std::string make_header(std::span<TensorInfo> tensors, const Metadata& metadata 
 
 struct Header {
   std::map<std::string, TensorInfo> tensors;
-  // The dtype of each other tensor, by its name. The format gains new ones from time to time.
+  // This maps each other tensor's name to its dtype, since the format gains new dtypes over time.
   std::map<std::string, std::string> unsupported;
   Metadata metadata;
 };

@@ -1,5 +1,5 @@
-// Under `ulimit -v` or `ulimit -d`, tables that took all there is could never be saved, since a
-// save needs threads and buffers. So tables, and the threads that only speed them up, leave some.
+// Under `ulimit -v` or `ulimit -d`, tables and helper threads leave some address space free. A save
+// needs threads and buffers, so tables that took all of it could never be saved.
 
 #pragma once
 
@@ -7,10 +7,10 @@
 
 namespace hotrow::cpu {
 
-// The bytes of address space that are left for saves, or 0 if the process has no such limit.
+// Returns the bytes of address space that are kept for saves, or 0 if the process has no limit.
 std::size_t save_reserve();
 
-// Whether that reserve would still be free with `bytes` more in use.
+// Returns whether that reserve would still be free with `bytes` more in use.
 bool leaves_save_reserve(std::size_t bytes);
 
 }  // namespace hotrow::cpu

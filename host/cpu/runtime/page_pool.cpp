@@ -13,7 +13,7 @@ namespace {
 
 constexpr std::size_t kAlignment = 128;
 constexpr std::size_t kSlabBytes = std::size_t{64} << 20;
-// From here on, rounding up to whole huge pages wastes little.
+// A block of at least this size wastes little by being rounded up to whole huge pages.
 constexpr std::size_t kOwnPagesBytes = 4 * kHugePage;
 
 }  // namespace
@@ -63,7 +63,7 @@ void PagePool::release_free_pages() {
   }
 }
 
-// The tightest fit, which fills the holes that outgrown indexes leave before touching new pages.
+// Takes the tightest fit, so the holes that outgrown indexes leave are filled before new pages.
 std::byte* PagePool::take(std::size_t bytes) {
   const Lock lock(mutex_);
   auto best = std::ranges::min_element(

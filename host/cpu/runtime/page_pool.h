@@ -1,3 +1,6 @@
+// A PagePool supplies a store's memory. Small blocks share huge pages, so that a small table
+// neither wastes most of one nor goes without.
+
 #pragma once
 
 #include <map>
@@ -9,11 +12,10 @@
 
 namespace hotrow::cpu {
 
-// A store's memory. Small blocks share huge pages, so that a small table neither wastes most of one
-// nor goes without. Thread-safe, and must outlive its blocks.
+// It is thread-safe, and must outlive its blocks.
 class PagePool {
  public:
-  // Starts on 128 bytes.
+  // A block is aligned to 128 bytes.
   class Block {
    public:
     Block() = default;
@@ -26,7 +28,7 @@ class PagePool {
       return reinterpret_cast<T*>(data_);
     }
     std::size_t size() const { return size_; }
-    // Only for a block that has not been written to.
+    // The block must not have been written to, since fresh pages are taken to be zero already.
     void zero() const;
 
    private:
@@ -35,23 +37,22 @@ class PagePool {
     MemoryBudget::Charge charge_;
     std::byte* data_ = nullptr;
     std::size_t size_ = 0;
-    // A block has either.
+    // A small block belongs to a pool, and a large one has pages of its own.
     PagePool* pool_ = nullptr;
     std::optional<Pages> own_pages_;
   };
 
-  // `limit` is as for MemoryBudget.
-  explicit PagePool(std::size_t limit) : budget_(limit) {}
+  explicit PagePool(std::size_t budget_limit) : budget_(budget_limit) {}
 
   MemoryBudget& budget() { return budget_; }
   const MemoryBudget& budget() const { return budget_; }
 
   // Throws OutOfMemory.
   Block allocate(std::size_t bytes);
-  // The size of the block that allocate() gives, which is what it charges.
+  // Returns the size of the block that allocate() would give and charge to the budget.
   static std::size_t block_size(std::size_t bytes);
 
-  // Returns the pages of freed blocks to the system, for memory that is not the pool's to take.
+  // Gives the pages of freed blocks back to the system, so that they can be used outside the pool.
   void release_free_pages();
 
  private:
@@ -60,7 +61,7 @@ class PagePool {
 
   MemoryBudget budget_;
   Mutex mutex_;
-  // Both are by address. No free range spans two slabs.
+  // Both maps are keyed by starting address. No free range spans two slabs.
   std::map<std::byte*, Pages> slabs_ HOTROW_GUARDED_BY(mutex_);
   std::map<std::byte*, std::size_t> free_ HOTROW_GUARDED_BY(mutex_);
 };

@@ -27,7 +27,7 @@ Pages::Pages(std::size_t bytes) : data_(nullptr, Unmap{round_up(bytes, kHugePage
   data_.reset(static_cast<std::byte*>(mapped) + before);
   if (before != 0) munmap(mapped, before);
   munmap(as<std::byte>() + size(), kHugePage - before);
-  // Only advice: a kernel without huge pages refuses it, and small pages work too.
+  // A kernel without huge pages refuses this advice, and small pages work too.
   madvise(data_.get(), size(), MADV_HUGEPAGE);
   // While a forked child lived, such as a data loader, each page would be copied on its next write.
   madvise(data_.get(), size(), MADV_DONTFORK);

@@ -1,3 +1,5 @@
+// Pages owns zeroed memory on huge pages. On small ones, nearly every random row misses the TLB.
+
 #pragma once
 
 #include <cstddef>
@@ -7,8 +9,7 @@
 
 namespace hotrow::cpu {
 
-// Zeroed memory straight from the kernel, on huge pages: on small ones, nearly every random row
-// would also miss the TLB. A page costs nothing until it is touched. A forked child has none.
+// A page costs nothing until it is touched. A forked child does not inherit the memory.
 class Pages {
  public:
   // Throws OutOfMemory.

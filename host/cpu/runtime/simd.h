@@ -1,3 +1,6 @@
+// Hot loops are compiled once per instruction set, and chosen at run time. They are plain C++, and
+// the compiler may neither reorder nor fuse their arithmetic, so every set gives the same bits.
+
 #pragma once
 
 #include <algorithm>
@@ -6,13 +9,11 @@
 #include <cstdint>
 #include <type_traits>
 
-// Compiles loops once per instruction set and picks at run time. The loops are plain C++, and the
-// compiler may neither reorder nor fuse their arithmetic, so every set gives the same bits.
 namespace hotrow::cpu {
 
 enum class InstructionSet : std::uint8_t { kBaseline, kAvx2, kAvx512 };
 
-// The best that the processor has, or the lower one that $HOTROW_ISA names: baseline or avx2.
+// Returns the best set that the processor has, or the lower one that $HOTROW_ISA names.
 InstructionSet instruction_set();
 
 namespace detail {
@@ -65,7 +66,7 @@ void vectorised_for_dim(std::uint32_t dim, const Loop& loop) {
   }
 }
 
-// `condition ? first : second`, which the compiler cannot turn into a branch.
+// Returns `condition ? first : second`, in a way that the compiler cannot turn into a branch.
 template <class T>
 T* select(bool condition, T* first, T* second) {
   const auto bits = [](T* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); };
@@ -83,7 +84,7 @@ inline void copy_floats(float* to, const float* from, std::size_t count) {
   for (; at < count; ++at) to[at] = from[at];
 }
 
-// How many keys ahead of the one being worked on memory is requested.
+// A loop prefetches for the key that is this far ahead of the one that it is working on.
 inline constexpr std::size_t kPrefetchDistance = 32;
 
 inline void prefetch(const void* address) {

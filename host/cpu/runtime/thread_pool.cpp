@@ -12,7 +12,7 @@ namespace hotrow::cpu {
 namespace {
 
 constexpr std::size_t kMinParallelKeys = 16384;
-// The address space of a thread's stack, and of the heap that malloc sets aside for it.
+// A helper takes address space for its stack, and for the heap that malloc sets aside for it.
 constexpr std::size_t kHelperBytes = std::size_t{8 + 64} << 20;
 
 // One call's jobs follow each other more quickly than a sleeping thread wakes.
@@ -53,14 +53,14 @@ void ThreadPool::run(std::size_t count, std::size_t keys, const Task& task) {
 }
 
 void ThreadPool::release_scratch() {
-  helpers_.clear();  // Theirs ends with them, and the next large job starts new ones.
+  helpers_.clear();  // Their scratch ends with them, and the next large job starts new helpers.
   release_thread_scratch();
   return_freed_memory();
 }
 
-// The threads that there are take the tasks of any for which there is no room.
+// If there is no address space for some helpers, the other threads take their tasks.
 void ThreadPool::start_helpers() {
-  // Those that have just started may not have taken their memory yet.
+  // Helpers that have just started may not have taken their memory yet, so they count too.
   for (std::size_t starting = 1; helpers_.size() + 1 < threads_; ++starting) {
     if (!leaves_save_reserve(starting * kHelperBytes)) return;
     const auto thread = static_cast<unsigned>(helpers_.size() + 1);

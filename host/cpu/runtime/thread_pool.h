@@ -1,3 +1,5 @@
+// A ThreadPool runs the numbered tasks of a job on the calling thread and on helper threads.
+
 #pragma once
 
 #include <atomic>
@@ -13,8 +15,7 @@
 
 namespace hotrow::cpu {
 
-// Runs numbered tasks on the calling thread and `threads - 1` others, which start on first use.
-// One caller at a time.
+// Only one thread may call it at a time. The `threads - 1` helpers start on first use.
 class ThreadPool {
  public:
   using Task = std::function<void(std::size_t index)>;
@@ -23,7 +24,7 @@ class ThreadPool {
 
   unsigned threads() const { return threads_; }
 
-  // Whether a job of that many keys is worth waking anybody for.
+  // Returns whether a job of that many keys is worth waking the helpers for.
   bool would_share(std::size_t keys) const;
 
   // Returns when tasks 0 to count - 1 have ended, and rethrows an exception of theirs. `keys` is
@@ -34,8 +35,8 @@ class ThreadPool {
   void release_scratch();
 
  private:
-  // The tasks that one thread starts on. Job after job it gets the same ones, whose data is still
-  // in its cache. When they run out it helps the others.
+  // Each thread starts on a range of its own. Job after job it gets the same tasks, whose data is
+  // still in its cache. When they run out it helps the others.
   struct alignas(64) Range {
     std::atomic<std::size_t> next = 0;
     std::size_t end = 0;
@@ -49,8 +50,8 @@ class ThreadPool {
   Mutex mutex_;
   std::condition_variable_any started_;
   std::condition_variable finished_;
-  // Written under mutex_. Busy helpers read task_ and ranges_ without it, and lingering threads
-  // the two atomics.
+  // These four are set under mutex_, but used without it: the first two by threads that take tasks,
+  // and the atomics by threads that spin.
   const Task* task_ = nullptr;
   std::vector<Range> ranges_;
   std::atomic<std::uint64_t> job_ = 0;

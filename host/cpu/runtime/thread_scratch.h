@@ -1,3 +1,5 @@
+// A ThreadScratch<T> is a thread_local T whose memory can be freed while its thread lives on.
+
 #pragma once
 
 #include <functional>
@@ -7,7 +9,7 @@ namespace hotrow::cpu {
 
 namespace detail {
 
-// Has an entry that empties each of the calling thread's ThreadScratch objects.
+// Returns the functions that empty the calling thread's ThreadScratch objects.
 inline std::vector<std::function<void()>>& scratch_releasers() {
   thread_local std::vector<std::function<void()>> releasers;
   return releasers;
@@ -15,8 +17,7 @@ inline std::vector<std::function<void()>>& scratch_releasers() {
 
 }  // namespace detail
 
-// A T that holds scratch memory, for a thread_local variable. Between two calls of a store or
-// router, release_thread_scratch() may replace it with a new T.
+// Between two calls of a store or router, release_thread_scratch() may replace it with a new T.
 template <class T>
 class ThreadScratch : public T {
  public:
@@ -30,7 +31,6 @@ class ThreadScratch : public T {
 template <class T>
 using ThreadVector = ThreadScratch<std::vector<T>>;
 
-// Frees that of the calling thread.
 inline void release_thread_scratch() {
   for (const std::function<void()>& release : detail::scratch_releasers()) release();
 }

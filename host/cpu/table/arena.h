@@ -1,3 +1,6 @@
+// An Arena holds numbered records that never move. They lie in chunks that grow with it, 128 for
+// each doubling of its size, so at most a 128th is spare and the list of chunks stays in cache.
+
 #pragma once
 
 #include <algorithm>
@@ -9,11 +12,9 @@
 
 namespace hotrow::cpu {
 
-// Numbered records that never move. They lie in chunks that grow with the arena, 128 for each
-// doubling of it, so at most a 128th is spare and the list of chunks stays in cache.
 class Arena {
  public:
-  // Valid until the next grow() or shrink().
+  // A Ref is valid until the next grow() or shrink().
   struct Ref {
     static constexpr int kChunkBits = 7;
 
@@ -48,7 +49,7 @@ class Arena {
     return {chunks_.empty() ? &kNoChunk : chunks_.data(), stride_, least_shift_};
   }
 
-  // The chunks that are lacking for that many records, at most 2^31. Throws OutOfMemory.
+  // Returns the chunks that it lacks to hold that many records, at most 2^31. Throws OutOfMemory.
   Growth allocate_for(std::size_t records, PagePool& pool) const {
     Growth growth;
     for (std::uint32_t row = capacity_; row < records; row += chunk_records(row)) {
@@ -56,7 +57,7 @@ class Arena {
     }
     return growth;
   }
-  // What those chunks would be charged.
+  // Returns the bytes that allocate_for() would charge to the budget.
   std::size_t bytes_to_hold(std::size_t records) const {
     std::size_t bytes = 0;
     for (std::uint32_t row = capacity_; row < records; row += chunk_records(row))
@@ -79,7 +80,7 @@ class Arena {
       blocks_.pop_back();
     }
   }
-  // What those chunks are charged.
+  // Returns the bytes that shrink() would give back to the budget.
   std::size_t bytes_beyond(std::size_t records) const {
     std::size_t bytes = 0;
     for (std::uint32_t end = capacity_; end != 0 && start_of_chunk_before(end) >= records;

@@ -94,7 +94,7 @@ class CpuStore final : public TableStore {
     return bytes;
   }
 
-  // One partition at a time, since each may need the memory that it frees for a smaller index.
+  // Partitions shrink one at a time, since each may need the memory it frees for a smaller index.
   void shrink(std::uint32_t table, std::size_t rows) override {
     for (Partition& partition : tables_[table].partitions)
       partition.shrink(fullest_part(rows, partition_count_));
@@ -219,7 +219,7 @@ class CpuStore final : public TableStore {
     }
     PartitionedTable& table = tables_[number];
     const std::vector<std::vector<std::uint32_t>> dealt = deal_and_make_room(table, keys);
-    // By partition, so that no two threads fault in the same new page.
+    // Each task loads one partition, so that no two threads fault in the same new page.
     const RecordFormat format = record_format(table.spec);
     threads_.run(dealt.size(), cache_lines(format, keys.size()),
                  [&](std::size_t owner) { table.partitions[owner].load(records, dealt[owner]); });
@@ -291,7 +291,7 @@ class CpuStore final : public TableStore {
   }
 
  private:
-  // It may free the scratch, so it comes before any use of that.
+  // This may free the scratch memory, so it must come before any use of that.
   void begin_call(const Batch& batch) {
     scratch_use_.note(batch.scratch_bytes());
     trim_if_stale();
@@ -363,7 +363,7 @@ class CpuStore final : public TableStore {
     gather(batch, sources_, threads_);
   }
 
-  // A partition that a call has new keys for.
+  // A Need is a partition, with the number of new keys that a call has for it.
   struct Need {
     const PartitionedTable* table;
     Partition* partition;
@@ -388,7 +388,7 @@ class CpuStore final : public TableStore {
     return needs;
   }
 
-  // For all of them, or for none. Returns whether there are any.
+  // Makes room for all of the needs, or throws and grows nothing. Returns whether there were any.
   bool make_room(const std::vector<Need>& needs) {
     std::vector<Partition::Growth> growths = with_slack([&](double slack) {
       std::vector<Partition::Growth> all;
@@ -409,7 +409,7 @@ class CpuStore final : public TableStore {
     return !needs.empty();
   }
 
-  // The positions of each partition's keys, all of which it can then take.
+  // Returns the positions in `keys` of each partition's keys, once it has room for all of them.
   std::vector<std::vector<std::uint32_t>> deal_and_make_room(PartitionedTable& table,
                                                              std::span<const Key> keys) {
     const Finder finder(table.partitions);
@@ -475,7 +475,7 @@ class CpuStore final : public TableStore {
   PagePool pool_;
   std::vector<PartitionedTable> tables_;
 
-  // Scratch, kept between calls.
+  // The rest is scratch memory, which is kept between calls.
   PeakUse scratch_use_;
   std::vector<ResolvedKeys> resolutions_;  // by segment
   std::vector<const float*> sources_;

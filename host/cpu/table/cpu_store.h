@@ -1,3 +1,5 @@
+// The CPU's store splits each table by hash into partitions, which threads work on without locks.
+
 #pragma once
 
 #include <memory>

@@ -8,7 +8,7 @@
 namespace hotrow::cpu {
 namespace {
 
-// As Bucket::find, but it gives the word, and in fewer instructions since no slot is pending here.
+// Returns the key's word, or 0. It is quicker than Bucket::find, since no slot is pending here.
 std::int32_t word_in(const Bucket& bucket, Key key) {
   std::int64_t word = bucket.keys.back() == key ? bucket.words.back() : 0;
 #pragma omp simd reduction(| : word) simdlen(4)
@@ -32,8 +32,8 @@ void Finder::find(std::span<const Key> keys, std::span<float*> records, std::siz
   unsettled.resize(std::max(unsettled.size(), keys.size()));
   vectorised([=, table = ref(), hashes = hashed.data(), later = unsettled.data()] {
     for (std::size_t i = 0; i < keys.size(); ++i) hashes[i] = hash_key(keys[i], table.salt);
-    // Home buckets first. Following an overflow at once would mispredict a branch and then miss the
-    // cache, so those keys wait until their next bucket has been fetched.
+    // Only home buckets are probed at first. Following an overflow at once would mispredict a
+    // branch and then miss the cache, so those keys wait until their next bucket has been fetched.
     std::size_t count = 0;
     for (std::size_t i = 0; i < keys.size(); ++i) {
       prefetch(table.home(hashes[i + kPrefetchDistance]));

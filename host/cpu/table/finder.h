@@ -1,3 +1,5 @@
+// A Finder looks keys up in one partition of a table, or in all. It is valid until one changes.
+
 #pragma once
 
 #include <span>
@@ -7,11 +9,9 @@
 
 namespace hotrow::cpu {
 
-// Looks keys up in one partition of a table, or in all of them. Valid until one of them changes.
 class Finder {
  public:
-  // A key's partition is in at most this many of the low bits of its hash. The top ones choose its
-  // bucket.
+  // At most this many low bits of a key's hash choose its partition. High bits choose its bucket.
   static constexpr int kBits = 8;
 
   struct Ref {
@@ -26,7 +26,7 @@ class Finder {
     }
   };
 
-  // Their number is a power of two.
+  // The number of partitions must be a power of two.
   explicit Finder(std::span<const Partition> partitions);
 
   Ref ref() const { return {views_.data(), views_.size() - 1, views_.front().index.salt}; }

@@ -34,7 +34,7 @@ void KeyGroups::assign(std::span<const Key> keys, const Finder* to_be_searched) 
 template <class Slot>
 void KeyGroups::assign_with(std::span<const Key> keys, std::size_t slot_count,
                             const Finder* finder) {
-  // A hash set of group numbers, shared by a thread's lists so that it stays in cache.
+  // The hash set holds group numbers. A thread's lists share it, so that it stays in cache.
   thread_local ThreadVector<Slot> set;
   thread_local ThreadVector<Key> seen;
   thread_local ThreadVector<std::uint64_t> hashed;
@@ -42,7 +42,7 @@ void KeyGroups::assign_with(std::span<const Key> keys, std::size_t slot_count,
   seen.resize(std::max(seen.size(), keys.size()));
   hashed.resize(std::max(hashed.size(), keys.size() + kPrefetchDistance));
   distinct_.clear();
-  group_of_.clear();  // So it holds the empty list, if memory runs out.
+  group_of_.clear();  // If memory runs out below, this object holds the empty list.
   distinct_.reserve(keys.size());
   group_of_.resize(keys.size());
 

@@ -1,3 +1,5 @@
+// KeyGroups groups the equal keys of a list, and numbers the groups by first appearance.
+
 #pragma once
 
 #include <cstdint>
@@ -9,21 +11,20 @@
 
 namespace hotrow::cpu {
 
-// One table's keys in a batch, end to end. It may be a copy, valid until this thread's next call.
+// Returns the features' keys end to end. It may be a copy, valid until this thread's next call.
 std::span<const Key> keys_of(std::span<const Feature> features);
 
-// Groups the equal keys of a list, numbering groups by first appearance. Reusing one object reuses
-// its memory.
+// Reusing one object reuses its memory.
 class KeyGroups {
  public:
-  // Meanwhile it prefetches the keys' buckets in `to_be_searched`. Grouping is all arithmetic and
+  // This also prefetches the keys' buckets in `to_be_searched`. Grouping is all arithmetic and
   // probing all cache misses, so together they take little longer than either.
   void assign(std::span<const Key> keys, const Finder* to_be_searched = nullptr);
-  // Whether it was assigned the same list.
+  // Returns whether assign() was last given an equal list.
   bool holds(std::span<const Key> keys) const;
 
   std::span<const Key> distinct() const { return distinct_; }
-  // For each key of the list.
+  // Returns the group of each key of the list.
   std::span<const std::uint32_t> group_of() const { return group_of_; }
 
  private:

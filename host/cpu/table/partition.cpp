@@ -156,7 +156,7 @@ void Partition::insert(std::span<const Key> keys, std::span<const std::uint32_t>
   });
 }
 
-// In one loop, so that the wait for a later key's bucket passes while this one's record is copied.
+// One loop probes and copies, so a later key's bucket arrives while this one's record is copied.
 void Partition::load(const Records& records, std::span<const std::uint32_t> chosen) {
   vectorised([&, keys = records.key_list(), weights = records.weights.as<float>(),
               state = records.state.as<float>()] {
@@ -168,7 +168,7 @@ void Partition::load(const Records& records, std::span<const std::uint32_t> chos
         prefetch(index.buckets + ahead);
         prefetch(index.buckets + index.next(ahead));
       }
-      if (i + kSourcesAhead < chosen.size()) {  // The processor does not follow a share's gaps.
+      if (i + kSourcesAhead < chosen.size()) {  // The processor cannot predict the gaps.
         const std::size_t ahead = chosen[i + kSourcesAhead];
         prefetch(weights + ahead * format.dim, format.dim);
         if (state != nullptr)
@@ -220,7 +220,7 @@ Usage* Partition::usage_of(Key key) const {
   return row == kNoRow ? nullptr : &usage(row);
 }
 
-// From the last row, so that they are reused in the order that they lie in.
+// Rows are erased from last to first, so that they are reused in the order that they lie in.
 void Partition::remove(const Sweep& sweep) {
   std::array<Key, kPrefetchDistance> victims{};
   std::size_t count = 0;

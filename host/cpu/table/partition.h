@@ -1,3 +1,5 @@
+// A Partition holds some of one table's keys, in an index and an arena of records of its own.
+
 #pragma once
 
 #include <cstdint>
@@ -9,8 +11,7 @@
 
 namespace hotrow::cpu {
 
-// A share of one table's keys, with an index and an arena of records of its own. One thread owns
-// it at a time, so it has no locks or atomics.
+// One thread owns it at a time, so it has no locks or atomics.
 class Partition {
  public:
   Partition(const RecordFormat& format, std::uint64_t salt, PagePool& pool)
@@ -20,22 +21,21 @@ class Partition {
 
   std::size_t bytes() const { return buckets_.size() + arena_.bytes() + usage_.bytes(); }
   std::size_t capacity() const;
-  // Until this changes, a key keeps its record.
+  // A key's record stays at the same address for as long as this count stays the same.
   std::uint64_t erasures() const { return erasures_; }
 
   const RecordFormat& format() const { return format_; }
-  // Its records must be laid out as they were.
+  // The new format must lay records out as the old one did.
   void set_format(const RecordFormat& format) { format_ = format; }
 
-  // Valid until the next grow() or shrink().
+  // A View is valid until the next grow() or shrink().
   struct View {
     IndexRef index;
     Arena::Ref arena;
   };
   View view() const;
 
-  // The memory for more keys. Taking it apart from using it lets a call that needs more than there
-  // is give all of it back.
+  // Memory for more keys is allocated before it is used, so a refused call can give all of it back.
   struct Growth {
     PagePool::Block buckets;
     Arena::Growth arena;
@@ -54,22 +54,21 @@ class Partition {
   void shrink(std::size_t keys);
   std::size_t bytes_beyond(std::size_t keys) const;
 
-  // Sets records[i] to a new record for keys[i], for each i in `chosen`. Those keys must be absent,
-  // distinct and allowed for.
+  // Sets records[i] to a new record for keys[i], for each i in `chosen`. Those keys must be absent
+  // and distinct, and there must be room for them.
   void insert(std::span<const Key> keys, std::span<const std::uint32_t> chosen,
               std::span<float*> records);
   void erase(Key key);
 
-  // Inserts or overwrites the `chosen` records, which must be allowed for. State that is left out
-  // starts afresh.
+  // Inserts or overwrites the `chosen` records, which must fit. Omitted state starts afresh.
   void load(const Records& records, std::span<const std::uint32_t> chosen);
 
   // Appends the keys of `range`, and their records.
   void list(HashRange range, std::vector<Key>& keys, std::vector<float*>& records) const;
 
-  // These are for a format that keeps usage. The first gives null for a key that is absent.
+  // These need a format that keeps usage. usage_of() returns null for a key that is absent.
   Usage* usage_of(Key key) const;
-  // Free rows count too.
+  // This also counts the rows that have been erased and not yet reused.
   std::uint32_t rows_used() const { return rows_used_; }
   Usage& usage(std::uint32_t row) const {
     return *reinterpret_cast<Usage*>(usage_.ref().record(row));

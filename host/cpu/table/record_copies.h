@@ -1,3 +1,5 @@
+// These functions copy between a table's records, which may have 16-bit weights, and plain floats.
+
 #pragma once
 
 #include <span>
@@ -12,12 +14,12 @@ namespace hotrow::cpu {
 void read_records(const RecordFormat& format, std::span<float* const> stored,
                   const Records& records, ThreadPool& threads);
 
-// A measure of the work, in which a line costs about what ThreadPool takes a key to.
+// Returns the size of a copy for ThreadPool::run. A cache line costs about as much as a key.
 inline std::size_t cache_lines(const RecordFormat& format, std::size_t records) {
   return records * ceil_div(format.floats, 16U);
 }
 
-// Between a record's weights and plain floats. Call them from vectorised loops.
+// Call these two from vectorised loops.
 inline void load_weights(const RecordFormat& format, const float* record, float* weights) {
   if (!format.is_narrow()) return copy_floats(weights, record, format.dim);
   with_narrow_format(format.precision, [&, dim = format.dim]<class Format>(Format) {

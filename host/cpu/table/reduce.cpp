@@ -11,20 +11,20 @@
 namespace hotrow::cpu {
 namespace {
 
-// The sum so far of a piece of one group's terms. While it has one part, it is that term itself.
+// This sums up to kSumFanIn of one group's terms. While it has only one, it points at that term.
 struct PartialSum {
   const float* row;
   float factor;
   std::uint32_t term_count;
 };
 
-// A piece that has kSumFanIn term_count, or is the last of a group that has such pieces.
+// A partial sum is closed once it has kSumFanIn terms, or is the last of a group that has such.
 struct ClosedSum {
   std::uint32_t group;
   float* sum;
 };
 
-// A thread's scratch memory, which stays in its cache from one table to the next.
+// A thread's scratch memory stays in its cache from one table to the next.
 struct Workspace {
   // The indexes of the keys that are the first of their group, and of the others.
   std::vector<std::uint32_t> firsts, repeats;
@@ -54,7 +54,7 @@ Term term_of(const Groups& groups, std::size_t key) {
   return groups.terms[groups.positions.empty() ? key : groups.positions[key]];
 }
 
-// Opens each group's piece with its first term, and returns the other keys. Nothing branches on
+// Opens each group's sum with its first term, and returns the other keys. Nothing branches on
 // whether a key repeats, here or below, since that cannot be predicted.
 std::span<const std::uint32_t> open_sums(const Groups groups, Workspace& space) {
   const std::span<const std::uint32_t> group_of = groups.keys.group_of();
@@ -81,7 +81,7 @@ float* add_repeats(const Groups groups, std::span<const std::uint32_t> repeats, 
   PartialSum* const partials = space.open_sums.data();
   auto* unused = space.sums.as<float>();
   for (std::size_t i = 0; i < repeats.size(); ++i) {
-    // Two neighbours, which covers most of the terms that are not repeats as well.
+    // Prefetching two neighbours covers most of the terms that are not repeats as well.
     if (const std::size_t ahead = repeats[i] + 4 * kPrefetchDistance; ahead < repeats.back()) {
       prefetch(term_of(groups, ahead).row, dim);
       prefetch(term_of(groups, ahead + 1).row, dim);
@@ -107,7 +107,7 @@ float* add_repeats(const Groups groups, std::span<const std::uint32_t> repeats, 
   return unused;
 }
 
-// Adds up one group's pieces by the rest of the tree, into the first.
+// Adds one group's closed sums into the first of them, kSumFanIn at a time and level by level.
 void fold(std::span<const ClosedSum> partials, std::size_t dim) {
   for (std::size_t apart = 1; apart < partials.size(); apart *= kSumFanIn) {
     for (std::size_t i = apart; i < partials.size(); i += apart) {
@@ -118,7 +118,7 @@ void fold(std::span<const ClosedSum> partials, std::size_t dim) {
   }
 }
 
-// Leaves the whole sum of each group that has several pieces in its open one.
+// For each group that has closed sums, leaves the total of all its terms in its open sum.
 void fold_closed_sums(float* unused, std::size_t dim, Workspace& space) {
   std::vector<ClosedSum>& closed = space.closed_sums;
   for (std::size_t i = 0, count = closed.size(); i < count; ++i) {
@@ -184,7 +184,6 @@ void for_each_group(const Groups& groups, std::uint32_t dim, Repeats repeats,
   }
 }
 
-// A term, times the step's scale.
 struct Gradient {
   Term term;
   float scale;

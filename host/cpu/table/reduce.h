@@ -1,3 +1,5 @@
+// Reducing combines the rows given for each distinct key, and stores or applies the result at once.
+
 #pragma once
 
 #include <cstdint>
@@ -7,19 +9,18 @@
 #include "host/backend/batch.h"
 #include "host/cpu/table/key_groups.h"
 
-// Combines the rows given for each distinct key, and stores the result or applies it at once.
 namespace hotrow::cpu {
 
-// What one key adds to its row's gradient: a bag's gradient is never expanded.
+// A key adds factor * row to its gradient, so a bag's gradient is never copied for each key.
 struct Term {
   const float* row;
   float factor;
 };
 
-// A view of the terms of one table's keys in a batch, numbered from 0.
+// This is a view of the terms of one table's keys in a batch, numbered from 0.
 class Terms {
  public:
-  // Lists them in `storage`, unless they are the rows of a single feature.
+  // Lists the terms in `storage`, unless they are the rows of a single feature.
   Terms(std::span<const Feature> features, std::vector<Term>& storage);
 
   Term operator[](std::size_t key) const {
@@ -35,17 +36,16 @@ class Terms {
 struct Groups {
   const KeyGroups& keys;
   Terms terms;
-  // The number among `terms` of each key that was grouped. Empty if they are the same list.
+  // The index in `terms` of each key that was grouped. It is empty if the two lists are the same.
   std::span<const std::uint32_t> positions;
-  // One for each group.
-  std::span<float* const> targets;
+  std::span<float* const> targets;  // by group
 };
 
-// The targets are plain rows.
+// Writes each group's combined row to its target, which is a plain row.
 void store_groups(const Groups& groups, std::uint32_t dim, Repeats repeats);
 
-// The targets are records of floats, or null for keys to pass over. Both return how many were left
-// alone to keep NaN and Inf out.
+// The targets are records of floats, or null for keys to pass over. Both functions return how many
+// records were left alone to keep NaN and Inf out.
 std::uint64_t update_records(const Groups& groups, std::uint32_t dim, OptimizerKind optimizer,
                              StepConstants step, float scale);
 std::uint64_t assign_records(const Groups& groups, std::uint32_t dim);

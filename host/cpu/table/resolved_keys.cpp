@@ -99,7 +99,7 @@ std::span<float* const> ThreadSlice::plain_records(bool with_state) {
   return copies_;
 }
 
-// A row that was skipped rounds to what it was.
+// Skipped rows are stored too, which is harmless since they round to what they were.
 void ThreadSlice::store_copies(std::optional<std::uint64_t> step) const {
   vectorised([&, stored = format(), keys = groups_.distinct()] {
     for (std::size_t group = 0; group < records_.size(); ++group) {
@@ -149,7 +149,7 @@ void ResolvedKeys::deal(std::span<Partition> partitions, std::span<const Feature
   dealt_to_ = partitions.data();
 }
 
-// A stable counting sort.
+// Deals the keys to their partitions' slices by a stable counting sort.
 void ResolvedKeys::deal_keys(const Finder& finder) {
   thread_local ThreadVector<std::uint8_t> owners;
   owners.resize(dealt_keys_.size());
@@ -158,7 +158,7 @@ void ResolvedKeys::deal_keys(const Finder& finder) {
       owner[i] = static_cast<std::uint8_t>(hash_key(keys[i], table.salt) & table.mask);
     }
   });
-  // Four tallies, so that one key's count need not wait for the last one's.
+  // Each slice has four tallies, so that one increment need not wait for the one before it.
   std::vector<std::array<std::uint32_t, 4>> sizes(slices_.size());
   for (std::size_t i = 0; i < owners.size(); ++i) ++sizes[owners[i]][i % 4];
   struct Cursor {

@@ -1,3 +1,6 @@
+// A store groups a batch's keys, finds their records, and keeps both for its next call. A push
+// usually names the keys of the pull before it, and then finds them grouped and looked up.
+
 #pragma once
 
 #include <cstdint>
@@ -10,18 +13,15 @@
 
 namespace hotrow::cpu {
 
-// The keys of a batch that one thread takes, with their records: those of a whole table, or of one
-// of its partitions. A push usually names the keys of the pull before it, and then finds them
-// grouped and looked up.
+// A slice holds the keys that one thread takes: those of a whole table, or of one partition.
 class ThreadSlice {
  public:
   std::span<Partition> partitions() const { return partitions_; }
 
-  // Looks the keys up, unless that is known from the last call. `floats` of each record are about
-  // to be read.
+  // Looks the keys up, unless the last result still holds. It may prefetch `floats` of each record.
   void find(std::size_t floats);
   bool has_all() const { return has_all_; }
-  // Distinct keys that have no record in one of partitions().
+  // Returns how many distinct keys of partitions()[partition] have no record.
   std::size_t missing(std::size_t partition) const { return missing_[partition].size(); }
   // The partitions must have room.
   void insert_missing();
@@ -52,7 +52,7 @@ class ThreadSlice {
   void store_copies(std::optional<std::uint64_t> step) const;
 
   std::span<Partition> partitions_;
-  // Both are empty for a whole table.
+  // These two are empty if the slice is of a whole table.
   std::vector<Key> dealt_keys_;
   std::vector<std::uint32_t> positions_;
   KeyGroups groups_;
@@ -61,17 +61,17 @@ class ThreadSlice {
   std::uint64_t erasures_seen_ = 0;
   std::vector<float*> records_;                      // by group
   std::vector<std::vector<std::uint32_t>> missing_;  // groups, by partition
-  // Of the records that are known.
+  // The step in which a pull was last noted for records_, so that it is not noted twice.
   std::optional<std::uint64_t> pulled_in_step_;
   std::vector<Usage*> usages_;
   std::vector<float> copied_floats_;
   std::vector<float*> copies_;  // by group
 };
 
-// One table's keys in a batch, as one slice or as one for each partition.
+// This holds one table's keys in a batch, as one slice or as one for each partition.
 class ResolvedKeys {
  public:
-  // Each slice then needs find().
+  // After either of these, each slice needs a call of find().
   void assign_whole(std::span<Partition> partitions, std::span<const Feature> features);
   void deal(std::span<Partition> partitions, std::span<const Feature> features);
 
