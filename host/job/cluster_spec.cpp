@@ -133,9 +133,7 @@ ClusterSpec ClusterSpec::from_file(const std::string& path, const std::optional<
   std::ifstream file(path, std::ios::binary);
   std::string text(kMaxFileBytes, '\0');
   if (file) file.read(text.data(), kMaxFileBytes);
-  if (!file.is_open() || file.bad()) {
-    throw InvalidArgument(fmt::format("cannot read {}: {}", path, system_error_text()));
-  }
+  require(file.is_open() && !file.bad(), "cannot read {}: {}", path, system_error_text());
   require(file.eof(), "{} is too large for a cluster spec", path);
   text.resize(static_cast<std::size_t>(file.gcount()));
   return parse(text, path, task);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 #include <span>
 #include <vector>
 
@@ -31,17 +32,27 @@ std::vector<T> gather_values(Client& client, std::span<const T> own) {
   return all;
 }
 
+template <class T>
+std::vector<T> gather_one_each(Client& client, const T& own) {
+  return gather_values(client, std::span(&own, 1));
+}
+
+template <class Number>
+Number sum_over_workers(Client& client, Number own) {
+  const std::vector<Number> all = gather_one_each(client, own);
+  return std::accumulate(all.begin(), all.end(), Number{0});
+}
+
 inline bool on_any_worker(Client& client, bool holds_here) {
-  const char own = holds_here ? 1 : 0;
-  return std::ranges::max(gather_values(client, std::span(&own, 1))) != 0;
+  return std::ranges::max(gather_one_each<char>(client, holds_here ? 1 : 0)) != 0;
 }
 
 // Rank 0 runs work(progress), and all get its result. The others wait for as long as it keeps
 // calling `progress`.
 template <class T, class Work>
-T on_chief(Client& client, bool is_chief, const Work& work) {
+T on_first_rank(Client& client, const Work& work) {
   std::vector<T> result;
-  if (is_chief) result.push_back(work(Progress([&] { client.barrier(); })));
+  if (client.rank() == 0) result.push_back(work(Progress([&] { client.barrier(); })));
   while (true) {
     const std::vector<T> gathered = gather_values<T>(client, result);
     if (!gathered.empty()) return gathered.front();

@@ -5,7 +5,6 @@
 
 #include "host/base/environment.h"
 #include "host/base/file_descriptor.h"
-#include "host/base/parse.h"
 #include "host/base/require.h"
 #include "host/rows/hash.h"
 #include "transport/socket/address.h"

@@ -20,7 +20,7 @@ struct MemberOptions {
   bool chief_is_optional = false;
   // Whether the process has been told to end. If `stops_job`, the job is then asked to save and
   // stop. Otherwise, or if the chief is out of reach, waits throw Interrupted.
-  std::function<bool()> is_terminated{};
+  std::function<bool()> is_terminated = [] { return false; };
   bool stops_job = false;
 };
 
@@ -58,7 +58,7 @@ class Membership {
  private:
   std::string compose();
   void hear(protocol::ChiefReply reply);
-  void note(const Error& error);
+  void note_failure(const Error& error);
   bool has_ended(std::uint64_t generation) const HOTROW_REQUIRES(mutex_);
   void report_wait(const std::string& whom, const std::string& detail = {}) HOTROW_REQUIRES(mutex_);
   void wait_until(Lock<Mutex>& lock, const std::function<bool()>& is_over, Duration grace = {})
@@ -70,17 +70,18 @@ class Membership {
   mutable Mutex mutex_;
   std::condition_variable changed_;
   protocol::MemberBeat beat_ HOTROW_GUARDED_BY(mutex_);
-  protocol::ChiefReply news_ HOTROW_GUARDED_BY(mutex_);
+  protocol::ChiefReply reply_ HOTROW_GUARDED_BY(mutex_);
   // Until it is taken, and then its generation.
   std::optional<protocol::RankAssignment> assignment_ HOTROW_GUARDED_BY(mutex_);
   std::uint64_t joined_generation_ HOTROW_GUARDED_BY(mutex_) = 0;
   // While the chief is out of reach.
   std::optional<Error> failure_ HOTROW_GUARDED_BY(mutex_);
+  bool needs_chief_ HOTROW_GUARDED_BY(mutex_);
   Deadline join_deadline_ HOTROW_GUARDED_BY(mutex_);
   std::multimap<std::uint64_t, std::stop_source> watches_ HOTROW_GUARDED_BY(mutex_);
   std::stop_source tasks_outdated_ HOTROW_GUARDED_BY(mutex_);
   std::string awaited_ HOTROW_GUARDED_BY(mutex_);
-  std::optional<Deadline> quiet_ HOTROW_GUARDED_BY(mutex_);
+  std::optional<Deadline> log_deadline_ HOTROW_GUARDED_BY(mutex_);
 
   transport::HeartbeatClient heartbeat_;
 };

@@ -187,17 +187,16 @@ void Roster::try_to_form() {
   } else if (missing_.empty() && !workers.empty()) {
     const bool may_grow =
         worker_count() < shape_.workers && Clock::now() - last_arrival_ < kGatheringTime;
-    if (loss.empty() || !may_grow) form(workers);
+    if (loss.empty() || !may_grow) form(workers, loss);
   } else if (join_deadline_.passed()) {
     outcome_ = {fmt::format("the job waited {} for {}", describe(shape_.join_timeout), missing_),
                 ErrorCode::kTimeout};
   }
 }
 
-void Roster::form(Beats workers) {
+void Roster::form(Beats workers, const std::string& loss) {
   std::uint64_t generation = std::max(group_.generation + 1, wall_clock_ms());
   for (const auto& [peer, beat] : members_) generation = std::max(generation, beat.heard_of + 1);
-  const std::string loss = find_loss(workers);
   const auto since = [&](const MemberBeat* worker) {
     return loss.empty() && holds_state(*worker) ? places_[worker->identity.session].since
                                                 : generation;

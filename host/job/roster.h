@@ -49,7 +49,7 @@ class Roster {
   std::map<std::string, std::string> agreed_settings() const;
   void interrupt();
   void try_to_form();
-  void form(Beats workers);
+  void form(Beats workers, const std::string& loss);
 
   // By shard, and null where one is missing.
   Beats shard_holders() const;

@@ -1,10 +1,8 @@
 #include "host/nn/network.h"
 
-#include <fmt/format.h>
-
 #include <ranges>
 
-#include "hotrow/error.h"
+#include "host/base/require.h"
 
 namespace hotrow::nn {
 
@@ -19,11 +17,9 @@ T* Network::add_array(std::size_t count, const std::vector<T>& first_values) {
 
 std::size_t Network::tensor_floats(std::uint32_t stride) const {
   const std::size_t floats = std::size_t{max_rows_} * stride;
-  if (floats > kMaxFeatureFloats) {
-    throw InvalidArgument(fmt::format(
-        "a layer of {} samples by {} columns is too large: lower the batch size or the dim",
-        max_rows_, stride));
-  }
+  require(floats <= kMaxFeatureFloats,
+          "a layer of {} samples by {} columns is too large: lower the batch size or the dim",
+          max_rows_, stride);
   return floats;
 }
 

@@ -15,7 +15,7 @@ constexpr int kMaxRestDoublings = 6;
 
 }  // namespace
 
-transport::HeartbeatOptions link_of(const CoordinatorOptions& options) {
+transport::HeartbeatOptions heartbeat_options(const CoordinatorOptions& options) {
   for (const Duration wait : {options.timeout, options.patience, options.task_timeout}) {
     require(wait > Duration(0) && wait <= kMaxTimeout,
             "a coordinator's timeouts must be positive and at most a year, not {}", describe(wait));
@@ -31,7 +31,7 @@ Dispatcher::Dispatcher(const CoordinatorOptions& options)
       // So that no worker's result for an earlier coordinator is taken for one of this one's.
       last_ticket_(unpredictable_bits() / 2),
       heartbeats_(
-          link_of(options),
+          heartbeat_options(options),
           {[this](transport::ConnectionId peer, const std::string& beat)
                HOTROW_REQUIRES(heartbeats_.mutex()) {
                  return protocol::encode(hear(peer, protocol::decode<protocol::TaskBeat>(beat)));
@@ -56,7 +56,6 @@ protocol::CoordinatorReply Dispatcher::hear(transport::ConnectionId peer,
   if (runner.task == nullptr) return {.has_closed = has_closed_};
   runner.ticket = ++last_ticket_;
   runner.started = Clock::now();
-  ++runner.task->attempts;
   return {protocol::Assignment{runner.ticket, runner.task->function, runner.task->argument}};
 }
 
@@ -97,12 +96,13 @@ void Dispatcher::finish(transport::ConnectionId peer, Runner& runner, protocol::
     task->outcome = std::move(outcome);
     return;
   }
-  const bool may_pass = blames_peer(*outcome.error);
+  const int attempt = static_cast<int>(task->failed_on.size()) + 1;
+  const bool is_transient = blames_peer(*outcome.error);
   outcome.text = fmt::format(
       "task '{}' failed on the worker on {}{}: {}", task->function, runner.name,
-      may_pass ? fmt::format(", in attempt {} of {}", task->attempts, options_.attempts) : "",
+      is_transient ? fmt::format(", in attempt {} of {}", attempt, options_.attempts) : "",
       outcome.text);
-  if (!may_pass || task->attempts >= options_.attempts || failure_)
+  if (!is_transient || attempt >= options_.attempts || failure_)
     return fail(*task, std::move(outcome));
   log_warning(outcome.text);
   task->failed_on.push_back(peer);

@@ -15,13 +15,12 @@ namespace hotrow::tasks {
 struct TaskRecord {
   std::string function;
   std::string argument;
-  int attempts = 0;
   std::vector<transport::ConnectionId> failed_on{};
   std::optional<protocol::Outcome> outcome{};
 };
 
 // Throws InvalidArgument for options that make no sense.
-transport::HeartbeatOptions link_of(const CoordinatorOptions& options);
+transport::HeartbeatOptions heartbeat_options(const CoordinatorOptions& options);
 inline constexpr std::size_t kMaxTaskBytes = std::size_t{32} << 20;
 
 // A Coordinator's queue and failure rules. Thread-safe.

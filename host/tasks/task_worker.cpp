@@ -14,9 +14,9 @@ class TaskWorker {
       : state_(functions),
         peer_("the coordinator at " + options.address),
         patience_(options.patience),
-        heartbeat_(tasks::link_of(options), peer_,
+        heartbeat_(tasks::heartbeat_options(options), peer_,
                    {[this] { return compose(); }, [this](const std::string& reply) { hear(reply); },
-                    [this](const Error& error) { note(error); }}) {}
+                    [this](const Error& error) { note_failure(error); }}) {}
 
   void run(const std::stop_token& stop) {
     const std::stop_callback leave(stop, [this] {
@@ -76,7 +76,7 @@ class TaskWorker {
     changed_.notify_one();
   }
 
-  void note(const Error& error) {
+  void note_failure(const Error& error) {
     const Lock lock(mutex_);
     if (!failure_ && !has_closed_ && !beat_.is_leaving) log_info("waiting for " + peer_);
     failure_ = error;

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include <ranges>
 #include <utility>
 
 #include "host/base/require.h"
@@ -49,9 +50,7 @@ WorkerState::~WorkerState() {
 std::string WorkerState::call(const std::string& function, const std::string& argument) {
   const auto found = functions_.functions_.find(function);
   if (found == functions_.functions_.end()) {
-    std::vector<std::string> names;
-    names.reserve(functions_.functions_.size());
-    for (const auto& [name, defined] : functions_.functions_) names.push_back(name);
+    const auto names = std::views::keys(functions_.functions_);
     throw InvalidArgument(fmt::format("there is no function '{}', only {}", function, names));
   }
   const Running running(this);

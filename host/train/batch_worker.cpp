@@ -52,32 +52,32 @@ class BatchWorker {
   }
 
   BatchResults run(const BatchTask& task) {
-    // Only a task that succeeds leaves a link for the next.
-    std::unique_ptr<Link> link = std::move(link_);
-    if (link == nullptr || task.generation != options_.generation ||
+    // Only a task that succeeds leaves its client for the next.
+    std::unique_ptr<ConnectedModel> model = std::move(model_);
+    if (model == nullptr || task.generation != options_.generation ||
         options_.cancel.stop_requested()) {
       options_.generation = task.generation;
       options_.servers = task.servers;
       options_.cancel = watch_(task.generation);
-      link.reset();
-      link = std::make_unique<Link>(settings_, options_);
+      model.reset();
+      model = std::make_unique<ConnectedModel>(settings_, options_);
     }
-    BatchResults results = task.epoch ? train(task, link->runner) : test(task, link->runner);
+    BatchResults results = task.epoch ? train(task, model->runner) : test(task, model->runner);
     results.skipped_lines =
         settings_.dataset.skipped->count(task.epoch ? settings_.train_files : settings_.test_files);
-    results.device = link->client.device();
-    results.transport = link->client.transport();
-    link_ = std::move(link);
+    results.device = model->client.device();
+    results.transport = model->client.transport();
+    model_ = std::move(model);
     return results;
   }
 
  private:
-  struct Link {
-    Link(const Settings& settings, const ClientOptions& options)
+  struct ConnectedModel {
+    ConnectedModel(const Settings& settings, const ClientOptions& options)
         : client(options), runner(settings, client, options, settings.batch_size) {}
-    Link(const Link&) = delete;
-    Link& operator=(const Link&) = delete;
-    ~Link() {
+    ConnectedModel(const ConnectedModel&) = delete;
+    ConnectedModel& operator=(const ConnectedModel&) = delete;
+    ~ConnectedModel() {
       try {
         client.close();
       } catch (const Error& error) {
@@ -107,7 +107,7 @@ class BatchWorker {
 
   BatchResults test(const BatchTask& task, ModelRunner& runner) {
     BatchResults results;
-    runner.before_evaluation();
+    runner.dense().before_evaluation();
     testing_.seek(task);
     for (std::uint32_t left = task.count; left != 0; --left) {
       const std::optional<data::SampleBatch> batch = testing_.take();
@@ -121,7 +121,7 @@ class BatchWorker {
   const Settings& settings_;
   ClientOptions options_;
   Watch watch_;
-  std::unique_ptr<Link> link_;
+  std::unique_ptr<ConnectedModel> model_;
   BatchCursor training_{settings_};
   BatchCursor testing_{settings_};
 };

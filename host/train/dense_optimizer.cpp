@@ -42,7 +42,6 @@ class AllreduceOptimizer final : public DenseOptimizer {
       : device_(device),
         network_(network),
         client_(client),
-        is_first_(options.rank == 0),
         adam_(settings, ops, network),
         group_(device,
                {.rank = options.rank,
@@ -54,9 +53,6 @@ class AllreduceOptimizer final : public DenseOptimizer {
                 .cancel = options.cancel}) {}
 
   std::string collective() const override { return group_.name(); }
-
-  void before_forward(bool /*is_repeat*/) override {}
-  std::vector<VariableGradient> gradients_to_push() const override { return {}; }
 
   void step() override {
     const std::optional<Matrix> sum = group_.sum(network_.gradients());
@@ -71,7 +67,7 @@ class AllreduceOptimizer final : public DenseOptimizer {
   void take_over(const std::vector<float>& state, DenseProgress progress,
                  std::uint64_t next_step) override {
     const std::span own(network_.state().data, network_.state().extent());
-    if (is_first_) device_.copy(own.data(), state.data(), own.size_bytes());
+    if (client_.rank() == 0) device_.copy(own.data(), state.data(), own.size_bytes());
     device_.synchronize();
     group_.broadcast(own);
     adam_.set_steps(progress.adam_steps);
@@ -104,8 +100,6 @@ class AllreduceOptimizer final : public DenseOptimizer {
     variables_[2].assign(Array::scalar(static_cast<std::int64_t>(adam_.steps())).view());
   }
 
-  void before_evaluation() override {}
-
   std::uint64_t digest() const override {
     const std::vector<float> state = copy_state();
     return XXH3_64bits(state.data(), state.size() * sizeof(float));
@@ -120,7 +114,6 @@ class AllreduceOptimizer final : public DenseOptimizer {
   Device& device_;
   const nn::Network& network_;
   Client& client_;
-  bool is_first_;
   LocalAdam adam_;
   std::uint64_t job_steps_ = 0;  // as DenseProgress::steps
   std::uint64_t next_step_ = 0;
@@ -162,9 +155,6 @@ class ServerOptimizer final : public DenseOptimizer {
     between_pulls_.apply(network_.gradients(), client_.version());
     copy_.versions.clear();
   }
-
-  void load_state(std::uint64_t /*first_step*/) override {}
-  void store_state() override {}
 
   void before_evaluation() override { pull(); }
   std::uint64_t digest() const override { return copy_.variable.stats().digest; }

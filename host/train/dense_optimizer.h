@@ -23,14 +23,14 @@ class DenseOptimizer {
   virtual std::string collective() const = 0;
 
   // In this order for each batch. The first two are repeated if the push is refused.
-  virtual void before_forward(bool is_repeat) = 0;
-  virtual std::vector<VariableGradient> gradients_to_push() const = 0;
+  virtual void before_forward(bool /*is_repeat*/) {}
+  virtual std::vector<VariableGradient> gradients_to_push() const { return {}; }
   virtual void step() = 0;
 
   // Where a job has checkpoints, its state passes through variables. Every worker loads it before
   // the job's step `first_step`, and one stores it before each save.
-  virtual void load_state(std::uint64_t first_step) = 0;
-  virtual void store_state() = 0;
+  virtual void load_state(std::uint64_t /*first_step*/) {}
+  virtual void store_state() {}
 
   // For a change of workers, where each has weights of its own. All take over from what rank 0 had
   // copied, and leave out the updates from the job's step `next_step` on that those have had.
@@ -40,7 +40,7 @@ class DenseOptimizer {
                          std::uint64_t /*next_step*/) {}
 
   // These come once every worker's last push is in.
-  virtual void before_evaluation() = 0;
+  virtual void before_evaluation() {}
   // Of the weights and their optimizer state.
   virtual std::uint64_t digest() const = 0;
 };

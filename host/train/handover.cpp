@@ -7,9 +7,9 @@
 
 namespace hotrow::train {
 
-JobState state_of_first(Client& client, bool is_first, const JobState& own) {
+JobState state_of_first(Client& client, const JobState& own) {
   const std::vector<char> bytes =
-      job::gather_values<char>(client, is_first ? protocol::encode(own) : "");
+      job::gather_values<char>(client, client.rank() == 0 ? protocol::encode(own) : "");
   return protocol::decode<JobState>({bytes.data(), bytes.size()});
 }
 
@@ -17,7 +17,7 @@ JobState state_of_first(Client& client, bool is_first, const JobState& own) {
 // when it has everybody's. Nobody can push to the step after, or finish its allreduce, before that.
 // So each shard, and the dense weights, are within one step of any worker's position.
 JobState take_over(Client& client, const ClientOptions& options, const JobState& own) {
-  JobState state = state_of_first(client, options.rank == 0, own);
+  JobState state = state_of_first(client, own);
   ++state.history.regroups;
   if (options.updates == Updates::kSync) {
     const std::uint64_t steps =
@@ -37,11 +37,7 @@ JobState take_over(Client& client, const ClientOptions& options, const JobState&
   return state;
 }
 
-bool has_trained(Client& client, const JobState& own) {
-  return job::on_any_worker(client, own.position.steps != 0 || client.version() != 0);
-}
-
-DataLoss no_way_back(const Settings& settings, const std::string& loss) {
+DataLoss no_checkpoint_error(const Settings& settings, const std::string& loss) {
   const std::string& folder = settings.checkpoints.folder;
   return DataLoss(fmt::format(
       "{}, and there is no checkpoint to return to: {}", loss,

@@ -7,13 +7,11 @@
 namespace hotrow::train {
 
 // Rank 0's `own`.
-JobState state_of_first(Client& client, bool is_first, const JobState& own);
+JobState state_of_first(Client& client, const JobState& own);
 
 // Rank 0's state, put back a step if a shard may lack some of the last one's gradients.
 JobState take_over(Client& client, const ClientOptions& options, const JobState& own);
 
-// Whether any shard or worker shows that the job had taken a step.
-bool has_trained(Client& client, const JobState& own);
-DataLoss no_way_back(const Settings& settings, const std::string& loss);
+DataLoss no_checkpoint_error(const Settings& settings, const std::string& loss);
 
 }  // namespace hotrow::train

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstring>
 #include <deque>
 #include <span>
 
@@ -89,7 +88,7 @@ class HostRing final : public Collective {
   // Closing would cancel the last chunk if it were still on its way.
   ~HostRing() override {
     const Deadline deadline(timeout_);
-    while (last_send_.valid() && !failed_ && !cancel_.stop_requested() && !deadline.passed() &&
+    while (!failed_ && !cancel_.stop_requested() && !deadline.passed() &&
            last_send_.wait_until(next_look(deadline, cancel_)) != std::future_status::ready) {
     }
   }
@@ -133,7 +132,7 @@ class HostRing final : public Collective {
     const Deadline deadline(timeout_);
     const Buffer copy = outgoing_.acquire(outgoing.size_bytes());
     std::ranges::copy(outgoing, copy.as<float>());
-    if (last_send_.valid()) await_reply(last_send_, next_name_, deadline, cancel_);
+    await_reply(last_send_, next_name_, deadline, cancel_);
     last_send_ = next_->request({{}, copy});
     Buffer received = inbox_.take(neighbour(-1), deadline, cancel_);
     if (received.size() != expected_bytes) {

@@ -11,21 +11,20 @@ namespace hotrow::train {
 
 JobCheckpoints::JobCheckpoints(const Settings& settings, Client& client,
                                const ClientOptions& options, SaveHistory& history,
-                               std::function<bool()> stop_requested)
+                               std::function<bool()> is_told_to_stop)
     : settings_(settings),
       wanted_(settings.checkpoints),
       client_(client),
-      is_chief_(options.rank == 0),
-      stop_requested_(std::move(stop_requested)),
+      is_told_to_stop_(std::move(is_told_to_stop)),
       // A vote is a barrier, which costs more where steps are not.
       vote_interval_(options.updates == Updates::kSync ? 100 : 1000),
       history_(history) {}
 
 Position JobCheckpoints::start() {
   if (!wanted_.are_used()) return {};
-  const auto position = job::on_chief<Position>(client_, is_chief_, [&](const Progress& progress) {
+  const auto position = job::on_first_rank<Position>(client_, [&](const Progress& progress) {
     return restore([&] {
-      if (is_asked_to_stop()) throw job::Stopped{};
+      if (is_told_to_stop_()) throw job::Stopped{};
       progress();
     });
   });
@@ -78,14 +77,14 @@ JobCheckpoints::Vote JobCheckpoints::vote(const Position& position) {
   const Clock::time_point now = Clock::now();
   const bool was_soon = now - std::exchange(last_vote_, now) < vote_interval_;
   history_.seconds_since +=
-      std::chrono::duration<double>(now - std::exchange(last_look_, now)).count();
-  const Vote own{is_asked_to_stop(),
+      std::chrono::duration<double>(now - std::exchange(counted_until_, now)).count();
+  const Vote own{is_told_to_stop_(),
                  is_overdue(position),
                  was_soon ? 2 * steps_between_votes_ : (steps_between_votes_ + 1) / 2,
                  history_.newest_step,
                  history_.failures,
                  history_.seconds_since};
-  const std::vector<Vote> votes = job::gather_values(client_, std::span(&own, 1));
+  const std::vector<Vote> votes = job::gather_one_each(client_, own);
   Vote result = votes.front();
   result.stops = std::ranges::any_of(votes, &Vote::stops);
   if (history_.newest_step != result.newest_step) history_.newest.clear();
@@ -114,7 +113,7 @@ void JobCheckpoints::after_step(ModelRunner& runner, const Position& position) {
 void JobCheckpoints::while_idle(ModelRunner& runner, const Position& position) {
   if (pending_ && pending_->is_done()) await_save({});
   if (wanted_.folder.empty()) return;
-  if (!job::on_any_worker(client_, is_asked_to_stop())) return;
+  if (!job::on_any_worker(client_, is_told_to_stop_())) return;
   if (safe_step_ != position.steps) save(runner, position, Occasion::kStop);
   throw job::Stopped{};
 }
@@ -126,9 +125,9 @@ void JobCheckpoints::finish(ModelRunner& runner, const Position& position) {
 void JobCheckpoints::save(ModelRunner& runner, const Position& position, Occasion occasion) {
   const bool is_last = occasion != Occasion::kDue;
   history_.begun_step = position.steps;
-  runner.store_state(is_chief_);
+  runner.store_state(client_.rank() == 0);
   client_.barrier();
-  job::on_chief<char>(client_, is_chief_, [&](const Progress& progress) {
+  job::on_first_rank<char>(client_, [&](const Progress& progress) {
     await_save(progress);
     if (history_.newest_step != position.steps || history_.newest.empty())
       start_save(runner, position, progress);
@@ -144,7 +143,7 @@ void JobCheckpoints::save(ModelRunner& runner, const Position& position, Occasio
                            position.steps));
     }
     history_.seconds_since = 0;
-    last_look_ = Clock::now();
+    counted_until_ = Clock::now();
     return 'y';
   });
   if (is_last) safe_step_ = position.steps;

@@ -14,7 +14,7 @@ class JobCheckpoints {
  public:
   // It keeps `history` up to date, though only rank 0's has the newest path.
   JobCheckpoints(const Settings& settings, Client& client, const ClientOptions& options,
-                 SaveHistory& history, std::function<bool()> stop_requested);
+                 SaveHistory& history, std::function<bool()> is_told_to_stop);
 
   // Restores the checkpoint that the job goes on from, if any. Call it before declaring anything.
   Position start();
@@ -40,7 +40,6 @@ class JobCheckpoints {
     double seconds_since = 0;
   };
 
-  bool is_asked_to_stop() const { return stop_requested_ && stop_requested_(); }
   Position restore(const Progress& progress);
   bool is_overdue(const Position& position) const;
   Vote vote(const Position& position);
@@ -52,8 +51,7 @@ class JobCheckpoints {
   const Settings& settings_;
   const CheckpointSettings& wanted_;
   Client& client_;
-  bool is_chief_;
-  std::function<bool()> stop_requested_;
+  std::function<bool()> is_told_to_stop_;
 
   Duration vote_interval_;
   std::uint64_t next_vote_ = 0;
@@ -64,7 +62,7 @@ class JobCheckpoints {
   std::optional<std::uint64_t> safe_step_;
 
   SaveHistory& history_;
-  Clock::time_point last_look_ = Clock::now();
+  Clock::time_point counted_until_ = Clock::now();
   // Rank 0's.
   std::optional<SaveTicket> pending_;
 };

@@ -212,12 +212,12 @@ void require_same_model(const CheckpointInfo& saved, const Settings& settings) {
             own.at(flag));
   }
   const data::Schema& schema = settings.dataset.schema;
-  const std::string features = schema_in(saved).value_or(schema).describe_features();
-  require(features == schema.describe_features(),
+  const data::Schema trained = schema_in(saved).value_or(schema);
+  require(trained.describe_features() == schema.describe_features(),
           "checkpoint {} was trained on other columns: it has [{}], but this job has [{}]",
-          saved.path, features, schema.describe_features());
+          saved.path, trained.describe_features(), schema.describe_features());
   require(
-      schema.has_names || schema_in(saved).value_or(schema).columns == schema.columns,
+      schema.has_names || trained.columns == schema.columns,
       "checkpoint {} was trained on columns in other places, and with no header they go by those",
       saved.path);
 }

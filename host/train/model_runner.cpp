@@ -80,7 +80,7 @@ std::vector<Matrix> ModelRunner::in_network(std::uint32_t rows, float* nn::Tenso
   return matrices;
 }
 
-std::vector<Matrix> ModelRunner::in_waiting(std::uint32_t rows) const {
+std::vector<Matrix> ModelRunner::in_prefetch(std::uint32_t rows) const {
   std::vector<Matrix> matrices;
   matrices.reserve(next_rows_.size());
   for (const Buffer& buffer : next_rows_) {
@@ -121,7 +121,7 @@ Ticket ModelRunner::fetch(const data::SampleBatch& batch, BatchIds& ids,
 void ModelRunner::take_prefetched(std::uint32_t rows) {
   std::swap(ids_, next_ids_);
   if (rows == 0) return;
-  const std::vector<Matrix> from = in_waiting(rows);
+  const std::vector<Matrix> from = in_prefetch(rows);
   const std::vector<Matrix> to = in_network(rows, &nn::Tensor::values);
   for (std::size_t i = 0; i < from.size(); ++i) ops_->apply(elementwise::Copy{from[i], to[i]});
 }
@@ -157,7 +157,7 @@ PushTicket ModelRunner::attempt(const data::SampleBatch& batch, const data::Samp
   }
   Ticket next_rows;
   if (next != nullptr) {
-    next_rows = fetch(*next, next_ids_, in_waiting(next->size()), true);
+    next_rows = fetch(*next, next_ids_, in_prefetch(next->size()), true);
     prefetched_ = {next->offset, next->size()};
   }
   optimizer_->before_forward(is_repeat);
@@ -185,7 +185,7 @@ void ModelRunner::train(const data::SampleBatch& batch, const data::SampleBatch*
   }
 }
 
-std::vector<std::int64_t> ModelRunner::Stretch::ids() const {
+std::vector<std::int64_t> ModelRunner::SampleRange::ids() const {
   std::vector<std::int64_t> all(size);
   std::iota(all.begin(), all.end(), offset);
   return all;
@@ -195,7 +195,7 @@ std::vector<std::int64_t> ModelRunner::Stretch::ids() const {
 void ModelRunner::store_state(bool with_dense) {
   if (with_dense) optimizer_->store_state();
   if (!prefetched_ || prefetched_->size == 0) return;
-  const std::vector<Matrix> rows = in_waiting(prefetched_->size);
+  const std::vector<Matrix> rows = in_prefetch(prefetched_->size);
   for (std::size_t i = 0; i < rows.size(); ++i) {
     prefetch_variables_[i].scatter(prefetched_->ids(), std::span(rows[i].data, rows[i].extent()),
                                    device_->stream());
@@ -206,7 +206,7 @@ void ModelRunner::load_prefetched(const data::SampleBatch& batch) {
   prefetched_ = {batch.offset, batch.size()};
   next_ids_.upload(batch);
   if (batch.size() == 0) return;
-  const std::vector<Matrix> rows = in_waiting(batch.size());
+  const std::vector<Matrix> rows = in_prefetch(batch.size());
   for (std::size_t i = 0; i < rows.size(); ++i) {
     prefetch_variables_[i].gather(prefetched_->ids(), std::span(rows[i].data, rows[i].extent()),
                                   device_->stream());

@@ -39,9 +39,7 @@ class ModelRunner {
   // Of the matrices that the dense weights are, in order: "13x64 1x64" and so on.
   std::string dense_shapes() const;
 
-  // Call it once every worker's last push is in, before predict.
-  void before_evaluation() { optimizer_->before_evaluation(); }
-  // Changes nothing.
+  // Appends the batch's predictions, and changes no weight. Call dense().before_evaluation() first.
   void predict(const data::SampleBatch& batch, std::vector<Prediction>& predictions);
 
   const std::vector<Table>& tables() const { return tables_; }
@@ -50,7 +48,7 @@ class ModelRunner {
 
  private:
   // This worker's samples within a global batch.
-  struct Stretch {
+  struct SampleRange {
     std::uint32_t offset = 0;
     std::uint32_t size = 0;
 
@@ -59,7 +57,7 @@ class ModelRunner {
 
   // These give a matrix of rows for each of the model's nn::Embeddings.
   std::vector<Matrix> in_network(std::uint32_t rows, float* nn::Tensor::* side) const;
-  std::vector<Matrix> in_waiting(std::uint32_t rows) const;
+  std::vector<Matrix> in_prefetch(std::uint32_t rows) const;
   // One Lookup or Gradient for each table.
   template <class Request>
   std::vector<Request> requests(const BatchIds& ids, const std::vector<Matrix>& matrices) const;
@@ -83,7 +81,7 @@ class ModelRunner {
   // The keys and rows of the batch that has been prefetched, if any.
   BatchIds next_ids_;
   std::vector<Buffer> next_rows_;
-  std::optional<Stretch> prefetched_;
+  std::optional<SampleRange> prefetched_;
   std::vector<Variable> prefetch_variables_;
   bool may_be_refused_;
   std::uint64_t repeats_ = 0;

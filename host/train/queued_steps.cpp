@@ -16,8 +16,6 @@ class TaskPass {
  public:
   TaskPass(Coordinator& coordinator, BatchTask first, std::stop_token cancel)
       : coordinator_(coordinator), next_(std::move(first)), cancel_(std::move(cancel)) {}
-  TaskPass(const TaskPass&) = delete;
-  TaskPass& operator=(const TaskPass&) = delete;
 
   // Nothing if it is not ready soon.
   std::optional<BatchResults> next() {
@@ -29,18 +27,13 @@ class TaskPass {
     }
     if (!pending_.front().wait_for(kResultWait)) return std::nullopt;
     coordinator_.done();  // Another task's error says more than that this one was cancelled.
-    auto results = protocol::decode<BatchResults>(take_first().get());
+    auto results = protocol::decode<BatchResults>(pending_.front().get());
+    pending_.pop_front();
     next_.known += next_.count;
     return results;
   }
 
  private:
-  Future take_first() {
-    Future first = std::move(pending_.front());
-    pending_.pop_front();
-    return first;
-  }
-
   Coordinator& coordinator_;
   BatchTask next_;
   std::stop_token cancel_;
@@ -56,7 +49,7 @@ class QueuedSteps final : public Steps {
     coordinator_.cancel();  // what an earlier generation left
   }
 
-  std::optional<Step> train(const Position& position, const Pause& /*pause*/) override {
+  std::optional<Step> train(const Position& position, const Poll& /*poll*/) override {
     if (taken_ == results_.samples.size()) {
       if (epoch_ == nullptr)
         epoch_ = start_pass(position.epoch, position.batch, settings_.task_steps);
@@ -78,11 +71,11 @@ class QueuedSteps final : public Steps {
   std::uint64_t refusals() override { return refusals_; }
   std::uint64_t skipped_lines() const override { return skipped_in_training_ + skipped_in_test_; }
 
-  Scores score_test_samples(const Pause& pause) override {
+  Scores score_test_samples(const Poll& poll) override {
     const auto pass = start_pass({}, 0, std::max(1U, kTestSamplesPerTask / settings_.batch_size));
     Scores all;
     while (true) {
-      pause();
+      poll();
       const std::optional<BatchResults> results = pass->next();
       if (!results) continue;
       for (const Prediction& prediction : results->predictions) all.add(prediction);

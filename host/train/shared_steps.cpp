@@ -1,7 +1,5 @@
 #include <fmt/format.h>
 
-#include <numeric>
-
 #include "host/job/collectives.h"
 #include "host/train/job_samples.h"
 #include "host/train/steps.h"
@@ -19,10 +17,10 @@ class SharedSteps final : public Steps {
   SharedSteps(const Settings& settings, Client& client, ModelRunner& runner, data::BatchShare share)
       : settings_(settings), client_(client), runner_(runner), share_(share) {}
 
-  std::optional<Step> train(const Position& position, const Pause& pause) override {
+  std::optional<Step> train(const Position& position, const Poll& poll) override {
     std::optional<data::SampleBatch> batch = std::exchange(next_, std::nullopt);
     if (!batch) {
-      batches_ = std::make_unique<data::BatchStream>(rest_of_epoch(position, pause), share_);
+      batches_ = std::make_unique<data::BatchStream>(rest_of_epoch(position, poll), share_);
       batch = batches_->next();
       if (!batch) throw data_ends_before(position);
       if (position.has_prefetched) runner_.load_prefetched(*batch);
@@ -32,19 +30,19 @@ class SharedSteps final : public Steps {
     return Step{batch->global_size, !next_};
   }
 
-  double take_loss() override { return total_of(runner_.take_loss()); }
+  double take_loss() override { return job::sum_over_workers(client_, runner_.take_loss()); }
 
-  std::uint64_t refusals() override { return total_of(runner_.repeats()); }
+  std::uint64_t refusals() override { return job::sum_over_workers(client_, runner_.repeats()); }
 
   std::uint64_t skipped_lines() const override {
     const data::SkippedLines& skipped = *settings_.dataset.skipped;
     return skipped.count(settings_.train_files) + skipped.count(settings_.test_files);
   }
 
-  Scores score_test_samples(const Pause& pause) override {
+  Scores score_test_samples(const Poll& poll) override {
     // Reads wait for no step, so the last one has to be in first.
     client_.barrier();
-    runner_.before_evaluation();
+    runner_.dense().before_evaluation();
     data::BatchStream batches(test_samples(settings_), share_);
     Scores all;
     std::vector<Prediction> own;
@@ -52,7 +50,7 @@ class SharedSteps final : public Steps {
       const std::optional<data::SampleBatch> batch = batches.next();
       if (batch) runner_.predict(*batch, own);
       if (batch && count % kTestBatchesPerGather != 0) continue;
-      pause();
+      poll();
       const std::vector<Prediction> gathered = job::gather_values<Prediction>(client_, own);
       for (std::size_t i = 0; share_.rank == 0 && i < gathered.size(); ++i) all.add(gathered[i]);
       if (!batch) return all;
@@ -65,19 +63,13 @@ class SharedSteps final : public Steps {
   std::uint32_t workers() const override { return share_.world_size; }
 
  private:
-  template <class Number>
-  Number total_of(const Number own) {
-    const std::vector<Number> all = job::gather_values(client_, std::span(&own, 1));
-    return std::accumulate(all.begin(), all.end(), Number{0});
-  }
-
-  std::unique_ptr<data::SampleSource> rest_of_epoch(const Position& position, const Pause& pause) {
+  std::unique_ptr<data::SampleSource> rest_of_epoch(const Position& position, const Poll& poll) {
     auto samples = epoch_samples(settings_, position.epoch);
     for (std::uint64_t left = position.batch * settings_.batch_size; left != 0;) {
       const std::uint64_t count = std::min(left, kSkippedPerBarrier);
       samples->skip(count);
       left -= count;
-      pause();
+      poll();
       client_.barrier();
     }
     return samples;

@@ -17,13 +17,13 @@ class Steps {
     bool ends_epoch = false;
   };
   // Called now and then during a long wait, by all workers alike. It may throw.
-  using Pause = std::function<void()>;
+  using Poll = std::function<void()>;
 
   virtual ~Steps() = default;
 
   // Returns once the global batch at `position` has been trained on, or with nothing if that is
   // taking a while. Each call goes on where the last ended.
-  virtual std::optional<Step> train(const Position& position, const Pause& pause) = 0;
+  virtual std::optional<Step> train(const Position& position, const Poll& poll) = 0;
   // The sum over all samples since the last call.
   virtual double take_loss() = 0;
   // The pushes of all workers that were refused as stale.
@@ -31,7 +31,7 @@ class Steps {
   // The bad lines that have been skipped so far.
   virtual std::uint64_t skipped_lines() const = 0;
   // Of all test samples on rank 0, and elsewhere of none.
-  virtual Scores score_test_samples(const Pause& pause) = 0;
+  virtual Scores score_test_samples(const Poll& poll) = 0;
 
   virtual std::string device() const = 0;
   virtual std::string transport() const = 0;

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <algorithm>
 #include <cmath>
 
 #include "host/base/deadline.h"
@@ -43,7 +42,7 @@ class Trainer {
         hands_out_batches_(coordinator != nullptr),
         share_{settings.batch_size, static_cast<std::uint32_t>(generation.client.rank),
                static_cast<std::uint32_t>(generation.client.world_size)},
-        curves_(is_chief() ? settings.curves_file : ""),
+        curves_(is_first() ? settings.curves_file : ""),
         client_(generation.client),
         checkpoints_(settings, client_, generation.client, state_.saves,
                      generation.is_told_to_stop) {
@@ -55,7 +54,7 @@ class Trainer {
     if (settings.checkpoints.are_used()) runner_->dense().load_state(position_.steps);
     if (is_continuing) {
       runner_->dense().take_over(before.dense, state_.dense, position_.steps);
-    } else if (!settings.checkpoints.warm_start.empty() && position_.steps == 0 && is_chief()) {
+    } else if (!settings.checkpoints.warm_start.empty() && position_.steps == 0 && is_first()) {
       check_warm_tables();
     }
     steps_ = hands_out_batches_ ? make_queued_steps(settings, generation.client, *coordinator)
@@ -63,8 +62,8 @@ class Trainer {
   }
 
   Report run() {
-    if (is_chief()) announce();
-    start_ = Clock::now();
+    if (is_first()) announce();
+    counted_until_ = Clock::now();
     evaluate_if_due();  // A change of workers may have cut it short.
     while (position_.epoch < settings_.epoch_count()) {
       const std::uint64_t epoch = position_.epoch;
@@ -75,7 +74,7 @@ class Trainer {
       }
       evaluate_if_due();
       if (is_settled()) checkpoints_.after_step(*runner_, position_);
-      if (is_chief() && !checkpoints_.is_saving() && generation_.has_newcomers())
+      if (is_first() && !checkpoints_.is_saving() && generation_.has_newcomers())
         throw job::Regroup{};
     }
     if (unlogged_samples_ != 0) record_loss();
@@ -96,7 +95,7 @@ class Trainer {
   }
 
  private:
-  bool is_chief() const { return share_.rank == 0; }
+  bool is_first() const { return share_.rank == 0; }
 
   void continue_from(const JobState& own) {
     state_ = take_over(client_, generation_.client, own);
@@ -107,13 +106,15 @@ class Trainer {
 
   // With no checkpoint, the job starts from nothing unless it would lose steps by that.
   void start_from_checkpoint(const JobState& own) {
-    const bool has_lost_steps = has_trained(client_, own);
+    const bool has_lost_steps =
+        job::on_any_worker(client_, own.position.steps != 0 || client_.version() != 0);
     state_.previous = position_ = checkpoints_.start();
     history_.resumed_samples = position_.samples;
     history_.resumed_steps = position_.steps;
     state_.first_version = client_.version() - position_.steps;
-    if (has_lost_steps && position_.steps == 0) throw no_way_back(settings_, generation_.loss);
-    state_ = state_of_first(client_, is_chief(), state_);
+    if (has_lost_steps && position_.steps == 0)
+      throw no_checkpoint_error(settings_, generation_.loss);
+    state_ = state_of_first(client_, state_);
   }
 
   void announce() const {
@@ -141,7 +142,7 @@ class Trainer {
   void train_one_step() {
     const std::uint64_t epoch = position_.epoch;
     std::optional<Steps::Step> taken;
-    while (!(taken = steps_->train(position_, pause()))) pause()();
+    while (!(taken = steps_->train(position_, poll_))) poll_();
     may_be_ahead_ = false;
     state_.previous = position_;
     position_ = {position_.steps + 1, position_.samples + taken->samples,
@@ -158,15 +159,10 @@ class Trainer {
     return !may_be_ahead_ && runner_->dense().progress().steps <= position_.steps;
   }
 
-  Steps::Pause pause() {
-    return [this] {
-      if (is_settled()) checkpoints_.while_idle(*runner_, position_);
-    };
-  }
-
   void count_seconds() {
     const Clock::time_point now = Clock::now();
-    history_.seconds += std::chrono::duration<double>(now - std::exchange(start_, now)).count();
+    history_.seconds +=
+        std::chrono::duration<double>(now - std::exchange(counted_until_, now)).count();
   }
   double samples_per_second() const {
     return static_cast<double>(position_.samples - history_.resumed_samples) / history_.seconds;
@@ -189,7 +185,7 @@ class Trainer {
 
   void show_progress(std::uint64_t epoch) {
     next_progress_ = Deadline(kProgressInterval);
-    if (!is_chief() || history_.train_losses.empty()) return;
+    if (!is_first() || history_.train_losses.empty()) return;
     log_info(fmt::format("epoch {}/{}  step {}  samples {}  loss {:.4f}  {:.0f} samples/s",
                          epoch + 1, settings_.epoch_count(), position_.steps, position_.samples,
                          history_.train_losses.back(), samples_per_second()));
@@ -197,7 +193,7 @@ class Trainer {
 
   // Only rank 0 gets one.
   std::optional<Evaluation> evaluate() {
-    Scores tested = steps_->score_test_samples(pause());
+    Scores tested = steps_->score_test_samples(poll_);
     if (tested.count() == 0) return std::nullopt;
     const Evaluation scores{position_.steps, tested.count(), tested.auc(), tested.log_loss()};
     if (!std::isfinite(scores.logloss)) throw_diverged(position_.steps);
@@ -212,10 +208,10 @@ class Trainer {
         position_.steps <= last)
       return;
     const Evaluation own = evaluate().value_or(Evaluation{});
-    const Evaluation scores = job::gather_values(client_, std::span(&own, 1)).front();
-    start_ = Clock::now();
+    const Evaluation scores = job::gather_one_each(client_, own).front();
+    counted_until_ = Clock::now();
     history_.evaluations.push_back(scores);
-    if (!is_chief()) return;
+    if (!is_first()) return;
     log_info(fmt::format("step {}  test AUC {}  log-loss {:.4f}", scores.step,
                          scores.auc ? fmt::format("{:.4f}", *scores.auc) : "none", scores.logloss));
   }
@@ -234,7 +230,7 @@ class Trainer {
     report.device = steps_->device();
     report.transport = steps_->transport();
     report.collective = runner_->dense().collective();
-    if (!is_chief()) return report;
+    if (!is_first()) return report;
 
     if (report.test) report.best_auc = best_auc(settings_);
     if (report.test && !report.test->auc)
@@ -264,10 +260,13 @@ class Trainer {
   JobCheckpoints checkpoints_;
   std::unique_ptr<ModelRunner> runner_;
   std::unique_ptr<Steps> steps_;
+  Steps::Poll poll_ = [this] {
+    if (is_settled()) checkpoints_.while_idle(*runner_, position_);
+  };
 
   bool may_be_ahead_ = false;
   // Up to which the history has counted.
-  Clock::time_point start_;
+  Clock::time_point counted_until_;
   std::uint64_t unlogged_samples_ = 0;
   Deadline next_progress_{Duration(0)};
 };

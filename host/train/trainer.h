@@ -4,7 +4,6 @@
 #include <functional>
 #include <optional>
 #include <string>
-#include <vector>
 
 #include "host/job/work.h"
 #include "host/train/job_state.h"
