@@ -1,8 +1,8 @@
 #include "host/server/attempt.h"
 
-#include <algorithm>
+#include <fmt/format.h>
 
-#include "host/base/require.h"
+#include <algorithm>
 
 namespace hotrow {
 namespace {
@@ -146,9 +146,6 @@ void Attempt::note_answered(const protocol::Request& request) {
   }
   const auto* ending = protocol::action_of<protocol::EndTask>(request);
   if (ending != nullptr && ending->is_saved) give_up_undoing();
-  const ShardRestore* const restore = shard_.checkpoints().completed_restore();
-  if (restore != nullptr && protocol::action_of<protocol::Advance>(request) != nullptr)
-    note_restored(*restore);
 }
 
 void Attempt::note_restored(const ShardRestore& restore) {

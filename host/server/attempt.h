@@ -35,6 +35,7 @@ class Attempt {
   void note_write(const protocol::Write& write, bool is_by_trainer);
   // Call it for any other request, once that has succeeded.
   void note_answered(const protocol::Request& request);
+  void note_restored(const ShardRestore& restore);
 
  private:
   // What a part of a variable was before the attempt first changed it.
@@ -48,7 +49,6 @@ class Attempt {
   };
 
   void note_part(const protocol::PartRows& rows, bool is_loaded);
-  void note_restored(const ShardRestore& restore);
   void undo(const std::vector<std::uint64_t>& loaded_tables);
   void give_up_undoing();
   const TableSpec& spec_of(std::uint64_t table) const;

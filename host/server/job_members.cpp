@@ -38,7 +38,7 @@ constexpr std::size_t kMaxDisconnectedMembers = 64;
 constexpr std::size_t kMaxAbsent = protocol::kMaxWorldSize;
 
 // Whether a retry of its last write can be answered with no more than that write's number.
-bool has_nothing_to_hear(const Member& member) {
+bool needs_no_stored_reply(const Member& member) {
   if (member.unreported_failure) return false;
   if (member.recent_writes.empty()) return true;
   const transport::Reply& last = member.recent_writes.rbegin()->second;
@@ -99,12 +99,10 @@ void JobMembers::check_fit(const protocol::Join& request) const {
     throw Unavailable("it has restarted, and the rows that it held are gone");
   }
   if (request.generation != 0 && request.generation < generation_) throw expelled_error();
-  if (!is_well_formed(request)) throw InvalidArgument("a request to join is malformed");
-  if (request.shard != shard_ || request.shard_count != shard_count_) {
-    throw InvalidArgument(fmt::format(
-        "it serves shard {}/{} but was listed as {}/{}; list every server, in shard order", shard_,
-        shard_count_, request.shard, request.shard_count));
-  }
+  require(is_well_formed(request), "a request to join is malformed");
+  require(request.shard == shard_ && request.shard_count == shard_count_,
+          "it serves shard {}/{} but was listed as {}/{}; list every server, in shard order",
+          shard_, shard_count_, request.shard, request.shard_count);
   if (world_size_ != 0 && request.rules != rules_) {
     throw InvalidArgument(fmt::format("its job has {}, but this client asks for {}",
                                       describe_rules(rules_), describe_rules(request.rules)));
@@ -121,12 +119,10 @@ void JobMembers::admit(const protocol::Join& request) {
     world_size_ = request.world_size;
     rules_ = request.rules;
   }
-  if (request.world_size != world_size_) {
-    throw InvalidArgument(
-        fmt::format("its running job has world size {}, not {}", world_size_, request.world_size));
-  }
+  require(request.world_size == world_size_, "its running job has world size {}, not {}",
+          world_size_, request.world_size);
   // With a world size of 1 the clients are independent, and there may be any number.
-  if (world_size_ > 1) vacate(request.rank);
+  if (world_size_ > 1) free_rank(request.rank);
   add_member(request);
 }
 
@@ -204,14 +200,13 @@ void JobMembers::expel_members() {
 }
 
 // A worker that vanished before it did anything may try again, as after a failed connect().
-void JobMembers::vacate(std::uint32_t rank) {
+void JobMembers::free_rank(std::uint32_t rank) {
   const auto holder =
       std::ranges::find(members_, rank, [](const auto& m) { return m.second.rank; });
   if (holder == members_.end() && !ranks_left_.contains(rank)) return;
-  if (holder == members_.end() || holder->second.connection || holder->second.last_write != 0 ||
-      holder->second.gathers_done != 0) {
-    throw InvalidArgument(fmt::format("its running job already has a worker of rank {}", rank));
-  }
+  require(holder != members_.end() && !holder->second.connection &&
+              holder->second.last_write == 0 && holder->second.gathers_done == 0,
+          "its running job already has a worker of rank {}", rank);
   members_.erase(holder);
   rounds_.paused.erase(rank);
 }
@@ -223,10 +218,10 @@ void JobMembers::disconnect(transport::ConnectionId connection) {
     rounds_.precedence.give_up(member.refusals);
     detach(member);
   }
-  if (world_size_ == 1) shorten_oldest_absence();
+  if (world_size_ == 1) limit_disconnected_members();
 }
 
-void JobMembers::shorten_oldest_absence() {
+void JobMembers::limit_disconnected_members() {
   auto oldest = members_.end();
   std::size_t disconnected = 0;
   for (auto each = members_.begin(); each != members_.end(); ++each) {
@@ -236,7 +231,7 @@ void JobMembers::shorten_oldest_absence() {
   if (disconnected <= kMaxDisconnectedMembers) return;
   const auto& [session, member] = *oldest;
   has_expelled_trainer_ |= member.is_in_attempt;
-  if (has_nothing_to_hear(member)) absent_.push_back({session, member.last_write});
+  if (needs_no_stored_reply(member)) absent_.push_back({session, member.last_write});
   if (absent_.size() > kMaxAbsent) absent_.pop_front();
   members_.erase(oldest);
 }

@@ -179,9 +179,9 @@ class JobMembers {
   void admit(const protocol::Join& request);
   bool starts_new_job(const protocol::Join& request) const;
   void expel_members();
-  void vacate(std::uint32_t rank);
+  void free_rank(std::uint32_t rank);
   void add_member(const protocol::Join& request);
-  void shorten_oldest_absence();
+  void limit_disconnected_members();
 
   std::uint32_t shard_;
   std::uint32_t shard_count_;

@@ -1,11 +1,9 @@
 #include "host/server/request_handler.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 
-#include "host/base/log.h"
 #include "host/base/require.h"
 
 namespace hotrow {
@@ -84,7 +82,7 @@ protocol::JoinReply RequestHandler::join(const protocol::Join& request,
   job_.join(request, connection);
   is_trial_ = request.is_trial;
   if (is_first) attempt_.note_new_job();
-  note_departure();
+  unlock_series_of_ended_jobs();
   for (const transport::ConnectionId expelled : job_.expelled())
     shard_.checkpoints().forget(expelled);
   return {job_.incarnation(), shard_.version(), origin ? origin->checkpoint_id : 0,
@@ -101,28 +99,28 @@ void RequestHandler::check_trial(const protocol::Join& request) {
 void RequestHandler::disconnect(transport::ConnectionId connection) {
   job_.disconnect(connection);
   shard_.checkpoints().forget(connection);
-  note_departure();
+  unlock_series_of_ended_jobs();
 }
 
-void RequestHandler::note_departure() {
+void RequestHandler::unlock_series_of_ended_jobs() {
   shard_.checkpoints().guard().unlock_unless([&](JobId job) { return job_.is_running(job); });
 }
 
 void RequestHandler::rename_shards(std::uint64_t id) {
-  earlier_shards_id_ = id_of_writers();
+  earlier_shards_id_ = shards_id_at_last_write();
   changes_at_renaming_ = shard_.tables().changes();
   shards_id_ = id;
 }
 
 // A shard that has restarted renames the group, while its own share lies under the earlier name.
-std::uint64_t RequestHandler::id_of_writers() {
+std::uint64_t RequestHandler::shards_id_at_last_write() {
   return shard_.tables().changes() == changes_at_renaming_ ? earlier_shards_id_ : shards_id_;
 }
 
 void RequestHandler::save_at_end() {
   if (is_trial_) return;
   rules_.finish_quorum(nullptr);
-  shard_.checkpoints().save_at_end(id_of_writers(), job_.rules().sharding);
+  shard_.checkpoints().save_at_end(shards_id_at_last_write(), job_.rules().sharding);
 }
 
 protocol::ShardStatus RequestHandler::status() {
@@ -157,7 +155,7 @@ Reply RequestHandler::answer(Member& member, const OpenRequest& request) {
     job_.leave(member);
     if (!job_.any_connected(&Member::is_training))
       failure = rules_.finish_quorum(nullptr).value_or(std::move(failure));
-    note_departure();
+    unlock_series_of_ended_jobs();
     return failure;
   }
   if (const auto* pause = std::get_if<protocol::Pause>(&request.head)) {
@@ -172,7 +170,7 @@ Reply RequestHandler::answer(Member& member, const OpenRequest& request) {
     return failure;
   }
   if (failure.error) return failure;
-  require_no_harm(member, request.head);
+  require_no_conflict(member, request.head);
   if (needs_all_pushes(request.head)) {
     if (std::optional<Reply> lost = rules_.finish_quorum(&member)) return *std::move(lost);
   }
@@ -186,8 +184,10 @@ Reply RequestHandler::answer(Member& member, const OpenRequest& request) {
   note_declaration(member, request.head);
   attempt_.note_answered(request.head);
   const ShardRestore* const restore = shard_.checkpoints().completed_restore();
-  if (restore != nullptr && protocol::action_of<protocol::Advance>(request.head) != nullptr)
+  if (restore != nullptr && protocol::action_of<protocol::Advance>(request.head) != nullptr) {
+    attempt_.note_restored(*restore);
     job_.note_restore(member, restore->source().manifest().id);
+  }
   return {std::move(reply)};
 }
 
@@ -214,7 +214,7 @@ void RequestHandler::require_own_state(const Member& member) {
         [&](const std::string& title) { return job_.has_declarer(title); });
 }
 
-void RequestHandler::require_no_harm(const Member& member, const protocol::Request& head) {
+void RequestHandler::require_no_conflict(const Member& member, const protocol::Request& head) {
   if (protocol::action_of<protocol::BeginSave>(head) != nullptr) require_own_state(member);
   if (protocol::action_of<protocol::BeginRestore>(head) != nullptr)
     job_.require_no_other_trainer(member, std::nullopt, "a restore");

@@ -1,8 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
-#include <vector>
 
 #include "host/server/attempt.h"
 #include "host/server/barriers.h"
@@ -34,11 +32,9 @@ class RequestHandler {
  private:
   protocol::JoinReply join(const protocol::Join& request, transport::ConnectionId connection);
   void check_trial(const protocol::Join& request);
-  // Unlocks the series of the jobs that have ended.
-  void note_departure();
+  void unlock_series_of_ended_jobs();
   void rename_shards(std::uint64_t id);
-  // The name that the shards had when this one was last written to.
-  std::uint64_t id_of_writers();
+  std::uint64_t shards_id_at_last_write();
   protocol::ShardStatus status();
   void run(Member& member, OpenRequest request);
   transport::Reply answer(Member& member, const OpenRequest& request);
@@ -47,7 +43,7 @@ class RequestHandler {
   // Throws if the member would go on from an earlier attempt's training, or another's restore.
   void require_own_state(const Member& member);
   // Throws if the request would undo what another job is doing, or save what must not be kept.
-  void require_no_harm(const Member& member, const protocol::Request& head);
+  void require_no_conflict(const Member& member, const protocol::Request& head);
   transport::Reply write(Member& member, const ReceivedWrite& write);
 
   // Finishes the step and the barriers if it can, and runs the requests that they held up.

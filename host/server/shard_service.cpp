@@ -1,8 +1,7 @@
 #include "host/server/shard_service.h"
 
-#include <fmt/format.h>
-
 #include "host/base/log.h"
+#include "host/base/require.h"
 #include "host/base/start_thread.h"
 #include "host/device/open_device.h"
 #include "host/server/progress_options.h"
@@ -15,10 +14,8 @@ constexpr const char* kStopped = "it has stopped";
 constexpr Duration kTrimInterval{500};
 
 ShardSite site_of(const ServerOptions& options, checkpoint::Storage storage) {
-  if (options.shard < 0 || options.shard >= options.shard_count) {
-    throw InvalidArgument(fmt::format("there is no shard {}/{}: shards count from 0", options.shard,
-                                      options.shard_count));
-  }
+  require(options.shard >= 0 && options.shard < options.shard_count,
+          "there is no shard {}/{}: shards count from 0", options.shard, options.shard_count);
   return {static_cast<std::uint32_t>(options.shard),
           static_cast<std::uint32_t>(options.shard_count), std::move(storage)};
 }
@@ -32,12 +29,12 @@ void restore_at_start(Shard& shard, const ServerOptions& options) {
 }
 
 // Fails its future if it is dropped unanswered, as when the service stops.
-class Answer {
+class ReplyPromise {
  public:
-  Answer() = default;
-  Answer(const Answer&) = delete;
-  Answer& operator=(const Answer&) = delete;
-  ~Answer() {
+  ReplyPromise() = default;
+  ReplyPromise(const ReplyPromise&) = delete;
+  ReplyPromise& operator=(const ReplyPromise&) = delete;
+  ~ReplyPromise() {
     if (!given_) give({{kStopped}, ErrorCode::kUnavailable});
   }
 
@@ -64,7 +61,7 @@ class DirectConnection final : public transport::Requester {
   ~DirectConnection() override { service_->disconnect(id_); }
 
   std::future<transport::Reply> request(Message message) override {
-    const auto answer = std::make_shared<Answer>();
+    const auto answer = std::make_shared<ReplyPromise>();
     std::future<transport::Reply> future = answer->future();
     service_->submit({id_, std::move(message), reply_memory_,
                       [answer](transport::Reply reply) { answer->give(std::move(reply)); }});

@@ -97,16 +97,13 @@ protocol::ShardStatus Shard::status() {
 std::uint32_t Shard::find(const protocol::TableKeys& table) const {
   const std::uint32_t number = tables_.find(table.table);
   const TableSpec& spec = tables_.spec(number);
-  if (table.dim != spec.dim) {
-    throw InvalidArgument(
-        fmt::format("table '{}' has dim {}, not {}", spec.name, spec.dim, table.dim));
-  }
+  require(table.dim == spec.dim, "table '{}' has dim {}, not {}", spec.name, spec.dim, table.dim);
   if (table.lr != kOwnRate) validate_rate(table.lr, spec.title());
   return number;
 }
 
 // It has the tables' counts of keys, and points to none.
-Batch Shard::outline(std::span<const protocol::TableKeys> tables) const {
+Batch Shard::counts_only(std::span<const protocol::TableKeys> tables) const {
   std::vector<Batch::Entry> entries;
   for (const protocol::TableKeys& table : tables)
     entries.push_back(
@@ -116,14 +113,15 @@ Batch Shard::outline(std::span<const protocol::TableKeys> tables) const {
 
 // A GPU keeps the memory that messages have taken, so a call that is too large is refused first.
 void Shard::require_scratch(std::span<const protocol::TableKeys> tables) {
-  if (tables_.store().budget().limit() != 0) tables_.enforcer().require_scratch(outline(tables));
+  if (tables_.store().budget().limit() != 0)
+    tables_.enforcer().require_scratch(counts_only(tables));
 }
 
 Message Shard::pull(const protocol::Pull& request, const Buffer& keys,
                     const PayloadMemory& reply_memory) {
   request.asked().check(keys);
   const bool is_too_large = !request.insert && tables_.store().budget().limit() != 0 &&
-                            !tables_.enforcer().has_scratch_for(outline(request.tables));
+                            !tables_.enforcer().has_scratch_for(counts_only(request.tables));
   Buffer rows = is_too_large ? read_in_slices(request, keys) : look_up(request, keys, reply_memory);
   return {protocol::encode(version()), std::move(rows)};
 }

@@ -51,7 +51,7 @@ class Shard {
              std::span<const VariableStore::Written> variables, const UpdateTerms& terms);
 
  private:
-  Batch outline(std::span<const protocol::TableKeys> tables) const;
+  Batch counts_only(std::span<const protocol::TableKeys> tables) const;
   void require_scratch(std::span<const protocol::TableKeys> tables);
   Message pull(const protocol::Pull& request, const Buffer& keys,
                const PayloadMemory& reply_memory);

@@ -26,7 +26,8 @@ std::string CheckpointRequests::answer(const protocol::CheckpointRequest& reques
                                        const Buffer& payload, const Sender& sender) {
   if (is_any_of<protocol::EndTask>(request) && request.task != task_) return {};
   // A save whose client has gone must not appear after a list that a job then resumes from.
-  if (is_any_of<protocol::ListCheckpoints>(request) && coordinator_ != nullptr) end_undriven_task();
+  if (is_any_of<protocol::ListCheckpoints>(request) && coordinator_ != nullptr)
+    end_task_if_abandoned();
   if (!is_any_of<protocol::ListCheckpoints, protocol::SetAside>(request)) admit(request, sender);
   job_ = sender.job;
   const auto run_action = [&]<class Action>(const Action& action) {
@@ -45,7 +46,7 @@ void CheckpointRequests::admit(const protocol::CheckpointRequest& request, const
       throw Unavailable("another client has taken over from this save or restore");
     }
     if (shard_.site.index == 0 && owner_ && owner_->connection != sender.connection &&
-        is_driven()) {
+        has_active_owner()) {
       throw Unavailable("another client is saving or restoring; one worker does that for the job");
     }
     run(protocol::EndTask{});
@@ -60,8 +61,8 @@ void CheckpointRequests::forget(std::uint64_t connection) {
   if (owner_ && owner_->connection == connection) owner_.reset();
 }
 
-void CheckpointRequests::end_undriven_task() {
-  if (is_driven()) return;
+void CheckpointRequests::end_task_if_abandoned() {
+  if (has_active_owner()) return;
   run(protocol::EndTask{});
   task_ = 0;
 }
@@ -80,7 +81,7 @@ void CheckpointRequests::require_whole() const {
 }
 
 void CheckpointRequests::require_no_restore() {
-  if (is_restoring() && !owner_) end_undriven_task();
+  if (is_restoring() && !owner_) end_task_if_abandoned();
   if (is_restoring()) require_whole();
 }
 
@@ -118,7 +119,7 @@ std::string CheckpointRequests::run(const protocol::ListCheckpoints& request) {
   };
   if (request.claim && !is_single(list_checkpoints(storage, path, 1))) guard_.lock(job_, path);
   const checkpoint::Listing listing = list_checkpoints(storage, path);
-  if (is_single(listing)) guard_.note_wanted(path, shard_.tables.version());
+  if (is_single(listing)) guard_.note_about_to_restore(path, shard_.tables.version());
   return protocol::encode(protocol::CheckpointList{listing.committed, listing.unfinished, path});
 }
 

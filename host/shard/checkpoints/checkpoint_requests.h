@@ -66,8 +66,8 @@ class CheckpointRequests {
 
   void admit(const protocol::CheckpointRequest& request, const Sender& sender);
   // Whether the client that began the task is connected, and has asked something of it lately.
-  bool is_driven() const { return owner_ && !owner_->silence.passed(); }
-  void end_undriven_task();
+  bool has_active_owner() const { return owner_ && !owner_->silence.passed(); }
+  void end_task_if_abandoned();
   protocol::StageProgress advance(protocol::Stage stage, const Deadline& turn);
   protocol::StageProgress await_commit();
 

@@ -45,16 +45,15 @@ bool is_last_save(const checkpoint::Storage& storage, const checkpoint::Path& ch
 }
 
 void save_share(ShardContents shard, const LastSave& save) {
-  const std::uint64_t id = save.id;
   const checkpoint::Storage& storage = shard.site.storage;
   const checkpoint::Path series = storage.resolve(kSeriesName);
   log_info("writing the rows that no checkpoint holds to " + series.string());
-  const checkpoint::Folder folder = prepare_shares(storage, series, id);
+  const checkpoint::Folder folder = prepare_shares(storage, series, save.id);
   const protocol::BeginSave request{{.path = folder.path(),
                                      .variables = variables_to_save(shard),
                                      .keeps_variables_apart = shard.site.index != 0},
                                     save.sharding};
-  checkpoint::Manifest share = write_parts(shard, id, request);
+  checkpoint::Manifest share = write_parts(shard, save.id, request);
   share.metadata = save.metadata;
   add_share(storage, folder, shard.site.index, share);
   const std::vector<std::uint32_t> missing = commit_shares(storage, folder.path());

@@ -1,6 +1,7 @@
 #include "host/shard/checkpoints/save_guard.h"
 
 #include <algorithm>
+#include <ranges>
 #include <sstream>
 
 #include "host/base/log.h"
@@ -104,7 +105,7 @@ void SaveGuard::require_not_left_unloaded(JobId job, const Path& folder,
   }
 }
 
-void SaveGuard::note_wanted(const Path& folder, std::uint64_t version) {
+void SaveGuard::note_about_to_restore(const Path& folder, std::uint64_t version) {
   std::erase_if(unloaded_, [&](const auto& entry) { return entry.second != version; });
   unloaded_[folder] = version;
 }
@@ -135,10 +136,8 @@ void SaveGuard::note_restored(JobId job, const checkpoint::Checkpoint& checkpoin
 
 Metadata SaveGuard::describe_inheritance() const {
   std::string ids;
-  std::size_t count = 0;
-  for (auto each = owned_.rbegin(); each != owned_.rend() && count < kMaxInherited;
-       ++each, ++count) {
-    if (each->can_be_inherited) ids += fmt::format("{:016x} ", each->checkpoint_id);
+  for (const Ownership& each : owned_ | std::views::reverse | std::views::take(kMaxInherited)) {
+    if (each.can_be_inherited) ids += fmt::format("{:016x} ", each.checkpoint_id);
   }
   return ids.empty() ? Metadata() : Metadata{{kInheritanceKey, ids}};
 }

@@ -30,8 +30,7 @@ class SaveGuard {
   void admit_save(JobId job, const checkpoint::Path& folder, std::uint64_t id,
                   std::uint64_t version);
 
-  // A client is about to restore that checkpoint.
-  void note_wanted(const checkpoint::Path& folder, std::uint64_t version);
+  void note_about_to_restore(const checkpoint::Path& folder, std::uint64_t version);
   void note_restored(JobId job, const checkpoint::Checkpoint& checkpoint);
   // The shards' rows no longer follow from the checkpoints so far, so no job inherits those.
   void note_rows_replaced();

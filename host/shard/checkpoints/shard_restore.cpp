@@ -217,7 +217,6 @@ void ShardRestore::complete() {
   shard_.variables.saved().add(variables_);
   shard_.variables.saved().close_files();
   if (sets_version_) shard_.tables.set_version(checkpoint_.manifest().version);
-  is_complete_ = true;
 }
 
 void ShardRestore::give_up(HalfLoaded& half_loaded, bool has_lost_nothing) {

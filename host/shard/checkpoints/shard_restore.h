@@ -19,8 +19,8 @@ class ShardRestore {
   protocol::StageProgress advance(protocol::Stage stage, const Deadline& turn);
 
   // Whether the tables are half loaded.
-  bool is_loading() const { return stage_ >= protocol::Stage::kLoadRows && !is_complete_; }
-  bool is_complete() const { return is_complete_; }
+  bool is_loading() const { return stage_ >= protocol::Stage::kLoadRows && !is_complete(); }
+  bool is_complete() const { return stage_ == protocol::Stage::kConfirm && is_stage_done_; }
   // Empties the tables if they are half loaded, and records in `half_loaded` what it has changed.
   // `has_lost_nothing` is as in protocol::EndTask.
   void give_up(HalfLoaded& half_loaded, bool has_lost_nothing);
@@ -56,7 +56,6 @@ class ShardRestore {
 
   protocol::Stage stage_ = protocol::Stage::kPrune;  // the one before its first
   bool is_stage_done_ = true;
-  bool is_complete_ = false;
   std::uint64_t steps_ = 0;
   std::deque<std::uint64_t> part_ids_;
   std::unique_ptr<checkpoint::PartStream> stream_;

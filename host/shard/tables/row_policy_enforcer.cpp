@@ -56,6 +56,13 @@ Batch keys_where(const Batch& batch, const Test& passes) {
   return Batch(std::move(entries));
 }
 
+bool try_reserve(TableStore& store, std::uint32_t table, std::size_t rows) try {
+  store.reserve(table, rows, Reservation::kWithSlack);
+  return true;
+} catch (const OutOfMemory&) {
+  return false;
+}
+
 }  // namespace
 
 TableSpec sightings_of(const TableSpec& admitting) {
@@ -76,10 +83,10 @@ RowPolicyEnforcer::RowPolicyEnforcer(Device& device, TableStore& store, std::uin
 void RowPolicyEnforcer::configure(std::uint32_t table, const TableSpec& spec,
                                   std::optional<std::uint32_t> sightings) {
   tables_.resize(std::max<std::size_t>(tables_.size(), table + 1));
-  Kept& kept = tables_[table];
-  kept.spec = spec;
-  kept.sightings = sightings;
-  kept.steps = spec.policy.expiry_steps == 0 ? 0 : store_.stats(table).steps;
+  TableInfo& info = tables_[table];
+  info.spec = spec;
+  info.sightings = sightings;
+  info.steps = spec.policy.expiry_steps == 0 ? 0 : store_.stats(table).steps;
   const std::uint64_t most = spec.policy.max_rows;
   set_row_limit(table, most == 0 ? kNoRowLimit : std::max<std::size_t>(1, most / shard_count_));
   share_out_memory();
@@ -90,21 +97,21 @@ void RowPolicyEnforcer::set_row_limit(std::uint32_t table, std::size_t rows) {
 }
 
 void RowPolicyEnforcer::share_out_memory() {
-  const auto admitting = static_cast<std::size_t>(
-      std::ranges::count_if(tables_, [](const Kept& kept) { return kept.sightings.has_value(); }));
+  const auto admitting = static_cast<std::size_t>(std::ranges::count_if(
+      tables_, [](const TableInfo& info) { return info.sightings.has_value(); }));
   const std::size_t memory = store_.memory_limit();
-  const bool is_contested = tables_.size() > 1 && std::ranges::any_of(tables_, &Kept::evicts);
+  const bool is_contested = tables_.size() > 1 && std::ranges::any_of(tables_, &TableInfo::evicts);
   std::vector<std::size_t> shares(tables_.size(),
                                   is_contested ? memory / kPromisedShare / tables_.size() : 0);
-  for (const Kept& kept : tables_) {
-    if (!kept.sightings) continue;
+  for (const TableInfo& info : tables_) {
+    if (!info.sightings) continue;
     const std::size_t by_rows =
-        kept.row_limit > kMaxRows ? kNoRowLimit : kSightingsPerRow * kept.row_limit;
+        info.row_limit > kMaxRows ? kNoRowLimit : kSightingsPerRow * info.row_limit;
     const std::size_t by_memory =
         memory == 0 ? kNoRowLimit : memory / 4 / kSightingBytes / admitting;
     const std::size_t rows = std::min(by_rows, by_memory);
-    set_row_limit(*kept.sightings, rows);
-    if (memory != 0) shares[*kept.sightings] = rows * kSightingBytes;
+    set_row_limit(*info.sightings, rows);
+    if (memory != 0) shares[*info.sightings] = rows * kSightingBytes;
   }
   spare_.promise(std::move(shares));
 }
@@ -139,7 +146,7 @@ MemoryBudget::Charge RowPolicyEnforcer::charge_free_scratch(const Batch& batch) 
   try {
     return store_.budget().charge(lacking);
   } catch (const OutOfMemory& error) {
-    Kept& largest = tables_[std::ranges::max(batch.segments(), {}, &Segment::size).table];
+    TableInfo& largest = tables_[std::ranges::max(batch.segments(), {}, &Segment::size).table];
     ++largest.counts.refused_calls;
     throw OutOfMemory(
         fmt::format("a call of {} keys, for {}, needs {} bytes of scratch: {}; "
@@ -259,12 +266,7 @@ bool RowPolicyEnforcer::grow_at_others_cost(std::uint32_t table,
         !free_memory({.table_bytes = store_.bytes_to_hold(table, rows)}, needs)) {
       continue;
     }
-    try {
-      store_.reserve(table, rows, Reservation::kWithSlack);
-    } catch (const OutOfMemory&) {
-      return false;
-    }
-    return store_.capacity(table) > before;
+    return try_reserve(store_, table, rows) && store_.capacity(table) > before;
   }
   return false;
 }
@@ -272,19 +274,19 @@ bool RowPolicyEnforcer::grow_at_others_cost(std::uint32_t table,
 // Gives the table room for the batch's new keys. Returns whether it has grown.
 bool RowPolicyEnforcer::take_from_others(const Batch& batch, Admission admission,
                                          std::uint32_t table) {
-  const Kept& kept = tables_[table];
-  const auto could_give = [&](const Kept& other) { return &other != &kept && other.evicts(); };
+  const TableInfo& info = tables_[table];
+  const auto could_give = [&](const TableInfo& other) { return &other != &info && other.evicts(); };
   if (store_.memory_limit() == 0 || std::ranges::none_of(tables_, could_give)) return false;
   // A table that has filled its max_rows needs no memory, however often it evicts.
-  if (kept.evicts() && store_.capacity(table) >= kept.row_limit) return false;
+  if (info.evicts() && store_.capacity(table) >= info.row_limit) return false;
   const std::vector<std::size_t> arrivals = count_arrivals(batch, admission);
   const std::size_t rows = store_.stats(table).rows + arrivals[table];
-  const std::size_t least = rows - (kept.evicts() ? count_evictable(table) : 0);
-  if (least > kept.row_limit) return false;
+  const std::size_t least = rows - (info.evicts() ? count_evictable(table) : 0);
+  if (least > info.row_limit) return false;
   // Each growth may rebuild the index and shrink other tables, so it is by a good step if it can
   // be.
   return grow_at_others_cost(
-      table, {std::min(rows + rows / 4, kept.row_limit), std::min(rows, kept.row_limit), least},
+      table, {std::min(rows + rows / 4, info.row_limit), std::min(rows, info.row_limit), least},
       list_needs(arrivals));
 }
 
@@ -312,9 +314,9 @@ auto RowPolicyEnforcer::with_room(const Batch& batch, Admission admission, const
           evict_for(batch, admission, full.table()) || grow() || shrink_scratch(scratch_in_use_)) {
         continue;
       }
-      Kept& kept = tables_[table];
-      ++kept.counts.refused_calls;
-      if (!kept.evicts()) throw;
+      TableInfo& info = tables_[table];
+      ++info.counts.refused_calls;
+      if (!info.evicts()) throw;
       throw OutOfMemory(std::string(full.what()) +
                         "; and too few can be evicted, since rows that were used in the last two "
                         "steps, or by one in flight, stay");
@@ -331,12 +333,8 @@ bool RowPolicyEnforcer::grow_into_spare(const Batch& batch, std::uint32_t table)
   if (rows > tables_[table].row_limit) return false;
   // Each growth may rebuild the index, so it is by a good step where it can be.
   return std::ranges::any_of(std::array{rows + rows / 4, rows}, [&](std::size_t wanted) {
-    try {
-      store_.reserve(table, std::min(wanted, tables_[table].row_limit), Reservation::kWithSlack);
-    } catch (const OutOfMemory&) {
-      return false;
-    }
-    return store_.capacity(table) > before;
+    return try_reserve(store_, table, std::min(wanted, tables_[table].row_limit)) &&
+           store_.capacity(table) > before;
   });
 }
 
@@ -344,20 +342,20 @@ bool RowPolicyEnforcer::grow_into_spare(const Batch& batch, std::uint32_t table)
 bool RowPolicyEnforcer::evict_for(const Batch& batch, Admission admission,
                                   const std::string& full_table) {
   const Batch evicting = keys_where(batch, [&](std::uint32_t table) {
-    const Kept& kept = tables_[table];
-    return kept.evicts() && (admission == Admission::kBypass || !kept.sightings) &&
-           (kept.spec.name == full_table || kept.row_limit != kNoRowLimit);
+    const TableInfo& info = tables_[table];
+    return info.evicts() && (admission == Admission::kBypass || !info.sightings) &&
+           (info.spec.name == full_table || info.row_limit != kNoRowLimit);
   });
   // This also notes a use of the rows that the call has, so that they stay.
   const std::vector<std::vector<Key>> absent = store_.absent_keys(evicting);
   bool has_helped = false;
   for (std::size_t i = 0; i < absent.size(); ++i) {
     const std::uint32_t table = evicting.segments()[i].table;
-    const Kept& kept = tables_[table];
+    const TableInfo& info = tables_[table];
     const std::size_t rows = store_.stats(table).rows + absent[i].size();
-    const bool is_full = kept.spec.name == full_table;
-    if (rows <= kept.row_limit && !is_full) continue;
-    const std::size_t room = rows > kept.row_limit ? kept.row_limit : store_.capacity(table);
+    const bool is_full = info.spec.name == full_table;
+    if (rows <= info.row_limit && !is_full) continue;
+    const std::size_t room = rows > info.row_limit ? info.row_limit : store_.capacity(table);
     // On the CPU one partition can be full while the table is not.
     const std::size_t needed = rows > room ? rows - room : 1;
     has_helped |= evict(table, needed, needed + room / kSweptShare, least_idle_age()) && is_full;
@@ -383,9 +381,9 @@ std::size_t RowPolicyEnforcer::count_evictable(std::uint32_t table) {
 // the order it goes, so the number is exact only in a small table, and the order always is.
 bool RowPolicyEnforcer::evict(std::uint32_t table, std::size_t needed, std::size_t wanted,
                               std::uint32_t least_age) {
-  Kept& kept = tables_[table];
+  TableInfo& info = tables_[table];
   const TableStats stats = store_.stats(table);
-  Sweep sweep{stats.steps, least_age, kept.spec.policy.eviction};
+  Sweep sweep{stats.steps, least_age, info.spec.policy.eviction};
   const std::vector<Usage> sample = store_.sample_usage(table);
   std::vector<std::uint64_t> ranks;
   for (const Usage& row : sample) {
@@ -398,20 +396,20 @@ bool RowPolicyEnforcer::evict(std::uint32_t table, std::size_t needed, std::size
     std::ranges::nth_element(ranks, last);
     sweep.last_rank = *last;
   }
-  kept.counts.evicted += store_.remove(table, sweep);
+  info.counts.evicted += store_.remove(table, sweep);
   return true;
 }
 
 void RowPolicyEnforcer::expire(std::uint32_t table) {
-  Kept& kept = tables_[table];
-  const std::uint32_t expiry = kept.spec.policy.expiry_steps;
+  TableInfo& info = tables_[table];
+  const std::uint32_t expiry = info.spec.policy.expiry_steps;
   const std::uint32_t period = std::max(1U, expiry / kSweepsPerExpiry);
-  if (expiry == 0 || ++kept.steps % period != 0) return;
-  kept.steps = store_.stats(table).steps;
-  if (kept.steps % period != 0) return;
+  if (expiry == 0 || ++info.steps % period != 0) return;
+  info.steps = store_.stats(table).steps;
+  if (info.steps % period != 0) return;
   // The rows in flight are a step older than when this update began.
   const std::uint32_t oldest_kept = std::max(expiry, steps_in_flight_ + 1);
-  kept.counts.expired += store_.remove(table, {kept.steps, oldest_kept + 1});
+  info.counts.expired += store_.remove(table, {info.steps, oldest_kept + 1});
 }
 
 RowPolicyEnforcer::KeyLists RowPolicyEnforcer::stage(const Lists& lists) const {
@@ -435,26 +433,26 @@ void RowPolicyEnforcer::admit(const Batch& batch) {
       keys_where(batch, [&](std::uint32_t table) { return tables_[table].sightings.has_value(); });
   if (admitting.size() == 0) return;
   std::vector<std::vector<Key>> absent = store_.absent_keys(admitting);
-  Lists strangers;
+  Lists sighted;
   for (std::size_t i = 0; i < absent.size(); ++i)
-    strangers.emplace_back(tables_[admitting.segments()[i].table].sightings.value_or(0),
-                           std::move(absent[i]));
-  const KeyLists seen = stage(strangers);
+    sighted.emplace_back(tables_[admitting.segments()[i].table].sightings.value_or(0),
+                         std::move(absent[i]));
+  const KeyLists seen = stage(sighted);
   const std::vector<std::uint32_t> counts =
       with_room(seen.batch, Admission::kBypass, [&] { return store_.enter(seen.batch); });
 
   Lists admitted;
   Lists forgotten;
   for (const Segment& segment : seen.batch.segments()) {
-    const auto kept = std::ranges::find(tables_, segment.table, &Kept::sightings);
+    const auto info = std::ranges::find(tables_, segment.table, &TableInfo::sightings);
     const Key* const keys = seen.batch.features_of(segment).front().keys;
     std::vector<Key> passed;
     for (std::uint32_t i = 0; i < segment.size(); ++i) {
-      if (counts[segment.begin + i] >= kept->spec.policy.admission) passed.push_back(keys[i]);
+      if (counts[segment.begin + i] >= info->spec.policy.admission) passed.push_back(keys[i]);
     }
-    kept->counts.unadmitted += segment.size() - passed.size();
+    info->counts.unadmitted += segment.size() - passed.size();
     forgotten.emplace_back(segment.table, passed);
-    admitted.emplace_back(static_cast<std::uint32_t>(kept - tables_.begin()), std::move(passed));
+    admitted.emplace_back(static_cast<std::uint32_t>(info - tables_.begin()), std::move(passed));
   }
   const KeyLists rows = stage(admitted);
   if (rows.batch.size() == 0) return;
@@ -516,8 +514,8 @@ void RowPolicyEnforcer::erase(const Batch& batch) {
 
 void RowPolicyEnforcer::load(std::uint32_t table, Records records, std::size_t most_rows,
                              std::optional<std::uint32_t> source) {
-  const Kept& kept = tables_[table];
-  if (record_format(kept.spec).keeps_usage && records.usage.size() == 0) {
+  const TableInfo& info = tables_[table];
+  if (record_format(info.spec).keeps_usage && records.usage.size() == 0) {
     Usage idle;
     idle.note(store_.stats(table).steps - kIdleAge, false);
     records.usage = staging_.acquire(records.size() * sizeof(SavedUsage));
@@ -525,7 +523,7 @@ void RowPolicyEnforcer::load(std::uint32_t table, Records records, std::size_t m
   }
   spare_.release();
   shrink_scratch(0);
-  if (!kept.evicts()) {
+  if (!info.evicts()) {
     try {
       return store_.load(table, records);
     } catch (const TableFull&) {
@@ -567,12 +565,12 @@ void RowPolicyEnforcer::reserve(std::uint32_t table, std::size_t rows, Reservati
 }
 
 TableOccupancy RowPolicyEnforcer::occupancy(std::uint32_t table) const {
-  const Kept& kept = tables_[table];
+  const TableInfo& info = tables_[table];
   TableOccupancy total = store_.occupancy(table);
-  if (kept.row_limit != kNoRowLimit)
+  if (info.row_limit != kNoRowLimit)
     total.rows_that_fit =
-        total.rows_that_fit == 0 ? kept.row_limit : std::min(total.rows_that_fit, kept.row_limit);
-  add_shard(total, kept.counts);
+        total.rows_that_fit == 0 ? info.row_limit : std::min(total.rows_that_fit, info.row_limit);
+  add_shard(total, info.counts);
   return total;
 }
 

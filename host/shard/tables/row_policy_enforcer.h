@@ -58,7 +58,7 @@ class RowPolicyEnforcer {
   TableOccupancy occupancy(std::uint32_t table) const;
 
  private:
-  struct Kept {
+  struct TableInfo {
     TableSpec spec;
     std::optional<std::uint32_t> sightings{};
     std::size_t row_limit = kNoRowLimit;
@@ -108,7 +108,7 @@ class RowPolicyEnforcer {
   TableStore& store_;
   BufferPool staging_;
   std::uint32_t shard_count_;
-  std::vector<Kept> tables_;  // by number
+  std::vector<TableInfo> tables_;  // by number
   std::uint32_t steps_in_flight_ = 0;
   // It stays charged between calls, so that tables do not grow into what the next step needs.
   MemoryBudget::Charge scratch_;

@@ -10,7 +10,7 @@ std::size_t SpareMemory::bytes_of(std::uint32_t table) const {
   return own.bytes + own.host_bytes;
 }
 
-std::size_t SpareMemory::lack_of(std::uint32_t table) const {
+std::size_t SpareMemory::shortfall(std::uint32_t table) const {
   if (table >= shares_.size() || shares_[table] == 0) return 0;
   return shares_[table] - std::min(shares_[table], bytes_of(table));
 }
@@ -27,7 +27,7 @@ bool SpareMemory::release() {
 
 bool SpareMemory::recount() {
   std::size_t lacking = 0;
-  for (std::uint32_t table = 0; table < shares_.size(); ++table) lacking += lack_of(table);
+  for (std::uint32_t table = 0; table < shares_.size(); ++table) lacking += shortfall(table);
   const std::size_t before = std::exchange(held_, {}).bytes();
   MemoryBudget& budget = store_.last_budget();
   held_ = budget.charge(std::min(lacking, budget.remaining()));

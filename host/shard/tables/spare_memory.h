@@ -18,7 +18,7 @@ class SpareMemory {
     shares_ = std::move(shares);
     release();
   }
-  bool is_owed(std::uint32_t table) const { return lack_of(table) != 0; }
+  bool is_owed(std::uint32_t table) const { return shortfall(table) != 0; }
   // The bytes that a table has beyond its share.
   std::size_t surplus_of(std::uint32_t table) const;
 
@@ -32,7 +32,7 @@ class SpareMemory {
 
  private:
   std::size_t bytes_of(std::uint32_t table) const;
-  std::size_t lack_of(std::uint32_t table) const;
+  std::size_t shortfall(std::uint32_t table) const;
 
   TableStore& store_;
   std::vector<std::size_t> shares_;

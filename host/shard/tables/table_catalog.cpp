@@ -174,7 +174,7 @@ void TableCatalog::copy_records(std::uint32_t from, std::uint32_t to, bool with_
 
 std::uint32_t TableCatalog::find(std::uint64_t id) const {
   const auto found = numbers_.find(id);
-  if (found == numbers_.end()) throw InvalidArgument(fmt::format("no table has id {:016x}", id));
+  require(found != numbers_.end(), "no table has id {:016x}", id);
   return found->second;
 }
 

@@ -238,9 +238,8 @@ void StoredPart::update_floats(const Change& change) {
 }
 
 VariableStats StoredPart::stats() const {
-  const std::size_t words_per_slot = value_bytes_ / sizeof(Word);
   const std::size_t first_word = spec_.first_row(index_) * spec_.row_bytes() / sizeof(Word);
-  std::vector<Word> words(words_per_slot);
+  std::vector<Word> words(value_bytes_ / sizeof(Word));
   VariableStats stats{steps_, skipped_rows_};
   for (std::size_t slot = 0; slot < records_.size() / value_bytes_; ++slot) {
     device_.copy(words.data(), records_.data() + slot * value_bytes_, value_bytes_);

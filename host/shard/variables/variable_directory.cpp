@@ -52,9 +52,9 @@ VariableDirectory::Entry& VariableDirectory::add(const protocol::PlaceVariable& 
   for (std::uint32_t part = 0; part < spec.parts && spec.pin == Pin::kNone; ++part) {
     shards[part] = placement == Placement::kNameHash
                        ? shard_by_name(spec.part_name(part), shard_count)
-                       : static_cast<std::uint32_t>((turn_ + part) % shard_count);
+                       : static_cast<std::uint32_t>((round_robin_turn_ + part) % shard_count);
   }
-  if (spec.pin != Pin::kColocated) turn_ += spec.parts;
+  if (spec.pin != Pin::kColocated) round_robin_turn_ += spec.parts;
   return entries_.emplace(spec.name, Entry{spec, shards, ++last_serial_}).first->second;
 }
 

@@ -50,7 +50,7 @@ class VariableDirectory {
   Entry& add(const protocol::PlaceVariable& request);
 
   std::map<std::string, Entry> entries_;
-  std::uint64_t turn_ = 0;
+  std::uint64_t round_robin_turn_ = 0;
   std::uint64_t last_serial_ = unpredictable_bits();
 };
 
