@@ -1,3 +1,5 @@
+// A Chief keeps a job's Roster, and answers its processes' heartbeats for as long as it exists.
+
 #pragma once
 
 #include "host/job/roster.h"
@@ -5,7 +7,6 @@
 
 namespace hotrow::job {
 
-// Keeps a job's Roster for its processes, from construction to destruction.
 class Chief {
  public:
   Chief(const transport::HeartbeatOptions& link, JobShape shape)

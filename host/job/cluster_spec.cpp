@@ -57,7 +57,7 @@ std::optional<ClusterSpec::Task> parse_task(const Json& task) {
   return {{type, *number}};
 }
 
-// Names `source` in any error.
+// Any error that this throws names `source`.
 ClusterSpec parse(const std::string& text, const std::string& source,
                   std::optional<ClusterSpec::Task> task) {
   try {

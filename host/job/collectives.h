@@ -1,3 +1,5 @@
+// Every worker of a job must call these functions at the same point.
+
 #pragma once
 
 #include <algorithm>
@@ -8,10 +10,9 @@
 
 #include "hotrow/client.h"
 
-// What all of a job's workers call at the same point.
 namespace hotrow::job {
 
-// Every worker's values, in an order that depends only on how many each has.
+// Returns every worker's values, in an order that depends only on how many each has.
 template <class T>
 std::vector<T> gather_values(Client& client, std::span<const T> own) {
   constexpr std::size_t kMostValues = (64 << 10) / sizeof(T);

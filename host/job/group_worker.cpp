@@ -87,7 +87,7 @@ class GroupMember {
                   fmt::format("the job has not got past step {} in {} attempts: {}", steps(),
                               failures_, error.what()));
     }
-    // In these cases the chief or rank 0 has said why.
+    // In these cases the chief or rank 0 has already logged the reason.
     if (error.code() == ErrorCode::kCancelled || membership_.has_newcomers())
       return log_debug(error.what());
     log_warning(fmt::format("interrupted after step {}: {}", steps(), error.what()));
@@ -101,9 +101,9 @@ class GroupMember {
   std::uint32_t world_size_ = 0;
   bool has_state_ = false;
   bool has_unsaved_state_ = false;
-  // Generations in a row that gained nothing.
+  // The number of generations in a row that made no progress.
   int failures_ = 0;
-  // Returns to a checkpoint since the job was last past this step.
+  // The furthest step reached, and how often the job has returned to a checkpoint since then.
   std::uint64_t furthest_ = 0;
   int setbacks_ = 0;
 };

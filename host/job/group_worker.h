@@ -1,4 +1,4 @@
-// This is the loop by which a worker outlives the loss of others.
+// This is the loop by which a worker carries on when others are lost.
 
 #pragma once
 

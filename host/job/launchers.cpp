@@ -12,7 +12,7 @@
 namespace hotrow::job {
 namespace {
 
-// Below those that the kernel hands out, and below torchrun's own 29400 and 29500.
+// These ports are below those that the kernel hands out, and below torchrun's 29400 and 29500.
 constexpr std::uint64_t kFirstPort = 20000;
 constexpr std::uint64_t kPortCount = 9000;
 
@@ -62,7 +62,7 @@ std::string local_launcher_id() {
   return std::to_string(peer.pid);
 }
 
-// MPICH, Intel MPI, MVAPICH and others that speak PMI.
+// This covers MPICH, Intel MPI, MVAPICH and others that speak PMI.
 LaunchedRank under_mpiexec() {
   LaunchedRank own{"mpiexec", count_in("PMI_RANK"), count_in("PMI_SIZE"),
                    count_in("MPI_LOCALRANKID", count_in("PMI_LOCAL_RANK", 0))};
@@ -93,7 +93,7 @@ std::optional<LaunchedRank> innermost() {
   if (is_set("OMPI_COMM_WORLD_RANK")) return under_mpirun();
   if (is_set("PMI_RANK") && is_set("MPI_LOCALRANKID")) return under_mpiexec();
   if (was_typed_at_sruns_terminal()) return std::nullopt;
-  // A batch script has SLURM_PROCID too, but is no step.
+  // A batch script has SLURM_PROCID too, but is not a job step.
   if (is_set("SLURM_STEP_NUM_TASKS")) return under_srun();
   // This comes last, since srun may set it too.
   if (is_set("PMI_RANK")) return under_mpiexec();

@@ -17,7 +17,7 @@ LocalProcesses::LocalProcesses(const Layout& layout, const std::vector<std::stri
       children_.push_back({role + " " + number, command, is_replaceable ? max_restarts : 0});
     }
   };
-  // With no checkpoint, only another worker can give back what a process held, and not its shard.
+  // With no checkpoint, a lost shard cannot be restored, and a lost worker only by another worker.
   start("worker", layout.workers, can_save || (layout.servers != 0 && layout.workers > 1));
   start("server", layout.servers, can_save);
 }

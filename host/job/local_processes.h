@@ -1,4 +1,4 @@
-// A local job is a cluster job whose launcher is its own chief. This is that launcher.
+// The chief of a local job starts and supervises the job's servers and workers with this class.
 
 #pragma once
 
@@ -9,11 +9,10 @@
 
 namespace hotrow::job {
 
-// The servers and workers of a job on this machine. Destroying it kills those that remain. Use it
-// on one thread, which must outlive it.
+// Destroying it kills the processes that remain. Use it on one thread, which must outlive it.
 class LocalProcesses {
  public:
-  // Starts each with the flags of its role, and then `words`, which follow "hotrow train".
+  // Starts each process as "hotrow train" with the flags of its role, followed by `words`.
   LocalProcesses(const Layout& layout, const std::vector<std::string>& words,
                  const std::string& chief, bool can_save, int max_restarts);
 

@@ -9,8 +9,8 @@
 
 namespace hotrow::job {
 
-// Server processes on loopback. They end when this object does, or else once this process and its
-// forks have.
+// These server processes listen on loopback. They end when this object does, or else once this
+// process and its forks have.
 class LocalServers {
  public:
   // Starts `program`, which is hotrow, once for each of `shards`, and waits until all are serving.
@@ -31,7 +31,7 @@ class LocalServers {
   std::vector<std::string> addresses_;
 };
 
-// Throws the error for one of hotrow's own processes, which has logged any reason that it had.
+// Throws the error for a failed hotrow process, which has already logged any reason that it had.
 [[noreturn]] void throw_failure(const std::string& name, const ChildProcess::Failure& failure);
 
 }  // namespace hotrow::job

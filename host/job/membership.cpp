@@ -67,7 +67,7 @@ void Membership::report_wait(const std::string& whom, const std::string& detail)
   log_info("waiting for " + whom + detail);
 }
 
-// One that this process has not heard of yet is the newest.
+// A generation that this process has not heard of yet is the newest, and so has not ended.
 bool Membership::has_ended(std::uint64_t generation) const {
   return failure_ || reply_.outcome || generation < beat_.heard_of ||
          (generation == beat_.heard_of && !reply_.is_running);
@@ -88,14 +88,14 @@ void Membership::wait_until(Lock<Mutex>& lock, const std::function<bool()>& is_o
 std::optional<protocol::RankAssignment> Membership::next_assignment(bool has_unsaved_state) {
   Lock lock(mutex_);
   const auto has_assignment = [&]() HOTROW_REQUIRES(mutex_) {
-    // A generation can end before this process has taken its seat.
+    // A generation can end before this process has taken up its rank.
     if (assignment_ && has_ended(assignment_->generation))
       joined_generation_ = std::exchange(assignment_, {})->generation;
     if (std::exchange(beat_.done_with, joined_generation_) != joined_generation_)
       heartbeat_.hurry();
     return assignment_ || reply_.outcome;
   };
-  // Long enough for the chief to give up on a silent worker.
+  // The grace is long enough for the chief to give up on a silent worker.
   wait_until(lock, has_assignment, has_unsaved_state ? 2 * options_.chief.timeout : Duration(0));
   if (assignment_) joined_generation_ = assignment_->generation;
   return std::exchange(assignment_, {});

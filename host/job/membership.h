@@ -1,3 +1,5 @@
+// A Membership keeps one process in contact with its job's chief.
+
 #pragma once
 
 #include <condition_variable>
@@ -16,7 +18,7 @@ struct MemberOptions {
   protocol::Identity identity;
   // How long the chief may be out of reach.
   Duration join_timeout{};
-  // For a process that has its uses without a job: no patience runs out before the first contact.
+  // If set, the process is of use without a job, and waits for the first contact without limit.
   bool chief_is_optional = false;
   // Whether the process has been told to end. If `stops_job`, the job is then asked to save and
   // stop. Otherwise, or if the chief is out of reach, waits throw Interrupted.
@@ -24,18 +26,17 @@ struct MemberOptions {
   bool stops_job = false;
 };
 
-// One process's contact with its job's chief. Waits throw if the chief refuses the process, or
-// stays out of reach. Thread-safe.
+// Thread-safe. Its waits throw if the chief refuses the process, or stays out of reach.
 class Membership {
  public:
   explicit Membership(MemberOptions options);
 
-  // Leaves the generation that it was in, and waits for the next. Nothing once the job has ended.
+  // Leaves the current generation, and waits for the next. Returns nothing once the job has ended.
   // With `has_unsaved_state`, being told to end does not cut the wait short for a while.
   std::optional<protocol::RankAssignment> next_assignment(bool has_unsaved_state);
-  // Says that it has the job's state, and could pass it on.
+  // Tells the chief that this worker has the job's state, and could pass it on.
   void hold(std::uint64_t generation);
-  // Stops once that generation is no longer whole, or the chief is out of reach.
+  // Returns a token that stops once that generation has ended, or the chief is out of reach.
   std::stop_token watch(std::uint64_t generation);
   void await_end_of(std::uint64_t generation);
 
@@ -47,7 +48,7 @@ class Membership {
     std::string address;
     std::stop_token outdated;
   };
-  // Nothing once the job has ended.
+  // Waits for a coordinator. Returns nothing once the job has ended, or `stop` has come.
   std::optional<Tasks> await_tasks(const std::stop_token& stop);
 
   // The first outcome that the chief hears is the job's.
@@ -71,10 +72,10 @@ class Membership {
   std::condition_variable changed_;
   protocol::MemberBeat beat_ HOTROW_GUARDED_BY(mutex_);
   protocol::ChiefReply reply_ HOTROW_GUARDED_BY(mutex_);
-  // Until it is taken, and then its generation.
+  // An assignment stays here until it is taken, and then only its generation is kept.
   std::optional<protocol::RankAssignment> assignment_ HOTROW_GUARDED_BY(mutex_);
   std::uint64_t joined_generation_ HOTROW_GUARDED_BY(mutex_) = 0;
-  // While the chief is out of reach.
+  // This is set while the chief is out of reach.
   std::optional<Error> failure_ HOTROW_GUARDED_BY(mutex_);
   bool needs_chief_ HOTROW_GUARDED_BY(mutex_);
   Deadline join_deadline_ HOTROW_GUARDED_BY(mutex_);

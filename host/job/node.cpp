@@ -75,7 +75,7 @@ Node node_from_rank(const LaunchedRank& own, int servers) {
   return node;
 }
 
-// For a host that leads to loopback on this machine.
+// Given a host that leads to loopback on this machine, returns whether it does so on all others.
 bool is_loopback_everywhere(const std::string& host) {
   return host == "localhost" || transport::is_numeric(host);
 }

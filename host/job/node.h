@@ -1,3 +1,5 @@
+// These functions find out a process's roles in its job, and the addresses that it uses.
+
 #pragma once
 
 #include <optional>
@@ -5,10 +7,9 @@
 
 #include "host/job/membership.h"
 
-// What one process of a job on a cluster is there for.
 namespace hotrow::job {
 
-// How a process finds its job, and how much the job puts up with.
+// These flags say how a process finds its job, and how many failures the job tolerates.
 struct ClusterFlags {
   std::string chief;
   // "chief", "server" or "worker".
@@ -23,23 +24,23 @@ struct ClusterFlags {
 };
 
 struct Node {
-  // "TF_CONFIG", "Slurm" and so on.
+  // Where the roles were found: "TF_CONFIG", "Slurm" and so on.
   std::string found_by;
-  // Tells one launcher's job from another's.
+  // The launcher's id for the job, which tells it from other jobs.
   std::string job{};
   int servers = 0;
   int workers = 1;
 
-  // Empty if it is not known.
+  // The chief's address, or empty if that is not known.
   std::string chief{};
   bool is_chief = false;
   std::optional<int> server{};
   std::optional<int> worker{};
-  // Where the others expect its server, if that is fixed.
+  // The address at which the others expect this process's server, if that is fixed.
   std::string server_address{};
-  // Among the job's processes on this machine, for choosing a GPU.
+  // This process's index among the job's processes on this machine, which chooses its GPU.
   int turn = 0;
-  // Added to fixed ports, where one command runs several times on a machine.
+  // This is added to fixed ports, where one command runs several times on a machine.
   int port_offset = 0;
   bool spans_machines = false;
   // Whether the job's chief starts its other processes, all on this machine.
@@ -50,7 +51,7 @@ struct Node {
   // With no servers, the first workers hold the shards.
   int shard_count() const { return servers == 0 ? workers : servers; }
   std::optional<int> shard() const { return servers == 0 && worker < workers ? worker : server; }
-  // "server 1", say.
+  // Returns a name for messages, such as "server 1".
   std::string name() const;
 };
 
@@ -72,7 +73,7 @@ std::string on_host(const std::string& host, const std::string& address);
 
 MemberOptions member_options(const Node& node, const ClusterFlags& flags, Duration timeout);
 
-// Returns a result, and throws an error, or Interrupted if the job was stopped.
+// Returns the outcome's result. Throws its error, or Interrupted if the job was stopped.
 std::string result_of(const protocol::Outcome& outcome);
 
 }  // namespace hotrow::job

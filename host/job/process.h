@@ -1,4 +1,5 @@
-// Every process of a job runs a Process, whichever launcher started it and whatever its role.
+// Every process of a job runs a Process, which acts as the chief, a shard or a worker as its Node
+// says, whichever launcher started it.
 
 #pragma once
 
@@ -29,7 +30,6 @@ struct WorkSummary {
   std::string task_address{};
 };
 
-// This process as the chief, a shard and a worker, as far as its node is each of those.
 class Process {
  public:
   // `own_host` is from choose_own_host().

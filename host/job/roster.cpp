@@ -18,7 +18,7 @@ using protocol::MemberBeat;
 // get this long to arrive.
 constexpr Duration kGatheringTime{500};
 
-// So that generations rise past those of an earlier chief, even if no member remembers them.
+// The clock makes generations rise past an earlier chief's, even if no member remembers those.
 std::uint64_t wall_clock_ms() {
   return static_cast<std::uint64_t>(
       std::chrono::duration_cast<Duration>(std::chrono::system_clock::now().time_since_epoch())
@@ -63,7 +63,7 @@ void Roster::admit(Peer peer, const protocol::Identity& identity) {
   }
   require(identity.shard.value_or(0) < shape_.shards, "its job has only {} shard(s)",
           shape_.shards);
-  // The same process on a new connection.
+  // Forget any older connection of the same process.
   std::erase_if(members_, [&](const auto& member) {
     return member.first != peer && member.second.identity.session == identity.session;
   });
@@ -114,7 +114,7 @@ std::size_t Roster::worker_count() const {
       members_, [](const auto& member) { return member.second.identity.worker.has_value(); }));
 }
 
-// A save waits for no more.
+// A group that forms in order to save waits for no more workers.
 std::uint32_t Roster::workers_needed() const {
   const auto wants_save = [&](const MemberBeat* each) {
     return each->is_leaving && holds_state(*each);
@@ -173,7 +173,7 @@ std::string Roster::find_loss(const Beats& workers) const {
   }
   if (std::ranges::any_of(workers, [&](const MemberBeat* each) { return holds_state(*each); }))
     return "";
-  // Perhaps none got as far as to recover from the last loss.
+  // If no worker got as far as to recover from the last loss, that loss is still the cause.
   const bool was_recovering = !group_.loss.empty() && !has_recovered_;
   return was_recovering ? group_.loss : "every worker that held the job's state has gone";
 }

@@ -1,3 +1,7 @@
+// The Roster is the chief's view of a job: who is there, and which of them make the current
+// generation of the group. A generation ends when it loses a worker or shard, or when a worker is
+// done with it. The next has all that are there, those with the job's state first. Not thread-safe.
+
 #pragma once
 
 #include <map>
@@ -13,19 +17,16 @@ namespace hotrow::job {
 // What a job needs in order to run.
 struct JobShape {
   std::uint32_t shards = 1;
-  // To start with, and the fewest to go on with.
+  // The number of workers to start with, and the fewest to go on with.
   std::uint32_t workers = 1;
   std::uint32_t min_workers = 1;
-  // How long it may lack them.
+  // How long the job may lack a shard or a worker that it needs.
   Duration join_timeout{};
-  // As in protocol::Identity.
+  // The settings that processes must agree on, as in protocol::Identity.
   std::map<std::string, std::string> settings{};
   bool can_save = true;
 };
 
-// The chief's view of a job: who is there, and which of them make the current generation of the
-// group. A generation ends when it loses a worker or shard, or when a worker is done with it. The
-// next has every one that is there, those that hold the job's state first. Not thread-safe.
 class Roster {
  public:
   using Peer = std::uint64_t;
@@ -41,7 +42,7 @@ class Roster {
   using Beats = std::vector<const protocol::MemberBeat*>;
   struct Place {
     std::uint32_t rank = 0;
-    // It has been in every generation from this one on, and the state has lasted through them.
+    // The worker has been in every generation from this one on, and the state has lasted since.
     std::uint64_t since = 0;
   };
 
@@ -51,7 +52,7 @@ class Roster {
   void try_to_form();
   void form(Beats workers, const std::string& loss);
 
-  // By shard, and null where one is missing.
+  // Returns the beat of each shard's holder, or null where a shard is missing.
   Beats shard_holders() const;
   Beats group_candidates() const;
   std::size_t worker_count() const;
@@ -77,7 +78,7 @@ class Roster {
   // Whether any of its workers has got as far as to hold the state.
   bool has_recovered_ = false;
   bool is_running_ = false;
-  // While it is not.
+  // While no generation is running, these say how long the job waits, and for whom.
   Deadline join_deadline_;
   std::string missing_;
 };

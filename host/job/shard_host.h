@@ -1,3 +1,5 @@
+// A ShardHost serves a shard in this process, and its metrics if they are given an address.
+
 #pragma once
 
 #include <fmt/format.h>
@@ -11,7 +13,6 @@
 
 namespace hotrow::job {
 
-// A shard of this process, with its metrics if they have an address.
 class ShardHost {
  public:
   ShardHost(const ServerOptions& options, const std::string& metrics) : server_(options) {

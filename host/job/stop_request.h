@@ -1,4 +1,4 @@
-// A signal asks a job to stop in good order, and this is how its processes find out.
+// A StopRequest tells a process that a signal has asked it to stop in good order. Thread-safe.
 
 #pragma once
 
@@ -10,7 +10,6 @@
 
 namespace hotrow::job {
 
-// Tells a process that a signal has asked it to stop. Thread-safe.
 class StopRequest {
  public:
   // Signals simply end a process that has nothing to save and no children to end.

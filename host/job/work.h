@@ -27,7 +27,7 @@ struct Generation {
 struct Stopped {};
 struct Regroup {};
 
-// What one worker does. It keeps its state from one generation to the next.
+// A Work keeps its state from one generation to the next.
 class Work {
  public:
   virtual ~Work() = default;

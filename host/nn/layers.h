@@ -1,3 +1,6 @@
+// These functions add layers to a network. Each writes `output`, which may be a slice of a wider
+// tensor: slices stand in for concatenation.
+
 #pragma once
 
 #include <cstdint>
@@ -5,8 +8,6 @@
 
 #include "host/nn/network.h"
 
-// Each function adds layers that write `output`, or a part of a wider tensor: slices stand in for
-// concatenation.
 namespace hotrow::nn {
 
 enum class Activation : std::uint8_t { kNone, kRelu };
@@ -15,13 +16,13 @@ enum class Activation : std::uint8_t { kNone, kRelu };
 void add_linear(Network& network, Tensor input, Tensor output, Activation activation,
                 float scale = 1);
 
-// Linear layers with ReLU after each hidden one.
+// Adds linear layers, with a ReLU after each hidden one.
 void add_mlp(Network& network, Tensor input, std::initializer_list<std::uint32_t> hidden,
              Tensor output, Activation last);
 
 void add_copy(Network& network, Tensor input, Tensor output);
 
-// The sum of the input's columns, in one.
+// Writes the sum of the input's columns to the output's one column.
 void add_row_sum(Network& network, Tensor input, Tensor output);
 
 // These two read each input row as vectors of `dim`. The first gives the dot product of each pair

@@ -23,8 +23,8 @@ void build_dlrm(Network& network, Model& model, std::uint32_t dim, std::uint32_t
   add_mlp(network, features, {128, 64}, model.logits, Activation::kNone);
 }
 
-// The other three are sums of terms: a weight for each id and a linear function of the numeric
-// fields, then an MLP over the vectors, then the sum of the vectors' dots.
+// The other three models are sums of terms: a weight for each id and a linear function of the
+// numeric fields, then an MLP over the vectors, then the sum of the vectors' dots.
 void build_sum_of_terms(Network& network, Model& model, ModelKind kind, std::uint32_t dim,
                         std::uint32_t fields) {
   const bool deep = kind != ModelKind::kLogistic;

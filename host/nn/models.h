@@ -1,3 +1,5 @@
+// This header builds the models that predict clicks.
+
 #pragma once
 
 #include <cstdint>
@@ -11,7 +13,7 @@ namespace hotrow::nn {
 
 enum class ModelKind : std::uint8_t { kDlrm, kDeepFm, kWideDeep, kLogistic };
 
-// A table for each field. Their rows enter the network side by side, in `rows`.
+// Each field has one table in this role. Their rows enter the network side by side, in `rows`.
 struct Embeddings {
   std::string role;
   Initializer initializer;
@@ -19,15 +21,14 @@ struct Embeddings {
   Tensor rows;
 };
 
-// The ends of a network that predicts clicks.
+// A model's inputs and output are tensors of its network.
 struct Model {
-  // Where the data has no numbers, one column of zeros.
+  // If the data has no numbers, this is one column of zeros.
   Tensor numeric;
   std::vector<Embeddings> embeddings;
   Tensor logits;
 };
 
-// Which model to build, and for what data.
 struct ModelSpec {
   ModelKind kind = ModelKind::kDlrm;
   // The width of each id's vector.

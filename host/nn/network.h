@@ -1,3 +1,6 @@
+// A Network holds layers in the order they run, with the device memory that they use. The weights
+// are one array, so that a single allreduce and a single optimizer call cover them.
+
 #pragma once
 
 #include <cstdint>
@@ -56,8 +59,6 @@ class Layer {
   virtual void backward(const Pass& pass) const = 0;
 };
 
-// Layers in the order they run, with the device memory that they use. The weights are one array,
-// so that a single allreduce and a single optimizer call cover them.
 class Network {
  public:
   Network(Device& device, DenseOps& ops, std::uint32_t max_rows, std::uint64_t seed)
@@ -66,13 +67,13 @@ class Network {
   // First add everything, then call finish().
   Tensor add_plain(std::uint32_t columns);  // packed and with no gradient: an input, or scratch
   Tensor add_tensor(std::uint32_t columns);
-  // Starts uniform in [-bound, bound].
+  // The parameter starts uniform in [-bound, bound].
   Parameter add_parameter(std::uint32_t rows, std::uint32_t columns, float bound);
   const std::int32_t* add_indices(const std::vector<std::int32_t>& indices);
   void add_layer(std::unique_ptr<Layer> layer) { layers_.push_back(std::move(layer)); }
   void finish();
 
-  // Three rows: the weights, then Adam's moments.
+  // Returns three rows: the weights, and then Adam's two moments.
   Matrix state() const { return {state_, 3, weight_count(), weight_count()}; }
   Matrix gradients() const { return {weight_gradients_, 1, weight_count(), weight_count()}; }
   std::uint32_t weight_count() const { return static_cast<std::uint32_t>(initial_weights_.size()); }

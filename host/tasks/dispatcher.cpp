@@ -28,7 +28,7 @@ transport::HeartbeatOptions heartbeat_options(const CoordinatorOptions& options)
 
 Dispatcher::Dispatcher(const CoordinatorOptions& options)
     : options_(options),
-      // So that no worker's result for an earlier coordinator is taken for one of this one's.
+      // Tickets start at random, so that a result for an earlier coordinator matches none of them.
       last_ticket_(unpredictable_bits() / 2),
       heartbeats_(
           heartbeat_options(options),
@@ -59,7 +59,7 @@ protocol::CoordinatorReply Dispatcher::hear(transport::ConnectionId peer,
   return {protocol::Assignment{runner.ticket, runner.task->function, runner.task->argument}};
 }
 
-// The first for which no other worker is a better choice.
+// Takes the first task for which no other worker is a better choice.
 Dispatcher::TaskPtr Dispatcher::take_task_for(transport::ConnectionId peer) {
   const Clock::time_point now = Clock::now();
   for (auto task = queue_.begin(); task != queue_.end(); ++task) {
@@ -77,7 +77,7 @@ Dispatcher::TaskPtr Dispatcher::take_task_for(transport::ConnectionId peer) {
       queue_.erase(task);
       return taken;
     }
-    if ((*task)->failed_on.empty()) break;  // So are all that follow.
+    if ((*task)->failed_on.empty()) break;  // The tasks that follow have not failed either.
   }
   return nullptr;
 }
@@ -135,7 +135,7 @@ void Dispatcher::enforce_deadlines() {
                              task->function, runner.name, describe(options_.task_timeout)),
                  ErrorCode::kTimeout});
   }
-  // Those that are busy with a task that was given up on do not count.
+  // Workers that are busy with a task that was given up on do not count as running.
   if (queue_.empty() || is_any_running()) return patience_.reset();
   if (!patience_) patience_.emplace(options_.patience);
   if (!patience_->passed()) return;

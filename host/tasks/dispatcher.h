@@ -1,3 +1,5 @@
+// The Dispatcher holds a Coordinator's queue of tasks and its rules for failures. Thread-safe.
+
 #pragma once
 
 #include <deque>
@@ -23,7 +25,6 @@ struct TaskRecord {
 transport::HeartbeatOptions heartbeat_options(const CoordinatorOptions& options);
 inline constexpr std::size_t kMaxTaskBytes = std::size_t{32} << 20;
 
-// A Coordinator's queue and failure rules. Thread-safe.
 class Dispatcher {
  public:
   explicit Dispatcher(const CoordinatorOptions& options);
@@ -32,9 +33,9 @@ class Dispatcher {
   std::size_t worker_count();
 
   std::shared_ptr<const TaskRecord> schedule(std::string function, std::string argument);
-  // Nothing if the deadline passes first.
+  // Returns the task's outcome, or nothing if the deadline passes first.
   std::optional<protocol::Outcome> await(const TaskRecord& task, const Deadline& deadline);
-  // Whether all tasks ended before the deadline.
+  // Returns whether all tasks ended before the deadline.
   bool join(const Deadline& deadline);
   void cancel();
   void close();
@@ -43,13 +44,13 @@ class Dispatcher {
   using TaskPtr = std::shared_ptr<TaskRecord>;
   struct Runner {
     std::string name;
-    // Null while it is idle.
+    // This is null while the worker is idle.
     TaskPtr task{};
     std::uint64_t ticket = 0;
     Clock::time_point started{};
-    // Whether it could take a task once it has finished the one that is counted here.
+    // Whether the worker could take a task once it has finished `task`.
     bool is_willing = true;
-    // Of a worker that cannot reach a server, say. Others go first for longer after each.
+    // After each failure in a row, as with an unreachable server, others go first for longer.
     int failures_in_a_row = 0;
     Clock::time_point rests_until{};
   };
@@ -72,9 +73,9 @@ class Dispatcher {
   std::deque<TaskPtr> queue_ HOTROW_GUARDED_BY(heartbeats_.mutex());
   std::map<transport::ConnectionId, Runner> runners_ HOTROW_GUARDED_BY(heartbeats_.mutex());
   std::uint64_t last_ticket_;
-  // Until a caller has been given it.
+  // The first failure is kept here until it has been thrown to a caller.
   std::optional<protocol::Outcome> failure_ HOTROW_GUARDED_BY(heartbeats_.mutex());
-  // Runs while there are tasks and no worker.
+  // This deadline runs while tasks are queued and no worker is running one.
   std::optional<Deadline> patience_ HOTROW_GUARDED_BY(heartbeats_.mutex());
   bool has_closed_ HOTROW_GUARDED_BY(heartbeats_.mutex()) = false;
 

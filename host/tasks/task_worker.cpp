@@ -47,7 +47,7 @@ class TaskWorker {
   std::optional<protocol::Assignment> next_task() {
     Lock lock(mutex_);
     while (!task_ && !has_closed_) {
-      // Its last result is worth waiting for, while there is anybody to take it.
+      // A leaving worker waits to deliver its last result, while there is a coordinator to take it.
       if (beat_.is_leaving && (!beat_.outcome || failure_)) break;
       transport::check_contact(peer_, failure_, patience_);
       changed_.wait_until(lock, next_look(patience_));

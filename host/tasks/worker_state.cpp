@@ -23,7 +23,7 @@ std::function<void*()> Functions::add_maker(Maker make) {
 
 namespace tasks {
 
-// Makes a worker this thread's for as long as it exists.
+// While it exists, that worker is the one that is running on this thread.
 class WorkerState::Running {
  public:
   static inline thread_local const WorkerState* current = nullptr;
@@ -42,7 +42,7 @@ WorkerState::WorkerState(const Functions& functions) : functions_(functions) {
   for (const auto& make : functions.makers_) values_.push_back((*make)());
 }
 
-// From the last, since a value may use earlier ones.
+// Values are destroyed from the last, since one may use earlier ones.
 WorkerState::~WorkerState() {
   while (!values_.empty()) values_.pop_back();
 }

@@ -1,3 +1,5 @@
+// A WorkerState holds one worker's value of each PerWorker, and calls the functions that use them.
+
 #pragma once
 
 #include <memory>
@@ -8,10 +10,9 @@
 
 namespace hotrow::tasks {
 
-// One worker's values of each PerWorker, and the functions that can reach them.
 class WorkerState {
  public:
-  // Makes them all, in order. `functions` must outlive it.
+  // Makes all the values, in order. `functions` must outlive it.
   explicit WorkerState(const Functions& functions);
   WorkerState(const WorkerState&) = delete;
   WorkerState& operator=(const WorkerState&) = delete;
@@ -19,7 +20,7 @@ class WorkerState {
 
   std::string call(const std::string& function, const std::string& argument);
 
-  // Of the worker that is running on this thread.
+  // Returns the value that `maker` made for the worker that is running on this thread.
   static void* value_of(const void* maker);
 
  private:

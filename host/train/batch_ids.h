@@ -1,3 +1,5 @@
+// BatchIds holds a batch's ids in a device's memory, field by field.
+
 #pragma once
 
 #include <span>
@@ -10,7 +12,6 @@
 
 namespace hotrow::train {
 
-// A batch's ids in a device's memory, field by field.
 class BatchIds {
  public:
   struct Field {
@@ -22,7 +23,7 @@ class BatchIds {
       : device_(&device), columns_(schema.fields()) {}
 
   void upload(const data::SampleBatch& batch);
-  // In the model's order. Valid until the next upload.
+  // Returns the fields in the model's order. They are valid until the next upload.
   const std::vector<Field>& fields() const { return fields_; }
 
  private:

@@ -1,17 +1,18 @@
+// Workers that need not keep step with each other get their batches as a coordinator's tasks.
+
 #pragma once
 
 #include "host/protocol/codec.h"
 #include "host/train/steps.h"
 #include "hotrow/coordinator.h"
 
-// Batches as a coordinator's tasks, for workers that need not keep step with each other.
 namespace hotrow::train {
 
 inline constexpr const char* kBatchesFunction = "batches";
 
-// Some batches in a row. Those past the end of the data are left out.
+// A task is `count` consecutive batches. Those past the end of the data are left out.
 struct BatchTask {
-  // For the worker's client.
+  // The worker's client joins this generation, on these servers.
   std::uint64_t generation = 0;
   std::vector<std::string> servers;
   // The epoch to train on. Without one, they are test batches.
@@ -23,19 +24,19 @@ struct BatchTask {
 };
 
 struct BatchResults {
-  // By batch, in training.
+  // In training, these two have the size and the summed loss of each batch.
   std::vector<std::uint32_t> samples{};
   std::vector<double> losses{};
   std::vector<Prediction> predictions{};
   bool reached_end = false;
   std::uint64_t refusals = 0;
-  // In the task's files, as far as this worker has read them.
+  // The lines skipped in the task's files, as far as this worker has read them.
   std::uint64_t skipped_lines = 0;
   std::string device{};
   std::string transport{};
 };
 
-// Change kCoordinatorService with these.
+// Change the number in kCoordinatorService whenever these change.
 using protocol::Is;
 using protocol::Wire;
 
@@ -48,11 +49,11 @@ auto fields(Wire, Is<BatchResults> auto& m) {
                   m.device, m.transport);
 }
 
-// The coordinator's side. `options` are its own client's.
+// Returns the coordinator's side. `options` are those of its own client.
 std::unique_ptr<Steps> make_queued_steps(const Settings& settings, const ClientOptions& options,
                                          Coordinator& coordinator);
 
-// A worker's side. `watch` gives the token that cancels a generation's client.
+// Returns a worker's side. `watch` gives the token that cancels a generation's client.
 Functions batch_functions(const Settings& settings, const ClientOptions& options,
                           const std::function<std::stop_token(std::uint64_t generation)>& watch);
 

@@ -23,7 +23,7 @@ class BatchCursor {
     while (number_ < task.first && upcoming_) take();
   }
 
-  // Null at the end.
+  // Returns null at the end of the data.
   const data::SampleBatch* upcoming() const { return upcoming_ ? &*upcoming_ : nullptr; }
   std::optional<data::SampleBatch> take() {
     if (!upcoming_) return std::nullopt;

@@ -1,3 +1,5 @@
+// A CurveLog appends the points of a job's training curves to a file, each as a line of JSON.
+
 #pragma once
 
 #include <fstream>
@@ -7,10 +9,9 @@
 
 namespace hotrow::train {
 
-// Appends points to a file, each as a line of JSON.
 class CurveLog {
  public:
-  // Its name is plain, and its value finite or absent.
+  // A field's name must need no escaping in JSON, and its value must be finite or absent.
   struct Field {
     const char* name;
     std::optional<double> value;
@@ -27,7 +28,7 @@ class CurveLog {
   std::ofstream file_;
 };
 
-// Whether the file's first line is one that a training job wrote.
+// Returns whether the file's first line is one that a training job wrote.
 bool starts_with_curves(const std::string& path);
 
 }  // namespace hotrow::train

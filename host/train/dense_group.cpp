@@ -88,7 +88,7 @@ std::optional<Matrix> DenseGroup::sum(Matrix gradients) {
   return gradients;
 }
 
-// As a sum with -0, which changes no bit of any number.
+// This is a sum in which the other ranks give -0, which changes no bit of any number.
 void DenseGroup::broadcast(std::span<float> values) {
   if (collective_ == nullptr) return;
   const Buffer own = device_.working_memory()(values.size_bytes());

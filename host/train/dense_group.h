@@ -1,3 +1,7 @@
+// A DenseGroup keeps the workers' dense weights equal: through NCCL if each has a GPU of its own
+// and NCCL starts on all of them, and otherwise through the host ring. All of them make the same
+// calls. After an error it cannot be used.
+
 #pragma once
 
 #include <memory>
@@ -9,18 +13,15 @@
 
 namespace hotrow::train {
 
-// The workers that keep their dense weights equal: through NCCL if each has a GPU of its own and
-// NCCL starts on all of them, and otherwise the host ring. All of them make the same calls. After
-// an error it cannot be used.
 class DenseGroup {
  public:
   DenseGroup(Device& device, const RingOptions& members);
 
-  // "none", "nccl" or "ring".
+  // Returns "none", "nccl" or "ring".
   std::string name() const { return collective_ == nullptr ? "none" : collective_->name(); }
 
-  // Of everybody's `gradients`, one row that each has divided by the size of the global batch. It
-  // lasts until the next call. With no gradients there is none, and nothing is sent.
+  // Sums every worker's `gradients`, one row that each has divided by the global batch size. The
+  // sum lasts until the next call. With no gradients it returns nothing, and sends nothing.
   std::optional<Matrix> sum(Matrix gradients);
   // Gives rank 0's `values`, which are in the device's memory, to all.
   void broadcast(std::span<float> values);

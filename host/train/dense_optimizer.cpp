@@ -9,7 +9,7 @@
 namespace hotrow::train {
 namespace {
 
-// Adam on the network's own copy of the weights.
+// Applies Adam to the network's own copy of the weights.
 class LocalAdam {
  public:
   LocalAdam(const Settings& settings, DenseOps& ops, const nn::Network& network)

@@ -1,3 +1,5 @@
+// A DenseOptimizer trains a network's weights with Adam, together with the other workers.
+
 #pragma once
 
 #include <memory>
@@ -14,15 +16,14 @@ namespace hotrow::train {
 // The variable that has the weights, on the shards and in checkpoints.
 inline constexpr const char* kDenseVariable = "dense";
 
-// Trains a network's weights with Adam, together with the other workers.
 class DenseOptimizer {
  public:
   virtual ~DenseOptimizer() = default;
 
-  // "none", "nccl", "ring" or "server".
+  // Returns "none", "nccl", "ring" or "server".
   virtual std::string collective() const = 0;
 
-  // In this order for each batch. The first two are repeated if the push is refused.
+  // Call these in order for each batch. The first two are repeated if the push is refused.
   virtual void before_forward(bool /*is_repeat*/) {}
   virtual std::vector<VariableGradient> gradients_to_push() const { return {}; }
   virtual void step() = 0;
@@ -32,16 +33,16 @@ class DenseOptimizer {
   virtual void load_state(std::uint64_t /*first_step*/) {}
   virtual void store_state() {}
 
-  // For a change of workers, where each has weights of its own. All take over from what rank 0 had
-  // copied, and leave out the updates from the job's step `next_step` on that those have had.
+  // These serve a change of workers, where each has weights of its own. All take over rank 0's
+  // copy, and from the job's step `next_step` on they skip the updates that it has already had.
   virtual DenseProgress progress() const { return {}; }
   virtual std::vector<float> copy_state() const { return {}; }
   virtual void take_over(const std::vector<float>& /*state*/, DenseProgress /*progress*/,
                          std::uint64_t /*next_step*/) {}
 
-  // These come once every worker's last push is in.
+  // Call these two only once every worker's last push is in.
   virtual void before_evaluation() {}
-  // Of the weights and their optimizer state.
+  // Returns a digest of the weights and their optimizer state.
   virtual std::uint64_t digest() const = 0;
 };
 

@@ -16,7 +16,7 @@ namespace {
 constexpr const char* kRingService = "hotrow ring 2";
 // Only the previous rank connects, though perhaps again after it has tried UCX in vain.
 constexpr std::size_t kMaxRingPeers = 8;
-// The head of the first request, which has no chunk. From then on the listener reports its loss.
+// The first request has this head and no chunk. It lets the listener notice if its sender is lost.
 constexpr const char* kHello = "hello";
 
 // The chunks that the previous rank has sent and this one has not yet taken. A rank cannot get a

@@ -1,3 +1,6 @@
+// The host ring is an allreduce through host memory, for CPUs and for ranks that share a GPU. The
+// order of each sum depends only on the number of ranks.
+
 #pragma once
 
 #include <functional>
@@ -25,8 +28,7 @@ struct RingOptions {
   std::stop_token cancel{};
 };
 
-// A ring allreduce through host memory, for CPUs and for ranks that share a GPU. The order of each
-// sum depends only on the number of ranks. `device` must outlive it.
+// `device` must outlive the result.
 std::unique_ptr<Collective> join_host_ring(Device& device, const RingOptions& options);
 
 }  // namespace hotrow::train

@@ -16,7 +16,7 @@ JobCheckpoints::JobCheckpoints(const Settings& settings, Client& client,
       wanted_(settings.checkpoints),
       client_(client),
       is_told_to_stop_(std::move(is_told_to_stop)),
-      // A vote is a barrier, which costs more where steps are not.
+      // A vote is a barrier, which costs more where the workers do not already keep step.
       vote_interval_(options.updates == Updates::kSync ? 100 : 1000),
       history_(history) {}
 
@@ -66,7 +66,7 @@ Position JobCheckpoints::restore(const Progress& progress) {
 
 bool JobCheckpoints::is_overdue(const Position& position) const {
   if (std::chrono::duration<double>(history_.seconds_since) >= wanted_.interval) return true;
-  // At the first vote: a change of workers may have come before a save, or in the middle of it.
+  // The first vote makes up for a save that a change of workers prevented or cut short.
   const std::uint64_t due =
       wanted_.steps == 0 ? 0 : position.steps - position.steps % wanted_.steps;
   return next_vote_ == 0 && std::max(due, history_.begun_step) > history_.newest_step.value_or(0);
@@ -162,7 +162,7 @@ void JobCheckpoints::start_save(ModelRunner& runner, const Position& position,
     try {
       pending_ = client_.save_async(wanted_.folder, options);
     } catch (const DataLoss& error) {
-      log_warning(error.what());  // of a warm start's variables, which this job does not use
+      log_warning(error.what());  // It is about a warm start's variables, which are unused.
       pending_ = client_.save_async(wanted_.folder, options);
     }
   } catch (const IoError& error) {

@@ -1,3 +1,6 @@
+// JobCheckpoints decides where a job starts and when it saves. Every worker makes the same calls,
+// and rank 0 does the work. With no checkpoint folder and no warm start, the calls do nothing.
+
 #pragma once
 
 #include "host/base/deadline.h"
@@ -8,8 +11,6 @@
 
 namespace hotrow::train {
 
-// When a job saves, and where it starts. Every worker makes the same calls, and rank 0 does the
-// work. With no checkpoint folder and no warm start, they do nothing.
 class JobCheckpoints {
  public:
   // It keeps `history` up to date, though only rank 0's has the newest path.
@@ -22,7 +23,7 @@ class JobCheckpoints {
   void after_step(ModelRunner& runner, const Position& position);
   // Returns once the last step is on the disk.
   void finish(ModelRunner& runner, const Position& position);
-  // Now and then during a long wait between steps. It too may save and throw Stopped.
+  // Call this now and then during a long wait between steps. It too may save and throw Stopped.
   void while_idle(ModelRunner& runner, const Position& position);
 
   // Whether rank 0's last save is still on its way to the disk.
@@ -34,7 +35,7 @@ class JobCheckpoints {
     bool stops = false;
     bool saves = false;
     std::uint64_t steps_to_next = 1;
-    // From the history, for whoever is rank 0 next.
+    // These are copied from the history, for whoever is rank 0 next.
     std::optional<std::uint64_t> newest_step{};
     std::uint64_t failures = 0;
     double seconds_since = 0;
@@ -63,7 +64,7 @@ class JobCheckpoints {
 
   SaveHistory& history_;
   Clock::time_point counted_until_ = Clock::now();
-  // Rank 0's.
+  // Only rank 0 has a save under way.
   std::optional<SaveTicket> pending_;
 };
 

@@ -106,7 +106,7 @@ Metadata flags_of(const Settings& settings) {
   return flags;
 }
 
-// Says how the first flag that differs does so. It is empty if none does.
+// Describes the first flag that differs. Returns an empty string if none does.
 std::string difference_in_flags(CheckpointInfo saved, const Settings& settings) {
   const Settings defaults;
   saved.metadata.merge(with_keys(optional_flags(defaults)));

@@ -1,9 +1,10 @@
+// These functions write and check a training job's checkpoint metadata. Errors are InvalidArgument.
+
 #pragma once
 
 #include "host/train/settings.h"
 #include "hotrow/checkpoint.h"
 
-// What a training job keeps in its checkpoints' metadata. Errors are InvalidArgument.
 namespace hotrow::train {
 
 // How far a job has come.
@@ -17,25 +18,25 @@ struct Position {
   bool has_prefetched = false;
 };
 
-// The settings that decide the result, by their flags' names.
+// Returns the settings that decide the result, by their flags' names.
 Metadata record_settings(const Settings& settings);
-// Those and the others that all workers must share, by their flags.
+// Returns those settings and the others that all workers must share, by their flags.
 Metadata shared_flags(const Settings& settings);
 Metadata record_position(const Position& position);
-// Reads each file to its end, unless `known` has one with its path, size and time.
+// Reads each file for its checksum, unless `known` has one with the same path, size and time.
 Metadata record_files(const std::vector<data::Input>& inputs, const Metadata& known,
                       const Progress& progress);
 
 Position position_in(const CheckpointInfo& saved);
-// Whether a job with these flags ends at just that checkpoint, and not before or after it. This
-// needs none of the job's data, which a server does not have.
+// Returns whether a job with these flags ends at just that checkpoint, and not before or after it.
+// This needs none of the job's data, which a server does not have.
 bool is_end_of_job(const CheckpointInfo& saved, const Settings& settings);
-// Nothing unless hotrow train wrote it.
+// Returns nothing unless hotrow train wrote the checkpoint.
 std::optional<data::Schema> schema_in(const CheckpointInfo& saved);
-// Settings with the checkpoint's model, dim and schema.
+// Returns settings with the checkpoint's model, dim and schema.
 Settings model_in(const CheckpointInfo& saved);
 
-// These name the flag or file that differs.
+// These throw an error that names the flag or file that differs.
 void require_same_settings(const CheckpointInfo& saved, const Settings& settings);
 void require_same_files(const CheckpointInfo& saved, const Metadata& files);
 // Compares only what decides the shapes of weights and optimizer state, where the checkpoint says.

@@ -1,3 +1,6 @@
+// A JobState is what a job's workers know beyond what its shards hold. It passes from one
+// generation of workers to the next.
+
 #pragma once
 
 #include <optional>
@@ -7,8 +10,6 @@
 #include "host/protocol/codec.h"
 #include "host/train/job_record.h"
 
-// What the workers of a job know beyond what its shards hold. It passes from one generation of
-// workers to the next.
 namespace hotrow::train {
 
 struct Evaluation {
@@ -18,41 +19,41 @@ struct Evaluation {
   double logloss = 0;
 };
 
-// Of the job since it last started from nothing or from a checkpoint.
+// This covers the job since it last started from nothing or from a checkpoint.
 struct History {
   std::uint64_t resumed_samples = 0;
   std::uint64_t resumed_steps = 0;
-  // Of the training epochs, reading included.
+  // The time spent in training epochs, reading included.
   double seconds = 0;
-  // One for each Settings::log_steps steps, and one for those left at the end.
+  // There is one loss for every Settings::log_steps steps, and one for those left at the end.
   std::vector<double> train_losses{};
-  // One for each Settings::eval_steps steps.
+  // There is one evaluation for every Settings::eval_steps steps.
   std::vector<Evaluation> evaluations{};
   std::uint64_t regroups = 0;
 };
 
 struct SaveHistory {
-  // From record_files.
+  // The training files, as record_files() describes them.
   Metadata files{};
   std::string newest{};
   std::optional<std::uint64_t> newest_step{};
-  // The last that a save was begun at.
+  // The last step at which a save was begun.
   std::uint64_t begun_step = 0;
   std::uint64_t failures = 0;
   double seconds_since = 0;
 };
 
-// With an allreduce.
+// How far the dense weights have come, in a job that uses an allreduce.
 struct DenseProgress {
   // The job's steps that the weights have had, which can be ahead of its position.
   std::uint64_t steps = 0;
-  // Adam's go on from a warm start's.
+  // Adam's own count of steps, which goes on from a warm start's.
   std::uint64_t adam_steps = 0;
 };
 
 struct JobState {
   Position position{};
-  // Before the last step, in case a shard never got all of it.
+  // The position before the last step, in case a shard never got all of that step.
   Position previous{};
   // The shards' version at step 0, in a synchronous job.
   std::uint64_t first_version = 0;

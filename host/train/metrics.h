@@ -1,3 +1,5 @@
+// Scores computes the AUC and log-loss of any number of predictions, in bounded memory.
+
 #pragma once
 
 #include <array>
@@ -12,7 +14,6 @@ struct Prediction {
   float label = 0;
 };
 
-// Scores any number of predictions in bounded memory.
 class Scores {
  public:
   // Up to this many the AUC is exact. Beyond, logits within 1/8192 of each other count as ties.
@@ -21,9 +22,9 @@ class Scores {
   void add(Prediction prediction);
 
   std::uint64_t count() const { return count_; }
-  // The mean binary cross-entropy. There must be at least one prediction.
+  // Returns the mean binary cross-entropy. There must be at least one prediction.
   double log_loss() const { return loss_ / static_cast<double>(count_); }
-  // The area under the ROC curve, ties counting half. Nothing unless both labels occur.
+  // Returns the area under the ROC curve, ties counting half, or nothing unless both labels occur.
   std::optional<double> auc();
 
  private:

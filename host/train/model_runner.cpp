@@ -163,7 +163,7 @@ PushTicket ModelRunner::attempt(const data::SampleBatch& batch, const data::Samp
   optimizer_->before_forward(is_repeat);
   forward(batch, std::move(rows));
   backward(batch, is_repeat ? repeated_losses_ : losses_);
-  // Before the push, so that even a pull that has to be sent again misses exactly this step.
+  // Waiting before the push means that even a pull that is sent again misses exactly this step.
   next_rows.wait();
   return client_.push_async(
       requests<Gradient>(ids_, in_network(batch.size(), &nn::Tensor::gradients)),

@@ -1,3 +1,6 @@
+// A ModelRunner is one worker's copy of the model. Rows go from the tables straight into the
+// network's tensors, and gradients straight back, all in the device's memory.
+
 #pragma once
 
 #include <cstdint>
@@ -12,8 +15,6 @@
 
 namespace hotrow::train {
 
-// One worker's copy of the model. Rows go from the tables straight into the network's tensors, and
-// gradients straight back, all in the device's memory.
 class ModelRunner {
  public:
   // `client` must sum the workers' gradients: each is already divided by the global batch size.
@@ -23,27 +24,27 @@ class ModelRunner {
   // Given `next`, which must then be the next batch to be trained on, it pulls that one's rows
   // during this one's dense pass. That needs Settings::prefetch.
   void train(const data::SampleBatch& batch, const data::SampleBatch* next = nullptr);
-  // The sum of the losses of the samples trained on since the last call.
+  // Returns the sum of the losses of the samples trained on since the last call.
   double take_loss();
 
-  // Batches computed again because their push was refused.
+  // Returns how many batches were computed again because their push was refused.
   std::uint64_t repeats() const { return repeats_; }
 
   DenseOptimizer& dense() const { return *optimizer_; }
 
-  // For checkpoints. Each worker loads the rows of the next batch, if those had been prefetched.
+  // After a restore, this loads the worker's rows of a batch that had been prefetched.
   void load_prefetched(const data::SampleBatch& batch);
   // Puts what only workers have into variables. Each stores its own rows, and one the dense state.
   void store_state(bool with_dense);
   bool has_prefetched() const { return prefetched_.has_value(); }
-  // Of the matrices that the dense weights are, in order: "13x64 1x64" and so on.
+  // Returns the shapes of the dense weights' matrices, in order: "13x64 1x64" and so on.
   std::string dense_shapes() const;
 
   // Appends the batch's predictions, and changes no weight. Call dense().before_evaluation() first.
   void predict(const data::SampleBatch& batch, std::vector<Prediction>& predictions);
 
   const std::vector<Table>& tables() const { return tables_; }
-  // Of the tables, the dense weights and all optimizer state.
+  // Returns a digest of the tables, the dense weights and all optimizer state.
   std::uint64_t digest();
 
  private:
@@ -58,7 +59,7 @@ class ModelRunner {
   // These give a matrix of rows for each of the model's nn::Embeddings.
   std::vector<Matrix> in_network(std::uint32_t rows, float* nn::Tensor::* side) const;
   std::vector<Matrix> in_prefetch(std::uint32_t rows) const;
-  // One Lookup or Gradient for each table.
+  // Returns one Lookup or Gradient for each table.
   template <class Request>
   std::vector<Request> requests(const BatchIds& ids, const std::vector<Matrix>& matrices) const;
   Ticket fetch(const data::SampleBatch& batch, BatchIds& ids, const std::vector<Matrix>& matrices,
@@ -66,7 +67,7 @@ class ModelRunner {
   void take_prefetched(std::uint32_t rows);
   void forward(const data::SampleBatch& batch, Ticket rows);
   void backward(const data::SampleBatch& batch, const Buffer& losses);
-  // Up to the push.
+  // Computes one batch and starts its push.
   PushTicket attempt(const data::SampleBatch& batch, const data::SampleBatch* next, bool is_repeat);
 
   Client& client_;

@@ -1,3 +1,5 @@
+// This header scores the rows of some inputs with the model of a checkpoint.
+
 #pragma once
 
 #include <functional>
@@ -16,8 +18,8 @@ struct PredictionJob {
   std::uint32_t batch_size = 1;
 };
 
-// Scores the inputs' rows with the model of a checkpoint, and passes them to `visit` in order. A
-// row that has no label gets data::kNoLabel, and one that is skipped data::kSkippedLine.
+// Passes the predictions to `visit` in order. A row that has no label gets data::kNoLabel, and one
+// that is skipped data::kSkippedLine.
 void predict(const PredictionJob& job, const ClientOptions& options,
              const std::function<void(std::span<const Prediction>)>& visit);
 

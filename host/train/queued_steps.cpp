@@ -17,7 +17,7 @@ class TaskPass {
   TaskPass(Coordinator& coordinator, BatchTask first, std::stop_token cancel)
       : coordinator_(coordinator), next_(std::move(first)), cancel_(std::move(cancel)) {}
 
-  // Nothing if it is not ready soon.
+  // Returns the next task's results, or nothing if they are not ready soon.
   std::optional<BatchResults> next() {
     if (cancel_.stop_requested()) throw transport::cancelled_wait("a task");
     while (pending_.size() <
@@ -46,7 +46,7 @@ class QueuedSteps final : public Steps {
  public:
   QueuedSteps(const Settings& settings, ClientOptions options, Coordinator& coordinator)
       : settings_(settings), options_(std::move(options)), coordinator_(coordinator) {
-    coordinator_.cancel();  // what an earlier generation left
+    coordinator_.cancel();  // An earlier generation may have left tasks behind.
   }
 
   std::optional<Step> train(const Position& position, const Poll& /*poll*/) override {
@@ -106,7 +106,7 @@ class QueuedSteps final : public Steps {
   ClientOptions options_;
   Coordinator& coordinator_;
   std::unique_ptr<TaskPass> epoch_;
-  // Of the last task, and how many of its batches have been passed on.
+  // The last task's results, and how many of its batches have been passed on.
   BatchResults results_;
   std::size_t taken_ = 0;
   double loss_ = 0;

@@ -10,7 +10,7 @@
 namespace hotrow::train {
 namespace {
 
-// For batches of 256 and tens of thousands of samples, on which the deep models overfit from
+// These suit batches of 256 and tens of thousands of samples, on which the deep models overfit from
 // their second epoch.
 struct Defaults {
   std::uint32_t epochs;

@@ -1,3 +1,5 @@
+// Settings say what to train, and on what. Where a value is unset, the model and optimizer choose.
+
 #pragma once
 
 #include <algorithm>
@@ -28,14 +30,13 @@ struct CheckpointSettings {
   // As in SaveOptions. By default 3 are kept, or as many as leave a second chain to fall back on.
   std::optional<std::uint32_t> keep;
   std::uint32_t increments = 0;
-  // Where to start, while the folder has no checkpoint.
+  // The checkpoint to start from, while the folder has none.
   std::string warm_start;
 
   bool are_saved() const { return !folder.empty(); }
   bool are_used() const { return are_saved() || !warm_start.empty(); }
 };
 
-// What to train, and on what. Where a value is left open, the model and optimizer choose.
 struct Settings {
   std::vector<data::Input> train_files;
   std::vector<data::Input> test_files;
@@ -48,7 +49,7 @@ struct Settings {
   OptimizerKind optimizer = OptimizerKind::kAdagrad;
   std::optional<double> lr;
   std::optional<double> dense_lr;
-  // The tables'.
+  // These two apply only to the tables.
   double weight_decay = 0;
   RowPolicy policy{};
   // Both rates rise from 0 over the first updates, and then fall to 0 over `decay_steps` more.
@@ -61,15 +62,15 @@ struct Settings {
   std::uint32_t dense_pull_steps = 1;
 
   std::optional<std::uint32_t> epochs;
-  // Over all workers.
+  // The samples in one step, over all workers.
   std::uint32_t batch_size = 256;
   std::uint32_t shuffle_buffer = 65536;
   std::uint64_t seed = 0;
   // Pulls a batch's rows before the push of the batch before it, except at the start of an epoch.
   bool prefetch = false;
-  // Steps that each reported training loss is the mean of.
+  // Each reported training loss is the mean over this many steps.
   std::uint32_t log_steps = 50;
-  // Where rank 0 appends those, if anywhere.
+  // The file that rank 0 appends those losses to, or empty for none.
   std::string curves_file;
   // Steps between scores on the test samples, besides that at the end; 0 for none.
   std::uint64_t eval_steps = 0;
@@ -77,14 +78,14 @@ struct Settings {
 
   // Where batches are handed out, how many make a task.
   std::uint32_t task_steps = 8;
-  // Where other workers can reach this one.
+  // The host at which other workers can reach this one.
   std::string own_host = "127.0.0.1";
 
   nn::ModelSpec model_spec() const;
   Optimizer table_optimizer() const;
   Adam dense_optimizer() const;
   std::uint32_t epoch_count() const;
-  // Warm-up and decay, applied to `base_lr`.
+  // Returns the schedule that applies warm-up and decay to `base_lr`.
   Schedule schedule(double base_lr) const;
   // Throws InvalidArgument, naming the flags, if the settings contradict each other or the rule.
   void check(Updates updates) const;

@@ -9,7 +9,7 @@ namespace {
 
 // Workers exchange predictions this often, which also keeps them within a deadline of each other.
 constexpr std::uint32_t kTestBatchesPerGather = 32;
-// The same for the samples that a resumed job passes over.
+// For that reason too, they meet this often while a resumed job skips samples.
 constexpr std::uint64_t kSkippedPerBarrier = 1 << 20;
 
 class SharedSteps final : public Steps {

@@ -1,3 +1,5 @@
+// Steps gets a job's batches to its workers, either in shares or as a coordinator's tasks.
+
 #pragma once
 
 #include <functional>
@@ -9,14 +11,13 @@
 
 namespace hotrow::train {
 
-// How a job's batches get to its workers.
 class Steps {
  public:
   struct Step {
     std::uint32_t samples = 0;
     bool ends_epoch = false;
   };
-  // Called now and then during a long wait, by all workers alike. It may throw.
+  // All workers alike call this now and then during a long wait. It may throw.
   using Poll = std::function<void()>;
 
   virtual ~Steps() = default;
@@ -24,13 +25,12 @@ class Steps {
   // Returns once the global batch at `position` has been trained on, or with nothing if that is
   // taking a while. Each call goes on where the last ended.
   virtual std::optional<Step> train(const Position& position, const Poll& poll) = 0;
-  // The sum over all samples since the last call.
+  // Returns the sum of the losses of all samples since the last call.
   virtual double take_loss() = 0;
-  // The pushes of all workers that were refused as stale.
+  // Returns how many pushes, of all workers, were refused as stale.
   virtual std::uint64_t refusals() = 0;
-  // The bad lines that have been skipped so far.
   virtual std::uint64_t skipped_lines() const = 0;
-  // Of all test samples on rank 0, and elsewhere of none.
+  // Returns the scores of all test samples on rank 0, and empty ones elsewhere.
   virtual Scores score_test_samples(const Poll& poll) = 0;
 
   virtual std::string device() const = 0;

@@ -28,7 +28,7 @@ bool has_finished(const Settings& settings) {
   }
 }
 
-// Returns what the job's processes must agree on. Only those that read the data know about that.
+// Returns what the job's processes must agree on. Only those that read the data can describe it.
 Metadata shared_settings(const Settings& settings, const ClientOptions& client, bool reads_data) {
   Metadata flags = shared_flags(settings);
   flags["--updates"] = name_of(update_names(), client.updates);

@@ -191,7 +191,7 @@ class Trainer {
                          history_.train_losses.back(), samples_per_second()));
   }
 
-  // Only rank 0 gets one.
+  // Returns nothing except on rank 0.
   std::optional<Evaluation> evaluate() {
     Scores tested = steps_->score_test_samples(poll_);
     if (tested.count() == 0) return std::nullopt;
@@ -265,7 +265,7 @@ class Trainer {
   };
 
   bool may_be_ahead_ = false;
-  // Up to which the history has counted.
+  // The history has counted the seconds up to this time.
   Clock::time_point counted_until_;
   std::uint64_t unlogged_samples_ = 0;
   Deadline next_progress_{Duration(0)};

@@ -1,3 +1,5 @@
+// This header has the training loop, as the work of a job, and the report that it ends with.
+
 #pragma once
 
 #include <cstdint>
@@ -13,13 +15,13 @@
 namespace hotrow::train {
 
 struct Report : History {
-  // Of the whole job, with what it had done before it was resumed.
+  // These count the whole job, with what it had done before it was resumed.
   std::uint64_t samples = 0;
   std::uint64_t steps = 0;
 
-  // The last, if there are test samples.
+  // The final evaluation, if there are test samples.
   std::optional<Evaluation> test;
-  // Of the model that generated clicks are drawn from.
+  // The test AUC of the model that generated clicks are drawn from.
   std::optional<double> best_auc;
 
   std::uint64_t rows = 0;
@@ -27,11 +29,11 @@ struct Report : History {
   std::uint64_t skipped_lines = 0;
   std::uint64_t refused_pushes = 0;
   std::uint64_t digest = 0;
-  // The last one's path.
+  // The path of the last checkpoint.
   std::string checkpoint;
   std::uint64_t failed_checkpoints = 0;
 
-  // At the end.
+  // These describe the job as it was at the end.
   std::uint32_t workers = 1;
   std::string device;
   std::string transport;
