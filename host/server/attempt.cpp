@@ -102,7 +102,7 @@ void Attempt::require_no_leftovers(const std::function<bool(const std::string&)>
 
 void Attempt::note_write(const protocol::Write& write, bool is_by_trainer) {
   const bool is_push = write.kind == protocol::WriteKind::kPush;
-  // This job trains on what it found, without having resumed, so that is no longer one attempt's.
+  // A new job that trains without resuming mixes its work with the attempt's, so undoing ends.
   if (is_push && std::exchange(is_between_jobs_, false)) give_up_undoing();
   has_pushes_ |= is_push;
   for (const protocol::TableKeys& table : write.tables) {
@@ -120,7 +120,7 @@ void Attempt::keep(const std::set<std::uint64_t>& tables) {
 void Attempt::note_part(const protocol::PartRows& rows, bool is_loaded) {
   if (const auto found = changed_parts_.find(rows.id); found != changed_parts_.end()) {
     found->second.is_reassigned = is_loaded;
-    // It now mixes loaded rows with trained ones.
+    // A partial assignment mixes loaded rows with trained ones, which cannot be undone.
     if (is_loaded && !rows.is_whole) found->second.elements.reset();
     return;
   }

@@ -1,3 +1,7 @@
+// An Attempt records what has been trained on a shard since a job last resumed. With it, a job that
+// is restarted before its first checkpoint starts where it first did: tables that were empty are
+// emptied, and variables get their values back. Assigned or restored rows are never removed.
+
 #pragma once
 
 #include <map>
@@ -9,26 +13,22 @@
 
 namespace hotrow {
 
-// What has been trained on a shard since a job last resumed. With it, a job that is restarted
-// before its first checkpoint starts where its first attempt did: tables that were empty are
-// emptied, and variables get their values back. Rows that were assigned or restored are never
-// removed.
 class Attempt {
  public:
   // The tables that the shard has by now count as loaded.
   explicit Attempt(Shard& shard);
 
-  // All but what only the Job knows: whether trainers are alive.
+  // Leaves out whether trainers are alive, which only JobMembers knows.
   protocol::AttemptReview review(const std::string& series) const;
   void begin(const protocol::BeginAttempt& request);
-  // Throws InvalidArgument if a table or variable that is used, by its title, holds an earlier
-  // attempt's training that was neither undone nor replaced since.
+  // Throws InvalidArgument if a table or variable whose title passes `is_used` still holds an
+  // earlier attempt's training, which was neither undone nor replaced.
   void require_no_leftovers(const std::function<bool(const std::string&)>& is_used) const;
   bool has_leftovers() const { return !leftovers_.empty(); }
 
-  // A client has joined with no other connected.
+  // Call it when a client joins with no other connected.
   void note_new_job() { is_between_jobs_ = true; }
-  // A job that has finished trained these tables, so no undoing may empty them.
+  // Keeps undo() from emptying these tables, which a finished job has trained.
   void keep(const std::set<std::uint64_t>& tables);
   // Call it for a checked write, before that is applied. `is_by_trainer` is whether its client has
   // pushed, in this write or before.
@@ -40,7 +40,7 @@ class Attempt {
  private:
   // What a part of a variable was before the attempt first changed it.
   struct FirstState {
-    // Nothing if there was no room for it, or it is of no more use.
+    // The copy is missing if there was no room for it, or it is of no more use.
     std::optional<Records> elements{};
     std::uint64_t steps = 0;
     std::uint64_t skipped_rows = 0;
@@ -59,7 +59,7 @@ class Attempt {
   bool has_pushes_ = false;
   bool can_be_undone_ = false;
   bool is_between_jobs_ = false;
-  // By id.
+  // These hold tables and parts by id. A loaded table has rows that undo() must not remove.
   std::set<std::uint64_t> loaded_tables_;
   std::set<std::uint64_t> trained_tables_;
   std::map<std::uint64_t, FirstState> changed_parts_;

@@ -13,12 +13,12 @@ class Barriers {
   explicit Barriers(JobMembers& job) : job_(job) {}
 
   void arrive(Member& member, OpenRequest request);
-  // Answers those that wait at the barrier, if nobody is missing.
+  // Answers the workers that wait at the barrier, if none is missing.
   void finish(bool in_step);
   // Fails the member's request if it has waited too long.
   void expire(Member& member);
 
-  // Returns whether anybody waits at it.
+  // Returns whether any worker waits at the barrier.
   bool is_open(bool in_step);
   std::vector<std::uint32_t> missing(bool in_step);
 

@@ -33,11 +33,11 @@ bool is_well_formed(const protocol::Join& request) {
          rules.grads_to_wait <= protocol::kMaxWorldSize;
 }
 
-// With a world size of 1 there is no end to the clients that can come and fail.
+// With a world size of 1, any number of clients can come and fail, so what is kept is bounded.
 constexpr std::size_t kMaxDisconnectedMembers = 64;
 constexpr std::size_t kMaxAbsent = protocol::kMaxWorldSize;
 
-// Whether a retry of its last write can be answered with no more than that write's number.
+// Returns whether a retry of its last write can be answered from that write's number alone.
 bool needs_no_stored_reply(const Member& member) {
   if (member.unreported_failure) return false;
   if (member.recent_writes.empty()) return true;

@@ -1,3 +1,7 @@
+// JobMembers tracks the workers that use a shard, and what they are in the middle of. A job is over
+// once all its members have disconnected or a later generation joins. The next one starts with none
+// of this state, but the update rules stay, as the tables do.
+
 #pragma once
 
 #include <cstdint>
@@ -33,7 +37,7 @@ struct OpenRequest {
 // A worker's pulls whose push may still follow.
 class OpenPulls {
  public:
-  // The shard's version at a pull, and when that stops mattering.
+  // The shard's version at a pull, and the time after which no push is expected for it.
   struct Pull {
     std::uint64_t version = 0;
     Clock::time_point expiry{};
@@ -50,7 +54,7 @@ class OpenPulls {
   Pull latest_;
 };
 
-// One client, across its reconnections.
+// What the shard knows of one client. It outlasts the client's reconnections.
 struct Member {
   JobId job = kNoJob;
   std::uint32_t rank = 0;
@@ -69,7 +73,7 @@ struct Member {
   std::set<std::uint64_t> trained_tables;
   // The id of the checkpoint that it last restored, unless it has paused since.
   std::optional<std::uint64_t> restored;
-  // Whether it has pushed since a job last resumed, and whether it is the one that did that.
+  // Whether it has pushed since a job last resumed, and whether it is the client that resumed.
   bool is_in_attempt = false;
   bool has_begun_attempt = false;
 
@@ -89,20 +93,17 @@ struct Member {
   std::shared_ptr<const std::string> last_gather;
 };
 
-// What the workers are doing together.
+// The state of the step or quorum that the workers are filling.
 struct Rounds {
   // The pushes to the step that is open, by rank.
   std::map<std::uint32_t, ReceivedWrite> pushes{};
-  // Or those towards a quorum, as they came. They have been accepted, so they outlast their job.
+  // The pushes towards a quorum, in order. They have been accepted, so they outlast their job.
   std::vector<ReceivedWrite> quorum;
   Precedence precedence{};
-  // The ranks that nobody waits for, for now.
+  // Steps and barriers do not wait for these ranks.
   std::set<std::uint32_t> paused{};
 };
 
-// The workers that use a shard, and what they are in the middle of. A job is over once all its
-// members have disconnected or a later generation joins, and the next one starts with none of this
-// state. The rules stay, as the tables do.
 class JobMembers {
  public:
   JobMembers(std::uint32_t shard, std::uint32_t shard_count);
@@ -114,7 +115,7 @@ class JobMembers {
   // Whether this shard decides, for all of them, which pushes are too old.
   bool judges_pushes() const { return shard_ == 0 && rules_.updates == Updates::kQuorum; }
   const protocol::JobRules& rules() const { return rules_; }
-  // For an update whose push is `age` updates old.
+  // Returns the terms for an update whose push is `age` updates old.
   UpdateTerms terms(std::uint64_t age = 0) const;
 
   // Throws, naming both sides, if the client does not fit this shard or job.
@@ -124,56 +125,51 @@ class JobMembers {
   void leave(const Member& member);
 
   bool has_connected_member() const;
-  // Whether that is set for any member that is connected.
   bool any_connected(bool Member::* flag) const;
-
   bool is_running(JobId job) const;
 
-  // How long ago any member was last heard from that has pushed since a job last resumed, and that
-  // has neither gone nor been silent for too long.
+  // A trainer is a member that has pushed since a job last resumed. It is lost if it has gone
+  // without leaving, or been silent too long. The silence is the shortest among those not lost.
   std::optional<Duration> silence_of_trainers() const;
-  // Whether such a member has gone without leaving, or has been silent for too long.
   bool has_lost_trainer() const;
   // Forgets who has pushed. If their work has been undone, those that were lost cannot come back.
   void begin_attempt(Member& member, bool is_undone);
 
   // Throws if the connection has not joined.
   Member& member_on(transport::ConnectionId connection);
-  // The connections of earlier generations.
+  // Returns the connections of members that the job has gone on without.
   const std::set<transport::ConnectionId>& expelled() const { return expelled_; }
-  // By session.
+  // The map's key is the session.
   std::map<std::uint64_t, Member>& members() { return members_; }
 
   // Whether a connected member has declared that table or variable.
   bool has_declarer(const std::string& title) const;
-  // Throws if a client of another job is training that table, or with none anything at all. With a
-  // world size of 1 each client is a job of its own. `action` is what that rules out.
+  // Throws if a client of another job is training that table, or anything if no table is given.
+  // With a world size of 1 each client is a job of its own. `action` names what is refused.
   void require_no_other_trainer(const Member& member, std::optional<std::uint64_t> table,
                                 const std::string& action) const;
 
-  // Throws if the shard has been restored to another checkpoint than the member's own, by a client
-  // of another job.
+  // Throws if another job's client has restored a different checkpoint since the member did.
   void require_own_restore(const Member& member) const;
   void note_restore(Member& member, std::uint64_t checkpoint_id);
 
-  // The ranks that have not left, paused or arrived.
+  // Returns the ranks that have not left, paused or arrived.
   std::vector<std::uint32_t> missing(const std::function<bool(std::uint32_t rank)>& arrived) const;
-
   std::vector<std::uint32_t> missing_pushes() const;
+
   // Gives a request that has expired more time if the `missing` ranks are alive and busy. Otherwise
   // it answers that they did not do `what`, and returns true.
   bool times_out(const Member& member, OpenRequest& request,
                  const std::vector<std::uint32_t>& missing, const char* what) const;
 
-  // How many updates have come since the oldest pull whose push has yet to be applied.
+  // Counts the updates since the oldest pull whose push has yet to be applied.
   std::uint64_t updates_in_flight(std::uint64_t version) const;
 
   Rounds& rounds() { return rounds_; }
 
  private:
-  // Until when all of those ranks count as alive, if nothing more is heard from them. That is in
-  // the past if one has gone, or if each of them is itself waiting, since then none will ever
-  // arrive.
+  // Returns until when all those ranks count as alive, if nothing more is heard from them. That is
+  // in the past if one has gone, or if all are themselves waiting, since then none will arrive.
   Clock::time_point busy_until(const std::vector<std::uint32_t>& ranks) const;
   void check_fit(const protocol::Join& request) const;
   void admit(const protocol::Join& request);
@@ -189,7 +185,7 @@ class JobMembers {
   protocol::JobRules rules_;
   std::uint32_t world_size_ = 0;  // until the first client has joined
   std::uint64_t generation_ = 0;
-  // For members that work together.
+  // The id that members share, unless each is a job of its own.
   JobId group_ = kNoJob;
   std::optional<std::uint64_t> restored_;
   std::set<transport::ConnectionId> expelled_;

@@ -1,3 +1,6 @@
+// Precedence keeps a slow worker from being refused for ever in a quorum. After a few refusals in a
+// row, the others' pushes wait for it, so that what it pulls is still fresh when it pushes.
+
 #pragma once
 
 #include <algorithm>
@@ -14,21 +17,18 @@ struct Refusals {
   Clock::time_point last{};
 };
 
-// Keeps a slow worker from being refused for ever in a quorum. After a few refusals in a row it has
-// precedence: the others' pushes wait, so that what it pulls is still fresh when it pushes.
 class Precedence {
  public:
-  // Workers are told apart by their Refusals.
+  // Workers are told apart by the address of their Refusals.
   bool holds_up(const Refusals& worker) const {
     return holder_ != nullptr && holder_ != &worker && Clock::now() < end_;
   }
-  // When it lapses, if a worker has it.
+  // Returns when the precedence lapses, if a worker has it.
   std::optional<Clock::time_point> end() const {
     return holder_ != nullptr && Clock::now() < end_ ? std::optional(end_) : std::nullopt;
   }
 
-  // A push ends its worker's precedence whatever the verdict, so one that never pulls cannot keep
-  // it.
+  // Even a refused push ends its worker's precedence, so one that never pulls cannot keep it.
   void note_push(Refusals& worker, bool is_accepted, Duration timeout) {
     const Clock::time_point now = Clock::now();
     const Clock::duration step = now - worker.last;
@@ -39,7 +39,7 @@ class Precedence {
     holder_ = &worker;
     end_ = now + std::min<Clock::duration>(kStepsAllowed * step + kLeastWait, timeout / 2);
   }
-  // Call it before the worker goes.
+  // Call it before the worker's Refusals are destroyed.
   void give_up(const Refusals& worker) {
     if (holder_ == &worker) holder_ = nullptr;
   }

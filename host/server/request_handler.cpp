@@ -11,7 +11,7 @@ namespace {
 
 using transport::Reply;
 
-// Whether it saves or replaces what pushes change, so that none may still wait for a quorum.
+// These requests save or replace what pushes change, so no push may still wait for a quorum.
 bool needs_all_pushes(const protocol::Request& head) {
   const auto* checkpoint = std::get_if<protocol::CheckpointRequest>(&head);
   return protocol::is_any_of<protocol::ChangeTable, protocol::BeginAttempt>(head) ||
@@ -112,7 +112,7 @@ void RequestHandler::rename_shards(std::uint64_t id) {
   shards_id_ = id;
 }
 
-// A shard that has restarted renames the group, while its own share lies under the earlier name.
+// A restarted shard gives the group a new id, but the share that it saved has the earlier one.
 std::uint64_t RequestHandler::shards_id_at_last_write() {
   return shard_.tables().changes() == changes_at_renaming_ ? earlier_shards_id_ : shards_id_;
 }
@@ -257,7 +257,7 @@ void RequestHandler::make_progress() {
   } while (run_held());
 }
 
-// In the order of arrival, so that workers have precedence in turn.
+// Runs one held request: the earliest that may run, so that workers have precedence in turn.
 bool RequestHandler::run_held() {
   Member* first = nullptr;
   for (auto& [session, member] : job_.members()) {

@@ -1,3 +1,7 @@
+// The RequestHandler decodes each request, checks that its sender may make it, and passes it to the
+// shard, the update rules or the barriers. It holds those that have to wait, and answers a retry as
+// it did the first try. It is not thread-safe.
+
 #pragma once
 
 #include <cstdint>
@@ -8,9 +12,6 @@
 
 namespace hotrow {
 
-// Decodes each request, checks that its sender may make it, and passes it to the shard, the update
-// rules or the barriers. It holds those that have to wait, and answers a retry as it did the first
-// try. Not thread-safe.
 class RequestHandler {
  public:
   explicit RequestHandler(Shard& shard)
@@ -23,10 +24,10 @@ class RequestHandler {
   // Fails the requests that have waited too long, and returns when the next one will have.
   Clock::time_point expire();
 
-  // As Server::save_and_stop, once no more requests will come.
+  // Saves as Server::save_and_stop describes. Call it once no more requests will come.
   void save_at_end();
 
-  // Whether a job that is to leave no trace has ended, so that the shard should be replaced.
+  // Returns whether a job with ClientOptions::is_trial has ended, so the shard should be replaced.
   bool has_finished_trial() const { return is_trial_ && !job_.has_connected_member(); }
 
  private:
@@ -58,7 +59,7 @@ class RequestHandler {
   UpdateRules rules_{shard_, job_, meter_};
   Barriers barriers_{job_};
   bool is_trial_ = false;
-  // As in protocol::NameShards.
+  // The id from protocol::NameShards, by which shards that save with no client find each other.
   std::uint64_t shards_id_ = job_.incarnation();
   std::uint64_t earlier_shards_id_ = shards_id_;
   std::uint64_t changes_at_renaming_ = 0;

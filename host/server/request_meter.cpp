@@ -19,7 +19,7 @@ const char* kind_of(const protocol::Request& head) {
 }  // namespace
 
 RequestMeter::RequestMeter() {
-  // From 10 microseconds to two minutes.
+  // The buckets run from 10 microseconds to two minutes.
   const Histogram seconds = Histogram::geometric(1e-5, std::numbers::sqrt2, 48);
   for (const char* kind : {"pull", "read", "push", "write", "barrier", "checkpoint", "other"}) {
     activity_.requests[kind] = {seconds};

@@ -1,3 +1,5 @@
+// A RequestMeter counts and times a shard's requests. It is not thread-safe.
+
 #pragma once
 
 #include "host/protocol/messages.h"
@@ -5,12 +7,11 @@
 
 namespace hotrow {
 
-// Counts and times a shard's requests. Not thread-safe.
 class RequestMeter {
  public:
   RequestMeter();
 
-  // The request, made to be counted when it is answered. That must be while this exists.
+  // Wraps a request so that it is counted when it is answered. The meter must still exist then.
   transport::Request metered(transport::Request request, const protocol::Request& head);
   void note_push(std::uint64_t age) { activity_.staleness.add(static_cast<double>(age)); }
   void note_refusal() { ++activity_.refused_pushes; }

@@ -128,7 +128,7 @@ void ShardService::save_and_stop() {
   end_thread();
   const std::unique_ptr<RequestHandler> handler = std::move(handler_);
   if (handler == nullptr || shard_->site().storage.is_nowhere()) return;
-  // On a thread of its own, so that the caller's current GPU stays as it is.
+  // The save has a thread of its own, so that the caller's current GPU stays as it is.
   std::async(std::launch::async, [&] {
     device_->bind_thread();
     handler->save_at_end();

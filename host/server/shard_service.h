@@ -1,3 +1,6 @@
+// A ShardService is a shard with the thread that works on it. Transfers run on another thread, so
+// one request's kernels overlap the next one's arrival. It is thread-safe.
+
 #pragma once
 
 #include <condition_variable>
@@ -13,8 +16,6 @@
 
 namespace hotrow {
 
-// A shard with the thread that works on it. Transfers run on another, so one request's kernels
-// overlap the next one's arrival. Thread-safe.
 class ShardService {
  public:
   // `storage` takes the place of options.data_dir.
@@ -22,7 +23,6 @@ class ShardService {
 
   const Device& device() const { return *device_; }
   const Stager& stager() const { return stager_; }
-  // For the transport that brings its requests.
   transport::ProgressOptions progress_options() const;
 
   // Neither blocks. Each connection's window bounds the queue.
@@ -31,7 +31,7 @@ class ShardService {
 
   // Ends the thread. Requests that come later fail.
   void stop();
-  // As in Server.
+  // Does the same, and then saves as Server::save_and_stop describes.
   void save_and_stop();
 
  private:
@@ -65,7 +65,7 @@ std::shared_ptr<ShardService> service_of(const Server& server);
 std::unique_ptr<transport::Requester> connect_directly(std::shared_ptr<ShardService> service,
                                                        const Stager& client);
 
-// Of the shard at the other end, which errors call `name`.
+// `name` is what errors call the shard at the other end.
 protocol::ShardStatus ask_status(transport::Requester& connection, const std::string& name,
                                  Duration timeout);
 

@@ -90,7 +90,7 @@ std::optional<Reply> UpdateRules::finish_quorum(const Member* last_pusher) {
 Reply UpdateRules::push_to_step(Member& member, const ReceivedWrite& push) {
   require(!job_.rounds().paused.contains(member.rank), "this worker has paused, so it cannot push");
   if (member.out_of_step) throw Unavailable("an earlier push of this worker timed out");
-  // Even after a failed step, since the other shards have taken their parts of this push.
+  // The push counts even after a failed step, since the other shards have taken their parts of it.
   job_.rounds().pushes.emplace(member.rank, push);
   Reply earlier = std::exchange(member.unreported_failure, {}).value_or(Reply{});
   if (earlier.error) earlier.message.head += " (that was the step before; do not repeat this push)";

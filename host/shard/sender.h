@@ -1,3 +1,6 @@
+// A Sender is what a shard needs to know of the client behind a request. Its defaults describe an
+// embedded client, which is the only one and never goes away.
+
 #pragma once
 
 #include <cstdint>
@@ -12,13 +15,10 @@ namespace hotrow {
 using JobId = std::uint64_t;
 inline constexpr JobId kNoJob = 0;
 
-// What a shard needs to know of the client behind a request. The defaults describe an embedded
-// client, which is the only one and never goes away.
 struct Sender {
-  // Tells it from the other clients that are connected.
   std::uint64_t connection = 0;
   JobId job = 1;
-  // How long it may be silent before it counts as stalled.
+  // The client counts as stalled after this much silence.
   Duration timeout = kMaxTimeout;
   // Whether any connected client has declared the table or variable with that title.
   std::function<bool(const std::string&)> has_declarer = [](const std::string&) { return true; };

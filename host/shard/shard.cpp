@@ -13,8 +13,7 @@ using protocol::WriteKind;
 
 namespace {
 
-// Whether it shows no values and builds on none, so that it may follow a restore that was cut
-// short.
+// These requests neither show values nor build on them, so they may follow an unfinished restore.
 bool uses_no_values(const protocol::Request& request) {
   const auto* change = std::get_if<protocol::ChangeTable>(&request);
   return (change != nullptr && change->clears()) ||
@@ -102,7 +101,7 @@ std::uint32_t Shard::find(const protocol::TableKeys& table) const {
   return number;
 }
 
-// It has the tables' counts of keys, and points to none.
+// Returns a batch that has the tables' counts of keys, but points to no keys.
 Batch Shard::counts_only(std::span<const protocol::TableKeys> tables) const {
   std::vector<Batch::Entry> entries;
   for (const protocol::TableKeys& table : tables)
@@ -221,7 +220,7 @@ Batch Shard::place(std::span<const ReceivedWrite> writes, const UpdateTerms& ter
 }
 
 void Shard::apply(std::span<const ReceivedWrite> writes, const UpdateTerms& terms) {
-  tables_.note_change();  // Even if this fails, since it may succeed on another shard.
+  tables_.note_change();  // A write that fails here counts, since another shard may take it.
   std::vector<VariableStore::Written> written;
   std::vector<protocol::TableKeys> tables;
   for (const auto& [head, payload] : writes) {

@@ -1,3 +1,6 @@
+// A Shard checks messages against its tables and variables and carries them out, knowing nothing of
+// who sent them or when. Each call returns with the device idle.
+
 #pragma once
 
 #include <span>
@@ -16,8 +19,6 @@ struct ReceivedWrite {
   Buffer payload;
 };
 
-// Checks messages against a shard's tables and variables and carries them out, knowing nothing of
-// who sent them or when. Each call returns with the device idle.
 class Shard {
  public:
   Shard(Stager& stager, MemoryLimits limits, ShardSite site = {})
@@ -32,18 +33,17 @@ class Shard {
   VariableStore& variables() { return variables_; }
   CheckpointRequests& checkpoints() { return checkpoints_; }
   std::uint64_t version() const { return tables_.version(); }
-  // Whether it is as it was made.
   bool is_empty();
-  // All but its job and activity.
+  // Leaves the job and the activity for the server to fill in.
   protocol::ShardStatus status();
 
-  // Any request but a write and those about the job.
+  // Answers any request but a write and those about the job.
   Message answer(const protocol::Request& request, const Buffer& payload,
                  const PayloadMemory& reply_memory, const Sender& sender = {});
 
   // Throws InvalidArgument for a write that apply() could not carry out.
   void check(const ReceivedWrite& write) const;
-  // Applies checked writes of one kind as one. A key's gradients are added in their order.
+  // Applies checked writes of one kind together. A key's gradients are added in the writes' order.
   void apply(std::span<const ReceivedWrite> writes, const UpdateTerms& terms);
   // Does the same for rows that are on the device already. It changes both the tables and the
   // variables, or neither.

@@ -1,12 +1,13 @@
+// UpdateTerms say how a job's update rule scales the gradients and rates of one update.
+
 #pragma once
 
 #include "host/rows/optimizer_spec.h"
 
 namespace hotrow {
 
-// What a job's update rule does to the pushes of one update.
 struct UpdateTerms {
-  // These multiply the sums of the gradients: of rows, and of whole variables.
+  // These multiply the summed gradients of rows and of whole variables, respectively.
   float sparse_scale = 1;
   float dense_scale = 1;
   double rate_divisor = 1;

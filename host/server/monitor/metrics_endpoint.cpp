@@ -58,7 +58,7 @@ MetricsEndpoint::MetricsEndpoint(const std::string& listen, const Source& source
   require(port > 0, "cannot serve metrics on {}: {}", listen, system_error_text());
   address_ = transport::address_of(address.numeric_host(), port);
 
-  // Until it is running, stop() does nothing.
+  // The constructor waits for the server to run, since until then stop() does nothing.
   std::packaged_task<bool()> serve([this] { return server_->listen_after_bind(); });
   const std::future<bool> ended = serve.get_future();
   thread_ = start_thread(std::move(serve));

@@ -1,3 +1,5 @@
+// A MetricsEndpoint serves /metrics and /healthz over HTTP, from construction to destruction.
+
 #pragma once
 
 #include <functional>
@@ -12,13 +14,12 @@ class Server;
 
 namespace hotrow::monitor {
 
-// Serves /metrics and /healthz over HTTP, from construction to destruction.
 class MetricsEndpoint {
  public:
-  // It is called from several threads, and throws if the shard does not answer.
+  // A source is called from several threads, and throws if the shard does not answer.
   using Source = std::function<protocol::ShardStatus()>;
 
-  // "host:port"; port 0 picks a free one. Throws InvalidArgument if it cannot listen there.
+  // `listen` is "host:port"; port 0 picks a free one. Throws InvalidArgument if it cannot listen.
   MetricsEndpoint(const std::string& listen, const Source& source);
   MetricsEndpoint(const MetricsEndpoint&) = delete;
   MetricsEndpoint& operator=(const MetricsEndpoint&) = delete;

@@ -1,3 +1,5 @@
+// A StatusProbe asks one server for its status, without joining its job. It is thread-safe.
+
 #pragma once
 
 #include "host/protocol/messages.h"
@@ -6,10 +8,9 @@
 
 namespace hotrow::monitor {
 
-// Asks one server for its status, without joining its job. Thread-safe.
 class StatusProbe {
  public:
-  // Throws if it cannot be reached, or holds another token than the environment's.
+  // Throws if the server cannot be reached, or its token is not the environment's.
   StatusProbe(const std::string& address, Duration timeout);
   StatusProbe(const Server& server, Duration timeout);
 

@@ -1,3 +1,6 @@
+// This gives a client one file of a checkpoint, and never a file of any other kind. It keeps no
+// state, so the request may come during any save or restore.
+
 #pragma once
 
 #include "host/base/message.h"
@@ -6,8 +9,6 @@
 
 namespace hotrow {
 
-// Gives a client one file of a checkpoint, and never a file of any other kind. It keeps nothing, so
-// it may come during any save or restore.
 Message read_checkpoint_file(const checkpoint::Storage& storage,
                              const protocol::ReadCheckpoint& request);
 

@@ -104,7 +104,7 @@ void CheckpointRequests::start_from(const checkpoint::Checkpoint& checkpoint,
 void CheckpointRequests::save_at_end(std::uint64_t id, Sharding sharding) {
   run(protocol::EndTask{});
   guard_.unlock_all();
-  // Otherwise the command that started these shards would open the older rows again.
+  // Without a new save, the command that started these shards would open the older rows again.
   const bool outdates_origin = replaced_by_last_save_ && shard_.tables.changes() != 0;
   if (shard_.tables.changes() == saved_changes_ && !outdates_origin) return;
   require_whole();
@@ -139,7 +139,7 @@ std::string CheckpointRequests::run(const protocol::PlanSave& request) {
     coordinator_ =
         std::make_unique<SaveCoordinator>(shard_.site.storage, guard_, job_, task_,
                                           shard_.tables.version(), request, last_saved_.get());
-    last_saved_.reset();  // Shards forget its rows as they go.
+    last_saved_.reset();  // The shards overwrite their baselines as they save.
   }
   protocol::SavePlan plan = coordinator_->plan();
   if (shard_.site.count > 1) plan.tables = shard_.tables.declarations();

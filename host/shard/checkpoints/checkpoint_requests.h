@@ -1,3 +1,5 @@
+// CheckpointRequests runs one shard's side of a save or restore (a task), one task at a time.
+
 #pragma once
 
 #include "host/shard/checkpoints/save_coordinator.h"
@@ -7,10 +9,9 @@
 
 namespace hotrow {
 
-// Runs one shard's side of a save or restore, one at a time.
 class CheckpointRequests {
  public:
-  // What a shard was started from.
+  // The checkpoint that a shard was started from.
   struct Origin {
     std::uint64_t checkpoint_id = 0;
     Sharding sharding = Sharding::kHash;
@@ -21,30 +22,29 @@ class CheckpointRequests {
   // Returns the reply's head.
   std::string answer(const protocol::CheckpointRequest& request, const Buffer& payload = {},
                      const Sender& sender = {});
-  // Another client may now take over from this one's task.
+  // Lets another client take over, if the task was this connection's.
   void forget(std::uint64_t connection);
 
-  // A whole restore, with no client. By default it shards the rows as the checkpoint did.
+  // Runs a whole restore with no client. By default it shards the rows as the checkpoint did.
   void start_from(const checkpoint::Checkpoint& checkpoint, std::optional<Sharding> sharding);
-  // Nothing, once a client has restored another.
+  // Returns nothing once a client has restored another checkpoint.
   const std::optional<Origin>& origin() const { return origin_; }
 
-  // For a shard that will answer no more requests. It writes its share of what no checkpoint holds,
-  // if there is any such thing; see save_share.
+  // Calls save_share() if the shard holds anything unsaved. No more requests may follow.
   void save_at_end(std::uint64_t id, Sharding sharding);
 
   SaveGuard& guard() { return guard_; }
 
   std::optional<protocol::CheckpointStatus> last_checkpoint() const;
   bool is_restoring() const { return restore_ != nullptr && restore_->is_loading(); }
-  // Null unless the task is a restore that has loaded everything.
+  // Returns null unless the task is a restore that has loaded everything.
   const ShardRestore* completed_restore() const {
     return restore_ != nullptr && restore_->is_complete() ? restore_.get() : nullptr;
   }
   // Throws while a restore is loading, and after one that was cut short until that is made good.
   void require_whole() const;
-  // For requests that use no values. It throws only while a restore is loading, and first ends one
-  // whose client has gone.
+  // This weaker check is for requests that use no values. It throws only while a restore is
+  // loading, and first ends one whose client has gone.
   void require_no_restore();
   // The user has emptied the table on purpose, so it is no longer half loaded.
   void note_cleared(const TableSpec& table) {
@@ -73,7 +73,7 @@ class CheckpointRequests {
 
   ShardContents shard_;
   SaveGuard guard_;
-  // That of the request that is being answered.
+  // The job whose request is being answered.
   JobId job_ = kNoJob;
   std::optional<Origin> origin_;
   // The checkpoint that the shard was started from, if stopped servers wrote that.

@@ -1,3 +1,6 @@
+// HalfLoaded lists the tables and variables that a restore began to replace and did not finish.
+// While there are any, the shard holds neither what it had nor the checkpoint, so must not be used.
+
 #pragma once
 
 #include <map>
@@ -5,8 +8,6 @@
 
 namespace hotrow {
 
-// The tables and variables that a restore has begun to replace and has not finished. While there
-// are any, the shard holds neither what it had nor the checkpoint, so it must not be used.
 class HalfLoaded {
  public:
   // `title` is as in "table 'items'", and `path` is the checkpoint's.

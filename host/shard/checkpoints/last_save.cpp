@@ -14,7 +14,7 @@ namespace {
 
 constexpr const char* kSeriesName = "unsaved";
 
-// Shard 0 knows which of them are whole. Any other saves all that it has parts of.
+// Only shard 0 knows which variables are whole. Any other saves all that it has parts of.
 std::vector<std::uint64_t> variables_to_save(ShardContents shard) {
   std::vector<std::uint64_t> serials;
   for (const auto& [serial, spec] : shard.variables.directory().whole()) serials.push_back(serial);
@@ -74,7 +74,7 @@ checkpoint::Checkpoint open_to_serve(const checkpoint::Storage& storage, const s
   if (list_checkpoints(storage, series, 1).committed.empty() && storage.find(series / kSeriesName))
     series /= kSeriesName;
   commit_all_shares(storage, series);
-  // Each replaces the one that its servers started from, so several are of unrelated jobs.
+  // Each such save replaces the one that its servers started from, so several mean unrelated jobs.
   const std::vector<std::string> found = list_checkpoints(storage, series).committed;
   require(series.filename() != kSeriesName || found.size() <= 1,
           "several runs have left their rows in {}: give --restore one of {}, or remove the others",

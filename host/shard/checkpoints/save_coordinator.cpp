@@ -20,7 +20,7 @@ checkpoint::Folder prepare_target(const checkpoint::Storage& storage, SaveGuard&
   // What other jobs left unfinished anywhere in a series is removed by the first save in it.
   const checkpoint::Listing listing =
       list_checkpoints(storage, path, guard.has_locked(job, path) ? 1 : SIZE_MAX);
-  // Either would hide the other from a restore.
+  // A path holds a single checkpoint or a series, since either would hide the other from a restore.
   const bool is_single = listing.committed == std::vector{path.string()};
   if (!request.step) {
     require(is_single || listing.committed.empty(), "{} is a series, so a save needs a step",
@@ -29,7 +29,7 @@ checkpoint::Folder prepare_target(const checkpoint::Storage& storage, SaveGuard&
     return prepare_folder(storage, path, id);
   }
   require(!is_single, "{} is one checkpoint, so it cannot hold a series", request.path);
-  // A resume would go back to it.
+  // A series must not have a later step, since a job would resume from that instead.
   require(
       listing.committed.empty() || checkpoint::step_of(listing.committed.front()) <= request.step,
       "step {} is older than {}: save in another series, or remove the later steps", *request.step,

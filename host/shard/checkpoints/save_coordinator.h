@@ -1,3 +1,6 @@
+// The SaveCoordinator does shard 0's part for a whole save: it prepares the folder, commits the
+// manifest and removes old checkpoints. It waits for the disk on a thread of its own.
+
 #pragma once
 
 #include "host/checkpoint/checkpoint.h"
@@ -7,8 +10,6 @@
 
 namespace hotrow {
 
-// What shard 0 does for a whole save: it prepares the folder, commits the manifest and removes old
-// checkpoints. It waits for the disk on a thread of its own.
 class SaveCoordinator {
  public:
   // `version` is the shard's. `last` is the checkpoint that shards can tell changes from, or null.
@@ -21,9 +22,9 @@ class SaveCoordinator {
 
   protocol::SavePlan plan() const;
   void start_commit(const protocol::CommitSave& request);
-  // Null until it is on the disk. Throws if it never will be.
+  // Returns null until the checkpoint is on the disk. Throws if it never will be.
   std::shared_ptr<const checkpoint::Link> committed() const;
-  // Returns whether it has ended. A failure is only logged.
+  // Starts removing old checkpoints, and returns whether that has ended. A failure is only logged.
   bool prune();
 
  private:

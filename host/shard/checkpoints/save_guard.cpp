@@ -19,11 +19,11 @@ constexpr std::size_t kMaxLocks = 64;
 constexpr std::size_t kMaxOwned = 65'536;
 // A series stays its job's even if this many of its newest checkpoints are damaged or removed.
 constexpr std::size_t kNewestRemembered = 8;
-// It lists ids of checkpoints in hexadecimal, the newest first.
+// This entry of the metadata lists ids of checkpoints in hexadecimal, the newest first.
 constexpr const char* kInheritanceKey = "training/follows";
 constexpr std::size_t kMaxInherited = 64;
 
-// The first `most` of the newest checkpoints whose manifests can be read, the newest first.
+// Opens up to `most` of the newest checkpoints whose manifests can be read, the newest first.
 std::vector<Link> open_newest_links(const checkpoint::Storage& storage, const Path& path,
                                     std::size_t most) {
   std::vector<Link> found;
@@ -72,7 +72,7 @@ bool SaveGuard::owns(JobId job, const checkpoint::Manifest& checkpoint) const {
 void SaveGuard::admit_save(JobId job, const Path& folder, std::uint64_t id, std::uint64_t version) {
   if (checkpoint::step_of(folder) && storage_.contains(folder.parent_path())) {
     const Path series = folder.parent_path();
-    // Before the lock, so that a job which is refused keeps nobody out, and again under it.
+    // The check comes before the lock, so that a refused job keeps nobody out, and again under it.
     if (!has_locked(job, series)) require_own_series(job, series);
     lock(job, series);
     require_own_series(job, series);

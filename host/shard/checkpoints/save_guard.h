@@ -1,3 +1,9 @@
+// Shard 0's SaveGuard decides which checkpoints a job may replace, and which series it may add to
+// and prune. A series is a job's if no other holds its lock, and if the job saved its newest
+// checkpoint or restored from the series when that was its newest. A later job on the same shards
+// inherits the series along with the rows, unless that checkpoint has attachments, which only the
+// earlier job could save again. All paths must have been resolved.
+
 #pragma once
 
 #include <deque>
@@ -11,11 +17,6 @@
 
 namespace hotrow {
 
-// Decides which checkpoints a job may replace, and which series it may add to and prune. Shard 0
-// keeps it. A series is a job's if no other holds its lock, and if the job saved its newest
-// checkpoint or restored from the series when that was its newest. A later job on the same shards
-// inherits the series along with the rows, unless that checkpoint has attachments, which only the
-// earlier job could save again. Paths are resolved.
 class SaveGuard {
  public:
   explicit SaveGuard(const checkpoint::Storage& storage) : storage_(storage) {}
@@ -35,7 +36,7 @@ class SaveGuard {
   // The shards' rows no longer follow from the checkpoints so far, so no job inherits those.
   void note_rows_replaced();
 
-  // The entry of a checkpoint's metadata by which shards that restore it inherit the same series.
+  // Returns the metadata by which shards that restore a checkpoint inherit the same series.
   Metadata describe_inheritance() const;
 
  private:

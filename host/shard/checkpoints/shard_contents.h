@@ -1,3 +1,5 @@
+// ShardContents is the view of a shard that saves and restores work on.
+
 #pragma once
 
 #include "host/base/deadline.h"
@@ -14,7 +16,6 @@ struct ShardSite {
   checkpoint::Storage storage = checkpoint::Storage::anywhere();
 };
 
-// What saves and restores work on.
 struct ShardContents {
   const ShardSite& site;
   Device& device;

@@ -63,7 +63,7 @@ std::vector<checkpoint::PartRef> ShardRestore::row_parts() const {
   return parts;
 }
 
-// The most that this shard will hold of the table along the way.
+// Estimates the most rows that this shard will hold of the table during the restore.
 std::uint64_t ShardRestore::expected_rows(const std::string& table) const {
   const checkpoint::Manifest& full = checkpoint_.chain().front().manifest;
   std::uint64_t rows = 0;
@@ -203,7 +203,7 @@ bool ShardRestore::step() {
 void ShardRestore::load(const std::string& table, Records records) {
   const checkpoint::SavedTable& saved = tables_.at(table);
   if (!saved.has_optimizer) records.state = {};
-  if (!variables_.with_optimizer) records.usage = {};  // Its steps start again too.
+  if (!variables_.with_optimizer) records.usage = {};  // The table's steps start again too.
   if (map_.count > 1) {
     records = records.keep_if([&](Key key) { return map_.shard_of(key) == shard_.site.index; });
   }

@@ -1,3 +1,5 @@
+// A ShardRestore loads one shard's share of a checkpoint, through the stages of protocol::Stage.
+
 #pragma once
 
 #include <deque>
@@ -8,7 +10,6 @@
 
 namespace hotrow {
 
-// Loads one shard's share of a checkpoint, through the stages of protocol::Stage.
 class ShardRestore {
  public:
   // Throws, having changed nothing, if what is declared does not fit the checkpoint.
@@ -18,7 +19,7 @@ class ShardRestore {
   protocol::RestorePlan plan() const;
   protocol::StageProgress advance(protocol::Stage stage, const Deadline& turn);
 
-  // Whether the tables are half loaded.
+  // Returns whether the tables are half loaded.
   bool is_loading() const { return stage_ >= protocol::Stage::kLoadRows && !is_complete(); }
   bool is_complete() const { return stage_ == protocol::Stage::kConfirm && is_stage_done_; }
   // Empties the tables if they are half loaded, and records in `half_loaded` what it has changed.
@@ -31,7 +32,7 @@ class ShardRestore {
 
  private:
   void begin(protocol::Stage stage);
-  // False if there was nothing left of the stage.
+  // Returns false if nothing was left of the stage.
   bool step();
 
   std::vector<checkpoint::PartRef> variable_parts() const;
@@ -48,13 +49,13 @@ class ShardRestore {
   ShardMap map_;
   bool sets_version_;
   SavedVariables::Source variables_;
-  // As they are to be loaded.
+  // The checkpoint's tables, without their optimizer state if that is not to be loaded.
   std::map<std::string, checkpoint::SavedTable> tables_;
   // How many rows each of the evicting tables keeps, if they do not all fit.
   std::map<std::string, std::size_t> row_limits_;
   bool replaces_rows_ = false;
 
-  protocol::Stage stage_ = protocol::Stage::kPrune;  // the one before its first
+  protocol::Stage stage_ = protocol::Stage::kPrune;  // the one before a restore's first
   bool is_stage_done_ = true;
   std::uint64_t steps_ = 0;
   std::deque<std::uint64_t> part_ids_;

@@ -80,7 +80,7 @@ void ShardSave::list_variables(const std::vector<std::uint64_t>& serials) {
   });
 }
 
-// Those that were restored but never declared go on to the new checkpoint.
+// Variables that were restored but never declared are copied to the new checkpoint.
 void ShardSave::list_undeclared_variables() {
   std::vector<std::string> lost;
   std::string cause;

@@ -1,3 +1,6 @@
+// A ShardSave writes one shard's parts of a checkpoint. Other requests may come between its turns,
+// but a chunk of records or a variable's part is copied whole within one.
+
 #pragma once
 
 #include <deque>
@@ -15,8 +18,6 @@ struct Baseline {
   std::map<std::string, checkpoint::RowHistory> tables;
 };
 
-// Writes one shard's parts of a checkpoint. Other requests may come between its turns, but a chunk
-// of records or a variable's part is copied whole within one.
 class ShardSave {
  public:
   ShardSave(ShardContents shard, Baseline& baseline, std::uint64_t id,
@@ -26,16 +27,16 @@ class ShardSave {
   void attach(const protocol::Attach& request, const Buffer& payload);
   protocol::StageProgress copy(const Deadline& turn);
   protocol::StageProgress sync() const;
-  // Does all of both at once, and returns the manifest of this shard's parts.
+  // Runs copy() and sync() to their end, and returns the manifest of this shard's parts.
   const checkpoint::Manifest& finish();
 
-  // TableCatalog::changes when it began.
+  // Returns what TableCatalog::changes() was when the save began.
   std::uint64_t changes_before() const { return changes_before_; }
 
  private:
   void list_variables(const std::vector<std::uint64_t>& serials);
   void list_undeclared_variables();
-  // False if there was nothing left.
+  // Returns false if nothing was left to copy.
   bool copy_next();
   void copy_chunk(const std::string& table);
   void copy_part(const StoredPart& part);
@@ -55,7 +56,7 @@ class ShardSave {
   std::map<std::string, SavedVariables::Source> undeclared_;
   std::deque<checkpoint::PartRef> undeclared_files_;
   std::deque<std::string> tables_;
-  std::uint64_t cursor_ = 0;  // in the first of those
+  std::uint64_t cursor_ = 0;  // within tables_.front()
 
   std::uint64_t last_attach_ = 0;
   std::uint64_t chunks_ = 0;

@@ -21,7 +21,7 @@ constexpr std::size_t kSightingBytes = 64;
 
 // Where tables evict, all are promised an equal part of this share of the memory.
 constexpr std::size_t kPromisedShare = 8;
-// Rows that were used in this step or the one before are younger.
+// A row is idle from this age, so those used in this step or the one before are not.
 constexpr std::uint32_t kIdleAge = 2;
 
 // Tables leave this share of the limit alone, so that a full shard can read without evicting.
@@ -38,12 +38,12 @@ std::size_t scratch_per_key(const RecordFormat& format) {
          (format.is_narrow() ? sizeof(float) * format.floats : 0);
 }
 
-// How many keys a call that moves no rows may have within that much scratch.
+// Returns how many keys a call that moves no rows may have within that much scratch.
 std::size_t bare_keys_within(std::size_t bytes) {
   return std::max<std::size_t>(bytes / kScratchPerKey, 1024);
 }
 
-// The keys of the tables that pass, with no bags or rows.
+// Returns the keys of the tables that pass the test, with no bags or rows.
 template <class Test>
 Batch keys_where(const Batch& batch, const Test& passes) {
   std::vector<Batch::Entry> entries;
@@ -123,7 +123,7 @@ std::size_t RowPolicyEnforcer::scratch_for(const Batch& batch) const {
   return bytes;
 }
 
-// What a call needs beyond the scratch that earlier calls have left charged.
+// Returns what a call needs beyond the scratch that earlier calls have left charged.
 std::size_t RowPolicyEnforcer::lacking_scratch(const Batch& batch) const {
   if (store_.budget().limit() == 0) return 0;
   return std::max(scratch_for(batch), scratch_.bytes()) - scratch_.bytes();
@@ -138,7 +138,7 @@ std::size_t RowPolicyEnforcer::keys_in_slice(std::uint32_t table) const {
   return std::max<std::size_t>(1, scratch_.bytes() / per_key);
 }
 
-// From memory that no table has.
+// Takes only memory that no table has, so it evicts nothing.
 MemoryBudget::Charge RowPolicyEnforcer::charge_free_scratch(const Batch& batch) {
   const std::size_t lacking = lacking_scratch(batch);
   if (lacking == 0) return {};
@@ -194,8 +194,8 @@ MemoryBudget::Charge RowPolicyEnforcer::charge(std::size_t bytes) {
   return budget.charge(bytes);
 }
 
-// By table, the batch's distinct keys that it would give rows. This also notes a use of the rows
-// that it has, so that they stay. It works in slices, since the batch may have no scratch yet.
+// Counts by table the batch's distinct keys that would get rows. It also notes a use of the rows
+// that exist, so that they stay. It works in slices, since the batch may have no scratch yet.
 std::vector<std::size_t> RowPolicyEnforcer::count_arrivals(const Batch& batch,
                                                            Admission admission) {
   std::vector<std::vector<Key>> absent(tables_.size());
@@ -215,7 +215,7 @@ std::vector<std::size_t> RowPolicyEnforcer::count_arrivals(const Batch& batch,
   return arrivals;
 }
 
-// Of the tables that evict, and those that have arrivals.
+// Lists the needs of the tables that evict, and of those that have arrivals.
 std::vector<TableNeed> RowPolicyEnforcer::list_needs(const std::vector<std::size_t>& arrivals) {
   std::vector<TableNeed> needs;
   for (std::uint32_t table = 0; table < tables_.size(); ++table) {
@@ -283,8 +283,7 @@ bool RowPolicyEnforcer::take_from_others(const Batch& batch, Admission admission
   const std::size_t rows = store_.stats(table).rows + arrivals[table];
   const std::size_t least = rows - (info.evicts() ? count_evictable(table) : 0);
   if (least > info.row_limit) return false;
-  // Each growth may rebuild the index and shrink other tables, so it is by a good step if it can
-  // be.
+  // Each growth may rebuild the index and shrink other tables, so a large step is tried first.
   return grow_at_others_cost(
       table, {std::min(rows + rows / 4, info.row_limit), std::min(rows, info.row_limit), least},
       list_needs(arrivals));
@@ -293,7 +292,7 @@ bool RowPolicyEnforcer::take_from_others(const Batch& batch, Admission admission
 template <class Work>
 auto RowPolicyEnforcer::with_room(const Batch& batch, Admission admission, const Work& work) {
   std::vector<std::uint32_t> takers;
-  // Only once for each table, so that two cannot pass the same memory back and forth.
+  // A table takes memory only once, so that two cannot pass the same memory back and forth.
   const auto take_once = [&](std::uint32_t table) {
     if (std::ranges::count(takers, table) != 0 || !take_from_others(batch, admission, table))
       return false;
@@ -331,7 +330,7 @@ bool RowPolicyEnforcer::grow_into_spare(const Batch& batch, std::uint32_t table)
   const Batch own = keys_where(batch, [&](std::uint32_t each) { return each == table; });
   const std::size_t rows = store_.stats(table).rows + store_.absent_keys(own).front().size();
   if (rows > tables_[table].row_limit) return false;
-  // Each growth may rebuild the index, so it is by a good step where it can be.
+  // Each growth may rebuild the index, so a large step is tried first.
   return std::ranges::any_of(std::array{rows + rows / 4, rows}, [&](std::size_t wanted) {
     return try_reserve(store_, table, std::min(wanted, tables_[table].row_limit)) &&
            store_.capacity(table) > before;
@@ -367,7 +366,7 @@ std::uint32_t RowPolicyEnforcer::least_idle_age() const {
   return std::max(steps_in_flight_ + 1, kIdleAge);
 }
 
-// From a sample, so it is exact only in a small table.
+// The count comes from a sample, so it is exact only in a small table.
 std::size_t RowPolicyEnforcer::count_evictable(std::uint32_t table) {
   const TableStats stats = store_.stats(table);
   const Sweep sweep{stats.steps, least_idle_age()};
@@ -503,7 +502,7 @@ void RowPolicyEnforcer::assign(const Batch& batch) {
   scratch_.add(std::move(scratch));
 }
 
-// In slices that the scratch has room for, since this is how a full shard gets room.
+// Erasing is how a full shard gets room, so it goes in slices that fit the scratch.
 void RowPolicyEnforcer::erase(const Batch& batch) {
   const std::size_t most = bare_keys_within(scratch_.bytes());
   if (store_.budget().limit() == 0 || batch.size() <= most) return store_.erase(batch);

@@ -1,3 +1,7 @@
+// The RowPolicyEnforcer decides which ids have rows: it runs a store's operations under each
+// table's RowPolicy and the memory limit, alike on every back end. Tables that evict give memory to
+// whatever needs it, but never to a read or a request that plainly cannot fit. Not thread-safe.
+
 #pragma once
 
 #include <cstdint>
@@ -10,13 +14,10 @@
 
 namespace hotrow {
 
-// The table that counts how often the ids of an admitting one have been seen. Its rows are those
-// ids, so it is saved, expired and evicted like any other.
+// Returns the spec of the table that counts how often the ids of an admitting table have been seen.
+// Its rows are those ids, so it is saved, expired and evicted like any other.
 TableSpec sightings_of(const TableSpec& admitting);
 
-// Decides which ids have rows: it runs a store's operations under their tables' RowPolicy and the
-// memory limit, the same way on every back end. Tables that evict give memory back to whatever else
-// needs it, but never to a read, nor to a request that plainly cannot fit. Not thread-safe.
 class RowPolicyEnforcer {
  public:
   RowPolicyEnforcer(Device& device, TableStore& store, std::uint32_t shard_count);
@@ -38,20 +39,19 @@ class RowPolicyEnforcer {
   // could make it fit, and evicts nothing.
   bool has_scratch_for(const Batch& batch) const;
   void require_scratch(const Batch& batch);
-  // How many keys of a table fit in the scratch that is always kept, or 1 if none does.
+  // Returns how many keys of a table fit in the scratch that is always kept, or 1 if none does.
   std::size_t keys_in_slice(std::uint32_t table) const;
 
-  // As in TableStore. One that throws may have noted uses and evicted rows, but has changed no row.
+  // These wrap TableStore's. One that throws may have noted uses and evicted, but changed no row.
   void lookup(const Batch& batch, OnMiss on_miss);
   void update(const Batch& batch, float scale);
   void assign(const Batch& batch);
   void erase(const Batch& batch);
   // Rows that come with no usage count as old. A table that evicts keeps at most `most_rows`. If
-  // the records are being copied from a `source` table, that one loses no row to make room for
-  // them.
+  // the records are copied from a `source` table, that one loses no row to make room for them.
   void load(std::uint32_t table, Records records, std::size_t most_rows = kNoRowLimit,
             std::optional<std::uint32_t> source = std::nullopt);
-  // A tight reservation is an estimate, so no table evicts for it.
+  // A Reservation::kExact is only an estimate, so no table evicts for it.
   void reserve(std::uint32_t table, std::size_t rows,
                Reservation reservation = Reservation::kWithSlack);
 
@@ -62,9 +62,9 @@ class RowPolicyEnforcer {
     TableSpec spec;
     std::optional<std::uint32_t> sightings{};
     std::size_t row_limit = kNoRowLimit;
-    // Ahead of the store's, if a GPU has refused a call.
+    // This count runs ahead of the store's if a GPU has refused a call.
     std::uint64_t steps = 0;
-    // Only the counts of events.
+    // Only the fields that count events are used.
     TableOccupancy counts{};
 
     bool evicts() const { return spec.policy.eviction != Eviction::kNone; }
@@ -110,9 +110,9 @@ class RowPolicyEnforcer {
   std::uint32_t shard_count_;
   std::vector<TableInfo> tables_;  // by number
   std::uint32_t steps_in_flight_ = 0;
-  // It stays charged between calls, so that tables do not grow into what the next step needs.
+  // Scratch stays charged between calls, so that tables do not grow into what the next step needs.
   MemoryBudget::Charge scratch_;
-  // What the latest pull or write needs of it, and how many in a row have needed less than half.
+  // The scratch that the latest pull or write needs, and how many in a row needed less than half.
   std::size_t scratch_in_use_ = 0;
   std::uint32_t small_calls_ = 0;
   SpareMemory spare_;

@@ -11,7 +11,7 @@ namespace {
 // Then a model's many small variables take few passes.
 constexpr std::size_t kExtraShare = 64;
 
-// The most rows that a table can keep room for and still free `bytes`, as it can at need.rows().
+// Returns the most rows that a table can keep room for and still free `bytes`, as need.rows() does.
 std::size_t rows_that_free(const TableStore& store, const TableNeed& need, std::size_t bytes) {
   std::size_t enough = need.rows();
   std::size_t too_many = std::max(enough, store.capacity(need.table)) + 1;

@@ -1,3 +1,5 @@
+// A ShrinkPlan says which tables to shrink, and how far, to meet a demand for memory.
+
 #pragma once
 
 #include <cstdint>
@@ -23,13 +25,12 @@ struct TableNeed {
 
 // Memory that is wanted besides what those tables need.
 struct MemoryDemand {
-  // Of the store's budget(), for scratch or a variable.
+  // These bytes come from the store's budget(), for scratch or a variable.
   std::size_t working_bytes = 0;
-  // Of its last_budget(), for another table.
+  // These come from its last_budget(), for another table.
   std::size_t table_bytes = 0;
 };
 
-// Says which tables to shrink, and how far, to meet a demand.
 struct ShrinkPlan {
   struct Cut {
     TableNeed need;

@@ -1,3 +1,6 @@
+// A table that evicts would take all of the memory, and those that grow more slowly would have to
+// win it back. So each table is promised a share, and SpareMemory holds back what it lacks of that.
+
 #pragma once
 
 #include <cstdint>
@@ -7,25 +10,23 @@
 
 namespace hotrow {
 
-// A table that evicts would take all of the memory, and those that grow more slowly would have to
-// win it back. This holds back what each table lacks of a share that it is promised.
 class SpareMemory {
  public:
   explicit SpareMemory(TableStore& store) : store_(store) {}
 
-  // In bytes, by table.
+  // The shares are in bytes, by table number.
   void promise(std::vector<std::size_t> shares) {
     shares_ = std::move(shares);
     release();
   }
   bool is_owed(std::uint32_t table) const { return shortfall(table) != 0; }
-  // The bytes that a table has beyond its share.
+  // Returns the bytes that a table has beyond its share.
   std::size_t surplus_of(std::uint32_t table) const;
 
-  // These return whether that has left more memory free.
+  // These free the held memory, or hold what is lacking now, and return whether more is free.
   bool release();
   bool recount();
-  // Holds it again, as far as it is still free, if it has been released.
+  // Holds the memory again after release(), as far as it is still free.
   void hold() {
     if (is_released_) recount();
   }

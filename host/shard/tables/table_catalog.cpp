@@ -253,7 +253,7 @@ void TableCatalog::clear(std::uint32_t table) {
 
 HashRange TableCatalog::chunk_at(std::uint32_t table, std::uint64_t cursor) {
   const std::size_t row_bytes = sizeof(Key) + record_format(spec(table)).floats * sizeof(float);
-  // A little short, so that a chunk with more rows than the average is still one chunk.
+  // It aims a little short, so that a range with more rows than the average still fits one chunk.
   const std::uint64_t chunks =
       1 + store_->stats(table).rows * row_bytes / (kRecordChunkBytes / 16 * 15);
   return {cursor, cursor + std::min(~cursor, ~std::uint64_t{0} / chunks)};

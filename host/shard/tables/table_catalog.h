@@ -1,3 +1,5 @@
+// A TableCatalog holds a shard's named tables, in a server or an embedded client. Not thread-safe.
+
 #pragma once
 
 #include <cstddef>
@@ -13,13 +15,12 @@
 
 namespace hotrow {
 
-// As in ServerOptions.
+// These mean what they do in ServerOptions.
 struct MemoryLimits {
   std::size_t memory = 0;
   std::size_t host_memory = 0;
 };
 
-// One shard's named tables. A server and an embedded client run this same class. Not thread-safe.
 class TableCatalog {
  public:
   TableCatalog(Device& device, MemoryLimits limits, std::uint32_t shard_count);
@@ -31,21 +32,19 @@ class TableCatalog {
   // Gives the table the parameters of this spec's optimizer, such as its rate, if nothing else
   // differs. Its rows and their state stay.
   void retune(const TableSpec& spec);
-  // What another shard needs to have these tables declared as they are here.
+  // Returns what another shard needs to have these tables declared as they are here.
   std::vector<protocol::Declare> declarations() const;
-  // Declares the table only if that takes it further, as when a client died between two shards.
+  // Declares the table unless it is that fully declared already. A client may die between shards.
   void catch_up_with(const protocol::Declare& declaration);
-  // The number of the table with that TableSpec::id. Throws if there is none.
+  // Returns the number of the table with that TableSpec::id. Throws if there is none.
   std::uint32_t find(std::uint64_t id) const;
   const TableSpec& spec(std::uint32_t table) const { return tables_[table].spec; }
-
-  // Throws if it has none yet.
   void require_optimizer(std::uint32_t table) const;
 
-  // Whatever may give keys rows goes through keeper().
+  // Whatever may give keys rows must go through enforcer().
   TableStore& store() { return *store_; }
   RowPolicyEnforcer& enforcer() { return enforcer_; }
-  // The pushes that it has applied, counting those of one update once.
+  // Counts the updates that it has applied.
   std::uint64_t version() const { return version_; }
   // Counts the writes that messages have brought, to variables too. A restore is not one.
   std::uint64_t changes() const { return changes_; }
@@ -57,25 +56,25 @@ class TableCatalog {
   // `scale` multiplies the summed gradients of a push.
   void write(const Batch& batch, protocol::WriteKind kind, float scale);
 
-  // As in Table.
+  // These do what the methods of Table with the same names do.
   void assign_state(std::uint32_t table, const protocol::AssignState& request);
   void set_steps(std::uint32_t table, std::uint64_t steps);
   void clear(std::uint32_t table);
 
-  // The next few MiB of a table. Start with cursor 0.
+  // Returns the range of hashes that holds the next few MiB of a table. Start with cursor 0.
   HashRange chunk_at(std::uint32_t table, std::uint64_t cursor);
   // Returns the reply to a protocol::Scan.
   Message scan(std::uint32_t table, std::uint64_t cursor, bool digest_only);
   protocol::StateChunk scan_state(std::uint32_t table, std::uint64_t cursor);
-  // Of the hash that ranges are of.
+  // Returns the salt of the hash by which scans divide a table into ranges.
   std::uint64_t salt() const { return salt_; }
 
-  // For checkpoints. `path` names one in messages.
+  // These serve checkpoints. `path` is what errors call the checkpoint.
   std::vector<checkpoint::SavedTable> list();
   void require_fit(const checkpoint::SavedTable& saved, const std::string& path) const;
-  // Its declaration if it has one, with what that leaves to the checkpoint.
+  // Returns the table's declaration, with whatever is undeclared taken from the checkpoint.
   TableSpec spec_after_reset(const checkpoint::SavedTable& saved) const;
-  // Gives the table no rows and the saved counts, creating it if need be.
+  // Empties the table and gives it the saved counts, creating it if need be.
   void reset(const checkpoint::SavedTable& saved, const std::string& path);
   // Empties a table, and forgets it if it was never declared.
   void abandon(std::uint64_t id);

@@ -52,7 +52,7 @@ std::optional<protocol::VariableSource> SavedVariables::locate(const VariableSpe
 }
 
 void SavedVariables::load(const protocol::VariableSource& where, StoredPart& part) {
-  // This one is open already, even on a server that clients may name no files to.
+  // A known source is open already, so it works even on a server that lets clients name no files.
   const auto known = sources_.find(part.spec().name);
   if (known != sources_.end() && known->second.link->manifest.id == where.checkpoint_id) {
     return load(Source{known->second.link, where.with_optimizer}, part);

@@ -1,3 +1,6 @@
+// SavedVariables knows where the values of restored variables are. A variable's parts are not known
+// until it is declared, so each is read from the checkpoint when it is created.
+
 #pragma once
 
 #include "host/checkpoint/variable_reader.h"
@@ -5,8 +8,6 @@
 
 namespace hotrow {
 
-// Where the values of restored variables are. A variable's parts are not known until it is
-// declared, so each is read from the checkpoint when it is created.
 class SavedVariables {
  public:
   struct Source {
@@ -22,15 +23,15 @@ class SavedVariables {
   // Adds all the variables of a checkpoint that has been restored.
   void add(const Source& source);
   void forget(const std::string& name) { sources_.erase(name); }
-  // Takes them from a newer checkpoint from now on, so that the older may be removed.
+  // Reads the variables from a newer checkpoint from now on, so that the older may be removed.
   void move_to(const std::shared_ptr<const checkpoint::Link>& link);
 
-  // Nothing if it was not restored. Throws if the declaration does not fit what was.
+  // Returns nothing if the variable was not restored. Throws if the spec does not fit what was.
   std::optional<protocol::VariableSource> locate(const VariableSpec& spec) const;
   // These replace the part's values and optimizer state.
   void load(const protocol::VariableSource& where, StoredPart& part);
   void load(const Source& source, StoredPart& part);
-  // Parts that are loaded in the order of these numbers have each file read once.
+  // Returns a sort key. If parts are loaded in that order, each file is read once.
   std::size_t load_order(const Source& source, const StoredPart& part);
   // Frees the files that were kept for the loads to come.
   void close_files() { reader_.reset(); }

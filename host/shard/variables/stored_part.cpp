@@ -22,7 +22,7 @@ void with_unit(DType dtype, const Use& use) {
   use(std::uint64_t{1});
 }
 
-// A list's equal row numbers, in rising order.
+// Groups the equal row numbers of a list, in rising order.
 struct RowGroups {
   explicit RowGroups(const std::vector<std::uint32_t>& list) : members(list.size()) {
     std::iota(members.begin(), members.end(), 0);

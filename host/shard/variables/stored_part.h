@@ -1,3 +1,5 @@
+// A StoredPart is one part of a variable and its optimizer state, on a device that queues its work.
+
 #pragma once
 
 #include <span>
@@ -11,7 +13,6 @@
 
 namespace hotrow {
 
-// One part of a variable, with its optimizer state, in a device's memory. Its work is queued there.
 class StoredPart {
  public:
   // What one write has for this part. The values are in the device's memory.
@@ -32,13 +33,13 @@ class StoredPart {
     std::vector<Buffer> memory;
   };
 
-  // `values` may be in any memory, or empty if copy_in() is to set them. Its memory is charged
-  // through `keeper`, which may evict rows for it. Throws OutOfMemory.
+  // `values` may be in any memory, or empty if copy_in() is to set them. The part's memory is
+  // charged through `enforcer`, which may evict rows for it. Throws OutOfMemory.
   StoredPart(Stager& stager, RowPolicyEnforcer& enforcer, VariableSpec spec, std::uint32_t index,
              const Buffer& values);
 
   const VariableSpec& spec() const { return spec_; }
-  // As in protocol::VariablePlace.
+  // The serial number tells this variable from others that have had its name.
   std::uint64_t serial() const { return serial_; }
   // The optimizer must be of the same kind. Values and state stay.
   void redeclare(const OptimizerSpec& optimizer, std::uint64_t serial) {
@@ -46,7 +47,7 @@ class StoredPart {
     serial_ = serial;
   }
   std::uint32_t rows() const { return spec_.rows_of(index_); }
-  // Of its values and state.
+  // Returns the size of its values and state together.
   std::size_t bytes() const { return records_.size(); }
   // Counts its changes, from a start that tells it from other parts. Never 0.
   std::uint64_t version() const { return version_; }
@@ -60,21 +61,20 @@ class StoredPart {
   void commit(const Change& change);
   VariableStats stats() const;
 
-  // For checkpoints; the last three wait for the device. Elements are counted within the whole
-  // variable, and their records have values as weights and state slot after slot.
+  // These serve checkpoints, and the last three wait for the device. Elements are counted within
+  // the whole variable. Their Records hold the values as weights, and the state slot after slot.
   std::uint64_t steps() const { return steps_; }
   std::uint64_t skipped_rows() const { return skipped_rows_; }
   std::uint64_t first_element() const { return spec_.first_row(index_) * width_; }
   std::uint64_t end_element() const { return spec_.first_row(index_ + 1) * width_; }
   Records copy_out(std::uint64_t first, std::uint64_t count, const BufferPool& pool) const;
-  // Takes those that are its own. State that is left out stays as it is.
+  // Takes the elements that fall within this part. State that is left out stays as it is.
   void copy_in(std::uint64_t first, const Records& elements);
   // Gives it fresh optimizer state, and these counts.
   void restart(std::uint64_t steps, std::uint64_t skipped_rows);
 
  private:
   std::size_t slots() const { return spec_.is_trainable ? slot_count(spec_.optimizer.kind) : 0; }
-  // Of whole rows, as many as `count`.
   void copy_rows(std::uint32_t count, RowsRef<const std::uint32_t> from,
                  RowsRef<std::uint32_t> to) const;
   void add_to_sum(Change& change, const Contribution& contribution,

@@ -1,3 +1,6 @@
+// The VariableDirectory says which shards hold each variable's parts. Shard 0 keeps it, so that
+// workers agree whichever variables they declare, and in whatever order.
+
 #pragma once
 
 #include <map>
@@ -11,28 +14,26 @@
 
 namespace hotrow {
 
-// ElasticDL's shard for a name: the hex digits of its SHA-256, read as a number in base 32.
+// Returns ElasticDL's shard for a name: the hex digits of its SHA-256, read as a number in base 32.
 std::uint32_t shard_by_name(const std::string& name, std::uint32_t shards);
 
 // Throws InvalidArgument, naming both, unless they are the same.
 void require_same(const VariableSpec& existing, const VariableSpec& declared);
 
-// Where each variable's parts are. Shard 0 keeps it, so that workers agree whichever variables they
-// declare, and in whatever order.
 class VariableDirectory {
  public:
-  // For a valid spec. Throws if the variable exists with another declaration, unless no connected
-  // client made that and only the optimizer's parameters differ.
+  // The spec must be valid. Throws if the variable exists with another declaration, unless no
+  // connected client made that and only the optimizer's parameters differ.
   protocol::VariablePlace place(const protocol::PlaceVariable& request, const Sender& sender);
   // Throws if the variable has been abandoned.
   void confirm(const protocol::ConfirmVariable& request);
   // Undoes one place(), unless the variable is whole.
   void withdraw(const protocol::WithdrawVariable& request);
-  // As protocol::ListAbandoned. None of them can be confirmed afterwards.
+  // Answers a protocol::ListAbandoned. None of those variables can be confirmed afterwards.
   std::vector<std::uint64_t> list_abandoned(const Sender& sender);
   void drop(const std::set<std::uint64_t>& serials);
 
-  // The variables that have all their parts, by serial number.
+  // Returns the variables that have all their parts, by serial number.
   std::map<std::uint64_t, VariableSpec> whole() const;
 
  private:
@@ -43,7 +44,7 @@ class VariableDirectory {
     std::vector<std::uint32_t> shards;
     std::uint64_t serial = 0;
     State state = State::kBeingDeclared;
-    // Those that are under way.
+    // The ids of the declarations that are under way.
     std::set<std::uint64_t> declarations{};
   };
 

@@ -1,3 +1,6 @@
+// A VariableStore holds one shard's variables. It checks messages against them and carries those
+// out, knowing nothing of who sent them or when.
+
 #pragma once
 
 #include <map>
@@ -12,8 +15,6 @@
 
 namespace hotrow {
 
-// The variables of one shard. It checks messages against them and carries those out, knowing
-// nothing of who sent them or when.
 class VariableStore {
  public:
   // The variables' share of a write.
@@ -31,7 +32,7 @@ class VariableStore {
   VariableStore(Stager& stager, RowPolicyEnforcer& enforcer, const checkpoint::Storage& storage)
       : stager_(stager), enforcer_(enforcer), saved_(storage) {}
 
-  // Nothing, unless the request is one about variables alone. `version` is the shard's.
+  // Returns nothing unless the request is about variables alone. `version` is the shard's.
   std::optional<Message> answer(const protocol::Request& request, const Buffer& payload,
                                 const PayloadMemory& reply_memory, std::uint64_t version,
                                 const Sender& sender);
@@ -44,7 +45,7 @@ class VariableStore {
                    const UpdateTerms& terms);
   void commit(const Prepared& prepared);
 
-  // For checkpoints. Only shard 0 has anything in its directory.
+  // These serve checkpoints. Only shard 0 has anything in its directory.
   const VariableDirectory& directory() const { return directory_; }
   const std::map<std::uint64_t, StoredPart>& parts() const { return parts_; }
   SavedVariables& saved() { return saved_; }
