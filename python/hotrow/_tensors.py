@@ -57,7 +57,7 @@ class BorrowedTensors:
         self._client_device = client_device
         self._stream = None if stream is None else _handle_of(stream)
         self._has_chosen_stream = stream is not None
-        self._lent: list[_native.Tensor] = []
+        self._tensors: list[_native.Tensor] = []
         # False once some memory could be read or reused by a stream other than the call's.
         self.is_stream_ordered = True
 
@@ -132,8 +132,8 @@ class BorrowedTensors:
             value = self._export(value, gpu)
         elif not isinstance(value, np.ndarray):
             value = value.numpy() if _is_torch(value) else _as_array(value, what)
-        self._lent.append(_native.Tensor(value, is_writable))
-        return self._lent[-1]
+        self._tensors.append(_native.Tensor(value, is_writable))
+        return self._tensors[-1]
 
     def _export(self, value: Any, gpu: int) -> Any:
         """A capsule, whose maker has ordered its own work before the call's stream."""

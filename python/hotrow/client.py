@@ -136,8 +136,8 @@ class Client(_arguments.Handle):
         server = given.get("local_server")
         local = None if server is None else server._native
         self._native = _native.connect(options, local, given.get("cancel"))
-        self._ending = _Ending(self._native, server)
-        weakref.finalize(self, self._ending.unasked)
+        self._closer = _Closer(self._native, server)
+        weakref.finalize(self, self._closer.finalize)
         self._half_loaded = HalfLoaded()
         self._has_restored = False
         # The tables whose state is that of one of this client's PyTorch optimizers.
@@ -172,11 +172,8 @@ class Client(_arguments.Handle):
         An optimizer of None agrees with whichever another declaration or a checkpoint names.
         """
         options = {"name": name, "dim": dim, "optimizer": optimizer, "initializer": initializer}
-        options |= {
-            "seed": seed,
-            "policy": policy,
-            "schedule": _arguments.checked_schedule(schedule),
-        }
+        schedule = _arguments.checked_schedule(schedule)
+        options |= {"seed": seed, "policy": policy, "schedule": schedule}
         return Table(self, self._native.table(options), name, int(dim))
 
     def variable(
@@ -220,9 +217,8 @@ class Client(_arguments.Handle):
         self, gradients: Gradients, *, lr: float | None = None, stream: Stream = None
     ) -> Ticket[PushResult]:
         borrowed = BorrowedTensors(self.device, stream)
-        started = self._native.start_push(
-            *borrow_gradients(borrowed, gradients, lr), borrowed.stream
-        )
+        tables, variables = borrow_gradients(borrowed, gradients, lr)
+        started = self._native.start_push(tables, variables, borrowed.stream)
         return Ticket(self, borrowed, lambda: PushResult(*started.wait()))
 
     def pull_variables(self, copies: Sequence[VariableCopy], *, stream: Stream = None) -> int:
@@ -274,14 +270,7 @@ class Client(_arguments.Handle):
         """The attachments of a checkpoint, or the newest of a series. It changes nothing."""
         filled = _arguments.filled(ReadOptions, options)
         info, number, *arrays = self._native.read_checkpoint(_arguments.path(path), filled)
-        attachments, variables = (
-            {
-                name: Attachment(dtype, tuple(shape), data)
-                for name, (dtype, shape, data) in each.items()
-            }
-            for each in arrays
-        )
-        return CheckpointContents(CheckpointInfo(*info), number, attachments, variables)
+        return CheckpointContents(CheckpointInfo(*info), number, *map(_attachments_of, arrays))
 
     def drop_restored_variables(self, names: Iterable[str]) -> None:
         """Keeps variables that were restored, and never declared, out of later checkpoints."""
@@ -327,11 +316,11 @@ class Client(_arguments.Handle):
 
     def close(self) -> None:
         """Leaves the job, so that the other workers go on without this one."""
-        self._ending.leave()
+        self._closer.leave()
 
     def abandon(self) -> None:
         """Closes as a worker that has failed, as an exception in a `with` block does."""
-        self._ending.fail()
+        self._closer.fail()
 
     def __enter__(self) -> Self:
         return self
@@ -354,15 +343,15 @@ class Client(_arguments.Handle):
         return Ticket(self, borrowed, finish)
 
 
-class _Ending:
+class _Closer:
     """How a client ends, kept apart so that it can outlive it."""
 
     def __init__(self, native: _native.Client, local_server: Server | None) -> None:
         self._native = native
         self._process = os.getpid()
-        self._is_shared = native.transport() != "embedded"
+        self._has_servers = native.transport() != "embedded"
         # What must last until the client has left: its server, or its local cluster.
-        self.kept: object = local_server
+        self.keep_alive: object = local_server
         # A server that is there for this job alone, and so ends with it.
         self.hosted: Server | None = None
 
@@ -376,7 +365,7 @@ class _Ending:
         self._native.abandon()
         self._release()
 
-    def unasked(self) -> None:
+    def finalize(self) -> None:
         """When the client is collected, or Python exits.
 
         Where leaving could wait for the other workers, or pass a failed job off as finished, the
@@ -385,8 +374,9 @@ class _Ending:
         if os.getpid() != self._process:
             return
         is_exiting = not threading.main_thread().is_alive()
+        has_outside_servers = self._has_servers and self.keep_alive is None
         try:
-            if self.hosted is not None or (is_exiting and self._is_shared and self.kept is None):
+            if self.hosted is not None or (is_exiting and has_outside_servers):
                 self._native.leave_on_success(self._hosted())
             else:
                 self.leave()
@@ -400,7 +390,7 @@ class _Ending:
     def _release(self) -> None:
         if self.hosted is not None:
             self.hosted.close()
-        self.hosted = self.kept = None
+        self.hosted = self.keep_alive = None
 
 
 def connect(servers: str | Sequence[str] | None = None, **options: Unpack[ClientOptions]) -> Client:
@@ -421,8 +411,8 @@ def repeat_until_accepted(step: Callable[[], PushResult], attempts: int = 64) ->
 
 def own_device(request: object) -> str:
     """The device of this process, among those that a launcher has started on its machine."""
-    turn = os.environ.get("LOCAL_RANK", "")
-    return _native.resolve_device(str(request or "auto"), int(turn) if turn.isdecimal() else 0)
+    rank = os.environ.get("LOCAL_RANK", "")
+    return _native.resolve_device(str(request or "auto"), int(rank) if rank.isdecimal() else 0)
 
 
 def _restoring(given: RestoreOptions) -> dict[str, Any]:
@@ -430,6 +420,10 @@ def _restoring(given: RestoreOptions) -> dict[str, Any]:
     if callable(check := options["check"]):
         options["check"] = lambda fields: check(CheckpointInfo(*fields))
     return options
+
+
+def _attachments_of(fields: Mapping[str, Any]) -> dict[str, Attachment]:
+    return {k: Attachment(dtype, tuple(shape), data) for k, (dtype, shape, data) in fields.items()}
 
 
 def _as_bytes(value: Any) -> bytes:

@@ -114,9 +114,8 @@ class _Worker:
             return 0, _pickled(self.call(lambda: function(*args, **kwargs)), "its result")
         except Exception as error:
             text = str(error) if isinstance(error, Error) else traceback.format_exc().strip()
-            return (error if isinstance(error, Error) else Error).code, text.encode(
-                errors="replace"
-            )
+            code = error.code if isinstance(error, Error) else Error.code
+            return code, text.encode(errors="replace")
         except BaseException as error:
             self.exit = error
             self.stop.request_stop()

@@ -36,7 +36,7 @@ class LocalCluster(_arguments.Handle):
         if not self._stop.alive:
             raise InvalidArgument("the cluster is closed")
         client = Client(self.addresses, **self._defaults | options)
-        client._ending.kept = self
+        client._closer.keep_alive = self
         self._clients.add(client)
         return client
 
@@ -75,12 +75,9 @@ def local_cluster(
     if restore is not None:
         shared |= {"restore": _arguments.path(restore), "sharding": options.get("sharding", "hash")}
     device = str(options.get("device") or "auto")
+    shared = _arguments.filled(ServerOptions, shared)
     shards = [
-        {
-            **_arguments.filled(ServerOptions, shared),
-            "shard": shard,
-            "device": _native.resolve_device(device, shard),
-        }
+        shared | {"shard": shard, "device": _native.resolve_device(device, shard)}
         for shard in range(servers)
     ]
     timeout = options.get("timeout") or DEFAULT_TIMEOUT

@@ -107,9 +107,8 @@ class Variable(_arguments.Handle):
         """Assigns once what the variable's `aggregation` makes of a value from each replica."""
         borrowed = BorrowedTensors(self.client.device)
         what = self._about("a replica")
-        self._native.assign_replicas(
-            [borrowed.host_input(r, self.dtype.name, what) for r in replicas]
-        )
+        tensors = [borrowed.host_input(each, self.dtype.name, what) for each in replicas]
+        self._native.assign_replicas(tensors)
 
     def gather(self, ids: TensorLike, *, out: Any = None, stream: Stream = None) -> Any:
         """Those rows, in `out` or a new tensor like `ids`. It waits for this worker's last step."""
@@ -139,9 +138,8 @@ class Variable(_arguments.Handle):
         """The initial value as the library takes it, and whether it makes single parts."""
 
         def borrow(value: Any) -> _native.Tensor:
-            return BorrowedTensors(self.client.device).host_input(
-                value, dtype, self._about("initial values")
-            )
+            borrowed = BorrowedTensors(self.client.device)
+            return borrowed.host_input(value, dtype, self._about("initial values"))
 
         if isinstance(initial, Initializer):
             return initial, False

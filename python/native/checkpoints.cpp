@@ -23,8 +23,7 @@ std::map<std::string, AttachmentFields> fields_of(std::map<std::string, Attachme
 
 // It lasts as long as `attachment` does.
 AttachmentView view_of(nb::handle attachment) {
-  if (!nb::isinstance(attachment, nb::module_::import_("hotrow").attr("Attachment")))
-    refuse("an attachment", attachment, "a hotrow.Attachment");
+  if (!is_a(attachment, "Attachment")) refuse("an attachment", attachment, "a hotrow.Attachment");
   AttachmentView view;
   Options::of(attachment).read("dtype", view.dtype, "shape", view.shape);
   const nb::object data = attachment.attr("data");

@@ -7,8 +7,8 @@
 namespace hotrow::python {
 namespace {
 
-Client connect_with(const OptionValues& values, const Owned<Server>* local_server,
-                    const std::stop_source* cancel) {
+Owned<Client> connect_with(const OptionValues& values, const Owned<Server>* local_server,
+                           const std::stop_source* cancel) {
   ClientOptions o;
   Options(values).read("servers", o.servers, "device", o.device, "threads", o.threads, "rank",
                        o.rank, "world_size", o.world_size, "generation", o.generation, "updates",
@@ -19,7 +19,7 @@ Client connect_with(const OptionValues& values, const Owned<Server>* local_serve
                        "token", o.token, "memory", o.memory, "host_memory", o.host_memory);
   if (local_server != nullptr) o.local_server = &**local_server;
   if (cancel != nullptr) o.cancel = cancel->get_token();
-  return unlocked([&] { return Client(o); });
+  return Owned(unlocked([&] { return Client(o); }));
 }
 
 auto gathering_with(std::vector<std::string> (Client::*gather)(const std::string&)) {
@@ -88,12 +88,8 @@ ClientClass bind_client(nb::module_& module) {
           nb::arg("hosted").none())
       .def("leave_on_success", &leave_on_success, nb::arg("hosted").none())
       .def("abandon", unlocked_method(&Client::abandon));
-  module.def(
-      "connect",
-      [](const OptionValues& options, const Owned<Server>* server, const std::stop_source* cancel) {
-        return Owned(connect_with(options, server, cancel));
-      },
-      nb::arg("options"), nb::arg("local_server").none(), nb::arg("cancel").none());
+  module.def("connect", &connect_with, nb::arg("options"), nb::arg("local_server").none(),
+             nb::arg("cancel").none());
   return client;
 }
 

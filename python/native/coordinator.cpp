@@ -66,9 +66,7 @@ void bind_coordinator(nb::module_& module) {
   nb::class_<Owned<Future>>(module, "Future")
       .def("wait_for",
            [](const Owned<Future>& future, nb::handle seconds) {
-             Duration timeout{};
-             convert("timeout", seconds, timeout);
-             return unlocked_method(&Future::wait_for)(future, timeout);
+             return unlocked_method(&Future::wait_for)(future, duration_of("timeout", seconds));
            })
       .def("get", [](const Owned<Future>& future) {
         return to_bytes(unlocked_method(&Future::get)(future));

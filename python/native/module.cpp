@@ -32,8 +32,7 @@ NB_MODULE(_native, module) {  // NOLINT: the names and arguments are nanobind's
   module.def("resolve_device", &resolve_device);
   module.def("own_host", [](const std::string& interface, const std::string& peer,
                             bool spans_machines, nb::handle seconds) {
-    Duration timeout{};
-    convert("timeout", seconds, timeout);
+    const Duration timeout = duration_of("timeout", seconds);
     return unlocked([&] { return job::own_host(interface, peer, spans_machines, timeout); });
   });
 

@@ -73,10 +73,6 @@ void read(const Options& from, VarianceScaling& o) {
   from.read("scale", o.scale, "fan", o.fan, "distribution", o.distribution);
 }
 
-bool is_a(nb::handle value, const char* type) {
-  return nb::isinstance(value, nb::module_::import_("hotrow").attr(type));
-}
-
 // `names` are those of the variant's types, in order. Returns whether the value is one of them.
 template <class... Types>
 bool read_one_of(nb::handle value, std::variant<Types...>& into,
@@ -94,6 +90,10 @@ std::size_t index_among(Names names, const char* option, const std::string& name
   require(found != names.end(), "{} must be one of '{}', not '{}'", option,
           fmt::join(names, "', '"), name);
   return static_cast<std::size_t>(found - names.begin());
+}
+
+bool is_a(nb::handle value, const char* type) {
+  return nb::isinstance(value, nb::module_::import_("hotrow").attr(type));
 }
 
 void refuse(const char* option, nb::handle value, const char* wanted) {

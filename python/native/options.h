@@ -53,6 +53,9 @@ Enum named(const char* option, const std::string& name) {
   return static_cast<Enum>(index_among(kNames<Enum>, option, name));
 }
 
+// Returns whether the value is an instance of hotrow's Python class of that name.
+bool is_a(nb::handle value, const char* type);
+
 // Each of these throws InvalidArgument, naming the option, for a value of the wrong type.
 void convert(const char* option, nb::handle value, Duration& into);
 void convert(const char* option, nb::handle value, Initializer& into);
@@ -78,6 +81,12 @@ void convert(const char* option, nb::handle value, T& into) {
 template <class T>
 void convert(const char* option, nb::handle value, std::optional<T>& into) {
   convert(option, value, into.emplace());
+}
+
+inline Duration duration_of(const char* option, nb::handle seconds) {
+  Duration duration{};
+  convert(option, seconds, duration);
+  return duration;
 }
 
 using OptionValues = nb::typed<nb::dict, nb::str, nb::any>;

@@ -27,8 +27,7 @@ Owned<job::LocalServers> start_servers(const std::string& program,
                                        nb::handle seconds) {
   std::vector<ServerOptions> shards;
   std::ranges::transform(values, std::back_inserter(shards), server_options);
-  Duration timeout{};
-  convert("timeout", seconds, timeout);
+  const Duration timeout = duration_of("timeout", seconds);
   return Owned(unlocked([&] { return job::LocalServers(program, shards, timeout); }));
 }
 
@@ -54,9 +53,7 @@ void bind_servers(nb::module_& module) {
       .def("device", unlocked_method(&Server::device))
       .def("save_and_stop", unlocked_method(&Server::save_and_stop))
       .def("wait_until_unused", [](const Owned<Server>& server, nb::handle seconds) {
-        Duration patience{};
-        convert("patience", seconds, patience);
-        unlocked_method (&Server::wait_until_unused)(server, patience);
+        unlocked_method (&Server::wait_until_unused)(server, duration_of("patience", seconds));
       });
   module.def("serve", &serve);
 

@@ -56,11 +56,9 @@ std::string Tensor::dtype() const {
   return fmt::format("{}{}", is_known ? kKinds[element.code] : "other", element.bits);
 }
 
-std::optional<int> Tensor::gpu() const {
+bool Tensor::is_on_gpu() const {
   const int type = array_.device_type();
-  if (type != nb::device::cuda::value && type != nb::device::cuda_managed::value)
-    return std::nullopt;
-  return array_.device_id();
+  return type == nb::device::cuda::value || type == nb::device::cuda_managed::value;
 }
 
 bool Tensor::is_packed() const {
@@ -118,7 +116,7 @@ std::pair<nb::bytes, std::size_t> Tensor::download(StreamHandle stream) const {
 }
 
 Array copy_of(const Tensor& tensor) {
-  expect_converted(!tensor.gpu());
+  expect_converted(!tensor.is_on_gpu());
   const Values values = tensor.values();
   Array copy(values.dtype, tensor.shape());
   if (values.size != 0)
@@ -132,7 +130,6 @@ void bind_tensors(nb::module_& module) {
       .def_prop_ro("shape", &Tensor::shape)
       .def_prop_ro("strides", &Tensor::strides)
       .def_prop_ro("dtype", &Tensor::dtype)
-      .def_prop_ro("gpu", &Tensor::gpu)
       .def_prop_ro("is_packed", &Tensor::is_packed)
       .def_prop_ro("has_packed_rows", &Tensor::has_packed_rows)
       .def("download", &Tensor::download);

@@ -4,7 +4,6 @@
 #include <nanobind/ndarray.h>
 
 #include <memory>
-#include <optional>
 #include <span>
 
 #include "hotrow/array.h"
@@ -32,8 +31,7 @@ class Tensor {
   Shape strides() const;
   // As NumPy names it.
   std::string dtype() const;
-  // The CUDA device that it is on, if any.
-  std::optional<int> gpu() const;
+  bool is_on_gpu() const;
   bool is_packed() const;
   // Whether it is packed, or is some columns of a matrix that is.
   bool has_packed_rows() const;

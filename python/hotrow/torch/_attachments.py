@@ -4,8 +4,6 @@ Each tensor is an attachment named by its place in the state, such as "model/top
 holds the rest of the state, and says which tensor belongs where.
 """
 
-from __future__ import annotations
-
 import copy
 import io
 import pickle
@@ -23,7 +21,7 @@ from hotrow.errors import InvalidArgument
 _TRAINING = "training/"
 REST = _TRAINING + "torch"
 # At four bytes each, this many fit a name.
-_MOST_CHARACTERS = 250
+_MAX_NAME_LENGTH = 250
 
 _DTYPES = {
     torch.bool: "BOOL",
@@ -133,7 +131,7 @@ def _is_plain(tensor: Tensor) -> bool:
 
 def _unused_name(place: str, taken: Container[str]) -> str:
     """Different places may be spelled alike, as those of {1: a, "1": b} are."""
-    name = stem = "".join(c if c.isprintable() else "?" for c in place[:_MOST_CHARACTERS]) or "?"
+    name = stem = "".join(c if c.isprintable() else "?" for c in place[:_MAX_NAME_LENGTH]) or "?"
     copies = 1
     while name in taken or name == REST:
         copies += 1

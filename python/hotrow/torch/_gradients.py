@@ -27,7 +27,7 @@ from hotrow.torch._parameter import RowsParameter
 from hotrow.torch._workers import gather_whole
 
 # Past this, a table's pieces are summed, so that their memory is bounded by its distinct keys.
-_MOST_PIECES = 1024
+_MAX_CONTRIBUTIONS = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,22 +50,24 @@ class Selection:
 class Contribution:
     """A gradient for each of a selection's outputs. No tensor in it is the caller's."""
 
-    of: Selection
+    selection: Selection
     rows: Tensor
 
     def keep_for_current_stream(self) -> None:
         """Call it before PyTorch reads the piece, whose lookup may have been on another stream."""
-        for tensor in (self.of.keys, self.of.offsets, self.of.weights, self.rows):
+        selection = self.selection
+        for tensor in (selection.keys, selection.offsets, selection.weights, self.rows):
             if tensor is not None:
                 keep_for_current_stream(tensor)
 
     def by_key(self) -> Tensor:
-        if self.of.offsets is None:
-            return self.rows
-        lengths = self.of.offsets.diff()
-        rows = self.rows / lengths.clamp(min=1)[:, None] if self.of.pooling == "mean" else self.rows
-        rows = rows.repeat_interleave(lengths, dim=0, output_size=len(self.of.keys))
-        return rows if self.of.weights is None else rows * self.of.weights[:, None]
+        selection, rows = self.selection, self.rows
+        if selection.offsets is None:
+            return rows
+        lengths = selection.offsets.diff()
+        rows = rows / lengths.clamp(min=1)[:, None] if selection.pooling == "mean" else rows
+        rows = rows.repeat_interleave(lengths, dim=0, output_size=len(selection.keys))
+        return rows if selection.weights is None else rows * selection.weights[:, None]
 
 
 def _sum_by_key(
@@ -75,7 +77,7 @@ def _sum_by_key(
     device = device or contributions[0].rows.device
     for contribution in contributions:
         contribution.keep_for_current_stream()
-    keys = torch.cat([contribution.of.keys.to(device) for contribution in contributions])
+    keys = torch.cat([contribution.selection.keys.to(device) for contribution in contributions])
     rows = torch.cat([contribution.by_key().to(device) for contribution in contributions])
     distinct, places = torch.unique(keys, return_inverse=True)
     # Unlike index_add, this adds in a fixed order on a GPU too.
@@ -106,7 +108,7 @@ class TableGradient:
         # What has been shown, and perhaps changed since. There are then no pieces.
         self._shown: Contribution | None = None
         # Those of the running backward(), which the hooks have yet to see.
-        self._unhooked: list[Contribution] = []
+        self._awaiting_hooks: list[Contribution] = []
         Tensor.register_hook(self.parameter, self._finish_backward)  # type: ignore[no-untyped-call]
 
     @property
@@ -129,7 +131,7 @@ class TableGradient:
             warnings.warn(problem, stacklevel=1)
         with self.job.lock:
             if self.hooks and reaches_parameter:
-                self._unhooked.append(contribution)
+                self._awaiting_hooks.append(contribution)
             else:
                 self._accumulate(contribution)
 
@@ -142,7 +144,7 @@ class TableGradient:
             self._contributions = [] if is_dropped else [replace(shown, rows=shown.rows.clone())]
             self._shown = None
         self._contributions.append(contribution)
-        if len(self._contributions) > _MOST_PIECES:
+        if len(self._contributions) > _MAX_CONTRIBUTIONS:
             self._contributions = [_sum_by_key(self._contributions)]
         self.is_open = True
         self.job.open_step()
@@ -160,7 +162,7 @@ class TableGradient:
                 "the table's optimizer a weight_decay"
             )
         with self.job.lock:
-            contributions, self._unhooked = self._unhooked, []
+            contributions, self._awaiting_hooks = self._awaiting_hooks, []
             if not contributions:
                 return
             summed = _sum_by_key(contributions)
@@ -180,10 +182,10 @@ class TableGradient:
         with self.job.lock:
             if not self.is_open:
                 return None
-            self.job.agree()
+            self.job.combine_gradients()
             if self._contributions:
                 self.show(_sum_by_key(self._contributions))
-            if self._shown is not None and len(self._shown.of) != 0:
+            if self._shown is not None and len(self._shown.selection) != 0:
                 return self._shown.rows
             return torch.zeros(1, self.table.dim, device=self.device)
 
@@ -203,7 +205,7 @@ class TableGradient:
         return self._contributions if self._shown is None else [self.job.share_of(self._shown)]
 
     def clear(self) -> None:
-        self._contributions, self._shown, self._unhooked = [], None, []
+        self._contributions, self._shown, self._awaiting_hooks = [], None, []
         self.is_open = self.is_open_on_every_rank = False
 
     @uncompiled
@@ -231,10 +233,10 @@ class Job:
         self._tables: dict[str, TableGradient] = {}
         # Whether a Join is in force, so that other ranks may have run out of data.
         self.is_joining = False
-        self._is_agreed = True
+        self._is_combined = True
         # This worker's place among those that agreed, and their number.
         self._place = (0, 1)
-        self._may_be_ahead = False
+        self._must_wait_for_step = False
         self._is_paused = False
 
     @classmethod
@@ -254,19 +256,19 @@ class Job:
         """Another worker may have gradients for the tables that this one did not use."""
         if not self.is_shared:
             return
-        self._is_agreed = False
+        self._is_combined = False
         for each in self._tables.values():
             each.is_open |= bool(each.stepped_with)
             if each.is_open and each in on_every_rank and not self.is_joining:
                 each.is_open_on_every_rank = True
 
-    def agree(self) -> None:
+    def combine_gradients(self) -> None:
         """Shows all the workers that ask the gradients that the shards would apply, as DDP does.
 
         Each then clips by the same norm, and finds the same overflow. One that steps without asking
         is left out, which is an error where it is known to have had gradients.
         """
-        if self._is_agreed:
+        if self._is_combined:
             return
         own = {
             name: _sum_by_key(g.own_contributions())
@@ -274,10 +276,7 @@ class Job:
             if g.is_pending
         }
         file = io.BytesIO()
-        torch.save(
-            {name: (contribution.of.keys, contribution.rows) for name, contribution in own.items()},
-            file,
-        )
+        torch.save({name: (each.selection.keys, each.rows) for name, each in own.items()}, file)
         files = self._gather(file.getvalue())
         if self._has_every_rank and None in files:
             raise InvalidArgument(
@@ -287,7 +286,7 @@ class Job:
             )
         ranks = [rank for rank, file in enumerate(files) if file]
         workers = [torch.load(io.BytesIO(f), "cpu", weights_only=True) for f in files if f]
-        self._is_agreed, self._place = True, (ranks.index(self.client.rank), len(ranks))
+        self._is_combined, self._place = True, (ranks.index(self.client.rank), len(ranks))
         for name, gradient in self._tables.items():
             if contributions := [
                 Contribution(Selection(w[name][0]), w[name][1]) for w in workers if name in w
@@ -306,7 +305,7 @@ class Job:
             ) from None
 
     def skip_step(self, was_on_every_rank: bool) -> None:
-        if (was_on_every_rank or self._has_every_rank) and not self._is_agreed:
+        if (was_on_every_rank or self._has_every_rank) and not self._is_combined:
             self._gather(b"")  # It tells those who look that they miss nothing of this rank's.
         self.push([])
 
@@ -316,28 +315,26 @@ class Job:
             return shown
         shown.keep_for_current_stream()
         own = slice(self._place[0], None, self._place[1])
-        return Contribution(Selection(shown.of.keys[own]), shown.rows[own] * self._divisor)
+        return Contribution(Selection(shown.selection.keys[own]), shown.rows[own] * self._divisor)
 
-    def push(self, rated: list[tuple[TableGradient, float]]) -> PushResult:
+    def push(self, with_rates: list[tuple[TableGradient, float]]) -> PushResult:
         """One step. It uses the gradients up."""
         with self.lock:
             ticket = self.client.push_async(
-                Gradient(
-                    each.table, contribution.of.keys, contribution.rows, contribution.of.bags(), lr
-                )
-                for each, lr in rated
-                for contribution in each.own_contributions()
+                Gradient(gradient.table, each.selection.keys, each.rows, each.selection.bags(), lr)
+                for gradient, lr in with_rates
+                for each in gradient.own_contributions()
             )
-            for each, _ in rated:
-                each.clear()
-        self._may_be_ahead = self.is_shared
+            for gradient, _ in with_rates:
+                gradient.clear()
+        self._must_wait_for_step = self.is_shared
         return ticket.wait()
 
-    def catch_up(self) -> None:
+    def wait_for_step(self) -> None:
         """Makes a read see this worker's last step."""
-        if self._may_be_ahead:
+        if self._must_wait_for_step:
             self.client.wait_for_step()
-            self._may_be_ahead = False
+            self._must_wait_for_step = False
 
     def set_paused(self, is_paused: bool) -> None:
         if self.is_shared and is_paused != self._is_paused:

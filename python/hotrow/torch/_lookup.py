@@ -86,7 +86,7 @@ class TableModule(Handle, nn.Module):
         """Whether this client has given the table one, through any module."""
         return self.table.name in _optimizers.get(self._client, {})
 
-    def _carries_table(self) -> bool:
+    def _has_table_entries(self) -> bool:
         """Whether state dicts are to have entries for the table."""
         return self._is_in_state_dict and not _is_without_tables.get()
 
@@ -140,7 +140,7 @@ class TableModule(Handle, nn.Module):
         self._gradient.parameter.require_unwritten()
         with self._without_stand_ins():
             nn.Module._save_to_state_dict(self, state, prefix, keep_vars)
-        if self._carries_table():
+        if self._has_table_entries():
             copies = copy_rows(self._gradient.job, self.table, self._state_dict_limit)
             state[prefix + _IDS], state[prefix + ROWS] = copies
 
@@ -166,7 +166,7 @@ class TableModule(Handle, nn.Module):
             load_rows(self._gradient.job, self.table, *(state[key] for key in keys))
         elif len(absent) == 1:
             errors.append(f'"{keys[0]}" and "{keys[1]}" can only be loaded together')
-        elif self._carries_table():
+        elif self._has_table_entries():
             missing.extend(absent)
 
 
@@ -227,7 +227,7 @@ def look_up(blocks: Sequence[Block]) -> list[Tensor]:
     if pulls:
         job.client.pull(pulls)
     if reads:
-        job.catch_up()
+        job.wait_for_step()
         job.client.read(reads)
     return [_tracked(matrix, block) for matrix, block in zip(matrices, blocks, strict=True)]
 

@@ -3,8 +3,6 @@
 One rank can take them alone. Loading changes the rows for all ranks, so all take part in it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from functools import partial
@@ -34,7 +32,7 @@ DEFAULT_LIMIT = 2**30
 def copy_rows(job: Job, table: Table, limit: int) -> tuple[Tensor, Tensor]:
     """Ids and rows on the host, as they are after this worker's last step."""
     job.client._half_loaded.require_none()
-    job.catch_up()
+    job.wait_for_step()
     _require_within(table, limit)
     return Records.scanned(table.scan(), table.dim).tensors()
 
@@ -50,7 +48,7 @@ def load_rows(job: Job, table: Table, ids: object, values: object) -> None:
 def copy_state(job: Job, table: Table, optimizer: Optimizer, limit: int) -> dict[str, Any]:
     """The entry has no "ids" or "state" if the optimizer keeps nothing for a row."""
     job.client._half_loaded.require_none()
-    job.catch_up()
+    job.wait_for_step()
     entry = {"optimizer": _describe(optimizer), "step": table.stats().steps}
     if has_state(optimizer):
         _require_within(table, limit)
@@ -108,7 +106,7 @@ def _load_together(
     checksum = records.checksum() if records is not None and job.is_shared else None
 
     def work(progress: Progress) -> int | None:
-        job.catch_up()  # Or the last step could be applied on top of what is loaded.
+        job.wait_for_step()  # Or the last step could be applied on top of what is loaded.
         load(progress)
         return checksum
 

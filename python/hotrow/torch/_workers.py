@@ -133,11 +133,8 @@ def on_first_rank(client: Client, work: Callable[[Callable[[], None]], Any]) -> 
     try:
         result = work(progress)
     except Exception as error:
-        announce(
-            json.dumps(
-                [type(error).code if isinstance(error, Error) else Error.code, str(error)]
-            ).encode()
-        )
+        code = error.code if isinstance(error, Error) else Error.code
+        announce(json.dumps([code, str(error)]).encode())
         raise
     announce(json.dumps([0, result]).encode())
     return result

@@ -167,8 +167,8 @@ def _require_dict(objects: object) -> None:
 def _tables_of(client: Client, objects: Mapping[str, Any]) -> list[str]:
     models = [each for each in objects.values() if isinstance(each, nn.Module)]
     tables = [module.table for model in models for module in table_modules(model)]
-    if strays := [table.name for table in tables if table.client is not client]:
-        raise InvalidArgument(f"table '{strays[0]}' came from another client")
+    if foreign := [table.name for table in tables if table.client is not client]:
+        raise InvalidArgument(f"table '{foreign[0]}' came from another client")
     return sorted({table.name for table in tables})
 
 
@@ -187,7 +187,7 @@ def _require_fit(saved: _Saved, objects: Mapping[str, Any], tables: list[str]) -
     for name, state in _state_of(objects).items():
         if name not in saved.state:
             raise InvalidArgument(f"{path} has no '{name}', only {list(saved.state)}")
-        theirs, ours = _outline(objects[name], saved.state[name]), _outline(objects[name], state)
+        theirs, ours = _shapes(objects[name], saved.state[name]), _shapes(objects[name], state)
         for key in sorted(theirs.keys() | ours.keys()):
             if theirs.get(key) != ours.get(key):
                 raise InvalidArgument(
@@ -196,7 +196,7 @@ def _require_fit(saved: _Saved, objects: Mapping[str, Any], tables: list[str]) -
                 )
 
 
-def _outline(target: Any, state: Any) -> dict[str, Any]:
+def _shapes(target: Any, state: Any) -> dict[str, Any]:
     """What load_state_dict would insist on."""
     if isinstance(target, torch.optim.Optimizer):
         return {"groups of sizes": [len(g["params"]) for g in state.get("param_groups", [])]}

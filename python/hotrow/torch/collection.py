@@ -103,9 +103,8 @@ class EmbeddingBagCollection(Handle, nn.Module):
             # A module's name can hold no dot, and hide none of its parent's methods.
             key = config.name.replace(".", "_")
             key += "_" * hasattr(nn.ModuleDict, key)
-            if key in self.embedding_bags or len({*config.feature_names}) < len(
-                config.feature_names
-            ):
+            repeats_feature = len(set(config.feature_names)) < len(config.feature_names)
+            if key in self.embedding_bags or repeats_feature:
                 raise InvalidArgument(f"table '{config.name}', or a feature of it, is listed twice")
             self.embedding_bags[key] = bag = _bag_of(client, config, device)
             for feature in config.feature_names:

@@ -115,7 +115,7 @@ class _Embedding(TableModule):
                 "from_pretrained would replace. Build the model before you restore, or call the "
                 "table's clear() first"
             )
-        self._gradient.job.catch_up()
+        self._gradient.job.wait_for_step()
         replace_with_matrix(self.table, weights, progress)
 
     def _was_restored(self) -> bool:
@@ -128,7 +128,7 @@ class _Embedding(TableModule):
 
     def _make_padding_row(self, key: int) -> None:
         """It starts as zeros. One that was restored or pretrained stays."""
-        self._gradient.job.catch_up()
+        self._gradient.job.wait_for_step()
         if not self.table.read(key).any():
             self.table.assign(key, [0.0] * self.embedding_dim)
 
@@ -180,7 +180,7 @@ class Embedding(_Embedding):
         if len(places) == len(keys) and not may_lose_row:
             return look_up([[(self, Selection(keys))]])[0]
         if len(self._gradient.modules) > 1:
-            self._gradient.job.catch_up()  # Another module may have trained that row.
+            self._gradient.job.wait_for_step()  # Another module may have trained that row.
         ticket = self._client.read_async([Lookup(self.table, keys.new_full((1,), padding))])
         others = look_up([[(self, Selection(keys[places]))]])[0]
         row: Tensor = ticket.wait()[0]

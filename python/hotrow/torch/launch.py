@@ -58,7 +58,7 @@ def connect(
     options["local_server"] = server
     addresses = exchange(server.address, timeout)
     client = Client(addresses, **options)
-    client._ending.hosted = server
+    client._closer.hosted = server
     client.barrier()  # or one that finished at once could take its shard away from the others
     return client
 
@@ -75,10 +75,10 @@ def _place() -> tuple[int, int]:
 
 
 def _own_host(world_size: int, timeout: float) -> str:
-    neighbours = os.environ.get("LOCAL_WORLD_SIZE")
+    local_size = os.environ.get("LOCAL_WORLD_SIZE")
     master = os.environ.get("MASTER_ADDR")
-    if neighbours == str(world_size) or not master:
+    if local_size == str(world_size) or not master:
         return _LOOPBACK
     # PyTorch writes an IPv6 host bare, and hotrow in brackets.
     peer = f"[{master.strip('[]')}]" if ":" in master else master
-    return _native.own_host("", f"{peer}:1", neighbours is not None, timeout)
+    return _native.own_host("", f"{peer}:1", local_size is not None, timeout)

@@ -36,7 +36,7 @@ class _Member:
 
     @property
     def is_in_state_dict(self) -> bool:
-        return any(module._carries_table() for module in self.modules)
+        return any(module._has_table_entries() for module in self.modules)
 
 
 class SparseOptimizer(torch.optim.Optimizer, Joinable):
@@ -123,15 +123,12 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
         try:
             for gradient, member in self._members.items():
                 if member.is_in_state_dict:
-                    self.state[gradient.parameter] = self._copy_state(gradient)
+                    limit = max(module._state_dict_limit for module in member.modules)
+                    state = copy_state(gradient.job, gradient.table, member.optimizer, limit)
+                    self.state[gradient.parameter] = state
             return super().state_dict()
         finally:
             self.state.clear()
-
-    def _copy_state(self, gradient: TableGradient) -> dict[str, Any]:
-        member = self._members[gradient]
-        limit = max(module._state_dict_limit for module in member.modules)
-        return copy_state(gradient.job, gradient.table, member.optimizer, limit)
 
     @uncompiled
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -178,7 +175,7 @@ def _forget_earlier_optimizer(gradient: TableGradient, member: _Member) -> None:
     client = gradient.job.client
     is_stale = gradient.table.name in client._stepped_tables
     if is_stale and has_state(member.optimizer) and client.rank == 0:
-        gradient.job.catch_up()
+        gradient.job.wait_for_step()
         replace_state(gradient.table, None, 0, lambda: None)
     client._stepped_tables.discard(gradient.table.name)
 
