@@ -1,3 +1,5 @@
+// Dense arrays, and views of their elements, carry the values of variables.
+
 #pragma once
 
 #include <cstddef>
@@ -10,7 +12,7 @@
 
 namespace hotrow {
 
-// These cross the wire: append, never renumber.
+// These values cross the wire: append, never renumber.
 enum class DType : std::uint8_t { kFloat32, kInt32, kInt64 };
 
 template <class T>
@@ -24,7 +26,7 @@ inline constexpr DType kDTypeOf<float> = DType::kFloat32;
 
 constexpr std::size_t size_of(DType dtype) { return dtype == DType::kInt64 ? 8 : 4; }
 
-// Row-major. A scalar's is empty.
+// Arrays are row-major, and a scalar has an empty shape.
 using Shape = std::vector<std::int64_t>;
 
 // A view of packed elements, made from any vector or span of them. `Data` is void or const void.
@@ -49,10 +51,10 @@ struct BasicValues {
 using Values = BasicValues<void>;
 using ConstValues = BasicValues<const void>;
 
-// Values with a shape, in host memory.
+// An Array owns values in host memory. It throws InvalidArgument for a shape that does not fit.
 class Array {
  public:
-  // Zeros. Like the next two, it throws InvalidArgument for a shape that does not fit.
+  // Makes an array of zeros.
   Array(DType dtype, Shape shape);
   template <Element T>
   Array(std::vector<T> values, Shape shape) : values_(std::move(values)), shape_(std::move(shape)) {

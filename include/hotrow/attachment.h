@@ -1,3 +1,6 @@
+// An attachment is an array that a framework stores in one checkpoint, such as a weight that its
+// worker holds. It takes no shard's memory, is in no later checkpoint, and may hold NaN or Inf.
+
 #pragma once
 
 #include <cstddef>
@@ -10,11 +13,9 @@
 
 namespace hotrow {
 
-// An array that belongs to one checkpoint, such as a weight of a model that its worker holds. It
-// takes none of the shards' memory, is in no later checkpoint, and may hold NaN or Inf.
 template <class Bytes>
 struct BasicAttachment {
-  // As safetensors names it: BOOL, U8, I8, U16, I16, F16, BF16, U32, I32, F32, U64, I64 or F64.
+  // A type of safetensors: BOOL, U8, I8, U16, I16, F16, BF16, U32, I32, F32, U64, I64 or F64.
   std::string dtype;
   Shape shape;
   // The packed elements, in host memory.

@@ -1,3 +1,5 @@
+// These are the options and results of Client::save and restore. See docs/checkpoints.md.
+
 #pragma once
 
 #include <cstdint>
@@ -13,52 +15,53 @@
 
 namespace hotrow {
 
-// Whatever else is needed to go on training, as UTF-8 text: up to 16 MiB in all.
+// Metadata holds whatever else you need to go on training, as up to 16 MiB of UTF-8 text in all.
 using Metadata = std::map<std::string, std::string>;
 
 struct CheckpointInfo {
   std::string path;
-  // SaveOptions::step, or else the shards' version.
+  // The SaveOptions::step that it was saved with, or else the shards' version.
   std::uint64_t step = 0;
-  // The folder beside this one that it builds on. Empty unless it is incremental.
+  // The sibling folder that an incremental checkpoint builds on. It is empty for a full one.
   std::string parent;
-  // Of its own parts.
+  // The size of this checkpoint's own parts, without those of its parent.
   std::uint64_t bytes = 0;
   Metadata metadata;
 };
 
-// Called several times a second while shards work. It may throw to give up, and may use the client
-// only for barrier and all_gather.
+// This callback runs several times a second while the shards work. It may throw to give up, and may
+// use the client only for barrier and all_gather.
 using Progress = std::function<void()>;
 
 struct SaveOptions {
-  // Makes the path a series, and saves in its folder "step-N".
+  // With a step, the path is a series of checkpoints, and this one goes in its folder "step-N".
   std::optional<std::uint64_t> step{};
-  // For a series: how many of the newest checkpoints stay, with their parents. 0 keeps all.
+  // How many of a series' newest checkpoints are kept, with their parents. 0 keeps all.
   std::uint32_t keep = 0;
   // How many incremental checkpoints may follow a full one. To tell what has changed, shards then
   // keep 16 bytes of host memory for each row.
   std::uint32_t increments = 0;
   Metadata metadata{};
   Progress progress{};
-  // Their memory is needed only until the call returns.
+  // Only frameworks need these. Their memory must last only until the call returns.
   std::map<std::string, AttachmentView> attachments{};
 };
 
 struct RestoreOptions {
   // False loads only weights. Optimizers then start afresh, and need not be those that were saved.
   bool optimizer_state = true;
-  // False leaves the shards' version, which schedules count by, as it is.
+  // False keeps the shards' current version, from which schedules compute their rates.
   bool version = true;
-  // Sees the checkpoint before anything changes, and throws to refuse it. After a DataLoss, resume
-  // tries the one before. It is limited as Progress is, but may also call read_checkpoint.
+  // This runs before anything changes, and throws to refuse the checkpoint. If it throws DataLoss,
+  // resume tries the one before. It may use the client as Progress may, and for read_checkpoint.
   std::function<void(const CheckpointInfo&)> check{};
   Progress progress{};
-  // For a job that will save in this series: locks it now, and not at the first save, so that a
-  // second copy of the job is refused before it has trained.
+  // True locks the series now, and not at the job's first save in it, so that a second copy of the
+  // job is refused before it has trained.
   bool claim = false;
 };
 
+// This struct and the next are for Client::read_checkpoint, which only frameworks need.
 struct ReadOptions {
   // Whether to read the variables' values too.
   bool variables = false;
@@ -67,13 +70,13 @@ struct ReadOptions {
 
 struct CheckpointContents {
   CheckpointInfo info;
-  // Tells it from any other checkpoint that has been at its path.
+  // The id tells this checkpoint from any other that has been at the same path.
   std::uint64_t id = 0;
   std::map<std::string, Attachment> attachments{};
   std::map<std::string, Attachment> variables{};
 };
 
-// A checkpoint on its way from the page cache to the disk. It gets there even if this is dropped.
+// A SaveTicket follows a checkpoint from the page cache to the disk. Dropping it cancels nothing.
 class SaveTicket {
  public:
   bool is_done() const;

@@ -1,3 +1,6 @@
+// A Client is a worker's connection to the shards. It declares tables and variables, pulls their
+// values, pushes gradients and saves checkpoints. Threads may share one.
+
 #pragma once
 
 #include <chrono>
@@ -30,18 +33,18 @@ struct ClientOptions {
   std::string device = "auto";
   // Threads of the CPU back end; 0 for one per core, up to 8. Results do not depend on it.
   int threads = 0;
-  // For embedded tables, as in ServerOptions. Servers have their own.
+  // These limit embedded tables, as those of ServerOptions limit a server's.
   std::size_t memory = 0;
   std::size_t host_memory = 0;
 
   // With $HOTROW_SERVERS and a world size left at 1, these come from $RANK and $WORLD_SIZE.
   int rank = 0;
   int world_size = 1;
-  // For workers that come and go, and 0 otherwise. The first client of a higher generation puts the
-  // earlier ones out of the job, with any step that they had half finished.
+  // Only a framework whose workers come and go sets this. The first client of a higher generation
+  // puts the earlier ones out of the job, with any step that they had half finished.
   std::uint64_t generation = 0;
-  // For a job that must leave no trace, such as a benchmark. Servers take it only if they hold
-  // nothing, admit no other job meanwhile, and forget all that it did once it has gone.
+  // Only a framework sets this, for a job that must leave no trace, such as a benchmark. Servers
+  // take the job only if they are empty, admit no other meanwhile, and forget it once it has gone.
   bool is_trial = false;
   // The first client declares these six to the servers, and later ones must agree.
   Updates updates = Updates::kSync;
@@ -51,34 +54,34 @@ struct ClientOptions {
   // a worker last pulled may be before its push is refused.
   int grads_to_wait = 1;
   int version_tolerance = 0;
-  // For Updates::kAsync: divides a push's rate by that age, if it is above 1.
+  // For Updates::kAsync: whether a push's learning rate is divided by that age, if it is above 1.
   bool staleness_modulation = false;
 
-  // For the variables that this client is the first to declare.
+  // The placement applies to the variables that this client is the first to declare.
   Placement placement = Placement::kRoundRobin;
 
-  // Of the rows that pull and read return, and the gradients that push sends. Tables keep their own
-  // precision, and assign and scan are exact.
+  // The precision in which pull and read receive rows, and push sends gradients. Tables keep their
+  // own precision, and assign and scan are exact.
   Precision payload = Precision::kFloat32;
 
-  // The longest that any one wait on a server or another worker may take, if that has gone silent.
+  // The longest that any one wait may take for a server or another worker that has gone silent.
   std::chrono::milliseconds timeout = std::chrono::seconds(60);
-  // The same for a worker whose process is alive but busy, as when it evaluates while the others
+  // The longest wait for a worker that is alive but busy, as when it evaluates while the others
   // wait at a barrier. By default it is 30 times `timeout`.
   std::optional<std::chrono::milliseconds> busy_timeout{};
   // The job's secret; if empty, $HOTROW_TOKEN or the contents of $HOTROW_TOKEN_FILE.
   std::string token{};
-  // Once a stop is requested, waits on servers throw Cancelled, and the client is of no more use.
+  // Once a stop is requested, waits on servers throw Cancelled, and the client becomes unusable.
   std::stop_token cancel{};
 };
 
-// Asks for one row per key, or per bag. Several lookups in a call may name the same table.
+// A Lookup asks for one row per key, or per bag. Several in a call may name the same table.
 struct Lookup {
   Table table;
   std::span<const Key> keys;
   std::span<float> rows;
   Bags bags{};
-  // Floats from one row to the next, to write into the columns of a wider matrix. 0 means dim.
+  // The distance between rows in floats, for writing into a wider matrix. 0 means the table's dim.
   std::size_t stride = 0;
 };
 
@@ -89,11 +92,11 @@ struct Gradient {
   std::span<const float> rows;
   Bags bags{};
   std::size_t stride = 0;
-  // Replaces the optimizer's rate for this step. A table's first gradient in the step decides.
+  // This replaces the optimizer's rate for one step. A table's first gradient in the step decides.
   std::optional<double> lr{};
 };
 
-// An operation in flight. The operation's spans must stay valid until wait() returns. A lookup
+// A Ticket is an operation in flight, whose spans must stay valid until wait() returns. A lookup
 // whose ticket is dropped may never write its rows; a push still goes ahead.
 class [[nodiscard]] Ticket {
  public:
@@ -114,12 +117,12 @@ class [[nodiscard]] Ticket {
 
 class [[nodiscard]] PushTicket {
  public:
-  // As Ticket::wait.
+  // Waits as Ticket::wait does.
   PushResult wait() {
     ticket_.wait();
     return *result_;
   }
-  // For a caller that has no use for the result.
+  // A caller that has no use for the result can keep a plain Ticket.
   operator Ticket() && { return std::move(ticket_); }  // NOLINT(*-explicit-*)
 
  private:
@@ -131,7 +134,6 @@ class [[nodiscard]] PushTicket {
   std::shared_ptr<const PushResult> result_;
 };
 
-// A worker's connection to the shards. It may be shared by threads.
 class Client {
  public:
   explicit Client(const ClientOptions& options = {});
@@ -143,8 +145,8 @@ class Client {
   // the same name is an error.
   Table table(const std::string& name, const TableOptions& options);
 
-  // The same for a variable. Each part keeps the values of the first worker to bring any, so all
-  // workers start alike.
+  // Declares a variable, by the same rules. Each part keeps the initial values of the first worker
+  // to bring any, so all workers start alike.
   Variable variable(const std::string& name, const InitialValue& initial,
                     const VariableOptions& options = {});
 
@@ -152,14 +154,14 @@ class Client {
   // are read and written in the order of `stream`.
   Ticket pull_async(std::span<const Lookup> lookups, Stream stream = {});
   Ticket read_async(std::span<const Lookup> lookups, Stream stream = {});
-  // One step. The gradients of a repeated key are summed, and its optimizer runs once. In a
+  // Takes one step. The gradients of a repeated key are summed, and its optimizer runs once. In a
   // synchronous job every worker pushes once per step, with no gradients if it has none, and its
   // next pull waits for the update.
   PushTicket push_async(std::span<const Gradient> gradients, Stream stream = {});
   PushTicket push_async(std::span<const Gradient> gradients,
                         std::span<const VariableGradient> dense, Stream stream = {});
 
-  // The same, followed by wait() and synchronize().
+  // These make the calls above, and then call wait() and synchronize().
   void pull(const std::vector<Lookup>& lookups, Stream stream = {});
   void read(const std::vector<Lookup>& lookups, Stream stream = {});
   PushResult push(const std::vector<Gradient>& gradients, Stream stream = {});
@@ -167,14 +169,14 @@ class Client {
                   const std::vector<VariableGradient>& dense, Stream stream = {});
 
   // Brings the copies up to date, waiting for this worker's last step as pull does. A part that has
-  // not changed is not sent. Returns how many were.
+  // not changed is not sent. Returns the number of parts that were sent.
   std::size_t pull_variables(std::span<VariableCopy> copies, Stream stream = {});
 
   // Writes every table and variable to a folder, replacing a checkpoint there only once the new one
   // is whole. One worker calls it for the job. With servers, the path is theirs, and must be below
   // their data folder.
   CheckpointInfo save(const std::string& path, const SaveOptions& options = {});
-  // The same, but it returns once all is in the page cache, and training can go on.
+  // Saves likewise, but returns once everything is in the page cache, so that training can go on.
   SaveTicket save_async(const std::string& path, const SaveOptions& options = {});
   // Replaces the tables and variables that a checkpoint holds, or the newest one of a series. Those
   // not yet declared get their values when they are. One worker calls it, while the others wait.
@@ -182,9 +184,10 @@ class Client {
   // Restores the newest whole checkpoint of a series, and renames damaged ones that it passed over.
   // Returns nothing if none was ever saved, and throws DataLoss if all are damaged.
   std::optional<CheckpointInfo> resume(const std::string& path, const RestoreOptions& options = {});
-  // The highest version that this client's pulls have seen on any shard.
+
+  // Returns the highest version that this client's pulls have seen on any shard.
   std::uint64_t version() const;
-  // All zero for an embedded client that sends no messages.
+  // The counts are zero for an embedded client that sends no messages.
   Traffic traffic() const;
 
   // Waits for this client's work on its device. An embedded GPU client checks bag offsets on the
@@ -195,17 +198,17 @@ class Client {
   // Waits until every worker that has not left gets here. By then, each step that all of them have
   // pushed to is applied.
   void barrier();
-  // A barrier that also shares a value: up to 1 MiB, and 32 MiB among all the workers. Returns each
-  // rank's, empty if it has left.
+  // Waits as barrier does, and shares a value: up to 1 MiB, and 32 MiB among all the workers.
+  // Returns each rank's value, which is empty if that rank has left.
   std::vector<std::string> all_gather(const std::string& value);
   // Leaves the job, so that the other workers go on without this one. The destructor does the
   // same but can only log an error; if an exception caused it, the worker counts as failed instead.
   void close();
   int rank() const;
   int world_size() const;
-  // "cpu" or "cuda:N".
+  // Returns "cpu" or "cuda:N".
   std::string device() const;
-  // "embedded", or what carries its messages and whether device memory is staged through the host.
+  // Returns "embedded", or what carries messages and whether GPU memory is staged on the host.
   std::string transport() const;
 
   // The rest is for those who build a framework on hotrow, as its trainer and its PyTorch modules
@@ -215,15 +218,15 @@ class Client {
   // version to go on from: `latest`, or less if a shard is behind. The pushes that follow are for
   // the steps from there on, and a shard that has applied one of those is not sent it again.
   std::uint64_t align(std::uint64_t latest);
-  // Like all_gather, but among the workers that have yet to push to the open step. One that pushes
-  // instead is not waited for, and its value is empty.
+  // Gathers as all_gather does, among the workers that have yet to push to the open step. One that
+  // pushes instead is not waited for, and its value is empty.
   std::vector<std::string> gather_in_step(const std::string& value);
   // Waits until every shard has applied the step that this worker last pushed to, so that a read
   // sees it.
   void wait_for_step();
 
-  // In between, steps and barriers go on without this worker, which cannot push. It still counts in
-  // a mean. The others learn of its return only by some means of your own.
+  // While this worker is paused it cannot push, and steps and barriers go on without it. It still
+  // counts in a mean. The others learn of its return only by some means of your own.
   void pause();
   void unpause();
   // Closes as a worker that has failed: the others' next step times out, naming it.
@@ -242,8 +245,8 @@ class Client {
   std::shared_ptr<Session> session_;
 };
 
-// For Updates::kQuorum. Calls `step`, which must pull, compute and push, until a push is accepted.
-// Throws Timeout after that many refusals.
+// Calls `step`, which must pull, compute and push, until a push is accepted, as Updates::kQuorum
+// requires. Throws Timeout after `attempts` refusals.
 PushResult repeat_until_accepted(const std::function<PushResult()>& step, int attempts = 64);
 
 inline Client connect(const ClientOptions& options = {}) { return Client(options); }

@@ -1,3 +1,5 @@
+// A ClusterSpec lists a job's processes and says which this one is, as TensorFlow's TF_CONFIG does.
+
 #pragma once
 
 #include <map>
@@ -11,7 +13,6 @@
 
 namespace hotrow {
 
-// The processes of a job, and which of them this one is, as TensorFlow's TF_CONFIG describes them.
 // Every way of making one checks it, and throws InvalidArgument with the rule that it breaks.
 class ClusterSpec {
  public:
@@ -27,11 +28,10 @@ class ClusterSpec {
 
   explicit ClusterSpec(Jobs jobs, std::optional<Task> task = {});
 
-  // {"cluster": {"ps": [...], "worker": [...]}, "task": {"type": "ps", "index": 0}}. A `task` given
-  // here overrides the text's.
+  // Parses {"cluster": {"ps": [...], "worker": [...]}, "task": {"type": "ps", "index": 0}}, from a
+  // string, a file or $TF_CONFIG. A `task` given here overrides the one in the text.
   static ClusterSpec from_json(const std::string& text, const std::optional<Task>& task = {});
   static ClusterSpec from_file(const std::string& path, const std::optional<Task>& task = {});
-  // From $TF_CONFIG.
   static ClusterSpec from_environment(const std::optional<Task>& task = {});
 
   const Jobs& jobs() const { return jobs_; }
@@ -39,10 +39,10 @@ class ClusterSpec {
   const std::vector<std::string>& servers() const { return jobs_.at("ps"); }
   const std::vector<std::string>& workers() const { return jobs_.at("worker"); }
 
-  // `options`, with this task's place filled in. They throw unless it is a worker, or a ps.
+  // These fill in this task's place. The first throws unless it is a worker, the second a ps.
   ClientOptions client_options(ClientOptions options = {}) const;
   ServerOptions server_options(ServerOptions options = {}) const;
-  // For any task. The coordinator is at the chief's address, or with no chief at worker 0's.
+  // Any task may call this. The coordinator is at the chief's address, or else at worker 0's.
   CoordinatorOptions coordinator_options(CoordinatorOptions options = {}) const;
 
  private:

@@ -1,3 +1,6 @@
+// A Coordinator hands tasks to whichever workers there are, one at a time each. A task calls one
+// of the Functions that every process defines, and a worker runs tasks by calling work_for.
+
 #pragma once
 
 #include <chrono>
@@ -37,10 +40,9 @@ class PerWorker {
   std::function<void*()> find_;
 };
 
-// What a coordinator can have its workers do. Every process defines the same.
 class Functions {
  public:
-  // From bytes to bytes, up to 32 MiB of each. It runs at least once: again if its worker dies, or
+  // A function takes and returns up to 32 MiB. It runs at least once: again if its worker dies, or
   // if it throws Unavailable, Timeout or Cancelled.
   using Function = std::function<std::string(const std::string& argument)>;
 
@@ -63,7 +65,7 @@ class Functions {
 };
 
 struct CoordinatorOptions {
-  // The coordinator's "host:port". For it, port 0 picks a free one. Off loopback it needs a token.
+  // The "host:port" where the coordinator listens; port 0 picks one. Off loopback it needs a token.
   std::string address = "127.0.0.1:0";
   // The job's secret; if empty, $HOTROW_TOKEN or the contents of $HOTROW_TOKEN_FILE.
   std::string token{};
@@ -74,16 +76,16 @@ struct CoordinatorOptions {
   // A task fails after this many attempts, or once one has run for this long.
   int attempts = 3;
   std::chrono::milliseconds task_timeout = std::chrono::hours(1);
-  // Silences the warning of Coordinator::run and reduce.
+  // True silences the warning of Coordinator::run and reduce.
   bool allow_local_runs = false;
 };
 
 // The result of a scheduled function. It may be copied, and may outlive its coordinator.
 class Future {
  public:
-  // Whether it has finished, failed or been cancelled by then.
+  // Returns whether the task has finished, failed or been cancelled within the timeout.
   bool wait_for(std::chrono::milliseconds timeout) const;
-  // Waits. Throws the function's error, or Cancelled if another's came first.
+  // Waits for the result. Throws the function's error, or Cancelled if another task failed first.
   std::string get() const;
 
  private:
@@ -97,16 +99,16 @@ class Future {
 };
 
 struct FitOptions {
-  // Its argument is a number of steps to take, in decimal.
+  // The name of the function that trains. Its argument is a number of steps to take, in decimal.
   std::string function;
   std::uint32_t epochs = 1;
-  // Required, since the workers' datasets should repeat.
+  // This must be set, since the workers' datasets should repeat.
   std::uint64_t steps_per_epoch = 0;
   std::uint64_t steps_per_task = 1;
-  // Gets the epoch, counting from 0, and the results of its tasks in the order scheduled.
+  // The callback gets the epoch, counting from 0, and its tasks' results in the order scheduled.
   std::function<void(std::uint32_t epoch, const std::vector<std::string>& results)> on_epoch_end{};
 
-  // After each that many steps, if it is not 0, `evaluation` runs once for each of its parts, with
+  // Every `evaluation_steps` steps, unless that is 0, `evaluation` runs once for each part, with
   // the part's number in decimal. The callback gets each part's result exactly once, in order.
   std::uint64_t evaluation_steps = 0;
   std::string evaluation{};
@@ -114,26 +116,25 @@ struct FitOptions {
   std::function<void(std::uint64_t step, const std::vector<std::string>& results)> on_evaluation{};
 };
 
-// Hands tasks to whichever workers there are, one at a time each. It may be shared by threads.
-//
 // A task that fails cancels those that have not finished. Its error is then thrown once, by the
 // next schedule, join or done, when nothing is running any more, and the coordinator can go on.
+// Threads may share a coordinator.
 class Coordinator {
  public:
-  // It needs `functions` only for run().
+  // The coordinator needs `functions` only for run().
   explicit Coordinator(const CoordinatorOptions& options = {}, Functions functions = {});
   Coordinator(Coordinator&& other) noexcept;
   Coordinator& operator=(Coordinator&& other) noexcept;
   // Cancels what is unfinished, and lets the workers go.
   ~Coordinator();
 
-  // "host:port", with the port that was picked.
+  // Returns "host:port", with the port that was picked.
   std::string address() const;
   std::size_t worker_count() const;
 
-  // Waits only while 262,144 tasks are queued.
+  // Queues a task. It waits only while 262,144 tasks are queued.
   Future schedule(const std::string& function, std::string argument = {});
-  // Waits for every task.
+  // The first waits until every task has finished, and the second only says whether they have.
   void join();
   bool done();
   // Drops the tasks that are queued, and the results of those that are running.
@@ -142,7 +143,7 @@ class Coordinator {
   // Schedules and joins the tasks of each epoch in turn.
   void fit(const FitOptions& options);
 
-  // These two use no worker, which is seldom meant, so they log a warning.
+  // These two compute on the coordinator itself. That is seldom intended, so they log a warning.
   std::string run(const std::string& function, const std::string& argument = {});
   double reduce(Aggregation how, std::span<const double> values) const;
 
@@ -153,8 +154,8 @@ class Coordinator {
   std::unique_ptr<Parts> parts_;
 };
 
-// Runs a coordinator's tasks on this thread, until it is destroyed or `stop` is requested. Either
-// may start first, and a coordinator that is restarted is found again.
+// Runs a coordinator's tasks on this thread, until the coordinator is destroyed or `stop` is
+// requested. Either side may start first, and a coordinator that is restarted is found again.
 void work_for(const CoordinatorOptions& coordinator, const Functions& functions,
               const std::stop_token& stop = {});
 

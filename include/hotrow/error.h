@@ -1,3 +1,5 @@
+// Everything that hotrow throws is an Error. One raised on a server keeps its type at the client.
+
 #pragma once
 
 #include <cstdint>
@@ -19,8 +21,6 @@ enum class ErrorCode : std::uint8_t {
   kCancelled = 9,
 };
 
-// The base of everything that hotrow throws. An error raised on a server reaches the client with
-// the same type.
 class Error : public std::runtime_error {
  public:
   Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}

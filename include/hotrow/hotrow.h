@@ -1,3 +1,5 @@
+// Include this header for the whole public API. Start reading at client.h and table.h.
+
 #pragma once
 
 #include "hotrow/array.h"

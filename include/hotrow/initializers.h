@@ -1,9 +1,11 @@
+// Initializers give rows and variables their first values. A new row depends only on the
+// initializer, the seed, the table's name and the key.
+
 #pragma once
 
 #include <cstdint>
 #include <variant>
 
-// A new row depends only on the initializer, the seed, the table's name and the key.
 namespace hotrow {
 
 struct Zeros {};
@@ -23,7 +25,7 @@ struct Normal {
   float stddev = 0.05F;
 };
 
-// Draws again beyond two standard deviations.
+// A value beyond two standard deviations is drawn again.
 struct TruncatedNormal {
   float mean = 0;
   float stddev = 0.05F;
@@ -32,8 +34,8 @@ struct TruncatedNormal {
 enum class Fan : std::uint8_t { kIn, kOut, kAverage };
 enum class Distribution : std::uint8_t { kUniform, kNormal, kTruncatedNormal };
 
-// Centred on 0, with a variance of scale / fan. Both of a table's fans are its dim. A variable's
-// are its last two dimensions, each times those before them.
+// Values have a mean of 0 and a variance of scale / fan. A table's fan-in and fan-out are both its
+// dim. A variable's are its last two dimensions, each multiplied by all dimensions before the two.
 struct VarianceScaling {
   double scale = 1;
   Fan fan = Fan::kIn;

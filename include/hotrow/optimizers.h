@@ -1,12 +1,12 @@
+// Shards apply gradients with these optimizers. Formulas and defaults are PyTorch's, and options
+// turn them into Keras's. Updates are lazy: a row that is absent from a push keeps its weights and
+// its state, and does not decay. Step counts belong to the table or variable, not to the row.
+
 #pragma once
 
 #include <cstdint>
 #include <functional>
 #include <variant>
-
-// Formulas and defaults are PyTorch's, and options turn them into Keras's. Updates are lazy: a row
-// that is absent from a push keeps its weights and its state, and does not decay. Step counts
-// belong to the table or variable, not to the row.
 
 namespace hotrow {
 
@@ -32,8 +32,7 @@ struct Adagrad {
   WeightDecay weight_decay{};
 };
 
-// Adagrad with one accumulator per row, which grows by the mean of the squared gradient. Only for
-// tables.
+// This Adagrad, for tables only, has one accumulator per row, which adds the mean squared gradient.
 struct RowwiseAdagrad {
   double lr = 1e-2;
   double eps = 1e-10;
@@ -41,7 +40,7 @@ struct RowwiseAdagrad {
   WeightDecay weight_decay{};
 };
 
-// As torch.optim.SparseAdam, which agrees with Keras.
+// This follows torch.optim.SparseAdam, which agrees with Keras.
 struct Adam {
   double lr = 1e-3;
   double beta1 = 0.9;
@@ -91,7 +90,7 @@ struct RMSprop {
   WeightDecay weight_decay{};
 };
 
-// As in Keras. Its weight decay is `l2_shrinkage`.
+// This follows Keras. Its weight decay is `l2_shrinkage`.
 struct FTRL {
   double lr = 1e-3;
   double lr_power = -0.5;
@@ -105,7 +104,7 @@ struct FTRL {
 using Optimizer =
     std::variant<SGD, Adagrad, RowwiseAdagrad, Adam, Adamax, NAdam, Adadelta, RMSprop, FTRL>;
 
-// The learning rate of a push, from the version that its worker last pulled.
+// A schedule computes the learning rate of a push from the version that its worker last pulled.
 using Schedule = std::function<double(std::uint64_t version)>;
 
 }  // namespace hotrow

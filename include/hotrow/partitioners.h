@@ -1,3 +1,6 @@
+// A partitioner decides how many parts a variable is split into. Those defined here throw
+// InvalidArgument, when they are called, for a limit below 1.
+
 #pragma once
 
 #include <cstdint>
@@ -8,11 +11,9 @@
 
 namespace hotrow {
 
-// Gives a variable's number of parts along each axis. Only the first may be above 1, and it is
-// lowered to the number of rows. It is not called for a scalar.
+// Returns a variable's number of parts along each axis. Only the first may be above 1, and it is
+// capped at the number of rows. A partitioner is not called for a scalar.
 using Partitioner = std::function<std::vector<std::int64_t>(const Shape& shape, DType dtype)>;
-
-// These throw InvalidArgument, when they are called, for a limit below 1.
 
 struct FixedShards {
   std::int64_t count = 1;
@@ -20,7 +21,7 @@ struct FixedShards {
   std::vector<std::int64_t> operator()(const Shape& shape, DType dtype) const;
 };
 
-// One part for each `min_bytes` or what is left of them, up to `max_shards`.
+// The number of parts is the size divided by `min_bytes`, rounded up, and at most `max_shards`.
 struct MinSize {
   std::int64_t min_bytes = 256 << 10;
   std::int64_t max_shards = 1;
@@ -28,7 +29,7 @@ struct MinSize {
   std::vector<std::int64_t> operator()(const Shape& shape, DType dtype) const;
 };
 
-// The fewest parts of at most `max_bytes`, or of one row. A `max_shards` of 0 is no limit.
+// Makes the fewest parts that each hold at most `max_bytes` or one row. `max_shards` 0 is no limit.
 struct MaxSize {
   std::int64_t max_bytes = 0;
   std::int64_t max_shards = 0;

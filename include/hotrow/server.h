@@ -1,3 +1,5 @@
+// A Server serves one shard from threads of its own, from construction to destruction.
+
 #pragma once
 
 #include <chrono>
@@ -23,8 +25,8 @@ struct ServerOptions {
   int threads = 0;
   // Bytes that indexes, rows, optimizer state and scratch may take; 0 for all that the device has.
   std::size_t memory = 0;
-  // Bytes of pinned host memory for the rows that do not fit in `memory`, which it needs. On the
-  // CPU the two simply add up.
+  // Bytes of pinned host memory for the rows that do not fit in `memory`, which must be set too. On
+  // the CPU the two simply add up.
   std::size_t host_memory = 0;
   // The job's secret; if empty, $HOTROW_TOKEN or the contents of $HOTROW_TOKEN_FILE.
   std::string token{};
@@ -33,11 +35,10 @@ struct ServerOptions {
   std::string data_dir{};
   // A checkpoint or series to load before serving.
   std::string restore{};
-  // The job's, for that restore. By default, the checkpoint's.
+  // The job's sharding, by which `restore` picks this shard's rows. The default is the saved one.
   std::optional<Sharding> sharding{};
 };
 
-// Serves one shard from threads of its own, from construction to destruction.
 class Server {
  public:
   explicit Server(const ServerOptions& options = {});
@@ -45,13 +46,13 @@ class Server {
   Server& operator=(Server&& other) noexcept;
   ~Server();
 
-  // "host:port", with the port that was picked.
+  // Returns "host:port", with the port that was picked.
   std::string address() const;
-  // "cpu" or "cuda:N".
+  // Returns "cpu" or "cuda:N".
   std::string device() const;
 
-  // For a shard inside a worker that has finished. Waits until no client is connected, and throws
-  // Timeout if some are but send nothing for `patience`.
+  // Waits until no client is connected, so that a worker that has finished can keep its shard up
+  // for the others. Throws Timeout if clients stay connected but send nothing for `patience`.
   void wait_until_unused(std::chrono::milliseconds patience) const;
 
   // Stops serving. If the shard has a data_dir and was written to since the last checkpoint, it

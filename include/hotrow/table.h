@@ -1,3 +1,5 @@
+// A Table is a cheap handle to an embedding table on the shards, made by Client::table.
+
 #pragma once
 
 #include <cstdint>
@@ -21,42 +23,43 @@ struct TableOptions {
   Optimizer optimizer = SGD{};
   Initializer initializer = Uniform{};
   std::uint64_t seed = 0;
-  // Replaces the optimizer's rate in pushes through this handle. Shards never see it.
+  // A schedule replaces the optimizer's rate in pushes through this handle. Shards never see it.
   Schedule schedule{};
-  // Ignores `optimizer`, and agrees with whichever another declaration or a checkpoint names,
-  // earlier or later. Until one does, the table takes no pushes.
+  // Only a framework sets this. It ignores `optimizer`, and accepts the one that an earlier or
+  // later declaration or checkpoint names. Until one is named, the table takes no pushes.
   bool defers_optimizer = false;
   RowPolicy policy{};
 };
 
-// How far a scan has got. It starts at the beginning.
+// A ScanPosition says how far a scan has got. A new one is at the start of the table.
 struct ScanPosition {
   std::uint32_t shard = 0;
   std::uint64_t cursor = 0;
 };
 
-// A cheap handle to an embedding table, made by Client::table. Its calls return when the work is
-// done; Client has the batched and asynchronous forms. Rows are packed, `dim` floats each. On a
-// GPU client, each span may be in host memory or in the memory of the client's device.
+// Calls return when the work is done; Client has the batched and asynchronous forms. Rows are
+// packed, `dim` floats each. On a GPU client, each span may be on the host or the client's device.
 class Table {
  public:
   const std::string& name() const;
   int dim() const;
 
-  // The rows of `keys`, in order. Keys that are new get a row from the initializer, once the policy
-  // admits them.
+  // Fetches the rows of `keys`, in order. New keys are initialised once the policy admits them.
   void pull(std::span<const Key> keys, std::span<float> rows, Stream stream = {}) const;
   std::vector<float> pull(std::span<const Key> keys) const;
 
-  // As pull, for evaluation: changes nothing and waits for no step. Unseen keys give zeros.
+  // Fetches rows for evaluation: it changes nothing and waits for no step. Unseen keys give zeros.
   void read(std::span<const Key> keys, std::span<float> rows, Stream stream = {}) const;
   std::vector<float> read(std::span<const Key> keys) const;
 
-  // Sets weights and keeps optimizer state. Of a repeated key, the last row counts.
+  // Sets weights and keeps optimizer state. If a key is repeated, its last row wins.
   void assign(std::span<const Key> keys, std::span<const float> rows, Stream stream = {}) const;
 
   // Removes rows with their optimizer state. Absent keys are ignored.
   void erase(std::span<const Key> keys, Stream stream = {}) const;
+  // Removes all rows, frees their memory and zeroes the counts. Throws InvalidArgument while a
+  // client of another job is training the table.
+  void clear() const;
 
   // Makes room for that many rows in all, so that the table need not pause to grow. On a GPU, add
   // the keys of one call, all of which count as new until it has run. Calls in a CUDA graph cannot
@@ -67,29 +70,27 @@ class Table {
   std::vector<std::uint64_t> shard_sizes() const;
   TableStats stats() const;
   TableOccupancy occupancy() const;
+  // Returns a hash of all keys, weights and optimizer state, which is the same wherever rows live.
+  std::uint64_t digest() const;
 
   // Streams the table through `visit`, in chunks of host memory and in no fixed order. A row that
   // exists throughout is seen exactly once, even if the table changes meanwhile.
   using Visitor = std::function<void(std::span<const Key> keys, std::span<const float> rows)>;
   void scan(const Visitor& visit) const;
-  // The same, one chunk for each call. Returns false, with no visit, once there are no more.
+  // Visits only the next chunk of a scan. Returns false, with no visit, once there are no more.
   bool scan_next(ScanPosition& position, const Visitor& visit) const;
 
-  // As scan_next, with each row's optimizer state in place of its weights. The state is laid out as
-  // in docs/checkpoint-format.md, and is empty if the optimizer has none.
+  // The rest is for those who build a framework on hotrow, and keep optimizer state in a format of
+  // their own, as PyTorch's state dicts do. A training program needs none of it.
+
+  // Works as scan_next does, with each row's optimizer state in place of its weights. The state is
+  // laid out as in docs/checkpoint-format.md, and is empty if the optimizer has none.
   bool scan_next_state(ScanPosition& position, const Visitor& visit) const;
   // Sets the optimizer state of distinct keys, or starts it afresh if `state` is empty. It keeps
   // their weights, and gives absent keys rows. Both spans are in host memory.
   void assign_state(std::span<const Key> keys, std::span<const float> state) const;
-  // Sets the count that stats() shows and that optimizers such as Adam go by. Rows keep their ages.
+  // Sets the step count that stats() shows and optimizers such as Adam use. Rows keep their ages.
   void set_steps(std::uint64_t steps) const;
-
-  // Removes all rows, frees their memory and zeroes the counts. Throws InvalidArgument while a
-  // client of another job is training the table.
-  void clear() const;
-
-  // A hash of all keys, weights and optimizer state that does not depend on where rows live.
-  std::uint64_t digest() const;
 
  private:
   friend class Session;

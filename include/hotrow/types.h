@@ -1,3 +1,5 @@
+// The rest of the API shares these small types: keys, bags, a job's rules, policies and counts.
+
 #pragma once
 
 #include <cstdint>
@@ -22,14 +24,13 @@ enum class Pooling : std::uint8_t {
   kSqrtN,  // divided by the root of the sum of their squares
 };
 
-// Cuts a list of keys into bags that each give one row. An empty bag, or one whose divisor is 0,
-// gives zeros.
+// Each bag of keys gives one pooled row. An empty bag, or one whose divisor is 0, gives zeros.
 struct Bags {
   // Bag b holds keys [offsets[b], offsets[b + 1]), so this runs from 0 to the number of keys and
   // never falls. Leave it empty for one row per key.
   std::span<const std::int64_t> offsets{};
   Pooling pooling = Pooling::kSum;
-  // One per key, or none.
+  // There is one weight per key, or none at all.
   std::span<const float> weights{};
 };
 
@@ -40,8 +41,7 @@ enum class Updates : std::uint8_t {
   kQuorum,  // once enough pushes that are not stale have arrived, from any workers
 };
 
-// How an update combines several pushes. A quorum's mean is only of the gradients of whole
-// variables.
+// How an update combines pushes. A quorum averages only the gradients of whole variables.
 enum class Reduction : std::uint8_t { kMean, kSum };
 
 // Which shard owns a key.
@@ -61,7 +61,7 @@ struct PushResult {
   bool accepted = true;
   // The highest of the shards' versions, each of which counts the updates that it has applied.
   std::uint64_t version = 0;
-  // All of them if it was refused, and otherwise 0.
+  // The number of shards if the push was refused, and otherwise 0.
   std::uint32_t refusing_shards = 0;
 
   bool operator==(const PushResult&) const = default;
@@ -89,35 +89,34 @@ enum class Eviction : std::uint8_t {
 
 // How a table stores its rows, and which ids have one. docs/memory.md explains the choices.
 struct RowPolicy {
-  // Of the weights. Arithmetic and optimizer state stay in floats, and updates round
-  // stochastically.
+  // Only weights are stored in this precision, with stochastic rounding of updates. Arithmetic and
+  // optimizer state stay in floats.
   Precision precision = Precision::kFloat32;
   Eviction eviction = Eviction::kNone;
   // A shard is also full once it has its share of this many rows; 0 for no limit.
   std::uint64_t max_rows = 0;
-  // Removes rows that have not been pulled or written in that many of the table's steps; 0 never.
+  // A row is removed if it is not pulled or written for this many of the table's steps; 0 never.
   std::uint32_t expiry_steps = 0;
-  // An id gets a row once it has been pulled in that many steps, up to 65,535. Until then it gives
+  // An id gets a row once it has been pulled in this many steps, up to 65,535. Until then it gives
   // zeros, and its gradients are dropped.
   std::uint32_t admission = 1;
 
   bool operator==(const RowPolicy&) const = default;
 };
 
-// Summed over the shards. Events are counted since each started.
+// The figures are summed over the shards, each of which has counted events since it started.
 struct TableOccupancy {
-  // Of its index and records, with their room to spare: on the shard's device, and in its host
-  // tier.
+  // The memory of the index and records, spare room included, on the device and in the host tier.
   std::uint64_t bytes = 0;
   std::uint64_t host_bytes = 0;
-  // In all, if no other table grows. It errs on the low side, and is 0 if nothing sets a limit.
+  // A low estimate of the table's capacity if no other table grows, or 0 if nothing sets a limit.
   std::uint64_t rows_that_fit = 0;
 
   std::uint64_t evicted = 0;
   std::uint64_t expired = 0;
-  // Distinct ids of a pull that got no row, for want of sightings.
+  // The distinct ids of each pull that got no row, because they had not been pulled often enough.
   std::uint64_t unadmitted = 0;
-  // Calls that failed because it was full.
+  // Calls that failed because the table was full.
   std::uint64_t refused_calls = 0;
 
   // With a host tier: the rows that GPU memory has room for, the keys pulled, and how many of those

@@ -1,3 +1,5 @@
+// A Variable is a cheap handle to a dense array on the shards, made by Client::variable.
+
 #pragma once
 
 #include <cstdint>
@@ -22,7 +24,7 @@ struct DeclaredVariable;
 
 // Consecutive rows of a variable, on one shard.
 struct VariablePart {
-  // The variable's own, or "NAME/part_I" if it is split.
+  // The variable's name, or "NAME/part_I" if it is split.
   std::string name;
   int shard = 0;
   std::int64_t first_row = 0;
@@ -49,17 +51,17 @@ struct VariableOptions {
   // the initial value; a PartInitializer is asked for one row to learn the dtype.
   std::optional<Shape> shape{};
   std::optional<DType> dtype{};
-  // Without one, the variable takes no gradients.
+  // Without an optimizer, the variable takes no gradients.
   std::optional<Optimizer> optimizer{};
   Schedule schedule{};
-  // For an Initializer.
+  // Only an Initializer uses the seed.
   std::uint64_t seed = 0;
   Aggregation aggregation = Aggregation::kNone;
 
   Partitioner partitioner{};
-  // Puts every part on that shard, instead of where the job's Placement would.
+  // If set, every part goes on this shard, instead of where the job's Placement would.
   std::optional<int> shard{};
-  // Puts the variable whole beside that part, whatever the two options above say.
+  // If set, the whole variable goes on this part's shard, whatever the two options above say.
   std::optional<VariablePart> colocate_with{};
 };
 
@@ -68,13 +70,12 @@ struct VariableStats {
   std::uint64_t steps = 0;
   // Changes to a row that were left out because they would have stored NaN or Inf.
   std::uint64_t skipped_rows = 0;
-  // Of its values and optimizer state, however it is split.
+  // A hash of the values and optimizer state, which is the same however the variable is split.
   std::uint64_t digest = 0;
 };
 
-// A cheap handle to a dense array on the shards, made by Client::variable. It behaves the same
-// however it is split, and its calls return when the work is done. Values must have its dtype, and
-// on a GPU client may be in host or device memory. Ids are row numbers, in host memory.
+// A variable acts the same however it is split, and calls return when the work is done. Values have
+// its dtype, and on a GPU client may be in host or device memory. Ids are row numbers, on the host.
 class Variable {
  public:
   using Ids = std::span<const std::int64_t>;
@@ -84,7 +85,7 @@ class Variable {
   const Shape& shape() const;
   const std::vector<VariablePart>& parts() const;
 
-  // For evaluation: it waits for no step. Training uses Client::pull_variables.
+  // These are for evaluation, and wait for no step. Training uses Client::pull_variables.
   Array read() const;
   void read(Values values, Stream stream = {}) const;
 
@@ -92,13 +93,13 @@ class Variable {
   void assign(ConstValues values, Stream stream = {}) const;
   void add(ConstValues values, Stream stream = {}) const;
   void subtract(ConstValues values, Stream stream = {}) const;
-  // Assigns once what the variable's Aggregation makes of a value from each replica.
+  // Combines one value from each replica by the variable's Aggregation, and assigns the result.
   void assign_replicas(std::span<const Array> replicas) const;
 
   // These move only the rows named. Like a pull, gather waits for this worker's last step.
   Array gather(Ids ids) const;
   void gather(Ids ids, Values rows, Stream stream = {}) const;
-  // Of a repeated id, the last row counts.
+  // If an id is repeated, its last row wins.
   void scatter(Ids ids, ConstValues rows, Stream stream = {}) const;
   // The rows of a repeated id are summed.
   void scatter_add(Ids ids, ConstValues rows, Stream stream = {}) const;
@@ -125,10 +126,10 @@ struct VariableCopy {
 
 struct VariableGradient {
   Variable variable;
-  // For the whole variable, or for each of `ids`. Other rows then keep their values and state.
+  // The gradient of the whole variable, or of the rows in `ids`. Other rows keep values and state.
   std::span<const float> values;
   std::optional<Variable::Ids> ids{};
-  // As Gradient::lr.
+  // This replaces the optimizer's rate for one step, as Gradient::lr does.
   std::optional<double> lr{};
 };
 

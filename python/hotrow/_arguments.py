@@ -12,7 +12,7 @@ StrPath = str | os.PathLike[str]
 
 
 def filled(declared: type, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Every key of a TypedDict. Those not given are None, which stands for the C++ default."""
+    """Returns a value for every key of a TypedDict. One not given is None, for the C++ default."""
     known = declared.__annotations__
     if unknown := sorted(given.keys() - known.keys()):
         raise InvalidArgument(f"there is no option '{unknown[0]}', only {', '.join(known)}")
@@ -43,7 +43,7 @@ def path(value: Any) -> str:
 
 
 class Handle:
-    """A base for objects that stand for something which a copy of them would not hold."""
+    """A base that forbids pickling and copying, for objects that only refer to native state."""
 
     def __reduce__(self) -> NoReturn:
         raise InvalidArgument(

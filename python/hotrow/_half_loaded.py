@@ -1,4 +1,4 @@
-"""Loads that take several calls, of which the shards see no more than each call."""
+"""Tracks loads that take several calls, since the shards cannot tell if one was cut short."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -7,7 +7,7 @@ from hotrow.errors import Unavailable
 
 
 class HalfLoaded:
-    """What a client has begun to load and not finished, in words. None of it may be used."""
+    """Names the parts that a client has begun to load and not finished. None may be used."""
 
     def __init__(self) -> None:
         self._parts: set[str] = set()
@@ -16,7 +16,7 @@ class HalfLoaded:
     def loading(self, *parts: str) -> Iterator[Callable[[], None]]:
         """The parts are half loaded until a block for them ends with no exception.
 
-        A block that has changed nothing says so by calling what it is given, however it then ends.
+        A block that has changed nothing calls the yielded function, which restores the old marks.
         """
         earlier = self._parts.intersection(parts)
         self._parts.update(parts)
@@ -32,7 +32,7 @@ class HalfLoaded:
             self._parts.difference_update(parts)
 
     def forget(self, *parts: str) -> None:
-        """For parts that something else has replaced whole."""
+        """Clears the marks of parts that something else has replaced whole."""
         self._parts.difference_update(parts)
 
     def require_none(self) -> None:

@@ -19,7 +19,7 @@ _PACKAGE_FOLDERS = ("nvidia/*/lib", "torch/lib")
 
 
 def _load_cxx_runtime(least: tuple[int, ...]) -> None:
-    """Loads the one that conda keeps beside Python, unless its name gives a lower version."""
+    """Loads the libstdc++ that conda keeps beside Python, unless its name gives a lower version."""
     path = Path(sys.base_prefix, "lib/libstdc++.so.6").resolve()
     version = tuple(int(part) for part in path.name.split(".") if part.isdecimal())
     if version >= least and _open("libstdc++.so.6", os.RTLD_NOLOAD) is None:

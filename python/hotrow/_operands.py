@@ -9,9 +9,9 @@ from hotrow.errors import InvalidArgument
 from hotrow.table import Bags, Gradient, Lookup, Table
 from hotrow.variable import Variable, VariableGradient
 
-# By table: keys, or (keys, bags).
+# A mapping gives each table keys, or (keys, bags).
 Lookups = Mapping[Table, Any] | Iterable[Lookup]
-# By table: (keys, rows) or (keys, rows, bags). By variable: values, or (ids, rows).
+# A mapping gives each table (keys, rows[, bags]), and each variable values or (ids, rows).
 Gradients = Mapping[Any, Any] | Iterable[Gradient | VariableGradient]
 
 _Tensor = _native.Tensor
@@ -21,7 +21,7 @@ _VariableEntry = tuple[_native.Variable, _Tensor, _Tensor | None, float | None]
 
 
 def borrow_lookups(borrowed: BorrowedTensors, lookups: Lookups) -> tuple[Any, list[_TableEntry]]:
-    """Returns where the rows will be, by table if that is how they were asked for."""
+    """Returns the output tensors, in a dict if the lookups came in one, and the native entries."""
     if isinstance(lookups, Mapping):
         rows, entries = borrow_lookups(borrowed, [_lookup(*each) for each in lookups.items()])
         return dict(zip(lookups, rows, strict=True)), entries
@@ -77,7 +77,7 @@ def _gradient(target: Any, value: Any) -> Gradient | VariableGradient:
 def _borrow_keys(
     borrowed: BorrowedTensors, operand: Lookup | Gradient
 ) -> tuple[_Tensor, _BagsEntry | None, tuple[int, ...]]:
-    """Also returns the shape of their rows."""
+    """Returns the keys, their bags, and the shape that their rows must have."""
     table, bags = operand.table, operand.bags
     if not isinstance(table, Table):
         raise InvalidArgument(f"{table!r} is not a table; make one with client.table()")

@@ -16,8 +16,8 @@ from hotrow.errors import InvalidArgument
 _GPU_MEMORY = (2, 13)
 _DEFAULT_STREAM = 1
 
-# What record_stream says under PyTorch's backend:cudaMallocAsync, where the default allocator does
-# nothing in silence: for memory that is not the allocator's, and for the stream that made a tensor.
+# Under PyTorch's backend:cudaMallocAsync, record_stream complains of two harmless cases that the
+# default allocator ignores: memory that is not the allocator's, and the stream that made a tensor.
 _FOREIGN_MEMORY = "ptr not found in ptr_info"
 _SAME_STREAM = "Called record_stream on tensor whose original creation stream"
 warnings.filterwarnings("ignore", _SAME_STREAM, UserWarning, __name__)
@@ -66,7 +66,7 @@ class BorrowedTensors:
         return self._stream or 0
 
     def input(self, value: Any, dtype: str, what: str, *, strided: bool = False) -> _native.Tensor:
-        """With `strided`, some columns of a wider matrix are used in place too."""
+        """Converts only if it must. With `strided`, columns of a wider matrix stay in place too."""
         if _is_torch(value) and value.is_cuda:
             _check_kind(str(value.dtype).removeprefix("torch."), dtype, what, value.numel())
             keep_for_current_stream(value)  # on which a conversion would read it
@@ -83,7 +83,7 @@ class BorrowedTensors:
         return tensor if _fits(tensor, dtype, strided) else self._borrow(array.copy(), what)
 
     def host_input(self, value: Any, dtype: str | None, what: str) -> _native.Tensor:
-        """With no dtype, it gets the nearest that a variable can have."""
+        """Borrows on the host. The default dtype is the nearest one that a variable can have."""
         if _is_torch(value):
             value = value.detach().cpu()
         elif _gpu_of(value) is not None:
@@ -100,7 +100,7 @@ class BorrowedTensors:
         *,
         strided: bool = False,
     ) -> tuple[Any, _native.Tensor]:
-        """`out`, or if that is None a new tensor of the same library and place as `like`."""
+        """Borrows `out`, or if that is None a new tensor of the library and device of `like`."""
         if out is None:
             out = self._empty(like, shape, dtype)
         elif not hasattr(out, "__dlpack__"):
@@ -136,7 +136,7 @@ class BorrowedTensors:
         return self._tensors[-1]
 
     def _export(self, value: Any, gpu: int) -> Any:
-        """A capsule, whose maker has ordered its own work before the call's stream."""
+        """Returns a DLPack capsule, whose library has ordered its work before the call's stream."""
         current = _current_stream(value, gpu)
         if self._stream is None:
             self._stream = current or 0
@@ -207,7 +207,7 @@ def _handle_of(stream: Any) -> int:
 
 
 def _current_stream(value: Any, gpu: int) -> int | None:
-    """That of the value's library, if it has such a thing."""
+    """Returns the current stream of the value's library, or None if the library has none."""
     if _is_torch(value):
         return _handle_of(sys.modules["torch"].cuda.current_stream(gpu))
     if _is_a(value, "cupy", "ndarray"):
@@ -248,7 +248,7 @@ def _as_array(value: Any, what: str) -> NDArray[Any]:
 
 
 def _exact_integers(values: Any, what: str) -> NDArray[np.int64] | None:
-    """For a list that NumPy would make floats of, since no one type holds both -1 and 2**63."""
+    """Converts a list that NumPy would turn into floats, as no one type holds both -1 and 2**63."""
     array = np.array(values, dtype=object)
     if not all(isinstance(each, numbers.Integral) for each in array.flat):
         return None

@@ -15,7 +15,7 @@ class CheckpointInfo:
     path: str
     # The `step` that it was saved with, or else the shards' version.
     step: int
-    # The folder beside this one that it builds on. Empty unless it is incremental.
+    # The sibling folder that an incremental checkpoint builds on. It is empty for a full one.
     parent: str
     bytes: int
     metadata: dict[str, str]
@@ -25,7 +25,7 @@ class CheckpointInfo:
 class Attachment:
     """An array that belongs to one checkpoint, and that the shards never hold."""
 
-    # As safetensors names it: "F32", "BF16" or "I64", say.
+    # A type of safetensors, such as "F32", "BF16" or "I64".
     dtype: str
     shape: tuple[int, ...]
     # The bytes of its packed elements.
@@ -35,7 +35,7 @@ class Attachment:
 @dataclass(frozen=True, eq=False)
 class CheckpointContents:
     info: CheckpointInfo
-    # Tells it from any other checkpoint that has been at its path.
+    # The id tells this checkpoint from any other that has been at the same path.
     id: int
     attachments: dict[str, Attachment]
     variables: dict[str, Attachment]
@@ -48,14 +48,14 @@ class ReadOptions(TypedDict, total=False):
 
 
 class SaveOptions(TypedDict, total=False):
-    # Makes the path a series, of which the newest `keep` stay.
+    # With a step, the path is a series of checkpoints, of which the newest `keep` are kept.
     step: int | None
     keep: int
     # How many incremental checkpoints may follow a full one.
     increments: int
     metadata: Mapping[str, str] | None
     attachments: Mapping[str, Attachment] | None
-    # Called several times a second. It may raise, and may use the client only to gather.
+    # This runs several times a second. It may raise, and may use the client only to gather.
     progress: Callable[[], object] | None
 
 
@@ -64,16 +64,16 @@ class RestoreOptions(TypedDict, total=False):
     optimizer_state: bool
     # False leaves the shards' version as it is.
     version: bool
-    # Sees the checkpoint before anything changes, and raises to refuse it. After a DataLoss,
+    # This runs before anything changes, and raises to refuse the checkpoint. If it raises DataLoss,
     # resume tries the one before. It may call read_checkpoint.
     check: Callable[[CheckpointInfo], object] | None
     progress: Callable[[], object] | None
-    # Locks the series now, and not at the first save in it.
+    # True locks the series now, and not at the first save in it.
     claim: bool
 
 
 class SaveTicket(_arguments.Handle):
-    """A checkpoint on its way to the disk. It gets there even if this is dropped."""
+    """Follows a checkpoint from the page cache to the disk. Dropping it cancels nothing."""
 
     def __init__(self, native: _native.SaveTicket) -> None:
         self._native = native

@@ -37,10 +37,10 @@ if TYPE_CHECKING:
 
 _Result = TypeVar("_Result")
 
-# In seconds, as in the C++ ClientOptions.
+# This is in seconds, and equals the default of the C++ ClientOptions.
 DEFAULT_TIMEOUT = 60.0
 
-# Has request_stop() and stop_requested().
+# A StopSource has request_stop() and stop_requested().
 StopSource = _native.StopSource
 
 
@@ -50,12 +50,12 @@ class ClientOptions(TypedDict, total=False):
     # "auto", "cpu", "cuda" or "cuda:N". Without a number, $LOCAL_RANK picks the GPU.
     device: str
     threads: int
-    # In bytes, for a shard that this call makes: see ServerOptions.
+    # These limit a shard that this call makes, in bytes, as in ServerOptions.
     memory: int
     host_memory: int
     rank: int
     world_size: int
-    generation: int
+    generation: int  # Only a framework whose workers come and go sets this.
     updates: Literal["sync", "async", "quorum"]
     reduction: Literal["mean", "sum"]
     sharding: Literal["hash", "modulo"]
@@ -64,14 +64,14 @@ class ClientOptions(TypedDict, total=False):
     staleness_modulation: bool
     placement: Literal["round_robin", "name_hash"]
     payload: Literal["float32", "float16", "bfloat16"]
-    # In seconds, for any one wait on a server or another worker, if that has gone silent.
+    # The most seconds that any one wait may take for a server or a worker that has gone silent.
     timeout: float
-    # The same for a worker that is alive but busy. By default it is 30 times the timeout.
+    # The longest wait for a worker that is alive but busy. By default it is 30 times the timeout.
     busy_timeout: float
     token: str
     # One of the servers that runs in this process, to be reached without a socket.
     local_server: Server | None
-    # Once a stop is requested, waits raise Cancelled, and the client is of no more use.
+    # Once a stop is requested, waits raise Cancelled, and the client becomes unusable.
     cancel: StopSource | None
 
 
@@ -125,7 +125,7 @@ class Ticket(_arguments.Handle, Generic[_Result]):
 
 
 class Client(_arguments.Handle):
-    """Made by connect. Threads may share it, but a forked child cannot use it."""
+    """A worker's connection, made by connect. Threads may share it, but a forked child cannot."""
 
     def __init__(
         self, servers: str | Sequence[str] | None = None, **given: Unpack[ClientOptions]
@@ -169,7 +169,7 @@ class Client(_arguments.Handle):
     ) -> Table:
         """Declares a table. The same declaration again is a no-op, and a different one an error.
 
-        An optimizer of None agrees with whichever another declaration or a checkpoint names.
+        An optimizer of None accepts the one that another declaration or a checkpoint names.
         """
         options = {"name": name, "dim": dim, "optimizer": optimizer, "initializer": initializer}
         schedule = _arguments.checked_schedule(schedule)
@@ -187,7 +187,7 @@ class Client(_arguments.Handle):
     @overload
     def pull(self, lookups: Iterable[Lookup], *, stream: Stream = None) -> list[Any]: ...
     def pull(self, lookups: Lookups, *, stream: Stream = None) -> Any:
-        """Table.pull for any number of tables, with one message to each shard."""
+        """Does Table.pull for any number of tables, with one message to each shard."""
         return self.pull_async(lookups, stream=stream).wait()
 
     @overload
@@ -200,7 +200,7 @@ class Client(_arguments.Handle):
     def push(
         self, gradients: Gradients, *, lr: float | None = None, stream: Stream = None
     ) -> PushResult:
-        """One step, for {table: (keys, rows), variable: values, ...} or a list of gradients.
+        """Takes one step, from {table: (keys, rows), variable: values} or a list of gradients.
 
         The gradients of a repeated key are summed, and its optimizer runs once. In a synchronous
         job every worker pushes once for each step, with no gradients if it has none.
@@ -222,7 +222,7 @@ class Client(_arguments.Handle):
         return Ticket(self, borrowed, lambda: PushResult(*started.wait()))
 
     def pull_variables(self, copies: Sequence[VariableCopy], *, stream: Stream = None) -> int:
-        """Brings the copies up to date, after this worker's last step. Returns the parts sent."""
+        """Refreshes the copies after this worker's last step. Returns how many parts were sent."""
         borrowed = BorrowedTensors(self.device, stream)
         entries = []
         for copy in copies:
@@ -246,7 +246,7 @@ class Client(_arguments.Handle):
         return CheckpointInfo(*self._native.save(_arguments.path(path), filled))
 
     def save_async(self, path: StrPath, **options: Unpack[SaveOptions]) -> SaveTicket:
-        """As save, but returns once all is in the page cache."""
+        """Saves as save does, but returns once everything is in the page cache."""
         self._half_loaded.require_none()
         filled = _arguments.filled(SaveOptions, options)
         return SaveTicket(self._native.save_async(_arguments.path(path), filled))
@@ -266,23 +266,9 @@ class Client(_arguments.Handle):
         self._stepped_tables.clear()
         return CheckpointInfo(*fields)
 
-    def read_checkpoint(self, path: StrPath, **options: Unpack[ReadOptions]) -> CheckpointContents:
-        """The attachments of a checkpoint, or the newest of a series. It changes nothing."""
-        filled = _arguments.filled(ReadOptions, options)
-        info, number, *arrays = self._native.read_checkpoint(_arguments.path(path), filled)
-        return CheckpointContents(CheckpointInfo(*info), number, *map(_attachments_of, arrays))
-
-    def drop_restored_variables(self, names: Iterable[str]) -> None:
-        """Keeps variables that were restored, and never declared, out of later checkpoints."""
-        self._native.drop_restored_variables([names] if isinstance(names, str) else list(names))
-
     def version(self) -> int:
-        """The highest version that this client's pulls have seen on any shard."""
+        """Returns the highest version that this client's pulls have seen on any shard."""
         return self._native.version()
-
-    def align(self, latest: int) -> int:
-        """For each worker of a new generation. Returns the version to go on from."""
-        return self._native.align(_arguments.count(latest, "latest"))
 
     def traffic(self) -> Traffic:
         return Traffic(*self._native.traffic())
@@ -291,36 +277,17 @@ class Client(_arguments.Handle):
         """Waits for this client's work on its device, and raises for any that a GPU refused."""
         self._native.synchronize()
 
-    def wait_for_step(self) -> None:
-        """Waits until the step that this worker last pushed to is applied, so a read sees it."""
-        self._native.wait_for_step()
-
     def barrier(self) -> None:
         """Waits until every worker that has not left or paused gets here."""
         self._native.barrier()
 
     def all_gather(self, value: bytes) -> list[bytes]:
-        """A barrier that shares up to 1 MiB. Returns each rank's value, empty if it is away."""
+        """Shares up to 1 MiB at a barrier. Returns each rank's value, or b"" if it is away."""
         return self._native.all_gather(_as_bytes(value))
-
-    def gather_in_step(self, value: bytes) -> list[bytes]:
-        """As all_gather, but a worker that pushes to the open step instead is not waited for."""
-        return self._native.gather_in_step(_as_bytes(value))
-
-    def pause(self) -> None:
-        """Until unpause(), steps and barriers go on without this worker."""
-        self._native.pause()
-
-    def unpause(self) -> None:
-        self._native.unpause()
 
     def close(self) -> None:
         """Leaves the job, so that the other workers go on without this one."""
         self._closer.leave()
-
-    def abandon(self) -> None:
-        """Closes as a worker that has failed, as an exception in a `with` block does."""
-        self._closer.fail()
 
     def __enter__(self) -> Self:
         return self
@@ -330,6 +297,41 @@ class Client(_arguments.Handle):
             self.close()
         else:
             self.abandon()
+
+    # Only frameworks need the remaining public methods.
+
+    def align(self, latest: int) -> int:
+        """Returns the version to go on from. Each worker of a new generation calls it first."""
+        return self._native.align(_arguments.count(latest, "latest"))
+
+    def gather_in_step(self, value: bytes) -> list[bytes]:
+        """Gathers as all_gather does, without waiting for a worker that pushes instead."""
+        return self._native.gather_in_step(_as_bytes(value))
+
+    def wait_for_step(self) -> None:
+        """Waits until the step that this worker last pushed to is applied, so a read sees it."""
+        self._native.wait_for_step()
+
+    def pause(self) -> None:
+        """Until unpause(), steps and barriers go on without this worker."""
+        self._native.pause()
+
+    def unpause(self) -> None:
+        self._native.unpause()
+
+    def abandon(self) -> None:
+        """Closes as a worker that has failed, as an exception in a `with` block does."""
+        self._closer.fail()
+
+    def read_checkpoint(self, path: StrPath, **options: Unpack[ReadOptions]) -> CheckpointContents:
+        """Returns the attachments of a checkpoint, or a series' newest. It changes nothing."""
+        filled = _arguments.filled(ReadOptions, options)
+        info, number, *arrays = self._native.read_checkpoint(_arguments.path(path), filled)
+        return CheckpointContents(CheckpointInfo(*info), number, *map(_attachments_of, arrays))
+
+    def drop_restored_variables(self, names: Iterable[str]) -> None:
+        """Keeps variables that were restored, and never declared, out of later checkpoints."""
+        self._native.drop_restored_variables([names] if isinstance(names, str) else list(names))
 
     def _start_lookups(self, lookups: Lookups, stream: Stream, *, inserts: bool) -> Ticket[Any]:
         borrowed = BorrowedTensors(self.device, stream)
@@ -344,12 +346,12 @@ class Client(_arguments.Handle):
 
 
 class _Closer:
-    """How a client ends, kept apart so that it can outlive it."""
+    """Closes a client. It is a separate object so that it can run once the client is collected."""
 
     def __init__(self, native: _native.Client, local_server: Server | None) -> None:
         self._native = native
         self._process = os.getpid()
-        self._has_servers = native.transport() != "embedded"
+        self._is_embedded = native.transport() == "embedded"
         # What must last until the client has left: its server, or its local cluster.
         self.keep_alive: object = local_server
         # A server that is there for this job alone, and so ends with it.
@@ -366,7 +368,7 @@ class _Closer:
         self._release()
 
     def finalize(self) -> None:
-        """When the client is collected, or Python exits.
+        """Runs when the client is collected, or Python exits.
 
         Where leaving could wait for the other workers, or pass a failed job off as finished, the
         exit status decides.
@@ -374,7 +376,7 @@ class _Closer:
         if os.getpid() != self._process:
             return
         is_exiting = not threading.main_thread().is_alive()
-        has_outside_servers = self._has_servers and self.keep_alive is None
+        has_outside_servers = not self._is_embedded and self.keep_alive is None
         try:
             if self.hosted is not None or (is_exiting and has_outside_servers):
                 self._native.leave_on_success(self._hosted())
@@ -402,7 +404,7 @@ def connect(servers: str | Sequence[str] | None = None, **options: Unpack[Client
 
 
 def repeat_until_accepted(step: Callable[[], PushResult], attempts: int = 64) -> PushResult:
-    """For a quorum. Calls `step`, which must pull, compute and push, until a push is accepted."""
+    """Calls `step`, which must pull, compute and push, until a quorum accepts the push."""
     for _ in range(attempts):
         if (result := step()).accepted:
             return result
@@ -410,7 +412,7 @@ def repeat_until_accepted(step: Callable[[], PushResult], attempts: int = 64) ->
 
 
 def own_device(request: object) -> str:
-    """The device of this process, among those that a launcher has started on its machine."""
+    """Resolves a device's name for this process. $LOCAL_RANK picks among several GPUs."""
     rank = os.environ.get("LOCAL_RANK", "")
     return _native.resolve_device(str(request or "auto"), int(rank) if rank.isdecimal() else 0)
 

@@ -40,21 +40,21 @@ class ClusterSpec:
 
     @classmethod
     def from_environment(cls, task: tuple[str, int] | None = None) -> ClusterSpec:
-        """From $TF_CONFIG."""
+        """Reads $TF_CONFIG."""
         return cls._of(_read(task))
 
     def client_options(self) -> dict[str, Any]:
-        """For a worker: `hotrow.connect(**spec.client_options())`."""
+        """Returns a worker's keywords, for `hotrow.connect(**spec.client_options())`."""
         servers, rank, world_size = self._native.client_options()
         return {"servers": servers, "rank": rank, "world_size": world_size}
 
     def server_options(self) -> dict[str, Any]:
-        """For a ps: `hotrow.Server(**spec.server_options())`."""
+        """Returns the keywords of a ps task, for `hotrow.Server(**spec.server_options())`."""
         listen, shard, shard_count = self._native.server_options()
         return {"listen": listen, "shard": shard, "shard_count": shard_count}
 
     def coordinator_options(self) -> dict[str, Any]:
-        """For Coordinator and work_for. It is at the chief's address, or else at worker 0's."""
+        """Returns keywords for Coordinator and work_for: the chief's address, or worker 0's."""
         return {"address": self._native.coordinator_address()}
 
     def __repr__(self) -> str:

@@ -59,14 +59,14 @@ class PerWorker(Generic[_Value]):
 
 
 class Functions:
-    """What a coordinator can have its workers do. Every process defines the same."""
+    """The functions that a coordinator can schedule. Every process must define the same ones."""
 
     def __init__(self) -> None:
         self._by_name: dict[str, Callable[..., Any]] = {}
         self._per_worker: list[PerWorker[Any]] = []
 
     def define(self, function: _Function, name: str | None = None) -> _Function:
-        """Also a decorator. A function runs at least once: again if its worker dies, say."""
+        """Adds a function, also as a decorator. A task may run again, as when its worker dies."""
         name = name or _name_of(function)
         if name in self._by_name:
             raise InvalidArgument(f"function '{name}' is defined twice")
@@ -129,11 +129,11 @@ class Future(_arguments.Handle):
         self._native = native
 
     def wait_for(self, timeout: float) -> bool:
-        """Whether it has finished, failed or been cancelled within that many seconds."""
+        """Returns whether the task has finished, failed or been cancelled in `timeout` seconds."""
         return self._native.wait_for(timeout)
 
     def get(self, timeout: float | None = None) -> Any:
-        """Waits. Raises the function's error, or Cancelled if another's came first."""
+        """Waits for the result. Raises the task's error, or Cancelled if another failed first."""
         if timeout is not None and not self.wait_for(timeout):
             raise Timeout(f"the task did not finish within {timeout:g} s")
         return pickle.loads(self._native.get())
@@ -189,7 +189,7 @@ class Coordinator(_arguments.Handle):
     ) -> None:
         """Schedules and joins the tasks of each epoch. `function` gets a number of steps to take.
 
-        After each `evaluation_steps`, `evaluation` gets the number of each of its parts. The
+        Every `evaluation_steps` steps, `evaluation` runs once with the number of each part. The
         callbacks get the epoch or step, and the results in order.
         """
         self._native.fit(
@@ -207,7 +207,7 @@ class Coordinator(_arguments.Handle):
         )
 
     def run(self, function: _Named, /, *args: Any, **kwargs: Any) -> Any:
-        """Like reduce, it uses no worker, and so warns unless `allow_local_runs` is set."""
+        """Runs a function in this process. Like reduce, it warns without `allow_local_runs`."""
         argument = _pickled((args, kwargs), "a task's arguments")
         try:
             return pickle.loads(self._native.run(_name_of(function), argument))

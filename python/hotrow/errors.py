@@ -3,7 +3,7 @@
 import re
 from typing import ClassVar
 
-# As hotrow::printable, but that tabs and line breaks stay, which a task's traceback has.
+# These are what hotrow::printable escapes, less tabs and line breaks, which a traceback needs.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
@@ -12,9 +12,9 @@ def _escape(control: re.Match[str]) -> str:
 
 
 class Error(Exception):
-    """The base of them all."""
+    """The base of every error that hotrow raises."""
 
-    # As hotrow::ErrorCode.
+    # The codes are those of hotrow::ErrorCode.
     code: ClassVar[int] = 6
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""First values. A table's new row depends only on these, the seed, its name and the key."""
+"""Initializers. A new row depends only on its initializer, seed, table's name and key."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -33,7 +33,7 @@ class Normal:
 
 @dataclass(frozen=True)
 class TruncatedNormal:
-    """Draws again beyond two standard deviations."""
+    """A value beyond two standard deviations is drawn again."""
 
     mean: float = 0
     stddev: float = 0.05
@@ -41,7 +41,7 @@ class TruncatedNormal:
 
 @dataclass(frozen=True)
 class VarianceScaling:
-    """Centred on 0, with a variance of scale / fan. Both of a table's fans are its dim."""
+    """Values have a mean of 0 and a variance of scale / fan. A table's fans are both its dim."""
 
     scale: float = 1
     fan: Literal["in", "out", "average"] = "in"

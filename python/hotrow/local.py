@@ -21,7 +21,7 @@ _SERVERS_OPTIONS = ("threads", "memory", "host_memory", "token")
 
 
 class LocalCluster(_arguments.Handle):
-    """Made by local_cluster. It stays up while it or one of its clients is in use."""
+    """The servers from local_cluster. They stay up while this or one of its clients is in use."""
 
     def __init__(self, servers: _native.LocalServers, defaults: ClientOptions) -> None:
         self._defaults = defaults
@@ -32,7 +32,7 @@ class LocalCluster(_arguments.Handle):
         self._stop = weakref.finalize(self, _stop, servers)
 
     def connect(self, **options: Unpack[ClientOptions]) -> Client:
-        """A client, with the cluster's options except where these replace them."""
+        """Returns a client, with the cluster's options except where these replace them."""
         if not self._stop.alive:
             raise InvalidArgument("the cluster is closed")
         client = Client(self.addresses, **self._defaults | options)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class WeightDecay:
-    """Adds rate * w to the gradient, as a plain number does, or if decoupled acts as in AdamW."""
+    """Adds rate * w to the gradient, as a plain number does. If decoupled, it acts as in AdamW."""
 
     rate: float = 0
     decoupled: bool = False
@@ -45,7 +45,7 @@ class RowwiseAdagrad:
 
 @dataclass(frozen=True)
 class Adam:
-    """As torch.optim.SparseAdam, or with `eps_after_correction` as torch.optim.Adam."""
+    """Follows torch.optim.SparseAdam, or torch.optim.Adam with `eps_after_correction`."""
 
     lr: float = 1e-3
     beta1: float = 0.9
@@ -98,7 +98,7 @@ class RMSprop:
 
 @dataclass(frozen=True)
 class FTRL:
-    """As in Keras. Its weight decay is `l2_shrinkage`."""
+    """Follows Keras. Its weight decay is `l2_shrinkage`."""
 
     lr: float = 1e-3
     lr_power: float = -0.5
@@ -111,5 +111,5 @@ class FTRL:
 
 Optimizer = SGD | Adagrad | RowwiseAdagrad | Adam | Adamax | NAdam | Adadelta | RMSprop | FTRL
 
-# The learning rate of a push, from the version that its worker last pulled.
+# A schedule computes the learning rate of a push from the version that its worker last pulled.
 Schedule = Callable[[int], float]

@@ -1,4 +1,4 @@
-"""How a variable is cut into parts. Any function of a shape and a dtype can be one too."""
+"""Partitioners split a variable into parts. Any function of a shape and a dtype can be one."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from hotrow import _native
 
-# Gives the number of parts along each axis. Only the first may be above 1.
+# A partitioner returns the number of parts along each axis. Only the first may be above 1.
 Partitioner = Callable[[tuple[int, ...], np.dtype[Any]], Sequence[int]]
 
 
@@ -28,7 +28,7 @@ class FixedShards(_BuiltIn):
 
 @dataclass(frozen=True)
 class MinSize(_BuiltIn):
-    """One part for each `min_bytes` or what is left of them, up to `max_shards`."""
+    """The number of parts is the size over `min_bytes`, rounded up, and at most `max_shards`."""
 
     _kind = "MinSize"
     min_bytes: int = 256 << 10
@@ -37,7 +37,7 @@ class MinSize(_BuiltIn):
 
 @dataclass(frozen=True)
 class MaxSize(_BuiltIn):
-    """The fewest parts of at most `max_bytes`, or of one row. A `max_shards` of 0 is no limit."""
+    """Makes the fewest parts of at most `max_bytes` or one row each. `max_shards` 0 is no limit."""
 
     _kind = "MaxSize"
     max_bytes: int

@@ -19,7 +19,7 @@ class ServerOptions(TypedDict, total=False):
     shard_count: int
     device: str
     threads: int
-    # In bytes. The second is for the rows that do not fit in the first.
+    # Both are in bytes. `host_memory` holds the rows that do not fit in `memory`.
     memory: int
     host_memory: int
     token: str
@@ -39,7 +39,7 @@ class Server(_arguments.Handle):
         self.device = native.device()
 
     def wait_until_unused(self, patience: float) -> None:
-        """Waits until no client is connected, unless some stay idle for that many seconds."""
+        """Waits until no client is connected. Raises Timeout if all idle for `patience` seconds."""
         self._native.wait_until_unused(patience)
 
     def save_and_stop(self) -> None:

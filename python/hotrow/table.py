@@ -34,25 +34,25 @@ class RowPolicy:
     # Which rows a table gives up when its shard's memory is full, or it has `max_rows`.
     eviction: Literal["none", "lru", "lfu"] = "none"
     max_rows: int = 0
-    # Removes rows that have not been used in that many steps; 0 never.
+    # A row is removed if it is not used for this many steps; 0 never.
     expiry_steps: int = 0
-    # An id gets a row once it has been pulled in that many steps.
+    # An id gets a row once it has been pulled in this many steps.
     admission: int = 1
 
 
 @dataclass(frozen=True)
 class TableOccupancy:
-    """Summed over the shards. Events are counted since each started."""
+    """The figures are summed over the shards, each of which has counted events since it started."""
 
     bytes: int
     host_bytes: int
-    # In all, if no other table grows. It errs on the low side, and is 0 if nothing sets a limit.
+    # A low estimate of the table's capacity if no other table grows, or 0 if nothing sets a limit.
     rows_that_fit: int
     evicted: int
     expired: int
     unadmitted: int
     refused_calls: int
-    # With a host tier.
+    # The rest apply only to a table with a host tier.
     gpu_rows: int
     pulled_keys: int
     gpu_hits: int
@@ -93,17 +93,17 @@ class Table(_arguments.Handle):
     def pull(
         self, keys: TensorLike, bags: Bags | None = None, *, out: Any = None, stream: Stream = None
     ) -> Any:
-        """The rows of `keys`, in `out` or a new tensor like `keys`. New keys get a row."""
+        """Returns the rows of `keys`, in `out` or a new tensor like `keys`. New keys get a row."""
         return self.client.pull([Lookup(self, keys, bags, out)], stream=stream)[0]
 
     def read(
         self, keys: TensorLike, bags: Bags | None = None, *, out: Any = None, stream: Stream = None
     ) -> Any:
-        """As pull, for evaluation: changes nothing, and unseen keys give zeros."""
+        """Returns rows for evaluation. It changes nothing, and unseen keys give zeros."""
         return self.client.read([Lookup(self, keys, bags, out)], stream=stream)[0]
 
     def assign(self, keys: TensorLike, rows: TensorLike, *, stream: Stream = None) -> None:
-        """Sets weights and keeps optimizer state. Of a repeated key, the last row counts."""
+        """Sets weights and keeps optimizer state. If a key is repeated, its last row wins."""
         borrowed = BorrowedTensors(self.client.device, stream)
         native_keys = borrowed.input(keys, "int64", self._about("keys"))
         native_rows = borrowed.input(rows, "float32", self._about("rows"))
@@ -143,8 +143,18 @@ class Table(_arguments.Handle):
         while (chunk := self._native.scan_next(position)) is not None:
             yield chunk[0], chunk[1].reshape(-1, self.dim)
 
+    def clear(self) -> None:
+        """Removes all rows and zeroes the counts, unless another job is training the table."""
+        self._native.clear()
+
+    def digest(self) -> int:
+        """Returns a hash of all keys, weights and optimizer state, wherever they live."""
+        return self._native.digest()
+
+    # Only frameworks need the remaining public methods.
+
     def scan_state(self) -> Iterator[tuple[NDArray[np.int64], NDArray[np.float32]]]:
-        """As scan, with each row's optimizer state in place of its weights."""
+        """Streams as scan does, with each row's optimizer state in place of its weights."""
         position = _native.ScanPosition()
         while (chunk := self._native.scan_next_state(position)) is not None:
             keys, state = chunk
@@ -165,16 +175,8 @@ class Table(_arguments.Handle):
         self._native.assign_state(native_keys, native_state)
 
     def set_steps(self, steps: int) -> None:
-        """Sets the count that stats() shows, and that optimizers such as Adam go by."""
+        """Sets the step count that stats() shows and optimizers such as Adam use."""
         self._native.set_steps(_arguments.count(steps, "steps"))
-
-    def clear(self) -> None:
-        """Removes all rows and zeroes the counts, unless another job is training the table."""
-        self._native.clear()
-
-    def digest(self) -> int:
-        """A hash of all keys, weights and optimizer state, wherever they live."""
-        return self._native.digest()
 
     def _about(self, what: str) -> str:
         return f"table '{self.name}': {what}"
@@ -192,7 +194,7 @@ class Lookup:
 
 @dataclass(frozen=True, eq=False)
 class Gradient:
-    """That of a Lookup with the same keys and bags. `lr` replaces the rate for this step."""
+    """The gradient of a Lookup with the same keys and bags. `lr` replaces the rate for one step."""
 
     table: Table
     keys: TensorLike

@@ -39,7 +39,7 @@ class VariablePart:
 class VariableStats:
     steps: int
     skipped_rows: int
-    # Of its values and optimizer state, however it is split.
+    # A hash of the values and optimizer state, which is the same however the variable is split.
     digest: int
 
 
@@ -87,14 +87,14 @@ class Variable(_arguments.Handle):
         return f"Variable({self.name!r}, shape={self.shape}, dtype={self.dtype})"
 
     def read(self, *, out: Any = None, stream: Stream = None) -> Any:
-        """The values, in `out` or a new NumPy array. For evaluation: it waits for no step."""
+        """Returns the values for evaluation, in `out` or a NumPy array. It waits for no step."""
         borrowed = BorrowedTensors(self.client.device, stream)
         out, native = borrowed.output(out, None, self.shape, self.dtype.name, self._about("out"))
         self._native.read(native, borrowed.stream)
         return out
 
     def assign(self, values: TensorLike, *, stream: Stream = None) -> None:
-        """Like the other writes, it is applied on arrival and is not a step."""
+        """Sets the values. Like the other writes, it is applied on arrival and is not a step."""
         self._write(self._native.assign, values, stream)
 
     def add(self, values: TensorLike, *, stream: Stream = None) -> None:
@@ -104,14 +104,14 @@ class Variable(_arguments.Handle):
         self._write(self._native.subtract, values, stream)
 
     def assign_replicas(self, replicas: Iterable[TensorLike]) -> None:
-        """Assigns once what the variable's `aggregation` makes of a value from each replica."""
+        """Combines one value from each replica by the variable's `aggregation`, and assigns it."""
         borrowed = BorrowedTensors(self.client.device)
         what = self._about("a replica")
         tensors = [borrowed.host_input(each, self.dtype.name, what) for each in replicas]
         self._native.assign_replicas(tensors)
 
     def gather(self, ids: TensorLike, *, out: Any = None, stream: Stream = None) -> Any:
-        """Those rows, in `out` or a new tensor like `ids`. It waits for this worker's last step."""
+        """Returns those rows after this worker's last step, in `out` or a tensor like `ids`."""
         borrowed = BorrowedTensors(self.client.device, stream)
         native_ids, shape = self._borrow_ids(borrowed, ids)
         out, rows = borrowed.output(out, ids, shape, self.dtype.name, self._about("out"))
@@ -119,7 +119,7 @@ class Variable(_arguments.Handle):
         return out
 
     def scatter(self, ids: TensorLike, rows: TensorLike, *, stream: Stream = None) -> None:
-        """Of a repeated id, the last row counts."""
+        """Sets those rows. If an id is repeated, its last row wins."""
         self._write_rows(self._native.scatter, ids, rows, stream)
 
     def scatter_add(self, ids: TensorLike, rows: TensorLike, *, stream: Stream = None) -> None:
@@ -135,7 +135,7 @@ class Variable(_arguments.Handle):
         return f"variable '{self.name}': {what}"
 
     def _source(self, initial: Any, dtype: str | None) -> tuple[Any, bool]:
-        """The initial value as the library takes it, and whether it makes single parts."""
+        """Returns the initial value as the library takes it, and whether it makes single parts."""
 
         def borrow(value: Any) -> _native.Tensor:
             borrowed = BorrowedTensors(self.client.device)
@@ -154,7 +154,7 @@ class Variable(_arguments.Handle):
     def _borrow_ids(
         self, borrowed: BorrowedTensors, ids: TensorLike
     ) -> tuple[_native.Tensor, Shape]:
-        """The ids, and the shape of their rows."""
+        """Returns the ids, and the shape of their rows."""
         native = borrowed.host_input(ids, "int64", self._about("ids"))
         return native, (*native.shape, *self.shape[1:])
 
@@ -190,7 +190,7 @@ class VariableCopy:
 
 @dataclass(frozen=True, eq=False)
 class VariableGradient:
-    """For the whole variable, or for each of `ids`. `lr` replaces the rate for this step."""
+    """The gradient of a whole variable, or of the rows in `ids`. `lr` sets this step's rate."""
 
     variable: Variable
     values: TensorLike

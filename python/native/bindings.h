@@ -1,3 +1,6 @@
+// Each function here binds one part of the C++ API into hotrow._native, which follows it closely.
+// The package's Python files give that module its public form.
+
 #pragma once
 
 // Every file of the module must see the same conversions.
@@ -13,7 +16,6 @@
 #include "python/native/tensor.h"
 #include "python/native/waiting.h"
 
-// hotrow._native follows the C++ API closely. The package's Python files give it its public form.
 namespace hotrow::python {
 
 using ClientClass = nb::class_<Owned<Client>>;

@@ -21,7 +21,7 @@ std::map<std::string, AttachmentFields> fields_of(std::map<std::string, Attachme
   return fields;
 }
 
-// It lasts as long as `attachment` does.
+// The view is valid for as long as `attachment` lives.
 AttachmentView view_of(nb::handle attachment) {
   if (!is_a(attachment, "Attachment")) refuse("an attachment", attachment, "a hotrow.Attachment");
   AttachmentView view;
@@ -34,7 +34,7 @@ AttachmentView view_of(nb::handle attachment) {
   return view;
 }
 
-// A resume goes by the type of the exception, which is otherwise Python's.
+// Turns Python's DataLoss into that of C++, on which a resume falls back to an earlier checkpoint.
 void run_check(const std::function<void(InfoFields)>& check, const CheckpointInfo& info) {
   try {
     check(fields_of(info));

@@ -52,7 +52,7 @@ void leave_on_success(const Owned<Client>& client, const Owned<Server>* hosted) 
       log_warning(std::string("while closing a client: ") + error.what());
     }
   };
-  // They must outlast the interpreter.
+  // The client and its server are leaked, since they must outlast the interpreter.
   nb::find(client).release();
   if (hosted != nullptr) nb::find(*hosted).release();
   on_exit(finish, new Worker{&*client, hosted == nullptr ? nullptr : &**hosted, getpid()});

@@ -1,3 +1,5 @@
+// These functions fill the C++ option structs from Python's dictionaries and dataclasses.
+
 #pragma once
 
 #include <nanobind/typing.h>
@@ -9,10 +11,9 @@
 #include "host/base/deadline.h"
 #include "python/native/bindings.h"
 
-// Option structs, from the dictionaries and dataclasses that Python has them in.
 namespace hotrow::python {
 
-// What Python calls an enumeration's values, in their order.
+// kNames lists Python's names for an enumeration's values, in their order.
 using Names = std::span<const std::string_view>;
 template <class Enum>
 inline constexpr std::nullptr_t kNames{};
@@ -45,7 +46,7 @@ template <>
 inline constexpr auto kNames<Updates> =
     std::to_array<std::string_view>({"sync", "async", "quorum"});
 
-// Throws InvalidArgument, listing the choices.
+// Throws InvalidArgument, listing the choices, if the name is not among them.
 std::size_t index_among(Names names, const char* option, const std::string& name);
 
 template <class Enum>

@@ -1,5 +1,3 @@
-// Servers, and the cluster specs that say where they are.
-
 #include "host/job/local_servers.h"
 #include "python/native/bindings.h"
 #include "python/native/options.h"
@@ -31,7 +29,7 @@ Owned<job::LocalServers> start_servers(const std::string& program,
   return Owned(unlocked([&] { return job::LocalServers(program, shards, timeout); }));
 }
 
-// From whichever of `jobs`, `text` and `path` is given, or else from the environment.
+// Reads whichever of `jobs`, `text` and `path` is given, or else the environment.
 ClusterSpec make_spec(const OptionValues& values) {
   std::optional<ClusterSpec::Jobs> jobs;
   std::optional<std::string> text;

@@ -1,17 +1,15 @@
-// Pulls and pushes.
-
 #include "python/native/bindings.h"
 #include "python/native/options.h"
 
 namespace hotrow::python {
 namespace {
 
-// Offsets, pooling and weights.
+// hotrow/_operands.py makes these entries. The first holds offsets, pooling and weights.
 using BagsEntry = std::tuple<const Tensor*, std::string, std::optional<const Tensor*>>;
-// Keys, then rows. A lookup has no rate.
+// The tensors are keys and then rows. The number is a learning rate, which a lookup leaves empty.
 using TableEntry = std::tuple<const Owned<Table>*, const Tensor*, const Tensor*,
                               std::optional<BagsEntry>, std::optional<double>>;
-// Values, then ids.
+// The tensors are values and then ids.
 using VariableEntry = std::tuple<const Owned<Variable>*, const Tensor*,
                                  std::optional<const Tensor*>, std::optional<double>>;
 

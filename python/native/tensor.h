@@ -1,3 +1,6 @@
+// A Tensor borrows the memory of a NumPy array or a DLPack capsule. hotrow/_tensors.py has checked
+// and converted it, so its views throw InternalError if it is not what they expect.
+
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -19,17 +22,15 @@ inline Stream stream_of(StreamHandle handle) {
   return {reinterpret_cast<void*>(handle)};  // NOLINT(*-int-to-ptr)
 }
 
-// Memory that Python has lent, from a NumPy array or a DLPack capsule. hotrow/_tensors.py has
-// checked and converted it, so the views throw InternalError if it is not what they expect.
 class Tensor {
  public:
-  // Throws InvalidArgument if it cannot be borrowed so.
+  // Throws InvalidArgument if the source is not a tensor, or is read-only and must be writable.
   Tensor(nb::handle source, bool is_writable);
 
   Shape shape() const;
-  // In elements.
+  // Strides count elements, not bytes.
   Shape strides() const;
-  // As NumPy names it.
+  // Returns NumPy's name for the type.
   std::string dtype() const;
   bool is_on_gpu() const;
   bool is_packed() const;
@@ -38,12 +39,12 @@ class Tensor {
 
   Values values() const;
   std::span<const std::int64_t> integers() const;
-  // From the first float to the last.
+  // The span runs from the first float to the last, over any gaps between rows.
   std::span<float> floats() const;
-  // As Lookup::stride.
+  // Returns the value for Lookup::stride, which is 0 for a packed tensor.
   std::size_t row_stride() const;
 
-  // The bytes that a GPU's tensor lies among, and where its first element is in them.
+  // Copies the range of GPU memory that the tensor spans. Also returns its first element's offset.
   std::pair<nb::bytes, std::size_t> download(StreamHandle stream) const;
 
  private:
@@ -58,7 +59,7 @@ Array copy_of(const Tensor& tensor);
 template <class T>
 using NumPy = nb::ndarray<nb::numpy, T>;
 
-// A flat array that owns the values, and sees them as `Seen`.
+// Returns a flat array that owns the values, and whose elements have the type `Seen`.
 template <class T, class Seen = T>
 NumPy<Seen> to_numpy(std::vector<T> values) {
   static_assert(sizeof(Seen) == sizeof(T));

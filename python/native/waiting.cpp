@@ -6,7 +6,7 @@
 namespace hotrow::python {
 namespace {
 
-// The only one on which Python runs signal handlers.
+// Python runs signal handlers only on its main thread.
 unsigned long main_thread = 0;
 thread_local bool is_in_signal_handler = false;
 
@@ -42,7 +42,7 @@ void run_unlocked(const std::function<void()>& work) {
   std::exception_ptr raised;
   std::function<bool()> is_interrupted;
   if (PyThread_get_thread_ident() == main_thread) {
-    // It stays interrupted, so that cleaning up does not wait either.
+    // The call stays interrupted, so that cleaning up does not wait either.
     is_interrupted = [&raised] { return raised || (raised = run_signal_handlers()); };
   }
   const InterruptionScope scope(std::move(is_interrupted));

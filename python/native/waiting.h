@@ -1,3 +1,5 @@
+// These wrappers call hotrow without the GIL, let Ctrl-C interrupt it, and refuse a forked child.
+
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -7,7 +9,6 @@
 #include <memory>
 #include <optional>
 
-// How Python calls into hotrow: without the GIL, open to Ctrl-C, and never from a forked child.
 namespace hotrow::python {
 
 namespace nb = nanobind;
@@ -18,7 +19,7 @@ void note_main_thread();
 // Runs `work` without the GIL. If a signal's handler raises while it waits, so does this. Anything
 // that takes one of hotrow's locks must come through here, since their holders may want the GIL.
 void run_unlocked(const std::function<void()>& work);
-// The same for a destructor, which cannot be interrupted.
+// Runs a destructor without the GIL. Signals cannot interrupt it.
 void destroy_unlocked(const std::function<void()>& destroy) noexcept;
 
 template <class Work>
@@ -32,7 +33,7 @@ auto unlocked(const Work& work) {
   }
 }
 
-// Throws InvalidArgument if this is another process.
+// Throws InvalidArgument unless this process is `owner`.
 void require_process(pid_t owner);
 
 // A hotrow object that Python owns. A forked child has none of its threads and shares its sockets,

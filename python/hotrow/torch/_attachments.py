@@ -20,7 +20,7 @@ from hotrow.errors import InvalidArgument
 # Exports leave out the names that start with this.
 _TRAINING = "training/"
 REST = _TRAINING + "torch"
-# At four bytes each, this many fit a name.
+# This many characters fit in an attachment's name, even at four bytes each.
 _MAX_NAME_LENGTH = 250
 
 _DTYPES = {
@@ -41,7 +41,7 @@ _DTYPES = {
 
 
 def to_attachments(state: Mapping[str, Any], progress: Callable[[], None]) -> dict[str, Attachment]:
-    """They share the memory of the state's tensors where they can."""
+    """The attachments share the memory of the state's tensors where they can."""
     attachments: dict[str, Attachment] = {}
     # The name, dtype and shape of each tensor, in the order of map_leaves.
     listed: list[tuple[str, torch.dtype | None, tuple[int, ...]]] = []
@@ -75,7 +75,7 @@ def to_attachments(state: Mapping[str, Any], progress: Callable[[], None]) -> di
 
 
 def from_attachments(attachments: Mapping[str, Attachment]) -> dict[str, Any]:
-    """Its tensors are on the host, and take over the attachments' memory."""
+    """Returns the state, whose tensors are on the host and take over the attachments' memory."""
     rest, listed = unpickle(attachments[REST].data)
     upcoming = iter(listed)
 
@@ -103,7 +103,7 @@ def unpickle(data: Any) -> Any:
 def map_leaves(
     value: Any, is_leaf: Callable[[Any], bool], change: Callable[[str, Any], Any], place: str = ""
 ) -> Any:
-    """A copy of nested lists, tuples and dicts, with change(place, leaf) for each leaf."""
+    """Copies nested lists, tuples and dicts, with change(place, leaf) in place of each leaf."""
 
     def below(key: object, child: Any) -> Any:
         return map_leaves(child, is_leaf, change, f"{place}/{key}" if place else str(key))

@@ -19,7 +19,7 @@ from hotrow.table import Table
 
 _FLOATS_PER_CALL = 2**24
 
-# Called between the calls of a long job.
+# A long operation calls this between its calls to the table.
 Progress = Callable[[], None]
 _Chunks = Iterable[tuple[NDArray[np.int64], NDArray[np.float32]]]
 
@@ -33,7 +33,7 @@ class Records:
 
     @staticmethod
     def scanned(chunks: _Chunks, width: int) -> Records:
-        """`width` is that of the values if there are no chunks."""
+        """Joins a scan's chunks. If there are none, the empty values have `width` columns."""
         listed = list(chunks) or [(np.empty(0, np.int64), np.empty((0, width), np.float32))]
         ids, values = (np.concatenate(each) for each in zip(*listed, strict=True))
         del listed
@@ -43,7 +43,7 @@ class Records:
 
     @staticmethod
     def checked(ids: object, values: object, what: str) -> Records:
-        """From a caller's tensors, whose memory it may share."""
+        """Checks and sorts a caller's tensors. The result may share their memory."""
         if not isinstance(ids, Tensor) or ids.dtype != torch.int64 or ids.dim() != 1:
             raise InvalidArgument(f"{what} must come with ids in a 1-D tensor of int64")
         if not isinstance(values, Tensor) or values.dim() != 2 or len(values) != len(ids):
@@ -87,7 +87,7 @@ class Records:
 
 
 def rows_part(table: str) -> str:
-    """What a client calls the table's rows while they are half loaded."""
+    """Returns the name under which HalfLoaded tracks the table's rows."""
     return f"the rows of table '{table}'"
 
 
@@ -96,7 +96,7 @@ def state_part(table: str) -> str:
 
 
 def replace_rows(table: Table, rows: Records, progress: Progress) -> None:
-    """Leaves the table with these rows alone. Their optimizer state and the step count stay."""
+    """Leaves only these rows in the table. Their optimizer state and the step count stay."""
     steps, states = table.stats().steps, []
     for keys, state in table.scan_state():
         if state.shape[1] == 0:
@@ -115,7 +115,7 @@ def replace_rows(table: Table, rows: Records, progress: Progress) -> None:
 
 
 def replace_state(table: Table, state: Records | None, steps: int, progress: Progress) -> None:
-    """The rows that `state` lacks start theirs afresh. Weights stay."""
+    """Sets the optimizer state, which starts afresh for rows that `state` lacks. Weights stay."""
     for keys, old in table.scan_state():
         if old.shape[1] == 0:
             break

@@ -13,7 +13,7 @@ from hotrow.checkpoint import CheckpointContents, CheckpointInfo
 from hotrow.torch._attachments import map_leaves, tensor_of, unpickle
 
 _METADATA_KEY = "torch"
-# Marks a dict that stands for a tensor, and names its variable.
+# This key marks a dict that stands for a tensor, and names its variable.
 _STORED = "hotrow_variable"
 # A tensor whose shape or dtype had changed since an earlier save got a variable of such a name.
 _CHANGED = re.compile(r"(.*) \(\([\d, ]*\), 'torch\.(?:float32|int32)'\)", re.DOTALL)
@@ -24,7 +24,7 @@ def has_state_in_variables(info: CheckpointInfo) -> bool:
 
 
 def from_variables(contents: CheckpointContents) -> tuple[dict[str, Any], set[str]]:
-    """The state, and the names of the variables that were made for it and for earlier ones."""
+    """Returns the state, and the names of the variables made for it and for earlier states."""
     names = set()
 
     def fetch(place: str, stored: dict[str, Any]) -> Tensor:

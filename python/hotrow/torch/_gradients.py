@@ -26,7 +26,7 @@ from hotrow.torch._compile import uncompiled
 from hotrow.torch._parameter import RowsParameter
 from hotrow.torch._workers import gather_whole
 
-# Past this, a table's pieces are summed, so that their memory is bounded by its distinct keys.
+# Past this, a table's contributions are summed, which bounds their memory by its distinct keys.
 _MAX_CONTRIBUTIONS = 1024
 
 
@@ -54,7 +54,7 @@ class Contribution:
     rows: Tensor
 
     def keep_for_current_stream(self) -> None:
-        """Call it before PyTorch reads the piece, whose lookup may have been on another stream."""
+        """Call it before PyTorch reads the tensors, since another stream may have made them."""
         selection = self.selection
         for tensor in (selection.keys, selection.offsets, selection.weights, self.rows):
             if tensor is not None:
@@ -73,7 +73,7 @@ class Contribution:
 def _sum_by_key(
     contributions: list[Contribution], device: torch.device | None = None
 ) -> Contribution:
-    """Its keys are sorted."""
+    """Returns one contribution, whose keys are distinct and sorted."""
     device = device or contributions[0].rows.device
     for contribution in contributions:
         contribution.keep_for_current_stream()
@@ -86,28 +86,27 @@ def _sum_by_key(
 
 
 class TableGradient:
-    """One table's, from all the modules that use it."""
+    """The gradient of one table, from all the modules that use it."""
 
     def __init__(self, job: Job, table: Table) -> None:
         self.job = job
         self.table = table
         self.modules: weakref.WeakSet[Any] = weakref.WeakSet()
         self.parameter = RowsParameter.of(self)
-        # Those that were registered on the parameter.
+        # The hooks that the user has registered on the parameter.
         self.hooks: OrderedDict[int, Callable[[Tensor], Tensor | None]] = OrderedDict()
         self.was_given_to_dense_optimizer = False
         # Whether its optimizer has a weight decay, or another penalty of its own.
         self.is_penalized = False
         # The gradients that are pushed together with this one, itself included.
         self.stepped_with: list[TableGradient] = []
-        # From a backward() to the next step or zero_grad(), even if this worker did not use it.
+        # True from a backward() to the next step or zero_grad(), even if only other workers use it.
         self.is_open = False
         # Whether every rank is known to have taken part in that backward().
         self.is_open_on_every_rank = False
         self._contributions: list[Contribution] = []
-        # What has been shown, and perhaps changed since. There are then no pieces.
+        # The sum that `grad` has shown, and the user may have changed. It replaces contributions.
         self._shown: Contribution | None = None
-        # Those of the running backward(), which the hooks have yet to see.
         self._awaiting_hooks: list[Contribution] = []
         Tensor.register_hook(self.parameter, self._finish_backward)  # type: ignore[no-untyped-call]
 
@@ -172,7 +171,7 @@ class TableGradient:
             self._accumulate(self._with_rows(summed, summed.rows))  # A hook may have kept it.
 
     def _with_rows(self, contribution: Contribution, rows: Tensor) -> Contribution:
-        """The piece with a copy of the caller's gradient in place of its own."""
+        """Returns the contribution with a copy of the caller's gradient in place of its own."""
         if rows.shape != contribution.rows.shape:
             raise InvalidArgument(f"table '{self.table.name}': a new grad must be like the old")
         return replace(contribution, rows=torch.empty_like(contribution.rows).copy_(rows.detach()))
@@ -201,7 +200,7 @@ class TableGradient:
             self._shown = self._with_rows(self._shown, rows)
 
     def own_contributions(self) -> list[Contribution]:
-        """What this worker has to push."""
+        """Returns what this worker has to push."""
         return self._contributions if self._shown is None else [self.job.share_of(self._shown)]
 
     def clear(self) -> None:
@@ -210,7 +209,7 @@ class TableGradient:
 
     @uncompiled
     def discard(self) -> None:
-        """If that skips a step, the other workers get an empty push in its place."""
+        """Drops the gradient. If that skips a step, an empty push lets the other workers go on."""
         with self.job.lock:
             was_open, was_on_every_rank = self.is_open, self.is_open_on_every_rank
             self.clear()
@@ -234,7 +233,7 @@ class Job:
         # Whether a Join is in force, so that other ranks may have run out of data.
         self.is_joining = False
         self._is_combined = True
-        # This worker's place among those that agreed, and their number.
+        # This worker's place among those that combined their gradients, and their number.
         self._place = (0, 1)
         self._must_wait_for_step = False
         self._is_paused = False
@@ -263,7 +262,7 @@ class Job:
                 each.is_open_on_every_rank = True
 
     def combine_gradients(self) -> None:
-        """Shows all the workers that ask the gradients that the shards would apply, as DDP does.
+        """Gives each worker that asks the gradients that the shards would apply, as DDP does.
 
         Each then clips by the same norm, and finds the same overflow. One that steps without asking
         is left out, which is an error where it is known to have had gradients.
@@ -306,11 +305,11 @@ class Job:
 
     def skip_step(self, was_on_every_rank: bool) -> None:
         if (was_on_every_rank or self._has_every_rank) and not self._is_combined:
-            self._gather(b"")  # It tells those who look that they miss nothing of this rank's.
+            self._gather(b"")  # It tells ranks that read `grad` that this one has no gradient.
         self.push([])
 
     def share_of(self, shown: Contribution) -> Contribution:
-        """Those that agreed each push some of the rows, scaled to survive the shards' mean."""
+        """Returns this worker's slice of a combined gradient, scaled to undo the shards' mean."""
         if not self.is_shared:
             return shown
         shown.keep_for_current_stream()
@@ -318,7 +317,7 @@ class Job:
         return Contribution(Selection(shown.selection.keys[own]), shown.rows[own] * self._divisor)
 
     def push(self, with_rates: list[tuple[TableGradient, float]]) -> PushResult:
-        """One step. It uses the gradients up."""
+        """Takes one step, and clears the gradients that it has pushed."""
         with self.lock:
             ticket = self.client.push_async(
                 Gradient(gradient.table, each.selection.keys, each.rows, each.selection.bags(), lr)

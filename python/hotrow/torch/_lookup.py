@@ -32,7 +32,7 @@ _is_without_tables: ContextVar[bool] = ContextVar("is_without_tables", default=F
 # The key of a table's ids in a module's state dict, beside ROWS.
 _IDS = "ids"
 
-# By table.
+# The optimizer that each client has declared for a table, by the table's name.
 _optimizers: WeakKeyDictionary[Client, dict[str, Optimizer]] = WeakKeyDictionary()
 
 
@@ -83,7 +83,7 @@ class TableModule(Handle, nn.Module):
             declared[self.table.name] = optimizer
 
     def _has_had_optimizer(self) -> bool:
-        """Whether this client has given the table one, through any module."""
+        """Whether this client has given the table an optimizer, through any module."""
         return self.table.name in _optimizers.get(self._client, {})
 
     def _has_table_entries(self) -> bool:
@@ -176,7 +176,7 @@ def table_modules(module: nn.Module) -> list[TableModule]:
 
 @contextmanager
 def without_tables() -> Iterator[None]:
-    """Keeps state dicts away from the tables, while a checkpoint sees to those."""
+    """Leaves the tables out of state dicts, while a checkpoint saves or loads them itself."""
     token = _is_without_tables.set(True)
     try:
         yield
@@ -187,9 +187,9 @@ def without_tables() -> Iterator[None]:
 def configure_state_dict(
     module: nn.Module, *, tables: bool = True, limit: int = DEFAULT_LIMIT
 ) -> None:
-    """Says what state dicts hold of the tables within `module`, a SparseOptimizer's included.
+    """Sets what the state dicts of models and SparseOptimizers hold of the tables in `module`.
 
-    With `tables=False` they hold nothing, and loading does not miss it. Otherwise state_dict()
+    With `tables=False` they hold nothing, and loading expects nothing. Otherwise state_dict()
     raises for a table that has more than `limit` bytes of ids and weights.
     """
     limit = _arguments.count(limit, "limit")
@@ -198,19 +198,19 @@ def configure_state_dict(
 
 
 def dense_parameters(module: nn.Module) -> Iterator[nn.Parameter]:
-    """Those of module.parameters() that do not stand for a table."""
+    """Returns the module's parameters, without those that stand for a table."""
     stand_ins = {
         each for m in table_modules(module) for each in (m.trainable, m._gradient.parameter)
     }
     return (each for each in module.parameters() if each not in stand_ins)
 
 
-# Selections of equal length, whose rows go side by side in one matrix.
+# A block has selections of equal length, whose rows go side by side in one matrix.
 Block = Sequence[tuple[TableModule, Selection]]
 
 
 def look_up(blocks: Sequence[Block]) -> list[Tensor]:
-    """A matrix for each block, in one round trip. Modules that are in training insert new keys."""
+    """Fetches a matrix for each block, in one round trip. Modules in training insert new keys."""
     matrices = []
     pulls: list[Lookup] = []
     reads: list[Lookup] = []

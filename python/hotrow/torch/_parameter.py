@@ -19,8 +19,8 @@ from hotrow.torch._compile import leave_untraced, uncompiled
 
 # What a module calls its table's RowsParameter.
 ROWS = "rows"
-# It is too small to show in a norm of the weights. It is not zero, so that a penalty on it has a
-# gradient, by which the penalty is noticed.
+# The parameter's value is too small to show in a norm of the weights. It is not zero, so that a
+# penalty on it has a gradient, by which the penalty is noticed.
 _PLACEHOLDER = 2.0**-20
 
 
@@ -100,7 +100,7 @@ class RowsParameter(nn.Parameter):
 
     @property
     def requires_grad(self) -> bool:
-        """Autograd's own flag is always set.
+        """Whether any module trains the table. Autograd's own flag is always set.
 
         A loop that saves and clears each flag in turn must not find this one cleared already, so
         it follows the modules' only at their next lookup.

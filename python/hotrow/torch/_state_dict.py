@@ -30,7 +30,7 @@ DEFAULT_LIMIT = 2**30
 
 
 def copy_rows(job: Job, table: Table, limit: int) -> tuple[Tensor, Tensor]:
-    """Ids and rows on the host, as they are after this worker's last step."""
+    """Returns ids and rows on the host, as they are after this worker's last step."""
     job.client._half_loaded.require_none()
     job.wait_for_step()
     _require_within(table, limit)
@@ -59,7 +59,7 @@ def copy_state(job: Job, table: Table, optimizer: Optimizer, limit: int) -> dict
 def state_loader(
     job: Job, table: Table, optimizer: Optimizer, entry: Mapping[str, Any]
 ) -> Callable[[], None]:
-    """Checks an entry from copy_state, and returns what loads it."""
+    """Checks an entry from copy_state, and returns a function that loads it."""
     if (saved := entry.get("optimizer")) != (own := _describe(optimizer)):
         raise InvalidArgument(f"table '{table.name}' has {own}, but the state is of {saved}")
     steps = _arguments.count(entry.get("step"), f"table '{table.name}': the state's step")
@@ -76,7 +76,7 @@ def has_state(optimizer: Optimizer) -> bool:
 
 
 def _describe(optimizer: Optimizer) -> dict[str, Any]:
-    """All but its rate, which is in its group, in a form that torch.load takes."""
+    """Returns the options in a form that torch.load takes. The rate is left to the group."""
     options = asdict(optimizer)
     del options["lr"]
     return {"kind": type(optimizer).__name__, **options}
@@ -106,7 +106,7 @@ def _load_together(
     checksum = records.checksum() if records is not None and job.is_shared else None
 
     def work(progress: Progress) -> int | None:
-        job.wait_for_step()  # Or the last step could be applied on top of what is loaded.
+        job.wait_for_step()  # Or else the last step could be applied on top of what is loaded.
         load(progress)
         return checksum
 

@@ -29,7 +29,7 @@ def has_process_group() -> bool:
 
 
 def exchange(address: str, seconds: float) -> list[str]:
-    """Every rank's address. Every rank calls it."""
+    """Returns every rank's address. Every rank calls it."""
     store, rank, world_size = _find_store(seconds)
     if rank == 0:
         return _collect(store, world_size, address, seconds)
@@ -37,7 +37,7 @@ def exchange(address: str, seconds: float) -> list[str]:
 
 
 def new_gloo_group(seconds: float) -> Any:
-    """A Gloo back end over all ranks, which PyTorch does not list. Every rank calls it.
+    """Makes a Gloo group of all ranks, which PyTorch does not list. Every rank calls it.
 
     dist.new_group() would use the same keys in each attempt, and so dial the ranks of the last.
     """
@@ -48,7 +48,7 @@ def new_gloo_group(seconds: float) -> Any:
 
 
 def _find_store(seconds: float) -> tuple[Any, int, int]:
-    """It comes with this process's rank, and the world size."""
+    """Returns the store, this process's rank and the world size."""
     if has_process_group():
         return dist.distributed_c10d._get_default_store(), dist.get_rank(), dist.get_world_size()
     if "MASTER_ADDR" not in os.environ:
@@ -58,7 +58,7 @@ def _find_store(seconds: float) -> tuple[Any, int, int]:
 
 @functools.cache
 def _open_store(seconds: float) -> tuple[Any, int, int]:
-    """The launcher's. It stays open, since rank 0 may be the one that serves it."""
+    """Opens the launcher's store. It stays open, since rank 0 may be the one that serves it."""
     store, rank, world_size = next(rendezvous("env://", timeout=timedelta(seconds=seconds)))
     return store, rank, world_size
 

@@ -20,12 +20,12 @@ _GLOO_TRIAL_SECONDS = 5.0
 
 _Gather = Callable[[bytes], list[bytes]]
 
-# By default group, and then by timeout. None stands for a group that could not form.
+# Groups are cached by PyTorch's default group and then by timeout. None means that none could form.
 _gloo_groups: WeakKeyDictionary[Any, dict[float, Any]] = WeakKeyDictionary()
 
 
 def _gloo_reaches_all(client: Client, gather: _Gather) -> bool:
-    """Every rank calls it, and gets the same answer.
+    """Tries to form a Gloo group. Every rank calls it, and gets the same answer.
 
     Gloo listens where the host's name leads, which may be a loopback address. It then spends its
     timeout several times over before it fails, so the trial has a short one, and its own thread.
@@ -46,7 +46,7 @@ def _gloo_reaches_all(client: Client, gather: _Gather) -> bool:
 
 
 def _gloo_group(client: Client, gather: _Gather) -> Any:
-    """None on every rank if it cannot form. Every rank calls it.
+    """Returns a Gloo group, or None on every rank if none can form. Every rank calls it.
 
     The job's own group may have only NCCL, which would put the bytes on PyTorch's current GPU, and
     that is cuda:0 in every rank that has not chosen another.
@@ -59,7 +59,7 @@ def _gloo_group(client: Client, gather: _Gather) -> Any:
 
 
 def _gather_over(group: Any, client: Client, value: bytes, sizes: list[int]) -> list[bytes | None]:
-    """The values by the clients' ranks, whose order need not be PyTorch's. Every rank calls it."""
+    """Returns the values by client rank, which need not be PyTorch's. Every rank calls it."""
     padded = bytearray(client.rank.to_bytes(_SIZE_BYTES, "little") + value.ljust(max(sizes)))
     own = torch.frombuffer(padded, dtype=torch.uint8)
     gathered = [torch.empty_like(own) for _ in sizes]
@@ -73,7 +73,7 @@ def _gather_over(group: Any, client: Client, value: bytes, sizes: list[int]) -> 
 
 
 def gather_whole(client: Client, gather: _Gather, value: bytes) -> list[bytes | None]:
-    """One of the client's gathers, for a value of any size. A rank that is away gives None."""
+    """Runs one of the client's gathers for a value of any size. A rank that is away gives None."""
     most = min(2**20, 2**25 // client.world_size) - _SIZE_BYTES
     firsts = gather(len(value).to_bytes(_SIZE_BYTES, "little") + value[:most])
     sizes = [int.from_bytes(first[:_SIZE_BYTES], "little") for first in firsts]
@@ -90,7 +90,7 @@ def gather_whole(client: Client, gather: _Gather, value: bytes) -> list[bytes | 
 
 
 def load_on_first_rank(client: Client, part: str, load: Callable[[Callable[[], None]], Any]) -> Any:
-    """As on_first_rank, for work that leaves `part` half loaded if it is cut short.
+    """Calls on_first_rank, for work that leaves `part` half loaded if it is cut short.
 
     It may raise InvalidArgument only before it has changed anything.
     """

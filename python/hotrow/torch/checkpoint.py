@@ -37,7 +37,7 @@ class _Saved:
     info: CheckpointInfo
     id: int
     state: dict[str, Any]
-    # Those that hold some of the state, which only a checkpoint of format 1 has.
+    # The variables that hold some of the state. Only a checkpoint of format 1 has any.
     variables: set[str]
 
 
@@ -52,7 +52,7 @@ def save(
 ) -> CheckpointInfo:
     """Saves the client's tables with `objects`. Every worker calls it, and rank 0's objects count.
 
-    They are things with a state_dict(), tensors or plain values. The options are Client.save's.
+    Each object has a state_dict(), or is a tensor or a plain value. The options are Client.save's.
     """
     _require_dict(objects)
 
@@ -89,7 +89,7 @@ def load(
 
 
 def resume(client: Client, path: StrPath, objects: Mapping[str, Any]) -> dict[str, Any] | None:
-    """As load, from the newest whole checkpoint of a series. Returns None if there is none."""
+    """Loads a series' newest whole checkpoint, as load does. Returns None if none was saved."""
     return _load(client, client.resume, path, objects)
 
 
@@ -153,7 +153,7 @@ def _read(client: Client, path: StrPath, progress: Progress | None) -> _Saved:
 
 
 def _unwrapped(target: Any) -> Any:
-    """So that a checkpoint opens with or without DDP and torch.compile."""
+    """Strips DDP and torch.compile, so that a checkpoint opens with or without them."""
     if isinstance(target, DistributedDataParallel):
         return _unwrapped(target.module)
     return _unwrapped(target._orig_mod) if hasattr(target, "_orig_mod") else target
@@ -197,7 +197,7 @@ def _require_fit(saved: _Saved, objects: Mapping[str, Any], tables: list[str]) -
 
 
 def _shapes(target: Any, state: Any) -> dict[str, Any]:
-    """What load_state_dict would insist on."""
+    """Returns the shapes and sizes that load_state_dict would require to match."""
     if isinstance(target, torch.optim.Optimizer):
         return {"groups of sizes": [len(g["params"]) for g in state.get("param_groups", [])]}
     if not isinstance(target, nn.Module):

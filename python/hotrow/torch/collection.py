@@ -1,4 +1,4 @@
-"""Many features in one round trip."""
+"""A collection of tables, which pools many features in one round trip."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ class PooledEmbeddings:
         return list(self._dims)
 
     def values(self) -> Tensor:
-        """One row for each sample."""
+        """Returns a matrix with one row for each sample."""
         return self._values
 
     def length_per_key(self) -> list[int]:
@@ -189,7 +189,7 @@ def _own_config(config: Any) -> EmbeddingBagConfig:
 
 
 def _initializer_for(table: str, init_fn: Any) -> Initializer:
-    """Of torch.nn.init's, with any arguments as the keywords of a functools.partial."""
+    """Translates a function of torch.nn.init, or a functools.partial of one with keywords."""
     function, given = getattr(init_fn, "func", init_fn), getattr(init_fn, "keywords", {})
     if function is nn.init.uniform_:
         return Uniform(given.get("a", 0), given.get("b", 1))

@@ -22,7 +22,7 @@ from hotrow.torch._workers import load_on_first_rank
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
-# Turns the rows of a selection into a module's output.
+# Such a function turns the rows of a selection into a module's output.
 Finish = Callable[[Tensor], Tensor]
 
 
@@ -31,7 +31,7 @@ class TableOptions(TypedDict, total=False):
 
     # Every int64 is an id, so this only gives a negative `padding_idx` its usual meaning.
     num_embeddings: int | None
-    # By default Normal(0, 1), as in PyTorch.
+    # The default is Normal(0, 1), as in PyTorch.
     initializer: Initializer
     seed: int
     policy: RowPolicy
@@ -119,7 +119,7 @@ class _Embedding(TableModule):
         replace_with_matrix(self.table, weights, progress)
 
     def _was_restored(self) -> bool:
-        """Whether this client has restored a checkpoint, and the table has steps of another's."""
+        """Whether this client has restored a checkpoint, and another client trained the table."""
         has_restored = self._client._has_restored
         return has_restored and not self._has_had_optimizer() and self.table.stats().steps != 0
 
@@ -127,7 +127,7 @@ class _Embedding(TableModule):
         return as_int64(ids, f"table '{self.table.name}': ids")
 
     def _make_padding_row(self, key: int) -> None:
-        """It starts as zeros. One that was restored or pretrained stays."""
+        """Gives the padding a row of zeros, unless it has one that was restored or pretrained."""
         self._gradient.job.wait_for_step()
         if not self.table.read(key).any():
             self.table.assign(key, [0.0] * self.embedding_dim)
@@ -142,7 +142,7 @@ class _Embedding(TableModule):
 
 
 class Embedding(_Embedding):
-    """As nn.Embedding. In training an unseen id gets a row, and after eval() it gives zeros."""
+    """Replaces nn.Embedding. An unseen id gets a row in training, and gives zeros after eval()."""
 
     def __init__(
         self,
@@ -190,7 +190,7 @@ class Embedding(_Embedding):
 
 
 class EmbeddingBag(_Embedding):
-    """As nn.EmbeddingBag. In training an unseen id gets a row, and after eval() it gives zeros."""
+    """Replaces nn.EmbeddingBag. An unseen id gets a row in training, and zeros after eval()."""
 
     def __init__(
         self,
@@ -233,7 +233,7 @@ class EmbeddingBag(_Embedding):
         *,
         uses_every_id: bool = False,
     ) -> tuple[Selection, Finish | None]:
-        """What to look up, and how to pool it if the library cannot.
+        """Returns what to look up, and how to pool it if the library cannot.
 
         `uses_every_id` promises that none lies past the last offset, which saves a wait for a GPU.
         """
@@ -270,7 +270,7 @@ class EmbeddingBag(_Embedding):
         return Selection(keys), pool
 
     def _bounds(self, ids: Tensor, offsets: Tensor | None) -> Tensor:
-        """Offsets that include the last."""
+        """Returns offsets that include the last."""
         if ids.dim() == 2:
             self._require(offsets is None, "2-D ids are bags already, and take no offsets")
             return torch.arange(len(ids) + 1, device=ids.device) * ids.shape[1]

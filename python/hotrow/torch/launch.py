@@ -28,7 +28,7 @@ def connect(
     interface: str | None = None,
     **options: Unpack[ClientOptions],
 ) -> Client:
-    """As hotrow.connect, with the rank and world size of PyTorch's job. Every rank calls it.
+    """Connects with the rank and world size of PyTorch's job. Every rank calls it.
 
     Several ranks with no servers each hold a shard, within `memory` and `host_memory`, which keeps
     checkpoints only below `data_dir`. Across machines they need a token, and listen on
@@ -59,7 +59,7 @@ def connect(
     addresses = exchange(server.address, timeout)
     client = Client(addresses, **options)
     client._closer.hosted = server
-    client.barrier()  # or one that finished at once could take its shard away from the others
+    client.barrier()  # Or else a rank that finished at once could stop its shard too soon.
     return client
 
 

@@ -1,4 +1,4 @@
-"""The optimizer that moves the rows."""
+"""The PyTorch optimizer that pushes the tables' gradients to the shards."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _FIXED_OPTIONS |= {"optimizer", "betas", "dampening", "lr_decay", "maximize"}
 
 @dataclass(frozen=True)
 class _Member:
-    """What a SparseOptimizer was given of one table."""
+    """One of a SparseOptimizer's tables: its optimizer, and the modules that were given for it."""
 
     optimizer: Optimizer
     modules: list[TableModule]
@@ -59,7 +59,7 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
         self._default = _checked(optimizer)
         self._stepped: dict[Job, list[TableGradient]] = {}
         self._members: dict[TableGradient, _Member] = {}
-        # That of the last step. Only a quorum refuses one.
+        # The result of the last step. Only a quorum refuses one.
         self.last_push: PushResult | None = None
         listed = _listed(modules)
         has_groups = bool(listed) and all(isinstance(each, dict) for each in listed)
@@ -119,7 +119,7 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
 
     @uncompiled
     def state_dict(self) -> dict[str, Any]:
-        """Its "state" has a copy of each table's. One rank can call it alone."""
+        """Copies each table's optimizer state into "state". One rank can call it alone."""
         try:
             for gradient, member in self._members.items():
                 if member.is_in_state_dict:
@@ -157,7 +157,7 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
 
     @property
     def join_device(self) -> torch.device:
-        """The host if the group has a back end for it, and otherwise this rank's GPU."""
+        """The CPU if the process group has a back end for it, and otherwise this rank's GPU."""
         # The configuration reads "cpu:gloo,cuda:nccl", however the back ends were asked for.
         if any(pair.startswith("cpu:") for pair in dist.get_backend_config().split(",")):
             return torch.device("cpu")
