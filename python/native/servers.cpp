@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "host/job/local_servers.h"
 #include "python/native/bindings.h"
 #include "python/native/options.h"
