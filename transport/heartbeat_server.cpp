@@ -25,7 +25,7 @@ HeartbeatServer::HeartbeatServer(const HeartbeatOptions& options, Handlers handl
 
 void HeartbeatServer::answer(const Request& request) {
   const Lock lock(mutex_);
-  lose_the_silent();
+  drop_silent_peers();
   last_heard_[request.connection] = Clock::now();
   try {
     request.respond({{handlers_.on_beat(request.connection, request.message.head)}});
@@ -40,7 +40,7 @@ void HeartbeatServer::lose(ConnectionId peer, const std::string& why) {
   changed_.notify_all();
 }
 
-void HeartbeatServer::lose_the_silent() {
+void HeartbeatServer::drop_silent_peers() {
   const Clock::time_point now = Clock::now();
   if (now - last_check_ < kCheckInterval) return;
   // If nothing at all was heard for that long, it may be this process that stood still.
@@ -55,7 +55,7 @@ void HeartbeatServer::lose_the_silent() {
 
 void HeartbeatServer::wait(Lock<Mutex>& lock) {
   changed_.wait_for(lock, kCheckInterval);
-  lose_the_silent();
+  drop_silent_peers();
 }
 
 void HeartbeatServer::await_departures(Lock<Mutex>& lock) {

@@ -29,7 +29,7 @@ class HeartbeatServer {
   Mutex& mutex() const HOTROW_CLANG_ATTRIBUTE(lock_returned(mutex_)) { return mutex_; }
   // Returns after the next beat or loss, and soon in any case.
   void wait(Lock<Mutex>& lock) HOTROW_REQUIRES(mutex_);
-  void lose_the_silent() HOTROW_REQUIRES(mutex_);
+  void drop_silent_peers() HOTROW_REQUIRES(mutex_);
   // Gives the peers a moment to hear that all is over, and to hang up.
   void await_departures(Lock<Mutex>& lock) HOTROW_REQUIRES(mutex_);
   // Frees the port. The caller must not hold mutex().

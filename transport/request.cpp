@@ -27,7 +27,7 @@ Message message_of(Reply reply, const std::string& peer) {
 
 Message await_reply(const std::shared_future<Reply>& reply, const std::string& peer,
                     const Deadline& deadline, const std::stop_token& cancel) {
-  while (reply.wait_until(next_look(deadline, cancel)) != std::future_status::ready) {
+  while (reply.wait_until(next_wake_time(deadline, cancel)) != std::future_status::ready) {
     if (cancel.stop_requested()) throw cancelled_wait(peer);
     check_interruption();
     if (deadline.passed()) throw no_answer(peer, deadline);

@@ -225,7 +225,7 @@ class Packer {
   std::vector<Buffer> deliver(const Buffer& buffer) {
     std::vector<std::pair<BufferPool, Buffer>> by_pool;
     if (packing_.precision == Precision::kFloat32)
-      by_pool.emplace_back(stager_.working_pool(), buffer);
+      by_pool.emplace_back(stager_.message_pool(), buffer);
     std::vector<Buffer> buffers;
     std::vector<std::byte*> destinations;
     for (const PayloadMemory& link : packing_.memory) {

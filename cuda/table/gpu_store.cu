@@ -38,7 +38,7 @@ class GpuStore final : public TableStore {
   }
 
   MemoryBudget& budget() override { return budgets_.device; }
-  MemoryBudget& last_budget() override {
+  MemoryBudget& row_budget() override {
     return budgets_.has_host_tier() ? budgets_.host : budgets_.device;
   }
   std::size_t memory_limit() const override { return options_.memory_limit + options_.host_memory; }

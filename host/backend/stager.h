@@ -18,7 +18,7 @@ class Stager {
       : device_(device), working_(device.message_memory()), staging_(device.staging_memory()) {}
 
   Device& device() const { return device_; }
-  const BufferPool& working_pool() const { return working_; }
+  const BufferPool& message_pool() const { return working_; }
   const BufferPool& staging_pool() const { return staging_; }
   // Returns the stager's own memory, for a link that needs no other.
   PayloadMemory memory(bool on_gpu) const { return {on_gpu ? working_ : staging_, on_gpu}; }

@@ -42,7 +42,7 @@ class TableStore {
   // Returns the budget that the tables are charged to. The shard's variables share it.
   virtual MemoryBudget& budget() = 0;
   // Returns the budget that bounds the rows, which is the host tier's if there is one.
-  virtual MemoryBudget& last_budget() { return budget(); }
+  virtual MemoryBudget& row_budget() { return budget(); }
   // Returns the limit of budget() plus that of any host tier.
   virtual std::size_t memory_limit() const = 0;
 
@@ -51,13 +51,13 @@ class TableStore {
 
   // Makes room for that many rows in all. Waits for queued work.
   virtual void reserve(std::uint32_t table, std::size_t rows, Reservation reservation) = 0;
-  // Returns the most bytes of last_budget() that reserving that many rows with slack would need.
+  // Returns the most bytes of row_budget() that reserving that many rows with slack would need.
   virtual std::size_t bytes_to_hold(std::uint32_t table, std::size_t rows) const = 0;
 
   // Frees a table's room beyond `rows` rows, or beyond those that it holds if they are more. The
   // table must keep usage. Records may move, but no row changes. Waits for queued work.
   virtual void shrink(std::uint32_t table, std::size_t rows) = 0;
-  // The bytes of last_budget() that shrink() would free, if the table held at most that many rows.
+  // The bytes of row_budget() that shrink() would free, if the table held at most that many rows.
   virtual std::size_t bytes_beyond(std::uint32_t table, std::size_t rows) const = 0;
 
   // With a host tier, moves records there until budget() has `bytes` free, or no more can move.

@@ -6,7 +6,7 @@
 namespace hotrow {
 namespace {
 
-constexpr Duration kLookInterval{20};
+constexpr Duration kWakeInterval{20};
 
 thread_local const std::function<bool()>* is_interruption_wanted = nullptr;
 
@@ -22,14 +22,14 @@ void check_interruption() {
   if (is_interruption_wanted != nullptr && (*is_interruption_wanted)()) throw WaitInterrupted();
 }
 
-Clock::time_point next_look(const Deadline& deadline, const std::stop_token& cancel) {
+Clock::time_point next_wake_time(const Deadline& deadline, const std::stop_token& cancel) {
   if (is_interruption_wanted == nullptr && !cancel.stop_possible()) return deadline.time();
-  return std::min(deadline.time(), Clock::now() + kLookInterval);
+  return std::min(deadline.time(), Clock::now() + kWakeInterval);
 }
 
 void InterruptibleMutex::lock() {
   // This uses the system clock, since ThreadSanitizer does not see a lock timed by the steady one.
-  while (!mutex_.try_lock_until(std::chrono::system_clock::now() + kLookInterval))
+  while (!mutex_.try_lock_until(std::chrono::system_clock::now() + kWakeInterval))
     check_interruption();
 }
 

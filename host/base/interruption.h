@@ -36,7 +36,7 @@ class InterruptionScope {
 void check_interruption();
 
 // Returns when a wait next has to wake, to see whether it has been interrupted or cancelled.
-Clock::time_point next_look(const Deadline& deadline, const std::stop_token& cancel = {});
+Clock::time_point next_wake_time(const Deadline& deadline, const std::stop_token& cancel = {});
 
 // A mutex that a thread may hold during a long wait. Locking it can throw WaitInterrupted.
 class HOTROW_CLANG_ATTRIBUTE(capability("mutex")) InterruptibleMutex {

@@ -50,7 +50,7 @@ void note_signal(int signal) {
 
 }  // namespace
 
-void heed_signals_as_first_process() {
+void handle_signals_as_first_process() {
   if (getpid() != 1) return;
   struct sigaction action{};
   action.sa_handler = die_of;

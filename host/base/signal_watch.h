@@ -18,7 +18,7 @@ struct Interrupted {
 
 // The kernel drops a signal that has no handler if the process is the first of a container. This
 // lets SIGINT, SIGTERM and SIGHUP end such a process as they do any other.
-void heed_signals_as_first_process();
+void handle_signals_as_first_process();
 
 // The signals on which a job saves and stops. SIGPIPE is among them because Ctrl-C also ends
 // whatever reads the job's log. SIGINT is not if it is ignored, as in a script's background job.

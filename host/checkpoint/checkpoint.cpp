@@ -11,7 +11,7 @@
 namespace hotrow::checkpoint {
 namespace {
 
-Link open_parent(const Storage& storage, const Link& child, const Parent& wanted) {
+ChainEntry open_parent(const Storage& storage, const ChainEntry& child, const Parent& wanted) {
   const Path path = child.folder.path().parent_path() / wanted.folder;
   const auto broken = [&](const char* problem) {
     return DataLoss(fmt::format("{} builds on {}, which {}", child.folder.path().string(),
@@ -19,7 +19,7 @@ Link open_parent(const Storage& storage, const Link& child, const Parent& wanted
   };
   const std::optional<Folder> folder = storage.find(path);
   if (!folder) throw broken("is missing");
-  Link parent = open_link(*folder);
+  ChainEntry parent = open_chain_entry(*folder);
   if (parent.manifest.id != wanted.id) throw broken("has been replaced by another checkpoint");
   for (const auto& [name, earlier] : parent.manifest.tables) {
     const auto later = child.manifest.tables.find(name);
@@ -34,7 +34,7 @@ Link open_parent(const Storage& storage, const Link& child, const Parent& wanted
 
 // A checkpoint saved with no step uses its version as one, and may be in a folder of any name. A
 // manifest that predates `is_in_series` is known to have had a step only if the two differ.
-void require_own_step(const Link& link) {
+void require_own_step(const ChainEntry& link) {
   const Manifest& manifest = link.manifest;
   const std::optional<std::uint64_t> named = step_of(link.folder.path());
   const bool had_step = manifest.is_in_series || manifest.step != manifest.version;
@@ -46,7 +46,7 @@ void require_own_step(const Link& link) {
 
 }  // namespace
 
-File Link::open(const Part& part) const {
+File ChainEntry::open(const Part& part) const {
   std::optional<File> file = folder.find_file(part.file);
   if (!file) throw DataLoss((folder.path() / part.file).string() + " is missing");
   if (file->size() != part.bytes) {
@@ -79,14 +79,14 @@ bool is_committed(const Folder& folder) {
           std::ranges::none_of(names, is_draft_name));
 }
 
-Link open_link(const Folder& folder) {
+ChainEntry open_chain_entry(const Folder& folder) {
   const std::string path = folder.path() / kManifestName;
   const std::optional<File> file = folder.find_file(kManifestName);
   if (!file) throw DataLoss(path + " is missing");
   if (file->size() > kMaxManifestBytes) throw DataLoss(path + " is too large for a manifest");
   std::string text(file->size(), '\0');
   file->read(0, std::as_writable_bytes(std::span(text)));
-  Link link{folder, from_json(text, path)};
+  ChainEntry link{folder, from_json(text, path)};
   try {
     validate(link.manifest);
   } catch (const InvalidArgument& error) {
@@ -96,10 +96,10 @@ Link open_link(const Folder& folder) {
 }
 
 void walk_chain(const Storage& storage, const Path& path,
-                const std::function<void(const Link&)>& visit) {
+                const std::function<void(const ChainEntry&)>& visit) {
   const std::optional<Folder> folder = storage.find(path);
   if (!folder) throw InvalidArgument("there is no checkpoint at " + path.string());
-  Link link = open_link(*folder);
+  ChainEntry link = open_chain_entry(*folder);
   for (std::uint32_t increments = 0; increments <= kMaxIncrements; ++increments) {
     require_own_step(link);
     visit(link);
@@ -115,7 +115,7 @@ CheckpointInfo info_of(const Path& folder, const Manifest& manifest) {
 }
 
 Checkpoint::Checkpoint(const Storage& storage, const Path& path) {
-  walk_chain(storage, path, [&](const Link& link) {
+  walk_chain(storage, path, [&](const ChainEntry& link) {
     for (const Part& part : link.manifest.parts) link.open(part);
     chain_.push_back(link);
   });

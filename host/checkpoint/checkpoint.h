@@ -13,7 +13,7 @@ namespace hotrow::checkpoint {
 inline constexpr std::uint32_t kMaxIncrements = 256;
 
 // A Link is one checkpoint in a chain, each of which builds on the one before.
-struct Link {
+struct ChainEntry {
   Folder folder;
   Manifest manifest;
 
@@ -30,12 +30,12 @@ bool is_draft_name(const std::string& name);
 
 // A folder with parts but no manifest or draft counts too, since its manifest has been lost.
 bool is_committed(const Folder& folder);
-Link open_link(const Folder& folder);
+ChainEntry open_chain_entry(const Folder& folder);
 // Visits the checkpoint at a resolved path, then its parent, and so on.
 void walk_chain(const Storage& storage, const Path& path,
-                const std::function<void(const Link&)>& visit);
+                const std::function<void(const ChainEntry&)>& visit);
 CheckpointInfo info_of(const Path& folder, const Manifest& manifest);
-inline CheckpointInfo info_of(const Link& link) {
+inline CheckpointInfo info_of(const ChainEntry& link) {
   return info_of(link.folder.path(), link.manifest);
 }
 
@@ -45,13 +45,13 @@ class Checkpoint {
   Checkpoint(const Storage& storage, const Path& path);
 
   // The full checkpoint comes first, and this one last.
-  const std::vector<Link>& chain() const { return chain_; }
-  const Link& own() const { return chain_.back(); }
+  const std::vector<ChainEntry>& chain() const { return chain_; }
+  const ChainEntry& own() const { return chain_.back(); }
   const Manifest& manifest() const { return own().manifest; }
   std::string path() const { return own().folder.path(); }
 
  private:
-  std::vector<Link> chain_;
+  std::vector<ChainEntry> chain_;
 };
 
 // Returns whether shard `index` under `written` can hold keys of shard `wanted` under `map`.

@@ -28,7 +28,7 @@ Manifest replaceable_manifest(const Storage& storage, const Folder& folder) {
   const std::string path = folder.path();
   Manifest manifest;
   try {
-    manifest = open_link(folder).manifest;
+    manifest = open_chain_entry(folder).manifest;
   } catch (const DataLoss& error) {
     throw InvalidArgument(fmt::format("{} is not replaced, since {}", path, error.what()));
   }
@@ -71,7 +71,7 @@ void publish(const Storage& storage, const Folder& folder, File draft, const std
 
 void commit(const Storage& storage, const Folder& folder, const Manifest& manifest) {
   validate(manifest);
-  const Link link{folder, manifest};
+  const ChainEntry link{folder, manifest};
   try {
     for (const Part& part : manifest.parts) link.open(part);
   } catch (const DataLoss& error) {
@@ -94,7 +94,7 @@ void remove_leftovers(const Storage& storage, const Path& path) {
   if (is_committed(*folder)) {
     // A commit that failed at its last sync may still be undone by a crash.
     folder->sync();
-    return remove_unlisted(*folder, open_link(*folder).manifest);
+    return remove_unlisted(*folder, open_chain_entry(*folder).manifest);
   }
   remove_unlisted(*folder, {});
   if (const std::optional<Folder> above = storage.find(path.parent_path())) {
@@ -115,7 +115,8 @@ std::map<std::string, Manifest> readable_manifests(const Folder& folder) {
   for (const std::string& name : folder.list()) {
     try {
       const std::optional<Folder> child = folder.find_folder(name);
-      if (child && child->find_file(kManifestName)) manifests[name] = open_link(*child).manifest;
+      if (child && child->find_file(kManifestName))
+        manifests[name] = open_chain_entry(*child).manifest;
     } catch (const Error& error) {
       log_debug(error.what());
     }

@@ -10,7 +10,7 @@
 namespace hotrow::checkpoint {
 
 struct PartRef {
-  const Link* link = nullptr;
+  const ChainEntry* link = nullptr;
   const Part* part = nullptr;
 };
 

@@ -134,7 +134,7 @@ std::vector<std::uint32_t> commit_shares(const Storage& storage, const Path& pat
     manifest.step = next_step(storage, series->path(), manifest.version);
     commit(storage, *folder, manifest);
   }
-  series->rename(path.filename(), step_folder(open_link(*folder).manifest.step));
+  series->rename(path.filename(), step_folder(open_chain_entry(*folder).manifest.step));
   series->sync();
   folder->remove_file(kCommitLockName);
   return {};

@@ -4,7 +4,7 @@
 
 namespace hotrow::checkpoint {
 
-VariableReader::VariableReader(std::shared_ptr<const Link> link) : link_(std::move(link)) {
+VariableReader::VariableReader(std::shared_ptr<const ChainEntry> link) : link_(std::move(link)) {
   const std::vector<Part>& parts = link_->manifest.parts;
   for (std::size_t file = 0; file < parts.size(); ++file) {
     if (parts[file].kind != PartKind::kVariables) continue;

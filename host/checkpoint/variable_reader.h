@@ -11,9 +11,9 @@ namespace hotrow::checkpoint {
 
 class VariableReader {
  public:
-  explicit VariableReader(std::shared_ptr<const Link> link);
+  explicit VariableReader(std::shared_ptr<const ChainEntry> link);
 
-  const Link& link() const { return *link_; }
+  const ChainEntry& link() const { return *link_; }
   // Returns the index of the manifest's part that has this element, or their count if none has.
   std::size_t file_with(const std::string& variable, std::uint64_t element) const;
   // Visits the pieces that hold the elements from `first` up to `end`. They may hold others too.
@@ -34,7 +34,7 @@ class VariableReader {
   // Puts the file at the front of the cache, reading it if need be.
   CachedFile& fetch(std::size_t file);
 
-  std::shared_ptr<const Link> link_;
+  std::shared_ptr<const ChainEntry> link_;
   // Places are keyed by variable, and then by the element after the piece's last.
   std::map<std::string, std::map<std::uint64_t, Place>> places_;
   std::list<CachedFile> cache_;  // the last used first

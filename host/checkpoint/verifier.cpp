@@ -4,7 +4,7 @@
 
 namespace hotrow::checkpoint {
 
-const std::vector<std::string>& Verifier::damaged_parts(const Link& link) {
+const std::vector<std::string>& Verifier::damaged_parts(const ChainEntry& link) {
   const auto [entry, is_new] = known_.try_emplace(link.folder.path());
   if (!is_new) return entry->second;
   const BufferPool pool;
@@ -21,7 +21,7 @@ const std::vector<std::string>& Verifier::damaged_parts(const Link& link) {
 std::vector<std::string> Verifier::find_damage(const Path& path) {
   std::vector<std::string> damage;
   try {
-    walk_chain(storage_, path, [&](const Link& link) {
+    walk_chain(storage_, path, [&](const ChainEntry& link) {
       const std::vector<std::string>& parts = damaged_parts(link);
       damage.insert(damage.end(), parts.begin(), parts.end());
     });

@@ -14,7 +14,7 @@ class Verifier {
   std::vector<std::string> find_damage(const Path& path);
 
  private:
-  const std::vector<std::string>& damaged_parts(const Link& link);
+  const std::vector<std::string>& damaged_parts(const ChainEntry& link);
 
   Storage storage_;
   std::map<Path, std::vector<std::string>> known_;

@@ -20,7 +20,7 @@ void print_raw_line(const std::string& line) {
 
 int main(int argc, char** argv) {
   namespace cli = hotrow::cli;
-  hotrow::heed_signals_as_first_process();
+  hotrow::handle_signals_as_first_process();
   try {
     return std::visit([](const auto& command) { return cli::run(command); },
                       cli::parse_arguments(argc, argv));

@@ -40,7 +40,7 @@ ServerOptions options_for(const ServeArguments& arguments, const job::Node& node
   ServerOptions options = static_cast<const ServerOptions&>(arguments);
   options.shard = node.server.value_or(0);
   options.shard_count = node.servers;
-  options.device = resolve_device(options.device, node.turn);
+  options.device = resolve_device(options.device, node.local_index);
   if (arguments.has_address) {
     options.listen = job::shifted_port(options.listen, node.port_offset);
   } else if (!own_host.empty()) {

@@ -16,8 +16,8 @@ protocol::AttemptReview review_on_all_shards(Session& session, const std::string
   protocol::AttemptReview all{.silence_ms = UINT64_MAX, .can_be_undone = true};
   for (const Message& reply : session.broadcast(protocol::ReviewAttempt{series})) {
     const auto shard = protocol::decode<protocol::AttemptReview>(reply.head);
-    all.may_be_going_on |= shard.may_be_going_on;
-    if (shard.may_be_going_on) all.silence_ms = std::min(all.silence_ms, shard.silence_ms);
+    all.may_be_running |= shard.may_be_running;
+    if (shard.may_be_running) all.silence_ms = std::min(all.silence_ms, shard.silence_ms);
     all.has_pushes |= shard.has_pushes;
     all.has_died |= shard.has_died;
     all.has_same_series |= shard.has_same_series;
@@ -34,7 +34,7 @@ protocol::AttemptReview review_once_certain(Session& session, const std::string&
   for (const Clock::time_point start = Clock::now();; std::this_thread::sleep_for(Duration(5))) {
     const auto waited = std::chrono::duration_cast<Duration>(Clock::now() - start);
     protocol::AttemptReview review = review_on_all_shards(session, series);
-    if (!review.may_be_going_on || std::cmp_less(review.silence_ms, waited.count())) return review;
+    if (!review.may_be_running || std::cmp_less(review.silence_ms, waited.count())) return review;
     check_interruption();
   }
 }
@@ -58,7 +58,7 @@ void begin_attempt(Session& session, const std::string& series, bool has_checkpo
       request.start = Start::kFromCheckpointAfterDeath;
   } else {
     const protocol::AttemptReview earlier = review_once_certain(session, series);
-    if (earlier.may_be_going_on) return;
+    if (earlier.may_be_running) return;
     request = {series, start_after(earlier), earlier.loaded_tables};
   }
   const std::vector<Message> replies = session.broadcast(request);

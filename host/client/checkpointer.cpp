@@ -141,7 +141,7 @@ bool SaveTicket::is_done() const {
 
 CheckpointInfo SaveTicket::wait() const {
   // This wait has no deadline, since the thread that saves has its own.
-  while (outcome_.wait_until(next_look(Deadline(kMaxTimeout))) != std::future_status::ready)
+  while (outcome_.wait_until(next_wake_time(Deadline(kMaxTimeout))) != std::future_status::ready)
     check_interruption();
   const Outcome& outcome = outcome_.get();
   if (const auto* error = std::get_if<Error>(&outcome)) throw_error(error->code(), error->what());

@@ -20,7 +20,7 @@ class EmbeddedShard final : public Shards {
   void wait_for_turn(bool /*to_write*/) override {}
 
   std::shared_ptr<Call> lookup(Batch batch, OnMiss on_miss) override {
-    shard_.checkpoints().require_whole();
+    shard_.checkpoints().require_not_half_loaded();
     tables_.enforcer().lookup(batch, on_miss);
     if (on_miss == OnMiss::kInsert) pulled_version_ = tables_.version();
     return nullptr;
@@ -28,7 +28,7 @@ class EmbeddedShard final : public Shards {
 
   std::shared_ptr<Call> write(Batch batch, protocol::WriteKind kind,
                               std::vector<VariableWrite> variables) override {
-    shard_.checkpoints().require_whole();
+    shard_.checkpoints().require_not_half_loaded();
     const VariableStore::Written written{&variables.front().parts, variables.front().payload};
     if (written.parts->empty()) {
       tables_.write(batch, kind, 1);  // Unlike apply(), this does not wait for the device.

@@ -55,7 +55,7 @@ class RemoteShards final : public Shards {
         links_(std::move(links)),
         map_{static_cast<std::uint32_t>(links_.size()), options.sharding},
         precision_(options.payload),
-        heeds_age_(rules_of(options).heed_age()),
+        uses_staleness_(rules_of(options).uses_staleness()),
         is_quorum_(options.updates == Updates::kQuorum) {}
 
   std::uint32_t count() const override { return map_.count; }
@@ -100,7 +100,7 @@ class RemoteShards final : public Shards {
     auto call = std::make_shared<Call>(count());
     for (std::size_t shard = 0; shard < count(); ++shard) {
       ShardPayload& own = routed.payloads[shard];
-      const bool wants_version = is_pull && (heeds_age_ || (has_no_keys && shard == 0));
+      const bool wants_version = is_pull && (uses_staleness_ || (has_no_keys && shard == 0));
       if (own.is_empty() && !wants_version) continue;
       call->send(shard, *links_[shard], protocol::Pull{is_pull, std::move(own.tables), precision_},
                  own.payload);
@@ -251,7 +251,7 @@ class RemoteShards final : public Shards {
   ShardLinks links_;
   ShardMap map_;
   Precision precision_;
-  bool heeds_age_;
+  bool uses_staleness_;
   bool is_quorum_;
   // Each table's TableSpec::id, by its number.
   std::vector<std::uint64_t> ids_;

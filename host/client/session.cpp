@@ -65,14 +65,14 @@ Session::Session(ClientOptions options)
       span_pool_(device_->working_memory()),
       sharding_(options.sharding),
       placement_(options.placement),
-      heeds_age_(rules_of(options).heed_age()),
+      uses_staleness_(rules_of(options).uses_staleness()),
       checkpointer_(*this, options.timeout) {
   options = with_environment(std::move(options));
   validate(options);
   rank_ = options.rank;
   world_size_ = options.world_size;
   const Lock lock(mutex_);
-  if (options.servers.empty() && options.payload == Precision::kFloat32 && !heeds_age_) {
+  if (options.servers.empty() && options.payload == Precision::kFloat32 && !uses_staleness_) {
     shards_ = make_embedded_shard(Stager(*device_), {options.memory, options.host_memory});
   } else {
     const Stager stager(*device_);
@@ -242,7 +242,7 @@ std::size_t Session::read_variables(std::span<const VariableOperand> operands, b
   require_can_wait(stream);
   std::vector<std::optional<ControlRequest>> requests(shard_count_);
   for (std::uint32_t shard = 0; shard < shard_count_; ++shard) {
-    if (payloads.heads(shard).empty() && !(waits_for_step && heeds_age_)) continue;
+    if (payloads.heads(shard).empty() && !(waits_for_step && uses_staleness_)) continue;
     requests[shard] = {protocol::ReadParts{waits_for_step, payloads.heads(shard)}};
   }
   InterruptibleLock turn;

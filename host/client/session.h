@@ -97,7 +97,7 @@ class Session : public std::enable_shared_from_this<Session> {
   std::uint32_t shard_count_ = 1;
   Sharding sharding_;
   Placement placement_;
-  bool heeds_age_;
+  bool uses_staleness_;
 
   // Calls that a step may hold up take this first, and wait under it alone so that reads go on.
   InterruptibleMutex turn_mutex_;

@@ -148,7 +148,7 @@ void ShardLink::wait_for_answer(Lock<Mutex>& lock, const SentRequest& request,
     } else {
       const Deadline slice = is_extended ? Deadline(timeout_ / 8 + Duration(1)) : deadline;
       lock.released([&, reply = request.reply] {
-        if (reply.wait_until(next_look(slice, cancel_)) != std::future_status::ready)
+        if (reply.wait_until(next_wake_time(slice, cancel_)) != std::future_status::ready)
           check_interruption();
       });
     }

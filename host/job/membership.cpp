@@ -36,7 +36,7 @@ void Membership::hear(protocol::ChiefReply reply) {
   const Lock lock(mutex_);
   if (reply_.outcome) return;
   if (reply.assignment) assignment_ = reply.assignment;
-  beat_.heard_of = std::max(beat_.heard_of, reply.generation);
+  beat_.known_generation = std::max(beat_.known_generation, reply.generation);
   if (reply.task_address != reply_.task_address || reply.outcome)
     std::exchange(tasks_outdated_, {}).request_stop();
   reply_ = std::move(reply);
@@ -69,8 +69,8 @@ void Membership::report_wait(const std::string& whom, const std::string& detail)
 
 // A generation that this process has not heard of yet is the newest, and so has not ended.
 bool Membership::has_ended(std::uint64_t generation) const {
-  return failure_ || reply_.outcome || generation < beat_.heard_of ||
-         (generation == beat_.heard_of && !reply_.is_running);
+  return failure_ || reply_.outcome || generation < beat_.known_generation ||
+         (generation == beat_.known_generation && !reply_.is_running);
 }
 
 void Membership::wait_until(Lock<Mutex>& lock, const std::function<bool()>& is_over,
@@ -91,7 +91,7 @@ std::optional<protocol::RankAssignment> Membership::next_assignment(bool has_uns
     // A generation can end before this process has taken up its rank.
     if (assignment_ && has_ended(assignment_->generation))
       joined_generation_ = std::exchange(assignment_, {})->generation;
-    if (std::exchange(beat_.done_with, joined_generation_) != joined_generation_)
+    if (std::exchange(beat_.finished_generation, joined_generation_) != joined_generation_)
       heartbeat_.hurry();
     return assignment_ || reply_.outcome;
   };
@@ -103,7 +103,7 @@ std::optional<protocol::RankAssignment> Membership::next_assignment(bool has_uns
 
 void Membership::hold(std::uint64_t generation) {
   const Lock lock(mutex_);
-  beat_.holds = generation;
+  beat_.held_generation = generation;
   heartbeat_.hurry();
 }
 

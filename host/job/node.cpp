@@ -20,7 +20,7 @@ using transport::host_in;
 Node node_from_flags(const ClusterFlags& flags, int servers, int workers) {
   require(!flags.chief.empty(), "--role needs --chief");
   Node node{"flags", {}, servers, workers, flags.chief, flags.role == "chief"};
-  node.turn = flags.index.value_or(0);
+  node.local_index = flags.index.value_or(0);
   if (flags.role == "server") {
     require(flags.index.value_or(servers) < servers,
             "--role server needs an --index below --servers, which is {}", servers);
@@ -31,8 +31,8 @@ Node node_from_flags(const ClusterFlags& flags, int servers, int workers) {
   }
   node.is_local = flags.is_local;
   if (node.is_local) {
-    node.port_offset = node.turn;
-    node.turn += node.server ? workers : 0;
+    node.port_offset = node.local_index;
+    node.local_index += node.server ? workers : 0;
   }
   return node;
 }
@@ -55,7 +55,8 @@ std::optional<Node> node_from_tf_config() {
   std::vector<std::string> tasks = spec.workers();
   tasks.insert(tasks.end(), spec.servers().begin(), spec.servers().end());
   const auto own = tasks.begin() + index + (type == "ps" ? node.workers : 0);
-  node.turn = static_cast<int>(std::ranges::count(tasks.begin(), own, host_in(*own), host_in));
+  node.local_index =
+      static_cast<int>(std::ranges::count(tasks.begin(), own, host_in(*own), host_in));
   if (type == "ps") {
     node.server = index;
     node.server_address = *own;
@@ -70,7 +71,7 @@ Node node_from_rank(const LaunchedRank& own, int servers) {
   Node node{own.launcher, own.job, servers, own.size - servers, own.meeting_point, own.rank == 0};
   (own.rank < servers ? node.server : node.worker) =
       own.rank < servers ? own.rank : own.rank - servers;
-  node.port_offset = node.turn = own.local_rank;
+  node.port_offset = node.local_index = own.local_rank;
   node.spans_machines = !own.is_on_one_machine;
   return node;
 }
@@ -132,7 +133,7 @@ std::string choose_own_host(const Node& node, const ClusterFlags& flags) {
   std::string host = own_host(node.is_local ? "" : flags.interface,
                               node.server_address.empty() ? node.chief : node.server_address,
                               node.spans_machines, flags.join_timeout);
-  transport::keep_nccl_to(transport::interface_with(transport::Address(host + ":0")));
+  transport::restrict_nccl_to(transport::interface_with(transport::Address(host + ":0")));
   return host;
 }
 

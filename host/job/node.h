@@ -39,7 +39,7 @@ struct Node {
   // The address at which the others expect this process's server, if that is fixed.
   std::string server_address{};
   // This process's index among the job's processes on this machine, which chooses its GPU.
-  int turn = 0;
+  int local_index = 0;
   // This is added to fixed ports, where one command runs several times on a machine.
   int port_offset = 0;
   bool spans_machines = false;

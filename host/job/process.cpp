@@ -27,7 +27,7 @@ Process::Process(const Options& options, const Node& node, const std::string& ow
   const ClusterFlags& cluster = options.cluster;
   require(cluster.min_workers <= node.workers, "--min-workers is {}, but the job has only {}",
           cluster.min_workers, node.workers);
-  client_.device = resolve_device(options.device, node.turn);
+  client_.device = resolve_device(options.device, node.local_index);
   if (!node.is_local) {
     client_.threads = options.threads;
     warn_of_one_cpu();

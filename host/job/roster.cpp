@@ -32,8 +32,8 @@ Roster::Roster(JobShape shape) : shape_(std::move(shape)), join_deadline_(shape_
 protocol::ChiefReply Roster::hear(Peer peer, const MemberBeat& beat) {
   if (!members_.contains(peer)) admit(peer, beat.identity);
   members_[peer] = beat;
-  has_started_ |= beat.heard_of != 0;
-  has_recovered_ |= beat.holds == group_.generation;
+  has_started_ |= beat.known_generation != 0;
+  has_recovered_ |= beat.held_generation == group_.generation;
   is_stopping_ |= beat.wants_stop;
   if (!outcome_) outcome_ = beat.outcome;
   if (!outcome_ && is_stopping_ && !shape_.can_save) outcome_ = {"", ErrorCode::kCancelled};
@@ -48,7 +48,7 @@ protocol::ChiefReply Roster::hear(Peer peer, const MemberBeat& beat) {
                              .is_stopping = is_stopping_,
                              .task_address = task_address_,
                              .outcome = outcome_};
-  if (places_.contains(beat.identity.session) && beat.heard_of != group_.generation)
+  if (places_.contains(beat.identity.session) && beat.known_generation != group_.generation)
     reply.assignment.emplace(group_).rank = places_[beat.identity.session].rank;
   return reply;
 }
@@ -124,12 +124,13 @@ std::uint32_t Roster::workers_needed() const {
 }
 
 bool Roster::is_waiting(const MemberBeat& worker) const {
-  return !places_.contains(worker.identity.session) || worker.done_with >= group_.generation;
+  return !places_.contains(worker.identity.session) ||
+         worker.finished_generation >= group_.generation;
 }
 
 bool Roster::holds_state(const MemberBeat& worker) const {
   const auto place = places_.find(worker.identity.session);
-  return place != places_.end() && worker.holds >= place->second.since;
+  return place != places_.end() && worker.held_generation >= place->second.since;
 }
 
 std::string Roster::find_missing() const {
@@ -196,7 +197,8 @@ void Roster::try_to_form() {
 
 void Roster::form(Beats workers, const std::string& loss) {
   std::uint64_t generation = std::max(group_.generation + 1, wall_clock_ms());
-  for (const auto& [peer, beat] : members_) generation = std::max(generation, beat.heard_of + 1);
+  for (const auto& [peer, beat] : members_)
+    generation = std::max(generation, beat.known_generation + 1);
   const auto since = [&](const MemberBeat* worker) {
     return loss.empty() && holds_state(*worker) ? places_[worker->identity.session].since
                                                 : generation;

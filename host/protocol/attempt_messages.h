@@ -17,7 +17,7 @@ struct ReviewAttempt {
 // What has happened on a shard since a job last resumed.
 struct AttemptReview {
   // Whether a client that has pushed may still be alive, and how long ago one was last heard from.
-  bool may_be_going_on = false;
+  bool may_be_running = false;
   std::uint64_t silence_ms = 0;
   bool has_pushes = false;
   // A client that had pushed went without leaving, or has been silent for its timeout.
@@ -52,7 +52,7 @@ struct BeginAttempt {
 
 auto fields(Wire, Is<ReviewAttempt> auto& m) { return std::tie(m.series); }
 auto fields(Wire, Is<AttemptReview> auto& m) {
-  return std::tie(m.may_be_going_on, m.silence_ms, m.has_pushes, m.has_died, m.has_same_series,
+  return std::tie(m.may_be_running, m.silence_ms, m.has_pushes, m.has_died, m.has_same_series,
                   m.can_be_undone, m.loaded_tables);
 }
 auto fields(Wire, Is<BeginAttempt> auto& m) { return std::tie(m.series, m.start, m.loaded_tables); }

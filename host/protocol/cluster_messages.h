@@ -38,9 +38,9 @@ struct Identity {
 struct MemberBeat {
   Identity identity;
   // The last generation that the member has heard of, has finished with, and holds the state of.
-  std::uint64_t heard_of = 0;
-  std::uint64_t done_with = 0;
-  std::uint64_t holds = 0;
+  std::uint64_t known_generation = 0;
+  std::uint64_t finished_generation = 0;
+  std::uint64_t held_generation = 0;
   // The member has been told to end: by itself after a save, or together with the whole job.
   bool is_leaving = false;
   bool wants_stop = false;
@@ -80,7 +80,7 @@ struct TaskBeat {
   bool is_leaving = false;
 };
 
-struct Assignment {
+struct TaskAssignment {
   // Names one attempt at a task.
   std::uint64_t ticket = 0;
   std::string function{};
@@ -88,7 +88,7 @@ struct Assignment {
 };
 
 struct CoordinatorReply {
-  std::optional<Assignment> task{};
+  std::optional<TaskAssignment> task{};
   bool has_closed = false;
 };
 
@@ -98,8 +98,8 @@ auto fields(Wire, Is<Identity> auto& m) {
                   m.task_address);
 }
 auto fields(Wire, Is<MemberBeat> auto& m) {
-  return std::tie(m.identity, m.heard_of, m.done_with, m.holds, m.is_leaving, m.wants_stop,
-                  m.outcome);
+  return std::tie(m.identity, m.known_generation, m.finished_generation, m.held_generation,
+                  m.is_leaving, m.wants_stop, m.outcome);
 }
 auto fields(Wire, Is<RankAssignment> auto& m) {
   return std::tie(m.generation, m.rank, m.world_size, m.servers, m.loss);
@@ -111,7 +111,7 @@ auto fields(Wire, Is<ChiefReply> auto& m) {
 auto fields(Wire, Is<TaskBeat> auto& m) {
   return std::tie(m.name, m.ticket, m.outcome, m.is_leaving);
 }
-auto fields(Wire, Is<Assignment> auto& m) { return std::tie(m.ticket, m.function, m.argument); }
+auto fields(Wire, Is<TaskAssignment> auto& m) { return std::tie(m.ticket, m.function, m.argument); }
 auto fields(Wire, Is<CoordinatorReply> auto& m) { return std::tie(m.task, m.has_closed); }
 
 }  // namespace hotrow::protocol

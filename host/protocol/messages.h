@@ -34,7 +34,7 @@ struct JobRules {
   bool staleness_modulation = false;
 
   // Whether it matters which version of a shard a worker last saw.
-  bool heed_age() const { return updates == Updates::kQuorum || staleness_modulation; }
+  bool uses_staleness() const { return updates == Updates::kQuorum || staleness_modulation; }
 
   bool operator==(const JobRules&) const = default;
 };

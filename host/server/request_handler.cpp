@@ -194,7 +194,7 @@ Reply RequestHandler::answer(Member& member, const OpenRequest& request) {
 protocol::AttemptReview RequestHandler::review_attempt(const protocol::ReviewAttempt& request) {
   protocol::AttemptReview review = attempt_.review(request.series);
   const std::optional<Duration> silence = job_.silence_of_trainers();
-  review.may_be_going_on = silence.has_value();
+  review.may_be_running = silence.has_value();
   review.silence_ms = static_cast<std::uint64_t>(silence.value_or(Duration(0)).count());
   review.has_died = job_.has_lost_trainer();
   return review;

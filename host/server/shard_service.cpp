@@ -172,7 +172,7 @@ void ShardService::handle(const transport::Request& request) {
 }
 
 void ShardService::trim_if_stale() {
-  stager_.working_pool().trim_if_stale();
+  stager_.message_pool().trim_if_stale();
   stager_.staging_pool().trim_if_stale();
   shard_->tables().store().trim_if_stale();
 }

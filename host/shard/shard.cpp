@@ -35,7 +35,7 @@ Message Shard::answer(const protocol::Request& request, const Buffer& payload,
   if (uses_no_values(request)) {
     checkpoints_.require_no_restore();
   } else {
-    checkpoints_.require_whole();
+    checkpoints_.require_not_half_loaded();
   }
   if (const auto* head = std::get_if<protocol::Pull>(&request))
     return pull(*head, payload, reply_memory);
@@ -186,7 +186,7 @@ Buffer Shard::look_up(const protocol::Pull& request, const Buffer& keys,
 }
 
 void Shard::check(const ReceivedWrite& write) const {
-  checkpoints_.require_whole();
+  checkpoints_.require_not_half_loaded();
   const protocol::Write& head = write.head;
   require(head.kind <= (head.tables.empty() ? WriteKind::kSubtract : WriteKind::kErase),
           "a write is of an unknown kind");

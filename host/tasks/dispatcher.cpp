@@ -56,7 +56,7 @@ protocol::CoordinatorReply Dispatcher::hear(transport::ConnectionId peer,
   if (runner.task == nullptr) return {.has_closed = has_closed_};
   runner.ticket = ++last_ticket_;
   runner.started = Clock::now();
-  return {protocol::Assignment{runner.ticket, runner.task->function, runner.task->argument}};
+  return {protocol::TaskAssignment{runner.ticket, runner.task->function, runner.task->argument}};
 }
 
 // Takes the first task for which no other worker is a better choice.
@@ -136,14 +136,14 @@ void Dispatcher::enforce_deadlines() {
                  ErrorCode::kTimeout});
   }
   // Workers that are busy with a task that was given up on do not count as running.
-  if (queue_.empty() || is_any_running()) return patience_.reset();
-  if (!patience_) patience_.emplace(options_.patience);
-  if (!patience_->passed()) return;
+  if (queue_.empty() || is_any_running()) return contact_deadline_.reset();
+  if (!contact_deadline_) contact_deadline_.emplace(options_.patience);
+  if (!contact_deadline_->passed()) return;
   const TaskPtr first = queue_.front();
   fail(*first, {fmt::format("no worker took a task from the coordinator at {} within {}", address(),
                             describe(options_.patience)),
                 ErrorCode::kTimeout});
-  patience_.reset();
+  contact_deadline_.reset();
 }
 
 void Dispatcher::wait(Lock<Mutex>& lock) {
@@ -182,7 +182,7 @@ std::optional<protocol::Outcome> Dispatcher::await(const TaskRecord& task,
 
 bool Dispatcher::join(const Deadline& deadline) {
   Lock lock(heartbeats_.mutex());
-  if (deadline.passed()) heartbeats_.lose_the_silent();
+  if (deadline.passed()) heartbeats_.drop_silent_peers();
   for (enforce_deadlines(); !queue_.empty() || is_any_running(); wait(lock)) {
     if (deadline.passed()) return false;
   }

@@ -76,7 +76,7 @@ class Dispatcher {
   // The first failure is kept here until it has been thrown to a caller.
   std::optional<protocol::Outcome> failure_ HOTROW_GUARDED_BY(heartbeats_.mutex());
   // This deadline runs while tasks are queued and no worker is running one.
-  std::optional<Deadline> patience_ HOTROW_GUARDED_BY(heartbeats_.mutex());
+  std::optional<Deadline> contact_deadline_ HOTROW_GUARDED_BY(heartbeats_.mutex());
   bool has_closed_ HOTROW_GUARDED_BY(heartbeats_.mutex()) = false;
 
   transport::HeartbeatServer heartbeats_;

@@ -13,7 +13,7 @@ class TaskWorker {
   TaskWorker(const CoordinatorOptions& options, const Functions& functions)
       : state_(functions),
         peer_("the coordinator at " + options.address),
-        patience_(options.patience),
+        contact_deadline_(options.patience),
         heartbeat_(tasks::heartbeat_options(options), peer_,
                    {[this] { return compose(); }, [this](const std::string& reply) { hear(reply); },
                     [this](const Error& error) { note_failure(error); }}) {}
@@ -24,7 +24,7 @@ class TaskWorker {
       beat_.is_leaving = true;
       changed_.notify_one();
     });
-    while (const std::optional<protocol::Assignment> task = next_task()) {
+    while (const std::optional<protocol::TaskAssignment> task = next_task()) {
       protocol::Outcome outcome = attempt(*task);
       const Lock lock(mutex_);
       beat_.outcome = std::move(outcome);
@@ -33,7 +33,7 @@ class TaskWorker {
   }
 
  private:
-  protocol::Outcome attempt(const protocol::Assignment& task) {
+  protocol::Outcome attempt(const protocol::TaskAssignment& task) {
     try {
       std::string result = state_.call(task.function, task.argument);
       require(result.size() <= tasks::kMaxTaskBytes, "its result can have {} bytes, not {}",
@@ -44,13 +44,13 @@ class TaskWorker {
     }
   }
 
-  std::optional<protocol::Assignment> next_task() {
+  std::optional<protocol::TaskAssignment> next_task() {
     Lock lock(mutex_);
     while (!task_ && !has_closed_) {
       // A leaving worker waits to deliver its last result, while there is a coordinator to take it.
       if (beat_.is_leaving && (!beat_.outcome || failure_)) break;
-      transport::check_contact(peer_, failure_, patience_);
-      changed_.wait_until(lock, next_look(patience_));
+      transport::check_contact(peer_, failure_, contact_deadline_);
+      changed_.wait_until(lock, next_wake_time(contact_deadline_));
       lock.released(check_interruption);
     }
     return std::exchange(task_, {});
@@ -72,7 +72,7 @@ class TaskWorker {
     }
     has_closed_ |= has_closed;
     failure_.reset();
-    patience_ = Deadline(patience_.timeout());
+    contact_deadline_ = Deadline(contact_deadline_.timeout());
     changed_.notify_one();
   }
 
@@ -90,10 +90,10 @@ class TaskWorker {
   std::condition_variable changed_;
   protocol::TaskBeat beat_ HOTROW_GUARDED_BY(mutex_){transport::own_name()};
   bool is_reporting_ HOTROW_GUARDED_BY(mutex_) = false;
-  std::optional<protocol::Assignment> task_ HOTROW_GUARDED_BY(mutex_);
+  std::optional<protocol::TaskAssignment> task_ HOTROW_GUARDED_BY(mutex_);
   bool has_closed_ HOTROW_GUARDED_BY(mutex_) = false;
   std::optional<Error> failure_ HOTROW_GUARDED_BY(mutex_);
-  Deadline patience_ HOTROW_GUARDED_BY(mutex_);
+  Deadline contact_deadline_ HOTROW_GUARDED_BY(mutex_);
 
   transport::HeartbeatClient heartbeat_;
 };

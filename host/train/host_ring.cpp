@@ -89,7 +89,7 @@ class HostRing final : public Collective {
   ~HostRing() override {
     const Deadline deadline(timeout_);
     while (!failed_ && !cancel_.stop_requested() && !deadline.passed() &&
-           last_send_.wait_until(next_look(deadline, cancel_)) != std::future_status::ready) {
+           last_send_.wait_until(next_wake_time(deadline, cancel_)) != std::future_status::ready) {
     }
   }
 

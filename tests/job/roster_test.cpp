@@ -27,7 +27,7 @@ class RosterTest : public testing::Test {
         process >= kShard ? 0 : static_cast<std::uint32_t>(process);
     const protocol::ChiefReply reply = roster.hear(process, own);
     if (reply.assignment) assignments[process] = *reply.assignment;
-    own.heard_of = reply.generation;
+    own.known_generation = reply.generation;
     return reply;
   }
 
@@ -35,7 +35,8 @@ class RosterTest : public testing::Test {
   void regroup(const std::vector<std::uint64_t>& workers) {
     for (const std::uint64_t worker : workers) beat(worker);
     for (const std::uint64_t worker : workers) {
-      beats[worker].holds = beats[worker].done_with = assignments[worker].generation;
+      beats[worker].held_generation = beats[worker].finished_generation =
+          assignments[worker].generation;
       beat(worker);
     }
     for (const std::uint64_t worker : workers) beat(worker);

@@ -12,7 +12,7 @@ from twins import assert_close, rows_of
 
 import hotrow
 from hotrow._tensors import BorrowedTensors
-from hotrow.torch._gradients import Contribution, Job, Selection, _sum_by_key
+from hotrow.torch._gradients import Contribution, ClientGradients, Selection, _sum_by_key
 
 # About 20 ms, for which the host runs ahead.
 BUSY_CYCLES = 40_000_000
@@ -92,7 +92,9 @@ def test_gradients_that_pytorch_reads_are_kept_for_its_stream(recorded):
     summed = _sum_by_key([Contribution(Selection(keys, offsets, "sum", weights), rows)])
     assert recorded == {(each.data_ptr(), 7) for each in tensors}
 
-    Job(SimpleNamespace(world_size=2, updates="sync", reduction="mean")).share_of(summed)
+    ClientGradients(SimpleNamespace(world_size=2, updates="sync", reduction="mean")).share_of(
+        summed
+    )
     assert (summed.rows.data_ptr(), 7) in recorded
 
 

@@ -148,7 +148,7 @@ TEST_F(RequestHandlerTest, ATrainerThatStaysSilentCountsAsDeadAndIsPutOut) {
   std::this_thread::sleep_for(Duration(3));
   const auto review = protocol::decode<protocol::AttemptReview>(
       send(2, protocol::ReviewAttempt{"run"}).message.head);
-  EXPECT_TRUE(review.has_died && review.can_be_undone && !review.may_be_going_on);
+  EXPECT_TRUE(review.has_died && review.can_be_undone && !review.may_be_running);
   send(2, protocol::BeginAttempt{"run", protocol::Start::kUndoing});
   EXPECT_THAT(send(1, push(2), one_gradient()).message.head, HasSubstr("has gone on without"));
   EXPECT_EQ(stats(2), TableStats{});

@@ -51,7 +51,7 @@ std::string interface_with(const Address& own) {
   throw Unavailable("no interface has the address " + own.host());
 }
 
-void keep_nccl_to(const std::string& interface) {
+void restrict_nccl_to(const std::string& interface) {
   // Without the '=', NCCL takes the name as a prefix.
   setenv("NCCL_SOCKET_IFNAME", ("=" + interface).c_str(), 0);
 }
@@ -63,7 +63,7 @@ std::string use_interface(const std::string& name) {
     if (address.host().find('%') == std::string::npos) hosts.emplace(label, address.host());
   }
   require(hosts.contains(name), "there is no interface '{}' with an address, only {}", name, hosts);
-  keep_nccl_to(name);
+  restrict_nccl_to(name);
   return hosts.at(name);
 }
 

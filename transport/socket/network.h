@@ -17,7 +17,7 @@ std::string interface_with(const Address& own);
 
 // Keeps NCCL's sockets to one interface, unless NCCL_SOCKET_IFNAME says otherwise. Call it before
 // other threads start.
-void keep_nccl_to(const std::string& interface);
+void restrict_nccl_to(const std::string& interface);
 
 // Keeps NCCL to that interface, and returns the host to listen on there. Throws InvalidArgument.
 std::string use_interface(const std::string& name);

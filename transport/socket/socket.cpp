@@ -79,7 +79,7 @@ int await_connection(int socket, const std::string& name, const Deadline& deadli
     if (cancel.stop_requested()) throw cancelled_wait(name);
     check_interruption();
     if (deadline.passed()) throw no_answer(name, deadline);
-    poll(&source, 1, poll_timeout(next_look(deadline, cancel)));
+    poll(&source, 1, poll_timeout(next_wake_time(deadline, cancel)));
   }
   int error = 0;
   socklen_t length = sizeof error;

@@ -45,7 +45,7 @@ class Exporter {
   void run() {
     write_header();
     std::vector<PartRef> parts;
-    for (const Link& link : std::views::reverse(checkpoint_.chain())) {
+    for (const ChainEntry& link : std::views::reverse(checkpoint_.chain())) {
       for (const Part& part : link.manifest.parts) {
         if (has_keys(part.kind) ||
             (&link == &checkpoint_.own() &&

@@ -51,7 +51,7 @@ void CheckpointRequests::admit(const protocol::CheckpointRequest& request, const
     }
     run(protocol::EndTask{});
     task_ = 0;
-    if (!is_any_of<protocol::BeginRestore>(request)) require_whole();
+    if (!is_any_of<protocol::BeginRestore>(request)) require_not_half_loaded();
     task_ = request.task;
   }
   owner_ = {sender.connection, Deadline(sender.timeout)};
@@ -72,7 +72,7 @@ std::optional<protocol::CheckpointStatus> CheckpointRequests::last_checkpoint() 
   return {{committed_->path, committed_->step, seconds_since(committed_at_)}};
 }
 
-void CheckpointRequests::require_whole() const {
+void CheckpointRequests::require_not_half_loaded() const {
   if (is_restoring()) {
     throw Unavailable(owner_ ? "a checkpoint is being restored"
                              : "a restore was cut short, so restore again");
@@ -82,7 +82,7 @@ void CheckpointRequests::require_whole() const {
 
 void CheckpointRequests::require_no_restore() {
   if (is_restoring() && !owner_) end_task_if_abandoned();
-  if (is_restoring()) require_whole();
+  if (is_restoring()) require_not_half_loaded();
 }
 
 void CheckpointRequests::start_from(const checkpoint::Checkpoint& checkpoint,
@@ -107,7 +107,7 @@ void CheckpointRequests::save_at_end(std::uint64_t id, Sharding sharding) {
   // Without a new save, the command that started these shards would open the older rows again.
   const bool outdates_origin = replaced_by_last_save_ && shard_.tables.changes() != 0;
   if (shard_.tables.changes() == saved_changes_ && !outdates_origin) return;
-  require_whole();
+  require_not_half_loaded();
   save_share(shard_, {id, sharding, guard_.describe_inheritance(), replaced_by_last_save_});
 }
 
@@ -196,7 +196,7 @@ protocol::StageProgress CheckpointRequests::advance(Stage stage, const Deadline&
 }
 
 protocol::StageProgress CheckpointRequests::await_commit() {
-  const std::shared_ptr<const checkpoint::Link> link = begun(coordinator_).committed();
+  const std::shared_ptr<const checkpoint::ChainEntry> link = begun(coordinator_).committed();
   if (link == nullptr) return {};
   shard_.variables.saved().move_to(link);
   committed_ = {link->folder.path(), link->manifest.step};

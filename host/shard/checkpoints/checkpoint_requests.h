@@ -42,7 +42,7 @@ class CheckpointRequests {
     return restore_ != nullptr && restore_->is_complete() ? restore_.get() : nullptr;
   }
   // Throws while a restore is loading, and after one that was cut short until that is made good.
-  void require_whole() const;
+  void require_not_half_loaded() const;
   // This weaker check is for requests that use no values. It throws only while a restore is
   // loading, and first ends one whose client has gone.
   void require_no_restore();
@@ -79,7 +79,7 @@ class CheckpointRequests {
   // The checkpoint that the shard was started from, if stopped servers wrote that.
   std::optional<checkpoint::Path> replaced_by_last_save_;
   Baseline baseline_;
-  std::shared_ptr<const checkpoint::Link> last_saved_;  // on shard 0
+  std::shared_ptr<const checkpoint::ChainEntry> last_saved_;  // on shard 0
   std::optional<protocol::CheckpointStatus> committed_;
   Clock::time_point committed_at_;
 

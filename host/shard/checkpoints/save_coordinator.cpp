@@ -40,7 +40,7 @@ checkpoint::Folder prepare_target(const checkpoint::Storage& storage, SaveGuard&
   return prepare_folder(storage, folder, id);
 }
 
-bool can_build_on(const checkpoint::Storage& storage, const checkpoint::Link& last,
+bool can_build_on(const checkpoint::Storage& storage, const checkpoint::ChainEntry& last,
                   const Path& path, std::uint32_t increments) {
   const Path& parent = last.folder.path();
   if (parent == path || parent.parent_path() != path.parent_path() ||
@@ -60,7 +60,7 @@ bool can_build_on(const checkpoint::Storage& storage, const checkpoint::Link& la
 
 SaveCoordinator::SaveCoordinator(const checkpoint::Storage& storage, SaveGuard& guard, JobId job,
                                  std::uint64_t id, std::uint64_t version,
-                                 protocol::PlanSave request, const checkpoint::Link* last)
+                                 protocol::PlanSave request, const checkpoint::ChainEntry* last)
     : storage_(storage),
       id_(id),
       request_(std::move(request)),
@@ -95,11 +95,12 @@ void SaveCoordinator::start_commit(const protocol::CommitSave& request) {
   }
   manifest.step = request_.step.value_or(manifest.version);
   manifest.is_in_series = request_.step.has_value();
-  link_ = std::make_shared<checkpoint::Link>(checkpoint::Link{folder_, std::move(manifest)});
+  link_ = std::make_shared<checkpoint::ChainEntry>(
+      checkpoint::ChainEntry{folder_, std::move(manifest)});
   disk_->post([this] { commit(storage_, folder_, link_->manifest); });
 }
 
-std::shared_ptr<const checkpoint::Link> SaveCoordinator::committed() const {
+std::shared_ptr<const checkpoint::ChainEntry> SaveCoordinator::committed() const {
   return is_pruning_ || disk_->unfinished() == 0 ? link_ : nullptr;
 }
 

@@ -14,7 +14,8 @@ class SaveCoordinator {
  public:
   // `version` is the shard's. `last` is the checkpoint that shards can tell changes from, or null.
   SaveCoordinator(const checkpoint::Storage& storage, SaveGuard& guard, JobId job, std::uint64_t id,
-                  std::uint64_t version, protocol::PlanSave request, const checkpoint::Link* last);
+                  std::uint64_t version, protocol::PlanSave request,
+                  const checkpoint::ChainEntry* last);
   SaveCoordinator(const SaveCoordinator&) = delete;
   SaveCoordinator& operator=(const SaveCoordinator&) = delete;
   // Removes the parts, unless they have been committed.
@@ -23,7 +24,7 @@ class SaveCoordinator {
   protocol::SavePlan plan() const;
   void start_commit(const protocol::CommitSave& request);
   // Returns null until the checkpoint is on the disk. Throws if it never will be.
-  std::shared_ptr<const checkpoint::Link> committed() const;
+  std::shared_ptr<const checkpoint::ChainEntry> committed() const;
   // Starts removing old checkpoints, and returns whether that has ended. A failure is only logged.
   bool prune();
 
@@ -33,7 +34,7 @@ class SaveCoordinator {
   protocol::PlanSave request_;
   checkpoint::Folder folder_;
   std::optional<checkpoint::Parent> parent_;
-  std::shared_ptr<const checkpoint::Link> link_;
+  std::shared_ptr<const checkpoint::ChainEntry> link_;
   bool is_pruning_ = false;
   std::unique_ptr<checkpoint::TaskQueue> disk_ = std::make_unique<checkpoint::TaskQueue>();
 };

@@ -11,7 +11,7 @@
 namespace hotrow {
 namespace {
 
-using checkpoint::Link;
+using checkpoint::ChainEntry;
 using checkpoint::Path;
 
 // Each lock is an open file.
@@ -24,12 +24,12 @@ constexpr const char* kInheritanceKey = "training/follows";
 constexpr std::size_t kMaxInherited = 64;
 
 // Opens up to `most` of the newest checkpoints whose manifests can be read, the newest first.
-std::vector<Link> open_newest_links(const checkpoint::Storage& storage, const Path& path,
-                                    std::size_t most) {
-  std::vector<Link> found;
+std::vector<ChainEntry> open_newest_links(const checkpoint::Storage& storage, const Path& path,
+                                          std::size_t most) {
+  std::vector<ChainEntry> found;
   for (const std::string& each : list_checkpoints(storage, path, kNewestRemembered).committed) {
     try {
-      if (const auto folder = storage.find(each)) found.push_back(open_link(*folder));
+      if (const auto folder = storage.find(each)) found.push_back(open_chain_entry(*folder));
     } catch (const DataLoss& error) {
       log_debug(error.what());
     }
@@ -83,7 +83,7 @@ void SaveGuard::admit_save(JobId job, const Path& folder, std::uint64_t id, std:
 }
 
 void SaveGuard::require_own_series(JobId job, const Path& series) const {
-  for (const Link& newest : open_newest_links(storage_, series, 1)) {
+  for (const ChainEntry& newest : open_newest_links(storage_, series, 1)) {
     require(owns(job, newest.manifest),
             "{} is another job's, or an earlier run's: resume from that series to go on with it, "
             "or save in another",
@@ -97,7 +97,7 @@ void SaveGuard::require_not_left_unloaded(JobId job, const Path& folder,
   const auto found = unloaded_.find(folder);
   if (found == unloaded_.end() || found->second != version) return;
   for (const std::string& path : list_checkpoints(storage_, folder).committed) {
-    const std::vector<Link> newest = open_newest_links(storage_, path, 1);
+    const std::vector<ChainEntry> newest = open_newest_links(storage_, path, 1);
     require(!newest.empty() && owns(job, newest.front().manifest),
             "{} is not replaced, since a restore of it did not finish: restore it again, remove "
             "it, or save elsewhere",
@@ -127,7 +127,8 @@ void SaveGuard::note_restored(JobId job, const checkpoint::Checkpoint& checkpoin
   }
   if (!checkpoint::step_of(folder)) return;
   try {
-    for (const Link& newer : open_newest_links(storage_, folder.parent_path(), kNewestRemembered))
+    for (const ChainEntry& newer :
+         open_newest_links(storage_, folder.parent_path(), kNewestRemembered))
       add_ownership(job, newer.manifest.id);
   } catch (const Error& error) {
     log_debug(error.what());  // A job that cannot read the series cannot save in it either.

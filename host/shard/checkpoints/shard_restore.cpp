@@ -16,7 +16,8 @@ ShardRestore::ShardRestore(ShardContents shard, checkpoint::Checkpoint checkpoin
       checkpoint_(std::move(checkpoint)),
       map_{shard.site.count, request.sharding},
       sets_version_(request.version),
-      variables_{std::make_shared<checkpoint::Link>(checkpoint_.own()), request.optimizer_state} {
+      variables_{std::make_shared<checkpoint::ChainEntry>(checkpoint_.own()),
+                 request.optimizer_state} {
   const checkpoint::Manifest& manifest = checkpoint_.manifest();
   for (const auto& [name, table] : manifest.tables) {
     tables_[name] = request.optimizer_state ? table : weights_of(table);
@@ -50,7 +51,7 @@ std::vector<checkpoint::PartRef> ShardRestore::variable_parts() const {
 // Each checkpoint's removals come before its rows, to make room for them.
 std::vector<checkpoint::PartRef> ShardRestore::row_parts() const {
   std::vector<checkpoint::PartRef> parts;
-  for (const checkpoint::Link& link : checkpoint_.chain()) {
+  for (const checkpoint::ChainEntry& link : checkpoint_.chain()) {
     for (const PartKind kind : {PartKind::kRemovals, PartKind::kRows}) {
       for (const checkpoint::Part& part : link.manifest.parts) {
         if (part.kind == kind &&
@@ -75,7 +76,7 @@ std::uint64_t ShardRestore::expected_rows(const std::string& table) const {
     }
     return rows;
   }
-  for (const checkpoint::Link& link : checkpoint_.chain()) {
+  for (const checkpoint::ChainEntry& link : checkpoint_.chain()) {
     const auto found = link.manifest.tables.find(table);
     if (found != link.manifest.tables.end()) rows = std::max(rows, found->second.stats.rows);
   }
@@ -169,7 +170,7 @@ void ShardRestore::reset_tables() {
   }
   // An index that starts at its full size never needs room for two. With a host tier the tables
   // grow in turns, so that each gets its share of the GPU.
-  const bool is_tiered = &tables.store().budget() != &tables.store().last_budget();
+  const bool is_tiered = &tables.store().budget() != &tables.store().row_budget();
   const std::size_t turns = is_tiered ? 16 : 1;
   for (std::size_t turn = 1; turn <= turns; ++turn) {
     for (const auto& [name, table] : tables_) {

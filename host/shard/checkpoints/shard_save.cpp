@@ -22,7 +22,7 @@ checkpoint::SavedVariable saved_form(const VariableSpec& spec) {
   return {spec.dtype, spec.shape, spec.is_trainable ? std::optional(spec.optimizer) : std::nullopt};
 }
 
-std::vector<PartRef> files_of(const checkpoint::Link& link, const std::string& variable) {
+std::vector<PartRef> files_of(const checkpoint::ChainEntry& link, const std::string& variable) {
   std::vector<PartRef> files;
   for (const checkpoint::Part& part : link.manifest.parts) {
     if (part.kind == checkpoint::PartKind::kVariables &&

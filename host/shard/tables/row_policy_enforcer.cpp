@@ -239,7 +239,7 @@ bool RowPolicyEnforcer::free_memory(MemoryDemand demand, std::span<const TableNe
   const std::optional<ShrinkPlan> plan = plan_shrinking(store_, demand, needs);
   if (!plan) return false;
   for (const auto& [need, room] : plan->cuts) {
-    if (store_.last_budget().remaining() >= plan->free_bytes) break;
+    if (store_.row_budget().remaining() >= plan->free_bytes) break;
     // A sweep goes by a sample, and so may fall short.
     for (std::size_t rows = 0; (rows = store_.stats(need.table).rows + need.arriving) > room;) {
       if (!evict(need.table, 1, rows - room, least_idle_age())) break;

@@ -26,7 +26,7 @@ std::size_t rows_that_free(const TableStore& store, const TableNeed& need, std::
 
 std::optional<ShrinkPlan> plan_shrinking(TableStore& store, MemoryDemand demand,
                                          std::span<const TableNeed> needs) {
-  const MemoryBudget& budget = store.last_budget();
+  const MemoryBudget& budget = store.row_budget();
   std::size_t wanted = demand.working_bytes;
   // With a host tier the device's memory is freed by moving records there, which takes room there.
   if (&budget != &store.budget()) {

@@ -27,7 +27,7 @@ struct TableNeed {
 struct MemoryDemand {
   // These bytes come from the store's budget(), for scratch or a variable.
   std::size_t working_bytes = 0;
-  // These come from its last_budget(), for another table.
+  // These come from its row_budget(), for another table.
   std::size_t table_bytes = 0;
 };
 
@@ -40,7 +40,7 @@ struct ShrinkPlan {
 
   // Memory comes back in blocks, so the first few of these may be enough.
   std::vector<Cut> cuts;
-  // They are enough once last_budget() has this much free.
+  // They are enough once row_budget() has this much free.
   std::size_t free_bytes = 0;
 };
 

@@ -29,7 +29,7 @@ bool SpareMemory::recount() {
   std::size_t lacking = 0;
   for (std::uint32_t table = 0; table < shares_.size(); ++table) lacking += shortfall(table);
   const std::size_t before = std::exchange(held_, {}).bytes();
-  MemoryBudget& budget = store_.last_budget();
+  MemoryBudget& budget = store_.row_budget();
   held_ = budget.charge(std::min(lacking, budget.remaining()));
   is_released_ = false;
   return held_.bytes() < before;

@@ -36,7 +36,7 @@ void SavedVariables::add(const Source& source) {
   for (const auto& [name, variable] : source.link->manifest.variables) sources_[name] = source;
 }
 
-void SavedVariables::move_to(const std::shared_ptr<const checkpoint::Link>& link) {
+void SavedVariables::move_to(const std::shared_ptr<const checkpoint::ChainEntry>& link) {
   close_files();
   for (auto& [name, source] : sources_) {
     if (link->manifest.variables.contains(name)) source = {link};
@@ -61,7 +61,7 @@ void SavedVariables::load(const protocol::VariableSource& where, StoredPart& par
   if (opened.manifest().id != where.checkpoint_id) {
     throw DataLoss(where.path + " has been replaced since it was restored");
   }
-  load(Source{std::make_shared<checkpoint::Link>(opened.own()), where.with_optimizer}, part);
+  load(Source{std::make_shared<checkpoint::ChainEntry>(opened.own()), where.with_optimizer}, part);
 }
 
 }  // namespace hotrow

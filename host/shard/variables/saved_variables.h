@@ -11,7 +11,7 @@ namespace hotrow {
 class SavedVariables {
  public:
   struct Source {
-    std::shared_ptr<const checkpoint::Link> link;
+    std::shared_ptr<const checkpoint::ChainEntry> link;
     bool with_optimizer = true;
 
     checkpoint::SavedVariable variable(const std::string& name) const;
@@ -24,7 +24,7 @@ class SavedVariables {
   void add(const Source& source);
   void forget(const std::string& name) { sources_.erase(name); }
   // Reads the variables from a newer checkpoint from now on, so that the older may be removed.
-  void move_to(const std::shared_ptr<const checkpoint::Link>& link);
+  void move_to(const std::shared_ptr<const checkpoint::ChainEntry>& link);
 
   // Returns nothing if the variable was not restored. Throws if the spec does not fit what was.
   std::optional<protocol::VariableSource> locate(const VariableSpec& spec) const;

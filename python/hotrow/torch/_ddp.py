@@ -19,13 +19,15 @@ from torch.utils._pytree import tree_leaves
 
 from hotrow.errors import InvalidArgument
 from hotrow.torch._compile import uncompiled
-from hotrow.torch._gradients import Job
+from hotrow.torch._gradients import ClientGradients
 from hotrow.torch._lookup import TableModule, table_modules
 from hotrow.torch._parameter import ROWS
 
 
 class PauseHook(JoinHook):
-    def __init__(self, jobs: Iterable[Job], joinable: Joinable, wrapped: JoinHook) -> None:
+    def __init__(
+        self, jobs: Iterable[ClientGradients], joinable: Joinable, wrapped: JoinHook
+    ) -> None:
         self._jobs = list(jobs)
         self._group = joinable.join_process_group
         self._device = joinable.join_device

@@ -88,7 +88,7 @@ def _sum_by_key(
 class TableGradient:
     """The gradient of one table, from all the modules that use it."""
 
-    def __init__(self, job: Job, table: Table) -> None:
+    def __init__(self, job: ClientGradients, table: Table) -> None:
         self.job = job
         self.table = table
         self.modules: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -218,10 +218,12 @@ class TableGradient:
                 self.job.skip_step(was_on_every_rank)
 
 
-class Job:
+class ClientGradients:
     """What the modules of one client share."""
 
-    _by_client: ClassVar[weakref.WeakValueDictionary[int, Job]] = weakref.WeakValueDictionary()
+    _by_client: ClassVar[weakref.WeakValueDictionary[int, ClientGradients]] = (
+        weakref.WeakValueDictionary()
+    )
 
     def __init__(self, client: Client) -> None:
         self.client = client
@@ -239,7 +241,7 @@ class Job:
         self._is_paused = False
 
     @classmethod
-    def of(cls, client: Client) -> Job:
+    def of(cls, client: Client) -> ClientGradients:
         return cls._by_client.setdefault(id(client), cls(client))
 
     def gradient_of(self, table: Table) -> TableGradient:

@@ -20,7 +20,7 @@ from hotrow.errors import InvalidArgument
 from hotrow.initializers import Initializer
 from hotrow.optimizers import Optimizer
 from hotrow.table import Lookup, RowPolicy
-from hotrow.torch._gradients import Contribution, Job, Selection
+from hotrow.torch._gradients import Contribution, ClientGradients, Selection
 from hotrow.torch._parameter import ROWS
 from hotrow.torch._state_dict import DEFAULT_LIMIT, copy_rows, load_rows
 
@@ -69,7 +69,7 @@ class TableModule(Handle, nn.Module):
         self._is_in_state_dict = True
         self._state_dict_limit = DEFAULT_LIMIT
         self.trainable = nn.Parameter(torch.zeros(1, dtype=torch.float32, device=device))
-        self._gradient = Job.of(client).gradient_of(self.table)
+        self._gradient = ClientGradients.of(client).gradient_of(self.table)
         self._gradient.modules.add(self)
         self.register_parameter(ROWS, self._gradient.parameter)
         self._move_rows_parameter()

@@ -22,14 +22,14 @@ from hotrow.torch._contents import (
     rows_part,
     state_part,
 )
-from hotrow.torch._gradients import Job
+from hotrow.torch._gradients import ClientGradients
 from hotrow.torch._workers import load_on_first_rank
 
 # The bytes of ids and weights that a table may have, unless its module is given another limit.
 DEFAULT_LIMIT = 2**30
 
 
-def copy_rows(job: Job, table: Table, limit: int) -> tuple[Tensor, Tensor]:
+def copy_rows(job: ClientGradients, table: Table, limit: int) -> tuple[Tensor, Tensor]:
     """Returns ids and rows on the host, as they are after this worker's last step."""
     job.client._half_loaded.require_none()
     job.wait_for_step()
@@ -37,7 +37,7 @@ def copy_rows(job: Job, table: Table, limit: int) -> tuple[Tensor, Tensor]:
     return Records.scanned(table.scan(), table.dim).tensors()
 
 
-def load_rows(job: Job, table: Table, ids: object, values: object) -> None:
+def load_rows(job: ClientGradients, table: Table, ids: object, values: object) -> None:
     rows = Records.checked(ids, values, f"table '{table.name}': the rows")
     if rows.width != table.dim:
         raise InvalidArgument(f"table '{table.name}' has dim {table.dim}, not {rows.width}")
@@ -45,7 +45,9 @@ def load_rows(job: Job, table: Table, ids: object, values: object) -> None:
     _load_together(job, table, rows_part(table.name), rows, table.scan, load)
 
 
-def copy_state(job: Job, table: Table, optimizer: Optimizer, limit: int) -> dict[str, Any]:
+def copy_state(
+    job: ClientGradients, table: Table, optimizer: Optimizer, limit: int
+) -> dict[str, Any]:
     """The entry has no "ids" or "state" if the optimizer keeps nothing for a row."""
     job.client._half_loaded.require_none()
     job.wait_for_step()
@@ -57,7 +59,7 @@ def copy_state(job: Job, table: Table, optimizer: Optimizer, limit: int) -> dict
 
 
 def state_loader(
-    job: Job, table: Table, optimizer: Optimizer, entry: Mapping[str, Any]
+    job: ClientGradients, table: Table, optimizer: Optimizer, entry: Mapping[str, Any]
 ) -> Callable[[], None]:
     """Checks an entry from copy_state, and returns a function that loads it."""
     if (saved := entry.get("optimizer")) != (own := _describe(optimizer)):
@@ -92,7 +94,7 @@ def _require_within(table: Table, limit: int) -> None:
 
 
 def _load_together(
-    job: Job,
+    job: ClientGradients,
     table: Table,
     part: str,
     records: Records | None,

@@ -18,7 +18,7 @@ from hotrow.optimizers import FTRL, Optimizer, WeightDecay
 from hotrow.torch._compile import uncompiled
 from hotrow.torch._contents import replace_state
 from hotrow.torch._ddp import PauseHook
-from hotrow.torch._gradients import Job, TableGradient
+from hotrow.torch._gradients import ClientGradients, TableGradient
 from hotrow.torch._lookup import TableModule, table_modules
 from hotrow.torch._state_dict import copy_state, has_state, state_loader
 
@@ -57,7 +57,7 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
     ) -> None:
         Joinable.__init__(self)
         self._default = _checked(optimizer)
-        self._stepped: dict[Job, list[TableGradient]] = {}
+        self._stepped: dict[ClientGradients, list[TableGradient]] = {}
         self._members: dict[TableGradient, _Member] = {}
         # The result of the last step. Only a quorum refuses one.
         self.last_push: PushResult | None = None
