@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "host/base/log.h"
+#include "host/base/require.h"
 #include "transport/link.h"
 #include "transport/socket/peer_user.h"
 
@@ -141,9 +142,8 @@ std::optional<Error> Connection::move_to_ucx(const Deadline& deadline) {
 
 std::future<Reply> Connection::request(Message message) {
   const std::string& name = destination_.name;
-  if (message.head.size() > kMaxHeadBytes || message.payload.size() > kMaxPayloadBytes) {
-    throw InvalidArgument(fmt::format("a message to {} is too large", name));
-  }
+  require(message.head.size() <= kMaxHeadBytes && message.payload.size() <= kMaxPayloadBytes,
+          "a message to {} is too large", name);
   // The payload was made for an earlier connection to the same peer.
   if (message.payload.on_gpu() && !payload_memory_.is_on_gpu)
     throw Unavailable(fmt::format("the way to {} no longer takes GPU memory", name));

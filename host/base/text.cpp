@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 #include <fmt/ranges.h>
+#include <utf8proc.h>
 
 #include <algorithm>
 #include <array>
@@ -25,19 +26,11 @@ bool is_control_character(std::string_view character) {
 }  // namespace
 
 bool is_utf8(std::string_view text) {
-  constexpr std::array<std::uint32_t, 5> kLeastOfLength = {0, 0, 0x80, 0x800, 0x10000};
-  for (std::size_t at = 0; at < text.size();) {
-    const auto lead = static_cast<unsigned char>(text[at++]);
-    const auto length = static_cast<std::size_t>(std::countl_one(lead));
-    if (length == 0) continue;
-    if (length == 1 || length > 4 || length - 1 > text.size() - at) return false;
-    std::uint32_t point = lead & (0x7fU >> length);
-    for (const std::size_t end = at + length - 1; at < end; ++at) {
-      if ((text[at] & 0xc0) != 0x80) return false;
-      point = point << 6 | (text[at] & 0x3f);
-    }
-    const bool is_surrogate = point >= 0xd800 && point <= 0xdfff;
-    if (point < kLeastOfLength[length] || point > 0x10ffff || is_surrogate) return false;
+  for (utf8proc_int32_t point = 0; !text.empty();) {
+    const utf8proc_ssize_t length = utf8proc_iterate(
+        reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &point);
+    if (length < 0) return false;
+    text.remove_prefix(static_cast<std::size_t>(length));
   }
   return true;
 }

@@ -4,7 +4,6 @@
 
 #include "host/base/require.h"
 #include "host/checkpoint/files.h"
-#include "host/rows/tuning.h"
 
 namespace hotrow::checkpoint {
 namespace {

@@ -2,6 +2,7 @@
 
 #include <deque>
 
+#include "host/base/require.h"
 #include "host/bench/bandwidth.h"
 #include "host/cli/commands.h"
 #include "host/cli/json_line.h"
@@ -85,11 +86,9 @@ int run(const BenchArguments& arguments) {
   job::ignore_cluster_environment();
   const bench::Workload& workload = arguments.workload;
   constexpr std::size_t kMaxIds = std::size_t{1} << 25;
-  if (workload.ids_per_step() > kMaxIds) {
-    throw InvalidArgument(fmt::format(
-        "--tables times --batch-size can be {}, not {}: all {} batches are held in memory", kMaxIds,
-        workload.ids_per_step(), workload.batches));
-  }
+  require(workload.ids_per_step() <= kMaxIds,
+          "--tables times --batch-size can be {}, not {}: all {} batches are held in memory",
+          kMaxIds, workload.ids_per_step(), workload.batches);
   if (!arguments.batches_file.empty()) write_batches(workload, arguments.batches_file);
   const Deployment deployment(arguments);
   const std::vector<ClientOptions> workers = deployment.workers();

@@ -3,6 +3,7 @@
 #include <exception>
 
 #include "host/base/log.h"
+#include "host/base/require.h"
 #include "host/client/attachments.h"
 #include "host/client/declare_variable.h"
 #include "host/client/session.h"
@@ -85,9 +86,8 @@ PushTicket Client::push_async(std::span<const Gradient> gradients,
   const std::uint64_t pulled = version();
   const auto rate = [&](std::optional<double> given, const Schedule* schedule) {
     if (given || schedule == nullptr || !*schedule) return given;
-    if (session().device().is_capturing(stream)) {
-      throw InvalidArgument("a CUDA graph would freeze a schedule; give the push an lr instead");
-    }
+    require(!session().device().is_capturing(stream),
+            "a CUDA graph would freeze a schedule; give the push an lr instead");
     return std::optional((*schedule)(pulled));
   };
   std::vector<Operand> operands;

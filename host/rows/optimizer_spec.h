@@ -68,4 +68,13 @@ void validate(const OptimizerSpec& spec, const std::string& owner);
 void validate_rate(double lr, const std::string& owner);
 std::string describe(const OptimizerSpec& spec);
 
+// Two specs of a table or variable differ only in tuning if all is the same but perhaps their
+// optimizer's parameters. Either can then go on from the other's values and state.
+template <class Spec>
+bool differ_only_in_tuning(Spec first, const Spec& second) {
+  if (first.optimizer.kind != second.optimizer.kind) return false;
+  first.optimizer = second.optimizer;
+  return first == second;
+}
+
 }  // namespace hotrow

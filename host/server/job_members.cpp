@@ -103,10 +103,9 @@ void JobMembers::check_fit(const protocol::Join& request) const {
   require(request.shard == shard_ && request.shard_count == shard_count_,
           "it serves shard {}/{} but was listed as {}/{}; list every server, in shard order",
           shard_, shard_count_, request.shard, request.shard_count);
-  if (world_size_ != 0 && request.rules != rules_) {
-    throw InvalidArgument(fmt::format("its job has {}, but this client asks for {}",
-                                      describe_rules(rules_), describe_rules(request.rules)));
-  }
+  require(world_size_ == 0 || request.rules == rules_,
+          "its job has {}, but this client asks for {}", describe_rules(rules_),
+          describe_rules(request.rules));
 }
 
 void JobMembers::admit(const protocol::Join& request) {

@@ -7,6 +7,7 @@
 #include <span>
 
 #include "host/base/mutex.h"
+#include "host/base/require.h"
 #include "transport/connection.h"
 #include "transport/listener.h"
 
@@ -135,10 +136,8 @@ class HostRing final : public Collective {
     await_reply(last_send_, next_name_, deadline, cancel_);
     last_send_ = next_->request({{}, copy});
     Buffer received = inbox_.take(neighbour(-1), deadline, cancel_);
-    if (received.size() != expected_bytes) {
-      throw InvalidArgument(
-          fmt::format("worker {} is summing an array of another length", neighbour(-1)));
-    }
+    require(received.size() == expected_bytes, "worker {} is summing an array of another length",
+            neighbour(-1));
     return received;
   }
 

@@ -7,7 +7,6 @@
 #include "host/base/log.h"
 #include "host/base/random.h"
 #include "host/base/require.h"
-#include "host/rows/tuning.h"
 
 namespace hotrow {
 namespace {

@@ -5,7 +5,6 @@
 #include <array>
 
 #include "host/base/require.h"
-#include "host/rows/tuning.h"
 
 namespace hotrow {
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "host/base/require.h"
-#include "host/rows/tuning.h"
 
 namespace hotrow {
 
