@@ -101,7 +101,7 @@ Arguments parse_arguments(int argc, const char* const* argv);
 
 // Each returns the exit status, or throws.
 inline int run(Exit exit) { return exit.status; }
-int run(const TrainArguments& arguments);
+int run(const TrainArguments& given);
 int run(const BenchArguments& arguments);
 int run(const DoctorArguments& arguments);
 int run(const ServeArguments& arguments);

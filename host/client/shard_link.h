@@ -55,7 +55,11 @@ class ShardLink {
   // Skips the next `count` pushes, which the shard has applied for an earlier generation.
   void skip_pushes(std::uint64_t count) { pushes_to_skip_ = count; }
   // Returns whether the next push is one of those, and counts it. Only the pusher calls it.
-  bool skips_push() { return pushes_to_skip_ != 0 && pushes_to_skip_-- != 0; }
+  bool skips_push() {
+    if (pushes_to_skip_ == 0) return false;
+    --pushes_to_skip_;
+    return true;
+  }
   // Returns the id of the checkpoint that the server was started from, or 0.
   std::uint64_t checkpoint_id() const { return checkpoint_id_; }
   // Returns the random number that tells this server from a restarted one.

@@ -1,5 +1,7 @@
 #include "host/job/local_processes.h"
 
+#include <fmt/format.h>
+
 #include "host/base/log.h"
 #include "host/job/local_servers.h"
 
@@ -14,7 +16,8 @@ LocalProcesses::LocalProcesses(const Layout& layout, const std::vector<std::stri
       Command command{
           {own_program(), "train", "--local", "--chief", chief, "--role", role, "--index", number}};
       command.arguments.insert(command.arguments.end(), words.begin(), words.end());
-      children_.push_back({role + " " + number, command, is_replaceable ? max_restarts : 0});
+      children_.push_back(
+          {fmt::format("{} {}", role, index), command, is_replaceable ? max_restarts : 0});
     }
   };
   // With no checkpoint, a lost shard cannot be restored, and a lost worker only by another worker.

@@ -40,17 +40,17 @@ std::shared_ptr<ShardService> service_of(const Server& server) { return server.p
 
 void Server::save_and_stop() const { parts_->service->save_and_stop(); }
 
-void Server::wait_until_unused(Duration timeout) const {
+void Server::wait_until_unused(Duration patience) const {
   const auto connection = connect_directly(parts_->service, parts_->service->stager());
-  Deadline idle(timeout);
+  Deadline idle(patience);
   for (std::uint64_t last_mark = 0;; std::this_thread::sleep_for(Duration(20))) {
-    const protocol::ShardStatus status = ask_status(*connection, "this shard", timeout);
+    const protocol::ShardStatus status = ask_status(*connection, "this shard", patience);
     if (status.job.connected == 0) return;
     const std::uint64_t mark = status.version + status.activity.bytes_received;
-    if (std::exchange(last_mark, mark) != mark) idle = Deadline(timeout);
+    if (std::exchange(last_mark, mark) != mark) idle = Deadline(patience);
     if (idle.passed()) {
       throw Timeout(fmt::format("{} worker(s) neither used shard {} nor left it within {}",
-                                status.job.connected, status.shard, describe(timeout)));
+                                status.job.connected, status.shard, describe(patience)));
     }
     check_interruption();
   }

@@ -42,7 +42,8 @@ Reply UpdateRules::write(Member& member, const ReceivedWrite& write) {
   const bool is_push = write.head.kind == protocol::WriteKind::kPush;
   if (is_push) meter_.note_push(age_of(write));
   if (is_push && job_.has_shared_steps()) return push_to_step(member, write);
-  if (member.unreported_failure) return *std::exchange(member.unreported_failure, {});
+  if (const std::optional<Reply> failure = std::exchange(member.unreported_failure, {}))
+    return *failure;
   if (is_push) return push_to_quorum(member, write);
   shard_.apply({&write, 1}, {});
   return result(true);
