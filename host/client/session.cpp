@@ -106,6 +106,7 @@ const DeclaredTable* Session::resolve(const Table& table) const {
 }
 
 const DeclaredVariable* Session::resolve(const Variable& variable) const {
+  require(variable.declared_ != nullptr, "a variable has been moved from");
   require(variable.session_.get() == this, "variable '{}' came from another client",
           variable.name());
   return variable.declared_.get();

@@ -91,6 +91,14 @@ TEST_P(VariableTest, VariablesGoRoundRobinAndALocalOneDoesNotCount) {
   for (const int shard : {0, 1, 2, 0}) EXPECT_EQ(shard_of_scalar(), shard);
 }
 
+TEST(Variable, OneThatWasMovedFromIsRefused) {
+  Client client = connect({.device = "cpu"});
+  std::vector<Variable> variables{client.variable("v", counting({2}))};
+  const Variable taken = std::move(variables.front());
+  EXPECT_THAT([&] { client.push({}, {{variables.front(), Floats{1, 1}}}); },
+              fails_with<InvalidArgument>("moved from"));
+}
+
 TEST_P(VariableTest, AnExplicitShardIsNeverIgnored) {
   start(3);
   for (const int shard : {1, 0, 1, 1}) EXPECT_EQ(shard_of_scalar({.shard = shard}), shard);

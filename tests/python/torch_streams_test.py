@@ -12,7 +12,7 @@ from twins import assert_close, rows_of
 
 import hotrow
 from hotrow._tensors import BorrowedTensors
-from hotrow.torch._gradients import Contribution, ClientGradients, Selection, _sum_by_key
+from hotrow.torch._gradients import ClientGradients, Contribution, Selection, _sum_by_key
 
 # About 20 ms, for which the host runs ahead.
 BUSY_CYCLES = 40_000_000
