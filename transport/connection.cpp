@@ -20,7 +20,7 @@ constexpr Duration kUcxTrial = std::chrono::seconds(10);
 constexpr int kUcxTries = 2;
 
 Socket dial(const Destination& destination, const Deadline& deadline) {
-  std::optional<Address> address = destination.last_reached->get();
+  std::optional<Address> address = *destination.last_reached;
   try {
     address = Address::look_up(destination.address);
   } catch (const Unavailable& error) {
@@ -28,7 +28,7 @@ Socket dial(const Destination& destination, const Deadline& deadline) {
       throw ConnectionLost(fmt::format("cannot reach {}: {}", destination.name, error.what()));
   }
   Socket socket = Socket::connect_to(*address, destination.name, deadline, destination.cancel);
-  destination.last_reached->set(*address);
+  *destination.last_reached = address;
   return socket;
 }
 

@@ -8,7 +8,6 @@
 #include <optional>
 #include <string>
 
-#include "host/base/mutex.h"
 #include "transport/handshake.h"
 #include "transport/progress_thread.h"
 #include "transport/request.h"
@@ -18,23 +17,6 @@ namespace hotrow::transport {
 
 class Link;
 
-// An address that several threads may read and replace.
-class SharedAddress {
- public:
-  std::optional<Address> get() const {
-    const Lock lock(mutex_);
-    return address_;
-  }
-  void set(const Address& address) {
-    const Lock lock(mutex_);
-    address_ = address;
-  }
-
- private:
-  mutable Mutex mutex_;
-  std::optional<Address> address_ HOTROW_GUARDED_BY(mutex_);
-};
-
 struct Destination {
   // "host:port". The name is looked up for each attempt, since it may not exist yet.
   std::string address;
@@ -43,8 +25,9 @@ struct Destination {
   Credentials credentials;
   // Ends the wait for a connection.
   std::stop_token cancel{};
-  // Copies share this address, which is used when a lookup fails, since the peer may still be up.
-  std::shared_ptr<SharedAddress> last_reached = std::make_shared<SharedAddress>();
+  // This is used when a lookup fails, since the peer may still be up. Copies share it, so only one
+  // thread at a time may connect with them.
+  std::shared_ptr<std::optional<Address>> last_reached = std::make_shared<std::optional<Address>>();
 };
 
 // Destroying a connection fails its unanswered requests.

@@ -1,9 +1,8 @@
-#include "host/client/begin_attempt.h"
-
 #include <thread>
 #include <utility>
 
 #include "host/base/log.h"
+#include "host/client/checkpointer.h"
 #include "host/client/session.h"
 
 namespace hotrow {

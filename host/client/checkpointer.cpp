@@ -10,7 +10,6 @@
 #include "host/base/text.h"
 #include "host/checkpoint/series.h"
 #include "host/client/attachments.h"
-#include "host/client/begin_attempt.h"
 #include "host/client/declare_variable.h"
 #include "host/client/session.h"
 

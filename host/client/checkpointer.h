@@ -39,4 +39,8 @@ class Checkpointer {
   std::jthread committer_ HOTROW_GUARDED_BY(mutex_);
 };
 
+// Tells the servers that this job has resumed from `series`, a path as shard 0 has resolved it. If
+// that had no checkpoint, they undo an earlier attempt's training, or else refuse to go on from it.
+void begin_attempt(Session& session, const std::string& series, bool has_checkpoint);
+
 }  // namespace hotrow

@@ -1,7 +1,6 @@
-#include "host/cpu/cpu_dense_ops.h"
-
 #include <cblas.h>
 
+#include "host/cpu/cpu_device.h"
 #include "host/cpu/runtime/simd.h"
 
 namespace hotrow::cpu {

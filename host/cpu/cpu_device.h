@@ -4,10 +4,14 @@
 
 #include <memory>
 
+#include "host/backend/dense_ops.h"
 #include "host/backend/device.h"
 
 namespace hotrow::cpu {
 
 std::unique_ptr<Device> open_device(unsigned threads);
+
+// Limits OpenBLAS to one thread for the whole process, since its bits depend on its thread count.
+std::unique_ptr<DenseOps> make_dense_ops();
 
 }  // namespace hotrow::cpu

@@ -6,7 +6,7 @@
 
 #include "cuda/dense/dense_module.h"
 #include "host/base/child_process.h"
-#include "host/cpu/cpu_dense_ops.h"
+#include "host/cpu/cpu_device.h"
 #include "hotrow/error.h"
 
 namespace hotrow {

@@ -3,8 +3,12 @@
 
 #pragma once
 
+#include <fmt/format.h>
+
 #include <map>
 #include <string>
+
+#include "hotrow/error.h"
 
 namespace hotrow {
 
@@ -15,7 +19,13 @@ class HalfLoaded {
   void remove(const std::string& title) { paths_.erase(title); }
 
   // Throws Unavailable, naming one, if there are any.
-  void require_none() const;
+  void require_none() const {
+    if (paths_.empty()) return;
+    const auto& [title, path] = *paths_.begin();
+    throw Unavailable(
+        fmt::format("a restore of {} was cut short while it loaded {}, so restore again{}", path,
+                    title, title.starts_with("table") ? ", or clear() that table" : ""));
+  }
 
  private:
   std::map<std::string, std::string> paths_;  // by title
