@@ -39,7 +39,7 @@ CLI::App& add_train(CLI::App& app, TrainArguments& arguments) {
   add_json_flag(train, arguments.json);
   // These two are hidden, since only the chief of a local job gives them.
   train.add_flag("--local", arguments.cluster.is_local)->group("");
-  train.add_option("--pipe-copy", arguments.pipe_copies)->allow_extra_args(false)->group("");
+  train.add_option("--shared-data", arguments.shared_data)->group("");
   return train;
 }
 

@@ -25,8 +25,8 @@ struct TrainArguments : job::Options {
   std::vector<std::string> test_paths;
   data::ColumnFlags columns;
   bool json = false;
-  // Each is "COPY:PATH", for a pipe at PATH that the chief of a local job has copied.
-  std::vector<std::string> pipe_copies;
+  // The file from which a worker of a local job learns its inputs and their schema.
+  std::string shared_data;
 };
 
 struct BenchArguments : job::Layout {

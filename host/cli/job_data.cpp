@@ -1,8 +1,10 @@
 #include "host/cli/job_data.h"
 
 #include <fmt/ranges.h>
+#include <sys/mman.h>
 
 #include <algorithm>
+#include <fstream>
 
 #include "host/base/log.h"
 #include "host/base/require.h"
@@ -10,6 +12,12 @@
 #include "host/checkpoint/series.h"
 #include "host/data/text/infer_schema.h"
 #include "host/train/job_record.h"
+
+namespace hotrow::data {
+auto fields(protocol::Wire, protocol::Is<Input> auto& m) {
+  return std::tie(m.path, m.name, m.may_be_empty);
+}
+}  // namespace hotrow::data
 
 namespace hotrow::cli {
 namespace {
@@ -44,11 +52,48 @@ void log_schema(const data::Schema& schema) {
     log_info(fmt::format("with no header, the columns are named {}", fmt::join(in_order, ", ")));
 }
 
+// The chief of a local job gives its workers this, since a pipe can be read only once and a folder
+// may gain files meanwhile.
+struct SharedData {
+  std::vector<data::Input> train_files;
+  std::vector<data::Input> test_files;
+  std::string schema;
+};
+auto fields(protocol::Wire, protocol::Is<SharedData> auto& m) {
+  return std::tie(m.train_files, m.test_files, m.schema);
+}
+
+// Writes it to a file in memory, and adds the flag that names that file to the workers' command.
+FileDescriptor share_data(TrainArguments& arguments) {
+  const train::Settings& settings = arguments.settings;
+  FileDescriptor file(memfd_create("hotrow-data", MFD_CLOEXEC));
+  const std::string bytes = protocol::encode(
+      SharedData{settings.train_files, settings.test_files, to_json(settings.dataset.schema)});
+  if (write(file.get(), bytes.data(), bytes.size()) != std::ssize(bytes))
+    throw IoError("cannot pass the list of files to the workers: " + system_error_text());
+  arguments.words.insert(arguments.words.begin(),
+                         fmt::format("--shared-data=/proc/{}/fd/{}", getpid(), file.get()));
+  return file;
+}
+
+void take_shared_data(const std::string& path, train::Settings& settings) {
+  std::ifstream file(path);
+  auto shared = protocol::decode<SharedData>(std::string(std::istreambuf_iterator(file), {}));
+  settings.train_files = std::move(shared.train_files);
+  settings.test_files = std::move(shared.test_files);
+  settings.dataset.schema = data::schema_from_json(shared.schema);
+}
+
 }  // namespace
 
 std::vector<FileDescriptor> prepare_data(TrainArguments& arguments, const job::Node& node) {
   train::Settings& settings = arguments.settings;
   if (settings.generated != 0) return {};
+  if (!arguments.shared_data.empty()) {
+    take_shared_data(arguments.shared_data, settings);
+    settings.dataset.skipped = std::make_shared<data::SkippedLines>(node.worker == 0);
+    return {};
+  }
   require(std::ranges::count(arguments.train_paths, "-") +
                   std::ranges::count(arguments.test_paths, "-") <=
               1,
@@ -58,18 +103,10 @@ std::vector<FileDescriptor> prepare_data(TrainArguments& arguments, const job::N
   std::vector<FileDescriptor> copies;
   for (auto* const inputs : {&settings.train_files, &settings.test_files}) {
     for (data::Input& input : *inputs) {
-      for (const std::string& copy : arguments.pipe_copies) {
-        const std::size_t colon = copy.find(':');
-        if (copy.substr(colon + 1) == input.path) input.path = copy.substr(0, colon);
-      }
       if (!input.is_pipe()) continue;
       require(node.is_local, "on a cluster every worker reads the data, so {} must be a file",
               input.name);
-      const std::string pipe = input.path;
       copies.push_back(spool(input));
-      arguments.pipe_copies.push_back(input.path + ":" + pipe);
-      arguments.words.insert(arguments.words.begin(),
-                             "--pipe-copy=" + arguments.pipe_copies.back());
     }
   }
   const train::CheckpointSettings& wanted = settings.checkpoints;
@@ -83,14 +120,10 @@ std::vector<FileDescriptor> prepare_data(TrainArguments& arguments, const job::N
                                                     : std::nullopt;
   dataset.schema =
       inherited ? *inherited : infer_schema(settings.train_files, dataset.text, arguments.columns);
-  if (node.is_local && !node.is_chief) {
-    // The chief has checked the files, and it is enough that worker 0 logs each bad line.
-    dataset.skipped = std::make_shared<data::SkippedLines>(node.worker == 0);
-    return copies;
-  }
   log_schema(dataset.schema);
   dataset.check(settings.train_files);
   dataset.check(settings.test_files);
+  if (node.is_local && !node.is_alone()) copies.push_back(share_data(arguments));
   return copies;
 }
 

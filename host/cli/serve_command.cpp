@@ -1,5 +1,5 @@
-#include <iostream>
-#include <limits>
+
+#include <poll.h>
 
 #include "host/base/require.h"
 #include "host/base/signal_watch.h"
@@ -78,7 +78,10 @@ int run(const ServeArguments& arguments) {
   print_line(host.server().address());
   if (arguments.until_input_ends) {
     // Such a server belongs to a command that decides what is saved.
-    std::cin.ignore(std::numeric_limits<std::streamsize>::max());
+    // A fork of that command would keep the input open after the command itself had gone.
+    pollfd input{STDIN_FILENO, POLLRDHUP, 0};
+    for (const pid_t parent = getppid(); getppid() == parent && poll(&input, 1, 200) <= 0;) {
+    }
   } else if (node.chief.empty()) {
     signals.wait();
     host.server().save_and_stop();

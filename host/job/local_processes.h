@@ -6,6 +6,7 @@
 
 #include "host/base/child_process.h"
 #include "host/job/layout.h"
+#include "hotrow/error.h"
 
 namespace hotrow::job {
 
@@ -16,21 +17,25 @@ class LocalProcesses {
   LocalProcesses(const Layout& layout, const std::vector<std::string>& words,
                  const std::string& chief, bool can_save, int max_restarts);
 
-  // Starts a process again if it was killed or has stayed stopped, and the job can recover from
-  // that. Otherwise it throws an error that names the process. Call it many times a second.
-  void supervise();
-  // Waits for them to exit once the job has succeeded, and throws unless they do so cleanly.
+  // Logs what libraries have printed, as NCCL does under NCCL_DEBUG. Call it many times a second.
+  void log_output();
+  // Starts a process again if it was killed or has stayed stopped. If the job cannot recover from
+  // that, it returns an error that names the process.
+  std::optional<Error> restart_failed();
+  // Gives them time to exit once the job has succeeded. Throws if one reports an error of its own.
   void await_exit();
 
  private:
   struct Child {
     std::string name;
     Command command;
-    int restarts_left = 0;
+    bool is_replaceable = false;
+    int restarts = 0;
     std::unique_ptr<ChildProcess> process = std::make_unique<ChildProcess>(command);
   };
 
   Duration timeout_;
+  int max_restarts_;
   std::vector<Child> children_;
 };
 

@@ -8,9 +8,6 @@
 namespace hotrow::job {
 namespace {
 
-// A process has this long to start, however short the job's timeout.
-constexpr Duration kLeastStartTimeout = std::chrono::seconds(60);
-
 Command serve_command(const std::string& program, const ServerOptions& options,
                       const std::string& metrics) {
   Command command{.arguments = {program, "serve", "--until-input-ends"}, .ends_with_thread = false};
@@ -30,7 +27,11 @@ Command serve_command(const std::string& program, const ServerOptions& options,
   return command;
 }
 
-std::string name_of(std::size_t shard) { return fmt::format("server {}", shard); }
+void throw_if_failed(std::size_t shard, const std::optional<ChildProcess::Failure>& failure) {
+  if (!failure) return;
+  const Error error = error_of(fmt::format("server {}", shard), *failure);
+  throw_error(error.code(), error.what());
+}
 
 }  // namespace
 
@@ -39,17 +40,16 @@ LocalServers::LocalServers(const std::string& program, const std::vector<ServerO
     : timeout_(timeout) {
   for (const ServerOptions& options : shards)
     processes_.push_back(std::make_unique<ChildProcess>(serve_command(program, options, metrics)));
-  const Deadline deadline(std::max(kLeastStartTimeout, timeout));
+  const Deadline deadline(start_timeout(timeout));
   while (addresses_.size() < processes_.size()) {
     ChildProcess& process = *processes_[addresses_.size()];
     if (const std::optional<std::string> line = process.await_line(deadline)) {
       if (line->starts_with("127.0.0.1:")) addresses_.push_back(*line);  // Libraries print too.
       continue;
     }
-    const std::string name = name_of(addresses_.size());
-    if (const auto failure = process.output_ended() ? process.await_exit() : std::nullopt)
-      throw_failure(name, *failure);
-    throw Timeout(fmt::format("{} did not start within {}", name, describe(deadline.timeout())));
+    if (process.output_ended()) throw_if_failed(addresses_.size(), process.await_exit());
+    throw Timeout(fmt::format("server {} did not start within {}", addresses_.size(),
+                              describe(deadline.timeout())));
   }
 }
 
@@ -64,8 +64,7 @@ void LocalServers::check() {
   for (std::size_t shard = 0; shard < processes_.size(); ++shard) {
     while (processes_[shard]->take_line()) {  // It would block once its output was full.
     }
-    if (const auto failure = processes_[shard]->find_failure(timeout_))
-      throw_failure(name_of(shard), *failure);
+    throw_if_failed(shard, processes_[shard]->find_failure(timeout_));
   }
 }
 
@@ -73,16 +72,16 @@ void LocalServers::stop() {
   for (const auto& process : processes_) process->close_input();
   const auto ending = std::exchange(processes_, {});
   for (std::size_t shard = 0; shard < ending.size(); ++shard) {
-    if (const auto failure = ending[shard]->await_exit()) throw_failure(name_of(shard), *failure);
+    throw_if_failed(shard, ending[shard]->await_exit());
   }
 }
 
-void throw_failure(const std::string& name, const ChildProcess::Failure& failure) {
+Error error_of(const std::string& name, const ChildProcess::Failure& failure) {
   constexpr int kWrongInput = 2;
-  throw_error(
+  return {
       failure.exit_status == kWrongInput ? ErrorCode::kInvalidArgument : ErrorCode::kUnavailable,
       name + " " + failure.text +
-          (failure.exit_status == 0 ? "" : "; its reason is on standard error"));
+          (failure.exit_status == 0 ? "" : "; its reason is on standard error")};
 }
 
 }  // namespace hotrow::job

@@ -5,12 +5,13 @@
 #include <memory>
 
 #include "host/base/child_process.h"
+#include "hotrow/error.h"
 #include "hotrow/server.h"
 
 namespace hotrow::job {
 
 // These server processes listen on loopback. They end when this object does, or else once this
-// process and its forks have.
+// process has.
 class LocalServers {
  public:
   // Starts `program`, which is hotrow, once for each of `shards`, and waits until all are serving.
@@ -31,7 +32,10 @@ class LocalServers {
   std::vector<std::string> addresses_;
 };
 
-// Throws the error for a failed hotrow process, which has already logged any reason that it had.
-[[noreturn]] void throw_failure(const std::string& name, const ChildProcess::Failure& failure);
+// Returns how long a process has to start, which is not less however short the job's timeout.
+inline Duration start_timeout(Duration timeout) { return std::max(timeout, Duration(60'000)); }
+
+// Returns the error for one of hotrow's own processes, which has logged any reason that it had.
+Error error_of(const std::string& name, const ChildProcess::Failure& failure);
 
 }  // namespace hotrow::job

@@ -160,8 +160,7 @@ MemberOptions member_options(const Node& node, const ClusterFlags& flags, Durati
   if (const std::optional<int> shard = node.shard()) identity.shard = *shard;
   return {{node.chief, {protocol::kChiefService, transport::token_or_default("")}, timeout},
           identity,
-          // A local chief is out of reach only while it is suspended, and its death is the job's.
-          node.is_local ? kMaxTimeout : flags.join_timeout};
+          flags.join_timeout};
 }
 
 std::string result_of(const protocol::Outcome& outcome) {

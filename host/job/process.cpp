@@ -3,6 +3,7 @@
 #include "host/base/require.h"
 #include "host/device/open_device.h"
 #include "host/job/group_worker.h"
+#include "host/job/local_servers.h"
 
 namespace hotrow::job {
 namespace {
@@ -45,16 +46,25 @@ Process::Process(const Options& options, const Node& node, const std::string& ow
 
   if (node.is_chief) {
     member.chief.address = on_host(choose_chief_host(node, cluster, own_host), node.chief);
+    // No launcher is going to bring a process that a local job lacks.
+    const Duration join_timeout =
+        node.is_local ? std::min(cluster.join_timeout, start_timeout(options.timeout))
+                      : cluster.join_timeout;
     chief_.emplace(member.chief, JobShape{static_cast<std::uint32_t>(node.shard_count()),
                                           static_cast<std::uint32_t>(node.workers),
                                           static_cast<std::uint32_t>(cluster.min_workers),
-                                          cluster.join_timeout, identity.settings, can_save_});
+                                          join_timeout, identity.settings, can_save_});
     member.chief.address = chief_->address();
-    log_info(fmt::format("the chief is at {}, and by {} the job has {} server(s) and {} worker(s)",
-                         chief_->address(), node.found_by, node.servers, node.workers));
-    if (node.is_local)
+    if (node.is_local) {
       children_.emplace(options, options.words, chief_->address(), can_save_, cluster.attempts);
+    } else {
+      log_info(
+          fmt::format("the chief is at {}, and by {} the job has {} server(s) and {} worker(s)",
+                      chief_->address(), node.found_by, node.servers, node.workers));
+    }
   }
+  // A local chief is silent only while Ctrl-Z has suspended it, since its death ends every process.
+  if (node.is_local) member.chief.timeout = member.join_timeout = kMaxTimeout;
   if (const std::optional<int> index = node.shard()) {
     ServerOptions shard = options.shard(*index);
     shard.listen = on_host(own_host, node.server_address);
@@ -82,13 +92,18 @@ void Process::work_in_group(Work& work) {
   run_or_end_job([&] { job::work_in_group(work, *membership_, group); });
 }
 
-std::string Process::await_result() {
-  const protocol::Outcome outcome = membership_->await_outcome([&] {
-    if (children_ && !stop_.has_come()) children_->supervise();
+protocol::Outcome Process::await_outcome() {
+  protocol::Outcome outcome = membership_->await_outcome([&] {
+    if (!children_) return;
+    children_->log_output();
+    if (stop_.has_come()) return;
+    if (const std::optional<Error> error = children_->restart_failed()) {
+      membership_->end_job({error->what(), error->code()});
+      children_.reset();
+    }
   });
-  if (node_.is_local && !node_.is_chief) return {};
   if (children_ && !outcome.error) children_->await_exit();
-  return result_of(outcome);
+  return node_.is_local && !node_.is_chief ? protocol::Outcome{} : outcome;
 }
 
 std::string work_alone(const Options& options, bool can_save, Work& work) {

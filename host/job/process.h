@@ -43,9 +43,9 @@ class Process {
   void run_or_end_job(const std::function<void()>& task);
   // Runs the work in each generation of the group, until the job ends.
   void work_in_group(Work& work);
-  // Waits for the end of the job, and returns its result. Throws its error, or Interrupted if it
-  // was stopped. A process that a local chief has started leaves all of that to the chief.
-  std::string await_result();
+  // Waits for the end of the job. A process that a local chief has started gets an empty outcome,
+  // since the chief reports it for all.
+  protocol::Outcome await_outcome();
 
  private:
   const Options& options_;

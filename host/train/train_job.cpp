@@ -62,8 +62,8 @@ void take_tasks(const Settings& settings, job::Process& process, CoordinatorOpti
 }
 
 // Where batches are handed out, the group is the chief alone, and the workers take its tasks.
-std::string take_part(const Settings& settings, const job::Options& options, const job::Node& node,
-                      const Describe& describe) {
+protocol::Outcome take_part(const Settings& settings, const job::Options& options,
+                            const job::Node& node, const Describe& describe) {
   const bool has_queue = hands_out_batches(settings, options.updates, node);
   const bool is_in_group = has_queue ? node.is_chief : node.worker.has_value();
   const CoordinatorOptions queue{.address = settings.own_host + ":0",
@@ -71,9 +71,11 @@ std::string take_part(const Settings& settings, const job::Options& options, con
                                  .patience = options.cluster.join_timeout};
   const auto coordinator =
       has_queue && node.is_chief ? std::make_unique<Coordinator>(queue) : nullptr;
+  // The processes of a local job are given their data by its chief, so they need not compare it.
+  const bool compares_data = !node.is_local && (is_in_group || node.worker);
   job::Process process(
       options, node, settings.own_host,
-      {shared_settings(settings, options.worker(0), is_in_group || node.worker),
+      {shared_settings(settings, options.worker(0), compares_data),
        settings.checkpoints.are_saved(), is_in_group, coordinator ? coordinator->address() : ""});
   std::jthread task_worker;
   if (has_queue && node.worker) {
@@ -82,7 +84,7 @@ std::string take_part(const Settings& settings, const job::Options& options, con
     });
   }
   if (is_in_group) process.work_in_group(*make_training(settings, describe, coordinator.get()));
-  return process.await_result();
+  return process.await_outcome();
 }
 
 }  // namespace
@@ -97,15 +99,16 @@ std::string run_job(Settings settings, const job::Options& options, const job::N
     return job::work_alone(options, settings.checkpoints.are_saved(),
                            *make_training(settings, describe));
   }
+  protocol::Outcome outcome;
   try {
     settings.own_host = job::choose_own_host(node, options.cluster);
-    return take_part(settings, options, node, describe);
+    outcome = take_part(settings, options, node, describe);
   } catch (const Timeout&) {
     // A process that started too late must not fail, or its launcher would start it again.
     if (node.is_chief || !has_finished(settings)) throw;
     log_info("there is no chief, and the checkpoint shows that the job has finished");
-    return {};
   }
+  return job::result_of(outcome);
 }
 
 }  // namespace hotrow::train

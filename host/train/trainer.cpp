@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "host/base/deadline.h"
+#include "host/base/errors.h"
 #include "host/base/log.h"
 #include "host/base/require.h"
 #include "host/job/collectives.h"
@@ -122,6 +123,7 @@ class Trainer {
       return log_info(fmt::format("handing out batches from step {} on", position_.steps + 1));
     log_info(fmt::format("training on {}; transport: {}; dense gradients: {}", steps_->device(),
                          steps_->transport(), runner_->dense().collective()));
+    if (generation_.client.generation == 0) return;
     log_info(
         fmt::format("{} worker(s) go on from step {}", share_.world_size, position_.steps + 1));
   }
@@ -286,6 +288,10 @@ class Training final : public job::Work {
       const Report report = trainer.run();
       snapshot_ = trainer.snapshot();
       return describe_(report);
+    } catch (const Error& error) {
+      // No generation follows any other error, after which the device may not answer.
+      if (blames_peer(error.code())) snapshot_ = trainer.snapshot();
+      throw;
     } catch (...) {
       snapshot_ = trainer.snapshot();
       throw;

@@ -76,6 +76,15 @@ TEST_P(RunningJob, OutlivesAWorkerThatIsKilledOrStopped) {
   expect_end(-SIGINT);
 }
 
+TEST_P(RunningJob, TrainsOnUndisturbedWhileItsCommandIsSuspended) {
+  job().process().send_signal(SIGSTOP);
+  for (const Deadline past_the_timeout(6s); !past_the_timeout.passed();)
+    job().await_next("samples/s");
+  job().process().send_signal(SIGCONT);
+  for (int line = 0; line < 2; ++line) job().await_next("samples/s");
+  EXPECT_THAT(job().output(), testing::Not(HasSubstr("has gone")));
+}
+
 TEST_P(RunningJob, CtrlCLeavesNoProcess) {
   job().process().send_signal(SIGINT);
   expect_end(-SIGINT);
@@ -107,6 +116,21 @@ TEST(LocalJob, ReturnsToItsCheckpointWhenAShardDiesAndOtherwiseFails) {
   kill(saved.pid_of("worker 1"), SIGKILL);
   EXPECT_EQ(digest_of(saved), digest_of(undisturbed));
   EXPECT_THAT(saved.output(), HasSubstr("resuming from step"));
+}
+
+TEST(LocalJob, ARestartedWorkerReadsTheFilesThatTheJobBeganWith) {
+  const TemporaryFolder folder;
+  folder.write("day_0", criteo_lines(300));
+  Program job({"train", folder.path(), "--epochs", "100000", "--device", "cpu", "--servers", "1",
+               "--workers", "2"});
+  job.await_line("go on from step");
+  folder.write("day_1", "not data at all\n");
+  kill(job.pid_of("worker 1"), SIGKILL);
+  job.await_next("so it is started again");
+  job.await_next("2 worker(s) go on from step");
+  job.await_next("epoch ");
+  job.process().send_signal(SIGINT);
+  EXPECT_EQ(job.finish(), -SIGINT) << job.output();
 }
 
 // With no launcher to watch the server, only the client's own deadline can find these.

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -245,3 +246,20 @@ def test_a_server_in_this_process():
             with pytest.raises(hotrow.Timeout, match="1 worker"):
                 server.wait_until_unused(0.1)
         server.wait_until_unused(PATIENCE)
+
+
+def test_servers_end_with_a_killed_process_although_its_fork_lives():
+    source = """
+import hotrow, os, sys
+cluster = hotrow.local_cluster(device="cpu")
+if os.fork() == 0:
+    sys.stdin.read()
+    os._exit(0)
+print(cluster.pids[0], flush=True)
+sys.stdin.read()"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", source], **pipes) as parent:
+        server = os.pidfd_open(int(parent.stdout.readline()))
+        parent.kill()
+        assert select.select([server], [], [], 60)[0] == [server]
+        os.close(server)
