@@ -95,10 +95,12 @@ TEST_F(BadText, ABrokenArchiveIsAnErrorEvenIfBadLinesAreSkipped) {
   const std::string text = criteo_lines(100);
   for (const char* filter : kCompressions) {
     SCOPED_TRACE(filter);
+    const auto is_broken =
+        testing::ContainsRegex("gzip data is (cut off|damaged)|cannot be decompressed");
     const std::string whole = packed(text, filter);
-    EXPECT_THAT(refusal(whole.substr(0, whole.size() / 2)), HasSubstr("cut off"));
-    EXPECT_THAT(refusal(whole.substr(0, whole.size() - 1)), HasSubstr("cut off"));
-    EXPECT_THAT(refusal(whole + "x" + whole.substr(1)), HasSubstr("data is damaged"));
+    EXPECT_THAT(refusal(whole.substr(0, whole.size() / 2)), is_broken);
+    EXPECT_THAT(refusal(whole.substr(0, whole.size() - 1)), is_broken);
+    EXPECT_THAT(refusal(whole + "x" + whole.substr(1)), is_broken);
   }
   // This is in the checksum, which libarchive would not check.
   std::string flipped = gzipped(text);
@@ -115,6 +117,9 @@ TEST_F(BadText, OnlyATableHasALimitOnItsWidth) {
 }
 
 TEST_F(BadText, OtherFormatsAreRecognised) {
+  EXPECT_THAT(refusal("\xd0\xcf\x11\xe0" + std::string(99, 0)), HasSubstr("spreadsheet"));
+  EXPECT_THAT(refusal(gzipped(gzipped("y,a\n1,p\n"))), HasSubstr("compressed twice"));
+  EXPECT_EQ(read("PK0001,y\np,1\n").size(), 1U);
   EXPECT_THAT(refusal("PAR1\x15\x04"),
               testing::AllOf(HasSubstr("it is Parquet"), HasSubstr("to_csv")));
   EXPECT_THAT(refusal(packed("y,a\n1,p\n", nullptr, "zip")),

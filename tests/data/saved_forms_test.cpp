@@ -4,6 +4,7 @@
 
 #include <sstream>
 
+#include "host/data/text/decoders.h"
 #include "tests/data/text_files.h"
 
 namespace hotrow::test {
@@ -155,6 +156,16 @@ TEST_F(SavedForms, InAFolderOfParts) {
   const std::vector<data::Input> inputs = data::list_inputs({folder / "parts"});
   dataset.schema = infer_schema(inputs, {}, {});
   EXPECT_EQ(read_again(inputs), expected);
+}
+
+TEST(Decompression, PassesOnWhatASlowPipeHasWithoutWaitingForMore) {
+  int reads = 0;
+  data::ByteStream bytes = decompressed(data::ByteStream([&](std::span<char> into) {
+    ++reads;
+    return std::string_view("1,a slow line of text\n").copy(into.data(), into.size());
+  }));
+  EXPECT_EQ(bytes.peek(2), "1,");
+  EXPECT_EQ(reads, 1);
 }
 
 TEST_F(SavedForms, LongerThanEveryBuffer) {

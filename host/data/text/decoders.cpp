@@ -17,9 +17,9 @@ namespace {
 using namespace std::string_view_literals;
 
 template <class Decoder, class... Arguments>
-ByteStream stream_of(Arguments... arguments) {
-  return ByteStream(
-      std::bind_front(&Decoder::read, std::make_shared<Decoder>(std::move(arguments)...)));
+ByteStream stream_of(Arguments&&... arguments) {
+  return ByteStream(std::bind_front(
+      &Decoder::read, std::make_shared<Decoder>(std::forward<Arguments>(arguments)...)));
 }
 
 // libarchive does not check gzip's checksum, and so would pass a damaged file off as whole.
@@ -65,28 +65,31 @@ class Archive {
     if (handle_ == nullptr) throw std::bad_alloc();
     for (const auto support : {archive_read_support_filter_zstd, archive_read_support_filter_xz,
                                archive_read_support_filter_bzip2, archive_read_support_format_empty,
-                               archive_read_support_format_raw, archive_read_support_format_tar,
-                               archive_read_support_format_zip_streamable}) {
+                               archive_read_support_format_raw}) {
       check(support(handle_.get()));
     }
     check(archive_read_open(handle_.get(), this, nullptr, supply, nullptr));
     archive_entry* entry = nullptr;
-    const int status = archive_read_next_header(handle_.get(), &entry);
-    const int format = archive_format(handle_.get()) & ARCHIVE_FORMAT_BASE_MASK;
-    require(format != ARCHIVE_FORMAT_ZIP,
-            "it is a zip archive or a spreadsheet: unzip it, or save it as CSV");
-    require(format != ARCHIVE_FORMAT_TAR, "it is a tar archive: unpack it, and name the folder");
-    is_empty_ = check(status) == ARCHIVE_EOF;
+    has_ended_ = check(archive_read_next_header(handle_.get(), &entry)) == ARCHIVE_EOF;
   }
 
+  // It takes one block at a time, so that it never waits to fill `into` from a slow pipe.
   std::size_t read(std::span<char> into) {
-    const la_ssize_t count =
-        is_empty_ ? 0 : check(archive_read_data(handle_.get(), into.data(), into.size()));
-    // The library stops silently where a second bzip2 stream has a damaged start.
-    require(count != 0 ||
-                (archive_filter_bytes(handle_.get(), -1) == supplied_ && input_.peek(1).empty()),
-            "the compressed data is damaged after its first part");
-    return static_cast<std::size_t>(count);
+    while (block_.empty() && !has_ended_) {
+      const void* data = nullptr;
+      std::size_t size = 0;
+      la_int64_t offset = 0;
+      has_ended_ =
+          check(archive_read_data_block(handle_.get(), &data, &size, &offset)) == ARCHIVE_EOF;
+      block_ = {static_cast<const char*>(data), size};
+      // The library stops silently where a second bzip2 stream has a damaged start.
+      require(!has_ended_ ||
+                  (archive_filter_bytes(handle_.get(), -1) == supplied_ && input_.peek(1).empty()),
+              "it cannot be decompressed past its first part");
+    }
+    const std::size_t count = block_.copy(into.data(), into.size());
+    block_.remove_prefix(count);
+    return count;
   }
 
  private:
@@ -105,18 +108,18 @@ class Archive {
     return std::ssize(unread);
   }
 
-  la_ssize_t check(la_ssize_t status) const {
+  int check(int status) const {
     if (failure_) std::rethrow_exception(failure_);
     const char* const cause = archive_error_string(handle_.get());
-    require(status >= 0, "the compressed data is damaged or cut off: {}",
-            cause == nullptr ? "" : cause);
+    require(status >= 0, "it cannot be decompressed: {}", cause == nullptr ? "" : cause);
     return status;
   }
 
   ByteStream input_;
   la_int64_t supplied_ = 0;
   std::exception_ptr failure_;
-  bool is_empty_ = false;
+  std::string_view block_;
+  bool has_ended_ = false;
   std::unique_ptr<archive, decltype(&archive_read_free)> handle_{archive_read_new(),
                                                                  archive_read_free};
 };
@@ -175,6 +178,10 @@ ByteStream as_utf8(ByteStream bytes, const std::string& encoding) {
       !start.starts_with("PAR1"),
       "it is Parquet, and hotrow reads text. Convert it to CSV, as Python's "
       "pandas.read_parquet(FILE).to_csv(NEW_FILE) does; hotrow also reads standard input as '-'");
+  require(!start.starts_with("PK\3\4") && !start.starts_with("\xd0\xcf\x11\xe0"),
+          "it is a zip archive or a spreadsheet: unzip it, or save it as CSV");
+  require(start.find("\0ustar"sv) != 256, "it is a tar archive: unpack it, and name the folder");
+  require(!start.starts_with("\x1f\x8b"), "it is compressed twice: unpack it once");
   const auto* const marked =
       std::ranges::find_if(kMarks, [&](const auto& mark) { return start.starts_with(mark.first); });
   const std::string chosen = marked == std::end(kMarks) ? encoding : marked->second;

@@ -6,7 +6,7 @@
 
 namespace hotrow::data {
 
-// Undoes gzip, zstd, xz or bzip2, and passes other bytes through. It refuses zip and tar.
+// Undoes gzip, zstd, xz or bzip2, and passes other bytes through.
 ByteStream decompressed(ByteStream bytes);
 
 // Converts from the encoding that a byte order mark gives, or else from `encoding` if that is not
