@@ -87,6 +87,7 @@ class Stager {
     } catch (...) {
       synchronize();
       working_.trim();
+      staging_.trim();
       throw;
     }
   }

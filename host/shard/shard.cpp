@@ -230,9 +230,10 @@ void Shard::apply(std::span<const ReceivedWrite> writes, const UpdateTerms& term
   }
   const WriteKind kind = writes.front().head.kind;
   if (kind != WriteKind::kErase) require_scratch(tables);
-  std::vector<Buffer> rows;
-  const Batch batch = stager_.releasing_on_error([&] { return place(writes, terms, rows); });
-  apply(kind, batch, written, terms);
+  stager_.releasing_on_error([&] {
+    std::vector<Buffer> rows;
+    apply(kind, place(writes, terms, rows), written, terms);
+  });
 }
 
 // The tables come second since they can still refuse, and then they have changed nothing.
