@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -53,9 +54,15 @@ def main() -> None:
         by_case[event["region"]].append(event)
     print_row(list(COLUMNS))
     print("|---" * len(COLUMNS) + "|")
+    wasteful = []
     for line in arguments.floors.read_text().splitlines():
         case, floor_bytes = line.split("\t")
-        print_row([case, *summarise(by_case[case], float(floor_bytes))])
+        cells = summarise(by_case[case], float(floor_bytes))
+        print_row([case, *cells])
+        if any(cells[-3:]):
+            wasteful.append(case)
+    if wasteful:
+        sys.exit(f"a steady step allocates, waits or uses local memory in: {'; '.join(wasteful)}")
 
 
 if __name__ == "__main__":
