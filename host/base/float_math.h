@@ -1,4 +1,4 @@
-// The C and CUDA libraries have functions like these too, but their last bits differ between them.
+// These are our own logarithm, sine and so on, since those of C and CUDA differ in their last bits.
 
 #pragma once
 

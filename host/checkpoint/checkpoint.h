@@ -1,4 +1,5 @@
-// A checkpoint is opened with those that it builds on. Damage is a DataLoss that names the file.
+// A Checkpoint is an open folder of a save, together with those that it builds on. Damage to any of
+// them is a DataLoss that names the file.
 
 #pragma once
 

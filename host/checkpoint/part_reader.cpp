@@ -58,11 +58,11 @@ class CheckedFile {
   std::vector<std::size_t> suspects_;
 };
 
-std::vector<LoadedPiece> pieces_of(const CheckedFile& checked, const Manifest& manifest,
-                                   const Part& part, const Path& path) {
+std::vector<DecodedRecords> pieces_of(const CheckedFile& checked, const Manifest& manifest,
+                                      const Part& part, const Path& path) {
   try {
     const Header header = checked.header();
-    std::vector<LoadedPiece> pieces;
+    std::vector<DecodedRecords> pieces;
     for (const Piece& piece : part.pieces) {
       Records records;
       for (const auto& [tensor, buffer] : columns_of(manifest, part.kind, piece)) {
@@ -78,7 +78,7 @@ std::vector<LoadedPiece> pieces_of(const CheckedFile& checked, const Manifest& m
 
 }  // namespace
 
-std::vector<LoadedPiece> read_part(PartRef source, const BufferPool& pool) {
+std::vector<DecodedRecords> read_part(PartRef source, const BufferPool& pool) {
   const Part& part = *source.part;
   const File file = source.link->open(part);
   // Sizes are rounded up to a power of two, so that the pool keeps few buffers.
@@ -90,8 +90,8 @@ std::vector<LoadedPiece> read_part(PartRef source, const BufferPool& pool) {
   return pieces_of({bytes, part, file.path(), fill}, source.link->manifest, part, file.path());
 }
 
-std::vector<LoadedPiece> decode_part(const Manifest& manifest, const Part& part,
-                                     const Buffer& bytes, const Path& folder) {
+std::vector<DecodedRecords> decode_part(const Manifest& manifest, const Part& part,
+                                        const Buffer& bytes, const Path& folder) {
   const Path path = folder / part.file;
   const auto leave_as_is = [](std::size_t, std::span<std::byte>) {};
   return pieces_of({bytes, part, path, leave_as_is}, manifest, part, path);
@@ -108,10 +108,10 @@ void PartStream::start_reading(std::size_t index) {
   reader.queue.post([this, index, &reader] { reader.result = read_part(parts_[index], pool_); });
 }
 
-std::vector<LoadedPiece> PartStream::next() {
+std::vector<DecodedRecords> PartStream::next() {
   Reader& reader = readers_[next_ % readers_.size()];
   reader.queue.wait();
-  std::vector<LoadedPiece> pieces = std::exchange(reader.result, {});
+  std::vector<DecodedRecords> pieces = std::exchange(reader.result, {});
   start_reading(next_++ + readers_.size());
   return pieces;
 }

@@ -14,16 +14,16 @@ struct PartRef {
   const Part* part = nullptr;
 };
 
-struct LoadedPiece {
+struct DecodedRecords {
   Piece piece;
   Records records;
 };
 
 // Throws DataLoss, naming the file, unless the part is exactly what the manifest says.
-std::vector<LoadedPiece> read_part(PartRef source, const BufferPool& pool);
+std::vector<DecodedRecords> read_part(PartRef source, const BufferPool& pool);
 // Does the same for the bytes of a file in `folder` that another process has read.
-std::vector<LoadedPiece> decode_part(const Manifest& manifest, const Part& part,
-                                     const Buffer& bytes, const Path& folder);
+std::vector<DecodedRecords> decode_part(const Manifest& manifest, const Part& part,
+                                        const Buffer& bytes, const Path& folder);
 
 // Reads the next three parts while one is being used, which keeps the disk busy between files.
 class PartStream {
@@ -32,11 +32,11 @@ class PartStream {
 
   bool has_ended() const { return next_ == parts_.size(); }
   PartRef upcoming() const { return parts_[next_]; }
-  std::vector<LoadedPiece> next();
+  std::vector<DecodedRecords> next();
 
  private:
   struct Reader {
-    std::vector<LoadedPiece> result;  // While the queue has a task, only that may touch this.
+    std::vector<DecodedRecords> result;  // While the queue has a task, only that may touch this.
     TaskQueue queue;
   };
 

@@ -22,7 +22,7 @@ std::size_t VariableReader::file_with(const std::string& variable, std::uint64_t
 }
 
 void VariableReader::read(const std::string& variable, std::uint64_t first, std::uint64_t end,
-                          const std::function<void(const LoadedPiece&)>& visit) {
+                          const std::function<void(const DecodedRecords&)>& visit) {
   const std::map<std::uint64_t, Place>& places = places_.at(variable);
   for (auto place = places.upper_bound(first); first < end && place != places.end(); ++place) {
     CachedFile& cached = fetch(place->second.file);

@@ -18,7 +18,7 @@ class VariableReader {
   std::size_t file_with(const std::string& variable, std::uint64_t element) const;
   // Visits the pieces that hold the elements from `first` up to `end`. They may hold others too.
   void read(const std::string& variable, std::uint64_t first, std::uint64_t end,
-            const std::function<void(const LoadedPiece&)>& visit);
+            const std::function<void(const DecodedRecords&)>& visit);
 
  private:
   struct Place {
@@ -27,7 +27,7 @@ class VariableReader {
   };
   struct CachedFile {
     std::size_t file = 0;
-    std::vector<LoadedPiece> pieces;
+    std::vector<DecodedRecords> pieces;
     std::uint64_t unread_elements = 0;
   };
 

@@ -111,7 +111,7 @@ void ShardLink::wait_for_slots(Lock<Mutex>& lock, std::size_t slots) {
 
 void ShardLink::wait_for_room() {
   Lock lock(mutex_);
-  wait_for_slots(lock, 3);
+  wait_for_slots(lock, 3);  // They are for this request, a barrier and a read.
 }
 
 std::shared_ptr<ShardLink::SentRequest> ShardLink::send(protocol::Request request, Buffer payload) {

@@ -1,4 +1,4 @@
-// Every worker of a job must call these functions at the same point.
+// These share small values among a job's workers, who must all call them at the same point.
 
 #pragma once
 

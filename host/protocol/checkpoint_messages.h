@@ -57,7 +57,7 @@ struct BeginSave {
 };
 
 // Describes `count` bytes of an attachment, starting at byte `first`.
-struct AttachedPiece {
+struct AttachmentRange {
   std::string name;
   std::string dtype;
   Shape shape;
@@ -69,7 +69,7 @@ struct AttachedPiece {
 struct Attach {
   // This counts from 1 in each save, so that a request which is sent again is recognised.
   std::uint64_t sequence = 0;
-  std::vector<AttachedPiece> pieces{};
+  std::vector<AttachmentRange> pieces{};
 };
 
 // Goes to shard 0, with the result of each shard's kSync.
@@ -163,7 +163,7 @@ struct DropRestoredVariables {
 
 auto fields(Wire, Is<ReadCheckpoint> auto& m) { return std::tie(m.path, m.part); }
 auto fields(Wire, Is<DropRestoredVariables> auto& m) { return std::tie(m.names); }
-auto fields(Wire, Is<AttachedPiece> auto& m) {
+auto fields(Wire, Is<AttachmentRange> auto& m) {
   return std::tie(m.name, m.dtype, m.shape, m.first, m.count);
 }
 auto fields(Wire, Is<Attach> auto& m) { return std::tie(m.sequence, m.pieces); }

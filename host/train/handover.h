@@ -1,4 +1,4 @@
-// A new generation of workers finds where its job stands with these. All make the same calls.
+// These pass a job's state to a new generation of workers, who must all make the same calls.
 
 #pragma once
 

@@ -21,7 +21,7 @@ void SavedVariables::load(const Source& source, StoredPart& part) {
   const checkpoint::SavedVariable saved = source.variable(spec.name);
   require_fit(saved, spec, source.link->folder.path());
   part.restart(saved.steps, part.first_element() == 0 ? saved.skipped_rows : 0);
-  const auto copy_in = [&](const checkpoint::LoadedPiece& loaded) {
+  const auto copy_in = [&](const checkpoint::DecodedRecords& loaded) {
     const Buffer state = source.with_optimizer ? loaded.records.state : Buffer();
     part.copy_in(loaded.piece.first, {{}, loaded.records.weights, state});
   };
