@@ -11,9 +11,9 @@
 
 #include "bench/device_under_test.h"
 #include "host/base/deadline.h"
-#include "host/base/parse.h"
 #include "host/base/random.h"
 #include "host/base/require.h"
+#include "host/base/text.h"
 #include "host/checkpoint/commit.h"
 #include "host/cpu/runtime/pages.h"
 #include "hotrow/hotrow.h"

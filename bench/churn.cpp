@@ -9,7 +9,7 @@
 #include <iostream>
 
 #include "host/base/deadline.h"
-#include "host/base/parse.h"
+#include "host/base/text.h"
 #include "host/bench/measurement.h"
 #include "host/rows/hash.h"
 #include "hotrow/hotrow.h"

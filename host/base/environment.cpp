@@ -1,7 +1,7 @@
 #include "host/base/environment.h"
 
-#include "host/base/parse.h"
 #include "host/base/require.h"
+#include "host/base/text.h"
 
 namespace hotrow {
 

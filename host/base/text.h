@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <cctype>
+#include <charconv>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -32,6 +34,16 @@ std::string describe_bytes(std::uint64_t bytes);
 inline bool equal_but_for_case(std::string_view a, std::string_view b) {
   const auto lower = [](unsigned char c) { return std::tolower(c); };
   return std::ranges::equal(a, b, {}, lower, lower);
+}
+
+// `format` is passed on to std::from_chars. It may be a base, for example.
+template <class Number, class... Format>
+std::optional<Number> parse_number(std::string_view text, Format... format) {
+  Number value{};
+  const char* const begin = text.data();
+  const auto [end, error] = std::from_chars(begin, begin + text.size(), value, format...);
+  if (error != std::errc{} || end != begin + text.size()) return std::nullopt;
+  return value;
 }
 
 }  // namespace hotrow

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "host/base/parse.h"
+#include "host/base/text.h"
 #include "host/checkpoint/series.h"
 
 namespace hotrow::checkpoint {

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include "host/base/parse.h"
 #include "host/base/require.h"
 #include "host/base/text.h"
 #include "host/checkpoint/manifest.h"

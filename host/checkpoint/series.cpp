@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "host/base/parse.h"
 #include "host/base/require.h"
+#include "host/base/text.h"
 #include "host/checkpoint/commit.h"
 
 namespace hotrow::checkpoint {

@@ -7,8 +7,8 @@
 #include <thread>
 
 #include "host/base/deadline.h"
-#include "host/base/parse.h"
 #include "host/base/require.h"
+#include "host/base/text.h"
 #include "host/checkpoint/commit.h"
 #include "host/checkpoint/series.h"
 

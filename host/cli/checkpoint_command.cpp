@@ -8,7 +8,7 @@
 #include "host/checkpoint/series.h"
 #include "host/checkpoint/verifier.h"
 #include "host/cli/commands.h"
-#include "host/cli/json_line.h"
+#include "host/cli/report.h"
 
 namespace hotrow::cli {
 namespace {

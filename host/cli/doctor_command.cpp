@@ -4,7 +4,7 @@
 
 #include "host/bench/step_driver.h"
 #include "host/cli/commands.h"
-#include "host/cli/json_line.h"
+#include "host/cli/report.h"
 #include "host/device/open_device.h"
 #include "hotrow/error.h"
 #include "transport/capabilities.h"

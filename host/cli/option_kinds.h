@@ -9,7 +9,7 @@
 #include <limits>
 
 #include "host/base/deadline.h"
-#include "host/base/parse.h"
+#include "host/base/text.h"
 
 namespace hotrow::cli {
 

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "host/base/text.h"
-#include "host/cli/json_line.h"
 
 namespace hotrow::cli {
 namespace {

@@ -7,7 +7,7 @@
 #include "host/base/require.h"
 #include "host/base/text.h"
 #include "host/cli/commands.h"
-#include "host/cli/json_line.h"
+#include "host/cli/report.h"
 #include "host/client/environment.h"
 #include "host/server/monitor/status_probe.h"
 

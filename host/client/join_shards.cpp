@@ -6,7 +6,6 @@
 
 #include "host/base/random.h"
 #include "host/base/require.h"
-#include "host/server/progress_options.h"
 #include "host/server/shard_service.h"
 #include "transport/connection.h"
 #include "transport/socket/address.h"

@@ -10,7 +10,6 @@
 #include <cstdlib>
 #include <memory>
 
-#include "host/base/parse.h"
 #include "host/base/text.h"
 #include "host/data/text/line_reader.h"
 

@@ -9,8 +9,8 @@
 
 #include "cuda/gpu_device.h"
 #include "host/base/log.h"
-#include "host/base/parse.h"
 #include "host/base/require.h"
+#include "host/base/text.h"
 #include "host/cpu/cpu_device.h"
 
 namespace hotrow {

@@ -6,7 +6,6 @@
 
 #include "host/base/environment.h"
 #include "host/base/errors.h"
-#include "host/base/parse.h"
 #include "host/base/require.h"
 #include "host/base/text.h"
 #include "hotrow/cluster.h"

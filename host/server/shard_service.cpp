@@ -4,7 +4,6 @@
 #include "host/base/require.h"
 #include "host/base/start_thread.h"
 #include "host/device/open_device.h"
-#include "host/server/progress_options.h"
 #include "host/shard/checkpoints/last_save.h"
 
 namespace hotrow {

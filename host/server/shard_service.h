@@ -9,6 +9,7 @@
 #include <thread>
 #include <variant>
 
+#include "host/backend/stager.h"
 #include "host/base/mutex.h"
 #include "host/server/request_handler.h"
 #include "hotrow/server.h"
@@ -68,5 +69,15 @@ std::unique_ptr<transport::Requester> connect_directly(std::shared_ptr<ShardServ
 // `name` is what errors call the shard at the other end.
 protocol::ShardStatus ask_status(transport::Requester& connection, const std::string& name,
                                  Duration timeout);
+
+// Returns options that deliver payloads to the stager's device, which must outlive the thread.
+inline transport::ProgressOptions progress_options_for(const Stager& stager) {
+  const Device& device = stager.device();
+  return {.host_pool = stager.staging_pool(),
+          .gpu_pool = device.is_gpu() ? std::optional(stager.message_pool()) : std::nullopt,
+          .gpu_payloads = transport::gpu_payloads_wanted(),
+          .on_thread_start = [&device] { device.bind_thread(); },
+          .other_pools = {stager.message_pool()}};
+}
 
 }  // namespace hotrow

@@ -7,7 +7,6 @@
 
 #include "host/base/deadline.h"
 #include "host/base/errors.h"
-#include "host/base/parse.h"
 #include "host/base/require.h"
 #include "host/base/text.h"
 #include "host/checkpoint/checksum.h"

@@ -4,10 +4,11 @@ import numbers
 import operator
 import os
 from collections.abc import Mapping
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from hotrow.errors import InvalidArgument
 
+_Closable = TypeVar("_Closable", bound="Closable")
 StrPath = str | os.PathLike[str]
 
 
@@ -50,3 +51,16 @@ class Handle:
             f"a hotrow {type(self).__name__} cannot be pickled or copied: another process must "
             "connect for itself, and tables are saved in checkpoints"
         )
+
+
+class Closable(Handle):
+    """A handle that a `with` block closes."""
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def __enter__(self: _Closable) -> _Closable:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -19,7 +19,7 @@ from hotrow.errors import Cancelled, Error, InvalidArgument, Timeout
 from hotrow.variable import Aggregation
 
 if TYPE_CHECKING:
-    from typing_extensions import Self, Unpack
+    from typing_extensions import Unpack
 
 _Value = TypeVar("_Value")
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -139,7 +139,7 @@ class Future(_arguments.Handle):
         return pickle.loads(self._native.get())
 
 
-class Coordinator(_arguments.Handle):
+class Coordinator(_arguments.Closable):
     """Hands tasks to workers, one at a time each. It needs `functions` only for run().
 
     A task that fails cancels those that have not finished. Its error is then raised once, by the
@@ -222,12 +222,6 @@ class Coordinator(_arguments.Handle):
         if self._open is not None:
             self._open.cancel()  # which ends the waits of other threads
         self._open = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     @property
     def _native(self) -> _native.Coordinator:

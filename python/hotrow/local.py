@@ -13,14 +13,14 @@ from hotrow.errors import Error, InvalidArgument
 from hotrow.server import ServerOptions
 
 if TYPE_CHECKING:
-    from typing_extensions import Self, Unpack
+    from typing_extensions import Unpack
 
 PROGRAM = Path(__file__).parent / "bin" / "hotrow"
 
 _SERVERS_OPTIONS = ("threads", "memory", "host_memory", "token")
 
 
-class LocalCluster(_arguments.Handle):
+class LocalCluster(_arguments.Closable):
     """The servers from local_cluster. They stay up while this or one of its clients is in use."""
 
     def __init__(self, servers: _native.LocalServers, defaults: ClientOptions) -> None:
@@ -47,12 +47,6 @@ class LocalCluster(_arguments.Handle):
                 client.abandon()
         finally:
             self._stop()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
 
 def local_cluster(

@@ -8,7 +8,7 @@ from hotrow import _arguments, _native
 from hotrow.errors import InvalidArgument
 
 if TYPE_CHECKING:
-    from typing_extensions import Self, Unpack
+    from typing_extensions import Unpack
 
 
 class ServerOptions(TypedDict, total=False):
@@ -28,7 +28,7 @@ class ServerOptions(TypedDict, total=False):
     sharding: Literal["hash", "modulo"] | None
 
 
-class Server(_arguments.Handle):
+class Server(_arguments.Closable):
     """Serves one shard from threads of its own, until it is closed."""
 
     def __init__(self, **options: Unpack[ServerOptions]) -> None:
@@ -49,12 +49,6 @@ class Server(_arguments.Handle):
     def close(self) -> None:
         """Stops, and discards the rows."""
         self._served = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     @property
     def _native(self) -> _native.Server:

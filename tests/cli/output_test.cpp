@@ -1,6 +1,6 @@
 // What the program writes must harm neither files nor terminals.
 
-#include "host/server/monitor/metrics_text.h"
+#include "host/server/monitor/metrics_endpoint.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/program.h"
 #include "tests/support/testing.h"

@@ -8,7 +8,6 @@
 #include <thread>
 
 #include "host/server/monitor/metrics_endpoint.h"
-#include "host/server/monitor/metrics_text.h"
 #include "host/server/monitor/status_probe.h"
 #include "tests/support/program.h"
 #include "tests/support/testing.h"

@@ -7,7 +7,7 @@
 
 #include "host/base/environment.h"
 #include "host/device/open_device.h"
-#include "host/server/progress_options.h"
+#include "host/server/shard_service.h"
 #include "tests/support/testing.h"
 #include "transport/capabilities.h"
 #include "transport/connection.h"

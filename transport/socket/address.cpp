@@ -7,8 +7,8 @@
 #include <cstring>
 #include <memory>
 
-#include "host/base/parse.h"
 #include "host/base/require.h"
+#include "host/base/text.h"
 
 namespace hotrow::transport {
 namespace {

@@ -3,8 +3,8 @@
 #include <array>
 
 #include "host/base/log.h"
-#include "host/base/parse.h"
 #include "host/base/require.h"
+#include "host/base/text.h"
 #include "host/checkpoint/exchange/exchange.h"
 #include "host/checkpoint/exchange/foreign_tensor.h"
 

@@ -5,7 +5,6 @@
 #include <set>
 #include <utility>
 
-#include "host/base/parse.h"
 #include "host/base/require.h"
 #include "host/base/text.h"
 #include "host/checkpoint/exchange/foreign_tensor.h"

@@ -7,7 +7,6 @@
 #include "host/base/require.h"
 #include "host/base/text.h"
 #include "host/data/text/cell_splitter.h"
-#include "host/data/text/header.h"
 #include "host/data/values.h"
 
 namespace hotrow::data {

@@ -66,4 +66,12 @@ std::string unnamed_column(std::size_t column);
 // A query id is a word of libsvm or libffm that says nothing of the row's features.
 inline bool is_query_id(std::string_view word) { return word.starts_with("qid:"); }
 
+// The most rows of titles that a table may have, counting its header if there is one.
+inline constexpr std::size_t kMaxTitleRows = 50;
+
+// Moves a table's titles and header out of `head.rows`, which must not be empty. The arguments and
+// errors are read_head's.
+void take_header(FileHead& head, const LineReader& lines, const TextOptions& options,
+                 const std::vector<std::string>& known_names);
+
 }  // namespace hotrow::data

@@ -1,10 +1,9 @@
-#include "host/data/text/header.h"
-
 #include <algorithm>
 #include <set>
 #include <span>
 
 #include "host/base/require.h"
+#include "host/data/text/file_head.h"
 #include "host/data/values.h"
 
 namespace hotrow::data {

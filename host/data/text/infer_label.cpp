@@ -1,5 +1,3 @@
-#include "host/data/text/infer_label.h"
-
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -9,6 +7,7 @@
 #include "host/base/log.h"
 #include "host/base/require.h"
 #include "host/base/text.h"
+#include "host/data/text/infer_schema.h"
 #include "host/data/values.h"
 
 namespace hotrow::data {

@@ -4,11 +4,9 @@
 
 #include <algorithm>
 
-#include "host/base/parse.h"
 #include "host/base/require.h"
 #include "host/base/text.h"
 #include "host/data/text/column_evidence.h"
-#include "host/data/text/infer_label.h"
 #include "host/data/values.h"
 
 namespace hotrow::data {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "host/base/parse.h"
+#include "host/base/text.h"
 #include "host/data/text/row_parser.h"
 #include "host/data/values.h"
 

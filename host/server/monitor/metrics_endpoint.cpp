@@ -7,7 +7,6 @@
 #include "host/base/errors.h"
 #include "host/base/require.h"
 #include "host/base/start_thread.h"
-#include "host/server/monitor/metrics_text.h"
 #include "transport/socket/address.h"
 
 namespace hotrow::monitor {

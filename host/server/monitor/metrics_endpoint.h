@@ -33,4 +33,7 @@ class MetricsEndpoint {
   std::jthread thread_;
 };
 
+// This writes a shard's status in Prometheus's text format.
+std::string metrics_text(const protocol::ShardStatus& status);
+
 }  // namespace hotrow::monitor

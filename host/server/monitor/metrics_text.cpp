@@ -1,5 +1,3 @@
-#include "host/server/monitor/metrics_text.h"
-
 #include <prometheus/metric_family.h>
 #include <prometheus/text_serializer.h>
 
@@ -7,6 +5,7 @@
 #include <limits>
 
 #include "host/base/text.h"
+#include "host/server/monitor/metrics_endpoint.h"
 
 namespace hotrow::monitor {
 namespace {
