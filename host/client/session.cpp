@@ -200,8 +200,8 @@ Ticket Session::write(std::span<const Operand> operands, protocol::WriteKind kin
   if (!variables.empty()) require_can_wait(stream);
   const InterruptibleLock turn = take_turn(true);
   const auto send = [&](Shards& to, Batch batch) HOTROW_REQUIRES(mutex_) {
-    Stager& stager = variable_stager_;
-    auto packed = stager.releasing_on_error([&] { return payloads.pack(stager); });
+    auto packed = variable_stager_.releasing_on_error(
+        [&]() HOTROW_UNCHECKED { return payloads.pack(variable_stager_); });
     return to.write(std::move(batch), kind, std::move(packed));
   };
   const RowUse use = kind == protocol::WriteKind::kErase ? RowUse::kNone : RowUse::kInput;
@@ -262,8 +262,8 @@ std::size_t Session::read_variables(std::span<const VariableOperand> operands, b
       shards()->saw_version(shard, Pulled::kWholeVariables, answers[shard].shard_version);
   }
   device_->run_after(stream);
-  Stager& stager = variable_stager_;
-  return stager.releasing_on_error([&] { return payloads.unpack(answers, replies, stager); });
+  return variable_stager_.releasing_on_error(
+      [&]() HOTROW_UNCHECKED { return payloads.unpack(answers, replies, variable_stager_); });
 }
 
 void Session::require_can_wait(Stream stream) const {
