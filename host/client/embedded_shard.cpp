@@ -27,7 +27,7 @@ class EmbeddedShard final : public Shards {
   }
 
   std::shared_ptr<Call> write(Batch batch, protocol::WriteKind kind,
-                              std::vector<VariableWrite> variables) override {
+                              std::vector<VariableWrite> variables, PushResult& result) override {
     shard_.checkpoints().require_not_half_loaded();
     const VariableStore::Written written{&variables.front().parts, variables.front().payload};
     if (written.parts->empty()) {
@@ -35,13 +35,16 @@ class EmbeddedShard final : public Shards {
     } else {
       shard_.apply(kind, batch, {&written, 1}, {});
     }
-    return answered({protocol::encode(PushResult{true, tables_.version()})});
+    result = {true, tables_.version()};
+    return nullptr;
   }
 
   std::shared_ptr<Call> ask(std::vector<std::optional<ControlRequest>> requests) override {
     const std::optional<ControlRequest>& request = requests.front();
     const PayloadMemory memory = stager_.memory(stager_.device().is_gpu());
-    return answered(request ? shard_.answer(request->head, request->payload, memory) : Message{});
+    auto call = std::make_shared<Call>(1);
+    if (request) call->answer(0, shard_.answer(request->head, request->payload, memory));
+    return call;
   }
 
   void saw_version(std::uint32_t /*shard*/, Pulled /*what*/, std::uint64_t version) override {
@@ -60,12 +63,6 @@ class EmbeddedShard final : public Shards {
   }
 
  private:
-  static std::shared_ptr<Call> answered(Message reply) {
-    auto call = std::make_shared<Call>(1);
-    call->answer(0, std::move(reply));
-    return call;
-  }
-
   Stager stager_;
   Shard shard_;
   TableCatalog& tables_ = shard_.tables();

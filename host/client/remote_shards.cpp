@@ -116,8 +116,8 @@ class RemoteShards final : public Shards {
     return call;
   }
 
-  std::shared_ptr<Call> write(Batch batch, WriteKind kind,
-                              std::vector<VariableWrite> variables) override {
+  std::shared_ptr<Call> write(Batch batch, WriteKind kind, std::vector<VariableWrite> variables,
+                              PushResult& /*result*/) override {
     const bool is_push = kind == WriteKind::kPush;
     const Precision precision = is_push ? precision_ : Precision::kFloat32;
     std::vector<ShardPayload> payloads =

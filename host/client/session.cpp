@@ -153,7 +153,9 @@ Ticket Session::start(std::span<const Operand> operands, RowUse use, Stream stre
   const auto state = std::make_shared<TicketState>(
       TicketState{shared_from_this(), open, std::move(spans), stream, std::move(call)});
   if (result != nullptr)
-    return Ticket([state, result] { *result = state->call->wait_for_result(); });
+    return Ticket([state, result] {
+      if (state->call) *result = state->call->wait_for_result();
+    });
   return Ticket([state] { state->session->finish_lookup(*state); });
 }
 
@@ -202,7 +204,7 @@ Ticket Session::write(std::span<const Operand> operands, protocol::WriteKind kin
   const auto send = [&](Shards& to, Batch batch) HOTROW_REQUIRES(mutex_) {
     auto packed = variable_stager_.releasing_on_error(
         [&]() HOTROW_UNCHECKED { return payloads.pack(variable_stager_); });
-    return to.write(std::move(batch), kind, std::move(packed));
+    return to.write(std::move(batch), kind, std::move(packed), *result);
   };
   const RowUse use = kind == protocol::WriteKind::kErase ? RowUse::kNone : RowUse::kInput;
   return start(operands, use, stream, send, result);

@@ -43,9 +43,10 @@ class Shards {
   virtual void wait_for_turn(bool to_write) = 0;
   // Returns null if all of the lookup's work has been queued.
   virtual std::shared_ptr<Call> lookup(Batch batch, OnMiss on_miss) = 0;
-  // These two take one element for each shard.
+  // These two take one element for each shard. A write that is applied at once sets `result` and
+  // returns null.
   virtual std::shared_ptr<Call> write(Batch batch, protocol::WriteKind kind,
-                                      std::vector<VariableWrite> variables) = 0;
+                                      std::vector<VariableWrite> variables, PushResult& result) = 0;
   virtual std::shared_ptr<Call> ask(std::vector<std::optional<ControlRequest>> requests) = 0;
 
   // Notes what a pull has seen, for the pushes that follow. Row pulls do so by themselves.
