@@ -23,6 +23,8 @@ std::atomic<Clock::time_point> first_ctrl_c;
 
 [[noreturn]] void die_of(int signal) {
   std::ignore = std::signal(signal, SIG_DFL);
+  sigset_t none{};  // A handler runs with its own signal blocked.
+  pthread_sigmask(SIG_SETMASK, &none, nullptr);
   std::ignore = std::raise(signal);
   // The first process of a container survives that. This is the status that a shell would report.
   _exit(128 + signal);
@@ -81,8 +83,7 @@ SignalWatch::SignalWatch(const std::vector<int>& signals, SecondCtrlC second) {
   second_ctrl_c_ends_process = second == SecondCtrlC::kEndsProcess;
   struct sigaction action{};
   action.sa_handler = note_signal;
-  // Without the second flag, the signal would be blocked when die_of raises it.
-  action.sa_flags = SA_RESTART | SA_NODEFER;
+  action.sa_flags = SA_RESTART;
   for (const int signal : signals) {
     if ((signal == SIGHUP || signal == SIGPIPE) && handler_of(signal) == SIG_IGN) continue;
     sigaction(signal, &action, &previous_[signal]);
