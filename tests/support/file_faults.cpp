@@ -39,9 +39,10 @@ std::string path_of(int descriptor) {
 }
 
 // The size of a regular file that is open for writing, and otherwise -1.
+// It asks the kernel directly, since ThreadSanitizer takes a file for closed before close() here.
 off_t written_size(int descriptor) {
   struct stat status{};
-  const bool is_file = fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode);
+  const bool is_file = syscall(SYS_fstat, descriptor, &status) == 0 && S_ISREG(status.st_mode);
   return is_file && (fcntl(descriptor, F_GETFL) & O_ACCMODE) != O_RDONLY ? status.st_size : -1;
 }
 
