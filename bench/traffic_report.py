@@ -17,6 +17,8 @@ COLUMNS = (
     "Host waits",
     "Local memory bytes",
 )
+# The host waits for the messages of a remote step, and for steps that it has queued far ahead.
+MAY_WAIT = ("remote", "20 steps")
 
 Event = dict[str, Any]
 
@@ -59,7 +61,8 @@ def main() -> None:
         case, floor_bytes = line.split("\t")
         cells = summarise(by_case[case], float(floor_bytes))
         print_row([case, *cells])
-        if any(cells[-3:]):
+        *_, allocations, waits, local_bytes = cells
+        if allocations or local_bytes or (waits and not case.startswith(MAY_WAIT)):
             wasteful.append(case)
     if wasteful:
         sys.exit(f"a steady step allocates, waits or uses local memory in: {'; '.join(wasteful)}")
