@@ -285,8 +285,8 @@ void TableMemory::shrink(std::size_t rows) {
 
 std::vector<std::size_t> TableMemory::spillable_slabs() const {
   std::vector<std::size_t> sizes;
-  for (auto slab = slabs_.rbegin(); slab != slabs_.rend(); ++slab) {
-    if (slab->buffer.on_gpu()) sizes.push_back(slab->charge.bytes());
+  for (const auto& slab : slabs_) {
+    if (slab.buffer.on_gpu()) sizes.insert(sizes.begin(), slab.charge.bytes());
   }
   return sizes;
 }
