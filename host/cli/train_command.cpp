@@ -77,10 +77,10 @@ int run(const TrainArguments& given) {
     setenv("HOTROW_TOKEN", transport::new_token().c_str(), 1);  // Its processes inherit it.
   }
 
-  std::vector<FileDescriptor> pipe_copies;
+  std::vector<FileDescriptor> open_inputs;
   if (node.worker ||
       (node.is_chief && (node.is_local || hands_out_batches(settings, arguments.updates, node))))
-    pipe_copies = prepare_data(arguments, node);
+    open_inputs = prepare_data(arguments, node);
   if (node.is_chief) check_folder(settings.checkpoints.folder, !node.is_local);
   const std::string result = run_job(settings, arguments, node, [&](const train::Report& report) {
     return format_report(report, arguments);

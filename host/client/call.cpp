@@ -5,14 +5,11 @@ namespace hotrow {
 std::vector<Message> Call::wait() try {
   std::vector<Message> messages(shards_.size());
   if (has_thrown_) return messages;
-  std::optional<Deadline> deadline;
+  const Deadline deadline(timeout_);
   std::vector<transport::Reply> replies;
   replies.reserve(shards_.size());
-  for (const auto& [link, request, reply] : shards_) {
-    if (link != nullptr && !deadline) deadline.emplace(link->timeout());
-    replies.push_back(link != nullptr && deadline ? link->await(*request, *deadline)
-                                                  : transport::Reply{reply});
-  }
+  for (const auto& [link, request, reply] : shards_)
+    replies.push_back(link == nullptr ? transport::Reply{reply} : link->await(*request, deadline));
   for (std::size_t shard = 0; shard < shards_.size(); ++shard) {
     const ShardLink* const link = shards_[shard].link;
     messages[shard] = message_of(std::move(replies[shard]), link == nullptr ? "" : link->name());

@@ -16,6 +16,7 @@ class Call {
   explicit Call(std::size_t shards) : shards_(shards) {}
 
   void send(std::size_t shard, ShardLink& link, protocol::Request request, Buffer payload = {}) {
+    timeout_ = link.timeout();
     shards_[shard] = {&link, link.send(std::move(request), std::move(payload))};
   }
   // Gives the reply of a shard that needs no request.
@@ -39,6 +40,8 @@ class Call {
   };
 
   std::vector<ToShard> shards_;
+  // All of a client's links have the same one.
+  Duration timeout_{};
   std::atomic<bool> has_thrown_ = false;
 };
 

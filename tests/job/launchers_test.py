@@ -17,6 +17,8 @@ CLICKS = ["--generate", "20000"]
 if DATA:
     CLICKS = [Path(DATA, "criteo/train.tsv.gz"), "--test", Path(DATA, "criteo/test.tsv.gz")]
 JOB = [HOTROW, "train", *CLICKS, "--device", "cpu", "--threads", "1", "--json"]
+# A worker whose chief does not answer.
+LATE = ["--role", "worker", "--index", "0", "--chief", "127.0.0.1:7000", "--join-timeout", "0.2"]
 
 
 @pytest.fixture(scope="module")
@@ -113,50 +115,30 @@ def test_off_loopback_a_job_needs_a_token(tmp_path):
 def test_a_process_that_starts_after_the_job_has_finished_succeeds(tmp_path):
     job = [HOTROW, "train", "--generate", "64", "--device", "cpu", "--checkpoint-dir"]
     job += [tmp_path / "run", "--epochs"]
-    late = [
-        "--role",
-        "worker",
-        "--index",
-        "0",
-        "--chief",
-        "127.0.0.1:7000",
-        "--join-timeout",
-        "0.2",
-    ]
     with Network(1, tmp_path) as network:
-        assert network.start(1, [*job, "1", *late]).wait(PATIENCE) == 1
+        assert network.start(1, [*job, "1", *LATE]).wait(PATIENCE) == 1
         assert network.start(1, [*job, "1"]).wait(PATIENCE) == 0
-        assert network.start(1, [*job, "1", *late]).wait(PATIENCE) == 0, network.log()
-        assert network.start(1, [*job, "2", *late]).wait(PATIENCE) == 1
+        assert network.start(1, [*job, "1", *LATE]).wait(PATIENCE) == 0, network.log()
+        assert network.start(1, [*job, "2", *LATE]).wait(PATIENCE) == 1
 
 
 def test_a_late_process_fails_if_its_chief_would_refuse_the_checkpoint(tmp_path):
     run = tmp_path / "run"
     job = [HOTROW, "train", "--generate", "64", "--batch-size", "32", "--device", "cpu"]
     job += ["--checkpoint-dir", run, "--checkpoint-steps", "1", "--epochs"]
-    late = [
-        "--role",
-        "worker",
-        "--index",
-        "0",
-        "--chief",
-        "127.0.0.1:7000",
-        "--join-timeout",
-        "0.2",
-    ]
     with Network(1, tmp_path) as network:
 
         def status_of(*flags):
             return network.start(1, [*job, *flags]).wait(PATIENCE)
 
         assert status_of("2") == 0
-        assert status_of("2", *late) == 0
-        assert status_of("2", "--seed", "9", *late) == 1
-        assert status_of("1", *late) == 1
+        assert status_of("2", *LATE) == 0
+        assert status_of("2", "--seed", "9", *LATE) == 1
+        assert status_of("1", *LATE) == 1
         # That leaves the checkpoint from the middle of the second epoch as the newest.
         shutil.rmtree(max(path for path in run.iterdir() if path.is_dir()))
         assert status_of("1") == 2
-        assert status_of("1", *late) == 1
+        assert status_of("1", *LATE) == 1
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
