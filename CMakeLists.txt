@@ -3,6 +3,7 @@ project(hotrow VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "A GPU-first embedding pa
 
 set(HOTROW_CUDA AUTO CACHE STRING "Build the GPU back end: ON, OFF, or AUTO if there is a toolkit")
 set(HOTROW_SANITIZERS "" CACHE STRING "What to pass to -fsanitize=")
+set(HOTROW_ARROW "" CACHE PATH "The folder of a pyarrow package, whose Arrow reads Parquet")
 option(HOTROW_TESTS "Build the tests and examples" ${PROJECT_IS_TOP_LEVEL})
 option(HOTROW_BENCHMARKS "Build the programs in bench/" ${PROJECT_IS_TOP_LEVEL})
 option(HOTROW_PYTHON "Build the Python package, which needs nanobind" OFF)

@@ -1,52 +1,32 @@
-// Usage: read_speed FILE...
-// Times the reader on one thread, beside a plain pass over the same text in the same run.
+// Usage: read_speed THREADS FILE...
+// Reads the files into shuffled batches, as one epoch of `hotrow train` does, and prints the rows
+// and the seconds that it took. bench/reading compares that with pyarrow.
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <iostream>
 
-#include "host/base/deadline.h"
-#include "host/data/dataset.h"
-#include "host/data/shuffle.h"
-#include "host/data/text/infer_schema.h"
+#include "host/base/require.h"
+#include "host/base/text.h"
+#include "host/data/inspection.h"
+#include "host/data/sample_source.h"
 
 namespace hotrow::bench {
 namespace {
 
-template <class Pass>
-double median_seconds(const Pass& pass) {
-  std::array<double, 5> times{};
-  for (double& time : times) {
-    const Clock::time_point start = Clock::now();
-    pass();
-    time = seconds_since(start);
-  }
-  std::ranges::sort(times);
-  return times[times.size() / 2];
-}
-
-void measure(const std::string& path) {
-  const std::vector<data::Input> file{{path}};
+void measure(unsigned threads, const std::vector<std::string>& paths) {
+  std::vector<data::Input> inputs = data::list_inputs(paths);
   data::Dataset dataset;
-  dataset.schema = infer_schema(file, dataset.text, {});
-  double megabytes = 0;
-  const double lines = median_seconds([&] {
-    megabytes = 0;
-    data::LineReader reader(file.front(), "");
-    while (const auto line = reader.next())
-      megabytes += static_cast<double>(line->size() + 1) / 1e6;
-  });
-  const auto seconds_for = [&](std::uint32_t shuffled) {
-    return median_seconds([&] {
-      const auto samples = data::shuffle(dataset.read(file), shuffled, 0);
-      for (data::Sample sample; samples->next(sample);) {
-      }
-    });
-  };
-  fmt::print("{}: {:.0f} MB of text; lines alone {:.0f} MB/s, samples {:.0f}, shuffled {:.0f}\n",
-             path, megabytes, megabytes / lines, megabytes / seconds_for(1),
-             megabytes / seconds_for(65536));
+  dataset.schema = infer_schema(inputs, dataset.text, {});
+  inspect(dataset, inputs);
+  const auto source = make_file_source(dataset, inputs, false);
+  const data::PassOptions options{{65536, 1}, {4096}, threads};
+
+  const Clock::time_point start = Clock::now();
+  const auto pass = source->open(source->start(options.shuffling, options.share), 0, options);
+  std::uint64_t rows = 0;
+  while (const std::optional<data::SampleBatch> batch = pass->next()) rows += batch->size();
+  fmt::print("{} {}\n", rows, seconds_since(start));
 }
 
 }  // namespace
@@ -54,7 +34,9 @@ void measure(const std::string& path) {
 
 int main(int argc, char** argv) {
   try {
-    for (const char* path : std::span(argv + 1, argv + argc)) hotrow::bench::measure(path);
+    const unsigned threads = hotrow::parse_number<unsigned>(argc < 3 ? "" : argv[1]).value_or(0);
+    hotrow::require(threads != 0, "usage: read_speed THREADS FILE...");
+    hotrow::bench::measure(threads, {argv + 2, argv + argc});
   } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';
     return 1;

@@ -1,4 +1,4 @@
-# Everything comes from the distribution; scripts/build installs it. Configuring downloads nothing.
+# All but Arrow comes from the distribution; scripts/build installs it. Configuring downloads nothing.
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
@@ -17,6 +17,28 @@ pkg_check_modules(UCX REQUIRED IMPORTED_TARGET ucx>=1.12)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(xxHash REQUIRED IMPORTED_TARGET libxxhash>=0.8)
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
+
+# Debian has no Arrow, and Apache's own pyarrow package has its C++ libraries and headers.
+set(arrow_folder ${HOTROW_ARROW})
+if(SKBUILD AND NOT arrow_folder)
+  execute_process(COMMAND ${Python_EXECUTABLE} -c "import pyarrow; print(pyarrow.__path__[0])"
+                  OUTPUT_VARIABLE arrow_folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+endif()
+if(arrow_folder)
+  set(HOTROW_WITH_ARROW ON)
+  set(ARROW_INCLUDE_DIR ${arrow_folder}/include)
+  foreach(name parquet arrow_s3 arrow_gcs arrow)
+    file(GLOB library ${arrow_folder}/lib${name}.so.*)
+    if(NOT library)
+      message(FATAL_ERROR "${arrow_folder} has no lib${name}: pyproject.toml names the pyarrow to use")
+    endif()
+    list(APPEND ARROW_LIBRARIES ${library})
+  endforeach()
+  file(GLOB_RECURSE ARROW_NOTICES ${arrow_folder}-*.dist-info/LICENSE.txt
+       ${arrow_folder}-*.dist-info/NOTICE.txt)
+else()
+  message(STATUS "No Arrow (set HOTROW_ARROW): this build will not read Parquet or buckets")
+endif()
 
 if(HOTROW_WITH_CUDA)
   find_package(CUDAToolkit REQUIRED)

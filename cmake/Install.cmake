@@ -3,6 +3,9 @@
 include(CMakePackageConfigHelpers)
 
 hotrow_install_program("")
+if(HOTROW_WITH_ARROW)
+  install(FILES ${ARROW_LIBRARIES} ${ARROW_NOTICES} DESTINATION lib/hotrow/arrow COMPONENT arrow)
+endif()
 install(TARGETS hotrow EXPORT hotrow)
 install(DIRECTORY include/hotrow TYPE INCLUDE)
 set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/hotrow)

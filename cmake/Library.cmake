@@ -20,10 +20,13 @@ set_target_properties(hotrow PROPERTIES VERSION ${PROJECT_VERSION}
 
 add_custom_target(hotrow_product DEPENDS hotrow hotrow_program)
 
-# Installs the program under `prefix`, with the module that it looks for in ../lib/hotrow.
+# Installs the program under `prefix`, with the modules that it looks for in ../lib/hotrow.
 function(hotrow_install_program prefix)
   install(TARGETS hotrow_program RUNTIME DESTINATION ${prefix}bin ${ARGN})
   if(HOTROW_WITH_CUDA)
     install(TARGETS hotrow_cuda_dense LIBRARY DESTINATION ${prefix}lib/hotrow ${ARGN})
+  endif()
+  if(HOTROW_WITH_ARROW)
+    install(TARGETS hotrow_arrow LIBRARY DESTINATION ${prefix}lib/hotrow ${ARGN})
   endif()
 endfunction()

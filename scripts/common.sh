@@ -9,6 +9,7 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 llvm=22
 # As in pyproject.toml.
 nanobind='nanobind>=3.1,<4'
+pyarrow='pyarrow==27.0.*'
 
 say() { echo "hotrow: $*" >&2; }
 
@@ -59,9 +60,10 @@ build() {
     libtomlplusplus-dev libutf8proc-dev libarchive-dev \
     libgtest-dev libgmock-dev libbenchmark-dev libabsl-dev
   if [[ $preset == [at]san ]]; then install_missing "clang-$llvm" "libclang-rt-$llvm-dev"; fi
+  python_environment "$root/build/arrow" "$pyarrow"
   (
     cd "$root"
-    cmake --preset "$preset" "$@"
+    cmake --preset "$preset" "-DHOTROW_ARROW=$(echo "$root"/build/arrow/lib/*/site-packages/pyarrow)" "$@"
     cmake --build --preset "$preset" --target "$target" --parallel "$(nproc)"
   ) >&2
 }
@@ -98,7 +100,7 @@ conda_environment() {
 test_environment() {
   install_missing python3-dev
   python_environment "$root/build/python" "$nanobind" 'scikit-build-core>=1.2,<2' numpy \
-    pytest pyyaml safetensors scikit-learn torch xxhash
+    pandas "$pyarrow" pytest pyyaml safetensors scikit-learn torch xxhash
 }
 
 # build_package PRESET TARGET: as build, with the Python package in the build folder's package/.

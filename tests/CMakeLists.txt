@@ -45,8 +45,10 @@ add_executable(hotrow_tests
   cpu/partition_test.cpp
   cpu/thread_pool_test.cpp
   data/bad_input_test.cpp
-  data/batch_stream_test.cpp
+  data/byte_ranges_test.cpp
   data/inference_test.cpp
+  data/lists_test.cpp
+  data/pass_test.cpp
   data/saved_forms_test.cpp
   job/cluster_spec_test.cpp
   job/roster_test.cpp
@@ -113,13 +115,15 @@ function(python_test name)
   add_test(NAME Python.${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
            COMMAND ${PROJECT_SOURCE_DIR}/build/python/bin/pytest -q -rs ${ARGN})
   set_tests_properties(Python.${name} PROPERTIES
-    SKIP_REGULAR_EXPRESSION "namespaces need root;other users need root;no GPU: "
+    SKIP_REGULAR_EXPRESSION "namespaces need root;other users need root;there is no MinIO;no GPU: "
     ENVIRONMENT "HOTROW_PROGRAM=$<TARGET_FILE:hotrow_program>;PYTHONPATH=${PROJECT_BINARY_DIR}/package")
 endfunction()
 
 python_test(exchange checkpoint/exchange)
 python_test(layers scripts/layers)
-python_test(signals cli/signals)
+foreach(name buckets parquet pipes signals splits)
+  python_test(${name} cli/${name})
+endforeach()
 foreach(name faults launchers manifests networks)
   python_test(${name} job/${name})
 endforeach()

@@ -19,9 +19,6 @@ struct DenseModule {
   std::unique_ptr<Collective> (*join_nccl)(const Device& device, const NcclGroup& group);
 };
 
-// The module exports only the function of this name, which returns a const DenseModule*.
-inline constexpr const char* kDenseModuleEntry = "hotrow_dense_module";
-
 // These are defined only inside the module.
 std::unique_ptr<DenseOps> make_cublas_ops(const Device& device);
 std::string new_nccl_id();

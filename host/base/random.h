@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <random>
+#include <span>
 
 #include "host/base/random_bits.h"
 
@@ -16,6 +17,13 @@ class Random {
   std::uint64_t bits() { return mix(state_ += kGoldenRatio); }
   std::uint32_t below(std::uint32_t bound) { return scale_hash(bits(), bound); }
   float uniform(float low = 0, float high = 1) { return low + (high - low) * unit_float(bits()); }
+  template <class T>
+  void shuffle(std::span<T> values) {
+    for (auto left = static_cast<std::uint32_t>(values.size()); left > 1; --left)
+      std::swap(values[below(left)], values[left - 1]);
+  }
+  // Acts as that many draws.
+  void skip(std::uint64_t draws) { state_ += draws * kGoldenRatio; }
 
  private:
   std::uint64_t state_;

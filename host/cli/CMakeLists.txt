@@ -11,3 +11,6 @@ target_compile_definitions(hotrow_program PRIVATE HOTROW_VERSION="${PROJECT_VERS
 target_link_libraries(hotrow_program PRIVATE hotrow_bench hotrow_monitor hotrow_train
                                              CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json
                                              PkgConfig::toml)
+if(HOTROW_WITH_ARROW)
+  add_dependencies(hotrow_program hotrow_arrow)
+endif()

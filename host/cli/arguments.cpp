@@ -7,7 +7,8 @@ namespace hotrow::cli {
 namespace {
 
 constexpr const char* kFilesHelp =
-    "CSV, TSV, libsvm or libffm; plain or compressed; a file, a folder, or - for standard input";
+    "Parquet, CSV, TSV, libsvm, libffm or Vowpal Wabbit; a file, a folder, an s3:// or gs:// path, "
+    "or - for standard input";
 
 CLI::App& add_train(CLI::App& app, TrainArguments& arguments) {
   CLI::App& train = *app.add_subcommand("train", "Train a click model and score it");

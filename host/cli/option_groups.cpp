@@ -6,17 +6,22 @@
 namespace hotrow::cli {
 namespace {
 
-template <class Target>
-void add_separator(CLI::App& app, const std::string& name, Target& target,
-                   const std::string& help) {
-  const auto parse = [&target, name](std::string text) {
+// `other` is a longer separator that is allowed too, or null.
+void add_separator(CLI::App& app, const std::string& name, const char* other,
+                   const std::function<void(const std::string&)>& set, const std::string& help) {
+  const auto parse = [set, name, other](std::string text) {
     if (text == "tab" || text == "\\t") text = "\t";
     if (text == "space") text = " ";
+    if (text == "ctrl-a") text = "\x01";
     const auto mark = static_cast<unsigned char>(text[0]);
-    if (text.size() != 1 || mark > '~' || std::isalnum(mark) != 0 || mark == '"' || mark == '\n') {
-      throw CLI::ValidationError(name, "expected tab, space or one mark other than a quote");
+    const bool is_a_mark =
+        text.size() == 1 && mark <= '~' && std::isalnum(mark) == 0 && mark != '"' && mark != '\n';
+    if (!is_a_mark && (other == nullptr || text != other)) {
+      throw CLI::ValidationError(
+          name, fmt::format("expected tab, space{}{} or one mark other than a quote",
+                            other == nullptr ? "" : ", ctrl-a, ", other == nullptr ? "" : other));
     }
-    target = text.front();
+    set(text);
   };
   app.add_option_function<std::string>(name, parse, help)->type_name("CHAR");
 }
@@ -30,8 +35,9 @@ CLI::Option* add_list(CLI::App& app, const std::string& name, std::vector<std::s
 }  // namespace
 
 void add_text_options(CLI::App& app, data::TextOptions& text) {
-  add_separator(app, "--separator", text.separator,
-                "Between cells, where the content does not say");
+  add_separator(
+      app, "--separator", "::", [&](const std::string& mark) { text.separator = mark; },
+      "Between cells, where the content does not say");
   add_choice(app, "--header", text.has_header, "Whether a line names the columns",
              train::yes_no_names());
   add_number(app, "--skip-lines", text.skip_lines, "Lines to pass over at the start of each file",
@@ -70,17 +76,20 @@ void add_column_options(CLI::App& app, data::ColumnFlags& columns) {
   add_columns("--categorical", columns.categorical, "Columns with an id in each cell");
   add_columns("--multi-valued", columns.multi_valued,
               "Columns with any number of ids in each cell");
+  add_columns("--weighted", columns.weighted, "Columns with any number of id:weight in each cell");
   add_columns("--ignore", columns.ignore, "Columns to leave out");
-  add_separator(app, "--multi-separator", columns.multi_separator,
-                "Between the ids in a cell; by default |");
+  add_separator(
+      app, "--multi-separator", nullptr,
+      [&](const std::string& mark) { columns.multi_separator = mark.front(); },
+      "Between the ids in a cell, where the content does not say");
   add_number(app, "--fields", columns.fields, "In libffm; 0 for as many as the first rows have", 0,
              data::kMaxFields);
 }
 
 void add_device_options(CLI::App& app, std::string& device, int& threads) {
   app.add_option("--device", device, "auto, cpu, cuda or cuda:N")->capture_default_str();
-  add_number(app, "--threads", threads, "Threads for tables on the CPU, in each process; 0 chooses",
-             0, 256);
+  add_number(app, "--threads", threads,
+             "Threads for reading, and for tables on the CPU, in each process; 0 chooses", 0, 256);
 }
 
 void add_memory_options(CLI::App& app, std::size_t& memory, std::size_t& host_memory) {
@@ -137,7 +146,7 @@ void add_model_options(CLI::App& app, train::Settings& settings) {
              "Steps from one pull of the dense weights to the next", 1);
   add_number(app, "--seed", settings.seed, "Decides initial weights and the order of samples", 0);
   add_number(app, "--shuffle-buffer", settings.shuffle_buffer,
-             "Samples held for shuffling; 1 keeps the files' order", 1);
+             "Samples that each worker shuffles at a time; 1 keeps the files' order", 1);
   add_number(app, "--log-steps", settings.log_steps, "Steps in each reported training loss", 1);
 }
 

@@ -4,7 +4,8 @@
 
 #include "host/base/log.h"
 #include "host/cli/commands.h"
-#include "host/data/sample.h"
+#include "host/data/samples.h"
+#include "host/device/open_device.h"
 #include "host/train/predictor.h"
 
 namespace hotrow::cli {
@@ -29,7 +30,7 @@ int run(const PredictArguments& arguments) {
     print_line(lines);
   };
   train::predict({arguments.checkpoint, data::list_inputs(arguments.files), arguments.text,
-                  arguments.batch_size},
+                  arguments.batch_size, resolve_threads(arguments.threads)},
                  {.device = arguments.device, .threads = arguments.threads}, print);
   if (skipped != 0)
     log_warning(fmt::format("skipped {} bad line(s), and printed nan for them", skipped));

@@ -16,8 +16,9 @@ struct ColumnFlags {
   std::vector<std::string> numeric{};
   std::vector<std::string> categorical{};
   std::vector<std::string> multi_valued{};
+  std::vector<std::string> weighted{};
   std::vector<std::string> ignore{};
-  char multi_separator = '|';
+  std::optional<char> multi_separator{};
 
   std::vector<std::string> positive{};
   std::vector<std::string> negative{};

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "host/base/random.h"
 #include "host/data/schema.h"
 
 namespace hotrow::data {
@@ -28,7 +29,7 @@ float id_bits(std::uint32_t field) { return static_cast<float>(4 + field % 13); 
 
 }  // namespace
 
-float PlantedClicks::true_logit(const Sample& sample) {
+float planted_logit(const Sample& sample) {
   float logit = kBias;
   for (std::uint32_t field = 0; field < kCriteoIds; ++field) {
     logit += kIdWeight * planted(Effect::kId, field, sample.keys[field]);
@@ -44,18 +45,21 @@ float PlantedClicks::true_logit(const Sample& sample) {
   return logit;
 }
 
-bool PlantedClicks::next(Sample& sample) {
-  if (remaining_ == 0) return false;
-  --remaining_;
-  sample.numeric.resize(kCriteoCounts);
-  sample.keys.resize(kCriteoIds);
-  for (float& value : sample.numeric) value = random_.uniform(0, kLargestNumeric);
-  for (std::uint32_t field = 0; field < kCriteoIds; ++field) {
-    // Ids are log-uniform, so id k comes up in proportion to 1/k, as under Zipf's law.
-    sample.keys[field] = static_cast<Key>(std::exp2(random_.uniform(0, id_bits(field))));
+Samples planted_clicks(std::uint64_t stream, std::uint64_t first, std::size_t count) {
+  Random random(stream);
+  random.skip(first * (kCriteoCounts + kCriteoIds + 1));
+  Samples samples({kCriteoCounts, kCriteoIds}, count);
+  Sample sample{0, std::vector<float>(kCriteoCounts), std::vector<Key>(kCriteoIds)};
+  while (samples.size() < count) {
+    for (float& value : sample.numeric) value = random.uniform(0, kLargestNumeric);
+    for (std::uint32_t field = 0; field < kCriteoIds; ++field) {
+      // Ids are log-uniform, so id k comes up in proportion to 1/k, as under Zipf's law.
+      sample.keys[field] = static_cast<Key>(std::exp2(random.uniform(0, id_bits(field))));
+    }
+    sample.label = random.uniform() * (1 + std::exp(-planted_logit(sample))) < 1 ? 1 : 0;
+    samples.push_back(sample);
   }
-  sample.label = random_.uniform() * (1 + std::exp(-true_logit(sample))) < 1 ? 1 : 0;
-  return true;
+  return samples;
 }
 
 }  // namespace hotrow::data

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <set>
 
 #include "host/base/require.h"
@@ -15,11 +16,12 @@ namespace hotrow::data {
 namespace {
 
 // These names are in the order of their enums, and checkpoints hold them.
-constexpr std::array<std::string_view, 3> kFormatNames{"table", "libsvm", "libffm"};
-constexpr std::array<std::string_view, 3> kDecimalNames{"auto", "point", "comma"};
-constexpr std::array<std::string_view, 8> kRoleNames{"ignored",      "label",       "numeric",
-                                                     "count",        "categorical", "hexadecimal",
-                                                     "multi-valued", "weighted"};
+constexpr auto kFormatNames =
+    std::to_array<std::string_view>({"table", "libsvm", "libffm", "vowpal-wabbit"});
+constexpr auto kDecimalNames = std::to_array<std::string_view>({"auto", "point", "comma"});
+constexpr auto kRoleNames =
+    std::to_array<std::string_view>({"ignored", "label", "numeric", "count", "vector",
+                                     "categorical", "hexadecimal", "multi-valued", "weighted"});
 
 template <class Value, std::size_t Count>
 Value value_named(const std::array<std::string_view, Count>& names, const std::string& name) {
@@ -55,26 +57,35 @@ std::optional<float> LabelRule::apply(std::string_view text, Decimal mark) const
 }
 
 std::vector<Column> Schema::numbers() const {
-  return in_model_order(columns, Role::kNumber, Role::kCount);
+  return in_model_order(columns, Role::kNumber, Role::kVector);
 }
 
 std::vector<Column> Schema::fields() const {
   return in_model_order(columns, Role::kId, Role::kWeightedIds);
 }
 
-std::uint32_t Schema::bag_count() const {
-  return static_cast<std::uint32_t>(std::ranges::count_if(columns, &Column::is_bag));
+SampleShape Schema::shape() const {
+  SampleShape shape;
+  for (const Column& column : columns) {
+    if (column.is_number()) shape.numbers += column.width;
+    if (column.role >= Role::kId) ++(column.is_bag() ? shape.bags : shape.ids);
+  }
+  return shape;
 }
 
 std::string Schema::describe_features() const {
   std::vector<std::string> groups;
   for (auto role = static_cast<std::size_t>(Role::kNumber); role < kRoleNames.size(); ++role) {
-    std::vector<std::string> names;
-    for (const Column& column : in_model_order(columns, Role(role), Role(role)))
-      names.push_back(printable(column.name));
-    if (names.empty()) continue;
-    const std::string how = Role(role) == Role::kIds ? " by " + shown({&multi_separator, 1}) : "";
-    groups.push_back(fmt::format("{}{}: {}", kRoleNames[role], how, fmt::join(names, ", ")));
+    std::map<std::string, std::vector<std::string>> names_by_form;
+    for (const Column& column : in_model_order(columns, Role(role), Role(role))) {
+      std::string form;
+      if (column.role == Role::kVector) form = fmt::format(" of {}", column.width);
+      if (column.is_bag() && format == Format::kTable)
+        form = " by " + shown({&column.list.separator, 1});
+      names_by_form[form].push_back(printable(column.name));
+    }
+    for (const auto& [form, names] : names_by_form)
+      groups.push_back(fmt::format("{}{}: {}", kRoleNames[role], form, fmt::join(names, ", ")));
   }
   return fmt::to_string(fmt::join(groups, "; "));
 }
@@ -98,10 +109,14 @@ void Schema::validate() const {
   std::set<std::string> names;
   for (const Column& column : columns) {
     require(names.insert(column.name).second, "two columns are named {}", shown(column.name));
-    require(column.role == Role::kLabel ||
-                (column.role == Role::kWeightedIds) == (format != Format::kTable),
+    require(format == Format::kTable || column.role == Role::kLabel ||
+                column.role == Role::kWeightedIds,
             "column {} does not suit the format", shown(column.name));
+    require(column.role == Role::kVector ? column.width != 0 : column.width == 1,
+            "column {} cannot have {} numbers", shown(column.name), column.width);
   }
+  require(shape().numbers <= kMaxNumbers,
+          "a row has {} numbers, and the limit is {}: --ignore some", shape().numbers, kMaxNumbers);
 }
 
 Schema criteo_schema() {
@@ -116,8 +131,16 @@ Schema criteo_schema() {
 std::string to_json(const Schema& schema) {
   using Json = nlohmann::ordered_json;
   Json columns = Json::array();
-  for (const auto& [name, role] : schema.columns)
-    columns.push_back({{"name", name}, {"role", kRoleNames[static_cast<std::size_t>(role)]}});
+  for (const Column& column : schema.columns) {
+    Json& entry = columns.emplace_back(
+        Json{{"name", column.name}, {"role", kRoleNames[static_cast<std::size_t>(column.role)]}});
+    if (column.is_list()) {
+      entry["separator"] = std::string(1, column.list.separator);
+      entry["brackets"] = column.list.reads_brackets;
+    }
+    if (column.role == Role::kVector) entry["width"] = column.width;
+    if (!column.watched.empty()) entry["watched"] = column.watched;
+  }
   const LabelRule& label = schema.label;
   return Json{{"format", kFormatNames[static_cast<std::size_t>(schema.format)]},
               {"columns", columns},
@@ -125,8 +148,7 @@ std::string to_json(const Schema& schema) {
               {"positives", label.positives},
               {"negatives", label.negatives},
               {"threshold", label.threshold ? Json(*label.threshold) : Json()},
-              {"decimal", kDecimalNames[static_cast<std::size_t>(schema.decimal)]},
-              {"multi_separator", std::string(1, schema.multi_separator)}}
+              {"decimal", kDecimalNames[static_cast<std::size_t>(schema.decimal)]}}
       .dump();
 }
 
@@ -136,14 +158,20 @@ Schema schema_from_json(const std::string& text) {
     const auto json = nlohmann::ordered_json::parse(text);
     Schema schema{.format = value_named<Format>(kFormatNames, json.at("format")),
                   .has_names = json.at("has_names")};
-    for (const auto& column : json.at("columns"))
-      schema.columns.push_back(
-          {column.at("name"), value_named<Role>(kRoleNames, column.at("role"))});
+    // Format 1 has one separator for all lists.
+    const std::string separator = json.value("multi_separator", "|");
+    for (const auto& entry : json.at("columns")) {
+      Column column{entry.at("name"), value_named<Role>(kRoleNames, entry.at("role"))};
+      if (column.is_list())
+        column.list = {entry.value("separator", separator)[0], entry.value("brackets", false)};
+      column.width = entry.value("width", 1U);
+      column.watched = entry.value("watched", "");
+      schema.columns.push_back(std::move(column));
+    }
     json.at("positives").get_to(schema.label.positives);
     json.at("negatives").get_to(schema.label.negatives);
     if (!json.at("threshold").is_null())
       schema.label.threshold = json.at("threshold").get<double>();
-    schema.multi_separator = json.at("multi_separator").get<std::string>()[0];
     schema.decimal = value_named<Decimal>(kDecimalNames, json.at("decimal"));
     schema.validate();
     return schema;

@@ -8,14 +8,17 @@
 #include <string_view>
 #include <vector>
 
+#include "host/data/samples.h"
 #include "host/data/text_options.h"
 
 namespace hotrow::data {
 
 inline constexpr std::size_t kMaxColumns = 4096;
 inline constexpr std::size_t kMaxFields = 1024;
+inline constexpr std::size_t kMaxNumbers = 16384;
 
-enum class Format : std::uint8_t { kTable, kLibsvm, kLibffm };
+// Delimited text and Parquet are both tables. The other formats list each row's features.
+enum class Format : std::uint8_t { kTable, kLibsvm, kLibffm, kVowpalWabbit };
 
 // What a column is to the model.
 enum class Role : std::uint8_t {
@@ -23,18 +26,36 @@ enum class Role : std::uint8_t {
   kLabel,
   kNumber,  // as log(1 + |x|), with the sign of x
   kCount,   // as log(1 + x), with a negative x taken as 0
+  kVector,  // a list of numbers, each as kNumber
   kId,
   kHexId,
   kIds,          // any number, whose rows are averaged
   kWeightedIds,  // any number, whose rows are weighted and summed
 };
 
+// How a list is written in one cell of text.
+struct ListSyntax {
+  char separator = '|';
+  // Whether a cell in square brackets is read as programs print lists. It is false for the models
+  // of format 1, whose keys include the brackets.
+  bool reads_brackets = true;
+
+  bool operator==(const ListSyntax&) const = default;
+};
+
 struct Column {
   // The name is a canonical_name(), and is unique in its schema.
   std::string name;
   Role role = Role::kIgnored;
+  ListSyntax list{};
+  // How many numbers a vector has.
+  std::uint32_t width = 1;
+  // Where the role is a guess from the first rows, these characters would cast doubt on it.
+  std::string watched{};
 
+  bool is_number() const { return role >= Role::kNumber && role <= Role::kVector; }
   bool is_bag() const { return role >= Role::kIds; }
+  bool is_list() const { return is_bag() || role == Role::kVector; }
   bool operator==(const Column&) const = default;
 };
 
@@ -58,15 +79,13 @@ struct Schema {
   // Whether the names are the data's own, or stand for positions.
   bool has_names = true;
   LabelRule label{};
-  // This mark separates the ids in one cell.
-  char multi_separator = '|';
   // This decimal mark applies where TextOptions states none.
   Decimal decimal = Decimal::kUnstated;
 
   // These return columns in the model's order: by name, not by position, and with bags last.
   std::vector<Column> numbers() const;
   std::vector<Column> fields() const;
-  std::uint32_t bag_count() const;
+  SampleShape shape() const;
 
   // These descriptions are equal for schemas that give the same weights the same meaning.
   std::string describe_features() const;

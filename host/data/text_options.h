@@ -14,7 +14,8 @@ enum class Decimal : std::uint8_t { kUnstated, kPoint, kComma };
 struct TextOptions {
   std::string encoding{};
   std::uint64_t skip_lines = 0;
-  std::optional<char> separator{};
+  // This is one mark, or "::". It is empty if the content is to decide.
+  std::string separator{};
   std::optional<bool> has_header{};
   // If this is unset, quotes enclose cells, but a cell that seems to hold whole rows is refused.
   std::optional<bool> has_quotes{};

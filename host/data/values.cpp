@@ -8,10 +8,10 @@
 #include <array>
 #include <cmath>
 #include <cstdlib>
+#include <ctime>
 #include <memory>
 
 #include "host/base/text.h"
-#include "host/data/text/line_reader.h"
 
 namespace hotrow::data {
 namespace {
@@ -58,16 +58,8 @@ std::string normalized(std::string_view text, int options) {
       trimmed({reinterpret_cast<const char*>(result), static_cast<std::size_t>(size)}));
 }
 
-// Turns "260.00" and "260,0" into "260", but leaves "260,000" alone.
-std::string_view without_zero_fraction(std::string_view text) {
-  const std::size_t point = text.find_last_not_of('0');
-  if (point == 0 || point >= text.size() - 1) return text;
-  const bool is_point = text[point] == '.' || (text[point] == ',' && point + 4 != text.size());
-  return is_point ? text.substr(0, point) : text;
-}
-
 std::optional<Key> whole_number_in(std::string_view text) {
-  if (text.find_first_of("eE") != std::string_view::npos) {
+  if (std::ranges::any_of(text, [](char c) { return c == 'e' || c == 'E'; })) {
     // With no point or plus sign, the text may well be hexadecimal.
     if (text.find_first_of(".+") == std::string_view::npos) return std::nullopt;
     const std::optional<double> value = decimal_in(text);
@@ -134,6 +126,28 @@ std::optional<double> decimal_in(std::string_view text, Decimal mark) {
   return value && std::isfinite(*value) ? value : std::nullopt;
 }
 
+std::string_view without_zero_fraction(std::string_view text) {
+  const std::size_t point = text.find_last_not_of('0');
+  if (point == 0 || point >= text.size() - 1) return text;
+  const bool is_point = text[point] == '.' || (text[point] == ',' && point + 4 != text.size());
+  return is_point ? text.substr(0, point) : text;
+}
+
+std::optional<double> seconds_in(std::string_view text) {
+  const std::string terminated(text);
+  std::tm time{};
+  const char* rest = text.size() < 10 ? nullptr : strptime(terminated.c_str(), "%Y-%m-%d", &time);
+  if (rest != terminated.c_str() + std::min<std::size_t>(text.size(), 10)) return std::nullopt;
+  if (*rest == ' ' || *rest == 'T') rest = strptime(rest + 1, "%H:%M:%S", &time);
+  double fraction = 0;
+  if (rest != nullptr && *rest == '.')
+    rest = std::from_chars(rest, terminated.c_str() + terminated.size(), fraction).ptr;
+  if (rest != nullptr && *rest != 0) rest = strptime(rest, "%z", &time);
+  if (rest == nullptr || *rest != 0) return std::nullopt;
+  const long zone = time.tm_gmtoff;  // This is cleared by timegm.
+  return static_cast<double>(timegm(&time) - zone) + fraction;
+}
+
 std::string decimal_advice(std::string_view text) {
   std::string advice;
   for (const auto& [mark, name] :
@@ -146,12 +160,16 @@ std::string decimal_advice(std::string_view text) {
 
 Key key_of(std::string_view text) {
   if (text.empty()) return kMissingKey;
-  if (is_plain_ascii(text)) return whole_number_in(text).value_or(hash_of(text));
+  if (is_plain_ascii(text)) {
+    const bool may_be_number = text.front() <= '9';
+    const std::optional<Key> whole = may_be_number ? whole_number_in(text) : std::nullopt;
+    return whole ? *whole : hash_of(text);
+  }
   const std::string composed = normalized(text, 0);
   return is_plain_ascii(composed) ? key_of(composed) : hash_of(composed);
 }
 
-Key hex_key_of(std::string_view text) {
+Key any_hex_key_of(std::string_view text) {
   std::uint64_t value = 0;
   unsigned all = 0;
   for (const char digit : text) {
@@ -172,6 +190,13 @@ std::string canonical_name(std::string_view text) {
   if (name.size() > 1 && name.find_first_not_of(kDigits, 1) == std::string::npos) {
     if (name.front() == 'i') name.front() = 'I';
     if (name.front() == 'c') name.front() = 'C';
+  }
+  return name;
+}
+
+std::string_view untyped_name(std::string_view name) {
+  for (const std::string_view type : {":token", ":token_seq", ":float", ":float_seq"}) {
+    if (name.ends_with(type) && name != type) return name.substr(0, name.size() - type.size());
   }
   return name;
 }

@@ -8,8 +8,8 @@
 namespace hotrow::protocol {
 
 // Raise a service's number whenever one of its messages changes.
-inline constexpr const char* kChiefService = "hotrow chief 1";
-inline constexpr const char* kCoordinatorService = "hotrow coordinator 1";
+inline constexpr const char* kChiefService = "hotrow chief 2";
+inline constexpr const char* kCoordinatorService = "hotrow coordinator 2";
 
 // A result, or an error's message.
 struct Outcome {

@@ -77,8 +77,10 @@ Coordinator::Parts& Coordinator::parts() const {
 std::string Coordinator::address() const { return parts().dispatcher->address(); }
 std::size_t Coordinator::worker_count() const { return parts().dispatcher->worker_count(); }
 
-Future Coordinator::schedule(const std::string& function, std::string argument) {
-  return {parts().dispatcher, parts().dispatcher->schedule(function, std::move(argument))};
+Future Coordinator::schedule(const std::string& function, std::string argument,
+                             std::optional<std::uint32_t> affinity) {
+  return {parts().dispatcher,
+          parts().dispatcher->schedule({function, std::move(argument), affinity})};
 }
 
 void Coordinator::join() { parts().dispatcher->join(Deadline(kMaxTimeout)); }

@@ -12,6 +12,8 @@ namespace {
 constexpr std::size_t kMaxQueued = 262'144;
 constexpr Duration kShortestRest{100};
 constexpr int kMaxRestDoublings = 6;
+// A task is kept this long for the worker that has its affinity.
+constexpr Duration kAffinityWait{1000};
 
 }  // namespace
 
@@ -52,17 +54,37 @@ protocol::CoordinatorReply Dispatcher::hear(transport::ConnectionId peer,
   const bool is_free = beat.ticket == 0 || beat.outcome;
   runner.is_willing = !beat.is_leaving && (is_free || runner.task != nullptr);
   if (!runner.is_willing || runner.task != nullptr) return {.has_closed = has_closed_};
-  runner.task = take_task_for(peer);
+  runner.task = take_task_for(peer, false);
+  if (runner.task == nullptr) runner.task = take_task_for(peer, true);
   if (runner.task == nullptr) return {.has_closed = has_closed_};
+  if (const std::optional<std::uint32_t> affinity = runner.task->affinity) {
+    for (auto& [id, other] : runners_) other.affinities.erase(*affinity);
+    runner.affinities.insert(*affinity);
+  }
   runner.ticket = ++last_ticket_;
   runner.started = Clock::now();
   return {protocol::TaskAssignment{runner.ticket, runner.task->function, runner.task->argument}};
 }
 
+// An affinity moves only to a worker with nothing else to do, and only if that evens them out or
+// the task has waited too long.
+bool Dispatcher::is_kept_for_another(const TaskRecord& task, const Runner& runner,
+                                     bool has_none_of_its_own) {
+  if (!task.affinity || !task.failed_on.empty()) return false;
+  const auto holder = std::ranges::find_if(
+      runners_, [&](const auto& each) { return each.second.affinities.contains(*task.affinity); });
+  if (holder == runners_.end() || &holder->second == &runner || !holder->second.is_willing)
+    return false;
+  return !has_none_of_its_own || (holder->second.affinities.size() < runner.affinities.size() + 2 &&
+                                  Clock::now() - task.queued < kAffinityWait);
+}
+
 // Takes the first task for which no other worker is a better choice.
-Dispatcher::TaskPtr Dispatcher::take_task_for(transport::ConnectionId peer) {
+Dispatcher::TaskPtr Dispatcher::take_task_for(transport::ConnectionId peer,
+                                              bool has_none_of_its_own) {
   const Clock::time_point now = Clock::now();
   for (auto task = queue_.begin(); task != queue_.end(); ++task) {
+    if (is_kept_for_another(**task, runners_.at(peer), has_none_of_its_own)) continue;
     const auto drawbacks = [&](transport::ConnectionId id) HOTROW_REQUIRES(heartbeats_.mutex()) {
       const Runner& runner = runners_.at(id);
       const std::vector<transport::ConnectionId>& failed_on = (*task)->failed_on;
@@ -163,14 +185,14 @@ void Dispatcher::throw_if_failed(Lock<Mutex>& lock) {
     throw_error(failure->error.value_or(ErrorCode::kInternal), failure->text);
 }
 
-std::shared_ptr<const TaskRecord> Dispatcher::schedule(std::string function, std::string argument) {
-  require(function.size() + argument.size() <= kMaxTaskBytes,
-          "a task's argument can have {} bytes, not {}", kMaxTaskBytes, argument.size());
+std::shared_ptr<const TaskRecord> Dispatcher::schedule(TaskRecord task) {
+  require(task.function.size() + task.argument.size() <= kMaxTaskBytes,
+          "a task's argument can have {} bytes, not {}", kMaxTaskBytes, task.argument.size());
   Lock lock(heartbeats_.mutex());
   while (queue_.size() >= kMaxQueued) wait(lock);
   throw_if_failed(lock);
-  return queue_.emplace_back(
-      std::make_shared<TaskRecord>(TaskRecord{std::move(function), std::move(argument)}));
+  task.queued = Clock::now();
+  return queue_.emplace_back(std::make_shared<TaskRecord>(std::move(task)));
 }
 
 std::optional<protocol::Outcome> Dispatcher::await(const TaskRecord& task,

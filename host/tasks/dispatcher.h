@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 
 #include "host/protocol/cluster_messages.h"
 #include "hotrow/coordinator.h"
@@ -17,6 +18,8 @@ namespace hotrow::tasks {
 struct TaskRecord {
   std::string function;
   std::string argument;
+  std::optional<std::uint32_t> affinity{};
+  Clock::time_point queued{};
   std::vector<transport::ConnectionId> failed_on{};
   std::optional<protocol::Outcome> outcome{};
 };
@@ -32,7 +35,7 @@ class Dispatcher {
   std::string address() const { return heartbeats_.address(); }
   std::size_t worker_count();
 
-  std::shared_ptr<const TaskRecord> schedule(std::string function, std::string argument);
+  std::shared_ptr<const TaskRecord> schedule(TaskRecord task);
   // Returns the task's outcome, or nothing if the deadline passes first.
   std::optional<protocol::Outcome> await(const TaskRecord& task, const Deadline& deadline);
   // Returns whether all tasks ended before the deadline.
@@ -53,13 +56,18 @@ class Dispatcher {
     // After each failure in a row, as with an unreachable server, others go first for longer.
     int failures_in_a_row = 0;
     Clock::time_point rests_until{};
+    // The affinities of which this worker ran the last task.
+    std::set<std::uint32_t> affinities{};
   };
 
   protocol::CoordinatorReply hear(transport::ConnectionId peer, const protocol::TaskBeat& beat)
       HOTROW_REQUIRES(heartbeats_.mutex());
   void lose(transport::ConnectionId peer, const std::string& why)
       HOTROW_REQUIRES(heartbeats_.mutex());
-  TaskPtr take_task_for(transport::ConnectionId peer) HOTROW_REQUIRES(heartbeats_.mutex());
+  TaskPtr take_task_for(transport::ConnectionId peer, bool has_none_of_its_own)
+      HOTROW_REQUIRES(heartbeats_.mutex());
+  bool is_kept_for_another(const TaskRecord& task, const Runner& runner, bool has_none_of_its_own)
+      HOTROW_REQUIRES(heartbeats_.mutex());
   void finish(transport::ConnectionId peer, Runner& runner, protocol::Outcome outcome)
       HOTROW_REQUIRES(heartbeats_.mutex());
   void fail(TaskRecord& task, protocol::Outcome error) HOTROW_REQUIRES(heartbeats_.mutex());

@@ -5,7 +5,7 @@
 namespace hotrow::train {
 
 template <class T>
-std::span<const T> BatchIds::upload(const std::vector<T>& values, Buffer& buffer) {
+std::span<const T> BatchIds::upload(std::span<const T> values, Buffer& buffer) {
   const std::size_t bytes = values.size() * sizeof(T);
   if (bytes == 0) return {};
   if (bytes > buffer.size()) {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "host/backend/device.h"
-#include "host/data/batch_stream.h"
+#include "host/data/sample_batch.h"
 #include "host/data/schema.h"
 #include "hotrow/table.h"
 
@@ -28,7 +28,7 @@ class BatchIds {
 
  private:
   template <class T>
-  std::span<const T> upload(const std::vector<T>& values, Buffer& buffer);
+  std::span<const T> upload(std::span<const T> values, Buffer& buffer);
 
   Device* device_;
   std::vector<data::Column> columns_;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "host/protocol/codec.h"
+#include "host/train/data_messages.h"
 #include "host/train/steps.h"
 #include "hotrow/coordinator.h"
 
@@ -10,28 +11,33 @@ namespace hotrow::train {
 
 inline constexpr const char* kBatchesFunction = "batches";
 
-// A task is `count` consecutive batches. Those past the end of the data are left out.
+// A task is up to `count` consecutive batches. It ends early with the data, or with a lane's
+// window.
 struct BatchTask {
   // The worker's client joins this generation, on these servers.
   std::uint64_t generation = 0;
   std::vector<std::string> servers;
   // The epoch to train on. Without one, they are test batches.
   std::optional<std::uint64_t> epoch;
-  // The batches before this one surely exist.
-  std::uint64_t known = 0;
+  // In a pass by split the place has one lane, and otherwise `first` is the number of the batch.
+  data::Place place{};
   std::uint64_t first = 0;
   std::uint32_t count = 0;
 };
 
+struct FinishedBatch {
+  std::uint32_t samples = 0;
+  // In training, this is the sum over the samples.
+  double loss = 0;
+  // For a lane, its bad lines are only those that this task has added.
+  data::Place after{};
+};
+
 struct BatchResults {
-  // In training, these two have the size and the summed loss of each batch.
-  std::vector<std::uint32_t> samples{};
-  std::vector<double> losses{};
+  std::vector<FinishedBatch> batches{};
   std::vector<Prediction> predictions{};
   bool reached_end = false;
   std::uint64_t refusals = 0;
-  // The lines skipped in the task's files, as far as this worker has read them.
-  std::uint64_t skipped_lines = 0;
   std::string device{};
   std::string transport{};
 };
@@ -42,11 +48,11 @@ using protocol::Wire;
 
 auto fields(Wire, Is<Prediction> auto& m) { return std::tie(m.logit, m.label); }
 auto fields(Wire, Is<BatchTask> auto& m) {
-  return std::tie(m.generation, m.servers, m.epoch, m.known, m.first, m.count);
+  return std::tie(m.generation, m.servers, m.epoch, m.place, m.first, m.count);
 }
+auto fields(Wire, Is<FinishedBatch> auto& m) { return std::tie(m.samples, m.loss, m.after); }
 auto fields(Wire, Is<BatchResults> auto& m) {
-  return std::tie(m.samples, m.losses, m.predictions, m.reached_end, m.refusals, m.skipped_lines,
-                  m.device, m.transport);
+  return std::tie(m.batches, m.predictions, m.reached_end, m.refusals, m.device, m.transport);
 }
 
 // Returns the coordinator's side. `options` are those of its own client.

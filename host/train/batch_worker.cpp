@@ -1,42 +1,59 @@
+#include <list>
+
 #include "host/base/log.h"
 #include "host/train/batch_tasks.h"
-#include "host/train/job_samples.h"
 
 namespace hotrow::train {
 namespace {
 
-// Reads on from one task to the next, and starts again only for one that lies behind.
+// A worker usually has two lanes to itself, and keeps its readers for them from task to task.
+constexpr std::size_t kKeptCursors = 4;
+
+// Reads on from one task to the next, one batch ahead.
 class BatchCursor {
  public:
-  explicit BatchCursor(const Settings& settings) : settings_(settings) {}
+  BatchCursor(const Settings& settings, const BatchTask& task, BufferPool::Allocate memory)
+      : epoch_(task.epoch), place_(task.place), number_(task.first) {
+    const data::SampleSource& source = task.epoch ? *settings.train_data : *settings.test_data;
+    batches_ = source.open(task.place, task.first,
+                           {settings.shuffling(task.epoch),
+                            {settings.batch_size},
+                            settings.read_threads,
+                            std::move(memory)});
+    upcoming_ = batches_->next();
+  }
 
-  void seek(const BatchTask& task) {
-    if (batches_ == nullptr || task.epoch != epoch_ || task.first < number_) {
-      auto samples = task.epoch ? epoch_samples(settings_, *task.epoch) : test_samples(settings_);
-      samples->skip(task.known * settings_.batch_size);
-      batches_ = std::make_unique<data::BatchStream>(std::move(samples),
-                                                     data::BatchShare{settings_.batch_size});
-      epoch_ = task.epoch;
-      number_ = task.known;
-      upcoming_ = batches_->next();
-    }
-    while (number_ < task.first && upcoming_) take();
+  // Returns false if a new cursor is the way to get there.
+  bool move_to(const BatchTask& task) {
+    if (task.epoch != epoch_ || task.place.order != place_.order) return false;
+    if (place_.order == data::Place::Order::kBySplit)
+      return task.place.groups == place_.groups && task.place.lanes == place_.lanes;
+    // The order of format 1 cannot be entered in the middle.
+    while (place_.order == data::Place::Order::kFormatOne && number_ < task.first && upcoming_)
+      take();
+    return number_ == task.first || (number_ < task.first && !upcoming_);
   }
 
   // Returns null at the end of the data.
   const data::SampleBatch* upcoming() const { return upcoming_ ? &*upcoming_ : nullptr; }
   std::optional<data::SampleBatch> take() {
     if (!upcoming_) return std::nullopt;
+    place_ = batches_->place();
     std::optional<data::SampleBatch> after = batches_->next();
+    if (!after) place_ = batches_->place();
     ++number_;
     return std::exchange(upcoming_, std::move(after));
   }
 
+  // This is the place after the batch that was last taken.
+  const data::Place& place() const { return place_; }
+  bool has_ended_window() const { return !place_.lanes.empty() && place_.lanes.front().taken == 0; }
+
  private:
-  const Settings& settings_;
-  std::unique_ptr<data::BatchStream> batches_;
   std::optional<std::uint64_t> epoch_;
-  std::uint64_t number_ = 0;  // of the upcoming batch
+  std::unique_ptr<data::Pass> batches_;
+  data::Place place_;
+  std::uint64_t number_;  // of the upcoming batch
   std::optional<data::SampleBatch> upcoming_;
 };
 
@@ -62,9 +79,7 @@ class BatchWorker {
       model.reset();
       model = std::make_unique<ConnectedModel>(settings_, options_);
     }
-    BatchResults results = task.epoch ? train(task, model->runner) : test(task, model->runner);
-    results.skipped_lines =
-        settings_.dataset.skipped->count(task.epoch ? settings_.train_files : settings_.test_files);
+    BatchResults results = work_through(task, model->runner);
     results.device = model->client.device();
     results.transport = model->client.transport();
     model_ = std::move(model);
@@ -89,41 +104,52 @@ class BatchWorker {
     ModelRunner runner;
   };
 
-  BatchResults train(const BatchTask& task, ModelRunner& runner) {
+  BatchResults work_through(const BatchTask& task, ModelRunner& runner) {
+    // Only a task that succeeds leaves its cursor for the next.
+    BatchCursor cursor = take_cursor(task, runner);
     const std::uint64_t repeats_before = runner.repeats();
+    const std::uint64_t bad_before = cursor.place().bad_lines;
+    if (!task.epoch) runner.dense().before_evaluation();
     BatchResults results;
-    training_.seek(task);
-    for (std::uint32_t left = task.count; left != 0; --left) {
-      const std::optional<data::SampleBatch> batch = training_.take();
-      if (!batch) break;
-      runner.train(*batch, settings_.prefetch && left > 1 ? training_.upcoming() : nullptr);
-      results.samples.push_back(batch->size());
-      results.losses.push_back(runner.take_loss());
+    while (const std::optional<data::SampleBatch> batch = cursor.take()) {
+      FinishedBatch& finished =
+          results.batches.emplace_back(FinishedBatch{batch->size(), 0, cursor.place()});
+      if (!finished.after.lanes.empty()) finished.after.bad_lines -= bad_before;
+      const bool is_last = results.batches.size() == task.count || cursor.has_ended_window();
+      if (task.epoch) {
+        runner.train(*batch, settings_.prefetch && !is_last ? cursor.upcoming() : nullptr);
+        finished.loss = runner.take_loss();
+      } else {
+        runner.predict(*batch, results.predictions);
+      }
+      if (is_last) break;
     }
-    results.reached_end = training_.upcoming() == nullptr;
+    results.reached_end = cursor.upcoming() == nullptr;
     results.refusals = runner.repeats() - repeats_before;
+    // A pass by row starts anywhere at no cost, and a lane that has ended is not asked for again.
+    if (cursor.place().order == data::Place::Order::kFormatOne ||
+        (cursor.place().order == data::Place::Order::kBySplit && !results.reached_end))
+      cursors_.push_front(std::move(cursor));
+    if (cursors_.size() > kKeptCursors) cursors_.pop_back();
     return results;
   }
 
-  BatchResults test(const BatchTask& task, ModelRunner& runner) {
-    BatchResults results;
-    runner.dense().before_evaluation();
-    testing_.seek(task);
-    for (std::uint32_t left = task.count; left != 0; --left) {
-      const std::optional<data::SampleBatch> batch = testing_.take();
-      if (!batch) break;
-      runner.predict(*batch, results.predictions);
+  BatchCursor take_cursor(const BatchTask& task, const ModelRunner& runner) {
+    for (auto kept = cursors_.begin(); kept != cursors_.end(); ++kept) {
+      if (!kept->move_to(task)) continue;
+      BatchCursor cursor = std::move(*kept);
+      cursors_.erase(kept);
+      return cursor;
     }
-    results.reached_end = testing_.upcoming() == nullptr;
-    return results;
+    return {settings_, task, runner.batch_memory()};
   }
 
   const Settings& settings_;
   ClientOptions options_;
   Watch watch_;
   std::unique_ptr<ConnectedModel> model_;
-  BatchCursor training_{settings_};
-  BatchCursor testing_{settings_};
+  // The most recently used comes first.
+  std::list<BatchCursor> cursors_;
 };
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "host/base/require.h"
 #include "host/base/text.h"
 #include "host/job/collectives.h"
+#include "host/train/file_record.h"
 
 namespace hotrow::train {
 
@@ -22,13 +23,15 @@ JobCheckpoints::JobCheckpoints(const Settings& settings, Client& client,
 
 Position JobCheckpoints::start() {
   if (!wanted_.are_used()) return {};
-  const auto position = job::on_first_rank<Position>(client_, [&](const Progress& progress) {
-    return restore([&] {
+  Position position;
+  safe_step_ = job::on_first_rank<std::uint64_t>(client_, [&](const Progress& progress) {
+    position = restore([&] {
       if (is_told_to_stop_()) throw job::Stopped{};
       progress();
     });
+    return position.steps;
   });
-  safe_step_ = position.steps;
+  position.steps = *safe_step_;
   return position;
 }
 
@@ -39,9 +42,10 @@ Position JobCheckpoints::restore(const Progress& progress) {
     position = position_in(saved);
     require(position.epoch + (position.batch == 0 ? 0 : 1) <= settings_.epoch_count(),
             "checkpoint {} has gone past --epochs {}", saved.path, settings_.epoch_count());
-    history_.files = record_files(
-        settings_.train_files, history_.files.empty() ? saved.metadata : history_.files, progress);
-    require_same_files(saved, history_.files);
+    history_.files = record_files(settings_.train_files,
+                                  history_.files.empty() ? saved.metadata : history_.files,
+                                  settings_.read_threads, progress);
+    require_same_files(saved, settings_.train_files, history_.files, progress);
   };
   if (!wanted_.folder.empty()) {
     if (const auto saved = client_.resume(
@@ -52,7 +56,7 @@ Position JobCheckpoints::restore(const Progress& progress) {
       history_.newest_step = saved->step;
       return position;
     }
-    history_.files = record_files(settings_.train_files, {}, progress);
+    history_.files = record_files(settings_.train_files, {}, settings_.read_threads, progress);
   }
   if (!wanted_.warm_start.empty()) {
     const auto check_model = [&](const CheckpointInfo& saved) {

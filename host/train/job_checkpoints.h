@@ -18,6 +18,7 @@ class JobCheckpoints {
                  SaveHistory& history, std::function<bool()> is_told_to_stop);
 
   // Restores the checkpoint that the job goes on from, if any. Call it before declaring anything.
+  // Only rank 0 gets the whole position, and the others just its steps.
   Position start();
   // Saves if that is due. If any worker has been asked to stop, it saves and throws Stopped.
   void after_step(ModelRunner& runner, const Position& position);

@@ -1,22 +1,13 @@
 #include "host/train/job_record.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
-#include <fstream>
 
-#include "host/base/deadline.h"
-#include "host/base/errors.h"
 #include "host/base/require.h"
 #include "host/base/text.h"
-#include "host/checkpoint/checksum.h"
 #include "host/checkpoint/exchange/exchange.h"
 
 namespace hotrow::train {
 namespace {
-
-constexpr const char* kNewJobAdvice =
-    "; to go on from its weights, give it to --warm-start, with a new --checkpoint-dir";
 
 // What only a resume needs has a prefix, which keeps it out of exports.
 std::string key_for(const std::string& name) {
@@ -49,32 +40,13 @@ std::uint64_t number_in(const CheckpointInfo& saved, const std::string& key) {
   return *number;
 }
 
-std::string file_key(std::size_t index, const char* field) {
-  return fmt::format("file.{}.{}", index, field);
-}
-
-std::string hash_file(const std::string& path, const Progress& progress) {
-  std::ifstream file(path, std::ios::binary);
-  std::vector<char> block(checkpoint::Checksum::kBlockBytes);
-  checkpoint::Checksum checksum;
-  for (Deadline turn(Duration(100)); file;) {
-    file.read(block.data(), std::ssize(block));
-    checksum.add(std::as_bytes(std::span(block.data(), static_cast<std::size_t>(file.gcount()))));
-    if (!turn.passed()) continue;
-    progress();
-    turn = Deadline(turn.timeout());
-  }
-  require(file.eof(), "cannot read {}: {}", path, system_error_text());
-  return fmt::format("{:016x}", checksum.value());
-}
-
 // A checkpoint that lacks one of these has its default.
 Metadata optional_flags(const Settings& settings) {
   const RowPolicy& policy = settings.policy;
   const data::TextOptions& text = settings.dataset.text;
   return {{"skip-lines", fmt::to_string(text.skip_lines)},
           {"encoding", text.encoding.empty() ? "auto" : printable(text.encoding)},
-          {"separator", text.separator ? printable({&*text.separator, 1}) : "auto"},
+          {"separator", text.separator.empty() ? "auto" : printable(text.separator)},
           {"quotes", text.has_quotes.value_or(true) ? "yes" : "no"},
           {"decimal", text.decimal == data::Decimal::kComma ? "comma" : "point"},
           {"header", name_of(yes_no_names(), text.has_header)},
@@ -141,36 +113,18 @@ Metadata record_position(const Position& position) {
   return with_keys({{"position.samples", fmt::to_string(position.samples)},
                     {"position.epoch", fmt::to_string(position.epoch)},
                     {"position.batch", fmt::to_string(position.batch)},
+                    {"position.place", to_json(position.place)},
                     {"position.prefetched", position.has_prefetched ? "1" : "0"}});
 }
 
-Metadata record_files(const std::vector<data::Input>& inputs, const Metadata& known,
-                      const Progress& progress) {
-  Metadata files{{"files", fmt::to_string(inputs.size())}};
-  for (std::size_t index = 0; index < inputs.size(); ++index) {
-    const std::string& path = inputs[index].path;
-    const std::string& name = inputs[index].name;
-    struct stat status{};
-    if (stat(path.c_str(), &status) != 0) {
-      throw InvalidArgument(fmt::format("cannot read {}: {}", path, system_error_text()));
-    }
-    Metadata entries{{file_key(index, "path"), printable(name)},
-                     {file_key(index, "bytes"), fmt::to_string(status.st_size)},
-                     {file_key(index, "changed"),
-                      fmt::format("{}.{:09}", status.st_ctim.tv_sec, status.st_ctim.tv_nsec)}};
-    const std::string checksum = file_key(index, "checksum");
-    const bool is_known = std::ranges::all_of(entries, [&](const auto& entry) {
-      return value_or_empty(known, entry.first) == entry.second;
-    });
-    files[checksum] = is_known ? value_or_empty(known, checksum) : hash_file(path, progress);
-    files.merge(entries);
-  }
-  return with_keys(files);
-}
-
 Position position_in(const CheckpointInfo& saved) {
-  return {saved.step, number_in(saved, "position.samples"), number_in(saved, "position.epoch"),
-          number_in(saved, "position.batch"), number_in(saved, "position.prefetched") != 0};
+  Position position{saved.step, number_in(saved, "position.samples"),
+                    number_in(saved, "position.epoch"), number_in(saved, "position.batch"),
+                    number_in(saved, "position.prefetched") != 0};
+  // Format 1 has no place, and that of a new Position stands for its order.
+  if (const std::string place = value_or_empty(saved.metadata, "position.place"); !place.empty())
+    position.place = data::place_from_json(place);
+  return position;
 }
 
 bool is_end_of_job(const CheckpointInfo& saved, const Settings& settings) {
@@ -215,8 +169,9 @@ void require_same_model(const CheckpointInfo& saved, const Settings& settings) {
   require(trained.describe_features() == schema.describe_features(),
           "checkpoint {} was trained on other columns: it has [{}], but this job has [{}]",
           saved.path, trained.describe_features(), schema.describe_features());
+  const auto name = &data::Column::name;
   require(
-      schema.has_names || trained.columns == schema.columns,
+      schema.has_names || std::ranges::equal(trained.columns, schema.columns, {}, name, name),
       "checkpoint {} was trained on columns in other places, and with no header they go by those",
       saved.path);
 }
@@ -230,20 +185,6 @@ void require_same_settings(const CheckpointInfo& saved, const Settings& settings
           schema.describe_label(), kNewJobAdvice);
   const std::string difference = difference_in_flags(saved, settings);
   require(difference.empty(), "checkpoint {} has {}{}", saved.path, difference, kNewJobAdvice);
-}
-
-void require_same_files(const CheckpointInfo& saved, const Metadata& files) {
-  const auto own = [&](const std::string& name) { return value_or_empty(files, name); };
-  require(entry_in(saved, "files") == own("files"),
-          "checkpoint {} was trained on {} file(s), but this job has {}{}", saved.path,
-          entry_in(saved, "files"), own("files"), kNewJobAdvice);
-  for (std::size_t index = 0; !own(file_key(index, "path")).empty(); ++index) {
-    const std::string path = file_key(index, "path");
-    const std::string checksum = file_key(index, "checksum");
-    require(entry_in(saved, checksum) == own(checksum),
-            "checkpoint {} was trained on other data: {} differs from the {} that it read{}",
-            saved.path, own(path), entry_in(saved, path), kNewJobAdvice);
-  }
 }
 
 }  // namespace hotrow::train

@@ -16,6 +16,8 @@ struct Position {
   std::uint64_t batch = 0;
   // Whether that batch's rows have been pulled already.
   bool has_prefetched = false;
+  // Where that batch lies in the data.
+  data::Place place{};
 };
 
 // Returns the settings that decide the result, by their flags' names.
@@ -23,9 +25,6 @@ Metadata record_settings(const Settings& settings);
 // Returns those settings and the others that all workers must share, by their flags.
 Metadata shared_flags(const Settings& settings);
 Metadata record_position(const Position& position);
-// Reads each file for its checksum, unless `known` has one with the same path, size and time.
-Metadata record_files(const std::vector<data::Input>& inputs, const Metadata& known,
-                      const Progress& progress);
 
 Position position_in(const CheckpointInfo& saved);
 // Returns whether a job with these flags ends at just that checkpoint, and not before or after it.
@@ -36,9 +35,11 @@ std::optional<data::Schema> schema_in(const CheckpointInfo& saved);
 // Returns settings with the checkpoint's model, dim and schema.
 Settings model_in(const CheckpointInfo& saved);
 
-// These throw an error that names the flag or file that differs.
+inline constexpr const char* kNewJobAdvice =
+    "; to go on from its weights, give it to --warm-start, with a new --checkpoint-dir";
+
+// Throws an error that names the flag that differs.
 void require_same_settings(const CheckpointInfo& saved, const Settings& settings);
-void require_same_files(const CheckpointInfo& saved, const Metadata& files);
 // Compares only what decides the shapes of weights and optimizer state, where the checkpoint says.
 void require_same_model(const CheckpointInfo& saved, const Settings& settings);
 

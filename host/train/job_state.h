@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "host/protocol/codec.h"
+#include "host/train/data_messages.h"
 #include "host/train/job_record.h"
 
 namespace hotrow::train {
@@ -30,6 +31,8 @@ struct History {
   // There is one evaluation for every Settings::eval_steps steps.
   std::vector<Evaluation> evaluations{};
   std::uint64_t regroups = 0;
+  // The most lines of the training files that one epoch has skipped.
+  std::uint64_t skipped_in_training = 0;
 };
 
 struct SaveHistory {
@@ -67,12 +70,12 @@ using protocol::Is;
 using protocol::Wire;
 
 auto fields(Wire, Is<Position> auto& m) {
-  return std::tie(m.steps, m.samples, m.epoch, m.batch, m.has_prefetched);
+  return std::tie(m.steps, m.samples, m.epoch, m.batch, m.has_prefetched, m.place);
 }
 auto fields(Wire, Is<Evaluation> auto& m) { return std::tie(m.step, m.samples, m.auc, m.logloss); }
 auto fields(Wire, Is<History> auto& m) {
   return std::tie(m.resumed_samples, m.resumed_steps, m.seconds, m.train_losses, m.evaluations,
-                  m.regroups);
+                  m.regroups, m.skipped_in_training);
 }
 auto fields(Wire, Is<SaveHistory> auto& m) {
   return std::tie(m.files, m.newest, m.newest_step, m.begun_step, m.failures, m.seconds_since);

@@ -30,6 +30,8 @@ class ModelRunner {
   // Returns how many batches were computed again because their push was refused.
   std::uint64_t repeats() const { return repeats_; }
 
+  // Returns the memory that batches are best made in, which for a GPU is pinned.
+  BufferPool::Allocate batch_memory() const { return device_->staging_memory(); }
   DenseOptimizer& dense() const { return *optimizer_; }
 
   // After a restore, this loads the worker's rows of a batch that had been prefetched.

@@ -1,11 +1,41 @@
 #include "host/train/predictor.h"
 
+#include <deque>
+
 #include "host/base/require.h"
 #include "host/checkpoint/series.h"
+#include "host/data/inspection.h"
 #include "host/train/job_record.h"
 #include "host/train/model_runner.h"
 
 namespace hotrow::train {
+
+namespace {
+
+// Calls `score` with the rows of each batch, which may come from several pieces.
+void for_each_batch(data::ReadAhead<data::Piece>& pieces, std::size_t batch_size,
+                    const std::function<void(std::span<const data::RowRange>)>& score) {
+  std::deque<data::Samples> held;
+  std::vector<data::RowRange> batch;
+  std::size_t rows = 0;
+  const auto flush = [&] {
+    if (std::exchange(rows, 0) != 0) score(batch);
+    batch.clear();
+    while (held.size() > 1) held.pop_front();
+  };
+  while (std::optional<data::Piece> piece = pieces.take()) {
+    const data::Samples& samples = held.emplace_back(std::move(piece->samples));
+    for (std::size_t first = 0; first < samples.size();) {
+      const std::size_t count = std::min(samples.size() - first, batch_size - rows);
+      batch.push_back({&samples, std::exchange(first, first + count), count});
+      if ((rows += count) == batch_size) flush();
+    }
+    if (piece->precedes_pause) flush();
+  }
+  flush();
+}
+
+}  // namespace
 
 void predict(const PredictionJob& job, const ClientOptions& options,
              const std::function<void(std::span<const Prediction>)>& visit) {
@@ -13,7 +43,9 @@ void predict(const PredictionJob& job, const ClientOptions& options,
   Settings settings = model_in(info_of(saved.own()));
   settings.optimizer = OptimizerKind::kSgd;  // which keeps no state
   settings.dataset.text = job.text;
-  settings.dataset.check(job.inputs, data::Labels::kOptional);
+  settings.dataset.labels = data::Labels::kOptional;
+  std::vector<data::Input> inputs = job.inputs;
+  inspect(settings.dataset, inputs, {job.read_threads});
   Client client(options);
   client.restore(saved.path(), {.optimizer_state = false});
   ModelRunner runner(settings, client, options, job.batch_size);
@@ -25,14 +57,18 @@ void predict(const PredictionJob& job, const ClientOptions& options,
   }
   runner.dense().load_state(0);
 
-  data::BatchStream batches(settings.dataset.read(job.inputs, data::Labels::kOptional),
-                            {job.batch_size});
+  // A thread that waits on a pipe could not be stopped after an error.
+  const bool has_pipe = std::ranges::any_of(inputs, data::is_pipe, &data::Input::path);
+  const data::InputReader reader(settings.dataset, inputs);
+  data::ReadAhead<data::Piece> pieces({reader.in_order()}, has_pipe ? 0 : job.read_threads,
+                                      std::size_t{2} * job.read_threads);
+  const data::SampleShape shape = settings.dataset.schema.shape();
   std::vector<Prediction> predictions;
-  while (const std::optional<data::SampleBatch> batch = batches.next()) {
+  for_each_batch(pieces, job.batch_size, [&](std::span<const data::RowRange> rows) {
     predictions.clear();
-    runner.predict(*batch, predictions);
+    runner.predict({shape, rows, runner.batch_memory()}, predictions);
     visit(predictions);
-  }
+  });
 }
 
 }  // namespace hotrow::train

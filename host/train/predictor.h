@@ -16,10 +16,11 @@ struct PredictionJob {
   std::vector<data::Input> inputs;
   data::TextOptions text;
   std::uint32_t batch_size = 1;
+  unsigned read_threads = 1;
 };
 
 // Passes the predictions to `visit` in order. A row that has no label gets data::kNoLabel, and one
-// that is skipped data::kSkippedLine.
+// that is skipped data::kSkippedLine. Where a pipe pauses, the rows so far are answered at once.
 void predict(const PredictionJob& job, const ClientOptions& options,
              const std::function<void(std::span<const Prediction>)>& visit);
 

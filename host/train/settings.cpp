@@ -52,8 +52,13 @@ double usual_rate(OptimizerKind optimizer, const Defaults& defaults) {
 }  // namespace
 
 nn::ModelSpec Settings::model_spec() const {
-  return {model, dim, static_cast<std::uint32_t>(dataset.schema.numbers().size()),
+  return {model, dim, static_cast<std::uint32_t>(dataset.schema.shape().numbers),
           static_cast<std::uint32_t>(dataset.schema.fields().size())};
+}
+
+data::Shuffling Settings::shuffling(std::optional<std::uint64_t> epoch) const {
+  if (!epoch) return {.buffer = 0};
+  return {shuffle_buffer, hash_key(static_cast<Key>(*epoch), mix(seed + 1))};
 }
 
 Optimizer Settings::table_optimizer() const {

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "host/base/deadline.h"
-#include "host/data/dataset.h"
+#include "host/data/sample_source.h"
 #include "host/nn/models.h"
 #include "host/rows/optimizer.h"
 #include "hotrow/optimizers.h"
@@ -43,6 +43,10 @@ struct Settings {
   data::Dataset dataset;
   // If not 0, this many generated clicks take the place of the files.
   std::uint64_t generated = 0;
+  // These are made from the fields above. They are null in a process that reads no data.
+  std::shared_ptr<const data::SampleSource> train_data;
+  std::shared_ptr<const data::SampleSource> test_data;
+  unsigned read_threads = 1;
 
   nn::ModelKind model = nn::ModelKind::kDlrm;
   std::uint32_t dim = 16;
@@ -76,8 +80,9 @@ struct Settings {
   std::uint64_t eval_steps = 0;
   CheckpointSettings checkpoints;
 
-  // Where batches are handed out, how many make a task.
+  // Where batches are handed out, how many make a task, and how many workers the job starts with.
   std::uint32_t task_steps = 8;
+  std::uint32_t first_workers = 1;
   // The host at which other workers can reach this one.
   std::string own_host = "127.0.0.1";
 
@@ -85,6 +90,8 @@ struct Settings {
   Optimizer table_optimizer() const;
   Adam dense_optimizer() const;
   std::uint32_t epoch_count() const;
+  // With no epoch, this is for the test samples.
+  data::Shuffling shuffling(std::optional<std::uint64_t> epoch) const;
   // Returns the schedule that applies warm-up and decay to `base_lr`.
   Schedule schedule(double base_lr) const;
   // Throws InvalidArgument, naming the flags, if the settings contradict each other or the rule.

@@ -1,7 +1,7 @@
 #include <fmt/format.h>
 
 #include "host/job/collectives.h"
-#include "host/train/job_samples.h"
+#include "host/train/data_messages.h"
 #include "host/train/steps.h"
 
 namespace hotrow::train {
@@ -9,8 +9,6 @@ namespace {
 
 // Workers exchange predictions this often, which also keeps them within a deadline of each other.
 constexpr std::uint32_t kTestBatchesPerGather = 32;
-// For that reason too, they meet this often while a resumed job skips samples.
-constexpr std::uint64_t kSkippedPerBarrier = 1 << 20;
 
 class SharedSteps final : public Steps {
  public:
@@ -20,39 +18,42 @@ class SharedSteps final : public Steps {
   std::optional<Step> train(const Position& position, const Poll& poll) override {
     std::optional<data::SampleBatch> batch = std::exchange(next_, std::nullopt);
     if (!batch) {
-      batches_ = std::make_unique<data::BatchStream>(rest_of_epoch(position, poll), share_);
+      batches_ = settings_.train_data->open(position.place, position.batch,
+                                            pass_options(position.epoch, poll));
       batch = batches_->next();
       if (!batch) throw data_ends_before(position);
       if (position.has_prefetched) runner_.load_prefetched(*batch);
     }
+    Step step{batch->global_size, false, batches_->place()};
     next_ = batches_->next();
+    if (!next_) step = {batch->global_size, true, std::exchange(batches_, nullptr)->place()};
     runner_.train(*batch, settings_.prefetch && next_ ? &*next_ : nullptr);
-    return Step{batch->global_size, !next_};
+    return step;
   }
 
   double take_loss() override { return job::sum_over_workers(client_, runner_.take_loss()); }
 
   std::uint64_t refusals() override { return job::sum_over_workers(client_, runner_.repeats()); }
 
-  std::uint64_t skipped_lines() const override {
-    const data::SkippedLines& skipped = *settings_.dataset.skipped;
-    return skipped.count(settings_.train_files) + skipped.count(settings_.test_files);
-  }
+  std::uint64_t skipped_in_test() const override { return skipped_in_test_; }
 
   Scores score_test_samples(const Poll& poll) override {
     // Reads wait for no step, so the last one has to be in first.
     client_.barrier();
     runner_.dense().before_evaluation();
-    data::BatchStream batches(test_samples(settings_), share_);
+    const data::PassOptions options = pass_options({}, poll);
+    const data::SampleSource& tests = *settings_.test_data;
+    const auto batches = tests.open(tests.start(options.shuffling, share_), 0, options);
     Scores all;
     std::vector<Prediction> own;
     for (std::uint32_t count = 1;; ++count) {
-      const std::optional<data::SampleBatch> batch = batches.next();
+      const std::optional<data::SampleBatch> batch = batches->next();
       if (batch) runner_.predict(*batch, own);
       if (batch && count % kTestBatchesPerGather != 0) continue;
       poll();
       const std::vector<Prediction> gathered = job::gather_values<Prediction>(client_, own);
       for (std::size_t i = 0; share_.rank == 0 && i < gathered.size(); ++i) all.add(gathered[i]);
+      skipped_in_test_ = batches->place().bad_lines;
       if (!batch) return all;
       own.clear();
     }
@@ -63,24 +64,33 @@ class SharedSteps final : public Steps {
   std::uint32_t workers() const override { return share_.world_size; }
 
  private:
-  std::unique_ptr<data::SampleSource> rest_of_epoch(const Position& position, const Poll& poll) {
-    auto samples = epoch_samples(settings_, position.epoch);
-    for (std::uint64_t left = position.batch * settings_.batch_size; left != 0;) {
-      const std::uint64_t count = std::min(left, kSkippedPerBarrier);
-      samples->skip(count);
-      left -= count;
-      poll();
-      client_.barrier();
+  data::PassOptions pass_options(std::optional<std::uint64_t> epoch, const Poll& poll) {
+    return {settings_.shuffling(epoch), share_, settings_.read_threads, runner_.batch_memory(),
+            std::bind_front(&SharedSteps::exchange, this, poll)};
+  }
+
+  using Ends = std::optional<data::WindowEnds>;
+  Ends exchange(const Poll& poll, const Ends& own) {
+    data::WindowEnds all;
+    for (const std::string& bytes : client_.all_gather(protocol::encode(own))) {
+      if (bytes.empty()) throw Unavailable("a worker has left before the end of the data");
+      const auto ends = protocol::decode<Ends>(bytes);
+      if (!ends) {
+        poll();
+        return std::nullopt;
+      }
+      all.insert(all.end(), ends->begin(), ends->end());
     }
-    return samples;
+    return all;
   }
 
   const Settings& settings_;
   Client& client_;
   ModelRunner& runner_;
   data::BatchShare share_;
-  std::unique_ptr<data::BatchStream> batches_;
+  std::unique_ptr<data::Pass> batches_;
   std::optional<data::SampleBatch> next_;
+  std::uint64_t skipped_in_test_ = 0;
 };
 
 }  // namespace

@@ -16,6 +16,7 @@ class Steps {
   struct Step {
     std::uint32_t samples = 0;
     bool ends_epoch = false;
+    data::Place after{};
   };
   // All workers alike call this now and then during a long wait. It may throw.
   using Poll = std::function<void()>;
@@ -29,9 +30,10 @@ class Steps {
   virtual double take_loss() = 0;
   // Returns how many pushes, of all workers, were refused as stale.
   virtual std::uint64_t refusals() = 0;
-  virtual std::uint64_t skipped_lines() const = 0;
   // Returns the scores of all test samples on rank 0, and empty ones elsewhere.
   virtual Scores score_test_samples(const Poll& poll) = 0;
+  // Returns how many lines the last of those calls skipped.
+  virtual std::uint64_t skipped_in_test() const = 0;
 
   virtual std::string device() const = 0;
   virtual std::string transport() const = 0;

@@ -11,9 +11,9 @@ namespace hotrow::train {
 namespace {
 
 std::string sizes_of(const std::vector<data::Input>& files) {
-  std::vector<std::uintmax_t> sizes;
+  std::vector<std::uint64_t> sizes;
   sizes.reserve(files.size());
-  for (const data::Input& file : files) sizes.push_back(std::filesystem::file_size(file.path));
+  for (const data::Input& file : files) sizes.push_back(file.bytes);
   return fmt::format("{} bytes", sizes);
 }
 
@@ -101,6 +101,7 @@ std::string run_job(Settings settings, const job::Options& options, const job::N
   }
   protocol::Outcome outcome;
   try {
+    settings.first_workers = static_cast<std::uint32_t>(node.workers);
     settings.own_host = job::choose_own_host(node, options.cluster);
     outcome = take_part(settings, options, node, describe);
   } catch (const Timeout&) {

@@ -9,12 +9,13 @@
 #include "host/base/errors.h"
 #include "host/base/log.h"
 #include "host/base/require.h"
+#include "host/data/order/lane_pass.h"
 #include "host/job/collectives.h"
 #include "host/train/batch_tasks.h"
 #include "host/train/curve_log.h"
+#include "host/train/generated_data.h"
 #include "host/train/handover.h"
 #include "host/train/job_checkpoints.h"
-#include "host/train/job_samples.h"
 
 namespace hotrow::train {
 namespace {
@@ -50,8 +51,8 @@ class Trainer {
     const bool is_continuing = generation.loss.empty();
     // This comes before anything is declared.
     is_continuing ? continue_from(before.state) : start_from_checkpoint(before.state);
-    runner_ =
-        std::make_unique<ModelRunner>(settings, client_, generation.client, share_.largest_part());
+    runner_ = std::make_unique<ModelRunner>(settings, client_, generation.client,
+                                            largest_part(share_, position_.place.lanes.size()));
     if (settings.checkpoints.are_used()) runner_->dense().load_state(position_.steps);
     if (is_continuing) {
       runner_->dense().take_over(before.dense, state_.dense, position_.steps);
@@ -109,13 +110,22 @@ class Trainer {
   void start_from_checkpoint(const JobState& own) {
     const bool has_lost_steps =
         job::on_any_worker(client_, own.position.steps != 0 || client_.version() != 0);
-    state_.previous = position_ = checkpoints_.start();
+    position_ = checkpoints_.start();
+    if (position_.batch == 0 && is_first()) position_.place = start_of(position_.epoch);
+    state_.previous = position_;
     history_.resumed_samples = position_.samples;
     history_.resumed_steps = position_.steps;
     state_.first_version = client_.version() - position_.steps;
     if (has_lost_steps && position_.steps == 0)
       throw no_checkpoint_error(settings_, generation_.loss);
     state_ = state_of_first(client_, state_);
+  }
+
+  // An epoch's place is part of the position before its first step, so that a step which has to be
+  // repeated by other workers has the same samples.
+  data::Place start_of(std::uint64_t epoch) const {
+    if (epoch >= settings_.epoch_count()) return {data::Place::Order::kByRow};
+    return settings_.train_data->start(settings_.shuffling(epoch), share_);
   }
 
   void announce() const {
@@ -146,10 +156,14 @@ class Trainer {
     std::optional<Steps::Step> taken;
     while (!(taken = steps_->train(position_, poll_))) poll_();
     may_be_ahead_ = false;
-    state_.previous = position_;
-    position_ = {position_.steps + 1, position_.samples + taken->samples,
-                 taken->ends_epoch ? epoch + 1 : epoch, taken->ends_epoch ? 0 : position_.batch + 1,
-                 runner_->has_prefetched()};
+    history_.skipped_in_training = std::max(history_.skipped_in_training, taken->after.bad_lines);
+    Position next{position_.steps + 1, position_.samples + taken->samples, epoch,
+                  position_.batch + 1, runner_->has_prefetched(),          std::move(taken->after)};
+    if (taken->ends_epoch) {
+      next.batch = 0;
+      next.place = start_of(++next.epoch);
+    }
+    state_.previous = std::exchange(position_, std::move(next));
     if (hands_out_batches_) state_.previous = position_;  // Its task has seen every push in.
     unlogged_samples_ += taken->samples;
     count_seconds();
@@ -227,7 +241,7 @@ class Trainer {
     report.failed_checkpoints = state_.saves.failures;
     report.refused_pushes = steps_->refusals();
     report.test = evaluate();
-    report.skipped_lines = steps_->skipped_lines();
+    report.skipped_lines = history_.skipped_in_training + steps_->skipped_in_test();
     report.workers = steps_->workers();
     report.device = steps_->device();
     report.transport = steps_->transport();

@@ -132,8 +132,10 @@ class Coordinator {
   std::string address() const;
   std::size_t worker_count() const;
 
-  // Queues a task. It waits only while 262,144 tasks are queued.
-  Future schedule(const std::string& function, std::string argument = {});
+  // Queues a task. It waits only while 262,144 tasks are queued. A task with an `affinity` goes to
+  // the worker that last ran one with the same, unless that would leave another worker idle.
+  Future schedule(const std::string& function, std::string argument = {},
+                  std::optional<std::uint32_t> affinity = {});
   // The first waits until every task has finished, and the second only says whether they have.
   void join();
   bool done();

@@ -75,11 +75,11 @@ void bind_coordinator(nb::module_& module) {
   nb::class_<OwnedCoordinator>(module, "Coordinator")
       .def("address", unlocked_method(&Coordinator::address))
       .def("worker_count", unlocked_method(&Coordinator::worker_count))
-      .def(
-          "schedule",
-          [](const OwnedCoordinator& self, const std::string& name, const nb::bytes& argument) {
-            return Owned(unlocked_method(&Coordinator::schedule)(self, name, from_bytes(argument)));
-          })
+      .def("schedule",
+           [](const OwnedCoordinator& self, const std::string& name, const nb::bytes& argument) {
+             return Owned(unlocked_method(&Coordinator::schedule)(self, name, from_bytes(argument),
+                                                                  std::nullopt));
+           })
       .def("join", unlocked_method(&Coordinator::join))
       .def("done", unlocked_method(&Coordinator::done))
       .def("cancel", unlocked_method(&Coordinator::cancel))

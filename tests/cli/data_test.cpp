@@ -100,7 +100,9 @@ TEST_F(DataJob, PredictMatchesColumnsByNameAndKeepsRowsInStep) {
 TEST_F(DataJob, AResumeNeedsTheSameColumnsAndAWarmStartInheritsThem) {
   const Words job = Words{"train", rows, "--checkpoint-dir", folder / "run"} + quick;
   output_of(job + Words{"--categorical", "price"});
-  EXPECT_THAT(output_of(job, 2), HasSubstr("was trained on other columns"));
+  EXPECT_THAT(output_of(job), HasSubstr("categorical: price, user_id"));
+  EXPECT_THAT(output_of(job + Words{"--numeric", "price"}, 2),
+              HasSubstr("was trained on other columns"));
   EXPECT_THAT(output_of(job + Words{"--categorical", "price", "--positive", "0"}, 2),
               HasSubstr("a click is where label is 1, but"));
   EXPECT_THAT(output_of(job + Words{"--categorical", "price", "--decimal", "comma"}, 2),
@@ -110,18 +112,17 @@ TEST_F(DataJob, AResumeNeedsTheSameColumnsAndAWarmStartInheritsThem) {
 }
 
 TEST_F(DataJob, AJobThatABadLineStoppedGoesOnOnceThoseAreSkipped) {
-  const std::string text = tagged_rows(300);
-  const std::size_t cut = text.find('\n', text.size() / 2) + 1;
-  const std::string dirty =
-      folder.write("dirty", text.substr(0, cut) + "1,t1\n" + text.substr(cut));
-  const Words options = quick + Words{"--shuffle-buffer", "8", "--epochs", "2"};
+  const std::string clean = folder.write("clean", tagged_rows(250'000));
+  const std::string dirty = folder.write("dirty", tagged_rows(250'000) + "1,t1\n" + tagged_rows(0));
+  const Words options{"--device=cpu",      "--model=lr",         "--epochs=2",
+                      "--batch-size=8192", "--shuffle-buffer=1", "--workers=1"};
   const Words job =
-      options + Words{dirty, "--checkpoint-dir", folder / "run", "--checkpoint-steps", "1"};
+      options + Words{dirty, "--checkpoint-dir", folder / "run", "--checkpoint-steps", "5"};
   EXPECT_THAT(output_of(Words{"train"} + job, 2), HasSubstr("--skip-bad-lines"));
   const nlohmann::json result = train(job + Words{"--skip-bad-lines"});
   EXPECT_GT(result["resumed_steps"], 0);
   EXPECT_EQ(result["skipped_lines"], 1);
-  EXPECT_EQ(result["digest"], train(options + Words{rows})["digest"]);
+  EXPECT_EQ(result["digest"], train(options + Words{clean})["digest"]);
 }
 
 TEST_F(DataJob, AConfigFileGivesWhatItsFlagsWould) {
@@ -195,7 +196,8 @@ TEST_F(RealData, TheOtherSetsTrainWithNoFlagsForTheirColumns) {
   EXPECT_GE(auc_of("a9a-libsvm/train.svm.gz", "a9a-libsvm/test.svm.gz"), 0.89);
   EXPECT_GE(auc_of("criteo-csv/train.tiny.csv", "criteo-csv/test.csv.gz"), 0.65);
   // These are too small to judge by, so each is scored on itself.
-  for (const char* file : {"criteo-csv/criteo_sample.txt", "criteo-libffm/train.ffm"})
+  for (const char* file : {"criteo-csv/criteo_sample.txt", "criteo-libffm/train.ffm",
+                           "other-text/vw_0001.dat", "parquet/criteo-merlin.parquet"})
     EXPECT_GE(auc_of(file, file, {"--epochs", "10"}), 0.9) << file;
 }
 

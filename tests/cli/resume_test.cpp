@@ -300,6 +300,32 @@ TEST_F(Resume, AJobOfFormatOneGoesOn) {
                              HasSubstr("model: lr"), HasSubstr("older")));
 }
 
+// Every later version must pass this. The fixture is from the middle of an epoch of format 1, and
+// the digest is the one that the job had there when nothing interrupted it.
+TEST_F(Resume, AnEpochOfFormatOneEndsWithItsRemainingSamples) {
+  std::filesystem::copy(fixture("format-1/interrupted"), series,
+                        std::filesystem::copy_options::recursive);
+  std::string text = "y,user,tags\n";
+  for (int row = 0; row < 200; ++row)
+    text += fmt::format("{},{},t{} t{}\n", row % 3 % 2, row, row % 5, row % 7 % 5);
+  const Words job = Words{folder.write("rows.csv", text),
+                          "--device=cpu",
+                          "--model=lr",
+                          "--epochs=1",
+                          "--batch-size=16",
+                          "--shuffle-buffer=50",
+                          "--prefetch",
+                          "--checkpoint-steps=1",
+                          "--checkpoint-keep=0"} +
+                    saving;
+  const nlohmann::json resumed = train(job);
+  EXPECT_EQ(resumed["resumed_steps"], 5);
+  EXPECT_EQ(resumed["digest"], "958df6bc9a321823");
+  for (int step = 9; step <= 13; ++step)
+    std::filesystem::remove_all(fmt::format("{}/step-{:09}", series, step));
+  EXPECT_EQ(train(job)["digest"], resumed["digest"]);
+}
+
 TEST_F(Resume, ACudaJobGoesOnOnTheCpuAndTheReverse) {
   HOTROW_NEED_GPUS(1);
   const Words job = {"--generate", "256",         "--batch-size", "64",        "--dim",

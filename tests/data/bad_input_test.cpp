@@ -75,19 +75,13 @@ TEST_F(BadText, CanBeSkippedAndIsCountedOnce) {
   dataset.text.skips_bad_lines = true;
   EXPECT_EQ(read(text), expected);
   EXPECT_EQ(read(text), expected);
-  EXPECT_EQ(dataset.skipped->count(file_of(text)), 2U);
-
-  const auto resumed = dataset.read(file_of(text));
-  resumed->skip(1);
-  data::Sample second;
-  ASSERT_TRUE(resumed->next(second));
-  EXPECT_EQ(second, expected[1]);
+  EXPECT_EQ(bad_lines, 2U);
   EXPECT_EQ(read_again(file_of(text), data::Labels::kOptional)[2].label, data::kSkippedLine);
   // These would take good rows with them.
   dataset.text.has_quotes = true;
   EXPECT_THAT(refusal(text + "1,2,\"p\n0,1,q\n"), HasSubstr("a quote is not closed"));
   EXPECT_THAT(refusal(text + "1,2,\"p\n0,\"1\",q\n"),
-              HasSubstr("log:6: a quote runs on to line 7"));
+              HasSubstr("log:6: a quote runs on over 2 lines"));
 }
 
 TEST_F(BadText, ABrokenArchiveIsAnErrorEvenIfBadLinesAreSkipped) {
@@ -120,8 +114,10 @@ TEST_F(BadText, OtherFormatsAreRecognised) {
   EXPECT_THAT(refusal("\xd0\xcf\x11\xe0" + std::string(99, 0)), HasSubstr("spreadsheet"));
   EXPECT_THAT(refusal(gzipped(gzipped("y,a\n1,p\n"))), HasSubstr("compressed twice"));
   EXPECT_EQ(read("PK0001,y\np,1\n").size(), 1U);
-  EXPECT_THAT(refusal("PAR1\x15\x04"),
-              testing::AllOf(HasSubstr("it is Parquet"), HasSubstr("to_csv")));
+  EXPECT_EQ(read("PAR1,y\np,1\n").size(), 1U);
+  EXPECT_THAT(refusal(gzipped("PAR1\x15\x04")), HasSubstr("Parquet within an archive"));
+  EXPECT_THAT(refusal(std::string("\x20\1\0\0\0\0\0\0abcd\x0a\x9d\2", 15)), HasSubstr("TFRecord"));
+  EXPECT_THAT(refusal("click:0 1:737 2:210\nclick:1 1:5 2:6\n"), HasSubstr("slot file"));
   EXPECT_THAT(refusal(packed("y,a\n1,p\n", nullptr, "zip")),
               HasSubstr("zip archive or a spreadsheet"));
   EXPECT_THAT(refusal(packed("y,a\n1,p\n", "gzip", "ustar")), HasSubstr("tar archive"));
@@ -130,7 +126,7 @@ TEST_F(BadText, OtherFormatsAreRecognised) {
 
 TEST_F(BadText, MissingAndEmptyFilesAreFoundUpFront) {
   for (const char* text : {"", "\n", "label,a\n"}) EXPECT_EQ(refusal(text), "log holds no samples");
-  EXPECT_THAT([&] { dataset.check({{folder / "gone"}}); },
+  EXPECT_THAT([&] { read_again({{folder / "gone"}}); },
               fails_with<InvalidArgument>("gone: No such file"));
   std::filesystem::create_directory(folder / "empty");
   EXPECT_THAT([&] { data::list_inputs({folder / "empty"}); },

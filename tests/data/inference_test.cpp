@@ -39,6 +39,25 @@ TEST(Ids, KeepTheirKeys) {
   EXPECT_EQ(data::hex_key_of("unknown"), key_of("unknown"));
 }
 
+TEST(Ids, OfEightHexDigitsAreReadAsAnyOthers) {
+  for (std::size_t at = 0; at < 8; ++at) {
+    for (char c = ' '; c <= '~'; ++c) {
+      std::string text = "09af68e1";
+      text[at] = c;
+      ASSERT_EQ(data::hex_key_of(text), data::any_hex_key_of(text)) << text;
+    }
+  }
+  EXPECT_EQ(data::hex_key_of("09af68\u00e9"), key_of("09af68\u00e9"));
+}
+
+TEST(Times, AreSecondsSince1970) {
+  EXPECT_EQ(data::seconds_in("1970-01-02"), 86400);
+  EXPECT_EQ(data::seconds_in("2024-03-01 12:30:05.25"), 1709296205.25);
+  EXPECT_EQ(data::seconds_in("2024-03-01T13:30:05+01:00"), 1709296205);
+  for (const char* text : {"", "2024", "2024-13-01", "2024-03-01 noon", "01/02/2024"})
+    EXPECT_EQ(data::seconds_in(text), std::nullopt) << text;
+}
+
 TEST_F(Inference, EachKindOfColumn) {
   std::string text = "id,click,price,site,size,movieId,genres\n";
   for (int i = 0; i < 100; ++i)
@@ -63,10 +82,9 @@ TEST_F(Inference, WholeNumbersThatSeldomRepeatNeedAFlag) {
   std::string text = "y,user_id,amount,day\n";
   for (int i = 0; i < 100; ++i)
     text += fmt::format("{},{},{},2024-01-{:02}\n", i % 2, i, 13 * i, 1 + i % 9);
-  EXPECT_THAT(refusal(text),
-              testing::AllOf(HasSubstr("--numeric, --categorical or --ignore"),
-                             HasSubstr("column 3 (amount) has 100 different"),
-                             HasSubstr("column 4 (day) is nearly numbers, but line 2")));
+  EXPECT_THAT(refusal(text), testing::AllOf(HasSubstr("--numeric, --categorical or --ignore"),
+                                            HasSubstr("column 3 (amount) has 100 different"),
+                                            HasSubstr("column 4 (day) is nearly numbers: line 2")));
   EXPECT_EQ(features_of(text, {.numeric = {"Amount"}, .ignore = {"4"}}),
             "numeric: amount; categorical: user_id");
   EXPECT_EQ(features_of(text, {.categorical = {"amount-day"}, .ignore = {"*"}}),
@@ -102,7 +120,7 @@ TEST_F(Inference, WhatTheContentLeavesOpenNeedsAFlag) {
   dataset.text.has_header = false;
   EXPECT_THAT(labels_of(words, {.label = "2"}), ElementsAre(1, 0));
   EXPECT_THAT(refusal("1;a,b\n0;c,d\n"), HasSubstr("--separator"));
-  dataset.text = {.skip_lines = 1, .separator = ';'};
+  dataset.text = {.skip_lines = 1, .separator = ";"};
   EXPECT_THAT(labels_of("9;9;9\n1;a,b\n0;c,d\n", {.label = "1"}), ElementsAre(1, 0));
   dataset.text = {};
   EXPECT_THAT(
@@ -120,7 +138,7 @@ TEST_F(Inference, LibsvmAndLibffm) {
   EXPECT_THAT(read("# a note\n+1 qid:9 3:1 11:0.5 # another\n-1 \n"),
               ElementsAre(data::Sample{1, {}, {}, {{3, 0, 1}, {11, 0, 0.5}}}, data::Sample{0}));
   const std::string ffm = "1 2:7:0.25 0:8:1\n0\t1:9:2\n";
-  EXPECT_THAT(read(ffm)[0].items, ElementsAre(BagItem{7, 2, 0.25}, BagItem{8, 0, 1}));
+  EXPECT_THAT(read(ffm)[0].items, ElementsAre(BagItem{8, 0, 1}, BagItem{7, 2, 0.25}));
   EXPECT_EQ(dataset.schema.describe_features(), "weighted: field0, field1, field2");
   EXPECT_EQ(read_again(file_of("1:9:2"), data::Labels::kOptional)[0].label, data::kNoLabel);
   EXPECT_THAT(
@@ -128,6 +146,65 @@ TEST_F(Inference, LibsvmAndLibffm) {
       HasSubstr("log:1: column 2 has field 2, but the model's end at 1; train with --fields 3"));
   EXPECT_THAT(refusal("1 3:1\n0 4:1\n0 5:x\n"),
               HasSubstr("log:3: column 2 should be index:value, not '5:x'"));
+}
+
+TEST_F(Inference, VowpalWabbitHasAFieldForEachNamespace) {
+  const Samples samples =
+      read("1 |user 7 |Item:2 a:0.25 b\n-1 1 'tag|user 8 | 3:0.5\n1 t|user 7\n");
+  EXPECT_EQ(dataset.schema.describe_features(), "weighted: features, item, user");
+  EXPECT_THAT(
+      samples,
+      ElementsAre(data::Sample{1, {}, {}, {{key_of("a"), 1, 0.5}, {key_of("b"), 1, 2}, {7, 2}}},
+                  data::Sample{0, {}, {}, {{3, 0, 0.5}, {8, 2}}},
+                  data::Sample{1, {}, {}, {{7, 2}}}));
+  EXPECT_EQ(read_again(file_of("|user 7\n"), data::Labels::kOptional)[0].label, data::kNoLabel);
+  EXPECT_THAT(
+      [&] { read_again(file_of("1 |ad 7\n")); },
+      fails_with<InvalidArgument>("log:1: column 2 has the namespace 'ad'", "--weighted ad"));
+  EXPECT_EQ(features_of("1 |user 7\n", {.weighted = {"ad"}}), "weighted: ad, user");
+  EXPECT_THAT(refusal("1 |a b\n0 2.5 |a c\n"), HasSubstr("log:2: column 2 has an importance"));
+  EXPECT_EQ(read("1 | 3:1 11:0.5\n0 | 4:2\n"), read("1 3:1 11:0.5\n0 4:2\n"));
+}
+
+TEST_F(Inference, ATableWithBarsIsNotVowpalWabbit) {
+  for (const char* text : {"1|New York|x\n0|Los Angeles|y\n", "1 | New York | x\n0 | Bern | y\n",
+                           "1|2024-01-01 10:30|x\n0|2024-01-02 11:30|y\n"})
+    EXPECT_EQ(features_of(text, {.label = "1", .categorical = {"*"}}), "categorical: C1, C2");
+}
+
+TEST_F(Inference, RecBolesHeadersSayWhatEachColumnIs) {
+  const std::string text =
+      "user_id:token\trating:float\tage:float\tzip:token\ttitle:token_seq\tv:float_seq\n"
+      "1\t5\t30\t1.5\tToy Story\t1 2\n2\t3\t40\t7\tHeat\t3 4\n";
+  for (const char* label : {"rating", "rating:float"}) {
+    EXPECT_EQ(
+        features_of(text, {.label = label, .threshold = 4}),
+        "numeric: age; vector of 2: v; categorical: user_id, zip; multi-valued by ' ': title");
+  }
+}
+
+TEST_F(Inference, SparksHeaderIsPassedOverForAModelThatHadNone) {
+  data::Sample expected = read(criteo_lines(3)).front();
+  expected.label = data::kNoLabel;
+  std::string header = "_1";
+  for (int column = 2; column < 40; ++column) header += fmt::format("\t_{}", column);
+  EXPECT_THAT(
+      read_again(file_of(header + "\n" + criteo_line(0).substr(2)), data::Labels::kOptional),
+      ElementsAre(expected));
+}
+
+TEST_F(Inference, AResumedJobKeepsTheColumnsOfFormatOne) {
+  const data::Schema earlier = data::schema_from_json(R"({"format": "table", "has_names": true,
+      "columns": [{"name": "y:float", "role": "label"}, {"name": "a:token_seq", "role": "categorical"},
+                  {"name": "b", "role": "multi-valued"}],
+      "positives": ["1"], "negatives": ["0"], "threshold": null, "decimal": "auto",
+      "multi_separator": " "})");
+  const auto file = file_of("y:float,a:token_seq,b\n1,p q,[1 2]\n");
+  dataset.schema =
+      infer_schema(file, {}, {.multi_valued = {"b"}, .multi_separator = ' '}, &earlier);
+  EXPECT_EQ(dataset.schema.columns, earlier.columns);
+  EXPECT_THAT(read_again(file),
+              ElementsAre(data::Sample{1, {}, {key_of("p q")}, {{key_of("[1")}, {key_of("2]")}}}));
 }
 
 TEST_F(Inference, WithNoHeaderNeitherARowNorAnIndexIsMistaken) {

@@ -48,6 +48,8 @@ class SavedForms : public TextFiles {
             {"semicolons", replaced(text, mark, ";")},
             {"commas", replaced(text, mark, ",")},
             {"tabs", replaced(text, mark, "\t")},
+            {"Hive's", replaced(text, mark, "\x01")},
+            {"MovieLens's", replaced(text, mark, "::")},
             {"quotes", by_line(text, quoted)},
             {"spaces", replaced(text, mark, " " + mark + " ")},
             {"blank rows", "\n" + replaced(text, "\n", "\n \n" + mark + mark + "\n")},

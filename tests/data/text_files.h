@@ -3,8 +3,8 @@
 #include <archive.h>
 #include <archive_entry.h>
 
-#include "host/data/dataset.h"
-#include "host/data/text/infer_schema.h"
+#include "host/data/input_reader.h"
+#include "host/data/inspection.h"
 #include "tests/support/checkpoints.h"
 #include "tests/support/testing.h"
 
@@ -22,13 +22,21 @@ class TextFiles : public testing::Test {
   }
 
   // With the schema that is there.
-  Samples read_again(const std::vector<data::Input>& inputs,
-                     data::Labels labels = data::Labels::kRequired) const {
-    dataset.check(inputs, labels);
+  Samples read_again(std::vector<data::Input> inputs,
+                     data::Labels labels = data::Labels::kRequired) {
+    dataset.labels = labels;
+    inspect(dataset, inputs);
+    const data::InputReader reader(dataset, inputs);
+    data::ReadAhead<data::Piece> pieces({reader.in_order()}, 0, 1);
     Samples samples;
-    const auto source = dataset.read(inputs, labels);
-    for (data::Sample sample; source->next(sample);) samples.push_back(sample);
+    bad_lines = 0;
+    while (const std::optional<data::Piece> piece = pieces.take()) add(*piece, samples);
     return samples;
+  }
+  void add(const data::Piece& piece, Samples& samples) {
+    for (std::size_t row = 0; row < piece.samples.size(); ++row)
+      samples.push_back(piece.samples[row]);
+    bad_lines += piece.bad_lines;
   }
   Samples read(const std::string& text, const data::ColumnFlags& flags = {}) {
     dataset.schema = infer_schema(file_of(text), dataset.text, flags);
@@ -72,6 +80,8 @@ class TextFiles : public testing::Test {
 
   TemporaryFolder folder;
   data::Dataset dataset;
+  // How many the last reading skipped.
+  std::uint64_t bad_lines = 0;
 };
 
 inline std::string replaced(std::string text, const std::string& from, const std::string& to) {

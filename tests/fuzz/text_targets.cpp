@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "host/data/dataset.h"
-#include "host/data/text/infer_schema.h"
+#include "host/data/input_reader.h"
+#include "host/data/inspection.h"
 #include "hotrow/cluster.h"
 #include "tests/fuzz/targets.h"
 
@@ -19,24 +19,35 @@ void read_click_log(std::string_view input) {
   data::ColumnFlags flags;
   if (has(3)) flags = {.label = "1", .categorical = {"*"}, .threshold = 1};
   if (has(4)) flags.multi_valued = {"2-3"};
-  const std::vector<data::Input> files{{write_scratch("log", input.substr(1))}};
+  std::vector<data::Input> files{{write_scratch("log", input.substr(1))}};
   if (!has(5)) dataset.schema = infer_schema(files, dataset.text, flags);
   const data::Schema& schema = dataset.schema;
   expect(data::schema_from_json(to_json(schema)).columns == schema.columns,
          "a schema survives JSON");
-  const std::size_t numbers = schema.numbers().size();
-  const std::size_t keys = schema.fields().size() - schema.bag_count();
-
-  const auto samples =
-      dataset.read(files, has(6) ? data::Labels::kOptional : data::Labels::kRequired);
-  for (data::Sample sample; samples->next(sample);) {
-    expect(sample.numeric.size() == numbers && sample.keys.size() == keys,
-           "a sample fits its schema");
-    expect(has(6) || sample.label == 0 || sample.label == 1, "a label is 0 or 1");
-    for (const float number : sample.numeric) expect(std::isfinite(number), "numbers are finite");
-    for (const data::BagItem& item : sample.items)
-      expect(item.bag < schema.bag_count() && std::isfinite(item.weight), "an item has a bag");
-  }
+  if (has(6)) dataset.labels = data::Labels::kOptional;
+  inspect(dataset, files);
+  const data::InputReader reader(dataset, files);
+  const auto rows_in = [&](const data::Split& split) {
+    std::size_t rows = 0;
+    const auto pieces = reader.open(split);
+    while (const auto convert = pieces->next()) {
+      const data::Samples samples = convert().samples;
+      rows += samples.size();
+      for (const float label : samples.labels())
+        expect(has(6) || label == 0 || label == 1, "a label is 0 or 1");
+      for (const float number : samples.numeric())
+        expect(std::isfinite(number), "numbers are finite");
+      for (std::size_t bag = 0; bag < samples.shape().bags; ++bag) {
+        for (const float weight : samples.bags(bag).weights)
+          expect(std::isfinite(weight), "weights are finite");
+      }
+    }
+    return rows;
+  };
+  const std::size_t rows = rows_in({});
+  if (files.front().layout != data::Layout::kByteRanges) return;
+  const std::uint64_t cut = 1 + input.size() / 3;
+  expect(rows_in({0, 0, cut}) + rows_in({0, cut, 3 * cut}) == rows, "ranges have each row once");
 }
 
 std::vector<std::string> click_logs() {
@@ -49,6 +60,8 @@ std::vector<std::string> click_logs() {
           "\6Label;Price;City\nyes;1.234,5;Z\xc3\xbcrich\nno;2,5;Bern\nbad\n",
           "\0301 a b c\n0 d e f\n",
           "\0+1 qid:2 3:1 11:0.5 # note\n-1 4:1e-3\n"s,
+          "\0001 |a x:0.5 y |b:2 z\n-1 'tag|a x\n"s,
+          "\0y\tl\tw\tv\n1\t['a', 'b']\ta:0.5&b:1\t[0.5 1.]\n0\t[]\tb:2\t[2.]\n"s,
           "\0001 0:7:1 2:9:0.25\n0 1:8:1\n"s,
           "\0\xff\xfey\0,\0a\0\n\0001\0,\0b\0"s};
 }

@@ -2,6 +2,8 @@
 
 #include <atomic>
 #include <list>
+#include <map>
+#include <ranges>
 #include <thread>
 
 #include "host/tasks/dispatcher.h"
@@ -122,6 +124,17 @@ class CoordinatorTest : public testing::Test {
   std::list<std::jthread> workers_;
   std::optional<Coordinator> coordinator_;
 };
+
+TEST_F(CoordinatorTest, TasksWithOneAffinityStayWithOneWorker) {
+  functions.define("who", [](const std::string&) {
+    return std::to_string(std::hash<std::thread::id>()(std::this_thread::get_id()));
+  });
+  start();
+  std::map<std::string, int> counts;
+  for (int task = 0; task < 30; ++task) ++counts[coordinator().schedule("who", "", 7).get()];
+  // A worker that is held up for a second loses its claim.
+  EXPECT_GE(std::ranges::max(counts | std::views::values), 25);
+}
 
 TEST_F(CoordinatorTest, FitLowersTheLossOverTenEpochsOfTenSteps) {
   define_steps(false);

@@ -17,9 +17,11 @@ namespace {
 using namespace std::string_view_literals;
 
 template <class Decoder, class... Arguments>
-ByteStream stream_of(Arguments&&... arguments) {
-  return ByteStream(std::bind_front(
-      &Decoder::read, std::make_shared<Decoder>(std::forward<Arguments>(arguments)...)));
+ByteStream stream_of(ByteStream input, const Arguments&... arguments) {
+  const ByteStream::IsIdle is_idle = input.is_idle();
+  return ByteStream(
+      std::bind_front(&Decoder::read, std::make_shared<Decoder>(std::move(input), arguments...)),
+      is_idle);
 }
 
 // libarchive does not check gzip's checksum, and so would pass a damaged file off as whole.
@@ -159,36 +161,57 @@ class Transcoder {
   iconv_t converter_;
 };
 
-}  // namespace
+constexpr std::string_view kGzipStart = "\x1f\x8b";
 
-ByteStream decompressed(ByteStream bytes) {
-  if (bytes.peek(2) == "\x1f\x8b") bytes = stream_of<Gzip>(std::move(bytes));
-  return stream_of<Archive>(std::move(bytes));
+// These are the starts of zstd, of the frames that pzstd adds to it, of xz and of bzip2.
+bool is_for_libarchive(ByteStream& bytes) {
+  return std::ranges::any_of(
+      std::array{"\x28\xb5\x2f\xfd"sv, "\x50\x2a\x4d\x18"sv, "\xfd\x37zXZ"sv, "BZh"sv},
+      [&](std::string_view start) { return bytes.starts_with(start); });
 }
 
-ByteStream as_utf8(ByteStream bytes, const std::string& encoding) {
+void refuse_other_formats(ByteStream& bytes) {
+  require(!bytes.starts_with("PAR1\x15"), "it is Parquet within an archive: unpack it");
+  require(!bytes.starts_with("PK\3\4") && !bytes.starts_with("\xd0\xcf\x11\xe0"),
+          "it is a zip archive or a spreadsheet: unzip it, or save it as CSV");
+  require(!bytes.starts_with(kGzipStart), "it is compressed twice: unpack it once");
+  const std::string_view start = bytes.unread();
+  require(start.substr(0, 512).find("\0ustar"sv) != 256,
+          "it is a tar archive: unpack it, and name the folder");
+  // A record has an eight-byte length and a checksum, and then an Example's first field.
+  require(start.size() < 13 || start.substr(3, 5) != "\0\0\0\0\0"sv || start[12] != '\x0a',
+          "it is a TFRecord file, which hotrow does not read: convert it to Parquet");
+}
+
+}  // namespace
+
+bool is_compressed(ByteStream& bytes) {
+  return bytes.starts_with(kGzipStart) || is_for_libarchive(bytes);
+}
+
+ByteStream decompressed(ByteStream bytes) {
+  if (bytes.starts_with(kGzipStart)) bytes = stream_of<Gzip>(std::move(bytes));
+  return is_for_libarchive(bytes) ? stream_of<Archive>(std::move(bytes)) : std::move(bytes);
+}
+
+std::string find_encoding(ByteStream& bytes, const std::string& stated) {
   constexpr auto kMarks =
       std::to_array<std::pair<std::string_view, const char*>>({{"\xef\xbb\xbf", ""},
                                                                {"\xff\xfe\0\0"sv, "UTF-32LE"},
                                                                {"\0\0\xfe\xff"sv, "UTF-32BE"},
                                                                {"\xff\xfe", "UTF-16LE"},
                                                                {"\xfe\xff", "UTF-16BE"}});
-  const std::string_view start = bytes.peek(512);
-  require(
-      !start.starts_with("PAR1"),
-      "it is Parquet, and hotrow reads text. Convert it to CSV, as Python's "
-      "pandas.read_parquet(FILE).to_csv(NEW_FILE) does; hotrow also reads standard input as '-'");
-  require(!start.starts_with("PK\3\4") && !start.starts_with("\xd0\xcf\x11\xe0"),
-          "it is a zip archive or a spreadsheet: unzip it, or save it as CSV");
-  require(start.find("\0ustar"sv) != 256, "it is a tar archive: unpack it, and name the folder");
-  require(!start.starts_with("\x1f\x8b"), "it is compressed twice: unpack it once");
+  refuse_other_formats(bytes);
   const auto* const marked =
-      std::ranges::find_if(kMarks, [&](const auto& mark) { return start.starts_with(mark.first); });
-  const std::string chosen = marked == std::end(kMarks) ? encoding : marked->second;
-  if (!chosen.empty()) return stream_of<Transcoder>(std::move(bytes), chosen);
-  require(std::ranges::count(start, '\0') < 4,
+      std::ranges::find_if(kMarks, [&](const auto& mark) { return bytes.starts_with(mark.first); });
+  std::string chosen = marked == std::end(kMarks) ? stated : marked->second;
+  require(!chosen.empty() || std::ranges::count(bytes.unread().substr(0, 512), '\0') < 4,
           "it holds NUL bytes, so it is not text; if it is UTF-16, give --encoding utf-16le");
-  return bytes;
+  return chosen;
+}
+
+ByteStream as_utf8(ByteStream bytes, const std::string& encoding) {
+  return encoding.empty() ? std::move(bytes) : stream_of<Transcoder>(std::move(bytes), encoding);
 }
 
 }  // namespace hotrow::data

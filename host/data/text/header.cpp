@@ -3,7 +3,7 @@
 #include <span>
 
 #include "host/base/require.h"
-#include "host/data/text/file_head.h"
+#include "host/data/text/read_head.h"
 #include "host/data/values.h"
 
 namespace hotrow::data {
@@ -81,7 +81,7 @@ class Candidate {
  private:
   static std::string name_or_empty(const std::string& cell) {
     try {
-      return canonical_name(cell);
+      return std::string(untyped_name(canonical_name(cell)));
     } catch (const BadLine&) {
       return "";
     }
@@ -134,25 +134,6 @@ std::size_t known_header(const FileHead& head, const std::vector<std::string>& k
   return 0;
 }
 
-std::vector<std::string> names_in(const HeadRow& header, const LineReader& lines) {
-  std::vector<std::string> names;
-  std::set<std::string> taken;
-  for (const std::string& cell : header.cells) {
-    std::string base;
-    try {
-      base = canonical_name(cell);
-    } catch (const BadLine& fault) {
-      throw lines.error(header.line, fmt::format("column {} {}", names.size() + 1, fault.what()));
-    }
-    if (base.starts_with("unnamed:_")) base.clear();  // what pandas makes of an empty name
-    std::string name = base;
-    for (int copy = 1; !name.empty() && !taken.insert(name).second; ++copy)
-      name = fmt::format("{}.{}", base, copy);
-    names.push_back(name);
-  }
-  return names;
-}
-
 }  // namespace
 
 void take_header(FileHead& head, const LineReader& lines, const TextOptions& options,
@@ -178,7 +159,11 @@ void take_header(FileHead& head, const LineReader& lines, const TextOptions& opt
                         "this may be the header or a row; say which with --header yes or no");
     }
     head.header = candidate.row();
-    if (!candidate.numbers_the_columns()) head.names = names_in(head.header, lines);
+    try {
+      if (!candidate.numbers_the_columns()) head.name_columns();
+    } catch (const BadLine& fault) {
+      throw lines.error(head.header.line, fault.what());
+    }
     take_titles(index + 1);
     head.titles.pop_back();
     return;

@@ -8,21 +8,23 @@
 namespace hotrow::data {
 namespace {
 
-constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 constexpr std::size_t kMaxBytesAhead = std::size_t{64} << 20;
-
-ByteStream open_text(const Input& input, const std::string& encoding) {
-  try {
-    return as_utf8(decompressed(ByteStream::open(input.path)), encoding);
-  } catch (const InvalidArgument& error) {
-    throw InvalidArgument(fmt::format("cannot read {}: {}", input.name, error.what()));
-  }
-}
 
 }  // namespace
 
 LineReader::LineReader(const Input& input, const std::string& encoding)
-    : name_(input.name), bytes_(open_text(input, encoding)) {}
+    : LineReader(input, reading(input, [&] { return ByteStream::open(input.path); }), encoding) {}
+
+LineReader::LineReader(const Input& input, ByteStream bytes, const std::string& encoding)
+    : name_(input.name), bytes_(std::move(bytes)) {
+  reading(input, [&] {
+    is_plain_ = !is_compressed(bytes_);
+    bytes_ = decompressed(std::move(bytes_));
+    const std::string found = find_encoding(bytes_, encoding);
+    is_plain_ &= found.empty();
+    bytes_ = as_utf8(std::move(bytes_), found);
+  });
+}
 
 InvalidArgument LineReader::error(std::uint64_t line, const std::string& problem) const {
   return InvalidArgument(fmt::format("{}:{}: {}", name_, line, problem));
@@ -38,40 +40,48 @@ char LineReader::find_ending() {
   }
 }
 
-std::optional<std::string_view> LineReader::read(std::uint64_t line) {
-  std::size_t end = 0;
-  try {
-    if (ending_ == 0) ending_ = find_ending();
-    do {
-      end = std::min(bytes_.unread().find(ending_, end), bytes_.unread().size());
-      require(end <= kMaxLineBytes, "the line is longer than the limit of {} bytes", kMaxLineBytes);
-    } while (end == bytes_.unread().size() && bytes_.read_more());
-  } catch (const InvalidArgument& problem) {
-    throw error(line, problem.what());
+std::optional<LineReader::Line> LineReader::peek(std::size_t at, std::optional<Duration> patience) {
+  if (ending_ == 0) ending_ = find_ending();
+  has_paused_ = false;
+  for (std::size_t end = at;;) {
+    end = std::min(unread().find(ending_, end), unread().size());
+    require(end - at <= kMaxLineBytes, "the line is longer than the limit of {} bytes",
+            kMaxLineBytes);
+    if (end != unread().size()) return Line{bare_line(unread().substr(at, end - at)), end + 1};
+    has_paused_ = patience && bytes_.is_idle() && bytes_.is_idle()(*patience);
+    if (has_paused_) return std::nullopt;
+    if (bytes_.read_more()) continue;
+    if (at == end) return std::nullopt;
+    return Line{bare_line(unread().substr(at)), end};
   }
-  if (bytes_.unread().empty()) return std::nullopt;
-  std::string_view text = bytes_.unread().substr(0, end);
-  bytes_.consume(std::min(end + 1, bytes_.unread().size()));
-  while (text.ends_with('\r')) text.remove_suffix(1);
-  if (text.starts_with('\n')) text.remove_prefix(1);
-  // The mark may be on any line, since files get joined end to end.
-  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
-  return text;
 }
 
 std::optional<std::string_view> LineReader::next() {
   ++number_;
-  if (returned_ahead_ < ahead_.size()) return ahead_[returned_ahead_++];
-  return read(number_);
+  try {
+    const std::optional<Line> line = peek(0);
+    if (!line) return std::nullopt;
+    consume(line->end);
+    return line->text;
+  } catch (const InvalidArgument& problem) {
+    throw error(number_, problem.what());
+  }
 }
 
-const std::vector<std::string>& LineReader::look_ahead(std::size_t count) {
-  for (std::size_t bytes = 0; ahead_.size() < count && bytes < kMaxBytesAhead;) {
-    const std::optional<std::string_view> line = read(number_ + ahead_.size() + 1);
-    if (!line) break;
-    bytes += ahead_.emplace_back(*line).size();
+std::vector<std::string> LineReader::look_ahead(std::size_t count, std::optional<Duration> patience,
+                                                std::size_t least) {
+  std::vector<std::string> lines;
+  try {
+    for (std::size_t at = 0; lines.size() < count && at < kMaxBytesAhead;) {
+      const std::optional<Line> line = peek(at, lines.size() < least ? std::nullopt : patience);
+      if (!line) break;
+      lines.emplace_back(line->text);
+      at = line->end;
+    }
+  } catch (const InvalidArgument& problem) {
+    throw error(number_ + lines.size() + 1, problem.what());
   }
-  return ahead_;
+  return lines;
 }
 
 }  // namespace hotrow::data

@@ -2,31 +2,33 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "host/base/text.h"
-#include "host/data/text/row_parser.h"
-#include "host/data/values.h"
+#include "host/data/text/sparse_rows.h"
 
 namespace hotrow::data {
 namespace {
 
-class SparseParser final : public RowParser {
- public:
-  SparseParser(const Schema& schema, Labels labels)
-      : schema_(schema), labels_(labels), fields_(schema.fields().size()) {}
+bool is_not_a_comment(Cells cells) {
+  return !cells.front().empty() && !cells.front().starts_with('#');
+}
 
-  bool is_sample(Cells cells) const override {
-    return !cells.front().empty() && !cells.front().starts_with('#');
-  }
+// Reads libsvm and libffm.
+class IndexedParser final : public RowParser {
+ public:
+  explicit IndexedParser(const Dataset& dataset)
+      : dataset_(dataset), fields_(dataset.schema.shape().bags) {}
+
+  bool is_sample(Cells cells) const override { return is_not_a_comment(cells); }
 
   void parse(Cells cells, Sample& sample) const override {
-    sample.numeric.clear();
-    sample.keys.clear();
     sample.items.clear();
     const bool has_label = cells.front().find(':') == std::string_view::npos;
     std::size_t column = 0;
     try {
-      sample.label = parse_label(schema_.label, has_label ? cells.front() : "", labels_);
+      sample.label =
+          parse_label(dataset_.schema.label, has_label ? cells.front() : "", dataset_.labels);
       for (column = has_label ? 1 : 0; column < cells.size() && !cells[column].starts_with('#');
            ++column) {
         if (!is_query_id(cells[column])) sample.items.push_back(item_in(cells[column]));
@@ -38,7 +40,7 @@ class SparseParser final : public RowParser {
 
  private:
   BagItem item_in(std::string_view word) const {
-    const bool has_field = schema_.format == Format::kLibffm;
+    const bool has_field = dataset_.schema.format == Format::kLibffm;
     const std::size_t first = word.find(':');
     const std::size_t last = word.rfind(':');
     const std::size_t start = has_field ? first + 1 : 0;
@@ -57,15 +59,85 @@ class SparseParser final : public RowParser {
     return {key_of(word.substr(start, last - start)), *field, weight};
   }
 
-  const Schema& schema_;
-  Labels labels_;
+  const Dataset& dataset_;
   std::size_t fields_;
+};
+
+// Reads Vowpal Wabbit's "label importance tag|namespace:scale feature:value ...", in which all but
+// the bars and the features' names may be left out.
+class NamespaceParser final : public RowParser {
+ public:
+  explicit NamespaceParser(const Dataset& dataset) : dataset_(dataset) {
+    for (const Column& field : dataset.schema.fields())
+      bags_.emplace(field.name, static_cast<std::uint32_t>(bags_.size()));
+  }
+
+  bool is_sample(Cells cells) const override { return is_not_a_comment(cells); }
+
+  void parse(Cells cells, Sample& sample) const override {
+    sample.items.clear();
+    std::string_view label;
+    std::optional<BagItem> current;  // Its bag and weight are those of the namespace.
+    std::size_t column = 0;
+    try {
+      for (; column < cells.size(); ++column) {
+        std::string_view rest = cells[column];
+        const std::size_t bar = rest.find('|');
+        const std::string_view word = rest.substr(0, bar);
+        if (current && !word.empty()) {
+          const auto [key, weight] = parse_weighted_id(word);
+          sample.items.push_back({key, current->bag, weight * current->weight});
+          if (!std::isfinite(sample.items.back().weight)) throw BadLine("has too large a value");
+        } else if (column == 0 && decimal_in(word)) {
+          label = word;
+        } else if (bar == std::string_view::npos && !word.starts_with('\'')) {
+          require_no_importance(column, word);
+        }
+        if (bar != std::string_view::npos) current = namespace_in(rest.substr(rest.rfind('|') + 1));
+      }
+      column = 0;
+      if (!current) throw BadLine("starts a line that has no '|'");
+      sample.label = parse_label(dataset_.schema.label, label, dataset_.labels);
+    } catch (const BadLine& fault) {
+      throw BadLine(fmt::format("column {} {}", column + 1, fault.what()));
+    }
+  }
+
+ private:
+  // The second word weighs the sample's loss, and a third would be added to its logit.
+  void require_no_importance(std::size_t column, std::string_view word) const {
+    const std::optional<double> number = decimal_in(word);
+    if (!number || (column == 1 && dataset_.labels == Labels::kOptional)) return;
+    if (*number == (column == 1 ? 1 : 0)) return;
+    throw BadLine("has an importance or an offset, which hotrow does not apply: " + shown(word));
+  }
+
+  BagItem namespace_in(std::string_view word) const {
+    const std::size_t colon = word.find(':');
+    const std::string_view name = word.substr(0, colon);
+    auto bag = bags_.find(name);
+    if (bag == bags_.end()) bag = bags_.find(field_of_namespace(name));
+    if (bag == bags_.end()) {
+      throw BadLine(fmt::format(
+          "has the namespace {}, which the first rows of training lacked; train with --weighted {}",
+          shown(name), printable(field_of_namespace(name))));
+    }
+    const std::optional<double> scale =
+        colon == std::string_view::npos ? 1 : decimal_in(word.substr(colon + 1));
+    if (!scale) throw BadLine("should be namespace:scale, not " + shown(word));
+    return {0, bag->second, static_cast<float>(*scale)};
+  }
+
+  const Dataset& dataset_;
+  std::map<std::string, std::uint32_t, std::less<>> bags_;
 };
 
 }  // namespace
 
-std::unique_ptr<RowParser> make_sparse_parser(const Schema& schema, Labels labels) {
-  return std::make_unique<SparseParser>(schema, labels);
+std::unique_ptr<RowParser> make_sparse_parser(const Dataset& dataset) {
+  if (dataset.schema.format == Format::kVowpalWabbit)
+    return std::make_unique<NamespaceParser>(dataset);
+  return std::make_unique<IndexedParser>(dataset);
 }
 
 }  // namespace hotrow::data

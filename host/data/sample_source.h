@@ -1,0 +1,37 @@
+// A SampleSource is the data that a job trains or tests on, which it can make passes over.
+
+#pragma once
+
+#include <memory>
+
+#include "host/data/order/pass.h"
+
+namespace hotrow::data {
+
+// Inputs with no more rows than this, or than the shuffle buffer, are small. Every worker then
+// holds all of them, so their order does not depend on the files' form or on the number of workers.
+inline constexpr std::uint64_t kSmallRows = 100'000;
+
+// A source must outlive its passes. Thread-safe.
+class SampleSource {
+ public:
+  virtual ~SampleSource() = default;
+
+  // Returns the place at which an epoch starts, for workers that share batches in that way.
+  virtual Place start(Shuffling shuffling, BatchShare share) const = 0;
+  // `batch` is how many batches of the epoch come before the place.
+  virtual std::unique_ptr<Pass> open(Place place, std::uint64_t batch,
+                                     const PassOptions& options) const = 0;
+  // Deals a place's lanes out again, to `lanes` lanes that each give whole batches. No lane may be
+  // in the middle of a window.
+  virtual void deal_whole_batches(Place& place, Shuffling shuffling, std::uint32_t lanes,
+                                  std::uint32_t batch_size) const;
+};
+
+// The inputs must have been inspected.
+std::unique_ptr<SampleSource> make_file_source(const Dataset& dataset, std::vector<Input> inputs,
+                                               bool are_small);
+// Gives the first `count` samples of a stream of planted_clicks(), which need no shuffling.
+std::unique_ptr<SampleSource> make_planted_source(std::uint64_t stream, std::uint64_t count);
+
+}  // namespace hotrow::data
