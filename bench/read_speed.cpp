@@ -9,6 +9,7 @@
 #include "host/base/require.h"
 #include "host/base/text.h"
 #include "host/data/inspection.h"
+#include "host/data/parquet/arrow_module.h"
 #include "host/data/sample_source.h"
 
 namespace hotrow::bench {
@@ -33,6 +34,7 @@ void measure(unsigned threads, const std::vector<std::string>& paths) {
 }  // namespace hotrow::bench
 
 int main(int argc, char** argv) {
+  const hotrow::data::BucketsScope buckets;
   try {
     const unsigned threads = hotrow::parse_number<unsigned>(argc < 3 ? "" : argv[1]).value_or(0);
     hotrow::require(threads != 0, "usage: read_speed THREADS FILE...");

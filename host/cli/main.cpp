@@ -6,6 +6,7 @@
 #include "host/base/signal_watch.h"
 #include "host/base/text.h"
 #include "host/cli/commands.h"
+#include "host/data/parquet/arrow_module.h"
 
 namespace hotrow::cli {
 
@@ -21,6 +22,7 @@ void print_raw_line(const std::string& line) {
 int main(int argc, char** argv) {
   namespace cli = hotrow::cli;
   hotrow::handle_signals_as_first_process();
+  const hotrow::data::BucketsScope buckets;
   try {
     return std::visit([](const auto& command) { return cli::run(command); },
                       cli::parse_arguments(argc, argv));

@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import time
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -83,7 +84,7 @@ class Job:
 
 def times_trained(result):
     """For each row, in units of what a full batch gives it. A shorter batch gives each row more."""
-    keys, rows = read_table(result["checkpoint"], "user/weight", 1)
+    keys, rows = read_table(Path(result["checkpoint"]), "user/weight", 1)
     assert np.array_equal(np.sort(keys), np.arange(ROWS))
     return rows[:, 0].astype(float) / (-RATE * 0.5 / BATCH)
 

@@ -116,7 +116,7 @@ TEST_F(Lists, AGuessIsCheckedAgainstLaterRows) {
       {always(""), always("1.5"), "has fractions"},
       {always("0"), amount, "different whole numbers"},
       {tag, joined("|"), "has lists, such as"},
-      {tag, joined(" "), "--multi-valued with --multi-separator ' ', or --categorical"},
+      {tag, joined(" "), "--multi-valued and --multi-separator ' ', or --categorical"},
       {tag, always("['t1', 't2']"), "has lists"},
       {tag, always("t1:0.5"), "--weighted"}};
   for (const auto& [first, later, message] : cases) {

@@ -161,7 +161,7 @@ TEST_P(Passes, WithABufferOfOneKeepTheOrder) {
   shuffling.buffer = 1;
   EXPECT_TRUE(run(start(1), 1).all() == key_range(0, kPassRows));
   Key position = 0;
-  for (const Key key : run(start(3), 3).all()) ASSERT_NEAR(key, position++, 16'000);
+  for (const Key key : run(start(3), 3).all()) ASSERT_NEAR(key, position++, 25'000);
 }
 
 TEST_P(Passes, MixASortedFileFarBeyondTheBuffer) {

@@ -91,7 +91,7 @@ std::string flag_for(const Column& column) {
   if (column.is_number()) return "--numeric";
   const char* const flag = column.role == Role::kIds ? "--multi-valued" : "--weighted";
   if (column.list.separator == '|') return flag;
-  return fmt::format("{} with --multi-separator {}", flag, shown({&column.list.separator, 1}));
+  return fmt::format("{} and --multi-separator {}", flag, shown({&column.list.separator, 1}));
 }
 
 }  // namespace

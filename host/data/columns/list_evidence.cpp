@@ -14,10 +14,12 @@ namespace hotrow::data {
 namespace {
 
 // A cell that cannot be read gives what it can. The reader names it later.
-std::vector<std::string> items_of(std::string_view cell, char separator) {
+std::vector<std::string> items_of(std::string_view cell, char separator,
+                                  ListItems::Missing missing = ListItems::Missing::kLeftOut) {
   std::vector<std::string> all;
   try {
-    for (ListItems items(cell, {separator}); items.next();) all.emplace_back(items.current());
+    for (ListItems items(cell, {separator}, missing); items.next();)
+      all.emplace_back(items.current());
   } catch (const BadLine&) {
     return all;
   }
@@ -63,7 +65,8 @@ class CutCells {
     if (are_codes_) return true;
     if (!counts_vary && !items_move) return false;
     // Prose has spaces and commas, but other marks seldom stand between bare words.
-    const bool is_unlike_prose = mark_ != ' ' && !has_spaces_ && 4 * joined_ >= values_;
+    const bool is_unlike_prose =
+        mark_ != ' ' && !has_spaces_ && 4 * joined_ >= values_ && (items_move || longest_ > 2);
     return is_unlike_prose || 2 * in_joined_.size() <= cells_.size();
   }
 
@@ -121,8 +124,9 @@ ListEvidence as_lists(Cells cells, char separator) {
   for (std::size_t row = 0; row < cells.size(); ++row) {
     if (means_missing(cells[row])) continue;
     const std::vector<std::string> own = items_of(cells[row], separator);
-    if (own.size() > seen.longest) {
-      seen.longest = static_cast<std::uint32_t>(own.size());
+    const std::size_t length = items_of(cells[row], separator, ListItems::Missing::kKept).size();
+    if (length > seen.longest) {
+      seen.longest = static_cast<std::uint32_t>(length);
       seen.example = row;
     }
     items += own.size();

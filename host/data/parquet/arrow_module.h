@@ -102,9 +102,20 @@ struct ArrowModule {
   std::unique_ptr<ParquetFile> (*open_parquet)(const std::string& path);
   std::unique_ptr<File> (*open_object)(const std::string& address);
   std::vector<ListedObject> (*list_objects)(const std::string& address);
+  void (*close_buckets)();
 };
 
 // Loads the module on its first call.
 const ArrowModule& arrow_module();
+
+// A program that may read from buckets keeps one of these in main(). Amazon's library must be shut
+// down before any static object is destroyed.
+class BucketsScope {
+ public:
+  BucketsScope() = default;
+  BucketsScope(const BucketsScope&) = delete;
+  BucketsScope& operator=(const BucketsScope&) = delete;
+  ~BucketsScope();
+};
 
 }  // namespace hotrow::data

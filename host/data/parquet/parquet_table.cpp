@@ -100,9 +100,8 @@ std::string cell_of(const ParquetColumn& column, const ColumnValues& values, std
   if (!column.is_list) return text_of(column.type, values, row);
   std::string cell = "[";
   for (std::size_t item = values.offsets[row]; item < values.offsets[row + 1]; ++item) {
-    const std::string text = text_of(column.type, values, item);
     cell += '\'';
-    for (const char c : text.empty() && column.type != ValueType::kText ? "0" : text)
+    for (const char c : text_of(column.type, values, item))
       cell.append(c == '\'' || c == '\\' ? 1 : 0, '\\') += c;
     cell += "',";
   }

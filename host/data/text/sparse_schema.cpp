@@ -31,18 +31,27 @@ std::size_t colons_in_features(const HeadRow& row) {
   return colons;
 }
 
-// A table may have bars too, between its cells or within one. So the first bar must come soon after
-// a label, and be followed by words that no table would have there.
-bool is_vowpal_wabbit(const HeadRow& row) {
+// Vowpal Wabbit's first bar comes soon after a label.
+bool has_early_bar(const HeadRow& row) {
+  const auto bar = std::ranges::find_if(row.cells, has_bar);
+  const std::string& first = row.cells.front();
+  return bar != row.cells.end() && bar - row.cells.begin() <= 3 &&
+         (first.starts_with('|') || decimal_in(first.substr(0, first.find('|'))));
+}
+
+// A table may have such a bar too, between its cells or within one, but not with these words after
+// it.
+bool has_namespaces(const HeadRow& row) {
   const auto end = row.cells.end();
   const auto bar = std::ranges::find_if(row.cells, has_bar);
-  if (end - bar < 2 || bar - row.cells.begin() > 3) return false;
-  const std::string& first = row.cells.front();
-  if (!first.starts_with('|') && !decimal_in(first.substr(0, first.find('|')))) return false;
-  const std::string_view name = std::string_view(*bar).substr(bar->find('|') + 1);
+  if (end - bar < 2) return false;
+  const auto opens_namespace = [](const std::string& word) {
+    return word.size() > 1 && word.rfind('|') == 0;
+  };
+  if (bar->starts_with('\'') || std::any_of(bar, end - 1, opens_namespace)) return true;
   const auto is_in_name = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
-  if (bar->starts_with('|') && !name.empty()) return true;
-  if (has_value(bar[1]) && !has_bar(bar[1])) return std::ranges::all_of(name, is_in_name);
+  if (has_value(bar[1]) && !has_bar(bar[1]))
+    return std::ranges::all_of(bar->substr(bar->find('|') + 1), is_in_name);
   return *bar == "|" && end - bar > 2 && std::find(bar + 1, end, "|") == end;
 }
 
@@ -80,41 +89,45 @@ std::vector<std::string> namespace_fields(const FileHead& head,
 }  // namespace
 
 Format find_format(const std::vector<HeadRow>& rows) {
-  std::map<Format, std::size_t> votes;
+  std::map<std::size_t, std::size_t> rows_by_colons;
+  std::size_t all = 0;
+  std::size_t with_bar = 0;
+  std::size_t with_namespaces = 0;
   for (const HeadRow& row : rows) {
     const bool is_only_a_label = row.cells.size() == 1 && decimal_in(row.cells.front());
     if (row.cells.empty() || row.cells.front().starts_with('#') || is_only_a_label) continue;
-    const std::size_t colons = colons_in_features(row);
-    const Format by_colons = colons == 1   ? Format::kLibsvm
-                             : colons == 2 ? Format::kLibffm
-                                           : Format::kTable;
-    ++votes[is_vowpal_wabbit(row) ? Format::kVowpalWabbit : by_colons];
+    ++all;
+    ++rows_by_colons[colons_in_features(row)];
+    if (!has_early_bar(row)) continue;
+    ++with_bar;
+    if (has_namespaces(row)) ++with_namespaces;
   }
-  if (votes.empty()) return Format::kTable;
-  return std::ranges::max_element(votes, {}, [](const auto& vote) { return vote.second; })->first;
+  if (2 * with_bar > all && 4 * with_namespaces > with_bar) return Format::kVowpalWabbit;
+  if (rows_by_colons[1] + rows_by_colons[2] <= rows_by_colons[0]) return Format::kTable;
+  return rows_by_colons[2] > rows_by_colons[1] ? Format::kLibffm : Format::kLibsvm;
 }
 
 Schema infer_sparse_schema(FileHead head, const ColumnFlags& flags) {
-  const bool has_namespaces = head.format == Format::kVowpalWabbit;
+  const bool is_vowpal_wabbit = head.format == Format::kVowpalWabbit;
   require(flags.label.empty() && flags.numeric.empty() && flags.categorical.empty() &&
               flags.multi_valued.empty() && flags.ignore.empty() &&
-              (has_namespaces || flags.weighted.empty()),
+              (is_vowpal_wabbit || flags.weighted.empty()),
           "it is libsvm, libffm or Vowpal Wabbit, which have no columns for flags to name");
   std::erase_if(head.rows, [](const HeadRow& row) {
     return row.cells.empty() || row.cells[0].starts_with('#');
   });
   const auto lacks_label = [](const HeadRow& row) { return has_value(row.cells[0]); };
-  require(has_namespaces || !std::ranges::all_of(head.rows, lacks_label),
+  require(is_vowpal_wabbit || !std::ranges::all_of(head.rows, lacks_label),
           "no line starts with a label. It is libsvm without labels, or a slot file such as "
           "PaddleRec's, whose words are slot:id. hotrow does not read slot files: convert it to "
           "Parquet or CSV, with a column for each slot");
 
   std::vector<std::string> fields{"features"};
   if (head.format == Format::kLibffm) fields = libffm_fields(head, flags.fields);
-  if (has_namespaces) fields = namespace_fields(head, flags.weighted);
+  if (is_vowpal_wabbit) fields = namespace_fields(head, flags.weighted);
   for (HeadRow& row : head.rows) row.cells[0] = row.cells[0].substr(0, row.cells[0].find('|'));
   // No canonical name has such a capital, so no namespace can take it.
-  const char* const label = has_namespaces ? "Label" : "label";
+  const char* const label = is_vowpal_wabbit ? "Label" : "label";
   Schema schema{head.format, {{label, Role::kLabel}}, false, infer_label_rule(head, 0, flags)};
   for (const std::string& name : fields) schema.columns.push_back({name, Role::kWeightedIds});
   return schema;

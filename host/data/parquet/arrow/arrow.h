@@ -16,6 +16,7 @@ namespace hotrow::data {
 std::unique_ptr<ParquetFile> open_parquet(const std::string& path);
 std::unique_ptr<File> open_object(const std::string& address);
 std::vector<ListedObject> list_objects(const std::string& address);
+void close_buckets();
 
 // The path may be in a bucket.
 std::shared_ptr<arrow::io::RandomAccessFile> open_for_arrow(const std::string& path);

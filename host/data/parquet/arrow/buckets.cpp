@@ -44,8 +44,6 @@ class Buckets {
     static Buckets buckets;
     return buckets;
   }
-  Buckets(const Buckets&) = delete;
-  Buckets& operator=(const Buckets&) = delete;
 
   std::shared_ptr<arrow::fs::FileSystem> system_of(const Address& address) {
     const Lock lock(mutex_);
@@ -63,20 +61,18 @@ class Buckets {
     return objects_[text] = std::move(object);
   }
 
- private:
-  // Amazon's library is started first, so that its own statics outlive this one.
-  Buckets() {
-    const arrow::Status status = arrow::fs::EnsureS3Initialized();
-    require(status.ok(), "{}", status.message());
-  }
-  ~Buckets() {
+  void close() {
+    const Lock lock(mutex_);
     objects_.clear();
     systems_.clear();
     if (const arrow::Status status = arrow::fs::EnsureS3Finalized(); !status.ok())
       log_debug(status.message());
   }
 
+ private:
   static std::shared_ptr<arrow::fs::FileSystem> connect_s3(const std::string& root) {
+    const arrow::Status started = arrow::fs::EnsureS3Initialized();
+    require(started.ok(), "{}", started.message());
     arrow::fs::S3Options options = value_of(arrow::fs::S3Options::FromUri(root));
     options.connect_timeout = kConnectSeconds;
     options.request_timeout = kSilenceSeconds;
@@ -125,6 +121,8 @@ std::shared_ptr<arrow::io::RandomAccessFile> open_for_arrow(const std::string& p
   if (is_in_bucket(path)) return Buckets::instance().open(path);
   return value_of(arrow::io::ReadableFile::Open(path, arrow::system_memory_pool()));
 }
+
+void close_buckets() { Buckets::instance().close(); }
 
 std::unique_ptr<File> open_object(const std::string& address) {
   return std::make_unique<Object>(address);

@@ -2,6 +2,6 @@
 
 extern "C" [[gnu::visibility("default")]] const void* hotrow_arrow_module() {
   using namespace hotrow::data;
-  static constexpr ArrowModule kModule{open_parquet, open_object, list_objects};
+  static constexpr ArrowModule kModule{open_parquet, open_object, list_objects, close_buckets};
   return &kModule;
 }
