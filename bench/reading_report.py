@@ -147,7 +147,7 @@ def largest_share(programs: Path, path: Path, workers: int) -> float:
 
 
 def resume_ratio(programs: Path, path: Path, rows: int, passes: int, series: Path) -> float:
-    """Compares the times from starting a job until its first step, at 90% and at 10% of an epoch."""
+    """Compares the times that a job takes to its first step, from 90% and from 10% of an epoch."""
     tenth = max(1, rows // 4096 // 10)
     job = [programs / "hotrow", "train", path, *JOB, "--log-steps", "1", "--checkpoint-dir"]
     saving = ["--checkpoint-steps", str(tenth), "--checkpoint-keep", "0"]
@@ -194,7 +194,7 @@ def main() -> None:
         forms = write_forms(sample.take(random.integers(len(sample), size=rows)), folder)
         print(
             "| Form | M rows/s | Over pyarrow | Two cores over one | Most read by one of 2, 8 "
-            "workers, over its share | Resume at 90% over 10% | Peak MiB, and with 10 times the input |"
+            "workers, over its share | Resume at 90% over 10% | Peak MiB, and with 10x the input |"
         )
         print("|---" * 7 + "|")
         for name, path in forms.items():

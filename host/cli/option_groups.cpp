@@ -82,6 +82,9 @@ void add_column_options(CLI::App& app, data::ColumnFlags& columns) {
       app, "--multi-separator", nullptr,
       [&](const std::string& mark) { columns.multi_separator = mark.front(); },
       "Between the ids in a cell, where the content does not say");
+  add_number(app, "--vector-width", columns.vector_width,
+             "Room in each list of numbers; 0 for as many as the first rows have", 0,
+             data::kMaxNumbers);
   add_number(app, "--fields", columns.fields, "In libffm; 0 for as many as the first rows have", 0,
              data::kMaxFields);
 }

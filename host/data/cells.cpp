@@ -51,7 +51,7 @@ float parse_any_number(std::string_view text, Role role, Decimal mark) {
 
 BadLine longer_than_vector(std::size_t width) {
   return BadLine(fmt::format(
-      "has more numbers than the {} that the model takes, which is the most in its first rows",
+      "has more numbers than the {} that the model takes; train with a larger --vector-width",
       width));
 }
 
@@ -63,6 +63,13 @@ void parse_vector(std::string_view text, ListSyntax syntax, Decimal mark,
     if (count == numbers.size()) throw longer_than_vector(numbers.size());
     numbers[count] = parse_cell_number(items.current(), Role::kNumber, mark);
   }
+}
+
+Key parse_id(std::string_view text, const Column& column) {
+  const bool is_true = column.booleans && equal_but_for_case(text, "true");
+  if (column.booleans && (is_true || equal_but_for_case(text, "false")))
+    text = spelled(is_true, *column.booleans);
+  return key_of(text);
 }
 
 WeightedId parse_weighted_id(std::string_view item) {

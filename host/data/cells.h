@@ -47,6 +47,9 @@ void take_logarithms(std::span<float> numbers);
 void parse_vector(std::string_view text, ListSyntax syntax, Decimal mark, std::span<float> numbers);
 BadLine longer_than_vector(std::size_t width);
 
+// Returns the key for a cell of a column of kId.
+Key parse_id(std::string_view text, const Column& column);
+
 struct WeightedId {
   Key key = 0;
   float weight = 1;

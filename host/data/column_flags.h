@@ -19,6 +19,8 @@ struct ColumnFlags {
   std::vector<std::string> weighted{};
   std::vector<std::string> ignore{};
   std::optional<char> multi_separator{};
+  // The least number of numbers that each vector has room for.
+  std::uint32_t vector_width = 0;
 
   std::vector<std::string> positive{};
   std::vector<std::string> negative{};

@@ -30,7 +30,15 @@ auto InputReader::Cache<Opened>::get(std::uint32_t input, const std::function<Po
     }
     entry = entries_[input];
   }
-  return entry.get();
+  try {
+    return entry.get();
+  } catch (const Error&) {
+    // A bucket may answer the next time.
+    const Lock lock(mutex_);
+    entries_.erase(input);
+    std::erase(oldest_first_, input);
+    throw;
+  }
 }
 
 std::unique_ptr<SplitReader> InputReader::open(const Split& split) const {

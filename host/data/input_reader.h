@@ -53,7 +53,7 @@ class InputReader {
   std::vector<Input> inputs_;
   mutable Cache<TextFile> texts_{16384};
   // Each of these holds a descriptor, and a footer that may be large.
-  mutable Cache<ParquetTable> tables_{32};
+  mutable Cache<ParquetTable> tables_{128};
 };
 
 }  // namespace hotrow::data

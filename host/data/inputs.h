@@ -12,6 +12,10 @@
 
 namespace hotrow::data {
 
+// Inputs with no more rows than this, or than the shuffle buffer, are small. Every worker then
+// holds all of them, so their order does not depend on the files' form or on the number of workers.
+inline constexpr std::uint64_t kSmallRows = 100'000;
+
 // How an input can be divided among readers.
 enum class Layout : std::uint8_t {
   // Text that can only be read from its start, as when it is compressed.

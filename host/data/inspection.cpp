@@ -126,7 +126,13 @@ void inspect(const Dataset& dataset, std::vector<Input>& inputs, const Inspector
       found = inspect_one(dataset, found->input, true);
     if (rate == 0) rate = found->rows_per_byte;
     Input& input = inspected.emplace_back(std::move(found->input));
-    if (is_text) input.rows = std::llround(rate * static_cast<double>(input.bytes));
+    // Every inspector has read the start of plain text, which may have rows of quite another
+    // length.
+    const bool is_unlike =
+        input.layout == Layout::kByteRanges && std::abs(found->rows_per_byte - rate) > rate / 10;
+    if (is_text)
+      input.rows = std::llround((is_unlike ? found->rows_per_byte : rate) *
+                                static_cast<double>(input.bytes));
     for (const std::string& note : found->notes) log_info(note);
     require(found->has_samples || input.may_be_empty(), "{} holds no samples", input.name);
     has_samples |= found->has_samples;
@@ -138,10 +144,16 @@ void inspect(const Dataset& dataset, std::vector<Input>& inputs, const Inspector
 
 bool has_at_most(std::uint64_t samples, const Dataset& dataset, const std::vector<Input>& inputs,
                  unsigned threads) {
-  std::uint64_t least = 0;
-  for (const Input& input : inputs)
-    least += input.layout == Layout::kRowGroups ? input.rows : input.rows / 2;
-  if (least > samples) return false;
+  // An estimate may be far out, so it is trusted only where counting would be slow.
+  constexpr std::uint64_t kAlwaysCountedBytes = 64 << 20;
+  std::uint64_t known = 0;
+  std::uint64_t estimated = 0;
+  std::uint64_t bytes = 0;
+  for (const Input& input : inputs) {
+    (input.layout == Layout::kRowGroups ? known : estimated) += input.rows;
+    bytes += input.bytes;
+  }
+  if (known + (bytes > kAlwaysCountedBytes ? estimated / 2 : 0) > samples) return false;
   const InputReader reader(dataset.without_log(), inputs);
   ReadAhead<Piece> pieces({reader.in_order()}, threads, std::size_t{2} * threads);
   for (std::uint64_t count = 0; count <= samples;) {

@@ -127,19 +127,27 @@ class FileSource final : public SampleSource {
     return held_ = all;
   }
 
+  // The last order is kept, since a worker that is handed batches opens a pass for every few.
+  std::shared_ptr<const std::vector<RowOf>> row_order(std::size_t count,
+                                                      std::optional<std::uint64_t> seed) const {
+    const Lock lock(mutex_);
+    if (rows_ != nullptr && seed == rows_seed_) return rows_;
+    std::vector<RowOf> rows(count);
+    for (std::uint32_t row = 0; row < count; ++row) rows[row].row = row;
+    // Reversed, this is the order of format 1 for data that fits in the buffer.
+    if (seed) {
+      Random(*seed).shuffle(std::span(rows));
+      std::ranges::reverse(rows);
+    }
+    rows_seed_ = seed;
+    return rows_ = std::make_shared<std::vector<RowOf>>(std::move(rows));
+  }
+
   Slices held_slices(std::uint64_t batch, const PassOptions& options, PieceCount& count) const {
-    return [=, this, &count, all = std::shared_ptr<const Piece>(),
-            rows = std::make_shared<std::vector<RowOf>>()](const std::stop_token& stop) mutable {
-      if (all == nullptr) {
-        all = held(options.threads, count, stop);
-        if (all == nullptr) return ReadAhead<BatchSlice>::Job();
-        for (std::uint32_t row = 0; row < all->samples.size(); ++row) rows->push_back({0, row});
-        // Reversed, this is the order of format 1 for data that fits in the buffer.
-        if (const auto seed = options.shuffling.seed_if_any()) {
-          Random(*seed).shuffle(std::span(*rows));
-          std::ranges::reverse(*rows);
-        }
-      }
+    return [=, this, &count](const std::stop_token& stop) mutable {
+      const std::shared_ptr<const Piece> all = held(options.threads, count, stop);
+      if (all == nullptr) return ReadAhead<BatchSlice>::Job();
+      const auto rows = row_order(all->samples.size(), options.shuffling.seed_if_any());
       return slice_job(batch++, rows->size(), options.share,
                        [all, rows](std::uint64_t first, BatchSlice& slice) {
                          slice.samples = gather(all->samples.shape(), std::array{&all->samples},
@@ -153,6 +161,8 @@ class FileSource final : public SampleSource {
   bool are_small_;
   mutable Mutex mutex_;
   mutable std::shared_ptr<const Piece> held_ HOTROW_GUARDED_BY(mutex_);
+  mutable std::shared_ptr<const std::vector<RowOf>> rows_ HOTROW_GUARDED_BY(mutex_);
+  mutable std::optional<std::uint64_t> rows_seed_ HOTROW_GUARDED_BY(mutex_);
   // The order that was last asked for is kept, with its seed and groups.
   mutable std::shared_ptr<const SplitOrder> order_ HOTROW_GUARDED_BY(mutex_);
   mutable std::pair<std::optional<std::uint64_t>, std::uint32_t> order_key_

@@ -8,10 +8,6 @@
 
 namespace hotrow::data {
 
-// Inputs with no more rows than this, or than the shuffle buffer, are small. Every worker then
-// holds all of them, so their order does not depend on the files' form or on the number of workers.
-inline constexpr std::uint64_t kSmallRows = 100'000;
-
 // A source must outlive its passes. Thread-safe.
 class SampleSource {
  public:

@@ -19,6 +19,7 @@ namespace {
 constexpr auto kFormatNames =
     std::to_array<std::string_view>({"table", "libsvm", "libffm", "vowpal-wabbit"});
 constexpr auto kDecimalNames = std::to_array<std::string_view>({"auto", "point", "comma"});
+constexpr auto kTrueNames = std::to_array<std::string_view>({"true", "True", "TRUE"});
 constexpr auto kRoleNames =
     std::to_array<std::string_view>({"ignored", "label", "numeric", "count", "vector",
                                      "categorical", "hexadecimal", "multi-valued", "weighted"});
@@ -139,6 +140,7 @@ std::string to_json(const Schema& schema) {
       entry["brackets"] = column.list.reads_brackets;
     }
     if (column.role == Role::kVector) entry["width"] = column.width;
+    if (column.booleans) entry["true"] = spelled(true, *column.booleans);
     if (!column.watched.empty()) entry["watched"] = column.watched;
   }
   const LabelRule& label = schema.label;
@@ -166,6 +168,8 @@ Schema schema_from_json(const std::string& text) {
         column.list = {entry.value("separator", separator)[0], entry.value("brackets", false)};
       column.width = entry.value("width", 1U);
       column.watched = entry.value("watched", "");
+      if (entry.contains("true"))
+        column.booleans = value_named<Spelling>(kTrueNames, entry["true"]);
       schema.columns.push_back(std::move(column));
     }
     json.at("positives").get_to(schema.label.positives);

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "host/data/samples.h"
-#include "host/data/text_options.h"
+#include "host/data/values.h"
 
 namespace hotrow::data {
 
@@ -52,6 +52,8 @@ struct Column {
   std::uint32_t width = 1;
   // Where the role is a guess from the first rows, these characters would cast doubt on it.
   std::string watched{};
+  // If the ids were true and false in training, any spelling of those gets the key of this one.
+  std::optional<Spelling> booleans{};
 
   bool is_number() const { return role >= Role::kNumber && role <= Role::kVector; }
   bool is_bag() const { return role >= Role::kIds; }

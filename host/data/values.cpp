@@ -183,6 +183,11 @@ Key any_hex_key_of(std::string_view text) {
   return whole.size() < text.size() ? hex_key_of(whole) : key_of(text);
 }
 
+std::string_view spelled(bool value, Spelling spelling) {
+  constexpr std::array kWords{"false", "true", "False", "True", "FALSE", "TRUE"};
+  return kWords[2 * static_cast<std::size_t>(spelling) + (value ? 1 : 0)];
+}
+
 std::string canonical_name(std::string_view text) {
   std::string name = normalized(text, UTF8PROC_CASEFOLD | UTF8PROC_STRIPCC);
   std::ranges::replace_if(name, [](char c) { return c == ' ' || c == '-'; }, '_');

@@ -71,6 +71,10 @@ Key any_hex_key_of(std::string_view text);
   return static_cast<Key>((value << 16 | value >> 32) & 0xffffffff);
 }
 
+// Programs write booleans as true, True or TRUE.
+enum class Spelling : std::uint8_t { kLower, kTitle, kUpper };
+std::string_view spelled(bool value, Spelling spelling);
+
 // Returns one form for names that differ only in case, in how accents are stored, or in joining
 // words by a space, '-' or '_'. Throws as key_of does.
 std::string canonical_name(std::string_view text);

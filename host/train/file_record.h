@@ -7,7 +7,8 @@
 
 namespace hotrow::train {
 
-// Takes each file's fingerprint, unless `known` has one with the same path, size and change time.
+// Takes each file's checksum, or for large data its fingerprint, unless `known` has one with the
+// same path, size and change time.
 Metadata record_files(const std::vector<data::Input>& inputs, const Metadata& known,
                       unsigned threads, const Progress& progress);
 

@@ -41,6 +41,10 @@ def clicks(rows=ROWS):
             "joined": column(lambda: "|".join(some(lambda: f"j{draw.randrange(9)}")())),
             "price": column(lambda: draw.uniform(-5, 500), pa.float32()),
             "cost": column(lambda: decimal.Decimal(draw.randrange(-999, 9999)) / 100),
+            "liked": column(lambda: float(draw.randrange(2))),
+            "deal_id": column(
+                lambda: decimal.Decimal(draw.randrange(-1, 3)), pa.decimal128(38, 10)
+            ),
             "seen": column(when, pa.timestamp("ms")),
             "day": column(lambda: when().date()),
             "tags": column(some(lambda: f"it's {draw.randrange(20)}")),
@@ -52,7 +56,7 @@ def clicks(rows=ROWS):
 
 def write_csv(table, path):
     def cell(value):
-        text = "" if value is None else str(value)
+        text = "" if value is None else str(value).replace("0E-10", "0")
         return '"' + text.replace('"', '""') + '"'
 
     rows = [table.column_names, *(row.values() for row in table.to_pylist())]
@@ -91,7 +95,7 @@ def test_a_table_trains_and_scores_as_its_csv_does(tmp_path, as_csv, options):
     assert result["digest"] == as_csv["digest"]
     assert (
         "numeric: cost, day, price, seen; vector of 3: vector; categorical: big_id, brand, city, "
-        "shop_id, size, user_id; multi-valued by '|': history, joined, tags"
+        "deal_id, liked, shop_id, size, user_id; multi-valued by '|': history, joined, tags"
     ) in result["log"]
     assert run("predict", "--checkpoint", as_csv["checkpoint"], path).stdout == as_csv["scores"]
 
@@ -157,7 +161,7 @@ def test_a_folder_is_read_as_spark_and_hive_write_it(tmp_path):
             "label": [0, 1] * 45,
         }
     )
-    folder = tmp_path / "run=3/table"
+    folder = tmp_path / "run=3/country=outer/table"
     pq.write_to_dataset(table, folder, partition_cols=["country", "label"])
     write(table.slice(0, 0), folder / "empty.parquet")
     for name in ("_SUCCESS", ".part-0.crc"):

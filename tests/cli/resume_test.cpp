@@ -100,15 +100,18 @@ TEST_F(Resume, SigtermFinishesTheStepAndSaves) {
     Program program(Words{"train"} + job + saving + on_servers(2 * (workers - 1), workers));
     program.await_line("step 1 ");
     EXPECT_THAT(output_of(Words{"train"} + job + saving, 2), HasSubstr("another job is using"));
-    if (workers == 2) {  // as from a scheduler, which signals every process
-      for (const char* name : {"server 0", "server 1", "worker 1"})
-        kill(program.pid_of(name), SIGTERM);
+    // A scheduler signals every process. A worker that heard of it alone would leave alone.
+    std::vector<pid_t> others;
+    for (const char* name : {"server 0", "server 1", "worker 0", "worker 1"}) {
+      if (workers == 2) others.push_back(program.pid_of(name));
     }
     program.process().send_signal(SIGTERM);
+    for (const pid_t other : others) kill(other, SIGTERM);
     EXPECT_EQ(program.finish(), -SIGTERM) << program.output();
     const std::string line = program.await_line("stopped after step ");
     const int step = std::stoi(line.substr(line.find("step ") + 5));
-    EXPECT_THAT(names_in(series), testing::ElementsAre(fmt::format("step-{:09}", step)));
+    EXPECT_THAT(names_in(series), testing::ElementsAre(fmt::format("step-{:09}", step)))
+        << program.output();
 
     // One epoch of just those samples ends in the same state.
     Words shorter = job + on_servers(0, workers);

@@ -162,3 +162,18 @@ def test_a_bad_line_in_one_workers_share_stops_the_job_or_is_counted_once(tmp_pa
     assert re.search(r"rows:(15|23)0002: column 1 \(y\)", refusal("train", *job))
     result = train(*job, "--skip-bad-lines", "--test", path)
     assert (result["samples"], result["skipped_lines"]) == (2 * (ROWS - 2), 4)
+
+
+def test_a_large_file_may_move_but_not_be_edited(tmp_path):
+    path = tmp_path / "rows"
+    path.write_text("y,user,notes\n" + f"0,7,{'x' * 1000}\n" * 40_000)
+    job = ["--ignore=notes", "--model=lr", "--checkpoint-dir", tmp_path / "run"]
+    train(path, *job)
+    (tmp_path / "copy").write_bytes(path.read_bytes())
+    assert train(tmp_path / "copy", *job)["resumed_steps"] != 0
+    with path.open("r+") as file:
+        file.seek(len("y,user,notes\n") + 1005 * 100)
+        file.write("1")
+    assert "rows has been written to since" in refusal("train", path, *job)
+    (tmp_path / "copy").write_text(path.read_text().replace("0,7", "1,7"))
+    assert "other data" in refusal("train", tmp_path / "copy", *job)

@@ -68,7 +68,12 @@ TEST_F(ByteRanges, KnowTheNumberOfABadLine) {
 
 TEST_F(ByteRanges, NeverPassPartOfACellOffAsARow) {
   dataset.text.skips_bad_lines = true;
-  const std::string text = header + rows() + "0,\"a\n1,in,cell\nb\",x\n" + rows(5);
+  const auto with_cell_of = [&](int lines) {
+    return header + rows() + "0,\"a\n" + rows(lines) + "b\",x\n" + rows(5);
+  };
+  const Samples expected = read(with_cell_of(3), flags);
+  EXPECT_TRUE(read_in_ranges(with_cell_of(3), rows().size() + 2) == expected);
+  const std::string text = with_cell_of(30);
   EXPECT_EQ(read(text, flags).size(), 1106U);
   EXPECT_THAT([&] { read_in_ranges(text, rows().size() + 2); },
               fails_with<InvalidArgument>("log:1103: this looks like a row", "--quotes yes"));

@@ -166,6 +166,19 @@ TEST_F(Inference, VowpalWabbitHasAFieldForEachNamespace) {
   EXPECT_EQ(read("1 | 3:1 11:0.5\n0 | 4:2\n"), read("1 3:1 11:0.5\n0 4:2\n"));
 }
 
+TEST_F(Inference, BooleansKeepTheKeysOfTrainingInAnySpelling) {
+  const Samples expected = read("y,new\n1,True\n0,False\n");
+  EXPECT_THAT(expected[0].keys, ElementsAre(key_of("True")));
+  dataset.schema = data::schema_from_json(to_json(dataset.schema));
+  EXPECT_EQ(read_again(file_of("y,new\n1,true\n0,FALSE\n")), expected);
+}
+
+TEST_F(Inference, ATableThatEndsInATimeIsNotLibffm) {
+  EXPECT_EQ(
+      features_of("y,a,t\n1,p,2024-01-27 14:03:04\n0,q,2024-01-28 09:00:00\n", {.numeric = {"t"}}),
+      "numeric: t; categorical: a");
+}
+
 TEST_F(Inference, ATableWithBarsIsNotVowpalWabbit) {
   for (const char* text : {"1|New York|x\n0|Los Angeles|y\n", "1 | New York | x\n0 | Bern | y\n",
                            "1|2024-01-01 10:30|x\n0|2024-01-02 11:30|y\n"})

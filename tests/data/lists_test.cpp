@@ -71,18 +71,39 @@ TEST_F(Lists, AreNotSeenInNamesOrProse) {
       {"Heat (1995)", "Toy Story 2 (1999)", "Matrix, The (1999)"},
       {"iPhone 12", "iPhone 13 Pro", "Pixel 7", "Galaxy S21"},
       {"[deleted]", "ann", "bob"},
-      {"a:1", "a:2", "b:1"}};
+      {"a:1", "a:2", "b:1"},
+      {"en-US,en;q=0.9", "de;q=0.8", "fr", "en;q=0.9;x"},
+      {"https://a.com/?d=2&f=8", "https://a.com/?d=3", "https://a.com/?d=2&f=8&g=1"}};
   for (const Items& values : columns) {
     const auto cell = [&](int row, Random&) { return values[row % values.size()]; };
     EXPECT_EQ(features_of(table_of(200, cell)), "categorical: user, x") << values.front();
   }
 }
 
+TEST_F(Lists, AreNotSeenInAmountsDatesOrPhoneNumbers) {
+  for (const char* form : {"${},{:03},152", "+41 {} 650 {:02} 30", "{:02} {:02} 2024"}) {
+    const auto cell = [&](int, Random& random) {
+      return fmt::format(fmt::runtime(form), 1 + random.below(28), 1 + random.below(12));
+    };
+    EXPECT_THAT(refusal(table_of(200, cell)), HasSubstr("is nearly numbers")) << form;
+  }
+  const std::string ids = "y\tx\n1\t106,389\n0\t512\n";
+  EXPECT_THAT(refusal(ids), HasSubstr("--multi-valued"));
+  EXPECT_THAT(read(ids, {.multi_valued = {"x"}})[0].items,
+              ElementsAre(data::BagItem{106}, data::BagItem{389}));
+}
+
+TEST_F(Lists, WithAnotherMarkAreNotScoredAsUnknownIds) {
+  read("y,x\n1,t1&t2\n0,t2\n1,t1\n");
+  EXPECT_THAT([&] { read_again(file_of("y,x\n1,t1|t2\n"), data::Labels::kOptional); },
+              fails_with<InvalidArgument>("joined by another mark"));
+}
+
 TEST_F(Lists, MayHaveWeights) {
   EXPECT_THAT(read("y,x\n1,a:0.5|b:2\n0,c\n"),
               ElementsAre(data::Sample{1, {}, {}, {{key_of("a"), 0, 0.5}, {key_of("b"), 0, 2}}},
                           data::Sample{0, {}, {}, {{key_of("c")}}}));
-  EXPECT_EQ(features_of("y,x\n1,a:0.5\n0,b:0.25\n"), "weighted by '|': x");
+  EXPECT_THAT(refusal("y,x\n1,ios:15.8\n0,web:0.25\n"), HasSubstr("ids with --categorical and"));
   const std::string pairs = "y,x\n1,a:1|b:2\n";
   EXPECT_THAT(refusal(pairs), HasSubstr("ids with --multi-valued and id:weight with --weighted"));
   EXPECT_EQ(read(pairs, {.weighted = {"x"}})[0].items[1], (data::BagItem{key_of("b"), 0, 2}));
@@ -99,6 +120,9 @@ TEST_F(Lists, OfFractionsAreVectors) {
   EXPECT_THAT(samples[1].numeric, ElementsAre(input(3), 0, 0, 0, input(1.5)));
   EXPECT_THAT([&] { read_again(file_of("y,a,z,v\n1,p,0,[1 2 3 4 5]\n")); },
               fails_with<InvalidArgument>("column 4 (v) has more numbers than the 4"));
+  EXPECT_EQ(features_of("y,a,v\n1,p,[0. 1.]\n"), "vector of 2: v; categorical: a");
+  EXPECT_EQ(features_of("y,a,v\n1,p,[]\n", {.numeric = {"v"}, .vector_width = 9}),
+            "vector of 9: v; categorical: a");
 }
 
 TEST_F(Lists, AGuessIsCheckedAgainstLaterRows) {
@@ -118,6 +142,10 @@ TEST_F(Lists, AGuessIsCheckedAgainstLaterRows) {
       {tag, joined("|"), "has lists, such as"},
       {tag, joined(" "), "--multi-valued and --multi-separator ' ', or --categorical"},
       {tag, always("['t1', 't2']"), "has lists"},
+      {always("1"), always("5e-07"), "has fractions"},
+      {tag, [](Random& random) { return random.below(500) == 0 ? "t1|t99" : "t2"; }, "has lists"},
+      {joined("|"), always("t1:0.5|t2:1"), "has weights"},
+      {always("[]"), always("[0.5, 1]"), "--numeric and --vector-width"},
       {tag, always("t1:0.5"), "--weighted"}};
   for (const auto& [first, later, message] : cases) {
     const std::string text = table_of(

@@ -184,6 +184,18 @@ TEST_P(Passes, OverSmallInputsAreTheSameForAnyWorkersAndAsInFormatOne) {
   EXPECT_TRUE(run({data::Place::Order::kFormatOne}, 2, 9, 2).batches == rest);
 }
 
+TEST_P(Passes, ShareOutWhatIsLeftOnceALaneIsIdle) {
+  make_source();
+  data::Place place = start(4);
+  const data::Lane everything = start(1).lanes.front();
+  for (data::Lane& lane : place.lanes) lane.runs.clear();
+  place.lanes.front().runs = everything.runs;
+  const Steps steps = run(place, 4);
+  EXPECT_TRUE(sorted(steps.all()) == key_range(0, kPassRows));
+  // By itself, that lane would give half batches throughout.
+  EXPECT_LT(steps.batches.size(), 150U);
+}
+
 TEST_P(Passes, RefuseAPlaceInOtherSplits) {
   make_source();
   data::Place place = start(1);

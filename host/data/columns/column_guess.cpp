@@ -20,9 +20,9 @@ bool suggests_ids(const std::string& name) {
          name == "item";
 }
 
-// Returns the marks of lists that none of the cells has.
-std::string unseen_marks(Cells cells) {
-  std::string marks = std::string(kListMarks) + "[:";
+// Returns those of the marks of lists, and of `more`, that none of the cells has.
+std::string unseen_marks(Cells cells, const char* more = "") {
+  std::string marks = std::string(kListMarks) + "[:" + more;
   std::erase_if(marks, [&](char mark) {
     return std::ranges::any_of(cells, [&](auto cell) { return cell.find(mark) != cell.npos; });
   });
@@ -31,22 +31,43 @@ std::string unseen_marks(Cells cells) {
 
 Column list_column(Role role, const ListEvidence& seen, Cells cells, const ColumnContext& context) {
   Column column{context.name, role, {seen.separator}};
-  if (role == Role::kVector) column.width = std::max(1U, seen.longest);
-  // With no list of two items, nothing has shown what joins them.
-  if (role != Role::kVector && seen.longest < 2) column.watched = unseen_marks(cells);
+  if (role == Role::kVector) {
+    column.width = std::max({1U, seen.longest, context.vector_width});
+  } else {
+    column.watched = unseen_marks(cells, ".");
+  }
   return column;
+}
+
+bool holds_numbers(const ListEvidence& seen, const ColumnContext& context) {
+  return seen.has_fractions || !suggests_ids(context.name);
 }
 
 ColumnGuess guess_list(const ListEvidence& seen, Cells cells, const ColumnContext& context) {
   using enum ListEvidence::Items;
   Role role = Role::kIds;
   if (seen.items == kWeightedIds) role = Role::kWeightedIds;
-  if (seen.items == kNumbers) role = Role::kVector;
-  return {list_column(role, seen, cells, context),
-          seen.items == kPairs ? "has lists of pairs, which are ids with --multi-valued and "
-                                 "id:weight with --weighted"
-                               : "",
-          seen.example};
+  if (seen.items == kNumbers && holds_numbers(seen, context)) role = Role::kVector;
+  ColumnGuess guess{list_column(role, seen, cells, context), "", seen.example};
+  // "ios:15.8" is one id, and in "a:1|b:2" the numbers may belong to the ids.
+  if (seen.items == kPairs || (seen.items == kWeightedIds && seen.longest == 1)) {
+    guess.doubt = fmt::format("has pairs, which are ids with {} and id:weight with --weighted",
+                              seen.longest == 1 ? "--categorical" : "--multi-valued");
+  }
+  return guess;
+}
+
+// Returns how the cells spell true and false, or nothing unless that is all that they hold.
+std::optional<Spelling> booleans_in(Cells cells) {
+  for (const Spelling spelling : {Spelling::kLower, Spelling::kTitle, Spelling::kUpper}) {
+    const auto is_one = [&](std::string_view cell) {
+      return cell == spelled(true, spelling) || cell == spelled(false, spelling);
+    };
+    const auto count = std::ranges::count_if(cells, is_one);
+    if (count != 0 && count + std::ranges::count_if(cells, means_missing) == std::ssize(cells))
+      return spelling;
+  }
+  return std::nullopt;
 }
 
 ColumnGuess guess_single(Cells cells, const ColumnContext& context) {
@@ -55,10 +76,12 @@ ColumnGuess guess_single(Cells cells, const ColumnContext& context) {
   ColumnGuess id{{.name = context.name, .role = Role::kId, .watched = unseen_marks(cells)}};
   // Whoever stored whole numbers or dates as text has not meant them as amounts.
   const auto doubtful = [&](std::string doubt, std::optional<std::size_t> example) {
+    if (context.type == StatedType::kWholeReal) return number;
     return context.type == StatedType::kText
                ? id
                : ColumnGuess{{context.name}, std::move(doubt), example};
   };
+  id.column.booleans = booleans_in(cells);
   if (seen.first_text) {
     const bool is_text = 2 * (seen.numbers + seen.near_numbers) < seen.values;
     if (is_text || seen.hashes == seen.values || suggests_ids(context.name)) return id;
@@ -66,7 +89,7 @@ ColumnGuess guess_single(Cells cells, const ColumnContext& context) {
     return doubtful("is nearly numbers", seen.first_text);
   }
   if (seen.fractions != 0 || is_criteo_name(context.name, 'I')) return number;
-  id.column.watched += '.';
+  id.column.watched += ".eE";
   if (suggests_ids(context.name)) return id;
   if (context.type == StatedType::kReal) return number;
   // Zeros and empty cells say nothing of what is to come.
@@ -103,7 +126,7 @@ bool is_criteo_name(const std::string& name, char letter) {
 ColumnGuess guess_column(Cells cells, const ColumnContext& context) {
   switch (context.type) {
     case StatedType::kId:
-      return {{context.name, Role::kId}};
+      return {given_column(Role::kId, cells, context)};
     case StatedType::kNumber:
       return {{context.name, Role::kNumber}};
     case StatedType::kIdList: {
@@ -112,8 +135,7 @@ ColumnGuess guess_column(Cells cells, const ColumnContext& context) {
       return {given_column(has_weights ? Role::kWeightedIds : Role::kIds, cells, context)};
     }
     case StatedType::kNumberList: {
-      const ListEvidence seen = stated_lists(cells, context);
-      const bool are_ids = suggests_ids(context.name) && seen.items == ListEvidence::Items::kIds;
+      const bool are_ids = !holds_numbers(stated_lists(cells, context), context);
       return {given_column(are_ids ? Role::kIds : Role::kNumber, cells, context)};
     }
     default:
@@ -124,10 +146,12 @@ ColumnGuess guess_column(Cells cells, const ColumnContext& context) {
 
 Column given_column(Role role, Cells cells, const ColumnContext& context) {
   Column column{context.name, role};
+  if (role == Role::kId) column.booleans = booleans_in(cells);
   if (role != Role::kNumber && !column.is_bag()) return column;
   const bool is_stated = context.type >= StatedType::kIdList;
-  const std::optional<ListEvidence> seen =
+  std::optional<ListEvidence> seen =
       is_stated ? stated_lists(cells, context) : find_lists(cells, context.multi_separator);
+  if (!seen && column.is_bag()) seen = find_lists_of_codes(cells);
   // A mark between whole numbers may well be a stray one within a single number.
   const bool is_vector = seen && (is_stated || seen->items == ListEvidence::Items::kNumbers ||
                                   seen->separator == context.multi_separator);
@@ -136,7 +160,8 @@ Column given_column(Role role, Cells cells, const ColumnContext& context) {
                        seen.value_or(ListEvidence{context.multi_separator.value_or('|')}), cells,
                        context);
   if (is_stated) column.watched.clear();
-  std::erase(column.watched, ':');  // The flag has said whether there are weights.
+  // The flag has said what the items are.
+  std::erase_if(column.watched, [](char c) { return c == ':' || c == '.'; });
   return column;
 }
 
@@ -158,22 +183,25 @@ void check_guess(const Column& column, const TextColumn& later, Decimal mark,
   if (!casts_doubt(column, later)) return;
   std::vector<std::string_view> cells;
   while (cells.size() < later.size()) cells.push_back(later[cells.size()]);
-  const std::optional<char> separator =
-      column.is_bag() ? std::optional(column.list.separator) : std::nullopt;
-  const ColumnGuess now = guess_column(cells, {column.name, StatedType::kNone, mark, separator});
   const auto watches = [&](char c) { return column.watched.find(c) != std::string::npos; };
+  const bool has_new_bar = watches('|') && later.text().find('|') != std::string_view::npos;
+  const ColumnGuess now = guess_column(
+      cells, {column.name, StatedType::kNone, mark, has_new_bar ? '|' : column.list.separator});
   const auto error = [&](const std::string& finding, const std::string& flags) {
     const std::size_t example = now.example.value_or(0);
     return InvalidArgument(fmt::format(
-        "{} {}{}, and its first rows did not show that; say what it is with {}", place_of(example),
+        "{} {}{}, unlike the first rows of training; say what it is with {}", place_of(example),
         finding, now.example ? ", such as " + shown(cells[example]) : "", flags));
   };
   if (column.is_bag()) {
     const bool gains_weights =
         watches(':') && now.column.role == Role::kWeightedIds && column.role != Role::kWeightedIds;
     if (gains_weights) throw error("has weights", flag_for(now.column) + ", or --multi-valued");
+    if (watches('.') && now.column.role == Role::kVector)
+      throw error("has lists of numbers", "--numeric and --vector-width, or --multi-valued");
     if (now.column.is_bag() && now.column.list.separator != column.list.separator)
-      throw error("has lists with another mark", flag_for(now.column));
+      throw error("has lists that are joined by another mark",
+                  flag_for(now.column) + ", and keep to one mark");
   } else if (now.column.is_list()) {
     throw error("has lists", flag_for(now.column) + ", or --categorical");
   } else if (now.column.is_number() && watches('.')) {

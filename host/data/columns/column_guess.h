@@ -19,6 +19,7 @@ struct ColumnContext {
   Decimal mark = Decimal::kUnstated;
   // A mark that makes a list wherever it occurs.
   std::optional<char> multi_separator{};
+  std::uint32_t vector_width = 0;
 };
 
 struct ColumnGuess {

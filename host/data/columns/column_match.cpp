@@ -160,8 +160,11 @@ ColumnMatch match_columns(const Schema& schema, const FileHead& head, Labels lab
     if (!cell) continue;
     match.end = std::max(match.end, *cell + 1);
     if (column.role == Role::kIgnored) continue;
-    // Once a model has been trained, no flag could change a role.
-    if (labels == Labels::kOptional) column.watched.clear();
+    // Once a model has been trained, no flag could change a role, and only a list's mark matters.
+    if (labels == Labels::kOptional) {
+      std::erase_if(column.watched,
+                    [&](char c) { return !column.is_bag() || c == ':' || c == '.'; });
+    }
     match.used.push_back({column, *cell, place_of(column, column.is_number() ? numbers : fields),
                           column_title(*cell, schema.has_names ? column.name : "")});
   }

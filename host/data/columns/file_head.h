@@ -14,7 +14,17 @@ namespace hotrow::data {
 inline constexpr std::size_t kHeadRows = 1000;
 
 // What a file itself says that a column holds, as Parquet and RecBole's headers do.
-enum class StatedType : std::uint8_t { kNone, kText, kId, kReal, kNumber, kIdList, kNumberList };
+enum class StatedType : std::uint8_t {
+  kNone,
+  kText,
+  kId,
+  // Floats of which all are known to be whole. As text, they could not be told from integers.
+  kWholeReal,
+  kReal,
+  kNumber,
+  kIdList,
+  kNumberList,
+};
 
 struct HeadRow {
   std::uint64_t line = 0;

@@ -47,7 +47,8 @@ class TableInference {
       columns.push_back(decide(column));
     }
     require(unclear_.empty(),
-            "say what these columns are, with --numeric, --categorical or --ignore:\n{}",
+            "say what these columns are, with --multi-valued, --numeric, --categorical or "
+            "--ignore:\n{}",
             fmt::join(unclear_, "\n"));
     name_the_nameless(columns, is_named);
     return {Format::kTable, columns, is_named, rule};
@@ -179,12 +180,16 @@ class TableInference {
     // Numbers that are stored as such are shown with a point, whatever --decimal says.
     const ColumnContext context{names_[column], type,
                                 type == StatedType::kReal ? Decimal::kUnstated : mark_,
-                                flags_.multi_separator.value_or('|')};
+                                flags_.multi_separator.value_or('|'), flags_.vector_width};
     const Column* const known = in_earlier(column);
     if (const std::optional<Role> role = roles_[column]) {
       Column given = given_column(*role, cells, context);
       if (known != nullptr && known->role == given.role) {
-        given = {known->name, known->role, known->list, known->width};
+        const std::uint32_t width =
+            given.role == Role::kVector ? std::max(known->width, flags_.vector_width) : 1;
+        given = *known;
+        given.width = width;
+        given.watched.clear();
         if (given.is_bag())
           given.list.separator = flags_.multi_separator.value_or(given.list.separator);
       }

@@ -36,11 +36,15 @@ std::string_view without_weight(std::string_view item) {
   return weight_in(item) ? item.substr(0, item.rfind(':')) : item;
 }
 
-// "x17", "item_4" and "0.25" are codes, and words and dates are not.
+// "x17", "item_4" and "0.25" are codes. Words are not, nor the "09" of a date or "+41" of a phone.
 bool is_a_code(std::string_view item) {
+  if (decimal_in(item)) {
+    const bool is_padded = item.size() > 1 && item.size() < 5 && item[0] == '0' && item[1] != '.';
+    return !is_padded && item.front() != '+';
+  }
   const auto is_plain = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_'; };
-  const bool has_digit = item.find_first_of("0123456789") != std::string_view::npos;
-  return (has_digit && std::ranges::all_of(item, is_plain)) || decimal_in(item);
+  return item.find_first_of("0123456789") != std::string_view::npos &&
+         std::ranges::all_of(item, is_plain);
 }
 
 // What the cells come to when they are cut at one mark.
@@ -52,25 +56,27 @@ class CutCells {
     }
   }
 
-  // The items of a list are more alike than its cells: they are few, or they are all codes. And
-  // unlike the parts of a name, they come in any number or in any place.
+  // A few hexadecimal ids happen to have no digit.
+  bool are_codes() const { return joined_ != 0 && 10 * codes_ >= 9 * items_; }
+
+  // The items of a list are more alike than its cells: they are codes, or they are few. And unlike
+  // the parts of a name, they come in any number or in any place.
   bool are_lists() const {
     if (joined_ == 0 || are_amounts_) return false;
     if (std::ranges::all_of(in_joined_, [&](const auto& item) { return alone_.contains(item); }))
       return true;
-    const bool counts_vary = shortest_ != longest_;
+    if (20 * joined_ < values_) return false;
     const bool items_move =
         std::ranges::any_of(last_, [&](const auto& item) { return first_.contains(item); });
-    if (20 * joined_ < values_ || (!counts_vary && !items_move && longest_ < 3)) return false;
-    if (are_codes_) return true;
-    if (!counts_vary && !items_move) return false;
+    if (are_codes()) return items_move || shortest_ != longest_ || longest_ > kMostPartsOfAName;
     // Prose has spaces and commas, but other marks seldom stand between bare words.
-    const bool is_unlike_prose =
-        mark_ != ' ' && !has_spaces_ && 4 * joined_ >= values_ && (items_move || longest_ > 2);
-    return is_unlike_prose || 2 * in_joined_.size() <= cells_.size();
+    const bool is_unlike_prose = mark_ != ' ' && !has_spaces_ && 4 * joined_ >= values_;
+    return items_move && (is_unlike_prose || 2 * in_joined_.size() <= cells_.size());
   }
 
  private:
+  static constexpr std::size_t kMostPartsOfAName = 5;
+
   void add(std::string_view cell) {
     ++values_;
     std::vector<std::string> items = items_of(cell, mark_);
@@ -88,7 +94,8 @@ class CutCells {
     first_.insert(items.front());
     last_.insert(items.back());
     in_joined_.insert(items.begin(), items.end());
-    are_codes_ &= std::ranges::all_of(items, is_a_code);
+    items_ += items.size();
+    codes_ += static_cast<std::size_t>(std::ranges::count_if(items, is_a_code));
     has_spaces_ |= cell.find(' ') != std::string_view::npos;
   }
 
@@ -100,11 +107,12 @@ class CutCells {
 
   // The rest is about the cells that have several items.
   std::size_t joined_ = 0;
+  std::size_t items_ = 0;
+  std::size_t codes_ = 0;
   std::unordered_set<std::string_view> cells_;
   std::unordered_set<std::string> in_joined_, first_, last_;
   // This holds if each reads as one number, such as "1,5" or "1 200".
   bool are_amounts_ = true;
-  bool are_codes_ = true;
   bool has_spaces_ = false;
 };
 
@@ -120,7 +128,7 @@ ListEvidence as_lists(Cells cells, char separator) {
   std::size_t items = 0;
   std::size_t numbers = 0;
   std::size_t pairs = 0;
-  bool has_fractions = false;
+  bool has_printed_points = false;
   for (std::size_t row = 0; row < cells.size(); ++row) {
     if (means_missing(cells[row])) continue;
     const std::vector<std::string> own = items_of(cells[row], separator);
@@ -130,18 +138,28 @@ ListEvidence as_lists(Cells cells, char separator) {
       seen.example = row;
     }
     items += own.size();
+    has_printed_points |= is_in_brackets(cells[row]) &&
+                          cells[row].find('.') != std::string_view::npos &&
+                          cells[row].find("...") == std::string_view::npos;
     for (const std::string& item : own) {
       const std::optional<double> weight = weight_in(item);
       const std::optional<double> number = weight ? weight : decimal_in(item);
       if (!number) continue;
       ++(weight ? pairs : numbers);
-      has_fractions |= *number != std::trunc(*number);
+      seen.has_fractions |= *number != std::trunc(*number);
     }
   }
   using enum ListEvidence::Items;
-  if (2 * pairs > items) seen.items = has_fractions ? kWeightedIds : kPairs;
-  if (numbers == items && has_fractions) seen.items = kNumbers;
+  if (2 * pairs > items) seen.items = seen.has_fractions ? kWeightedIds : kPairs;
+  if (numbers == items && (seen.has_fractions || has_printed_points)) seen.items = kNumbers;
   return seen;
+}
+
+std::optional<ListEvidence> find_lists_of_codes(Cells cells) {
+  for (const char mark : kListMarks) {
+    if (CutCells(cells, mark).are_codes()) return as_lists(cells, mark);
+  }
+  return std::nullopt;
 }
 
 std::optional<ListEvidence> find_lists(Cells cells, std::optional<char> certain) {

@@ -121,14 +121,18 @@ class LanePass final : public Pass {
     windows_.clear();
     const std::uint32_t lanes = lanes_for(options_.share);
     const std::uint32_t batch_size = options_.share.global_size;
+    bool has_full_window = false;
     bool suits_the_workers = place_.lanes.size() == lanes;
     for (std::size_t lane = 0; lane < ends_.size(); ++lane) {
+      has_full_window |= ends_[lane].rows == place_.lanes[lane].window;
       place_.bad_lines += ends_[lane].bad_lines;
       place_.lanes[lane] = std::move(ends_[lane].after);
       suits_the_workers &=
           place_.lanes[lane].window == window_of(lane, lanes, batch_size, options_.shuffling);
     }
-    if (suits_the_workers) return;
+    // Where the sizes of splits were misjudged, a lane may be idle while others have much to do.
+    const auto is_idle = [](const WindowEnd& end) { return end.rows == 0; };
+    if (suits_the_workers && !(has_full_window && std::ranges::any_of(ends_, is_idle))) return;
     deal_again(place_, *order_, options_.shuffling, lanes, batch_size);
     open_lanes();
   }

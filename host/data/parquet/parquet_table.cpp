@@ -1,6 +1,8 @@
 #include "host/data/parquet/parquet_table.h"
 
+#include <cmath>
 #include <filesystem>
+#include <numeric>
 #include <utility>
 
 #include "host/base/require.h"
@@ -39,11 +41,12 @@ std::vector<ColumnOrigin> columns_of(const ParquetFile& file, const std::string&
     if (sign == 0 || sign == std::string::npos) continue;
     const std::string name = unescaped(folder.substr(0, sign));
     const std::string value = unescaped(folder.substr(sign + 1));
-    const auto has_name = [&](const ColumnOrigin& other) { return other.stored.name == name; };
-    if (std::ranges::any_of(columns, has_name)) continue;
-    ColumnOrigin& column = columns.emplace_back();
-    column.stored.name = name;
-    if (value != "__HIVE_DEFAULT_PARTITION__") column.value = value;
+    auto column =
+        std::ranges::find(columns, name, [](const auto& each) { return each.stored.name; });
+    if (column == columns.end()) column = columns.emplace(column);
+    column->stored.name = name;
+    // The innermost folder of a name counts.
+    column->value = value == "__HIVE_DEFAULT_PARTITION__" ? "" : value;
   }
   require(columns.size() <= kMaxColumns, "it has {} columns, and the limit is {}", columns.size(),
           kMaxColumns);
@@ -108,6 +111,21 @@ std::string cell_of(const ParquetColumn& column, const ColumnValues& values, std
   return cell + "]";
 }
 
+// Only a small table has to train as its text would, and only that is worth reading through.
+bool is_small_and_whole(const ParquetFile& file, const ColumnOrigin& column) {
+  const std::vector<std::uint64_t> groups = file.row_groups();
+  if (std::accumulate(groups.begin(), groups.end(), std::uint64_t{0}) > kSmallRows) return false;
+  for (std::size_t group = 0; group < groups.size(); ++group) {
+    if (groups[group] == 0) continue;
+    const ColumnValues values = open_column(file, group, column)->read(groups[group]);
+    for (std::size_t row = 0; row < groups[group]; ++row) {
+      const double number = decimal_in(text_of(column.stored.type, values, row)).value_or(0);
+      if (number != std::trunc(number)) return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
 FileHead read_parquet_head(const Input& input) {
@@ -130,6 +148,10 @@ FileHead read_parquet_head(const Input& input) {
       }
     }
     head.has_data = !head.rows.empty();
+    for (std::size_t column = 0; column < columns.size(); ++column) {
+      if (head.types[column] == StatedType::kReal && is_small_and_whole(*file, columns[column]))
+        head.types[column] = StatedType::kWholeReal;
+    }
     return head;
   });
 }

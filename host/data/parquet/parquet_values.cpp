@@ -130,7 +130,8 @@ class ColumnFiller::Reader {
       try {
         for (std::size_t entry = 0; entry < dictionary.texts.size(); ++entry) {
           const std::string_view text = trimmed(dictionary.texts[entry]);
-          dictionary.keys.push_back(role_ == Role::kHexId ? hex_key_of(text) : key_of(text));
+          dictionary.keys.push_back(role_ == Role::kHexId ? hex_key_of(text)
+                                                          : parse_id(text, use_.column));
         }
       } catch (const BadLine&) {
         dictionary.keys.clear();
@@ -226,7 +227,7 @@ class ColumnFiller::Reader {
       }
       has_fractions_ |= real != std::trunc(real) && !std::isnan(real);
     }
-    return is_hex ? hex_key_of(text_at(index)) : key_of(text_at(index));
+    return is_hex ? hex_key_of(text_at(index)) : parse_id(text_at(index), use_.column);
   }
 
   void read_vector(std::size_t row) {

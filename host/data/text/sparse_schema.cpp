@@ -20,6 +20,8 @@ bool has_value(const std::string& word) {
 
 // Returns how many colons a row's features have, or 0 unless it is a row of libsvm or libffm.
 std::size_t colons_in_features(const HeadRow& row) {
+  // A table's last column may be a time, such as "1,u7,2024-01-27 14:03:04".
+  if (row.cells.front().find_first_of(",;|\x01") != std::string::npos) return 0;
   std::size_t colons = 0;
   for (const std::string& word : row.cells) {
     if (word.starts_with('#')) break;

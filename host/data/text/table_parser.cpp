@@ -100,7 +100,7 @@ class TableParser final : public RowParser {
                      std::span(sample.numeric).subspan(use.place, column.width));
         break;
       case Role::kId:
-        sample.keys[use.place] = key_of(text);
+        sample.keys[use.place] = parse_id(text, column);
         break;
       case Role::kHexId:
         sample.keys[use.place] = hex_key_of(text);

@@ -75,7 +75,8 @@ void TextFile::match(const FileHead& head) {
   ColumnMatch columns;
   try {
     require(dataset_.schema.format == head.format,
-            "it is libsvm, libffm or Vowpal Wabbit, and the training data is a table");
+            "it is libsvm, libffm or Vowpal Wabbit, and the training data is a table; if it is one "
+            "too, give its --separator");
     if (head.format == Format::kTable) {
       columns = match_columns(dataset_.schema, head, dataset_.labels);
       parser_ = make_table_parser(dataset_, head, columns);
@@ -95,7 +96,7 @@ void TextFile::match(const FileHead& head) {
   for (const std::string& note : columns.notes) notes_.push_back(input_.name + ": " + note);
 }
 
-bool TextFile::starts_row(std::string_view line) const {
+bool TextFile::is_whole_row(std::string_view line) const {
   return dataset_.schema.format != Format::kTable || splitter_.is_whole_row(line, width_);
 }
 

@@ -46,9 +46,9 @@ class TextFile {
   // Returns what the user should know of how the file is read.
   const std::vector<std::string>& notes() const { return notes_; }
 
-  // Whether a reader can start in the middle of the file, at the first line that starts_row().
+  // Whether a reader can start in the middle of the file, at a line that is a whole row.
   bool can_be_cut() const { return can_be_cut_; }
-  bool starts_row(std::string_view line) const;
+  bool is_whole_row(std::string_view line) const;
   CellSplitter splitter() const { return splitter_; }
 
   Piece parse(const TextBlock& block) const;

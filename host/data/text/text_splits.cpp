@@ -8,6 +8,7 @@ namespace hotrow::data {
 namespace {
 
 constexpr std::size_t kBytesInPiece = std::size_t{1} << 20;
+constexpr std::size_t kLinesLookedAt = 8;
 // A pipe that is silent for this long gets answers to the rows that it has sent.
 constexpr Duration kPause{2};
 
@@ -29,7 +30,7 @@ class TextSplit final : public SplitReader {
     for (bool is_partial = true; !has_ended_; is_partial = false) {
       const std::optional<LineReader::Line> line = peek(0, 0, {});
       has_ended_ = !line || position_.offset >= end_;
-      if (has_ended_ || (!is_partial && file_->starts_row(line->text))) return;
+      if (has_ended_ || (!is_partial && starts_row(0, 0))) return;
       advance(line->end, 1);
     }
   }
@@ -42,12 +43,15 @@ class TextSplit final : public SplitReader {
     while (!has_ended_) {
       const bool is_full = count >= lines_in_piece_ || bytes >= kBytesInPiece;
       if (open_row ? bytes - *open_row > kMaxLineBytes : is_full) break;
+      if (position_.offset + bytes >= end_ && starts_row(bytes, count)) {
+        if (open_row) throw cut_within_quotes(count);
+        has_ended_ = true;
+        break;
+      }
       const std::optional<LineReader::Line> line =
           peek(bytes, count, open_row || count == 0 ? std::nullopt : std::optional(kPause));
-      if (!line && lines_.has_paused()) break;
-      has_ended_ = !line || (position_.offset + bytes >= end_ && file_->starts_row(line->text));
-      if (has_ended_ && line && open_row) throw cut_within_quotes(count);
-      if (has_ended_) break;
+      has_ended_ = !line && !lines_.has_paused();
+      if (!line) break;
       open_row = ends_in_quotes(line->text, open_row.has_value())
                      ? std::optional(open_row.value_or(bytes))
                      : std::nullopt;
@@ -77,6 +81,19 @@ class TextSplit final : public SplitReader {
     }
   }
 
+  // Returns whether a range may start at the line that lies `at` bytes ahead. A line within a
+  // quoted cell may look like a row, and then the cell's closing quote usually follows soon.
+  bool starts_row(std::size_t at, std::size_t number) {
+    std::optional<LineReader::Line> line = peek(at, number, {});
+    if (!line || !file_->is_whole_row(line->text)) return false;
+    for (std::size_t ahead = 1; ahead <= kLinesLookedAt; ++ahead) {
+      line = peek(line->end, number + ahead, {});
+      if (!line) break;
+      if (line->text.find('"') != std::string_view::npos) return file_->is_whole_row(line->text);
+    }
+    return true;
+  }
+
   void advance(std::size_t bytes, std::size_t lines) {
     lines_.consume(bytes);
     position_.offset += bytes;
@@ -96,7 +113,8 @@ class TextSplit final : public SplitReader {
   InvalidArgument cut_within_quotes(std::size_t line) const {
     return InvalidArgument(file_->place(position_, line) +
                            ": this looks like a row, but a quote above it is still open; say "
-                           "whether it is meant to be with --quotes yes or no");
+                           "whether it is meant to be with --quotes yes or no, in a new job, which "
+                           "may have a --warm-start");
   }
 
   std::shared_ptr<const TextFile> file_;
@@ -123,8 +141,8 @@ std::unique_ptr<SplitReader> read_byte_range(std::shared_ptr<const TextFile> fil
   const TextPosition data = file->start_of_data();
   // The byte before `begin` shows whether a line starts just there.
   const TextPosition start = begin == 0 ? data : TextPosition{data.offset + begin - 1};
-  // The last row runs on past the end, and the one after it is looked at.
-  const auto beyond = static_cast<std::uint64_t>(3 * file->bytes_per_row());
+  // The last row runs on past the end, and some after it are looked at.
+  const auto beyond = static_cast<std::uint64_t>((kLinesLookedAt + 4) * file->bytes_per_row());
   ByteStream bytes = reading(input, [&] {
     std::unique_ptr<File> opened = open_file(input.path);
     require(opened->size() >= input.bytes, "it has become shorter since the job started");

@@ -96,7 +96,13 @@ class ValueWriter {
   }
 
   std::string text_of(const arrow::Decimal256& value) const {
-    return value.ToString(column_.type_scale());
+    // Arrow's own text would have an exponent for small values, and for zero.
+    std::string text = arrow::Decimal256(arrow::Decimal256::Abs(value)).ToIntegerString();
+    if (const auto scale = static_cast<std::size_t>(column_.type_scale()); scale != 0) {
+      text.insert(0, scale + 1 - std::min(text.size(), scale + 1), '0');
+      text.insert(text.size() - scale, 1, '.');
+    }
+    return value.IsNegative() ? "-" + text : text;
   }
 
   // Older writers do not mark their strings as such. Other bytes are given in hexadecimal.
@@ -169,7 +175,16 @@ class Decoder final : public ColumnReader {
       keep_dictionary({entries, static_cast<std::size_t>(entry_count)});
     value_count_ = static_cast<std::size_t>(values);
     next_level_ = next_value_ = 0;
+    if (has_indices_) check_indices();
     return level_count_ != 0;
+  }
+
+  void check_indices() const {
+    std::uint32_t largest = 0;
+    for (const std::int32_t index : std::span(indices_).first(value_count_))
+      largest = std::max(largest, static_cast<std::uint32_t>(index));
+    require(value_count_ == 0 || largest < dictionary_->texts.size() - 1,
+            "the Parquet data is damaged: a value is not in its dictionary");
   }
 
   void keep_dictionary(std::span<const Value> entries) {
@@ -208,11 +223,6 @@ class Decoder final : public ColumnReader {
     if (has_indices_) {
       const auto null = static_cast<std::int32_t>(dictionary_->texts.size() - 1);
       const auto items = items_up_to(end, indices_, null, spaced_indices_);
-      std::uint32_t largest = 0;
-      for (const std::int32_t index : items)
-        largest = std::max(largest, static_cast<std::uint32_t>(index));
-      require(largest < dictionary_->texts.size(),
-              "the Parquet data is damaged: a value is not in its dictionary");
       into.integers.insert(into.integers.end(), items.begin(), items.end());
       count = items.size();
     } else {
