@@ -132,7 +132,7 @@ def largest_share(programs: Path, path: Path, workers: int) -> float:
     with tempfile.TemporaryDirectory() as traces:
         tracer = ["strace", "-ff", "-y", "--seccomp-bpf", "-o", f"{traces}/thread"]
         tracer += ["-e", "trace=read,pread64,clone,clone3"]
-        job = [programs / "hotrow", "train", path, "--workers", str(workers), *JOB]
+        job = [f"{programs}/hotrow", "train", str(path), "--workers", str(workers), *JOB]
         log = subprocess.run([*tracer, *job], check=True, capture_output=True, text=True).stderr
 
         def read_by(thread: str) -> int:
@@ -149,7 +149,7 @@ def largest_share(programs: Path, path: Path, workers: int) -> float:
 def resume_ratio(programs: Path, path: Path, rows: int, passes: int, series: Path) -> float:
     """Compares the times that a job takes to its first step, from 90% and from 10% of an epoch."""
     tenth = max(1, rows // 4096 // 10)
-    job = [programs / "hotrow", "train", path, *JOB, "--log-steps", "1", "--checkpoint-dir"]
+    job = [f"{programs}/hotrow", "train", str(path), *JOB, "--log-steps", "1", "--checkpoint-dir"]
     saving = ["--checkpoint-steps", str(tenth), "--checkpoint-keep", "0"]
     subprocess.run([*job, series, *saving], check=True, capture_output=True)
 
@@ -172,7 +172,7 @@ def resume_ratio(programs: Path, path: Path, rows: int, passes: int, series: Pat
 
 
 def peak_mebibytes(programs: Path, paths: list[Path]) -> float:
-    command = ["/usr/bin/time", "-f", "%M", programs / "hotrow", "train", *paths, *JOB]
+    command = ["/usr/bin/time", "-f", "%M", f"{programs}/hotrow", "train", *map(str, paths), *JOB]
     run = subprocess.run(command, check=True, capture_output=True)
     assert json.loads(run.stdout)["samples"] != 0
     return int(run.stderr.split()[-1]) / 1024

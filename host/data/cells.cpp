@@ -49,8 +49,8 @@ float parse_any_number(std::string_view text, Role role, Decimal mark) {
                             advice.empty() ? "; --categorical takes a column as ids" : advice));
 }
 
-BadLine longer_than_vector(std::size_t width) {
-  return BadLine(fmt::format(
+void throw_longer_than_vector(std::size_t width) {
+  throw BadLine(fmt::format(
       "has more numbers than the {} that the model takes; train with a larger --vector-width",
       width));
 }
@@ -60,7 +60,7 @@ void parse_vector(std::string_view text, ListSyntax syntax, Decimal mark,
   std::ranges::fill(numbers, 0.F);
   std::size_t count = 0;
   for (ListItems items(text, syntax, ListItems::Missing::kKept); items.next(); ++count) {
-    if (count == numbers.size()) throw longer_than_vector(numbers.size());
+    if (count == numbers.size()) throw_longer_than_vector(numbers.size());
     numbers[count] = parse_cell_number(items.current(), Role::kNumber, mark);
   }
 }

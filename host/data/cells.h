@@ -45,7 +45,7 @@ void take_logarithms(std::span<float> numbers);
 
 // Fills `numbers` from a list of numbers, and with zeros after the list's end.
 void parse_vector(std::string_view text, ListSyntax syntax, Decimal mark, std::span<float> numbers);
-BadLine longer_than_vector(std::size_t width);
+[[noreturn]] void throw_longer_than_vector(std::size_t width);
 
 // Returns the key for a cell of a column of kId.
 Key parse_id(std::string_view text, const Column& column);

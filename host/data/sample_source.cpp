@@ -15,7 +15,7 @@ namespace {
 // `read` is given the position of the slice's first row in the epoch, and fills the slice.
 template <class Read>
 ReadAhead<BatchSlice>::Job slice_job(std::uint64_t batch, std::uint64_t rows, BatchShare share,
-                                     Read read) {
+                                     const Read& read) {
   const std::uint64_t first = batch * share.global_size;
   if (first >= rows) return nullptr;
   return [=] {

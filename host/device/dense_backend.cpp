@@ -9,7 +9,7 @@ namespace hotrow {
 namespace {
 
 const gpu::DenseModule& dense_module() try {
-  static const gpu::DenseModule& loaded = load_module<gpu::DenseModule>("hotrow_cuda_dense");
+  static const auto& loaded = load_module<gpu::DenseModule>("hotrow_cuda_dense");
   return loaded;
 } catch (const IoError& error) {
   throw DeviceError(std::string("cannot load the cuBLAS and NCCL module: ") + error.what());

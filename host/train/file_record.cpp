@@ -31,10 +31,10 @@ std::string value_at(const Metadata& metadata, const std::string& key) {
 }
 
 // An object in a bucket has no change time here, and so is never taken to be untouched.
-bool is_untouched(std::size_t index, const Metadata& now, const Metadata& before) {
+bool is_untouched(std::size_t index, const Metadata& current, const Metadata& recorded) {
   return std::ranges::all_of(std::array{"path", "bytes", "changed"}, [&](const char* field) {
     const std::string key = file_key(index, field);
-    return now.contains(key) && now.at(key) == value_at(before, key);
+    return current.contains(key) && current.at(key) == value_at(recorded, key);
   });
 }
 

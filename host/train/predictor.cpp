@@ -28,7 +28,8 @@ void for_each_batch(data::ReadAhead<data::Piece>& pieces, std::size_t batch_size
     for (std::size_t first = 0; first < samples.size();) {
       const std::size_t count = std::min(samples.size() - first, batch_size - rows);
       batch.push_back({&samples, std::exchange(first, first + count), count});
-      if ((rows += count) == batch_size) flush();
+      rows += count;
+      if (rows == batch_size) flush();
     }
     if (piece->precedes_pause) flush();
   }

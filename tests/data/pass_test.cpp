@@ -81,6 +81,7 @@ class Passes : public TextFiles, public testing::WithParamInterface<int> {
       return own;
     };
     std::vector<std::future<decltype(work(0))>> results;
+    results.reserve(workers);
     for (std::uint32_t rank = 0; rank < workers; ++rank)
       results.push_back(std::async(std::launch::async, work, rank));
     Steps steps;
@@ -112,7 +113,7 @@ TEST_P(Passes, GiveEachRowOnceInBatchesThatAreNearlyAllFull) {
   for (const std::uint32_t workers : {1, 2, 3}) {
     const Steps steps = run(start(workers), workers);
     EXPECT_TRUE(sorted(steps.all()) == key_range(0, kPassRows)) << workers;
-    EXPECT_LE(steps.batches.size(), kPassRows / kPassBatch + workers * workers) << workers;
+    EXPECT_LE(steps.batches.size(), kPassRows / kPassBatch + Key{workers} * workers) << workers;
     EXPECT_TRUE(run(start(workers), workers, 40, 0, 1).batches ==
                 std::vector(steps.batches.begin(), steps.batches.begin() + 40));
   }

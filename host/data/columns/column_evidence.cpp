@@ -55,7 +55,7 @@ ColumnEvidence::ColumnEvidence(Cells cells, Decimal mark) {
       continue;
     }
     ++numbers;
-    zeros += *number == 0 ? 1 : 0;
+    zeros += static_cast<std::size_t>(*number == 0);
     if (*number != std::trunc(*number) && fractions++ == 0) first_fraction = row;
     small_and_whole += text.find('.') == std::string::npos && std::abs(*number) < 1000 ? 1 : 0;
     if (is_one_group_of_thousands(text) && grouped++ == 0) may_be_thousands = row;

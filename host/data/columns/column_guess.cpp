@@ -72,7 +72,7 @@ std::optional<Spelling> booleans_in(Cells cells) {
 
 ColumnGuess guess_single(Cells cells, const ColumnContext& context) {
   const ColumnEvidence seen(cells, context.mark);
-  const ColumnGuess number{{context.name, Role::kNumber}, "", seen.first_fraction};
+  ColumnGuess number{{context.name, Role::kNumber}, "", seen.first_fraction};
   ColumnGuess id{{.name = context.name, .role = Role::kId, .watched = unseen_marks(cells)}};
   // Whoever stored whole numbers or dates as text has not meant them as amounts.
   const auto doubtful = [&](std::string doubt, std::optional<std::size_t> example) {
@@ -168,7 +168,8 @@ Column given_column(Role role, Cells cells, const ColumnContext& context) {
 bool casts_doubt(const Column& column, const TextColumn& cells) {
   const std::string& watched = column.watched;
   const auto has_one = [&](std::string_view text) {
-    return std::ranges::any_of(watched, [&](char c) { return text.find(c) != text.npos; });
+    return std::ranges::any_of(watched,
+                               [&](char c) { return text.find(c) != std::string_view::npos; });
   };
   if (!has_one(cells.text())) return false;
   for (std::size_t cell = 0; cell < cells.size(); ++cell) {

@@ -20,8 +20,11 @@ class DrawnSlices {
   ReadAhead<BatchSlice>::Job next(const std::stop_token& stop) {
     while (to_skip_ != 0 && !stop.stop_requested() && draw(stop)) --to_skip_;
     std::vector<Row> batch;
-    for (std::optional<Row> row; batch.size() < share_.global_size && (row = draw(stop));)
+    while (batch.size() < share_.global_size) {
+      std::optional<Row> row = draw(stop);
+      if (!row) break;
       batch.push_back(*std::move(row));
+    }
     if (batch.empty()) return nullptr;
     return [batch = std::move(batch), share = share_, shape = shape_, bad_lines = bad_lines_] {
       BatchSlice slice(batch.size(), share);

@@ -67,7 +67,7 @@ class LaneReader::StrandCutter {
 };
 
 LaneReader::LaneReader(const InputReader& inputs, std::shared_ptr<const SplitOrder> order,
-                       Lane lane, std::optional<std::uint64_t> seed, unsigned threads,
+                       const Lane& lane, std::optional<std::uint64_t> seed, unsigned threads,
                        PieceCount& count)
     : shape_(inputs.dataset().schema.shape()),
       order_(std::move(order)),

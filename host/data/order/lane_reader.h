@@ -30,7 +30,7 @@ using PieceCount = std::atomic<std::uint64_t>;
 class LaneReader {
  public:
   // With no seed the rows are not shuffled. `inputs` and `count` must outlive the reader.
-  LaneReader(const InputReader& inputs, std::shared_ptr<const SplitOrder> order, Lane lane,
+  LaneReader(const InputReader& inputs, std::shared_ptr<const SplitOrder> order, const Lane& lane,
              std::optional<std::uint64_t> seed, unsigned threads, PieceCount& count);
 
   bool wait(Duration patience) { return windows_.wait(0, patience); }

@@ -237,7 +237,7 @@ class ColumnFiller::Reader {
     if (!is_list_) return parse_vector(text_at(row), use_.column.list, mark_, numbers);
     const std::size_t first = values_.offsets[row];
     const std::size_t count = values_.offsets[row + 1] - first;
-    if (count > numbers.size()) throw longer_than_vector(numbers.size());
+    if (count > numbers.size()) throw_longer_than_vector(numbers.size());
     for (std::size_t item = 0; item < count; ++item) numbers[item] = number_at(first + item);
   }
 
