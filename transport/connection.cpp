@@ -63,6 +63,7 @@ std::unique_ptr<Connection> Connection::open(const std::shared_ptr<ProgressThrea
     connection.reset();
     connection = std::make_unique<Connection>(progress, destination, deadline);
     connection->shake_hands(deadline);
+    if (tries == kUcxTries && connection->move_to_shared_memory(deadline)) break;
     if (tries == 0 || (ucx_error && ucx_error->code() == ErrorCode::kTimeout)) {
       connection->exchange("", deadline);
       break;
@@ -117,6 +118,28 @@ void Connection::shake_hands(const Deadline& deadline) {
         [this] { require_own_user(link_->socket(), "this process", destination_.name); });
   handshake.verify(exchange(handshake.answer(challenge), deadline));
   progress_->run([this] { link_->trust_peer(); });
+}
+
+bool Connection::move_to_shared_memory(const Deadline& deadline) {
+  std::string own;
+  try {
+    progress_->run([&] { own = link_->offer_shared_memory(); });
+    if (own.empty()) return false;
+    exchange(own, deadline);
+  } catch (const ConnectionLost&) {
+    throw;
+  } catch (const Unavailable& error) {
+    log_debug(fmt::format("no shared memory with {}: {}", destination_.name, error.what()));
+    return false;
+  }
+  try {
+    progress_->run([&] { link_->switch_to_shared_memory(); });
+  } catch (const Unavailable& error) {
+    throw ConnectionLost(
+        fmt::format("lost the connection to {}: {}", destination_.name, error.what()));
+  }
+  exchange("", deadline);
+  return true;
 }
 
 std::optional<Error> Connection::move_to_ucx(const Deadline& deadline) {

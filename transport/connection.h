@@ -57,6 +57,8 @@ class Connection final : public Requester {
  private:
   std::string exchange(const std::string& head, const Deadline& deadline);
   void shake_hands(const Deadline& deadline);
+  // Returns false if the peer is elsewhere, or declines.
+  bool move_to_shared_memory(const Deadline& deadline);
   // Returns what went wrong, if anything. After an error the connection is of no use.
   std::optional<Error> move_to_ucx(const Deadline& deadline);
   void complete(std::uint64_t tag, Reply reply);

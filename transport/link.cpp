@@ -6,6 +6,7 @@
 #include <set>
 
 #include "host/base/log.h"
+#include "transport/local/local_channel.h"
 #include "transport/ucx/rdma_cards.h"
 #include "transport/ucx/ucx_channel.h"
 
@@ -13,6 +14,8 @@ namespace hotrow::transport {
 namespace {
 
 constexpr const char* kPrefersGpuMemory = "direct";
+// No UcxWay has this value.
+constexpr char kSharedMemoryOffer = 'S';
 
 void log_once(void (*log)(const std::string&), const std::string& line) {
   static std::mutex mutex;
@@ -47,14 +50,50 @@ Link::Link(ProgressThread& progress, Socket socket, bool is_accepted, Channel::C
     : progress_(progress),
       is_accepted_(is_accepted),
       callbacks_(std::move(callbacks)),
-      socket_(progress, std::move(socket), channel_callbacks()) {}
+      socket_(progress, std::move(socket),
+              {callbacks_.on_message, std::bind_front(&Link::on_socket_closed, this)}) {}
+
+// The Unix socket closes too, but only after the peer's last messages.
+void Link::on_socket_closed(const std::string& reason) {
+  if (channel_ != local_.get()) close(reason);
+}
 
 Channel::Callbacks Link::channel_callbacks() {
   return {callbacks_.on_message, [this](const std::string& reason) { close(reason); }};
 }
 
+std::string Link::offer_shared_memory() {
+  const ProgressOptions& options = progress_.options();
+  if (!options.shares_memory || !is_within_machine(socket())) return "";
+  // Only UCX moves GPU memory.
+  const bool wants_ucx = options.gpu_payloads == GpuPayloads::kWherePossible ||
+                         (options.gpu_pool && may_use_rdma(socket()));
+  if (wants_ucx) return "";
+  invitation_ = std::make_shared<Invitation>(socket());
+  return kSharedMemoryOffer + invitation_->text();
+}
+
+bool Link::offers_shared_memory(const std::string& offer) {
+  return offer.starts_with(kSharedMemoryOffer);
+}
+
+void Link::accept_shared_memory(const std::string& offer) {
+  const ProgressOptions& options = progress_.options();
+  if (!options.uses_ucx || !options.shares_memory) throw Unavailable("it does not share memory");
+  local_ = std::make_shared<LocalChannel>(progress_, accept_invitation(offer.substr(1), socket()),
+                                          channel_callbacks());
+}
+
+void Link::switch_to_shared_memory() {
+  if (!is_open_) throw Unavailable("the peer hung up");
+  if (const auto invitation = std::exchange(invitation_, nullptr))
+    local_ = std::make_shared<LocalChannel>(progress_, invitation->admit(), channel_callbacks());
+  channel_ = local_.get();
+}
+
 // An offer is the way, in one byte, and then the channel's own offer.
 std::string Link::offer_ucx() {
+  invitation_.reset();
   if (progress_.has_given_up_on_ucx()) return "";
   const std::optional<UcxWay> way = choose_way(socket_.socket(), progress_.options());
   return way ? open_ucx(*way) : "";
@@ -84,6 +123,7 @@ std::string Link::reason_to_stage() const {
   if (!options.gpu_pool) return "there is no GPU";
   if (options.gpu_payloads == GpuPayloads::kNever) return "HOTROW_GPU_PAYLOADS says so";
   if (channel_ == &socket_) return "a link is on a socket, and not on RDMA";
+  if (channel_ == local_.get()) return "a link is through the host's shared memory";
   if (!ucx_->supports_cuda()) return "this UCX has no CUDA support";
   const Lanes& lanes = ucx_->lanes();
   if (options.gpu_payloads == GpuPayloads::kWherePossible ||
@@ -107,6 +147,7 @@ void Link::close(const std::string& reason) {
   // A channel may be calling this, so the link outlives the call whatever its owner does.
   progress_.post([self = shared_from_this()] {});
   socket_.close(reason);
+  if (local_ != nullptr) local_->close(reason);
   if (ucx_ != nullptr) ucx_->close(reason);
   callbacks_.on_close(reason);
 }
@@ -114,10 +155,12 @@ void Link::close(const std::string& reason) {
 PayloadMemory Link::payload_memory() const {
   const ProgressOptions& options = progress_.options();
   if (moves_gpu_memory_ && options.gpu_pool) return {*options.gpu_pool, true};
-  return {options.host_pool};
+  // A GPU reaches only pinned memory.
+  return {channel_ == local_.get() && !options.gpu_pool ? local_->pool() : options.host_pool};
 }
 
 std::string Link::transport() const {
+  if (channel_ == local_.get()) return "shm";
   return channel_ == &socket_ ? "socket" : "ucx:" + ucx_->lanes().text();
 }
 
@@ -129,7 +172,7 @@ void Link::announce() const {
                            (reason.empty() ? "a peer cannot take them from a GPU" : reason));
   }
   const Address own = socket_.socket().own_address();
-  if (is_accepted_ || own.is_loopback()) return;
+  if (is_accepted_ || own.is_loopback() || channel_ == local_.get()) return;
   const std::string line = fmt::format("reaching servers from {} over {}", own.host(), transport());
   const std::vector<std::string> ports = active_rdma_ports();
   if (ports.empty() || (channel_ != &socket_ && ucx_->lanes().has_rdma()))

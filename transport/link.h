@@ -1,8 +1,9 @@
 // A Link is one end of a connection. It begins on a socket, which carries the handshake and stays
-// open to show the peer's death. Later messages go over UCX if the ends agree on that:
+// open to show the peer's death. Later messages go through shared memory or over UCX, if the ends
+// agree on either. A listener that declines one offer may be made another:
 //
-//   connector: its offer of UCX, or nothing      listener: its offer, or nothing
-//   connector, over UCX: its GPU preference      listener, over UCX: its GPU preference
+//   connector: its offer, or nothing              listener: its answer, or an error
+//   connector, by the new way: its GPU preference  listener, by the new way: its GPU preference
 //
 // Only the progress thread may use a link. Its owner must close it before letting go of it.
 
@@ -15,6 +16,8 @@
 
 namespace hotrow::transport {
 
+class Invitation;
+class LocalChannel;
 class UcxChannel;
 
 class Link : public std::enable_shared_from_this<Link> {
@@ -24,6 +27,13 @@ class Link : public std::enable_shared_from_this<Link> {
 
   const Socket& socket() const { return socket_.socket(); }
   void trust_peer() { socket_.trust_peer(); }
+
+  // The connector's offer is empty unless the peer is on this machine. The listener is to accept
+  // it, which throws if it cannot, and each end then switches.
+  std::string offer_shared_memory();
+  static bool offers_shared_memory(const std::string& offer);
+  void accept_shared_memory(const std::string& offer);
+  void switch_to_shared_memory();
 
   // These throw if UCX cannot be used. Messages go over it from connect_ucx() on. The connector's
   // offer is empty where the socket serves as well, and any other is for the listener to answer.
@@ -39,7 +49,7 @@ class Link : public std::enable_shared_from_this<Link> {
   void send(std::uint64_t tag, const Reply& content) { channel_->send(tag, content); }
   void close(const std::string& reason);
 
-  // Returns what carries the messages, such as "ucx:rc_mlx5/mlx5_0:1" or "socket".
+  // Returns what carries the messages, such as "ucx:rc_mlx5/mlx5_0:1", "shm" or "socket".
   std::string transport() const;
   // Logs, once in a process for each text, what carries messages to another machine, and
   // whether a GPU's payloads pass through host memory.
@@ -47,6 +57,7 @@ class Link : public std::enable_shared_from_this<Link> {
 
  private:
   Channel::Callbacks channel_callbacks();
+  void on_socket_closed(const std::string& reason);
   std::string open_ucx(UcxWay way);
   // Returns why payloads must pass through host memory, or "" if this end prefers GPU memory.
   std::string reason_to_stage() const;
@@ -56,6 +67,8 @@ class Link : public std::enable_shared_from_this<Link> {
   Channel::Callbacks callbacks_;
   bool is_open_ = true;
   SocketChannel socket_;
+  std::shared_ptr<Invitation> invitation_;
+  std::shared_ptr<LocalChannel> local_;
   std::shared_ptr<UcxChannel> ucx_;
   Channel* channel_ = &socket_;
   bool moves_gpu_memory_ = false;

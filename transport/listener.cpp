@@ -159,15 +159,21 @@ class Listener::State {
   static void answer_offer(Peer& peer, std::uint64_t tag, const std::string& offer) {
     if (offer.empty()) return begin_serving(peer, tag);
     Link& link = *peer.link;
+    const bool shares_memory = Link::offers_shared_memory(offer);
     Reply reply;
     try {
-      reply.message.head = link.answer_ucx(offer);
+      if (shares_memory) {
+        link.accept_shared_memory(offer);
+      } else {
+        reply.message.head = link.answer_ucx(offer);
+      }
       peer.stage = Stage::kGpuPreference;
     } catch (const Error& error) {
       reply = Reply::failure(error);
     }
     link.send(tag, reply);
-    if (!reply.error) link.connect_ucx(offer);
+    if (reply.error) return;
+    shares_memory ? link.switch_to_shared_memory() : link.connect_ucx(offer);
   }
 
   static void begin_serving(Peer& peer, std::uint64_t tag) {

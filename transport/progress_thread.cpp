@@ -56,6 +56,13 @@ GpuPayloads gpu_payloads_wanted() {
   return GpuPayloads::kWhereFast;
 }
 
+bool shared_memory_wanted() {
+  const std::string wanted = environment("HOTROW_SHARED_MEMORY");
+  require(wanted.empty() || wanted == "on" || wanted == "off",
+          "HOTROW_SHARED_MEMORY must be on or off, not '{}'", wanted);
+  return wanted != "off";
+}
+
 // UCX has one thread and one set of events for a whole process. A forked child lacks the thread and
 // shares the set, so using it would disturb the parent.
 class ProgressThread::ProcessClaim {

@@ -28,6 +28,9 @@ enum class GpuPayloads : std::uint8_t { kWhereFast, kWherePossible, kNever };
 // Returns what $HOTROW_GPU_PAYLOADS asks for.
 GpuPayloads gpu_payloads_wanted();
 
+// Returns false if $HOTROW_SHARED_MEMORY is "off".
+bool shared_memory_wanted();
+
 struct ProgressOptions {
   // Without UCX, messages stay on each connection's socket, which suits those with no payload.
   bool uses_ucx = true;
@@ -42,6 +45,8 @@ struct ProgressOptions {
   std::function<void()> on_thread_start{};
   // The thread trims these pools when they are stale, as it does host_pool.
   std::vector<BufferPool> other_pools{};
+  // Whether payloads go through shared memory to a peer on this machine. That needs `uses_ucx`.
+  bool shares_memory = shared_memory_wanted();
 };
 
 class ProgressThread {

@@ -51,7 +51,7 @@ struct BufferPool::State {
     const Lock lock(mutex);
     use.note(lent_bytes);
     lent_bytes -= buffer.size();
-    if (idle_bytes + buffer.size() > kMaxIdleBytes) return;
+    if (idle_bytes + buffer.size() > max_idle_bytes) return;
     idle_bytes += buffer.size();
     idle.emplace(buffer.size(), buffer);
   }
@@ -75,6 +75,7 @@ struct BufferPool::State {
   std::multimap<std::size_t, Buffer> idle HOTROW_GUARDED_BY(mutex);
   std::size_t idle_bytes HOTROW_GUARDED_BY(mutex) = 0;
   std::size_t lent_bytes HOTROW_GUARDED_BY(mutex) = 0;
+  std::size_t max_idle_bytes HOTROW_GUARDED_BY(mutex) = kMaxIdleBytes;
   PeakUse use HOTROW_GUARDED_BY(mutex);
 };
 
@@ -86,6 +87,19 @@ void BufferPool::trim_if_stale() const {
   if (!state_->is_stale()) return;
   trim();
   return_freed_memory();
+}
+
+void BufferPool::stop_recycling() const {
+  {
+    const Lock lock(state_->mutex);
+    state_->max_idle_bytes = 0;
+  }
+  trim();
+}
+
+std::size_t BufferPool::idle_bytes() const {
+  const Lock lock(state_->mutex);
+  return state_->idle_bytes;
 }
 
 Buffer BufferPool::acquire(std::size_t bytes) const {

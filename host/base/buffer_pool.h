@@ -24,6 +24,9 @@ class BufferPool {
   // Frees them only if PeakUse finds that the traffic which needed them has passed. Acquiring
   // does this too, so only a pool that may fall idle needs the call, about once a second.
   void trim_if_stale() const;
+  // Frees the buffers that nobody holds, and from now on each one as it is let go of.
+  void stop_recycling() const;
+  std::size_t idle_bytes() const;
 
  private:
   struct State;

@@ -39,12 +39,12 @@ ShardLink::ShardLink(std::string name, Dial dial, const protocol::Join& join, Ti
       join_(join) {
   const Lock lock(mutex_);
   connect(true, Deadline(timeout_));
-  payload_memory_ = connection_->payload_memory();
   transport_ = connection_->transport();
 }
 
 void ShardLink::connect(bool first_time, const Deadline& deadline) {
   connection_ = dial_(first_time, deadline);
+  payload_memory_ = connection_->payload_memory();
   const Message join{protocol::encode(protocol::Request{join_})};
   const Message joined = await_reply(connection_->request(join), name_, deadline, cancel_);
   const auto [incarnation, version, checkpoint_id, memory_limit] =
@@ -60,6 +60,11 @@ void ShardLink::saw_version(Pulled what, std::uint64_t version) {
   if (versions_seen_[static_cast<std::size_t>(what)].exchange(version) <= version) return;
   // The version has fallen, so the shard has gone back to a checkpoint.
   for (std::atomic<std::uint64_t>& seen : versions_seen_) seen = std::min(seen.load(), version);
+}
+
+PayloadMemory ShardLink::payload_memory() const {
+  const Lock lock(mutex_);
+  return payload_memory_;
 }
 
 void ShardLink::check() const {

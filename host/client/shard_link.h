@@ -44,7 +44,8 @@ class ShardLink {
 
   Duration timeout() const { return timeout_; }
   const std::string& name() const { return name_; }
-  const PayloadMemory& payload_memory() const { return payload_memory_; }
+  // A new connection has new memory. A payload in the old is still sent, but may be copied first.
+  PayloadMemory payload_memory() const;
   const std::string& transport() const { return transport_; }
 
   // Returns the shard's version when this client joined, or last made that kind of pull.
@@ -100,7 +101,6 @@ class ShardLink {
   Duration timeout_;
   Duration busy_timeout_;
   std::stop_token cancel_;
-  PayloadMemory payload_memory_;
   std::string transport_;
   std::uint64_t checkpoint_id_ = 0;
   std::uint64_t memory_limit_ = 0;
@@ -112,6 +112,7 @@ class ShardLink {
   mutable Mutex mutex_;
   protocol::Join join_ HOTROW_GUARDED_BY(mutex_);
   std::unique_ptr<transport::Requester> connection_ HOTROW_GUARDED_BY(mutex_);
+  PayloadMemory payload_memory_ HOTROW_GUARDED_BY(mutex_);
   std::uint64_t writes_ HOTROW_GUARDED_BY(mutex_) = 0;
   std::deque<std::shared_ptr<SentRequest>> unanswered_ HOTROW_GUARDED_BY(mutex_);
   std::future<transport::Reply> beat_ HOTROW_GUARDED_BY(mutex_);

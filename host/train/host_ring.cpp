@@ -131,7 +131,7 @@ class HostRing final : public Collective {
 
   Buffer pass_on(std::span<const float> outgoing, std::size_t expected_bytes) {
     const Deadline deadline(timeout_);
-    const Buffer copy = outgoing_.acquire(outgoing.size_bytes());
+    const Buffer copy = next_->payload_memory().pool.acquire(outgoing.size_bytes());
     std::ranges::copy(outgoing, copy.as<float>());
     await_reply(last_send_, next_name_, deadline, cancel_);
     last_send_ = next_->request({{}, copy});
@@ -148,7 +148,6 @@ class HostRing final : public Collective {
   std::stop_token cancel_;
   bool failed_ = false;
   BufferPool staging_;
-  BufferPool outgoing_;
   Inbox inbox_;
   std::shared_ptr<transport::ProgressThread> progress_;
   transport::Listener listener_;

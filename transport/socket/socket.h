@@ -29,6 +29,8 @@ class Socket {
   // Returns this machine's address on the route to `peer`. Sends nothing. Throws Unavailable.
   static Address own_address_towards(const Address& peer);
 
+  // Takes over a descriptor, which may also be of a Unix socket. That has no addresses.
+  explicit Socket(int descriptor);
   Socket(Socket&& other) noexcept = default;
   Socket& operator=(Socket&& other) = delete;
   ~Socket();
@@ -42,7 +44,6 @@ class Socket {
   std::optional<Address> peer_address() const;
 
  private:
-  explicit Socket(int descriptor);
   void prepare_for_messages() const;
 
   FileDescriptor descriptor_;

@@ -1,4 +1,4 @@
-// A SocketChannel carries messages over a TCP socket. Their payloads must be in host memory.
+// A SocketChannel carries messages over a stream socket. Their payloads must be in host memory.
 
 #pragma once
 

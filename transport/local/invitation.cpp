@@ -1,0 +1,109 @@
+#include "transport/local/invitation.h"
+
+#include <fmt/format.h>
+#include <openssl/crypto.h>
+#include <sys/un.h>
+
+#include <array>
+#include <cstring>
+
+#include "host/base/errors.h"
+#include "host/base/random.h"
+
+namespace hotrow::transport {
+namespace {
+
+// An invitation is a name and a secret of this many characters each, and then the TCP address.
+constexpr std::size_t kWordBytes = 32;
+constexpr int kLocalSocketFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
+constexpr int kBacklog = 8;
+// A connection that shares memory takes two more descriptors, and leaves these for checkpoints.
+constexpr int kDescriptorsToShare = 16;
+
+std::string random_word() {
+  return fmt::format("{:016x}{:016x}", unpredictable_bits(), unpredictable_bits());
+}
+
+Socket new_local_socket() {
+  require_spare_descriptors(kDescriptorsToShare);
+  const int descriptor = socket(AF_UNIX, SOCK_STREAM | kLocalSocketFlags, 0);
+  if (descriptor < 0) throw Unavailable("cannot make a Unix socket: " + system_error_text());
+  return Socket(descriptor);
+}
+
+// `call` is bind or connect.
+bool use_name(int (*call)(int, const sockaddr*, socklen_t), const Socket& socket,
+              const std::string& invitation) {
+  const std::string name = "hotrow-" + invitation.substr(0, kWordBytes);
+  sockaddr_un address{AF_UNIX, {}};
+  name.copy(&address.sun_path[1], name.size());
+  const auto length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + 1 + name.size());
+  return call(socket.descriptor(), reinterpret_cast<const sockaddr*>(&address), length) == 0;
+}
+
+// A message of one secret and one descriptor.
+struct Greeting {
+  Greeting() {
+    header.msg_iov = &part;
+    header.msg_iovlen = 1;
+    header.msg_control = control.data();
+    header.msg_controllen = control.size();
+  }
+  Greeting(const Greeting&) = delete;
+  Greeting& operator=(const Greeting&) = delete;
+
+  std::array<char, kWordBytes> secret{};
+  iovec part{secret.data(), secret.size()};
+  // With no padding, the kernel cannot pass a second descriptor, which would never be closed.
+  alignas(cmsghdr) std::array<char, CMSG_LEN(sizeof(int))> control{};
+  msghdr header{};
+};
+
+}  // namespace
+
+Invitation::Invitation(const Socket& met_on)
+    : socket_(new_local_socket()),
+      text_(random_word() + random_word() + met_on.own_address().text()) {
+  if (!use_name(bind, socket_, text_) || listen(socket_.descriptor(), kBacklog) != 0)
+    throw Unavailable("cannot listen on a Unix socket: " + system_error_text());
+}
+
+LocalEnd Invitation::admit() const {
+  // The peer is waiting already, though perhaps behind strangers.
+  for (int guest = 0; guest <= kBacklog; ++guest) {
+    Socket socket(accept4(socket_.descriptor(), nullptr, nullptr, kLocalSocketFlags));
+    Greeting greeting;
+    const ssize_t count = recvmsg(socket.descriptor(), &greeting.header, MSG_CMSG_CLOEXEC);
+    const cmsghdr* const passed = count < 0 ? nullptr : CMSG_FIRSTHDR(&greeting.header);
+    if (passed == nullptr || passed->cmsg_type != SCM_RIGHTS) continue;
+    int descriptor = -1;
+    std::memcpy(&descriptor, CMSG_DATA(passed), sizeof descriptor);
+    FileDescriptor file(descriptor);
+    if (count == kWordBytes &&
+        CRYPTO_memcmp(greeting.secret.data(), &text_[kWordBytes], kWordBytes) == 0)
+      return {std::move(socket), SharedMemory::open(std::move(file))};
+  }
+  throw Unavailable("the peer did not come to the Unix socket");
+}
+
+LocalEnd accept_invitation(const std::string& text, const Socket& met_on) {
+  const std::optional<Address> peer = met_on.peer_address();
+  if (!peer || text.size() < 2 * kWordBytes || text.substr(2 * kWordBytes) != peer->text())
+    throw Unavailable("the connection does not come straight from the peer");
+  LocalEnd end{new_local_socket(), SharedMemory::make()};
+  Greeting greeting;
+  text.copy(greeting.secret.data(), kWordBytes, kWordBytes);
+  cmsghdr* const passed = CMSG_FIRSTHDR(&greeting.header);
+  passed->cmsg_len = greeting.control.size();
+  passed->cmsg_level = SOL_SOCKET;
+  passed->cmsg_type = SCM_RIGHTS;
+  const int descriptor = end.memory->descriptor();
+  std::memcpy(CMSG_DATA(passed), &descriptor, sizeof descriptor);
+  if (!use_name(connect, end.socket, text) ||
+      sendmsg(end.socket.descriptor(), &greeting.header, MSG_NOSIGNAL) != kWordBytes) {
+    throw Unavailable("cannot reach the peer's Unix socket: " + system_error_text());
+  }
+  return end;
+}
+
+}  // namespace hotrow::transport

@@ -1,0 +1,131 @@
+#include "transport/local/shared_memory.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "host/base/errors.h"
+#include "host/base/host_device.h"
+#include "host/base/log.h"
+#include "host/base/message.h"
+#include "host/base/require.h"
+
+namespace hotrow::transport {
+namespace {
+
+// No connection lives to use this up.
+constexpr std::uint64_t kHalfBytes = std::uint64_t{1} << 60;
+// This is a whole number of pages on every processor.
+constexpr std::uint64_t kSegmentAlignment = 64 << 10;
+// A pool hands out segments that are up to two and a half times as large as was asked for.
+constexpr std::uint64_t kMaxSegmentBytes = 3 * kMaxPayloadBytes;
+// Kernels load 16 bytes at a time.
+constexpr std::uint64_t kPayloadAlignment = 16;
+constexpr std::size_t kMappedSegments = 16;
+constexpr std::uint64_t kMappedBytes = 256 << 20;
+constexpr int kSeals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
+
+}  // namespace
+
+std::shared_ptr<SharedMemory> SharedMemory::make() {
+  // Passing this limit would bring a signal that ends the process.
+  if (rlimit size{}; getrlimit(RLIMIT_FSIZE, &size) != 0 || size.rlim_cur != RLIM_INFINITY)
+    throw Unavailable("the size of files is limited (ulimit -f)");
+  FileDescriptor file(memfd_create("hotrow-link", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  if (!file.is_open() || ftruncate(file.get(), 2 * kHalfBytes) != 0 ||
+      fcntl(file.get(), F_ADD_SEALS, kSeals) != 0) {
+    throw Unavailable("cannot make shared memory: " + system_error_text());
+  }
+  return std::make_shared<SharedMemory>(std::move(file), true);
+}
+
+std::shared_ptr<SharedMemory> SharedMemory::open(FileDescriptor file) {
+  struct stat status{};
+  const int seals = fcntl(file.get(), F_GET_SEALS);
+  if (seals < 0 || (seals & kSeals) != kSeals || fstat(file.get(), &status) != 0 ||
+      status.st_size != 2 * kHalfBytes) {
+    throw Unavailable("the peer's shared memory is not as agreed");
+  }
+  return std::make_shared<SharedMemory>(std::move(file), false);
+}
+
+SharedMemory::SharedMemory(FileDescriptor file, bool has_first_half)
+    : file_(std::move(file)), own_start_(has_first_half ? 0 : kHalfBytes) {}
+
+std::byte* SharedMemory::map_segment(Segment segment, int protection) const {
+  void* const data = mmap(nullptr, segment.size, protection, MAP_SHARED, file_.get(),
+                          static_cast<off_t>(segment.offset));
+  if (data == MAP_FAILED)
+    throw OutOfMemory(fmt::format("the host has no room for {} bytes", segment.size));
+  return static_cast<std::byte*>(data);
+}
+
+Buffer SharedMemory::allocate(std::size_t bytes) {
+  const Lock lock(mutex_);
+  const Segment segment{own_start_ + used_, round_up<std::uint64_t>(bytes, kSegmentAlignment)};
+  std::byte* const data = map_segment(segment, PROT_READ | PROT_WRITE);
+  used_ += segment.size;
+  own_segments_.emplace(data, segment);
+  return {{data, std::bind_front(&SharedMemory::free, shared_from_this())}, bytes, false};
+}
+
+void SharedMemory::free(std::byte* data) {
+  // A forked child shares the file, and must leave its parent's payloads alone.
+  if (getpid() != owner_) return;
+  const Lock lock(mutex_);
+  const Segment segment = own_segments_.extract(data).mapped();
+  munmap(data, segment.size);
+  if (!keeps_contents_ &&
+      fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+                static_cast<off_t>(segment.offset), static_cast<off_t>(segment.size)) != 0) {
+    log_debug("cannot free shared memory: " + system_error_text());
+  }
+}
+
+std::optional<SharedRange> SharedMemory::find(const Buffer& payload) const {
+  const Lock lock(mutex_);
+  const auto after = own_segments_.upper_bound(payload.data());
+  if (after == own_segments_.begin()) return std::nullopt;
+  const auto& [start, segment] = *std::prev(after);
+  const std::uint64_t offset =
+      reinterpret_cast<std::uintptr_t>(payload.data()) - reinterpret_cast<std::uintptr_t>(start);
+  if (offset >= segment.size || offset % kPayloadAlignment != 0) return std::nullopt;
+  return SharedRange{segment.offset, segment.size, offset, payload.size()};
+}
+
+void SharedMemory::keep_contents() {
+  const Lock lock(mutex_);
+  keeps_contents_ = true;
+  peer_segments_.clear();
+}
+
+Buffer SharedMemory::map(const SharedRange& range) {
+  // An offset before the peer's half wraps round, and so fails too.
+  const std::uint64_t in_half = range.segment_offset - (kHalfBytes - own_start_);
+  require(range.segment_size <= kMaxSegmentBytes && in_half <= kHalfBytes - range.segment_size &&
+              in_half % kSegmentAlignment == 0 && range.offset % kPayloadAlignment == 0 &&
+              range.offset < range.segment_size && range.size <= range.segment_size - range.offset,
+          "a payload lies outside the peer's shared memory");
+  const Lock lock(mutex_);
+  const auto known = std::ranges::find_if(peer_segments_, [&](const auto& each) {
+    return each.first == range.segment_offset && each.second.size() == range.segment_size;
+  });
+  Buffer segment;
+  if (known == peer_segments_.end()) {
+    const auto unmap = [size = range.segment_size](std::byte* data) { munmap(data, size); };
+    segment = {{map_segment({range.segment_offset, range.segment_size}, PROT_READ), unmap},
+               range.segment_size,
+               false};
+  } else {
+    segment = known->second;
+    peer_segments_.erase(known);
+  }
+  if (segment.size() <= kMappedBytes) peer_segments_.emplace_front(range.segment_offset, segment);
+  if (peer_segments_.size() > kMappedSegments) peer_segments_.pop_back();
+  return segment.slice(range.offset, range.size);
+}
+
+}  // namespace hotrow::transport

@@ -1,0 +1,71 @@
+// SharedMemory is a file in memory that only the two ends of one connection have. Each end writes
+// payloads into segments of its own half, and reads those of the other.
+
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+
+#include "host/base/buffer.h"
+#include "host/base/file_descriptor.h"
+#include "host/base/mutex.h"
+
+namespace hotrow::transport {
+
+// Where a payload lies in the file. A peer's is checked before it is used.
+struct SharedRange {
+  std::uint64_t segment_offset = 0;
+  std::uint64_t segment_size = 0;
+  // This counts from the start of the segment.
+  std::uint64_t offset = 0;
+  std::uint64_t size = 0;
+};
+
+// The file has no name, so it goes when both processes have, however they end. It is sparse, and is
+// sealed so that neither end can shrink it under the other. Thread-safe.
+class SharedMemory : public std::enable_shared_from_this<SharedMemory> {
+ public:
+  // Both throw Unavailable. The end that makes the file passes its descriptor to the other.
+  static std::shared_ptr<SharedMemory> make();
+  static std::shared_ptr<SharedMemory> open(FileDescriptor file);
+  SharedMemory(FileDescriptor file, bool has_first_half);
+
+  int descriptor() const { return file_.get(); }
+
+  // Returns a new segment, in a part of the file that has never been used. Throws OutOfMemory.
+  Buffer allocate(std::size_t bytes);
+  // Returns nothing unless the payload lies in one of this end's segments.
+  std::optional<SharedRange> find(const Buffer& payload) const;
+  // From now on a segment keeps its bytes when this end lets go of it, since the peer may have been
+  // stopped while reading them.
+  void keep_contents();
+
+  // Returns the peer's payload, which cannot be written to. Throws InvalidArgument for a range that
+  // is not in the peer's half, and OutOfMemory.
+  Buffer map(const SharedRange& range);
+
+ private:
+  struct Segment {
+    std::uint64_t offset = 0;
+    std::uint64_t size = 0;
+  };
+
+  std::byte* map_segment(Segment segment, int protection) const;
+  void free(std::byte* data);
+
+  FileDescriptor file_;
+  std::uint64_t own_start_;
+  pid_t owner_ = getpid();
+
+  mutable Mutex mutex_;
+  std::uint64_t used_ HOTROW_GUARDED_BY(mutex_) = 0;
+  bool keeps_contents_ HOTROW_GUARDED_BY(mutex_) = false;
+  std::map<const std::byte*, Segment> own_segments_ HOTROW_GUARDED_BY(mutex_);
+  // The peer uses a few segments again and again, so those stay mapped, the latest first.
+  std::deque<std::pair<std::uint64_t, Buffer>> peer_segments_ HOTROW_GUARDED_BY(mutex_);
+};
+
+}  // namespace hotrow::transport
