@@ -72,6 +72,7 @@ add_executable(hotrow_tests
   transport/connection_test.cpp
   transport/lanes_test.cpp
   transport/link_test.cpp
+  transport/local_test.cpp
   transport/peer_user_test.cpp)
 target_link_libraries(hotrow_tests PRIVATE hotrow_bench hotrow_cpu hotrow_monitor
                       hotrow_train fmt::fmt GTest::gmock GTest::gtest_main
@@ -79,9 +80,12 @@ target_link_libraries(hotrow_tests PRIVATE hotrow_bench hotrow_cpu hotrow_monito
                       LibArchive::LibArchive)
 target_include_directories(hotrow_tests SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})
 add_library(file_faults MODULE support/file_faults.cpp)
+add_executable(endless_pusher transport/endless_pusher.cpp)
+target_link_libraries(endless_pusher PRIVATE hotrow_client)
 target_compile_definitions(hotrow_tests PRIVATE HOTROW_FILE_FAULTS="$<TARGET_FILE:file_faults>"
+                           HOTROW_ENDLESS_PUSHER="$<TARGET_FILE:endless_pusher>"
                            HOTROW_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
-add_dependencies(hotrow_tests file_faults hotrow_program)
+add_dependencies(hotrow_tests endless_pusher file_faults hotrow_program)
 # Optimising the tests themselves would take longer than it saves.
 target_compile_options(hotrow_tests PRIVATE -O0)
 if(HOTROW_SANITIZERS MATCHES undefined)
@@ -108,6 +112,11 @@ foreach(isa baseline avx2)
   set_tests_properties(Conformance.${isa} PROPERTIES ENVIRONMENT HOTROW_ISA=${isa}
                        FAIL_REGULAR_EXPRESSION "Running 0 tests")
 endforeach()
+
+# On one machine, the other tests reach their servers through shared memory.
+add_test(NAME Conformance.tcp COMMAND hotrow_tests --gtest_filter=*Conformance.*/cpu_servers)
+set_tests_properties(Conformance.tcp PROPERTIES ENVIRONMENT HOTROW_SHARED_MEMORY=off
+                     FAIL_REGULAR_EXPRESSION "Running 0 tests")
 
 # python_test(NAME FILE...) runs those files, less their "_test.py". scripts/test installs pytest.
 function(python_test name)

@@ -79,6 +79,7 @@ std::unique_ptr<Connection> Connection::open(const std::shared_ptr<ProgressThrea
     if (ucx_error && ucx_error->code() == ErrorCode::kTimeout) progress->give_up_on_ucx();
     connection->transport_ = connection->link_->transport();
     connection->payload_memory_ = connection->link_->payload_memory();
+    connection->sends_briefly_ = connection->link_->sends_briefly();
     connection->link_->announce();
   });
   return connection;
@@ -172,11 +173,12 @@ std::future<Reply> Connection::request(Message message) {
     throw Unavailable(fmt::format("the way to {} no longer takes GPU memory", name));
   const auto promise = std::make_shared<std::promise<Reply>>();
   std::future<Reply> reply = promise->get_future();
-  progress_->post([this, promise, content = Reply{std::move(message)}] {
+  auto send = [this, promise, content = Reply{std::move(message)}] {
     if (loss_) return promise->set_value(Reply::loss(*loss_));
     unanswered_.emplace(next_tag_, std::move(*promise));
     link_->send(next_tag_++, content);
-  });
+  };
+  sends_briefly_ ? progress_->post_or_run(std::move(send)) : progress_->post(std::move(send));
   return reply;
 }
 

@@ -68,6 +68,7 @@ class Connection final : public Requester {
   Destination destination_;
   std::string transport_;
   PayloadMemory payload_memory_;
+  bool sends_briefly_ = false;
 
   // Only the progress thread uses the rest.
   std::shared_ptr<Link> link_;

@@ -152,11 +152,15 @@ void Link::close(const std::string& reason) {
   callbacks_.on_close(reason);
 }
 
+// A GPU reaches only pinned memory, so its payloads are copied into shared memory.
+bool Link::sends_briefly() const {
+  return channel_ == local_.get() && !progress_.options().gpu_pool;
+}
+
 PayloadMemory Link::payload_memory() const {
   const ProgressOptions& options = progress_.options();
   if (moves_gpu_memory_ && options.gpu_pool) return {*options.gpu_pool, true};
-  // A GPU reaches only pinned memory.
-  return {channel_ == local_.get() && !options.gpu_pool ? local_->pool() : options.host_pool};
+  return {sends_briefly() ? local_->pool() : options.host_pool};
 }
 
 std::string Link::transport() const {

@@ -47,6 +47,8 @@ class Link : public std::enable_shared_from_this<Link> {
   PayloadMemory payload_memory() const;
 
   void send(std::uint64_t tag, const Reply& content) { channel_->send(tag, content); }
+  // Whether a send takes no longer for a large payload that is in payload_memory().
+  bool sends_briefly() const;
   void close(const std::string& reason);
 
   // Returns what carries the messages, such as "ucx:rc_mlx5/mlx5_0:1", "shm" or "socket".

@@ -185,13 +185,14 @@ class Listener::State {
   void pass_on(ConnectionId id, Peer& peer, std::uint64_t tag, Message message) {
     if (++peer.unanswered > kWindow) throw InvalidArgument("the peer has too many requests open");
     peer.has_asked = true;
-    const auto respond = [this, progress = weak_progress_, alive = std::weak_ptr(alive_), id,
-                          tag](Reply reply) {
+    const auto respond = [this, progress = weak_progress_, alive = std::weak_ptr(alive_), id, tag,
+                          is_brief = peer.link->sends_briefly()](Reply reply) {
       const std::shared_ptr<ProgressThread> running = progress.lock();
       if (running == nullptr) return;
-      running->post([this, alive, id, tag, sent = std::move(reply)] {
+      auto send = [this, alive, id, tag, sent = std::move(reply)] {
         if (!alive.expired()) send_reply(id, tag, sent);
-      });
+      };
+      is_brief ? running->post_or_run(std::move(send)) : running->post(std::move(send));
     };
     handlers_.on_request({id, std::move(message), peer.link->payload_memory(), respond});
   }

@@ -10,6 +10,7 @@
 #include <atomic>
 #include <future>
 #include <span>
+#include <utility>
 
 #include "host/base/environment.h"
 #include "host/base/errors.h"
@@ -36,6 +37,9 @@ constexpr std::size_t kEventsPerStep = 64;
 // UCX does not recover from running out of descriptors, so it is used only with this many to spare.
 constexpr int kDescriptorsToConnect = 16;
 constexpr int kDescriptorsToStart = 32;
+
+// This is set while a thread holds the turn of any progress thread.
+thread_local bool is_acting = false;
 
 void run_guarded(const std::function<void()>& task) {
   try {
@@ -149,6 +153,22 @@ void ProgressThread::post(std::function<void()> task) {
   if (tasks_.size() == 1) eventfd_write(wake_up_.get(), 1);
 }
 
+void ProgressThread::post_or_run(std::function<void()> task) {
+  std::unique_lock turn(turn_, std::defer_lock);
+  const auto is_first_in_line = [&] {
+    const Lock lock(mutex_);
+    return tasks_.empty();
+  };
+  // UCX may be called only from the thread that started it.
+  if (is_acting || !turn.try_lock() || !ucx_workers_.empty() || !is_first_in_line())
+    return post(std::move(task));
+  const std::size_t timers = timers_.size();
+  is_acting = true;
+  run_guarded(std::exchange(task, nullptr));
+  is_acting = false;
+  if (timers_.size() != timers) eventfd_write(wake_up_.get(), 1);
+}
+
 void ProgressThread::run(const std::function<void()>& task) {
   // The caller alone owns the exception. A future would share it with the progress thread.
   std::exception_ptr error;
@@ -172,6 +192,8 @@ void ProgressThread::run_after(Duration delay, std::function<void()> task) {
 
 void ProgressThread::drive(const std::stop_token& stop) {
   const std::stop_callback wake(stop, [this] { eventfd_write(wake_up_.get(), 1); });
+  std::unique_lock turn(turn_);
+  is_acting = true;
   Deadline next_trim(kTrimInterval);
   Clock::time_point last_event = Clock::now();
   while (!stop.stop_requested()) {
@@ -184,9 +206,11 @@ void ProgressThread::drive(const std::stop_token& stop) {
     if (step()) {
       last_event = Clock::now();
     } else if (Clock::now() - last_event < (polls ? kLingerWithoutEvents : kLinger)) {
+      turn.unlock();
       std::this_thread::yield();
+      turn.lock();
     } else {
-      sleep_until_event();
+      sleep_until_event(turn);
     }
   }
   const Deadline deadline(kDrainTimeout);
@@ -226,7 +250,7 @@ bool ProgressThread::step() {
   return progressed || ready != 0;
 }
 
-void ProgressThread::sleep_until_event() {
+void ProgressThread::sleep_until_event(std::unique_lock<std::mutex>& turn) {
   Clock::time_point end = Clock::now() + kIdleSleep;
   if (!timers_.empty()) end = std::min(end, timers_.begin()->first);
   std::vector<pollfd> sources{{wake_up_.get(), POLLIN, 0}, {events_.get(), POLLIN, 0}};
@@ -237,7 +261,9 @@ void ProgressThread::sleep_until_event() {
     sources.push_back({each->event_descriptor(), POLLIN, 0});
   }
   // However this ends, the caller looks for work again.
+  turn.unlock();
   poll(sources.data(), sources.size(), poll_timeout(end));
+  turn.lock();
   eventfd_t wake_ups = 0;
   eventfd_read(wake_up_.get(), &wake_ups);
 }

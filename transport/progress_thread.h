@@ -61,10 +61,13 @@ class ProgressThread {
 
   // Queues a task for the progress thread. No task may block.
   void post(std::function<void()> task);
+  // Does the same, but if that thread is idle it runs the task at once in its place, which saves
+  // waking it. The task must be brief, and need no lock that the caller holds.
+  void post_or_run(std::function<void()> task);
   // Posts a task, waits for it and rethrows its error. The progress thread must not call this.
   void run(const std::function<void()>& task);
 
-  // The rest is for the progress thread.
+  // The rest is for the progress thread, or a task that runs in its place.
 
   // The task is dropped if the thread is destroyed first.
   void run_after(Duration delay, std::function<void()> task);
@@ -107,7 +110,7 @@ class ProgressThread {
   void drive(const std::stop_token& stop);
   bool step();
   bool run_tasks();
-  void sleep_until_event();
+  void sleep_until_event(std::unique_lock<std::mutex>& turn);
   void trim_stale_pools() const;
 
   ProgressOptions options_;
@@ -115,7 +118,8 @@ class ProgressThread {
   FileDescriptor events_;
   FileDescriptor wake_up_;
 
-  // Only the progress thread uses these.
+  // Whoever holds this is acting as the progress thread, and alone uses the next four members.
+  std::mutex turn_;
   std::map<int, Watch*> watches_;
   std::multimap<Clock::time_point, std::function<void()>> timers_;
   std::vector<std::unique_ptr<UcxWorker>> ucx_workers_;

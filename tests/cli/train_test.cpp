@@ -38,9 +38,17 @@ TEST_P(TrainTest, OneWorkerGivesTheSameBitsEmbeddedAndRemote) {
   const json embedded = run({"--model", "deepfm"});
   const json remote = run(Words{"--model", "deepfm"} + layout(1, 2));
   EXPECT_EQ(embedded["transport"], "embedded");
-  EXPECT_THAT(remote["transport"], testing::StartsWith("socket"));
+  EXPECT_THAT(remote["transport"], testing::StartsWith("shm"));
   EXPECT_EQ(remote["digest"], embedded["digest"]);
   EXPECT_NE(run({"--model", "deepfm", "--seed", "1"})["digest"], embedded["digest"]);
+
+  Program over_tcp(Words{"train", "--device", GetParam(), "--model", "deepfm", "--json"} +
+                       kSmallJob + layout(1, 2),
+                   {{"HOTROW_SHARED_MEMORY", "off"}});
+  EXPECT_EQ(over_tcp.finish(), 0);
+  EXPECT_THAT(over_tcp.output(),
+              testing::AllOf(testing::HasSubstr("transport: socket"),
+                             testing::HasSubstr(embedded["digest"].get<std::string>())));
 }
 
 TEST_P(TrainTest, TwoWorkersGiveTheSameBitsOnAnyNumberOfServers) {
@@ -189,7 +197,7 @@ TEST(CudaJob, TwoServersAndTwoWorkersOnFourGpusMatchTheCpu) {
     }
     const json result = json::parse(program.await_line("{\"samples\""));
     EXPECT_EQ(result["collective"], "nccl");
-    EXPECT_THAT(result["transport"], testing::StartsWith("socket"));
+    EXPECT_THAT(result["transport"], testing::StartsWith("shm"));
     expect_same_losses(result, train(job + Words{"--device", "cpu"}));
   }
 }

@@ -112,7 +112,7 @@ TEST_P(ClientTest, ThreadsCanShareAClient) {
 TEST_P(ClientTest, ManyTicketsCanBeOpenAndKeepTheirOrder) {
   Cluster cluster(2, {.device = GetParam()});
   Client client = cluster.connect({.local_server = &cluster.server(1), .device = GetParam()});
-  EXPECT_THAT(client.transport(), testing::StartsWith("direct+socket"));
+  EXPECT_THAT(client.transport(), testing::StartsWith("direct+shm"));
   const Table table = client.table("t", {1, SGD{1}, Zeros{}});
   const Keys keys = key_range(0, 50);
   const Floats gradients(keys.size(), -1);

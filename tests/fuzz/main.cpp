@@ -16,8 +16,8 @@ const Target* chosen = nullptr;
 std::filesystem::path scratch_folder;
 
 void start(const std::filesystem::path& corpus) {
-  for (const Target* target :
-       {&kMessages, &kClickLog, &kManifest, &kTensorFile, &kElasticDl, &kClusterSpec}) {
+  for (const Target* target : {&kMessages, &kSharedRange, &kClickLog, &kManifest, &kTensorFile,
+                               &kElasticDl, &kClusterSpec}) {
     if (target->name == environment("HOTROW_FUZZ")) chosen = target;
   }
   expect(chosen != nullptr, "HOTROW_FUZZ names a target");

@@ -4,6 +4,7 @@
 #include "host/protocol/cluster_messages.h"
 #include "host/server/request_handler.h"
 #include "tests/fuzz/targets.h"
+#include "transport/local/shared_memory.h"
 
 namespace hotrow::fuzz {
 namespace {
@@ -86,8 +87,27 @@ std::vector<std::string> conversations() {
   return all;
 }
 
+void map_shared_range(std::string_view input) {
+  using transport::SharedMemory;
+  transport::SharedRange range;
+  input.copy(reinterpret_cast<char*>(&range), sizeof range);
+  const auto ours = SharedMemory::make();
+  const Buffer own = ours->allocate(1);
+  *own.as<char>() = 1;
+  const Buffer payload = ours->map(range);
+  if (payload.size() == 0) return;
+  expect(payload.as<char>()[0] == 0 && payload.as<char>()[payload.size() - 1] == 0,
+         "a peer's payload can be read, and lies in none of this end's memory");
+}
+
+std::vector<std::string> shared_ranges() {
+  const transport::SharedRange range{std::uint64_t{1} << 60, 64 << 10, 16, 100};
+  return {{reinterpret_cast<const char*>(&range), sizeof range}};
+}
+
 }  // namespace
 
 const Target kMessages{"messages", serve_messages, conversations};
+const Target kSharedRange{"shared-range", map_shared_range, shared_ranges};
 
 }  // namespace hotrow::fuzz

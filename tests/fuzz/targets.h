@@ -16,7 +16,8 @@ struct Target {
   std::vector<std::string> (*seeds)();
 };
 
-extern const Target kMessages, kClickLog, kManifest, kTensorFile, kElasticDl, kClusterSpec;
+extern const Target kMessages, kSharedRange, kClickLog, kManifest, kTensorFile, kElasticDl,
+    kClusterSpec;
 
 // This process's own.
 const std::filesystem::path& scratch();

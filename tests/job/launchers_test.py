@@ -33,7 +33,7 @@ def test_mpirun_with_servers(tmp_path, digest):
         job = network.start(1, [*mpirun, *JOB, "--servers", "2"], HOTROW_TOKEN="")
         result = network.result_of([job])
     assert (result["digest"], result["servers"], result["workers"]) == (digest, 2, 2)
-    assert result["transport"] == "socket"
+    assert result["transport"] == "shm"
 
 
 def test_mpichs_mpiexec(tmp_path, digest):

@@ -34,8 +34,10 @@ Buffer patterned(std::size_t size) {
 }
 
 std::shared_ptr<transport::ProgressThread> worker_for(const std::string& carrier) {
-  return std::make_shared<transport::ProgressThread>(
-      transport::ProgressOptions{.uses_ucx = carrier == "ucx", .gpu_payloads = kOverUcx});
+  return std::make_shared<transport::ProgressThread>(transport::ProgressOptions{
+      .uses_ucx = carrier != "socket",
+      .gpu_payloads = carrier == "ucx" ? kOverUcx : transport::GpuPayloads::kWhereFast,
+      .shares_memory = true});
 }
 
 std::string finish_head(Connection& connection, const std::string& head) {
@@ -123,12 +125,12 @@ class ConnectionTest : public testing::TestWithParam<std::string> {
   Address address_ = listener_->address();
   std::shared_ptr<transport::ProgressThread> client_worker_ = new_worker();
 };
-INSTANTIATE_TEST_SUITE_P(, ConnectionTest, testing::Values("ucx", "socket"),
+INSTANTIATE_TEST_SUITE_P(, ConnectionTest, testing::Values("ucx", "shm", "socket"),
                          [](const auto& each) { return each.param; });
 
 TEST_P(ConnectionTest, CarriesHeadsAndPayloadsOfAnySize) {
   const auto connection = connect();
-  EXPECT_EQ(connection->transport(), GetParam() == "ucx" ? "ucx:posix/memory" : "socket");
+  EXPECT_EQ(connection->transport(), GetParam() == "ucx" ? "ucx:posix/memory" : GetParam());
   for (const std::size_t head_size : {0U, 1U, 8000U, 70'000U, 1U << 20}) {
     for (const std::size_t size : {0U, 1U, 9000U, 65'537U, 5U << 20}) {
       const Buffer text = patterned(head_size);
@@ -220,8 +222,8 @@ TEST_P(ConnectionTest, APayloadPastTheLimitIsPassedOverAndItsHeadArrivesInOrder)
                       std::to_string(payload.size())}});
   };
   const transport::Listener listener(
-      std::make_shared<transport::ProgressThread>(
-          transport::ProgressOptions{.host_pool = pool, .largest_payload = kLimit}),
+      std::make_shared<transport::ProgressThread>(transport::ProgressOptions{
+          .host_pool = pool, .largest_payload = kLimit, .shares_memory = true}),
       Address("127.0.0.1:0"), {"echo", "secret"}, {describe_payload});
   const auto connection = connect_to(listener, GetParam());
   auto large = connection->request({"a", patterned(5 << 20)});
@@ -298,9 +300,11 @@ TEST(Connection, SilentStrangersAreHungUpOnWhenTheyAreManyOrLate) {
 
 TEST(Connection, StaysOnItsSocketIfThePeerHasNoUcx) {
   const transport::Listener listener = echo_listener("socket");
-  const auto connection = connect_to(listener, "ucx");
-  EXPECT_EQ(connection->transport(), "socket");
-  EXPECT_EQ(finish_head(*connection, "served"), "served");
+  for (const char* carrier : {"ucx", "shm"}) {
+    const auto connection = connect_to(listener, carrier);
+    EXPECT_EQ(connection->transport(), "socket");
+    EXPECT_EQ(finish_head(*connection, "served"), "served");
+  }
 }
 
 TEST(Connection, AForkedChildDoesNotHideThatASocketHasClosed) {

@@ -64,12 +64,20 @@ std::byte* SharedMemory::map_segment(Segment segment, int protection) const {
 }
 
 Buffer SharedMemory::allocate(std::size_t bytes) {
-  const Lock lock(mutex_);
+  Lock lock(mutex_);
   const Segment segment{own_start_ + used_, round_up<std::uint64_t>(bytes, kSegmentAlignment)};
   std::byte* const data = map_segment(segment, PROT_READ | PROT_WRITE);
   used_ += segment.size;
   own_segments_.emplace(data, segment);
-  return {{data, std::bind_front(&SharedMemory::free, shared_from_this())}, bytes, false};
+  lock.unlock();
+  Buffer buffer({data, std::bind_front(&SharedMemory::free, shared_from_this())}, bytes, false);
+  // A page that could not be had when it was first touched would bring SIGBUS.
+  const bool is_reserved =
+      fallocate(file_.get(), FALLOC_FL_KEEP_SIZE, static_cast<off_t>(segment.offset),
+                static_cast<off_t>(segment.size)) == 0;
+  if (!is_reserved && (errno == ENOSPC || errno == ENOMEM))
+    throw OutOfMemory(fmt::format("the host has no room for {} bytes", bytes));
+  return buffer;
 }
 
 void SharedMemory::free(std::byte* data) {
