@@ -127,18 +127,16 @@ bool Connection::move_to_shared_memory(const Deadline& deadline) {
     progress_->run([&] { own = link_->offer_shared_memory(); });
     if (own.empty()) return false;
     exchange(own, deadline);
+    progress_->run([&] { own = link_->confirm_shared_memory(); });
+    exchange(own, deadline);
   } catch (const ConnectionLost&) {
     throw;
   } catch (const Unavailable& error) {
     log_debug(fmt::format("no shared memory with {}: {}", destination_.name, error.what()));
+    progress_->run([&] { link_->give_up_shared_memory(); });
     return false;
   }
-  try {
-    progress_->run([&] { link_->switch_to_shared_memory(); });
-  } catch (const Unavailable& error) {
-    throw ConnectionLost(
-        fmt::format("lost the connection to {}: {}", destination_.name, error.what()));
-  }
+  progress_->run([&] { link_->switch_to_shared_memory(); });
   exchange("", deadline);
   return true;
 }

@@ -38,7 +38,7 @@ bool is_within_machine(const Socket& socket) {
 // Returns nothing where UCX would be no better than the socket.
 std::optional<UcxWay> choose_way(const Socket& socket, const ProgressOptions& options) {
   if (may_use_rdma(socket)) return UcxWay::kRdma;
-  // Shared memory is opt-in, since a killed process leaves UCX's segments in /dev/shm.
+  // UCX's shared memory is opt-in, since a killed process leaves its segments in /dev/shm.
   if (options.gpu_payloads == GpuPayloads::kWherePossible && is_within_machine(socket))
     return UcxWay::kSharedMemory;
   return std::nullopt;
@@ -77,23 +77,33 @@ bool Link::offers_shared_memory(const std::string& offer) {
   return offer.starts_with(kSharedMemoryOffer);
 }
 
-void Link::accept_shared_memory(const std::string& offer) {
+bool Link::answer_shared_memory(const std::string& offer) {
+  if (offer.size() == 1 && local_end_ != nullptr) return true;
   const ProgressOptions& options = progress_.options();
   if (!options.uses_ucx || !options.shares_memory) throw Unavailable("it does not share memory");
-  local_ = std::make_shared<LocalChannel>(progress_, accept_invitation(offer.substr(1), socket()),
-                                          channel_callbacks());
+  local_end_ = std::make_shared<LocalEnd>(accept_invitation(offer.substr(1), socket()));
+  return false;
+}
+
+std::string Link::confirm_shared_memory() {
+  local_end_ = std::make_shared<LocalEnd>(std::exchange(invitation_, nullptr)->admit());
+  return {kSharedMemoryOffer};
 }
 
 void Link::switch_to_shared_memory() {
-  if (!is_open_) throw Unavailable("the peer hung up");
-  if (const auto invitation = std::exchange(invitation_, nullptr))
-    local_ = std::make_shared<LocalChannel>(progress_, invitation->admit(), channel_callbacks());
+  if (!is_open_) return;  // Whoever sends next hears why.
+  local_ = std::make_shared<LocalChannel>(progress_, std::move(*std::exchange(local_end_, nullptr)),
+                                          channel_callbacks());
   channel_ = local_.get();
+}
+
+void Link::give_up_shared_memory() {
+  invitation_.reset();
+  local_end_.reset();
 }
 
 // An offer is the way, in one byte, and then the channel's own offer.
 std::string Link::offer_ucx() {
-  invitation_.reset();
   if (progress_.has_given_up_on_ucx()) return "";
   const std::optional<UcxWay> way = choose_way(socket_.socket(), progress_.options());
   return way ? open_ucx(*way) : "";

@@ -19,6 +19,7 @@ namespace hotrow::transport {
 class Invitation;
 class LocalChannel;
 class UcxChannel;
+struct LocalEnd;
 
 class Link : public std::enable_shared_from_this<Link> {
  public:
@@ -28,12 +29,16 @@ class Link : public std::enable_shared_from_this<Link> {
   const Socket& socket() const { return socket_.socket(); }
   void trust_peer() { socket_.trust_peer(); }
 
-  // The connector's offer is empty unless the peer is on this machine. The listener is to accept
-  // it, which throws if it cannot, and each end then switches.
+  // These throw if memory cannot be
+  // shared. The connector's offer is empty unless the peer is on this machine. The listener's
+  // answer is true for the confirmation, after which each end switches.
   std::string offer_shared_memory();
-  static bool offers_shared_memory(const std::string& offer);
-  void accept_shared_memory(const std::string& offer);
+  bool answer_shared_memory(const std::string& offer);
+  std::string confirm_shared_memory();
   void switch_to_shared_memory();
+  // Lets go of what an offer has left, if it has come to nothing.
+  void give_up_shared_memory();
+  static bool offers_shared_memory(const std::string& offer);
 
   // These throw if UCX cannot be used. Messages go over it from connect_ucx() on. The connector's
   // offer is empty where the socket serves as well, and any other is for the listener to answer.
@@ -70,6 +75,8 @@ class Link : public std::enable_shared_from_this<Link> {
   bool is_open_ = true;
   SocketChannel socket_;
   std::shared_ptr<Invitation> invitation_;
+  // Nothing is read from this until it has become the channel.
+  std::shared_ptr<LocalEnd> local_end_;
   std::shared_ptr<LocalChannel> local_;
   std::shared_ptr<UcxChannel> ucx_;
   Channel* channel_ = &socket_;

@@ -157,23 +157,21 @@ class Listener::State {
   }
 
   static void answer_offer(Peer& peer, std::uint64_t tag, const std::string& offer) {
-    if (offer.empty()) return begin_serving(peer, tag);
     Link& link = *peer.link;
     const bool shares_memory = Link::offers_shared_memory(offer);
+    if (!shares_memory) link.give_up_shared_memory();
+    if (offer.empty()) return begin_serving(peer, tag);
     Reply reply;
+    bool switches = false;
     try {
-      if (shares_memory) {
-        link.accept_shared_memory(offer);
-      } else {
-        reply.message.head = link.answer_ucx(offer);
-      }
-      peer.stage = Stage::kGpuPreference;
+      if (!shares_memory) reply.message.head = link.answer_ucx(offer);
+      switches = !shares_memory || link.answer_shared_memory(offer);
     } catch (const Error& error) {
       reply = Reply::failure(error);
     }
+    if (switches) peer.stage = Stage::kGpuPreference;
     link.send(tag, reply);
-    if (reply.error) return;
-    shares_memory ? link.switch_to_shared_memory() : link.connect_ucx(offer);
+    if (switches) shares_memory ? link.switch_to_shared_memory() : link.connect_ucx(offer);
   }
 
   static void begin_serving(Peer& peer, std::uint64_t tag) {

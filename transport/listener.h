@@ -27,7 +27,8 @@ struct ListenerLimits {
 class Listener {
  public:
   // Both run on the progress thread, so they must not block. Neither runs after destruction. An
-  // exception from on_request ends that connection.
+  // exception from on_request ends that connection. A reply may be sent in that thread's place, so
+  // nobody may respond while holding a lock that on_disconnect takes.
   struct Handlers {
     std::function<void(Request)> on_request;
     // This is called only for a peer that has sent a request. One that has not may have given up on

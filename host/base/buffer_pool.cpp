@@ -97,9 +97,9 @@ void BufferPool::stop_recycling() const {
   trim();
 }
 
-std::size_t BufferPool::idle_bytes() const {
+std::size_t BufferPool::bytes() const {
   const Lock lock(state_->mutex);
-  return state_->idle_bytes;
+  return state_->lent_bytes + state_->idle_bytes;
 }
 
 Buffer BufferPool::acquire(std::size_t bytes) const {

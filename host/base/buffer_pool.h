@@ -26,7 +26,8 @@ class BufferPool {
   void trim_if_stale() const;
   // Frees the buffers that nobody holds, and from now on each one as it is let go of.
   void stop_recycling() const;
-  std::size_t idle_bytes() const;
+  // Counts the buffers that are in use, and those that are kept for reuse.
+  std::size_t bytes() const;
 
  private:
   struct State;

@@ -90,6 +90,7 @@ bool ShardLink::has_failed() const {
 void ShardLink::fail(const Error& error) {
   const Error& first = failure_ ? *failure_ : failure_.emplace(error);
   connection_.reset();
+  payload_memory_.pool = BufferPool();  // It may keep memory that was shared with the shard.
   unanswered_.clear();
   throw_error(first.code(), first.what());
 }

@@ -10,8 +10,9 @@
 #include "tests/support/program.h"
 #include "tests/support/testing.h"
 #include "transport/connection.h"
+#include "transport/link.h"
 #include "transport/listener.h"
-#include "transport/local/invitation.h"
+#include "transport/local/local_channel.h"
 
 namespace hotrow::test {
 namespace {
@@ -83,9 +84,56 @@ TEST_F(LocalLink, WhatThePeerHoldsOutlastsTheConnectionAndItsPool) {
   EXPECT_TRUE(holds_only(kept.front(), 1));
 }
 
+TEST(LocalChannel, DeliversAPeersLastMessageAfterASendHasFailed) {
+  std::array<int, 2> ends{};
+  ASSERT_EQ(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends.data()), 0);
+  const auto memory = SharedMemory::make();
+  std::promise<std::string> heard;
+  std::string heads;
+  transport::ProgressThread progress({});
+  std::optional<transport::LocalChannel> own;
+  progress.run([&] {
+    transport::LocalChannel(progress, {transport::Socket(ends[0]), memory}, {}).send(1, {{"last"}});
+    own.emplace(progress, transport::LocalEnd{transport::Socket(ends[1]), memory},
+                transport::Channel::Callbacks{[&](std::uint64_t, const transport::Reply& reply) {
+                                                heads += reply.message.head;
+                                              },
+                                              [&](const std::string&) { heard.set_value(heads); }});
+    own->send(2, {{"too late"}});
+  });
+  EXPECT_EQ(heard.get_future().get(), "last");
+  progress.run([&] { own.reset(); });
+}
+
+TEST(Invitation, AListenerReadsNothingFromWhoeverHoldsTheNameUntilItsPeerConfirms) {
+  using transport::Socket;
+  const Socket listening = Socket::listen_on(transport::Address("127.0.0.1:0"));
+  const Socket connector = Socket::connect_to(listening.own_address(), "the peer", ample(), {});
+  const transport::Invitation invitation(connector);
+  std::atomic<bool> has_heard = false;
+  transport::ProgressThread progress({.shares_memory = true});
+  std::shared_ptr<transport::Link> link;
+  progress.run([&] {
+    link = std::make_shared<transport::Link>(
+        progress, listening.accept().value(),  // NOLINT(*-optional-access): it throws
+        true, transport::Channel::Callbacks{[&](auto...) { has_heard = true; }, [](auto) {}});
+    EXPECT_FALSE(link->answer_shared_memory("S" + invitation.text()));
+    transport::LocalChannel(progress, invitation.admit(), {}).send(1, {{"a request"}});
+  });
+  for (int turn = 0; turn < 3; ++turn) progress.run([] {});
+  EXPECT_FALSE(has_heard);
+  progress.run([&] {
+    EXPECT_TRUE(link->answer_shared_memory("S"));
+    link->switch_to_shared_memory();
+  });
+  for (const Deadline deadline = ample(); !has_heard && !deadline.passed();) progress.run([] {});
+  EXPECT_TRUE(has_heard);
+  progress.run([&] { std::exchange(link, nullptr)->close("the test is over"); });
+}
+
 TEST(SharedMemory, RefusesARangeOutsideThePeersHalf) {
   const auto ours = SharedMemory::make();
-  const auto theirs = SharedMemory::open(FileDescriptor(dup(ours->descriptor())));
+  const auto theirs = SharedMemory::open(transport::PrivateDescriptor(dup(ours->descriptor())));
   const Buffer payload = theirs->allocate(100);
   std::memset(payload.data(), 7, payload.size());
   const SharedRange good = theirs->find(payload).value_or(SharedRange{});
@@ -105,7 +153,7 @@ TEST(SharedMemory, RefusesARangeOutsideThePeersHalf) {
     EXPECT_THAT([&] { ours->map(bad); }, fails_with<InvalidArgument>("outside the peer's"));
   }
   EXPECT_NE(ftruncate(theirs->descriptor(), 0), 0);
-  EXPECT_THAT([] { SharedMemory::open(FileDescriptor(memfd_create("unsealed", 0))); },
+  EXPECT_THAT([] { SharedMemory::open(transport::PrivateDescriptor(memfd_create("unsealed", 0))); },
               fails_with<Unavailable>("not as agreed"));
 }
 

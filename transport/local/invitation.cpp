@@ -2,10 +2,12 @@
 
 #include <fmt/format.h>
 #include <openssl/crypto.h>
+#include <sys/resource.h>
 #include <sys/un.h>
 
 #include <array>
 #include <cstring>
+#include <utility>
 
 #include "host/base/errors.h"
 #include "host/base/random.h"
@@ -17,18 +19,24 @@ namespace {
 constexpr std::size_t kWordBytes = 32;
 constexpr int kLocalSocketFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
 constexpr int kBacklog = 8;
-// A connection that shares memory takes two more descriptors, and leaves these for checkpoints.
-constexpr int kDescriptorsToShare = 16;
+// A connection that shares memory takes two more descriptors and some mappings. Once a process has
+// this many descriptors, or half of its limit, new connections make do with TCP.
+constexpr rlim_t kMostDescriptorsInUse = 4096;
 
 std::string random_word() {
   return fmt::format("{:016x}{:016x}", unpredictable_bits(), unpredictable_bits());
 }
 
 Socket new_local_socket() {
-  require_spare_descriptors(kDescriptorsToShare);
   const int descriptor = socket(AF_UNIX, SOCK_STREAM | kLocalSocketFlags, 0);
   if (descriptor < 0) throw Unavailable("cannot make a Unix socket: " + system_error_text());
-  return Socket(descriptor);
+  Socket made(descriptor);
+  // The kernel hands out the lowest number that is free.
+  if (rlimit limit{};
+      getrlimit(RLIMIT_NOFILE, &limit) != 0 ||
+      std::cmp_greater(descriptor, std::min(limit.rlim_cur / 2, kMostDescriptorsInUse)))
+    throw Unavailable("the process has many files open");
+  return made;
 }
 
 // `call` is bind or connect.
@@ -78,7 +86,7 @@ LocalEnd Invitation::admit() const {
     if (passed == nullptr || passed->cmsg_type != SCM_RIGHTS) continue;
     int descriptor = -1;
     std::memcpy(&descriptor, CMSG_DATA(passed), sizeof descriptor);
-    FileDescriptor file(descriptor);
+    PrivateDescriptor file(descriptor);
     if (count == kWordBytes &&
         CRYPTO_memcmp(greeting.secret.data(), &text_[kWordBytes], kWordBytes) == 0)
       return {std::move(socket), SharedMemory::open(std::move(file))};

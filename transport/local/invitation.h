@@ -2,9 +2,11 @@
 //
 //   connector, over TCP: the name of a socket that it listens on, and a secret
 //   listener, over that socket: the secret, and the descriptor of new shared memory
+//   connector, over TCP: that it has had those
 //
 // The name is in the abstract namespace, so nothing is left on any disk. Anybody on the machine may
-// connect to it, but only the peer knows the secret.
+// connect to it, but only the peer knows the secret. Anybody may also take the name once the
+// connector has gone, so the listener must read nothing from that socket before the last message.
 
 #pragma once
 

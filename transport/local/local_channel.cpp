@@ -111,7 +111,7 @@ void LocalChannel::tidy_soon() {
     *is_tidying_ = false;
     const bool has_borrowed = returns_.use_count() > 1;
     pool_.trim_if_stale();
-    if (has_borrowed || !lent_.empty() || pool_.idle_bytes() >= PeakUse::kLeastBytes) tidy_soon();
+    if (has_borrowed || !lent_.empty() || pool_.bytes() >= PeakUse::kLeastBytes) tidy_soon();
     if (const std::vector<std::uint64_t> returns = take_returns(); !returns.empty())
       send_note(0, {}, {.has_message = 0}, returns);
   });

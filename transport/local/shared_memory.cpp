@@ -34,15 +34,19 @@ std::shared_ptr<SharedMemory> SharedMemory::make() {
   // Passing this limit would bring a signal that ends the process.
   if (rlimit size{}; getrlimit(RLIMIT_FSIZE, &size) != 0 || size.rlim_cur != RLIM_INFINITY)
     throw Unavailable("the size of files is limited (ulimit -f)");
-  FileDescriptor file(memfd_create("hotrow-link", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  PrivateDescriptor file(memfd_create("hotrow-link", MFD_CLOEXEC | MFD_ALLOW_SEALING));
   if (!file.is_open() || ftruncate(file.get(), 2 * kHalfBytes) != 0 ||
       fcntl(file.get(), F_ADD_SEALS, kSeals) != 0) {
     throw Unavailable("cannot make shared memory: " + system_error_text());
   }
+  // Some sandboxes' kernels cannot give back a part of such a file.
+  if (fallocate(file.get(), FALLOC_FL_KEEP_SIZE, 0, kSegmentAlignment) != 0 ||
+      fallocate(file.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, kSegmentAlignment) != 0)
+    throw Unavailable("cannot manage shared memory: " + system_error_text());
   return std::make_shared<SharedMemory>(std::move(file), true);
 }
 
-std::shared_ptr<SharedMemory> SharedMemory::open(FileDescriptor file) {
+std::shared_ptr<SharedMemory> SharedMemory::open(PrivateDescriptor file) {
   struct stat status{};
   const int seals = fcntl(file.get(), F_GET_SEALS);
   if (seals < 0 || (seals & kSeals) != kSeals || fstat(file.get(), &status) != 0 ||
@@ -52,7 +56,7 @@ std::shared_ptr<SharedMemory> SharedMemory::open(FileDescriptor file) {
   return std::make_shared<SharedMemory>(std::move(file), false);
 }
 
-SharedMemory::SharedMemory(FileDescriptor file, bool has_first_half)
+SharedMemory::SharedMemory(PrivateDescriptor file, bool has_first_half)
     : file_(std::move(file)), own_start_(has_first_half ? 0 : kHalfBytes) {}
 
 std::byte* SharedMemory::map_segment(Segment segment, int protection) const {
@@ -60,6 +64,8 @@ std::byte* SharedMemory::map_segment(Segment segment, int protection) const {
                           static_cast<off_t>(segment.offset));
   if (data == MAP_FAILED)
     throw OutOfMemory(fmt::format("the host has no room for {} bytes", segment.size));
+  madvise(data, segment.size,
+          MADV_DONTFORK);  // A child that has it merely keeps the file for longer.
   return static_cast<std::byte*>(data);
 }
 
@@ -72,16 +78,15 @@ Buffer SharedMemory::allocate(std::size_t bytes) {
   lock.unlock();
   Buffer buffer({data, std::bind_front(&SharedMemory::free, shared_from_this())}, bytes, false);
   // A page that could not be had when it was first touched would bring SIGBUS.
-  const bool is_reserved =
-      fallocate(file_.get(), FALLOC_FL_KEEP_SIZE, static_cast<off_t>(segment.offset),
-                static_cast<off_t>(segment.size)) == 0;
-  if (!is_reserved && (errno == ENOSPC || errno == ENOMEM))
-    throw OutOfMemory(fmt::format("the host has no room for {} bytes", bytes));
+  while (fallocate(file_.get(), FALLOC_FL_KEEP_SIZE, static_cast<off_t>(segment.offset),
+                   static_cast<off_t>(segment.size)) != 0) {
+    if (errno != EINTR) throw OutOfMemory(fmt::format("the host has no room for {} bytes", bytes));
+  }
   return buffer;
 }
 
 void SharedMemory::free(std::byte* data) {
-  // A forked child shares the file, and must leave its parent's payloads alone.
+  // A forked child has a copy of this object, but neither the file nor the segment.
   if (getpid() != owner_) return;
   const Lock lock(mutex_);
   const Segment segment = own_segments_.extract(data).mapped();
@@ -123,7 +128,9 @@ Buffer SharedMemory::map(const SharedRange& range) {
   });
   Buffer segment;
   if (known == peer_segments_.end()) {
-    const auto unmap = [size = range.segment_size](std::byte* data) { munmap(data, size); };
+    const auto unmap = [size = range.segment_size, owner = owner_](std::byte* data) {
+      if (getpid() == owner) munmap(data, size);
+    };
     segment = {{map_segment({range.segment_offset, range.segment_size}, PROT_READ), unmap},
                range.segment_size,
                false};

@@ -10,8 +10,8 @@
 #include <optional>
 
 #include "host/base/buffer.h"
-#include "host/base/file_descriptor.h"
 #include "host/base/mutex.h"
+#include "transport/private_descriptor.h"
 
 namespace hotrow::transport {
 
@@ -30,8 +30,8 @@ class SharedMemory : public std::enable_shared_from_this<SharedMemory> {
  public:
   // Both throw Unavailable. The end that makes the file passes its descriptor to the other.
   static std::shared_ptr<SharedMemory> make();
-  static std::shared_ptr<SharedMemory> open(FileDescriptor file);
-  SharedMemory(FileDescriptor file, bool has_first_half);
+  static std::shared_ptr<SharedMemory> open(PrivateDescriptor file);
+  SharedMemory(PrivateDescriptor file, bool has_first_half);
 
   int descriptor() const { return file_.get(); }
 
@@ -56,7 +56,7 @@ class SharedMemory : public std::enable_shared_from_this<SharedMemory> {
   std::byte* map_segment(Segment segment, int protection) const;
   void free(std::byte* data);
 
-  FileDescriptor file_;
+  PrivateDescriptor file_;
   std::uint64_t own_start_;
   pid_t owner_ = getpid();
 

@@ -3,16 +3,13 @@
 #include <fcntl.h>
 #include <netinet/tcp.h>
 #include <poll.h>
-#include <pthread.h>
 #include <sys/resource.h>
 
 #include <algorithm>
 #include <cerrno>
 #include <limits>
-#include <set>
 #include <system_error>
 
-#include "host/base/mutex.h"
 #include "host/base/require.h"
 #include "transport/request.h"
 
@@ -24,44 +21,6 @@ constexpr int kSocketFlags = SOCK_NONBLOCK | SOCK_CLOEXEC;
 constexpr int kKeepaliveIdleSeconds = 10;
 constexpr int kKeepaliveIntervalSeconds = 2;
 constexpr int kKeepaliveProbes = 10;
-
-// The descriptors of all sockets, which a forked child lets go of.
-class OpenSockets {
- public:
-  // It is never destroyed, since other threads may close sockets while the process exits.
-  static OpenSockets& instance() {
-    static auto* const sockets = new OpenSockets;
-    return *sockets;
-  }
-
-  void add(int descriptor) {
-    const Lock lock(mutex_);
-    descriptors_.insert(descriptor);
-  }
-
-  void remove(int descriptor) {
-    const Lock lock(mutex_);
-    descriptors_.erase(descriptor);
-  }
-
- private:
-  OpenSockets() {
-    if (pthread_atfork([] { instance().mutex_.lock(); }, [] { instance().mutex_.unlock(); },
-                       [] { instance().release_in_child(); }) != 0) {
-      throw OutOfMemory("cannot register a handler for forks");
-    }
-  }
-
-  // The numbers stay taken, since the child has copies of the objects that own them.
-  void release_in_child() HOTROW_UNCHECKED {
-    const FileDescriptor nothing(open("/dev/null", O_RDONLY | O_CLOEXEC));
-    for (const int descriptor : descriptors_) dup3(nothing.get(), descriptor, O_CLOEXEC);
-    mutex_.unlock();
-  }
-
-  Mutex mutex_;
-  std::set<int> descriptors_ HOTROW_GUARDED_BY(mutex_);
-};
 
 void set_option(int socket, int level, int name, int value) {
   if (setsockopt(socket, level, name, &value, sizeof value) != 0)
@@ -104,15 +63,6 @@ void require_spare_descriptors(int count) {
     throw Unavailable(fmt::format("the process is near its limit of {} open files; raise ulimit -n",
                                   limit.rlim_cur));
   }
-}
-
-Socket::Socket(int descriptor) : descriptor_(descriptor) {
-  if (descriptor_.is_open()) OpenSockets::instance().add(descriptor);
-}
-
-// NOLINTNEXTLINE(bugprone-exception-escape): an open socket has already made the list
-Socket::~Socket() {
-  if (descriptor_.is_open()) OpenSockets::instance().remove(descriptor());
 }
 
 Socket Socket::listen_on(const Address& address) {

@@ -8,7 +8,7 @@
 #include <string>
 
 #include "host/base/deadline.h"
-#include "host/base/file_descriptor.h"
+#include "transport/private_descriptor.h"
 #include "transport/socket/address.h"
 
 namespace hotrow::transport {
@@ -30,10 +30,7 @@ class Socket {
   static Address own_address_towards(const Address& peer);
 
   // Takes over a descriptor, which may also be of a Unix socket. That has no addresses.
-  explicit Socket(int descriptor);
-  Socket(Socket&& other) noexcept = default;
-  Socket& operator=(Socket&& other) = delete;
-  ~Socket();
+  explicit Socket(int descriptor) : descriptor_(descriptor) {}
 
   // Returns nothing if no connection is waiting. Throws Unavailable if descriptors have run out.
   std::optional<Socket> accept() const;
@@ -46,7 +43,7 @@ class Socket {
  private:
   void prepare_for_messages() const;
 
-  FileDescriptor descriptor_;
+  PrivateDescriptor descriptor_;
 };
 
 }  // namespace hotrow::transport

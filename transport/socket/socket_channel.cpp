@@ -76,6 +76,8 @@ void SocketChannel::write_some() {
     std::array<iovec, 3> parts = first.remainder();
     const msghdr message = message_of(parts);
     const ssize_t written = sendmsg(socket_.descriptor(), &message, MSG_NOSIGNAL);
+    // A peer that has gone may have sent last messages, after which reading closes the channel.
+    if (written < 0 && errno == EPIPE) return outgoing_.clear();
     if (written < 0 && errno != EAGAIN) return close(system_error_text());
     if (written > 0) first.bytes_moved += static_cast<std::size_t>(written);
     if (first.bytes_moved != first.size()) return watch_.set(ProgressThread::Watch::kInputAndRoom);
