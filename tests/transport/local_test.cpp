@@ -116,7 +116,9 @@ TEST(Invitation, AListenerReadsNothingFromWhoeverHoldsTheNameUntilItsPeerConfirm
   progress.run([&] {
     link = std::make_shared<transport::Link>(
         progress, listening.accept().value(),  // NOLINT(*-optional-access): it throws
-        true, transport::Channel::Callbacks{[&](auto...) { has_heard = true; }, [](auto) {}});
+        true,
+        transport::Channel::Callbacks{[&](const auto&...) { has_heard = true; },
+                                      [](const auto&) {}});
     EXPECT_FALSE(link->answer_shared_memory("S" + invitation.text()));
     transport::LocalChannel(progress, invitation.admit(), {}).send(1, {{"a request"}});
   });

@@ -87,7 +87,7 @@ LocalEnd Invitation::admit() const {
     int descriptor = -1;
     std::memcpy(&descriptor, CMSG_DATA(passed), sizeof descriptor);
     PrivateDescriptor file(descriptor);
-    if (count == kWordBytes &&
+    if (count == std::ssize(greeting.secret) &&
         CRYPTO_memcmp(greeting.secret.data(), &text_[kWordBytes], kWordBytes) == 0)
       return {std::move(socket), SharedMemory::open(std::move(file))};
   }
@@ -108,7 +108,8 @@ LocalEnd accept_invitation(const std::string& text, const Socket& met_on) {
   const int descriptor = end.memory->descriptor();
   std::memcpy(CMSG_DATA(passed), &descriptor, sizeof descriptor);
   if (!use_name(connect, end.socket, text) ||
-      sendmsg(end.socket.descriptor(), &greeting.header, MSG_NOSIGNAL) != kWordBytes) {
+      sendmsg(end.socket.descriptor(), &greeting.header, MSG_NOSIGNAL) !=
+          std::ssize(greeting.secret)) {
     throw Unavailable("cannot reach the peer's Unix socket: " + system_error_text());
   }
   return end;
