@@ -1,8 +1,8 @@
 #include "host/data/order/lane_pass.h"
 
 #include <algorithm>
-#include <numeric>
 
+#include "host/base/host_device.h"
 #include "host/base/require.h"
 
 namespace hotrow::data {
@@ -11,21 +11,18 @@ namespace {
 // The workers meet once for each window, so it is not much shorter than this.
 constexpr std::uint64_t kLeastWindow = 16384;
 
-std::uint64_t rounded_up(std::uint64_t total, std::uint64_t parts) {
-  return (total + parts - 1) / parts;
-}
-
 // The windows of all lanes last for the same whole number of steps.
 std::uint64_t window_of(std::uint64_t lane, std::uint64_t lanes, std::uint64_t batch_size,
                         Shuffling shuffling) {
-  const std::uint64_t steps = rounded_up(std::max<std::uint64_t>(shuffling.buffer, kLeastWindow),
-                                         rounded_up(batch_size, lanes));
+  const auto steps =
+      ceil_div<std::uint64_t>(std::max<std::uint64_t>(shuffling.buffer, kLeastWindow),
+                              ceil_div<std::uint64_t>(batch_size, lanes));
   return steps * (batch_size * (lane + 1) / lanes - batch_size * lane / lanes);
 }
 
 // Lanes do not end together, and those with rows left make up for the others, up to this many.
 std::uint64_t most_from_one_lane(std::uint64_t batch_size, std::uint64_t lanes) {
-  return std::min(batch_size, 2 * rounded_up(batch_size, lanes));
+  return std::min(batch_size, 2 * ceil_div<std::uint64_t>(batch_size, lanes));
 }
 
 class LanePass final : public Pass {
@@ -60,7 +57,7 @@ class LanePass final : public Pass {
   void open_lanes() {
     const BatchShare share = options_.share;
     const auto first_of = [&](std::uint64_t rank) {
-      return rounded_up(rank * place_.lanes.size(), share.world_size);
+      return ceil_div<std::uint64_t>(rank * place_.lanes.size(), share.world_size);
     };
     first_lane_ = first_of(share.rank);
     readers_.clear();
@@ -164,7 +161,8 @@ void deal_again(Place& place, const SplitOrder& order, Shuffling shuffling, std:
 
 std::uint32_t largest_part(BatchShare share, std::size_t lanes) {
   const auto with = [&](std::uint64_t count) {
-    return rounded_up(count, share.world_size) * most_from_one_lane(share.global_size, count);
+    return ceil_div<std::uint64_t>(count, share.world_size) *
+           most_from_one_lane(share.global_size, count);
   };
   const std::uint64_t most = std::max(with(lanes_for(share)), lanes == 0 ? 0 : with(lanes));
   return static_cast<std::uint32_t>(std::min<std::uint64_t>(share.global_size, most));
