@@ -8,15 +8,6 @@
 
 namespace {
 
-template <class Function>
-Function driver(const char* name) {
-  void* function = nullptr;
-  cudaDriverEntryPointQueryResult status{};
-  OK(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault, &status));
-  CHECK(function != nullptr && status == cudaDriverEntryPointSuccess);
-  return reinterpret_cast<Function>(function);
-}
-
 // The numbers of the devices whose contexts are active, such as "13".
 std::string active_devices() {
   std::string devices;

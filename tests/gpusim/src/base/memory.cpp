@@ -137,6 +137,36 @@ Allocation* Memory::register_host(u64 begin, u64 bytes, int device) {
                            .device = device});
 }
 
+Allocation* Memory::reserve(u64 bytes) {
+  if (arena_ == 0) map_arenas();
+  const u64 gap = find_gap(bytes + kPageBytes);
+  if (gap == 0) return nullptr;
+  const u64 begin = align_up(gap, kPageBytes);
+  return &(live_[begin] = {.begin = begin,
+                           .size = bytes,
+                           .host_offset = arena_bytes_,
+                           .kind = MemoryKind::kDevice,
+                           .device = 0,
+                           .variable = true,
+                           .is_reserved = true});
+}
+
+void Memory::map(Allocation& reservation, int file, int location) {
+  if (mmap(reservation.host(reservation.begin), reservation.size,
+           file < 0 ? PROT_NONE : PROT_READ | PROT_WRITE,
+           (file < 0 ? kLazyMapping : MAP_SHARED) | MAP_FIXED, file, 0) == MAP_FAILED)
+    fatal("cannot map simulated memory");
+  reservation.mapped_from = location;
+  reservation.granted = 0;
+  ++epoch_;
+}
+
+void Memory::grant(Allocation& reservation, int device, bool has_access) {
+  reservation.granted[device] = has_access;
+  reservation.device = device;
+  ++epoch_;
+}
+
 void Memory::release(u64 begin) {
   const auto node = live_.extract(begin);
   if (!node) return;
@@ -169,6 +199,7 @@ Allocation* Memory::find(u64 address) {
 }
 
 bool Memory::can_access(int device, const Allocation& a) const {
+  if (a.is_reserved) return a.granted[device];
   if (a.kind != MemoryKind::kDevice || a.device == device) return true;
   return a.pool_peers != nullptr ? a.pool_peers->test(device) : peer_enabled(device, a.device);
 }

@@ -23,7 +23,17 @@ struct Allocation {
   const std::bitset<kMaxDevices>* pool_peers = nullptr;
   bool variable = false;    // a module variable, which cannot be freed
   unsigned host_flags = 0;  // as given to cudaHostAlloc or cudaHostRegister
+  // These are for addresses from cuMemAddressReserve. The memory that is mapped there is on the
+  // machine's device `mapped_from`, and only the devices that have been granted access may use it.
+  bool is_reserved = false;
+  int mapped_from = -1;
+  std::bitset<kMaxDevices> granted;
 
+  // The machine's number for the device that holds the bytes, or -1 for the host.
+  int location() const {
+    if (kind == MemoryKind::kPinned || kind == MemoryKind::kRegistered) return -1;
+    return is_reserved ? mapped_from : config().machine_devices[device];
+  }
   bool contains(u64 address, u64 bytes) const {
     return address - begin < size && bytes <= size - (address - begin);
   }
@@ -37,6 +47,11 @@ class Memory {
                        std::shared_ptr<Backing> backing = nullptr);
   // Null when the range overlaps a known one.
   Allocation* register_host(u64 begin, u64 bytes, int device);
+  // Returns device addresses with no memory behind them, or null when there is no room.
+  Allocation* reserve(u64 bytes);
+  // Puts the start of a file behind all of a reservation, or with a `file` of -1 takes it away.
+  void map(Allocation& reservation, int file, int location);
+  void grant(Allocation& reservation, int device, bool has_access);
   void release(u64 begin);
   void release_device(int device);
 

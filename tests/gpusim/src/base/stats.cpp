@@ -11,6 +11,7 @@ bool stats_enabled() { return !config().stats_path.empty(); }
 
 StatsLine::StatsLine(std::string_view event, std::string_view region, int device) {
   text("event", event).text("region", region).count("device", config().machine_devices[device]);
+  count("pid", getpid());
 }
 
 StatsLine::~StatsLine() {

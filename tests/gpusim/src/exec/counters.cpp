@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "base/memory.h"
+
 namespace gpusim {
 
 void Counters::SectorSet::insert(u64 sector) {
@@ -13,6 +15,8 @@ void Counters::SectorSet::insert(u64 sector) {
 
 void Counters::touch(Access access, u64 sector) {
   ++traffic_[static_cast<int>(access)].sectors;
+  if (const Allocation* const allocation = memory().find(sector * kSectorBytes))
+    ++sectors_by_location_[allocation->location()];
   if (access != Access::kStore) read_.insert(sector);
   if (access != Access::kLoad) written_.insert(sector);
 }
@@ -36,7 +40,7 @@ void Counters::record_bulk(Access access, u64 address, u32 bytes) {
     touch(access, sector);
 }
 
-void Counters::write_to(StatsLine& line) const {
+void Counters::write_to(StatsLine& line, int device) const {
   const auto& [loads, stores, atomics] = traffic_;
   u64 total = 0;
   u64 hottest = 0;
@@ -56,6 +60,12 @@ void Counters::write_to(StatsLine& line) const {
       .count("atomic_bytes", atomics.bytes);
   line.count("distinct_sectors_read", read_.size())
       .count("distinct_sectors_written", written_.size());
+  u64 on_host = 0;
+  u64 on_peers = 0;
+  for (const auto& [location, sectors] : sectors_by_location_)
+    if (location != config().machine_devices[device])
+      (location < 0 ? on_host : on_peers) += sectors;
+  line.count("host_bytes", on_host * kSectorBytes).count("peer_bytes", on_peers * kSectorBytes);
   line.count("atomics", total)
       .count("max_atomics_one_address", hottest)
       .count("local_bytes", local_bytes);

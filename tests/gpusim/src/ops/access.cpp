@@ -32,7 +32,10 @@ u8* locate_global(Warp& warp, const Instruction& in, u32 lane, const Range& rang
   const int device = warp.grid.launch.device;
   if (!memory().can_access(device, *a))
     fail(cudaErrorIllegalAddress, lane, range, access,
-         format("memory of device %d, to which device %d has no peer access", a->device, device));
+         a->is_reserved
+             ? format("reserved addresses, to which device %d has not been granted access", device)
+             : format("memory of device %d, to which device %d has no peer access", a->device,
+                      device));
   in.cache = {memory().epoch(), a->begin, a->size, a->host_offset};
   return a->host(range.address);
 }

@@ -1,7 +1,5 @@
 #include "runtime/contexts.h"
 
-#include <unistd.h>
-
 #include "base/stats.h"
 #include "runtime/api.h"
 
@@ -20,7 +18,7 @@ void activate_context(int device, const char* call) {
          format("%s needs a context on device %d, which another process occupies", call, device));
   context.active = true;
   ++context.generation;
-  StatsLine("context", engine().region, device).text("name", call).count("pid", getpid());
+  StatsLine("context", engine().region, device).text("name", call);
 }
 
 void bind_context(int device, const char* call) {

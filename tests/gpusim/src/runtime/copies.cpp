@@ -17,7 +17,7 @@ struct Extent {
 struct Region {
   u64 address, pitch, span;
   bool pageable;
-  int device;  // -1 for host memory
+  int device;  // by its number on the machine, or -1 for host memory
 
   Region(const char* call, const void* pointer, size_t pitch, Extent extent, bool must_be_on_device)
       : address(to_address(pointer)),
@@ -26,9 +26,9 @@ struct Region {
     require(pitch >= extent.width, cudaErrorInvalidPitchValue);
     const Allocation* a = memory().find(address);
     pageable = a == nullptr;
-    device = a != nullptr && (a->kind == MemoryKind::kDevice || a->kind == MemoryKind::kManaged)
-                 ? a->device
-                 : -1;
+    device = pageable ? -1 : a->location();
+    if (!pageable && a->is_reserved && a->granted.none())
+      fail(cudaErrorInvalidValue, format("%s at %p: no device has access there", call, pointer));
     if (a != nullptr ? !a->contains(address, span)
                      : must_be_on_device || address == 0 || memory().is_device_address(address))
       fail(cudaErrorInvalidValue, format("%s of %lu bytes at %p: ", call, span, pointer) +
@@ -39,7 +39,7 @@ struct Region {
   u8* bytes(const Task& task) const {
     if (pageable) return reinterpret_cast<u8*>(address);
     const Allocation* a = memory().find(address);
-    if (a == nullptr || !a->contains(address, span))
+    if (a == nullptr || !a->contains(address, span) || (a->is_reserved && a->granted.none()))
       throw DeviceError{cudaErrorIllegalAddress,
                         task.operation.name + ": " + memory().explain(address, span)};
     return a->host(address);

@@ -141,6 +141,7 @@ cudaError_t set_peer_access(int peer, bool enabled, cudaError_t if_unchanged,
         const int device = this_thread().device;
         require_device(peer);
         require(peer != device, cudaErrorInvalidDevice);
+        require(config().peer_access, cudaErrorPeerAccessUnsupported);
         require(memory().peer_enabled(device, peer) != enabled, if_unchanged);
         if (enabled) activate_context(peer, call);
         memory().set_peer(device, peer, enabled);
@@ -253,7 +254,7 @@ cudaError_t cudaDeviceCanAccessPeer(int* can, int device, int peer) {
   return query([&] {
     require_device(device);
     require_device(peer);
-    out(can) = device != peer;
+    out(can) = device != peer && config().peer_access;
   });
 }
 

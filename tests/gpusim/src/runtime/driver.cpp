@@ -1,5 +1,7 @@
 // The driver functions that programs can get from cudaGetDriverEntryPoint. None of them makes a
 // context, or changes what cudaGetLastError returns.
+#include "runtime/driver.h"
+
 #include <cuda.h>
 
 #include <algorithm>
@@ -47,12 +49,6 @@ CUresult set_current_context(CUcontext context) {
   return CUDA_SUCCESS;
 }
 
-struct EntryPoint {
-  std::string_view name;
-  unsigned first_version;
-  void* function;
-};
-
 const EntryPoint* find_entry_point(std::string_view name) {
   static const std::array entry_points{
       EntryPoint{"cuCtxGetCurrent", 4000, reinterpret_cast<void*>(get_current_context)},
@@ -61,8 +57,12 @@ const EntryPoint* find_entry_point(std::string_view name) {
       EntryPoint{"cuDevicePrimaryCtxGetState", 7000,
                  reinterpret_cast<void*>(get_primary_context_state)},
   };
-  const auto* found = std::ranges::find(entry_points, name, &EntryPoint::name);
-  return found == entry_points.end() ? nullptr : found;
+  for (const std::span all :
+       {std::span<const EntryPoint>(entry_points), virtual_memory_functions()}) {
+    const auto found = std::ranges::find(all, name, &EntryPoint::name);
+    if (found != all.end()) return &*found;
+  }
+  return nullptr;
 }
 
 }  // namespace

@@ -77,7 +77,7 @@ class Run {
         .triple("block", b.x, b.y, b.z);
     line.count("shared_bytes", launch_.program->static_shared_bytes + launch_.dynamic_shared_bytes);
     line.count("registers", launch_.program->hardware_registers);
-    grid_.counters.write_to(line);
+    grid_.counters.write_to(line, launch_.device);
     return Step::kDone;
   } catch (const KernelError& error) {
     throw DeviceError{error.code, error.message};
