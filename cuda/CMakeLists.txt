@@ -3,8 +3,9 @@ set(CMAKE_UNITY_BUILD OFF)
 
 hotrow_layer(cuda
   SOURCES gpu_device.cpp route/gpu_router.cu route/payloads.cu runtime/allocator.cpp
-          runtime/block_heap.cpp runtime/kernel_loading.cpp runtime/row_kernels.cu
-          runtime/runtime.cpp runtime/scratch.cpp runtime/sort.cu runtime/upload.cu
+          runtime/background_frees.cpp runtime/block_heap.cpp runtime/kernel_loading.cpp
+          runtime/row_kernels.cu runtime/runtime.cpp runtime/scratch.cpp runtime/sharing.cpp
+          runtime/sort.cu runtime/upload.cu
           table/compaction.cu table/device_batch.cu table/general_update.cu table/gpu_store.cu
           table/index.cu table/records.cu table/replays.cu table/sum_plan.cu table/table_memory.cu
           table/table_states.cpp table/tier.cu table/update.cu table/usage.cu

@@ -9,6 +9,7 @@
 #include "cuda/runtime/kernel_loading.h"
 #include "cuda/runtime/row_kernels.h"
 #include "cuda/runtime/runtime.h"
+#include "cuda/runtime/sharing.h"
 #include "cuda/table/gpu_store.h"
 #include "hotrow/error.h"
 
@@ -82,6 +83,9 @@ class GpuDevice final : public Device {
     return allocator_.source(MemoryKind::kPinned);
   }
   Buffer allocate(std::size_t bytes) const override { return allocate_device(ordinal(), bytes); }
+  std::shared_ptr<const GpuSharing> sharing() const override {
+    return make_sharing(ordinal(), allocator_);
+  }
 
   bool owns(const void* address) const override {
     const DeviceGuard guard(ordinal());

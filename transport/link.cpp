@@ -65,10 +65,7 @@ Channel::Callbacks Link::channel_callbacks() {
 std::string Link::offer_shared_memory() {
   const ProgressOptions& options = progress_.options();
   if (!options.shares_memory || !is_within_machine(socket())) return "";
-  // Only UCX moves GPU memory.
-  const bool wants_ucx = options.gpu_payloads == GpuPayloads::kWherePossible ||
-                         (options.gpu_pool && may_use_rdma(socket()));
-  if (wants_ucx) return "";
+  if (options.gpu_payloads == GpuPayloads::kWherePossible) return "";  // That asks for UCX.
   invitation_ = std::make_shared<Invitation>(socket());
   return kSharedMemoryOffer + invitation_->text();
 }
@@ -81,13 +78,18 @@ bool Link::answer_shared_memory(const std::string& offer) {
   if (offer.size() == 1 && local_end_ != nullptr) return true;
   const ProgressOptions& options = progress_.options();
   if (!options.uses_ucx || !options.shares_memory) throw Unavailable("it does not share memory");
-  local_end_ = std::make_shared<LocalEnd>(accept_invitation(offer.substr(1), socket()));
+  keep_local_end(accept_invitation(offer.substr(1), socket()));
   return false;
 }
 
 std::string Link::confirm_shared_memory() {
-  local_end_ = std::make_shared<LocalEnd>(std::exchange(invitation_, nullptr)->admit());
+  keep_local_end(std::exchange(invitation_, nullptr)->admit());
   return {kSharedMemoryOffer};
+}
+
+void Link::keep_local_end(LocalEnd end) {
+  if (const auto& gpu = progress_.options().gpu_sharing) end.memory->pin_for(gpu);
+  local_end_ = std::make_shared<LocalEnd>(std::move(end));
 }
 
 void Link::switch_to_shared_memory() {
@@ -95,6 +97,7 @@ void Link::switch_to_shared_memory() {
   local_ = std::make_shared<LocalChannel>(progress_, std::move(*std::exchange(local_end_, nullptr)),
                                           channel_callbacks());
   channel_ = local_.get();
+  local_->offer_gpu_memory();
 }
 
 void Link::give_up_shared_memory() {
@@ -133,7 +136,7 @@ std::string Link::reason_to_stage() const {
   if (!options.gpu_pool) return "there is no GPU";
   if (options.gpu_payloads == GpuPayloads::kNever) return "HOTROW_GPU_PAYLOADS says so";
   if (channel_ == &socket_) return "a link is on a socket, and not on RDMA";
-  if (channel_ == local_.get()) return "a link is through the host's shared memory";
+  if (channel_ == local_.get()) return "a peer on this machine cannot reach this GPU's memory";
   if (!ucx_->supports_cuda()) return "this UCX has no CUDA support";
   const Lanes& lanes = ucx_->lanes();
   if (options.gpu_payloads == GpuPayloads::kWherePossible ||
@@ -162,15 +165,13 @@ void Link::close(const std::string& reason) {
   callbacks_.on_close(reason);
 }
 
-// A GPU reaches only pinned memory, so its payloads are copied into shared memory.
-bool Link::sends_briefly() const {
-  return channel_ == local_.get() && !progress_.options().gpu_pool;
-}
+bool Link::sends_briefly() const { return channel_ == local_.get(); }
 
 PayloadMemory Link::payload_memory() const {
+  if (channel_ == local_.get()) return local_->payload_memory();
   const ProgressOptions& options = progress_.options();
   if (moves_gpu_memory_ && options.gpu_pool) return {*options.gpu_pool, true};
-  return {sends_briefly() ? local_->pool() : options.host_pool};
+  return {options.host_pool};
 }
 
 std::string Link::transport() const {
@@ -180,7 +181,7 @@ std::string Link::transport() const {
 
 void Link::announce() const {
   if (!progress_.options().uses_ucx) return;
-  if (progress_.options().gpu_pool && !moves_gpu_memory_) {
+  if (progress_.options().gpu_pool && !payload_memory().is_on_gpu) {
     const std::string reason = reason_to_stage();
     log_once(log_info, "messages are staged through pinned host memory, since " +
                            (reason.empty() ? "a peer cannot take them from a GPU" : reason));

@@ -29,9 +29,9 @@ class Link : public std::enable_shared_from_this<Link> {
   const Socket& socket() const { return socket_.socket(); }
   void trust_peer() { socket_.trust_peer(); }
 
-  // These throw if memory cannot be
-  // shared. The connector's offer is empty unless the peer is on this machine. The listener's
-  // answer is true for the confirmation, after which each end switches.
+  // These throw if memory cannot be shared. The connector's offer is empty unless the peer is on
+  // this machine. The listener's answer is true for the confirmation, after which each end
+  // switches.
   std::string offer_shared_memory();
   bool answer_shared_memory(const std::string& offer);
   std::string confirm_shared_memory();
@@ -46,7 +46,7 @@ class Link : public std::enable_shared_from_this<Link> {
   std::string answer_ucx(const std::string& offer);
   void connect_ucx(const std::string& offer);
 
-  // Payloads may be in GPU memory once each end has heard that the other prefers that.
+  // Over UCX, payloads may be in GPU memory once each end has heard that the other prefers that.
   std::string gpu_preference() const;
   void set_peer_gpu_preference(const std::string& preference);
   PayloadMemory payload_memory() const;
@@ -65,8 +65,9 @@ class Link : public std::enable_shared_from_this<Link> {
  private:
   Channel::Callbacks channel_callbacks();
   void on_socket_closed(const std::string& reason);
+  void keep_local_end(LocalEnd end);
   std::string open_ucx(UcxWay way);
-  // Returns why payloads must pass through host memory, or "" if this end prefers GPU memory.
+  // Returns why payloads would pass through host memory, or "" if UCX should take GPU memory.
   std::string reason_to_stage() const;
 
   ProgressThread& progress_;

@@ -14,6 +14,7 @@
 #include "host/base/buffer_pool.h"
 #include "host/base/deadline.h"
 #include "host/base/file_descriptor.h"
+#include "host/base/gpu_sharing.h"
 #include "host/base/message.h"
 #include "host/base/mutex.h"
 #include "transport/ucx/scope.h"
@@ -38,6 +39,8 @@ struct ProgressOptions {
   BufferPool host_pool{};
   // Payloads that were sent from GPU memory land here instead.
   std::optional<BufferPool> gpu_pool{};
+  // With this, shared memory is pinned, and is in the GPU if the peer can reach that.
+  std::shared_ptr<const GpuSharing> gpu_sharing{};
   GpuPayloads gpu_payloads = GpuPayloads::kWhereFast;
   // A payload of more bytes is not taken in. Its message arrives with a Buffer::dropped.
   std::size_t largest_payload = kMaxPayloadBytes;

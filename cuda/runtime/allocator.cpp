@@ -6,6 +6,7 @@
 #include <map>
 #include <mutex>
 
+#include "cuda/runtime/background_frees.h"
 #include "cuda/runtime/block_heap.h"
 #include "host/base/log.h"
 #include "host/base/mutex.h"
@@ -85,7 +86,8 @@ class GpuMemory {
         plain_([ordinal](std::size_t bytes) { return allocate_device(ordinal, bytes); },
                kBlockAlignment),
         pinned_([ordinal](std::size_t bytes) { return allocate_pinned(ordinal, bytes); },
-                kPinnedAlignment) {}
+                kPinnedAlignment),
+        background_frees_(ordinal) {}
 
   ~GpuMemory() {
     if (released_.empty()) return;
@@ -93,6 +95,8 @@ class GpuMemory {
     warn_on_failure(cudaDeviceSynchronize(), "finish queued work");
     for (const Released& each : released_) free(each.block);
   }
+
+  BackgroundFrees& background_frees() { return background_frees_; }
 
   // Returns null if that kind of memory comes from the pool.
   BlockHeap* heap_of(MemoryKind kind) {
@@ -175,6 +179,7 @@ class GpuMemory {
   OwnedPool pool_;
   BlockHeap plain_;
   BlockHeap pinned_;
+  BackgroundFrees background_frees_;
 
   Mutex mutex_;
   std::list<Released> released_ HOTROW_GUARDED_BY(mutex_);
@@ -203,6 +208,10 @@ std::size_t Allocator::largest_idle(MemoryKind kind) const {
 }
 
 void Allocator::reclaim() const { memory_->reclaim(); }
+
+void Allocator::free_in_background(std::function<void()> free) const noexcept {
+  memory_->background_frees().add(std::move(free));
+}
 
 Buffer allocate_device(int ordinal, std::size_t bytes) {
   if (bytes == 0) return {};

@@ -46,6 +46,9 @@ class Allocator {
   // Frees the released buffers whose work has run since. Allocating does so too.
   void reclaim() const;
 
+  // Runs a free that may wait for the GPU, as BackgroundFrees does. It must hold no allocator.
+  void free_in_background(std::function<void()> free) const noexcept;
+
  private:
   std::shared_ptr<GpuMemory> memory_;
   SharedStream stream_;

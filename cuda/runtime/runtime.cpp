@@ -1,9 +1,9 @@
 #include "cuda/runtime/runtime.h"
 
-#include <cuda.h>
 #include <fmt/format.h>
 #include <nvtx3/nvToolsExt.h>
 
+#include "cuda/runtime/driver.h"
 #include "host/base/log.h"
 #include "hotrow/error.h"
 
@@ -14,22 +14,6 @@ namespace {
 std::string take_error(cudaError_t status, const std::string& action) {
   static_cast<void>(cudaGetLastError());
   return fmt::format("CUDA could not {}: {}", action, cudaGetErrorString(status));
-}
-
-// Returns null if the driver lacks it. Asking the runtime spares us a link to the driver's library,
-// which a machine without a GPU does not have.
-template <class Function>
-Function* driver_function(const char* name) noexcept {
-  void* address = nullptr;
-#if CUDART_VERSION >= 13000
-  constexpr unsigned kSignaturesOfVersion = 12000;
-  const cudaError_t status =
-      cudaGetDriverEntryPointByVersion(name, &address, kSignaturesOfVersion, cudaEnableDefault);
-#else
-  const cudaError_t status = cudaGetDriverEntryPoint(name, &address, cudaEnableDefault);
-#endif
-  warn_on_failure(status, "find a function of the driver");
-  return reinterpret_cast<Function*>(address);
 }
 
 void check_selection(cudaError_t status, int ordinal) {

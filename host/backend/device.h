@@ -13,6 +13,7 @@
 #include "host/backend/table_store.h"
 #include "host/base/buffer.h"
 #include "host/base/buffer_pool.h"
+#include "host/base/gpu_sharing.h"
 #include "host/rows/row_operations.h"
 #include "hotrow/types.h"
 
@@ -42,6 +43,8 @@ class Device {
   // Device memory for a caller's own streams. Releasing it waits for all work on the processor,
   // which may never end unless a shard goes on serving, so shards and clients must not use it.
   virtual Buffer allocate(std::size_t bytes) const = 0;
+  // Returns null for the CPU. The result may outlive the device.
+  virtual std::shared_ptr<const GpuSharing> sharing() const = 0;
   // Whether queued work can use this address in place. Throws for another GPU's memory.
   virtual bool owns(const void* address) const = 0;
 

@@ -12,18 +12,17 @@
 namespace hotrow {
 namespace {
 
-constexpr std::size_t kSmallestClass = 4096;
 constexpr std::size_t kMaxIdleBytes = std::size_t{1} << 30;
 
 // There are four classes per doubling, so that at most a fifth of a buffer is slack.
-std::size_t size_class(std::size_t bytes) {
-  return round_up(bytes, std::max(kSmallestClass, std::bit_floor(bytes) / 4));
+std::size_t size_class(std::size_t bytes, std::size_t least) {
+  return round_up(bytes, std::max(least, std::bit_floor(bytes) / 4));
 }
 
 }  // namespace
 
 struct BufferPool::State {
-  explicit State(Allocate source) : allocate(std::move(source)) {}
+  State(Allocate source, std::size_t least) : allocate(std::move(source)), least_bytes(least) {}
 
   Buffer take(std::size_t bytes) {
     {
@@ -71,6 +70,7 @@ struct BufferPool::State {
   }
 
   const Allocate allocate;
+  const std::size_t least_bytes;
   Mutex mutex;
   std::multimap<std::size_t, Buffer> idle HOTROW_GUARDED_BY(mutex);
   std::size_t idle_bytes HOTROW_GUARDED_BY(mutex) = 0;
@@ -79,7 +79,8 @@ struct BufferPool::State {
   PeakUse use HOTROW_GUARDED_BY(mutex);
 };
 
-BufferPool::BufferPool(Allocate allocate) : state_(std::make_shared<State>(std::move(allocate))) {}
+BufferPool::BufferPool(Allocate allocate, std::size_t least_bytes)
+    : state_(std::make_shared<State>(std::move(allocate), least_bytes)) {}
 
 void BufferPool::trim() const { state_->release_idle(); }
 
@@ -104,7 +105,7 @@ std::size_t BufferPool::bytes() const {
 
 Buffer BufferPool::acquire(std::size_t bytes) const {
   if (bytes == 0) return {};
-  const Buffer whole = state_->take(size_class(bytes));
+  const Buffer whole = state_->take(size_class(bytes, state_->least_bytes));
   state_->note_taken(whole);
   const auto give_back = [state = state_, whole](std::byte*) { state->give_back(whole); };
   Buffer lent({whole.data(), give_back}, bytes, whole.on_gpu());

@@ -14,7 +14,8 @@ namespace hotrow {
 class BufferPool {
  public:
   using Allocate = std::function<Buffer(std::size_t bytes)>;
-  explicit BufferPool(Allocate allocate = allocate_host);
+  // The pool asks `allocate` for multiples of `least_bytes`.
+  explicit BufferPool(Allocate allocate = allocate_host, std::size_t least_bytes = 4096);
 
   bool operator==(const BufferPool&) const = default;
 

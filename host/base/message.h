@@ -36,6 +36,8 @@ inline OutOfMemory payload_past_memory(std::size_t bytes, std::size_t limit) {
 struct PayloadMemory {
   BufferPool pool{};
   bool is_on_gpu = false;
+  // Whether payloads that arrive stay in the peer's GPU, which is slow to read again and again.
+  bool receives_on_peer_gpu = false;
 };
 
 struct Message {

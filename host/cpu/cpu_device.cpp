@@ -22,6 +22,7 @@ class CpuDevice final : public Device {
   BufferPool::Allocate message_memory() const override { return allocate_host; }
   BufferPool::Allocate staging_memory() const override { return allocate_host; }
   Buffer allocate(std::size_t bytes) const override { return allocate_host(bytes); }
+  std::shared_ptr<const GpuSharing> sharing() const override { return nullptr; }
   bool owns(const void* /*address*/) const override { return true; }
 
   void copy(void* to, const void* from, std::size_t bytes) override {

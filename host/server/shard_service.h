@@ -75,6 +75,7 @@ inline transport::ProgressOptions progress_options_for(const Stager& stager) {
   const Device& device = stager.device();
   return {.host_pool = stager.staging_pool(),
           .gpu_pool = device.is_gpu() ? std::optional(stager.message_pool()) : std::nullopt,
+          .gpu_sharing = device.sharing(),
           .gpu_payloads = transport::gpu_payloads_wanted(),
           .on_thread_start = [&device] { device.bind_thread(); },
           .other_pools = {stager.message_pool()}};

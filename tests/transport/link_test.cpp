@@ -161,7 +161,7 @@ TEST(LinkDeathTest, AStagedLinkSaysWhy) {
   EXPECT_EXIT(connect(GpuPayloads::kWherePossible), testing::ExitedWithCode(0),
               staged_since(is_able ? "a peer cannot" : "this UCX has no CUDA support"));
   EXPECT_EXIT(connect(GpuPayloads::kWhereFast), testing::ExitedWithCode(0),
-              staged_since("a link is through the host's shared memory"));
+              staged_since("a peer on this machine cannot reach this GPU's memory"));
 }
 
 TEST(Link, AfterATrialOfUcxHasTimedOutTheNextPeerGetsNone) {

@@ -6,11 +6,11 @@
 #include <sys/un.h>
 
 #include <array>
-#include <cstring>
 #include <utility>
 
 #include "host/base/errors.h"
 #include "host/base/random.h"
+#include "transport/socket/descriptor_message.h"
 
 namespace hotrow::transport {
 namespace {
@@ -49,24 +49,6 @@ bool use_name(int (*call)(int, const sockaddr*, socklen_t), const Socket& socket
   return call(socket.descriptor(), reinterpret_cast<const sockaddr*>(&address), length) == 0;
 }
 
-// A message of one secret and one descriptor.
-struct Greeting {
-  Greeting() {
-    header.msg_iov = &part;
-    header.msg_iovlen = 1;
-    header.msg_control = control.data();
-    header.msg_controllen = control.size();
-  }
-  Greeting(const Greeting&) = delete;
-  Greeting& operator=(const Greeting&) = delete;
-
-  std::array<char, kWordBytes> secret{};
-  iovec part{secret.data(), secret.size()};
-  // With no padding, the kernel cannot pass a second descriptor, which would never be closed.
-  alignas(cmsghdr) std::array<char, CMSG_LEN(sizeof(int))> control{};
-  msghdr header{};
-};
-
 }  // namespace
 
 Invitation::Invitation(const Socket& met_on)
@@ -80,15 +62,13 @@ LocalEnd Invitation::admit() const {
   // The peer is waiting already, though perhaps behind strangers.
   for (int guest = 0; guest <= kBacklog; ++guest) {
     Socket socket(accept4(socket_.descriptor(), nullptr, nullptr, kLocalSocketFlags));
-    Greeting greeting;
-    const ssize_t count = recvmsg(socket.descriptor(), &greeting.header, MSG_CMSG_CLOEXEC);
-    const cmsghdr* const passed = count < 0 ? nullptr : CMSG_FIRSTHDR(&greeting.header);
-    if (passed == nullptr || passed->cmsg_type != SCM_RIGHTS) continue;
+    std::array<char, kWordBytes> secret{};
+    iovec part{secret.data(), secret.size()};
     int descriptor = -1;
-    std::memcpy(&descriptor, CMSG_DATA(passed), sizeof descriptor);
+    const ssize_t count = DescriptorMessage({&part, 1}).receive(socket.descriptor(), descriptor);
     PrivateDescriptor file(descriptor);
-    if (count == std::ssize(greeting.secret) &&
-        CRYPTO_memcmp(greeting.secret.data(), &text_[kWordBytes], kWordBytes) == 0)
+    if (file.is_open() && count == std::ssize(secret) &&
+        CRYPTO_memcmp(secret.data(), &text_[kWordBytes], kWordBytes) == 0)
       return {std::move(socket), SharedMemory::open(std::move(file))};
   }
   throw Unavailable("the peer did not come to the Unix socket");
@@ -99,17 +79,11 @@ LocalEnd accept_invitation(const std::string& text, const Socket& met_on) {
   if (!peer || text.size() < 2 * kWordBytes || text.substr(2 * kWordBytes) != peer->text())
     throw Unavailable("the connection does not come straight from the peer");
   LocalEnd end{new_local_socket(), SharedMemory::make()};
-  Greeting greeting;
-  text.copy(greeting.secret.data(), kWordBytes, kWordBytes);
-  cmsghdr* const passed = CMSG_FIRSTHDR(&greeting.header);
-  passed->cmsg_len = greeting.control.size();
-  passed->cmsg_level = SOL_SOCKET;
-  passed->cmsg_type = SCM_RIGHTS;
-  const int descriptor = end.memory->descriptor();
-  std::memcpy(CMSG_DATA(passed), &descriptor, sizeof descriptor);
+  std::string secret = text.substr(kWordBytes, kWordBytes);
+  iovec part{secret.data(), secret.size()};
   if (!use_name(connect, end.socket, text) ||
-      sendmsg(end.socket.descriptor(), &greeting.header, MSG_NOSIGNAL) !=
-          std::ssize(greeting.secret)) {
+      DescriptorMessage({&part, 1}).send(end.socket.descriptor(), end.memory->descriptor()) !=
+          std::ssize(secret)) {
     throw Unavailable("cannot reach the peer's Unix socket: " + system_error_text());
   }
   return end;

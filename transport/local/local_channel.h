@@ -7,6 +7,7 @@
 #include <memory>
 #include <vector>
 
+#include "transport/local/gpu_segments.h"
 #include "transport/local/invitation.h"
 #include "transport/socket/socket_channel.h"
 
@@ -14,22 +15,35 @@ namespace hotrow::transport {
 
 // A sender lends each payload, and does not use its memory again until the receiver has returned
 // it. Loans that a closed channel has not had back are never used again, so a peer that is stopped
-// and later goes on still finds what it was sent.
+// and later goes on still finds what it was sent. A payload is complete before it is lent, so no
+// kernel waits for a peer.
 class LocalChannel final : public Channel {
  public:
   LocalChannel(ProgressThread& progress, LocalEnd end, Callbacks callbacks);
 
-  // A payload from this pool is sent as it lies. Any other is first copied into it.
-  const BufferPool& pool() const { return pool_; }
+  // Has the peer try to read this end's GPU, if it has one. The outcome is known by the time that a
+  // later message has been answered.
+  void offer_gpu_memory();
+  // A payload in this memory is sent as it lies. Any other is first copied into shared memory.
+  PayloadMemory payload_memory() const;
   void send(std::uint64_t tag, const Reply& content) override;
 
  private:
-  // This starts the payload of each message on the socket. The numbers of returned loans follow.
+  enum class Purpose : std::uint16_t {
+    kMessage,
+    kReturnsOnly,
+    // The payload is in GPU memory, and starts with the bytes of the head.
+    kGpuTrial,
+    kGpuTrialPassed,
+  };
+  // This starts the payload of each message on the socket. The numbers of the GPU segments that
+  // have been freed follow, and then those of the loans that are returned.
   struct Note {
     SharedRange range{};
     std::uint64_t loan = 0;
-    // This is 0 if the note only returns loans.
-    std::uint64_t has_message = 1;
+    Purpose purpose = Purpose::kMessage;
+    std::uint16_t is_on_gpu = 0;
+    std::uint32_t freed_segments = 0;
   };
   // The loans that this end has finished with. Any thread may add to them.
   struct Returns {
@@ -38,17 +52,23 @@ class LocalChannel final : public Channel {
   };
 
   void stop_transfers() override;
-  Note lend(const Buffer& payload);
-  std::vector<std::uint64_t> take_returns();
-  void send_note(std::uint64_t tag, Reply content, const Note& note,
-                 const std::vector<std::uint64_t>& returns);
+  // Says in the note where the payload is. Returns a handle, if the peer needs one to map it.
+  FileDescriptor lend(const Buffer& payload, Note& note);
+  Buffer copy_to_shared(const Buffer& payload) const;
+  void send_note(std::uint64_t tag, Reply content, Purpose purpose);
   void receive(std::uint64_t tag, Reply content);
+  Note read_note(const Buffer& bytes);
   Buffer borrow(const Note& note);
+  void try_gpu_memory(const Note& note, const std::string& expected);
   void tidy_soon();
 
   ProgressThread& progress_;
   std::shared_ptr<SharedMemory> memory_;
-  BufferPool pool_;
+  BufferPool host_pool_;
+  // This is null unless payloads may be in this end's GPU.
+  std::shared_ptr<GpuSegments> gpu_segments_;
+  BufferPool gpu_pool_;
+  bool peer_reads_gpu_ = false;
   std::map<std::uint64_t, Buffer> lent_;
   std::uint64_t last_loan_ = 0;
   std::shared_ptr<Returns> returns_ = std::make_shared<Returns>();

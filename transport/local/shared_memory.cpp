@@ -20,10 +20,6 @@ namespace {
 constexpr std::uint64_t kHalfBytes = std::uint64_t{1} << 60;
 // This is a whole number of pages on every processor.
 constexpr std::uint64_t kSegmentAlignment = 64 << 10;
-// A pool hands out segments that are up to two and a half times as large as was asked for.
-constexpr std::uint64_t kMaxSegmentBytes = 3 * kMaxPayloadBytes;
-// Kernels load 16 bytes at a time.
-constexpr std::uint64_t kPayloadAlignment = 16;
 constexpr std::size_t kMappedSegments = 16;
 constexpr std::uint64_t kMappedBytes = 256 << 20;
 constexpr int kSeals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
@@ -64,9 +60,16 @@ std::byte* SharedMemory::map_segment(Segment segment, int protection) const {
                           static_cast<off_t>(segment.offset));
   if (data == MAP_FAILED)
     throw OutOfMemory(fmt::format("the host has no room for {} bytes", segment.size));
-  madvise(data, segment.size,
-          MADV_DONTFORK);  // A child that has it merely keeps the file for longer.
+  // If this fails, a forked child merely keeps the file for longer.
+  madvise(data, segment.size, MADV_DONTFORK);
   return static_cast<std::byte*>(data);
+}
+
+void SharedMemory::pin_for(const std::shared_ptr<const GpuSharing>& gpu) try {
+  gpu->pin(allocate(1));
+  gpu_ = gpu;
+} catch (const Error& error) {
+  throw Unavailable(error.what());
 }
 
 Buffer SharedMemory::allocate(std::size_t bytes) {
@@ -82,7 +85,8 @@ Buffer SharedMemory::allocate(std::size_t bytes) {
                    static_cast<off_t>(segment.size)) != 0) {
     if (errno != EINTR) throw OutOfMemory(fmt::format("the host has no room for {} bytes", bytes));
   }
-  return buffer;
+  const std::shared_ptr gpu = gpu_.lock();
+  return gpu == nullptr ? buffer : gpu->pin(buffer);
 }
 
 void SharedMemory::free(std::byte* data) {
@@ -103,10 +107,7 @@ std::optional<SharedRange> SharedMemory::find(const Buffer& payload) const {
   const auto after = own_segments_.upper_bound(payload.data());
   if (after == own_segments_.begin()) return std::nullopt;
   const auto& [start, segment] = *std::prev(after);
-  const std::uint64_t offset =
-      reinterpret_cast<std::uintptr_t>(payload.data()) - reinterpret_cast<std::uintptr_t>(start);
-  if (offset >= segment.size || offset % kPayloadAlignment != 0) return std::nullopt;
-  return SharedRange{segment.offset, segment.size, offset, payload.size()};
+  return SharedRange::of(payload, segment.offset, start, segment.size);
 }
 
 void SharedMemory::keep_contents() {
@@ -117,28 +118,30 @@ void SharedMemory::keep_contents() {
 
 Buffer SharedMemory::map(const SharedRange& range) {
   // An offset before the peer's half wraps round, and so fails too.
-  const std::uint64_t in_half = range.segment_offset - (kHalfBytes - own_start_);
-  require(range.segment_size <= kMaxSegmentBytes && in_half <= kHalfBytes - range.segment_size &&
-              in_half % kSegmentAlignment == 0 && range.offset % kPayloadAlignment == 0 &&
-              range.offset < range.segment_size && range.size <= range.segment_size - range.offset,
+  const std::uint64_t in_half = range.segment - (kHalfBytes - own_start_);
+  require(range.is_within_segment() && in_half <= kHalfBytes - range.segment_size &&
+              in_half % kSegmentAlignment == 0,
           "a payload lies outside the peer's shared memory");
   const Lock lock(mutex_);
   const auto known = std::ranges::find_if(peer_segments_, [&](const auto& each) {
-    return each.first == range.segment_offset && each.second.size() == range.segment_size;
+    return each.first == range.segment && each.second.size() == range.segment_size;
   });
   Buffer segment;
   if (known == peer_segments_.end()) {
     const auto unmap = [size = range.segment_size, owner = owner_](std::byte* data) {
       if (getpid() == owner) munmap(data, size);
     };
-    segment = {{map_segment({range.segment_offset, range.segment_size}, PROT_READ), unmap},
+    const std::shared_ptr gpu = gpu_.lock();
+    const int protection = gpu == nullptr ? PROT_READ : PROT_READ | PROT_WRITE;
+    segment = {{map_segment({range.segment, range.segment_size}, protection), unmap},
                range.segment_size,
                false};
+    if (gpu != nullptr) segment = gpu->pin(segment);
   } else {
     segment = known->second;
     peer_segments_.erase(known);
   }
-  if (segment.size() <= kMappedBytes) peer_segments_.emplace_front(range.segment_offset, segment);
+  if (segment.size() <= kMappedBytes) peer_segments_.emplace_front(range.segment, segment);
   if (peer_segments_.size() > kMappedSegments) peer_segments_.pop_back();
   return segment.slice(range.offset, range.size);
 }

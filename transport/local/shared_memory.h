@@ -10,19 +10,12 @@
 #include <optional>
 
 #include "host/base/buffer.h"
+#include "host/base/gpu_sharing.h"
 #include "host/base/mutex.h"
+#include "transport/local/shared_range.h"
 #include "transport/private_descriptor.h"
 
 namespace hotrow::transport {
-
-// Where a payload lies in the file. A peer's is checked before it is used.
-struct SharedRange {
-  std::uint64_t segment_offset = 0;
-  std::uint64_t segment_size = 0;
-  // This counts from the start of the segment.
-  std::uint64_t offset = 0;
-  std::uint64_t size = 0;
-};
 
 // The file has no name, so it goes when both processes have, however they end. It is sparse, and is
 // sealed so that neither end can shrink it under the other. Thread-safe.
@@ -35,6 +28,10 @@ class SharedMemory : public std::enable_shared_from_this<SharedMemory> {
 
   int descriptor() const { return file_.get(); }
 
+  // Pins the segments of either end, for as long as the caller keeps `gpu`. Call it before any
+  // other use. Throws Unavailable if such memory cannot be pinned.
+  void pin_for(const std::shared_ptr<const GpuSharing>& gpu);
+
   // Returns a new segment, in a part of the file that has never been used. Throws OutOfMemory.
   Buffer allocate(std::size_t bytes);
   // Returns nothing unless the payload lies in one of this end's segments.
@@ -43,8 +40,8 @@ class SharedMemory : public std::enable_shared_from_this<SharedMemory> {
   // stopped while reading them.
   void keep_contents();
 
-  // Returns the peer's payload, which cannot be written to. Throws InvalidArgument for a range that
-  // is not in the peer's half, and OutOfMemory.
+  // Returns the peer's payload, which must not be written to. Throws InvalidArgument for a range
+  // that is not in the peer's half, and OutOfMemory.
   Buffer map(const SharedRange& range);
 
  private:
@@ -59,6 +56,8 @@ class SharedMemory : public std::enable_shared_from_this<SharedMemory> {
   PrivateDescriptor file_;
   std::uint64_t own_start_;
   pid_t owner_ = getpid();
+  // It is weak since the GPU frees pinned segments, each of which keeps this object.
+  std::weak_ptr<const GpuSharing> gpu_;
 
   mutable Mutex mutex_;
   std::uint64_t used_ HOTROW_GUARDED_BY(mutex_) = 0;

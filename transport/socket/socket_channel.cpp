@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "host/base/require.h"
+#include "transport/socket/descriptor_message.h"
 
 namespace hotrow::transport {
 namespace {
@@ -14,13 +15,6 @@ constexpr std::size_t kMaxUntrustedHeadBytes = 1024;
 // One peer gets this many reads before the others have their turn.
 constexpr int kReadsPerTurn = 16;
 constexpr std::size_t kDroppedBytesPerRead = std::size_t{256} << 10;
-
-msghdr message_of(std::array<iovec, 3>& parts) {
-  msghdr message{};
-  message.msg_iov = parts.data();
-  message.msg_iovlen = parts.size();
-  return message;
-}
 
 }  // namespace
 
@@ -54,9 +48,9 @@ SocketChannel::SocketChannel(ProgressThread& progress, Socket socket, Callbacks 
 
 void SocketChannel::stop_transfers() { watch_.set(ProgressThread::Watch::kNothing); }
 
-void SocketChannel::send(std::uint64_t tag, const Reply& content) {
+void SocketChannel::send(std::uint64_t tag, const Reply& content, FileDescriptor descriptor) {
   if (!is_open()) return;
-  outgoing_.push_back({{.envelope = Envelope::of(tag, content)}, content});
+  outgoing_.push_back({{.envelope = Envelope::of(tag, content)}, content, std::move(descriptor)});
   write_some();
 }
 
@@ -74,8 +68,8 @@ void SocketChannel::write_some() {
   while (is_open() && !outgoing_.empty()) {
     Transfer& first = outgoing_.front();
     std::array<iovec, 3> parts = first.remainder();
-    const msghdr message = message_of(parts);
-    const ssize_t written = sendmsg(socket_.descriptor(), &message, MSG_NOSIGNAL);
+    const ssize_t written = DescriptorMessage(parts).send(
+        socket_.descriptor(), first.bytes_moved == 0 ? first.descriptor.get() : -1);
     // A peer that has gone may have sent last messages, after which reading closes the channel.
     if (written < 0 && errno == EPIPE) return outgoing_.clear();
     if (written < 0 && errno != EAGAIN) return close(system_error_text());
@@ -89,8 +83,9 @@ void SocketChannel::write_some() {
 void SocketChannel::read_some() {
   for (int turn = 0; turn < kReadsPerTurn && is_open(); ++turn) {
     std::array<iovec, 3> parts = incoming_.remainder();
-    msghdr message = message_of(parts);
-    const ssize_t count = recvmsg(socket_.descriptor(), &message, 0);
+    int descriptor = -1;
+    const ssize_t count = DescriptorMessage(parts).receive(socket_.descriptor(), descriptor);
+    if (descriptor >= 0) incoming_.descriptor = FileDescriptor(descriptor);
     if (count < 0 && errno == EAGAIN) return;
     if (count <= 0) return close(count == 0 ? "the peer hung up" : system_error_text());
     incoming_.bytes_moved += static_cast<std::size_t>(count);
@@ -98,7 +93,9 @@ void SocketChannel::read_some() {
     if (incoming_.bytes_moved == sizeof(Header)) open_incoming();
     if (incoming_.bytes_moved == incoming_.size()) {
       Transfer whole = std::exchange(incoming_, {});
+      delivered_descriptor_ = std::move(whole.descriptor);
       deliver(whole.header.envelope.tag, std::move(whole.content));
+      delivered_descriptor_ = {};
     }
   }
 }

@@ -19,7 +19,11 @@ class SocketChannel final : public Channel {
 
   // Until it is trusted, a peer may send only short heads, so it cannot make this end allocate.
   void trust_peer() { is_trusted_ = true; }
-  void send(std::uint64_t tag, const Reply& content) override;
+  void send(std::uint64_t tag, const Reply& content) override { send(tag, content, {}); }
+  // On a Unix socket, a message can take a descriptor along. The receiver may take that while the
+  // message is being delivered, and otherwise it is closed.
+  void send(std::uint64_t tag, const Reply& content, FileDescriptor descriptor);
+  FileDescriptor take_descriptor() { return std::exchange(delivered_descriptor_, {}); }
 
   const Socket& socket() const { return socket_; }
 
@@ -38,6 +42,7 @@ class SocketChannel final : public Channel {
 
     Header header{};
     Reply content{};
+    FileDescriptor descriptor{};
     std::size_t bytes_moved = 0;
   };
 
@@ -53,6 +58,7 @@ class SocketChannel final : public Channel {
   bool is_trusted_ = false;
   std::deque<Transfer> outgoing_;
   Transfer incoming_;
+  FileDescriptor delivered_descriptor_;
 };
 
 }  // namespace hotrow::transport
