@@ -107,16 +107,10 @@ class GpuDevice final : public Device {
     queue_.fill(to, 0, bytes);
   }
 
-  void narrow(std::uint16_t* to, const float* from, std::size_t count,
-              Precision precision) override {
+  void copy_values(std::span<const ValueCopy> copies) override {
+    if (copies.empty()) return;
     const DeviceGuard guard(ordinal());
-    gpu::narrow(queue_, to, from, count, precision);
-  }
-
-  void widen(float* to, const std::uint16_t* from, std::size_t count,
-             Precision precision) override {
-    const DeviceGuard guard(ordinal());
-    gpu::widen(queue_, to, from, count, precision);
+    gpu::copy_values(queue_, copies);
   }
 
   void apply(const RowOperation& operation) override {

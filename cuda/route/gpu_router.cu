@@ -1,43 +1,28 @@
 #include <algorithm>
+#include <deque>
+#include <optional>
 
+#include "cuda/route/cells.cuh"
 #include "cuda/route/gpu_router.h"
-#include "cuda/route/payloads.cuh"
 #include "cuda/runtime/allocator.h"
 #include "cuda/table/gather.cuh"
-#include "cuda/table/key_set.cuh"
 #include "cuda/table/reduce.cuh"
-#include "host/backend/stager.h"
+#include "host/backend/payload_cells.h"
 #include "host/base/peak_use.h"
 #include "hotrow/error.h"
 
 namespace hotrow::gpu {
 namespace {
 
-// Up to this size, payloads get room for every key to be distinct. Past it, a second wait for the
-// true counts costs less than that memory.
+// Up to this size in all, each payload of a lookup gets room for every key. Past it, a second wait
+// for the true counts costs less than that memory.
 constexpr std::size_t kMaxUnmeasuredBytes = std::size_t{256} << 20;
-
-// Presents the cells of one table as a source for gather() and a target for reduce().
-struct TableCells {
-  const Cell* cells;
-  std::uint32_t count;
-  std::uint32_t dim;
-
-  __device__ float* row(std::uint32_t id) const {
-    std::uint32_t low = 0;
-    std::uint32_t high = count;
-    while (high - low > 1) {
-      const std::uint32_t middle = (low + high) / 2;
-      (cells[middle].first_id <= id ? low : high) = middle;
-    }
-    return cells[low].rows + std::size_t{id - cells[low].first_id} * dim;
-  }
-};
+constexpr std::size_t kRememberedLookups = 2;
 
 struct CellSink {
   static constexpr int resident_blocks(int /*width*/) { return 4; }
 
-  const TableCells* tables;
+  BatchCells tables;
 
   __device__ static bool takes(std::uint32_t /*segment*/) { return true; }
 
@@ -48,229 +33,223 @@ struct CellSink {
   }
 };
 
-// owners[position] becomes the position that stands for its key, and ranks[owner] that key's
-// place in its cell.
-__global__ void find_distinct(BatchRef batch, ShardMap shards, KeySet seen, std::uint32_t* owners,
-                              std::uint32_t* ranks, std::uint32_t* counts) {
-  const Feature feature = batch.features[blockIdx.y];
-  for_each_index_by_warp(feature.key_count, [&](std::uint32_t i, bool in_range) {
-    const std::uint32_t position = feature.begin + i;
-    std::uint32_t shard = shards.count;  // for all but owners
-    if (in_range) {
-      const std::uint32_t owner = seen.insert(batch, feature.segment, feature.keys[i], position);
-      owners[position] = owner;
-      if (owner == position) shard = shards.shard_of(feature.keys[i]);
-    }
-    const Peers same_shard{__match_any_sync(kAllLanes, shard)};
-    if (shard == shards.count) return;
-    ranks[position] = same_shard.take(&counts[feature.segment * shards.count + shard]);
-  });
-}
+// Owns the grouping of one batch's keys, which may still be queued.
+class Grouping {
+ public:
+  Grouping(const Batch& batch, ShardMap shards, const BufferPool& on_device, Stager& stager)
+      : segments_(batch.segments()),
+        first_keys_(batch.features().empty() ? nullptr : batch.features().front().keys),
+        shards_(shards),
+        ids_(on_device.acquire(batch.size() * sizeof(std::uint32_t))),
+        distinct_(on_device.acquire(batch.size() * sizeof(Key))),
+        tally_(stager.acquire_staging((1 + cell_count()) * sizeof(std::uint32_t))),
+        waits_before_(stager.waits()) {}
 
-// Writes each distinct key to its cell, and replaces every position's owner by its id.
-__global__ void scatter_keys(BatchRef batch, ShardMap shards, const Cell* cells,
-                             std::uint32_t* owners, const std::uint32_t* ranks) {
-  const Feature feature = batch.features[blockIdx.y];
-  for_each_index(feature.key_count, [&](std::uint32_t i) {
-    const Key key = feature.keys[i];
-    const std::uint32_t position = feature.begin + i;
-    const std::uint32_t owner = owners[position];
-    const Cell cell = cells[feature.segment * shards.count + shards.shard_of(key)];
-    if (owner == position) cell.keys[ranks[owner]] = key;
-    owners[position] = cell.first_id + ranks[owner];
-  });
-}
+  GroupsRef ref() const { return {ids_.as<std::uint32_t>(), distinct_.as<Key>()}; }
+  std::uint32_t* tally() const { return tally_.as<std::uint32_t>(); }
+  std::size_t cell_count() const { return segments_.size() * shards_.count; }
 
-// Holds the memory that a router and its routes share, which is safe since they use one stream.
-struct Workspace {
-  explicit Workspace(const Queue& on) : queue(on) {}
-
-  // Returns the batch on the device, with each table's part of `cells`.
-  std::pair<DeviceBatch, TableCells*> upload(const Batch& batch, const Cell* cells,
-                                             std::uint32_t shards) {
-    std::vector<TableCells> tables;
-    for (const Segment& segment : batch.segments()) {
-      tables.push_back({cells + tables.size() * shards, shards, segment.dim});
-    }
-    return DeviceBatch::make(queue, batch, batch_upload, tables);
+  // Only the device can tell whether a batch of the same shape has the same keys.
+  bool has_shape_of(const Batch& batch, ShardMap shards) const {
+    return shards == shards_ &&
+           std::ranges::equal(segments_, batch.segments(), [](const Segment& a, const Segment& b) {
+             return a.table == b.table && a.end == b.end;
+           });
+  }
+  bool has_address_of(const Batch& batch) const {
+    return batch.size() != 0 && batch.features().front().keys == first_keys_;
   }
 
-  // Frees the scratch of larger calls once they have stopped coming. Routes do not use it.
-  void begin_call(const Batch& batch) {
-    use.note(batch.scratch_bytes());
-    if (!use.take_if_stale()) return;
-    key_set = {};
-    ranks = {};
-    planner = {};
+  // Waits for the device if need be. The two functions below may be called only after this.
+  std::vector<std::uint32_t> await_counts(Stager& stager) const {
+    if (stager.waits() == waits_before_) stager.synchronize();
+    return {tally() + 1, tally() + 1 + cell_count()};
+  }
+  bool has_bad_offsets() const { return tally()[0] != 0; }
+  // `keys` and `rows` are by cell, and `keys` may be empty.
+  std::vector<Cell> cells(std::span<Key* const> keys, std::span<float* const> rows) const {
+    std::vector<Cell> all;
+    all.reserve(cell_count());
+    for (const Segment& segment : segments_) {
+      for (std::uint32_t shard = 0, id = segment.begin; shard < shards_.count; ++shard) {
+        const std::size_t cell = all.size();
+        all.push_back({keys.empty() ? nullptr : keys[cell], rows[cell], id, tally()[1 + cell]});
+        id += all.back().count;
+      }
+    }
+    return all;
   }
 
-  Queue queue;
-  PeakUse use;
-  BufferPool on_device{queue.allocator->source(MemoryKind::kWorking)};
-  Upload batch_upload, pointer_upload;
-  Scratch key_set, ranks, tally, cells;
-  Planner planner;
+ private:
+  std::vector<Segment> segments_;
+  const Key* first_keys_;
+  ShardMap shards_;
+  Buffer ids_;
+  Buffer distinct_;
+  Buffer tally_;
+  std::uint64_t waits_before_;
 };
 
+using SharedGrouping = std::shared_ptr<const Grouping>;
+
+// A router and its routes share one Upload, which is safe since they use one stream.
 class GpuRoute final : public Route {
  public:
-  GpuRoute(Workspace& workspace, Batch batch, Buffer ids, std::vector<std::uint32_t> counts)
-      : workspace_(workspace),
+  // `keys` are the payloads, which may be longer than their contents.
+  GpuRoute(const Queue& queue, Upload& upload, Stager& stager, Batch batch, Packing packing,
+           SharedGrouping grouping, std::vector<Buffer> keys)
+      : queue_(queue),
+        upload_(upload),
+        stager_(stager),
         batch_(std::move(batch)),
-        ids_(std::move(ids)),
-        counts_(std::move(counts)) {}
+        packing_(std::move(packing)),
+        grouping_(std::move(grouping)),
+        keys_(std::move(keys)) {
+    packing_.memory.clear();  // A route must not keep a lost link's memory.
+  }
+
+  Packed take_keys() override {
+    Packed packed{grouping_->await_counts(stager_), std::move(keys_)};
+    if (grouping_->has_bad_offsets()) throw InvalidArgument(kOffsetsRule);
+    for (std::uint32_t shard = 0; shard < packed.payloads.size(); ++shard) {
+      Buffer& payload = packed.payloads[shard];
+      payload = payload.slice(0, packing_.layout(batch_, packed.counts, shard).bytes());
+    }
+    return packed;
+  }
 
   void expand(std::span<float* const> rows) override {
     if (rows.empty()) return;
     const Phase phase("hotrow expand");
-    const DeviceGuard guard(workspace_.queue.ordinal);
-    const auto shards = static_cast<std::uint32_t>(rows.size() / batch_.segments().size());
-    std::vector<Cell> cells;
-    for (const Segment& segment : batch_.segments()) {
-      for (std::uint32_t shard = 0, id = segment.begin; shard < shards; ++shard) {
-        cells.push_back({nullptr, rows[cells.size()], id});
-        id += counts_[cells.size() - 1];
-      }
-    }
-    const auto [placed] = workspace_.pointer_upload(workspace_.queue, cells);
-    const auto [batch, tables] = workspace_.upload(batch_, placed, shards);
-    gather(batch, ids_.as<std::uint32_t>(), tables);
+    const DeviceGuard guard(queue_.ordinal);
+    const auto [batch, cells] =
+        DeviceBatch::make(queue_, batch_, upload_, grouping_->cells({}, rows));
+    gather(batch, grouping_->ref().ids,
+           BatchCells{cells, batch.ref().segments, packing_.shards.count});
   }
 
  private:
-  Workspace& workspace_;
-  Batch batch_;
-  Buffer ids_;  // by position
-  std::vector<std::uint32_t> counts_;
-};
-
-// Packs one batch into payloads.
-class Packer {
- public:
-  Packer(Workspace& space, const Batch& batch, const Packing& packing, Stager& stager)
-      : space_(space),
-        queue_(space.queue),
-        batch_(batch),
-        packing_(packing),
-        stager_(stager),
-        cell_count_(batch.segments().size() * packing.shards.count),
-        tally_bytes_(packing.shards.count * sizeof(PayloadExtent) +
-                     sizeof(*RouteCounts::bytes_used) + cell_count_ * sizeof(std::uint32_t)),
-        tally_(tally_at(space.tally.reserve<std::byte>(queue_, tally_bytes_))),
-        host_copy_(stager.acquire_staging(sizeof(BatchFlags) + tally_bytes_)) {}
-
-  // Sets ids[position]. The caller has to fill in the result's `route`.
-  Routed pack(std::uint32_t* ids) {
-    auto* const ranks = space_.ranks.reserve<std::uint32_t>(queue_, batch_.size());
-    auto* const cells = space_.cells.reserve<Cell>(queue_, cell_count_);
-    const auto [batch, tables] = space_.upload(batch_, cells, packing_.shards.count);
-    queue_.fill(tally_.extents, 0, tally_bytes_);
-    launch(queue_, find_distinct, batch.grid_over_keys(), batch.ref(), packing_.shards,
-           KeySet(queue_, batch_, space_.key_set), ids, ranks, tally_.counts);
-
-    const Buffer buffer = stager_.acquire(buffer_bytes(batch));
-    place_cells(batch, packing_, tally_, buffer.data(), cells);
-    launch(queue_, scatter_keys, batch.grid_over_keys(), batch.ref(), packing_.shards, cells, ids,
-           ranks);
-    if (packing_.contents == Contents::kKeysAndRows) {
-      space_.planner.prepare(batch, batch_.size());
-      reduce(batch, space_.planner.plan(batch, ids, packing_.repeats), CellSink{tables},
-             [](std::size_t) { return true; });
-    }
-    const std::vector<Buffer> buffers = deliver(buffer);
-
-    const RouteCounts tally = download(batch);
-    Routed routed{{tally.counts, tally.counts + cell_count_}, {}, nullptr};
-    for (std::uint32_t shard = 0; shard < buffers.size(); ++shard) {
-      routed.payloads.push_back(buffers[shard].slice(
-          tally.extents[shard].offset, packing_.layout(batch_, routed.counts, shard).bytes()));
-    }
-    return routed;
-  }
-
- private:
-  RouteCounts tally_at(std::byte* memory) const {
-    auto* const extents = reinterpret_cast<PayloadExtent*>(memory);
-    auto* const bytes_used = reinterpret_cast<unsigned long long*>(extents + packing_.shards.count);
-    return {extents, bytes_used, reinterpret_cast<std::uint32_t*>(bytes_used + 1)};
-  }
-
-  // Copies the counts to the host, and waits for the device.
-  RouteCounts download(const DeviceBatch& batch) {
-    std::byte* const copy = host_copy_.data() + sizeof(BatchFlags);
-    queue_.copy(host_copy_.data(), batch.ref().flags, sizeof(BatchFlags));
-    queue_.copy(copy, tally_.extents, tally_bytes_);
-    stager_.synchronize();
-    if (host_copy_.as<BatchFlags>()->refusal != 0) throw InvalidArgument(kOffsetsRule);
-    return tally_at(copy);
-  }
-
-  std::size_t buffer_bytes(const DeviceBatch& batch) {
-    std::vector<std::uint32_t> most_keys;
-    for (const Segment& segment : batch_.segments()) most_keys.push_back(segment.size());
-    if (payload_buffer_bytes(batch_, packing_, most_keys) > kMaxUnmeasuredBytes) {
-      const std::span counts(download(batch).counts, cell_count_);
-      const std::uint32_t shards = packing_.shards.count;
-      // Refuses a payload that is too large before taking memory for it.
-      for (std::uint32_t shard = 0; shard < shards; ++shard) packing_.layout(batch_, counts, shard);
-      std::ranges::fill(most_keys, 0);
-      for (std::size_t cell = 0; cell < counts.size(); ++cell)
-        most_keys[cell / shards] += counts[cell];
-    }
-    return payload_buffer_bytes(batch_, packing_, most_keys);
-  }
-
-  // Returns the buffer that each shard's payload is in. Links with the same memory share one, and
-  // floats are sent from where they were summed if that is their link's memory.
-  std::vector<Buffer> deliver(const Buffer& buffer) {
-    std::vector<std::pair<BufferPool, Buffer>> by_pool;
-    if (packing_.precision == Precision::kFloat32)
-      by_pool.emplace_back(stager_.message_pool(), buffer);
-    std::vector<Buffer> buffers;
-    std::vector<std::byte*> destinations;
-    for (const PayloadMemory& link : packing_.memory) {
-      auto found = std::ranges::find(by_pool, link.pool, &std::pair<BufferPool, Buffer>::first);
-      if (found == by_pool.end())
-        found = by_pool.emplace(found, link.pool, stager_.acquire(buffer.size(), link));
-      std::byte* const destination = buffers.emplace_back(found->second).data();
-      destinations.push_back(destination == buffer.data() ? nullptr : destination);
-    }
-    if (std::ranges::any_of(destinations, [](const std::byte* to) { return to != nullptr; })) {
-      const auto [placed] = space_.pointer_upload(queue_, destinations);
-      copy_payloads(queue_, buffer, tally_.extents, placed, packing_.shards.count,
-                    packing_.precision);
-    }
-    return buffers;
-  }
-
-  Workspace& space_;
   Queue queue_;
-  const Batch& batch_;
-  const Packing& packing_;
+  Upload& upload_;
   Stager& stager_;
-  std::size_t cell_count_;
-  std::size_t tally_bytes_;
-  RouteCounts tally_;
-  Buffer host_copy_;
+  Batch batch_;
+  Packing packing_;
+  SharedGrouping grouping_;
+  std::vector<Buffer> keys_;
 };
+
+Packed require_same_keys(std::optional<Packed> packed) {
+  if (!packed) throw InvalidArgument("a call's keys were changed before it had read them");
+  return *std::move(packed);
+}
 
 class GpuRouter final : public Router {
  public:
-  explicit GpuRouter(const Queue& queue) : workspace_(queue) {}
+  explicit GpuRouter(const Queue& queue) : queue_(queue) {}
 
-  Routed route(Batch batch, const Packing& packing, Stager& stager) override {
+  std::unique_ptr<Route> route(Batch batch, const Packing& packing, Stager& stager) override {
     const Phase phase("hotrow route");
-    const DeviceGuard guard(workspace_.queue.ordinal);
-    workspace_.begin_call(batch);
-    Buffer ids = workspace_.on_device.acquire(batch.size() * sizeof(std::uint32_t));
-    Routed routed = Packer(workspace_, batch, packing, stager).pack(ids.as<std::uint32_t>());
-    routed.route =
-        std::make_unique<GpuRoute>(workspace_, std::move(batch), std::move(ids), routed.counts);
-    return routed;
+    const DeviceGuard guard(queue_.ordinal);
+    begin_call(batch);
+    const std::size_t most_bytes = PayloadLayout::padded_key_bytes(batch.size());
+    const bool is_measured = most_bytes * packing.shards.count > kMaxUnmeasuredBytes;
+    std::vector<Buffer> keys;
+    for (const PayloadMemory& link : packing.memory)
+      keys.push_back(stager.acquire(is_measured ? 0 : most_bytes, link));
+    const SharedGrouping grouping = group(batch, packing.shards, keys, stager);
+    if (is_measured) keys = require_same_keys(fill(batch, *grouping, packing, stager)).payloads;
+    if (lookups_.size() == kRememberedLookups) lookups_.pop_front();
+    lookups_.push_back(grouping);
+    return std::make_unique<GpuRoute>(queue_, upload_, stager, std::move(batch), packing, grouping,
+                                      std::move(keys));
+  }
+
+  Packed pack(const Batch& batch, const Packing& packing, Stager& stager) override {
+    const Phase phase("hotrow pack");
+    const DeviceGuard guard(queue_.ordinal);
+    begin_call(batch);
+    std::optional<Packed> packed;
+    if (const SharedGrouping known = take_likely_lookup(batch, packing.shards))
+      packed = fill(batch, *known, packing, stager);
+    if (!packed) {
+      const std::vector<Buffer> no_payloads(packing.shards.count);
+      packed = fill(batch, *group(batch, packing.shards, no_payloads, stager), packing, stager);
+    }
+    return require_same_keys(std::move(packed));
   }
 
  private:
-  Workspace workspace_;
+  // Frees the scratch of larger calls once they have stopped coming. Routes do not use it.
+  void begin_call(const Batch& batch) {
+    scratch_use_.note(batch.scratch_bytes());
+    if (!scratch_use_.take_if_stale()) return;
+    grouper_ = {};
+    planner_ = {};
+  }
+
+  // Prefers a lookup whose keys were at the same address, and otherwise the latest.
+  SharedGrouping take_likely_lookup(const Batch& batch, ShardMap shards) {
+    auto best = lookups_.end();
+    for (auto each = lookups_.begin(); each != lookups_.end(); ++each) {
+      if (!(*each)->has_shape_of(batch, shards)) continue;
+      if (best == lookups_.end() || (*each)->has_address_of(batch) ||
+          !(*best)->has_address_of(batch))
+        best = each;
+    }
+    if (best == lookups_.end()) return nullptr;
+    SharedGrouping taken = *best;
+    lookups_.erase(lookups_.begin(), best + 1);
+    return taken;
+  }
+
+  // Queues the grouping, and the writing of each shard's keys to its payload unless that is empty.
+  SharedGrouping group(const Batch& batch, ShardMap shards, const std::vector<Buffer>& payloads,
+                       Stager& stager) {
+    const auto grouping = std::make_shared<Grouping>(batch, shards, on_device_, stager);
+    std::vector<Key*> starts;
+    starts.reserve(payloads.size());
+    for (const Buffer& payload : payloads) starts.push_back(payload.as<Key>());
+    auto* const cells = cells_.reserve<Cell>(queue_, grouping->cell_count());
+    const auto [on_device, placed_starts] = DeviceBatch::make(queue_, batch, upload_, starts);
+    grouper_.group(on_device, shards, grouping->ref(), placed_starts, cells, grouping->tally());
+    if (starts.front() != nullptr)
+      write_keys(on_device, grouping->ref(), {cells, on_device.ref().segments, shards.count});
+    return grouping;
+  }
+
+  // Writes payloads of just the size that the grouping needs, and waits for the device. Returns
+  // nothing if the grouping is of other keys.
+  std::optional<Packed> fill(const Batch& batch, const Grouping& grouping, const Packing& packing,
+                             Stager& stager) {
+    PayloadCells payloads(batch, packing, grouping.await_counts(stager), stager);
+    const auto [on_device, cells] =
+        DeviceBatch::make(queue_, batch, upload_, grouping.cells(payloads.keys(), payloads.rows()));
+    const BatchCells tables{cells, on_device.ref().segments, packing.shards.count};
+    write_keys(on_device, grouping.ref(), tables);
+    if (packing.contents == Contents::kKeysAndRows) {
+      planner_.prepare(on_device, batch.size());
+      reduce(on_device, planner_.plan(on_device, grouping.ref().ids, packing.repeats),
+             CellSink{tables}, [](std::size_t) { return true; });
+    }
+    Packed packed = payloads.finish();
+    const Buffer flags = stager.acquire_staging(sizeof(BatchFlags));
+    queue_.copy(flags.data(), on_device.ref().flags, flags.size());
+    stager.synchronize();
+    const std::uint32_t refusal = flags.as<BatchFlags>()->refusal;
+    if (refusal == BatchFlags::kOtherKeys) return std::nullopt;
+    if (refusal != 0) throw InvalidArgument(kOffsetsRule);
+    return packed;
+  }
+
+  Queue queue_;
+  BufferPool on_device_{queue_.allocator->source(MemoryKind::kWorking)};
+  // These are the latest lookups that no write has followed, the oldest first.
+  std::deque<SharedGrouping> lookups_;
+  PeakUse scratch_use_;
+  Upload upload_;
+  Scratch cells_;
+  Grouper grouper_;
+  Planner planner_;
 };
 
 }  // namespace

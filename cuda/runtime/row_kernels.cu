@@ -10,18 +10,21 @@ __global__ void for_each_element(Function function) {
   for_each_index(function.count, function);
 }
 
-template <class Format>
-__global__ void narrow_array(std::uint16_t* to, const float* from, std::size_t count) {
-  narrow_values<Format>(to, from, count);
-}
+// This many fit the 4 KiB that every CUDA version allows a kernel's arguments.
+using CopyList = std::array<ValueCopy, 128>;
 
-template <class Format>
-__global__ void widen_array(float* to, const std::uint16_t* from, std::size_t count) {
-  for_each_index(static_cast<std::uint32_t>(count / 4), [&](std::uint32_t i) {
-    const NarrowVec<4> narrowed = reinterpret_cast<const NarrowVec<4>*>(from)[i];
-    Vec<4> wide{};
-    for (int at = 0; at < 4; ++at) wide[at] = Format::widen(narrowed.values[at]);
-    wide.store(to, i);
+__global__ void copy_each(const __grid_constant__ CopyList copies) {
+  const ValueCopy copy = copies[blockIdx.y];
+  for_each_index(copy.count / 4, [&](std::uint32_t i) {
+    const Vec<4> values =
+        load_weights<4>(static_cast<const float*>(copy.from), i, copy.from_precision);
+    if (copy.to_precision == Precision::kFloat32)
+      return values.store(static_cast<float*>(copy.to), i);
+    with_narrow_format(copy.to_precision, [&]<class Format>(Format) {
+      NarrowVec<4> narrowed{};
+      for (int at = 0; at < 4; ++at) narrowed.values[at] = narrow_within_range<Format>(values[at]);
+      static_cast<NarrowVec<4>*>(copy.to)[i] = narrowed;
+    });
   });
 }
 
@@ -33,18 +36,15 @@ void run(const Queue& queue, const RowOperation& operation) {
   });
 }
 
-void narrow(const Queue& queue, std::uint16_t* to, const float* from, std::size_t count,
-            Precision precision) {
-  with_narrow_format(precision, [&](auto format) {
-    launch(queue, narrow_array<decltype(format)>, grid_for(count / 4), to, from, count);
-  });
-}
-
-void widen(const Queue& queue, float* to, const std::uint16_t* from, std::size_t count,
-           Precision precision) {
-  with_narrow_format(precision, [&](auto format) {
-    launch(queue, widen_array<decltype(format)>, grid_for(count / 4), to, from, count);
-  });
+void copy_values(const Queue& queue, std::span<const ValueCopy> copies) {
+  while (!copies.empty()) {
+    CopyList list{};
+    const std::span some = copies.first(std::min(copies.size(), list.size()));
+    std::ranges::copy(some, list.begin());
+    launch(queue, copy_each, grid_over(some, [](const ValueCopy& copy) { return copy.count / 4; }),
+           list);
+    copies = copies.subspan(some.size());
+  }
 }
 
 }  // namespace hotrow::gpu

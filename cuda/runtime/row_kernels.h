@@ -1,17 +1,13 @@
-// These functions queue the kernels behind Device::apply, Device::narrow and Device::widen.
+// These functions queue the kernels behind Device::apply and Device::copy_values.
 
 #pragma once
 
 #include "cuda/runtime/runtime.h"
-#include "host/rows/row_operations.h"
-#include "hotrow/types.h"
+#include "host/backend/device.h"
 
 namespace hotrow::gpu {
 
 void run(const Queue& queue, const RowOperation& operation);
-void narrow(const Queue& queue, std::uint16_t* to, const float* from, std::size_t count,
-            Precision precision);
-void widen(const Queue& queue, float* to, const std::uint16_t* from, std::size_t count,
-           Precision precision);
+void copy_values(const Queue& queue, std::span<const ValueCopy> copies);
 
 }  // namespace hotrow::gpu

@@ -1,5 +1,6 @@
 // An Upload puts a call's small descriptor arrays in device memory. They travel as kernel
-// arguments, which unlike a copy needs no host buffer that outlives the call.
+// arguments, which unlike a copy needs no host buffer that outlives the call. More than one launch
+// can take that way are read from pinned memory, unless that would mean waiting.
 
 #pragma once
 
@@ -46,9 +47,17 @@ class Upload {
     return placed;
   }
 
-  void send(const Queue& queue, std::byte* destination) const;
+  struct PinnedSlot {
+    Buffer memory;
+    OwnedEvent last_read;
+  };
+
+  void send(const Queue& queue, std::byte* destination);
+  // Returns null if queued work has yet to read them all.
+  PinnedSlot* idle_slot(const Queue& queue);
 
   std::vector<std::byte> staged_;
+  std::vector<PinnedSlot> slots_;
   Scratch device_;
 };
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -31,8 +32,9 @@ struct SegmentRef {
 // One kernel of a call sets these to tell the later ones whether they have work.
 struct BatchFlags {
   static constexpr std::uint32_t kNoRoom = 0xffffffff;
+  static constexpr std::uint32_t kOtherKeys = kNoRoom - 1;
 
-  // This is 0, kNoRoom, or 1 plus the index of a segment whose offsets are out of order.
+  // This is 0, one of those two, or 1 plus the index of a segment whose offsets are out of order.
   std::uint32_t refusal = 0;
   std::uint32_t has_new_keys = 0;
 };
@@ -57,17 +59,20 @@ struct BatchRef {
 
 class DeviceBatch {
  public:
-  // Sends `extras` along in the same launch and returns their address. Offsets are checked by a
-  // kernel, since the host could not read them without waiting.
-  template <class Extra>
-  static std::pair<DeviceBatch, Extra*> make(const Queue& queue, const Batch& batch, Upload& upload,
-                                             const std::vector<Extra>& extras) {
+  // Sends the `extras` along in the same launch, and returns the address of each too. Offsets are
+  // checked by a kernel, since the host could not read them without waiting.
+  template <class... Extra>
+  static std::tuple<DeviceBatch, Extra*...> make(const Queue& queue, const Batch& batch,
+                                                 Upload& upload,
+                                                 const std::vector<Extra>&... extras) {
     DeviceBatch made(queue, batch);
-    const auto [features, segments, flags, placed] =
-        upload(queue, batch.features(), made.segments_, std::vector<BatchFlags>(1), extras);
-    made.ref_ = {features, segments, flags};
-    made.check_offsets();
-    return {std::move(made), placed};
+    return std::apply(
+        [&](Feature* features, SegmentRef* segments, BatchFlags* flags, Extra*... placed) {
+          made.ref_ = {features, segments, flags};
+          made.check_offsets();
+          return std::tuple(std::move(made), placed...);
+        },
+        upload(queue, batch.features(), made.segments_, std::vector<BatchFlags>(1), extras...));
   }
 
   const Queue& queue() const { return queue_; }

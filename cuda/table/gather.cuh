@@ -75,12 +75,12 @@ __device__ void pool_rows(const Feature& feature, std::uint32_t vectors, const s
   });
 }
 
-template <class Rows>
-__global__ void gather_rows(BatchRef batch, const std::uint32_t* ids, const Rows* tables) {
+template <class Tables>
+__global__ void gather_rows(BatchRef batch, const std::uint32_t* ids, Tables tables) {
   if (batch.is_refused()) return;
   const Feature feature = batch.features[blockIdx.y];
   const SegmentRef segment = batch.segments[feature.segment];
-  const Rows rows = tables[feature.segment];
+  const auto rows = tables[feature.segment];
   if (!is_taken(rows)) return;
   with_width(segment.width, [&](auto width) {
     constexpr int kWidth = decltype(width)::value;
@@ -94,13 +94,13 @@ __global__ void gather_rows(BatchRef batch, const std::uint32_t* ids, const Rows
 
 }  // namespace detail
 
-template <class Rows>
-void gather(const DeviceBatch& batch, const std::uint32_t* ids, const Rows* tables) {
+template <class Tables>
+void gather(const DeviceBatch& batch, const std::uint32_t* ids, Tables tables) {
   const dim3 grid = grid_over(batch.host().features(), [&](const Feature& feature) {
     const std::uint32_t total = feature.row_count * batch.segments()[feature.segment].vectors();
     return feature.offsets == nullptr ? ceil_div(total, kLoadsInFlight) : total;
   });
-  launch(batch.queue(), detail::gather_rows<Rows>, grid, batch.ref(), ids, tables);
+  launch(batch.queue(), detail::gather_rows<Tables>, grid, batch.ref(), ids, tables);
 }
 
 }  // namespace hotrow::gpu

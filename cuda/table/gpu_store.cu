@@ -7,6 +7,7 @@
 #include "cuda/table/gather.cuh"
 #include "cuda/table/gpu_store.h"
 #include "cuda/table/index.cuh"
+#include "cuda/table/last_pull.cuh"
 #include "cuda/table/records.cuh"
 #include "cuda/table/replays.cuh"
 #include "cuda/table/table_memory.cuh"
@@ -58,6 +59,7 @@ class GpuStore final : public TableStore {
   void replace_table(std::uint32_t number, const TableSpec& spec) override {
     const DeviceGuard guard(queue_.ordinal);
     states_.refresh();
+    last_pull_.forget();
     const RecordFormat format = record_format(spec);
     tables_[number] = {spec, format, TableMemory(queue_, format, options_.salt, budgets_)};
     states_.set(number, first_state(spec));
@@ -281,6 +283,7 @@ class GpuStore final : public TableStore {
     if (replays_.are_possible() || !scratch_use_.take_if_stale()) return;
     planner_ = {};
     new_keys_ = {};
+    last_pull_ = {};
     ids_ = {};
     claims_ = {};
   }
@@ -395,6 +398,7 @@ class GpuStore final : public TableStore {
     if (id_limit > kMaxRows) throw OutOfMemory("a GPU shard holds fewer than 2^31 rows");
     if (queue_.is_capturing()) id_limit = kMaxRows;  // The tables may grow between replays.
     const Access access = purpose.access;
+    if (access < Access::kInsert) last_pull_.forget();
     auto [on_device, tables] = DeviceBatch::make(queue_, batch, upload_, refs);
     if (access >= Access::kWrite) planner_.prepare(on_device, static_cast<std::uint32_t>(id_limit));
     return {std::move(on_device),
@@ -403,8 +407,11 @@ class GpuStore final : public TableStore {
             claims_.reserve<Claim>(queue_, access >= Access::kInsert ? batch.size() : 0)};
   }
 
-  static void give_rows(const Call& call, bool is_pull) {
-    find_or_insert_keys(call.batch, call.tables.on_device, call.ids, call.claims);
+  void give_rows(const Call& call, bool is_pull) {
+    // A graph may be replayed between any two calls.
+    const KeptKeys kept =
+        replays_.are_possible() ? KeptKeys{} : last_pull_.begin(call.batch, call.tables, is_pull);
+    find_or_insert_keys(call.batch, call.tables.on_device, call.ids, call.claims, kept);
     if (std::ranges::any_of(call.tables.on_host, &TableRef::is_tracked))
       note_use(call.batch, call.tables.on_device, call.ids, is_pull);
   }
@@ -571,6 +578,7 @@ class GpuStore final : public TableStore {
   Planner planner_;
   NewKeyCounter new_keys_;
   Scratch ids_, claims_;
+  LastPull last_pull_;
   BufferPool pinned_{queue_.allocator->source(MemoryKind::kPinned)};
   Buffer scan_count_ = queue_.allocator->allocate(MemoryKind::kWorking, sizeof(std::uint32_t));
 };

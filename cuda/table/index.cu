@@ -82,16 +82,23 @@ __global__ void find(BatchRef batch, const TableRef* tables, std::uint32_t* ids)
 }
 
 __global__ void find_or_claim(BatchRef batch, const TableRef* tables, std::uint32_t* ids,
-                              Claim* claims) {
-  if (note_refusal(batch, tables)) return;
+                              Claim* claims, KeptKeys kept) {
   const Feature feature = batch.features[blockIdx.y];
+  if (note_refusal(batch, tables)) {
+    // The host does not know yet, and may tell the next call to trust these ids.
+    return for_each_index(feature.key_count,
+                          [&](std::uint32_t i) { ids[feature.begin + i] = kNoRow; });
+  }
   const TableRef table = tables[feature.segment];
   for_each_index_by_warp(feature.key_count, [&](std::uint32_t i, bool in_range) {
     const std::uint32_t position = feature.begin + i;
     Claim claim{};
     std::uint32_t id = 0;
-    if (in_range) {
-      const Key key = feature.keys[i];
+    const Key key = in_range ? feature.keys[i] : 0;
+    if (in_range && kept.to_keep != nullptr) kept.to_keep[position] = key;
+    const bool is_known = in_range && kept.earlier != nullptr && kept.earlier[position] == key &&
+                          ids[position] != kNoRow;
+    if (in_range && !is_known) {
       const std::uint32_t row = find_row(table.index, key);
       if (row != kNoRow || table.is_gated) {
         id = table.first_id + row;  // which for kNoRow is the one before the first
@@ -254,9 +261,9 @@ void find_keys(const DeviceBatch& batch, const TableRef* tables, std::uint32_t* 
 }
 
 void find_or_insert_keys(const DeviceBatch& batch, const TableRef* tables, std::uint32_t* ids,
-                         Claim* claims) {
+                         Claim* claims, KeptKeys kept) {
   const dim3 grid = batch.grid_over_keys();
-  launch(batch.queue(), find_or_claim, grid, batch.ref(), tables, ids, claims);
+  launch(batch.queue(), find_or_claim, grid, batch.ref(), tables, ids, claims, kept);
   launch(batch.queue(), commit_claims, grid, batch.ref(), tables, ids, claims);
 }
 

@@ -17,13 +17,21 @@ struct Claim {
   std::uint32_t slot;
 };
 
+// These hold a key for each position, and either may be null.
+struct KeptKeys {
+  // These are the keys of the call that last wrote the ids. Where one is the same, its id stands.
+  const Key* earlier = nullptr;
+  // The call's own keys are copied here.
+  Key* to_keep = nullptr;
+};
+
 // Sets ids[position], to kNoRow where the key is absent.
 void find_keys(const DeviceBatch& batch, const TableRef* tables, std::uint32_t* ids);
 
 // Like find_keys, but absent keys get initialised rows, for which the tables must have room.
 // `claims` is scratch with one element per position.
 void find_or_insert_keys(const DeviceBatch& batch, const TableRef* tables, std::uint32_t* ids,
-                         Claim* claims);
+                         Claim* claims, KeptKeys kept);
 
 void erase_keys(const DeviceBatch& batch, const TableRef* tables);
 

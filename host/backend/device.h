@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,16 @@
 #include "hotrow/types.h"
 
 namespace hotrow {
+
+// Describes a copy of `count` values, a multiple of four. Both sides are aligned to four values,
+// and at least one of them has floats.
+struct ValueCopy {
+  void* to = nullptr;
+  const void* from = nullptr;
+  std::uint32_t count = 0;
+  Precision to_precision = Precision::kFloat32;
+  Precision from_precision = Precision::kFloat32;
+};
 
 class Device {
  public:
@@ -52,12 +63,8 @@ class Device {
   virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
   virtual void zero(void* to, std::size_t bytes) = 0;
 
-  // These convert between floats and 16 bits, in the device's memory. Both sides are aligned to
-  // four values, and `count` is a multiple of four.
-  virtual void narrow(std::uint16_t* to, const float* from, std::size_t count,
-                      Precision precision) = 0;
-  virtual void widen(float* to, const std::uint16_t* from, std::size_t count,
-                     Precision precision) = 0;
+  // Queues them all as one operation. On a GPU, either side may also be pinned host memory.
+  virtual void copy_values(std::span<const ValueCopy> copies) = 0;
   virtual void apply(const RowOperation& operation) = 0;
   virtual void synchronize() = 0;
   // Orders this queue after what `other` holds now, or the reverse, with no wait on the host.

@@ -42,28 +42,34 @@ struct Packing {
   }
 };
 
+struct Packed {
+  std::vector<std::uint32_t> counts;  // the number of keys in each cell
+  // Each shard's payload. The device has finished writing them, since links know nothing of
+  // streams.
+  std::vector<Buffer> payloads;
+};
+
 // Remembers which cell each of a batch's keys went to, so that the rows can be brought back.
 class Route {
  public:
   virtual ~Route() = default;
+  // Returns the payloads of keys, once. It waits for the device, unless the stager has done so
+  // since the route was made.
+  virtual Packed take_keys() = 0;
   // Copies or pools rows into the batch's features. It takes each cell's rows, packed in the order
   // of its keys and starting on 16 bytes.
   virtual void expand(std::span<float* const> cells) = 0;
 };
 
-struct Routed {
-  std::vector<std::uint32_t> counts;  // the number of keys in each cell
-  // Each shard's payload. The device has finished writing them, since UCX knows nothing of streams.
-  std::vector<Buffer> payloads;
-  std::unique_ptr<Route> route;
-};
-
-// A router is not thread-safe, and must outlive its routes.
+// A router is not thread-safe. It and the stager must outlive its routes.
 class Router {
  public:
   virtual ~Router() = default;
-  // Waits for the device. The batch's arrays, except its keys, must live until expand has run.
-  virtual Routed route(Batch batch, const Packing& packing, Stager& stager) = 0;
+  // Queues the grouping of a lookup's keys. The batch's arrays must live until expand has run.
+  virtual std::unique_ptr<Route> route(Batch batch, const Packing& packing, Stager& stager) = 0;
+  // Packs a write, and waits for the device. If it has the keys of one of the last two lookups,
+  // they are not grouped again, and reach each shard in the same order as then.
+  virtual Packed pack(const Batch& batch, const Packing& packing, Stager& stager) = 0;
 };
 
 }  // namespace hotrow

@@ -54,29 +54,14 @@ class Stager {
     return to_device(copied);
   }
 
-  // A payload in the device's memory holds its rows at its own precision, and the device works on
-  // floats. These convert where the two differ, and otherwise work in place.
-  Buffer room_for_rows(const Buffer& payload, const PayloadLayout& layout) {
-    return is_narrow(layout) ? acquire(layout.values() * sizeof(float)) : layout.all_rows(payload);
-  }
-
-  void pack_rows(const Buffer& floats, const Buffer& payload, const PayloadLayout& layout) {
-    if (!is_narrow(layout)) return;
-    device_.narrow(layout.all_rows(payload).as<std::uint16_t>(), floats.as<float>(),
-                   layout.values(), layout.precision());
-  }
-
-  Buffer unpack_rows(const Buffer& payload, const PayloadLayout& layout) {
-    Buffer floats = room_for_rows(payload, layout);
-    if (!is_narrow(layout)) return floats;
-    device_.widen(floats.as<float>(), layout.all_rows(payload).as<std::uint16_t>(), layout.values(),
-                  layout.precision());
-    return floats;
-  }
-
+  // Whether any buffer waits for a synchronize().
+  bool keeps_buffers() const { return !kept_.empty(); }
+  // Counts the calls of synchronize(). What was queued before this last changed has run.
+  std::uint64_t waits() const { return waits_; }
   void synchronize() {
     device_.synchronize();
     kept_.clear();
+    ++waits_;
   }
 
   // Returns work(). If that throws, perhaps for lack of memory, its buffers are freed first.
@@ -93,10 +78,6 @@ class Stager {
   }
 
  private:
-  static bool is_narrow(const PayloadLayout& layout) {
-    return layout.precision() != Precision::kFloat32 && layout.values() != 0;
-  }
-
   Buffer copy(const Buffer& from, const BufferPool& pool) {
     Buffer to = keep(pool.acquire(from.size()));
     device_.copy(to.data(), keep(from).data(), from.size());
@@ -107,6 +88,7 @@ class Stager {
   BufferPool working_;
   BufferPool staging_;
   std::vector<Buffer> kept_;
+  std::uint64_t waits_ = 0;
 };
 
 }  // namespace hotrow

@@ -11,14 +11,13 @@
 namespace hotrow {
 namespace {
 
-Ticket start_lookups(Session& session, std::span<const Lookup> lookups, OnMiss on_miss,
-                     Stream stream) {
+std::vector<Operand> operands_of(const Session& session, std::span<const Lookup> lookups) {
   std::vector<Operand> operands;
   operands.reserve(lookups.size());
   for (const auto& [table, keys, rows, bags, stride] : lookups) {
     operands.push_back({session.resolve(table), keys, rows, bags, stride});
   }
-  return session.lookup(operands, on_miss, stream);
+  return operands;
 }
 
 }  // namespace
@@ -65,11 +64,15 @@ Table Client::table(const std::string& name, const TableOptions& options) {
 }
 
 Ticket Client::pull_async(std::span<const Lookup> lookups, Stream stream) {
-  return start_lookups(session(), lookups, OnMiss::kInsert, stream);
+  return session().lookup(operands_of(session(), lookups), OnMiss::kInsert, stream);
 }
 
 Ticket Client::read_async(std::span<const Lookup> lookups, Stream stream) {
-  return start_lookups(session(), lookups, OnMiss::kZeros, stream);
+  return session().lookup(operands_of(session(), lookups), OnMiss::kZeros, stream);
+}
+
+Ticket Client::pull_ahead(std::span<const Lookup> lookups, Stream stream) {
+  return session().pull_ahead(operands_of(session(), lookups), stream);
 }
 
 Variable Client::variable(const std::string& name, const InitialValue& initial,

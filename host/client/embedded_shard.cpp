@@ -26,6 +26,15 @@ class EmbeddedShard final : public Shards {
     return nullptr;
   }
 
+  std::shared_ptr<Call> pull_ahead(Batch batch) override {
+    auto call = std::make_shared<Call>(0);
+    call->send_unsent = [this, pulled = std::move(batch)](Call&) {
+      lookup(pulled, OnMiss::kInsert);
+    };
+    call->finish = [](const std::vector<Message>&) {};
+    return call;
+  }
+
   std::shared_ptr<Call> write(Batch batch, protocol::WriteKind kind,
                               std::vector<VariableWrite> variables, PushResult& result) override {
     shard_.checkpoints().require_not_half_loaded();

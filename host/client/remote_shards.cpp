@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <set>
 
+#include "host/backend/payload_rows.h"
 #include "host/client/join_shards.h"
 #include "host/client/shards.h"
 
@@ -22,9 +23,23 @@ struct ShardPayload {
   }
 };
 
-struct RoutedBatch {
-  std::vector<ShardPayload> payloads;
-  std::shared_ptr<Route> route;
+// A lookup whose keys have been routed.
+struct RoutedLookup {
+  bool is_pull = false;
+  std::vector<Segment> segments;
+  std::unique_ptr<Route> route;
+  // These are filled in once the router's payloads have been taken. A request is reset when sent.
+  bool is_prepared = false;
+  std::vector<std::optional<ShardPayload>> requests{};
+  std::vector<PayloadLayout> reply_layouts{};
+  // This is why it cannot be sent.
+  std::exception_ptr error{};
+};
+
+// The pull that the next push is to take along. Its ticket owns both parts.
+struct Ahead {
+  std::weak_ptr<RoutedLookup> lookup;
+  std::weak_ptr<Call> call;
 };
 
 // Returns the kinds of pull that the gradients in these writes were computed from.
@@ -56,7 +71,8 @@ class RemoteShards final : public Shards {
         map_{static_cast<std::uint32_t>(links_.size()), options.sharding},
         precision_(options.payload),
         uses_staleness_(rules_of(options).uses_staleness()),
-        is_quorum_(options.updates == Updates::kQuorum) {}
+        is_quorum_(options.updates == Updates::kQuorum),
+        has_shared_steps_(options.updates == Updates::kSync && options.world_size > 1) {}
 
   std::uint32_t count() const override { return map_.count; }
 
@@ -88,31 +104,14 @@ class RemoteShards final : public Shards {
   }
 
   std::shared_ptr<Call> lookup(Batch batch, OnMiss on_miss) override {
-    RoutedBatch routed = prepare(std::move(batch), {.shards = map_});
-    // This refuses a lookup whose reply would be too large, before any shard hears of it.
-    std::vector<PayloadLayout> layouts;
-    layouts.reserve(count());
-    for (const ShardPayload& each : routed.payloads)
-      layouts.emplace_back(each.tables, Contents::kRows, precision_);
-    // A pull learns the version from some shard, and from each if pushes are judged by it.
-    const bool is_pull = on_miss == OnMiss::kInsert;
-    const bool has_no_keys = std::ranges::all_of(routed.payloads, &ShardPayload::is_empty);
-    auto call = std::make_shared<Call>(count());
-    for (std::size_t shard = 0; shard < count(); ++shard) {
-      ShardPayload& own = routed.payloads[shard];
-      const bool wants_version = is_pull && (uses_staleness_ || (has_no_keys && shard == 0));
-      if (own.is_empty() && !wants_version) continue;
-      call->send(shard, *links_[shard], protocol::Pull{is_pull, std::move(own.tables), precision_},
-                 own.payload);
-    }
-    call->finish = [this, is_pull, route = routed.route,
-                    layouts = std::move(layouts)](const std::vector<Message>& replies) {
-      for (std::uint32_t shard = 0; is_pull && shard < count(); ++shard) {
-        if (const std::string& head = replies[shard].head; !head.empty())
-          saw_version(shard, Pulled::kTableRows, protocol::decode<std::uint64_t>(head));
-      }
-      stager_.releasing_on_error([&] { expand(*route, layouts, replies); });
-    };
+    std::shared_ptr<Call> call = start_lookup(std::move(batch), on_miss).second;
+    call->send_unsent(*call);
+    return call;
+  }
+
+  std::shared_ptr<Call> pull_ahead(Batch batch) override {
+    const auto [lookup, call] = start_lookup(std::move(batch), OnMiss::kInsert);
+    ahead_ = {lookup, call};
     return call;
   }
 
@@ -120,10 +119,11 @@ class RemoteShards final : public Shards {
                               PushResult& /*result*/) override {
     const bool is_push = kind == WriteKind::kPush;
     const Precision precision = is_push ? precision_ : Precision::kFloat32;
-    std::vector<ShardPayload> payloads =
-        prepare(std::move(batch),
-                {map_, contents_of(kind), is_push ? Repeats::kSum : Repeats::kKeepLast, precision})
-            .payloads;
+    const Packing packing = with_links(
+        {map_, contents_of(kind), is_push ? Repeats::kSum : Repeats::kKeepLast, precision});
+    std::vector<ShardPayload> payloads = by_shard(batch.segments(), stager_.releasing_on_error([&] {
+      return router_->pack(batch, packing, stager_);
+    }));
     std::vector<protocol::Write> heads;
     for (std::size_t shard = 0; shard < count(); ++shard) {
       heads.push_back(
@@ -139,6 +139,11 @@ class RemoteShards final : public Shards {
     for (std::size_t shard = 0; shard < count(); ++shard)
       links_[shard]->require_room_for(payloads[shard].payload.size());
 
+    const Ahead ahead = is_push ? std::exchange(ahead_, {}) : Ahead{};
+    const std::shared_ptr pull = ahead.lookup.lock();
+    const std::shared_ptr pull_call = ahead.call.lock();
+    const bool takes_pull = pull != nullptr && pull_call != nullptr && prepare(*pull);
+
     const std::set<Pulled> sources = sources_of(heads);
     last_write_ = std::make_shared<Call>(count());
     // Every shard gets every write. That keeps their steps level, and has them agree on whether
@@ -146,6 +151,7 @@ class RemoteShards final : public Shards {
     for (std::size_t shard = 0; shard < count(); ++shard) {
       ShardLink& link = *links_[shard];
       heads[shard].version = version_pulled(sources, link);
+      if (takes_pull && has_shared_steps_) send(*pull, *pull_call, shard, link.next_push());
       if (is_push && link.skips_push()) {
         const PushResult applied{true, link.version_seen(Pulled::kTableRows)};
         last_write_->answer(shard, {protocol::encode(applied)});
@@ -154,6 +160,7 @@ class RemoteShards final : public Shards {
       if (is_push && is_quorum_ && shard == 1 && !is_accepted_by_first_shard()) break;
       last_write_->send(shard, link, std::move(heads[shard]), payloads[shard].payload);
     }
+    if (takes_pull) pull_call->send_unsent(*pull_call);
     return last_write_;
   }
 
@@ -199,24 +206,76 @@ class RemoteShards final : public Shards {
     return last_write_->wait_for_result().accepted;
   }
 
-  // Groups the batch's distinct keys by shard, and fills a payload for each.
-  RoutedBatch prepare(Batch batch, Packing packing) {
+  Packing with_links(Packing packing) const {
     for (const auto& link : links_) {
       link->check();  // No shard should change if another is known to be gone.
       packing.memory.push_back(link->payload_memory());
     }
-    const std::vector<Segment> segments = batch.segments();
-    Routed routed = stager_.releasing_on_error(
-        [&] { return router_->route(std::move(batch), packing, stager_); });
+    return packing;
+  }
+
+  std::vector<ShardPayload> by_shard(const std::vector<Segment>& segments, Packed packed) const {
     std::vector<ShardPayload> payloads(count());
     for (std::size_t shard = 0; shard < count(); ++shard) {
       for (std::size_t i = 0; i < segments.size(); ++i) {
         payloads[shard].tables.push_back({ids_[segments[i].table], segments[i].dim,
-                                          routed.counts[i * count() + shard], segments[i].lr});
+                                          packed.counts[i * count() + shard], segments[i].lr});
       }
-      payloads[shard].payload = std::move(routed.payloads[shard]);
+      payloads[shard].payload = std::move(packed.payloads[shard]);
     }
-    return {std::move(payloads), std::move(routed.route)};
+    return payloads;
+  }
+
+  // Queues the routing of a lookup, and returns it with a call that has sent nothing yet.
+  std::pair<std::shared_ptr<RoutedLookup>, std::shared_ptr<Call>> start_lookup(Batch batch,
+                                                                               OnMiss on_miss) {
+    const Packing packing = with_links({.shards = map_});
+    const auto lookup = std::make_shared<RoutedLookup>(
+        RoutedLookup{on_miss == OnMiss::kInsert, batch.segments(), nullptr});
+    lookup->route = stager_.releasing_on_error(
+        [&] { return router_->route(std::move(batch), packing, stager_); });
+    const auto call = std::make_shared<Call>(count());
+    call->send_unsent = [this, lookup](Call& self) {
+      if (!prepare(*lookup)) std::rethrow_exception(lookup->error);
+      for (std::size_t shard = 0; shard < count(); ++shard) send(*lookup, self, shard, 0);
+    };
+    call->finish = [this, lookup](const std::vector<Message>& replies) {
+      for (std::uint32_t shard = 0; lookup->is_pull && shard < count(); ++shard) {
+        if (const std::string& head = replies[shard].head; !head.empty())
+          saw_version(shard, Pulled::kTableRows, protocol::decode<std::uint64_t>(head));
+      }
+      stager_.releasing_on_error([&] { expand(*lookup->route, lookup->reply_layouts, replies); });
+    };
+    return {lookup, call};
+  }
+
+  // Makes the lookup's requests, unless it has them. If it returns false, the lookup has an error,
+  // which is not for a push that would have taken it along.
+  bool prepare(RoutedLookup& lookup) try {
+    if (std::exchange(lookup.is_prepared, true)) return lookup.error == nullptr;
+    std::vector<ShardPayload> payloads = by_shard(lookup.segments, lookup.route->take_keys());
+    // A pull learns the version from some shard, and from each if pushes are judged by it.
+    const bool has_no_keys = std::ranges::all_of(payloads, &ShardPayload::is_empty);
+    for (ShardPayload& own : payloads) {
+      // This refuses a lookup whose reply would be too large, before any shard hears of it.
+      lookup.reply_layouts.emplace_back(own.tables, Contents::kRows, precision_);
+      const bool wants_version =
+          lookup.is_pull && (uses_staleness_ || (has_no_keys && lookup.requests.empty()));
+      auto& request = lookup.requests.emplace_back();
+      if (!own.is_empty() || wants_version) request = std::move(own);
+    }
+    return true;
+  } catch (const std::exception&) {
+    lookup.error = std::current_exception();
+    return false;
+  }
+
+  void send(RoutedLookup& lookup, Call& call, std::size_t shard, std::uint64_t after_push) {
+    std::optional<ShardPayload>& own = lookup.requests[shard];
+    if (!own) return;
+    call.send(shard, *links_[shard],
+              protocol::Pull{lookup.is_pull, own->tables, precision_, after_push}, own->payload);
+    own.reset();
   }
 
   // Queues the copies that make one payload out of the tables' and the variables'.
@@ -232,16 +291,20 @@ class RemoteShards final : public Shards {
   void expand(Route& route, const std::vector<PayloadLayout>& layouts,
               const std::vector<Message>& replies) {
     const std::size_t tables = layouts.front().tables();
-    std::vector<Buffer> rows;
+    PayloadRows rows(stager_);
     std::vector<float*> cells(tables * count());
     for (std::size_t shard = 0; shard < count(); ++shard) {
       const PayloadLayout& layout = layouts[shard];
-      layout.check(replies[shard].payload);
-      rows.push_back(stager_.unpack_rows(stager_.to_device(replies[shard].payload), layout));
-      for (std::size_t table = 0; table < tables; ++table) {
-        cells[table * count() + shard] = layout.rows(rows.back(), table);
-      }
+      const Buffer& reply = replies[shard].payload;
+      layout.check(reply);
+      // A row is read once for each use of its key, but should cross between GPUs only once.
+      const bool is_on_peer =
+          reply.on_gpu() && links_[shard]->payload_memory().receives_on_peer_gpu;
+      const Buffer floats = rows.received(stager_.to_device(reply), layout, is_on_peer);
+      for (std::size_t table = 0; table < tables; ++table)
+        cells[table * count() + shard] = layout.rows(floats, table);
     }
+    rows.copy();
     route.expand(cells);
   }
 
@@ -253,9 +316,11 @@ class RemoteShards final : public Shards {
   Precision precision_;
   bool uses_staleness_;
   bool is_quorum_;
+  bool has_shared_steps_;
   // Each table's TableSpec::id, by its number.
   std::vector<std::uint64_t> ids_;
   std::shared_ptr<Call> last_write_;
+  Ahead ahead_;
 };
 
 }  // namespace

@@ -195,6 +195,30 @@ Ticket Session::lookup(std::span<const Operand> operands, OnMiss on_miss, Stream
       [&](Shards& to, Batch batch) { return to.lookup(std::move(batch), on_miss); }, nullptr);
 }
 
+Ticket Session::pull_ahead(std::span<const Operand> operands, Stream stream) {
+  const Lock lock(mutex_);
+  const std::shared_ptr<Shards>& open = shards();
+  require(!device_->is_capturing(stream) && !device_->is_capturing(device_->stream()),
+          "a CUDA graph cannot capture pull_ahead");
+  // The caller's stream does not wait for the routing, so the two overlap.
+  device_->run_after(stream);
+  StagedBatch spans(*device_, span_pool_, operands, RowUse::kOutput);
+  std::shared_ptr<Call> call = open->pull_ahead(spans.batch());
+  const auto state = std::make_shared<TicketState>(
+      TicketState{shared_from_this(), open, std::move(spans), stream, std::move(call)});
+  return Ticket([state] { state->session->finish_pull_ahead(*state); });
+}
+
+void Session::finish_pull_ahead(TicketState& pull) {
+  {
+    const InterruptibleLock turn = take_turn(false);
+    const Lock lock(mutex_);
+    device_->run_after(pull.stream);  // The caller may have been using the rows' memory until now.
+    pull.call->send_unsent(*pull.call);
+  }
+  finish_lookup(pull);
+}
+
 Ticket Session::write(std::span<const Operand> operands, protocol::WriteKind kind, Stream stream,
                       std::span<const VariableOperand> variables,
                       const std::shared_ptr<PushResult>& result) {

@@ -39,6 +39,7 @@ class Session : public std::enable_shared_from_this<Session> {
   const DeclaredVariable* resolve(const Variable& variable) const;
 
   Ticket lookup(std::span<const Operand> operands, OnMiss on_miss, Stream stream);
+  Ticket pull_ahead(std::span<const Operand> operands, Stream stream);
   Ticket write(std::span<const Operand> operands, protocol::WriteKind kind, Stream stream,
                std::span<const VariableOperand> variables = {},
                const std::shared_ptr<PushResult>& result = std::make_shared<PushResult>());
@@ -82,6 +83,7 @@ class Session : public std::enable_shared_from_this<Session> {
   Ticket start(std::span<const Operand> operands, RowUse use, Stream stream, const Send& send,
                const std::shared_ptr<PushResult>& result);
   void finish_lookup(TicketState& lookup);
+  void finish_pull_ahead(TicketState& pull);
   // Locks turn_mutex_, and then waits as Shards::wait_for_turn does.
   InterruptibleLock take_turn(bool to_write);
   // These throw once the client is closed. The last two are for waits that must not hold mutex_.

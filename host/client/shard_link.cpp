@@ -82,6 +82,11 @@ std::uint64_t ShardLink::incarnation() const {
   return join_.incarnation;
 }
 
+std::uint64_t ShardLink::next_push() const {
+  const Lock lock(mutex_);
+  return pushes_to_skip_ == 0 ? writes_ + 1 : 0;
+}
+
 bool ShardLink::has_failed() const {
   const Lock lock(mutex_);
   return failure_.has_value();

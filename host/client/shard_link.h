@@ -61,6 +61,8 @@ class ShardLink {
     --pushes_to_skip_;
     return true;
   }
+  // Returns the sequence number that the next push will be sent with, or 0 if it is to be skipped.
+  std::uint64_t next_push() const;
   // Returns the id of the checkpoint that the server was started from, or 0.
   std::uint64_t checkpoint_id() const { return checkpoint_id_; }
   // Returns the random number that tells this server from a restarted one.

@@ -43,6 +43,8 @@ class Shards {
   virtual void wait_for_turn(bool to_write) = 0;
   // Returns null if all of the lookup's work has been queued.
   virtual std::shared_ptr<Call> lookup(Batch batch, OnMiss on_miss) = 0;
+  // Routes a pull, which the next push takes along unless the call has been destroyed by then.
+  virtual std::shared_ptr<Call> pull_ahead(Batch batch) = 0;
   // These two take one element for each shard. A write that is applied at once sets `result` and
   // returns null.
   virtual std::shared_ptr<Call> write(Batch batch, protocol::WriteKind kind,

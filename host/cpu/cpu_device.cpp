@@ -9,6 +9,23 @@
 namespace hotrow::cpu {
 namespace {
 
+void narrow(std::uint16_t* to, const float* from, std::size_t count, Precision precision) {
+  with_narrow_format(precision, [=]<class Format>(Format) {
+    vectorised([=] {
+      std::transform(from, from + count, to,
+                     [](float x) { return narrow_within_range<Format>(x); });
+    });
+  });
+}
+
+void widen(float* to, const std::uint16_t* from, std::size_t count, Precision precision) {
+  with_narrow_format(precision, [=](auto format) {
+    vectorised([=] {
+      std::transform(from, from + count, to, [=](std::uint16_t x) { return format.widen(x); });
+    });
+  });
+}
+
 class CpuDevice final : public Device {
  public:
   explicit CpuDevice(unsigned threads) : threads_(threads) {}
@@ -32,23 +49,18 @@ class CpuDevice final : public Device {
     if (bytes != 0) std::memset(to, 0, bytes);
   }
 
-  void narrow(std::uint16_t* to, const float* from, std::size_t count,
-              Precision precision) override {
-    with_narrow_format(precision, [=]<class Format>(Format) {
-      vectorised([=] {
-        std::transform(from, from + count, to,
-                       [](float x) { return narrow_within_range<Format>(x); });
-      });
-    });
-  }
-
-  void widen(float* to, const std::uint16_t* from, std::size_t count,
-             Precision precision) override {
-    with_narrow_format(precision, [=](auto format) {
-      vectorised([=] {
-        std::transform(from, from + count, to, [=](std::uint16_t x) { return format.widen(x); });
-      });
-    });
+  void copy_values(std::span<const ValueCopy> copies) override {
+    for (const auto& [to, from, count, to_precision, from_precision] : copies) {
+      if (to_precision != Precision::kFloat32) {
+        narrow(static_cast<std::uint16_t*>(to), static_cast<const float*>(from), count,
+               to_precision);
+      } else if (from_precision != Precision::kFloat32) {
+        widen(static_cast<float*>(to), static_cast<const std::uint16_t*>(from), count,
+              from_precision);
+      } else {
+        copy(to, from, count * sizeof(float));
+      }
+    }
   }
 
   void apply(const RowOperation& operation) override {

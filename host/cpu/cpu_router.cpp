@@ -1,8 +1,9 @@
 #include "host/cpu/cpu_router.h"
 
+#include <array>
 #include <vector>
 
-#include "host/backend/stager.h"
+#include "host/backend/payload_cells.h"
 #include "host/base/peak_use.h"
 #include "host/cpu/runtime/thread_scratch.h"
 #include "host/cpu/table/gather.h"
@@ -67,12 +68,15 @@ using RoutedTables = std::vector<std::shared_ptr<RoutedKeys>>;  // by segment
 
 class CpuRoute final : public Route {
  public:
-  CpuRoute(Batch batch, RoutedTables tables, ThreadPool& threads,
+  CpuRoute(Batch batch, RoutedTables tables, Packed keys, ThreadPool& threads,
            std::vector<const float*>& sources)
       : batch_(std::move(batch)),
         tables_(std::move(tables)),
+        keys_(std::move(keys)),
         threads_(threads),
         sources_(sources) {}
+
+  Packed take_keys() override { return std::move(keys_); }
 
   void expand(std::span<float* const> cells) override {
     sources_.resize(batch_.size());
@@ -87,6 +91,7 @@ class CpuRoute final : public Route {
  private:
   Batch batch_;
   RoutedTables tables_;
+  Packed keys_;
   ThreadPool& threads_;
   std::vector<const float*>& sources_;
 };
@@ -95,78 +100,69 @@ class CpuRouter final : public Router {
  public:
   explicit CpuRouter(ThreadPool& threads) : threads_(threads) {}
 
-  Routed route(Batch batch, const Packing& packing, Stager& stager) override {
-    batch.check_offsets();
-    scratch_use_.note(batch.scratch_bytes());
-    if (scratch_use_.take_if_stale()) release_scratch();
+  std::unique_ptr<Route> route(Batch batch, const Packing& packing, Stager& stager) override {
     RoutedTables tables = group(batch, packing.shards);
-    Routed routed;
-    for (const auto& table : tables) {
-      routed.counts.insert(routed.counts.end(), table->counts().begin(), table->counts().end());
-    }
-    routed.payloads = pack(batch, tables, routed.counts, packing, stager);
-    last_ = tables;
-    routed.route =
-        std::make_unique<CpuRoute>(std::move(batch), std::move(tables), threads_, sources_);
-    return routed;
+    Packed keys = fill(batch, tables, packing, stager);
+    return std::make_unique<CpuRoute>(std::move(batch), std::move(tables), std::move(keys),
+                                      threads_, sources_);
+  }
+
+  Packed pack(const Batch& batch, const Packing& packing, Stager& stager) override {
+    return fill(batch, group(batch, packing.shards), packing, stager);
   }
 
  private:
   void release_scratch() {
-    last_.clear();
+    recent_.clear();
     std::vector<const float*>().swap(sources_);
     threads_.release_scratch();
   }
 
-  // A push usually names the keys of the pull before it, and then finds them grouped.
   RoutedTables group(const Batch& batch, ShardMap shards) {
-    RoutedTables tables = std::exchange(last_, {});
-    if (std::exchange(last_shards_, shards) != shards) tables.clear();
-    tables.resize(batch.segments().size());
+    batch.check_offsets();
+    scratch_use_.note(batch.scratch_bytes());
+    if (scratch_use_.take_if_stale()) release_scratch();
+    if (std::exchange(last_shards_, shards) != shards) recent_.clear();
+    RoutedTables tables(batch.segments().size());
+    recent_.resize(std::max(recent_.size(), tables.size()));
     threads_.run(tables.size(), batch.size(), [&](std::size_t index) {
       const std::span<const Feature> features = batch.features_of(batch.segments()[index]);
-      std::shared_ptr<RoutedKeys>& table = tables[index];
-      if (table != nullptr && table->holds(features)) return;
+      auto& [newer, older] = recent_[index];
+      for (const auto* const known : {&newer, &older}) {
+        if (*known == nullptr || !(*known)->holds(features)) continue;
+        tables[index] = *known;
+        return;
+      }
+      std::shared_ptr<RoutedKeys> table = std::move(older);
       if (table.use_count() != 1) table = std::make_shared<RoutedKeys>();  // A route may hold it.
       table->assign(features, shards);
+      older = std::exchange(newer, table);
+      tables[index] = std::move(table);
     });
     return tables;
   }
 
-  std::vector<Buffer> pack(const Batch& batch, const RoutedTables& tables,
-                           std::span<const std::uint32_t> counts, const Packing& packing,
-                           Stager& stager) {
-    const std::uint32_t shards = packing.shards.count;
-    std::vector<PayloadLayout> layouts;
-    std::vector<Buffer> payloads;
-    std::vector<Buffer> floats;
-    std::vector<Key*> key_cells(counts.size());
-    std::vector<float*> row_cells(counts.size());
-    for (std::uint32_t shard = 0; shard < shards; ++shard) {
-      const PayloadLayout& layout = layouts.emplace_back(packing.layout(batch, counts, shard));
-      payloads.push_back(stager.acquire(layout.bytes(), packing.memory[shard]));
-      floats.push_back(stager.room_for_rows(payloads.back(), layout));
-      for (std::size_t table = 0; table < tables.size(); ++table) {
-        key_cells[table * shards + shard] = layout.keys(payloads.back(), table);
-        row_cells[table * shards + shard] = layout.rows(floats.back(), table);
-      }
-    }
+  Packed fill(const Batch& batch, const RoutedTables& tables, const Packing& packing,
+              Stager& stager) {
+    std::vector<std::uint32_t> counts;
+    for (const auto& table : tables)
+      counts.insert(counts.end(), table->counts().begin(), table->counts().end());
+    PayloadCells cells(batch, packing, std::move(counts), stager);
     threads_.run(tables.size(), batch.size(), [&](std::size_t index) {
       const Segment& segment = batch.segments()[index];
-      tables[index]->write_keys(&key_cells[index * shards]);
+      const std::size_t first = index * packing.shards.count;
+      tables[index]->write_keys(&cells.keys()[first]);
       if (packing.contents == Contents::kKeys) return;
-      tables[index]->write_rows(&row_cells[index * shards], batch.features_of(segment), segment.dim,
+      tables[index]->write_rows(&cells.rows()[first], batch.features_of(segment), segment.dim,
                                 packing.repeats);
     });
-    for (std::uint32_t shard = 0; shard < shards; ++shard) {
-      stager.pack_rows(floats[shard], payloads[shard], layouts[shard]);
-    }
-    return payloads;
+    return cells.finish();
   }
 
   ThreadPool& threads_;
   PeakUse scratch_use_;
-  RoutedTables last_;
+  // Each segment's last two groupings, the newer first.
+  std::vector<std::array<std::shared_ptr<RoutedKeys>, 2>> recent_;
   ShardMap last_shards_;
   std::vector<const float*> sources_;  // scratch for the routes
 };

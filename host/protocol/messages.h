@@ -20,7 +20,7 @@
 namespace hotrow::protocol {
 
 // Raise the number whenever a message, the shard hash or an initializer changes.
-inline constexpr const char* kService = "hotrow shard 6";
+inline constexpr const char* kService = "hotrow shard 7";
 
 inline constexpr std::uint32_t kMaxWorldSize = 65536;
 
@@ -82,6 +82,9 @@ struct Pull {
   bool insert = true;
   std::vector<TableKeys> tables;
   Precision precision = Precision::kFloat32;
+  // If this is not 0, the push with this sequence number follows at once, and is to run first. So
+  // when a step's last push arrives, the pulls of the next step are all there.
+  std::uint64_t after_push = 0;
 
   PayloadLayout asked() const { return {tables, Contents::kKeys}; }
   PayloadLayout answered() const { return {tables, Contents::kRows, precision}; }
@@ -189,14 +192,19 @@ const Action* action_of(const Request& head) {
   return checkpoint == nullptr ? nullptr : std::get_if<Action>(&checkpoint->action);
 }
 
+// Returns null unless the request is a Pull that inserts.
+inline const Pull* inserting_pull(const Request& head) {
+  const auto* pull = std::get_if<Pull>(&head);
+  return pull != nullptr && pull->insert ? pull : nullptr;
+}
+
 // Writes, pulls and checkpoints see the step that their worker last pushed to.
 inline bool needs_step(const Request& head) {
-  const auto* pull = std::get_if<Pull>(&head);
   const auto* read = std::get_if<ReadParts>(&head);
   const auto* checkpoint = std::get_if<CheckpointRequest>(&head);
   const auto* gather = std::get_if<Gather>(&head);
   return is_any_of<Write, ChangeTable>(head) || (gather != nullptr && gather->in_step) ||
-         (pull != nullptr && pull->insert) || (read != nullptr && read->waits_for_step) ||
+         inserting_pull(head) != nullptr || (read != nullptr && read->waits_for_step) ||
          (checkpoint != nullptr && checkpoint->begins_task());
 }
 
@@ -230,7 +238,9 @@ auto fields(Wire, Is<TableSpec> auto& m) {
   return std::tie(m.name, m.dim, m.optimizer, m.initializer, m.seed, m.policy);
 }
 auto fields(Wire, Is<TableKeys> auto& m) { return std::tie(m.table, m.dim, m.count, m.lr); }
-auto fields(Wire, Is<Pull> auto& m) { return std::tie(m.insert, m.tables, m.precision); }
+auto fields(Wire, Is<Pull> auto& m) {
+  return std::tie(m.insert, m.tables, m.precision, m.after_push);
+}
 auto fields(Wire, Is<Write> auto& m) {
   return std::tie(m.kind, m.sequence, m.tables, m.precision, m.parts, m.version);
 }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "host/base/log.h"
 #include "host/base/require.h"
 
 namespace hotrow {
@@ -26,6 +27,21 @@ void note_declaration(Member& member, const protocol::Request& head) {
     member.declared.insert(declare->table.title());
 }
 
+// A request goes last, except that a push goes before the pull that was sent ahead of it.
+auto place_in_line(std::deque<OpenRequest>& held, const protocol::Request& head) {
+  const auto* write = std::get_if<protocol::Write>(&head);
+  return std::ranges::find_if(held, [&](const OpenRequest& waiting) {
+    const protocol::Pull* const pull = inserting_pull(waiting.head);
+    return write != nullptr && pull != nullptr && pull->after_push == write->sequence;
+  });
+}
+
+OpenRequest take_front(std::deque<OpenRequest>& held) {
+  OpenRequest request = std::move(held.front());
+  held.pop_front();
+  return request;
+}
+
 template <class Work>
 Reply reply_from(const Work& work) {
   try {
@@ -37,11 +53,12 @@ Reply reply_from(const Work& work) {
 
 }  // namespace
 
-void RequestHandler::handle(const transport::Request& request) {
+void RequestHandler::receive(const transport::Request& request) {
   Member* member = nullptr;
   protocol::Request head;
   try {
     head = protocol::decode<protocol::Request>(request.message.head);
+    if (inserting_pull(head) == nullptr) make_progress();
     if (const auto* joining = std::get_if<protocol::Join>(&head)) {
       return request.respond({{protocol::encode(join(*joining, request.connection))}});
     }
@@ -59,8 +76,10 @@ void RequestHandler::handle(const transport::Request& request) {
   }
   transport::Request metered = meter_.metered(request, head);
   OpenRequest open{std::move(head), std::move(metered), Clock::now() + member->timeout};
-  if (rules_.must_wait(*member, open) || (keeps_order(open.head) && !member->held.empty())) {
-    member->held.push_back(std::move(open));
+  const auto place = place_in_line(member->held, open.head);
+  if (inserting_pull(open.head) != nullptr || rules_.must_wait(*member, open) ||
+      (keeps_order(open.head) && place != member->held.begin())) {
+    member->held.insert(place, std::move(open));
     return;
   }
   run(*member, std::move(open));
@@ -97,6 +116,7 @@ void RequestHandler::check_trial(const protocol::Join& request) {
 }
 
 void RequestHandler::disconnect(transport::ConnectionId connection) {
+  make_progress();
   job_.disconnect(connection);
   shard_.checkpoints().forget(connection);
   unlock_series_of_ended_jobs();
@@ -257,19 +277,51 @@ void RequestHandler::make_progress() {
   } while (run_held());
 }
 
-// Runs one held request: the earliest that may run, so that workers have precedence in turn.
+// Runs the earliest held request that may run, so that workers have precedence in turn. If that is
+// a pull, it takes the others' pulls along.
 bool RequestHandler::run_held() {
   Member* first = nullptr;
+  std::vector<Member*> pulling;
   for (auto& [session, member] : job_.members()) {
     if (member.held.empty() || rules_.must_wait(member, member.held.front())) continue;
     if (first == nullptr || member.held.front().origin.arrived < first->held.front().origin.arrived)
       first = &member;
+    if (inserting_pull(member.held.front().head) != nullptr && !member.unreported_failure)
+      pulling.push_back(&member);
   }
   if (first == nullptr) return false;
-  OpenRequest request = std::move(first->held.front());
-  first->held.pop_front();
-  run(*first, std::move(request));
+  if (std::ranges::count(pulling, first) != 0) {
+    run_pulls(std::move(pulling));
+  } else {
+    run(*first, take_front(first->held));
+  }
   return true;
+}
+
+void RequestHandler::run_pulls(std::vector<Member*> members) {
+  std::ranges::sort(members, {}, &Member::rank);  // Their pushes will be applied in this order.
+  std::vector<OpenRequest> requests;
+  std::vector<ReceivedPull> pulls;
+  requests.reserve(members.size());
+  pulls.reserve(members.size());
+  for (Member* const member : members) {
+    const OpenRequest& request = requests.emplace_back(take_front(member->held));
+    rules_.protect_rows(*member, request);
+    pulls.push_back({inserting_pull(request.head), request.origin.message.payload,
+                     request.origin.reply_memory});
+  }
+  std::optional<std::vector<Message>> replies;
+  try {
+    if (pulls.size() > 1) replies = shard_.pull_together(pulls);
+  } catch (const std::exception& error) {
+    log_debug(error.what());  // Each pull is tried by itself, and gets its own error.
+  }
+  for (std::size_t i = 0; i < requests.size(); ++i) {
+    requests[i].origin.respond(reply_from([&]() -> Reply {
+      if (replies) return {std::move((*replies)[i])};
+      return {shard_.answer(requests[i].head, pulls[i].keys, pulls[i].reply_memory)};
+    }));
+  }
 }
 
 void RequestHandler::expire_held(Member& member) {
@@ -281,6 +333,7 @@ void RequestHandler::expire_held(Member& member) {
 }
 
 Clock::time_point RequestHandler::expire() {
+  make_progress();
   const Clock::time_point now = Clock::now();
   for (auto& [session, member] : job_.members()) {
     barriers_.expire(member);

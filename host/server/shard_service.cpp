@@ -142,35 +142,43 @@ void ShardService::serve(const std::stop_token& stop) {
       trim_if_stale();
       next_trim = Deadline(kTrimInterval);
     }
-    const std::optional<Event> event =
-        next_event(std::min(handler_->expire(), next_trim.time()), stop);
-    if (!event) continue;
-    if (const auto* request = std::get_if<transport::Request>(&*event)) {
-      handle(*request);
-    } else {
-      handler_->disconnect(std::get<transport::ConnectionId>(*event));
+    for (std::deque events = take_events(std::min(handler_->expire(), next_trim.time()), stop);
+         !events.empty() && !stop.stop_requested(); events.pop_front()) {
+      if (const auto* request = std::get_if<transport::Request>(&events.front())) {
+        handle(*request);
+      } else {
+        handler_->disconnect(std::get<transport::ConnectionId>(events.front()));
+      }
+      if (handler_->has_finished_trial()) replace_shard();
     }
-    if (handler_->has_finished_trial()) replace_shard();
   }
+  finish_queued_work();
 }
 
-std::optional<ShardService::Event> ShardService::next_event(Clock::time_point until,
-                                                            const std::stop_token& stop) {
+std::deque<ShardService::Event> ShardService::take_events(Clock::time_point until,
+                                                          const std::stop_token& stop) {
   Lock lock(mutex_);
-  const auto has_event = [&]() HOTROW_REQUIRES(mutex_) { return !events_.empty(); };
-  if (!arrived_.wait_until(lock, stop, until, has_event)) return std::nullopt;
-  Event event = std::move(events_.front());
-  events_.pop_front();
-  return event;
+  arrived_.wait_until(lock, stop, until,
+                      [&]() HOTROW_REQUIRES(mutex_) { return !events_.empty(); });
+  return std::exchange(events_, {});
 }
 
 void ShardService::handle(const transport::Request& request) {
   const Buffer& payload = request.message.payload;
-  if (!payload.is_dropped()) return handler_->handle(request);
+  if (!payload.is_dropped()) return handler_->receive(request);
   request.respond(transport::Reply::failure(payload_past_memory(payload.size(), memory_limit_)));
 }
 
+// The last update may still be reading its payloads, which go back to their senders only after
+// this.
+void ShardService::finish_queued_work() try {
+  if (stager_.keeps_buffers()) stager_.synchronize();
+} catch (const DeviceError& error) {
+  log_debug(error.what());  // The error is lasting, so the next request reports it.
+}
+
 void ShardService::trim_if_stale() {
+  finish_queued_work();
   stager_.message_pool().trim_if_stale();
   stager_.staging_pool().trim_if_stale();
   shard_->tables().store().trim_if_stale();

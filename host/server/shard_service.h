@@ -39,8 +39,10 @@ class ShardService {
   using Event = std::variant<transport::Request, transport::ConnectionId>;
 
   void serve(const std::stop_token& stop);
-  std::optional<Event> next_event(Clock::time_point until, const std::stop_token& stop);
+  // Returns all the events that are waiting, or none if none has come by then.
+  std::deque<Event> take_events(Clock::time_point until, const std::stop_token& stop);
   void handle(const transport::Request& request);
+  void finish_queued_work();
   void trim_if_stale();
   void replace_shard();
   void end_thread();

@@ -23,16 +23,18 @@ void take_rates(std::vector<Entry>& earlier, const std::vector<Entry>& later,
 bool UpdateRules::must_wait(const Member& member, const OpenRequest& request) {
   const auto* write = std::get_if<protocol::Write>(&request.head);
   if (write != nullptr && write->sequence <= member.last_write) return false;  // It is a retry.
+  if (const auto* pull = inserting_pull(request.head);
+      pull != nullptr && job_.has_shared_steps() && pull->after_push > member.last_write) {
+    return true;
+  }
   if (needs_step(request.head) && job_.rounds().pushes.contains(member.rank)) return true;
   return write != nullptr && write->kind == protocol::WriteKind::kPush &&
          job_.rounds().precedence.holds_up(member.refusals) && Clock::now() < request.expiry;
 }
 
 void UpdateRules::protect_rows(Member& member, const OpenRequest& request) {
-  if (const auto* pull = std::get_if<protocol::Pull>(&request.head);
-      pull != nullptr && pull->insert) {
+  if (inserting_pull(request.head) != nullptr)
     member.pulls.add({shard_.version(), Clock::now() + member.timeout});
-  }
   shard_.tables().enforcer().protect(job_.updates_in_flight(shard_.version()));
   const auto* write = std::get_if<protocol::Write>(&request.head);
   if (write != nullptr && write->kind == protocol::WriteKind::kPush) member.pulls.note_push();

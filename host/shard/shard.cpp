@@ -23,6 +23,13 @@ bool uses_no_values(const protocol::Request& request) {
                              protocol::ListAbandoned, protocol::DropVariables>(request);
 }
 
+std::vector<protocol::TableKeys> tables_of(std::span<const ReceivedPull> pulls) {
+  std::vector<protocol::TableKeys> tables;
+  for (const ReceivedPull& pull : pulls)
+    tables.insert(tables.end(), pull.head->tables.begin(), pull.head->tables.end());
+  return tables;
+}
+
 }  // namespace
 
 Message Shard::answer(const protocol::Request& request, const Buffer& payload,
@@ -38,7 +45,7 @@ Message Shard::answer(const protocol::Request& request, const Buffer& payload,
     checkpoints_.require_not_half_loaded();
   }
   if (const auto* head = std::get_if<protocol::Pull>(&request))
-    return pull(*head, payload, reply_memory);
+    return pull({head, payload, reply_memory});
   if (const auto* head = std::get_if<protocol::Scan>(&request))
     return tables_.scan(tables_.find(head->table), head->cursor, head->digest_only);
   if (const auto* head = std::get_if<protocol::ScanState>(&request))
@@ -110,19 +117,34 @@ Batch Shard::counts_only(std::span<const protocol::TableKeys> tables) const {
   return Batch(std::move(entries));
 }
 
+bool Shard::has_scratch_for(std::span<const protocol::TableKeys> tables) {
+  return tables_.store().budget().limit() == 0 ||
+         tables_.enforcer().has_scratch_for(counts_only(tables));
+}
+
 // A GPU keeps the memory that messages have taken, so a call that is too large is refused first.
 void Shard::require_scratch(std::span<const protocol::TableKeys> tables) {
   if (tables_.store().budget().limit() != 0)
     tables_.enforcer().require_scratch(counts_only(tables));
 }
 
-Message Shard::pull(const protocol::Pull& request, const Buffer& keys,
-                    const PayloadMemory& reply_memory) {
-  request.asked().check(keys);
-  const bool is_too_large = !request.insert && tables_.store().budget().limit() != 0 &&
-                            !tables_.enforcer().has_scratch_for(counts_only(request.tables));
-  Buffer rows = is_too_large ? read_in_slices(request, keys) : look_up(request, keys, reply_memory);
-  return {protocol::encode(version()), std::move(rows)};
+Message Shard::pull(const ReceivedPull& request) {
+  const protocol::Pull& head = *request.head;
+  head.asked().check(request.keys);
+  const bool is_too_large = !head.insert && !has_scratch_for(head.tables);
+  return {protocol::encode(version()),
+          is_too_large ? read_in_slices(head, request.keys) : look_up({&request, 1}).front()};
+}
+
+std::optional<std::vector<Message>> Shard::pull_together(std::span<const ReceivedPull> pulls) {
+  checkpoints_.require_not_half_loaded();
+  for (const ReceivedPull& pull : pulls) pull.head->asked().check(pull.keys);
+  if (!has_scratch_for(tables_of(pulls))) return std::nullopt;
+  std::vector<Message> replies;
+  replies.reserve(pulls.size());
+  for (Buffer& rows : look_up(pulls))
+    replies.push_back({protocol::encode(version()), std::move(rows)});
+  return replies;
 }
 
 // The reply is put together on the host, so that the device holds only one slice's messages.
@@ -150,7 +172,8 @@ Buffer Shard::read_in_slices(const protocol::Pull& request, const Buffer& keys) 
       const protocol::Pull slice{false, {{table.table, table.dim, count}}, request.precision};
       const Buffer slice_keys = stager_.staging_pool().acquire(slice.asked().bytes());
       std::copy_n(next_key + first, count, slice_keys.as<Key>());
-      const Buffer rows = look_up(slice, slice_keys, stager_.memory(false));
+      const ReceivedPull sliced{&slice, slice_keys, stager_.memory(false)};
+      const Buffer rows = look_up({&sliced, 1}).front();
       std::copy_n(rows.data(), count * row_bytes, table_rows + first * row_bytes);
     }
     next_key += table.count;
@@ -159,29 +182,32 @@ Buffer Shard::read_in_slices(const protocol::Pull& request, const Buffer& keys) 
   return reply;
 }
 
-Buffer Shard::look_up(const protocol::Pull& request, const Buffer& keys,
-                      const PayloadMemory& reply_memory) {
-  const PayloadLayout asked = request.asked();
-  const PayloadLayout answered = request.answered();
+std::vector<Buffer> Shard::look_up(std::span<const ReceivedPull> pulls) {
+  const std::vector<protocol::TableKeys> tables = tables_of(pulls);
   std::vector<Batch::Entry> entries;
-  entries.reserve(request.tables.size());
-  for (const protocol::TableKeys& table : request.tables) {
-    entries.push_back({find(table), table.dim, {}});
-  }
-  require_scratch(request.tables);
+  entries.reserve(tables.size());
+  for (const protocol::TableKeys& table : tables) entries.push_back({find(table), table.dim, {}});
+  require_scratch(tables);
   return stager_.releasing_on_error([&] {
-    const Buffer placed = stager_.to_device(keys);
-    Buffer reply = stager_.room_for_payload(answered.bytes(), reply_memory);
-    const Buffer rows = stager_.room_for_rows(reply, answered);
-    for (std::size_t i = 0; i < entries.size(); ++i) {
-      entries[i].feature = packed_feature(asked.keys(placed, i), request.tables[i].count,
-                                          answered.rows(rows, i), entries[i].dim);
+    std::vector<Buffer> replies;
+    PayloadRows rows(stager_);
+    auto entry = entries.begin();
+    for (const auto& [head, keys, reply_memory] : pulls) {
+      const PayloadLayout asked = head->asked();
+      const PayloadLayout answered = head->answered();
+      const Buffer placed = stager_.to_device(keys);
+      const Buffer floats = rows.to_send(
+          replies.emplace_back(stager_.acquire(answered.bytes(), reply_memory)), answered);
+      for (std::size_t i = 0; i < head->tables.size(); ++i, ++entry) {
+        entry->feature = packed_feature(asked.keys(placed, i), head->tables[i].count,
+                                        answered.rows(floats, i), entry->dim);
+      }
     }
-    tables_.enforcer().lookup(Batch(entries), request.insert ? OnMiss::kInsert : OnMiss::kZeros);
-    stager_.pack_rows(rows, reply, answered);
-    reply = stager_.to_link(reply, reply_memory);
+    tables_.enforcer().lookup(Batch(std::move(entries)),
+                              pulls.front().head->insert ? OnMiss::kInsert : OnMiss::kZeros);
+    rows.copy();
     stager_.synchronize();
-    return reply;
+    return replies;
   });
 }
 
@@ -201,21 +227,22 @@ void Shard::check(const ReceivedWrite& write) const {
 }
 
 Batch Shard::place(std::span<const ReceivedWrite> writes, const UpdateTerms& terms,
-                   std::vector<Buffer>& rows) {
+                   PayloadRows& rows) {
   std::vector<Batch::Entry> entries;
   for (const auto& [head, payload] : writes) {
     const PayloadLayout layout = head.layout();
     const Buffer placed = stager_.to_device(payload.slice(0, layout.bytes()));
-    rows.push_back(stager_.unpack_rows(placed, layout));
+    const Buffer floats = rows.received(placed, layout);
     for (std::size_t i = 0; i < head.tables.size(); ++i) {
       const protocol::TableKeys& table = head.tables[i];
-      const Feature feature = packed_feature(layout.keys(placed, i), table.count,
-                                             layout.rows(rows.back(), i), table.dim);
+      const Feature feature =
+          packed_feature(layout.keys(placed, i), table.count, layout.rows(floats, i), table.dim);
       const std::uint32_t number = find(table);
       entries.push_back(
           {number, table.dim, feature, terms.rate(table.lr, tables_.spec(number).optimizer)});
     }
   }
+  rows.copy();
   return Batch(std::move(entries));
 }
 
@@ -230,21 +257,30 @@ void Shard::apply(std::span<const ReceivedWrite> writes, const UpdateTerms& term
   }
   const WriteKind kind = writes.front().head.kind;
   if (kind != WriteKind::kErase) require_scratch(tables);
+  // The stager holds the payloads of one update at most.
+  if (stager_.keeps_buffers()) stager_.synchronize();
   stager_.releasing_on_error([&] {
-    std::vector<Buffer> rows;
-    apply(kind, place(writes, terms, rows), written, terms);
+    PayloadRows rows(stager_);
+    queue_write(kind, place(writes, terms, rows), written, terms);
   });
+  // Whatever comes next is queued behind the update, so its push can be answered already.
+  const auto has_parts = [](const ReceivedWrite& write) { return !write.head.parts.empty(); };
+  if (kind != WriteKind::kPush || std::ranges::any_of(writes, has_parts)) stager_.synchronize();
+}
+
+void Shard::apply(WriteKind kind, const Batch& tables,
+                  std::span<const VariableStore::Written> variables, const UpdateTerms& terms) {
+  stager_.releasing_on_error([&] { queue_write(kind, tables, variables, terms); });
+  stager_.synchronize();
 }
 
 // The tables come second since they can still refuse, and then they have changed nothing.
-void Shard::apply(WriteKind kind, const Batch& tables,
-                  std::span<const VariableStore::Written> variables, const UpdateTerms& terms) {
-  stager_.releasing_on_error([&] {
-    const VariableStore::Prepared prepared = variables_.prepare(kind, variables, terms);
-    tables_.write(tables, kind, terms.sparse_scale);
-    variables_.commit(prepared);
-  });
-  stager_.synchronize();
+void Shard::queue_write(WriteKind kind, const Batch& tables,
+                        std::span<const VariableStore::Written> variables,
+                        const UpdateTerms& terms) {
+  const VariableStore::Prepared prepared = variables_.prepare(kind, variables, terms);
+  tables_.write(tables, kind, terms.sparse_scale);
+  variables_.commit(prepared);
 }
 
 void Shard::change(const protocol::ChangeTable& request) {

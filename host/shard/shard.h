@@ -1,11 +1,12 @@
 // A Shard checks messages against its tables and variables and carries them out, knowing nothing of
-// who sent them or when. Each call returns with the device idle.
+// who sent them or when. Only a push to tables returns with work still queued on the device.
 
 #pragma once
 
+#include <optional>
 #include <span>
 
-#include "host/backend/stager.h"
+#include "host/backend/payload_rows.h"
 #include "host/base/message.h"
 #include "host/protocol/messages.h"
 #include "host/shard/checkpoints/checkpoint_requests.h"
@@ -17,6 +18,12 @@ namespace hotrow {
 struct ReceivedWrite {
   protocol::Write head;
   Buffer payload;
+};
+
+struct ReceivedPull {
+  const protocol::Pull* head = nullptr;
+  Buffer keys;
+  PayloadMemory reply_memory;
 };
 
 class Shard {
@@ -41,6 +48,11 @@ class Shard {
   Message answer(const protocol::Request& request, const Buffer& payload,
                  const PayloadMemory& reply_memory, const Sender& sender = {});
 
+  // Answers several pulls that insert by one call of the store. A push that then brings the same
+  // keys in the same order finds their rows known. Returns nothing if that would take memory from
+  // the tables. If it throws, answer() may still succeed with some of them.
+  std::optional<std::vector<Message>> pull_together(std::span<const ReceivedPull> pulls);
+
   // Throws InvalidArgument for a write that apply() could not carry out.
   void check(const ReceivedWrite& write) const;
   // Applies checked writes of one kind together. A key's gradients are added in the writes' order.
@@ -52,19 +64,19 @@ class Shard {
 
  private:
   Batch counts_only(std::span<const protocol::TableKeys> tables) const;
+  bool has_scratch_for(std::span<const protocol::TableKeys> tables);
   void require_scratch(std::span<const protocol::TableKeys> tables);
-  Message pull(const protocol::Pull& request, const Buffer& keys,
-               const PayloadMemory& reply_memory);
-  // These two return the reply's payload.
+  Message pull(const ReceivedPull& request);
+  // These two return the payloads of the replies.
   Buffer read_in_slices(const protocol::Pull& request, const Buffer& keys);
-  Buffer look_up(const protocol::Pull& request, const Buffer& keys,
-                 const PayloadMemory& reply_memory);
+  std::vector<Buffer> look_up(std::span<const ReceivedPull> pulls);
 
   void change(const protocol::ChangeTable& request);
   std::uint32_t find(const protocol::TableKeys& table) const;
-  // Queues moving the payloads to the device. The batch points into `rows`.
-  Batch place(std::span<const ReceivedWrite> writes, const UpdateTerms& terms,
-              std::vector<Buffer>& rows);
+  // Queues moving the payloads to the device. The batch may point into `rows`.
+  Batch place(std::span<const ReceivedWrite> writes, const UpdateTerms& terms, PayloadRows& rows);
+  void queue_write(protocol::WriteKind kind, const Batch& tables,
+                   std::span<const VariableStore::Written> variables, const UpdateTerms& terms);
 
   Clock::time_point started_ = Clock::now();
   ShardSite site_;

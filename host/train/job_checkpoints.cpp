@@ -107,11 +107,15 @@ void JobCheckpoints::after_step(ModelRunner& runner, const Position& position) {
     save(runner, position, Occasion::kStop);
     throw job::Stopped{};
   }
-  if (decided.saves || (wanted_.steps != 0 && position.steps % wanted_.steps == 0)) {
+  if (decided.saves || is_due(position.steps)) {
     save(runner, position, Occasion::kDue);
   } else if (pending_ && pending_->is_done()) {
     await_save({});
   }
+}
+
+bool JobCheckpoints::may_save_after(std::uint64_t step) const {
+  return !wanted_.folder.empty() && (step >= next_vote_ || is_due(step));
 }
 
 void JobCheckpoints::while_idle(ModelRunner& runner, const Position& position) {

@@ -22,6 +22,8 @@ class JobCheckpoints {
   Position start();
   // Saves if that is due. If any worker has been asked to stop, it saves and throws Stopped.
   void after_step(ModelRunner& runner, const Position& position);
+  // Returns whether after_step() might save once the job has taken that many steps.
+  bool may_save_after(std::uint64_t step) const;
   // Returns once the last step is on the disk.
   void finish(ModelRunner& runner, const Position& position);
   // Call this now and then during a long wait between steps. It too may save and throw Stopped.
@@ -43,6 +45,7 @@ class JobCheckpoints {
   };
 
   Position restore(const Progress& progress);
+  bool is_due(std::uint64_t step) const { return wanted_.steps != 0 && step % wanted_.steps == 0; }
   bool is_overdue(const Position& position) const;
   Vote vote(const Position& position);
   // Training goes on if a save fails for want of a disk, unless it is the last.

@@ -53,7 +53,8 @@ ModelRunner::ModelRunner(const Settings& settings, Client& client, const ClientO
       losses_(device_->allocate(labels_.size())),
       repeated_losses_(device_->allocate(labels_.size())),
       next_ids_(*device_, settings.dataset.schema),
-      may_be_refused_(options.updates == Updates::kQuorum),
+      prefetches_(settings.prefetch),
+      updates_(options.updates),
       optimizer_(make_dense_optimizer(settings, *device_, *ops_, network_, client, options)) {
   device_->zero(repeated_losses_.data(), repeated_losses_.size());
   device_->zero(losses_.data(), losses_.size());
@@ -145,8 +146,8 @@ void ModelRunner::backward(const data::SampleBatch& batch, const Buffer& losses)
   network_.backward(rows);
 }
 
-PushTicket ModelRunner::attempt(const data::SampleBatch& batch, const data::SampleBatch* next,
-                                bool is_repeat) {
+Ticket ModelRunner::fetch_with_prefetch(const data::SampleBatch& batch,
+                                        const data::SampleBatch* next, Ticket& next_rows) {
   Ticket rows;
   if (std::exchange(prefetched_, std::nullopt)) {
     take_prefetched(batch.size());
@@ -155,11 +156,35 @@ PushTicket ModelRunner::attempt(const data::SampleBatch& batch, const data::Samp
   } else {
     rows = fetch(batch, ids_, in_network(batch.size(), &nn::Tensor::values), true);
   }
-  Ticket next_rows;
   if (next != nullptr) {
     next_rows = fetch(*next, next_ids_, in_prefetch(next->size()), true);
     prefetched_ = {next->offset, next->size()};
   }
+  return rows;
+}
+
+Ticket ModelRunner::fetch_with_pull_ahead(const data::SampleBatch& batch,
+                                          const data::SampleBatch* next) {
+  std::optional<Ticket> rows = std::exchange(pulled_ahead_, std::nullopt);
+  if (rows) {
+    std::swap(ids_, next_ids_);
+  } else {
+    rows = fetch(batch, ids_, in_network(batch.size(), &nn::Tensor::values), true);
+  }
+  if (next != nullptr && updates_ == Updates::kSync) {
+    next_ids_.upload(*next);
+    pulled_ahead_ = client_.pull_ahead(
+        requests<Lookup>(next_ids_, in_network(next->size(), &nn::Tensor::values)),
+        device_->stream());
+  }
+  return *std::move(rows);
+}
+
+PushTicket ModelRunner::attempt(const data::SampleBatch& batch, const data::SampleBatch* next,
+                                bool is_repeat) {
+  Ticket next_rows;
+  Ticket rows = prefetches_ ? fetch_with_prefetch(batch, next, next_rows)
+                            : fetch_with_pull_ahead(batch, next);
   optimizer_->before_forward(is_repeat);
   forward(batch, std::move(rows));
   backward(batch, is_repeat ? repeated_losses_ : losses_);
@@ -171,7 +196,7 @@ PushTicket ModelRunner::attempt(const data::SampleBatch& batch, const data::Samp
 }
 
 void ModelRunner::train(const data::SampleBatch& batch, const data::SampleBatch* next) {
-  if (may_be_refused_) {
+  if (updates_ == Updates::kQuorum) {
     bool is_repeat = false;
     repeat_until_accepted([&] {
       repeats_ += is_repeat ? 1 : 0;

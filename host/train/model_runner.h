@@ -21,8 +21,9 @@ class ModelRunner {
   ModelRunner(const Settings& settings, Client& client, const ClientOptions& options,
               std::uint32_t max_rows);
 
-  // Given `next`, which must then be the next batch to be trained on, it pulls that one's rows
-  // during this one's dense pass. That needs Settings::prefetch.
+  // `next` must be the next batch to be trained on. With Settings::prefetch, its rows are pulled
+  // during this one's dense pass. Otherwise a synchronous job routes its ids meanwhile, and pulls
+  // them right behind this step, so the tables then have its new keys.
   void train(const data::SampleBatch& batch, const data::SampleBatch* next = nullptr);
   // Returns the sum of the losses of the samples trained on since the last call.
   double take_loss();
@@ -66,6 +67,10 @@ class ModelRunner {
   std::vector<Request> requests(const BatchIds& ids, const std::vector<Matrix>& matrices) const;
   Ticket fetch(const data::SampleBatch& batch, BatchIds& ids, const std::vector<Matrix>& matrices,
                bool training);
+  // These return the wait for the batch's rows, and start on those of `next`.
+  Ticket fetch_with_prefetch(const data::SampleBatch& batch, const data::SampleBatch* next,
+                             Ticket& next_rows);
+  Ticket fetch_with_pull_ahead(const data::SampleBatch& batch, const data::SampleBatch* next);
   void take_prefetched(std::uint32_t rows);
   void forward(const data::SampleBatch& batch, Ticket rows);
   void backward(const data::SampleBatch& batch, const Buffer& losses);
@@ -81,12 +86,15 @@ class ModelRunner {
   BatchIds ids_;
   Buffer labels_, losses_;
   Buffer repeated_losses_;  // never read
-  // The keys and rows of the batch that has been prefetched, if any.
+  // The keys of the next batch, if it has been pulled ahead or prefetched, and its rows if the
+  // latter.
   BatchIds next_ids_;
+  std::optional<Ticket> pulled_ahead_;
   std::vector<Buffer> next_rows_;
   std::optional<SampleRange> prefetched_;
   std::vector<Variable> prefetch_variables_;
-  bool may_be_refused_;
+  bool prefetches_;
+  Updates updates_;
   std::uint64_t repeats_ = 0;
   std::unique_ptr<DenseOptimizer> optimizer_;
 };

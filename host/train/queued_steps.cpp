@@ -18,7 +18,8 @@ class QueuedSteps final : public Steps {
     coordinator_.cancel();  // An earlier generation may have left tasks behind.
   }
 
-  std::optional<Step> train(const Position& position, const Poll& /*poll*/) override {
+  std::optional<Step> train(const Position& position, bool /*is_looked_at*/,
+                            const Poll& /*poll*/) override {
     if (epoch_ == nullptr && finished_.empty())
       epoch_ = start_pass(position.epoch, position.place, position.batch, settings_.task_steps);
     // Only what follows a batch shows whether it ends the epoch.

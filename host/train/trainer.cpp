@@ -154,7 +154,9 @@ class Trainer {
   void train_one_step() {
     const std::uint64_t epoch = position_.epoch;
     std::optional<Steps::Step> taken;
-    while (!(taken = steps_->train(position_, poll_))) poll_();
+    const std::uint64_t step = position_.steps + 1;
+    const bool is_looked_at = is_evaluated(step) || checkpoints_.may_save_after(step);
+    while (!(taken = steps_->train(position_, is_looked_at, poll_))) poll_();
     may_be_ahead_ = false;
     history_.skipped_in_training = std::max(history_.skipped_in_training, taken->after.bad_lines);
     Position next{position_.steps + 1, position_.samples + taken->samples, epoch,
@@ -217,12 +219,14 @@ class Trainer {
     return scores;
   }
 
+  bool is_evaluated(std::uint64_t step) const {
+    return settings_.eval_steps != 0 && step % settings_.eval_steps == 0;
+  }
+
   void evaluate_if_due() {
     const std::uint64_t last =
         history_.evaluations.empty() ? history_.resumed_steps : history_.evaluations.back().step;
-    if (settings_.eval_steps == 0 || position_.steps % settings_.eval_steps != 0 ||
-        position_.steps <= last)
-      return;
+    if (!is_evaluated(position_.steps) || position_.steps <= last) return;
     const Evaluation own = evaluate().value_or(Evaluation{});
     const Evaluation scores = job::gather_one_each(client_, own).front();
     counted_until_ = Clock::now();

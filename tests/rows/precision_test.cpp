@@ -31,8 +31,10 @@ TEST_P(PrecisionTest, ARoundTripGivesTheNearestValue) {
   for (const Precision precision : {Precision::kFloat16, Precision::kBFloat16}) {
     const DeviceArray floats(*device, values);
     const DeviceArray narrow(*device, std::vector<std::uint16_t>(values.size()));
-    device->narrow(narrow.data(), floats.data(), values.size(), precision);
-    device->widen(floats.data(), narrow.data(), values.size(), precision);
+    const auto count = static_cast<std::uint32_t>(values.size());
+    device->copy_values(std::array{ValueCopy{narrow.data(), floats.data(), count, precision}});
+    device->copy_values(
+        std::array{ValueCopy{floats.data(), narrow.data(), count, Precision::kFloat32, precision}});
     const std::vector<float> result = floats.download();
     for (std::size_t i = 0; i < values.size(); ++i) {
       if (std::isnan(values[i]) && std::isnan(result[i])) continue;

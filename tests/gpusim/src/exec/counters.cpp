@@ -16,7 +16,7 @@ void Counters::SectorSet::insert(u64 sector) {
 void Counters::touch(Access access, u64 sector) {
   ++traffic_[static_cast<int>(access)].sectors;
   if (const Allocation* const allocation = memory().find(sector * kSectorBytes))
-    ++sectors_by_location_[allocation->location()];
+    ++(access == Access::kLoad ? loaded_from_ : stored_to_)[allocation->location()];
   if (access != Access::kStore) read_.insert(sector);
   if (access != Access::kLoad) written_.insert(sector);
 }
@@ -60,12 +60,19 @@ void Counters::write_to(StatsLine& line, int device) const {
       .count("atomic_bytes", atomics.bytes);
   line.count("distinct_sectors_read", read_.size())
       .count("distinct_sectors_written", written_.size());
-  u64 on_host = 0;
-  u64 on_peers = 0;
-  for (const auto& [location, sectors] : sectors_by_location_)
-    if (location != config().machine_devices[device])
-      (location < 0 ? on_host : on_peers) += sectors;
-  line.count("host_bytes", on_host * kSectorBytes).count("peer_bytes", on_peers * kSectorBytes);
+  const auto bytes_where = [](const std::map<int, u64>& by_location, const auto& holds) {
+    u64 bytes = 0;
+    for (const auto& [location, sectors] : by_location)
+      bytes += holds(location) ? sectors * kSectorBytes : 0;
+    return bytes;
+  };
+  const auto is_host = [](int location) { return location < 0; };
+  const auto is_peer = [&](int location) {
+    return location >= 0 && location != config().machine_devices[device];
+  };
+  line.count("host_bytes_read", bytes_where(loaded_from_, is_host))
+      .count("host_bytes_written", bytes_where(stored_to_, is_host))
+      .count("peer_bytes", bytes_where(loaded_from_, is_peer) + bytes_where(stored_to_, is_peer));
   line.count("atomics", total)
       .count("max_atomics_one_address", hottest)
       .count("local_bytes", local_bytes);

@@ -1,0 +1,129 @@
+"""Counts what each process of `hotrow train` has its GPU do in a step, under the simulator."""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+TIMEOUT_SECONDS = 1800
+STEPS = 10
+# The tables grow, and the links' memory is made, in the steps before these.
+COUNTED_STEPS = 4
+FIELDS = 26
+NUMBERS = 13
+
+Event = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Job:
+    workers: int
+    batch: int
+    dim: int
+
+    def __str__(self) -> str:
+        return f"{self.workers} workers, batch {self.batch}, dim {self.dim}"
+
+    def input_bytes(self) -> int:
+        """Returns the size of one worker's keys, numbers and labels in a step."""
+        return self.batch // self.workers * (8 * FIELDS + 4 * NUMBERS + 4)
+
+
+JOBS = [Job(2, 64, 16), Job(8, 64, 16), Job(2, 1024, 128)]
+# A job of the first two sizes sorts its keys in one launch.
+BOUNDS = {
+    JOBS[0]: {"Launches": 40, "Copies": 8, "Host waits": 3},
+    JOBS[1]: {"Launches": 40, "Copies": 8, "Host waits": 3},
+    JOBS[2]: {"Copies": 8, "Host waits": 3, "Bytes to the host": 32_000},
+}
+
+
+def write_clicks(path: Path, batch: int) -> None:
+    """Writes lines in Criteo's format. Few ids occur, so that none is new after the first steps."""
+    with path.open("w") as file:
+        for line in range(STEPS * batch):
+            ids = [f"{line * (field + 1) % (batch // 4 + field):08x}" for field in range(FIELDS)]
+            print(line % 2, *[line % 7] * NUMBERS, *ids, sep="\t", file=file)
+
+
+def counts_of(event: Event) -> Counter[str]:
+    if event["event"] == "kernel":
+        return Counter(
+            {
+                "Launches": 1,
+                "Bytes from the host": event["host_bytes_read"],
+                "Bytes to the host": event["host_bytes_written"],
+                "Bytes between GPUs": event["peer_bytes"],
+            }
+        )
+    if event["event"] == "copy":
+        ways = {"HtoD": "Bytes from the host", "DtoH": "Bytes to the host"}
+        ways["PtoP"] = "Bytes between GPUs"
+        return Counter({"Copies": 1, ways.get(event["direction"], ""): event["bytes"]})
+    return Counter({"Host waits": event["event"] == "sync"})
+
+
+def steps_of(events: list[Event]) -> list[Counter[str]]:
+    """Cuts a process's events where it updates the dense weights, which it does once in a step."""
+    steps: list[Counter[str]] = [Counter()]
+    for event in events:
+        steps[-1] += counts_of(event)
+        if event["event"] == "kernel" and "AdamStep" in event["name"]:
+            steps.append(Counter())
+    return steps[:-1]
+
+
+def measure(job: Job, simulator: str, program: str, scratch: Path) -> Counter[str]:
+    """Returns the median over the later steps of all workers."""
+    clicks, stats = scratch / "clicks.tsv", scratch / "stats"
+    write_clicks(clicks, job.batch)
+    stats.unlink(missing_ok=True)
+    command = [simulator, "--devices", job.workers, "--stats", stats, "--hang-seconds", 600]
+    command += [program, "train", clicks, "--device", "cuda", "--model", "dlrm", "--timeout", 600]
+    command += ["--workers", job.workers, "--batch-size", job.batch, "--dim", job.dim]
+    done = subprocess.run(
+        [str(word) for word in command], capture_output=True, timeout=TIMEOUT_SECONDS, check=False
+    )
+    if done.returncode != 0:
+        sys.exit(f"{job} failed:\n{done.stderr.decode(errors='replace')}")
+    by_process = defaultdict(list)
+    for event in map(json.loads, stats.read_text().splitlines()):
+        by_process[event["pid"]].append(event)
+    # The last step pulls nothing ahead.
+    steps = [s for each in by_process.values() for s in steps_of(each)[-1 - COUNTED_STEPS : -1]]
+    names = {name for step in steps for name in step}
+    counts = Counter({name: statistics.median_high(step[name] for step in steps) for name in names})
+    counts["Bytes from the host"] -= job.input_bytes()
+    return counts
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("simulator")
+    parser.add_argument("program")
+    arguments = parser.parse_args()
+    columns = ["Launches", "Copies", "Host waits", "Bytes from the host", "Bytes to the host"]
+    columns.append("Bytes between GPUs")
+    print(f"| Job | {' | '.join(columns)} |\n{'|---' * (1 + len(columns))}|")
+    excesses = []
+    with tempfile.TemporaryDirectory() as scratch:
+        for job in JOBS:
+            counts = measure(job, arguments.simulator, arguments.program, Path(scratch))
+            print(f"| {job} | {' | '.join(f'{counts[name]:,}' for name in columns)} |", flush=True)
+            excesses += [
+                f"{name.lower()} of {job} are above {bound:,}"
+                for name, bound in BOUNDS[job].items()
+                if counts[name] > bound
+            ]
+    if excesses:
+        sys.exit("; ".join(excesses))
+
+
+if __name__ == "__main__":
+    main()
