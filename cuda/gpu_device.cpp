@@ -102,6 +102,14 @@ class GpuDevice final : public Device {
     const DeviceGuard guard(ordinal());
     queue_.copy(to, from, bytes);
   }
+  void copy_rows(float* to, std::size_t to_stride, const float* from, std::size_t from_stride,
+                 std::size_t count, std::size_t dim) override {
+    if (count == 0) return;
+    const DeviceGuard guard(ordinal());
+    check(cudaMemcpy2DAsync(to, to_stride * sizeof(float), from, from_stride * sizeof(float),
+                            dim * sizeof(float), count, cudaMemcpyDefault, queue_.stream),
+          "copy memory");
+  }
   void zero(void* to, std::size_t bytes) override {
     const DeviceGuard guard(ordinal());
     queue_.fill(to, 0, bytes);

@@ -31,11 +31,13 @@ add_executable(hotrow_tests
   client/fashion_mnist_test.cpp
   client/full_shard_test.cpp
   client/generation_test.cpp
+  client/home_test.cpp
   client/interruption_test.cpp
   client/limits_test.cpp
   client/optimizer_test.cpp
   client/other_jobs_test.cpp
   client/policy_test.cpp
+  client/pull_ahead_test.cpp
   client/recovery_test.cpp
   client/table_state_test.cpp
   client/updates_test.cpp

@@ -9,13 +9,14 @@ namespace {
 __global__ void find_distinct(BatchRef batch, ShardMap shards, KeySet seen, std::uint32_t* owners,
                               std::uint32_t* ranks, std::uint32_t* counts) {
   const Feature feature = batch.features[blockIdx.y];
+  const std::uint32_t home = batch.segments[feature.segment].home;
   for_each_index_by_warp(feature.key_count, [&](std::uint32_t i, bool in_range) {
     const std::uint32_t position = feature.begin + i;
     std::uint32_t shard = shards.count;  // for all but owners
     if (in_range) {
       const std::uint32_t owner = seen.insert(batch, feature.segment, feature.keys[i], position);
       owners[position] = owner;
-      if (owner == position) shard = shards.shard_of(feature.keys[i]);
+      if (owner == position) shard = shards.shard_of(feature.keys[i], home);
     }
     const Peers same_shard{__match_any_sync(kAllLanes, shard)};
     if (shard == shards.count) return;
@@ -49,12 +50,13 @@ __global__ void place_cells(BatchRef batch, std::uint32_t segments, std::uint32_
 __global__ void number_keys(BatchRef batch, ShardMap shards, const Cell* cells, GroupsRef groups,
                             const std::uint32_t* ranks) {
   const Feature feature = batch.features[blockIdx.y];
+  const std::uint32_t home = batch.segments[feature.segment].home;
   for_each_index(feature.key_count, [&](std::uint32_t i) {
     const Key key = feature.keys[i];
     const std::uint32_t position = feature.begin + i;
     const std::uint32_t owner = groups.ids[position];
     const std::uint32_t id =
-        cells[feature.segment * shards.count + shards.shard_of(key)].first_id + ranks[owner];
+        cells[feature.segment * shards.count + shards.shard_of(key, home)].first_id + ranks[owner];
     if (owner == position) groups.distinct[id] = key;
     groups.ids[position] = id;
   });

@@ -53,7 +53,7 @@ class Grouping {
   bool has_shape_of(const Batch& batch, ShardMap shards) const {
     return shards == shards_ &&
            std::ranges::equal(segments_, batch.segments(), [](const Segment& a, const Segment& b) {
-             return a.table == b.table && a.end == b.end;
+             return a.table == b.table && a.end == b.end && a.home == b.home;
            });
   }
   bool has_address_of(const Batch& batch) const {

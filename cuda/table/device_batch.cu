@@ -26,7 +26,7 @@ DeviceBatch::DeviceBatch(const Queue& queue, const Batch& batch) : queue_(queue)
   for (const Segment& segment : batch.segments()) {
     segments_.push_back({segment.dim, segment.first_feature, segment.end_feature, segment.begin,
                          segment.end, widest_vector(batch, segment),
-                         static_cast<std::uint32_t>(partial_floats_ / 4)});
+                         static_cast<std::uint32_t>(partial_floats_ / 4), segment.home});
     partial_floats_ += round_up<std::size_t>(partial_slots(segment.size()) * segment.dim, 4);
   }
 }

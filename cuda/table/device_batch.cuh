@@ -24,6 +24,7 @@ struct SegmentRef {
   std::uint32_t width;
   // Where the segment's partial sums start in their scratch, in units of four floats.
   std::uint32_t partials_begin;
+  std::uint32_t home;
 
   HOTROW_HD std::uint32_t size() const { return end - begin; }
   HOTROW_HD std::uint32_t vectors() const { return dim / width; }

@@ -44,6 +44,14 @@ class GpuStore final : public TableStore {
   }
   std::size_t memory_limit() const override { return options_.memory_limit + options_.host_memory; }
 
+  std::size_t free_bytes() const override {
+    const DeviceGuard guard(queue_.ordinal);
+    std::size_t available = 0;
+    std::size_t total = 0;
+    check(cudaMemGetInfo(&available, &total), "measure free memory");
+    return std::min(available, budgets_.device.remaining());
+  }
+
   std::uint32_t add_table(const TableSpec& spec) override {
     const DeviceGuard guard(queue_.ordinal);
     queue_.require_not_capturing();
@@ -539,13 +547,6 @@ class GpuStore final : public TableStore {
     } catch (const OutOfMemory& error) {
       throw TableFull(table.spec.name, rows, error.what());
     }
-  }
-
-  std::size_t free_bytes() const {
-    std::size_t available = 0;
-    std::size_t total = 0;
-    check(cudaMemGetInfo(&available, &total), "measure free memory");
-    return std::min(available, budgets_.device.remaining());
   }
 
   void report_refusals() {

@@ -29,7 +29,8 @@ Batch::Batch(std::vector<Entry> entries) {
     feature.begin = size();
     if (segments_.empty() || segments_.back().table != entry.table) {
       const auto index = static_cast<std::uint32_t>(features_.size());
-      segments_.push_back({entry.table, entry.dim, index, index, size(), size(), entry.lr});
+      segments_.push_back(
+          {entry.table, entry.dim, index, index, size(), size(), entry.lr, entry.home});
     }
     feature.segment = static_cast<std::uint32_t>(segments_.size() - 1);
     segments_.back().end = feature.end();

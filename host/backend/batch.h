@@ -10,6 +10,7 @@
 #include <span>
 #include <vector>
 
+#include "host/rows/hash.h"
 #include "host/rows/optimizer.h"
 #include "hotrow/types.h"
 
@@ -92,6 +93,7 @@ struct Segment {
   std::uint32_t begin = 0;
   std::uint32_t end = 0;
   double lr = kOwnRate;
+  std::uint32_t home = kNoHome;  // Only a router looks at this.
 
   std::uint32_t size() const { return end - begin; }
 };
@@ -103,6 +105,7 @@ class Batch {
     std::uint32_t dim = 0;
     Feature feature;
     double lr = kOwnRate;
+    std::uint32_t home = kNoHome;
   };
 
   // Throws InvalidArgument past the limits above.

@@ -59,8 +59,11 @@ class Device {
   // Whether queued work can use this address in place. Throws for another GPU's memory.
   virtual bool owns(const void* address) const = 0;
 
-  // Both are queued. Either side of a copy may be host memory.
+  // These are queued. Either side of a copy may be host memory.
   virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
+  // Copies `count` rows of `dim` floats. The strides are in floats too.
+  virtual void copy_rows(float* to, std::size_t to_stride, const float* from,
+                         std::size_t from_stride, std::size_t count, std::size_t dim) = 0;
   virtual void zero(void* to, std::size_t bytes) = 0;
 
   // Queues them all as one operation. On a GPU, either side may also be pinned host memory.

@@ -27,7 +27,7 @@ class PayloadCells {
       const PayloadLayout& layout = layouts[shard];
       const Buffer& payload =
           packed_.payloads.emplace_back(stager.acquire(layout.bytes(), packing.memory[shard]));
-      const Buffer floats = rows_.to_send(payload, layout);
+      const Buffer floats = rows_.to_send(layout.all_rows(payload), packing.precision);
       for (std::size_t table = 0; table < layout.tables(); ++table) {
         keys_at_[table * shards + shard] = layout.keys(payload, table);
         rows_at_[table * shards + shard] = layout.rows(floats, table);

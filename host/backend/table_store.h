@@ -45,6 +45,8 @@ class TableStore {
   virtual MemoryBudget& row_budget() { return budget(); }
   // Returns the limit of budget() plus that of any host tier.
   virtual std::size_t memory_limit() const = 0;
+  // Returns about how much more of the device's memory the tables could take, with a limit or not.
+  virtual std::size_t free_bytes() const = 0;
 
   // Returns the number by which batches name the table: 0, then 1, and so on.
   virtual std::uint32_t add_table(const TableSpec& spec) = 0;

@@ -30,6 +30,8 @@ class Buffer {
     return size == 0 ? Buffer() : Buffer({data_, data_.get() + offset}, size, on_gpu_);
   }
 
+  Buffer after(std::size_t offset) const { return slice(offset, size_ - offset); }
+
   template <class T>
   T* as(std::size_t byte_offset = 0) const {
     return reinterpret_cast<T*>(data_.get() + byte_offset);
@@ -43,6 +45,9 @@ class Buffer {
 
 // Returns memory aligned to a cache line, or to a huge page if it is large. Throws OutOfMemory.
 Buffer allocate_host(std::size_t bytes);
+
+// Returns the machine's memory, or the limit of this process's container if that is lower.
+std::size_t usable_host_memory();
 
 // The C library keeps much of what is freed. This returns it to the system, which is slow.
 void return_freed_memory();

@@ -103,6 +103,7 @@ void Manifest::merge(const Manifest& other) {
                 entry->second.has_optimizer == theirs.has_optimizer,
             "table '{}' was being declared during the save", name);
     add_shard(entry->second.stats, theirs.stats);
+    entry->second.had_home |= theirs.had_home;
   }
   for (const auto& [name, theirs] : other.variables) {
     const auto [entry, is_new] = variables.emplace(name, theirs);

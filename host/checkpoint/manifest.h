@@ -26,6 +26,9 @@ struct SavedTable {
   bool has_optimizer = true;
   // These describe the whole table, even in an incremental checkpoint.
   TableStats stats{};
+  // Whether one shard held all of its rows. They are still filed under the shards that hashing
+  // gives.
+  bool had_home = false;
 };
 
 struct SavedVariable {

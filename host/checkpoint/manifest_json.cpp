@@ -130,6 +130,7 @@ Json write_table(const SavedTable& table) {
              {{"kind", name_in(kInitializerNames, kind)}, {"shift", shift}, {"scale", scale}}},
             {"seed", table.spec.seed}};
   if (table.spec.policy != RowPolicy{}) json["policy"] = write_policy(table.spec.policy);
+  if (table.had_home) json["whole"] = true;
   return json;
 }
 
@@ -144,7 +145,8 @@ SavedTable read_table(const Parsed& json) {
            whole(json, "seed"),
            json.contains("policy") ? read_policy(json.at("policy")) : RowPolicy{}},
           optimizer.has_value(),
-          {whole(json, "rows"), whole(json, "steps"), whole(json, "skipped_rows")}};
+          {whole(json, "rows"), whole(json, "steps"), whole(json, "skipped_rows")},
+          json.value("whole", false)};
 }
 
 Json write_variable(const std::string& name, const SavedVariable& variable) {

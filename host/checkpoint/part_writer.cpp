@@ -14,23 +14,27 @@ namespace {
 constexpr std::size_t kPartBytes = std::size_t{31} << 20;
 // A part is read whole for any variable in it, so only small ones share one.
 constexpr std::size_t kSharedVariableBytes = std::size_t{1} << 20;
+// The home of a table has a part open for each shard, and together they hold this much at most.
+constexpr std::size_t kOtherOwnersBytes = std::size_t{256} << 20;
 constexpr std::size_t kMaxPieces = 1024;
 // Files stay open until they are synced, since on NFS a close waits for the disk.
 constexpr std::size_t kMaxOpenFiles = 256;
 
 }  // namespace
 
-void PartWriter::add_records(const std::string& table, const Records& records) {
+void PartWriter::add_records(const std::string& table, const Records& records,
+                             std::uint32_t owner) {
   const PartKind kind = records.weights.size() == 0 ? PartKind::kRemovals : PartKind::kRows;
-  records.for_each_chunk([&](const Records& chunk) { add(kind, {table, chunk.size()}, chunk); });
+  records.for_each_chunk(
+      [&](const Records& chunk) { add({kind, owner}, {table, chunk.size()}, chunk); });
 }
 
 void PartWriter::add_elements(const Piece& piece, const Records& values) {
-  add(PartKind::kVariables, piece, values);
+  add({PartKind::kVariables, shard_}, piece, values);
 }
 
 void PartWriter::add_bytes(const Piece& piece, const Buffer& bytes) {
-  add(PartKind::kAttachments, piece, {{}, bytes});
+  add({PartKind::kAttachments, shard_}, piece, {{}, bytes});
 }
 
 std::uint64_t PartWriter::max_elements(const std::string& variable) const {
@@ -38,13 +42,12 @@ std::uint64_t PartWriter::max_elements(const std::string& variable) const {
   return kPartBytes / (hotrow::size_of(saved.dtype) * (1 + saved.slots()));
 }
 
-void PartWriter::add(PartKind kind, const Piece& piece, const Records& records) {
-  OpenPart& part = open_[static_cast<std::size_t>(kind)];
-  const bool is_variable = kind == PartKind::kVariables;
-  if (part.bytes + records.bytes() > (is_variable ? kSharedVariableBytes : kPartBytes) ||
-      part.pieces.size() == kMaxPieces) {
-    close(kind);
-  }
+void PartWriter::add(Heading heading, const Piece& piece, const Records& records) {
+  const PartKind kind = heading.kind;
+  OpenPart& part = open_[heading];
+  std::size_t most = kind == PartKind::kVariables ? kSharedVariableBytes : kPartBytes;
+  if (heading.owner != shard_) most = std::min(most, kOtherOwnersBytes / manifest_.shards.count);
+  if (part.bytes + records.bytes() > most || part.pieces.size() == kMaxPieces) close(heading);
   if (!has_keys(kind) || part.pieces.empty() || part.pieces.back().name != piece.name) {
     part.pieces.push_back({piece.name, 0, piece.first});
     part.chunks.emplace_back();
@@ -54,8 +57,9 @@ void PartWriter::add(PartKind kind, const Piece& piece, const Records& records) 
   part.bytes += records.bytes();
 }
 
-void PartWriter::close(PartKind kind) {
-  const OpenPart open = std::exchange(open_[static_cast<std::size_t>(kind)], {});
+void PartWriter::close(Heading heading) {
+  const auto [kind, owner] = heading;
+  const OpenPart open = std::exchange(open_[heading], {});
   if (open.pieces.empty()) return;
   std::vector<TensorInfo> tensors;
   std::vector<std::vector<Buffer>> contents;
@@ -75,7 +79,7 @@ void PartWriter::close(PartKind kind) {
   }
   const Part part{
       fmt::format("{}{}-{:05}.safetensors", file_prefix(manifest_.id), shard_, closed_++), kind,
-      shard_, open.pieces};
+      owner, open.pieces};
   writer_.wait();
   writer_.post([=, this] { write(part, header, buffers); });
 }
@@ -110,7 +114,7 @@ void PartWriter::write(Part part, const std::string& header, const std::vector<B
 }
 
 void PartWriter::flush() {
-  for (std::size_t kind = 0; kind < open_.size(); ++kind) close(static_cast<PartKind>(kind));
+  for (const auto& [heading, part] : open_) close(heading);
   writer_.wait();
   manifest_.parts.insert(manifest_.parts.end(), written_.begin(), written_.end());
   written_.clear();

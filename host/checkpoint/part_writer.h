@@ -3,7 +3,7 @@
 
 #pragma once
 
-#include <array>
+#include <map>
 
 #include "host/checkpoint/files.h"
 #include "host/checkpoint/manifest.h"
@@ -18,7 +18,8 @@ class PartWriter {
       : folder_(std::move(folder)), manifest_(manifest), shard_(shard) {}
 
   // These keep the buffers until they are written. Records with only keys are saved as removals.
-  void add_records(const std::string& table, const Records& records);
+  // They are filed under `owner`, which must be the shard that hashing gives all of their keys to.
+  void add_records(const std::string& table, const Records& records, std::uint32_t owner);
   void add_elements(const Piece& piece, const Records& values);
   void add_bytes(const Piece& piece, const Buffer& bytes);
   // Returns the most elements that one call of add_elements() may add.
@@ -37,14 +38,21 @@ class PartWriter {
     std::size_t bytes = 0;
   };
 
-  void add(PartKind kind, const Piece& piece, const Records& records);
-  void close(PartKind kind);
+  struct Heading {
+    PartKind kind;
+    std::uint32_t owner;
+
+    auto operator<=>(const Heading&) const = default;
+  };
+
+  void add(Heading heading, const Piece& piece, const Records& records);
+  void close(Heading heading);
   void write(Part part, const std::string& header, const std::vector<Buffer>& buffers);
 
   Folder folder_;
   Manifest& manifest_;
   std::uint32_t shard_;
-  std::array<OpenPart, 4> open_;  // by kind
+  std::map<Heading, OpenPart> open_;
   std::uint32_t closed_ = 0;
   std::vector<Part> written_;  // While writer_ has a task, only that may touch this.
   TaskQueue syncer_;

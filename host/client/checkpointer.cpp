@@ -82,6 +82,10 @@ class Checkpointer::Task {
     return session_.broadcast(request(action).head);
   }
 
+  void place(const protocol::Homes& homes) const {
+    if (!homes.empty()) ask_all(protocol::PlaceTables{homes});
+  }
+
   // Returns the result of each shard that takes part.
   std::vector<std::string> run(Stage stage, const Progress& progress = {}) const {
     const bool is_only_first = stage == Stage::kCommit || stage == Stage::kPrune;
@@ -161,6 +165,7 @@ std::unique_ptr<Checkpointer::Task> Checkpointer::copy(const std::string& path,
   const auto plan = protocol::decode<protocol::SavePlan>(
       task->ask(0, protocol::PlanSave{path, options.step, options.keep, options.increments}));
   task->ask_all(protocol::BeginSave{plan, session_.sharding()});
+  task->place(session_.homes().for_save());
   send_attachments(options, [&](const protocol::Attach& request, Buffer payload) {
     task->ask(0, request, std::move(payload));
   });
@@ -217,6 +222,7 @@ CheckpointInfo Checkpointer::load(const std::string& path, const RestoreOptions&
             "the servers see different checkpoints at {}", path);
     replaces_rows |= plan.replaces_rows;
   }
+  task.place(session_.homes().for_restore(first.tables));
   drop_abandoned_variables(session_);
   task.run(Stage::kCheckVariables, options.progress);
   if (replaces_rows) task.run(Stage::kCheckRows, options.progress);
@@ -227,8 +233,8 @@ CheckpointInfo Checkpointer::load(const std::string& path, const RestoreOptions&
     throw;
   }
   task.run(Stage::kLoadVariables, options.progress);
-  const InterruptionScope uninterruptible(
-      {});  // Every shard has loaded, so all of them must hear so.
+  // Every shard has loaded, so all of them must hear so.
+  const InterruptionScope uninterruptible({});
   const std::vector<std::string> versions = task.run(Stage::kConfirm);
   for (std::uint32_t shard = 0; shard < versions.size(); ++shard) {
     session_.saw_version(shard, protocol::decode<std::uint64_t>(versions[shard]));

@@ -58,6 +58,9 @@ struct Session::TicketState {
   StagedBatch spans;
   Stream stream;
   std::shared_ptr<Call> call;
+  // These are kept only if a table has a home, which may refuse a lookup that is then made again.
+  std::vector<Operand> operands;
+  std::vector<std::uint32_t> homes;
 };
 
 Session::Session(ClientOptions options)
@@ -69,6 +72,7 @@ Session::Session(ClientOptions options)
       checkpointer_(*this, options.timeout) {
   options = with_environment(std::move(options));
   validate(options);
+  homes_.configure(options);
   rank_ = options.rank;
   world_size_ = options.world_size;
   const Lock lock(mutex_);
@@ -93,6 +97,7 @@ Table Session::declare(const std::string& name, const TableOptions& options) {
   TableSpec spec = make_table_spec(name, options);
   require(!name.ends_with(kSightingsSuffix), "{}: names that end in '{}' are kept for admission",
           spec.title(), kSightingsSuffix);
+  homes_.before_declaring(spec);
   const Lock lock(mutex_);
   const std::uint32_t number = shards()->declare({spec, options.defers_optimizer});
   DeclaredTable& declared = tables_.try_emplace(name, DeclaredTable{std::move(spec)}).first->second;
@@ -137,9 +142,9 @@ void Session::check_capturable(std::span<const Operand> operands) const {
   }
 }
 
-Ticket Session::start(std::span<const Operand> operands, RowUse use, Stream stream,
-                      const Send& send, const std::shared_ptr<PushResult>& result) {
-  const Lock lock(mutex_);
+std::shared_ptr<Session::TicketState> Session::start(std::span<const Operand> operands,
+                                                     const std::vector<std::uint32_t>& homes,
+                                                     RowUse use, Stream stream, const Send& send) {
   const std::shared_ptr<Shards>& open = shards();
   if (device_->is_capturing(stream)) {
     check_capturable(operands);
@@ -147,27 +152,51 @@ Ticket Session::start(std::span<const Operand> operands, RowUse use, Stream stre
     throw InvalidArgument("this client is being captured in a CUDA graph, so pass that stream");
   }
   device_->run_after(stream);
-  StagedBatch spans(*device_, span_pool_, operands, use);
+  StagedBatch spans(*device_, span_pool_, operands, homes, use);
   std::shared_ptr<Call> call = send(*open, spans.batch());
-  device_->run_before(stream);
-  const auto state = std::make_shared<TicketState>(
-      TicketState{shared_from_this(), open, std::move(spans), stream, std::move(call)});
-  if (result != nullptr)
-    return Ticket([state, result] {
-      if (state->call) *result = state->call->wait_for_result();
-    });
-  return Ticket([state] { state->session->finish_lookup(*state); });
+  const std::span kept = operands.first(homes.size());
+  return std::make_shared<TicketState>(TicketState{shared_from_this(),
+                                                   open,
+                                                   std::move(spans),
+                                                   stream,
+                                                   std::move(call),
+                                                   {kept.begin(), kept.end()},
+                                                   homes});
 }
 
-void Session::finish_lookup(TicketState& lookup) {
-  // This wait holds no lock, so that other threads can use the client meanwhile.
-  const std::vector<Message> replies = lookup.call ? lookup.call->wait() : std::vector<Message>();
+void Session::finish_lookup(TicketState& lookup, OnMiss on_miss, TableHomes::Moment sent) {
+  std::vector<Message> replies;
+  try {
+    // This wait holds no lock, so that other threads can use the client meanwhile.
+    if (lookup.call) replies = lookup.call->wait();
+  } catch (const Unavailable&) {
+    if (lookup.homes.empty()) throw;
+    InterruptibleLock turn;
+    if (on_miss == OnMiss::kInsert) turn = take_turn(false);
+    if (!homes_.recheck(lookup.operands, lookup.homes, on_miss)) throw;
+    turn = {};
+    return this->lookup(lookup.operands, on_miss, lookup.stream).wait();
+  }
+  if (on_miss == OnMiss::kInsert) homes_.note_pulled(lookup.operands, lookup.homes, sent);
   const Lock lock(mutex_);
   if (lookup.call) {
     lookup.call->finish(replies);
     device_->run_before(lookup.stream);
   }
   lookup.spans.copy_back();
+}
+
+std::vector<Key> Session::download(std::span<const std::span<const Key>> lists, Stream stream) {
+  require_can_wait(stream);
+  const Lock lock(mutex_);
+  device_->run_after(stream);
+  std::vector<Key> all;
+  for (const std::span<const Key> keys : lists) {
+    all.resize(all.size() + keys.size());
+    device_->copy(std::span(all).last(keys.size()).data(), keys.data(), keys.size_bytes());
+    device_->synchronize();
+  }
+  return all;
 }
 
 std::shared_ptr<JobControl> Session::share_job() {
@@ -190,33 +219,36 @@ InterruptibleLock Session::take_turn(bool to_write) {
 Ticket Session::lookup(std::span<const Operand> operands, OnMiss on_miss, Stream stream) {
   InterruptibleLock turn;
   if (on_miss == OnMiss::kInsert) turn = take_turn(false);
-  return start(
-      operands, RowUse::kOutput, stream,
-      [&](Shards& to, Batch batch) { return to.lookup(std::move(batch), on_miss); }, nullptr);
-}
-
-Ticket Session::pull_ahead(std::span<const Operand> operands, Stream stream) {
+  const std::vector<std::uint32_t> homes = homes_.for_lookup(operands, on_miss, stream);
+  const TableHomes::Moment sent = homes_.now();
   const Lock lock(mutex_);
-  const std::shared_ptr<Shards>& open = shards();
-  require(!device_->is_capturing(stream) && !device_->is_capturing(device_->stream()),
-          "a CUDA graph cannot capture pull_ahead");
-  // The caller's stream does not wait for the routing, so the two overlap.
-  device_->run_after(stream);
-  StagedBatch spans(*device_, span_pool_, operands, RowUse::kOutput);
-  std::shared_ptr<Call> call = open->pull_ahead(spans.batch());
-  const auto state = std::make_shared<TicketState>(
-      TicketState{shared_from_this(), open, std::move(spans), stream, std::move(call)});
-  return Ticket([state] { state->session->finish_pull_ahead(*state); });
+  const auto state = start(operands, homes, RowUse::kOutput, stream, [&](Shards& to, Batch batch) {
+    return to.lookup(std::move(batch), on_miss);
+  });
+  device_->run_before(stream);
+  return Ticket([=] { state->session->finish_lookup(*state, on_miss, sent); });
 }
 
-void Session::finish_pull_ahead(TicketState& pull) {
+// The caller's stream does not wait for the routing, so the two overlap.
+Ticket Session::pull_ahead(std::span<const Operand> operands, Stream stream) {
+  require(!device_->is_capturing(stream), "a CUDA graph cannot capture pull_ahead");
+  const std::vector<std::uint32_t> homes = homes_.for_lookup(operands, OnMiss::kInsert, stream);
+  TableHomes::Moment sent = homes_.now();
+  ++sent.lease_ends;  // It runs after the next push.
+  const Lock lock(mutex_);
+  const auto state = start(operands, homes, RowUse::kOutput, stream,
+                           [](Shards& to, Batch batch) { return to.pull_ahead(std::move(batch)); });
+  return Ticket([=] { state->session->finish_pull_ahead(*state, sent); });
+}
+
+void Session::finish_pull_ahead(TicketState& pull, TableHomes::Moment sent) {
   {
     const InterruptibleLock turn = take_turn(false);
     const Lock lock(mutex_);
     device_->run_after(pull.stream);  // The caller may have been using the rows' memory until now.
     pull.call->send_unsent(*pull.call);
   }
-  finish_lookup(pull);
+  finish_lookup(pull, OnMiss::kInsert, sent);
 }
 
 Ticket Session::write(std::span<const Operand> operands, protocol::WriteKind kind, Stream stream,
@@ -231,7 +263,14 @@ Ticket Session::write(std::span<const Operand> operands, protocol::WriteKind kin
     return to.write(std::move(batch), kind, std::move(packed), *result);
   };
   const RowUse use = kind == protocol::WriteKind::kErase ? RowUse::kNone : RowUse::kInput;
-  return start(operands, use, stream, send, result);
+  const std::vector<std::uint32_t> homes = homes_.for_write(operands, stream);
+  homes_.end_leases();
+  const Lock lock(mutex_);
+  const auto state = start(operands, homes, use, stream, send);
+  device_->run_before(stream);
+  return Ticket([state, result] {
+    if (state->call) *result = state->call->wait_for_result();
+  });
 }
 
 std::vector<Message> Session::ask_all(std::vector<std::optional<ControlRequest>> requests,
@@ -315,6 +354,7 @@ std::vector<std::string> Session::all_gather(const std::string& value, bool in_s
   require(value.size() <= limit, "all_gather can take {} bytes from each worker, not {}", limit,
           value.size());
   const std::shared_ptr<JobControl> job = share_job();
+  homes_.end_leases();  // Another worker may restore a checkpoint meanwhile.
   return job == nullptr ? std::vector{value} : job->all_gather(value, in_step);
 }
 
@@ -322,6 +362,7 @@ void Session::wait_for_step() { broadcast(protocol::ReadParts{true, {}}, take_tu
 
 void Session::pause(bool is_on) {
   const std::unique_lock turn = hold_steps();
+  homes_.end_leases();
   if (const std::shared_ptr<JobControl> job = share_job()) job->pause(is_on);
 }
 

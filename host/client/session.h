@@ -12,6 +12,7 @@
 #include "host/client/job_control.h"
 #include "host/client/shards.h"
 #include "host/client/staged_batch.h"
+#include "host/client/table_homes.h"
 #include "host/client/variable_payloads.h"
 #include "hotrow/client.h"
 
@@ -54,6 +55,10 @@ class Session : public std::enable_shared_from_this<Session> {
     return ask_all({shard_count_, ControlRequest{request}}, std::move(turn));
   }
 
+  TableHomes& homes() { return homes_; }
+  // Returns the keys end to end, once the work on that stream has written them.
+  std::vector<Key> download(std::span<const std::span<const Key>> lists, Stream stream);
+
   Checkpointer& checkpointer() { return checkpointer_; }
   // Waits for this client's last write, and keeps its threads from pulling or writing.
   InterruptibleLock hold_steps();
@@ -79,11 +84,12 @@ class Session : public std::enable_shared_from_this<Session> {
 
   void check_capturable(std::span<const Operand> operands) const;
 
-  // Places the operands where the device can use them, and sends them. Only a write has a `result`.
-  Ticket start(std::span<const Operand> operands, RowUse use, Stream stream, const Send& send,
-               const std::shared_ptr<PushResult>& result);
-  void finish_lookup(TicketState& lookup);
-  void finish_pull_ahead(TicketState& pull);
+  // Places the operands where the device can use them, and gives them to `send`.
+  std::shared_ptr<TicketState> start(std::span<const Operand> operands,
+                                     const std::vector<std::uint32_t>& homes, RowUse use,
+                                     Stream stream, const Send& send) HOTROW_REQUIRES(mutex_);
+  void finish_lookup(TicketState& lookup, OnMiss on_miss, TableHomes::Moment sent);
+  void finish_pull_ahead(TicketState& pull, TableHomes::Moment sent);
   // Locks turn_mutex_, and then waits as Shards::wait_for_turn does.
   InterruptibleLock take_turn(bool to_write);
   // These throw once the client is closed. The last two are for waits that must not hold mutex_.
@@ -110,6 +116,7 @@ class Session : public std::enable_shared_from_this<Session> {
   std::shared_ptr<JobControl> job_ HOTROW_GUARDED_BY(mutex_);
   std::map<std::string, DeclaredTable> tables_ HOTROW_GUARDED_BY(mutex_);
   Stager variable_stager_ HOTROW_GUARDED_BY(mutex_){*device_};
+  TableHomes homes_{*this};
   Checkpointer checkpointer_;
 };
 

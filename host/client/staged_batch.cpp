@@ -53,16 +53,16 @@ Feature checked_feature(const Operand& operand, RowUse use) {
 }  // namespace
 
 StagedBatch::StagedBatch(Device& device, BufferPool pool, std::span<const Operand> operands,
-                         RowUse use)
+                         std::span<const std::uint32_t> homes, RowUse use)
     : device_(&device), pool_(std::move(pool)) {
   entries_.reserve(operands.size());
   for (const Operand& operand : operands) {
     const TableSpec& spec = operand.table->spec;
     if (operand.lr) validate_rate(*operand.lr, spec.title());
     try {
-      entries_.push_back({operand.table->number, spec.dim,
-                          place(checked_feature(operand, use), operand, use),
-                          operand.lr.value_or(kOwnRate)});
+      entries_.push_back(
+          {operand.table->number, spec.dim, place(checked_feature(operand, use), operand, use),
+           operand.lr.value_or(kOwnRate), homes.empty() ? kNoHome : homes[entries_.size()]});
     } catch (const InvalidArgument& error) {
       throw InvalidArgument(fmt::format("table '{}': {}", spec.name, error.what()));
     }

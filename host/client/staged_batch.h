@@ -36,8 +36,10 @@ enum class RowUse : std::uint8_t { kInput, kOutput, kNone };
 
 class StagedBatch {
  public:
-  // Throws InvalidArgument, naming the table. `pool` must serve only this device's queue.
-  StagedBatch(Device& device, BufferPool pool, std::span<const Operand> operands, RowUse use);
+  // Throws InvalidArgument, naming the table. `pool` must serve only this device's queue. `homes`
+  // is by operand, or empty if none has one.
+  StagedBatch(Device& device, BufferPool pool, std::span<const Operand> operands,
+              std::span<const std::uint32_t> homes, RowUse use);
 
   Batch batch() const { return Batch(entries_); }
 

@@ -19,10 +19,39 @@ std::vector<Answer> ask_every_shard(Session& session, const protocol::Request& r
   return answers;
 }
 
+// While a table leaves its home, the other shards have copies of its rows, which do not count.
+std::vector<TableStats> stats_by_shard(Session& session, const TableSpec& spec) {
+  const std::uint32_t home = session.homes().look_up(spec);
+  std::vector<TableStats> shards = ask_every_shard<TableStats>(session, protocol::Stats{spec.id()});
+  if (home == kNoHome) return shards;
+  if (session.homes().look_up(spec) != home) return stats_by_shard(session, spec);
+  for (std::uint32_t shard = 0; shard < shards.size(); ++shard) {
+    if (shard != home) shards[shard].rows = 0;
+  }
+  return shards;
+}
+
+// Sends a Scan or ScanState for the chunk at that position.
+template <class Request>
+Message ask_for_chunk(Session& session, const TableSpec& spec, ScanPosition& position,
+                      Request request) {
+  const bool is_first = position.shard == 0 && position.cursor == 0 && !position.is_only_shard;
+  if (const std::uint32_t home = is_first ? session.homes().look_up(spec) : kNoHome;
+      home != kNoHome)
+    position = {home, 0, true};
+  request.table = spec.id();
+  request.cursor = position.cursor;
+  Message reply = session.ask(position.shard, {request});
+  if (position.is_only_shard && session.homes().look_up(spec) != position.shard)
+    throw Unavailable(spec.title() + " was spread over the shards during the scan; scan it again");
+  return reply;
+}
+
 // A shard's last chunk gives a cursor of 0, and the scan then goes on to the next shard.
-void advance(ScanPosition& position, std::uint64_t next_cursor) {
+void advance(const Session& session, ScanPosition& position, std::uint64_t next_cursor) {
   position.cursor = next_cursor;
-  if (next_cursor == 0) ++position.shard;
+  if (next_cursor == 0)
+    position.shard = position.is_only_shard ? session.shard_count() : position.shard + 1;
 }
 
 }  // namespace
@@ -81,16 +110,14 @@ std::uint64_t Table::size() const { return stats().rows; }
 
 std::vector<std::uint64_t> Table::shard_sizes() const {
   std::vector<std::uint64_t> sizes;
-  for (const TableStats& shard :
-       ask_every_shard<TableStats>(*session_, protocol::Stats{declared_->spec.id()}))
+  for (const TableStats& shard : stats_by_shard(*session_, declared_->spec))
     sizes.push_back(shard.rows);
   return sizes;
 }
 
 TableStats Table::stats() const {
   TableStats total;
-  for (const TableStats& shard :
-       ask_every_shard<TableStats>(*session_, protocol::Stats{declared_->spec.id()}))
+  for (const TableStats& shard : stats_by_shard(*session_, declared_->spec))
     add_shard(total, shard);
   return total;
 }
@@ -111,10 +138,9 @@ void Table::scan(const Visitor& visit) const {
 bool Table::scan_next(ScanPosition& position, const Visitor& visit) const {
   const TableSpec& spec = declared_->spec;
   while (position.shard < session_->shard_count()) {
-    const auto [head, payload] =
-        session_->ask(position.shard, {protocol::Scan{spec.id(), position.cursor}});
+    const auto [head, payload] = ask_for_chunk(*session_, spec, position, protocol::Scan{});
     const auto progress = protocol::decode<protocol::ScanProgress>(head);
-    advance(position, progress.next_cursor);
+    advance(*session_, position, progress.next_cursor);
     if (progress.count == 0) continue;
     // A shard sends these rows from host memory, so that is where they land.
     const PayloadLayout layout(std::array{protocol::TableKeys{spec.id(), spec.dim, progress.count}},
@@ -130,9 +156,8 @@ bool Table::scan_next(ScanPosition& position, const Visitor& visit) const {
 bool Table::scan_next_state(ScanPosition& position, const Visitor& visit) const {
   while (position.shard < session_->shard_count()) {
     const auto chunk = protocol::decode<protocol::StateChunk>(
-        session_->ask(position.shard, {protocol::ScanState{declared_->spec.id(), position.cursor}})
-            .head);
-    advance(position, chunk.next_cursor);
+        ask_for_chunk(*session_, declared_->spec, position, protocol::ScanState{}).head);
+    advance(*session_, position, chunk.next_cursor);
     if (chunk.keys.empty()) continue;
     visit(chunk.keys, chunk.state);
     return true;
@@ -153,9 +178,12 @@ void Table::assign_state(std::span<const Key> keys, std::span<const float> state
   const ShardMap map{session_->shard_count(), session_->sharding()};
   const std::size_t most = kRecordChunkBytes / (sizeof(Key) + sizeof(float) * (spec.dim + width));
   for (std::size_t first = 0; first < keys.size(); first += most) {
+    InterruptibleLock turn = session_->hold_steps();
+    const std::vector homes = session_->homes().for_write(std::array{Operand{declared_, keys}}, {});
     std::vector<protocol::AssignState> shares(map.count);
     for (std::size_t i = first; i < std::min(keys.size(), first + most); ++i) {
-      protocol::AssignState& share = shares[map.shard_of(keys[i])];
+      protocol::AssignState& share =
+          shares[map.shard_of(keys[i], homes.empty() ? kNoHome : homes.front())];
       share.keys.push_back(keys[i]);
       std::ranges::copy(state.subspan(i * width, width), std::back_inserter(share.state));
     }
@@ -163,7 +191,7 @@ void Table::assign_state(std::span<const Key> keys, std::span<const float> state
     requests.reserve(shares.size());
     for (protocol::AssignState& share : shares)
       requests.emplace_back(ControlRequest{protocol::ChangeTable{spec.id(), std::move(share)}});
-    session_->ask_all(std::move(requests), session_->hold_steps());
+    session_->ask_all(std::move(requests), std::move(turn));
   }
 }
 
@@ -185,9 +213,9 @@ std::uint64_t Table::digest() const {
   std::uint64_t digest = hash_key(static_cast<Key>(stats().steps), declared_->spec.id());
   for (ScanPosition position; position.shard < session_->shard_count();) {
     const auto progress = protocol::decode<protocol::ScanProgress>(
-        session_->ask(position.shard, {protocol::Scan{declared_->spec.id(), position.cursor, true}})
+        ask_for_chunk(*session_, declared_->spec, position, protocol::Scan{.digest_only = true})
             .head);
-    advance(position, progress.next_cursor);
+    advance(*session_, position, progress.next_cursor);
     digest += progress.digest;
   }
   return digest;

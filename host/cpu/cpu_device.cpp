@@ -45,6 +45,11 @@ class CpuDevice final : public Device {
   void copy(void* to, const void* from, std::size_t bytes) override {
     if (bytes != 0) std::memcpy(to, from, bytes);
   }
+  void copy_rows(float* to, std::size_t to_stride, const float* from, std::size_t from_stride,
+                 std::size_t count, std::size_t dim) override {
+    for (std::size_t row = 0; row < count; ++row)
+      std::copy_n(from + row * from_stride, dim, to + row * to_stride);
+  }
   void zero(void* to, std::size_t bytes) override {
     if (bytes != 0) std::memset(to, 0, bytes);
   }

@@ -16,15 +16,18 @@ namespace {
 // Holds one table's keys in a batch, and the place of each distinct one in its shard's payload.
 class RoutedKeys {
  public:
-  bool holds(std::span<const Feature> features) const { return groups_.holds(keys_of(features)); }
+  bool holds(std::span<const Feature> features, std::uint32_t home) const {
+    return home == home_ && groups_.holds(keys_of(features));
+  }
   std::span<const std::uint32_t> counts() const { return counts_; }
 
-  void assign(std::span<const Feature> features, ShardMap shards) {
+  void assign(std::span<const Feature> features, ShardMap shards, std::uint32_t home) {
+    home_ = home;
     groups_.assign(keys_of(features));
     counts_.assign(shards.count, 0);
     places_.resize(groups_.distinct().size());
     std::ranges::transform(groups_.distinct(), places_.begin(), [&](Key key) {
-      const std::uint32_t shard = shards.shard_of(key);
+      const std::uint32_t shard = shards.shard_of(key, home);
       return Place{shard, counts_[shard]++};
     });
   }
@@ -60,6 +63,7 @@ class RoutedKeys {
   };
 
   KeyGroups groups_;
+  std::uint32_t home_ = kNoHome;
   std::vector<Place> places_;          // by group
   std::vector<std::uint32_t> counts_;  // by shard
 };
@@ -126,16 +130,17 @@ class CpuRouter final : public Router {
     RoutedTables tables(batch.segments().size());
     recent_.resize(std::max(recent_.size(), tables.size()));
     threads_.run(tables.size(), batch.size(), [&](std::size_t index) {
-      const std::span<const Feature> features = batch.features_of(batch.segments()[index]);
+      const Segment& segment = batch.segments()[index];
+      const std::span<const Feature> features = batch.features_of(segment);
       auto& [newer, older] = recent_[index];
       for (const auto* const known : {&newer, &older}) {
-        if (*known == nullptr || !(*known)->holds(features)) continue;
+        if (*known == nullptr || !(*known)->holds(features, segment.home)) continue;
         tables[index] = *known;
         return;
       }
       std::shared_ptr<RoutedKeys> table = std::move(older);
       if (table.use_count() != 1) table = std::make_shared<RoutedKeys>();  // A route may hold it.
-      table->assign(features, shards);
+      table->assign(features, shards, segment.home);
       older = std::exchange(newer, table);
       tables[index] = std::move(table);
     });

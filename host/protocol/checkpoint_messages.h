@@ -5,6 +5,7 @@
 #pragma once
 
 #include "host/protocol/codec.h"
+#include "host/protocol/home_messages.h"
 #include "host/protocol/table_messages.h"
 #include "hotrow/checkpoint.h"
 #include "hotrow/types.h"
@@ -86,11 +87,24 @@ struct BeginRestore {
   bool version = true;
 };
 
+// Says roughly how much memory one of a checkpoint's tables takes.
+struct TableSize {
+  std::uint64_t table = 0;
+  std::uint64_t bytes = 0;
+  bool had_home = false;
+};
+
 struct RestorePlan {
   std::uint64_t checkpoint_id = 0;
   CheckpointInfo info;
   // Whether loading would replace any rows here.
   bool replaces_rows = false;
+  std::vector<TableSize> tables{};
+};
+
+// May follow BeginSave or BeginRestore. Only its home saves or loads the rows of each such table.
+struct PlaceTables {
+  Homes homes;
 };
 
 enum class Stage : std::uint8_t {
@@ -140,7 +154,7 @@ struct CheckpointRequest {
   std::uint64_t task = 0;
   // An action's index is sent, so append new ones and never reorder them.
   std::variant<ListCheckpoints, SetAside, PlanSave, BeginSave, CommitSave, BeginRestore, Advance,
-               EndTask, CompareWithSave, Attach>
+               EndTask, CompareWithSave, Attach, PlaceTables>
       action;
 
   bool begins_task() const {
@@ -185,9 +199,11 @@ auto fields(Wire, Is<CommitSave> auto& m) { return std::tie(m.manifests, m.metad
 auto fields(Wire, Is<BeginRestore> auto& m) {
   return std::tie(m.path, m.sharding, m.optimizer_state, m.version);
 }
+auto fields(Wire, Is<TableSize> auto& m) { return std::tie(m.table, m.bytes, m.had_home); }
 auto fields(Wire, Is<RestorePlan> auto& m) {
-  return std::tie(m.checkpoint_id, m.info, m.replaces_rows);
+  return std::tie(m.checkpoint_id, m.info, m.replaces_rows, m.tables);
 }
+auto fields(Wire, Is<PlaceTables> auto& m) { return std::tie(m.homes); }
 auto fields(Wire, Is<Advance> auto& m) { return std::tie(m.stage, m.turn_ms); }
 auto fields(Wire, Is<StageProgress> auto& m) { return std::tie(m.is_done, m.work, m.result); }
 auto fields(Wire, Is<CompareWithSave> auto& /*m*/) { return std::tie(); }

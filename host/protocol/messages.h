@@ -11,6 +11,8 @@
 #include "host/protocol/attempt_messages.h"
 #include "host/protocol/checkpoint_messages.h"
 #include "host/protocol/codec.h"
+#include "host/protocol/home_messages.h"
+#include "host/protocol/pooled_keys.h"
 #include "host/protocol/status_messages.h"
 #include "host/protocol/table_messages.h"
 #include "host/protocol/variable_messages.h"
@@ -74,9 +76,12 @@ struct TableKeys {
   std::uint32_t dim = 0;
   std::uint32_t count = 0;
   double lr = kOwnRate;
+  // Whether the sender takes this shard for the table's home. If it no longer is, it refuses.
+  bool is_whole = false;
 };
 
-// Its payload is keys. Its reply is the shard's version, with rows as payload.
+// Its payload is keys, and then the inputs of `pooled`. Its reply is the shard's version, with the
+// rows of both as payload.
 struct Pull {
   // This is false for a read, which also waits for no step.
   bool insert = true;
@@ -85,9 +90,12 @@ struct Pull {
   // If this is not 0, the push with this sequence number follows at once, and is to run first. So
   // when a step's last push arrives, the pulls of the next step are all there.
   std::uint64_t after_push = 0;
+  std::vector<PooledKeys> pooled{};
 
   PayloadLayout asked() const { return {tables, Contents::kKeys}; }
   PayloadLayout answered() const { return {tables, Contents::kRows, precision}; }
+  std::size_t bytes() const { return asked().bytes() + PooledLayout(pooled).input_bytes(); }
+  std::size_t reply_bytes() const { return answered().bytes() + PooledLayout(pooled).row_bytes(); }
 };
 
 enum class WriteKind : std::uint8_t { kPush, kAssign, kErase, kAdd, kSubtract };
@@ -96,8 +104,9 @@ inline Contents contents_of(WriteKind kind) {
   return kind == WriteKind::kErase ? Contents::kKeys : Contents::kKeysAndRows;
 }
 
-// Its payload is keys, then rows unless it erases, then the values of its parts. Only variables can
-// be added to. Its reply is a PushResult.
+// Its payload is keys, then rows unless it erases, then both sections of `pooled`, and then the
+// values of its parts. Only a push pools, and only variables can be added to. Its reply is a
+// PushResult.
 struct Write {
   WriteKind kind = WriteKind::kPush;
   // Counts a session's writes to this shard from 1. A number already seen marks a retry.
@@ -107,10 +116,13 @@ struct Write {
   std::vector<PartRows> parts{};
   // The version that this shard had when the worker last pulled.
   std::uint64_t version = 0;
+  std::vector<PooledKeys> pooled{};
 
   PayloadLayout layout() const { return {tables, contents_of(kind), precision}; }
   std::size_t parts_offset() const {
-    return parts.empty() ? layout().bytes() : round_up(layout().bytes(), kPartAlignment);
+    const PooledLayout bags(pooled);
+    const std::size_t before = layout().bytes() + bags.input_bytes() + bags.row_bytes();
+    return parts.empty() ? before : round_up(before, kPartAlignment);
   }
   std::size_t bytes() const { return offsets_of(parts, parts_offset()).back(); }
 };
@@ -178,7 +190,8 @@ using Request =
                  PlaceVariable, CreatePart, ReadParts, PartStats, WithdrawVariable,
                  CheckpointRequest, Status, Pause, Occupancy, ScanState, ChangeTable,
                  ConfirmVariable, ListAbandoned, DropVariables, ReviewAttempt, BeginAttempt,
-                 Heartbeat, NameShards, ReadCheckpoint, DropRestoredVariables>;
+                 Heartbeat, NameShards, ReadCheckpoint, DropRestoredVariables, ChooseHomes, AskHome,
+                 AskRoom, MoveRows, LoadRows>;
 
 template <class... Kinds>
 bool is_any_of(const Request& head) {
@@ -203,8 +216,11 @@ inline bool needs_step(const Request& head) {
   const auto* read = std::get_if<ReadParts>(&head);
   const auto* checkpoint = std::get_if<CheckpointRequest>(&head);
   const auto* gather = std::get_if<Gather>(&head);
-  return is_any_of<Write, ChangeTable>(head) || (gather != nullptr && gather->in_step) ||
-         inserting_pull(head) != nullptr || (read != nullptr && read->waits_for_step) ||
+  const auto* home = std::get_if<AskHome>(&head);
+  return is_any_of<Write, ChangeTable>(head) ||
+         (home != nullptr && home->purpose == AskHome::Purpose::kWrite) ||
+         (gather != nullptr && gather->in_step) || inserting_pull(head) != nullptr ||
+         (read != nullptr && read->waits_for_step) ||
          (checkpoint != nullptr && checkpoint->begins_task());
 }
 
@@ -237,12 +253,14 @@ auto fields(Wire, Is<RowPolicy> auto& m) {
 auto fields(Wire, Is<TableSpec> auto& m) {
   return std::tie(m.name, m.dim, m.optimizer, m.initializer, m.seed, m.policy);
 }
-auto fields(Wire, Is<TableKeys> auto& m) { return std::tie(m.table, m.dim, m.count, m.lr); }
+auto fields(Wire, Is<TableKeys> auto& m) {
+  return std::tie(m.table, m.dim, m.count, m.lr, m.is_whole);
+}
 auto fields(Wire, Is<Pull> auto& m) {
-  return std::tie(m.insert, m.tables, m.precision, m.after_push);
+  return std::tie(m.insert, m.tables, m.precision, m.after_push, m.pooled);
 }
 auto fields(Wire, Is<Write> auto& m) {
-  return std::tie(m.kind, m.sequence, m.tables, m.precision, m.parts, m.version);
+  return std::tie(m.kind, m.sequence, m.tables, m.precision, m.parts, m.version, m.pooled);
 }
 auto fields(Wire, Is<PushResult> auto& m) {
   return std::tie(m.accepted, m.version, m.refusing_shards);

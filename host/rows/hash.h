@@ -21,6 +21,9 @@ inline std::uint64_t fullest_part(std::uint64_t keys, std::uint32_t parts) {
   return mean + std::min(keys - mean, 16 + static_cast<std::uint64_t>(6 * std::sqrt(mean)));
 }
 
+// A table that one shard holds whole has that shard as its home, and any other table has this.
+inline constexpr std::uint32_t kNoHome = 0xffffffff;
+
 // The shard that a key goes to is part of the wire protocol.
 struct ShardMap {
   std::uint32_t count = 1;
@@ -28,7 +31,8 @@ struct ShardMap {
 
   bool operator==(const ShardMap&) const = default;
 
-  HOTROW_HD std::uint32_t shard_of(Key key) const {
+  HOTROW_HD std::uint32_t shard_of(Key key, std::uint32_t home = kNoHome) const {
+    if (home != kNoHome) return home;
     if (sharding == Sharding::kHash) return scale_hash(hash_key(key, kGoldenRatio), count);
     const Key remainder = key % Key{count};
     return static_cast<std::uint32_t>(remainder < 0 ? remainder + count : remainder);

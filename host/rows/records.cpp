@@ -41,6 +41,33 @@ void Records::copy_row(std::size_t to, const Records& source, std::size_t from) 
   }
 }
 
+std::vector<Records> Records::by_shard(ShardMap shards, const BufferPool& pool) const {
+  std::vector<std::size_t> counts(shards.count);
+  for (const Key key : key_list()) ++counts[shards.shard_of(key)];
+  std::vector<Records> shares(shards.count);
+  for (std::size_t shard = 0; shard < shares.size() && size() != 0; ++shard) {
+    for (const auto column : kColumns)
+      shares[shard].*column = pool.acquire(counts[shard] * cell(*this, column, 0).size());
+  }
+  for (std::size_t row = 0; row < size(); ++row) {
+    const std::uint32_t shard = shards.shard_of(key_list()[row]);
+    shares[shard].copy_row(shares[shard].size() - counts[shard]--, *this, row);
+  }
+  return shares;
+}
+
+void Records::write_to(std::byte* to) const {
+  for (const auto column : kColumns)
+    to = std::copy_n((this->*column).data(), (this->*column).size(), to);
+}
+
+void Records::read_from(const std::byte* from) const {
+  for (const auto column : kColumns) {
+    std::copy_n(from, (this->*column).size(), (this->*column).data());
+    from += (this->*column).size();
+  }
+}
+
 std::uint64_t Records::hash_row(std::size_t row, std::uint64_t seed) const {
   thread_local std::vector<std::byte> record;
   const std::span<const std::byte> first = cell(*this, &Records::weights, row);

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <span>
+#include <vector>
 
 #include "host/base/buffer_pool.h"
+#include "host/rows/hash.h"
 #include "host/rows/table_spec.h"
 #include "host/rows/usage.h"
 
@@ -49,6 +51,11 @@ struct Records {
     }
     return slice(0, kept);
   }
+  // Returns copies of the rows, by the shard that hashing gives their keys to.
+  std::vector<Records> by_shard(ShardMap shards, const BufferPool& pool) const;
+  // These write the columns end to end, which takes bytes(), and read them back.
+  void write_to(std::byte* to) const;
+  void read_from(const std::byte* from) const;
   // Returns a hash of one row's weights and state.
   std::uint64_t hash_row(std::size_t row, std::uint64_t seed) const;
 };

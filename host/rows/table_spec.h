@@ -31,6 +31,11 @@ struct TableSpec {
   std::string title() const { return "table '" + name + "'"; }
 };
 
+// A policy shares a table's limits out among all shards, so only a table without one may be whole.
+inline bool may_have_home(const TableSpec& spec) {
+  return spec.policy == RowPolicy{.precision = spec.policy.precision};
+}
+
 // A table with admission counts its sightings in another, which has its name and this suffix.
 inline constexpr const char* kSightingsSuffix = "/sightings";
 

@@ -127,6 +127,7 @@ void JobMembers::admit(const protocol::Join& request) {
 
 void JobMembers::add_member(const protocol::Join& request) {
   Member& member = members_[request.session];
+  member.session = request.session;
   member.job = world_size_ == 1 && request.generation == 0 ? request.session : group_;
   member.rank = request.rank;
   member.timeout = Duration(request.timeout_ms);

@@ -56,6 +56,7 @@ class OpenPulls {
 
 // What the shard knows of one client. It outlasts the client's reconnections.
 struct Member {
+  std::uint64_t session = 0;
   JobId job = kNoJob;
   std::uint32_t rank = 0;
   Duration timeout{};
@@ -109,6 +110,7 @@ class JobMembers {
   JobMembers(std::uint32_t shard, std::uint32_t shard_count);
 
   std::uint64_t incarnation() const { return incarnation_; }
+  std::uint64_t generation() const { return generation_; }
   std::uint32_t world_size() const { return world_size_; }
   // Whether a push has to wait for the other workers'.
   bool has_shared_steps() const { return world_size_ > 1 && rules_.updates == Updates::kSync; }

@@ -98,7 +98,9 @@ protocol::JoinReply RequestHandler::join(const protocol::Join& request,
   check_trial(request);
   const bool is_first = request.incarnation == 0 && !job_.has_connected_member();
   if (is_first) rules_.finish_quorum(nullptr);
+  const std::uint64_t generation = job_.generation();
   job_.join(request, connection);
+  if (job_.generation() != generation) shard_.whole_tables().stay_for_new_generation();
   is_trial_ = request.is_trial;
   if (is_first) attempt_.note_new_job();
   unlock_series_of_ended_jobs();
@@ -154,6 +156,11 @@ protocol::ShardStatus RequestHandler::status() {
   return status;
 }
 
+Sender RequestHandler::sender_of(const Member& member, const OpenRequest& request) {
+  return {request.origin.connection, member.job, member.timeout,
+          [this](const std::string& title) { return job_.has_declarer(title); }, member.session};
+}
+
 void RequestHandler::run(Member& member, OpenRequest request) {
   if (std::holds_alternative<protocol::Gather>(request.head) && !member.unreported_failure) {
     return barriers_.arrive(member, std::move(request));
@@ -164,6 +171,8 @@ void RequestHandler::run(Member& member, OpenRequest request) {
 Reply RequestHandler::answer(Member& member, const OpenRequest& request) {
   rules_.protect_rows(member, request);
   const Buffer& payload = request.origin.message.payload;
+  if (protocol::is_any_of<protocol::Leave, protocol::Pause>(request.head))
+    shard_.whole_tables().end_leases(member.session);
   if (const auto* head = std::get_if<protocol::Write>(&request.head)) {
     return write(member, {*head, payload});
   }
@@ -198,9 +207,8 @@ Reply RequestHandler::answer(Member& member, const OpenRequest& request) {
     return {{protocol::encode(review_attempt(*review))}};
   if (const auto* begin = std::get_if<protocol::BeginAttempt>(&request.head))
     return {{protocol::encode(begin_attempt(member, *begin))}};
-  const Sender sender{request.origin.connection, member.job, member.timeout,
-                      [this](const std::string& title) { return job_.has_declarer(title); }};
-  Message reply = shard_.answer(request.head, payload, request.origin.reply_memory, sender);
+  Message reply =
+      shard_.answer(request.head, payload, request.origin.reply_memory, sender_of(member, request));
   note_declaration(member, request.head);
   attempt_.note_answered(request.head);
   const ShardRestore* const restore = shard_.checkpoints().completed_restore();
@@ -252,6 +260,7 @@ Reply RequestHandler::write(Member& member, const ReceivedWrite& write) {
     return recent == member.recent_writes.end() ? rules_.result(true) : recent->second;
   }
   member.last_write = sequence;
+  shard_.whole_tables().end_leases(member.session);
   Reply reply = reply_from([&]() -> Reply {
     shard_.check(write);
     if (write.head.kind == protocol::WriteKind::kPush) {
@@ -307,6 +316,8 @@ void RequestHandler::run_pulls(std::vector<Member*> members) {
   for (Member* const member : members) {
     const OpenRequest& request = requests.emplace_back(take_front(member->held));
     rules_.protect_rows(*member, request);
+    shard_.whole_tables().give_leases(inserting_pull(request.head)->tables,
+                                      sender_of(*member, request));
     pulls.push_back({inserting_pull(request.head), request.origin.message.payload,
                      request.origin.reply_memory});
   }

@@ -43,6 +43,7 @@ class RequestHandler {
   void rename_shards(std::uint64_t id);
   std::uint64_t shards_id_at_last_write();
   protocol::ShardStatus status();
+  Sender sender_of(const Member& member, const OpenRequest& request);
   void run(Member& member, OpenRequest request);
   transport::Reply answer(Member& member, const OpenRequest& request);
   protocol::AttemptReview review_attempt(const protocol::ReviewAttempt& request);

@@ -22,6 +22,8 @@ struct Sender {
   Duration timeout = kMaxTimeout;
   // Whether any connected client has declared the table or variable with that title.
   std::function<bool(const std::string&)> has_declarer = [](const std::string&) { return true; };
+  // Unlike the connection, this stays the same when the client reconnects.
+  std::uint64_t session = 0;
 };
 
 }  // namespace hotrow

@@ -1,7 +1,5 @@
 #include "host/shard/shard.h"
 
-#include <fmt/format.h>
-
 #include <algorithm>
 
 #include "host/base/require.h"
@@ -23,13 +21,6 @@ bool uses_no_values(const protocol::Request& request) {
                              protocol::ListAbandoned, protocol::DropVariables>(request);
 }
 
-std::vector<protocol::TableKeys> tables_of(std::span<const ReceivedPull> pulls) {
-  std::vector<protocol::TableKeys> tables;
-  for (const ReceivedPull& pull : pulls)
-    tables.insert(tables.end(), pull.head->tables.begin(), pull.head->tables.end());
-  return tables;
-}
-
 }  // namespace
 
 Message Shard::answer(const protocol::Request& request, const Buffer& payload,
@@ -39,6 +30,7 @@ Message Shard::answer(const protocol::Request& request, const Buffer& payload,
   }
   if (const auto* head = std::get_if<protocol::ReadCheckpoint>(&request))
     return read_checkpoint_file(site_.storage, *head);
+  if (auto reply = answer_about_homes(request, payload, sender)) return *std::move(reply);
   if (uses_no_values(request)) {
     checkpoints_.require_no_restore();
   } else {
@@ -90,7 +82,7 @@ protocol::ShardStatus Shard::status() {
                                .variable_parts = variables_.parts().size(),
                                .is_restoring = checkpoints_.is_restoring(),
                                .checkpoint = checkpoints_.last_checkpoint()};
-  for (const auto& [spec, has_optimizer, stats] : tables_.list()) {
+  for (const auto& [spec, has_optimizer, stats, had_home] : tables_.list()) {
     status.tables.push_back(
         {spec.name, spec.dim, stats, tables_.enforcer().occupancy(tables_.find(spec.id()))});
   }
@@ -100,115 +92,42 @@ protocol::ShardStatus Shard::status() {
   return status;
 }
 
-std::uint32_t Shard::find(const protocol::TableKeys& table) const {
-  const std::uint32_t number = tables_.find(table.table);
-  const TableSpec& spec = tables_.spec(number);
-  require(table.dim == spec.dim, "table '{}' has dim {}, not {}", spec.name, spec.dim, table.dim);
-  if (table.lr != kOwnRate) validate_rate(table.lr, spec.title());
-  return number;
-}
-
-// Returns a batch that has the tables' counts of keys, but points to no keys.
-Batch Shard::counts_only(std::span<const protocol::TableKeys> tables) const {
-  std::vector<Batch::Entry> entries;
-  for (const protocol::TableKeys& table : tables)
-    entries.push_back(
-        {find(table), table.dim, packed_feature(nullptr, table.count, nullptr, table.dim)});
-  return Batch(std::move(entries));
-}
-
-bool Shard::has_scratch_for(std::span<const protocol::TableKeys> tables) {
-  return tables_.store().budget().limit() == 0 ||
-         tables_.enforcer().has_scratch_for(counts_only(tables));
-}
-
-// A GPU keeps the memory that messages have taken, so a call that is too large is refused first.
-void Shard::require_scratch(std::span<const protocol::TableKeys> tables) {
-  if (tables_.store().budget().limit() != 0)
-    tables_.enforcer().require_scratch(counts_only(tables));
-}
-
 Message Shard::pull(const ReceivedPull& request) {
-  const protocol::Pull& head = *request.head;
-  head.asked().check(request.keys);
-  const bool is_too_large = !head.insert && !has_scratch_for(head.tables);
-  return {protocol::encode(version()),
-          is_too_large ? read_in_slices(head, request.keys) : look_up({&request, 1}).front()};
+  using Use = WholeTables::Use;
+  whole_tables_.require_present(request.head->tables,
+                                request.head->insert ? Use::kPull : Use::kRead);
+  return {protocol::encode(version()), requests_.pull(request)};
 }
 
 std::optional<std::vector<Message>> Shard::pull_together(std::span<const ReceivedPull> pulls) {
   checkpoints_.require_not_half_loaded();
-  for (const ReceivedPull& pull : pulls) pull.head->asked().check(pull.keys);
-  if (!has_scratch_for(tables_of(pulls))) return std::nullopt;
+  for (const ReceivedPull& pull : pulls)
+    whole_tables_.require_present(pull.head->tables, WholeTables::Use::kPull);
+  std::optional<std::vector<Buffer>> rows = requests_.pull_together(pulls);
+  if (!rows) return std::nullopt;
   std::vector<Message> replies;
   replies.reserve(pulls.size());
-  for (Buffer& rows : look_up(pulls))
-    replies.push_back({protocol::encode(version()), std::move(rows)});
+  for (Buffer& each : *rows) replies.push_back({protocol::encode(version()), std::move(each)});
   return replies;
 }
 
-// The reply is put together on the host, so that the device holds only one slice's messages.
-Buffer Shard::read_in_slices(const protocol::Pull& request, const Buffer& keys) {
-  const std::size_t bytes = request.answered().bytes();
-  if (const std::size_t limit = tables_.store().memory_limit(); bytes > limit) {
-    throw OutOfMemory(
-        fmt::format("a reply of {} bytes would pass the memory limit of {}; read fewer keys at "
-                    "once, or raise the memory",
-                    bytes, limit));
+std::optional<Message> Shard::answer_about_homes(const protocol::Request& request,
+                                                 const Buffer& payload, const Sender& sender) {
+  if (const auto* head = std::get_if<protocol::ChooseHomes>(&request))
+    return Message{protocol::encode(directory_.choose(*head))};
+  if (const auto* head = std::get_if<protocol::AskHome>(&request))
+    return Message{protocol::encode(whole_tables_.ask(*head, sender))};
+  if (const auto* head = std::get_if<protocol::AskRoom>(&request))
+    return Message{protocol::encode(whole_tables_.has_room(*head))};
+  if (const auto* head = std::get_if<protocol::MoveRows>(&request)) {
+    checkpoints_.require_not_half_loaded();
+    return whole_tables_.move_rows(*head, sender, checkpoints_.is_busy());
   }
-  const Buffer keys_on_host = stager_.to_host(keys);
-  stager_.synchronize();
-  Buffer reply = allocate_host(bytes);
-  std::fill_n(reply.data(), bytes, std::byte{0});
-
-  const std::size_t value_bytes = bytes_per_value(request.precision);
-  const Key* next_key = keys_on_host.as<Key>();
-  std::byte* table_rows = reply.data();
-  for (const protocol::TableKeys& table : request.tables) {
-    const std::size_t most = tables_.enforcer().keys_in_slice(find(table));
-    const std::size_t row_bytes = table.dim * value_bytes;
-    for (std::size_t first = 0; first < table.count; first += most) {
-      const auto count = static_cast<std::uint32_t>(std::min(most, table.count - first));
-      const protocol::Pull slice{false, {{table.table, table.dim, count}}, request.precision};
-      const Buffer slice_keys = stager_.staging_pool().acquire(slice.asked().bytes());
-      std::copy_n(next_key + first, count, slice_keys.as<Key>());
-      const ReceivedPull sliced{&slice, slice_keys, stager_.memory(false)};
-      const Buffer rows = look_up({&sliced, 1}).front();
-      std::copy_n(rows.data(), count * row_bytes, table_rows + first * row_bytes);
-    }
-    next_key += table.count;
-    table_rows += PayloadLayout::padded_values(table.count, table.dim) * value_bytes;
+  if (const auto* head = std::get_if<protocol::LoadRows>(&request)) {
+    checkpoints_.require_not_half_loaded();
+    return Message{protocol::encode(whole_tables_.load_rows(*head, payload))};
   }
-  return reply;
-}
-
-std::vector<Buffer> Shard::look_up(std::span<const ReceivedPull> pulls) {
-  const std::vector<protocol::TableKeys> tables = tables_of(pulls);
-  std::vector<Batch::Entry> entries;
-  entries.reserve(tables.size());
-  for (const protocol::TableKeys& table : tables) entries.push_back({find(table), table.dim, {}});
-  require_scratch(tables);
-  return stager_.releasing_on_error([&] {
-    std::vector<Buffer> replies;
-    PayloadRows rows(stager_);
-    auto entry = entries.begin();
-    for (const auto& [head, keys, reply_memory] : pulls) {
-      const PayloadLayout asked = head->asked();
-      const PayloadLayout answered = head->answered();
-      const Buffer placed = stager_.to_device(keys);
-      const Buffer floats = rows.to_send(
-          replies.emplace_back(stager_.acquire(answered.bytes(), reply_memory)), answered);
-      for (std::size_t i = 0; i < head->tables.size(); ++i, ++entry) {
-        entry->feature = packed_feature(asked.keys(placed, i), head->tables[i].count,
-                                        answered.rows(floats, i), entry->dim);
-      }
-    }
-    tables_.enforcer().lookup(Batch(std::move(entries)),
-                              pulls.front().head->insert ? OnMiss::kInsert : OnMiss::kZeros);
-    rows.copy();
-    stager_.synchronize();
-    return replies;
-  });
+  return std::nullopt;
 }
 
 void Shard::check(const ReceivedWrite& write) const {
@@ -216,34 +135,12 @@ void Shard::check(const ReceivedWrite& write) const {
   const protocol::Write& head = write.head;
   require(head.kind <= (head.tables.empty() ? WriteKind::kSubtract : WriteKind::kErase),
           "a write is of an unknown kind");
-  for (const protocol::TableKeys& table : head.tables) {
-    const std::uint32_t number = find(table);
-    if (head.kind == WriteKind::kPush) tables_.require_optimizer(number);
-  }
+  requests_.check(head);
+  whole_tables_.require_present(head.tables, WholeTables::Use::kWrite);
   variables_.check(head.kind, head.parts);
   require(write.payload.size() == head.bytes(),
           "a message is malformed: it describes {} bytes but carries {}", head.bytes(),
           write.payload.size());
-}
-
-Batch Shard::place(std::span<const ReceivedWrite> writes, const UpdateTerms& terms,
-                   PayloadRows& rows) {
-  std::vector<Batch::Entry> entries;
-  for (const auto& [head, payload] : writes) {
-    const PayloadLayout layout = head.layout();
-    const Buffer placed = stager_.to_device(payload.slice(0, layout.bytes()));
-    const Buffer floats = rows.received(placed, layout);
-    for (std::size_t i = 0; i < head.tables.size(); ++i) {
-      const protocol::TableKeys& table = head.tables[i];
-      const Feature feature =
-          packed_feature(layout.keys(placed, i), table.count, layout.rows(floats, i), table.dim);
-      const std::uint32_t number = find(table);
-      entries.push_back(
-          {number, table.dim, feature, terms.rate(table.lr, tables_.spec(number).optimizer)});
-    }
-  }
-  rows.copy();
-  return Batch(std::move(entries));
 }
 
 void Shard::apply(std::span<const ReceivedWrite> writes, const UpdateTerms& terms) {
@@ -251,18 +148,18 @@ void Shard::apply(std::span<const ReceivedWrite> writes, const UpdateTerms& term
   std::vector<VariableStore::Written> written;
   std::vector<protocol::TableKeys> tables;
   for (const auto& [head, payload] : writes) {
-    tables.insert(tables.end(), head.tables.begin(), head.tables.end());
-    written.push_back(
-        {&head.parts, payload.slice(head.parts_offset(), payload.size() - head.parts_offset())});
+    std::ranges::copy(key_counts(head), std::back_inserter(tables));
+    written.push_back({&head.parts, payload.after(head.parts_offset())});
   }
   const WriteKind kind = writes.front().head.kind;
-  if (kind != WriteKind::kErase) require_scratch(tables);
+  if (kind != WriteKind::kErase) requests_.require_scratch(tables);
   // The stager holds the payloads of one update at most.
   if (stager_.keeps_buffers()) stager_.synchronize();
   stager_.releasing_on_error([&] {
     PayloadRows rows(stager_);
-    queue_write(kind, place(writes, terms, rows), written, terms);
+    queue_write(kind, requests_.place(writes, terms, rows), written, terms);
   });
+  if (kind == WriteKind::kPush) whole_tables_.leave_if_crowded(tables);
   // Whatever comes next is queued behind the update, so its push can be answered already.
   const auto has_parts = [](const ReceivedWrite& write) { return !write.head.parts.empty(); };
   if (kind != WriteKind::kPush || std::ranges::any_of(writes, has_parts)) stager_.synchronize();

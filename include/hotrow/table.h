@@ -35,6 +35,8 @@ struct TableOptions {
 struct ScanPosition {
   std::uint32_t shard = 0;
   std::uint64_t cursor = 0;
+  // Whether that shard holds the whole table.
+  bool is_only_shard = false;
 };
 
 // Calls return when the work is done; Client has the batched and asynchronous forms. Rows are

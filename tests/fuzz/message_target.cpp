@@ -1,9 +1,11 @@
 #include <algorithm>
+#include <cstring>
 
 #include "host/device/open_device.h"
 #include "host/protocol/cluster_messages.h"
 #include "host/server/request_handler.h"
 #include "tests/fuzz/targets.h"
+#include "transport/local/gpu_segments.h"
 #include "transport/local/shared_memory.h"
 
 namespace hotrow::fuzz {
@@ -69,6 +71,16 @@ std::vector<std::string> conversations() {
     all.push_back(start + framed(1, Reserve{table.id(), 9}) + framed(1, Occupancy{table.id()}) +
                   framed(2, Status{}) + framed(1, CheckpointRequest{1, ListCheckpoints{"run"}}));
   }
+  const TableSpec whole = make_table_spec("t", {.dim = 4});
+  const std::vector<TableKeys> at_home{{.table = whole.id(), .dim = 4, .is_whole = true}};
+  const std::vector<PooledKeys> bags{{whole.id(), 4, 0, 1, true}, {whole.id(), 4, 2, 2}};
+  all.push_back(framed(1, Join{.session = 1, .timeout_ms = 1000}) + framed(1, Declare{whole}) +
+                framed(1, ChooseHomes{{{whole.id(), 1}}}) +
+                framed(1, AskHome{whole.id(), AskHome::Purpose::kWrite}) +
+                framed(1, Pull{.tables = at_home, .pooled = bags}, 32) +
+                framed(1, Write{.sequence = 1, .tables = at_home, .pooled = bags}, 80) +
+                framed(1, AskRoom{whole.id()}) + framed(1, MoveRows{whole.id()}) +
+                framed(1, LoadRows{whole.id(), 1}, 24));
   const VariableSpec variable =
       make_variable_spec("v", DType::kFloat32, {4, 2}, {.optimizer = Adagrad{}});
   const PartRows rows{variable.part_id(0), false, {3, 3}, 16};
@@ -87,22 +99,50 @@ std::vector<std::string> conversations() {
   return all;
 }
 
-void map_shared_range(std::string_view input) {
-  using transport::SharedMemory;
-  transport::SharedRange range;
-  input.copy(reinterpret_cast<char*>(&range), sizeof range);
-  const auto ours = SharedMemory::make();
-  const Buffer own = ours->allocate(1);
-  *own.as<char>() = 1;
-  const Buffer payload = ours->map(range);
-  if (payload.size() == 0) return;
-  expect(payload.as<char>()[0] == 0 && payload.as<char>()[payload.size() - 1] == 0,
+// Host memory stands in for a GPU's, so that the sanitizers see a read beyond a segment.
+class HostSegments final : public GpuSharing {
+ public:
+  static constexpr std::size_t kBytes = 64 << 10;
+
+  Segment create(std::size_t bytes) const override {
+    return {allocate_host(bytes), FileDescriptor(dup(0))};
+  }
+  Buffer open(const FileDescriptor& /*handle*/, std::size_t bytes) const override {
+    if (bytes > kBytes) throw InvalidArgument("the driver would refuse to map more than there is");
+    Buffer zeros = allocate_host(bytes);
+    std::fill_n(zeros.data(), bytes, std::byte{0});
+    return zeros;
+  }
+  Buffer pin(const Buffer& host_memory) const override { return host_memory; }
+  void copy(void* to, const void* from, std::size_t bytes) const override {
+    std::memcpy(to, from, bytes);
+  }
+};
+
+void expect_peers_zeros(const Buffer& payload) {
+  expect(payload.size() == 0 ||
+             (payload.as<char>()[0] == 0 && payload.as<char>()[payload.size() - 1] == 0),
          "a peer's payload can be read, and lies in none of this end's memory");
 }
 
+// The input has a range in host memory, and two in a GPU's. Only the first of those has a handle.
+void map_shared_range(std::string_view input) {
+  std::array<transport::SharedRange, 3> ranges;
+  input.copy(reinterpret_cast<char*>(ranges.data()), sizeof ranges);
+  const auto ours = transport::SharedMemory::make();
+  const Buffer own = ours->allocate(1);
+  *own.as<char>() = 1;
+  expect_peers_zeros(ours->map(ranges[0]));
+  transport::GpuSegments on_gpu(std::make_shared<HostSegments>());
+  expect_peers_zeros(on_gpu.map(ranges[1], FileDescriptor(dup(ours->descriptor()))));
+  expect_peers_zeros(on_gpu.map(ranges[2], {}));
+}
+
 std::vector<std::string> shared_ranges() {
-  const transport::SharedRange range{std::uint64_t{1} << 60, 64 << 10, 16, 100};
-  return {{reinterpret_cast<const char*>(&range), sizeof range}};
+  const std::array<transport::SharedRange, 3> ranges{{{std::uint64_t{1} << 60, 64 << 10, 16, 100},
+                                                      {1, HostSegments::kBytes, 16, 100},
+                                                      {1, HostSegments::kBytes, 32, 100}}};
+  return {{reinterpret_cast<const char*>(ranges.data()), sizeof ranges}};
 }
 
 }  // namespace

@@ -193,7 +193,7 @@ TEST(LocalPeers, ThatAreStoppedAndKilledInTheMiddleOfWritesHoldUpNobody) {
   Random random(3);
   constexpr int kRounds = 8;
   for (int round = 0; round < kRounds; ++round) {
-    ChildProcess victim({{HOTROW_ENDLESS_PUSHER, address}});
+    ChildProcess victim({{HOTROW_ENDLESS_PUSHER, address, "cpu", "2000"}});
     ASSERT_TRUE(victim.await_line(ample()));
     std::this_thread::sleep_for(std::chrono::microseconds(random.below(5000)));
     for (const int signal : {SIGSTOP, SIGKILL}) {

@@ -46,12 +46,17 @@ class Exporter {
     write_header();
     std::vector<PartRef> parts;
     for (const ChainEntry& link : std::views::reverse(checkpoint_.chain())) {
+      const auto first = std::ssize(parts);
       for (const Part& part : link.manifest.parts) {
         if (has_keys(part.kind) ||
             (&link == &checkpoint_.own() &&
              !std::ranges::all_of(part.pieces, is_for_training, &Piece::name)))
           parts.push_back({&link, &part});
       }
+      // A row that has moved between shards is removed by one and written by the other.
+      std::stable_partition(parts.begin() + first, parts.end(), [](const PartRef& each) {
+        return each.part->kind != PartKind::kRemovals;
+      });
     }
     for (PartStream stream(parts, BufferPool()); !stream.has_ended();) {
       const auto [link, part] = stream.upcoming();

@@ -54,7 +54,7 @@ void write_rows(PartWriter& writer, const TableSpec& spec, const ForeignModel::T
           keys_from(rows, first, count),
           rows.vectors.convert(first * spec.dim, count * spec.dim, DType::kFloat32)};
       all_keys.insert(all_keys.end(), records.key_list().begin(), records.key_list().end());
-      writer.add_records(spec.name, records);
+      writer.add_records(spec.name, records, 0);
     }
   }
   std::ranges::sort(all_keys);

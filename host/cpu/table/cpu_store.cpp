@@ -4,6 +4,7 @@
 #include <atomic>
 #include <bit>
 
+#include "host/base/buffer.h"
 #include "host/base/peak_use.h"
 #include "host/cpu/runtime/thread_scratch.h"
 #include "host/cpu/table/gather.h"
@@ -52,6 +53,10 @@ class CpuStore final : public TableStore {
 
   MemoryBudget& budget() override { return pool_.budget(); }
   std::size_t memory_limit() const override { return pool_.budget().limit(); }
+  std::size_t free_bytes() const override {
+    const std::size_t most = memory_limit() != 0 ? memory_limit() : usable_host_memory();
+    return most - std::min(most, pool_.budget().used());
+  }
 
   std::uint32_t add_table(const TableSpec& spec) override {
     tables_.push_back(empty_table(spec));

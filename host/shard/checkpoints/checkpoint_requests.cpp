@@ -173,6 +173,11 @@ std::string CheckpointRequests::run(const protocol::BeginRestore& request) {
   return protocol::encode(restore_->plan());
 }
 
+std::string CheckpointRequests::run(const protocol::PlaceTables& request) {
+  save_ != nullptr ? save_->place(request.homes) : begun(restore_).place(request.homes);
+  return {};
+}
+
 std::string CheckpointRequests::run(const protocol::Advance& request) {
   return protocol::encode(advance(request.stage, Deadline(Duration(request.turn_ms))));
 }

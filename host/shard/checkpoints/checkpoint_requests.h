@@ -36,6 +36,8 @@ class CheckpointRequests {
   SaveGuard& guard() { return guard_; }
 
   std::optional<protocol::CheckpointStatus> last_checkpoint() const;
+  // Whether a client is at work on a save or restore here.
+  bool is_busy() const { return (save_ != nullptr || restore_ != nullptr) && has_active_owner(); }
   bool is_restoring() const { return restore_ != nullptr && restore_->is_loading(); }
   // Returns null unless the task is a restore that has loaded everything.
   const ShardRestore* completed_restore() const {
@@ -60,6 +62,7 @@ class CheckpointRequests {
   std::string run(const protocol::Attach& request, const Buffer& payload);
   std::string run(const protocol::CommitSave& request);
   std::string run(const protocol::BeginRestore& request);
+  std::string run(const protocol::PlaceTables& request);
   std::string run(const protocol::Advance& request);
   std::string run(const protocol::EndTask& request);
   std::string run(const protocol::CompareWithSave& request) const;

@@ -4,6 +4,8 @@
 
 #include "host/base/deadline.h"
 #include "host/checkpoint/files.h"
+#include "host/shard/homes/home_directory.h"
+#include "host/shard/homes/whole_tables.h"
 #include "host/shard/tables/table_catalog.h"
 #include "host/shard/variables/variable_store.h"
 
@@ -20,6 +22,8 @@ struct ShardContents {
   const ShardSite& site;
   Device& device;
   TableCatalog& tables;
+  HomeDirectory& directory;
+  WholeTables& whole_tables;
   VariableStore& variables;
 };
 

@@ -10,6 +10,16 @@ namespace hotrow {
 using checkpoint::PartKind;
 using protocol::Stage;
 
+namespace {
+
+std::uint64_t least_bytes(const TableSpec& spec, std::uint64_t rows) {
+  const RecordFormat format = record_format(spec);
+  return rows * (format.stride * sizeof(float) + (format.keeps_usage ? sizeof(Usage) : 0)) +
+         IndexLoad::of(format.keeps_usage).buckets_needed(rows) * sizeof(Bucket);
+}
+
+}  // namespace
+
 ShardRestore::ShardRestore(ShardContents shard, checkpoint::Checkpoint checkpoint,
                            const protocol::BeginRestore& request)
     : shard_(shard),
@@ -34,7 +44,27 @@ ShardRestore::ShardRestore(ShardContents shard, checkpoint::Checkpoint checkpoin
 }
 
 protocol::RestorePlan ShardRestore::plan() const {
-  return {checkpoint_.manifest().id, info_of(checkpoint_.own()), replaces_rows_};
+  protocol::RestorePlan plan{checkpoint_.manifest().id, info_of(checkpoint_.own()), replaces_rows_};
+  for (const auto& [name, table] : checkpoint_.manifest().tables) {
+    const TableSpec spec = shard_.tables.spec_after_reset(tables_.at(name));
+    plan.tables.push_back(
+        {spec.id(), least_bytes(spec, table.stats.rows), table.had_home && may_have_home(spec)});
+  }
+  return plan;
+}
+
+void ShardRestore::place(protocol::Homes homes) {
+  require(stage_ < Stage::kLoadRows, "a restore's stages are out of order");
+  for (const auto& [table, home] : homes) require(home < map_.count, "there is no shard {}", home);
+  homes_ = std::move(homes);
+  row_limits_.clear();
+  plan_room();
+}
+
+std::uint32_t ShardRestore::home_of(const std::string& table) const {
+  const auto saved = tables_.find(table);
+  const auto found = saved == tables_.end() ? homes_.end() : homes_.find(saved->second.spec.id());
+  return found == homes_.end() ? kNoHome : found->second;
 }
 
 std::vector<checkpoint::PartRef> ShardRestore::variable_parts() const {
@@ -50,12 +80,16 @@ std::vector<checkpoint::PartRef> ShardRestore::variable_parts() const {
 
 // Each checkpoint's removals come before its rows, to make room for them.
 std::vector<checkpoint::PartRef> ShardRestore::row_parts() const {
+  const auto is_at_home = [&](const checkpoint::Piece& piece) {
+    return home_of(piece.name) == shard_.site.index;
+  };
   std::vector<checkpoint::PartRef> parts;
   for (const checkpoint::ChainEntry& link : checkpoint_.chain()) {
     for (const PartKind kind : {PartKind::kRemovals, PartKind::kRows}) {
       for (const checkpoint::Part& part : link.manifest.parts) {
-        if (part.kind == kind &&
-            checkpoint::may_share_keys(link.manifest.shards, part.shard, map_, shard_.site.index)) {
+        if (part.kind == kind && (checkpoint::may_share_keys(link.manifest.shards, part.shard, map_,
+                                                             shard_.site.index) ||
+                                  std::ranges::any_of(part.pieces, is_at_home))) {
           parts.push_back({&link, &part});
         }
       }
@@ -67,8 +101,10 @@ std::vector<checkpoint::PartRef> ShardRestore::row_parts() const {
 // Estimates the most rows that this shard will hold of the table during the restore.
 std::uint64_t ShardRestore::expected_rows(const std::string& table) const {
   const checkpoint::Manifest& full = checkpoint_.chain().front().manifest;
+  const std::uint32_t home = home_of(table);
   std::uint64_t rows = 0;
-  if (map_.sharding == Sharding::kModulo && full.shards == map_) {  // which may be far from even
+  if (home == kNoHome && map_.sharding == Sharding::kModulo &&
+      full.shards == map_) {  // which may be far from even
     for (const checkpoint::Part& part : full.parts) {
       if (part.kind != PartKind::kRows || part.shard != shard_.site.index) continue;
       for (const checkpoint::Piece& piece : part.pieces)
@@ -80,6 +116,7 @@ std::uint64_t ShardRestore::expected_rows(const std::string& table) const {
     const auto found = link.manifest.tables.find(table);
     if (found != link.manifest.tables.end()) rows = std::max(rows, found->second.stats.rows);
   }
+  if (home != kNoHome) return home == shard_.site.index ? rows : 0;
   return fullest_part(rows, map_.count);
 }
 
@@ -100,12 +137,10 @@ void ShardRestore::plan_room() {
   std::uint64_t fixed = 0;
   std::uint64_t total = 0;
   for (const auto& [name, table] : tables_) {
-    const std::uint64_t rows = std::min(table.stats.rows / map_.count, expected_rows(name));
+    const std::uint32_t holders = home_of(name) == kNoHome ? map_.count : 1;
+    const std::uint64_t rows = std::min(table.stats.rows / holders, expected_rows(name));
     const TableSpec spec = shard_.tables.spec_after_reset(table);
-    const RecordFormat format = record_format(spec);
-    const std::uint64_t bytes =
-        rows * (format.stride * sizeof(float) + (format.keeps_usage ? sizeof(Usage) : 0)) +
-        IndexLoad::of(format.keeps_usage).buckets_needed(rows) * sizeof(Bucket);
+    const std::uint64_t bytes = least_bytes(spec, rows);
     total += bytes;
     if (spec.policy.eviction == Eviction::kNone) {
       fixed += bytes;
@@ -167,6 +202,10 @@ void ShardRestore::reset_tables() {
   for (auto [name, table] : tables_) {
     if (shard_.site.index != 0) table.stats.skipped_rows = 0;
     tables.reset(table, checkpoint_.path());
+    const bool has_rows = table.stats.rows != 0;
+    shard_.directory.note_restored(table.spec.id(), home_of(name), has_rows);
+    shard_.whole_tables.note_restored(table.spec.id(), home_of(name) == shard_.site.index,
+                                      has_rows);
   }
   // An index that starts at its full size never needs room for two. With a host tier the tables
   // grow in turns, so that each gets its share of the GPU.
@@ -206,7 +245,9 @@ void ShardRestore::load(const std::string& table, Records records) {
   if (!saved.has_optimizer) records.state = {};
   if (!variables_.with_optimizer) records.usage = {};  // The table's steps start again too.
   if (map_.count > 1) {
-    records = records.keep_if([&](Key key) { return map_.shard_of(key) == shard_.site.index; });
+    const std::uint32_t home = home_of(table);
+    records =
+        records.keep_if([&](Key key) { return map_.shard_of(key, home) == shard_.site.index; });
   }
   const std::uint32_t number = shard_.tables.find(saved.spec.id());
   records.for_each_chunk([&](const Records& chunk) {

@@ -17,6 +17,8 @@ class ShardRestore {
                const protocol::BeginRestore& request);
 
   protocol::RestorePlan plan() const;
+  // Has those tables loaded whole by their homes. It may throw as the constructor does.
+  void place(protocol::Homes homes);
   protocol::StageProgress advance(protocol::Stage stage, const Deadline& turn);
 
   // Returns whether the tables are half loaded.
@@ -37,6 +39,7 @@ class ShardRestore {
 
   std::vector<checkpoint::PartRef> variable_parts() const;
   std::vector<checkpoint::PartRef> row_parts() const;
+  std::uint32_t home_of(const std::string& table) const;
   std::uint64_t expected_rows(const std::string& table) const;
   std::size_t row_limit(const std::string& table) const;
   void plan_room();
@@ -51,6 +54,7 @@ class ShardRestore {
   SavedVariables::Source variables_;
   // The checkpoint's tables, without their optimizer state if that is not to be loaded.
   std::map<std::string, checkpoint::SavedTable> tables_;
+  protocol::Homes homes_;
   // How many rows each of the evicting tables keeps, if they do not all fit.
   std::map<std::string, std::size_t> row_limits_;
   bool replaces_rows_ = false;

@@ -56,6 +56,7 @@ ShardSave::ShardSave(ShardContents shard, Baseline& baseline, std::uint64_t id,
   for (const protocol::Declare& table : request.plan.tables) shard.tables.catch_up_with(table);
   for (checkpoint::SavedTable table : shard.tables.list()) {
     table.stats.rows = 0;  // They are counted as they are seen.
+    table.had_home = shard.whole_tables.holds(table.spec.id());
     manifest_.tables[tables_.emplace_back(table.spec.name)] = table;
   }
   list_variables(request.plan.variables);
@@ -170,15 +171,26 @@ void ShardSave::copy_chunk(const std::string& table) {
               tables.spec(number).policy == saved.spec.policy,
           "table '{}' was being declared during the save", table);
   const HashRange range = tables.chunk_at(number, cursor_);
-  const Records records = tables.store().scan(number, range, pool_);
+  const auto home = homes_.find(saved.spec.id());
+  const bool is_elsewhere = home != homes_.end() && home->second != shard_.site.index;
+  const Records records = is_elsewhere ? Records() : tables.store().scan(number, range, pool_);
   saved.stats.rows += records.size();
   cursor_ = range.last + 1;
-  if (!remembers_rows_) return writer_.add_records(table, records);
+  if (!remembers_rows_) return add_records(saved.spec, records);
   checkpoint::RowHistory& history =
       baseline_.tables.try_emplace(table, tables.salt()).first->second;
   const auto [written, removed] = history.update(range.last, records);
-  writer_.add_records(table, written);
-  writer_.add_records(table, removed);
+  add_records(saved.spec, written);
+  add_records(saved.spec, removed);
+}
+
+// A checkpoint is laid out as if no table had a home, so any number of servers can open it.
+void ShardSave::add_records(const TableSpec& table, const Records& records) {
+  if (!shard_.whole_tables.has_ever_held(table.id()))
+    return writer_.add_records(table.name, records, shard_.site.index);
+  const std::vector<Records> shares = records.by_shard(manifest_.shards, BufferPool());
+  for (std::uint32_t owner = 0; owner < shares.size(); ++owner)
+    writer_.add_records(table.name, shares[owner], owner);
 }
 
 void ShardSave::copy_part(const StoredPart& part) {

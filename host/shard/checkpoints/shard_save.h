@@ -23,6 +23,8 @@ class ShardSave {
   ShardSave(ShardContents shard, Baseline& baseline, std::uint64_t id,
             const protocol::BeginSave& request);
 
+  // Leaves out the rows of tables with another home, which are copies from a move under way.
+  void place(protocol::Homes homes) { homes_ = std::move(homes); }
   // It keeps the payload until that is written.
   void attach(const protocol::Attach& request, const Buffer& payload);
   protocol::StageProgress copy(const Deadline& turn);
@@ -39,6 +41,7 @@ class ShardSave {
   // Returns false if nothing was left to copy.
   bool copy_next();
   void copy_chunk(const std::string& table);
+  void add_records(const TableSpec& table, const Records& records);
   void copy_part(const StoredPart& part);
   void carry_over(const checkpoint::PartRef& source);
 
@@ -47,6 +50,7 @@ class ShardSave {
   bool remembers_rows_;
   bool keeps_variables_apart_;
   std::uint64_t changes_before_;
+  protocol::Homes homes_;
   checkpoint::Manifest manifest_;
   BufferPool pool_;
   checkpoint::PartWriter writer_;

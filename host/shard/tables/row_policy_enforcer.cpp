@@ -31,13 +31,6 @@ constexpr std::size_t kScratchPerKey = 192;
 // than half of it.
 constexpr std::uint32_t kCallsToKeepScratch = 64;
 
-// An allowance for all that a call takes besides the tables: grouping, sorting and summing its
-// keys, its messages in both directions, and on the CPU plain copies of 16-bit records.
-std::size_t scratch_per_key(const RecordFormat& format) {
-  return kScratchPerKey + 3 * sizeof(float) * format.dim +
-         (format.is_narrow() ? sizeof(float) * format.floats : 0);
-}
-
 // Returns how many keys a call that moves no rows may have within that much scratch.
 std::size_t bare_keys_within(std::size_t bytes) {
   return std::max<std::size_t>(bytes / kScratchPerKey, 1024);
@@ -64,6 +57,11 @@ bool try_reserve(TableStore& store, std::uint32_t table, std::size_t rows) try {
 }
 
 }  // namespace
+
+std::size_t scratch_per_key(const RecordFormat& format) {
+  return kScratchPerKey + 3 * sizeof(float) * format.dim +
+         (format.is_narrow() ? sizeof(float) * format.floats : 0);
+}
 
 TableSpec sightings_of(const TableSpec& admitting) {
   const RowPolicy policy{.eviction = Eviction::kLeastRecent,

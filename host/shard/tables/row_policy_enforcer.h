@@ -18,6 +18,10 @@ namespace hotrow {
 // Its rows are those ids, so it is saved, expired and evicted like any other.
 TableSpec sightings_of(const TableSpec& admitting);
 
+// Returns an allowance for all that a call takes besides the tables: grouping, sorting and summing
+// a key, its messages in both directions, and on the CPU a plain copy of a 16-bit record.
+std::size_t scratch_per_key(const RecordFormat& format);
+
 class RowPolicyEnforcer {
  public:
   RowPolicyEnforcer(Device& device, TableStore& store, std::uint32_t shard_count);

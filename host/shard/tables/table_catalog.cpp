@@ -127,6 +127,15 @@ void TableCatalog::configure(std::uint32_t table) {
   enforcer_.configure(table, spec(table), find_sightings(table));
 }
 
+void TableCatalog::replace(std::uint32_t table, std::uint32_t by_unnamed) {
+  const TableStats stats = store_->stats(table);
+  store_->redeclare(by_unnamed, spec(table), stats.steps, stats.skipped_rows);
+  tables_[by_unnamed] = tables_[table];
+  configure(by_unnamed);
+  numbers_[spec(table).id()] = by_unnamed;
+  retire(table);
+}
+
 // Frees a table that no name leads to any more.
 void TableCatalog::retire(std::uint32_t table) {
   tables_[table].spec.policy = {};
@@ -155,6 +164,7 @@ std::uint32_t TableCatalog::adopt(std::uint32_t table, const Entry& declared) {
     retire(copy);
     throw;
   }
+  ++replacements_;
   retire(table);
   return copy;
 }
@@ -246,6 +256,7 @@ void TableCatalog::set_steps(std::uint32_t table, std::uint64_t steps) {
 
 void TableCatalog::clear(std::uint32_t table) {
   if (const std::optional<std::uint32_t> sightings = find_sightings(table)) clear(*sightings);
+  ++replacements_;
   store_->replace_table(table, spec(table));
   configure(table);
 }
@@ -316,6 +327,7 @@ void TableCatalog::reset(const checkpoint::SavedTable& saved, const std::string&
   const std::uint32_t table = numbers_[id];
   next.declared = tables_[table].declared;
   if (next.declared == Declared::kWhole) next = tables_[table];
+  ++replacements_;
   store_->replace_table(table, next.spec);
   store_->redeclare(table, next.spec, saved.stats.steps, saved.stats.skipped_rows);
   tables_[table] = next;

@@ -38,6 +38,10 @@ class TableCatalog {
   void catch_up_with(const protocol::Declare& declaration);
   // Returns the number of the table with that TableSpec::id. Throws if there is none.
   std::uint32_t find(std::uint64_t id) const;
+  bool has(std::uint64_t id) const { return numbers_.contains(id); }
+  bool is_declared(std::uint64_t id) const {
+    return has(id) && tables_[find(id)].declared != Declared::kNot;
+  }
   const TableSpec& spec(std::uint32_t table) const { return tables_[table].spec; }
   void require_optimizer(std::uint32_t table) const;
 
@@ -68,6 +72,14 @@ class TableCatalog {
   protocol::StateChunk scan_state(std::uint32_t table, std::uint64_t cursor);
   // Returns the salt of the hash by which scans divide a table into ranges.
   std::uint64_t salt() const { return salt_; }
+
+  // The first returns an empty table of the same spec, which no name leads to. That then either
+  // takes the place of the original, with its counts, or is retired.
+  std::uint32_t add_unnamed_like(std::uint32_t table) { return add(tables_[table]); }
+  void replace(std::uint32_t table, std::uint32_t by_unnamed);
+  void retire(std::uint32_t table);
+  // This changes whenever any table is emptied, or a declaration gives it a new number.
+  std::uint64_t replacements() const { return replacements_; }
 
   // These serve checkpoints. `path` is what errors call the checkpoint.
   std::vector<checkpoint::SavedTable> list();
@@ -101,7 +113,6 @@ class TableCatalog {
   std::uint32_t declare_alone(const TableSpec& spec, bool defers_optimizer);
   std::optional<std::uint32_t> find_sightings(std::uint32_t table) const;
   void configure(std::uint32_t table);
-  void retire(std::uint32_t table);
 
   std::uint64_t salt_;
   std::unique_ptr<TableStore> store_;
@@ -111,6 +122,7 @@ class TableCatalog {
   std::unordered_map<std::uint64_t, std::uint32_t> numbers_;
   std::uint64_t version_ = 0;
   std::uint64_t changes_ = 0;
+  std::uint64_t replacements_ = 0;
 };
 
 }  // namespace hotrow

@@ -1,0 +1,75 @@
+// WholeTables tracks the tables whose home this shard is, and has one leave before it could fill
+// the shard. Not thread-safe.
+
+#pragma once
+
+#include <map>
+#include <optional>
+#include <span>
+
+#include "host/protocol/messages.h"
+#include "host/shard/homes/departure.h"
+#include "host/shard/sender.h"
+
+namespace hotrow {
+
+// A push has to reach every shard or none, so a home may never refuse one. A client therefore
+// writes to a whole table only under a lease, which a pull gives and its next write ends. A table
+// that is leaving gives no more leases, and its rows move once those that it gave have ended.
+class WholeTables {
+ public:
+  enum class Use : std::uint8_t { kRead, kPull, kWrite };
+
+  WholeTables(TableCatalog& tables, Device& device, std::uint32_t shard, std::uint32_t shard_count)
+      : tables_(tables),
+        staging_(device.staging_memory()),
+        shard_(shard),
+        shard_count_(shard_count) {}
+
+  protocol::Residence ask(const protocol::AskHome& request, const Sender& sender);
+  bool has_room(const protocol::AskRoom& request) const;
+  // No rows move while `is_held_up`.
+  Message move_rows(const protocol::MoveRows& request, const Sender& sender, bool is_held_up);
+  bool load_rows(const protocol::LoadRows& request, const Buffer& payload);
+
+  // Throws Unavailable if the sender takes a table for whole that can no longer be used so.
+  void require_present(std::span<const protocol::TableKeys> tables, Use use) const;
+  void give_leases(std::span<const protocol::TableKeys> pulled, const Sender& sender);
+  void end_leases(std::uint64_t session);
+
+  // Call it after each update, with the update's keys.
+  void leave_if_crowded(std::span<const protocol::TableKeys> pushed);
+  // Calls off a leave that has not begun. A new generation may repeat the last step on the other
+  // shards, and must find the table here until it has.
+  void stay_for_new_generation();
+  void note_restored(std::uint64_t table, bool is_home, bool has_rows);
+
+  bool holds(std::uint64_t table) const;
+  // If so, the table may have keys here, or have had them, that hashing gives to other shards.
+  bool has_ever_held(std::uint64_t table) const;
+
+ private:
+  struct State {
+    protocol::Residence residence = protocol::Residence::kSpread;
+    bool has_been_whole = false;
+    // When each session's lease ends.
+    std::map<std::uint64_t, Clock::time_point> leases{};
+    std::optional<Departure> departure{};
+    // This client alone moves the rows, unless it falls silent.
+    std::uint64_t mover = 0;
+    Clock::time_point mover_expiry{};
+    std::uint64_t progress = 0;
+  };
+
+  void begin_anew(std::uint64_t table, bool is_home);
+  bool is_crowded(std::uint32_t table, double step_bytes) const;
+
+  TableCatalog& tables_;
+  BufferPool staging_;
+  std::uint32_t shard_;
+  std::uint32_t shard_count_;
+  std::map<std::uint64_t, State> states_;  // by table
+  std::size_t memory_at_last_look_ = 0;
+};
+
+}  // namespace hotrow
