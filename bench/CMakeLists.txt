@@ -18,7 +18,11 @@ target_link_libraries(checkpoint_speed PRIVATE hotrow_client hotrow_cpu fmt::fmt
 add_executable(churn churn.cpp)
 target_link_libraries(churn PRIVATE hotrow_bench fmt::fmt)
 
-add_custom_target(benchmarks DEPENDS checkpoint_speed churn hotrow_benchmarks hotrow_program plain_loops gpu_steps)
+add_executable(bag_traffic bag_traffic.cpp)
+target_link_libraries(bag_traffic PRIVATE hotrow_bench fmt::fmt)
+
+add_custom_target(benchmarks DEPENDS bag_traffic checkpoint_speed churn hotrow_benchmarks
+                  hotrow_program plain_loops gpu_steps)
 
 add_executable(read_speed read_speed.cpp)
 target_link_libraries(read_speed PRIVATE hotrow_data fmt::fmt)
