@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import signal
 import statistics
 import time
@@ -9,13 +10,16 @@ from collections import defaultdict
 
 import pytest
 from counting_job import BATCH, CHIEF, SERVERS, TASK_STEPS, TIMEOUT, WORKERS, CountingJob
-from hosts import Network
+from hosts import Loopback, Network
 from read_checkpoint import read_variable
 
 FAULTS = int(os.environ.get("HOTROW_FAULTS", "8"))
 SEED = int(os.environ.get("HOTROW_FAULT_SEED", "1"))
 # The batches that are queued ahead of a job's position, at most.
 WINDOW = 4 * len(WORKERS) * TASK_STEPS
+# Between hosts, a server is put out of reach by cutting its link. On one host, it is stopped.
+BETWEEN_HOSTS = ("kill", "add", "stop_worker", "cut")
+ON_ONE_HOST = ("kill", "add", "stop")
 
 
 class Faults:
@@ -26,8 +30,8 @@ class Faults:
         self._has_queue = has_queue
         self._random = random.Random(SEED)
 
-    def kinds(self):
-        kinds = [name for name in vars(Faults) if name.startswith(("kill", "stop", "add", "cut"))]
+    def kinds(self, prefixes):
+        kinds = [name for name in vars(Faults) if name.startswith(prefixes)]
         while True:
             yield from self._random.sample(kinds, len(kinds))
 
@@ -41,21 +45,16 @@ class Faults:
         return self._timed(self._job.start, self._random.choice(free))
 
     def stop_worker(self):
-        def sender(number):
-            return lambda host: self._job.processes[host].send_signal(number)
+        return self._absence(self._stop, self._continue)
 
-        return self._absence(sender(signal.SIGSTOP), sender(signal.SIGCONT))
+    def stop_server(self):
+        return self._outage(self._stop, self._continue)
 
     def cut_worker(self):
         return self._absence(self._job.network.cut, self._job.network.mend)
 
     def cut_server(self):
-        def cut_for_a_while(host):
-            self._job.network.cut(host)
-            time.sleep(TIMEOUT + 0.5)
-            self._job.network.mend(host)
-
-        return self._timed(cut_for_a_while, self._random.choice(SERVERS))
+        return self._outage(self._job.network.cut, self._job.network.mend)
 
     def kill_server(self):
         return self._timed(self._restart, self._random.choice(SERVERS))
@@ -67,6 +66,12 @@ class Faults:
         self._job.kill(self._spare_worker())
         time.sleep(self._random.uniform(0, 0.1))
         return self._timed(self._restart, self._random.choice(SERVERS), delay=0)
+
+    def _stop(self, host):
+        self._job.processes[host].send_signal(signal.SIGSTOP)
+
+    def _continue(self, host):
+        self._job.processes[host].send_signal(signal.SIGCONT)
 
     def _restart(self, host):
         self._job.kill(host)
@@ -82,6 +87,14 @@ class Faults:
         seconds = self._timed(begin, host)
         self._timed(end, host)
         return seconds
+
+    def _outage(self, begin, end):
+        def outlast_the_timeout(host):
+            begin(host)
+            time.sleep(TIMEOUT + 0.5)
+            end(host)
+
+        return self._timed(outlast_the_timeout, self._random.choice(SERVERS))
 
     def _timed(self, act, host, delay=0.2):
         time.sleep(self._random.uniform(0, delay))
@@ -102,18 +115,15 @@ class Faults:
         return time.monotonic() - start
 
 
-@pytest.mark.parametrize(
-    ("updates", "dense"), [("sync", "allreduce"), ("async", "allreduce"), ("async", "server")]
-)
-def test_rows_count_their_samples_through_faults(tmp_path, updates, dense):
+def check_counts_through_faults(network, folder, prefixes, updates, dense):
+    """Runs a job through the faults whose names start with one of `prefixes`."""
     has_queue = dense == "server"
     seconds = defaultdict(list)
-    with Network(max(WORKERS), tmp_path) as network:
-        job = CountingJob(network, tmp_path, ["--updates", updates, "--dense", dense])
-        faults = Faults(job, has_queue)
-        for _, kind in zip(range(FAULTS), faults.kinds(), strict=False):
-            seconds[kind].append(getattr(faults, kind)())
-        excess = job.stop()
+    job = CountingJob(network, folder, ["--updates", updates, "--dense", dense])
+    faults = Faults(job, has_queue)
+    for _, kind in zip(range(FAULTS), faults.kinds(prefixes), strict=False):
+        seconds[kind].append(getattr(faults, kind)())
+    excess = job.stop()
 
     repeats = excess.sum(axis=1).max() / BATCH
     print(f"\n{updates}, {dense}: {job.steps} steps in {job.generations()} generations")
@@ -129,3 +139,17 @@ def test_rows_count_their_samples_through_faults(tmp_path, updates, dense):
     else:
         assert repeats <= (0 if updates == "sync" else 2 * (job.generations() - 1))
         assert read_variable(job.newest, "training/dense_steps", []) == job.steps
+
+
+@pytest.mark.parametrize(
+    ("updates", "dense"), [("sync", "allreduce"), ("async", "allreduce"), ("async", "server")]
+)
+def test_rows_count_their_samples_through_faults(tmp_path, updates, dense):
+    with Network(max(WORKERS), tmp_path) as network:
+        check_counts_through_faults(network, tmp_path, BETWEEN_HOSTS, updates, dense)
+
+
+def test_rows_count_their_samples_over_shared_memory(tmp_path):
+    with Loopback(tmp_path) as network:
+        check_counts_through_faults(network, tmp_path, ON_ONE_HOST, "sync", "allreduce")
+    assert set(re.findall("; transport: (.*?);", network.log())) == {"shm"}

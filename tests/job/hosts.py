@@ -118,3 +118,17 @@ class Network:
         ip("netns", "add", name)
         self._spaces.append(name)
         return name
+
+
+class Loopback(Network):
+    """A network in which every host number means the same host, so there is no link to cut."""
+
+    def __init__(self, folder):
+        super().__init__(1, folder, Network.address)
+
+    @staticmethod
+    def address(host):
+        return "127.0.0.1"
+
+    def start(self, host, command, **environment):
+        return super().start(1, command, **environment)
