@@ -12,7 +12,8 @@ from twins import assert_close, rows_of
 
 import hotrow
 from hotrow._tensors import BorrowedTensors
-from hotrow.torch._gradients import ClientGradients, Contribution, Selection, _sum_by_key
+from hotrow.torch._contributions import Contribution, Selection, sum_by_key
+from hotrow.torch._gradients import ClientGradients
 
 # About 20 ms, for which the host runs ahead.
 BUSY_CYCLES = 40_000_000
@@ -89,7 +90,7 @@ def test_lent_tensors_are_kept_for_the_stream_of_the_call(recorded):
 def test_gradients_that_pytorch_reads_are_kept_for_its_stream(recorded):
     tensors = on_gpu(torch.arange(2), torch.tensor([0, 2]), torch.ones(2), torch.ones(1, 4))
     keys, offsets, weights, rows = tensors
-    summed = _sum_by_key([Contribution(Selection(keys, offsets, "sum", weights), rows)])
+    summed = sum_by_key([Contribution(Selection(keys, offsets, "sum", weights), rows)])
     assert recorded == {(each.data_ptr(), 7) for each in tensors}
 
     ClientGradients(SimpleNamespace(world_size=2, updates="sync", reduction="mean")).share_of(

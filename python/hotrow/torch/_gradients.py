@@ -12,77 +12,22 @@ import warnings
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Container
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Literal
+from dataclasses import replace
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from hotrow._tensors import keep_for_current_stream
 from hotrow.client import Client, PushResult
 from hotrow.errors import InvalidArgument, Timeout
-from hotrow.table import Bags, Gradient, Table
+from hotrow.table import Gradient, Table
 from hotrow.torch._compile import uncompiled
+from hotrow.torch._contributions import Contribution, Selection, sum_by_key
 from hotrow.torch._parameter import RowsParameter
 from hotrow.torch._workers import gather_whole
 
 # Past this, a table's contributions are summed, which bounds their memory by its distinct keys.
 _MAX_CONTRIBUTIONS = 1024
-
-
-@dataclass(frozen=True, eq=False)
-class Selection:
-    """Flat int64 keys, which `offsets` may cut into bags as in hotrow.Bags."""
-
-    keys: Tensor
-    offsets: Tensor | None = None
-    pooling: Literal["sum", "mean"] = "sum"
-    weights: Tensor | None = None
-
-    def __len__(self) -> int:
-        return len(self.keys) if self.offsets is None else len(self.offsets) - 1
-
-    def bags(self) -> Bags | None:
-        return None if self.offsets is None else Bags(self.offsets, self.pooling, self.weights)
-
-
-@dataclass(frozen=True, eq=False)
-class Contribution:
-    """A gradient for each of a selection's outputs. No tensor in it is the caller's."""
-
-    selection: Selection
-    rows: Tensor
-
-    def keep_for_current_stream(self) -> None:
-        """Call it before PyTorch reads the tensors, since another stream may have made them."""
-        selection = self.selection
-        for tensor in (selection.keys, selection.offsets, selection.weights, self.rows):
-            if tensor is not None:
-                keep_for_current_stream(tensor)
-
-    def by_key(self) -> Tensor:
-        selection, rows = self.selection, self.rows
-        if selection.offsets is None:
-            return rows
-        lengths = selection.offsets.diff()
-        rows = rows / lengths.clamp(min=1)[:, None] if selection.pooling == "mean" else rows
-        rows = rows.repeat_interleave(lengths, dim=0, output_size=len(selection.keys))
-        return rows if selection.weights is None else rows * selection.weights[:, None]
-
-
-def _sum_by_key(
-    contributions: list[Contribution], device: torch.device | None = None
-) -> Contribution:
-    """Returns one contribution, whose keys are distinct and sorted."""
-    device = device or contributions[0].rows.device
-    for contribution in contributions:
-        contribution.keep_for_current_stream()
-    keys = torch.cat([contribution.selection.keys.to(device) for contribution in contributions])
-    rows = torch.cat([contribution.by_key().to(device) for contribution in contributions])
-    distinct, places = torch.unique(keys, return_inverse=True)
-    # Unlike index_add, this adds in a fixed order on a GPU too.
-    sums = torch.ops.aten.embedding_dense_backward(rows, places, len(distinct), -1, False)
-    return Contribution(Selection(distinct), sums)
 
 
 class TableGradient:
@@ -144,7 +89,7 @@ class TableGradient:
             self._shown = None
         self._contributions.append(contribution)
         if len(self._contributions) > _MAX_CONTRIBUTIONS:
-            self._contributions = [_sum_by_key(self._contributions)]
+            self._contributions = [sum_by_key(self._contributions)]
         self.is_open = True
         self.job.open_step()
 
@@ -164,7 +109,7 @@ class TableGradient:
             contributions, self._awaiting_hooks = self._awaiting_hooks, []
             if not contributions:
                 return
-            summed = _sum_by_key(contributions)
+            summed = sum_by_key(contributions)
             for hook in list(self.hooks.values()):
                 if (rows := hook(summed.rows)) is not None:
                     summed = self._with_rows(summed, rows)
@@ -183,7 +128,7 @@ class TableGradient:
                 return None
             self.job.combine_gradients()
             if self._contributions:
-                self.show(_sum_by_key(self._contributions))
+                self.show(sum_by_key(self._contributions))
             if self._shown is not None and len(self._shown.selection) != 0:
                 return self._shown.rows
             return torch.zeros(1, self.table.dim, device=self.device)
@@ -272,7 +217,7 @@ class ClientGradients:
         if self._is_combined:
             return
         own = {
-            name: _sum_by_key(g.own_contributions())
+            name: sum_by_key(g.own_contributions())
             for name, g in self._tables.items()
             if g.is_pending
         }
@@ -292,7 +237,7 @@ class ClientGradients:
             if contributions := [
                 Contribution(Selection(w[name][0]), w[name][1]) for w in workers if name in w
             ]:
-                summed = _sum_by_key(contributions, gradient.device)
+                summed = sum_by_key(contributions, gradient.device)
                 summed.rows.div_(self._divisor)
                 gradient.show(summed)
 

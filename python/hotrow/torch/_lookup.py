@@ -20,7 +20,8 @@ from hotrow.errors import InvalidArgument
 from hotrow.initializers import Initializer
 from hotrow.optimizers import Optimizer
 from hotrow.table import Lookup, RowPolicy
-from hotrow.torch._gradients import ClientGradients, Contribution, Selection
+from hotrow.torch._contributions import Contribution, Selection
+from hotrow.torch._gradients import ClientGradients
 from hotrow.torch._parameter import ROWS
 from hotrow.torch._state_dict import DEFAULT_LIMIT, copy_rows, load_rows
 

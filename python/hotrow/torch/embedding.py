@@ -15,7 +15,7 @@ from hotrow.initializers import Initializer, Normal
 from hotrow.table import Lookup, RowPolicy
 from hotrow.torch._compile import uncompiled
 from hotrow.torch._contents import Progress, replace_with_matrix, rows_part, state_part
-from hotrow.torch._gradients import Selection
+from hotrow.torch._contributions import Selection
 from hotrow.torch._lookup import TableModule, as_int64, look_up
 from hotrow.torch._workers import load_on_first_rank
 
