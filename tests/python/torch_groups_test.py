@@ -1,6 +1,8 @@
 """Process groups that take no tensor from the host, as those with only NCCL."""
 
 import contextlib
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from types import SimpleNamespace
 
 import pytest
@@ -11,6 +13,7 @@ from torch.distributed.algorithms.join import Join
 from twins import Model, assert_close, torchrun
 
 import hotrow
+from hotrow.torch._workers import _exchange_over
 
 # It stands in for NCCL where there is no GPU.
 WITHOUT_HOST = "cuda:gloo"
@@ -55,6 +58,18 @@ def test_large_gradients_are_clipped_with_hosted_shards_and_with_servers(tmp_pat
     with hotrow.local_cluster(device="cpu") as cluster:
         done = torchrun(2, "job.py", cluster.addresses[0], cwd=tmp_path)
     assert done.returncode == 0, done.stderr
+
+
+def test_an_exchange_names_the_worker_that_stalls():
+    store = dist.HashStore()
+    with ThreadPoolExecutor(2) as pool:
+        groups = list(
+            pool.map(
+                lambda rank: dist.ProcessGroupGloo(store, rank, 2, timedelta(seconds=2)), [0, 1]
+            )
+        )
+    with pytest.raises(hotrow.Unavailable, match="worker 1 has died or stalled"):
+        _exchange_over(groups[0], 0, [b"a", b"b"])
 
 
 @pytest.mark.parametrize(

@@ -36,12 +36,13 @@ def exchange(address: str, seconds: float) -> list[str]:
     return _answer(store, rank, address, seconds)
 
 
-def new_gloo_group(seconds: float) -> Any:
+def new_gloo_group(rank: int, seconds: float) -> Any:
     """Makes a Gloo group of all ranks, which PyTorch does not list. Every rank calls it.
 
+    `rank` is this process's in the new group, and need not be the one that PyTorch gave it.
     dist.new_group() would use the same keys in each attempt, and so dial the ranks of the last.
     """
-    store, rank, world_size = _find_store(seconds)
+    store, _, world_size = _find_store(seconds)
     c10d: Any = dist  # Its annotations leave these classes out.
     fresh = c10d.PrefixStore(exchange(_new_key(), seconds)[0], store)
     return c10d.ProcessGroupGloo(fresh, rank, world_size, timedelta(seconds=seconds))

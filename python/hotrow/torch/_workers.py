@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 import torch.distributed as dist
+from torch import Tensor
 
 from hotrow.client import Client
 from hotrow.errors import Error, InvalidArgument, Timeout, Unavailable, type_of
@@ -20,8 +21,8 @@ _GLOO_TRIAL_SECONDS = 5.0
 
 _Gather = Callable[[bytes], list[bytes]]
 
-# Groups are cached by PyTorch's default group and then by timeout. None means that none could form.
-_gloo_groups: WeakKeyDictionary[Any, dict[float, Any]] = WeakKeyDictionary()
+# Groups are cached by PyTorch's default group and then by client. None means that none could form.
+_gloo_groups: WeakKeyDictionary[Any, WeakKeyDictionary[Client, Any]] = WeakKeyDictionary()
 
 
 def _gloo_reaches_all(client: Client, gather: _Gather) -> bool:
@@ -35,7 +36,7 @@ def _gloo_reaches_all(client: Client, gather: _Gather) -> bool:
 
     def form() -> None:
         with contextlib.suppress(RuntimeError, Timeout):
-            group = new_gloo_group(seconds)
+            group = new_gloo_group(client.rank, seconds)
             group.barrier().wait()
             formed.append(group)
 
@@ -46,30 +47,64 @@ def _gloo_reaches_all(client: Client, gather: _Gather) -> bool:
 
 
 def _gloo_group(client: Client, gather: _Gather) -> Any:
-    """Returns a Gloo group, or None on every rank if none can form. Every rank calls it.
+    """Returns a Gloo group with the client's ranks, or None on every rank. Every rank calls it.
 
     The job's own group may have only NCCL, which would put the bytes on PyTorch's current GPU, and
     that is cuda:0 in every rank that has not chosen another.
     """
-    groups = _gloo_groups.setdefault(dist.group.WORLD, {})
-    if client.timeout not in groups:
+    if not has_process_group() or dist.get_world_size() != client.world_size:
+        return None
+    groups = _gloo_groups.setdefault(dist.group.WORLD, WeakKeyDictionary())
+    if client not in groups:
         can_form = _gloo_reaches_all(client, gather)
-        groups[client.timeout] = new_gloo_group(client.timeout) if can_form else None
-    return groups[client.timeout]
+        groups[client] = new_gloo_group(client.rank, client.timeout) if can_form else None
+    return groups[client]
 
 
-def _gather_over(group: Any, client: Client, value: bytes, sizes: list[int]) -> list[bytes | None]:
-    """Returns the values by client rank, which need not be PyTorch's. Every rank calls it."""
-    padded = bytearray(client.rank.to_bytes(_SIZE_BYTES, "little") + value.ljust(max(sizes)))
-    own = torch.frombuffer(padded, dtype=torch.uint8)
+def _swap(group: Any, sent: dict[int, Tensor], received: dict[int, Tensor]) -> None:
+    """Sends and receives tensors by rank. Unlike a collective, it can tell which rank is late."""
+    transfers = []
+    try:
+        for rank in sent:
+            transfers.append((rank, group.recv([received[rank]], rank, 0)))
+            transfers.append((rank, group.send([sent[rank]], rank, 0)))
+        for rank, transfer in transfers:  # noqa: B007
+            transfer.wait()  # The group has the client's timeout.
+    except RuntimeError as error:
+        raise Unavailable(f"worker {rank} has died or stalled in an exchange: {error}") from None
+
+
+def _exchange_over(group: Any, own_rank: int, messages: list[bytes]) -> list[memoryview]:
+    others = [rank for rank in range(len(messages)) if rank != own_rank]
+    sent_sizes = torch.tensor([[len(message)] for message in messages], device="cpu")
+    sizes = torch.empty_like(sent_sizes)
+    _swap(group, {rank: sent_sizes[rank] for rank in others}, dict(enumerate(sizes)))
+    sent = {rank: torch.frombuffer(bytearray(messages[rank]), dtype=torch.uint8) for rank in others}
+    received = {rank: sent[rank].new_empty(int(sizes[rank])) for rank in others}
+    _swap(group, sent, received)
+    return [
+        memoryview(message) if rank == own_rank else received[rank].numpy().data
+        for rank, message in enumerate(messages)
+    ]
+
+
+def _gather_over(group: Any, value: bytes, sizes: list[int]) -> list[bytes | None]:
+    """Returns the values by rank. Every rank calls it."""
+    own = torch.frombuffer(bytearray(value.ljust(max(sizes))), dtype=torch.uint8)
     gathered = [torch.empty_like(own) for _ in sizes]
     group.allgather([gathered], [own]).wait()
-    values: list[bytes | None] = [None] * len(sizes)
-    for each in gathered:
-        array = each.numpy()
-        rank = int.from_bytes(array[:_SIZE_BYTES].tobytes(), "little")
-        values[rank] = array[_SIZE_BYTES:][: sizes[rank]].tobytes()
-    return values
+    return [each.numpy()[:size].tobytes() for each, size in zip(gathered, sizes, strict=True)]
+
+
+def exchange_directly(
+    client: Client, gather: _Gather, messages: list[bytes]
+) -> list[memoryview] | None:
+    """Sends each rank its message, and returns each rank's for this one. Every rank calls it.
+
+    Where no Gloo group can form, it sends nothing and returns None on every rank.
+    """
+    group = _gloo_group(client, gather)
+    return None if group is None else _exchange_over(group, client.rank, messages)
 
 
 def gather_whole(client: Client, gather: _Gather, value: bytes) -> list[bytes | None]:
@@ -78,10 +113,9 @@ def gather_whole(client: Client, gather: _Gather, value: bytes) -> list[bytes | 
     firsts = gather(len(value).to_bytes(_SIZE_BYTES, "little") + value[:most])
     sizes = [int.from_bytes(first[:_SIZE_BYTES], "little") for first in firsts]
     longest = max(sizes)
-    has_same_ranks = has_process_group() and dist.get_world_size() == client.world_size
-    if longest > most and all(firsts) and has_same_ranks and (group := _gloo_group(client, gather)):
+    if longest > most and all(firsts) and (group := _gloo_group(client, gather)):
         # That is quicker than passing everything through shard 0.
-        return _gather_over(group, client, value, sizes)
+        return _gather_over(group, value, sizes)
     rests = [gather(value[start : start + most]) for start in range(most, longest, most)]
     return [
         b"".join([first[_SIZE_BYTES:], *rest]) if first else None
