@@ -5,6 +5,7 @@ It never chooses PyTorch's current GPU, since a script that only moves its tenso
 
 import contextlib
 import copy
+import io
 import itertools
 import json
 import math
@@ -142,6 +143,135 @@ def clips_by_the_norm_of_the_average(model, ddp):
         norms.append(nn.utils.clip_grad_norm_(parameters, 0.1, [2, math.inf, 2][step]))
         model.step()
     return norms
+
+
+def table_parameter(model):
+    return model.bag.rows if hasattr(model.bag, "table") else model.bag.weight
+
+
+@as_in_pytorch
+def clips_in_every_way(model, ddp):
+    """One id in the last steps leaves all ranks but one with an empty share."""
+    norms, parameters = [], list(ddp.parameters())
+    for step, (order, foreach) in enumerate(itertools.product([1, 3, 0.5, 2], [None, False])):
+        ddp(own_batch(model, step) * (step < 5)).backward()
+        norms.append(nn.utils.clip_grad_norm_(parameters, 0.5, order, foreach=foreach))
+        ddp(own_batch(model, step + 10) * (step < 5)).backward()
+        nn.utils.clip_grad_value_(parameters, 0.05, foreach=foreach)
+        norms.append(nn.utils.clip_grad_norm_(parameters, 0.1, order, foreach=foreach))
+        norms.append(table_parameter(model).grad.norm(0))
+        model.step()
+    return norms
+
+
+@as_in_pytorch
+def unscales_and_clips(model, ddp):
+    scaler, norms = torch.amp.GradScaler(model.device.type), []
+    for step, factor in enumerate([1, math.nan, 1]):
+        scaler.scale(ddp(own_batch(model, step)) * (factor if is_last_rank() else 1)).backward()
+        scaler.unscale_(model.sparse)
+        scaler.unscale_(model.dense)
+        norms.append(nn.utils.clip_grad_norm_(ddp.parameters(), 0.1).nan_to_num(-1))
+        scaler.step(model.sparse)
+        scaler.step(model.dense)
+        scaler.update()
+        model.zero_grad()
+    return norms
+
+
+@as_in_pytorch
+def gives_any_other_use_the_whole_gradient(model, ddp):
+    parameter, seen, ranks = table_parameter(model), [], dist.get_world_size()
+    column_weights = torch.arange(DIM, device=model.device)
+
+    def in_inference_mode(grad):
+        with torch.inference_mode():
+            seen.append(grad.detach().sum().item())
+        grad.mul_(2)
+
+    def replace_data(grad):
+        grad.data = grad.data * 3
+
+    def assign(grad):
+        parameter.grad = grad * 0.5
+        grad.zero_()
+
+    def save(grad):
+        torch.save(grad, file := io.BytesIO())
+        file.seek(0)
+        seen.append(torch.load(file, weights_only=True).sum(0))
+
+    uses = [
+        lambda grad: seen.append([row for row in grad.tolist() if any(row)]),
+        lambda grad: seen.append(grad.cpu().numpy().sum(0)),
+        lambda grad: seen.append(copy.deepcopy(grad).sum(0)),
+        lambda grad: seen.append(grad.norm(dim=0)),
+        lambda grad: grad.mul_(column_weights).add_(grad),
+        lambda grad: grad[:, 1].zero_(),
+        lambda grad: grad.data.div_(-4),
+        lambda grad: grad.zero_(),
+        lambda grad: torch.mul(grad, grad, out=grad),
+        lambda grad: dist.all_reduce(grad) if hasattr(model.bag, "table") else grad.mul_(ranks),
+        in_inference_mode,
+        replace_data,
+        assign,
+        save,
+    ]
+    for step, use in enumerate(uses):
+        ddp(own_batch(model, step)).backward()
+        parameter.grad *= 0.5
+        use(parameter.grad)
+        seen.append(nn.utils.clip_grad_norm_(ddp.parameters(), 0.5))
+        model.step()
+    ddp(own_batch(model, 20)).backward()
+    kept = parameter.grad
+    model.step()
+    return seen, kept.sum(0)
+
+
+@as_in_pytorch
+def shows_one_rank_the_norm_after_all_have_clipped(model, ddp):
+    norms, is_ours = [], hasattr(model.bag, "table")
+    for step in range(2):
+        ddp(own_batch(model, step)).backward()
+        nn.utils.clip_grad_norm_(ddp.parameters(), 0.1)
+        grad = table_parameter(model).grad
+        if dist.get_rank() == 0:
+            norms += [grad.norm(), grad.data.norm(1), grad.detach().norm(math.inf), bool(str(grad))]
+        if step == 0:
+            barrier(model)
+        elif dist.get_rank() == 0 and is_ours:
+            with pytest.raises(hotrow.InvalidArgument, match="rank 1 has stepped or left"):
+                grad.sum()
+        model.step()
+    return norms
+
+
+@scenario
+def refuses_ranks_that_use_a_gradient_in_different_ways(client):
+    embedding = zeroed_embedding(client, 1)
+    optimizer = hotrow.torch.SparseOptimizer(embedding, hotrow.SGD(lr=1))
+    ids = torch.arange(12, device=client.device)
+    embedding(ids).sum().backward()
+    grad = embedding.rows.grad
+    with pytest.raises(hotrow.InvalidArgument, match="keeps its shape"):
+        grad.t_()
+    with pytest.raises(hotrow.InvalidArgument, match="asks for something else"):
+        grad.norm(3) if is_last_rank() else grad.sum()
+    embedding(ids).sum().backward()
+    with pytest.raises(hotrow.InvalidArgument, match="in the same way on every rank"):
+        grad.sum() if is_last_rank() else embedding.rows.grad
+    optimizer.step()
+    assert_close(embedding.eval()(ids).cpu(), torch.full((12, 1), -2.0))
+
+
+@scenario
+def sees_an_overflow_that_scaling_causes(client):
+    embedding = zeroed_embedding(client, 1)
+    optimizer = hotrow.torch.SparseOptimizer(embedding, hotrow.SGD())
+    embedding(torch.tensor(-(2**63), device=client.device)).backward()
+    assert embedding.rows.grad.mul_(1e30).mul_(1e30).div_(1e30).norm() == math.inf
+    optimizer.zero_grad()
 
 
 @as_in_pytorch

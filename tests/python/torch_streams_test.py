@@ -13,7 +13,7 @@ from twins import assert_close, rows_of
 import hotrow
 from hotrow._tensors import BorrowedTensors
 from hotrow.torch._contributions import Contribution, Selection, sum_by_key
-from hotrow.torch._gradients import ClientGradients
+from hotrow.torch._shares import GradientShare
 
 # About 20 ms, for which the host runs ahead.
 BUSY_CYCLES = 40_000_000
@@ -93,9 +93,7 @@ def test_gradients_that_pytorch_reads_are_kept_for_its_stream(recorded):
     summed = sum_by_key([Contribution(Selection(keys, offsets, "sum", weights), rows)])
     assert recorded == {(each.data_ptr(), 7) for each in tensors}
 
-    ClientGradients(SimpleNamespace(world_size=2, updates="sync", reduction="mean")).share_of(
-        summed
-    )
+    GradientShare("t", 2, None, summed.selection.keys, summed.rows, None).own()
     assert (summed.rows.data_ptr(), 7) in recorded
 
 

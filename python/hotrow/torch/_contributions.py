@@ -50,11 +50,9 @@ class Contribution:
         return rows if selection.weights is None else rows * selection.weights[:, None]
 
 
-def sum_by_key(
-    contributions: list[Contribution], device: torch.device | None = None
-) -> Contribution:
+def sum_by_key(contributions: list[Contribution]) -> Contribution:
     """Returns one contribution, whose keys are distinct and sorted."""
-    device = device or contributions[0].rows.device
+    device = contributions[0].rows.device
     for contribution in contributions:
         contribution.keep_for_current_stream()
     keys = torch.cat([contribution.selection.keys.to(device) for contribution in contributions])

@@ -6,7 +6,6 @@ Only if somebody looks at them, to clip or unscale them say, are they summed her
 
 from __future__ import annotations
 
-import io
 import threading
 import warnings
 import weakref
@@ -19,12 +18,14 @@ import torch
 from torch import Tensor
 
 from hotrow.client import Client, PushResult
-from hotrow.errors import InvalidArgument, Timeout
+from hotrow.errors import InvalidArgument
 from hotrow.table import Gradient, Table
 from hotrow.torch._compile import uncompiled
-from hotrow.torch._contributions import Contribution, Selection, sum_by_key
+from hotrow.torch._contributions import Contribution, sum_by_key
 from hotrow.torch._parameter import RowsParameter
-from hotrow.torch._workers import gather_whole
+from hotrow.torch._readers import Readers, announce_skip
+from hotrow.torch._shared_gradient import SharedGradient
+from hotrow.torch._shares import share_out
 
 # Past this, a table's contributions are summed, which bounds their memory by its distinct keys.
 _MAX_CONTRIBUTIONS = 1024
@@ -51,7 +52,7 @@ class TableGradient:
         self.is_open_on_every_rank = False
         self._contributions: list[Contribution] = []
         # The sum that `grad` has shown, and the user may have changed. It replaces contributions.
-        self._shown: Contribution | None = None
+        self._shown: Contribution | SharedGradient | None = None
         self._awaiting_hooks: list[Contribution] = []
         Tensor.register_hook(self.parameter, self._finish_backward)  # type: ignore[no-untyped-call]
 
@@ -82,9 +83,12 @@ class TableGradient:
     def _accumulate(self, contribution: Contribution) -> None:
         if self._shown is not None:
             # Whoever looked at it still has its memory. If it is zeros, they meant to drop it.
-            shown = self.job.share_of(self._shown)
+            (shown,) = self.own_contributions()
             shown.keep_for_current_stream()
-            is_dropped = not self._shown.rows.any()
+            if isinstance(self._shown, SharedGradient):
+                is_dropped = self._shown.share.is_known_to_be_zero()
+            else:
+                is_dropped = not shown.rows.any()
             self._contributions = [] if is_dropped else [replace(shown, rows=shown.rows.clone())]
             self._shown = None
         self._contributions.append(contribution)
@@ -129,11 +133,12 @@ class TableGradient:
             self.job.combine_gradients()
             if self._contributions:
                 self.show(sum_by_key(self._contributions))
-            if self._shown is not None and len(self._shown.selection) != 0:
-                return self._shown.rows
+            rows = self._shown.rows if isinstance(self._shown, Contribution) else self._shown
+            if rows is not None and len(rows) != 0:
+                return rows
             return torch.zeros(1, self.table.dim, device=self.device)
 
-    def show(self, summed: Contribution) -> None:
+    def show(self, summed: Contribution | SharedGradient) -> None:
         self._contributions, self._shown = [], summed
 
     @uncompiled
@@ -141,12 +146,20 @@ class TableGradient:
         current = self.summed()
         if current is None or rows.shape != current.shape:
             raise InvalidArgument(f"table '{self.table.name}': a new grad must be like the old")
-        if self._shown is not None and current is self._shown.rows and rows is not current:
+        if rows is current:
+            return
+        if isinstance(current, SharedGradient):
+            self._shown = SharedGradient.of(current.share.with_rows(rows))
+        elif isinstance(self._shown, Contribution) and current is self._shown.rows:
             self._shown = self._with_rows(self._shown, rows)
 
     def own_contributions(self) -> list[Contribution]:
         """Returns what this worker has to push."""
-        return self._contributions if self._shown is None else [self.job.share_of(self._shown)]
+        if isinstance(self._shown, SharedGradient):
+            own = self._shown.share.own()
+            # It is an average already, so this undoes the shards' mean.
+            return [replace(own, rows=own.rows * self.job.divisor)]
+        return self._contributions if self._shown is None else [self._shown]
 
     def clear(self) -> None:
         self._contributions, self._shown, self._awaiting_hooks = [], None, []
@@ -175,13 +188,12 @@ class ClientGradients:
         # Whether each step has a push from every worker.
         self.is_shared = client.world_size > 1 and client.updates == "sync"
         self.lock = threading.RLock()
-        self._divisor = client.world_size if self.is_shared and client.reduction == "mean" else 1
+        # What the shards divide the sum of the workers' pushes by.
+        self.divisor = client.world_size if self.is_shared and client.reduction == "mean" else 1
         self._tables: dict[str, TableGradient] = {}
         # Whether a Join is in force, so that other ranks may have run out of data.
         self.is_joining = False
         self._is_combined = True
-        # This worker's place among those that combined their gradients, and their number.
-        self._place = (0, 1)
         self._must_wait_for_step = False
         self._is_paused = False
 
@@ -209,59 +221,31 @@ class ClientGradients:
                 each.is_open_on_every_rank = True
 
     def combine_gradients(self) -> None:
-        """Gives each worker that asks the gradients that the shards would apply, as DDP does.
+        """Shows each worker that asks the gradients that the shards would apply, as DDP does.
 
         Each then clips by the same norm, and finds the same overflow. One that steps without asking
         is left out, which is an error where it is known to have had gradients.
         """
         if self._is_combined:
             return
-        own = {
-            name: sum_by_key(g.own_contributions())
-            for name, g in self._tables.items()
-            if g.is_pending
-        }
-        file = io.BytesIO()
-        torch.save({name: (each.selection.keys, each.rows) for name, each in own.items()}, file)
-        files = self._gather(file.getvalue())
-        if self._has_every_rank and None in files:
-            raise InvalidArgument(
-                f"rank {files.index(None)} has stepped without looking at the tables' gradients, "
-                "so their average cannot be shown. Read a table's grad on every rank or on none; "
-                "hotrow.torch.dense_parameters(model) leaves the tables out"
-            )
-        ranks = [rank for rank, file in enumerate(files) if file]
-        workers = [torch.load(io.BytesIO(f), "cpu", weights_only=True) for f in files if f]
-        self._is_combined, self._place = True, (ranks.index(self.client.rank), len(ranks))
-        for name, gradient in self._tables.items():
-            if contributions := [
-                Contribution(Selection(w[name][0]), w[name][1]) for w in workers if name in w
-            ]:
-                summed = sum_by_key(contributions, gradient.device)
-                summed.rows.div_(self._divisor)
-                gradient.show(summed)
-
-    def _gather(self, value: bytes) -> list[bytes | None]:
-        try:
-            return gather_whole(self.client, self.client.gather_in_step, value)
-        except Timeout as error:
-            raise Timeout(
-                f"{error}. Reading or dropping a table's grad waits until every rank reads it, "
-                "drops it or steps, so no other collective may come between"
-            ) from None
+        readers = Readers(self.client, expects_every_rank=self._has_every_rank)
+        # The shares outlive any inference mode that the caller is in.
+        with torch.inference_mode(False), torch.no_grad():
+            sums = {
+                name: sum_by_key(gradient.own_contributions())
+                for name, gradient in self._tables.items()
+                if gradient.is_pending
+            }
+            devices = {name: gradient.device for name, gradient in self._tables.items()}
+            shares = share_out(readers, sums, devices, self.divisor)
+        self._is_combined = True
+        for name, share in shares.items():
+            self._tables[name].show(SharedGradient.of(share))
 
     def skip_step(self, was_on_every_rank: bool) -> None:
         if (was_on_every_rank or self._has_every_rank) and not self._is_combined:
-            self._gather(b"")  # It tells ranks that read `grad` that this one has no gradient.
+            announce_skip(self.client)
         self.push([])
-
-    def share_of(self, shown: Contribution) -> Contribution:
-        """Returns this worker's slice of a combined gradient, scaled to undo the shards' mean."""
-        if not self.is_shared:
-            return shown
-        shown.keep_for_current_stream()
-        own = slice(self._place[0], None, self._place[1])
-        return Contribution(Selection(shown.selection.keys[own]), shown.rows[own] * self._divisor)
 
     def push(self, with_rates: list[tuple[TableGradient, float]]) -> PushResult:
         """Takes one step, and clears the gradients that it has pushed."""
