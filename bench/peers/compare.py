@@ -1,46 +1,34 @@
 """Runs hotrow and its peers in turn on the same batches, and prints the ratios of their rates."""
 
 import argparse
-import json
 import math
 import os
 import re
-import statistics
-import subprocess
 import sys
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from cells import (
+    BUILD,
+    CELLS,
+    HERE,
+    HOTROW,
+    ROWS,
+    Cell,
+    Rates,
+    bench,
+    figures_of,
+    medians,
+    output_of,
+    print_table,
+)
 from matplotlib.figure import Figure
+from worker_scaling import compare_workers
 
-HERE = Path(__file__).resolve().parent
-BUILD = HERE.parent.parent / "build"
-HOTROW = BUILD / "bin/hotrow"
 LOOPS = BUILD / "bin/plain_loops"
-TIMEOUT_SECONDS = 600
 MAX_OVERHEAD = 48
-
-# As bench::Workload's defaults.
-TABLES = 26
-ROWS = 38_462
-BATCH = 4096
-
-Rates = dict[str, float]
-
-
-@dataclass(frozen=True)
-class Cell:
-    dim: int
-    zipf: float
-
-    def shape(self, rows: int = ROWS) -> list[object]:
-        return ["--tables", TABLES, "--rows", rows, "--batch-size", BATCH, "--dim", self.dim]
-
-    def __str__(self) -> str:
-        return f"dim {self.dim}, {'Zipf' if self.zipf else 'uniform'}"
 
 
 @dataclass(frozen=True)
@@ -53,7 +41,6 @@ class Target:
         return f"{self.ours} / {self.theirs}"
 
 
-CELLS = [Cell(dim, zipf) for dim in (16, 64) for zipf in (1.05, 0)]
 HOTROW_OPTIONS = {
     "hotrow": ["--threads", "1"],
     "hotrow, row-wise": ["--threads", "1", "--optimizer", "rowwise-adagrad"],
@@ -71,24 +58,6 @@ TARGETS = [
     Target("hotrow, 2 threads", "hotrow", 1.5),
     Target("hotrow, remote", "tensorflow", 2),
 ]
-
-
-def output_of(*command: object) -> bytes:
-    words = [str(word) for word in command]
-    done = subprocess.run(words, capture_output=True, timeout=TIMEOUT_SECONDS, check=False)
-    if done.returncode != 0:
-        sys.exit(f"{' '.join(words)} failed:\n{done.stderr.decode(errors='replace')}")
-    return done.stdout
-
-
-def figures_of(*command: object) -> Rates:
-    figures: Rates = json.loads(output_of(*command).splitlines()[-1])
-    return figures
-
-
-def bench(cell: Cell, *options: object, rows: int = ROWS) -> Rates:
-    case = [*cell.shape(rows), "--zipf", cell.zipf]
-    return figures_of(HOTROW, "bench", "--json", "--device", "cpu", *case, *options)
 
 
 def plain_loop(name: str, cell: Cell, rows: int = ROWS) -> Rates:
@@ -141,23 +110,6 @@ def run_trainers(script: Path, peers: Path) -> Rates:
     return {"hotrow": ours, "pytorch": float(found[1].replace(",", ""))}
 
 
-def medians(label: object, passes: int, run_pass: Callable[[], Rates]) -> Rates:
-    seen = defaultdict(list)
-    for number in range(passes):
-        print(f"{label}: pass {number + 1} of {passes}", file=sys.stderr)
-        for name, figure in run_pass().items():
-            seen[name].append(figure)
-    return {name: statistics.median(figures) for name, figures in seen.items()}
-
-
-def print_table(corner: str, rows: dict[str, list[str]]) -> None:
-    print(f"| {corner} | {' | '.join(map(str, CELLS))} |")
-    print("|---" * (1 + len(CELLS)) + "|")
-    for name, values in rows.items():
-        print(f"| {name} | {' | '.join(values)} |")
-    print()
-
-
 def print_growth(cells: list[Rates]) -> None:
     def row(name: str, limit: Callable[[Rates], float]) -> list[str]:
         return [f"{c[name]:.2f}{'' if c[name] <= limit(c) else ', missed'}" for c in cells]
@@ -193,14 +145,21 @@ def plot(ratios: dict[Target, list[float]], path: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="bench/compare", description=__doc__)
+    parser = argparse.ArgumentParser(prog="bench/compare", description=__doc__, allow_abbrev=False)
     parser.add_argument("--passes", type=int, choices=range(1, 100), metavar="N", default=3)
     parser.add_argument("--peers", type=Path, required=True, help=argparse.SUPPRESS)
-    parser.add_argument("--trainer", type=Path, help="ctr_reference.py, to time `hotrow train` too")
+    parts = parser.add_mutually_exclusive_group()
+    parts.add_argument("--trainer", type=Path, help="ctr_reference.py, to time `hotrow train` too")
+    parts.add_argument("--workers", action="store_true", help="only compare with TorchRec")
     arguments = parser.parse_args()
     if arguments.trainer and not arguments.trainer.is_file():
         parser.error(f"there is no file {arguments.trainer}")
     passes, peers = arguments.passes, arguments.peers
+    compare_workers(passes, peers)
+    if arguments.workers:
+        return
+    # TensorFlow has only TCP.
+    os.environ["HOTROW_SHARED_MEMORY"] = "off"
     cells = [medians(cell, passes, partial(run_contenders, cell, peers)) for cell in CELLS]
     print_table(
         "Million ids/s", {name: [f"{cell[name] / 1e6:.1f}" for cell in cells] for name in cells[0]}
