@@ -14,6 +14,7 @@
 
 #include "host/base/environment.h"
 #include "host/base/errors.h"
+#include "host/base/linger.h"
 #include "host/base/log.h"
 #include "host/base/require.h"
 #include "host/base/start_thread.h"
@@ -23,9 +24,6 @@
 namespace hotrow::transport {
 namespace {
 
-// Yielding for this long after the last event answers a quick reply sooner than sleeping would,
-// and unlike spinning leaves the core to whoever is computing that reply.
-constexpr std::chrono::microseconds kLinger{50};
 // A transport that raises no events has to be polled, here for longer than a training step takes.
 constexpr Duration kLingerWithoutEvents{200};
 constexpr Duration kDrainTimeout{2000};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "host/base/linger.h"
 #include "host/base/log.h"
 
 namespace hotrow {
@@ -159,6 +160,8 @@ void ShardLink::wait_for_answer(Lock<Mutex>& lock, const SentRequest& request,
     } else {
       const Deadline slice = is_extended ? Deadline(timeout_ / 8 + Duration(1)) : deadline;
       lock.released([&, reply = request.reply] {
+        if (linger_until([&] { return reply.wait_for(Duration(0)) == std::future_status::ready; }))
+          return;
         if (reply.wait_until(next_wake_time(slice, cancel_)) != std::future_status::ready)
           check_interruption();
       });

@@ -1,5 +1,6 @@
 #include "host/server/shard_service.h"
 
+#include "host/base/linger.h"
 #include "host/base/log.h"
 #include "host/base/require.h"
 #include "host/base/start_thread.h"
@@ -157,6 +158,10 @@ void ShardService::serve(const std::stop_token& stop) {
 
 std::deque<ShardService::Event> ShardService::take_events(Clock::time_point until,
                                                           const std::stop_token& stop) {
+  linger_until([&] {
+    const Lock lock(mutex_);
+    return !events_.empty();
+  });
   Lock lock(mutex_);
   arrived_.wait_until(lock, stop, until,
                       [&]() HOTROW_REQUIRES(mutex_) { return !events_.empty(); });

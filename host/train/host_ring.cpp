@@ -6,6 +6,7 @@
 #include <deque>
 #include <span>
 
+#include "host/base/linger.h"
 #include "host/base/mutex.h"
 #include "host/base/require.h"
 #include "transport/connection.h"
@@ -37,6 +38,10 @@ class Inbox {
   }
 
   Buffer take(int sender, const Deadline& deadline, const std::stop_token& cancel) {
+    linger_until([&] {
+      const Lock lock(mutex_);
+      return !chunks_.empty();
+    });
     Lock lock(mutex_);
     if (!changed_.wait_until(lock, cancel, deadline.time(), [&]() HOTROW_REQUIRES(mutex_) {
           return !chunks_.empty() || sender_gone_;
