@@ -17,6 +17,9 @@ STEPS = 10
 COUNTED_STEPS = 4
 FIELDS = 26
 NUMBERS = 13
+THROUGH_HOST = "Bytes to and from the host"
+BETWEEN_GPUS = "Bytes read from other GPUs"
+COLUMNS = ("Launches", "Copies", "Host waits", THROUGH_HOST, BETWEEN_GPUS)
 
 Event = dict[str, Any]
 
@@ -40,7 +43,7 @@ JOBS = [Job(2, 64, 16), Job(8, 64, 16), Job(2, 1024, 128)]
 BOUNDS = {
     JOBS[0]: {"Launches": 40, "Copies": 8, "Host waits": 3},
     JOBS[1]: {"Launches": 40, "Copies": 8, "Host waits": 3},
-    JOBS[2]: {"Copies": 8, "Host waits": 3, "Bytes to the host": 32_000},
+    JOBS[2]: {"Copies": 8, "Host waits": 3, THROUGH_HOST: 32_000},
 }
 
 
@@ -54,17 +57,10 @@ def write_clicks(path: Path, batch: int) -> None:
 
 def counts_of(event: Event) -> Counter[str]:
     if event["event"] == "kernel":
-        return Counter(
-            {
-                "Launches": 1,
-                "Bytes from the host": event["host_bytes_read"],
-                "Bytes to the host": event["host_bytes_written"],
-                "Bytes between GPUs": event["peer_bytes"],
-            }
-        )
+        on_host = event["host_bytes_read"] + event["host_bytes_written"]
+        return Counter({"Launches": 1, THROUGH_HOST: on_host, BETWEEN_GPUS: event["peer_bytes"]})
     if event["event"] == "copy":
-        ways = {"HtoD": "Bytes from the host", "DtoH": "Bytes to the host"}
-        ways["PtoP"] = "Bytes between GPUs"
+        ways = {"HtoD": THROUGH_HOST, "DtoH": THROUGH_HOST, "PtoP": BETWEEN_GPUS}
         return Counter({"Copies": 1, ways.get(event["direction"], ""): event["bytes"]})
     return Counter({"Host waits": event["event"] == "sync"})
 
@@ -80,7 +76,7 @@ def steps_of(events: list[Event]) -> list[Counter[str]]:
 
 
 def measure(job: Job, simulator: str, program: str, scratch: Path) -> Counter[str]:
-    """Returns the median over the later steps of all workers."""
+    """Returns the mean over the later steps of all workers, less the bytes of their samples."""
     clicks, stats = scratch / "clicks.tsv", scratch / "stats"
     write_clicks(clicks, job.batch)
     stats.unlink(missing_ok=True)
@@ -97,9 +93,8 @@ def measure(job: Job, simulator: str, program: str, scratch: Path) -> Counter[st
         by_process[event["pid"]].append(event)
     # The last step pulls nothing ahead.
     steps = [s for each in by_process.values() for s in steps_of(each)[-1 - COUNTED_STEPS : -1]]
-    names = {name for step in steps for name in step}
-    counts = Counter({name: statistics.median_high(step[name] for step in steps) for name in names})
-    counts["Bytes from the host"] -= job.input_bytes()
+    counts = Counter({name: round(statistics.mean(s[name] for s in steps)) for name in COLUMNS})
+    counts[THROUGH_HOST] -= job.input_bytes()
     return counts
 
 
@@ -108,14 +103,12 @@ def main() -> None:
     parser.add_argument("simulator")
     parser.add_argument("program")
     arguments = parser.parse_args()
-    columns = ["Launches", "Copies", "Host waits", "Bytes from the host", "Bytes to the host"]
-    columns.append("Bytes between GPUs")
-    print(f"| Job | {' | '.join(columns)} |\n{'|---' * (1 + len(columns))}|")
+    print(f"| Job | {' | '.join(COLUMNS)} |\n{'|---' * (1 + len(COLUMNS))}|")
     excesses = []
     with tempfile.TemporaryDirectory() as scratch:
         for job in JOBS:
             counts = measure(job, arguments.simulator, arguments.program, Path(scratch))
-            print(f"| {job} | {' | '.join(f'{counts[name]:,}' for name in columns)} |", flush=True)
+            print(f"| {job} | {' | '.join(f'{counts[name]:,}' for name in COLUMNS)} |", flush=True)
             excesses += [
                 f"{name.lower()} of {job} are above {bound:,}"
                 for name, bound in BOUNDS[job].items()
