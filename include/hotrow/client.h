@@ -96,8 +96,8 @@ struct Gradient {
   std::optional<double> lr{};
 };
 
-// A Ticket is an operation in flight, whose spans must stay valid until wait() returns. A lookup
-// whose ticket is dropped may never write its rows; a push still goes ahead.
+// A Ticket is an operation in flight, whose spans must stay valid and unchanged until wait()
+// returns. A lookup whose ticket is dropped may never write its rows; a push still goes ahead.
 class [[nodiscard]] Ticket {
  public:
   Ticket() = default;

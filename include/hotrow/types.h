@@ -115,6 +115,7 @@ struct TableOccupancy {
   std::uint64_t evicted = 0;
   std::uint64_t expired = 0;
   // The distinct ids of each pull that got no row, because they had not been pulled often enough.
+  // Pulls that a shard serves together count as one.
   std::uint64_t unadmitted = 0;
   // Calls that failed because the table was full.
   std::uint64_t refused_calls = 0;
