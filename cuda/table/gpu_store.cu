@@ -336,7 +336,7 @@ class GpuStore final : public TableStore {
   };
 
   template <class Work>
-  void run(const Batch& batch, Purpose purpose, const Work& work) {
+  void run(const Batch& batch, Purpose purpose, const Work& work) try {
     const DeviceGuard guard(queue_.ordinal);
     if (queue_.is_capturing()) return capture(batch, purpose.access, work);
     scratch_use_.note(batch.scratch_bytes());
@@ -352,6 +352,9 @@ class GpuStore final : public TableStore {
     }
     work(prepare(batch, purpose));
     states_.start_copy();
+  } catch (...) {
+    last_pull_.forget();  // The array of ids may have grown for this call, which empties it.
+    throw;
   }
 
   template <class Work>

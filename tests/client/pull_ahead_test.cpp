@@ -14,7 +14,7 @@ using Keys = std::vector<Key>;
 
 class PullAheadTest : public BackEndTest {
  protected:
-  Cluster servers(int count) const { return Cluster(count, {.device = GetParam()}); }
+  static Cluster servers(int count) { return Cluster(count, {.device = GetParam()}); }
   static Table counts(Client& client) { return client.table("t", {1, SGD{1}, Zeros{}}); }
 };
 HOTROW_ON_BOTH_BACK_ENDS(PullAheadTest);
@@ -110,6 +110,17 @@ TEST_P(PullAheadTest, APushReusesOnlyWhatStillHolds) {
     push();
     EXPECT_THAT(table.read(key_range(1, 4)), ElementsAre(1, 1, 0, 2));
   }
+}
+
+TEST_P(PullAheadTest, APushAfterARefusedPullFindsItsRowsAnew) {
+  Client client({.device = GetParam()});
+  const Table table = counts(client);
+  const Table small = client.table("small", {.dim = 1, .policy = {.max_rows = 1000}});
+  const Keys keys = key_range(1, 8);
+  table.pull(keys);
+  EXPECT_THROW(small.pull(key_range(0, 20'000)), OutOfMemory);
+  client.push({{table, keys, Floats(8, -1)}});
+  EXPECT_THAT(table.read(keys), testing::Each(1));
 }
 
 }  // namespace
