@@ -60,7 +60,25 @@ std::set<std::string> variables_wanted_by(const Manifest& first) {
   return names;
 }
 
+// While a table's home has all its rows, those on other shards are copies from an unfinished move.
+void drop_copies(Manifest& share, const std::string& table) {
+  const auto saved = share.tables.find(table);
+  if (saved == share.tables.end() || saved->second.had_home) return;
+  std::erase_if(share.parts, [&](const Part& part) {
+    const auto is_copy = [&](const Piece& piece) { return piece.name == table; };
+    if (part.kind != PartKind::kRows || !std::ranges::all_of(part.pieces, is_copy)) return false;
+    for (const Piece& piece : part.pieces) saved->second.stats.rows -= piece.count;
+    return true;
+  });
+}
+
 Manifest merge_shares(std::map<std::uint32_t, Manifest> shares) {
+  for (const auto& [home, of_home] : shares) {
+    for (const auto& [name, table] : of_home.tables) {
+      if (!table.had_home) continue;
+      for (auto& [shard, share] : shares) drop_copies(share, name);
+    }
+  }
   Manifest whole = std::move(shares.extract(0).mapped());
   const std::set<std::string> wanted = variables_wanted_by(whole);
   for (auto& [shard, share] : shares) {

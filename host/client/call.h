@@ -29,7 +29,7 @@ class Call {
   // Does the same for a write, and combines the shards' results.
   PushResult wait_for_result();
 
-  // A pull that was started ahead sets this to send whatever no push has taken along.
+  // A lookup sets this to send those of its requests that no push has taken along.
   std::function<void(Call& self)> send_unsent;
   // A lookup sets this to queue the device's work that remains once the replies are in.
   std::function<void(const std::vector<Message>& replies)> finish;

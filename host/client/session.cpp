@@ -61,6 +61,15 @@ struct Session::TicketState {
   // These are kept only if a table has a home, which may refuse a lookup that is then made again.
   std::vector<Operand> operands;
   std::vector<std::uint32_t> homes;
+
+  // What came of a lookup, once it is known. One of these three is then set.
+  struct Outcome {
+    std::vector<Message> replies{};
+    std::exception_ptr error{};
+    std::optional<Ticket> repeated{};
+  };
+  std::unique_ptr<InterruptibleMutex> outcome_mutex = std::make_unique<InterruptibleMutex>();
+  std::optional<Outcome> outcome{};
 };
 
 Session::Session(ClientOptions options)
@@ -164,19 +173,52 @@ std::shared_ptr<Session::TicketState> Session::start(std::span<const Operand> op
                                                    homes});
 }
 
-void Session::finish_lookup(TicketState& lookup, OnMiss on_miss, TableHomes::Moment sent) {
-  std::vector<Message> replies;
+void Session::await_outcome(TicketState& lookup, OnMiss on_miss) {
+  // This wait holds no lock of the session, so that other threads can use the client meanwhile.
+  const InterruptibleLock lock(*lookup.outcome_mutex);
+  if (lookup.outcome) return;
+  TicketState::Outcome outcome;
   try {
-    // This wait holds no lock, so that other threads can use the client meanwhile.
-    if (lookup.call) replies = lookup.call->wait();
-  } catch (const Unavailable&) {
-    if (lookup.homes.empty()) throw;
-    InterruptibleLock turn;
-    if (on_miss == OnMiss::kInsert) turn = take_turn(false);
-    if (!homes_.recheck(lookup.operands, lookup.homes, on_miss)) throw;
-    turn = {};
-    return this->lookup(lookup.operands, on_miss, lookup.stream).wait();
+    try {
+      if (lookup.call) outcome.replies = lookup.call->wait();
+    } catch (const Unavailable& error) {
+      if (std::string_view(error.what()).find(protocol::kNotWhole) == std::string_view::npos ||
+          lookup.homes.empty()) {
+        throw;
+      }
+      InterruptibleLock turn;
+      if (on_miss == OnMiss::kInsert) turn = take_turn(false);
+      homes_.recheck(lookup.operands, lookup.homes, on_miss);
+      turn = {};
+      outcome.repeated = this->lookup(lookup.operands, on_miss, lookup.stream);
+    }
+  } catch (const WaitInterrupted&) {
+    throw;
+  } catch (const Error&) {
+    outcome.error = std::current_exception();
   }
+  lookup.outcome = std::move(outcome);
+}
+
+void Session::await_refusable_lookups() {
+  while (true) {
+    std::vector<RefusableLookup> open;
+    {
+      const Lock lock(mutex_);
+      open = std::exchange(refusable_, {});
+    }
+    if (open.empty()) return;
+    for (const auto& [state, on_miss] : open) {
+      if (const std::shared_ptr lookup = state.lock()) await_outcome(*lookup, on_miss);
+    }
+  }
+}
+
+void Session::finish_lookup(TicketState& lookup, OnMiss on_miss, TableHomes::Moment sent) {
+  await_outcome(lookup, on_miss);
+  auto& [replies, error, repeated] = lookup.outcome.value();  // NOLINT(*-unchecked-optional-access)
+  if (error) std::rethrow_exception(error);
+  if (repeated) return repeated->wait();
   if (on_miss == OnMiss::kInsert) homes_.note_pulled(lookup.operands, lookup.homes, sent);
   const Lock lock(mutex_);
   if (lookup.call) {
@@ -226,6 +268,8 @@ Ticket Session::lookup(std::span<const Operand> operands, OnMiss on_miss, Stream
     return to.lookup(std::move(batch), on_miss);
   });
   device_->run_before(stream);
+  std::erase_if(refusable_, [](const RefusableLookup& each) { return each.state.expired(); });
+  if (!homes.empty()) refusable_.push_back({state, on_miss});
   return Ticket([=] { state->session->finish_lookup(*state, on_miss, sent); });
 }
 
@@ -256,6 +300,7 @@ Ticket Session::write(std::span<const Operand> operands, protocol::WriteKind kin
                       const std::shared_ptr<PushResult>& result) {
   const VariablePayloads payloads(variables, shard_count_, kind == protocol::WriteKind::kPush);
   if (!variables.empty()) require_can_wait(stream);
+  await_refusable_lookups();
   const InterruptibleLock turn = take_turn(true);
   const auto send = [&](Shards& to, Batch batch) HOTROW_REQUIRES(mutex_) {
     auto packed = variable_stager_.releasing_on_error(
@@ -263,6 +308,9 @@ Ticket Session::write(std::span<const Operand> operands, protocol::WriteKind kin
     return to.write(std::move(batch), kind, std::move(packed), *result);
   };
   const RowUse use = kind == protocol::WriteKind::kErase ? RowUse::kNone : RowUse::kInput;
+  // Only a push is like the pull that gave its lease, so a home is told the size of any other
+  // write.
+  if (kind != protocol::WriteKind::kPush) homes_.end_leases();
   const std::vector<std::uint32_t> homes = homes_.for_write(operands, stream);
   homes_.end_leases();
   const Lock lock(mutex_);

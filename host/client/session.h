@@ -80,6 +80,10 @@ class Session : public std::enable_shared_from_this<Session> {
 
  private:
   struct TicketState;
+  struct RefusableLookup {
+    std::weak_ptr<TicketState> state;
+    OnMiss on_miss;
+  };
   using Send = std::function<std::shared_ptr<Call>(Shards&, Batch)>;
 
   void check_capturable(std::span<const Operand> operands) const;
@@ -88,6 +92,10 @@ class Session : public std::enable_shared_from_this<Session> {
   std::shared_ptr<TicketState> start(std::span<const Operand> operands,
                                      const std::vector<std::uint32_t>& homes, RowUse use,
                                      Stream stream, const Send& send) HOTROW_REQUIRES(mutex_);
+  // Waits for the replies, and makes the lookup again if a home has refused it.
+  void await_outcome(TicketState& lookup, OnMiss on_miss);
+  // A write calls it, since a lookup that is made again must not see a write that came after it.
+  void await_refusable_lookups();
   void finish_lookup(TicketState& lookup, OnMiss on_miss, TableHomes::Moment sent);
   void finish_pull_ahead(TicketState& pull, TableHomes::Moment sent);
   // Locks turn_mutex_, and then waits as Shards::wait_for_turn does.
@@ -116,6 +124,7 @@ class Session : public std::enable_shared_from_this<Session> {
   std::shared_ptr<JobControl> job_ HOTROW_GUARDED_BY(mutex_);
   std::map<std::string, DeclaredTable> tables_ HOTROW_GUARDED_BY(mutex_);
   Stager variable_stager_ HOTROW_GUARDED_BY(mutex_){*device_};
+  std::vector<RefusableLookup> refusable_ HOTROW_GUARDED_BY(mutex_);
   TableHomes homes_{*this};
   Checkpointer checkpointer_;
 };

@@ -40,6 +40,11 @@ std::optional<TableHomes::Known> TableHomes::known(std::uint64_t table) const {
   return found == tables_.end() ? std::nullopt : std::optional(found->second);
 }
 
+std::uint64_t TableHomes::keys_in_step(std::span<const Operand> operands,
+                                       const DeclaredTable& table) const {
+  return keys_of(operands, table) * static_cast<std::uint64_t>(session_.world_size());
+}
+
 void TableHomes::choose(const protocol::ChooseHomes& request) {
   const auto homes = protocol::decode<protocol::Homes>(session_.ask(0, {request}).head);
   const Lock lock(mutex_);
@@ -115,8 +120,7 @@ std::vector<std::uint32_t> TableHomes::find(std::span<const Operand> operands, b
     const DeclaredTable& table = *operands[i].table;
     Known now = known(table.spec.id()).value_or(Known{});
     if (now.home != kNoHome && !now.is_confirmed) {
-      const auto workers = static_cast<std::uint64_t>(session_.world_size());
-      now.home = ask_home({table.spec.id(), Purpose::kRead, workers * keys_of(operands, table)});
+      now.home = ask_home({table.spec.id(), Purpose::kRead, keys_in_step(operands, table)});
     }
     if (now.home == kNoHome) continue;
     homes.resize(operands.size(), kNoHome);
@@ -135,7 +139,7 @@ std::vector<std::uint32_t> TableHomes::for_write(std::span<const Operand> operan
   // A home counts a lease as lasting longer than this, so that a write has time to get there.
   const auto is_valid = [&](const std::optional<Moment>& lease) {
     return lease && lease->lease_ends == now().lease_ends &&
-           Clock::now() < lease->time + timeout_ / 4;
+           Clock::now() < lease->time + protocol::lease_time(timeout_) / 2;
   };
   // Spreading one table may take longer than the leases of the others.
   for (bool has_changed = true; std::exchange(has_changed, false);) {
@@ -143,22 +147,22 @@ std::vector<std::uint32_t> TableHomes::for_write(std::span<const Operand> operan
       if (homes[i] == kNoHome) continue;
       const std::uint64_t table = operands[i].table->spec.id();
       const Known held = known(table).value_or(Known{});
-      homes[i] = is_valid(held.lease) ? held.home : ask_home({table, Purpose::kWrite});
+      homes[i] =
+          is_valid(held.lease)
+              ? held.home
+              : ask_home({table, Purpose::kWrite, keys_in_step(operands, *operands[i].table)});
       has_changed |= homes[i] == kNoHome;
     }
   }
   return homes;
 }
 
-bool TableHomes::recheck(std::span<const Operand> operands, std::span<const std::uint32_t> homes,
+void TableHomes::recheck(std::span<const Operand> operands, std::span<const std::uint32_t> homes,
                          OnMiss on_miss) {
   const Purpose purpose = on_miss == OnMiss::kInsert ? Purpose::kWrite : Purpose::kRead;
-  bool has_changed = false;
   for (std::size_t i = 0; i < homes.size(); ++i) {
-    if (homes[i] != kNoHome)
-      has_changed |= ask_home({operands[i].table->spec.id(), purpose}) != homes[i];
+    if (homes[i] != kNoHome) ask_home({operands[i].table->spec.id(), purpose});
   }
-  return has_changed;
 }
 
 TableHomes::Moment TableHomes::now() const {

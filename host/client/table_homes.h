@@ -34,8 +34,8 @@ class TableHomes {
   std::vector<std::uint32_t> for_lookup(std::span<const Operand> operands, OnMiss on_miss,
                                         Stream stream);
   std::vector<std::uint32_t> for_write(std::span<const Operand> operands, Stream stream);
-  // Call it if a lookup with those homes has failed. Returns whether any of them has changed.
-  bool recheck(std::span<const Operand> operands, std::span<const std::uint32_t> homes,
+  // Call it if one of those homes has refused a lookup, before making that again.
+  void recheck(std::span<const Operand> operands, std::span<const std::uint32_t> homes,
                OnMiss on_miss);
 
   Moment now() const;
@@ -64,6 +64,7 @@ class TableHomes {
   };
 
   std::optional<Known> known(std::uint64_t table) const;
+  std::uint64_t keys_in_step(std::span<const Operand> operands, const DeclaredTable& table) const;
   void choose(const protocol::ChooseHomes& request);
   // Asks the table's home if it has one, and returns what it has afterwards.
   std::uint32_t ask_home(const protocol::AskHome& request);

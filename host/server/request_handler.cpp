@@ -265,6 +265,7 @@ Reply RequestHandler::write(Member& member, const ReceivedWrite& write) {
     shard_.check(write);
     if (write.head.kind == protocol::WriteKind::kPush) {
       require_own_state(member);
+      shard_.whole_tables().note_push(write.head.tables);
       member.is_training = member.is_in_attempt = true;
       for (const protocol::TableKeys& table : write.head.tables)
         member.trained_tables.insert(table.table);
@@ -316,8 +317,8 @@ void RequestHandler::run_pulls(std::vector<Member*> members) {
   for (Member* const member : members) {
     const OpenRequest& request = requests.emplace_back(take_front(member->held));
     rules_.protect_rows(*member, request);
-    shard_.whole_tables().give_leases(inserting_pull(request.head)->tables,
-                                      sender_of(*member, request));
+    shard_.whole_tables().admit_pull(*inserting_pull(request.head), sender_of(*member, request),
+                                     std::max<std::uint64_t>(1, job_.world_size()));
     pulls.push_back({inserting_pull(request.head), request.origin.message.payload,
                      request.origin.reply_memory});
   }

@@ -152,6 +152,7 @@ void Shard::apply(std::span<const ReceivedWrite> writes, const UpdateTerms& term
     written.push_back({&head.parts, payload.after(head.parts_offset())});
   }
   const WriteKind kind = writes.front().head.kind;
+  if (kind == WriteKind::kPush) whole_tables_.note_end_of_step();
   if (kind != WriteKind::kErase) requests_.require_scratch(tables);
   // The stager holds the payloads of one update at most.
   if (stager_.keeps_buffers()) stager_.synchronize();
@@ -159,7 +160,7 @@ void Shard::apply(std::span<const ReceivedWrite> writes, const UpdateTerms& term
     PayloadRows rows(stager_);
     queue_write(kind, requests_.place(writes, terms, rows), written, terms);
   });
-  if (kind == WriteKind::kPush) whole_tables_.leave_if_crowded(tables);
+  if (kind == WriteKind::kPush) whole_tables_.leave_if_filling();
   // Whatever comes next is queued behind the update, so its push can be answered already.
   const auto has_parts = [](const ReceivedWrite& write) { return !write.head.parts.empty(); };
   if (kind != WriteKind::kPush || std::ranges::any_of(writes, has_parts)) stager_.synchronize();

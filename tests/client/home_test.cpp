@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <future>
+#include <thread>
 
 #include "host/checkpoint/exchange/exchange.h"
 #include "host/device/open_device.h"
@@ -170,7 +171,8 @@ TEST_P(HomeTest, ATableLeavesWhenAnotherFillsItsHome) {
 
 TEST(Home, OnlyTablesThatGainGetOne) {
   const Cluster cluster(2);
-  const auto holders = [&](const std::string& name, TableOptions options, std::uint32_t vocabulary,
+  const auto holders = [&](const std::string& name, const TableOptions& options,
+                           std::uint32_t vocabulary,
                            ClientOptions client_options = {.device = "cpu"}) {
     Client client = cluster.connect(std::move(client_options));
     const Table table = client.table(name, options);
@@ -212,7 +214,7 @@ TEST(Home, AClientThatRoundsItsPayloadsGetsTheBitsThatItWouldWithoutOne) {
   EXPECT_EQ(digest_on(Cluster(3)), digest_on(Cluster(1)));
 }
 
-enum class Loop : std::uint8_t { kPlain, kAhead, kPrefetch, kOnlyPushes };
+enum class Loop : std::uint8_t { kPlain, kAhead, kPrefetch, kLateWait, kOnlyPushes };
 
 void train_in(Loop loop, Worker& worker, std::uint32_t steps) {
   std::deque<Step> ring;
@@ -226,6 +228,7 @@ void train_in(Loop loop, Worker& worker, std::uint32_t steps) {
     Ticket ahead;
     if (loop == Loop::kAhead) ahead = worker.client.pull_ahead(next);
     if (loop == Loop::kPrefetch) worker.client.pull(next);
+    if (loop == Loop::kLateWait) ahead = worker.client.pull_async(next);
     if (loop == Loop::kOnlyPushes) std::ranges::fill(ring.back().pooled, 0.5F);
     worker.client.push(worker.requests<Gradient>(ring.front()));
     ahead.wait();
@@ -233,7 +236,8 @@ void train_in(Loop loop, Worker& worker, std::uint32_t steps) {
 }
 
 TEST(Home, ATableThatOutgrowsItIsSpreadAndLosesNothing) {
-  for (const Loop loop : {Loop::kPlain, Loop::kAhead, Loop::kPrefetch, Loop::kOnlyPushes}) {
+  for (const Loop loop :
+       {Loop::kPlain, Loop::kAhead, Loop::kPrefetch, Loop::kLateWait, Loop::kOnlyPushes}) {
     SCOPED_TRACE(static_cast<int>(loop));
     const auto on_one = [&](Worker& worker) { train_in(loop, worker, 70); };
     const auto on_three = [&](Worker& worker) {
@@ -247,12 +251,78 @@ TEST(Home, ATableThatOutgrowsItIsSpreadAndLosesNothing) {
   }
 }
 
+TEST(Home, TablesThatFillAllHomesAtOnceAreSpread) {
+  const auto digest_on = [](const Cluster& cluster) {
+    Client client = cluster.connect();
+    std::vector<Table> tables;
+    for (const char* name : {"a", "b", "c"})
+      tables.push_back(client.table(name, {kDim, Adagrad{0.1}}));
+    for (std::uint32_t number = 0; number < 55; ++number) {
+      Step step(number, 0);
+      std::vector<Gradient> gradients;
+      for (const Table& table : tables) {
+        client.pull({{table, step.keys, step.pooled, {step.offsets}, kStride}});
+        gradients.push_back({table, step.keys, step.pooled, {step.offsets}, kStride});
+      }
+      client.push(gradients);
+    }
+    return tables[0].digest() + tables[1].digest() + tables[2].digest();
+  };
+  EXPECT_EQ(digest_on(Cluster(3, {.device = "cpu", .memory = kTightMemory})),
+            digest_on(Cluster(1)));
+}
+
+TEST(Home, ATableLeavesThatGrowsWithNoPush) {
+  for (const bool assigns : {false, true}) {
+    const Cluster cluster(3, {.device = "cpu", .memory = kTightMemory});
+    Worker worker(cluster.connect());
+    worker.train(0, 1);
+    for (Key first = 0; first < 50'000; first += 1000) {
+      const Keys keys = key_range(first, 1000);
+      if (assigns) worker.bags.assign(keys, Floats(keys.size() * kDim, 1));
+      if (!assigns) worker.bags.pull(keys);
+    }
+    EXPECT_EQ(worker.bags.size(), 50'000U);
+  }
+}
+
+TEST(Home, ATableLeavesBeforeABatchThatItsHomeHasNoScratchFor) {
+  const auto body = [](Worker& worker) {
+    worker.train(0, 1);
+    worker.client.barrier();
+    Step step(1, worker.client.rank());
+    step.keys.resize(30'000, 7);
+    step.weights.resize(step.keys.size(), 0.001F);
+    step.offsets.back() = std::ssize(step.keys);
+    worker.client.pull(worker.requests<Lookup>(step));
+    worker.client.push(worker.requests<Gradient>(step));
+    worker.client.wait_for_step();
+  };
+  EXPECT_EQ(run_job(Cluster(3, {.device = "cpu", .memory = kTightMemory}), 2, body),
+            run_job(Cluster(1), 2, body));
+}
+
+TEST(Home, APushUnderAnEarlierLeaseCallsALeaveOff) {
+  const auto body = [](Worker& worker) {
+    worker.train(0, 1);
+    Step step(1, worker.client.rank());
+    if (worker.client.rank() == 0) worker.client.pull(worker.requests<Lookup>(step));
+    // Rank 1 asks for too much once rank 0 has its lease, and rank 0 pushes while rank 1 waits.
+    std::this_thread::sleep_for(worker.client.rank() == 0 ? 400ms : 200ms);
+    if (worker.client.rank() == 1) worker.bags.pull(key_range(0, 10'000));
+    worker.client.push(worker.requests<Gradient>(step));
+    worker.train(2, 4);
+  };
+  EXPECT_EQ(run_job(Cluster(3, {.device = "cpu", .memory = kTightMemory}), 2, body),
+            run_job(Cluster(1), 2, body));
+}
+
 // It has trained a table until its home has decided that it must leave, and can move chunks by
 // hand.
 class LeavingTable : public testing::Test {
  protected:
   void SetUp() override {
-    worker.emplace(cluster.connect({.device = "cpu", .timeout = 2s}));
+    worker = std::make_unique<Worker>(cluster.connect({.device = "cpu", .timeout = 2s}));
     worker->train(0, ++steps);
     const std::vector sizes = worker->bags.shard_sizes();
     home = std::ranges::max_element(sizes) - sizes.begin();
@@ -286,7 +356,7 @@ class LeavingTable : public testing::Test {
   std::unique_ptr<Device> device = open_device("cpu");
   Stager stager{*device};
   std::vector<std::unique_ptr<transport::Requester>> links;
-  std::optional<Worker> worker;
+  std::unique_ptr<Worker> worker;
   std::uint64_t id = make_table_spec("bags", {kDim}).id();
   std::uint32_t steps = 0;
   std::size_t home = 0;
@@ -327,6 +397,18 @@ TEST_F(LeavingTable, IsSavedOnceInTheMiddleOfTheMove) {
   EXPECT_EQ(saved.manifest().tables.at("bags").stats.rows, worker->bags.size());
   Client restored({.device = "cpu"});
   restored.restore(folder / "saved");
+  EXPECT_EQ(Worker(std::move(restored)).digest(), digest_on_one_shard(1, steps));
+}
+
+TEST_F(LeavingTable, IsSavedOnceByServersThatStopInTheMiddleOfTheMove) {
+  begin_moving();
+  const std::uint64_t rows = worker->bags.size();
+  for (const std::size_t shard : {0, 1}) cluster.server(shard).save_and_stop();
+  Client restored({.device = "cpu"});
+  const checkpoint::Checkpoint saved(checkpoint::Storage::anywhere(),
+                                     restored.restore(folder / "unsaved").path);
+  EXPECT_EQ(saved.manifest().tables.at("bags").stats.rows, rows);
+  EXPECT_NO_THROW(checkpoint::export_weights(saved, folder / "export", Precision::kFloat32));
   EXPECT_EQ(Worker(std::move(restored)).digest(), digest_on_one_shard(1, steps));
 }
 

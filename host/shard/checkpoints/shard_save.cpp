@@ -155,7 +155,12 @@ bool ShardSave::copy_next() {
     carry_over(undeclared_files_.front());
     undeclared_files_.pop_front();
   } else if (!tables_.empty()) {
+    // Copies from a move get files of their own, which a commit with no client can leave out.
+    const bool is_apart =
+        shard_.whole_tables.has_taken_rows(manifest_.tables.at(tables_.front()).spec.id());
+    if (is_apart && cursor_ == 0) writer_.flush();
     copy_chunk(tables_.front());
+    if (is_apart && cursor_ == 0) writer_.flush();
     if (cursor_ == 0) tables_.pop_front();
   } else {
     return false;

@@ -9,20 +9,23 @@ namespace hotrow {
 
 using protocol::Residence;
 
-namespace {
-
-double bytes_of(std::uint64_t keys, std::size_t bytes_each) {
-  return static_cast<double>(keys) * static_cast<double>(bytes_each);
+void WholeTables::expect_keys(std::uint64_t table, std::uint64_t keys) {
+  if (!holds(table) || !tables_.has(table)) return;
+  const RecordFormat format = record_format(tables_.spec(tables_.find(table)));
+  const std::size_t per_key = scratch_per_key(format) + format.stride * sizeof(float);
+  states_.at(table).step_bytes = static_cast<double>(keys) * static_cast<double>(per_key);
 }
 
-}  // namespace
-
-// A table leaves while there is still room for a copy of this shard's share of it, for it to grow
-// by a quarter, and for what a step may add besides.
-bool WholeTables::is_crowded(std::uint32_t table, double step_bytes) const {
+// Every home keeps as much free as its whole tables take. If all of them leave at once, each then
+// has room for a copy of its own share and for the shares that arrive from the others.
+bool WholeTables::is_crowded(double margin) const {
   const TableStore& store = tables_.store();
-  const auto bytes = static_cast<double>(store.occupancy(table).bytes);
-  return static_cast<double>(store.free_bytes()) < bytes / shard_count_ + bytes / 4 + step_bytes;
+  double needed = 0;
+  for (const auto& [table, state] : states_) {
+    if (!holds(table) || !tables_.has(table)) continue;
+    needed += static_cast<double>(store.occupancy(tables_.find(table)).bytes) + state.step_bytes;
+  }
+  return static_cast<double>(store.free_bytes()) < needed * margin;
 }
 
 Residence WholeTables::ask(const protocol::AskHome& request, const Sender& sender) {
@@ -30,12 +33,10 @@ Residence WholeTables::ask(const protocol::AskHome& request, const Sender& sende
   if (!states_.contains(request.table)) {
     if (!tables_.has(request.table)) return Residence::kSpread;  // A restore of it has failed.
     const std::uint32_t table = tables_.find(request.table);
-    const TableSpec& spec = tables_.spec(table);
-    const RecordFormat format = record_format(spec);
-    const double step_bytes =
-        bytes_of(request.keys_in_step, scratch_per_key(format) + format.stride * sizeof(float));
-    begin_anew(request.table, may_have_home(spec) && tables_.store().stats(table).rows == 0 &&
-                                  !is_crowded(table, step_bytes));
+    begin_anew(request.table,
+               may_have_home(tables_.spec(table)) && tables_.store().stats(table).rows == 0);
+    expect_keys(request.table, request.keys_in_step);
+    if (is_crowded(kMargin)) begin_anew(request.table, false);
   }
   State& state = states_.at(request.table);
   if (request.purpose == Purpose::kDeclarePolicy && state.residence == Residence::kWhole &&
@@ -44,7 +45,9 @@ Residence WholeTables::ask(const protocol::AskHome& request, const Sender& sende
   }
   if (request.purpose == Purpose::kWrite) {
     state.leases.erase(sender.session);
-    give_leases(std::array{protocol::TableKeys{.table = request.table, .is_whole = true}}, sender);
+    if (request.keys_in_step != 0) expect_keys(request.table, request.keys_in_step);
+    leave_if_crowded(1);
+    give_lease(request.table, sender);
   }
   return state.residence;
 }
@@ -54,9 +57,9 @@ bool WholeTables::has_room(const protocol::AskRoom& request) const {
   if (found != states_.end() && found->second.residence != Residence::kWhole) return false;
   TableStore& store = tables_.store();
   const std::size_t capacity = store.free_bytes() + store.budget().used();
-  // A table takes more than the least that it could, and then needs room for half of that.
+  // A table takes more than the least that it could, and then needs as much again to be free.
   return request.other_bytes <= capacity &&
-         request.table_bytes <= (capacity - request.other_bytes) / 2;
+         request.table_bytes <= (capacity - request.other_bytes) / 3;
 }
 
 void WholeTables::require_present(std::span<const protocol::TableKeys> tables, Use use) const {
@@ -69,55 +72,86 @@ void WholeTables::require_present(std::span<const protocol::TableKeys> tables, U
     if (residence == Residence::kLeaving &&
         (use == Use::kRead || (use == Use::kWrite && !found->second.departure)))
       continue;
-    throw Unavailable(tables_.spec(tables_.find(table.table)).title() + " is no longer whole here");
+    throw Unavailable(tables_.spec(tables_.find(table.table)).title() + protocol::kNotWhole);
   }
 }
 
-void WholeTables::give_leases(std::span<const protocol::TableKeys> pulled, const Sender& sender) {
-  for (const protocol::TableKeys& table : pulled) {
-    const auto found = table.is_whole ? states_.find(table.table) : states_.end();
-    if (found == states_.end() || found->second.residence != Residence::kWhole) continue;
-    auto& leases = found->second.leases;
-    const Clock::time_point now = Clock::now();
-    std::erase_if(leases, [&](const auto& lease) { return lease.second < now; });
-    leases[sender.session] = now + sender.timeout / 2;
+void WholeTables::admit_pull(const protocol::Pull& pull, const Sender& sender,
+                             std::uint64_t workers) {
+  if (std::ranges::none_of(pull.tables, &protocol::TableKeys::is_whole)) return;
+  std::map<std::uint64_t, std::uint64_t> keys;
+  for (const protocol::TableKeys& table : key_counts(pull)) keys[table.table] += table.count;
+  for (const auto& [table, count] : keys) expect_keys(table, count * workers);
+  leave_if_crowded(1);
+  for (const protocol::TableKeys& table : pull.tables) {
+    if (table.is_whole) give_lease(table.table, sender);
   }
+}
+
+void WholeTables::give_lease(std::uint64_t table, const Sender& sender) {
+  const auto found = states_.find(table);
+  if (found == states_.end() || found->second.residence != Residence::kWhole) return;
+  auto& leases = found->second.leases;
+  const Clock::time_point now = Clock::now();
+  std::erase_if(leases, [&](const auto& lease) { return lease.second < now; });
+  leases[sender.session] = now + protocol::lease_time(sender.timeout);
 }
 
 void WholeTables::end_leases(std::uint64_t session) {
   for (auto& [table, state] : states_) state.leases.erase(session);
 }
 
-void WholeTables::leave_if_crowded(std::span<const protocol::TableKeys> pushed) {
-  const std::size_t used = tables_.store().budget().used();
-  const auto is_whole = [](const auto& entry) {
-    return entry.second.residence == Residence::kWhole;
-  };
-  if (std::ranges::none_of(states_, is_whole) || std::exchange(memory_at_last_look_, used) == used)
-    return;
-  // The step's scratch has been taken already, but the next step's keys may all be new.
-  double step_bytes = 0;
+void WholeTables::note_push(std::span<const protocol::TableKeys> pushed) {
   for (const protocol::TableKeys& table : pushed) {
-    step_bytes += bytes_of(
-        table.count, record_format(tables_.spec(tables_.find(table.table))).stride * sizeof(float));
+    if (!table.is_whole) continue;
+    State& state = states_.at(table.table);
+    state.has_waiting_push = true;
+    call_off_leave(state);
   }
-  for (auto& [id, state] : states_) {
-    if (!holds(id) || !tables_.has(id) || !is_crowded(tables_.find(id), step_bytes)) continue;
-    state.residence = Residence::kLeaving;
+}
+
+void WholeTables::note_end_of_step() {
+  for (auto& [table, state] : states_) state.has_waiting_push = false;
+}
+
+void WholeTables::leave_if_crowded(double margin) {
+  const auto may_leave = [](const auto& entry) {
+    return entry.second.residence == Residence::kWhole && !entry.second.has_waiting_push;
+  };
+  if (std::ranges::none_of(states_, may_leave)) return;
+  const std::size_t used = tables_.store().budget().used();
+  double step_bytes = 0;
+  for (const auto& [table, state] : states_) step_bytes += holds(table) ? state.step_bytes : 0;
+  if (used == memory_at_last_look_ && step_bytes <= step_bytes_at_last_look_ &&
+      margin <= margin_at_last_look_) {
+    return;
+  }
+  const bool is_full = is_crowded(margin);
+  memory_at_last_look_ = is_full ? 0 : used;
+  step_bytes_at_last_look_ = step_bytes;
+  margin_at_last_look_ = margin;
+  for (auto& entry : states_) {
+    if (!is_full || !may_leave(entry) || !tables_.has(entry.first)) continue;
+    entry.second.residence = Residence::kLeaving;
     log_info(fmt::format("{} has outgrown shard {}, and is being spread over all {}",
-                         tables_.spec(tables_.find(id)).title(), shard_, shard_count_));
-    return;  // That may make enough room for the others.
+                         tables_.spec(tables_.find(entry.first)).title(), shard_, shard_count_));
   }
+}
+
+void WholeTables::call_off_leave(State& state) {
+  if (state.residence != Residence::kLeaving || state.departure) return;
+  state.residence = Residence::kWhole;
+  memory_at_last_look_ = 0;
 }
 
 void WholeTables::stay_for_new_generation() {
   for (auto& [table, state] : states_) {
     state.leases.clear();
     state.mover_expiry = {};
-    if (state.residence == Residence::kLeaving && !state.departure)
-      state.residence = Residence::kWhole;
+    call_off_leave(state);
+    // The step may be on its way again, so the table stays until one has been applied.
+    state.has_waiting_push = true;
   }
-  memory_at_last_look_ = 0;
 }
 
 Message WholeTables::move_rows(const protocol::MoveRows& request, const Sender& sender,
@@ -139,7 +173,7 @@ Message WholeTables::move_rows(const protocol::MoveRows& request, const Sender& 
   }
   if (state.mover != sender.session && now < state.mover_expiry) return with_no_rows();
   state.mover = sender.session;
-  state.mover_expiry = now + sender.timeout / 2;
+  state.mover_expiry = now + protocol::lease_time(sender.timeout);
 
   if (state.departure && state.departure->is_outdated()) state.departure.reset();
   if (!state.departure) {
@@ -164,6 +198,7 @@ bool WholeTables::load_rows(const protocol::LoadRows& request, const Buffer& pay
           "a message is malformed: its rows do not fit {}", tables_.spec(table).title());
   if (tables_.store().stats(table).steps != request.steps) return false;
   records.read_from(payload.data());
+  arrivals_.insert(request.table);
   if (count != 0) tables_.enforcer().load(table, records);
   return true;
 }
@@ -177,12 +212,13 @@ void WholeTables::begin_anew(std::uint64_t table, bool is_home) {
   state.departure.reset();
   state.residence = is_home ? Residence::kWhole : Residence::kSpread;
   state.has_been_whole = is_home;
+  state.has_waiting_push = false;
   memory_at_last_look_ = 0;
 }
 
 bool WholeTables::holds(std::uint64_t table) const {
   const auto found = states_.find(table);
-  return found != states_.end() && found->second.residence == Residence::kWhole;
+  return found != states_.end() && found->second.residence != Residence::kSpread;
 }
 
 bool WholeTables::has_ever_held(std::uint64_t table) const {

@@ -1,10 +1,11 @@
-// WholeTables tracks the tables whose home this shard is, and has one leave before it could fill
-// the shard. Not thread-safe.
+// WholeTables tracks the tables whose home this shard is, and has them leave before they could
+// fill the shard. Not thread-safe.
 
 #pragma once
 
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 
 #include "host/protocol/messages.h"
@@ -16,6 +17,7 @@ namespace hotrow {
 // A push has to reach every shard or none, so a home may never refuse one. A client therefore
 // writes to a whole table only under a lease, which a pull gives and its next write ends. A table
 // that is leaving gives no more leases, and its rows move once those that it gave have ended.
+// Other workers may be needed to end a step, so a push that comes meanwhile calls the leave off.
 class WholeTables {
  public:
   enum class Use : std::uint8_t { kRead, kPull, kWrite };
@@ -34,24 +36,36 @@ class WholeTables {
 
   // Throws Unavailable if the sender takes a table for whole that can no longer be used so.
   void require_present(std::span<const protocol::TableKeys> tables, Use use) const;
-  void give_leases(std::span<const protocol::TableKeys> pulled, const Sender& sender);
+  // Call it before a pull that inserts, of which each of the job's workers may send the like.
+  void admit_pull(const protocol::Pull& pull, const Sender& sender, std::uint64_t workers);
   void end_leases(std::uint64_t session);
 
-  // Call it after each update, with the update's keys.
-  void leave_if_crowded(std::span<const protocol::TableKeys> pushed);
+  // Call these when a push arrives, when its step is about to be applied, and once it has been.
+  void note_push(std::span<const protocol::TableKeys> pushed);
+  void note_end_of_step();
+  void leave_if_filling() { leave_if_crowded(kMargin); }
   // Calls off a leave that has not begun. A new generation may repeat the last step on the other
   // shards, and must find the table here until it has.
   void stay_for_new_generation();
   void note_restored(std::uint64_t table, bool is_home, bool has_rows);
 
+  // Returns whether all of the table's rows are here, as they are until it has left.
   bool holds(std::uint64_t table) const;
+  // If so, the rows here may be copies of those that a home still has.
+  bool has_taken_rows(std::uint64_t table) const { return arrivals_.contains(table); }
   // If so, the table may have keys here, or have had them, that hashing gives to other shards.
   bool has_ever_held(std::uint64_t table) const;
 
  private:
+  // A leave within a step has to wait for leases, so one is begun this much earlier between steps.
+  static constexpr double kMargin = 1.25;
+
   struct State {
     protocol::Residence residence = protocol::Residence::kSpread;
     bool has_been_whole = false;
+    bool has_waiting_push = false;
+    // The scratch and the new rows that a step like the latest call may need.
+    double step_bytes = 0;
     // When each session's lease ends.
     std::map<std::uint64_t, Clock::time_point> leases{};
     std::optional<Departure> departure{};
@@ -62,14 +76,22 @@ class WholeTables {
   };
 
   void begin_anew(std::uint64_t table, bool is_home);
-  bool is_crowded(std::uint32_t table, double step_bytes) const;
+  void expect_keys(std::uint64_t table, std::uint64_t keys);
+  void give_lease(std::uint64_t table, const Sender& sender);
+  bool is_crowded(double margin) const;
+  void leave_if_crowded(double margin);
+  void call_off_leave(State& state);
 
   TableCatalog& tables_;
   BufferPool staging_;
   std::uint32_t shard_;
   std::uint32_t shard_count_;
   std::map<std::uint64_t, State> states_;  // by table
+  std::set<std::uint64_t> arrivals_;
+  // Measuring may wait for the device, so it is repeated only if one of these has changed.
   std::size_t memory_at_last_look_ = 0;
+  double step_bytes_at_last_look_ = 0;
+  double margin_at_last_look_ = 0;
 };
 
 }  // namespace hotrow
