@@ -13,13 +13,14 @@ from typing import Any
 
 TIMEOUT_SECONDS = 1800
 STEPS = 10
-# The tables grow, and the links' memory is made, in the steps before these.
+# The tables grow in the steps before these, which takes more launches and waits.
 COUNTED_STEPS = 4
 FIELDS = 26
 NUMBERS = 13
-THROUGH_HOST = "Bytes to and from the host"
+THROUGH_HOST = "Bytes to and from the host, less the samples"
 BETWEEN_GPUS = "Bytes read from other GPUs"
-COLUMNS = ("Launches", "Copies", "Host waits", THROUGH_HOST, BETWEEN_GPUS)
+OTHERS = {"memset": "Memsets", "library": "cuBLAS and NCCL calls", "sync": "Host waits"}
+COLUMNS = ("Launches", "Copies", *OTHERS.values(), THROUGH_HOST, BETWEEN_GPUS)
 
 Event = dict[str, Any]
 
@@ -62,7 +63,7 @@ def counts_of(event: Event) -> Counter[str]:
     if event["event"] == "copy":
         ways = {"HtoD": THROUGH_HOST, "DtoH": THROUGH_HOST, "PtoP": BETWEEN_GPUS}
         return Counter({"Copies": 1, ways.get(event["direction"], ""): event["bytes"]})
-    return Counter({"Host waits": event["event"] == "sync"})
+    return Counter({OTHERS.get(event["event"], ""): 1})
 
 
 def steps_of(events: list[Event]) -> list[Counter[str]]:
@@ -76,7 +77,7 @@ def steps_of(events: list[Event]) -> list[Counter[str]]:
 
 
 def measure(job: Job, simulator: str, program: str, scratch: Path) -> Counter[str]:
-    """Returns the mean over the later steps of all workers, less the bytes of their samples."""
+    """Returns, for each column, the highest of the workers' means over their later steps."""
     clicks, stats = scratch / "clicks.tsv", scratch / "stats"
     write_clicks(clicks, job.batch)
     stats.unlink(missing_ok=True)
@@ -92,8 +93,10 @@ def measure(job: Job, simulator: str, program: str, scratch: Path) -> Counter[st
     for event in map(json.loads, stats.read_text().splitlines()):
         by_process[event["pid"]].append(event)
     # The last step pulls nothing ahead.
-    steps = [s for each in by_process.values() for s in steps_of(each)[-1 - COUNTED_STEPS : -1]]
-    counts = Counter({name: round(statistics.mean(s[name] for s in steps)) for name in COLUMNS})
+    later = [steps_of(each)[-1 - COUNTED_STEPS : -1] for each in by_process.values()]
+    counts: Counter[str] = Counter()
+    for steps in filter(None, later):
+        counts |= Counter({n: round(statistics.mean(s[n] for s in steps)) for n in COLUMNS})
     counts[THROUGH_HOST] -= job.input_bytes()
     return counts
 
