@@ -1,6 +1,6 @@
 // An Upload puts a call's small descriptor arrays in device memory. They travel as kernel
-// arguments, which unlike a copy needs no host buffer that outlives the call. More than one launch
-// can take that way are read from pinned memory, unless that would mean waiting.
+// arguments, which unlike a copy needs no host buffer that outlives the call. Arrays too large
+// for one launch's arguments are read from pinned memory, unless that would mean waiting.
 
 #pragma once
 

@@ -10,9 +10,9 @@
 
 namespace hotrow {
 
-// No call waits for the GPU's other work, and neither does releasing a buffer. So whoever queues
-// work on a buffer must hold it until that work has run. Every call may throw OutOfMemory or
-// DeviceError. Thread-safe.
+// Releasing a buffer does not wait for the GPU's other work, so whoever queues work on a buffer
+// must hold it until that work has run. Making or mapping a segment may wait inside the driver.
+// Every call may throw OutOfMemory or DeviceError. Thread-safe.
 class GpuSharing {
  public:
   // A smaller segment would take as much memory as one of this size.

@@ -18,7 +18,7 @@ class QueuedSteps final : public Steps {
     coordinator_.cancel();  // An earlier generation may have left tasks behind.
   }
 
-  std::optional<Step> train(const Position& position, bool /*is_looked_at*/,
+  std::optional<Step> train(const Position& position, bool /*is_saved_or_scored*/,
                             const Poll& /*poll*/) override {
     if (epoch_ == nullptr && finished_.empty())
       epoch_ = start_pass(position.epoch, position.place, position.batch, settings_.task_steps);

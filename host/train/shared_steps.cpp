@@ -15,7 +15,7 @@ class SharedSteps final : public Steps {
   SharedSteps(const Settings& settings, Client& client, ModelRunner& runner, data::BatchShare share)
       : settings_(settings), client_(client), runner_(runner), share_(share) {}
 
-  std::optional<Step> train(const Position& position, bool is_looked_at,
+  std::optional<Step> train(const Position& position, bool is_saved_or_scored,
                             const Poll& poll) override {
     std::optional<data::SampleBatch> batch = std::exchange(next_, std::nullopt);
     if (!batch) {
@@ -28,7 +28,7 @@ class SharedSteps final : public Steps {
     Step step{batch->global_size, false, batches_->place()};
     next_ = batches_->next();
     if (!next_) step = {batch->global_size, true, std::exchange(batches_, nullptr)->place()};
-    runner_.train(*batch, next_ && (settings_.prefetch || !is_looked_at) ? &*next_ : nullptr);
+    runner_.train(*batch, next_ && (settings_.prefetch || !is_saved_or_scored) ? &*next_ : nullptr);
     return step;
   }
 

@@ -26,7 +26,7 @@ class Steps {
   // Returns once the global batch at `position` has been trained on, or with nothing if that is
   // taking a while. Each call goes on where the last ended. Unless the tables are to be saved or
   // scored after this step, it may already pull the keys of the next.
-  virtual std::optional<Step> train(const Position& position, bool is_looked_at,
+  virtual std::optional<Step> train(const Position& position, bool is_saved_or_scored,
                                     const Poll& poll) = 0;
   // Returns the sum of the losses of all samples since the last call.
   virtual double take_loss() = 0;

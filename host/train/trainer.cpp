@@ -155,8 +155,8 @@ class Trainer {
     const std::uint64_t epoch = position_.epoch;
     std::optional<Steps::Step> taken;
     const std::uint64_t step = position_.steps + 1;
-    const bool is_looked_at = is_evaluated(step) || checkpoints_.may_save_after(step);
-    while (!(taken = steps_->train(position_, is_looked_at, poll_))) poll_();
+    const bool is_saved_or_scored = is_evaluated(step) || checkpoints_.may_save_after(step);
+    while (!(taken = steps_->train(position_, is_saved_or_scored, poll_))) poll_();
     may_be_ahead_ = false;
     history_.skipped_in_training = std::max(history_.skipped_in_training, taken->after.bad_lines);
     Position next{position_.steps + 1, position_.samples + taken->samples, epoch,

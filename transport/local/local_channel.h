@@ -29,7 +29,7 @@ class LocalChannel final : public Channel {
   void send(std::uint64_t tag, const Reply& content) override;
 
  private:
-  enum class Purpose : std::uint16_t {
+  enum class Purpose : std::uint8_t {
     kMessage,
     kReturnsOnly,
     // The payload is in GPU memory, and starts with the bytes of the head.
@@ -42,7 +42,8 @@ class LocalChannel final : public Channel {
     SharedRange range{};
     std::uint64_t loan = 0;
     Purpose purpose = Purpose::kMessage;
-    std::uint16_t is_on_gpu = 0;
+    std::uint8_t is_on_gpu = 0;
+    std::uint16_t unused = 0;
     std::uint32_t freed_segments = 0;
   };
   // The loans that this end has finished with. Any thread may add to them.
