@@ -17,14 +17,11 @@ class RequestHandler {
   explicit RequestHandler(Shard& shard)
       : shard_(shard), job_(shard.site().index, shard.site().count), attempt_(shard) {}
 
-  // Answers now or later. No request can make it throw.
-  void handle(const transport::Request& request) {
-    receive(request);
-    make_progress();
-  }
-  // Does the same, but may hold a pull until the next call of any kind, so that pulls which have
-  // come together are served together.
+  // Answers now or later. No request can make it throw. It may hold a pull until the next call of
+  // any kind, so that pulls which have come together are served together.
   void receive(const transport::Request& request);
+  // Finishes the step and the barriers if it can, and runs the requests that were held.
+  void make_progress();
   void disconnect(transport::ConnectionId connection);
 
   // Fails the requests that have waited too long, and returns when the next one will have.
@@ -54,8 +51,6 @@ class RequestHandler {
   void require_no_conflict(const Member& member, const protocol::Request& head);
   transport::Reply write(Member& member, const ReceivedWrite& write);
 
-  // Finishes the step and the barriers if it can, and runs the requests that they held up.
-  void make_progress();
   bool run_held();
   // Runs the request at the front of each member's queue, which must be a pull that inserts.
   void run_pulls(std::vector<Member*> members);

@@ -50,10 +50,11 @@ void serve_messages(std::string_view input) {
     }
     message.payload = allocate_host(payload.size());
     std::ranges::copy(payload, message.payload.as<char>());
-    handler.handle({connection, std::move(message), {}, [](const transport::Reply& reply) {
-                      expect(reply.error != ErrorCode::kInternal, reply.message.head.c_str());
-                    }});
+    handler.receive({connection, std::move(message), {}, [](const transport::Reply& reply) {
+                       expect(reply.error != ErrorCode::kInternal, reply.message.head.c_str());
+                     }});
   }
+  handler.make_progress();
 }
 
 std::vector<std::string> conversations() {

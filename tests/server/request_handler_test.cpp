@@ -23,9 +23,10 @@ class RequestHandlerTest : public testing::Test {
   // The reply, if there is one at once.
   std::optional<Reply> send_bytes(ConnectionId from, std::string head, Buffer payload) {
     const auto reply = std::make_shared<std::optional<Reply>>();
-    handler_.handle({from, {std::move(head), std::move(payload)}, {}, [reply](Reply given) {
-                       *reply = std::move(given);
-                     }});
+    handler_.receive({from, {std::move(head), std::move(payload)}, {}, [reply](Reply given) {
+                        *reply = std::move(given);
+                      }});
+    handler_.make_progress();
     return *reply;
   }
 
