@@ -156,7 +156,8 @@ class Client {
   Ticket read_async(std::span<const Lookup> lookups, Stream stream = {});
   // Starts the pull that follows this worker's next push. Its keys are routed now, beside the work
   // on `stream`, and are sent with that push. So its rows are not stale, and they are written only
-  // by wait(), which belongs after that push. The keys and bags must not change until then.
+  // by wait(), which belongs after that push. The keys and bags must not change until then, or
+  // until synchronize() if the ticket is dropped.
   Ticket pull_ahead(std::span<const Lookup> lookups, Stream stream = {});
   // Takes one step. The gradients of a repeated key are summed, and its optimizer runs once. In a
   // synchronous job every worker pushes once per step, with no gradients if it has none, and its
