@@ -154,6 +154,7 @@ class GpuRouter final : public Router {
     const std::size_t most_bytes = PayloadLayout::padded_key_bytes(batch.size());
     const bool is_measured = most_bytes * packing.shards.count > kMaxUnmeasuredBytes;
     std::vector<Buffer> keys;
+    keys.reserve(packing.memory.size());
     for (const PayloadMemory& link : packing.memory)
       keys.push_back(stager.acquire(is_measured ? 0 : most_bytes, link));
     const SharedGrouping grouping = group(batch, packing.shards, keys, stager);
