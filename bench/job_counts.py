@@ -17,6 +17,7 @@ STEPS = 10
 COUNTED_STEPS = 4
 FIELDS = 26
 NUMBERS = 13
+TAKES_ROWS = "gather_rows<hotrow::gpu::BatchCells>"
 THROUGH_HOST = "Bytes to and from the host, less the samples"
 BETWEEN_GPUS = "Bytes read from other GPUs"
 OTHERS = {"memset": "Memsets", "library": "cuBLAS and NCCL calls", "sync": "Host waits"}
@@ -67,11 +68,15 @@ def counts_of(event: Event) -> Counter[str]:
 
 
 def steps_of(events: list[Event]) -> list[Counter[str]]:
-    """Cuts a process's events where it updates the dense weights, which it does once in a step."""
+    """Cuts a process's events where its worker takes the rows of a pull.
+
+    Its shard has then served that pull, and cannot update before this worker has pushed. At any
+    other point, the shard's work could fall on either side of the cut.
+    """
     steps: list[Counter[str]] = [Counter()]
     for event in events:
         steps[-1] += counts_of(event)
-        if event["event"] == "kernel" and "AdamStep" in event["name"]:
+        if event["event"] == "kernel" and TAKES_ROWS in event["name"]:
             steps.append(Counter())
     return steps[:-1]
 
@@ -94,6 +99,8 @@ def measure(job: Job, simulator: str, program: str, scratch: Path) -> Counter[st
         by_process[event["pid"]].append(event)
     # The last step pulls nothing ahead.
     later = [steps_of(each)[-1 - COUNTED_STEPS : -1] for each in by_process.values()]
+    if sum(len(steps) == COUNTED_STEPS for steps in later) != job.workers:
+        sys.exit(f"{job}: not every worker's steps were found")
     counts: Counter[str] = Counter()
     for steps in filter(None, later):
         counts |= Counter({n: round(statistics.mean(s[n] for s in steps)) for n in COLUMNS})
