@@ -19,6 +19,13 @@ inline InvalidArgument payload_too_large() {
                          " bytes to or from a shard; split this one into several");
 }
 
+// Throws InvalidArgument unless the payload has the size that its message's head describes.
+inline void require_payload_size(const Buffer& payload, std::size_t described) {
+  if (payload.size() == described) return;
+  throw InvalidArgument("a message is malformed: it describes " + std::to_string(described) +
+                        " bytes but carries " + std::to_string(payload.size()));
+}
+
 // Returns the largest request that a shard with that memory limit accepts. A limit of 0 means none,
 // and under any limit a shard accepts enough that a link can be measured.
 inline std::size_t largest_payload_within(std::size_t limit) {

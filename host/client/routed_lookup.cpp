@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "host/backend/payload_rows.h"
-#include "host/base/require.h"
 
 namespace hotrow {
 
@@ -80,9 +79,7 @@ void RoutedLookup::expand(const std::vector<Message>& replies) {
   std::vector<float*> cells(segments_.size() * shards);
   for (std::size_t shard = 0; shard < shards; ++shard) {
     const protocol::Pull& head = requests_[shard].head;
-    require(replies[shard].payload.size() == head.reply_bytes(),
-            "a message is malformed: it describes {} bytes but carries {}", head.reply_bytes(),
-            replies[shard].payload.size());
+    require_payload_size(replies[shard].payload, head.reply_bytes());
     const PayloadLayout layout = head.answered();
     const Buffer reply = stager.to_device(replies[shard].payload);
     // A row is read once for each use of its key, but should cross between GPUs only once.

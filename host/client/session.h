@@ -54,6 +54,14 @@ class Session : public std::enable_shared_from_this<Session> {
   std::vector<Message> broadcast(const protocol::Request& request, InterruptibleLock turn = {}) {
     return ask_all({shard_count_, ControlRequest{request}}, std::move(turn));
   }
+  // Broadcasts the request, and decodes each reply's head.
+  template <class Answer>
+  std::vector<Answer> ask_every_shard(const protocol::Request& request) {
+    std::vector<Answer> answers;
+    for (const Message& reply : broadcast(request))
+      answers.push_back(protocol::decode<Answer>(reply.head));
+    return answers;
+  }
 
   TableHomes& homes() { return homes_; }
   // Returns the keys end to end, once the work on that stream has written them.

@@ -10,22 +10,16 @@ namespace {
 
 constexpr Duration kPollInterval{5};
 
-std::vector<std::uint64_t> steps_by_shard(Session& session, std::uint64_t table) {
-  std::vector<std::uint64_t> steps;
-  for (const Message& reply : session.broadcast(protocol::Stats{table}))
-    steps.push_back(protocol::decode<TableStats>(reply.head).steps);
-  return steps;
-}
-
 // Returns whether every shard took its records.
-bool deliver(Session& session, std::uint64_t table, const std::vector<std::uint64_t>& steps,
+bool deliver(Session& session, std::uint64_t table, const std::vector<TableStats>& stats,
              const std::vector<std::uint64_t>& bytes, Buffer records) {
-  require(bytes.size() == steps.size(), "a reply is malformed: it has rows for other shards");
-  std::vector<std::optional<ControlRequest>> requests(steps.size());
-  for (std::size_t shard = 0; shard < steps.size(); ++shard) {
+  require(bytes.size() == stats.size(), "a reply is malformed: it has rows for other shards");
+  std::vector<std::optional<ControlRequest>> requests(stats.size());
+  for (std::size_t shard = 0; shard < stats.size(); ++shard) {
     require(bytes[shard] <= records.size(), "a reply is malformed: it ends early");
     if (bytes[shard] == 0) continue;
-    requests[shard] = {protocol::LoadRows{table, steps[shard]}, records.slice(0, bytes[shard])};
+    requests[shard] = {protocol::LoadRows{table, stats[shard].steps},
+                       records.slice(0, bytes[shard])};
     records = records.after(bytes[shard]);
   }
   return std::ranges::all_of(session.ask_all(std::move(requests)), [](const Message& reply) {
@@ -39,7 +33,7 @@ protocol::Residence spread_table(Session& session, std::uint64_t table, std::uin
                                  Duration timeout) {
   // The rows hold the last step, so no shard may get them before it has applied that step too.
   session.broadcast(protocol::ReadParts{true, {}});
-  std::vector<std::uint64_t> steps = steps_by_shard(session, table);
+  std::vector stats = session.ask_every_shard<TableStats>(protocol::Stats{table});
   protocol::MoveRows request{table, session.sharding()};
   std::uint64_t progress = 0;
   for (Deadline stall(timeout); !stall.passed(); check_interruption()) {
@@ -49,10 +43,10 @@ protocol::Residence spread_table(Session& session, std::uint64_t table, std::uin
     request.delivered.reset();
     if (moving.bytes.empty()) {
       std::this_thread::sleep_for(kPollInterval);
-    } else if (deliver(session, table, steps, moving.bytes, reply.payload)) {
+    } else if (deliver(session, table, stats, moving.bytes, reply.payload)) {
       request.delivered = moving.progress;
     } else {
-      steps = steps_by_shard(session, table);
+      stats = session.ask_every_shard<TableStats>(protocol::Stats{table});
       continue;  // That was no progress.
     }
     if (std::exchange(progress, moving.progress) != moving.progress) stall = Deadline(timeout);

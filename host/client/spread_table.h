@@ -10,7 +10,7 @@ namespace hotrow {
 class Session;
 
 // Call it for a table that is leaving. It moves the rows, or waits while another client does, and
-// returns kSpread unless the home has changed its mind. Throws Timeout if the move stalls.
+// returns kSpread unless the home has called the leave off. Throws Timeout if the move stalls.
 protocol::Residence spread_table(Session& session, std::uint64_t table, std::uint32_t home,
                                  Duration timeout);
 

@@ -11,18 +11,10 @@ using protocol::WriteKind;
 
 namespace {
 
-template <class Answer>
-std::vector<Answer> ask_every_shard(Session& session, const protocol::Request& request) {
-  std::vector<Answer> answers;
-  for (const Message& reply : session.broadcast(request))
-    answers.push_back(protocol::decode<Answer>(reply.head));
-  return answers;
-}
-
 // While a table leaves its home, the other shards have copies of its rows, which do not count.
 std::vector<TableStats> stats_by_shard(Session& session, const TableSpec& spec) {
   const std::uint32_t home = session.homes().look_up(spec);
-  std::vector<TableStats> shards = ask_every_shard<TableStats>(session, protocol::Stats{spec.id()});
+  std::vector<TableStats> shards = session.ask_every_shard<TableStats>(protocol::Stats{spec.id()});
   if (home == kNoHome) return shards;
   if (session.homes().look_up(spec) != home) return stats_by_shard(session, spec);
   for (std::uint32_t shard = 0; shard < shards.size(); ++shard) {
@@ -125,7 +117,7 @@ TableStats Table::stats() const {
 TableOccupancy Table::occupancy() const {
   TableOccupancy total;
   for (const auto& shard :
-       ask_every_shard<TableOccupancy>(*session_, protocol::Occupancy{declared_->spec.id()}))
+       session_->ask_every_shard<TableOccupancy>(protocol::Occupancy{declared_->spec.id()}))
     add_shard(total, shard);
   return total;
 }
@@ -145,7 +137,7 @@ bool Table::scan_next(ScanPosition& position, const Visitor& visit) const {
     // A shard sends these rows from host memory, so that is where they land.
     const PayloadLayout layout(std::array{protocol::TableKeys{spec.id(), spec.dim, progress.count}},
                                Contents::kKeysAndRows);
-    layout.check(payload);
+    require_payload_size(payload, layout.bytes());
     visit({layout.keys(payload, 0), progress.count},
           {layout.all_rows(payload).as<float>(), std::size_t{progress.count} * spec.dim});
     return true;

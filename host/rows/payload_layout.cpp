@@ -17,9 +17,4 @@ void PayloadLayout::append(std::uint32_t count, std::uint32_t dim) {
   if (bytes() > kMaxPayloadBytes) throw payload_too_large();
 }
 
-void PayloadLayout::check(const Buffer& payload) const {
-  require(payload.size() == bytes(), "a message is malformed: it describes {} bytes but carries {}",
-          bytes(), payload.size());
-}
-
 }  // namespace hotrow

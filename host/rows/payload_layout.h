@@ -17,10 +17,10 @@ enum class Contents : std::uint8_t { kKeys, kRows, kKeysAndRows };
 class PayloadLayout {
  public:
   // As floats, each table's rows start on 16 bytes, so that kernels can use their widest loads.
-  HOTROW_HD static std::size_t padded_key_bytes(std::size_t keys) {
+  static std::size_t padded_key_bytes(std::size_t keys) {
     return round_up<std::size_t>(keys * sizeof(Key), 16);
   }
-  HOTROW_HD static std::size_t padded_values(std::size_t rows, std::size_t dim) {
+  static std::size_t padded_values(std::size_t rows, std::size_t dim) {
     return round_up<std::size_t>(rows * dim, 4);
   }
 
@@ -36,12 +36,7 @@ class PayloadLayout {
   std::size_t tables() const { return starts_.size(); }
   Precision precision() const { return precision_; }
   std::size_t key_bytes() const { return padded_key_bytes(keys_); }
-  // Returns the number of values in all of the rows, with their padding.
-  std::size_t values() const { return values_; }
   std::size_t bytes() const { return key_bytes() + values_ * bytes_per_value(precision_); }
-
-  // Throws InvalidArgument if the payload's size is not bytes().
-  void check(const Buffer& payload) const;
 
   Key* keys(const Buffer& payload, std::size_t table) const {
     return payload.as<Key>() + starts_[table].key;

@@ -138,9 +138,7 @@ void Shard::check(const ReceivedWrite& write) const {
   requests_.check(head);
   whole_tables_.require_present(head.tables, WholeTables::Use::kWrite);
   variables_.check(head.kind, head.parts);
-  require(write.payload.size() == head.bytes(),
-          "a message is malformed: it describes {} bytes but carries {}", head.bytes(),
-          write.payload.size());
+  require_payload_size(write.payload, head.bytes());
 }
 
 void Shard::apply(std::span<const ReceivedWrite> writes, const UpdateTerms& terms) {

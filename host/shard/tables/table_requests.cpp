@@ -13,9 +13,7 @@ void check_pull(const ReceivedPull& request) {
   const protocol::Pull& head = *request.head;
   require(head.pooled.empty() || head.precision == Precision::kFloat32,
           "a message is malformed: bags are pooled only in floats");
-  require(request.keys.size() == head.bytes(),
-          "a message is malformed: it describes {} bytes but carries {}", head.bytes(),
-          request.keys.size());
+  require_payload_size(request.keys, head.bytes());
   if (head.reply_bytes() > kMaxPayloadBytes) throw payload_too_large();
 }
 
