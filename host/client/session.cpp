@@ -208,8 +208,14 @@ void Session::await_refusable_lookups() {
       open = std::exchange(refusable_, {});
     }
     if (open.empty()) return;
-    for (const auto& [state, on_miss] : open) {
-      if (const std::shared_ptr lookup = state.lock()) await_outcome(*lookup, on_miss);
+    try {
+      for (const auto& [state, on_miss] : open) {
+        if (const std::shared_ptr lookup = state.lock()) await_outcome(*lookup, on_miss);
+      }
+    } catch (const WaitInterrupted&) {
+      const Lock lock(mutex_);  // The next write must still wait for them.
+      refusable_.insert(refusable_.begin(), open.begin(), open.end());
+      throw;
     }
   }
 }
