@@ -131,8 +131,9 @@ void WholeTables::leave_if_crowded(double margin) {
   memory_at_last_look_ = is_full ? 0 : used;
   step_bytes_at_last_look_ = step_bytes;
   margin_at_last_look_ = margin;
+  if (!is_full) return;
   for (auto& entry : states_) {
-    if (!is_full || !may_leave(entry) || !tables_.has(entry.first)) continue;
+    if (!may_leave(entry) || !tables_.has(entry.first)) continue;
     entry.second.residence = Residence::kLeaving;
     log_info(fmt::format("{} has outgrown shard {}, and is being spread over all {}",
                          tables_.spec(tables_.find(entry.first)).title(), shard_, shard_count_));
@@ -199,7 +200,7 @@ bool WholeTables::load_rows(const protocol::LoadRows& request, const Buffer& pay
           "a message is malformed: its rows do not fit {}", tables_.spec(table).title());
   if (tables_.store().stats(table).steps != request.steps) return false;
   records.read_from(payload.data());
-  arrivals_.insert(request.table);
+  tables_with_taken_rows_.insert(request.table);
   if (count != 0) tables_.enforcer().load(table, records);
   return true;
 }

@@ -36,7 +36,7 @@ class WholeTables {
 
   // Throws Unavailable if the sender takes a table for whole that can no longer be used so.
   void require_present(std::span<const protocol::TableKeys> tables, Use use) const;
-  // Call it before a pull that inserts, of which each of the job's workers may send the like.
+  // Call it before a pull that inserts. It assumes that every worker sends one of the same size.
   void admit_pull(const protocol::Pull& pull, const Sender& sender, std::uint64_t workers);
   void end_leases(std::uint64_t session);
 
@@ -52,7 +52,7 @@ class WholeTables {
   // Returns whether all of the table's rows are here, as they are until it has left.
   bool holds(std::uint64_t table) const;
   // If so, the rows here may be copies of those that a home still has.
-  bool has_taken_rows(std::uint64_t table) const { return arrivals_.contains(table); }
+  bool has_taken_rows(std::uint64_t table) const { return tables_with_taken_rows_.contains(table); }
   // If so, the table may have keys here, or have had them, that hashing gives to other shards.
   bool has_ever_held(std::uint64_t table) const;
 
@@ -87,7 +87,7 @@ class WholeTables {
   std::uint32_t shard_;
   std::uint32_t shard_count_;
   std::map<std::uint64_t, State> states_;  // by table
-  std::set<std::uint64_t> arrivals_;
+  std::set<std::uint64_t> tables_with_taken_rows_;
   // Measuring may wait for the device, so it is repeated only if one of these has changed.
   std::size_t memory_at_last_look_ = 0;
   double step_bytes_at_last_look_ = 0;
