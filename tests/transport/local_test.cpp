@@ -4,6 +4,7 @@
 
 #include <csignal>
 #include <cstring>
+#include <fstream>
 #include <set>
 #include <thread>
 
@@ -82,6 +83,22 @@ TEST_F(LocalLink, WhatThePeerHoldsOutlastsTheConnectionAndItsPool) {
   for (int round = 0; round < 3; ++round) filled(pool, 1 << 20, 2);
   pool = BufferPool();
   EXPECT_TRUE(holds_only(kept.front(), 1));
+}
+
+TEST_F(LocalLink, ThePeerUnmapsWhatHasBeenFreed) {
+  const auto mappings = [] {
+    std::ifstream maps("/proc/self/maps");
+    int count = 0;
+    for (std::string line; std::getline(maps, line);)
+      count += line.find("hotrow-link") == std::string::npos ? 0 : 1;
+    return count;
+  };
+  const int before = mappings();
+  ask("", filled(pool, 32 << 20, 1));
+  EXPECT_EQ(mappings(), before + 2);
+  for (const Deadline deadline = ample(); mappings() != before && !deadline.passed();)
+    std::this_thread::sleep_for(Duration(50));
+  EXPECT_EQ(mappings(), before);
 }
 
 TEST(LocalChannel, DeliversAPeersLastMessageAfterASendHasFailed) {

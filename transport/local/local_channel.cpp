@@ -111,9 +111,11 @@ void LocalChannel::send_note(std::uint64_t tag, Reply content, Purpose purpose) 
   } catch (const Error& error) {
     return close(error.what());
   }
-  std::vector<std::uint64_t> numbers;
-  if (gpu_segments_ != nullptr) numbers = gpu_segments_->take_freed();
-  note.freed_segments = static_cast<std::uint32_t>(numbers.size());
+  std::vector<std::uint64_t> numbers = memory_->take_freed();
+  note.freed_on_host = static_cast<std::uint32_t>(numbers.size());
+  if (gpu_segments_ != nullptr)
+    std::ranges::copy(gpu_segments_->take_freed(), std::back_inserter(numbers));
+  note.freed_on_gpu = static_cast<std::uint32_t>(numbers.size()) - note.freed_on_host;
   {
     const Lock lock(returns_->mutex);
     numbers.insert(numbers.end(), returns_->loans.begin(), returns_->loans.end());
@@ -134,12 +136,14 @@ LocalChannel::Note LocalChannel::read_note(const Buffer& bytes) {
   std::memcpy(&note, bytes.data(), sizeof note);
   const std::span numbers(bytes.as<std::uint64_t>(sizeof note),
                           (bytes.size() - sizeof note) / sizeof(std::uint64_t));
-  require(note.freed_segments <= numbers.size() && note.purpose <= Purpose::kGpuTrialPassed,
+  const std::size_t freed = std::size_t{note.freed_on_host} + note.freed_on_gpu;
+  require(freed <= numbers.size() && note.purpose <= Purpose::kGpuTrialPassed,
           "a message is malformed");
-  for (const std::uint64_t segment : numbers.first(note.freed_segments)) {
+  for (const std::uint64_t segment : numbers.first(note.freed_on_host)) memory_->forget(segment);
+  for (const std::uint64_t segment : numbers.subspan(note.freed_on_host, note.freed_on_gpu)) {
     if (gpu_segments_ != nullptr) gpu_segments_->forget(segment);
   }
-  for (const std::uint64_t loan : numbers.subspan(note.freed_segments))
+  for (const std::uint64_t loan : numbers.subspan(freed))
     require(lent_.erase(loan) == 1, "the peer returned what it was not lent");
   return note;
 }

@@ -3,6 +3,7 @@
 
 #pragma once
 
+#include <array>
 #include <map>
 #include <memory>
 #include <vector>
@@ -36,15 +37,16 @@ class LocalChannel final : public Channel {
     kGpuTrial,
     kGpuTrialPassed,
   };
-  // This starts the payload of each message on the socket. The numbers of the GPU segments that
-  // have been freed follow, and then those of the loans that are returned.
+  // This starts the payload of each message on the socket. The numbers of the freed host segments
+  // follow, then those of the freed GPU segments, and then those of the loans that are returned.
   struct Note {
     SharedRange range{};
     std::uint64_t loan = 0;
     Purpose purpose = Purpose::kMessage;
     std::uint8_t is_on_gpu = 0;
-    std::uint16_t unused = 0;
-    std::uint32_t freed_segments = 0;
+    std::array<std::uint8_t, 6> unused{};
+    std::uint32_t freed_on_host = 0;
+    std::uint32_t freed_on_gpu = 0;
   };
   // The loans that this end has finished with. Any thread may add to them.
   struct Returns {

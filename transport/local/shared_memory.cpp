@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "host/base/errors.h"
 #include "host/base/host_device.h"
@@ -95,6 +96,7 @@ void SharedMemory::free(std::byte* data) {
   const Lock lock(mutex_);
   const Segment segment = own_segments_.extract(data).mapped();
   munmap(data, segment.size);
+  freed_.push_back(segment.offset);
   if (!keeps_contents_ &&
       fallocate(file_.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
                 static_cast<off_t>(segment.offset), static_cast<off_t>(segment.size)) != 0) {
@@ -108,6 +110,16 @@ std::optional<SharedRange> SharedMemory::find(const Buffer& payload) const {
   if (after == own_segments_.begin()) return std::nullopt;
   const auto& [start, segment] = *std::prev(after);
   return SharedRange::of(payload, segment.offset, start, segment.size);
+}
+
+std::vector<std::uint64_t> SharedMemory::take_freed() {
+  const Lock lock(mutex_);
+  return std::exchange(freed_, {});
+}
+
+void SharedMemory::forget(std::uint64_t segment) {
+  const Lock lock(mutex_);
+  std::erase_if(peer_segments_, [&](const auto& each) { return each.first == segment; });
 }
 
 void SharedMemory::keep_contents() {

@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <vector>
 
 #include "host/base/buffer.h"
 #include "host/base/gpu_sharing.h"
@@ -36,6 +37,8 @@ class SharedMemory : public std::enable_shared_from_this<SharedMemory> {
   Buffer allocate(std::size_t bytes);
   // Returns nothing unless the payload lies in one of this end's segments.
   std::optional<SharedRange> find(const Buffer& payload) const;
+  // Returns the offsets of the segments that this end has freed since the last call.
+  std::vector<std::uint64_t> take_freed();
   // From now on a segment keeps its bytes when this end lets go of it, since the peer may have been
   // stopped while reading them.
   void keep_contents();
@@ -43,6 +46,8 @@ class SharedMemory : public std::enable_shared_from_this<SharedMemory> {
   // Returns the peer's payload, which must not be written to. Throws InvalidArgument for a range
   // that is not in the peer's half, and OutOfMemory.
   Buffer map(const SharedRange& range);
+  // Unmaps a segment that the peer has freed, whose pages would stay in use while they are pinned.
+  void forget(std::uint64_t segment);
 
  private:
   struct Segment {
@@ -63,6 +68,7 @@ class SharedMemory : public std::enable_shared_from_this<SharedMemory> {
   std::uint64_t used_ HOTROW_GUARDED_BY(mutex_) = 0;
   bool keeps_contents_ HOTROW_GUARDED_BY(mutex_) = false;
   std::map<const std::byte*, Segment> own_segments_ HOTROW_GUARDED_BY(mutex_);
+  std::vector<std::uint64_t> freed_ HOTROW_GUARDED_BY(mutex_);
   // The peer uses a few segments again and again, so those stay mapped, the latest first.
   std::deque<std::pair<std::uint64_t, Buffer>> peer_segments_ HOTROW_GUARDED_BY(mutex_);
 };
