@@ -17,23 +17,28 @@ JobControl::JobControl(ShardLinks links) : links_(std::move(links)) {
 }
 
 void JobControl::send_heartbeats(const std::stop_token& stop) {
-  // A shard takes a worker for silent after most of its timeout, so several may be late.
-  const Duration interval = links_.front()->timeout() / 5 + Duration(1);
+  // A shard takes a worker for silent after most of its timeout, so several may be late. They also
+  // end idle leases, which should not take long under any timeout.
+  const Duration interval =
+      std::min<Duration>(links_.front()->timeout() / 5 + Duration(1), std::chrono::seconds(12));
+  Clock::time_point idle_at;
   std::mutex mutex;
   std::condition_variable_any never;
   for (std::unique_lock lock(mutex); !stop.stop_requested();) {
-    for (const auto& link : links_) link->beat();
+    if (const std::unique_lock idle(writing_, std::try_to_lock); idle) idle_at = Clock::now();
+    for (const auto& link : links_) link->beat(idle_at);
     never.wait_for(lock, stop, interval, [] { return false; });
   }
 }
 
-std::vector<std::string> JobControl::all_gather(const std::string& value, bool in_step) {
+std::vector<std::string> JobControl::all_gather(protocol::Gather request) {
   const Lock lock(gather_mutex_);
   Call call(links_.size());
-  call.send(0, *links_.front(), protocol::Gather{gathers_done_ + 1, value, in_step});
+  request.round = gathers_done_ + 1;
+  call.send(0, *links_.front(), request);
   // Only a shard's own barrier shows that it has applied earlier pushes.
-  for (std::size_t shard = 1; shard < links_.size() && !in_step; ++shard)
-    call.send(shard, *links_[shard], protocol::Gather{gathers_done_ + 1, ""});
+  for (std::size_t shard = 1; shard < links_.size() && !request.in_step; ++shard)
+    call.send(shard, *links_[shard], protocol::Gather{request.round, ""});
   const std::vector<Message> replies = call.wait();
   ++gathers_done_;
   return protocol::decode<std::vector<std::string>>(replies.front().head);
@@ -43,7 +48,7 @@ std::vector<std::string> JobControl::all_gather(const std::string& value, bool i
 std::uint64_t JobControl::align(std::uint64_t latest) {
   std::vector<std::uint64_t> versions;
   for (const Message& reply : ask_each(links_, protocol::Pull{false, {}}))
-    versions.push_back(protocol::decode<std::uint64_t>(reply.head));
+    versions.push_back(protocol::decode<protocol::PullReply>(reply.head).version);
   const std::uint64_t first = std::min(latest, std::ranges::min(versions));
   for (std::size_t shard = 0; shard < links_.size(); ++shard) {
     links_[shard]->skip_pushes(versions[shard] - first);

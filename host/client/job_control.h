@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <mutex>
 #include <thread>
 
 #include "host/client/shard_link.h"
@@ -13,7 +14,10 @@ class JobControl {
  public:
   explicit JobControl(ShardLinks links);
 
-  std::vector<std::string> all_gather(const std::string& value, bool in_step);
+  // It sets the request's round.
+  std::vector<std::string> all_gather(protocol::Gather request);
+  // While the result is held, homes keep this worker's leases, however old they get.
+  std::unique_lock<std::mutex> keep_leases() { return std::unique_lock(writing_); }
   // These three must not run beside a write.
   std::uint64_t align(std::uint64_t latest);
   void pause(bool is_on);
@@ -26,6 +30,7 @@ class JobControl {
   ShardLinks links_;
   InterruptibleMutex gather_mutex_;
   std::uint64_t gathers_done_ HOTROW_GUARDED_BY(gather_mutex_) = 0;
+  std::mutex writing_;
   std::jthread heartbeats_;
 };
 

@@ -67,7 +67,8 @@ void RoutedLookup::send_rest(Call& call) {
 void RoutedLookup::finish(const std::vector<Message>& replies) {
   for (std::size_t shard = 0; is_pull_ && shard < replies.size(); ++shard) {
     if (const std::string& head = replies[shard].head; !head.empty())
-      packer_.link(shard).saw_version(Pulled::kTableRows, protocol::decode<std::uint64_t>(head));
+      packer_.link(shard).saw_version(Pulled::kTableRows,
+                                      protocol::decode<protocol::PullReply>(head).version);
   }
   packer_.stager().releasing_on_error([&] { expand(replies); });
 }

@@ -48,6 +48,10 @@ std::shared_ptr<ShardService> local_service(const ClientOptions& options, const 
                                         checkpoint::Storage::anywhere());
 }
 
+bool is_refusal(const Message& reply) {
+  return !reply.head.empty() && protocol::decode<protocol::PullReply>(reply.head).is_refused;
+}
+
 }  // namespace
 
 // This is what a Ticket keeps alive. Members are destroyed from the last, so whatever uses the
@@ -179,13 +183,10 @@ void Session::await_outcome(TicketState& lookup, OnMiss on_miss) {
   if (lookup.outcome) return;
   TicketState::Outcome outcome;
   try {
-    try {
-      if (lookup.call) outcome.replies = lookup.call->wait();
-    } catch (const Unavailable& error) {
-      if (std::string_view(error.what()).find(protocol::kNotWhole) == std::string_view::npos ||
-          lookup.homes.empty()) {
-        throw;
-      }
+    if (lookup.call) outcome.replies = lookup.call->wait();
+    if (std::ranges::any_of(outcome.replies, is_refusal)) {
+      require(!lookup.homes.empty(), "a reply is malformed: it refuses a table that has no home");
+      outcome.replies.clear();
       InterruptibleLock turn;
       if (on_miss == OnMiss::kInsert) turn = take_turn(false);
       homes_.recheck(lookup.operands, lookup.homes, on_miss);
@@ -317,7 +318,8 @@ Ticket Session::write(std::span<const Operand> operands, protocol::WriteKind kin
   // Only a push is like the pull that gave its lease, so a home is told the size of any other
   // write.
   if (kind != protocol::WriteKind::kPush) homes_.end_leases();
-  const std::vector<std::uint32_t> homes = homes_.for_write(operands, stream);
+  std::unique_lock<std::mutex> leases;
+  const std::vector<std::uint32_t> homes = homes_.for_write(operands, stream, leases);
   homes_.end_leases();
   const Lock lock(mutex_);
   const auto state = start(operands, homes, use, stream, send);
@@ -401,7 +403,8 @@ void Session::synchronize() {
   shards()->synchronize();
 }
 
-std::vector<std::string> Session::all_gather(const std::string& value, bool in_step) {
+std::vector<std::string> Session::all_gather(const protocol::Gather& request) {
+  const std::string& value = request.value;
   // Half the largest head leaves room for the lengths that go with the values.
   const std::size_t limit =
       std::min(kMaxGatherBytes, kMaxHeadBytes / 2 / static_cast<std::size_t>(world_size_));
@@ -409,7 +412,7 @@ std::vector<std::string> Session::all_gather(const std::string& value, bool in_s
           value.size());
   const std::shared_ptr<JobControl> job = share_job();
   homes_.end_leases();  // Another worker may restore a checkpoint meanwhile.
-  return job == nullptr ? std::vector{value} : job->all_gather(value, in_step);
+  return job == nullptr ? std::vector{value} : job->all_gather(request);
 }
 
 void Session::wait_for_step() { broadcast(protocol::ReadParts{true, {}}, take_turn(false)); }

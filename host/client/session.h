@@ -79,7 +79,9 @@ class Session : public std::enable_shared_from_this<Session> {
   void complete(Stream stream, const std::function<Ticket()>& start_call);
 
   void synchronize();
-  std::vector<std::string> all_gather(const std::string& value, bool in_step);
+  // Only a client with servers may call it, and while it has the turn.
+  std::unique_lock<std::mutex> keep_leases() { return share_job()->keep_leases(); }
+  std::vector<std::string> all_gather(const protocol::Gather& request);
   void wait_for_step();
   void pause(bool is_on);
 

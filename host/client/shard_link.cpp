@@ -15,6 +15,7 @@ struct ShardLink::SentRequest {
   Message message;
   std::shared_future<transport::Reply> reply;
   bool may_be_held = false;
+  bool is_write = false;
   int sends = 1;
   Clock::time_point first_sent = Clock::now();
 
@@ -135,6 +136,9 @@ std::shared_ptr<ShardLink::SentRequest> ShardLink::send(protocol::Request reques
   bytes_sent_ += payload.size();
   const auto sent = std::make_shared<SentRequest>();
   sent->may_be_held = protocol::keeps_order(request);
+  sent->is_write = protocol::is_any_of<protocol::Write, protocol::ChangeTable>(request);
+  if (protocol::asks_for_lease(request))
+    leases_end_ = Clock::now() + protocol::lease_time(timeout_);
   sent->message = {protocol::encode(request), std::move(payload)};
   sent->reply = connection_->request(sent->message);
   return unanswered_.emplace_back(sent);
@@ -184,12 +188,17 @@ bool ShardLink::note_beat() {
   return true;
 }
 
-void ShardLink::beat() {
+void ShardLink::beat(Clock::time_point idle_at) {
   const Lock lock(mutex_, std::try_to_lock);
   if (!lock || failure_ || !note_beat()) return;
   try {
+    const auto is_open_write = [](const auto& sent) {
+      return sent->is_write && !sent->is_answered();
+    };
+    const protocol::Heartbeat beat{idle_at <= leases_end_ ||
+                                   std::ranges::any_of(unanswered_, is_open_write)};
     beat_sent_ = Clock::now();
-    beat_ = connection_->request({protocol::encode(protocol::Request{protocol::Heartbeat{}})});
+    beat_ = connection_->request({protocol::encode(protocol::Request{beat})});
   } catch (const std::exception& error) {
     log_debug(error.what());
   }

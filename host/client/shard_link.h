@@ -83,7 +83,8 @@ class ShardLink {
   transport::Reply await(const SentRequest& request, const Deadline& deadline);
   // Sends a heartbeat, unless the last is unanswered. It neither waits nor fails. For as long as
   // the shard answers these, a call that it may be holding for other workers has the busy timeout.
-  void beat();
+  // `idle_at` is a time at which the client was not preparing a write.
+  void beat(Clock::time_point idle_at);
 
  private:
   void connect(bool first_time, const Deadline& deadline) HOTROW_REQUIRES(mutex_);
@@ -120,6 +121,8 @@ class ShardLink {
   std::future<transport::Reply> beat_ HOTROW_GUARDED_BY(mutex_);
   Clock::time_point beat_sent_ HOTROW_GUARDED_BY(mutex_);
   Clock::time_point last_heard_ HOTROW_GUARDED_BY(mutex_);
+  // No write may be begun after this under the leases that have been asked for.
+  Clock::time_point leases_end_ HOTROW_GUARDED_BY(mutex_);
   std::optional<Error> failure_ HOTROW_GUARDED_BY(mutex_);
 };
 

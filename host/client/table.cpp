@@ -94,8 +94,7 @@ void Table::erase(std::span<const Key> keys, Stream stream) const {
 }
 
 void Table::reserve(std::uint64_t rows) const {
-  session_->broadcast(
-      protocol::Reserve{declared_->spec.id(), fullest_part(rows, session_->shard_count())});
+  session_->broadcast(protocol::Reserve{declared_->spec.id(), rows});
 }
 
 std::uint64_t Table::size() const { return stats().rows; }
@@ -171,7 +170,9 @@ void Table::assign_state(std::span<const Key> keys, std::span<const float> state
   const std::size_t most = kRecordChunkBytes / (sizeof(Key) + sizeof(float) * (spec.dim + width));
   for (std::size_t first = 0; first < keys.size(); first += most) {
     InterruptibleLock turn = session_->hold_steps();
-    const std::vector homes = session_->homes().for_write(std::array{Operand{declared_, keys}}, {});
+    std::unique_lock<std::mutex> leases;
+    const std::vector homes =
+        session_->homes().for_write(std::array{Operand{declared_, keys}}, {}, leases);
     std::vector<protocol::AssignState> shares(map.count);
     for (std::size_t i = first; i < std::min(keys.size(), first + most); ++i) {
       protocol::AssignState& share =

@@ -15,6 +15,7 @@ using protocol::Residence;
 // A home does all of a table's work, so it has to save at least a third of the bytes, and this
 // many.
 constexpr std::uint64_t kLeastSavedBytes = 256 << 10;
+constexpr int kMostLeaseRounds = 100;
 
 bool saves_enough(std::uint64_t pooled_bytes, std::uint64_t distinct_bytes) {
   return distinct_bytes >= pooled_bytes + std::max(pooled_bytes / 2, kLeastSavedBytes);
@@ -134,27 +135,32 @@ std::vector<std::uint32_t> TableHomes::for_lookup(std::span<const Operand> opera
   return find(operands, on_miss == OnMiss::kInsert, stream);
 }
 
-std::vector<std::uint32_t> TableHomes::for_write(std::span<const Operand> operands, Stream stream) {
+std::vector<std::uint32_t> TableHomes::for_write(std::span<const Operand> operands, Stream stream,
+                                                 std::unique_lock<std::mutex>& leases) {
   std::vector<std::uint32_t> homes = find(operands, true, stream);
-  // A home counts a lease as lasting longer than this, so that a write has time to get there.
-  const auto is_valid = [&](const std::optional<Moment>& lease) {
-    return lease && lease->lease_ends == now().lease_ends &&
-           Clock::now() < lease->time + protocol::lease_time(timeout_) / 2;
+  if (homes.empty()) return homes;
+  const auto lacks_lease = [&](std::size_t i) {
+    if (homes[i] == kNoHome) return false;
+    const auto [home, is_confirmed, lease] = known(operands[i].table->spec.id()).value_or(Known{});
+    homes[i] = home;
+    return home != kNoHome && (!lease || lease->lease_ends != now().lease_ends ||
+                               Clock::now() >= lease->time + protocol::lease_time(timeout_));
   };
-  // Spreading one table may take longer than the leases of the others.
-  for (bool has_changed = true; std::exchange(has_changed, false);) {
-    for (std::size_t i = 0; i < homes.size(); ++i) {
-      if (homes[i] == kNoHome) continue;
-      const std::uint64_t table = operands[i].table->spec.id();
-      const Known held = known(table).value_or(Known{});
-      homes[i] =
-          is_valid(held.lease)
-              ? held.home
-              : ask_home({table, Purpose::kWrite, keys_in_step(operands, *operands[i].table)});
-      has_changed |= homes[i] == kNoHome;
+  // Asking for one lease may take so long that another is too old by then. None is kept meanwhile,
+  // since the table may have to be spread, which waits for other clients' leases.
+  for (int round = 0; round < kMostLeaseRounds; ++round) {
+    leases = session_.keep_leases();
+    std::size_t i = 0;
+    while (i < homes.size() && !lacks_lease(i)) ++i;
+    if (i == homes.size()) return homes;
+    leases = {};
+    for (; i < homes.size(); ++i) {
+      const DeclaredTable& table = *operands[i].table;
+      if (lacks_lease(i))
+        ask_home({table.spec.id(), Purpose::kWrite, keys_in_step(operands, table)});
     }
   }
-  return homes;
+  throw Timeout("the shards that hold tables whole answer too slowly for the timeout");
 }
 
 void TableHomes::recheck(std::span<const Operand> operands, std::span<const std::uint32_t> homes,

@@ -4,6 +4,7 @@
 
 #pragma once
 
+#include <mutex>
 #include <unordered_map>
 
 #include "host/base/mutex.h"
@@ -33,7 +34,9 @@ class TableHomes {
   // These return the operands' homes, or nothing if none has one. A home may yet refuse a lookup.
   std::vector<std::uint32_t> for_lookup(std::span<const Operand> operands, OnMiss on_miss,
                                         Stream stream);
-  std::vector<std::uint32_t> for_write(std::span<const Operand> operands, Stream stream);
+  // The homes will take a write for as long as `leases` is held, which this sets.
+  std::vector<std::uint32_t> for_write(std::span<const Operand> operands, Stream stream,
+                                       std::unique_lock<std::mutex>& leases);
   // Call it if one of those homes has refused a lookup, before making that again.
   void recheck(std::span<const Operand> operands, std::span<const std::uint32_t> homes,
                OnMiss on_miss);

@@ -27,13 +27,10 @@ struct ChooseHomes {
 // How a table stands with its home. The rows of one that is leaving are whole, but only for reads.
 enum class Residence : std::uint8_t { kWhole, kLeaving, kSpread };
 
-// A home refuses a request with Unavailable, whose text has the table's title and then this.
-inline constexpr const char* kNotWhole = " is no longer whole here";
-
-// Returns how long a home counts a lease of a client with that timeout. It has a bound, since an
-// idle client holds up a table's leave for as long.
+// Returns how long a client with that timeout may begin a write under a lease. It has a bound,
+// since an idle client holds up a table's leave for as long.
 inline Duration lease_time(Duration timeout) {
-  return std::min<Duration>(timeout / 2, std::chrono::seconds(30));
+  return std::min<Duration>(timeout / 4, std::chrono::seconds(15));
 }
 
 // Goes to a table's home, which decides at the first of these whether it has room. Its reply is a

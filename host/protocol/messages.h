@@ -80,7 +80,7 @@ struct TableKeys {
   bool is_whole = false;
 };
 
-// Its payload is keys, and then the inputs of `pooled`. Its reply is the shard's version, with the
+// Its payload is keys, and then the inputs of `pooled`. Its reply is a PullReply, with the
 // rows of both as payload.
 struct Pull {
   // This is false for a read, which also waits for no step.
@@ -151,6 +151,12 @@ struct ScanProgress {
   std::uint64_t digest = 0;
 };
 
+struct PullReply {
+  std::uint64_t version = 0;
+  // If so, a table that the request takes for whole is leaving or has left, and no rows come.
+  bool is_refused = false;
+};
+
 // Its reply is a vector of strings, one for each rank.
 struct Gather {
   // Counts a session's gathers from 1. A number already answered marks a retry.
@@ -158,6 +164,8 @@ struct Gather {
   std::string value;
   // Waits only for the workers that have yet to push to the open step.
   bool in_step = false;
+  // Whether a worker that is alive but late is waited for beyond the timeout.
+  bool waits_for_busy = true;
 };
 
 // Follows the joins of a client. The id comes from the incarnations of all its shards, and lets
@@ -169,7 +177,10 @@ struct NameShards {
 struct Leave {};
 
 // Shows that a worker is alive while it has nothing to ask. The reply shows that the shard is.
-struct Heartbeat {};
+struct Heartbeat {
+  // False promises that no write will come under any lease that the worker has asked for so far.
+  bool keeps_leases = false;
+};
 
 // Lets steps and barriers go on without this worker, until it sends one with `is_on` false.
 struct Pause {
@@ -181,6 +192,7 @@ struct Echo {};
 
 struct Reserve {
   std::uint64_t table = 0;
+  // The rows of the whole table. A shard makes room for its share, and a home for all.
   std::uint64_t rows = 0;
 };
 
@@ -209,6 +221,13 @@ const Action* action_of(const Request& head) {
 inline const Pull* inserting_pull(const Request& head) {
   const auto* pull = std::get_if<Pull>(&head);
   return pull != nullptr && pull->insert ? pull : nullptr;
+}
+
+inline bool asks_for_lease(const Request& head) {
+  const Pull* const pull = inserting_pull(head);
+  const auto* home = std::get_if<AskHome>(&head);
+  return (pull != nullptr && std::ranges::any_of(pull->tables, &TableKeys::is_whole)) ||
+         (home != nullptr && home->purpose == AskHome::Purpose::kWrite);
 }
 
 // Writes, pulls and checkpoints see the step that their worker last pushed to.
@@ -270,11 +289,14 @@ auto fields(Wire, Is<Stats> auto& m) { return std::tie(m.table); }
 auto fields(Wire, Is<TableStats> auto& m) { return std::tie(m.rows, m.steps, m.skipped_rows); }
 auto fields(Wire, Is<Scan> auto& m) { return std::tie(m.table, m.cursor, m.digest_only); }
 auto fields(Wire, Is<ScanProgress> auto& m) { return std::tie(m.next_cursor, m.count, m.digest); }
-auto fields(Wire, Is<Gather> auto& m) { return std::tie(m.round, m.value, m.in_step); }
+auto fields(Wire, Is<Gather> auto& m) {
+  return std::tie(m.round, m.value, m.in_step, m.waits_for_busy);
+}
 auto fields(Wire, Is<Pause> auto& m) { return std::tie(m.is_on); }
 auto fields(Wire, Is<Reserve> auto& m) { return std::tie(m.table, m.rows); }
 auto fields(Wire, Is<Leave> auto& /*m*/) { return std::tie(); }
-auto fields(Wire, Is<Heartbeat> auto& /*m*/) { return std::tie(); }
+auto fields(Wire, Is<Heartbeat> auto& m) { return std::tie(m.keeps_leases); }
+auto fields(Wire, Is<PullReply> auto& m) { return std::tie(m.version, m.is_refused); }
 auto fields(Wire, Is<NameShards> auto& m) { return std::tie(m.id); }
 auto fields(Wire, Is<Echo> auto& /*m*/) { return std::tie(); }
 

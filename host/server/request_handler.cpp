@@ -69,6 +69,13 @@ void RequestHandler::receive(const transport::Request& request) {
     member = &job_.member_on(request.connection);
     member->last_heard = Clock::now();
     if (const auto* name = std::get_if<protocol::NameShards>(&head)) rename_shards(name->id | 1);
+    if (const auto* beat = std::get_if<protocol::Heartbeat>(&head)) {
+      WholeTables& tables = shard_.whole_tables();
+      beat->keeps_leases
+          ? tables.keep_leases({.timeout = member->timeout, .session = member->session},
+                               member->busy_timeout)
+          : tables.end_leases(member->session);
+    }
     if (protocol::is_any_of<protocol::Heartbeat, protocol::NameShards>(head))
       return request.respond({});
   } catch (const std::exception& error) {

@@ -52,7 +52,7 @@ Message Shard::answer(const protocol::Request& request, const Buffer& payload,
   if (const auto* head = std::get_if<protocol::Occupancy>(&request))
     return {protocol::encode(tables_.occupancy(tables_.find(head->table)))};
   if (const auto* head = std::get_if<protocol::Reserve>(&request)) {
-    tables_.enforcer().reserve(tables_.find(head->table), head->rows);
+    whole_tables_.reserve(*head);
     return {};
   }
   if (auto reply = variables_.answer(request, payload, reply_memory, version(), sender))
@@ -94,20 +94,23 @@ protocol::ShardStatus Shard::status() {
 
 Message Shard::pull(const ReceivedPull& request) {
   using Use = WholeTables::Use;
-  whole_tables_.require_present(request.head->tables,
-                                request.head->insert ? Use::kPull : Use::kRead);
-  return {protocol::encode(version()), requests_.pull(request)};
+  if (!whole_tables_.are_present(request.head->tables,
+                                 request.head->insert ? Use::kPull : Use::kRead))
+    return {protocol::encode(protocol::PullReply{version(), true})};
+  return {protocol::encode(protocol::PullReply{version()}), requests_.pull(request)};
 }
 
 std::optional<std::vector<Message>> Shard::pull_together(std::span<const ReceivedPull> pulls) {
   checkpoints_.require_not_half_loaded();
-  for (const ReceivedPull& pull : pulls)
-    whole_tables_.require_present(pull.head->tables, WholeTables::Use::kPull);
+  for (const ReceivedPull& pull : pulls) {
+    if (!whole_tables_.are_present(pull.head->tables, WholeTables::Use::kPull)) return std::nullopt;
+  }
   std::optional<std::vector<Buffer>> rows = requests_.pull_together(pulls);
   if (!rows) return std::nullopt;
   std::vector<Message> replies;
   replies.reserve(pulls.size());
-  for (Buffer& each : *rows) replies.push_back({protocol::encode(version()), std::move(each)});
+  for (Buffer& each : *rows)
+    replies.push_back({protocol::encode(protocol::PullReply{version()}), std::move(each)});
   return replies;
 }
 
@@ -136,7 +139,8 @@ void Shard::check(const ReceivedWrite& write) const {
   require(head.kind <= (head.tables.empty() ? WriteKind::kSubtract : WriteKind::kErase),
           "a write is of an unknown kind");
   requests_.check(head);
-  whole_tables_.require_present(head.tables, WholeTables::Use::kWrite);
+  if (!whole_tables_.are_present(head.tables, WholeTables::Use::kWrite))
+    throw Unavailable("a table has left it while this worker was stalled beyond its timeout");
   variables_.check(head.kind, head.parts);
   require_payload_size(write.payload, head.bytes());
 }

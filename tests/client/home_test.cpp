@@ -302,6 +302,32 @@ TEST(Home, ATableLeavesBeforeABatchThatItsHomeHasNoScratchFor) {
             run_job(Cluster(1), 2, body));
 }
 
+TEST(Home, MakesRoomForAllThatWasReserved) {
+  for (const std::uint32_t steps_before : {0, 1}) {
+    const Cluster cluster(4);
+    Worker worker(cluster.connect());
+    worker.train(0, steps_before);
+    worker.bags.reserve(40'000);
+    worker.train(steps_before, 2);
+    const std::uint64_t bytes = worker.bags.occupancy().bytes;
+    worker.bags.pull(key_range(0, 39'000));
+    EXPECT_EQ(worker.shards_with_bags(), 1);
+    EXPECT_EQ(worker.bags.occupancy().bytes, bytes);
+  }
+}
+
+TEST(Home, ATableThatHasReservedMoreThanItCouldHoldIsSpread) {
+  for (const std::uint32_t steps_before : {0, 1}) {
+    const Cluster cluster(4, {.device = "cpu", .memory = kTightMemory});
+    Worker worker(cluster.connect());
+    worker.train(0, steps_before);
+    worker.bags.reserve(45'000);
+    worker.train(steps_before, 3);
+    EXPECT_EQ(worker.shards_with_bags(), 4);
+    EXPECT_EQ(worker.digest(), digest_on_one_shard(1, 3));
+  }
+}
+
 TEST(Home, APushUnderAnEarlierLeaseCallsALeaveOff) {
   const auto body = [](Worker& worker) {
     worker.train(0, 1);
@@ -388,6 +414,49 @@ TEST_F(LeavingTable, AnotherClientTakesOverAndALateChunkIsIgnored) {
   EXPECT_FALSE(
       protocol::decode<bool>(ask(1 - home, protocol::LoadRows{id, steps}, late.payload).head));
   EXPECT_EQ(worker->digest(), digest_on_one_shard(1, steps + 3));
+}
+
+TEST(Home, KeepsALeaseUntilItsHolderSaysThatNoWriteWillCome) {
+  Cluster cluster(2, {.device = "cpu", .memory = kTightMemory});
+  Worker worker(cluster.connect());
+  worker.train(0, 1);
+  const std::uint32_t home = worker.bags.shard_sizes()[0] == 0 ? 1 : 0;
+  const std::uint64_t id = make_table_spec("bags", {kDim}).id();
+  const std::unique_ptr device = open_device("cpu");
+  const Stager stager(*device);
+  const auto holder = connect_directly(service_of(cluster.server(home)), stager);
+  const auto mover = connect_directly(service_of(cluster.server(home)), stager);
+  const auto ask = [](const auto& link, const protocol::Request& head) {
+    return await_reply(link->request({protocol::encode(head)}), "", ample());
+  };
+  for (const std::uint64_t session : {7, 8}) {
+    ask(session == 7 ? holder : mover, protocol::Join{.session = session,
+                                                      .shard = home,
+                                                      .shard_count = 2,
+                                                      .timeout_ms = 1000,
+                                                      .busy_timeout_ms = 60'000});
+  }
+  ask(holder, protocol::AskHome{id, protocol::AskHome::Purpose::kWrite});
+  ask(mover, protocol::AskHome{id, protocol::AskHome::Purpose::kWrite, 1'000'000});
+  for (int beat = 0; beat < 15; ++beat) {
+    ask(holder, protocol::Heartbeat{true});
+    ASSERT_EQ(ask(mover, protocol::MoveRows{id}).payload.size(), 0U);
+    std::this_thread::sleep_for(100ms);
+  }
+  ask(holder, protocol::Heartbeat{false});
+  EXPECT_NE(ask(mover, protocol::MoveRows{id}).payload.size(), 0U);
+}
+
+TEST(Home, AnIdleClientGivesUpItsLease) {
+  const Cluster cluster(3, {.device = "cpu", .memory = kTightMemory});
+  Worker idle(cluster.connect({.device = "cpu", .timeout = 2s, .busy_timeout = 1h}));
+  Worker other(cluster.connect());
+  Step step(0, 0);
+  idle.client.pull(idle.requests<Lookup>(step));
+  other.bags.pull(key_range(0, 20'000));
+  EXPECT_EQ(other.shards_with_bags(), 3);
+  idle.client.push(idle.requests<Gradient>(step));
+  EXPECT_EQ(other.bags.stats().steps, 1U);
 }
 
 TEST_F(LeavingTable, IsSavedOnceInTheMiddleOfTheMove) {

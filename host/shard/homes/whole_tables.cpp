@@ -24,7 +24,14 @@ bool WholeTables::is_crowded(double margin) const {
   double needed = 0;
   for (const auto& [table, state] : states_) {
     if (!holds(table) || !tables_.has(table)) continue;
-    needed += static_cast<double>(store.occupancy(tables_.find(table)).bytes) + state.step_bytes;
+    const std::uint32_t number = tables_.find(table);
+    const auto taken = static_cast<double>(store.occupancy(number).bytes);
+    const auto reserved = reserved_rows_.find(table);
+    const double rows =
+        reserved == reserved_rows_.end() ? 0 : static_cast<double>(reserved->second);
+    const double to_take =
+        std::max(0.0, rows * record_format(tables_.spec(number)).stride * sizeof(float) - taken);
+    needed += taken + 2 * to_take + state.step_bytes;
   }
   return static_cast<double>(store.free_bytes()) < needed * margin;
 }
@@ -38,6 +45,7 @@ Residence WholeTables::ask(const protocol::AskHome& request, const Sender& sende
                may_have_home(tables_.spec(table)) && tables_.store().stats(table).rows == 0);
     expect_keys(request.table, request.keys_in_step);
     if (is_crowded(kMargin)) begin_anew(request.table, false);
+    make_room(request.table);
   }
   State& state = states_.at(request.table);
   if (request.purpose == Purpose::kDeclarePolicy && state.residence == Residence::kWhole &&
@@ -53,6 +61,24 @@ Residence WholeTables::ask(const protocol::AskHome& request, const Sender& sende
   return state.residence;
 }
 
+void WholeTables::reserve(const protocol::Reserve& request) {
+  tables_.enforcer().reserve(tables_.find(request.table), fullest_part(request.rows, shard_count_));
+  std::uint64_t& rows = reserved_rows_[request.table];
+  rows = std::max(rows, request.rows);
+  memory_at_last_look_ = 0;
+  make_room(request.table);
+}
+
+void WholeTables::make_room(std::uint64_t table) try {
+  const auto found = reserved_rows_.find(table);
+  if (found == reserved_rows_.end()) return;
+  const bool stays = holds(table) && !is_crowded(kMargin);
+  tables_.enforcer().reserve(tables_.find(table),
+                             stays ? found->second : fullest_part(found->second, shard_count_));
+} catch (const OutOfMemory& error) {
+  log_debug(error.what());  // The table then grows, or leaves, as its rows come.
+}
+
 bool WholeTables::has_room(const protocol::AskRoom& request) const {
   const auto found = states_.find(request.table);
   if (found != states_.end() && found->second.residence != Residence::kWhole) return false;
@@ -63,18 +89,14 @@ bool WholeTables::has_room(const protocol::AskRoom& request) const {
          request.table_bytes <= (capacity - request.other_bytes) / 3;
 }
 
-void WholeTables::require_present(std::span<const protocol::TableKeys> tables, Use use) const {
-  for (const protocol::TableKeys& table : tables) {
-    if (!table.is_whole) continue;
-    const auto found = states_.find(table.table);
-    const Residence residence =
-        found == states_.end() ? Residence::kSpread : found->second.residence;
-    if (residence == Residence::kWhole) continue;
-    if (residence == Residence::kLeaving &&
-        (use == Use::kRead || (use == Use::kWrite && !found->second.departure)))
-      continue;
-    throw Unavailable(tables_.spec(tables_.find(table.table)).title() + protocol::kNotWhole);
-  }
+bool WholeTables::are_present(std::span<const protocol::TableKeys> tables, Use use) const {
+  return std::ranges::all_of(tables, [&](const protocol::TableKeys& table) {
+    if (!table.is_whole) return true;
+    if (!holds(table.table)) return false;
+    const State& state = states_.at(table.table);
+    return state.residence == Residence::kWhole || use == Use::kRead ||
+           (use == Use::kWrite && !state.departure);
+  });
 }
 
 void WholeTables::admit_pull(const protocol::Pull& pull, const Sender& sender,
@@ -94,8 +116,15 @@ void WholeTables::give_lease(std::uint64_t table, const Sender& sender) {
   if (found == states_.end() || found->second.residence != Residence::kWhole) return;
   auto& leases = found->second.leases;
   const Clock::time_point now = Clock::now();
-  std::erase_if(leases, [&](const auto& lease) { return lease.second < now; });
-  leases[sender.session] = now + protocol::lease_time(sender.timeout);
+  std::erase_if(leases, [&](const auto& lease) { return lease.second.end < now; });
+  leases[sender.session] = {now, now + sender.timeout};
+}
+
+void WholeTables::keep_leases(const Sender& sender, Duration longest) {
+  for (auto& [table, state] : states_) {
+    if (const auto found = state.leases.find(sender.session); found != state.leases.end())
+      found->second.end = std::min(Clock::now() + sender.timeout, found->second.given + longest);
+  }
 }
 
 void WholeTables::end_leases(std::uint64_t session) {
@@ -168,14 +197,14 @@ Message WholeTables::move_rows(const protocol::MoveRows& request, const Sender& 
   if (state.residence != Residence::kLeaving) return with_no_rows();
   const Clock::time_point now = Clock::now();
   state.leases.erase(sender.session);
-  if (is_held_up ||
-      std::ranges::any_of(state.leases, [&](const auto& lease) { return now < lease.second; })) {
+  if (is_held_up || std::ranges::any_of(
+                        state.leases, [&](const auto& lease) { return now < lease.second.end; })) {
     ++state.progress;  // Each of those has a deadline of its own.
     return with_no_rows();
   }
   if (state.mover != sender.session && now < state.mover_expiry) return with_no_rows();
   state.mover = sender.session;
-  state.mover_expiry = now + protocol::lease_time(sender.timeout);
+  state.mover_expiry = now + 2 * protocol::lease_time(sender.timeout);
 
   if (state.departure && state.departure->is_outdated()) state.departure.reset();
   if (!state.departure) {
@@ -184,6 +213,7 @@ Message WholeTables::move_rows(const protocol::MoveRows& request, const Sender& 
   } else if (request.delivered == state.progress && state.departure->advance()) {
     state.departure.reset();
     state.residence = Residence::kSpread;
+    make_room(request.table);
     return with_no_rows();
   }
   protocol::MovingRows head{state.residence, ++state.progress};
@@ -206,6 +236,7 @@ bool WholeTables::load_rows(const protocol::LoadRows& request, const Buffer& pay
 }
 
 void WholeTables::note_restored(std::uint64_t table, bool is_home, bool has_rows) {
+  reserved_rows_.erase(table);
   if (is_home || has_rows || states_.contains(table)) begin_anew(table, is_home);
 }
 

@@ -15,9 +15,10 @@
 namespace hotrow {
 
 // A push has to reach every shard or none, so a home may never refuse one. A client therefore
-// writes to a whole table only under a lease, which a pull gives and its next write ends. A table
-// that is leaving gives no more leases, and its rows move once those that it gave have ended.
-// Other workers may be needed to end a step, so a push that comes meanwhile calls the leave off.
+// writes to a whole table only under a lease, which a pull gives and only the client ends, by
+// its next write or a heartbeat. A table that is leaving gives no more leases, and its rows move
+// once those that it gave have ended. Other workers may be needed to end a step, so a push that
+// comes meanwhile calls the leave off.
 class WholeTables {
  public:
   enum class Use : std::uint8_t { kRead, kPull, kWrite };
@@ -29,15 +30,21 @@ class WholeTables {
         shard_count_(shard_count) {}
 
   protocol::Residence ask(const protocol::AskHome& request, const Sender& sender);
+  // A home that cannot make room for all the rows has its table leave, and one that is asked to be
+  // a home later declines.
+  void reserve(const protocol::Reserve& request);
   bool has_room(const protocol::AskRoom& request) const;
   // No rows move while `is_held_up`.
   Message move_rows(const protocol::MoveRows& request, const Sender& sender, bool is_held_up);
   bool load_rows(const protocol::LoadRows& request, const Buffer& payload);
 
-  // Throws Unavailable if the sender takes a table for whole that can no longer be used so.
-  void require_present(std::span<const protocol::TableKeys> tables, Use use) const;
+  // Returns false if the sender takes a table for whole that can no longer be used so.
+  bool are_present(std::span<const protocol::TableKeys> tables, Use use) const;
   // Call it before a pull that inserts. It assumes that every worker sends one of the same size.
   void admit_pull(const protocol::Pull& pull, const Sender& sender, std::uint64_t workers);
+  // A lease that its holder neither ends nor keeps runs out after the holder's timeout. It can be
+  // kept for `longest` from when it was given.
+  void keep_leases(const Sender& sender, Duration longest);
   void end_leases(std::uint64_t session);
 
   // Call these when a push arrives, when its step is about to be applied, and once it has been.
@@ -60,14 +67,18 @@ class WholeTables {
   // A leave within a step has to wait for leases, so one is begun this much earlier between steps.
   static constexpr double kMargin = 1.25;
 
+  struct Lease {
+    Clock::time_point given;
+    Clock::time_point end;
+  };
+
   struct State {
     protocol::Residence residence = protocol::Residence::kSpread;
     bool has_been_whole = false;
     bool has_waiting_push = false;
     // The scratch and the new rows that a step like the latest call may need.
     double step_bytes = 0;
-    // When each session's lease ends.
-    std::map<std::uint64_t, Clock::time_point> leases{};
+    std::map<std::uint64_t, Lease> leases{};  // by session
     std::optional<Departure> departure{};
     // This client alone moves the rows, unless it falls silent.
     std::uint64_t mover = 0;
@@ -77,6 +88,8 @@ class WholeTables {
 
   void begin_anew(std::uint64_t table, bool is_home);
   void expect_keys(std::uint64_t table, std::uint64_t keys);
+  // Makes room for the rows that were reserved: all if the table can stay here, or else a share.
+  void make_room(std::uint64_t table);
   void give_lease(std::uint64_t table, const Sender& sender);
   bool is_crowded(double margin) const;
   void leave_if_crowded(double margin);
@@ -86,7 +99,8 @@ class WholeTables {
   BufferPool staging_;
   std::uint32_t shard_;
   std::uint32_t shard_count_;
-  std::map<std::uint64_t, State> states_;  // by table
+  std::map<std::uint64_t, State> states_;                 // by table
+  std::map<std::uint64_t, std::uint64_t> reserved_rows_;  // by table
   std::set<std::uint64_t> tables_with_taken_rows_;
   // Measuring may wait for the device, so it is repeated only if one of these has changed.
   std::size_t memory_at_last_look_ = 0;
