@@ -171,14 +171,14 @@ std::uint64_t Client::align(std::uint64_t latest) { return session().align(lates
 Traffic Client::traffic() const { return session().traffic(); }
 
 void Client::synchronize() { session().synchronize(); }
-void Client::barrier() { session().all_gather({}); }
+void Client::barrier() { session().all_gather({}, false); }
 
 std::vector<std::string> Client::all_gather(const std::string& value) {
-  return session().all_gather({.value = value});
+  return session().all_gather(value, false);
 }
 
-std::vector<std::string> Client::gather_in_step(const std::string& value, bool waits_for_busy) {
-  return session().all_gather({.value = value, .in_step = true, .waits_for_busy = waits_for_busy});
+std::vector<std::string> Client::gather_in_step(const std::string& value) {
+  return session().all_gather(value, true);
 }
 
 void Client::wait_for_step() { session().wait_for_step(); }

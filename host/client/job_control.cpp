@@ -31,14 +31,13 @@ void JobControl::send_heartbeats(const std::stop_token& stop) {
   }
 }
 
-std::vector<std::string> JobControl::all_gather(protocol::Gather request) {
+std::vector<std::string> JobControl::all_gather(const std::string& value, bool in_step) {
   const Lock lock(gather_mutex_);
   Call call(links_.size());
-  request.round = gathers_done_ + 1;
-  call.send(0, *links_.front(), request);
+  call.send(0, *links_.front(), protocol::Gather{gathers_done_ + 1, value, in_step});
   // Only a shard's own barrier shows that it has applied earlier pushes.
-  for (std::size_t shard = 1; shard < links_.size() && !request.in_step; ++shard)
-    call.send(shard, *links_[shard], protocol::Gather{request.round, ""});
+  for (std::size_t shard = 1; shard < links_.size() && !in_step; ++shard)
+    call.send(shard, *links_[shard], protocol::Gather{gathers_done_ + 1, ""});
   const std::vector<Message> replies = call.wait();
   ++gathers_done_;
   return protocol::decode<std::vector<std::string>>(replies.front().head);

@@ -14,8 +14,7 @@ class JobControl {
  public:
   explicit JobControl(ShardLinks links);
 
-  // It sets the request's round.
-  std::vector<std::string> all_gather(protocol::Gather request);
+  std::vector<std::string> all_gather(const std::string& value, bool in_step);
   // While the result is held, homes keep this worker's leases, however old they get.
   std::unique_lock<std::mutex> keep_leases() { return std::unique_lock(writing_); }
   // These three must not run beside a write.

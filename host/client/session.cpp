@@ -403,8 +403,7 @@ void Session::synchronize() {
   shards()->synchronize();
 }
 
-std::vector<std::string> Session::all_gather(const protocol::Gather& request) {
-  const std::string& value = request.value;
+std::vector<std::string> Session::all_gather(const std::string& value, bool in_step) {
   // Half the largest head leaves room for the lengths that go with the values.
   const std::size_t limit =
       std::min(kMaxGatherBytes, kMaxHeadBytes / 2 / static_cast<std::size_t>(world_size_));
@@ -412,7 +411,7 @@ std::vector<std::string> Session::all_gather(const protocol::Gather& request) {
           value.size());
   const std::shared_ptr<JobControl> job = share_job();
   homes_.end_leases();  // Another worker may restore a checkpoint meanwhile.
-  return job == nullptr ? std::vector{value} : job->all_gather(request);
+  return job == nullptr ? std::vector{value} : job->all_gather(value, in_step);
 }
 
 void Session::wait_for_step() { broadcast(protocol::ReadParts{true, {}}, take_turn(false)); }

@@ -164,8 +164,6 @@ struct Gather {
   std::string value;
   // Waits only for the workers that have yet to push to the open step.
   bool in_step = false;
-  // Whether a worker that is alive but late is waited for beyond the timeout.
-  bool waits_for_busy = true;
 };
 
 // Follows the joins of a client. The id comes from the incarnations of all its shards, and lets
@@ -290,7 +288,7 @@ auto fields(Wire, Is<TableStats> auto& m) { return std::tie(m.rows, m.steps, m.s
 auto fields(Wire, Is<Scan> auto& m) { return std::tie(m.table, m.cursor, m.digest_only); }
 auto fields(Wire, Is<ScanProgress> auto& m) { return std::tie(m.next_cursor, m.count, m.digest); }
 auto fields(Wire, Is<Gather> auto& m) {
-  return std::tie(m.round, m.value, m.in_step, m.waits_for_busy);
+  return std::tie(m.round, m.value, m.in_step);
 }
 auto fields(Wire, Is<Pause> auto& m) { return std::tie(m.is_on); }
 auto fields(Wire, Is<Reserve> auto& m) { return std::tie(m.table, m.rows); }

@@ -15,7 +15,7 @@ bool is_gathering(const Member& member, bool in_step) {
 }  // namespace
 
 void Barriers::arrive(Member& member, OpenRequest request) {
-  const auto& [round, value, in_step, waits_for_busy] = std::get<protocol::Gather>(request.head);
+  const auto& [round, value, in_step] = std::get<protocol::Gather>(request.head);
   if (job_.world_size() == 1) {
     request.origin.respond({{protocol::encode(std::vector{value})}});
   } else if (member.last_gather != nullptr && round <= member.gathers_done) {

@@ -285,16 +285,13 @@ std::vector<std::uint32_t> JobMembers::missing_pushes() const {
 
 bool JobMembers::times_out(const Member& member, OpenRequest& request,
                            const std::vector<std::uint32_t>& missing, const char* what) const {
-  const auto* gather = std::get_if<protocol::Gather>(&request.head);
-  const Duration longest =
-      gather == nullptr || gather->waits_for_busy ? member.busy_timeout : member.timeout;
-  const Clock::time_point busy_limit = request.origin.arrived + longest;
+  const Clock::time_point busy_limit = request.origin.arrived + member.busy_timeout;
   request.expiry = std::min(busy_until(missing), busy_limit);
   if (Clock::now() < request.expiry) return false;
-  const bool was_busy = longest > member.timeout && Clock::now() >= busy_limit;
+  const bool was_busy = member.busy_timeout > member.timeout && Clock::now() >= busy_limit;
   request.origin.respond(transport::Reply::failure(
       Timeout(fmt::format("{} did not {} within {}{}", listed("worker", missing), what,
-                          describe(was_busy ? longest : member.timeout),
+                          describe(was_busy ? member.busy_timeout : member.timeout),
                           was_busy ? ", though alive; busy_timeout allows longer" : ""))));
   return true;
 }

@@ -224,9 +224,8 @@ class Client {
   // the steps from there on, and a shard that has applied one of those is not sent it again.
   std::uint64_t align(std::uint64_t latest);
   // Gathers as all_gather does, among the workers that have yet to push to the open step. One that
-  // pushes instead is not waited for, and its value is empty. Unless it `waits_for_busy`, a late
-  // worker gets only the timeout, which suits one that may itself be waiting for the caller.
-  std::vector<std::string> gather_in_step(const std::string& value, bool waits_for_busy = true);
+  // pushes instead is not waited for, and its value is empty.
+  std::vector<std::string> gather_in_step(const std::string& value);
   // Waits until every shard has applied the step that this worker last pushed to, so that a read
   // sees it.
   void wait_for_step();

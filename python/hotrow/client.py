@@ -304,12 +304,9 @@ class Client(_arguments.Handle):
         """Returns the version to go on from. Each worker of a new generation calls it first."""
         return self._native.align(_arguments.count(latest, "latest"))
 
-    def gather_in_step(self, value: bytes, *, waits_for_busy: bool = True) -> list[bytes]:
-        """Gathers as all_gather does, without waiting for a worker that pushes instead.
-
-        Unless it `waits_for_busy`, a worker that is alive but late gets only the timeout.
-        """
-        return self._native.gather_in_step(_as_bytes(value), waits_for_busy)
+    def gather_in_step(self, value: bytes) -> list[bytes]:
+        """Gathers as all_gather does, without waiting for a worker that pushes instead."""
+        return self._native.gather_in_step(_as_bytes(value))
 
     def wait_for_step(self) -> None:
         """Waits until the step that this worker last pushed to is applied, so a read sees it."""

@@ -22,10 +22,9 @@ Owned<Client> connect_with(const OptionValues& values, const Owned<Server>* loca
   return Owned(unlocked([&] { return Client(o); }));
 }
 
-template <class... Options>
-auto gathering_with(std::vector<std::string> (Client::*gather)(const std::string&, Options...)) {
-  return [gather](const Owned<Client>& client, const nb::bytes& value, Options... options) {
-    return to_bytes(unlocked_method(gather)(client, from_bytes(value), options...));
+auto gathering_with(std::vector<std::string> (Client::*gather)(const std::string&)) {
+  return [gather](const Owned<Client>& client, const nb::bytes& value) {
+    return to_bytes(unlocked_method(gather)(client, from_bytes(value)));
   };
 }
 

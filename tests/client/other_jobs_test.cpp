@@ -315,13 +315,6 @@ TEST_F(OtherJobs, AWorkerThatIsAliveGetsLongerThanOneThatHasGone) {
               fails_with<Timeout>("worker 1 did not reach a barrier within 0.4 s"));
 }
 
-TEST_F(OtherJobs, AGatherCanRefuseToWaitForABusyWorker) {
-  Client waiting = cluster.connect({.device = "cpu", .world_size = 2, .timeout = 500ms});
-  const Client busy = cluster.connect({.device = "cpu", .rank = 1, .world_size = 2});
-  EXPECT_THAT([&] { waiting.gather_in_step("a", false); },
-              fails_with<Timeout>("worker 1 did not gather or push in the step within 0.4 s"));
-}
-
 TEST_F(OtherJobs, EvenABusyWorkerHasADeadline) {
   ClientOptions options{.device = "cpu", .world_size = 2, .timeout = 500ms, .busy_timeout = 1s};
   Client waiting = cluster.connect(options);

@@ -10,7 +10,7 @@ using protocol::encode;
 using protocol::Request;
 
 TEST(Codec, WritesFieldsLittleEndianAndUnpadded) {
-  EXPECT_EQ(encode(Request{protocol::Gather{0x0102, "hi"}}), "\6\2\1\0\0\0\0\0\0\2\0\0\0hi\0\1"s);
+  EXPECT_EQ(encode(Request{protocol::Gather{0x0102, "hi"}}), "\6\2\1\0\0\0\0\0\0\2\0\0\0hi\0"s);
 }
 
 TEST(Codec, ADeclarationSurvivesTheTrip) {

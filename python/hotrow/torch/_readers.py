@@ -6,7 +6,6 @@ does not wait for a rank that steps or pauses instead, and it shows what each ra
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import itertools
 import secrets
@@ -22,12 +21,9 @@ _READING, _SKIPPING, _ASKING = b"r", b"s", b"a"
 _TOKEN_BYTES = 8
 
 
-def _gather_in_step(
-    client: Client, value: bytes, *, waits_for_busy: bool = True
-) -> list[bytes | None]:
-    gather = functools.partial(client.gather_in_step, waits_for_busy=waits_for_busy)
+def _gather_in_step(client: Client, value: bytes) -> list[bytes | None]:
     try:
-        return gather_whole(client, gather, value)
+        return gather_whole(client, client.gather_in_step, value)
     except Timeout as error:
         raise Timeout(
             f"{error}. Reading, using or dropping a table's grad waits until every rank does the "
@@ -100,8 +96,7 @@ class Readers:
             return [memoryview(value)]
         digest = hashlib.blake2b(repr((self._token, purpose)).encode(), digest_size=_TOKEN_BYTES)
         header = _ASKING + digest.digest()
-        # The readers have met since backward(), so one that is late is waiting for this one.
-        answers = _gather_in_step(self._client, header + value, waits_for_busy=False)
+        answers = _gather_in_step(self._client, header + value)
         values = []
         for rank in self._ranks:
             if (answer := answers[rank]) is None or not answer.startswith(header):
