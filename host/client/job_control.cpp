@@ -25,10 +25,17 @@ void JobControl::send_heartbeats(const std::stop_token& stop) {
   std::mutex mutex;
   std::condition_variable_any never;
   for (std::unique_lock lock(mutex); !stop.stop_requested();) {
-    if (const std::unique_lock idle(writing_, std::try_to_lock); idle) idle_at = Clock::now();
+    if (const Lock held(leases_mutex_); kept_leases_.expired()) idle_at = Clock::now();
     for (const auto& link : links_) link->beat(idle_at);
     never.wait_for(lock, stop, interval, [] { return false; });
   }
+}
+
+KeptLeases JobControl::keep_leases() {
+  const Lock lock(leases_mutex_);
+  KeptLeases kept = kept_leases_.lock();
+  if (kept == nullptr) kept_leases_ = kept = std::make_shared<bool>();
+  return kept;
 }
 
 std::vector<std::string> JobControl::all_gather(const std::string& value, bool in_step) {

@@ -2,12 +2,14 @@
 
 #pragma once
 
-#include <mutex>
 #include <thread>
 
 #include "host/client/shard_link.h"
 
 namespace hotrow {
+
+// While one of these is held, homes keep this worker's leases, however old they get.
+using KeptLeases = std::shared_ptr<const void>;
 
 // Its own thread sends heartbeats, whatever the other threads are doing. Thread-safe.
 class JobControl {
@@ -15,8 +17,7 @@ class JobControl {
   explicit JobControl(ShardLinks links);
 
   std::vector<std::string> all_gather(const std::string& value, bool in_step);
-  // While the result is held, homes keep this worker's leases, however old they get.
-  std::unique_lock<std::mutex> keep_leases() { return std::unique_lock(writing_); }
+  KeptLeases keep_leases();
   // These three must not run beside a write.
   std::uint64_t align(std::uint64_t latest);
   void pause(bool is_on);
@@ -29,7 +30,8 @@ class JobControl {
   ShardLinks links_;
   InterruptibleMutex gather_mutex_;
   std::uint64_t gathers_done_ HOTROW_GUARDED_BY(gather_mutex_) = 0;
-  std::mutex writing_;
+  Mutex leases_mutex_;
+  std::weak_ptr<const void> kept_leases_ HOTROW_GUARDED_BY(leases_mutex_);
   std::jthread heartbeats_;
 };
 

@@ -15,12 +15,6 @@ namespace {
 
 using transport::Connection;
 
-ShardLink::Timeouts timeouts_of(const ClientOptions& options) {
-  constexpr int kBusyFactor = 30;
-  return {options.timeout,
-          options.busy_timeout.value_or(std::min(kBusyFactor * options.timeout, kMaxTimeout))};
-}
-
 protocol::Join make_join(const ClientOptions& options) {
   // A shard gives up a little before its client would, so that the error names the missing
   // workers and not the shard that was waiting for them.
@@ -39,6 +33,12 @@ protocol::Join make_join(const ClientOptions& options) {
 }
 
 }  // namespace
+
+ShardLink::Timeouts timeouts_of(const ClientOptions& options) {
+  constexpr int kBusyFactor = 30;
+  return {options.timeout,
+          options.busy_timeout.value_or(std::min(kBusyFactor * options.timeout, kMaxTimeout))};
+}
 
 protocol::JobRules rules_of(const ClientOptions& options) {
   require(options.grads_to_wait >= 1 &&

@@ -13,6 +13,7 @@ namespace hotrow {
 
 // Throws InvalidArgument if the options contradict each other.
 protocol::JobRules rules_of(const ClientOptions& options);
+ShardLink::Timeouts timeouts_of(const ClientOptions& options);
 
 // `local` is the service of options.local_server, if any, and with no servers it is the one shard.
 // The links use the stager's memory.

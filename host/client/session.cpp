@@ -318,7 +318,7 @@ Ticket Session::write(std::span<const Operand> operands, protocol::WriteKind kin
   // Only a push is like the pull that gave its lease, so a home is told the size of any other
   // write.
   if (kind != protocol::WriteKind::kPush) homes_.end_leases();
-  std::unique_lock<std::mutex> leases;
+  KeptLeases leases;
   const std::vector<std::uint32_t> homes = homes_.for_write(operands, stream, leases);
   homes_.end_leases();
   const Lock lock(mutex_);

@@ -80,7 +80,7 @@ class Session : public std::enable_shared_from_this<Session> {
 
   void synchronize();
   // Only a client with servers may call it, and while it has the turn.
-  std::unique_lock<std::mutex> keep_leases() { return share_job()->keep_leases(); }
+  KeptLeases keep_leases() { return share_job()->keep_leases(); }
   std::vector<std::string> all_gather(const std::string& value, bool in_step);
   void wait_for_step();
   void pause(bool is_on);

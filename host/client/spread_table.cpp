@@ -30,7 +30,9 @@ bool deliver(Session& session, std::uint64_t table, const std::vector<TableStats
 }  // namespace
 
 protocol::Residence spread_table(Session& session, std::uint64_t table, std::uint32_t home,
-                                 Duration timeout) {
+                                 ShardLink::Timeouts timeouts) {
+  const Duration timeout = timeouts.silent;
+  const Deadline for_leases(timeouts.busy);
   // The rows hold the last step, so no shard may get them before it has applied that step too.
   session.broadcast(protocol::ReadParts{true, {}});
   std::vector stats = session.ask_every_shard<TableStats>(protocol::Stats{table});
@@ -49,7 +51,14 @@ protocol::Residence spread_table(Session& session, std::uint64_t table, std::uin
       stats = session.ask_every_shard<TableStats>(protocol::Stats{table});
       continue;  // That was no progress.
     }
-    if (std::exchange(progress, moving.progress) != moving.progress) stall = Deadline(timeout);
+    if (moving.awaits_lease && for_leases.passed()) {
+      throw Timeout(fmt::format(
+          "a table has outgrown shard {}, but cannot be spread: another client that pulled from it "
+          "has neither pushed nor left within {}; busy_timeout allows longer",
+          home, describe(timeouts.busy)));
+    }
+    if (std::exchange(progress, moving.progress) != moving.progress || moving.awaits_lease)
+      stall = Deadline(timeout);
   }
   throw Timeout(fmt::format("shard {} got no further with spreading a table within {}", home,
                             describe(timeout)));

@@ -170,7 +170,7 @@ void Table::assign_state(std::span<const Key> keys, std::span<const float> state
   const std::size_t most = kRecordChunkBytes / (sizeof(Key) + sizeof(float) * (spec.dim + width));
   for (std::size_t first = 0; first < keys.size(); first += most) {
     InterruptibleLock turn = session_->hold_steps();
-    std::unique_lock<std::mutex> leases;
+    KeptLeases leases;
     const std::vector homes =
         session_->homes().for_write(std::array{Operand{declared_, keys}}, {}, leases);
     std::vector<protocol::AssignState> shares(map.count);

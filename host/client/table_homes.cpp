@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "host/base/require.h"
+#include "host/client/join_shards.h"
 #include "host/client/pooled_lists.h"
 #include "host/client/session.h"
 #include "host/client/spread_table.h"
@@ -32,7 +33,7 @@ std::uint64_t keys_of(std::span<const Operand> operands, const DeclaredTable& ta
 void TableHomes::configure(const ClientOptions& options) {
   is_on_ = options.servers.size() > 1 && options.updates == Updates::kSync;
   can_pool_ = options.payload == Precision::kFloat32;
-  timeout_ = options.timeout;
+  timeouts_ = timeouts_of(options);
 }
 
 std::optional<TableHomes::Known> TableHomes::known(std::uint64_t table) const {
@@ -64,7 +65,7 @@ std::uint32_t TableHomes::ask_home(const protocol::AskHome& request) {
     const Moment sent = now();
     auto residence = protocol::decode<Residence>(session_.ask(home, {request}).head);
     if (residence == Residence::kLeaving && may_write) {
-      residence = spread_table(session_, request.table, home, timeout_);
+      residence = spread_table(session_, request.table, home, timeouts_);
       if (residence == Residence::kWhole) continue;  // That reply was no lease.
     }
     if (residence == Residence::kSpread) choose({.spread = {request.table}});
@@ -136,15 +137,16 @@ std::vector<std::uint32_t> TableHomes::for_lookup(std::span<const Operand> opera
 }
 
 std::vector<std::uint32_t> TableHomes::for_write(std::span<const Operand> operands, Stream stream,
-                                                 std::unique_lock<std::mutex>& leases) {
+                                                 KeptLeases& leases) {
   std::vector<std::uint32_t> homes = find(operands, true, stream);
   if (homes.empty()) return homes;
   const auto lacks_lease = [&](std::size_t i) {
     if (homes[i] == kNoHome) return false;
     const auto [home, is_confirmed, lease] = known(operands[i].table->spec.id()).value_or(Known{});
     homes[i] = home;
-    return home != kNoHome && (!lease || lease->lease_ends != now().lease_ends ||
-                               Clock::now() >= lease->time + protocol::lease_time(timeout_));
+    return home != kNoHome &&
+           (!lease || lease->lease_ends != now().lease_ends ||
+            Clock::now() >= lease->time + protocol::lease_time(timeouts_.silent));
   };
   // Asking for one lease may take so long that another is too old by then. None is kept meanwhile,
   // since the table may have to be spread, which waits for other clients' leases.

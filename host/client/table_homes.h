@@ -4,10 +4,10 @@
 
 #pragma once
 
-#include <mutex>
 #include <unordered_map>
 
 #include "host/base/mutex.h"
+#include "host/client/job_control.h"
 #include "host/client/staged_batch.h"
 #include "host/protocol/messages.h"
 #include "hotrow/client.h"
@@ -36,7 +36,7 @@ class TableHomes {
                                         Stream stream);
   // The homes will take a write for as long as `leases` is held, which this sets.
   std::vector<std::uint32_t> for_write(std::span<const Operand> operands, Stream stream,
-                                       std::unique_lock<std::mutex>& leases);
+                                       KeptLeases& leases);
   // Call it if one of those homes has refused a lookup, before making that again.
   void recheck(std::span<const Operand> operands, std::span<const std::uint32_t> homes,
                OnMiss on_miss);
@@ -78,7 +78,7 @@ class TableHomes {
   Session& session_;
   bool is_on_ = false;
   bool can_pool_ = false;
-  Duration timeout_{};
+  ShardLink::Timeouts timeouts_{};
 
   mutable Mutex mutex_;
   // A table that is not here has no rows, as far as this client knows.

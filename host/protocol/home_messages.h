@@ -75,6 +75,8 @@ struct MovingRows {
   std::uint64_t progress = 0;
   // The size of each shard's records. It is empty if this client is to wait and ask again.
   std::vector<std::uint64_t> bytes{};
+  // Whether another client may still write to the table.
+  bool awaits_lease = false;
 };
 
 // Its payload is one shard's records from a MovingRows. Its reply is a bool: whether it took them.
@@ -89,7 +91,9 @@ auto fields(Wire, Is<ChooseHomes> auto& m) { return std::tie(m.wishes, m.spread)
 auto fields(Wire, Is<AskHome> auto& m) { return std::tie(m.table, m.purpose, m.keys_in_step); }
 auto fields(Wire, Is<AskRoom> auto& m) { return std::tie(m.table, m.table_bytes, m.other_bytes); }
 auto fields(Wire, Is<MoveRows> auto& m) { return std::tie(m.table, m.sharding, m.delivered); }
-auto fields(Wire, Is<MovingRows> auto& m) { return std::tie(m.residence, m.progress, m.bytes); }
+auto fields(Wire, Is<MovingRows> auto& m) {
+  return std::tie(m.residence, m.progress, m.bytes, m.awaits_lease);
+}
 auto fields(Wire, Is<LoadRows> auto& m) { return std::tie(m.table, m.steps); }
 
 }  // namespace hotrow::protocol

@@ -433,7 +433,7 @@ TEST(Home, KeepsALeaseUntilItsHolderSaysThatNoWriteWillCome) {
     ask(session == 7 ? holder : mover, protocol::Join{.session = session,
                                                       .shard = home,
                                                       .shard_count = 2,
-                                                      .timeout_ms = 1000,
+                                                      .timeout_ms = 500,
                                                       .busy_timeout_ms = 60'000});
   }
   ask(holder, protocol::AskHome{id, protocol::AskHome::Purpose::kWrite});
@@ -445,6 +445,17 @@ TEST(Home, KeepsALeaseUntilItsHolderSaysThatNoWriteWillCome) {
   }
   ask(holder, protocol::Heartbeat{false});
   EXPECT_NE(ask(mover, protocol::MoveRows{id}).payload.size(), 0U);
+}
+
+TEST(Home, ADeadClientsLeaseIsWaitedForOnlyUntilTheBusyTimeout) {
+  const Cluster cluster(3, {.device = "cpu", .memory = kTightMemory});
+  Worker dead(cluster.connect({.device = "cpu", .timeout = 1h}));
+  Worker other(cluster.connect({.device = "cpu", .timeout = 1s, .busy_timeout = 1500ms}));
+  Step step(0, 0);
+  dead.client.pull(dead.requests<Lookup>(step));
+  dead.client.abandon();
+  EXPECT_THAT([&] { other.bags.pull(key_range(0, 20'000)); },
+              fails_with<Timeout>("neither pushed nor left within 1.5 s"));
 }
 
 TEST(Home, AnIdleClientGivesUpItsLease) {

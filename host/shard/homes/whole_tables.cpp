@@ -10,6 +10,14 @@ namespace hotrow {
 
 using protocol::Residence;
 
+namespace {
+
+// A shard is told a little less than a client's timeout, and counts from the last heartbeat. The
+// client has certainly given up on its write after this many of those.
+constexpr int kTimeoutsInLease = 2;
+
+}  // namespace
+
 void WholeTables::expect_keys(std::uint64_t table, std::uint64_t keys) {
   if (!holds(table) || !tables_.has(table)) return;
   const RecordFormat format = record_format(tables_.spec(tables_.find(table)));
@@ -117,13 +125,14 @@ void WholeTables::give_lease(std::uint64_t table, const Sender& sender) {
   auto& leases = found->second.leases;
   const Clock::time_point now = Clock::now();
   std::erase_if(leases, [&](const auto& lease) { return lease.second.end < now; });
-  leases[sender.session] = {now, now + sender.timeout};
+  leases[sender.session] = {now, now + kTimeoutsInLease * sender.timeout};
 }
 
 void WholeTables::keep_leases(const Sender& sender, Duration longest) {
   for (auto& [table, state] : states_) {
     if (const auto found = state.leases.find(sender.session); found != state.leases.end())
-      found->second.end = std::min(Clock::now() + sender.timeout, found->second.given + longest);
+      found->second.end =
+          std::min(Clock::now(), found->second.given + longest) + kTimeoutsInLease * sender.timeout;
   }
 }
 
@@ -197,11 +206,12 @@ Message WholeTables::move_rows(const protocol::MoveRows& request, const Sender& 
   if (state.residence != Residence::kLeaving) return with_no_rows();
   const Clock::time_point now = Clock::now();
   state.leases.erase(sender.session);
-  if (is_held_up || std::ranges::any_of(
-                        state.leases, [&](const auto& lease) { return now < lease.second.end; })) {
-    ++state.progress;  // Each of those has a deadline of its own.
+  if (is_held_up) {
+    ++state.progress;  // The save has a deadline of its own.
     return with_no_rows();
   }
+  if (std::ranges::any_of(state.leases, [&](const auto& lease) { return now < lease.second.end; }))
+    return {protocol::encode(protocol::MovingRows{state.residence, state.progress, {}, true})};
   if (state.mover != sender.session && now < state.mover_expiry) return with_no_rows();
   state.mover = sender.session;
   state.mover_expiry = now + 2 * protocol::lease_time(sender.timeout);

@@ -42,8 +42,8 @@ class WholeTables {
   bool are_present(std::span<const protocol::TableKeys> tables, Use use) const;
   // Call it before a pull that inserts. It assumes that every worker sends one of the same size.
   void admit_pull(const protocol::Pull& pull, const Sender& sender, std::uint64_t workers);
-  // A lease that its holder neither ends nor keeps runs out after the holder's timeout. It can be
-  // kept for `longest` from when it was given.
+  // A lease that its holder neither ends nor keeps runs out once the holder's timeout has passed.
+  // It can be kept for `longest` from when it was given.
   void keep_leases(const Sender& sender, Duration longest);
   void end_leases(std::uint64_t session);
 
