@@ -8,7 +8,7 @@ LDFLAGS = -shared -pthread -static-libstdc++ -static-libgcc -Wl,-z,nodelete,-z,d
 FAST = -O3 -march=native -ffp-contract=off -fno-math-errno -fno-trapping-math -fno-semantic-interposition
 
 OBJECTS = $(patsubst source/src/%.cpp,obj/%.o,$(wildcard source/src/*/*.cpp))
-LIBRARIES = lib/libcudart.so.13 lib/libcuda.so.1 lib/libcublas.so.13
+LIBRARIES = lib/libcudart.so.13 lib/libcuda.so.1 lib/libcublas.so.13 lib/libcublasLt.so.13
 
 # NCCL is not part of the toolkit, and its stand-in needs its header.
 NCCL_HEADER = $(firstword $(wildcard $(NCCL_HOME)/include/nccl.h $(CUDA)/include/nccl.h /usr/include/nccl.h))
@@ -46,6 +46,9 @@ lib/libcudart.so.13: $(OBJECTS) | lib
 
 lib/libcublas.so.13: obj/libs/cublas.o lib/libcudart.so.13
 	$(call link,libcublas.so.13,cublas*)
+
+lib/libcublasLt.so.13: obj/libs/cublas_lt.o lib/libcublas.so.13 lib/libcudart.so.13
+	$(call link,libcublasLt.so.13,cublasLt*)
 
 lib/libnccl.so.2: obj/libs/nccl.o lib/libcudart.so.13
 	$(call link,,nccl*; pnccl*)

@@ -53,17 +53,21 @@ struct Call {
   }
 };
 
+inline void require_own_device(const Context& context) {
+  require(context.device == current_device(),
+          "the handle was created on another device than the current one",
+          CUBLAS_STATUS_EXECUTION_FAILED);
+  int stream_device = 0;
+  check_cuda(cudaStreamGetDevice(context.stream, &stream_device));
+  require(stream_device == context.device, "the stream is on another device",
+          CUBLAS_STATUS_EXECUTION_FAILED);
+}
+
 template <class Body>
 cublasStatus_t routine(const char* name, cublasHandle_t handle, Body body) {
   return guarded(name, [&] {
     const Context& context = handles().at(handle);
-    require(context.device == current_device(),
-            "the handle was created on another device than the current one",
-            CUBLAS_STATUS_EXECUTION_FAILED);
-    int stream_device = 0;
-    check_cuda(cudaStreamGetDevice(context.stream, &stream_device));
-    require(stream_device == context.device, "the stream is on another device",
-            CUBLAS_STATUS_EXECUTION_FAILED);
+    require_own_device(context);
     body(Call{name, context});
   });
 }
