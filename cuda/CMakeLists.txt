@@ -14,8 +14,10 @@ hotrow_layer(cuda
 # This is how kernel_loading.cpp learns of every kernel.
 target_link_options(hotrow_cuda INTERFACE LINKER:--wrap=__cudaRegisterFunction)
 
-add_library(hotrow_cuda_dense MODULE dense/cublas_ops.cu dense/dense_module.cpp)
-target_link_libraries(hotrow_cuda_dense PRIVATE hotrow_cuda CUDA::cudart CUDA::cublas fmt::fmt)
+add_library(hotrow_cuda_dense MODULE dense/cublas_ops.cu dense/cublas_products.cpp
+                                     dense/dense_module.cpp)
+target_link_libraries(hotrow_cuda_dense PRIVATE hotrow_cuda CUDA::cudart CUDA::cublas
+                                                CUDA::cublasLt fmt::fmt)
 set_target_properties(hotrow_cuda_dense PROPERTIES
                       LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/hotrow)
 if(HOTROW_WITH_NCCL)

@@ -54,6 +54,7 @@ add_executable(hotrow_tests
   data/saved_forms_test.cpp
   job/cluster_spec_test.cpp
   job/roster_test.cpp
+  nn/dense_ops_test.cpp
   nn/gradient_test.cpp
   protocol/codec_test.cpp
   rows/arithmetic_test.cpp

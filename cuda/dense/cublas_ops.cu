@@ -1,89 +1,102 @@
-#include <cublas_v2.h>
-
+#include "cuda/dense/cublas_products.h"
 #include "cuda/dense/dense_module.h"
 #include "cuda/runtime/kernel_loading.h"
 #include "cuda/runtime/launch.cuh"
-#include "hotrow/error.h"
 
 namespace hotrow::gpu {
 namespace {
-
-void check_cublas(cublasStatus_t status, const char* action) {
-  if (status == CUBLAS_STATUS_SUCCESS) return;
-  throw DeviceError(std::string("cuBLAS could not ") + action + ": " +
-                    cublasGetStatusString(status));
-}
-
-struct DestroyHandle {
-  int ordinal = 0;
-
-  void operator()(cublasHandle_t handle) const noexcept {
-    const DeviceGuard guard(ordinal, std::nothrow);
-    if (cublasDestroy(handle) != CUBLAS_STATUS_SUCCESS) {
-      warn_on_failure(cudaErrorUnknown, "destroy a cuBLAS handle");
-    }
-  }
-};
 
 template <class Operation>
 __global__ void apply_to_elements(Operation operation, std::uint32_t count, std::uint32_t columns) {
   for_each_index(count, [&](std::uint32_t i) { operation(i / columns, i % columns); });
 }
 
+// Each row of `squares` is a square of `count` by `count`. This copies what is below its diagonal.
+struct TakePairs {
+  Matrix squares, pairs;
+  std::uint32_t count;
+
+  Matrix shape() const { return squares; }
+  __device__ void operator()(std::uint32_t row, std::uint32_t cell) const {
+    const std::uint32_t a = cell / count;
+    const std::uint32_t b = cell % count;
+    if (a > b) pairs(row, pair_count(a) + b) = squares(row, cell);
+  }
+};
+
+// Puts each pair in both of its cells, and zeros on the diagonal.
+struct SpreadPairs {
+  Matrix squares, pairs;
+  std::uint32_t count;
+
+  Matrix shape() const { return squares; }
+  __device__ void operator()(std::uint32_t row, std::uint32_t cell) const {
+    const std::uint32_t a = cell / count;
+    const std::uint32_t b = cell % count;
+    squares(row, cell) = a == b ? 0 : pairs(row, a > b ? pair_count(a) + b : pair_count(b) + a);
+  }
+};
+
 class CublasOps final : public DenseOps {
  public:
-  explicit CublasOps(const Queue& queue)
-      : queue_(queue), handle_(nullptr, DestroyHandle{queue.ordinal}) {
-    load_kernels(queue_.ordinal);
-    const DeviceGuard guard(queue_.ordinal);
-    cublasHandle_t handle = nullptr;
-    check_cublas(cublasCreate(&handle), "start");
-    handle_.reset(handle);
-    check_cublas(cublasSetStream(handle, queue_.stream), "take a stream");
-  }
+  CublasOps(const Device& device, Math math)
+      : queue_{device.ordinal(), static_cast<cudaStream_t>(device.stream().handle)},
+        products_(device, math) {}
 
-  // cuBLAS is column-major, so it is asked for the transpose: result' = right' * left'.
   void multiply(const Product& product) override {
     const DeviceGuard guard(queue_.ordinal);
-    const auto& [left, right, result, accumulate, batch] = product;
-    const auto order = [](bool transposed) { return transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
-    const auto size = [](std::uint32_t value) { return static_cast<int>(value); };
-    const auto step = [](const Product::Operand& of) {
-      return static_cast<long long>(of.batch_stride);
-    };
-    const float one = 1;
-    const float keep = accumulate ? 1 : 0;
-    check_cublas(cublasSgemmStridedBatched(
-                     handle_.get(), order(right.transposed), order(left.transposed),
-                     size(result.matrix.columns), size(result.matrix.rows), size(product.depth()),
-                     &one, right.matrix.data, size(right.matrix.stride), step(right),
-                     left.matrix.data, size(left.matrix.stride), step(left), &keep,
-                     result.matrix.data, size(result.matrix.stride), step(result), size(batch)),
-                 "multiply matrices");
+    if (product.bias != nullptr && products_.multiply_with_bias(product)) return;
+    products_.multiply(product);
+    if (product.bias == nullptr) return;
+    const std::uint32_t columns = product.result.columns;
+    launch_on_elements(
+        elementwise::AddBias{product.result, {product.bias, 1, columns, columns}, product.relu});
+  }
+
+  // Each sample's vectors are multiplied by their own transpose.
+  void dot_pairs(const VectorPairs& of) override {
+    const DeviceGuard guard(queue_.ordinal);
+    const Matrix vectors = of.vectors.first_row_as(of.count(), of.dim);
+    products_.multiply(
+        {{vectors}, {vectors, true}, of.scratch.first_row_as(of.count(), of.count())},
+        {of.vectors.rows, of.vectors.stride, of.vectors.stride, of.scratch.stride});
+    launch_on_elements(TakePairs{of.scratch, of.pairs, of.count()});
+  }
+
+  void dot_pairs_backward(const VectorPairs& of, const GradientTarget& gradient) override {
+    const DeviceGuard guard(queue_.ordinal);
+    launch_on_elements(SpreadPairs{of.scratch, of.pairs, of.count()});
+    products_.multiply(
+        {{of.scratch.first_row_as(of.count(), of.count())},
+         {of.vectors.first_row_as(of.count(), of.dim)},
+         gradient.matrix.first_row_as(of.count(), of.dim),
+         gradient.accumulate},
+        {of.vectors.rows, of.scratch.stride, of.vectors.stride, gradient.matrix.stride});
   }
 
   void apply(const Elementwise& operation) override {
     const DeviceGuard guard(queue_.ordinal);
-    std::visit(
-        [&](auto chosen) {
-          const Matrix shape = chosen.shape();
-          const std::uint32_t count = shape.rows * shape.columns;
-          launch(queue_, apply_to_elements<decltype(chosen)>, grid_for(count), chosen, count,
-                 shape.columns);
-        },
-        operation);
+    std::visit([&](const auto& chosen) { launch_on_elements(chosen); }, operation);
   }
 
  private:
+  template <class Operation>
+  void launch_on_elements(const Operation& operation) const {
+    const Matrix shape = operation.shape();
+    const std::uint32_t count = shape.rows * shape.columns;
+    launch(queue_, apply_to_elements<Operation>, grid_for(count), operation, count, shape.columns);
+  }
+
   Queue queue_;
-  std::unique_ptr<std::remove_pointer_t<cublasHandle_t>, DestroyHandle> handle_;
+  CublasProducts products_;
 };
 
 }  // namespace
 
-std::unique_ptr<DenseOps> make_cublas_ops(const Device& device) {
-  return std::make_unique<CublasOps>(
-      Queue{device.ordinal(), static_cast<cudaStream_t>(device.stream().handle)});
+std::unique_ptr<DenseOps> make_cublas_ops(const Device& device, Math math) {
+  load_kernels(device.ordinal());
+  const DeviceGuard guard(device.ordinal());
+  return std::make_unique<CublasOps>(device, math);
 }
 
 }  // namespace hotrow::gpu

@@ -13,14 +13,14 @@
 namespace hotrow::gpu {
 
 struct DenseModule {
-  std::unique_ptr<DenseOps> (*make_dense_ops)(const Device& device);
+  std::unique_ptr<DenseOps> (*make_dense_ops)(const Device& device, Math math);
   // These two are null in a build without NCCL.
   std::string (*new_nccl_id)();
   std::unique_ptr<Collective> (*join_nccl)(const Device& device, const NcclGroup& group);
 };
 
 // These are defined only inside the module.
-std::unique_ptr<DenseOps> make_cublas_ops(const Device& device);
+std::unique_ptr<DenseOps> make_cublas_ops(const Device& device, Math math);
 std::string new_nccl_id();
 std::unique_ptr<Collective> join_nccl(const Device& device, const NcclGroup& group);
 

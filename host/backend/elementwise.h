@@ -16,15 +16,16 @@ namespace hotrow {
 namespace elementwise {
 
 struct Copy {
-  Matrix from, to;
-  bool accumulate = false;
+  Matrix from;
+  GradientTarget to;
 
-  Matrix shape() const { return to; }
+  Matrix shape() const { return from; }
   HOTROW_HD void operator()(std::uint32_t row, std::uint32_t column) const {
-    to(row, column) = accumulate ? to(row, column) + from(row, column) : from(row, column);
+    to.put(row, column, from(row, column));
   }
 };
 
+// A back end applies this where it cannot make it part of a Product.
 struct AddBias {
   Matrix values, bias;
   bool relu = false;
@@ -58,13 +59,15 @@ struct SumVectors {
   }
 };
 
-// Adds the one column of `from` to every column of `to`.
+// Gives `from` to each of the vectors that SumVectors has added up.
 struct Broadcast {
-  Matrix from, to;
+  Matrix from;
+  GradientTarget to;
 
-  Matrix shape() const { return to; }
+  Matrix shape() const { return from; }
   HOTROW_HD void operator()(std::uint32_t row, std::uint32_t column) const {
-    to(row, column) += from(row, 0);
+    for (std::uint32_t at = column; at < to.matrix.columns; at += from.columns)
+      to.put(row, at, from(row, column));
   }
 };
 
@@ -83,61 +86,92 @@ struct PairProducts {
 };
 
 struct PairProductsGradient {
-  Matrix values, sums, output_gradient, gradient;
+  Matrix values, sums, output_gradient;
+  GradientTarget gradient;
 
   Matrix shape() const { return sums; }
   HOTROW_HD void operator()(std::uint32_t row, std::uint32_t column) const {
     for (std::uint32_t at = column; at < values.columns; at += sums.columns) {
-      gradient(row, at) += output_gradient(row, 0) * (sums(row, column) - values(row, at));
+      gradient.put(row, at, output_gradient(row, 0) * (sums(row, column) - values(row, at)));
     }
   }
 };
 
-// to(row, column) = from(row, sources[column]), or 0 where the source is negative.
-struct SelectColumns {
-  Matrix from, to;
-  const std::int32_t* sources = nullptr;
+// This is the last step of one of DCN's cross layers.
+struct Cross {
+  Matrix first, mixed, previous, output;
 
-  Matrix shape() const { return to; }
+  Matrix shape() const { return output; }
   HOTROW_HD void operator()(std::uint32_t row, std::uint32_t column) const {
-    const std::int32_t source = sources[column];
-    to(row, column) = source < 0 ? 0 : from(row, static_cast<std::uint32_t>(source));
+    output(row, column) = first(row, column) * mixed(row, column) + previous(row, column);
   }
 };
 
-// Adds each sample's binary cross-entropy to `losses`, and sets its gradient, times `scale`.
-struct LogisticLoss {
-  Matrix logits, labels, losses, gradient;
+// `to_first` and `to_previous` may be the same matrix.
+struct CrossGradient {
+  Matrix first, mixed, output_gradient;
+  GradientTarget to_first, to_mixed, to_previous;
+
+  Matrix shape() const { return output_gradient; }
+  HOTROW_HD void operator()(std::uint32_t row, std::uint32_t column) const {
+    const float upstream = output_gradient(row, column);
+    to_first.put(row, column, upstream * mixed(row, column));
+    to_mixed.put(row, column, upstream * first(row, column));
+    to_previous.put(row, column, upstream);
+  }
+};
+
+// Adds each sample's loss on one label to `losses`, and sets its gradient, times `scale`.
+struct Loss {
+  Matrix outputs, labels, losses, gradient;
   float scale = 1;
+  // If this has data, each sample's loss is multiplied by it.
+  Matrix weights{};
+  // The loss is the binary cross-entropy of a logit, or else the squared difference between the
+  // output and (label - center) / spread.
+  bool is_squared = false;
+  float center = 0;
+  float spread = 1;
 
-  Matrix shape() const { return logits; }
+  Matrix shape() const { return outputs; }
   HOTROW_HD void operator()(std::uint32_t row, std::uint32_t /*column*/) const {
-    const float logit = logits(row, 0);
-    const float odds = std::exp(-std::abs(logit));
-    losses(row, 0) += std::max(logit, 0.F) - logit * labels(row, 0) + std::log1p(odds);
-    gradient(row, 0) = ((logit >= 0 ? 1 : odds) / (1 + odds) - labels(row, 0)) * scale;
+    const float output = outputs(row, 0);
+    const float label = labels(row, 0);
+    const float weight = weights.data == nullptr ? 1 : weights(row, 0);
+    if (is_squared) {
+      const float error = output - (label - center) / spread;
+      losses(row, 0) += weight * error * error;
+      gradient(row, 0) = 2 * error * (weight * scale);
+      return;
+    }
+    const float odds = std::exp(-std::abs(output));
+    losses(row, 0) += weight * (std::max(output, 0.F) - output * label + std::log1p(odds));
+    gradient(row, 0) = ((output >= 0 ? 1 : odds) / (1 + odds) - label) * (weight * scale);
   }
 };
 
-// `state` has three rows: the weights, then Adam's two moments.
-struct AdamStep {
+// The rows of `state` are the weights, and then the optimizer's slots.
+template <class Rule>
+struct OptimizerStep {
   Matrix gradient, state;
   StepConstants step;
 
   Matrix shape() const { return gradient; }
   HOTROW_HD void operator()(std::uint32_t /*row*/, std::uint32_t column) const {
-    const auto next = AdamRule::apply(step, gradient(0, column),
-                                      {state(0, column), state(1, column), state(2, column)});
-    for (std::uint32_t part = 0; part < next.size(); ++part) state(part, column) = next[part];
+    typename Rule::Element element{};
+    for (std::uint32_t part = 0; part < element.size(); ++part) element[part] = state(part, column);
+    element = Rule::apply(step, gradient(0, column), element);
+    for (std::uint32_t part = 0; part < element.size(); ++part) state(part, column) = element[part];
   }
 };
 
 }  // namespace elementwise
 
 using Elementwise =
-    std::variant<elementwise::Copy, elementwise::AddBias, elementwise::ReluGradient,
-                 elementwise::SumVectors, elementwise::Broadcast, elementwise::PairProducts,
-                 elementwise::PairProductsGradient, elementwise::SelectColumns,
-                 elementwise::LogisticLoss, elementwise::AdamStep>;
+    std::variant<elementwise::Copy, elementwise::ReluGradient, elementwise::SumVectors,
+                 elementwise::Broadcast, elementwise::PairProducts,
+                 elementwise::PairProductsGradient, elementwise::Cross, elementwise::CrossGradient,
+                 elementwise::Loss, elementwise::OptimizerStep<AdamRule>,
+                 elementwise::OptimizerStep<AdagradRule>, elementwise::OptimizerStep<SgdRule>>;
 
 }  // namespace hotrow

@@ -118,6 +118,7 @@ CLI::App& add_predict(CLI::App& app, PredictArguments& arguments) {
   add_path(predict, "--checkpoint", arguments.checkpoint, "A checkpoint, or a folder of them")
       ->required();
   predict.add_option("FILE", arguments.files, kFilesHelp)->required();
+  add_math_option(predict, arguments.math);
   add_text_options(predict, arguments.text);
   add_device_options(predict, arguments.device, arguments.threads);
   add_number(predict, "--batch-size", arguments.batch_size, "Rows scored at once", 1,

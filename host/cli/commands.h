@@ -65,6 +65,7 @@ struct StatusArguments {
 };
 
 struct PredictArguments {
+  Math math = Math::kTensorFloat32;
   std::string checkpoint;
   std::vector<std::string> files;
   data::TextOptions text;

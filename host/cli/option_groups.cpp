@@ -1,5 +1,7 @@
 #include "host/cli/option_groups.h"
 
+#include <fmt/ranges.h>
+
 #include "host/checkpoint/checkpoint.h"
 #include "host/cli/option_kinds.h"
 
@@ -30,6 +32,22 @@ void add_separator(CLI::App& app, const std::string& name, const char* other,
 CLI::Option* add_list(CLI::App& app, const std::string& name, std::vector<std::string>& target,
                       const std::string& help) {
   return app.add_option(name, target, help)->allow_extra_args(false);
+}
+
+// A config file's list comes as one use for each of its values.
+void add_widths(CLI::App& app, const std::string& name, std::vector<std::uint32_t>& target,
+                const std::string& help) {
+  const auto parse = [&target, name](const std::vector<std::string>& parts) {
+    const std::string text = fmt::to_string(fmt::join(parts, ","));
+    target = train::parse_widths(text).value_or(std::vector<std::uint32_t>{});
+    if (!target.empty() && target.size() <= train::kMaxLayers) return;
+    throw CLI::ValidationError(
+        name, fmt::format("expected up to {} widths from 1 to {}, such as 512,256, not '{}'",
+                          train::kMaxLayers, train::kMaxLayerWidth, text));
+  };
+  app.add_option_function<std::vector<std::string>>(name, parse, help)
+      ->allow_extra_args(false)
+      ->type_name("WIDTHS");
 }
 
 }  // namespace
@@ -92,7 +110,8 @@ void add_column_options(CLI::App& app, data::ColumnFlags& columns) {
 void add_device_options(CLI::App& app, std::string& device, int& threads) {
   app.add_option("--device", device, "auto, cpu, cuda or cuda:N")->capture_default_str();
   add_number(app, "--threads", threads,
-             "Threads for reading, and for tables on the CPU, in each process; 0 chooses", 0, 256);
+             "Threads for reading, and for training on the CPU, in each process; 0 chooses", 0,
+             256);
 }
 
 void add_memory_options(CLI::App& app, std::size_t& memory, std::size_t& host_memory) {
@@ -125,15 +144,29 @@ void add_policy_options(CLI::App& app, RowPolicy& policy) {
              1, Usage::kMaxPulls);
 }
 
+void add_math_option(CLI::App& app, Math& math) {
+  add_choice(app, "--math", math, "What a GPU rounds the factors of dense layers to",
+             train::math_names());
+}
+
 void add_model_options(CLI::App& app, train::Settings& settings) {
   add_choice(app, "--model", settings.model, "The model", train::model_names());
   add_number(app, "--dim", settings.dim, "Floats in an embedding vector", 1, kMaxDim);
+  add_widths(app, "--bottom", settings.bottom,
+             "The layers that make a vector of the numbers: 64, and then the dim");
+  add_widths(app, "--top", settings.top, "The hidden layers before the output: 128,64");
+  add_number(app, "--cross-layers", "The cross layers of dcn-v2: 2", 1U, train::kMaxLayers,
+             [&](std::uint32_t count) { settings.cross_layers = count; });
+  add_number(app, "--cross-rank", "Their rank: 64", 1U, train::kMaxLayerWidth,
+             [&](std::uint32_t rank) { settings.cross_rank = rank; });
+  add_math_option(app, settings.dense_options.math);
   add_number(app, "--batch-size", settings.batch_size, "Samples per step, over all workers", 1,
              kMaxBatchSize);
   add_number(app, "--epochs", "Passes over the data; by default 4 for lr, and otherwise 1", 1U,
              1'000'000U, [&](std::uint32_t epochs) { settings.epochs = epochs; });
-  add_choice(app, "--optimizer", settings.optimizer, "For the tables; dense weights use Adam",
-             train::optimizer_names());
+  add_choice(app, "--optimizer", settings.optimizer, "For the tables", train::optimizer_names());
+  add_choice(app, "--dense-optimizer", settings.dense_optimizer_kind, "For the dense weights",
+             train::dense_optimizer_names());
   add_number(app, "--lr", "The tables' learning rate; the default suits the model and optimizer",
              0.0, 1e30, [&](double lr) { settings.lr = lr; });
   add_number(app, "--dense-lr", "The dense weights' learning rate; the default suits the model",

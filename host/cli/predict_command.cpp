@@ -29,8 +29,13 @@ int run(const PredictArguments& arguments) {
     lines.pop_back();
     print_line(lines);
   };
-  train::predict({arguments.checkpoint, data::list_inputs(arguments.files), arguments.text,
-                  arguments.batch_size, resolve_threads(arguments.threads)},
+  train::predict({arguments.checkpoint,
+                  data::list_inputs(arguments.files),
+                  arguments.text,
+                  arguments.batch_size,
+                  resolve_threads(arguments.threads),
+                  {arguments.math,
+                   arguments.threads == 0 ? count_cores() : resolve_threads(arguments.threads)}},
                  {.device = arguments.device, .threads = arguments.threads}, print);
   if (skipped != 0)
     log_warning(fmt::format("skipped {} bad line(s), and printed nan for them", skipped));

@@ -63,6 +63,7 @@ int run(const TrainArguments& given) {
   TrainArguments arguments = with_data_folder(given);
   arguments.servers = node.servers;
   arguments.workers = node.workers;
+  arguments.settings.dense_options.cpu_threads = arguments.dense_threads(node.is_local);
   const train::Settings& settings = arguments.settings;
   require(!arguments.train_paths.empty() || settings.generated != 0,
           "name the files to train on, or use --generate N");

@@ -14,4 +14,5 @@ hotrow_layer(cpu
   USES backend)
 
 # Apart, so that only the trainer links OpenBLAS.
-hotrow_layer(cpu_dense SOURCES cpu_dense_ops.cpp USES cpu PRIVATE PkgConfig::OpenBLAS)
+hotrow_layer(cpu_dense SOURCES dense/cpu_dense_ops.cpp dense/pair_dots.cpp dense/tiling.cpp
+  USES cpu PRIVATE PkgConfig::OpenBLAS)

@@ -12,6 +12,6 @@ namespace hotrow::cpu {
 std::unique_ptr<Device> open_device(unsigned threads);
 
 // Limits OpenBLAS to one thread for the whole process, since its bits depend on its thread count.
-std::unique_ptr<DenseOps> make_dense_ops();
+std::unique_ptr<DenseOps> make_dense_ops(unsigned threads);
 
 }  // namespace hotrow::cpu

@@ -17,8 +17,9 @@ const gpu::DenseModule& dense_module() try {
 
 }  // namespace
 
-std::unique_ptr<DenseOps> make_dense_ops(const Device& device) {
-  return device.is_gpu() ? dense_module().make_dense_ops(device) : cpu::make_dense_ops();
+std::unique_ptr<DenseOps> make_dense_ops(const Device& device, const DenseOptions& options) {
+  return device.is_gpu() ? dense_module().make_dense_ops(device, options.math)
+                         : cpu::make_dense_ops(options.cpu_threads);
 }
 
 bool has_nccl(const Device& device) {

@@ -12,7 +12,7 @@
 
 namespace hotrow {
 
-std::unique_ptr<DenseOps> make_dense_ops(const Device& device);
+std::unique_ptr<DenseOps> make_dense_ops(const Device& device, const DenseOptions& options = {});
 
 bool has_nccl(const Device& device);
 // Both need has_nccl. Joining waits for no other rank: see Collective::await_start.

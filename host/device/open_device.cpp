@@ -65,13 +65,17 @@ std::string resolve_device(const std::string& request, int turn) {
   return ordinal ? fmt::format("cuda:{}", *ordinal) : "cpu";
 }
 
+unsigned count_cores() {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return kMaxDefaultThreads;
+  return static_cast<unsigned>(std::min(CPU_COUNT(&allowed), +kMaxThreads));
+}
+
 unsigned resolve_threads(int threads) {
   require(threads >= 0 && threads <= kMaxThreads, "threads must be from 0 to {}, not {}",
           kMaxThreads, threads);
-  if (threads > 0) return static_cast<unsigned>(threads);
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return kMaxDefaultThreads;
-  return static_cast<unsigned>(std::min(CPU_COUNT(&allowed), kMaxDefaultThreads));
+  return threads > 0 ? static_cast<unsigned>(threads)
+                     : std::min<unsigned>(count_cores(), kMaxDefaultThreads);
 }
 
 std::unique_ptr<Device> open_device(const std::string& request, int threads) {

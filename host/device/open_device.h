@@ -28,5 +28,7 @@ std::string resolve_device(const std::string& request, int turn = 0);
 // `threads` is for the CPU back end. resolve_threads turns 0 into one per core, up to 8.
 std::unique_ptr<Device> open_device(const std::string& request, int threads = 0);
 unsigned resolve_threads(int threads);
+// Returns how many cores this process may run on.
+unsigned count_cores();
 
 }  // namespace hotrow

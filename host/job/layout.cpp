@@ -16,6 +16,11 @@ int Layout::threads_each() const {
   return std::max(1, static_cast<int>(resolve_threads(0)) / (workers + servers));
 }
 
+unsigned Layout::dense_threads(bool shares_machine) const {
+  if (threads != 0) return static_cast<unsigned>(threads);
+  return std::max(1U, count_cores() / (shares_machine ? workers + servers : 1));
+}
+
 ClientOptions Layout::worker(int rank) const {
   require(updates == Updates::kQuorum || (!grads_to_wait && version_tolerance == 0),
           "--grads-to-wait and --version-tolerance need --updates quorum");

@@ -33,6 +33,8 @@ struct Layout {
   std::string metrics;
 
   int threads_each() const;
+  // Returns the threads of a worker's dense layers, which unlike tables gain from more than 8.
+  unsigned dense_threads(bool shares_machine) const;
   // Returns a worker's options, without the servers' addresses. Throws if the flags conflict.
   ClientOptions worker(int rank) const;
   // Returns the options of one shard: a server's or, if there are none, a worker's own.

@@ -1,163 +1,161 @@
 #include "host/nn/layers.h"
 
 #include <cmath>
+#include <optional>
 
 namespace hotrow::nn {
 namespace {
 
-class Linear final : public Layer {
+// A layer with one input and one output.
+class Unary : public Layer {
  public:
-  Linear(Network& network, Tensor input, Tensor output, Activation activation, float bound)
-      : input_(input),
-        output_(output),
-        weights_(network.add_parameter(input.columns, output.columns, bound)),
-        bias_(network.add_parameter(1, output.columns, bound)),
-        relu_(activation == Activation::kRelu) {}
+  Unary(Tensor input, Tensor output) : input_{input}, output_(output) {}
+  std::vector<Input*> inputs() override { return {&input_}; }
+
+ protected:
+  const Input& input() const { return input_; }
+  const Tensor& output() const { return output_; }
+
+ private:
+  Input input_;
+  Tensor output_;
+};
+
+class Linear final : public Unary {
+ public:
+  // Weights and bias start uniform within their bounds. With no bound there is no bias, or ReLU.
+  Linear(Network& network, Tensor from, Tensor to, float bound, std::optional<float> bias_bound,
+         Activation activation = Activation::kNone)
+      : Unary(from, to),
+        weights_(network.add_parameter(from.columns, to.columns, bound)),
+        relu_(activation == Activation::kRelu) {
+    if (bias_bound) bias_ = network.add_parameter(1, to.columns, *bias_bound);
+  }
 
   void forward(const Pass& pass) const override {
-    pass.ops.multiply({{pass.value(input_)}, {pass.value(weights_)}, {pass.value(output_)}});
-    pass.ops.apply(elementwise::AddBias{pass.value(output_), pass.value(bias_), relu_});
+    pass.ops.multiply({.left = {pass.value(input())},
+                       .right = {pass.value(weights_)},
+                       .result = pass.value(output()),
+                       .bias = bias_ ? pass.value(*bias_).data : nullptr,
+                       .relu = relu_});
   }
 
   void backward(const Pass& pass) const override {
-    const Matrix upstream = pass.gradient(output_);
-    if (relu_) pass.ops.apply(elementwise::ReluGradient{pass.value(output_), upstream});
-    pass.ops.multiply({.left = {.matrix = pass.value(input_), .transposed = true},
-                       .right = {upstream},
-                       .result = {pass.gradient(weights_)}});
-    pass.ops.multiply({{pass.ones}, {upstream}, {pass.gradient(bias_)}});
-    if (input_.gradients == nullptr) return;
-    pass.ops.multiply({.left = {upstream},
-                       .right = {.matrix = pass.value(weights_), .transposed = true},
-                       .result = {pass.gradient(input_)},
-                       .accumulate = true});
+    const Matrix upstream = pass.gradient(output());
+    if (relu_) pass.ops.apply(elementwise::ReluGradient{pass.value(output()), upstream});
+    if (bias_) pass.ops.multiply({{pass.ones}, {upstream}, pass.gradient(*bias_)});
+    pass.ops.multiply(
+        {{.matrix = pass.value(input()), .transposed = true}, {upstream}, pass.gradient(weights_)});
+    if (input().tensor.gradients == nullptr) return;
+    const auto [result, accumulate] = pass.gradient(input());
+    pass.ops.multiply(
+        {{upstream}, {.matrix = pass.value(weights_), .transposed = true}, result, accumulate});
   }
 
  private:
-  Tensor input_, output_;
-  Parameter weights_, bias_;
+  Parameter weights_;
+  std::optional<Parameter> bias_;
   bool relu_;
 };
 
-class Copy final : public Layer {
+class Copy final : public Unary {
  public:
-  Copy(Tensor input, Tensor output) : input_(input), output_(output) {}
+  using Unary::Unary;
 
   void forward(const Pass& pass) const override {
-    pass.ops.apply(elementwise::Copy{pass.value(input_), pass.value(output_)});
+    pass.ops.apply(elementwise::Copy{pass.value(input()), {pass.value(output())}});
   }
   void backward(const Pass& pass) const override {
-    if (input_.gradients == nullptr) return;
-    pass.ops.apply(elementwise::Copy{pass.gradient(output_), pass.gradient(input_), true});
+    if (input().tensor.gradients == nullptr) return;
+    pass.ops.apply(elementwise::Copy{pass.gradient(output()), pass.gradient(input())});
   }
-
- private:
-  Tensor input_, output_;
 };
 
-class RowSum final : public Layer {
+class RowSum final : public Unary {
  public:
-  RowSum(Tensor input, Tensor output) : input_(input), output_(output) {}
+  using Unary::Unary;
 
   void forward(const Pass& pass) const override {
-    pass.ops.apply(elementwise::SumVectors{pass.value(input_), pass.value(output_)});
+    pass.ops.apply(elementwise::SumVectors{pass.value(input()), pass.value(output())});
   }
   void backward(const Pass& pass) const override {
-    pass.ops.apply(elementwise::Broadcast{pass.gradient(output_), pass.gradient(input_)});
+    pass.ops.apply(elementwise::Broadcast{pass.gradient(output()), pass.gradient(input())});
   }
-
- private:
-  Tensor input_, output_;
 };
 
-// Multiplies each sample's vectors by their own transpose, and keeps what is below the diagonal.
-class PairwiseDots final : public Layer {
+class PairwiseDots final : public Unary {
  public:
-  PairwiseDots(Network& network, Tensor input, std::uint32_t dim, Tensor output)
-      : input_(input),
-        output_(output),
+  PairwiseDots(Network& network, Tensor from, std::uint32_t dim, Tensor to)
+      : Unary(from, to),
         dim_(dim),
-        count_(input.columns / dim),
-        squares_(network.add_plain(count_ * count_)) {
-    std::vector<std::int32_t> cell_of_pair;
-    std::vector<std::int32_t> pair_of_cell(squares_.columns, -1);
-    for (std::uint32_t row = 0; row < count_; ++row) {
-      for (std::uint32_t column = 0; column < row; ++column) {
-        const auto pair = static_cast<std::int32_t>(cell_of_pair.size());
-        pair_of_cell[row * count_ + column] = pair;
-        pair_of_cell[column * count_ + row] = pair;
-        cell_of_pair.push_back(static_cast<std::int32_t>(row * count_ + column));
-      }
-    }
-    cell_of_pair_ = network.add_indices(cell_of_pair);
-    pair_of_cell_ = network.add_indices(pair_of_cell);
-  }
+        scratch_(network.add_plain((from.columns / dim) * (from.columns / dim))) {}
 
   void forward(const Pass& pass) const override {
-    pass.ops.multiply({.left = per_sample(pass.value(input_), dim_),
-                       .right = per_sample(pass.value(input_), dim_, true),
-                       .result = per_sample(pass.value(squares_), count_),
-                       .batch = pass.rows});
-    pass.ops.apply(
-        elementwise::SelectColumns{pass.value(squares_), pass.value(output_), cell_of_pair_});
+    pass.ops.dot_pairs({pass.value(input()), dim_, pass.value(output()), pass.value(scratch_)});
   }
-
-  // A pair's gradient goes to both of its cells, so one product serves both of its vectors.
   void backward(const Pass& pass) const override {
-    pass.ops.apply(
-        elementwise::SelectColumns{pass.gradient(output_), pass.value(squares_), pair_of_cell_});
-    pass.ops.multiply({.left = per_sample(pass.value(squares_), count_),
-                       .right = per_sample(pass.value(input_), dim_),
-                       .result = per_sample(pass.gradient(input_), dim_),
-                       .accumulate = true,
-                       .batch = pass.rows});
+    pass.ops.dot_pairs_backward(
+        {pass.value(input()), dim_, pass.gradient(output()), pass.value(scratch_)},
+        pass.gradient(input()));
   }
 
  private:
-  Product::Operand per_sample(Matrix samples, std::uint32_t columns,
-                              bool transposed = false) const {
-    return {samples.first_row_as(count_, columns), transposed, samples.stride};
-  }
-
-  Tensor input_, output_;
-  std::uint32_t dim_, count_;
-  Tensor squares_;  // scratch for either pass
-  const std::int32_t* cell_of_pair_ = nullptr;
-  const std::int32_t* pair_of_cell_ = nullptr;
+  std::uint32_t dim_;
+  Tensor scratch_;
 };
 
-class FactorizationMachine final : public Layer {
+class FactorizationMachine final : public Unary {
  public:
-  FactorizationMachine(Network& network, Tensor input, std::uint32_t dim, Tensor output)
-      : input_(input),
-        output_(output),
-        sums_(network.add_plain(dim)),
-        products_(network.add_plain(dim)) {}
+  FactorizationMachine(Network& network, Tensor from, std::uint32_t dim, Tensor to)
+      : Unary(from, to), sums_(network.add_plain(dim)), products_(network.add_plain(dim)) {}
 
   void forward(const Pass& pass) const override {
-    const Matrix vectors = pass.value(input_);
+    const Matrix vectors = pass.value(input());
     pass.ops.apply(elementwise::SumVectors{vectors, pass.value(sums_)});
     pass.ops.apply(elementwise::PairProducts{vectors, pass.value(sums_), pass.value(products_)});
-    pass.ops.apply(elementwise::SumVectors{pass.value(products_), pass.value(output_)});
+    pass.ops.apply(elementwise::SumVectors{pass.value(products_), pass.value(output())});
   }
 
   void backward(const Pass& pass) const override {
     pass.ops.apply(elementwise::PairProductsGradient{
-        pass.value(input_), pass.value(sums_), pass.gradient(output_), pass.gradient(input_)});
+        pass.value(input()), pass.value(sums_), pass.gradient(output()), pass.gradient(input())});
   }
 
  private:
-  Tensor input_, output_, sums_, products_;
+  Tensor sums_, products_;
+};
+
+// output = first * mixed + previous, element by element.
+class Cross final : public Layer {
+ public:
+  Cross(Tensor first, Tensor mixed, Tensor previous, Tensor output)
+      : first_{first}, mixed_{mixed}, previous_{previous}, output_(output) {}
+
+  std::vector<Input*> inputs() override { return {&first_, &mixed_, &previous_}; }
+
+  void forward(const Pass& pass) const override {
+    pass.ops.apply(elementwise::Cross{pass.value(first_), pass.value(mixed_), pass.value(previous_),
+                                      pass.value(output_)});
+  }
+  void backward(const Pass& pass) const override {
+    pass.ops.apply(elementwise::CrossGradient{pass.value(first_), pass.value(mixed_),
+                                              pass.gradient(output_), pass.gradient(first_),
+                                              pass.gradient(mixed_), pass.gradient(previous_)});
+  }
+
+ private:
+  Input first_, mixed_, previous_;
+  Tensor output_;
 };
 
 }  // namespace
 
 void add_linear(Network& network, Tensor input, Tensor output, Activation activation, float scale) {
   const float bound = scale / std::sqrt(static_cast<float>(input.columns));
-  network.add_layer(std::make_unique<Linear>(network, input, output, activation, bound));
+  network.add_layer(std::make_unique<Linear>(network, input, output, bound, bound, activation));
 }
 
-void add_mlp(Network& network, Tensor input, std::initializer_list<std::uint32_t> hidden,
+void add_mlp(Network& network, Tensor input, const std::vector<std::uint32_t>& hidden,
              Tensor output, Activation last) {
   for (const std::uint32_t width : hidden) {
     const Tensor next = network.add_tensor(width);
@@ -181,6 +179,22 @@ void add_pairwise_dots(Network& network, Tensor input, std::uint32_t dim, Tensor
 
 void add_factorization_machine(Network& network, Tensor input, std::uint32_t dim, Tensor output) {
   network.add_layer(std::make_unique<FactorizationMachine>(network, input, dim, output));
+}
+
+Tensor add_cross_layers(Network& network, Tensor input, std::uint32_t count, std::uint32_t rank) {
+  // This gives the variance of Glorot's initializer, which the layers are published with.
+  const float bound = std::sqrt(6 / static_cast<float>(input.columns + rank));
+  Tensor previous = input;
+  for (std::uint32_t layer = 0; layer < count; ++layer) {
+    const Tensor narrow = network.add_tensor(rank);
+    const Tensor mixed = network.add_tensor(input.columns);
+    const Tensor output = network.add_tensor(input.columns);
+    network.add_layer(std::make_unique<Linear>(network, previous, narrow, bound, std::nullopt));
+    network.add_layer(std::make_unique<Linear>(network, narrow, mixed, bound, 0.F));
+    network.add_layer(std::make_unique<Cross>(input, mixed, previous, output));
+    previous = output;
+  }
+  return previous;
 }
 
 }  // namespace hotrow::nn

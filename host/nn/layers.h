@@ -4,7 +4,7 @@
 #pragma once
 
 #include <cstdint>
-#include <initializer_list>
+#include <vector>
 
 #include "host/nn/network.h"
 
@@ -17,12 +17,12 @@ void add_linear(Network& network, Tensor input, Tensor output, Activation activa
                 float scale = 1);
 
 // Adds linear layers, with a ReLU after each hidden one.
-void add_mlp(Network& network, Tensor input, std::initializer_list<std::uint32_t> hidden,
+void add_mlp(Network& network, Tensor input, const std::vector<std::uint32_t>& hidden,
              Tensor output, Activation last);
 
 void add_copy(Network& network, Tensor input, Tensor output);
 
-// Writes the sum of the input's columns to the output's one column.
+// Reads each input row as vectors as wide as the output, and writes their sum.
 void add_row_sum(Network& network, Tensor input, Tensor output);
 
 // These two read each input row as vectors of `dim`. The first gives the dot product of each pair
@@ -30,6 +30,8 @@ void add_row_sum(Network& network, Tensor input, Tensor output);
 void add_pairwise_dots(Network& network, Tensor input, std::uint32_t dim, Tensor output);
 void add_factorization_machine(Network& network, Tensor input, std::uint32_t dim, Tensor output);
 
-constexpr std::uint32_t pair_count(std::uint32_t vectors) { return vectors * (vectors - 1) / 2; }
+// Adds DCN-v2's cross layers in their low-rank form, and returns their output. With x0 as the
+// input, each turns x into x0 * (x V W + b) + x, where V has `rank` columns.
+Tensor add_cross_layers(Network& network, Tensor input, std::uint32_t count, std::uint32_t rank);
 
 }  // namespace hotrow::nn

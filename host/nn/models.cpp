@@ -9,49 +9,72 @@ namespace {
 
 constexpr Normal kVectorInitializer{0, 0.01F};
 
-// The numeric fields become one more vector, and an MLP reads it beside all the pairs' dots.
-void build_dlrm(Network& network, Model& model, std::uint32_t dim, std::uint32_t fields) {
-  const Tensor vectors = network.add_tensor((1 + fields) * dim);
-  const Tensor bottom = vectors.slice(0, dim);
-  add_mlp(network, model.numeric, {64}, bottom, Activation::kRelu);
-  model.embeddings.push_back({"vector", kVectorInitializer, dim, vectors.slice(dim, fields * dim)});
+// Returns the fields' vectors side by side, after one that an MLP makes of the numbers.
+Tensor add_vectors(Network& network, Model& model, const ModelSpec& spec) {
+  const Tensor vectors = network.add_tensor((1 + spec.fields) * spec.dim);
+  add_mlp(network, model.numeric, {spec.bottom.begin(), spec.bottom.end() - 1},
+          vectors.slice(0, spec.dim), Activation::kRelu);
+  model.embeddings.push_back(
+      {"vector", kVectorInitializer, spec.dim, vectors.slice(spec.dim, spec.fields * spec.dim)});
+  return vectors;
+}
 
-  const std::uint32_t dot_count = pair_count(1 + fields);
-  const Tensor features = network.add_tensor(dim + dot_count);
-  add_copy(network, bottom, features.slice(0, dim));
-  add_pairwise_dots(network, vectors, dim, features.slice(dim, dot_count));
-  add_mlp(network, features, {128, 64}, model.logits, Activation::kNone);
+// An MLP reads the numbers' vector beside the dot products of all pairs of vectors.
+void build_dlrm(Network& network, Model& model, const ModelSpec& spec) {
+  const Tensor vectors = add_vectors(network, model, spec);
+  const std::uint32_t dot_count = pair_count(1 + spec.fields);
+  const Tensor features = network.add_tensor(spec.dim + dot_count);
+  add_copy(network, vectors.slice(0, spec.dim), features.slice(0, spec.dim));
+  add_pairwise_dots(network, vectors, spec.dim, features.slice(spec.dim, dot_count));
+  add_mlp(network, features, spec.top, model.outputs, Activation::kNone);
+}
+
+// An MLP reads what the cross layers make of all the vectors.
+void build_dcn_v2(Network& network, Model& model, const ModelSpec& spec) {
+  const Tensor vectors = add_vectors(network, model, spec);
+  const Tensor crossed = add_cross_layers(network, vectors, spec.cross_layers, spec.cross_rank);
+  add_mlp(network, crossed, spec.top, model.outputs, Activation::kNone);
 }
 
 // The other three models are sums of terms: a weight for each id and a linear function of the
-// numeric fields, then an MLP over the vectors, then the sum of the vectors' dots.
-void build_sum_of_terms(Network& network, Model& model, ModelKind kind, std::uint32_t dim,
-                        std::uint32_t fields) {
-  const bool deep = kind != ModelKind::kLogistic;
-  const bool factorized = kind == ModelKind::kDeepFm;
-  const Tensor terms = network.add_tensor(fields + 1 + (deep ? 1 : 0) + (factorized ? 1 : 0));
-  model.embeddings.push_back({"weight", Zeros{}, 1, terms.slice(0, fields)});
-  add_linear(network, model.numeric, terms.slice(fields, 1), Activation::kNone, 0);
+// numeric fields, then an MLP over the vectors, then the sum of the vectors' dots. Each term has a
+// column for each label.
+void build_sum_of_terms(Network& network, Model& model, const ModelSpec& spec) {
+  const std::uint32_t fields = spec.fields;
+  const std::uint32_t labels = spec.labels;
+  const bool deep = spec.kind != ModelKind::kLogistic;
+  const bool factorized = spec.kind == ModelKind::kDeepFm;
+  const Tensor terms =
+      network.add_tensor((fields + 1 + (deep ? 1 : 0) + (factorized ? 1 : 0)) * labels);
+  const auto term = [&](std::uint32_t index) { return terms.slice(index * labels, labels); };
+  model.embeddings.push_back({"weight", Zeros{}, labels, terms.slice(0, fields * labels)});
+  add_linear(network, model.numeric, term(fields), Activation::kNone, 0);
   if (deep) {
-    const Tensor features = network.add_tensor(fields * dim + model.numeric.columns);
-    const Tensor vectors = features.slice(0, fields * dim);
-    model.embeddings.push_back({"vector", kVectorInitializer, dim, vectors});
+    const Tensor features = network.add_tensor(fields * spec.dim + model.numeric.columns);
+    const Tensor vectors = features.slice(0, fields * spec.dim);
+    model.embeddings.push_back({"vector", kVectorInitializer, spec.dim, vectors});
     add_copy(network, model.numeric, features.slice(vectors.columns, model.numeric.columns));
-    add_mlp(network, features, {128, 64}, terms.slice(fields + 1, 1), Activation::kNone);
-    if (factorized) add_factorization_machine(network, vectors, dim, terms.slice(fields + 2, 1));
+    if (factorized) {
+      // Several labels share the sum, and each learns what to make of it.
+      const Tensor sum = labels == 1 ? term(fields + 2) : network.add_tensor(1);
+      add_factorization_machine(network, vectors, spec.dim, sum);
+      if (labels != 1) add_linear(network, sum, term(fields + 2), Activation::kNone, 0);
+    }
+    add_mlp(network, features, spec.top, term(fields + 1), Activation::kNone);
   }
-  add_row_sum(network, terms, model.logits);
+  add_row_sum(network, terms, model.outputs);
 }
 
 }  // namespace
 
 Model build_model(Network& network, const ModelSpec& spec) {
-  const auto [kind, dim, numbers, fields] = spec;
-  Model model{network.add_plain(std::max(1U, numbers)), {}, network.add_tensor(1)};
-  if (kind == ModelKind::kDlrm) {
-    build_dlrm(network, model, dim, fields);
+  Model model{network.add_plain(std::max(1U, spec.numbers)), {}, network.add_tensor(spec.labels)};
+  if (spec.kind == ModelKind::kDlrm) {
+    build_dlrm(network, model, spec);
+  } else if (spec.kind == ModelKind::kDcnV2) {
+    build_dcn_v2(network, model, spec);
   } else {
-    build_sum_of_terms(network, model, kind, dim, fields);
+    build_sum_of_terms(network, model, spec);
   }
   network.finish();
   return model;

@@ -1,4 +1,4 @@
-// This header builds the models that predict clicks.
+// This header builds the models of `hotrow train`.
 
 #pragma once
 
@@ -11,7 +11,7 @@
 
 namespace hotrow::nn {
 
-enum class ModelKind : std::uint8_t { kDlrm, kDeepFm, kWideDeep, kLogistic };
+enum class ModelKind : std::uint8_t { kDlrm, kDcnV2, kDeepFm, kWideDeep, kLogistic };
 
 // Each field has one table in this role. Their rows enter the network side by side, in `rows`.
 struct Embeddings {
@@ -26,7 +26,8 @@ struct Model {
   // If the data has no numbers, this is one column of zeros.
   Tensor numeric;
   std::vector<Embeddings> embeddings;
-  Tensor logits;
+  // This has a column for each label.
+  Tensor outputs;
 };
 
 struct ModelSpec {
@@ -36,6 +37,13 @@ struct ModelSpec {
   // How many numbers a sample has, and how many fields of ids.
   std::uint32_t numbers = 0;
   std::uint32_t fields = 0;
+  std::uint32_t labels = 1;
+  // The widths of the layers that make a vector of the numbers. The last must be `dim`.
+  std::vector<std::uint32_t> bottom{};
+  // The widths of the hidden layers before the outputs.
+  std::vector<std::uint32_t> top{};
+  std::uint32_t cross_layers = 0;
+  std::uint32_t cross_rank = 0;
 };
 
 // Adds the model's layers to an empty network, and finishes it.

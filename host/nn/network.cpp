@@ -1,18 +1,18 @@
 #include "host/nn/network.h"
 
 #include <ranges>
+#include <set>
 
 #include "host/base/require.h"
 
 namespace hotrow::nn {
 
-template <class T>
-T* Network::add_array(std::size_t count, const std::vector<T>& first_values) {
-  const Buffer& buffer = buffers_.emplace_back(device_.allocate(count * sizeof(T)));
+float* Network::add_array(std::size_t count, const std::vector<float>& first_values) {
+  const Buffer& buffer = buffers_.emplace_back(device_.allocate(count * sizeof(float)));
   device_.zero(buffer.data(), buffer.size());
-  device_.copy(buffer.data(), first_values.data(), first_values.size() * sizeof(T));
+  device_.copy(buffer.data(), first_values.data(), first_values.size() * sizeof(float));
   device_.synchronize();
-  return buffer.as<T>();
+  return buffer.as<float>();
 }
 
 std::size_t Network::tensor_floats(std::uint32_t stride) const {
@@ -24,18 +24,20 @@ std::size_t Network::tensor_floats(std::uint32_t stride) const {
 }
 
 Tensor Network::add_plain(std::uint32_t columns) {
-  return {add_array<float>(tensor_floats(columns)), nullptr, columns, columns};
+  return {add_array(tensor_floats(columns)), nullptr, columns, columns};
 }
 
 Tensor Network::add_tensor(std::uint32_t columns) {
   // Rows that start on 16 bytes let embedding kernels use their widest accesses.
   const std::uint32_t stride = columns == 1 ? 1 : round_up(columns, 4U);
   const std::size_t floats = tensor_floats(stride);
-  return tensors_.emplace_back(
-      Tensor{add_array<float>(floats), add_array<float>(floats), columns, stride});
+  return {add_array(floats), add_array(floats), columns, stride};
 }
 
 Parameter Network::add_parameter(std::uint32_t rows, std::uint32_t columns, float bound) {
+  require(std::uint64_t{rows} * columns <= kMaxWeights - weight_count(),
+          "the dense layers have more than {} weights: lower their widths, or the dim",
+          kMaxWeights);
   const Parameter parameter{weight_count(), rows, columns};
   for (std::uint32_t i = 0; i < rows * columns; ++i) {
     initial_weights_.push_back(random_.uniform(-bound, bound));
@@ -43,13 +45,27 @@ Parameter Network::add_parameter(std::uint32_t rows, std::uint32_t columns, floa
   return parameters_.emplace_back(parameter);
 }
 
-const std::int32_t* Network::add_indices(const std::vector<std::int32_t>& indices) {
-  return add_array(indices.size(), indices);
+void Network::find_first_writers() {
+  // This has the address in the first row of each column whose gradient has been set.
+  std::set<const float*> written;
+  for (const auto& layer : std::views::reverse(layers_)) {
+    for (Input* const input : layer->inputs()) {
+      const Tensor& tensor = input->tensor;
+      if (tensor.gradients == nullptr) continue;
+      const std::size_t before = written.size();
+      for (std::uint32_t column = 0; column < tensor.columns; ++column)
+        written.insert(tensor.gradients + column);
+      input->accumulates = written.size() == before;
+      if (!input->accumulates && written.size() != before + tensor.columns)
+        throw InternalError("a layer reads a tensor, and a later one only a part of it");
+    }
+  }
 }
 
 void Network::finish() {
+  find_first_writers();
   state_ = add_array(3 * initial_weights_.size(), initial_weights_);
-  weight_gradients_ = add_array<float>(weight_count());
+  weight_gradients_ = add_array(weight_count());
   ones_ = add_array(max_rows_, std::vector<float>(max_rows_, 1));
 }
 
@@ -60,12 +76,6 @@ Pass Network::pass(std::uint32_t rows) const {
 void Network::forward(std::uint32_t rows) const {
   if (rows == 0) return;
   for (const auto& layer : layers_) layer->forward(pass(rows));
-}
-
-void Network::clear_gradients(std::uint32_t rows) const {
-  for (const Tensor& tensor : tensors_) {
-    device_.zero(tensor.gradients, sizeof(float) * rows * tensor.stride);
-  }
 }
 
 void Network::backward(std::uint32_t rows) const {

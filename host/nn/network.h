@@ -32,6 +32,13 @@ struct Parameter {
   std::uint32_t columns = 0;
 };
 
+// A tensor that a layer reads. No gradient is ever cleared: the first layer of the backward pass to
+// reach one sets it, and later ones add to it.
+struct Input {
+  Tensor tensor;
+  bool accumulates = false;
+};
+
 // What a layer works with in one pass over a batch that is not empty.
 struct Pass {
   DenseOps& ops;
@@ -42,6 +49,8 @@ struct Pass {
 
   Matrix value(const Tensor& of) const { return {of.values, rows, of.columns, of.stride}; }
   Matrix gradient(const Tensor& of) const { return {of.gradients, rows, of.columns, of.stride}; }
+  Matrix value(const Input& of) const { return value(of.tensor); }
+  GradientTarget gradient(const Input& of) const { return {gradient(of.tensor), of.accumulates}; }
   Matrix value(const Parameter& of) const {
     return {weights + of.offset, of.rows, of.columns, of.columns};
   }
@@ -55,9 +64,14 @@ class Layer {
   virtual ~Layer() = default;
 
   virtual void forward(const Pass& pass) const = 0;
-  // Sets its parameters' gradients and adds to its inputs', since other layers may read them too.
+  // Returns its inputs, in the order in which backward() gives them their gradients.
+  virtual std::vector<Input*> inputs() = 0;
+  // Sets its parameters' gradients, and gives its inputs theirs.
   virtual void backward(const Pass& pass) const = 0;
 };
+
+// With its optimizer's state, this many weights still fit in one message.
+inline constexpr std::uint32_t kMaxWeights = 100'000'000;
 
 class Network {
  public:
@@ -69,11 +83,10 @@ class Network {
   Tensor add_tensor(std::uint32_t columns);
   // The parameter starts uniform in [-bound, bound].
   Parameter add_parameter(std::uint32_t rows, std::uint32_t columns, float bound);
-  const std::int32_t* add_indices(const std::vector<std::int32_t>& indices);
   void add_layer(std::unique_ptr<Layer> layer) { layers_.push_back(std::move(layer)); }
   void finish();
 
-  // Returns three rows: the weights, and then Adam's two moments.
+  // Returns three rows: the weights, and then room for two slots of their optimizer.
   Matrix state() const { return {state_, 3, weight_count(), weight_count()}; }
   Matrix gradients() const { return {weight_gradients_, 1, weight_count(), weight_count()}; }
   std::uint32_t weight_count() const { return static_cast<std::uint32_t>(initial_weights_.size()); }
@@ -81,13 +94,12 @@ class Network {
   const std::vector<Parameter>& parameters() const { return parameters_; }
 
   void forward(std::uint32_t rows) const;
-  // Between these two, set the gradient of the last layer's output.
-  void clear_gradients(std::uint32_t rows) const;
+  // Set the gradient of the last layer's output first.
   void backward(std::uint32_t rows) const;
 
  private:
-  template <class T>
-  T* add_array(std::size_t count, const std::vector<T>& first_values = {});
+  float* add_array(std::size_t count, const std::vector<float>& first_values = {});
+  void find_first_writers();
   std::size_t tensor_floats(std::uint32_t stride) const;
   Pass pass(std::uint32_t rows) const;
 
@@ -96,7 +108,6 @@ class Network {
   std::uint32_t max_rows_;
   Random random_;
   std::vector<Buffer> buffers_;
-  std::vector<Tensor> tensors_;
   std::vector<Parameter> parameters_;
   std::vector<std::unique_ptr<Layer>> layers_;
   std::vector<float> initial_weights_;

@@ -9,27 +9,34 @@
 namespace hotrow::train {
 namespace {
 
-// Applies Adam to the network's own copy of the weights.
-class LocalAdam {
+// Applies the optimizer to the network's own copy of the weights.
+class LocalOptimizer {
  public:
-  LocalAdam(const Settings& settings, DenseOps& ops, const nn::Network& network)
+  LocalOptimizer(const Settings& settings, DenseOps& ops, const nn::Network& network)
       : ops_(ops),
         network_(network),
-        adam_(make_optimizer_spec(settings.dense_optimizer())),
-        schedule_(settings.schedule(adam_.lr)) {}
+        spec_(make_optimizer_spec(settings.dense_optimizer())),
+        schedule_(settings.schedule(spec_.lr)) {}
 
   std::uint64_t steps() const { return steps_; }
   void set_steps(std::uint64_t steps) { steps_ = steps; }
 
   void apply(Matrix gradient, std::uint64_t version) {
-    ops_.apply(elementwise::AdamStep{gradient, network_.state(),
-                                     step_constants(adam_, ++steps_, schedule_(version))});
+    const StepConstants step = step_constants(spec_, ++steps_, schedule_(version));
+    with_rule(spec_.kind, [&]<class Rule>(Rule) {
+      using Step = elementwise::OptimizerStep<Rule>;
+      if constexpr (std::is_constructible_v<Elementwise, Step>) {
+        ops_.apply(Step{gradient, network_.state(), step});
+      } else {
+        throw InvalidArgument("dense weights cannot have that optimizer");
+      }
+    });
   }
 
  private:
   DenseOps& ops_;
   const nn::Network& network_;
-  OptimizerSpec adam_;
+  OptimizerSpec spec_;
   Schedule schedule_;
   std::uint64_t steps_ = 0;
 };
@@ -42,7 +49,7 @@ class AllreduceOptimizer final : public DenseOptimizer {
       : device_(device),
         network_(network),
         client_(client),
-        adam_(settings, ops, network),
+        local_(settings, ops, network),
         group_(device,
                {.rank = options.rank,
                 .world_size = options.world_size,
@@ -56,10 +63,10 @@ class AllreduceOptimizer final : public DenseOptimizer {
 
   void step() override {
     const std::optional<Matrix> sum = group_.sum(network_.gradients());
-    if (sum && next_step_++ == job_steps_) adam_.apply(*sum, job_steps_++);
+    if (sum && next_step_++ == job_steps_) local_.apply(*sum, job_steps_++);
   }
 
-  DenseProgress progress() const override { return {job_steps_, adam_.steps()}; }
+  DenseProgress progress() const override { return {job_steps_, local_.steps()}; }
   std::vector<float> copy_state() const override {
     return download(device_, network_.state().data, network_.state().extent());
   }
@@ -70,7 +77,7 @@ class AllreduceOptimizer final : public DenseOptimizer {
     if (client_.rank() == 0) device_.copy(own.data(), state.data(), own.size_bytes());
     device_.synchronize();
     group_.broadcast(own);
-    adam_.set_steps(progress.adam_steps);
+    local_.set_steps(progress.optimizer_steps);
     job_steps_ = progress.steps;
     next_step_ = next_step;
   }
@@ -85,7 +92,7 @@ class AllreduceOptimizer final : public DenseOptimizer {
                   client_.variable(prefix + "dense_steps", Array::scalar<std::int64_t>(0))};
     variables_[0].read(weights(), device_.stream());
     variables_[1].read(moments(), device_.stream());
-    adam_.set_steps(
+    local_.set_steps(
         static_cast<std::uint64_t>(variables_[2].read().to_vector<std::int64_t>().front()));
     next_step_ = job_steps_ = first_step;
   }
@@ -97,7 +104,7 @@ class AllreduceOptimizer final : public DenseOptimizer {
     }
     variables_[0].assign(weights(), device_.stream());
     variables_[1].assign(moments(), device_.stream());
-    variables_[2].assign(Array::scalar(static_cast<std::int64_t>(adam_.steps())).view());
+    variables_[2].assign(Array::scalar(static_cast<std::int64_t>(local_.steps())).view());
   }
 
   std::uint64_t digest() const override {
@@ -114,10 +121,10 @@ class AllreduceOptimizer final : public DenseOptimizer {
   Device& device_;
   const nn::Network& network_;
   Client& client_;
-  LocalAdam adam_;
+  LocalOptimizer local_;
   std::uint64_t job_steps_ = 0;  // as DenseProgress::steps
   std::uint64_t next_step_ = 0;
-  std::vector<Variable> variables_;  // the weights, the moments and Adam's steps
+  std::vector<Variable> variables_;  // the weights, the moments and the optimizer's steps
   DenseGroup group_;
 };
 
@@ -132,13 +139,15 @@ class ServerOptimizer final : public DenseOptimizer {
         client_(client),
         pull_steps_(settings.dense_pull_steps),
         between_pulls_(settings, ops, network),
-        copy_{client.variable(kDenseVariable,
-                              Array(download(device, network.state().data, network.weight_count())),
-                              {.optimizer = settings.dense_optimizer(),
-                               .schedule = settings.schedule(settings.dense_optimizer().lr),
-                               .partitioner = FixedShards{std::max<std::int64_t>(
-                                   1, std::ssize(options.servers))}}),
-              std::span(network.state().data, network.weight_count())} {}
+        copy_{
+            client.variable(
+                kDenseVariable,
+                Array(download(device, network.state().data, network.weight_count())),
+                {.optimizer = settings.dense_optimizer(),
+                 .schedule = settings.schedule(make_optimizer_spec(settings.dense_optimizer()).lr),
+                 .partitioner =
+                     FixedShards{std::max<std::int64_t>(1, std::ssize(options.servers))}}),
+            std::span(network.state().data, network.weight_count())} {}
 
   std::string collective() const override { return "server"; }
 
@@ -166,7 +175,7 @@ class ServerOptimizer final : public DenseOptimizer {
   const nn::Network& network_;
   Client& client_;
   std::uint32_t pull_steps_;
-  LocalAdam between_pulls_;
+  LocalOptimizer between_pulls_;
   VariableCopy copy_;
   std::uint64_t steps_ = 0;
 };

@@ -1,4 +1,4 @@
-// A DenseOptimizer trains a network's weights with Adam, together with the other workers.
+// A DenseOptimizer trains a network's weights, together with the other workers.
 
 #pragma once
 

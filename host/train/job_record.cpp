@@ -1,6 +1,9 @@
 #include "host/train/job_record.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
+#include <array>
 
 #include "host/base/require.h"
 #include "host/base/text.h"
@@ -9,9 +12,11 @@
 namespace hotrow::train {
 namespace {
 
+constexpr std::array kModelFlags = {"model", "dim", "bottom", "top", "cross-layers", "cross-rank"};
+
 // What only a resume needs has a prefix, which keeps it out of exports.
 std::string key_for(const std::string& name) {
-  const bool is_for_serving = name == "model" || name == "dim" || name == "schema";
+  const bool is_for_serving = name == "schema" || std::ranges::count(kModelFlags, name) != 0;
   return is_for_serving ? name : std::string(checkpoint::kTrainingPrefix) + name;
 }
 
@@ -44,7 +49,13 @@ std::uint64_t number_in(const CheckpointInfo& saved, const std::string& key) {
 Metadata optional_flags(const Settings& settings) {
   const RowPolicy& policy = settings.policy;
   const data::TextOptions& text = settings.dataset.text;
-  return {{"skip-lines", fmt::to_string(text.skip_lines)},
+  const nn::ModelSpec model = settings.model_spec();
+  return {{"bottom", fmt::to_string(fmt::join(model.bottom, ","))},
+          {"top", fmt::to_string(fmt::join(model.top, ","))},
+          {"cross-layers", fmt::to_string(model.cross_layers)},
+          {"cross-rank", fmt::to_string(model.cross_rank)},
+          {"dense-optimizer", name_of(dense_optimizer_names(), settings.dense_optimizer_kind)},
+          {"skip-lines", fmt::to_string(text.skip_lines)},
           {"encoding", text.encoding.empty() ? "auto" : printable(text.encoding)},
           {"separator", text.separator.empty() ? "auto" : printable(text.separator)},
           {"quotes", text.has_quotes.value_or(true) ? "yes" : "no"},
@@ -62,7 +73,7 @@ Metadata flags_of(const Settings& settings) {
                  {"dim", fmt::to_string(settings.dim)},
                  {"optimizer", name_of(optimizer_names(), settings.optimizer)},
                  {"lr", fmt::to_string(make_optimizer_spec(settings.table_optimizer()).lr)},
-                 {"dense-lr", fmt::to_string(settings.dense_optimizer().lr)},
+                 {"dense-lr", fmt::to_string(make_optimizer_spec(settings.dense_optimizer()).lr)},
                  {"weight-decay", fmt::to_string(settings.weight_decay)},
                  {"warmup-steps", fmt::to_string(settings.warmup_steps)},
                  {"decay", name_of(decay_names(), settings.decay)},
@@ -77,10 +88,18 @@ Metadata flags_of(const Settings& settings) {
   return flags;
 }
 
+// Gives a checkpoint of `hotrow train` the flags that it lacks, for the model of these settings.
+CheckpointInfo with_defaults(CheckpointInfo saved, const Settings& settings) {
+  Settings defaults;
+  defaults.model = settings.model;
+  defaults.dim = settings.dim;
+  if (saved.metadata.contains("model")) saved.metadata.merge(with_keys(optional_flags(defaults)));
+  return saved;
+}
+
 // Describes the first flag that differs. Returns an empty string if none does.
-std::string difference_in_flags(CheckpointInfo saved, const Settings& settings) {
-  const Settings defaults;
-  saved.metadata.merge(with_keys(optional_flags(defaults)));
+std::string difference_in_flags(const CheckpointInfo& given, const Settings& settings) {
+  const CheckpointInfo saved = with_defaults(given, settings);
   for (const auto& [flag, value] : flags_of(settings)) {
     if (entry_in(saved, flag) != value)
       return fmt::format("--{} {}, but this job has {}", flag, entry_in(saved, flag), value);
@@ -98,6 +117,7 @@ Metadata record_settings(const Settings& settings) {
 
 Metadata shared_flags(const Settings& settings) {
   Metadata flags{{"--skip-bad-lines", settings.dataset.text.skips_bad_lines ? "on" : "off"},
+                 {"--math", name_of(math_names(), settings.dense_options.math)},
                  {"--epochs", fmt::to_string(settings.epoch_count())},
                  {"--dense-pull-steps", fmt::to_string(settings.dense_pull_steps)},
                  {"--log-steps", fmt::to_string(settings.log_steps)},
@@ -153,13 +173,27 @@ Settings model_in(const CheckpointInfo& saved) {
   settings.dataset.schema = schema_in(saved).value_or(data::Schema{});
   settings.model = model->second;
   settings.dim = static_cast<std::uint32_t>(dim);
+  const CheckpointInfo whole = with_defaults(saved, settings);
+  const auto bottom = parse_widths(entry_in(whole, "bottom"));
+  const auto top = parse_widths(entry_in(whole, "top"));
+  const std::uint64_t layers = number_in(whole, "cross-layers");
+  const std::uint64_t rank = number_in(whole, "cross-rank");
+  if (!bottom || !top || layers > kMaxLayers || rank > kMaxLayerWidth || (layers != 0 && rank == 0))
+    throw InvalidArgument(fmt::format("checkpoint {} has malformed widths of layers", saved.path));
+  settings.bottom = *bottom;
+  settings.top = *top;
+  settings.cross_layers = static_cast<std::uint32_t>(layers);
+  settings.cross_rank = static_cast<std::uint32_t>(rank);
   return settings;
 }
 
 void require_same_model(const CheckpointInfo& saved, const Settings& settings) {
   const Metadata own = flags_of(settings);
-  for (const char* flag : {"model", "dim", "optimizer", "dense"}) {
-    const std::string theirs = value_or_empty(saved.metadata, flag);
+  const CheckpointInfo whole = with_defaults(saved, settings);
+  std::vector flags(kModelFlags.begin(), kModelFlags.end());
+  flags.insert(flags.end(), {"optimizer", "dense", "dense-optimizer"});
+  for (const char* flag : flags) {
+    const std::string theirs = value_or_empty(whole.metadata, flag);
     require(theirs.empty() || theirs == own.at(flag),
             "checkpoint {} has --{} {}, but this job has {}", saved.path, flag, theirs,
             own.at(flag));

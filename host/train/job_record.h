@@ -32,7 +32,7 @@ Position position_in(const CheckpointInfo& saved);
 bool is_end_of_job(const CheckpointInfo& saved, const Settings& settings);
 // Returns nothing unless hotrow train wrote the checkpoint.
 std::optional<data::Schema> schema_in(const CheckpointInfo& saved);
-// Returns settings with the checkpoint's model, dim and schema.
+// Returns settings with the checkpoint's model, its widths and its schema.
 Settings model_in(const CheckpointInfo& saved);
 
 inline constexpr const char* kNewJobAdvice =

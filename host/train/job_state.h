@@ -50,8 +50,8 @@ struct SaveHistory {
 struct DenseProgress {
   // The job's steps that the weights have had, which can be ahead of its position.
   std::uint64_t steps = 0;
-  // Adam's own count of steps, which goes on from a warm start's.
-  std::uint64_t adam_steps = 0;
+  // The optimizer's own count of steps, which goes on from a warm start's.
+  std::uint64_t optimizer_steps = 0;
 };
 
 struct JobState {
@@ -80,7 +80,7 @@ auto fields(Wire, Is<History> auto& m) {
 auto fields(Wire, Is<SaveHistory> auto& m) {
   return std::tie(m.files, m.newest, m.newest_step, m.begun_step, m.failures, m.seconds_since);
 }
-auto fields(Wire, Is<DenseProgress> auto& m) { return std::tie(m.steps, m.adam_steps); }
+auto fields(Wire, Is<DenseProgress> auto& m) { return std::tie(m.steps, m.optimizer_steps); }
 auto fields(Wire, Is<JobState> auto& m) {
   return std::tie(m.position, m.previous, m.first_version, m.dense, m.history, m.saves);
 }

@@ -44,7 +44,7 @@ ModelRunner::ModelRunner(const Settings& settings, Client& client, const ClientO
                          std::uint32_t max_rows)
     : client_(client),
       device_(open_for_thread(client.device())),
-      ops_(make_dense_ops(*device_)),
+      ops_(make_dense_ops(*device_, settings.dense_options)),
       network_(*device_, *ops_, max_rows, settings.seed),
       model_(nn::build_model(network_, settings.model_spec())),
       tables_(declare_tables(client, model_, settings)),
@@ -124,7 +124,7 @@ void ModelRunner::take_prefetched(std::uint32_t rows) {
   if (rows == 0) return;
   const std::vector<Matrix> from = in_prefetch(rows);
   const std::vector<Matrix> to = in_network(rows, &nn::Tensor::values);
-  for (std::size_t i = 0; i < from.size(); ++i) ops_->apply(elementwise::Copy{from[i], to[i]});
+  for (std::size_t i = 0; i < from.size(); ++i) ops_->apply(elementwise::Copy{from[i], {to[i]}});
 }
 
 void ModelRunner::forward(const data::SampleBatch& batch, Ticket rows) {
@@ -136,12 +136,11 @@ void ModelRunner::forward(const data::SampleBatch& batch, Ticket rows) {
 
 void ModelRunner::backward(const data::SampleBatch& batch, const Buffer& losses) {
   const std::uint32_t rows = batch.size();
-  network_.clear_gradients(rows);
   if (rows != 0) {
     const auto column = [&](float* data) { return Matrix{data, rows, 1, 1}; };
-    ops_->apply(elementwise::LogisticLoss{
-        column(model_.logits.values), column(labels_.as<float>()), column(losses.as<float>()),
-        column(model_.logits.gradients), 1 / static_cast<float>(batch.global_size)});
+    ops_->apply(elementwise::Loss{column(model_.outputs.values), column(labels_.as<float>()),
+                                  column(losses.as<float>()), column(model_.outputs.gradients),
+                                  1 / static_cast<float>(batch.global_size)});
   }
   network_.backward(rows);
 }
@@ -255,7 +254,7 @@ double ModelRunner::take_loss() {
 
 void ModelRunner::predict(const data::SampleBatch& batch, std::vector<Prediction>& predictions) {
   forward(batch, fetch(batch, ids_, in_network(batch.size(), &nn::Tensor::values), false));
-  const std::vector<float> logits = download(*device_, model_.logits.values, batch.size());
+  const std::vector<float> logits = download(*device_, model_.outputs.values, batch.size());
   for (std::size_t i = 0; i < logits.size(); ++i)
     predictions.push_back({logits[i], batch.labels[i]});
 }

@@ -43,6 +43,7 @@ void predict(const PredictionJob& job, const ClientOptions& options,
   const checkpoint::Checkpoint saved = open_newest(checkpoint::Storage::anywhere(), job.checkpoint);
   Settings settings = model_in(info_of(saved.own()));
   settings.optimizer = OptimizerKind::kSgd;  // which keeps no state
+  settings.dense_options = job.dense_options;
   settings.dataset.text = job.text;
   settings.dataset.labels = data::Labels::kOptional;
   std::vector<data::Input> inputs = job.inputs;

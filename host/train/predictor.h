@@ -17,6 +17,7 @@ struct PredictionJob {
   data::TextOptions text;
   std::uint32_t batch_size = 1;
   unsigned read_threads = 1;
+  DenseOptions dense_options{};
 };
 
 // Passes the predictions to `visit` in order. A row that has no label gets data::kNoLabel, and one

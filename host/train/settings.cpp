@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <ranges>
 
 #include "host/base/require.h"
+#include "host/base/text.h"
 #include "host/rows/optimizer_spec.h"
 
 namespace hotrow::train {
@@ -24,6 +26,8 @@ Defaults defaults_for(nn::ModelKind model) {
   switch (model) {
     case nn::ModelKind::kDlrm:
       return {1, 0.005, 0.05, 0.005, 3};
+    case nn::ModelKind::kDcnV2:
+      return {1, 0.002, 0.02, 0.002, 1};
     case nn::ModelKind::kDeepFm:
     case nn::ModelKind::kWideDeep:
       return {1, 0.001, 0.01, 0.002, 0.5};
@@ -51,9 +55,21 @@ double usual_rate(OptimizerKind optimizer, const Defaults& defaults) {
 
 }  // namespace
 
+// Checkpoints of format 1 state no widths, and have these defaults.
 nn::ModelSpec Settings::model_spec() const {
-  return {model, dim, static_cast<std::uint32_t>(dataset.schema.shape().numbers),
-          static_cast<std::uint32_t>(dataset.schema.fields().size())};
+  using Widths = std::vector<std::uint32_t>;
+  nn::ModelSpec spec{model, dim, static_cast<std::uint32_t>(dataset.schema.shape().numbers),
+                     static_cast<std::uint32_t>(dataset.schema.fields().size())};
+  if (model != nn::ModelKind::kLogistic) spec.top = top.empty() ? Widths{128, 64} : top;
+  if (model == nn::ModelKind::kDlrm || model == nn::ModelKind::kDcnV2) {
+    spec.bottom = bottom.empty() ? Widths{64, dim} : bottom;
+    if (spec.bottom.back() != dim) spec.bottom.push_back(dim);
+  }
+  if (model == nn::ModelKind::kDcnV2) {
+    spec.cross_layers = cross_layers.value_or(2);
+    spec.cross_rank = cross_rank.value_or(64);
+  }
+  return spec;
 }
 
 data::Shuffling Settings::shuffling(std::optional<std::uint64_t> epoch) const {
@@ -80,6 +96,11 @@ Schedule Settings::schedule(double base_lr) const {
 }
 
 void Settings::check(Updates updates) const {
+  const nn::ModelSpec spec = model_spec();
+  require(bottom.empty() || !spec.bottom.empty(), "--bottom needs --model dlrm or dcn-v2");
+  require(top.empty() || !spec.top.empty(), "--top does not apply to --model lr, which has no MLP");
+  require((!cross_layers && !cross_rank) || model == nn::ModelKind::kDcnV2,
+          "--cross-layers and --cross-rank need --model dcn-v2");
   require((decay == Decay::kNone) == (decay_steps == 0), "--decay and --decay-steps go together");
   require(dense_pull_steps == 1 || (dense == DenseMode::kServer && updates == Updates::kAsync),
           "--dense-pull-steps needs --dense server and --updates async");
@@ -87,13 +108,30 @@ void Settings::check(Updates updates) const {
           "--prefetch makes rows stale, which --updates quorum is there to prevent");
 }
 
-Adam Settings::dense_optimizer() const { return {dense_lr.value_or(defaults_for(model).dense_lr)}; }
+Optimizer Settings::dense_optimizer() const {
+  double usual = defaults_for(model).dense_lr;
+  if (dense_optimizer_kind == OptimizerKind::kAdagrad) usual = 0.01;
+  if (dense_optimizer_kind == OptimizerKind::kSgd) usual = 0.05;
+  return make_optimizer(dense_optimizer_kind, dense_lr.value_or(usual));
+}
 
 std::uint32_t Settings::epoch_count() const { return epochs.value_or(defaults_for(model).epochs); }
+
+std::optional<std::vector<std::uint32_t>> parse_widths(std::string_view text) {
+  std::vector<std::uint32_t> widths;
+  for (const auto& part : std::views::split(text, ',')) {
+    const auto width =
+        parse_number<std::uint32_t>(data::trimmed({part.begin(), part.end()})).value_or(0);
+    if (width == 0 || width > kMaxLayerWidth || widths.size() > kMaxLayers) return std::nullopt;
+    widths.push_back(width);
+  }
+  return widths;
+}
 
 const std::map<std::string, nn::ModelKind>& model_names() {
   static const std::map<std::string, nn::ModelKind> names = {
       {"dlrm", nn::ModelKind::kDlrm},
+      {"dcn-v2", nn::ModelKind::kDcnV2},
       {"deepfm", nn::ModelKind::kDeepFm},
       {"wide-deep", nn::ModelKind::kWideDeep},
       {"lr", nn::ModelKind::kLogistic}};
@@ -113,6 +151,19 @@ const std::map<std::string, OptimizerKind>& optimizer_names() {
       {"adadelta", OptimizerKind::kAdadelta},
       {"rmsprop", OptimizerKind::kRmsProp},
       {"ftrl", OptimizerKind::kFtrl}};
+  return names;
+}
+
+const std::map<std::string, OptimizerKind>& dense_optimizer_names() {
+  static const std::map<std::string, OptimizerKind> names = {{"sgd", OptimizerKind::kSgd},
+                                                             {"adagrad", OptimizerKind::kAdagrad},
+                                                             {"adam", OptimizerKind::kAdam}};
+  return names;
+}
+
+const std::map<std::string, Math>& math_names() {
+  static const std::map<std::string, Math> names = {
+      {"fp32", Math::kFloat32}, {"tf32", Math::kTensorFloat32}, {"bf16", Math::kBFloat16}};
   return names;
 }
 

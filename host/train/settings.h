@@ -22,6 +22,9 @@ namespace hotrow::train {
 enum class DenseMode : std::uint8_t { kAllreduce, kServer };
 enum class Decay : std::uint8_t { kNone, kLinear, kCosine };
 
+inline constexpr std::uint32_t kMaxLayers = 32;
+inline constexpr std::uint32_t kMaxLayerWidth = 65536;
+
 struct CheckpointSettings {
   std::string folder;
   // It saves at each multiple of `steps`, if that is not 0, and at least once every `interval`.
@@ -50,7 +53,14 @@ struct Settings {
 
   nn::ModelKind model = nn::ModelKind::kDlrm;
   std::uint32_t dim = 16;
+  // These four are as in nn::ModelSpec, except that `bottom` need not end with the dim.
+  std::vector<std::uint32_t> bottom;
+  std::vector<std::uint32_t> top;
+  std::optional<std::uint32_t> cross_layers;
+  std::optional<std::uint32_t> cross_rank;
+  DenseOptions dense_options{Math::kTensorFloat32};
   OptimizerKind optimizer = OptimizerKind::kAdagrad;
+  OptimizerKind dense_optimizer_kind = OptimizerKind::kAdam;
   std::optional<double> lr;
   std::optional<double> dense_lr;
   // These two apply only to the tables.
@@ -88,7 +98,7 @@ struct Settings {
 
   nn::ModelSpec model_spec() const;
   Optimizer table_optimizer() const;
-  Adam dense_optimizer() const;
+  Optimizer dense_optimizer() const;
   std::uint32_t epoch_count() const;
   // With no epoch, this is for the test samples.
   data::Shuffling shuffling(std::optional<std::uint64_t> epoch) const;
@@ -98,8 +108,13 @@ struct Settings {
   void check(Updates updates) const;
 };
 
+// Reads widths such as "512,256". Returns nothing unless they are within the limits.
+std::optional<std::vector<std::uint32_t>> parse_widths(std::string_view text);
+
 const std::map<std::string, nn::ModelKind>& model_names();
 const std::map<std::string, OptimizerKind>& optimizer_names();
+const std::map<std::string, OptimizerKind>& dense_optimizer_names();
+const std::map<std::string, Math>& math_names();
 const std::map<std::string, Precision>& precision_names();
 const std::map<std::string, Eviction>& eviction_names();
 const std::map<std::string, std::optional<bool>>& yes_no_names();

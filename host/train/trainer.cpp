@@ -30,7 +30,7 @@ constexpr Duration kProgressInterval{500};
 // What a worker takes from one generation of its group to the next.
 struct WorkerSnapshot {
   JobState state;
-  // With an allreduce, these are the weights and Adam's moments.
+  // With an allreduce, these are the weights and their optimizer's state.
   std::vector<float> dense;
 };
 

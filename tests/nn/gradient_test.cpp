@@ -53,7 +53,9 @@ class GradientTest : public BackEndTest {
     output_ = output;
     slopes_ = random_floats(random_, std::size_t{kRows} * output.columns);
     network_->forward(kRows);
-    network_->clear_gradients(kRows);
+    // Nothing clears gradients, so those of an earlier pass must not show.
+    write(gradients(output), random_floats(random_, slopes_.size()));
+    network_->backward(kRows);
     write(gradients(output), slopes_);
     network_->backward(kRows);
 
@@ -66,12 +68,11 @@ class GradientTest : public BackEndTest {
     EXPECT_GT(largest_, 0.1) << "the gradients are too small to show anything";
   }
 
-  // Initial weights shrink gradients at each layer, until the tolerance would hide any error.
-  void amplify_weights() {
-    const Matrix weights = network_->state().first_row_as(1, network_->weight_count());
-    std::vector<float> scaled = read(weights);
-    for (float& weight : scaled) weight *= 3;
-    write(weights, scaled);
+  // Some initial weights are zeros, which would hide any error before them.
+  void randomize_weights() {
+    std::vector<float> weights = random_floats(random_, network_->weight_count());
+    for (float& weight : weights) weight /= 3;
+    write(network_->state().first_row_as(1, network_->weight_count()), weights);
   }
 
   std::vector<float> forward(const Tensor& input, const std::vector<float>& row,
@@ -172,7 +173,7 @@ TEST_P(GradientTest, RowSum) {
 
 TEST_P(GradientTest, PairwiseDots) {
   const Tensor input = tensor(4 * 3);
-  const Tensor output = tensor(nn::pair_count(4));
+  const Tensor output = tensor(pair_count(4));
   add_pairwise_dots(network(), input, 3, output);
   check({input}, output);
 }
@@ -181,6 +182,22 @@ TEST_P(GradientTest, FactorizationMachine) {
   const Tensor input = tensor(4 * 3);
   const Tensor output = tensor(1);
   add_factorization_machine(network(), input, 3, output);
+  check({input}, output);
+}
+
+TEST_P(GradientTest, CrossLayers) {
+  const Tensor input = tensor(5);
+  check({input}, add_cross_layers(network(), input, 3, 2));
+}
+
+TEST_P(GradientTest, LayersThatShareAnInput) {
+  const Tensor input = tensor(6);
+  const Tensor output = tensor(3 + 2 + 6 + 1 + 2);
+  add_pairwise_dots(network(), input, 2, output.slice(0, 3));
+  add_row_sum(network(), input, output.slice(3, 2));
+  add_linear(network(), input, output.slice(12, 2), Activation::kNone);
+  add_factorization_machine(network(), input, 3, output.slice(11, 1));
+  add_copy(network(), input, output.slice(5, 6));
   check({input}, output);
 }
 
@@ -194,15 +211,20 @@ TEST_P(GradientTest, InteractionsComputeTheDotsOfAllPairs) {
 
 TEST_P(GradientTest, WholeModels) {
   using nn::ModelKind;
-  for (const ModelKind kind :
-       {ModelKind::kDlrm, ModelKind::kDeepFm, ModelKind::kWideDeep, ModelKind::kLogistic}) {
+  for (const auto& [kind, labels] : {std::pair{ModelKind::kDlrm, 1U},
+                                     {ModelKind::kDcnV2, 2},
+                                     {ModelKind::kDeepFm, 1},
+                                     {ModelKind::kDeepFm, 3},
+                                     {ModelKind::kWideDeep, 1},
+                                     {ModelKind::kLogistic, 2}}) {
     SCOPED_TRACE(static_cast<int>(kind));
     restart();
-    const nn::Model model = build_model(network(), {kind, 2, 13, 26});
-    amplify_weights();
+    const nn::Model model =
+        build_model(network(), {kind, 2, 13, 26, labels, {9, 2}, {12, 7}, 2, 5});
+    randomize_weights();
     std::vector<Tensor> inputs = {model.numeric};
     for (const nn::Embeddings& embedding : model.embeddings) inputs.push_back(embedding.rows);
-    check_finished(inputs, model.logits, network().weight_count() / 61 + 1);
+    check_finished(inputs, model.outputs, network().weight_count() / 61 + 1);
   }
 }
 
@@ -214,8 +236,8 @@ TEST_P(GradientTest, LogisticLoss) {
     const DeviceArray losses(device(), std::vector(6, 1.F));
     const DeviceArray gradient(device(), std::vector(6, 0.F));
     const auto column = [](const DeviceArray<float>& of) { return Matrix{of.data(), 6, 1, 1}; };
-    ops().apply(elementwise::LogisticLoss{column(input), column(labels), column(losses),
-                                          column(gradient), 0.5F});
+    ops().apply(
+        elementwise::Loss{column(input), column(labels), column(losses), column(gradient), 0.5F});
     const auto loss = [&](float logit) {
       train::Scores scores;
       scores.add({logit, label});
