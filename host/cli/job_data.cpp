@@ -35,16 +35,22 @@ data::Schema choose_schema(const TrainArguments& arguments) {
   const train::Settings& settings = arguments.settings;
   const std::string& warm_start = settings.checkpoints.warm_start;
   std::optional<data::Schema> earlier = schema_of_newest(settings.checkpoints.folder);
-  if (!warm_start.empty() && arguments.columns == data::ColumnFlags{}) {
-    if (!earlier) earlier = schema_of_newest(warm_start);
-    if (earlier) return *earlier;
+  const std::optional<data::Schema> source = earlier ? earlier : schema_of_newest(warm_start);
+  if (source && !warm_start.empty() && arguments.columns == data::ColumnFlags{}) return *source;
+  data::Schema schema = infer_schema(settings.train_files, settings.dataset.text, arguments.columns,
+                                     earlier ? &*earlier : nullptr);
+  if (!source || source->labels.size() != schema.labels.size()) return schema;
+  // A model's outputs mean amounts only in the scale that it was trained with.
+  for (std::size_t i = 0; i < schema.labels.size(); ++i) {
+    const bool is_same = source->targets()[i].name == schema.targets()[i].name;
+    if (is_same && source->labels[i].amount && schema.labels[i].amount)
+      schema.labels[i] = source->labels[i];
   }
-  return infer_schema(settings.train_files, settings.dataset.text, arguments.columns,
-                      earlier ? &*earlier : nullptr);
+  return schema;
 }
 
 void log_schema(const data::Schema& schema) {
-  log_info("a click is where " + schema.describe_label());
+  log_info(schema.describe_targets());
   if (schema.columns == data::criteo_schema().columns)
     return log_info("Criteo's columns: the counts I1 to I13, and the ids C1 to C26");
   log_info(schema.describe_features());

@@ -74,7 +74,20 @@ void add_text_options(CLI::App& app, data::TextOptions& text) {
 }
 
 void add_column_options(CLI::App& app, data::ColumnFlags& columns) {
-  add_path(app, "--label", columns.label, "The label's column, by name or by number from 1")
+  add_list(app, "--label", columns.labels, "The columns to predict, by name or by number from 1")
+      ->check([](const std::string& text) { return text.empty() ? "it is empty" : ""; })
+      ->type_name("COLUMNS");
+  const auto set_losses = [&](const std::vector<std::string>& names) {
+    for (const std::string& name : names)
+      columns.losses.push_back(name == "squared" ? data::Loss::kSquared : data::Loss::kLogistic);
+  };
+  app.add_option_function<std::vector<std::string>>(
+         "--loss", set_losses, "For clicks or for amounts: one for all labels, or one for each")
+      ->allow_extra_args(false)
+      ->delimiter(',')
+      ->transform(CLI::IsMember({"logistic", "squared"}, CLI::ignore_case))
+      ->type_name("");
+  add_path(app, "--weight", columns.weight, "The column that weighs each sample's loss and scores")
       ->type_name("COLUMN");
   auto* const positive =
       add_list(app, "--positive", columns.positive, "A label that is a click; may be repeated")

@@ -12,19 +12,24 @@ namespace hotrow::cli {
 
 int run(const PredictArguments& arguments) {
   job::ignore_cluster_environment();
-  train::Scores labelled;
+  std::optional<train::Scorer> labelled;
+  std::vector<std::string> of_label;
   std::uint64_t skipped = 0;
-  const auto print = [&](std::span<const train::Prediction> predictions) {
+  const auto print = [&](const train::Settings& model,
+                         std::span<const train::Prediction> predictions) {
+    const std::vector<data::LabelRule>& rules = model.dataset.schema.labels;
+    while (of_label.size() < rules.size()) of_label.push_back(model.of_label(of_label.size()));
+    if (!labelled) labelled.emplace(model.dataset.schema);
+    labelled->add(predictions);
     std::string lines;
-    for (const auto& [logit, label] : predictions) {
-      if (label == data::kSkippedLine) {
-        lines += "nan\n";
-        ++skipped;
-        continue;
-      }
-      const auto probability = static_cast<float>(1 / (1 + std::exp(-double{logit})));
-      fmt::format_to(std::back_inserter(lines), "{}\n", probability);
-      if (label != data::kNoLabel) labelled.add({logit, label});
+    for (std::size_t i = 0; i < predictions.size(); ++i) {
+      const bool is_skipped = predictions[i].label == data::kSkippedLine;
+      const bool ends_row = (i + 1) % rules.size() == 0;
+      const double value =
+          train::expected_value(predictions[i].value, rules[i % rules.size()].amount.has_value());
+      fmt::format_to(std::back_inserter(lines), "{}{}",
+                     is_skipped ? NAN : static_cast<float>(value), ends_row ? '\n' : ',');
+      skipped += is_skipped && ends_row ? 1 : 0;
     }
     lines.pop_back();
     print_line(lines);
@@ -39,11 +44,11 @@ int run(const PredictArguments& arguments) {
                  {.device = arguments.device, .threads = arguments.threads}, print);
   if (skipped != 0)
     log_warning(fmt::format("skipped {} bad line(s), and printed nan for them", skipped));
-  if (labelled.count() == 0) return kSucceeded;
-  const std::string loss =
-      fmt::format("log-loss {:.4f} on {} labelled rows", labelled.log_loss(), labelled.count());
-  const std::optional<double> auc = labelled.auc();
-  log_info(auc ? fmt::format("AUC {:.4f} and {}", *auc, loss) : loss);
+  if (!labelled || labelled->count() == 0) return kSucceeded;
+  const std::vector<train::Score> scores = labelled->scores();
+  for (std::size_t i = 0; i < scores.size(); ++i)
+    log_info(fmt::format("{}{} on {} labelled rows", scores[i].describe(), of_label[i],
+                         labelled->count()));
   return kSucceeded;
 }
 

@@ -17,15 +17,27 @@ std::string format_digest(const train::Report& report) {
   return fmt::format("{:016x}", report.digest);
 }
 
+// Returns the first label's scores, and then those of every label by its name.
+Json scores_as_json(const train::Evaluation& evaluation, const data::Schema& schema) {
+  const auto json_of = [](const train::Score& score) {
+    return Json{{"test_auc", or_null(score.auc)},
+                {"test_logloss", or_null(score.logloss)},
+                {"test_rmse", or_null(score.rmse)}};
+  };
+  Json all = json_of(evaluation.scores.empty() ? train::Score{} : evaluation.scores.front());
+  Json& labels = all["labels"] = Json::object();
+  for (std::size_t i = 0; i < evaluation.scores.size(); ++i)
+    labels[schema.targets()[i].name] = json_of(evaluation.scores[i]);
+  return all;
+}
+
 std::string as_json(const train::Report& report, const TrainArguments& arguments) {
-  const std::optional<train::Evaluation>& test = report.test;
+  const data::Schema& schema = arguments.settings.dataset.schema;
+  const train::Evaluation test = report.test.value_or(train::Evaluation{});
   Json evaluations = Json::array();
-  for (const train::Evaluation& scores : report.evaluations) {
-    evaluations.push_back({{"step", scores.step},
-                           {"test_auc", or_null(scores.auc)},
-                           {"test_logloss", scores.logloss}});
-  }
-  return json_line({
+  for (const train::Evaluation& each : report.evaluations)
+    evaluations.emplace_back(Json{{"step", each.step}}).update(scores_as_json(each, schema));
+  Json result{
       {"samples", report.samples},
       {"steps", report.steps},
       {"resumed_steps", report.resumed_steps},
@@ -35,9 +47,10 @@ std::string as_json(const train::Report& report, const TrainArguments& arguments
       {"skipped_rows", report.skipped_rows},
       {"skipped_lines", report.skipped_lines},
       {"refused_pushes", report.refused_pushes},
-      {"test_samples", test ? test->samples : 0},
-      {"test_auc", test ? or_null(test->auc) : Json()},
-      {"test_logloss", test ? Json(test->logloss) : Json()},
+      {"test_samples", test.samples},
+  };
+  result.update(scores_as_json(test, schema));
+  result.update(Json{
       {"best_auc", or_null(report.best_auc)},
       {"seconds", report.seconds},
       {"samples_per_second", samples_per_second(report)},
@@ -51,9 +64,10 @@ std::string as_json(const train::Report& report, const TrainArguments& arguments
       {"train_losses", report.train_losses},
       {"evaluations", evaluations},
   });
+  return json_line(result);
 }
 
-std::string as_text(const train::Report& report) {
+std::string as_text(const train::Report& report, const train::Settings& settings) {
   std::string text = fmt::format(
       "trained   {} samples in {} steps and {:.1f} s on {} ({:.0f} samples/s)\nrows      {}\n",
       report.samples - report.resumed_samples, report.steps - report.resumed_steps, report.seconds,
@@ -79,14 +93,18 @@ std::string as_text(const train::Report& report) {
     text += fmt::format("refused   {} stale pushes, whose batches were computed again\n",
                         report.refused_pushes);
   }
-  if (report.test && report.test->auc) {
-    text += fmt::format("test AUC  {:.4f}", *report.test->auc);
-    if (report.best_auc) text += fmt::format(" (the best achievable is {:.4f})", *report.best_auc);
-    text += '\n';
-  }
-  if (report.test) {
-    text += fmt::format("log-loss  {:.4f} on {} test samples\n", report.test->logloss,
-                        report.test->samples);
+  for (std::size_t i = 0; report.test && i < report.test->scores.size(); ++i) {
+    const auto& [auc, logloss, rmse, calibration] = report.test->scores[i];
+    const std::string label = settings.of_label(i);
+    const std::string best =
+        report.best_auc ? fmt::format(" (the best achievable is {:.4f})", *report.best_auc) : "";
+    if (auc) text += fmt::format("test AUC  {:.4f}{}{}\n", *auc, label, best);
+    if (logloss)
+      text += fmt::format("log-loss  {:.4f}{} on {} test samples\n", *logloss, label,
+                          report.test->samples);
+    if (rmse)
+      text += fmt::format("test RMSE {:.5g}{} on {} test samples\n", *rmse, label,
+                          report.test->samples);
   }
   return text + "digest    " + format_digest(report);
 }
@@ -94,7 +112,7 @@ std::string as_text(const train::Report& report) {
 }  // namespace
 
 std::string format_report(const train::Report& report, const TrainArguments& arguments) {
-  return arguments.json ? as_json(report, arguments) : as_text(report);
+  return arguments.json ? as_json(report, arguments) : as_text(report, arguments.settings);
 }
 
 }  // namespace hotrow::cli

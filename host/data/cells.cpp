@@ -12,11 +12,20 @@ namespace hotrow::data {
 float parse_label(const LabelRule& rule, std::string_view text, Labels labels, Decimal mark) {
   if (const std::optional<float> label = rule.apply(text, mark)) return *label;
   if (labels == Labels::kOptional && means_missing(text)) return kNoLabel;
-  if (rule.threshold) throw BadLine("should be a label that is a number, not " + shown(text));
+  if (rule.threshold || rule.amount)
+    throw BadLine("should be a label that is a number, not " + shown(text));
   throw BadLine(
       printable(fmt::format("should be a label of {} or {}, not ", fmt::join(rule.negatives, ", "),
                             fmt::join(rule.positives, ", "))) +
       shown(text) + (means_missing(text) ? "" : "; --positive and --negative name others"));
+}
+
+float parse_weight(std::string_view text, Labels labels, Decimal mark) {
+  const auto weight = static_cast<float>(decimal_in(text, mark).value_or(NAN));
+  if (std::isfinite(weight) && weight >= 0) return weight;
+  if (labels == Labels::kOptional && means_missing(text)) return 1;
+  throw BadLine("should be a weight, which is a number from 0 up, not " + shown(text) +
+                decimal_advice(text));
 }
 
 // Numbers in click logs repeat a great deal, and remembering a logarithm is several times as fast

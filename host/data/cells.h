@@ -19,6 +19,8 @@ enum class Labels : std::uint8_t { kRequired, kOptional };
 
 float parse_label(const LabelRule& rule, std::string_view text, Labels labels,
                   Decimal mark = Decimal::kUnstated);
+// An optional weight that is missing is 1.
+float parse_weight(std::string_view text, Labels labels, Decimal mark = Decimal::kUnstated);
 
 // Returns what a column of that role makes of a finite number.
 inline float number_for(Role role, float number) {

@@ -9,10 +9,16 @@
 
 namespace hotrow::data {
 
+// A logistic label is a click or not, and a squared one is an amount.
+enum class Loss : std::uint8_t { kLogistic, kSquared };
+
 // A column is a name, a number counting from 1, a range of either such as "2-14", or "*" for all
 // that no other flag names.
 struct ColumnFlags {
-  std::string label{};
+  std::vector<std::string> labels{};
+  // There is one for all labels, or one for each. With none, they are logistic.
+  std::vector<Loss> losses{};
+  std::string weight{};
   std::vector<std::string> numeric{};
   std::vector<std::string> categorical{};
   std::vector<std::string> multi_valued{};
@@ -29,6 +35,9 @@ struct ColumnFlags {
   // The number of fields in libffm, or 0 for as many as the first rows have.
   std::uint32_t fields = 0;
 
+  Loss loss_of(std::size_t label) const {
+    return losses.empty() ? Loss::kLogistic : losses[losses.size() == 1 ? 0 : label];
+  }
   bool operator==(const ColumnFlags&) const = default;
 };
 

@@ -87,7 +87,15 @@ Findings inspect_one(const Dataset& dataset, Input input, bool checks_stream) {
 Schema infer_schema(const std::vector<Input>& inputs, const TextOptions& options,
                     const ColumnFlags& flags, const Schema* earlier) {
   std::vector<std::string> known_names = usual_label_names();
-  if (!flags.label.empty()) known_names = {std::string(untyped_name(canonical_name(flags.label)))};
+  if (!flags.labels.empty()) {
+    const std::string& label = flags.labels.front();
+    known_names.clear();
+    for (const std::string& name : {label, label.substr(0, label.find(','))})
+      known_names.emplace_back(untyped_name(canonical_name(name)));
+  }
+  require((flags.positive.empty() && !flags.threshold) || flags.losses.empty() ||
+              std::ranges::count(flags.losses, Loss::kLogistic) != 0,
+          "--positive and --threshold make clicks, which --loss squared does not predict");
   for (const Input& input : inputs) {
     const FileHead head = head_of(input, options, known_names);
     if (!head.has_data && input.may_be_empty()) continue;

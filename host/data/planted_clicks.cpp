@@ -49,14 +49,14 @@ Samples planted_clicks(std::uint64_t stream, std::uint64_t first, std::size_t co
   Random random(stream);
   random.skip(first * (kCriteoCounts + kCriteoIds + 1));
   Samples samples({kCriteoCounts, kCriteoIds}, count);
-  Sample sample{0, std::vector<float>(kCriteoCounts), std::vector<Key>(kCriteoIds)};
+  Sample sample{{0}, std::vector<float>(kCriteoCounts), std::vector<Key>(kCriteoIds)};
   while (samples.size() < count) {
     for (float& value : sample.numeric) value = random.uniform(0, kLargestNumeric);
     for (std::uint32_t field = 0; field < kCriteoIds; ++field) {
       // Ids are log-uniform, so id k comes up in proportion to 1/k, as under Zipf's law.
       sample.keys[field] = static_cast<Key>(std::exp2(random.uniform(0, id_bits(field))));
     }
-    sample.label = random.uniform() * (1 + std::exp(-planted_logit(sample))) < 1 ? 1 : 0;
+    sample.targets.front() = random.uniform() * (1 + std::exp(-planted_logit(sample))) < 1 ? 1 : 0;
     samples.push_back(sample);
   }
   return samples;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "host/base/host_device.h"
+
 namespace hotrow::data {
 namespace {
 
@@ -57,35 +59,40 @@ void add_offsets(std::span<const RowRange> rows, std::size_t bag, ArrayWriter& o
 
 }  // namespace
 
-SampleBatch::SampleBatch(SampleShape shape, std::span<const RowRange> rows,
+SampleBatch::SampleBatch(SampleShape shape, std::span<const RowRange> ranges,
                          const BufferPool::Allocate& allocate) {
   std::size_t total = 0;
   std::size_t items = 0;
-  for (const RowRange& range : rows) {
+  for (const RowRange& range : ranges) {
     total += range.count;
     for (std::size_t bag = 0; bag < shape.bags; ++bag) items += items_in(range, bag);
   }
-  global_size = static_cast<std::uint32_t>(total);
-  memory = allocate(sizeof(Key) * (total * shape.ids + items + (total + 1) * shape.bags) +
-                    sizeof(float) * (items + total * (1 + shape.numbers)));
+  global_size = rows = static_cast<std::uint32_t>(total);
+  const std::size_t floats = total * (shape.targets + shape.numbers);
+  const std::size_t keys_start = round_up(floats * sizeof(float), sizeof(Key));
+  memory =
+      allocate(keys_start + sizeof(Key) * (total * shape.ids + items + (total + 1) * shape.bags) +
+               sizeof(float) * items);
 
-  // The wider values come first, which keeps all of them aligned.
   ArrayWriter out(memory.data());
-  for (std::size_t field = 0; field < shape.ids; ++field) {
-    for (const auto& [samples, first, count] : rows)
-      out.add(samples->ids(field).data() + first, count);
-  }
-  add_items(rows, shape.bags, &BagColumn::keys, out);
-  keys = out.finish<Key>();
-  for (std::size_t bag = 0; bag < shape.bags; ++bag) add_offsets(rows, bag, out);
-  offsets = out.finish<std::int64_t>();
-  add_items(rows, shape.bags, &BagColumn::weights, out);
-  weights = out.finish<float>();
-  for (const auto& [samples, first, count] : rows) out.add(samples->labels().data() + first, count);
-  labels = out.finish<float>();
-  for (const auto& [samples, first, count] : rows)
+  for (const auto& [samples, first, count] : ranges)
+    out.add(samples->targets().data() + first * shape.targets, count * shape.targets);
+  targets = out.finish<float>();
+  for (const auto& [samples, first, count] : ranges)
     out.add(samples->numeric().data() + first * shape.numbers, count * shape.numbers);
   numeric = out.finish<float>();
+
+  out = ArrayWriter(memory.data() + keys_start);
+  for (std::size_t field = 0; field < shape.ids; ++field) {
+    for (const auto& [samples, first, count] : ranges)
+      out.add(samples->ids(field).data() + first, count);
+  }
+  add_items(ranges, shape.bags, &BagColumn::keys, out);
+  keys = out.finish<Key>();
+  for (std::size_t bag = 0; bag < shape.bags; ++bag) add_offsets(ranges, bag, out);
+  offsets = out.finish<std::int64_t>();
+  add_items(ranges, shape.bags, &BagColumn::weights, out);
+  weights = out.finish<float>();
 }
 
 }  // namespace hotrow::data

@@ -20,25 +20,27 @@ struct RowRange {
 // It can be empty, when the global batch has no samples for this worker.
 struct SampleBatch {
   // Copies the rows, one range after another, into one buffer from `allocate`.
-  SampleBatch(SampleShape shape, std::span<const RowRange> rows,
+  SampleBatch(SampleShape shape, std::span<const RowRange> ranges,
               const BufferPool::Allocate& allocate);
 
-  std::uint32_t size() const { return static_cast<std::uint32_t>(labels.size()); }
+  std::uint32_t size() const { return rows; }
 
+  std::uint32_t rows = 0;
   std::uint32_t global_size = 0;
   // The position of this part's first sample within the global batch.
   std::uint32_t offset = 0;
 
+  // It holds the arrays below in their order, so where the first two lie depends on size() alone.
   Buffer memory;
+  // These two lie sample after sample.
+  std::span<const float> targets;
+  std::span<const float> numeric;
   // The keys lie field after field. Fields with one key for each sample come first, then bags.
   std::span<const Key> keys;
   // Each field of bags has size() + 1 offsets, which count from its own first key.
   std::span<const std::int64_t> offsets;
   // There is one weight for each key of a bag.
   std::span<const float> weights;
-  std::span<const float> labels;
-  // These lie sample after sample.
-  std::span<const float> numeric;
 };
 
 }  // namespace hotrow::data

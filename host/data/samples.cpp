@@ -67,14 +67,14 @@ Samples::Samples(SampleShape shape, std::size_t capacity)
     : shape_(shape),
       stride_(((capacity / 8 + 1) | 1) * 8),
       memory_(sample_memory().acquire(
-          stride_ * (sizeof(Key) * shape.ids + sizeof(float) * (1 + shape.numbers)))),
+          stride_ * (sizeof(Key) * shape.ids + sizeof(float) * (shape.targets + shape.numbers)))),
       bags_(shape.bags) {
   for (BagColumn& column : bags_) column.offsets.reserve(capacity + 1);
 }
 
 void Samples::push_back(const Sample& sample) {
   const std::size_t row = size_++;
-  labels()[row] = sample.label;
+  std::ranges::copy(sample.targets, targets().last(shape_.targets).begin());
   std::ranges::copy(sample.numeric, numeric().last(shape_.numbers).begin());
   Key* key = memory_.as<Key>() + row;
   for (const Key own : sample.keys) *std::exchange(key, key + stride_) = own;
@@ -84,7 +84,8 @@ void Samples::push_back(const Sample& sample) {
 
 Sample Samples::operator[](std::size_t row) const {
   const std::span<const float> own = numeric().subspan(row * shape_.numbers, shape_.numbers);
-  Sample sample{labels()[row], {own.begin(), own.end()}};
+  const std::span<const float> wanted = targets().subspan(row * shape_.targets, shape_.targets);
+  Sample sample{{wanted.begin(), wanted.end()}, {own.begin(), own.end()}};
   for (std::size_t field = 0; field < shape_.ids; ++field) sample.keys.push_back(ids(field)[row]);
   for (std::uint32_t bag = 0; bag < shape_.bags; ++bag) {
     const BagColumn& column = bags_[bag];
@@ -98,7 +99,7 @@ Samples gather(SampleShape shape, std::span<const Samples* const> parts,
                std::span<const RowOf> rows) {
   Samples all(shape, rows.size());
   all.resize(rows.size());
-  gather_column(parts, rows, 1, std::mem_fn(&Samples::labels), all.labels());
+  gather_column(parts, rows, shape.targets, std::mem_fn(&Samples::targets), all.targets());
   gather_column(parts, rows, shape.numbers, std::mem_fn(&Samples::numeric), all.numeric());
   for (std::size_t field = 0; field < shape.ids; ++field)
     gather_column(

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <span>
 #include <vector>
 
@@ -11,15 +12,18 @@
 
 namespace hotrow::data {
 
-inline constexpr float kNoLabel = -1;
-// This label marks a sample that only keeps the place of a bad line.
-inline constexpr float kSkippedLine = -2;
+// Labels are finite, apart from these two. The second marks a sample that only keeps the place of a
+// bad line.
+inline constexpr float kNoLabel = -std::numeric_limits<float>::infinity();
+inline constexpr float kSkippedLine = std::numeric_limits<float>::infinity();
 
 // How many numbers a sample has, how many fields with one id, and how many bags.
 struct SampleShape {
   std::size_t numbers = 0;
   std::size_t ids = 0;
   std::size_t bags = 0;
+  // This counts the labels, and the weight that follows them if there is one.
+  std::size_t targets = 1;
 };
 
 // One id of a bag, which is a field that may have any number of ids.
@@ -32,9 +36,9 @@ struct BagItem {
   bool operator==(const BagItem&) const = default;
 };
 
-// The values are in the order of Schema::numbers() and Schema::fields().
+// The values are in the order of Schema::targets(), numbers() and fields().
 struct Sample {
-  float label = 0;
+  std::vector<float> targets{0};
   std::vector<float> numeric{};
   // There is one key for each field that is not a bag.
   std::vector<Key> keys{};
@@ -78,9 +82,11 @@ class Samples {
   std::span<Key> ids(std::size_t field) const {
     return {memory_.as<Key>() + field * stride_, size_};
   }
-  std::span<float> labels() const { return {floats(), size_}; }
-  // These lie row after row, as the dense layers take them.
-  std::span<float> numeric() const { return {floats() + stride_, size_ * shape_.numbers}; }
+  // These two lie row after row, as the dense layers take them.
+  std::span<float> targets() const { return {floats(), size_ * shape_.targets}; }
+  std::span<float> numeric() const {
+    return {floats() + stride_ * shape_.targets, size_ * shape_.numbers};
+  }
   BagColumn& bags(std::size_t field) { return bags_[field]; }
   const BagColumn& bags(std::size_t field) const { return bags_[field]; }
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <map>
 #include <set>
 
@@ -21,7 +22,7 @@ constexpr auto kFormatNames =
 constexpr auto kDecimalNames = std::to_array<std::string_view>({"auto", "point", "comma"});
 constexpr auto kTrueNames = std::to_array<std::string_view>({"true", "True", "TRUE"});
 constexpr auto kRoleNames =
-    std::to_array<std::string_view>({"ignored", "label", "numeric", "count", "vector",
+    std::to_array<std::string_view>({"ignored", "label", "weight", "numeric", "count", "vector",
                                      "categorical", "hexadecimal", "multi-valued", "weighted"});
 
 template <class Value, std::size_t Count>
@@ -39,9 +40,34 @@ std::vector<Column> in_model_order(std::vector<Column> columns, Role first, Role
   return columns;
 }
 
+using Json = nlohmann::ordered_json;
+
+Json json_of(const LabelRule& rule) {
+  Json json{{"positives", rule.positives},
+            {"negatives", rule.negatives},
+            {"threshold", rule.threshold ? Json(*rule.threshold) : Json()}};
+  if (rule.amount)
+    json["amount"] = {{"center", rule.amount->center}, {"spread", rule.amount->spread}};
+  return json;
+}
+
+LabelRule rule_in(const Json& json) {
+  LabelRule rule;
+  json.at("positives").get_to(rule.positives);
+  json.at("negatives").get_to(rule.negatives);
+  if (!json.at("threshold").is_null()) rule.threshold = json.at("threshold").get<double>();
+  if (json.contains("amount"))
+    rule.amount = {json["amount"].at("center"), json["amount"].at("spread")};
+  return rule;
+}
+
 }  // namespace
 
 std::optional<float> LabelRule::apply(std::string_view text, Decimal mark) const {
+  if (amount) {
+    const auto value = static_cast<float>(decimal_in(text, mark).value_or(NAN));
+    return std::isfinite(value) ? std::optional(value) : std::nullopt;
+  }
   if (threshold) {
     const std::optional<double> value = decimal_in(text, mark);
     return value ? std::optional(*value >= *threshold ? 1.F : 0.F) : std::nullopt;
@@ -57,6 +83,12 @@ std::optional<float> LabelRule::apply(std::string_view text, Decimal mark) const
   return std::nullopt;
 }
 
+std::vector<Column> Schema::targets() const {
+  std::vector<Column> all = in_model_order(columns, Role::kLabel, Role::kWeight);
+  std::ranges::sort(all, {}, [](const Column& each) { return std::pair(each.role, each.head); });
+  return all;
+}
+
 std::vector<Column> Schema::numbers() const {
   return in_model_order(columns, Role::kNumber, Role::kVector);
 }
@@ -66,8 +98,9 @@ std::vector<Column> Schema::fields() const {
 }
 
 SampleShape Schema::shape() const {
-  SampleShape shape;
+  SampleShape shape{.targets = labels.size()};
   for (const Column& column : columns) {
+    if (column.role == Role::kWeight) ++shape.targets;
     if (column.is_number()) shape.numbers += column.width;
     if (column.role >= Role::kId) ++(column.is_bag() ? shape.bags : shape.ids);
   }
@@ -91,11 +124,23 @@ std::string Schema::describe_features() const {
   return fmt::to_string(fmt::join(groups, "; "));
 }
 
-std::string Schema::describe_label() const {
-  const auto column = std::ranges::find(columns, Role::kLabel, &Column::role);
-  const std::string rule = label.threshold ? fmt::format("{} or more", *label.threshold)
-                                           : fmt::to_string(fmt::join(label.positives, " or "));
-  return printable(fmt::format("{} is {}", column == columns.end() ? "" : column->name, rule));
+std::string Schema::describe_targets() const {
+  std::vector<std::string> parts;
+  for (const Column& column : targets()) {
+    const LabelRule& rule = labels[column.head];
+    if (column.role == Role::kWeight) {
+      parts.push_back("a sample's weight is " + column.name);
+    } else if (rule.amount) {
+      parts.push_back("an amount to predict is " + column.name);
+    } else if (rule.threshold) {
+      parts.push_back(
+          fmt::format("a click is where {} is {} or more", column.name, *rule.threshold));
+    } else {
+      parts.push_back(
+          fmt::format("a click is where {} is {}", column.name, fmt::join(rule.positives, " or ")));
+    }
+  }
+  return printable(fmt::to_string(fmt::join(parts, "; ")));
 }
 
 void Schema::validate() const {
@@ -105,13 +150,22 @@ void Schema::validate() const {
   require(count <= kMaxFields, "{} columns hold ids, and the limit is {}: --ignore some", count,
           kMaxFields);
   require(columns.size() <= kMaxColumns, "there are more than {} columns", kMaxColumns);
-  require(std::ranges::count(columns, Role::kLabel, &Column::role) == 1,
-          "exactly one column must be the label");
+  require(!labels.empty() && labels.size() <= kMaxLabels, "there must be from 1 to {} labels",
+          kMaxLabels);
+  const std::vector<Column> wanted = targets();
+  require(wanted.size() == shape().targets && wanted.size() <= labels.size() + 1,
+          "each label needs a column, and only one can be the weight");
+  for (std::size_t i = 0; i < wanted.size(); ++i)
+    require(wanted[i].head == (i < labels.size() ? i : 0), "the labels are not numbered in turn");
+  for (const LabelRule& rule : labels) {
+    const auto [center, spread] = rule.amount.value_or(AmountScale{});
+    require(std::isfinite(center) && std::isfinite(spread) && spread > 0,
+            "a label's scale is not finite and positive");
+  }
   std::set<std::string> names;
   for (const Column& column : columns) {
     require(names.insert(column.name).second, "two columns are named {}", shown(column.name));
-    require(format == Format::kTable || column.role == Role::kLabel ||
-                column.role == Role::kWeightedIds,
+    require(format == Format::kTable || column.is_target() || column.role == Role::kWeightedIds,
             "column {} does not suit the format", shown(column.name));
     require(column.role == Role::kVector ? column.width != 0 : column.width == 1,
             "column {} cannot have {} numbers", shown(column.name), column.width);
@@ -130,7 +184,6 @@ Schema criteo_schema() {
 }
 
 std::string to_json(const Schema& schema) {
-  using Json = nlohmann::ordered_json;
   Json columns = Json::array();
   for (const Column& column : schema.columns) {
     Json& entry = columns.emplace_back(
@@ -140,18 +193,18 @@ std::string to_json(const Schema& schema) {
       entry["brackets"] = column.list.reads_brackets;
     }
     if (column.role == Role::kVector) entry["width"] = column.width;
+    if (column.head != 0) entry["head"] = column.head;
     if (column.booleans) entry["true"] = spelled(true, *column.booleans);
     if (!column.watched.empty()) entry["watched"] = column.watched;
   }
-  const LabelRule& label = schema.label;
-  return Json{{"format", kFormatNames[static_cast<std::size_t>(schema.format)]},
-              {"columns", columns},
-              {"has_names", schema.has_names},
-              {"positives", label.positives},
-              {"negatives", label.negatives},
-              {"threshold", label.threshold ? Json(*label.threshold) : Json()},
-              {"decimal", kDecimalNames[static_cast<std::size_t>(schema.decimal)]}}
-      .dump();
+  Json json{{"format", kFormatNames[static_cast<std::size_t>(schema.format)]},
+            {"columns", columns},
+            {"has_names", schema.has_names}};
+  json.update(json_of(schema.labels.front()));
+  for (const LabelRule& rule : std::span(schema.labels).subspan(1))
+    json["more_labels"].push_back(json_of(rule));
+  json["decimal"] = kDecimalNames[static_cast<std::size_t>(schema.decimal)];
+  return json.dump();
 }
 
 Schema schema_from_json(const std::string& text) {
@@ -167,15 +220,15 @@ Schema schema_from_json(const std::string& text) {
       if (column.is_list())
         column.list = {entry.value("separator", separator)[0], entry.value("brackets", false)};
       column.width = entry.value("width", 1U);
+      column.head = entry.value("head", 0U);
       column.watched = entry.value("watched", "");
       if (entry.contains("true"))
         column.booleans = value_named<Spelling>(kTrueNames, entry["true"]);
       schema.columns.push_back(std::move(column));
     }
-    json.at("positives").get_to(schema.label.positives);
-    json.at("negatives").get_to(schema.label.negatives);
-    if (!json.at("threshold").is_null())
-      schema.label.threshold = json.at("threshold").get<double>();
+    schema.labels = {rule_in(json)};
+    for (const Json& rule : json.value("more_labels", Json::array()))
+      schema.labels.push_back(rule_in(rule));
     schema.decimal = value_named<Decimal>(kDecimalNames, json.at("decimal"));
     schema.validate();
     return schema;

@@ -15,6 +15,7 @@ namespace hotrow::data {
 
 inline constexpr std::size_t kMaxColumns = 4096;
 inline constexpr std::size_t kMaxFields = 1024;
+inline constexpr std::size_t kMaxLabels = 64;
 inline constexpr std::size_t kMaxNumbers = 16384;
 
 // Delimited text and Parquet are both tables. The other formats list each row's features.
@@ -24,6 +25,7 @@ enum class Format : std::uint8_t { kTable, kLibsvm, kLibffm, kVowpalWabbit };
 enum class Role : std::uint8_t {
   kIgnored,
   kLabel,
+  kWeight,  // of the sample's loss
   kNumber,  // as log(1 + |x|), with the sign of x
   kCount,   // as log(1 + x), with a negative x taken as 0
   kVector,  // a list of numbers, each as kNumber
@@ -54,22 +56,35 @@ struct Column {
   std::string watched{};
   // If the ids were true and false in training, any spelling of those gets the key of this one.
   std::optional<Spelling> booleans{};
+  // A label's position in Schema::labels.
+  std::uint32_t head = 0;
 
+  bool is_target() const { return role == Role::kLabel || role == Role::kWeight; }
   bool is_number() const { return role >= Role::kNumber && role <= Role::kVector; }
   bool is_bag() const { return role >= Role::kIds; }
   bool is_list() const { return is_bag() || role == Role::kVector; }
   bool operator==(const Column&) const = default;
 };
 
-// Which labels are clicks.
+// A model learns an amount as (amount - center) / spread, so that its unit does not matter.
+struct AmountScale {
+  float center = 0;
+  float spread = 1;
+
+  bool operator==(const AmountScale&) const = default;
+};
+
+// Says which of a label's values are clicks, or that they are amounts.
 struct LabelRule {
   // Each value is a canonical_label(). A negative of "*" stands for any other value.
   std::vector<std::string> positives{"1"};
   std::vector<std::string> negatives{"0"};
   // If this is set, the lists are not used, and any number at least this large is a click.
   std::optional<double> threshold{};
+  // If this is set, the label is any number, and the rest is not used.
+  std::optional<AmountScale> amount{};
 
-  // Returns 1 or 0, or nothing if the rule does not cover `text`.
+  // Returns 1, 0 or the amount, or nothing if the rule does not cover `text`.
   std::optional<float> apply(std::string_view text, Decimal mark) const;
   bool operator==(const LabelRule&) const = default;
 };
@@ -80,10 +95,14 @@ struct Schema {
   std::vector<Column> columns{};
   // Whether the names are the data's own, or stand for positions.
   bool has_names = true;
-  LabelRule label{};
+  // The model has an output for each of these.
+  std::vector<LabelRule> labels{LabelRule{}};
   // This decimal mark applies where TextOptions states none.
   Decimal decimal = Decimal::kUnstated;
 
+  // Returns the labels in their order, and then any weight.
+  std::vector<Column> targets() const;
+  bool has_weights() const { return shape().targets > labels.size(); }
   // These return columns in the model's order: by name, not by position, and with bags last.
   std::vector<Column> numbers() const;
   std::vector<Column> fields() const;
@@ -91,7 +110,7 @@ struct Schema {
 
   // These descriptions are equal for schemas that give the same weights the same meaning.
   std::string describe_features() const;
-  std::string describe_label() const;
+  std::string describe_targets() const;
   // Throws InvalidArgument unless a model can be built on it.
   void validate() const;
 };

@@ -12,13 +12,14 @@
 
 namespace hotrow::job {
 
-// Returns every worker's values, in an order that depends only on how many each has.
+// Returns every worker's values, in an order that depends only on how many each has. Each run of
+// `together` values stays together.
 template <class T>
-std::vector<T> gather_values(Client& client, std::span<const T> own) {
-  constexpr std::size_t kMostValues = (64 << 10) / sizeof(T);
+std::vector<T> gather_values(Client& client, std::span<const T> own, std::size_t together = 1) {
+  const std::size_t most = (64 << 10) / sizeof(T) / together * together;
   std::vector<T> all;
   for (bool more = true; more;) {
-    const auto part = std::as_bytes(own.first(std::min(own.size(), kMostValues)));
+    const auto part = std::as_bytes(own.first(std::min(own.size(), most)));
     own = own.subspan(part.size() / sizeof(T));
     more = false;
     for (const std::string& bytes :
@@ -27,7 +28,7 @@ std::vector<T> gather_values(Client& client, std::span<const T> own) {
       const std::size_t start = all.size();
       all.resize(start + bytes.size() / sizeof(T));
       std::memcpy(&all[start], bytes.data(), bytes.size());
-      more |= bytes.size() == kMostValues * sizeof(T);
+      more |= bytes.size() == most * sizeof(T);
     }
   }
   return all;

@@ -8,8 +8,8 @@
 namespace hotrow::protocol {
 
 // Raise a service's number whenever one of its messages changes.
-inline constexpr const char* kChiefService = "hotrow chief 2";
-inline constexpr const char* kCoordinatorService = "hotrow coordinator 2";
+inline constexpr const char* kChiefService = "hotrow chief 3";
+inline constexpr const char* kCoordinatorService = "hotrow coordinator 3";
 
 // A result, or an error's message.
 struct Outcome {

@@ -46,7 +46,7 @@ struct BatchResults {
 using protocol::Is;
 using protocol::Wire;
 
-auto fields(Wire, Is<Prediction> auto& m) { return std::tie(m.logit, m.label); }
+auto fields(Wire, Is<Prediction> auto& m) { return std::tie(m.value, m.label, m.weight); }
 auto fields(Wire, Is<BatchTask> auto& m) {
   return std::tie(m.generation, m.servers, m.epoch, m.place, m.first, m.count);
 }

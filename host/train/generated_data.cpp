@@ -23,11 +23,11 @@ void use_generated_data(Settings& settings) {
 
 std::optional<double> best_auc(const Settings& settings) {
   if (settings.generated == 0) return std::nullopt;
-  Scores ideal;
+  LabelScorer ideal;
   const data::Samples tests = data::planted_clicks(test_stream(settings), 0, test_count(settings));
   for (std::size_t row = 0; row < tests.size(); ++row)
-    ideal.add({data::planted_logit(tests[row]), tests.labels()[row]});
-  return ideal.auc();
+    ideal.add({data::planted_logit(tests[row]), tests.targets()[row]});
+  return ideal.score().auc;
 }
 
 }  // namespace hotrow::train

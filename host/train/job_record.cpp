@@ -126,6 +126,8 @@ Metadata shared_flags(const Settings& settings) {
                  {"--checkpoint-dir", fmt::format("'{}'", settings.checkpoints.folder)},
                  {"--warm-start", fmt::format("'{}'", settings.checkpoints.warm_start)}};
   for (const auto& [name, value] : flags_of(settings)) flags["--" + name] = value;
+  // This goes as it was given, or a difference in --dim would be blamed on it.
+  flags["--bottom"] = fmt::format("'{}'", fmt::join(settings.bottom, ","));
   return flags;
 }
 
@@ -203,6 +205,9 @@ void require_same_model(const CheckpointInfo& saved, const Settings& settings) {
   require(trained.describe_features() == schema.describe_features(),
           "checkpoint {} was trained on other columns: it has [{}], but this job has [{}]",
           saved.path, trained.describe_features(), schema.describe_features());
+  require(trained.labels.size() == schema.labels.size(),
+          "checkpoint {} has {} label(s), but this job has {}", saved.path, trained.labels.size(),
+          schema.labels.size());
   const auto name = &data::Column::name;
   require(
       schema.has_names || std::ranges::equal(trained.columns, schema.columns, {}, name, name),
@@ -213,10 +218,9 @@ void require_same_model(const CheckpointInfo& saved, const Settings& settings) {
 void require_same_settings(const CheckpointInfo& saved, const Settings& settings) {
   require_same_model(saved, settings);
   const data::Schema& schema = settings.dataset.schema;
-  const std::string click = schema_in(saved).value_or(schema).describe_label();
-  require(click == schema.describe_label(),
-          "in checkpoint {} a click is where {}, but in this job where {}{}", saved.path, click,
-          schema.describe_label(), kNewJobAdvice);
+  const std::string targets = schema_in(saved).value_or(schema).describe_targets();
+  require(targets == schema.describe_targets(), "in checkpoint {} {}, but in this job {}{}",
+          saved.path, targets, schema.describe_targets(), kNewJobAdvice);
   const std::string difference = difference_in_flags(saved, settings);
   require(difference.empty(), "checkpoint {} has {}{}", saved.path, difference, kNewJobAdvice);
 }

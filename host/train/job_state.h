@@ -10,14 +10,15 @@
 #include "host/protocol/codec.h"
 #include "host/train/data_messages.h"
 #include "host/train/job_record.h"
+#include "host/train/metrics.h"
 
 namespace hotrow::train {
 
 struct Evaluation {
   std::uint64_t step = 0;
   std::uint64_t samples = 0;
-  std::optional<double> auc{};
-  double logloss = 0;
+  // There is one for each label.
+  std::vector<Score> scores{};
 };
 
 // This covers the job since it last started from nothing or from a checkpoint.
@@ -72,7 +73,9 @@ using protocol::Wire;
 auto fields(Wire, Is<Position> auto& m) {
   return std::tie(m.steps, m.samples, m.epoch, m.batch, m.has_prefetched, m.place);
 }
-auto fields(Wire, Is<Evaluation> auto& m) { return std::tie(m.step, m.samples, m.auc, m.logloss); }
+// Only the final evaluation needs its calibration, and rank 0 keeps that one to itself.
+auto fields(Wire, Is<Score> auto& m) { return std::tie(m.auc, m.logloss, m.rmse); }
+auto fields(Wire, Is<Evaluation> auto& m) { return std::tie(m.step, m.samples, m.scores); }
 auto fields(Wire, Is<History> auto& m) {
   return std::tie(m.resumed_samples, m.resumed_steps, m.seconds, m.train_losses, m.evaluations,
                   m.regroups, m.skipped_in_training);

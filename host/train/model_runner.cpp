@@ -48,11 +48,11 @@ ModelRunner::ModelRunner(const Settings& settings, Client& client, const ClientO
       network_(*device_, *ops_, max_rows, settings.seed),
       model_(nn::build_model(network_, settings.model_spec())),
       tables_(declare_tables(client, model_, settings)),
-      ids_(*device_, settings.dataset.schema),
-      labels_(device_->allocate(sizeof(float) * max_rows)),
-      losses_(device_->allocate(labels_.size())),
-      repeated_losses_(device_->allocate(labels_.size())),
-      next_ids_(*device_, settings.dataset.schema),
+      samples_(*device_, settings.dataset.schema),
+      labels_(settings.dataset.schema.labels),
+      losses_(device_->allocate(sizeof(float) * max_rows)),
+      repeated_losses_(device_->allocate(losses_.size())),
+      next_samples_(*device_, settings.dataset.schema),
       prefetches_(settings.prefetch),
       updates_(options.updates),
       optimizer_(make_dense_optimizer(settings, *device_, *ops_, network_, client, options)) {
@@ -92,14 +92,14 @@ std::vector<Matrix> ModelRunner::in_prefetch(std::uint32_t rows) const {
 }
 
 template <class Request>
-std::vector<Request> ModelRunner::requests(const BatchIds& ids,
+std::vector<Request> ModelRunner::requests(const DeviceSamples& samples,
                                            const std::vector<Matrix>& matrices) const {
   std::vector<Request> all;
   all.reserve(tables_.size());
   for (const Matrix& matrix : matrices) {
-    const auto dim = static_cast<std::uint32_t>(matrix.columns / ids.fields().size());
+    const auto dim = static_cast<std::uint32_t>(matrix.columns / samples.fields().size());
     Matrix own{matrix.data, matrix.rows, dim, matrix.stride};
-    for (const auto& [keys, bags] : ids.fields()) {
+    for (const auto& [keys, bags] : samples.fields()) {
       all.push_back({.table = tables_[all.size()],
                      .keys = keys,
                      .rows = std::span(own.data, own.extent()),
@@ -111,36 +111,45 @@ std::vector<Request> ModelRunner::requests(const BatchIds& ids,
   return all;
 }
 
-Ticket ModelRunner::fetch(const data::SampleBatch& batch, BatchIds& ids,
+Ticket ModelRunner::fetch(const data::SampleBatch& batch, DeviceSamples& samples,
                           const std::vector<Matrix>& matrices, bool training) {
-  ids.upload(batch);
-  const std::vector<Lookup> lookups = requests<Lookup>(ids, matrices);
+  samples.upload(batch);
+  const std::vector<Lookup> lookups = requests<Lookup>(samples, matrices);
   return training ? client_.pull_async(lookups, device_->stream())
                   : client_.read_async(lookups, device_->stream());
 }
 
 void ModelRunner::take_prefetched(std::uint32_t rows) {
-  std::swap(ids_, next_ids_);
+  std::swap(samples_, next_samples_);
   if (rows == 0) return;
   const std::vector<Matrix> from = in_prefetch(rows);
   const std::vector<Matrix> to = in_network(rows, &nn::Tensor::values);
   for (std::size_t i = 0; i < from.size(); ++i) ops_->apply(elementwise::Copy{from[i], {to[i]}});
 }
 
-void ModelRunner::forward(const data::SampleBatch& batch, Ticket rows) {
-  device_->copy(model_.numeric.values, batch.numeric.data(), batch.numeric.size() * sizeof(float));
-  device_->copy(labels_.data(), batch.labels.data(), batch.labels.size() * sizeof(float));
-  rows.wait();
-  network_.forward(batch.size());
+void ModelRunner::forward() {
+  const Matrix& numeric = samples_.numeric();
+  device_->copy(model_.numeric.values, numeric.data, numeric.extent() * sizeof(float));
+  network_.forward(samples_.size());
 }
 
-void ModelRunner::backward(const data::SampleBatch& batch, const Buffer& losses) {
-  const std::uint32_t rows = batch.size();
-  if (rows != 0) {
-    const auto column = [&](float* data) { return Matrix{data, rows, 1, 1}; };
-    ops_->apply(elementwise::Loss{column(model_.outputs.values), column(labels_.as<float>()),
-                                  column(losses.as<float>()), column(model_.outputs.gradients),
-                                  1 / static_cast<float>(batch.global_size)});
+void ModelRunner::backward(const Buffer& losses) {
+  const std::uint32_t rows = samples_.size();
+  const Matrix& targets = samples_.targets();
+  const nn::Tensor& outputs = model_.outputs;
+  for (std::uint32_t label = 0; rows != 0 && label < outputs.columns; ++label) {
+    const auto [center, spread] = labels_[label].amount.value_or(data::AmountScale{});
+    ops_->apply(elementwise::Loss{.outputs = {outputs.values + label, rows, 1, outputs.stride},
+                                  .labels = targets.column_range(label, 1),
+                                  .losses = {losses.as<float>(), rows, 1, 1},
+                                  .gradient = {outputs.gradients + label, rows, 1, outputs.stride},
+                                  .scale = 1 / static_cast<float>(samples_.global_size()),
+                                  .weights = targets.columns > outputs.columns
+                                                 ? targets.column_range(outputs.columns, 1)
+                                                 : Matrix{},
+                                  .is_squared = labels_[label].amount.has_value(),
+                                  .center = center,
+                                  .spread = spread});
   }
   network_.backward(rows);
 }
@@ -153,10 +162,10 @@ Ticket ModelRunner::fetch_with_prefetch(const data::SampleBatch& batch,
     // Schedules go by the version that the last pull saw.
     if (next == nullptr) rows = client_.pull_async({}, device_->stream());
   } else {
-    rows = fetch(batch, ids_, in_network(batch.size(), &nn::Tensor::values), true);
+    rows = fetch(batch, samples_, in_network(batch.size(), &nn::Tensor::values), true);
   }
   if (next != nullptr) {
-    next_rows = fetch(*next, next_ids_, in_prefetch(next->size()), true);
+    next_rows = fetch(*next, next_samples_, in_prefetch(next->size()), true);
     prefetched_ = {next->offset, next->size()};
   }
   return rows;
@@ -166,14 +175,14 @@ Ticket ModelRunner::fetch_with_pull_ahead(const data::SampleBatch& batch,
                                           const data::SampleBatch* next) {
   std::optional<Ticket> rows = std::exchange(pulled_ahead_, std::nullopt);
   if (rows) {
-    std::swap(ids_, next_ids_);
+    std::swap(samples_, next_samples_);
   } else {
-    rows = fetch(batch, ids_, in_network(batch.size(), &nn::Tensor::values), true);
+    rows = fetch(batch, samples_, in_network(batch.size(), &nn::Tensor::values), true);
   }
   if (next != nullptr && updates_ == Updates::kSync) {
-    next_ids_.upload(*next);
+    next_samples_.upload(*next);
     pulled_ahead_ = client_.pull_ahead(
-        requests<Lookup>(next_ids_, in_network(next->size(), &nn::Tensor::values)),
+        requests<Lookup>(next_samples_, in_network(next->size(), &nn::Tensor::values)),
         device_->stream());
   }
   return *std::move(rows);
@@ -185,12 +194,13 @@ PushTicket ModelRunner::attempt(const data::SampleBatch& batch, const data::Samp
   Ticket rows = prefetches_ ? fetch_with_prefetch(batch, next, next_rows)
                             : fetch_with_pull_ahead(batch, next);
   optimizer_->before_forward(is_repeat);
-  forward(batch, std::move(rows));
-  backward(batch, is_repeat ? repeated_losses_ : losses_);
+  rows.wait();
+  forward();
+  backward(is_repeat ? repeated_losses_ : losses_);
   // Waiting before the push means that even a pull that is sent again misses exactly this step.
   next_rows.wait();
   return client_.push_async(
-      requests<Gradient>(ids_, in_network(batch.size(), &nn::Tensor::gradients)),
+      requests<Gradient>(samples_, in_network(batch.size(), &nn::Tensor::gradients)),
       optimizer_->gradients_to_push(), device_->stream());
 }
 
@@ -228,7 +238,7 @@ void ModelRunner::store_state(bool with_dense) {
 
 void ModelRunner::load_prefetched(const data::SampleBatch& batch) {
   prefetched_ = {batch.offset, batch.size()};
-  next_ids_.upload(batch);
+  next_samples_.upload(batch);
   if (batch.size() == 0) return;
   const std::vector<Matrix> rows = in_prefetch(batch.size());
   for (std::size_t i = 0; i < rows.size(); ++i) {
@@ -253,10 +263,22 @@ double ModelRunner::take_loss() {
 }
 
 void ModelRunner::predict(const data::SampleBatch& batch, std::vector<Prediction>& predictions) {
-  forward(batch, fetch(batch, ids_, in_network(batch.size(), &nn::Tensor::values), false));
-  const std::vector<float> logits = download(*device_, model_.outputs.values, batch.size());
-  for (std::size_t i = 0; i < logits.size(); ++i)
-    predictions.push_back({logits[i], batch.labels[i]});
+  fetch(batch, samples_, in_network(batch.size(), &nn::Tensor::values), false).wait();
+  forward();
+  const std::size_t stride = model_.outputs.stride;
+  const std::vector<float> outputs =
+      download(*device_, model_.outputs.values, batch.size() * stride);
+  const std::size_t width = samples_.targets().columns;
+  for (std::size_t row = 0; row < batch.size(); ++row) {
+    const std::span targets = batch.targets.subspan(row * width, width);
+    const float weight =
+        width > labels_.size() && targets.back() != data::kNoLabel ? targets.back() : 1;
+    for (std::size_t label = 0; label < labels_.size(); ++label) {
+      const auto [center, spread] = labels_[label].amount.value_or(data::AmountScale{});
+      predictions.push_back(
+          {outputs[row * stride + label] * spread + center, targets[label], weight});
+    }
+  }
 }
 
 std::uint64_t ModelRunner::digest() {

@@ -7,8 +7,8 @@
 #include <memory>
 #include <vector>
 
-#include "host/train/batch_ids.h"
 #include "host/train/dense_optimizer.h"
+#include "host/train/device_samples.h"
 #include "host/train/metrics.h"
 #include "host/train/settings.h"
 #include "hotrow/client.h"
@@ -43,7 +43,8 @@ class ModelRunner {
   // Returns the shapes of the dense weights' matrices, in order: "13x64 1x64" and so on.
   std::string dense_shapes() const;
 
-  // Appends the batch's predictions, and changes no weight. Call dense().before_evaluation() first.
+  // Appends each sample's predictions, and changes no weight. Call dense().before_evaluation()
+  // first.
   void predict(const data::SampleBatch& batch, std::vector<Prediction>& predictions);
 
   const std::vector<Table>& tables() const { return tables_; }
@@ -64,16 +65,17 @@ class ModelRunner {
   std::vector<Matrix> in_prefetch(std::uint32_t rows) const;
   // Returns one Lookup or Gradient for each table.
   template <class Request>
-  std::vector<Request> requests(const BatchIds& ids, const std::vector<Matrix>& matrices) const;
-  Ticket fetch(const data::SampleBatch& batch, BatchIds& ids, const std::vector<Matrix>& matrices,
-               bool training);
+  std::vector<Request> requests(const DeviceSamples& samples,
+                                const std::vector<Matrix>& matrices) const;
+  Ticket fetch(const data::SampleBatch& batch, DeviceSamples& samples,
+               const std::vector<Matrix>& matrices, bool training);
   // These return the wait for the batch's rows, and start on those of `next`.
   Ticket fetch_with_prefetch(const data::SampleBatch& batch, const data::SampleBatch* next,
                              Ticket& next_rows);
   Ticket fetch_with_pull_ahead(const data::SampleBatch& batch, const data::SampleBatch* next);
   void take_prefetched(std::uint32_t rows);
-  void forward(const data::SampleBatch& batch, Ticket rows);
-  void backward(const data::SampleBatch& batch, const Buffer& losses);
+  void forward();
+  void backward(const Buffer& losses);
   // Computes one batch and starts its push.
   PushTicket attempt(const data::SampleBatch& batch, const data::SampleBatch* next, bool is_repeat);
 
@@ -83,12 +85,13 @@ class ModelRunner {
   nn::Network network_;
   nn::Model model_;
   std::vector<Table> tables_;
-  BatchIds ids_;
-  Buffer labels_, losses_;
+  DeviceSamples samples_;
+  std::vector<data::LabelRule> labels_;
+  Buffer losses_;
   Buffer repeated_losses_;  // never read
-  // The keys of the next batch, if it has been pulled ahead or prefetched, and its rows if the
+  // The next batch, if it has been pulled ahead or prefetched, and its rows if the
   // latter.
-  BatchIds next_ids_;
+  DeviceSamples next_samples_;
   std::optional<Ticket> pulled_ahead_;
   std::vector<Buffer> next_rows_;
   std::optional<SampleRange> prefetched_;

@@ -39,7 +39,7 @@ void for_each_batch(data::ReadAhead<data::Piece>& pieces, std::size_t batch_size
 }  // namespace
 
 void predict(const PredictionJob& job, const ClientOptions& options,
-             const std::function<void(std::span<const Prediction>)>& visit) {
+             const std::function<void(const Settings&, std::span<const Prediction>)>& visit) {
   const checkpoint::Checkpoint saved = open_newest(checkpoint::Storage::anywhere(), job.checkpoint);
   Settings settings = model_in(info_of(saved.own()));
   settings.optimizer = OptimizerKind::kSgd;  // which keeps no state
@@ -69,7 +69,7 @@ void predict(const PredictionJob& job, const ClientOptions& options,
   for_each_batch(pieces, job.batch_size, [&](std::span<const data::RowRange> rows) {
     predictions.clear();
     runner.predict({shape, rows, runner.batch_memory()}, predictions);
-    visit(predictions);
+    visit(settings, predictions);
   });
 }
 

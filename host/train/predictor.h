@@ -7,6 +7,7 @@
 #include "host/data/inputs.h"
 #include "host/data/text_options.h"
 #include "host/train/metrics.h"
+#include "host/train/settings.h"
 #include "hotrow/client.h"
 
 namespace hotrow::train {
@@ -20,9 +21,10 @@ struct PredictionJob {
   DenseOptions dense_options{};
 };
 
-// Passes the predictions to `visit` in order. A row that has no label gets data::kNoLabel, and one
-// that is skipped data::kSkippedLine. Where a pipe pauses, the rows so far are answered at once.
+// Passes the predictions to `visit` in order, with the settings of the model. A row that has no
+// label gets data::kNoLabel, and one that is skipped data::kSkippedLine. Where a pipe pauses, the
+// rows so far are answered at once.
 void predict(const PredictionJob& job, const ClientOptions& options,
-             const std::function<void(std::span<const Prediction>)>& visit);
+             const std::function<void(const Settings&, std::span<const Prediction>)>& visit);
 
 }  // namespace hotrow::train

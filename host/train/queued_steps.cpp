@@ -40,15 +40,15 @@ class QueuedSteps final : public Steps {
   std::uint64_t refusals() override { return refusals_; }
   std::uint64_t skipped_in_test() const override { return skipped_in_test_; }
 
-  Scores score_test_samples(const Poll& poll) override {
+  Scorer score_test_samples(const Poll& poll) override {
     const auto pass = start_pass({}, settings_.test_data->start(settings_.shuffling({}), {}), 0,
                                  std::max(1U, kTestSamplesPerTask / settings_.batch_size));
-    Scores all;
+    Scorer all(settings_.dataset.schema);
     while (true) {
       poll();
       const std::optional<BatchResults> results = next_of(*pass);
       if (!results) continue;
-      for (const Prediction& prediction : results->predictions) all.add(prediction);
+      all.add(results->predictions);
       if (!results->batches.empty()) skipped_in_test_ = results->batches.back().after.bad_lines;
       if (results->reached_end) return all;
     }

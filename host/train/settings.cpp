@@ -59,7 +59,8 @@ double usual_rate(OptimizerKind optimizer, const Defaults& defaults) {
 nn::ModelSpec Settings::model_spec() const {
   using Widths = std::vector<std::uint32_t>;
   nn::ModelSpec spec{model, dim, static_cast<std::uint32_t>(dataset.schema.shape().numbers),
-                     static_cast<std::uint32_t>(dataset.schema.fields().size())};
+                     static_cast<std::uint32_t>(dataset.schema.fields().size()),
+                     static_cast<std::uint32_t>(dataset.schema.labels.size())};
   if (model != nn::ModelKind::kLogistic) spec.top = top.empty() ? Widths{128, 64} : top;
   if (model == nn::ModelKind::kDlrm || model == nn::ModelKind::kDcnV2) {
     spec.bottom = bottom.empty() ? Widths{64, dim} : bottom;
@@ -70,6 +71,11 @@ nn::ModelSpec Settings::model_spec() const {
     spec.cross_rank = cross_rank.value_or(64);
   }
   return spec;
+}
+
+std::string Settings::of_label(std::size_t label) const {
+  const data::Schema& schema = dataset.schema;
+  return schema.labels.size() == 1 ? "" : " for " + printable(schema.targets()[label].name);
 }
 
 data::Shuffling Settings::shuffling(std::optional<std::uint64_t> epoch) const {

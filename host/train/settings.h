@@ -97,6 +97,8 @@ struct Settings {
   std::string own_host = "127.0.0.1";
 
   nn::ModelSpec model_spec() const;
+  // Returns " for NAME" to follow a score, or nothing if there is only one label.
+  std::string of_label(std::size_t label) const;
   Optimizer table_optimizer() const;
   Optimizer dense_optimizer() const;
   std::uint32_t epoch_count() const;

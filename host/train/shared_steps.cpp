@@ -38,22 +38,23 @@ class SharedSteps final : public Steps {
 
   std::uint64_t skipped_in_test() const override { return skipped_in_test_; }
 
-  Scores score_test_samples(const Poll& poll) override {
+  Scorer score_test_samples(const Poll& poll) override {
     // Reads wait for no step, so the last one has to be in first.
     client_.barrier();
     runner_.dense().before_evaluation();
     const data::PassOptions options = pass_options({}, poll);
     const data::SampleSource& tests = *settings_.test_data;
     const auto batches = tests.open(tests.start(options.shuffling, share_), 0, options);
-    Scores all;
+    Scorer all(settings_.dataset.schema);
     std::vector<Prediction> own;
     for (std::uint32_t count = 1;; ++count) {
       const std::optional<data::SampleBatch> batch = batches->next();
       if (batch) runner_.predict(*batch, own);
       if (batch && count % kTestBatchesPerGather != 0) continue;
       poll();
-      const std::vector<Prediction> gathered = job::gather_values<Prediction>(client_, own);
-      for (std::size_t i = 0; share_.rank == 0 && i < gathered.size(); ++i) all.add(gathered[i]);
+      const std::vector<Prediction> gathered =
+          job::gather_values<Prediction>(client_, own, settings_.dataset.schema.labels.size());
+      if (share_.rank == 0) all.add(gathered);
       skipped_in_test_ = batches->place().bad_lines;
       if (!batch) return all;
       own.clear();

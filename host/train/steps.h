@@ -32,8 +32,8 @@ class Steps {
   virtual double take_loss() = 0;
   // Returns how many pushes, of all workers, were refused as stale.
   virtual std::uint64_t refusals() = 0;
-  // Returns the scores of all test samples on rank 0, and empty ones elsewhere.
-  virtual Scores score_test_samples(const Poll& poll) = 0;
+  // Returns a scorer that has had all test samples on rank 0, and none elsewhere.
+  virtual Scorer score_test_samples(const Poll& poll) = 0;
   // Returns how many lines the last of those calls skipped.
   virtual std::uint64_t skipped_in_test() const = 0;
 

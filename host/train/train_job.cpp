@@ -39,7 +39,8 @@ Metadata shared_settings(const Settings& settings, const ClientOptions& client, 
   if (!reads_data) return flags;
   const data::Schema& schema = settings.dataset.schema;
   flags["training files of"] = sizes_of(settings.train_files);
-  flags["the columns"] = fmt::format("{}; {}", schema.describe_label(), schema.describe_features());
+  flags["the columns"] =
+      fmt::format("{}; {}", schema.describe_targets(), schema.describe_features());
   flags["test files of"] = sizes_of(settings.test_files);
   return flags;
 }

@@ -211,12 +211,15 @@ class Trainer {
 
   // Returns nothing except on rank 0.
   std::optional<Evaluation> evaluate() {
-    Scores tested = steps_->score_test_samples(poll_);
+    Scorer tested = steps_->score_test_samples(poll_);
     if (tested.count() == 0) return std::nullopt;
-    const Evaluation scores{position_.steps, tested.count(), tested.auc(), tested.log_loss()};
-    if (!std::isfinite(scores.logloss)) throw_diverged(position_.steps);
-    add_to_curves({{"test_auc", scores.auc}, {"test_logloss", scores.logloss}});
-    return scores;
+    const Evaluation evaluation{position_.steps, tested.count(), tested.scores()};
+    if (!std::ranges::all_of(evaluation.scores, &Score::is_finite)) throw_diverged(position_.steps);
+    const Score& first = evaluation.scores.front();
+    std::vector<CurveLog::Field> fields{{"test_auc", first.auc}, {"test_logloss", first.logloss}};
+    if (first.rmse) fields.push_back({"test_rmse", first.rmse});
+    add_to_curves(fields);
+    return evaluation;
   }
 
   bool is_evaluated(std::uint64_t step) const {
@@ -227,13 +230,15 @@ class Trainer {
     const std::uint64_t last =
         history_.evaluations.empty() ? history_.resumed_steps : history_.evaluations.back().step;
     if (!is_evaluated(position_.steps) || position_.steps <= last) return;
-    const Evaluation own = evaluate().value_or(Evaluation{});
-    const Evaluation scores = job::gather_one_each(client_, own).front();
+    const std::string own = protocol::encode(evaluate().value_or(Evaluation{position_.steps}));
+    const std::string of_first = client_.all_gather(own).front();
+    if (of_first.empty()) throw Unavailable("worker 0 has left during an evaluation");
     counted_until_ = Clock::now();
-    history_.evaluations.push_back(scores);
-    if (!is_first()) return;
-    log_info(fmt::format("step {}  test AUC {}  log-loss {:.4f}", scores.step,
-                         scores.auc ? fmt::format("{:.4f}", *scores.auc) : "none", scores.logloss));
+    const Evaluation& evaluation =
+        history_.evaluations.emplace_back(protocol::decode<Evaluation>(of_first));
+    for (std::size_t i = 0; is_first() && i < evaluation.scores.size(); ++i)
+      log_info(fmt::format("step {}  test {}{}", evaluation.step, evaluation.scores[i].describe(),
+                           settings_.of_label(i)));
   }
 
   Report conclude() {
@@ -253,8 +258,11 @@ class Trainer {
     if (!is_first()) return report;
 
     if (report.test) report.best_auc = best_auc(settings_);
-    if (report.test && !report.test->auc)
-      log_warning("all test samples have the same label, so there is no AUC");
+    for (std::size_t i = 0; report.test && i < report.test->scores.size(); ++i) {
+      if (const Score& score = report.test->scores[i]; score.logloss && !score.auc)
+        log_warning("all test samples have the same label, so there is no AUC" +
+                    settings_.of_label(i));
+    }
     for (const Table& table : runner_->tables()) {
       const TableStats stats = table.stats();
       report.rows += stats.rows;

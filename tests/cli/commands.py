@@ -8,8 +8,8 @@ HOTROW = os.environ.get("HOTROW_PROGRAM", "build/bin/hotrow")
 PATIENCE = 300
 
 
-def run(*words, status=0, wrapper=(), **options):
-    command = [*wrapper, HOTROW, *map(str, words), "--device=cpu"]
+def run(*words, status=0, wrapper=(), device="cpu", **options):
+    command = [*wrapper, HOTROW, *map(str, words), *([f"--device={device}"] if device else [])]
     result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE, **options)
     assert result.returncode == status, result.stderr
     return result

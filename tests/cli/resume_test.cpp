@@ -267,13 +267,13 @@ TEST_F(Resume, PredictScoresRowsAsTrainingDidWithLabelsOrWithout) {
     const std::string scores = scores_from(series);
     EXPECT_EQ(std::ranges::count(scores, '\n'), 101);
     std::istringstream lines(scores);
-    train::Scores scored;
+    train::LabelScorer scored;
     for (const train::Prediction& prediction : predictions) {
       double probability = 0;
       lines >> probability;
       scored.add({static_cast<float>(std::log(probability / (1 - probability))), prediction.label});
     }
-    EXPECT_NEAR(scored.log_loss(), trained["test_logloss"], 1e-5);
+    EXPECT_NEAR(scored.score().logloss.value_or(0), trained["test_logloss"], 1e-5);
     EXPECT_THAT(output_of({"predict", "--checkpoint", series, test, "--device", "cpu"}, 0),
                 HasSubstr(fmt::format("AUC {:.4f}", trained["test_auc"].get<double>())));
 

@@ -38,14 +38,14 @@ TEST_F(BadText, AFirstRowThatIsBadIsNotTakenForATitleOrAHeader) {
 TEST_F(BadText, AValueInAColumnThatSeemedNotToBeOneIsNotDropped) {
   std::string text;
   for (int i = 0; i < 600; ++i) text += "1,a,\n0,b,\n";
-  EXPECT_THAT(refusal(text + "1,a,late\n", {.label = "1"}),
+  EXPECT_THAT(refusal(text + "1,a,late\n", {.labels = {"1"}}),
               HasSubstr("log:1201: column 3 has 'late'"));
-  EXPECT_EQ(features_of(text + "1,a,late\n", {.label = "1", .categorical = {"3"}}),
+  EXPECT_EQ(features_of(text + "1,a,late\n", {.labels = {"1"}, .categorical = {"3"}}),
             "categorical: C1, C2");
 }
 
 TEST_F(BadText, ARowOfTotalsIsNotASample) {
-  const data::ColumnFlags flags{.label = "stars", .threshold = 4};
+  const data::ColumnFlags flags{.labels = {"stars"}, .threshold = 4};
   const std::string rows = "user,item,stars\n1,7,5\n2,7,3\n1,8,4\n";
   for (const std::string word : {"Total", "TOTAL:", "Grand Total", "sum", "1 Total", "Average"}) {
     EXPECT_THAT(refusal(rows + word + ",,12\n", flags),
@@ -63,7 +63,7 @@ TEST_F(BadText, ARowOfTotalsIsNotASample) {
 }
 
 TEST_F(BadText, TotalMayBeAnId) {
-  const data::ColumnFlags flags{.label = "stars", .threshold = 4};
+  const data::ColumnFlags flags{.labels = {"stars"}, .threshold = 4};
   EXPECT_EQ(read("user,item,stars\nShell,7,5\nTotal,7,3\n", flags).size(), 2U);
   EXPECT_EQ(read("user,item,stars\n76,7,1\nTotal,7,5\n", flags).size(), 2U);
   EXPECT_EQ(read("user,item,stars\n76,7,1\n76,,2\nTotal,,5\n", flags).size(), 3U);
@@ -76,7 +76,7 @@ TEST_F(BadText, CanBeSkippedAndIsCountedOnce) {
   EXPECT_EQ(read(text), expected);
   EXPECT_EQ(read(text), expected);
   EXPECT_EQ(bad_lines, 2U);
-  EXPECT_EQ(read_again(file_of(text), data::Labels::kOptional)[2].label, data::kSkippedLine);
+  EXPECT_EQ(read_again(file_of(text), data::Labels::kOptional)[2].targets[0], data::kSkippedLine);
   // These would take good rows with them.
   dataset.text.has_quotes = true;
   EXPECT_THAT(refusal(text + "1,2,\"p\n0,1,q\n"), HasSubstr("a quote is not closed"));

@@ -17,7 +17,7 @@ class Inference : public TextFiles {
  protected:
   std::vector<float> labels_of(const std::string& text, const data::ColumnFlags& flags = {}) {
     std::vector<float> labels;
-    for (const data::Sample& sample : read(text, flags)) labels.push_back(sample.label);
+    for (const data::Sample& sample : read(text, flags)) labels.push_back(sample.targets[0]);
     return labels;
   }
 };
@@ -68,7 +68,7 @@ TEST_F(Inference, EachKindOfColumn) {
             "numeric: price; categorical: movieid, site, size; multi-valued by '|': genres");
   EXPECT_EQ(
       samples[5],
-      (data::Sample{1, {-std::log1p(1.25F)}, {35, 12345678, 2}, {{key_of("a")}, {key_of("b")}}}));
+      (data::Sample{{1}, {-std::log1p(1.25F)}, {35, 12345678, 2}, {{key_of("a")}, {key_of("b")}}}));
   EXPECT_THAT(samples[6].items, testing::IsEmpty());
 }
 
@@ -99,7 +99,7 @@ TEST_F(Inference, WholeNumbersThatSeldomRepeatNeedAFlag) {
 TEST_F(Inference, Labels) {
   EXPECT_THAT(labels_of("Target,a\nTRUE,p\nfalse,q\n"), ElementsAre(1, 0));
   EXPECT_THAT(labels_of("p,-1\nq,+1\nr,1.0\n"), ElementsAre(0, 1, 1));
-  EXPECT_THAT(labels_of("a,stars\np,3.5\nq,4\n", {.label = "stars", .threshold = 4}),
+  EXPECT_THAT(labels_of("a,stars\np,3.5\nq,4\n", {.labels = {"stars"}, .threshold = 4}),
               ElementsAre(0, 1));
   const std::string adult = "39, a, <=50K\n50, b, >50K.\n7, c, <=50K.\n";
   EXPECT_THAT(refusal(adult),
@@ -115,13 +115,13 @@ TEST_F(Inference, Labels) {
 
 TEST_F(Inference, WhatTheContentLeavesOpenNeedsAFlag) {
   const std::string words = "red,yes\nblue,no\n";
-  EXPECT_THAT(refusal(words, {.label = "2"}),
+  EXPECT_THAT(refusal(words, {.labels = {"2"}}),
               HasSubstr("log:1: this may be the header or a row; say which with --header"));
   dataset.text.has_header = false;
-  EXPECT_THAT(labels_of(words, {.label = "2"}), ElementsAre(1, 0));
+  EXPECT_THAT(labels_of(words, {.labels = {"2"}}), ElementsAre(1, 0));
   EXPECT_THAT(refusal("1;a,b\n0;c,d\n"), HasSubstr("--separator"));
   dataset.text = {.skip_lines = 1, .separator = ";"};
-  EXPECT_THAT(labels_of("9;9;9\n1;a,b\n0;c,d\n", {.label = "1"}), ElementsAre(1, 0));
+  EXPECT_THAT(labels_of("9;9;9\n1;a,b\n0;c,d\n", {.labels = {"1"}}), ElementsAre(1, 0));
   dataset.text = {};
   EXPECT_THAT(
       refusal("y\tx\ta\n1\t1.382\tp\n0\t17\tq\n"),
@@ -130,17 +130,17 @@ TEST_F(Inference, WhatTheContentLeavesOpenNeedsAFlag) {
 
 TEST_F(Inference, QuotesHoldSeparatorsQuotesAndLineBreaks) {
   const Samples samples = read("y,title\r\n1,\"Up, \"\"Up\"\"\r\nAway\"\r\n0,5\" disk\r\n");
-  EXPECT_THAT(samples, ElementsAre(data::Sample{1, {}, {key_of("Up, \"Up\"\nAway")}},
-                                   data::Sample{0, {}, {key_of("5\" disk")}}));
+  EXPECT_THAT(samples, ElementsAre(data::Sample{{1}, {}, {key_of("Up, \"Up\"\nAway")}},
+                                   data::Sample{{0}, {}, {key_of("5\" disk")}}));
 }
 
 TEST_F(Inference, LibsvmAndLibffm) {
   EXPECT_THAT(read("# a note\n+1 qid:9 3:1 11:0.5 # another\n-1 \n"),
-              ElementsAre(data::Sample{1, {}, {}, {{3, 0, 1}, {11, 0, 0.5}}}, data::Sample{0}));
+              ElementsAre(data::Sample{{1}, {}, {}, {{3, 0, 1}, {11, 0, 0.5}}}, data::Sample{{0}}));
   const std::string ffm = "1 2:7:0.25 0:8:1\n0\t1:9:2\n";
   EXPECT_THAT(read(ffm)[0].items, ElementsAre(BagItem{8, 0, 1}, BagItem{7, 2, 0.25}));
   EXPECT_EQ(dataset.schema.describe_features(), "weighted: field0, field1, field2");
-  EXPECT_EQ(read_again(file_of("1:9:2"), data::Labels::kOptional)[0].label, data::kNoLabel);
+  EXPECT_EQ(read_again(file_of("1:9:2"), data::Labels::kOptional)[0].targets[0], data::kNoLabel);
   EXPECT_THAT(
       refusal(ffm, {.fields = 2}),
       HasSubstr("log:1: column 2 has field 2, but the model's end at 1; train with --fields 3"));
@@ -154,10 +154,11 @@ TEST_F(Inference, VowpalWabbitHasAFieldForEachNamespace) {
   EXPECT_EQ(dataset.schema.describe_features(), "weighted: features, item, user");
   EXPECT_THAT(
       samples,
-      ElementsAre(data::Sample{1, {}, {}, {{key_of("a"), 1, 0.5}, {key_of("b"), 1, 2}, {7, 2}}},
-                  data::Sample{0, {}, {}, {{3, 0, 0.5}, {8, 2}}},
-                  data::Sample{1, {}, {}, {{7, 2}}}));
-  EXPECT_EQ(read_again(file_of("|user 7\n"), data::Labels::kOptional)[0].label, data::kNoLabel);
+      ElementsAre(data::Sample{{1}, {}, {}, {{key_of("a"), 1, 0.5}, {key_of("b"), 1, 2}, {7, 2}}},
+                  data::Sample{{0}, {}, {}, {{3, 0, 0.5}, {8, 2}}},
+                  data::Sample{{1}, {}, {}, {{7, 2}}}));
+  EXPECT_EQ(read_again(file_of("|user 7\n"), data::Labels::kOptional)[0].targets[0],
+            data::kNoLabel);
   EXPECT_THAT(
       [&] { read_again(file_of("1 |ad 7\n")); },
       fails_with<InvalidArgument>("log:1: column 2 has the namespace 'ad'", "--weighted ad"));
@@ -182,7 +183,7 @@ TEST_F(Inference, ATableThatEndsInATimeIsNotLibffm) {
 TEST_F(Inference, ATableWithBarsIsNotVowpalWabbit) {
   for (const char* text : {"1|New York|x\n0|Los Angeles|y\n", "1 | New York | x\n0 | Bern | y\n",
                            "1|2024-01-01 10:30|x\n0|2024-01-02 11:30|y\n"})
-    EXPECT_EQ(features_of(text, {.label = "1", .categorical = {"*"}}), "categorical: C1, C2");
+    EXPECT_EQ(features_of(text, {.labels = {"1"}, .categorical = {"*"}}), "categorical: C1, C2");
 }
 
 TEST_F(Inference, RecBolesHeadersSayWhatEachColumnIs) {
@@ -191,14 +192,14 @@ TEST_F(Inference, RecBolesHeadersSayWhatEachColumnIs) {
       "1\t5\t30\t1.5\tToy Story\t1 2\n2\t3\t40\t7\tHeat\t3 4\n";
   for (const char* label : {"rating", "rating:float"}) {
     EXPECT_EQ(
-        features_of(text, {.label = label, .threshold = 4}),
+        features_of(text, {.labels = {label}, .threshold = 4}),
         "numeric: age; vector of 2: v; categorical: user_id, zip; multi-valued by ' ': title");
   }
 }
 
 TEST_F(Inference, SparksHeaderIsPassedOverForAModelThatHadNone) {
   data::Sample expected = read(criteo_lines(3)).front();
-  expected.label = data::kNoLabel;
+  expected.targets[0] = data::kNoLabel;
   std::string header = "_1";
   for (int column = 2; column < 40; ++column) header += fmt::format("\t_{}", column);
   EXPECT_THAT(
@@ -216,19 +217,19 @@ TEST_F(Inference, AResumedJobKeepsTheColumnsOfFormatOne) {
   dataset.schema =
       infer_schema(file, {}, {.multi_valued = {"b"}, .multi_separator = ' '}, &earlier);
   EXPECT_EQ(dataset.schema.columns, earlier.columns);
-  EXPECT_THAT(read_again(file),
-              ElementsAre(data::Sample{1, {}, {key_of("p q")}, {{key_of("[1")}, {key_of("2]")}}}));
+  EXPECT_THAT(read_again(file), ElementsAre(data::Sample{
+                                    {1}, {}, {key_of("p q")}, {{key_of("[1")}, {key_of("2]")}}}));
 }
 
 TEST_F(Inference, WithNoHeaderNeitherARowNorAnIndexIsMistaken) {
   const auto optional = data::Labels::kOptional;
-  read("u,043988634X,1\nv,0439886302,0\n", {.label = "3", .categorical = {"*"}});
+  read("u,043988634X,1\nv,0439886302,0\n", {.labels = {"3"}, .categorical = {"*"}});
   EXPECT_EQ(read_again(file_of("u,043988634X\nv,0439886302\nw,0439886303\n"), optional).size(), 3U);
   EXPECT_EQ(read_again(file_of("u,p,1\n,,\n"), optional).size(), 1U);
 
-  read("user,item,stars\n7,8,4\n", {.label = "stars", .threshold = 4});
+  read("user,item,stars\n7,8,4\n", {.labels = {"stars"}, .threshold = 4});
   EXPECT_THAT(read_again(file_of("0,7,8\n1,7,8\n2,7,8\n"), optional),
-              testing::Each(data::Sample{data::kNoLabel, {}, {8, 7}}));
+              testing::Each(data::Sample{{data::kNoLabel}, {}, {8, 7}}));
   EXPECT_THAT([&] { read_again(file_of("1,7,8\n2,7,8\n3,7,8\n"), optional); },
               fails_with<InvalidArgument>("may be an index"));
 }
@@ -236,7 +237,7 @@ TEST_F(Inference, WithNoHeaderNeitherARowNorAnIndexIsMistaken) {
 TEST_F(Inference, LaterFilesMatchByNameOrElseByPosition) {
   data::Sample expected = read("y,a,note,b\n1,p,x,0.5\n", {.ignore = {"note"}}).front();
   EXPECT_THAT(read_again(file_of("1,p,z,0.5\n")), ElementsAre(expected));
-  expected.label = data::kNoLabel;
+  expected.targets[0] = data::kNoLabel;
   for (const char* text : {"B,extra,A\n0.5,9,p\n", "p,z,0.5\n", ",p,z,0.5\n", "7,p,z,0.5\n"})
     EXPECT_THAT(read_again(file_of(text), data::Labels::kOptional), ElementsAre(expected)) << text;
   EXPECT_THAT([&] { read_again(file_of("a,b\np,0.5\n")); },

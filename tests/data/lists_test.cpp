@@ -56,9 +56,9 @@ TEST_F(Lists, InBracketsMayHoldAnyText) {
       read("y\tx\n1\t['a, b', \"it's\", 'c\\'d']\n0\t[New York, Bern]\n1\t[]\n");
   EXPECT_THAT(
       samples,
-      ElementsAre(data::Sample{1, {}, {}, {{key_of("a, b")}, {key_of("it's")}, {key_of("c'd")}}},
-                  data::Sample{0, {}, {}, {{key_of("New York")}, {key_of("Bern")}}},
-                  data::Sample{1}));
+      ElementsAre(data::Sample{{1}, {}, {}, {{key_of("a, b")}, {key_of("it's")}, {key_of("c'd")}}},
+                  data::Sample{{0}, {}, {}, {{key_of("New York")}, {key_of("Bern")}}},
+                  data::Sample{{1}}));
   EXPECT_THAT(refusal("y,x\n1,[1 2]\n0,[1 2 3 ... 998 999]\n"),
               HasSubstr("log:3: column 2 (x) has a list whose middle was left out"));
 }
@@ -101,8 +101,8 @@ TEST_F(Lists, WithAnotherMarkAreNotScoredAsUnknownIds) {
 
 TEST_F(Lists, MayHaveWeights) {
   EXPECT_THAT(read("y,x\n1,a:0.5|b:2\n0,c\n"),
-              ElementsAre(data::Sample{1, {}, {}, {{key_of("a"), 0, 0.5}, {key_of("b"), 0, 2}}},
-                          data::Sample{0, {}, {}, {{key_of("c")}}}));
+              ElementsAre(data::Sample{{1}, {}, {}, {{key_of("a"), 0, 0.5}, {key_of("b"), 0, 2}}},
+                          data::Sample{{0}, {}, {}, {{key_of("c")}}}));
   EXPECT_THAT(refusal("y,x\n1,ios:15.8\n0,web:0.25\n"), HasSubstr("ids with --categorical and"));
   const std::string pairs = "y,x\n1,a:1|b:2\n";
   EXPECT_THAT(refusal(pairs), HasSubstr("ids with --multi-valued and id:weight with --weighted"));
@@ -166,9 +166,9 @@ TEST_F(Lists, AGuessIsCheckedAgainstLaterRows) {
 
 TEST(SampleBatch, HasBagsAfterTheSingleIdsFieldByField) {
   data::Samples samples({0, 1, 2}, 3);
-  samples.push_back({1, {}, {9}, {{90, 0}}});
-  samples.push_back({1, {}, {1}, {{30, 1, 3}, {20, 0, 2}, {31, 1, 4}}});
-  samples.push_back({0, {}, {2}, {{32, 1, 5}}});
+  samples.push_back({{1}, {}, {9}, {{90, 0}}});
+  samples.push_back({{1}, {}, {1}, {{30, 1, 3}, {20, 0, 2}, {31, 1, 4}}});
+  samples.push_back({{0}, {}, {2}, {{32, 1, 5}}});
   const data::SampleBatch batch(
       samples.shape(), std::array{data::RowRange{&samples, 1, 1}, data::RowRange{&samples, 2, 1}},
       allocate_host);
@@ -176,7 +176,7 @@ TEST(SampleBatch, HasBagsAfterTheSingleIdsFieldByField) {
   EXPECT_THAT(all(batch.keys), ElementsAre(1, 2, 20, 30, 31, 32));
   EXPECT_THAT(all(batch.weights), ElementsAre(2, 3, 4, 5));
   EXPECT_THAT(all(batch.offsets), ElementsAre(0, 1, 1, 0, 2, 3));
-  EXPECT_THAT(all(batch.labels), ElementsAre(1, 0));
+  EXPECT_THAT(all(batch.targets), ElementsAre(1, 0));
 }
 
 }  // namespace

@@ -17,7 +17,7 @@ void read_click_log(std::string_view input) {
                                  .decimal = has(1) ? data::Decimal::kComma : data::Decimal{},
                                  .skips_bad_lines = has(2)}};
   data::ColumnFlags flags;
-  if (has(3)) flags = {.label = "1", .categorical = {"*"}, .threshold = 1};
+  if (has(3)) flags = {.labels = {"1"}, .categorical = {"*"}, .threshold = 1};
   if (has(4)) flags.multi_valued = {"2-3"};
   std::vector<data::Input> files{{write_scratch("log", input.substr(1))}};
   if (!has(5)) dataset.schema = infer_schema(files, dataset.text, flags);
@@ -33,7 +33,7 @@ void read_click_log(std::string_view input) {
     while (const auto convert = pieces->next()) {
       const data::Samples samples = convert().samples;
       rows += samples.size();
-      for (const float label : samples.labels())
+      for (const float label : samples.targets())
         expect(has(6) || label == 0 || label == 1, "a label is 0 or 1");
       for (const float number : samples.numeric())
         expect(std::isfinite(number), "numbers are finite");

@@ -6,7 +6,6 @@
 #include "host/device/open_device.h"
 #include "host/nn/layers.h"
 #include "host/nn/models.h"
-#include "host/train/metrics.h"
 #include "tests/support/testing.h"
 
 namespace hotrow::test {
@@ -228,24 +227,24 @@ TEST_P(GradientTest, WholeModels) {
   }
 }
 
-TEST_P(GradientTest, LogisticLoss) {
-  const std::vector<float> logits = {-90, -2, -0.1F, 0, 3, 90};
-  for (const float label : {0.F, 1.F}) {
-    const DeviceArray input(device(), logits);
+TEST_P(GradientTest, Losses) {
+  const std::vector<float> outputs = {-90, -2, -0.1F, 0, 3, 90};
+  const std::vector<float> weights = {1, 2, 0.5F, 1, 0, 1};
+  for (const auto& [label, is_squared] : {std::pair{0.F, false}, {1.F, false}, {7.F, true}}) {
+    const DeviceArray input(device(), outputs);
     const DeviceArray labels(device(), std::vector(6, label));
     const DeviceArray losses(device(), std::vector(6, 1.F));
     const DeviceArray gradient(device(), std::vector(6, 0.F));
+    const DeviceArray weighting(device(), weights);
     const auto column = [](const DeviceArray<float>& of) { return Matrix{of.data(), 6, 1, 1}; };
-    ops().apply(
-        elementwise::Loss{column(input), column(labels), column(losses), column(gradient), 0.5F});
-    const auto loss = [&](float logit) {
-      train::Scores scores;
-      scores.add({logit, label});
-      return scores.log_loss();
-    };
-    for (std::size_t i = 0; i < logits.size(); ++i) {
-      EXPECT_NEAR(losses.download()[i], 1 + loss(logits[i]), 1e-5);
-      const double slope = (loss(logits[i] + kStep) - loss(logits[i] - kStep)) / (2 * kStep);
+    ops().apply(elementwise::Loss{column(input), column(labels), column(losses), column(gradient),
+                                  0.5F, column(weighting), is_squared, 3, 2});
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      const auto loss = [&, label = label, is_squared = is_squared](double x) {
+        return weights[i] * (is_squared ? (x - 2) * (x - 2) : std::log1p(std::exp(x)) - x * label);
+      };
+      EXPECT_NEAR(losses.download()[i], 1 + loss(outputs[i]), 1e-5);
+      const double slope = (loss(outputs[i] + 1e-4) - loss(outputs[i] - 1e-4)) / 2e-4;
       EXPECT_NEAR(gradient.download()[i], 0.5 * slope, 1e-4);
     }
   }

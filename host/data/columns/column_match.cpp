@@ -33,21 +33,21 @@ std::optional<Positions> match_in_order(const Schema& schema, const FileHead& he
   Positions match;
   std::size_t next = has_index ? 1 : 0;
   for (const Column& column : schema.columns)
-    match.push_back(has_label || column.role != Role::kLabel ? std::optional(next++)
-                                                             : std::nullopt);
+    match.push_back(has_label || !column.is_target() ? std::optional(next++) : std::nullopt);
   const bool fits = next <= head.width && next >= head.filled_width() &&
                     (!has_index || head.first_column_is_distinct());
   return fits ? std::optional(match) : std::nullopt;
 }
 
 bool has_good_labels(const Schema& schema, const FileHead& head, const Positions& match) {
-  const auto place = std::ranges::find(schema.columns, Role::kLabel, &Column::role);
+  const auto place = std::ranges::find(schema.columns, schema.targets().front());
   const std::optional<std::size_t> column =
       match[static_cast<std::size_t>(place - schema.columns.begin())];
   std::size_t bad = 0;
   for (std::size_t row = 0; column && row < head.rows.size(); ++row) {
     try {
-      parse_label(schema.label, head.rows[row].cells[*column], Labels::kOptional);
+      parse_label(schema.labels.front(), head.rows[row].cells[*column], Labels::kOptional,
+                  schema.decimal);
     } catch (const BadLine&) {
       ++bad;
     }
@@ -100,9 +100,9 @@ Positions positions_in(const Schema& schema, const FileHead& head, Labels labels
   Positions match = match_by_name(schema, head);
   std::vector<std::string> missing;
   for (std::size_t i = 0; i < match.size(); ++i) {
-    const Role role = schema.columns[i].role;
+    const Column& column = schema.columns[i];
     const bool is_needed =
-        role == Role::kLabel ? labels == Labels::kRequired : role != Role::kIgnored;
+        column.is_target() ? labels == Labels::kRequired : column.role != Role::kIgnored;
     if (is_needed && !match[i]) missing.push_back(schema.columns[i].name);
   }
   if (missing.empty()) return match;
@@ -137,7 +137,7 @@ std::vector<std::string> notes_on(const Schema& schema, const FileHead& head,
   return notes;
 }
 
-// Returns the column's position among the numbers, keys or bags of a sample.
+// Returns the column's position among the targets, numbers, keys or bags of a sample.
 std::size_t place_of(const Column& column, const std::vector<Column>& of_its_kind) {
   std::size_t place = 0;
   for (const Column& other : of_its_kind) {
@@ -151,6 +151,7 @@ std::size_t place_of(const Column& column, const std::vector<Column>& of_its_kin
 
 ColumnMatch match_columns(const Schema& schema, const FileHead& head, Labels labels) {
   const Positions positions = positions_in(schema, head, labels);
+  const std::vector<Column> targets = schema.targets();
   const std::vector<Column> numbers = schema.numbers();
   const std::vector<Column> fields = schema.fields();
   ColumnMatch match{{}, 0, notes_on(schema, head, positions)};
@@ -165,7 +166,8 @@ ColumnMatch match_columns(const Schema& schema, const FileHead& head, Labels lab
       std::erase_if(column.watched,
                     [&](char c) { return !column.is_bag() || c == ':' || c == '.'; });
     }
-    match.used.push_back({column, *cell, place_of(column, column.is_number() ? numbers : fields),
+    const std::vector<Column>& features = column.is_number() ? numbers : fields;
+    match.used.push_back({column, *cell, place_of(column, column.is_target() ? targets : features),
                           column_title(*cell, schema.has_names ? column.name : "")});
   }
   return match;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <map>
 
 #include "host/base/log.h"
@@ -55,7 +56,7 @@ LabelRule usual_rule(Counts counts) {
   const auto best = *std::ranges::max_element(kLabelPairs, {}, covered);
   require(covered(best) != 0 && total - covered(best) <= 1 + total / 20,
           "the label holds {}; say which is a click with --positive VALUE, or with --threshold X "
-          "for X or more",
+          "for X or more, or predict the amount with --loss squared",
           listed);
   return {{best.first}, {best.second}};
 }
@@ -73,6 +74,28 @@ LabelRule rule_for(Counts counts, const ColumnFlags& flags) {
           listed);
   rule.negatives = {counts.begin()->first};
   return rule;
+}
+
+AmountScale scale_of(const std::vector<std::string_view>& cells, Decimal mark,
+                     const Counts& counts) {
+  const LabelRule any_number{.amount = AmountScale{}};
+  double count = 0;
+  double sum = 0;
+  double squares = 0;
+  for (const std::string_view cell : cells) {
+    const std::optional<double> amount = any_number.apply(cell, mark);
+    if (!amount) continue;
+    ++count;
+    sum += *amount;
+    squares += *amount * *amount;
+  }
+  require(count != 0, "--loss squared needs a label of numbers, but it holds {}",
+          list_some(counts));
+  const double mean = sum / count;
+  // In a file that is sorted by its label, the first rows vary far less than the rest.
+  const auto spread = static_cast<float>(
+      std::max(std::sqrt(std::max(0.0, squares / count - mean * mean)), std::abs(mean) / 4));
+  return {static_cast<float>(mean), std::isnormal(spread) ? spread : 1};
 }
 
 }  // namespace
@@ -100,8 +123,11 @@ std::size_t find_label_column(const FileHead& head, std::size_t first, std::size
   return found.front();
 }
 
-LabelRule infer_label_rule(const FileHead& head, std::size_t column, const ColumnFlags& flags) {
+LabelRule infer_label_rule(const FileHead& head, std::size_t column, const ColumnFlags& flags,
+                           Loss loss, Decimal mark) {
   const Counts counts = count_labels(head, column);
+  if (loss == Loss::kSquared)
+    return {{}, {}, std::nullopt, scale_of(head.cells_of(column), mark, counts)};
   const LabelRule rule = rule_for(counts, flags);
   const auto is_click = [&](const auto& each) {
     return rule.apply(each.first, Decimal::kUnstated) == 1;

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "host/base/require.h"
 #include "host/base/text.h"
@@ -34,8 +35,8 @@ class TableInference {
     end_ = std::max(end_, head_.filled_width());
     first_ = !roles_.front() && (first_ == 1 || has_index()) ? 1 : 0;
     const bool is_named = !names_[end_ - 1].empty() || !head_.names.empty();
-    const std::size_t label = place_label(is_named);
-    const LabelRule rule = infer_label_rule(head_, label, flags_);
+    if (labels_.empty()) labels_.push_back(place_label(is_named));
+    const std::vector<LabelRule> rules = infer_rules();
 
     const bool is_criteo = std::ranges::all_of(criteo_schema().columns, [&](const Column& column) {
       return column.role == Role::kLabel || std::ranges::count(names_, column.name) != 0;
@@ -46,12 +47,14 @@ class TableInference {
       if (is_criteo) roles_[column] = as_in_criteo(column);
       columns.push_back(decide(column));
     }
+    for (std::uint32_t head = 0; head < labels_.size(); ++head)
+      columns[labels_[head] - first_].head = head;
     require(unclear_.empty(),
             "say what these columns are, with --multi-valued, --numeric, --categorical or "
             "--ignore:\n{}",
             fmt::join(unclear_, "\n"));
     name_the_nameless(columns, is_named);
-    return {Format::kTable, columns, is_named, rule};
+    return {Format::kTable, columns, is_named, rules};
   }
 
  private:
@@ -102,11 +105,12 @@ class TableInference {
     return number >= 1 && number <= head_.width ? std::optional(number - 1) : std::nullopt;
   }
 
-  void assign(const char* flag, std::string_view text, Role role) {
+  // Returns the first of the columns.
+  std::size_t assign(const char* flag, std::string_view text, Role role) {
     std::optional<std::size_t> low = find(text);
     std::optional<std::size_t> high = low;
     if (const std::size_t dash = text.find('-');
-        !low && role != Role::kLabel && dash != std::string::npos) {
+        !low && role != Role::kLabel && role != Role::kWeight && dash != std::string::npos) {
       low = find(text.substr(0, dash));
       high = find(text.substr(dash + 1));
     }
@@ -122,11 +126,17 @@ class TableInference {
       roles_[column] = role;
     }
     end_ = std::max(end_, *high + 1);
+    return *low;
   }
 
   // Returns the role of "*", if a flag has that.
   std::optional<Role> apply_flags() {
-    if (!flags_.label.empty()) assign("--label", flags_.label, Role::kLabel);
+    for (const std::string& text : label_names()) {
+      const std::size_t column = assign("--label", text, Role::kLabel);
+      require(std::ranges::count(labels_, column) == 0, "--label names {} twice", title(column));
+      labels_.push_back(column);
+    }
+    if (!flags_.weight.empty()) assign("--weight", flags_.weight, Role::kWeight);
     std::optional<Role> rest;
     for (const auto& [flag, columns, role] :
          {std::tuple("--numeric", &flags_.numeric, Role::kNumber),
@@ -146,9 +156,35 @@ class TableInference {
     return rest;
   }
 
+  // Commas separate labels, unless the whole text is a column's name.
+  std::vector<std::string> label_names() const {
+    std::vector<std::string> names;
+    for (const std::string& text : flags_.labels) {
+      for (const auto& part : std::views::split(text, find(text) ? '\0' : ','))
+        names.emplace_back(part.begin(), part.end());
+    }
+    return names;
+  }
+
+  std::vector<LabelRule> infer_rules() const {
+    require(flags_.losses.size() <= 1 || flags_.losses.size() == labels_.size(),
+            "--loss has {} values for {} label(s); give one, or one for each", flags_.losses.size(),
+            labels_.size());
+    std::vector<LabelRule> rules;
+    for (const std::size_t column : labels_) {
+      const bool is_stored = !head_.types.empty() && head_.types[column] == StatedType::kReal;
+      try {
+        rules.push_back(infer_label_rule(head_, column, flags_, flags_.loss_of(rules.size()),
+                                         is_stored ? Decimal::kUnstated : mark_));
+      } catch (const InvalidArgument& error) {
+        if (labels_.size() == 1) throw;
+        throw InvalidArgument(fmt::format("{}: {}", title(column), error.what()));
+      }
+    }
+    return rules;
+  }
+
   std::size_t place_label(bool is_named) {
-    if (const auto given = std::ranges::find(roles_, Role::kLabel); given != roles_.end())
-      return static_cast<std::size_t>(given - roles_.begin());
     const std::size_t label =
         is_named && head_.names.empty() ? first_ : find_label_column(head_, first_, end_);
     require(!roles_[label], "a flag gives {} another use, so name the label with --label",
@@ -196,7 +232,7 @@ class TableInference {
       if (flags_.multi_separator) given.watched.clear();
       return given;
     }
-    if (known != nullptr && known->role != Role::kLabel) return *known;
+    if (known != nullptr && !known->is_target()) return *known;
     if (numbers_the_rows(column) && context.type != StatedType::kId) return {names_[column]};
     const ColumnGuess guess = guess_column(cells, context);
     if (guess.doubt.empty()) return guess.column;
@@ -217,7 +253,9 @@ class TableInference {
     int ids = 0;
     std::size_t position = first_;
     for (Column& column : columns) {
-      if (!is_named && column.role == Role::kLabel) column.name = "label";
+      if (!is_named && column.role == Role::kLabel)
+        column.name = column.head == 0 ? "label" : fmt::format("label{}", column.head + 1);
+      if (!is_named && column.role == Role::kWeight) column.name = "weight";
       if (!is_named && column.is_number()) column.name = fmt::format("I{}", ++numbers);
       if (!is_named && column.role >= Role::kId) column.name = fmt::format("C{}", ++ids);
       if (column.name.empty()) column.name = unnamed_column(position);
@@ -236,6 +274,8 @@ class TableInference {
   // The schema's columns lie in this range: after any index, and before any empty ones at the end.
   std::size_t first_ = 0;
   std::size_t end_ = 0;
+  // The labels' columns, in the model's order.
+  std::vector<std::size_t> labels_;
   std::vector<std::string> unclear_;
 };
 

@@ -20,6 +20,7 @@ const std::vector<std::string>& usual_label_names();
 // Finds the label by its name or, with no header, as the only two-valued column, at either end.
 std::size_t find_label_column(const FileHead& head, std::size_t first, std::size_t end);
 
-LabelRule infer_label_rule(const FileHead& head, std::size_t column, const ColumnFlags& flags);
+LabelRule infer_label_rule(const FileHead& head, std::size_t column, const ColumnFlags& flags,
+                           Loss loss, Decimal mark = Decimal::kUnstated);
 
 }  // namespace hotrow::data

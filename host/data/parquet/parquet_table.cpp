@@ -201,7 +201,8 @@ Piece ParquetTable::convert(std::uint64_t first_row, std::size_t rows,
     require(dataset_.text.skips_bad_lines, "{}; --skip-bad-lines skips such rows", describe());
     if (dataset_.skipped != nullptr)
       dataset_.skipped->note(input_.name, first_row + fault.first, describe);
-    piece.samples.labels()[fault.first] = kSkippedLine;
+    const std::size_t each = piece.samples.shape().targets;
+    std::ranges::fill(piece.samples.targets().subspan(fault.first * each, each), kSkippedLine);
   }
   if (piece.bad_lines == 0 || dataset_.labels == Labels::kOptional) return piece;
   std::vector<RowOf> good;

@@ -76,8 +76,10 @@ class ColumnFiller::Reader {
         values_(values) {}
 
   void run() {
-    if (role_ == Role::kLabel) {
-      each_row([&, labels = samples_.labels()](std::size_t row) { labels[row] = label_at(row); });
+    if (use_.column.is_target()) {
+      each_row([&, targets = samples_.targets(), each = samples_.shape().targets](std::size_t row) {
+        targets[row * each + use_.place] = target_at(row);
+      });
     } else if (role_ == Role::kVector) {
       each_row([&](std::size_t row) { read_vector(row); });
     } else if (use_.column.is_number()) {
@@ -187,12 +189,16 @@ class ColumnFiller::Reader {
     return text_ = text_of(type_, values_, index);
   }
 
-  float label_at(std::size_t row) {
+  float target_at(std::size_t row) {
     const Dataset& dataset = filler_.dataset_;
     const auto parse = [&] {
-      return parse_label(dataset.schema.label, text_at(row), dataset.labels, mark_);
+      if (role_ == Role::kWeight) return parse_weight(text_at(row), dataset.labels, mark_);
+      return parse_label(dataset.schema.labels[use_.place], text_at(row), dataset.labels, mark_);
     };
     if (is_text(type_) || values_.is_null[row] != 0) return parse();
+    if (type_ == ValueType::kBoolean &&
+        (role_ == Role::kWeight || dataset.schema.labels[use_.place].amount))
+      return static_cast<float>(values_.integers[row]);
     const double number =
         is_real(type_) ? values_.reals[row] : static_cast<double>(values_.integers[row]);
     if (number != 0 && number != 1) return parse();
@@ -285,7 +291,7 @@ ColumnFiller::ColumnFiller(const Dataset& dataset, std::size_t rows,
                            std::function<std::string(std::size_t)> place_of)
     : dataset_(dataset), place_of_(std::move(place_of)), samples_(dataset.schema.shape(), rows) {
   samples_.resize(rows);
-  std::ranges::fill(samples_.labels(), kNoLabel);
+  std::ranges::fill(samples_.targets(), kNoLabel);
 }
 
 void ColumnFiller::fill(const UsedColumn& use, const ParquetColumn& stored,

@@ -21,8 +21,8 @@ class TextFile::BlockParser {
 
   Piece run() {
     const SampleShape shape = dataset_.schema.shape();
-    const Sample skipped{kSkippedLine, std::vector<float>(shape.numbers),
-                         std::vector<Key>(shape.ids)};
+    const Sample skipped{std::vector(shape.targets, kSkippedLine),
+                         std::vector<float>(shape.numbers), std::vector<Key>(shape.ids)};
     Piece piece{Samples(shape, block_.lines)};
     for (Sample sample = skipped; !rest_.empty();) {
       try {

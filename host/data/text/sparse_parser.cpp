@@ -27,8 +27,8 @@ class IndexedParser final : public RowParser {
     const bool has_label = cells.front().find(':') == std::string_view::npos;
     std::size_t column = 0;
     try {
-      sample.label =
-          parse_label(dataset_.schema.label, has_label ? cells.front() : "", dataset_.labels);
+      sample.targets.front() = parse_label(dataset_.schema.labels.front(),
+                                           has_label ? cells.front() : "", dataset_.labels);
       for (column = has_label ? 1 : 0; column < cells.size() && !cells[column].starts_with('#');
            ++column) {
         if (!is_query_id(cells[column])) sample.items.push_back(item_in(cells[column]));
@@ -76,6 +76,7 @@ class NamespaceParser final : public RowParser {
 
   void parse(Cells cells, Sample& sample) const override {
     sample.items.clear();
+    std::fill(sample.targets.begin() + 1, sample.targets.end(), 1.F);
     std::string_view label;
     std::optional<BagItem> current;  // Its bag and weight are those of the namespace.
     std::size_t column = 0;
@@ -91,13 +92,13 @@ class NamespaceParser final : public RowParser {
         } else if (column == 0 && decimal_in(word)) {
           label = word;
         } else if (bar == std::string_view::npos && !word.starts_with('\'')) {
-          require_no_importance(column, word);
+          read_importance(column, word, sample);
         }
         if (bar != std::string_view::npos) current = namespace_in(rest.substr(rest.rfind('|') + 1));
       }
       column = 0;
       if (!current) throw BadLine("starts a line that has no '|'");
-      sample.label = parse_label(dataset_.schema.label, label, dataset_.labels);
+      sample.targets.front() = parse_label(dataset_.schema.labels.front(), label, dataset_.labels);
     } catch (const BadLine& fault) {
       throw BadLine(fmt::format("column {} {}", column + 1, fault.what()));
     }
@@ -105,11 +106,17 @@ class NamespaceParser final : public RowParser {
 
  private:
   // The second word weighs the sample's loss, and a third would be added to its logit.
-  void require_no_importance(std::size_t column, std::string_view word) const {
+  void read_importance(std::size_t column, std::string_view word, Sample& sample) const {
     const std::optional<double> number = decimal_in(word);
-    if (!number || (column == 1 && dataset_.labels == Labels::kOptional)) return;
-    if (*number == (column == 1 ? 1 : 0)) return;
-    throw BadLine("has an importance or an offset, which hotrow does not apply: " + shown(word));
+    if (!number) return;
+    if (column != 1) {
+      if (*number != 0) throw BadLine("has an offset, which hotrow does not apply: " + shown(word));
+    } else if (sample.targets.size() > 1) {
+      sample.targets.back() = parse_weight(word, dataset_.labels);
+    } else if (*number != 1 && dataset_.labels == Labels::kRequired) {
+      throw BadLine(
+          fmt::format("has an importance, {}; --weight importance applies those", shown(word)));
+    }
   }
 
   BagItem namespace_in(std::string_view word) const {

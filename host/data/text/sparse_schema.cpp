@@ -111,10 +111,13 @@ Format find_format(const std::vector<HeadRow>& rows) {
 
 Schema infer_sparse_schema(FileHead head, const ColumnFlags& flags) {
   const bool is_vowpal_wabbit = head.format == Format::kVowpalWabbit;
-  require(flags.label.empty() && flags.numeric.empty() && flags.categorical.empty() &&
+  require(flags.labels.empty() && flags.numeric.empty() && flags.categorical.empty() &&
               flags.multi_valued.empty() && flags.ignore.empty() &&
               (is_vowpal_wabbit || flags.weighted.empty()),
           "it is libsvm, libffm or Vowpal Wabbit, which have no columns for flags to name");
+  require(flags.weight.empty() || (is_vowpal_wabbit && flags.weight == "importance"),
+          "it has no columns for --weight to name, except that Vowpal Wabbit has 'importance'");
+  require(flags.losses.size() <= 1, "it has one label, so --loss takes one value");
   std::erase_if(head.rows, [](const HeadRow& row) {
     return row.cells.empty() || row.cells[0].starts_with('#');
   });
@@ -130,7 +133,11 @@ Schema infer_sparse_schema(FileHead head, const ColumnFlags& flags) {
   for (HeadRow& row : head.rows) row.cells[0] = row.cells[0].substr(0, row.cells[0].find('|'));
   // No canonical name has such a capital, so no namespace can take it.
   const char* const label = is_vowpal_wabbit ? "Label" : "label";
-  Schema schema{head.format, {{label, Role::kLabel}}, false, infer_label_rule(head, 0, flags)};
+  Schema schema{head.format,
+                {{label, Role::kLabel}},
+                false,
+                {infer_label_rule(head, 0, flags, flags.loss_of(0))}};
+  if (!flags.weight.empty()) schema.columns.push_back({"Importance", Role::kWeight});
   for (const std::string& name : fields) schema.columns.push_back({name, Role::kWeightedIds});
   return schema;
 }

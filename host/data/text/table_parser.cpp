@@ -12,7 +12,7 @@ namespace {
 class TableParser final : public RowParser {
  public:
   TableParser(const Dataset& dataset, const FileHead& head, const ColumnMatch& match)
-      : label_(dataset.schema.label),
+      : rules_(dataset.schema.labels),
         mark_(dataset.decimal()),
         labels_(dataset.labels),
         width_(head.width),
@@ -21,7 +21,9 @@ class TableParser final : public RowParser {
         end_(std::max(match.end, head.filled_width())) {
     for (const UsedColumn& use : uses_) {
       has_label_ |= use.column.role == Role::kLabel;
-      if (use.column.is_number()) require_clear_point(head, use);
+      if (use.column.is_number() || use.column.role == Role::kWeight ||
+          (use.column.role == Role::kLabel && rules_[use.place].amount))
+        require_clear_point(head, use);
     }
     totals_ = TotalsFinder(head, layout_of_totals());
   }
@@ -35,7 +37,7 @@ class TableParser final : public RowParser {
 
   void parse(Cells cells, Sample& sample) const override {
     check_shape(cells);
-    sample.label = kNoLabel;
+    std::ranges::fill(sample.targets, kNoLabel);
     sample.items.clear();
     for (const UsedColumn& use : uses_) {
       try {
@@ -61,7 +63,9 @@ class TableParser final : public RowParser {
     TotalsFinder::Layout layout{.leading = reads_first ? 1U : 2U, .mark = mark_};
     for (const UsedColumn& use : uses_) {
       if (use.column.role >= Role::kId) layout.ids.push_back(use.cell);
-      if (use.column.role == Role::kLabel && label_.threshold) layout.label = use.cell;
+      if (use.column.role == Role::kLabel &&
+          (rules_[use.place].threshold || rules_[use.place].amount))
+        layout.label = use.cell;
     }
     return layout;
   }
@@ -89,7 +93,10 @@ class TableParser final : public RowParser {
     const Column& column = use.column;
     switch (column.role) {
       case Role::kLabel:
-        sample.label = parse_label(label_, text, labels_, mark_);
+        sample.targets[use.place] = parse_label(rules_[use.place], text, labels_, mark_);
+        break;
+      case Role::kWeight:
+        sample.targets[use.place] = parse_weight(text, labels_, mark_);
         break;
       case Role::kCount:
       case Role::kNumber:
@@ -112,7 +119,7 @@ class TableParser final : public RowParser {
     }
   }
 
-  const LabelRule& label_;
+  const std::vector<LabelRule>& rules_;
   Decimal mark_;
   Labels labels_;
   std::size_t width_;
