@@ -3,7 +3,7 @@ set(CMAKE_UNITY_BUILD OFF)
 
 hotrow_layer(cuda
   SOURCES gpu_device.cpp route/gpu_router.cu route/cells.cu runtime/allocator.cpp
-          runtime/background_frees.cpp runtime/block_heap.cpp runtime/kernel_loading.cpp
+          runtime/background_frees.cpp runtime/block_heap.cpp runtime/graph.cpp runtime/kernel_loading.cpp
           runtime/row_kernels.cu runtime/runtime.cpp runtime/scratch.cpp runtime/sharing.cpp
           runtime/sort.cu runtime/upload.cu
           table/compaction.cu table/device_batch.cu table/general_update.cu table/gpu_store.cu

@@ -6,6 +6,7 @@
 
 #include "cuda/route/gpu_router.h"
 #include "cuda/runtime/allocator.h"
+#include "cuda/runtime/graph.h"
 #include "cuda/runtime/kernel_loading.h"
 #include "cuda/runtime/row_kernels.h"
 #include "cuda/runtime/runtime.h"
@@ -141,6 +142,10 @@ class GpuDevice final : public Device {
   bool is_capturing(Stream other) const override {
     const DeviceGuard guard(ordinal());
     return Queue{ordinal(), static_cast<cudaStream_t>(other.handle)}.is_capturing();
+  }
+
+  std::function<void()> record(const std::function<void()>& work) override {
+    return [graph = std::make_shared<Graph>(queue_, work)] { graph->launch(); };
   }
 
   void bind_thread() const override { gpu::bind_thread(ordinal()); }

@@ -98,6 +98,16 @@ void Destroy::operator()(cudaEvent_t event) const noexcept {
   warn_on_failure(cudaEventDestroy(event), "destroy an event");
 }
 
+void Destroy::operator()(cudaGraph_t graph) const noexcept {
+  const DeviceGuard guard(ordinal, std::nothrow);
+  warn_on_failure(cudaGraphDestroy(graph), "destroy a graph");
+}
+
+void Destroy::operator()(cudaGraphExec_t graph) const noexcept {
+  const DeviceGuard guard(ordinal, std::nothrow);
+  warn_on_failure(cudaGraphExecDestroy(graph), "destroy a graph");
+}
+
 void Destroy::operator()(cudaMemPool_t pool) const noexcept {
   const DeviceGuard guard(ordinal, std::nothrow);
   warn_on_failure(cudaMemPoolDestroy(pool), "destroy a memory pool");
@@ -137,6 +147,13 @@ bool Queue::is_capturing() const {
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
   check(cudaStreamIsCapturing(stream, &status), "ask whether a stream is being captured");
   return status != cudaStreamCaptureStatusNone;
+}
+
+unsigned long long Queue::capture_id() const {
+  cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  unsigned long long id = 0;
+  check(cudaStreamGetCaptureInfo(stream, &status, &id), "ask whether a stream is captured");
+  return status == cudaStreamCaptureStatusActive ? id : 0;
 }
 
 void Queue::require_not_capturing() const {

@@ -64,6 +64,8 @@ struct Destroy {
   void operator()(cudaStream_t stream) const noexcept;
   void operator()(cudaEvent_t event) const noexcept;
   void operator()(cudaMemPool_t pool) const noexcept;
+  void operator()(cudaGraph_t graph) const noexcept;
+  void operator()(cudaGraphExec_t graph) const noexcept;
 };
 using OwnedStream = std::unique_ptr<std::remove_pointer_t<cudaStream_t>, Destroy>;
 using OwnedEvent = std::unique_ptr<std::remove_pointer_t<cudaEvent_t>, Destroy>;
@@ -92,6 +94,8 @@ struct Queue {
   // synchronize() then throw InvalidArgument.
   bool is_capturing() const;
   void require_not_capturing() const;
+  // Returns a number that no other capture in the process has, or 0 if there is none.
+  unsigned long long capture_id() const;
 };
 
 }  // namespace hotrow::gpu

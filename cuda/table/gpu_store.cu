@@ -24,6 +24,10 @@ namespace {
 // calls that far ahead of the last count it saw. The room is capped, and given up under pressure.
 constexpr std::size_t kBatchesOfHeadroom = 4;
 constexpr std::size_t kMaxHeadroomBytes = std::size_t{512} << 20;
+// A replayed pull and its push each check for room, and together they may take this share of the
+// free memory for it.
+constexpr std::size_t kCallsInReplay = 2;
+constexpr std::size_t kReplayRoomShare = 4;
 
 class GpuStore final : public TableStore {
  public:
@@ -184,6 +188,23 @@ class GpuStore final : public TableStore {
         [&](const Call& call) { erase_keys(call.batch, call.tables.on_device); });
   }
 
+  bool prepare_replay(const Batch& batch) override {
+    const DeviceGuard guard(queue_.ordinal);
+    queue_.require_not_capturing();
+    const auto can_be_captured = [&](const Segment& segment) {
+      return tables_[segment.table].can_be_captured();
+    };
+    if (memory_limit() != 0 || !std::ranges::all_of(batch.segments(), can_be_captured))
+      return false;
+    states_.poll();
+    report_refusals();
+    states_.start_copy();  // It shows what the last replay has left.
+    const Purpose purpose{.access = Access::kWrite, .calls = kCallsInReplay};
+    if (!fits_after_waiting(batch, purpose) && !grow_for_replays(batch)) return false;
+    for (const Segment& segment : batch.segments()) states_.expect(segment.table, segment.size());
+    return true;
+  }
+
   std::size_t capacity(std::uint32_t table) const override {
     return tables_[table].memory.capacity();
   }
@@ -311,6 +332,10 @@ class GpuStore final : public TableStore {
     std::size_t row_limit = kNoRowLimit;
     TierBalancer balancer{};
     std::uint32_t refusals_reported = 0;
+
+    bool can_be_captured() const {
+      return !memory.is_tracked() && row_limit == kNoRowLimit && !spec.admits();
+    }
   };
 
   struct Slab {
@@ -325,6 +350,8 @@ class GpuStore final : public TableStore {
     Access access;
     Admission admission = Admission::kBypass;
     bool obeys_limit = true;
+    // There must be room for the keys to be new in each of this many calls.
+    std::size_t calls = 1;
   };
 
   // Holds a batch and its tables on the device, with all the scratch that it will need.
@@ -362,7 +389,7 @@ class GpuStore final : public TableStore {
     if (batch.segments().empty()) return;
     for (const Segment& segment : batch.segments()) {
       const StoredTable& table = tables_[segment.table];
-      if (table.memory.is_tracked() || table.row_limit != kNoRowLimit || table.spec.admits()) {
+      if (!table.can_be_captured()) {
         throw InvalidArgument("a CUDA graph cannot capture table '" + table.spec.name +
                               "', since the host has a part in deciding on its rows");
       }
@@ -419,9 +446,10 @@ class GpuStore final : public TableStore {
   }
 
   void give_rows(const Call& call, bool is_pull) {
-    // A graph may be replayed between any two calls.
+    // A graph may be replayed between any two calls that are not in it.
+    const bool may_be_apart = replays_.are_possible() && !queue_.is_capturing();
     const KeptKeys kept =
-        replays_.are_possible() ? KeptKeys{} : last_pull_.begin(call.batch, call.tables, is_pull);
+        may_be_apart ? KeptKeys{} : last_pull_.begin(call.batch, call.tables, is_pull);
     find_or_insert_keys(call.batch, call.tables.on_device, call.ids, call.claims, kept);
     if (std::ranges::any_of(call.tables.on_host, &TableRef::is_tracked))
       note_use(call.batch, call.tables.on_device, call.ids, is_pull);
@@ -446,7 +474,7 @@ class GpuStore final : public TableStore {
     return purpose.admission == Admission::kApply && tables_[segment.table].spec.admits();
   }
   std::size_t most_new_keys(const Segment& segment, Purpose purpose) const {
-    return is_gated(segment, purpose) ? 0 : segment.size();
+    return is_gated(segment, purpose) ? 0 : purpose.calls * segment.size();
   }
   std::size_t limit_of(const Segment& segment, Purpose purpose) const {
     return purpose.obeys_limit ? tables_[segment.table].row_limit : kNoRowLimit;
@@ -476,19 +504,48 @@ class GpuStore final : public TableStore {
     const Phase phase("hotrow grow");
     const std::vector<Segment>& segments = call.batch.host().segments();
     const std::vector<std::uint32_t> new_keys = new_keys_.count(call.batch, call.tables.on_device);
-    const std::size_t headroom_bytes =
-        std::min(kMaxHeadroomBytes, free_bytes() / tables_.size() / 4);
+    const std::size_t headroom = headroom_bytes();
     std::vector<TableMemory::Growth> growths = with_slack([&](double slack) {
       std::vector<TableMemory::Growth> all(segments.size());
       for (std::size_t i = 0; i < segments.size(); ++i) {
         if (is_gated(segments[i], purpose)) continue;
-        all[i] = allocate_for(segments[i], new_keys[i], limit_of(segments[i], purpose),
-                              headroom_bytes, slack);
+        all[i] =
+            allocate_for(segments[i], new_keys[i], limit_of(segments[i], purpose), headroom, slack);
       }
       return all;
     });
-    for (std::size_t i = 0; i < segments.size(); ++i)
-      grow(segments[i].table, std::move(growths[i]));
+    grow_all(call.batch.host(), std::move(growths));
+  }
+
+  // Returns false, and grows nothing, if that room would be missed elsewhere.
+  bool grow_for_replays(const Batch& batch) try {
+    const Phase phase("hotrow grow");
+    std::size_t bytes = 0;
+    std::size_t ids = 0;
+    for (const Segment& segment : batch.segments()) {
+      const std::size_t rows = states_.row_bound(segment.table) + kCallsInReplay * segment.size();
+      bytes += bytes_to_hold(segment.table, rows);
+      ids += rows;
+    }
+    if (bytes > free_bytes() / kReplayRoomShare || ids > kMaxRows / kReplayRoomShare) return false;
+    std::vector<TableMemory::Growth> growths;
+    growths.reserve(batch.segments().size());
+    for (const Segment& segment : batch.segments())
+      growths.push_back(
+          allocate_for(segment, kCallsInReplay * segment.size(), kNoRowLimit, headroom_bytes(), 1));
+    grow_all(batch, std::move(growths));
+    return true;
+  } catch (const OutOfMemory&) {
+    return false;
+  }
+
+  std::size_t headroom_bytes() const {
+    return std::min(kMaxHeadroomBytes, free_bytes() / tables_.size() / 4);
+  }
+
+  void grow_all(const Batch& batch, std::vector<TableMemory::Growth> growths) {
+    for (std::size_t i = 0; i < growths.size(); ++i)
+      grow(batch.segments()[i].table, std::move(growths[i]));
     publish_placements();
   }
 
@@ -538,13 +595,13 @@ class GpuStore final : public TableStore {
   }
 
   TableMemory::Growth allocate_for(const Segment& segment, std::size_t new_keys, std::size_t limit,
-                                   std::size_t headroom_bytes, double slack) const {
+                                   std::size_t headroom, double slack) const {
     const StoredTable& table = tables_[segment.table];
     const std::size_t rows = states_.row_bound(segment.table) + new_keys;
     if (new_keys != 0) require_within_limit(table.spec.name, rows, limit);
     const std::size_t spare =
         std::min({kBatchesOfHeadroom * segment.size(), limit - std::min(limit, rows),
-                  headroom_bytes / (table.format.stride * sizeof(float))});
+                  headroom / (table.format.stride * sizeof(float))});
     try {
       return table.memory.allocate_for(rows + share_of(spare, slack), slack);
     } catch (const OutOfMemory& error) {

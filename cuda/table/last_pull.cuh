@@ -15,6 +15,8 @@ class LastPull {
   // and a call of any other kind must be followed by forget(), as must the emptying of a table.
   KeptKeys begin(const DeviceBatch& batch, const CallTables& tables, bool is_pull) {
     const std::vector<Part> before = std::exchange(parts_, {});
+    const unsigned long long capture = batch.queue().capture_id();
+    const bool follows = std::exchange(capture_, capture) == capture;
     // The rows of a tracked table may be moved or removed at any time.
     if (std::ranges::any_of(tables.on_host, &TableRef::is_tracked)) return {};
     std::vector<Part> parts;
@@ -22,7 +24,7 @@ class LastPull {
     for (const TableRef& table : tables.on_host)
       parts.push_back(
           {table.number, table.first_id, batch.segments()[parts.size()].end, table.is_gated});
-    if (!is_pull) return {.earlier = parts == before ? keys_ : nullptr};
+    if (!is_pull) return {.earlier = follows && parts == before ? keys_ : nullptr};
     keys_ = space_.reserve<Key>(batch.queue(), batch.host().size());
     parts_ = std::move(parts);
     return {.to_keep = keys_};
@@ -42,6 +44,8 @@ class LastPull {
   };
 
   std::vector<Part> parts_;
+  // The calls in a graph follow each other, but not those outside it.
+  unsigned long long capture_ = 0;
   Key* keys_ = nullptr;
   Scratch space_;
 };

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -75,6 +76,10 @@ class Device {
   virtual void run_before(Stream other) = 0;
   // Whether work on that stream is going into a CUDA graph.
   virtual bool is_capturing(Stream other) const = 0;
+
+  // Captures what `work` queues here into a CUDA graph, and returns a function that queues all of
+  // it again. None of it runs until then. The CPU has no graphs, and returns `work` itself.
+  virtual std::function<void()> record(const std::function<void()>& work) = 0;
 
   // Every thread that hotrow owns calls this before it lets another library use the device. It
   // makes this the thread's current device, and lets the thread work while another captures a CUDA

@@ -85,6 +85,10 @@ class TableStore {
   virtual void assign(const Batch& batch) = 0;
   virtual void erase(const Batch& batch) = 0;
 
+  // Makes room for one replay of a CUDA graph that pulls and pushes the batch, whose keys it only
+  // counts. Returns false if the calls have to be made in the ordinary way.
+  virtual bool prepare_replay(const Batch& /*batch*/) { return false; }
+
   // Returns how many rows the table has memory for already.
   virtual std::size_t capacity(std::uint32_t table) const = 0;
   // These two may lag behind queued work. The first has none of RowPolicyEnforcer's counts.

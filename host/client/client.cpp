@@ -75,6 +75,10 @@ Ticket Client::pull_ahead(std::span<const Lookup> lookups, Stream stream) {
   return session().pull_ahead(operands_of(session(), lookups), stream);
 }
 
+bool Client::prepare_replay(std::span<const Lookup> lookups, Stream stream) {
+  return session().prepare_replay(operands_of(session(), lookups), stream);
+}
+
 Variable Client::variable(const std::string& name, const InitialValue& initial,
                           const VariableOptions& options) {
   return {session_, declare_variable(session(), name, initial, options)};

@@ -22,7 +22,9 @@ class EmbeddedShard final : public Shards {
   std::shared_ptr<Call> lookup(Batch batch, OnMiss on_miss) override {
     shard_.checkpoints().require_not_half_loaded();
     tables_.enforcer().lookup(batch, on_miss);
-    if (on_miss == OnMiss::kInsert) pulled_version_ = tables_.version();
+    const Device& device = stager_.device();
+    if (on_miss == OnMiss::kInsert && !device.is_capturing(device.stream()))
+      pulled_version_ = tables_.version();
     return nullptr;
   }
 
@@ -33,6 +35,14 @@ class EmbeddedShard final : public Shards {
     };
     call->finish = [](const std::vector<Message>&) {};
     return call;
+  }
+
+  bool prepare_replay(const Batch& batch) override {
+    shard_.checkpoints().require_not_half_loaded();
+    // The thread of a save may use the stream at any time, which would spoil a capture.
+    if (shard_.checkpoints().is_busy() || !tables_.prepare_replay(batch)) return false;
+    pulled_version_ = tables_.version() - 1;
+    return true;
   }
 
   std::shared_ptr<Call> write(Batch batch, protocol::WriteKind kind,

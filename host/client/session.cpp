@@ -292,6 +292,23 @@ Ticket Session::pull_ahead(std::span<const Operand> operands, Stream stream) {
   return Ticket([=] { state->session->finish_pull_ahead(*state, sent); });
 }
 
+bool Session::prepare_replay(std::span<const Operand> operands, Stream stream) {
+  require_can_wait(stream);
+  std::vector<Batch::Entry> entries;
+  entries.reserve(operands.size());
+  for (const Operand& operand : operands) {
+    require(operand.keys.size() <= kMaxBatchKeys, "a call can have {} keys", kMaxBatchKeys);
+    const auto count = static_cast<std::uint32_t>(operand.keys.size());
+    entries.push_back({operand.table->number, 1, packed_feature(nullptr, count, nullptr, 1)});
+  }
+  const InterruptibleLock turn = take_turn(true);
+  const Lock lock(mutex_);
+  device_->run_after(stream);
+  const bool is_ready = shards()->prepare_replay(Batch(std::move(entries)));
+  device_->run_before(stream);
+  return is_ready;
+}
+
 void Session::finish_pull_ahead(TicketState& pull, TableHomes::Moment sent) {
   {
     const InterruptibleLock turn = take_turn(false);

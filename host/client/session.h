@@ -41,6 +41,7 @@ class Session : public std::enable_shared_from_this<Session> {
 
   Ticket lookup(std::span<const Operand> operands, OnMiss on_miss, Stream stream);
   Ticket pull_ahead(std::span<const Operand> operands, Stream stream);
+  bool prepare_replay(std::span<const Operand> operands, Stream stream);
   Ticket write(std::span<const Operand> operands, protocol::WriteKind kind, Stream stream,
                std::span<const VariableOperand> variables = {},
                const std::shared_ptr<PushResult>& result = std::make_shared<PushResult>());

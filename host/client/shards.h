@@ -45,6 +45,8 @@ class Shards {
   virtual std::shared_ptr<Call> lookup(Batch batch, OnMiss on_miss) = 0;
   // Routes a pull, which the next push takes along unless the call has been destroyed by then.
   virtual std::shared_ptr<Call> pull_ahead(Batch batch) = 0;
+  // As Client::prepare_replay. The batch need not point to its keys.
+  virtual bool prepare_replay(const Batch& /*batch*/) { return false; }
   // These two take one element for each shard. A write that is applied at once sets `result` and
   // returns null.
   virtual std::shared_ptr<Call> write(Batch batch, protocol::WriteKind kind,

@@ -78,6 +78,7 @@ class CpuDevice final : public Device {
   void run_after(Stream /*other*/) override {}
   void run_before(Stream /*other*/) override {}
   bool is_capturing(Stream /*other*/) const override { return false; }
+  std::function<void()> record(const std::function<void()>& work) override { return work; }
   void bind_thread() const override {}
 
   std::unique_ptr<TableStore> make_store(const StoreOptions& options) override {

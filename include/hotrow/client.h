@@ -159,6 +159,11 @@ class Client {
   // by wait(), which belongs after that push. The keys and bags must not change until then, or
   // until synchronize() if the ticket is dropped.
   Ticket pull_ahead(std::span<const Lookup> lookups, Stream stream = {});
+  // Call it before each launch on `stream` of a CUDA graph that pulls these lookups and pushes
+  // their gradients, and so also before capturing that. It grows the tables as needed, and counts
+  // the step in version(). If it returns false, make the ordinary calls instead of launching the
+  // graph.
+  [[nodiscard]] bool prepare_replay(std::span<const Lookup> lookups, Stream stream);
   // Takes one step. The gradients of a repeated key are summed, and its optimizer runs once. In a
   // synchronous job every worker pushes once per step, with no gradients if it has none, and its
   // next pull waits for the update.

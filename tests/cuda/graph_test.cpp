@@ -62,6 +62,8 @@ class Job {
     device_->copy(keys_.data(), keys.data(), keys_.span().size_bytes());
   }
 
+  bool prepare_replay() { return client_.prepare_replay(lookups_, stream()); }
+
   void step() {
     client_.pull_async(lookups_, stream()).wait();
     client_.push_async(gradients_, stream()).wait();
@@ -126,6 +128,24 @@ TEST_F(CudaGraph, ReplaysInsertAndUpdateAsCallsDo) {
   start(35, 2500);
   EXPECT_EQ(gpu().tables()[0].stats(), TableStats{});
   step_both(4);
+}
+
+TEST_F(CudaGraph, PreparedReplaysGrowTheTablesAndCountAsSteps) {
+  Job on_gpu("cuda", 3);
+  Job on_cpu("cpu", 3);
+  EXPECT_FALSE(on_cpu.prepare_replay());
+  std::optional<Graph> graph;
+  for (Key step = 0; step < 30; ++step) {
+    const Keys keys = key_range(step * (Key{kKeys} - 7), kKeys);
+    on_gpu.set_keys(keys);
+    ASSERT_TRUE(on_gpu.prepare_replay());
+    if (!graph) graph.emplace(on_gpu.stream(), [&] { on_gpu.step(); });
+    graph->launch();
+    on_cpu.set_keys(keys);
+    on_cpu.step();
+    ASSERT_EQ(on_gpu.client().version(), on_cpu.client().version());
+  }
+  EXPECT_EQ(on_gpu.digest(), on_cpu.digest());
 }
 
 TEST_F(CudaGraph, SurvivesGrowthAndOtherCallsBetweenReplays) {

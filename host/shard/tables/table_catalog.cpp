@@ -33,7 +33,8 @@ bool have_same_layout(const TableSpec& first, const TableSpec& second) {
 }  // namespace
 
 TableCatalog::TableCatalog(Device& device, MemoryLimits limits, std::uint32_t shard_count)
-    : salt_(unpredictable_bits()),
+    : device_(device),
+      salt_(unpredictable_bits()),
       store_(device.make_store(store_options(limits, salt_))),
       enforcer_(device, *store_, shard_count),
       scan_pool_(device.staging_memory()) {}
@@ -197,7 +198,7 @@ void TableCatalog::write(const Batch& batch, protocol::WriteKind kind, float sca
     case protocol::WriteKind::kPush:
       for (const Segment& segment : batch.segments()) require_optimizer(segment.table);
       enforcer_.update(batch, scale);
-      ++version_;
+      if (!device_.is_capturing(device_.stream())) ++version_;  // A graph may never run.
       break;
     case protocol::WriteKind::kAssign:
       enforcer_.assign(batch);
@@ -210,6 +211,13 @@ void TableCatalog::write(const Batch& batch, protocol::WriteKind kind, float sca
       break;  // These name only variables.
   }
   report_skipped_rows();
+}
+
+bool TableCatalog::prepare_replay(const Batch& batch) {
+  if (!store_->prepare_replay(batch)) return false;
+  ++version_;
+  report_skipped_rows();
+  return true;
 }
 
 void TableCatalog::assign_state(std::uint32_t table, const protocol::AssignState& request) {

@@ -60,6 +60,9 @@ class TableCatalog {
   // `scale` multiplies the summed gradients of a push.
   void write(const Batch& batch, protocol::WriteKind kind, float scale);
 
+  // Does what TableStore's does, and counts the replay's push.
+  bool prepare_replay(const Batch& batch);
+
   // These do what the methods of Table with the same names do.
   void assign_state(std::uint32_t table, const protocol::AssignState& request);
   void set_steps(std::uint32_t table, std::uint64_t steps);
@@ -114,6 +117,7 @@ class TableCatalog {
   std::optional<std::uint32_t> find_sightings(std::uint32_t table) const;
   void configure(std::uint32_t table);
 
+  Device& device_;
   std::uint64_t salt_;
   std::unique_ptr<TableStore> store_;
   RowPolicyEnforcer enforcer_;
