@@ -133,7 +133,7 @@ endfunction()
 
 python_test(exchange checkpoint/exchange)
 python_test(layers scripts/layers)
-foreach(name buckets labels parquet pipes signals splits)
+foreach(name buckets labels parquet pipes report signals splits)
   python_test(${name} cli/${name})
 endforeach()
 foreach(name faults launchers manifests networks)

@@ -2,8 +2,8 @@
 add_executable(hotrow_program
   arguments.cpp config_file.cpp option_groups.cpp
   bench_command.cpp checkpoint_command.cpp doctor_command.cpp job_data.cpp launch_command.cpp
-  main.cpp output_files.cpp predict_command.cpp report.cpp serve_command.cpp status_command.cpp
-  train_command.cpp)
+  main.cpp output_files.cpp page/charts.cpp page/report_page.cpp predict_command.cpp report.cpp
+  serve_command.cpp status_command.cpp train_command.cpp)
 set_target_properties(hotrow_program PROPERTIES OUTPUT_NAME hotrow)
 # It has no hot loop, and more would take a minute on the libraries' templates.
 target_compile_options(hotrow_program PRIVATE $<IF:$<CONFIG:Release>,-O1,-O0>)

@@ -16,10 +16,7 @@ CLI::App& add_train(CLI::App& app, TrainArguments& arguments) {
   auto* files = train.add_option("FILE", arguments.train_paths, kFilesHelp);
   auto* tests = train.add_option("--test", arguments.test_paths, "Files to score after training");
   tests->type_name("FILE");
-  add_number(train, "--generate", "Train and score on N clicks from a planted model, not files",
-             std::uint64_t{1}, std::uint64_t{1} << 60,
-             [&](std::uint64_t count) { settings.generated = count; })
-      ->excludes(files, tests);
+  add_generation_options(train, settings, files, tests);
   // parse_arguments replaces it with what the file holds.
   train.add_option("--config", "A TOML file of these options, which the command line overrides")
       ->type_name("FILE");
@@ -32,6 +29,8 @@ CLI::App& add_train(CLI::App& app, TrainArguments& arguments) {
                  "Pull each batch's rows during the step before it, and so one step stale");
   add_path(train, "--curves", settings.curves_file,
            "Append each reported loss, and the test, as lines of JSON");
+  add_path(train, "--report", settings.report_file,
+           "Write an HTML page of curves, times and tables at the end");
   add_number(train, "--eval-steps", settings.eval_steps, "Also score the test every N steps", 0);
   add_checkpoint_options(train, settings.checkpoints);
   add_cluster_options(train, arguments.cluster);

@@ -35,19 +35,20 @@ CLI::Option* add_list(CLI::App& app, const std::string& name, std::vector<std::s
 }
 
 // A config file's list comes as one use for each of its values.
-void add_widths(CLI::App& app, const std::string& name, std::vector<std::uint32_t>& target,
-                const std::string& help) {
-  const auto parse = [&target, name](const std::vector<std::string>& parts) {
+CLI::Option* add_sizes(CLI::App& app, const std::string& name, std::vector<std::uint32_t>& target,
+                       const std::string& help, std::size_t most = train::kMaxLayers,
+                       std::uint32_t largest = train::kMaxLayerWidth) {
+  const auto parse = [&target, name, most, largest](const std::vector<std::string>& parts) {
     const std::string text = fmt::to_string(fmt::join(parts, ","));
-    target = train::parse_widths(text).value_or(std::vector<std::uint32_t>{});
-    if (!target.empty() && target.size() <= train::kMaxLayers) return;
+    target = train::parse_sizes(text, most, largest).value_or(std::vector<std::uint32_t>{});
+    if (!target.empty()) return;
     throw CLI::ValidationError(
-        name, fmt::format("expected up to {} widths from 1 to {}, such as 512,256, not '{}'",
-                          train::kMaxLayers, train::kMaxLayerWidth, text));
+        name, fmt::format("expected up to {} numbers from 1 to {}, such as 512,256, not '{}'", most,
+                          largest, text));
   };
-  app.add_option_function<std::vector<std::string>>(name, parse, help)
+  return app.add_option_function<std::vector<std::string>>(name, parse, help)
       ->allow_extra_args(false)
-      ->type_name("WIDTHS");
+      ->type_name("N,N...");
 }
 
 }  // namespace
@@ -157,6 +158,23 @@ void add_policy_options(CLI::App& app, RowPolicy& policy) {
              1, Usage::kMaxPulls);
 }
 
+void add_generation_options(CLI::App& app, train::Settings& settings, CLI::Option* files,
+                            CLI::Option* tests) {
+  train::GeneratedShape& shape = settings.generated_shape;
+  for (CLI::Option* const option :
+       {add_number(app, "--generate", "Train and score on N clicks from a planted model, not files",
+                   std::uint64_t{1}, std::uint64_t{1} << 60,
+                   [&](std::uint64_t count) { settings.generated = count; }),
+        add_sizes(app, "--id-counts", shape.id_counts, "How many ids each of their fields has",
+                  data::kMaxFields, ~0U),
+        add_sizes(app, "--bag-sizes", shape.bag_sizes, "How many ids a sample has in each",
+                  data::kMaxFields, data::PlantedClicks::kMaxBagSize),
+        add_number(app, "--most-ids", shape.most_ids,
+                   "Scales the larger fields down to this; 0 for no limit", 0)}) {
+    option->excludes(files, tests);
+  }
+}
+
 void add_math_option(CLI::App& app, Math& math) {
   add_choice(app, "--math", math, "What a GPU rounds the factors of dense layers to",
              train::math_names());
@@ -165,9 +183,9 @@ void add_math_option(CLI::App& app, Math& math) {
 void add_model_options(CLI::App& app, train::Settings& settings) {
   add_choice(app, "--model", settings.model, "The model", train::model_names());
   add_number(app, "--dim", settings.dim, "Floats in an embedding vector", 1, kMaxDim);
-  add_widths(app, "--bottom", settings.bottom,
-             "The layers that make a vector of the numbers: 64, and then the dim");
-  add_widths(app, "--top", settings.top, "The hidden layers before the output: 128,64");
+  add_sizes(app, "--bottom", settings.bottom,
+            "The layers that make a vector of the numbers: 64, and then the dim");
+  add_sizes(app, "--top", settings.top, "The hidden layers before the output: 128,64");
   add_number(app, "--cross-layers", "The cross layers of dcn-v2: 2", 1U, train::kMaxLayers,
              [&](std::uint32_t count) { settings.cross_layers = count; });
   add_number(app, "--cross-rank", "Their rank: 64", 1U, train::kMaxLayerWidth,

@@ -6,7 +6,8 @@
 
 namespace CLI {  // NOLINT(readability-identifier-naming)
 class App;
-}
+class Option;
+}  // namespace CLI
 
 namespace hotrow::cli {
 
@@ -18,6 +19,9 @@ void add_column_options(CLI::App& app, data::ColumnFlags& columns);
 void add_device_options(CLI::App& app, std::string& device, int& threads);
 void add_memory_options(CLI::App& app, std::size_t& memory, std::size_t& host_memory);
 void add_policy_options(CLI::App& app, RowPolicy& policy);
+// These exclude the two options that name files.
+void add_generation_options(CLI::App& app, train::Settings& settings, CLI::Option* files,
+                            CLI::Option* tests);
 void add_math_option(CLI::App& app, Math& math);
 void add_model_options(CLI::App& app, train::Settings& settings);
 void add_layout_options(CLI::App& app, job::Layout& layout);

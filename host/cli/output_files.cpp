@@ -1,6 +1,7 @@
 #include "host/cli/output_files.h"
 
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <filesystem>
@@ -8,7 +9,9 @@
 #include <iterator>
 
 #include "host/base/errors.h"
+#include "host/base/log.h"
 #include "host/base/require.h"
+#include "host/cli/page/report_page.h"
 #include "host/train/curve_log.h"
 
 namespace hotrow::cli {
@@ -56,6 +59,19 @@ void require_apart_from_inputs(const std::string& flag, const std::string& outpu
   }
 }
 
+bool starts_with_report(const std::string& path) {
+  std::string start(kReportPageStart.size(), '\0');
+  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
+  return start == kReportPageStart;
+}
+
+bool write_file(const std::string& path, std::string_view contents) {
+  std::ofstream file(path, std::ios::binary);
+  file << contents;
+  file.close();
+  return !file.fail();
+}
+
 }  // namespace
 
 void check_outputs(const TrainArguments& arguments) {
@@ -68,6 +84,36 @@ void check_outputs(const TrainArguments& arguments) {
   require(!has_contents(curves) || is_own_stream || train::starts_with_curves(curves),
           "--curves {} holds something other than curves; name another file, or remove that one",
           curves);
+
+  const std::string& report = arguments.settings.report_file;
+  if (report.empty()) return;
+  require_apart_from_inputs("--report", report, arguments);
+  require(!has_contents(report) || starts_with_report(report),
+          "--report {} holds something other than a report; name another file, or remove that one",
+          report);
+  const auto resolved = [](const std::string& path) {
+    std::error_code ignored;
+    return fs::weakly_canonical(fs::absolute(path), ignored);
+  };
+  for (const std::string& other : {curves, arguments.settings.checkpoints.folder}) {
+    require(other.empty() || (!are_one_file(report, other) && resolved(report) != resolved(other)),
+            "--report {} is also another output of the job; name another path", report);
+  }
+}
+
+void check_report_path(const std::string& path) {
+  if (path.empty()) return;
+  std::error_code absent;
+  require(!fs::is_directory(path, absent), "--report {} is a folder; name a file in it", path);
+  const fs::path existing =
+      fs::exists(path, absent) ? fs::path(path) : fs::absolute(path).parent_path() / ".";
+  if (access(existing.c_str(), W_OK) != 0)
+    throw InvalidArgument(fmt::format("cannot write {}: {}", path, system_error_text()));
+}
+
+void write_report_page(const std::string& path, std::string_view page) {
+  if (write_file(path, page)) return log_info("the report is in " + path);
+  log_error(fmt::format("cannot write {}: {}", path, system_error_text()));
 }
 
 void write_new_file(const std::string& flag, const std::string& path, std::string_view contents) {
@@ -79,10 +125,8 @@ void write_new_file(const std::string& flag, const std::string& path, std::strin
             path);
     return;
   }
-  std::ofstream file(path, std::ios::binary);
-  file << contents;
-  file.close();
-  require(!file.fail(), "cannot write {}: {}", path, system_error_text());
+  const bool is_written = write_file(path, contents);
+  require(is_written, "cannot write {}: {}", path, system_error_text());
 }
 
 }  // namespace hotrow::cli

@@ -9,9 +9,14 @@
 
 namespace hotrow::cli {
 
-// Throws InvalidArgument if --curves or --checkpoint-dir is one of the job's inputs or would become
-// one, or if --curves names a file that holds anything but curves.
+// Throws InvalidArgument if an output is one of the job's inputs or would become one, or if
+// --curves or --report names a file that holds anything else.
 void check_outputs(const TrainArguments& arguments);
+
+// Throws InvalidArgument unless the page of --report could be written now.
+void check_report_path(const std::string& path);
+// A failure is logged, since the job's result must not be lost with its page.
+void write_report_page(const std::string& path, std::string_view page);
 
 // Writes the file that `flag` names. Throws InvalidArgument if that fails, or if the file holds
 // something else already.

@@ -9,10 +9,6 @@ namespace {
 
 Json or_null(const std::optional<double>& value) { return value ? Json(*value) : Json(); }
 
-double samples_per_second(const train::Report& report) {
-  return static_cast<double>(report.samples - report.resumed_samples) / report.seconds;
-}
-
 std::string format_digest(const train::Report& report) {
   return fmt::format("{:016x}", report.digest);
 }
@@ -37,6 +33,8 @@ std::string as_json(const train::Report& report, const TrainArguments& arguments
   Json evaluations = Json::array();
   for (const train::Evaluation& each : report.evaluations)
     evaluations.emplace_back(Json{{"step", each.step}}).update(scores_as_json(each, schema));
+  Json losses = Json::array();
+  for (const train::LossPoint& point : report.train_losses) losses.push_back(point.loss);
   Json result{
       {"samples", report.samples},
       {"steps", report.steps},
@@ -53,7 +51,7 @@ std::string as_json(const train::Report& report, const TrainArguments& arguments
   result.update(Json{
       {"best_auc", or_null(report.best_auc)},
       {"seconds", report.seconds},
-      {"samples_per_second", samples_per_second(report)},
+      {"samples_per_second", report.samples_per_second()},
       {"device", report.device},
       {"transport", report.transport},
       {"collective", report.collective},
@@ -61,7 +59,7 @@ std::string as_json(const train::Report& report, const TrainArguments& arguments
       {"workers", report.workers},
       {"regroups", report.regroups},
       {"digest", format_digest(report)},
-      {"train_losses", report.train_losses},
+      {"train_losses", losses},
       {"evaluations", evaluations},
   });
   return json_line(result);
@@ -71,7 +69,7 @@ std::string as_text(const train::Report& report, const train::Settings& settings
   std::string text = fmt::format(
       "trained   {} samples in {} steps and {:.1f} s on {} ({:.0f} samples/s)\nrows      {}\n",
       report.samples - report.resumed_samples, report.steps - report.resumed_steps, report.seconds,
-      report.device, samples_per_second(report), report.rows);
+      report.device, report.samples_per_second(), report.rows);
   if (report.resumed_steps != 0)
     text += fmt::format("resumed   after step {}\n", report.resumed_steps);
   if (report.regroups != 0) {

@@ -9,6 +9,7 @@
 #include "host/checkpoint/series_lock.h"
 #include "host/cli/job_data.h"
 #include "host/cli/output_files.h"
+#include "host/cli/page/report_page.h"
 #include "host/cli/report.h"
 #include "host/train/train_job.h"
 #include "transport/handshake.h"
@@ -83,7 +84,11 @@ int run(const TrainArguments& given) {
       (node.is_chief && (node.is_local || hands_out_batches(settings, arguments.updates, node))))
     open_inputs = prepare_data(arguments, node);
   if (node.is_chief) check_folder(settings.checkpoints.folder, !node.is_local);
+  if (node.is_local ? node.is_chief : node.is_chief || node.worker)
+    check_report_path(settings.report_file);
   const std::string result = run_job(settings, arguments, node, [&](const train::Report& report) {
+    if (report.is_complete && !settings.report_file.empty())
+      write_report_page(settings.report_file, report_page(report, settings));
     return format_report(report, arguments);
   });
   if (node.is_chief) print_line(result);

@@ -6,7 +6,6 @@
 #include "host/base/require.h"
 #include "host/data/order/lane_pass.h"
 #include "host/data/order/row_pass.h"
-#include "host/data/planted_clicks.h"
 
 namespace hotrow::data {
 namespace {
@@ -27,7 +26,8 @@ ReadAhead<BatchSlice>::Job slice_job(std::uint64_t batch, std::uint64_t rows, Ba
 
 class PlantedSource final : public SampleSource {
  public:
-  PlantedSource(std::uint64_t stream, std::uint64_t count) : stream_(stream), count_(count) {}
+  PlantedSource(PlantedClicks clicks, std::uint64_t stream, std::uint64_t count)
+      : clicks_(std::move(clicks)), stream_(stream), count_(count) {}
 
   Place start(Shuffling /*shuffling*/, BatchShare /*share*/) const override {
     return {Place::Order::kByRow};
@@ -37,10 +37,10 @@ class PlantedSource final : public SampleSource {
                              const PassOptions& options) const override {
     const auto slices = [&](PieceCount& count) -> Slices {
       if (place.order == Place::Order::kFormatOne)
-        return slices_of_format_one(pieces(), {kCriteoCounts, kCriteoIds}, batch, options, count);
+        return slices_of_format_one(pieces(), clicks_.schema().shape(), batch, options, count);
       return [this, batch, share = options.share](const std::stop_token& /*stop*/) mutable {
         return slice_job(batch++, count_, share, [this](std::uint64_t first, BatchSlice& slice) {
-          slice.samples = planted_clicks(stream_, first, slice.size);
+          slice.samples = clicks_.draw(stream_, first, slice.size);
         });
       };
     };
@@ -52,12 +52,13 @@ class PlantedSource final : public SampleSource {
     return [this, next = std::uint64_t{0}](const std::stop_token& /*stop*/) mutable {
       const std::uint64_t rows = std::min<std::uint64_t>(1024, count_ - next);
       const auto job = [this, first = std::exchange(next, next + rows), rows] {
-        return Piece{planted_clicks(stream_, first, rows)};
+        return Piece{clicks_.draw(stream_, first, rows)};
       };
       return rows == 0 ? ReadAhead<Piece>::Job() : job;
     };
   }
 
+  PlantedClicks clicks_;
   std::uint64_t stream_;
   std::uint64_t count_;
 };
@@ -181,8 +182,9 @@ std::unique_ptr<SampleSource> make_file_source(const Dataset& dataset, std::vect
   return std::make_unique<FileSource>(dataset, std::move(inputs), are_small);
 }
 
-std::unique_ptr<SampleSource> make_planted_source(std::uint64_t stream, std::uint64_t count) {
-  return std::make_unique<PlantedSource>(stream, count);
+std::unique_ptr<SampleSource> make_planted_source(PlantedClicks clicks, std::uint64_t stream,
+                                                  std::uint64_t count) {
+  return std::make_unique<PlantedSource>(std::move(clicks), stream, count);
 }
 
 }  // namespace hotrow::data

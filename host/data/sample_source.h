@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "host/data/order/pass.h"
+#include "host/data/planted_clicks.h"
 
 namespace hotrow::data {
 
@@ -27,7 +28,8 @@ class SampleSource {
 // The inputs must have been inspected.
 std::unique_ptr<SampleSource> make_file_source(const Dataset& dataset, std::vector<Input> inputs,
                                                bool are_small);
-// Gives the first `count` samples of a stream of planted_clicks(), which need no shuffling.
-std::unique_ptr<SampleSource> make_planted_source(std::uint64_t stream, std::uint64_t count);
+// Gives the first `count` samples of a stream of the clicks, which need no shuffling.
+std::unique_ptr<SampleSource> make_planted_source(PlantedClicks clicks, std::uint64_t stream,
+                                                  std::uint64_t count);
 
 }  // namespace hotrow::data

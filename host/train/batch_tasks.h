@@ -40,6 +40,7 @@ struct BatchResults {
   std::uint64_t refusals = 0;
   std::string device{};
   std::string transport{};
+  StepTimes times{};
 };
 
 // Change the number in kCoordinatorService whenever these change.
@@ -52,7 +53,8 @@ auto fields(Wire, Is<BatchTask> auto& m) {
 }
 auto fields(Wire, Is<FinishedBatch> auto& m) { return std::tie(m.samples, m.loss, m.after); }
 auto fields(Wire, Is<BatchResults> auto& m) {
-  return std::tie(m.batches, m.predictions, m.reached_end, m.refusals, m.device, m.transport);
+  return std::tie(m.batches, m.predictions, m.reached_end, m.refusals, m.device, m.transport,
+                  m.times);
 }
 
 // Returns the coordinator's side. `options` are those of its own client.

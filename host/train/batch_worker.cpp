@@ -111,12 +111,14 @@ class BatchWorker {
     const std::uint64_t bad_before = cursor.place().bad_lines;
     if (!task.epoch) runner.dense().before_evaluation();
     BatchResults results;
-    while (const std::optional<data::SampleBatch> batch = cursor.take()) {
+    for (Clock::time_point start = Clock::now();
+         const std::optional<data::SampleBatch> batch = cursor.take(); start = Clock::now()) {
       FinishedBatch& finished =
           results.batches.emplace_back(FinishedBatch{batch->size(), 0, cursor.place()});
       if (!finished.after.lanes.empty()) finished.after.bad_lines -= bad_before;
       const bool is_last = results.batches.size() == task.count || cursor.has_ended_window();
       if (task.epoch) {
+        runner.timer().end_reading(start);
         runner.train(*batch, settings_.prefetch && !is_last ? cursor.upcoming() : nullptr);
         finished.loss = runner.take_loss();
       } else {
@@ -125,6 +127,7 @@ class BatchWorker {
       if (is_last) break;
     }
     results.reached_end = cursor.upcoming() == nullptr;
+    results.times = runner.timer().take();
     results.refusals = runner.repeats() - repeats_before;
     // A pass by row starts anywhere at no cost, and a lane that has ended is not asked for again.
     if (cursor.place().order == data::Place::Order::kFormatOne ||

@@ -55,6 +55,9 @@ Metadata optional_flags(const Settings& settings) {
           {"cross-layers", fmt::to_string(model.cross_layers)},
           {"cross-rank", fmt::to_string(model.cross_rank)},
           {"dense-optimizer", name_of(dense_optimizer_names(), settings.dense_optimizer_kind)},
+          {"id-counts", fmt::format("'{}'", fmt::join(settings.generated_shape.id_counts, ","))},
+          {"bag-sizes", fmt::format("'{}'", fmt::join(settings.generated_shape.bag_sizes, ","))},
+          {"most-ids", fmt::to_string(settings.generated_shape.most_ids)},
           {"skip-lines", fmt::to_string(text.skip_lines)},
           {"encoding", text.encoding.empty() ? "auto" : printable(text.encoding)},
           {"separator", text.separator.empty() ? "auto" : printable(text.separator)},
@@ -131,6 +134,18 @@ Metadata shared_flags(const Settings& settings) {
   return flags;
 }
 
+Metadata chosen_flags(const Settings& settings) {
+  const Metadata defaults = shared_flags({});
+  Metadata flags = shared_flags(settings);
+  std::erase_if(flags, [&](const auto& flag) {
+    constexpr std::array kMain = {"--model",    "--dim",        "--optimizer", "--lr",
+                                  "--dense-lr", "--batch-size", "--epochs"};
+    return flag.second.empty() ||
+           (flag.second == defaults.at(flag.first) && std::ranges::count(kMain, flag.first) == 0);
+  });
+  return flags;
+}
+
 Metadata record_position(const Position& position) {
   return with_keys({{"position.samples", fmt::to_string(position.samples)},
                     {"position.epoch", fmt::to_string(position.epoch)},
@@ -176,8 +191,8 @@ Settings model_in(const CheckpointInfo& saved) {
   settings.model = model->second;
   settings.dim = static_cast<std::uint32_t>(dim);
   const CheckpointInfo whole = with_defaults(saved, settings);
-  const auto bottom = parse_widths(entry_in(whole, "bottom"));
-  const auto top = parse_widths(entry_in(whole, "top"));
+  const auto bottom = parse_sizes(entry_in(whole, "bottom"), kMaxLayers + 1, kMaxLayerWidth);
+  const auto top = parse_sizes(entry_in(whole, "top"), kMaxLayers, kMaxLayerWidth);
   const std::uint64_t layers = number_in(whole, "cross-layers");
   const std::uint64_t rank = number_in(whole, "cross-rank");
   if (!bottom || !top || layers > kMaxLayers || rank > kMaxLayerWidth || (layers != 0 && rank == 0))

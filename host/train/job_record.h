@@ -24,6 +24,8 @@ struct Position {
 Metadata record_settings(const Settings& settings);
 // Returns those settings and the others that all workers must share, by their flags.
 Metadata shared_flags(const Settings& settings);
+// Returns the main ones of those, and any that differ from their defaults.
+Metadata chosen_flags(const Settings& settings);
 Metadata record_position(const Position& position);
 
 Position position_in(const CheckpointInfo& saved);

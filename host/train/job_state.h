@@ -11,6 +11,7 @@
 #include "host/train/data_messages.h"
 #include "host/train/job_record.h"
 #include "host/train/metrics.h"
+#include "host/train/step_timer.h"
 
 namespace hotrow::train {
 
@@ -21,6 +22,14 @@ struct Evaluation {
   std::vector<Score> scores{};
 };
 
+// The mean loss of the steps since the last point, and where the job was after them.
+struct LossPoint {
+  std::uint64_t step = 0;
+  std::uint64_t samples = 0;
+  double seconds = 0;
+  double loss = 0;
+};
+
 // This covers the job since it last started from nothing or from a checkpoint.
 struct History {
   std::uint64_t resumed_samples = 0;
@@ -28,12 +37,13 @@ struct History {
   // The time spent in training epochs, reading included.
   double seconds = 0;
   // There is one loss for every Settings::log_steps steps, and one for those left at the end.
-  std::vector<double> train_losses{};
+  std::vector<LossPoint> train_losses{};
   // There is one evaluation for every Settings::eval_steps steps.
   std::vector<Evaluation> evaluations{};
   std::uint64_t regroups = 0;
   // The most lines of the training files that one epoch has skipped.
   std::uint64_t skipped_in_training = 0;
+  StepTimes times{};
 };
 
 struct SaveHistory {
@@ -76,9 +86,14 @@ auto fields(Wire, Is<Position> auto& m) {
 // Only the final evaluation needs its calibration, and rank 0 keeps that one to itself.
 auto fields(Wire, Is<Score> auto& m) { return std::tie(m.auc, m.logloss, m.rmse); }
 auto fields(Wire, Is<Evaluation> auto& m) { return std::tie(m.step, m.samples, m.scores); }
+auto fields(Wire, Is<LossPoint> auto& m) { return std::tie(m.step, m.samples, m.seconds, m.loss); }
+auto fields(Wire, Is<StepTimes::Total> auto& m) { return std::tie(m.seconds, m.steps); }
+auto fields(Wire, Is<StepTimes> auto& m) {
+  return std::apply([](auto&... parts) { return std::tie(parts...); }, m.parts);
+}
 auto fields(Wire, Is<History> auto& m) {
   return std::tie(m.resumed_samples, m.resumed_steps, m.seconds, m.train_losses, m.evaluations,
-                  m.regroups, m.skipped_in_training);
+                  m.regroups, m.skipped_in_training, m.times);
 }
 auto fields(Wire, Is<SaveHistory> auto& m) {
   return std::tie(m.files, m.newest, m.newest_step, m.begun_step, m.failures, m.seconds_since);

@@ -15,7 +15,9 @@ namespace {
 std::vector<Table> declare_tables(Client& client, const nn::Model& model,
                                   const Settings& settings) {
   const Optimizer optimizer = settings.table_optimizer();
-  const Schedule schedule = settings.schedule(make_optimizer_spec(optimizer).lr);
+  const Schedule schedule = settings.has_constant_rates()
+                                ? Schedule()
+                                : settings.schedule(make_optimizer_spec(optimizer).lr);
   std::vector<Table> tables;
   for (const nn::Embeddings& embeddings : model.embeddings) {
     for (const data::Column& field : settings.dataset.schema.fields()) {
@@ -54,8 +56,15 @@ ModelRunner::ModelRunner(const Settings& settings, Client& client, const ClientO
       repeated_losses_(device_->allocate(losses_.size())),
       next_samples_(*device_, settings.dataset.schema),
       prefetches_(settings.prefetch),
+      pulls_ahead_(options.updates == Updates::kSync && !options.servers.empty()),
+      can_replay_steps_(options.servers.empty() && options.updates == Updates::kSync &&
+                        !settings.prefetch && settings.dense == DenseMode::kAllreduce &&
+                        settings.has_constant_rates()),
       updates_(options.updates),
-      optimizer_(make_dense_optimizer(settings, *device_, *ops_, network_, client, options)) {
+      optimizer_(make_dense_optimizer(settings, *device_, *ops_, network_, client, options)),
+      timer_(*device_, !settings.report_file.empty()),
+      dense_passes_(*device_),
+      whole_steps_(*device_) {
   device_->zero(repeated_losses_.data(), repeated_losses_.size());
   device_->zero(losses_.data(), losses_.size());
   if (!settings.prefetch) return;
@@ -111,9 +120,8 @@ std::vector<Request> ModelRunner::requests(const DeviceSamples& samples,
   return all;
 }
 
-Ticket ModelRunner::fetch(const data::SampleBatch& batch, DeviceSamples& samples,
-                          const std::vector<Matrix>& matrices, bool training) {
-  samples.upload(batch);
+Ticket ModelRunner::fetch(const DeviceSamples& samples, const std::vector<Matrix>& matrices,
+                          bool training) {
   const std::vector<Lookup> lookups = requests<Lookup>(samples, matrices);
   return training ? client_.pull_async(lookups, device_->stream())
                   : client_.read_async(lookups, device_->stream());
@@ -154,6 +162,45 @@ void ModelRunner::backward(const Buffer& losses) {
   network_.backward(rows);
 }
 
+// Where the labels and numbers lie depends on nothing else.
+Recordings::Shape ModelRunner::shape_of_dense_pass(const Buffer& losses) const {
+  return {reinterpret_cast<std::uintptr_t>(samples_.targets().data),
+          reinterpret_cast<std::uintptr_t>(losses.data()), samples_.size(), samples_.global_size()};
+}
+
+void ModelRunner::dense_pass(const Buffer& losses) {
+  const auto work = [&] {
+    forward();
+    backward(losses);
+  };
+  const Recordings::Shape shape = shape_of_dense_pass(losses);
+  dense_passes_.is_usual(shape) ? dense_passes_.replay(shape, work) : work();
+}
+
+bool ModelRunner::replay_step() {
+  const std::uint32_t rows = samples_.size();
+  Recordings::Shape shape = shape_of_dense_pass(losses_);
+  for (const DeviceSamples::Field& field : samples_.fields()) {
+    // Bags of varying sizes seldom give the same shape twice, and a capture slows ordinary calls.
+    if (rows == 0 || field.keys.size() % rows != 0) return false;
+    shape.push_back(field.keys.size());
+  }
+  if (!whole_steps_.is_usual(shape)) return false;
+  const std::vector<Lookup> lookups =
+      requests<Lookup>(samples_, in_network(rows, &nn::Tensor::values));
+  if (!client_.prepare_replay(lookups, device_->stream())) return false;
+  whole_steps_.replay(shape, [&] {
+    client_.pull_async(lookups, device_->stream()).wait();
+    forward();
+    backward(losses_);
+    client_
+        .push_async(requests<Gradient>(samples_, in_network(rows, &nn::Tensor::gradients)),
+                    device_->stream())
+        .wait();
+  });
+  return true;
+}
+
 Ticket ModelRunner::fetch_with_prefetch(const data::SampleBatch& batch,
                                         const data::SampleBatch* next, Ticket& next_rows) {
   Ticket rows;
@@ -162,10 +209,11 @@ Ticket ModelRunner::fetch_with_prefetch(const data::SampleBatch& batch,
     // Schedules go by the version that the last pull saw.
     if (next == nullptr) rows = client_.pull_async({}, device_->stream());
   } else {
-    rows = fetch(batch, samples_, in_network(batch.size(), &nn::Tensor::values), true);
+    rows = fetch(samples_, in_network(batch.size(), &nn::Tensor::values), true);
   }
   if (next != nullptr) {
-    next_rows = fetch(*next, next_samples_, in_prefetch(next->size()), true);
+    next_samples_.upload(*next);
+    next_rows = fetch(next_samples_, in_prefetch(next->size()), true);
     prefetched_ = {next->offset, next->size()};
   }
   return rows;
@@ -177,9 +225,9 @@ Ticket ModelRunner::fetch_with_pull_ahead(const data::SampleBatch& batch,
   if (rows) {
     std::swap(samples_, next_samples_);
   } else {
-    rows = fetch(batch, samples_, in_network(batch.size(), &nn::Tensor::values), true);
+    rows = fetch(samples_, in_network(batch.size(), &nn::Tensor::values), true);
   }
-  if (next != nullptr && updates_ == Updates::kSync) {
+  if (next != nullptr && pulls_ahead_) {
     next_samples_.upload(*next);
     pulled_ahead_ = client_.pull_ahead(
         requests<Lookup>(next_samples_, in_network(next->size(), &nn::Tensor::values)),
@@ -195,8 +243,9 @@ PushTicket ModelRunner::attempt(const data::SampleBatch& batch, const data::Samp
                             : fetch_with_pull_ahead(batch, next);
   optimizer_->before_forward(is_repeat);
   rows.wait();
-  forward();
-  backward(is_repeat ? repeated_losses_ : losses_);
+  timer_.end_part(StepPart::kPull);
+  dense_pass(is_repeat ? repeated_losses_ : losses_);
+  timer_.end_part(StepPart::kDenseLayers);
   // Waiting before the push means that even a pull that is sent again misses exactly this step.
   next_rows.wait();
   return client_.push_async(
@@ -205,18 +254,27 @@ PushTicket ModelRunner::attempt(const data::SampleBatch& batch, const data::Samp
 }
 
 void ModelRunner::train(const data::SampleBatch& batch, const data::SampleBatch* next) {
+  const bool is_timed = timer_.begin_step();
+  if (!pulled_ahead_ && !prefetched_) samples_.upload(batch);
+  if (can_replay_steps_ && !is_timed && replay_step()) return optimizer_->step();
+
+  std::optional<PushTicket> push;
   if (updates_ == Updates::kQuorum) {
     bool is_repeat = false;
     repeat_until_accepted([&] {
       repeats_ += is_repeat ? 1 : 0;
-      return attempt(batch, next, std::exchange(is_repeat, true)).wait();
+      const PushResult result = attempt(batch, next, std::exchange(is_repeat, true)).wait();
+      timer_.end_part(StepPart::kPush);
+      return result;
     });
-    optimizer_->step();
   } else {
-    PushTicket push = attempt(batch, next, false);
-    optimizer_->step();
-    push.wait();
+    push = attempt(batch, next, false);
+    timer_.end_part(StepPart::kPush);
   }
+  optimizer_->step();
+  timer_.end_part(StepPart::kDenseUpdate);
+  if (push) push->wait();
+  timer_.end_part(StepPart::kPush);
 }
 
 std::vector<std::int64_t> ModelRunner::SampleRange::ids() const {
@@ -263,7 +321,8 @@ double ModelRunner::take_loss() {
 }
 
 void ModelRunner::predict(const data::SampleBatch& batch, std::vector<Prediction>& predictions) {
-  fetch(batch, samples_, in_network(batch.size(), &nn::Tensor::values), false).wait();
+  samples_.upload(batch);
+  fetch(samples_, in_network(batch.size(), &nn::Tensor::values), false).wait();
   forward();
   const std::size_t stride = model_.outputs.stride;
   const std::vector<float> outputs =

@@ -10,7 +10,9 @@
 #include "host/train/dense_optimizer.h"
 #include "host/train/device_samples.h"
 #include "host/train/metrics.h"
+#include "host/train/recordings.h"
 #include "host/train/settings.h"
+#include "host/train/step_timer.h"
 #include "hotrow/client.h"
 
 namespace hotrow::train {
@@ -22,8 +24,8 @@ class ModelRunner {
               std::uint32_t max_rows);
 
   // `next` must be the next batch to be trained on. With Settings::prefetch, its rows are pulled
-  // during this one's dense pass. Otherwise a synchronous job routes its ids meanwhile, and pulls
-  // them right behind this step, so the tables then have its new keys.
+  // during this one's dense pass. Otherwise a synchronous job with messages routes its ids
+  // meanwhile, and pulls them right behind this step, so the tables then have its new keys.
   void train(const data::SampleBatch& batch, const data::SampleBatch* next = nullptr);
   // Returns the sum of the losses of the samples trained on since the last call.
   double take_loss();
@@ -33,6 +35,7 @@ class ModelRunner {
 
   // Returns the memory that batches are best made in, which for a GPU is pinned.
   BufferPool::Allocate batch_memory() const { return device_->staging_memory(); }
+  StepTimer& timer() { return timer_; }
   DenseOptimizer& dense() const { return *optimizer_; }
 
   // After a restore, this loads the worker's rows of a batch that had been prefetched.
@@ -67,8 +70,7 @@ class ModelRunner {
   template <class Request>
   std::vector<Request> requests(const DeviceSamples& samples,
                                 const std::vector<Matrix>& matrices) const;
-  Ticket fetch(const data::SampleBatch& batch, DeviceSamples& samples,
-               const std::vector<Matrix>& matrices, bool training);
+  Ticket fetch(const DeviceSamples& samples, const std::vector<Matrix>& matrices, bool training);
   // These return the wait for the batch's rows, and start on those of `next`.
   Ticket fetch_with_prefetch(const data::SampleBatch& batch, const data::SampleBatch* next,
                              Ticket& next_rows);
@@ -76,6 +78,11 @@ class ModelRunner {
   void take_prefetched(std::uint32_t rows);
   void forward();
   void backward(const Buffer& losses);
+  // Runs both of those, from a CUDA graph if it can.
+  void dense_pass(const Buffer& losses);
+  Recordings::Shape shape_of_dense_pass(const Buffer& losses) const;
+  // Queues the uploaded batch's pull, dense pass and push as one CUDA graph, or returns false.
+  bool replay_step();
   // Computes one batch and starts its push.
   PushTicket attempt(const data::SampleBatch& batch, const data::SampleBatch* next, bool is_repeat);
 
@@ -97,9 +104,14 @@ class ModelRunner {
   std::optional<SampleRange> prefetched_;
   std::vector<Variable> prefetch_variables_;
   bool prefetches_;
+  bool pulls_ahead_;
+  // Whether the pull and the push are the same in each step, and need nothing from the host.
+  bool can_replay_steps_;
   Updates updates_;
   std::uint64_t repeats_ = 0;
   std::unique_ptr<DenseOptimizer> optimizer_;
+  StepTimer timer_;
+  Recordings dense_passes_, whole_steps_;
 };
 
 }  // namespace hotrow::train

@@ -37,6 +37,7 @@ class QueuedSteps final : public Steps {
   }
 
   double take_loss() override { return std::exchange(loss_, 0); }
+  StepTimes take_times() override { return std::exchange(times_, {}); }
   std::uint64_t refusals() override { return refusals_; }
   std::uint64_t skipped_in_test() const override { return skipped_in_test_; }
 
@@ -72,6 +73,7 @@ class QueuedSteps final : public Steps {
     if (options_.cancel.stop_requested()) throw transport::cancelled_wait("a task");
     std::optional<BatchResults> results = pass.next();
     if (!results || results->device.empty()) return results;
+    times_.add(results->times);
     refusals_ += results->refusals;
     device_ = results->device;
     transport_ = results->transport;
@@ -85,6 +87,7 @@ class QueuedSteps final : public Steps {
   // These have been trained on, and are yet to be passed on as steps.
   std::deque<FinishedBatch> finished_;
   double loss_ = 0;
+  StepTimes times_;
   std::uint64_t refusals_ = 0;
   std::uint64_t skipped_in_test_ = 0;
   std::string device_, transport_;

@@ -55,6 +55,18 @@ double usual_rate(OptimizerKind optimizer, const Defaults& defaults) {
 
 }  // namespace
 
+std::vector<data::PlantedClicks::Field> GeneratedShape::fields() const {
+  require(bag_sizes.empty() || bag_sizes.size() == id_counts.size(),
+          "--bag-sizes has {} values, but --id-counts has {}", bag_sizes.size(), id_counts.size());
+  require(most_ids == 0 || !id_counts.empty(), "--most-ids needs --id-counts");
+  std::vector<data::PlantedClicks::Field> all;
+  all.reserve(id_counts.size());
+  for (const std::uint32_t ids : id_counts)
+    all.push_back({most_ids == 0 ? ids : std::min(ids, most_ids),
+                   bag_sizes.empty() ? 1 : bag_sizes[all.size()]});
+  return all;
+}
+
 // Checkpoints of format 1 state no widths, and have these defaults.
 nn::ModelSpec Settings::model_spec() const {
   using Widths = std::vector<std::uint32_t>;
@@ -121,17 +133,24 @@ Optimizer Settings::dense_optimizer() const {
   return make_optimizer(dense_optimizer_kind, dense_lr.value_or(usual));
 }
 
+std::uint64_t Settings::estimated_samples() const {
+  std::uint64_t samples = generated;
+  for (const data::Input& file : train_files) samples += file.rows;
+  return samples;
+}
+
 std::uint32_t Settings::epoch_count() const { return epochs.value_or(defaults_for(model).epochs); }
 
-std::optional<std::vector<std::uint32_t>> parse_widths(std::string_view text) {
-  std::vector<std::uint32_t> widths;
+std::optional<std::vector<std::uint32_t>> parse_sizes(std::string_view text, std::size_t most,
+                                                      std::uint32_t largest) {
+  std::vector<std::uint32_t> sizes;
   for (const auto& part : std::views::split(text, ',')) {
-    const auto width =
+    const auto size =
         parse_number<std::uint32_t>(data::trimmed({part.begin(), part.end()})).value_or(0);
-    if (width == 0 || width > kMaxLayerWidth || widths.size() > kMaxLayers) return std::nullopt;
-    widths.push_back(width);
+    if (size == 0 || size > largest || sizes.size() == most) return std::nullopt;
+    sizes.push_back(size);
   }
-  return widths;
+  return sizes;
 }
 
 const std::map<std::string, nn::ModelKind>& model_names() {

@@ -40,12 +40,24 @@ struct CheckpointSettings {
   bool are_used() const { return are_saved() || !warm_start.empty(); }
 };
 
+// This gives generated clicks other fields than Criteo's.
+struct GeneratedShape {
+  // How many ids each field has, and how many of them a sample has. The second may be empty.
+  std::vector<std::uint32_t> id_counts;
+  std::vector<std::uint32_t> bag_sizes;
+  // No field has more ids than this, unless it is 0.
+  std::uint32_t most_ids = 0;
+
+  std::vector<data::PlantedClicks::Field> fields() const;
+};
+
 struct Settings {
   std::vector<data::Input> train_files;
   std::vector<data::Input> test_files;
   data::Dataset dataset;
   // If not 0, this many generated clicks take the place of the files.
   std::uint64_t generated = 0;
+  GeneratedShape generated_shape;
   // These are made from the fields above. They are null in a process that reads no data.
   std::shared_ptr<const data::SampleSource> train_data;
   std::shared_ptr<const data::SampleSource> test_data;
@@ -86,6 +98,8 @@ struct Settings {
   std::uint32_t log_steps = 50;
   // The file that rank 0 appends those losses to, or empty for none.
   std::string curves_file;
+  // The page that rank 0 writes at the end, or empty for none.
+  std::string report_file;
   // Steps between scores on the test samples, besides that at the end; 0 for none.
   std::uint64_t eval_steps = 0;
   CheckpointSettings checkpoints;
@@ -102,16 +116,21 @@ struct Settings {
   Optimizer table_optimizer() const;
   Optimizer dense_optimizer() const;
   std::uint32_t epoch_count() const;
+  // Returns about how many samples an epoch has.
+  std::uint64_t estimated_samples() const;
   // With no epoch, this is for the test samples.
   data::Shuffling shuffling(std::optional<std::uint64_t> epoch) const;
+  bool has_constant_rates() const { return warmup_steps == 0 && decay == Decay::kNone; }
   // Returns the schedule that applies warm-up and decay to `base_lr`.
   Schedule schedule(double base_lr) const;
   // Throws InvalidArgument, naming the flags, if the settings contradict each other or the rule.
   void check(Updates updates) const;
 };
 
-// Reads widths such as "512,256". Returns nothing unless they are within the limits.
-std::optional<std::vector<std::uint32_t>> parse_widths(std::string_view text);
+// Reads a list such as "512,256". Returns nothing unless it has up to `most` numbers, each from 1
+// to `largest`.
+std::optional<std::vector<std::uint32_t>> parse_sizes(std::string_view text, std::size_t most,
+                                                      std::uint32_t largest);
 
 const std::map<std::string, nn::ModelKind>& model_names();
 const std::map<std::string, OptimizerKind>& optimizer_names();

@@ -17,6 +17,7 @@ class SharedSteps final : public Steps {
 
   std::optional<Step> train(const Position& position, bool is_saved_or_scored,
                             const Poll& poll) override {
+    const Clock::time_point start = Clock::now();
     std::optional<data::SampleBatch> batch = std::exchange(next_, std::nullopt);
     if (!batch) {
       batches_ = settings_.train_data->open(position.place, position.batch,
@@ -28,11 +29,14 @@ class SharedSteps final : public Steps {
     Step step{batch->global_size, false, batches_->place()};
     next_ = batches_->next();
     if (!next_) step = {batch->global_size, true, std::exchange(batches_, nullptr)->place()};
+    runner_.timer().end_reading(start);
     runner_.train(*batch, next_ && (settings_.prefetch || !is_saved_or_scored) ? &*next_ : nullptr);
     return step;
   }
 
   double take_loss() override { return job::sum_over_workers(client_, runner_.take_loss()); }
+
+  StepTimes take_times() override { return runner_.timer().take(); }
 
   std::uint64_t refusals() override { return job::sum_over_workers(client_, runner_.repeats()); }
 

@@ -30,6 +30,9 @@ class Steps {
                                     const Poll& poll) = 0;
   // Returns the sum of the losses of all samples since the last call.
   virtual double take_loss() = 0;
+  // Returns the times of the steps since the last call, on this worker or on those that it hands
+  // batches to.
+  virtual StepTimes take_times() = 0;
   // Returns how many pushes, of all workers, were refused as stale.
   virtual std::uint64_t refusals() = 0;
   // Returns a scorer that has had all test samples on rank 0, and none elsewhere.

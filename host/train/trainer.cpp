@@ -16,6 +16,7 @@
 #include "host/train/generated_data.h"
 #include "host/train/handover.h"
 #include "host/train/job_checkpoints.h"
+#include "host/train/progress.h"
 
 namespace hotrow::train {
 namespace {
@@ -70,12 +71,13 @@ class Trainer {
     while (position_.epoch < settings_.epoch_count()) {
       const std::uint64_t epoch = position_.epoch;
       train_one_step();
-      if (position_.steps % settings_.log_steps == 0) {
-        record_loss();
-        if (next_progress_.passed()) show_progress(epoch);
-      }
+      const bool has_new_loss = position_.steps % settings_.log_steps == 0;
+      if (has_new_loss) record_loss();
+      if (is_first() && next_progress_.passed()) show_progress(epoch, has_new_loss);
       evaluate_if_due();
+      const Clock::time_point before_saving = Clock::now();
       if (is_settled()) checkpoints_.after_step(*runner_, position_);
+      history_.times.add(StepPart::kSaving, {seconds_since(before_saving), 1});
       if (is_first() && !checkpoints_.is_saving() && generation_.has_newcomers())
         throw job::Regroup{};
     }
@@ -84,7 +86,8 @@ class Trainer {
     state_.previous = position_;  // Every push is in.
     client_.synchronize();
     count_seconds();
-    show_progress(settings_.epoch_count() - 1);
+    if (is_first() && !history_.train_losses.empty())
+      log_info(describe_progress(progress(settings_.epoch_count() - 1)));
     checkpoints_.finish(*runner_, position_);
     const Report report = conclude();
     client_.close();
@@ -162,12 +165,14 @@ class Trainer {
     Position next{position_.steps + 1, position_.samples + taken->samples, epoch,
                   position_.batch + 1, runner_->has_prefetched(),          std::move(taken->after)};
     if (taken->ends_epoch) {
+      epoch_samples_ = next.samples / (epoch + 1);
       next.batch = 0;
       next.place = start_of(++next.epoch);
     }
     state_.previous = std::exchange(position_, std::move(next));
     if (hands_out_batches_) state_.previous = position_;  // Its task has seen every push in.
     unlogged_samples_ += taken->samples;
+    history_.times.add(steps_->take_times());
     count_seconds();
   }
 
@@ -197,16 +202,39 @@ class Trainer {
     const double total = steps_->take_loss();
     if (!std::isfinite(total)) throw_diverged(position_.steps);
     const double mean = total / static_cast<double>(std::exchange(unlogged_samples_, 0));
-    history_.train_losses.push_back(mean);
+    history_.train_losses.push_back({position_.steps, position_.samples, history_.seconds, mean});
     add_to_curves({{"loss", mean}, {"samples_per_second", samples_per_second()}});
   }
 
-  void show_progress(std::uint64_t epoch) {
+  // A text file's rows are only an estimate, which the first epoch may pass.
+  std::optional<std::uint64_t> samples_left() const {
+    if (position_.epoch >= settings_.epoch_count()) return 0;
+    const double all = static_cast<double>(epoch_samples_) * settings_.epoch_count();
+    const double left = all - static_cast<double>(position_.samples);
+    return left >= 1 && left < 1e19 ? std::optional(static_cast<std::uint64_t>(left))
+                                    : std::nullopt;
+  }
+
+  ProgressState progress(std::uint64_t epoch) const {
+    const std::vector<LossPoint>& losses = history_.train_losses;
+    return {epoch + 1,
+            settings_.epoch_count(),
+            position_.steps,
+            position_.samples,
+            samples_left(),
+            samples_per_second(),
+            losses.empty() ? std::nullopt : std::optional(losses.back().loss)};
+  }
+
+  void show_progress(std::uint64_t epoch, bool has_new_loss) {
+    if (const std::size_t width = status_line_width(); width != 0) {
+      show_status_line(draw_progress(progress(epoch), width));
+    } else if (has_new_loss) {
+      log_info(describe_progress(progress(epoch)));
+    } else {
+      return;
+    }
     next_progress_ = Deadline(kProgressInterval);
-    if (!is_first() || history_.train_losses.empty()) return;
-    log_info(fmt::format("epoch {}/{}  step {}  samples {}  loss {:.4f}  {:.0f} samples/s",
-                         epoch + 1, settings_.epoch_count(), position_.steps, position_.samples,
-                         history_.train_losses.back(), samples_per_second()));
   }
 
   // Returns nothing except on rank 0.
@@ -255,6 +283,7 @@ class Trainer {
     report.device = steps_->device();
     report.transport = steps_->transport();
     report.collective = runner_->dense().collective();
+    report.is_complete = is_first();
     if (!is_first()) return report;
 
     if (report.test) report.best_auc = best_auc(settings_);
@@ -265,6 +294,7 @@ class Trainer {
     }
     for (const Table& table : runner_->tables()) {
       const TableStats stats = table.stats();
+      report.tables.push_back({table.name(), stats.rows});
       report.rows += stats.rows;
       report.skipped_rows += stats.skipped_rows;
     }
@@ -296,6 +326,7 @@ class Trainer {
   // The history has counted the seconds up to this time.
   Clock::time_point counted_until_;
   std::uint64_t unlogged_samples_ = 0;
+  std::uint64_t epoch_samples_ = settings_.estimated_samples();
   Deadline next_progress_{Duration(0)};
 };
 

@@ -14,7 +14,14 @@
 
 namespace hotrow::train {
 
+struct TableRows {
+  std::string name;
+  std::uint64_t rows = 0;
+};
+
 struct Report : History {
+  // Only rank 0's report has the scores, the rows and the digest.
+  bool is_complete = false;
   // These count the whole job, with what it had done before it was resumed.
   std::uint64_t samples = 0;
   std::uint64_t steps = 0;
@@ -24,6 +31,7 @@ struct Report : History {
   // The test AUC of the model that generated clicks are drawn from.
   std::optional<double> best_auc;
 
+  std::vector<TableRows> tables;
   std::uint64_t rows = 0;
   std::uint64_t skipped_rows = 0;
   std::uint64_t skipped_lines = 0;
@@ -38,6 +46,10 @@ struct Report : History {
   std::string device;
   std::string transport;
   std::string collective;
+
+  double samples_per_second() const {
+    return seconds > 0 ? static_cast<double>(samples - resumed_samples) / seconds : 0;
+  }
 };
 
 // Turns a job's report into the result that its chief prints.

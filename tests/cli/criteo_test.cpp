@@ -30,6 +30,7 @@ TEST_F(RealCriteo, EveryModelIsGoodWithItsDefaults) {
   for (const char* model : {"dlrm", "deepfm", "wide-deep", "lr"}) {
     EXPECT_GE(run({"--device", "cpu", "--model", model})["test_auc"], kGoodAuc) << model;
   }
+  EXPECT_GE(run({"--device", "cpu", "--model", "dcn-v2"})["test_auc"], 0.76);
 }
 
 TEST_F(RealCriteo, TheDigestDoesNotDependOnTheServers) {

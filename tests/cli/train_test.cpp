@@ -10,8 +10,10 @@ namespace {
 
 using nlohmann::json;
 
-// 2049 samples leave one for the last step, so one of two workers gets none.
-const Words kSmallJob = {"--generate", "2049", "--batch-size", "128", "--log-steps", "1"};
+// 2049 samples leave one for the last step, so one of two workers gets none. Only floats can be
+// compared closely with the CPU.
+const Words kSmallJob = {"--generate",  "2049", "--batch-size", "128",
+                         "--log-steps", "1",    "--math",       "fp32"};
 
 Words layout(int workers, int servers) {
   return {"--workers", std::to_string(workers), "--servers", std::to_string(servers)};
@@ -49,6 +51,25 @@ TEST_P(TrainTest, OneWorkerGivesTheSameBitsEmbeddedAndRemote) {
   EXPECT_THAT(over_tcp.output(),
               testing::AllOf(testing::HasSubstr("transport: socket"),
                              testing::HasSubstr(embedded["digest"].get<std::string>())));
+}
+
+// On a GPU the first job replays whole steps, and the others only their dense layers.
+TEST_P(TrainTest, DcnOnBagsGivesTheSameBitsWhateverIsReplayedOrTimed) {
+  const TemporaryFolder folder;
+  const Words job = {"--model", "dcn-v2", "--id-counts", "40000000,3,500", "--bag-sizes", "3,1,7"};
+  const json whole = run(job + Words{"--report", folder / "report.html", "--eval-steps", "7"});
+  EXPECT_EQ(run(job + Words{"--memory", "1G"})["digest"], whole["digest"]);
+  EXPECT_EQ(run(job + layout(1, 1))["digest"], whole["digest"]);
+  EXPECT_LT(run(job + Words{"--most-ids", "10"})["rows"], 10 + 3 + 10 + 1);
+}
+
+TEST(Train, DenseLayersGiveTheSameBitsOnAnyThreads) {
+  for (const char* model : {"dlrm", "dcn-v2"}) {
+    const Words job = {"--generate", "5000", "--batch-size", "2100",
+                       "--model",    model,  "--device",     "cpu"};
+    EXPECT_EQ(train(job + Words{"--threads", "1"})["digest"],
+              train(job + Words{"--threads", "3"})["digest"]);
+  }
 }
 
 TEST_P(TrainTest, TwoWorkersGiveTheSameBitsOnAnyNumberOfServers) {
@@ -187,7 +208,7 @@ TEST(Train, EveryOptimizerLearnsWithAsyncUpdates) {
 
 TEST(CudaJob, TwoServersAndTwoWorkersOnFourGpusMatchTheCpu) {
   HOTROW_NEED_GPUS(4);
-  for (const char* model : {"dlrm", "deepfm"}) {
+  for (const char* model : {"dlrm", "dcn-v2", "deepfm"}) {
     const Words job = kSmallJob + layout(2, 2) + Words{"--model", model};
     Program program(Words{"train", "--json", "--device", "cuda"} + job);
     ASSERT_EQ(program.finish(), 0) << program.output();

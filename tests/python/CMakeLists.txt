@@ -6,5 +6,5 @@ python_test(cuda python/cuda)
 python_test(torch python/torch_checkpoint python/torch_modules python/torch_optimizer
             python/torch_programs python/torch_state_dict python/torch_streams)
 python_test(ddp python/torch_ddp)
-python_test(dlrm python/torch_dlrm)
+python_test(dlrm cli/dcn python/torch_dlrm)
 python_test(launch python/libraries python/torch_groups python/torch_launch)
