@@ -26,11 +26,15 @@ struct CellSink {
 
   __device__ static bool takes(std::uint32_t /*segment*/) { return true; }
 
-  template <int Width, class Sum>
-  __device__ void finish(std::uint32_t segment, std::uint32_t id, const RowLanes& lanes,
-                         const Sum& sum) const {
-    store_sum<Width>(tables[segment].row(id), lanes, sum);
-  }
+  struct Target {
+    TableCells cells;
+
+    template <int Width, class Sum>
+    __device__ void finish(Run run, const RowLanes& lanes, const Sum& sum) const {
+      store_sum<Width>(cells.row(run.id()), lanes, sum);
+    }
+  };
+  __device__ Target target(std::uint32_t segment) const { return {tables[segment]}; }
 };
 
 // Owns the grouping of one batch's keys, which may still be queued.

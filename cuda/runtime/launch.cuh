@@ -27,7 +27,7 @@ dim3 grid_over(const Items& items, ThreadsFor&& threads_for) {
     most = std::max(most, blocks);
     total += blocks;
   }
-  constexpr std::uint64_t kBlocksToFillDevice = 8192;
+  constexpr std::uint64_t kBlocksToFillDevice = 1024;
   constexpr std::uint64_t kMaxBlocksPerRow = 1 << 20;  // keeps thread numbers within 32 bits
   const std::uint64_t rows = std::max<std::uint64_t>(1, items.size());
   const std::uint64_t fair = ceil_div(std::max(4 * total, kBlocksToFillDevice), rows);

@@ -26,8 +26,27 @@ DeviceBatch::DeviceBatch(const Queue& queue, const Batch& batch) : queue_(queue)
   for (const Segment& segment : batch.segments()) {
     segments_.push_back({segment.dim, segment.first_feature, segment.end_feature, segment.begin,
                          segment.end, widest_vector(batch, segment),
-                         static_cast<std::uint32_t>(partial_floats_ / 4), segment.home});
+                         static_cast<std::uint32_t>(partial_floats_ / 4), segment.home, 0});
     partial_floats_ += round_up<std::size_t>(partial_slots(segment.size()) * segment.dim, 4);
+  }
+  share_out_blocks();
+}
+
+// The host does not know how many keys are distinct, and lanes for each key would mostly find no
+// work. So a group of lanes gets several keys, as long as that leaves threads to fill the device.
+void DeviceBatch::share_out_blocks() {
+  constexpr std::uint64_t kThreadsToFillDevice = 1 << 17;
+  constexpr std::uint64_t kMostKeysForLanes = 16;
+  const auto threads = [](const SegmentRef& segment) {
+    return std::uint64_t{segment.size()} * lanes_for_row(segment.vectors());
+  };
+  std::uint64_t total = 0;
+  for (const SegmentRef& segment : segments_) total += threads(segment);
+  const std::uint64_t each =
+      std::clamp<std::uint64_t>(total / kThreadsToFillDevice, 1, kMostKeysForLanes);
+  for (SegmentRef& segment : segments_) {
+    segment.first_block = summing_blocks_;
+    summing_blocks_ += static_cast<std::uint32_t>(ceil_div(threads(segment), each * kBlockThreads));
   }
 }
 

@@ -2,6 +2,7 @@
 
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <tuple>
 #include <utility>
@@ -25,10 +26,21 @@ struct SegmentRef {
   // Where the segment's partial sums start in their scratch, in units of four floats.
   std::uint32_t partials_begin;
   std::uint32_t home;
+  // The blocks that sum its keys' gradients start here, in a grid of one row for all segments.
+  std::uint32_t first_block;
 
   HOTROW_HD std::uint32_t size() const { return end - begin; }
   HOTROW_HD std::uint32_t vectors() const { return dim / width; }
 };
+
+// Returns how many adjacent lanes share a row of that many Vecs: a power of two, up to a warp.
+HOTROW_HD std::uint32_t lanes_for_row(std::uint32_t vectors) {
+#ifdef __CUDA_ARCH__
+  return std::min(1U << (32 - __clz(static_cast<int>(vectors - 1))), +kWarpLanes);
+#else
+  return std::min(std::bit_ceil(vectors), kWarpLanes);
+#endif
+}
 
 // One kernel of a call sets these to tell the later ones whether they have work.
 struct BatchFlags {
@@ -47,14 +59,19 @@ struct BatchRef {
 
   __device__ bool is_refused() const { return flags->refusal != 0; }
 
-  __device__ Key key_at(std::uint32_t segment, std::uint32_t position) const {
+  __device__ const Feature& feature_at(std::uint32_t segment, std::uint32_t position) const {
     std::uint32_t low = segments[segment].first_feature;
     std::uint32_t high = segments[segment].end_feature;
     while (high - low > 1) {
       const std::uint32_t middle = (low + high) / 2;
       (features[middle].begin <= position ? low : high) = middle;
     }
-    return features[low].keys[position - features[low].begin];
+    return features[low];
+  }
+
+  __device__ Key key_at(std::uint32_t segment, std::uint32_t position) const {
+    const Feature& feature = feature_at(segment, position);
+    return feature.keys[position - feature.begin];
   }
 };
 
@@ -82,17 +99,22 @@ class DeviceBatch {
   const std::vector<SegmentRef>& segments() const { return segments_; }
   std::size_t partial_floats() const { return partial_floats_; }
 
+  // Returns the size of the grid that SegmentRef::first_block is in.
+  std::uint32_t summing_blocks() const { return summing_blocks_; }
+
   // Returns a grid with a row of blocks per feature and a thread per key.
   dim3 grid_over_keys() const;
 
  private:
   DeviceBatch(const Queue& queue, const Batch& batch);
+  void share_out_blocks();
   void check_offsets() const;
 
   Queue queue_;
   const Batch* batch_;
   std::vector<SegmentRef> segments_;
   std::size_t partial_floats_ = 0;
+  std::uint32_t summing_blocks_ = 0;
   BatchRef ref_{};
 };
 

@@ -25,16 +25,26 @@ __device__ bool is_taken(const Rows& /*rows*/) {
   return true;
 }
 
-template <int Width>
-__device__ Vec<Width> load_or_zero(const GeneralTableRef& rows, std::uint32_t id,
-                                   std::uint32_t vector) {
-  const TableRef& table = rows.table;
-  return table.has(id) ? load_weights<Width>(table.row(id), vector, table.precision) : Vec<Width>{};
+// These return null for a key that has no row.
+__device__ inline const float* row_of(const GeneralTableRef& rows, std::uint32_t id) {
+  return rows.table.has(id) ? rows.table.row(id) : nullptr;
+}
+template <class Rows>
+__device__ const float* row_of(const Rows& rows, std::uint32_t id) {
+  return id == kNoRow ? nullptr : rows.row(id);
 }
 
-template <int Width, class Rows>
-__device__ Vec<Width> load_or_zero(const Rows& rows, std::uint32_t id, std::uint32_t vector) {
-  return id == kNoRow ? Vec<Width>{} : Vec<Width>::load(rows.row(id), vector);
+__device__ inline Precision precision_of(const GeneralTableRef& rows) {
+  return rows.table.precision;
+}
+template <class Rows>
+__device__ Precision precision_of(const Rows& /*rows*/) {
+  return Precision::kFloat32;
+}
+
+template <int Width>
+__device__ Vec<Width> load_or_zero(const float* row, std::uint32_t vector, Precision precision) {
+  return row == nullptr ? Vec<Width>{} : load_weights<Width>(row, vector, precision);
 }
 
 template <int Width, class Rows>
@@ -47,7 +57,9 @@ __device__ void copy_rows(const Feature& feature, std::uint32_t vectors, const s
 #pragma unroll
     for (std::uint32_t i = 0; i < kLoadsInFlight; ++i) {
       const std::uint32_t at = first + i * kBlockThreads;
-      if (at < total) loaded[i] = load_or_zero<Width>(rows, ids[at / vectors], at % vectors);
+      if (at < total)
+        loaded[i] =
+            load_or_zero<Width>(row_of(rows, ids[at / vectors]), at % vectors, precision_of(rows));
     }
 #pragma unroll
     for (std::uint32_t i = 0; i < kLoadsInFlight; ++i) {
@@ -65,10 +77,24 @@ __device__ void pool_rows(const Feature& feature, std::uint32_t vectors, const s
     const std::uint32_t vector = at % vectors;
     const std::uint32_t end = feature.bag_begin(bag + 1);
     Vec<Width> sum{};
-#pragma unroll kLoadsInFlight
-    for (std::uint32_t key = feature.bag_begin(bag); key < end; ++key) {
-      sum += load_or_zero<Width>(rows, ids[key], vector) * feature.weight(key);
+    std::uint32_t key = feature.bag_begin(bag);
+    // All the addresses come before any row, or each load would wait for the addition before it.
+#pragma unroll 1
+    for (; key + kLoadsInFlight <= end; key += kLoadsInFlight) {
+      std::array<const float*, kLoadsInFlight> found{};
+      std::array<Vec<Width>, kLoadsInFlight> loaded{};
+#pragma unroll
+      for (std::uint32_t i = 0; i < kLoadsInFlight; ++i) found[i] = row_of(rows, ids[key + i]);
+#pragma unroll
+      for (std::uint32_t i = 0; i < kLoadsInFlight; ++i)
+        loaded[i] = load_or_zero<Width>(found[i], vector, precision_of(rows));
+#pragma unroll
+      for (std::uint32_t i = 0; i < kLoadsInFlight; ++i) sum += loaded[i] * feature.weight(key + i);
     }
+#pragma unroll 1
+    for (; key < end; ++key)
+      sum += load_or_zero<Width>(row_of(rows, ids[key]), vector, precision_of(rows)) *
+             feature.weight(key);
     const float divisor = feature.divisor(bag);
     for (float& value : sum.values) value = divide_or_zero(value, divisor);
     sum.stream_to(feature.row(bag), vector);

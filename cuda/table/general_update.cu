@@ -73,31 +73,36 @@ struct RowRef {
   }
 };
 
-// This sink gets each key's position instead of its id, since rounding needs the key itself.
+// The kernel is too large to keep anything of a table in registers, so this is its own Target.
 struct GeneralSink {
   BatchRef batch;
   const TableRef* tables;
-  const std::uint32_t* ids;
   float scale;
   bool assigns;
+  std::uint32_t segment = 0;
 
   static constexpr int resident_blocks(int /*width*/) { return 2; }
-  __device__ bool takes(std::uint32_t segment) const { return tables[segment].is_general(); }
+  __device__ bool takes(std::uint32_t index) const {
+    return tables[index].needs_general_write(assigns);
+  }
+  __device__ GeneralSink target(std::uint32_t index) const {
+    return {batch, tables, scale, assigns, index};
+  }
 
   template <int Width, class Sum>
-  __device__ void finish(std::uint32_t segment, std::uint32_t position, const RowLanes& lanes,
-                         const Sum& sum) const {
+  __device__ void finish(Run run, const RowLanes& lanes, const Sum& sum) const {
     const TableRef& table = tables[segment];
-    if (!table.has(ids[position])) return;
+    if (!table.has(run.id())) return;
     TableState& state = *table.state;
     const RecordFormat& format = state.format;
     const bool is_rowwise = !assigns && table.optimizer == OptimizerKind::kRowwiseAdagrad;
-    float* const record = table.row(ids[position]);
+    float* const record = table.row(run.id());
     const RowRef<Width> row{record, record + format.state_offset, lanes.vectors,
                             assigns || is_rowwise ? 0 : format.state_floats() / format.dim,
                             table.precision};
     const Rounding rounding =
-        assigns ? Rounding() : Rounding(format.seed, batch.key_at(segment, position), state.steps);
+        assigns ? Rounding()
+                : Rounding(format.seed, batch.key_at(segment, run.position()), state.steps);
     StepConstants step = state.step;
 
     float accumulator = 0;
@@ -124,11 +129,10 @@ struct GeneralSink {
 
 }  // namespace
 
-void change_general_records(const DeviceBatch& batch, Plan plan, const CallTables& tables,
-                            const std::uint32_t* ids, std::optional<float> scale) {
-  plan.sorted_ids = plan.sorted_positions;
-  reduce(batch, plan, GeneralSink{batch.ref(), tables.on_device, ids, scale.value_or(1), !scale},
-         [&](std::size_t segment) { return tables.on_host[segment].is_general(); });
+void change_general_records(const DeviceBatch& batch, const Plan& plan, const CallTables& tables,
+                            std::optional<float> scale) {
+  reduce(batch, plan, GeneralSink{batch.ref(), tables.on_device, scale.value_or(1), !scale},
+         [&](std::size_t segment) { return tables.on_host[segment].needs_general_write(!scale); });
 }
 
 }  // namespace hotrow::gpu

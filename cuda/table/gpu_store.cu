@@ -171,14 +171,14 @@ class GpuStore final : public TableStore {
   void update(const Batch& batch, float scale) override {
     const Phase phase("hotrow update");
     run(batch, {Access::kWrite, Admission::kApply}, [&](const Call& call) {
-      update_records(call.batch, plan(call, Repeats::kSum), call.tables, call.ids, scale);
+      update_records(call.batch, plan(call, Repeats::kSum), call.tables, scale);
     });
   }
 
   void assign(const Batch& batch) override {
     const Phase phase("hotrow assign");
     run(batch, {Access::kWrite}, [&](const Call& call) {
-      assign_records(call.batch, plan(call, Repeats::kKeepLast), call.tables, call.ids);
+      assign_records(call.batch, plan(call, Repeats::kKeepLast), call.tables);
     });
   }
 

@@ -3,7 +3,10 @@
 //
 //   int resident_blocks(width)                 per multiprocessor; left to itself, ptxas spills
 //   bool takes(segment)                        whether this launch is the one for that table
-//   void finish<Width>(segment, id, lanes, sum)   where sum(v) gives the v-th Vec of the key's row
+//   Target target(segment)                     what a thread keeps of that table from key to key
+//
+// and a Target has `void finish<Width>(run, lanes, sum)`, where sum(v) gives the v-th Vec of the
+// key's row.
 
 #pragma once
 
@@ -22,17 +25,20 @@ struct RowLanes {
   std::uint32_t index;
   std::uint32_t mask;
 
-  HOTROW_HD static std::uint32_t size_for(std::uint32_t vectors) {
-    std::uint32_t size = 1;
-    while (size < vectors && size < kWarpLanes) size *= 2;
-    return size;
-  }
-
   __device__ explicit RowLanes(std::uint32_t row_vectors)
       : vectors(row_vectors),
-        size(size_for(row_vectors)),
+        size(lanes_for_row(row_vectors)),
         index(lane() & (size - 1)),
         mask(kAllLanes >> (kWarpLanes - size) << (lane() - index)) {}
+};
+
+// Names the key of a run, by its id or by one of its positions. Neither is read until it is wanted.
+struct Run {
+  const Plan* plan;
+  std::uint32_t begin;
+
+  __device__ std::uint32_t id() const { return plan->sorted_ids[begin]; }
+  __device__ std::uint32_t position() const { return plan->sorted_positions[begin]; }
 };
 
 template <int Width, class Sum>
@@ -96,19 +102,14 @@ __device__ Vec<Width> sum_in_order(std::uint32_t count, std::uint32_t vector,
 // Adds up the rows that a first-level slice's positions give.
 template <int Width>
 struct SumOfTerms {
-  const Feature* first_feature;
-  const std::uint32_t* positions;
-  const Term* terms;
+  const Plan* plan;
+  std::uint32_t begin;
   std::uint32_t count;
 
   __device__ Vec<Width> operator()(std::uint32_t vector) const {
-    const Feature* feature = first_feature;
     return sum_in_order<Width>(count, vector, [&](std::uint32_t i) {
-      const std::uint32_t position = positions[i];
-      while (position >= feature->end()) ++feature;  // positions rise within a run
-      const Term source =
-          feature->offsets == nullptr ? Term{position - feature->begin, 1} : terms[position];
-      return Addend{feature->row(source.row), source.factor};
+      return Addend{plan->sources[begin + i],
+                    plan->factors == nullptr ? 1 : plan->factors[begin + i]};
     });
   }
 };
@@ -131,31 +132,59 @@ struct SumOfPartials {
   }
 };
 
+// Says which segment a block works on, and which of that segment's blocks it is.
+struct BlockShare {
+  std::uint32_t segment;
+  std::uint32_t index;
+  std::uint32_t count;
+};
+
+// Each lane looks at one segment, so up to 32 of them take a single load.
+__device__ inline BlockShare find_share(const SegmentRef* segments, std::uint32_t count) {
+  std::uint32_t started = 0;
+  for (std::uint32_t first = 0; started == first; first += kWarpLanes) {
+    const std::uint32_t i = first + lane();
+    started += Peers::where(i < count && segments[i].first_block <= blockIdx.x).size();
+  }
+  const std::uint32_t first_block = segments[started - 1].first_block;
+  const std::uint32_t end = started == count ? gridDim.x : segments[started].first_block;
+  return {started - 1, blockIdx.x - first_block, end - first_block};
+}
+
+// The first level has nearly all of the work, so its blocks go to segments in proportion to their
+// keys. The other levels have a row of blocks for each segment, and too few blocks to be short of
+// registers.
 template <int Width, bool FirstLevel, int ResidentBlocks, class Sink>
 __global__ void __launch_bounds__(kBlockThreads, ResidentBlocks)
-    sum_slices(BatchRef batch, Plan plan, LevelRef level, Sink sink) {
-  const SegmentRef segment = batch.segments[blockIdx.y];
-  if (segment.width != std::uint32_t{Width} || !sink.takes(blockIdx.y)) return;
+    sum_slices(BatchRef batch, std::uint32_t segment_count, const __grid_constant__ Plan plan,
+               LevelRef level, const __grid_constant__ Sink sink) {
+  const BlockShare share = FirstLevel ? find_share(batch.segments, segment_count)
+                                      : BlockShare{blockIdx.y, blockIdx.x, gridDim.x};
+  const SegmentRef& segment = batch.segments[share.segment];
+  if (segment.width != std::uint32_t{Width} || !sink.takes(share.segment)) return;
   const RowLanes lanes(segment.dim / Width);
-  float* const partials = plan.partials + std::size_t{segment.partials_begin} * 4;
-  const std::uint32_t count = level.counts[blockIdx.y];
-  for (std::uint32_t i = thread_in_row() / lanes.size; i < count;
-       i += threads_in_row() / lanes.size) {
+  const std::uint32_t count = level.counts[share.segment];
+  const std::uint32_t lane_bits = __popc(lanes.size - 1);
+  std::uint32_t i = (share.index * kBlockThreads + threadIdx.x) >> lane_bits;
+  if (i >= count) return;
+  const std::uint32_t step = share.count * (kBlockThreads >> lane_bits);
+  const auto target = sink.target(share.segment);
+  const auto partials = [&] { return plan.partials + std::size_t{segment.partials_begin} * 4; };
+  for (; i < count; i += step) {
     const Slice slice = level.slices_of(segment)[i];
-    const std::uint32_t index = slice.begin - segment.begin;
     const auto sum = [&] {
       if constexpr (FirstLevel) {
-        return SumOfTerms<Width>{batch.features + segment.first_feature,
-                                 plan.sorted_positions + slice.begin, plan.terms, slice.parts};
+        return SumOfTerms<Width>{&plan, slice.begin, slice.parts};
       } else {
-        return SumOfPartials<Width>{partials, segment.dim, index, level.shift, slice};
+        return SumOfPartials<Width>{partials(), segment.dim, slice.begin - segment.begin,
+                                    level.shift, slice};
       }
     }();
     if (slice.is_whole_run) {
-      sink.template finish<Width>(blockIdx.y, plan.sorted_ids[slice.begin], lanes, sum);
+      target.template finish<Width>(Run{&plan, slice.begin}, lanes, sum);
     } else {
-      const std::size_t slot = partial_slot(index, slice.starts_run);
-      store_sum<Width>(partials + slot * segment.dim, lanes, sum);
+      const std::size_t slot = partial_slot(slice.begin - segment.begin, slice.starts_run);
+      store_sum<Width>(partials() + slot * segment.dim, lanes, sum);
     }
   }
 }
@@ -165,13 +194,16 @@ __global__ void __launch_bounds__(kBlockThreads, ResidentBlocks)
 // One launch per level and vector width serves every table that `wanted(segment index)` names.
 template <class Sink, class Wanted>
 void reduce(const DeviceBatch& batch, const Plan& plan, const Sink& sink, const Wanted& wanted) {
+  // Few of the slices that a higher level could have exist, so its lanes may take this many.
+  constexpr std::uint64_t kHigherSlicesForLanes = 8;
   const std::vector<SegmentRef>& segments = batch.segments();
   for (const std::uint32_t width : kWidths) {
     for (std::uint32_t depth = 0; depth < plan.level_count; ++depth) {
       const LevelRef& level = plan.levels[depth];
       const auto threads = [&](const SegmentRef& segment) -> std::uint64_t {
         if (segment.width != width || !wanted(&segment - segments.data())) return 0;
-        return std::uint64_t{segment.size() >> level.shift} * RowLanes::size_for(segment.vectors());
+        return ceil_div<std::uint64_t>(segment.size() >> level.shift, kHigherSlicesForLanes) *
+               lanes_for_row(segment.vectors());
       };
       if (std::ranges::none_of(segments, threads)) break;
       with_width(width, [&](auto tag) {
@@ -179,8 +211,9 @@ void reduce(const DeviceBatch& batch, const Plan& plan, const Sink& sink, const 
         constexpr int kBlocks = Sink::resident_blocks(kWidth);
         launch(batch.queue(),
                depth == 0 ? detail::sum_slices<kWidth, true, kBlocks, Sink>
-                          : detail::sum_slices<kWidth, false, kBlocks, Sink>,
-               grid_over(segments, threads), batch.ref(), plan, level, sink);
+                          : detail::sum_slices<kWidth, false, 2, Sink>,
+               depth == 0 ? dim3(batch.summing_blocks()) : grid_over(segments, threads),
+               batch.ref(), static_cast<std::uint32_t>(segments.size()), plan, level, sink);
       });
     }
   }

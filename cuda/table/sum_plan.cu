@@ -68,10 +68,20 @@ __device__ Cut find_cut(const std::uint32_t* ids, std::uint32_t index, std::uint
   return {before, count_equal(ids + index, 1, count - index)};
 }
 
+__device__ void list_source(const BatchRef& batch, const Plan& plan, std::uint32_t sorted_index) {
+  const std::uint32_t position = plan.sorted_positions[sorted_index];
+  const Feature& feature = batch.feature_at(blockIdx.y, position);
+  const Term term =
+      feature.offsets == nullptr ? Term{position - feature.begin, 1} : plan.terms[position];
+  plan.sources[sorted_index] = feature.row(term.row);
+  if (plan.factors != nullptr) plan.factors[sorted_index] = term.factor;
+}
+
 __global__ void cut_runs(BatchRef batch, const __grid_constant__ Plan plan, Repeats repeats) {
   if (batch.is_refused()) return;
   const SegmentRef segment = batch.segments[blockIdx.y];
   for_each_index_by_warp(segment.size(), [&](std::uint32_t index, bool in_range) {
+    if (in_range) list_source(batch, plan, segment.begin + index);
     const Cut cut = in_range
                         ? find_cut(plan.sorted_ids + segment.begin, index, segment.size(), repeats)
                         : Cut{};
@@ -102,6 +112,8 @@ void Planner::prepare(const DeviceBatch& batch, std::uint32_t id_limit) {
   plan_.sorted_ids = sorted_space_.reserve<std::uint32_t>(queue, 2 * size);
   plan_.sorted_positions = plan_.sorted_ids + size;
   plan_.terms = term_space_.reserve<Term>(queue, batch.host().has_bags() ? size : 0);
+  plan_.sources = source_space_.reserve<const float*>(queue, size);
+  plan_.factors = batch.host().has_bags() ? factor_space_.reserve<float>(queue, size) : nullptr;
   plan_.partials = partial_space_.reserve<float>(queue, batch.partial_floats());
   prepare_levels(batch);
   // Sorting only the bits in use saves the radix sort a pass or two.
@@ -148,8 +160,6 @@ const Plan& Planner::plan(const DeviceBatch& batch, const std::uint32_t* ids, Re
   sort(batch, ids, sort_space_.reserve<std::byte>(queue, sort_bytes_));
   queue.fill(plan_.levels[0].counts, 0,
              kMaxLevels * batch.segments().size() * sizeof(std::uint32_t));
-  launch(queue, cut_runs, grid_over(batch.segments(), [](const SegmentRef& s) { return s.size(); }),
-         batch.ref(), plan_, repeats);
   if (batch.host().has_bags()) {
     const auto threads = [](const Feature& feature) {
       return feature.offsets == nullptr ? 0 : std::uint64_t{feature.row_count} * kBagLanes;
@@ -157,6 +167,8 @@ const Plan& Planner::plan(const DeviceBatch& batch, const std::uint32_t* ids, Re
     launch(queue, list_terms, grid_over(batch.host().features(), threads), batch.ref(),
            plan_.terms);
   }
+  launch(queue, cut_runs, grid_over(batch.segments(), [](const SegmentRef& s) { return s.size(); }),
+         batch.ref(), plan_, repeats);
   if (repeats == Repeats::kKeepLast) plan_.level_count = 1;
   return plan_;
 }

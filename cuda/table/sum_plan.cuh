@@ -55,6 +55,10 @@ struct Plan {
   std::uint32_t* sorted_ids;
   std::uint32_t* sorted_positions;
   Term* terms;  // by position; set only for features with bags
+  // In sorted order, these are the row that each position adds and, if the batch has bags, what it
+  // is multiplied by. One thread finds them for a key, which spares all the lanes that sum it.
+  const float** sources;
+  float* factors;
   float* partials;
   std::array<LevelRef, kMaxLevels> levels;
   std::uint32_t level_count;
@@ -80,7 +84,7 @@ class Planner {
   std::size_t sort_bytes_ = 0;
   std::uint32_t* numbers_ = nullptr;  // 0, 1, 2 and so on
   std::uint32_t number_count_ = 0;
-  Scratch number_space_, sorted_space_, sort_space_, term_space_;
+  Scratch number_space_, sorted_space_, sort_space_, term_space_, source_space_, factor_space_;
   Scratch slice_space_, count_space_, partial_space_;
 };
 

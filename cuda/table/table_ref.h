@@ -76,6 +76,13 @@ struct TableRef {
 
   // Returns whether the table needs the general kernels, not those tuned for rows of floats.
   HOTROW_HD bool is_general() const { return precision != Precision::kFloat32 || is_gated; }
+  // Updates of 16-bit rows have tuned kernels too, under the optimizers that most such tables have.
+  HOTROW_HD bool needs_general_write(bool assigns) const {
+    const bool has_narrow_kernel = optimizer == OptimizerKind::kSgd ||
+                                   optimizer == OptimizerKind::kAdagrad ||
+                                   optimizer == OptimizerKind::kRowwiseAdagrad;
+    return is_general() && (assigns || is_gated || !has_narrow_kernel);
+  }
   HOTROW_HD bool has(std::uint32_t id) const { return id != kNoRow && id >= first_id; }
   HOTROW_HD float* row(std::uint32_t id) const { return arena.record(id - first_id); }
 };

@@ -27,15 +27,19 @@ __device__ std::uint32_t any_non_finite(const std::array<Vec<Width>, Count>& par
   return bad;
 }
 
-// Advances each table's step, then updates its rows. `ids` are those that the plan was made from.
+// Advances each table's step, then updates its rows.
 void update_records(const DeviceBatch& batch, const Plan& plan, const CallTables& tables,
-                    const std::uint32_t* ids, float scale);
+                    float scale);
 
-void assign_records(const DeviceBatch& batch, const Plan& plan, const CallTables& tables,
-                    const std::uint32_t* ids);
+void assign_records(const DeviceBatch& batch, const Plan& plan, const CallTables& tables);
 
-// Does the work of the two above for the general tables. With no `scale`, it assigns.
-void change_general_records(const DeviceBatch& batch, Plan plan, const CallTables& tables,
-                            const std::uint32_t* ids, std::optional<float> scale);
+// Does the work of update_records for the 16-bit tables that have tuned kernels.
+void update_narrow_records(const DeviceBatch& batch, const Plan& plan, const CallTables& tables,
+                           float scale);
+
+// Does the work of the first two for the tables that have no tuned kernel. With no `scale`, it
+// assigns.
+void change_general_records(const DeviceBatch& batch, const Plan& plan, const CallTables& tables,
+                            std::optional<float> scale);
 
 }  // namespace hotrow::gpu
