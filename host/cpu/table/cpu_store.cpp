@@ -88,8 +88,10 @@ class CpuStore final : public TableStore {
     } catch (const OutOfMemory& error) {
       throw TableFull(table.spec.name, rows, error.what());
     }
-    for (std::size_t i = 0; i < growths.size(); ++i)
+    for (std::size_t i = 0; i < growths.size(); ++i) {
       table.partitions[i].grow(std::move(growths[i]));
+      table.partitions[i].note_reserved(most);
+    }
   }
 
   std::size_t bytes_to_hold(std::uint32_t table, std::size_t rows) const override {

@@ -12,17 +12,34 @@ namespace {
 constexpr std::size_t kLoadsAhead = 16;
 constexpr std::size_t kSourcesAhead = 8;
 
-// The index must have an empty slot.
-void place(const IndexRef& index, Key key, std::uint32_t home, std::int32_t word) {
+// An index of at least this many buckets is copied while this last share of its room fills.
+constexpr std::uint32_t kLeastBucketsToCopy = 1 << 14;
+constexpr std::size_t kCopyingShare = 12;
+
+// Returns the key's bucket. The index must have an empty slot.
+std::uint32_t place(const IndexRef& index, Key key, std::uint32_t home, std::int32_t word) {
   for (std::uint32_t at = home;; at = index.next(at)) {
     Bucket& bucket = index.buckets[at];
     for (int slot = 0; slot < Bucket::kSlots; ++slot) {
       if (bucket.words[slot] != 0) continue;
       bucket.keys[slot] = key;
       bucket.words[slot] = word;
-      return;
+      return at;
     }
     ++bucket.overflow;
+  }
+}
+
+// Returns the bucket that the key was in. The index must have it, with that row.
+std::uint32_t take_out(const IndexRef& index, std::uint32_t home, std::uint32_t row) {
+  for (std::uint32_t at = home;; at = index.next(at)) {
+    Bucket& bucket = index.buckets[at];
+    auto* const word = std::ranges::find(bucket.words, Bucket::word_of(row));
+    if (word != bucket.words.end()) {
+      *word = 0;
+      return at;
+    }
+    --bucket.overflow;
   }
 }
 
@@ -51,10 +68,30 @@ Partition::Growth Partition::allocate_for_total(std::size_t keys, std::size_t re
   return growth;
 }
 
+Partition::Growth Partition::allocate_for(std::size_t extra_keys, double slack) const {
+  const std::size_t keys = size_ + extra_keys;
+  Growth growth = allocate_for_total(keys, keys, slack);
+  growth.arrivals = extra_keys;
+  const std::size_t room = load_limit().keys_that_fit(index_.bucket_count);
+  const bool is_due = index_.bucket_count >= kLeastBucketsToCopy &&
+                      keys > std::max(reserved_, room - room / kCopyingShare) && keys <= room;
+  // Under a memory limit, no memory is taken before it is needed.
+  if (is_due && next_.buckets.size() == 0 && slack == 1 && pool_->budget().limit() == 0)
+    growth.next_buckets = pool_->allocate(
+        load_limit().grown_count(index_.bucket_count, keys, slack) * sizeof(Bucket));
+  return growth;
+}
+
 void Partition::grow(Growth growth) {
   arena_.grow(std::move(growth.arena));
   usage_.grow(std::move(growth.usage));
-  if (growth.buckets.size() != 0) rebuild_index(std::move(growth.buckets));
+  if (growth.buckets.size() != 0) return rebuild_index(std::move(growth.buckets));
+  if (growth.next_buckets.size() != 0) begin_next_index(std::move(growth.next_buckets));
+  if (next_.buckets.size() == 0 || growth.arrivals == 0) return;
+  // The copy must be done before one more call like this one could find the index full.
+  const std::size_t room = load_limit().keys_that_fit(index_.bucket_count) - size_;
+  const std::size_t calls = std::max<std::size_t>(room / growth.arrivals, 3) - 2;
+  copy_buckets(ceil_div<std::size_t>(index_.bucket_count - next_.copied, calls));
 }
 
 std::size_t Partition::bytes_to_hold(std::size_t keys) const {
@@ -80,6 +117,8 @@ std::size_t Partition::bytes_beyond(std::size_t keys) const {
 }
 
 void Partition::shrink(std::size_t keys) {
+  next_ = {};
+  reserved_ = 0;
   keys = std::max<std::size_t>(keys, size_);
   const std::size_t index_bytes = shrunk_index_bytes(keys);
   if (rows_used_ > keys) compact();
@@ -108,19 +147,37 @@ void Partition::compact() {
   ++erasures_;
 }
 
-void Partition::rebuild_index(PagePool::Block buckets) {
+void Partition::begin_next_index(PagePool::Block buckets) {
   buckets.zero();
-  const IndexRef rebuilt{buckets.as<Bucket>(),
-                         static_cast<std::uint32_t>(buckets.size() / sizeof(Bucket)), index_.salt};
+  const IndexRef index{buckets.as<Bucket>(),
+                       static_cast<std::uint32_t>(buckets.size() / sizeof(Bucket)), index_.salt};
+  next_ = {std::move(buckets), index};
+}
+
+void Partition::copy_buckets(std::size_t count) {
+  const IndexRef next = next_.index;
   // Buckets are in hash order in both indexes, so this walks through each once.
-  for (const Bucket& bucket : std::span(index_.buckets, index_.bucket_count)) {
+  for (const Bucket& bucket : std::span(index_.buckets + next_.copied, count)) {
     for (int slot = 0; slot < Bucket::kSlots; ++slot) {
       const Key key = bucket.keys[slot];
-      if (bucket.words[slot] != 0) place(rebuilt, key, rebuilt.home(key), bucket.words[slot]);
+      if (bucket.words[slot] != 0) place(next, key, next.home(key), bucket.words[slot]);
     }
   }
-  buckets_ = std::move(buckets);
-  index_ = rebuilt;
+  next_.copied += static_cast<std::uint32_t>(count);
+  if (next_.copied != index_.bucket_count) return;
+  buckets_ = std::move(next_.buckets);
+  index_ = next;
+  next_ = {};
+}
+
+void Partition::rebuild_index(PagePool::Block buckets) {
+  begin_next_index(std::move(buckets));
+  copy_buckets(index_.bucket_count);
+}
+
+void Partition::add_to_index(Key key, std::uint32_t home, std::uint32_t row) {
+  if (place(index_, key, home, Bucket::word_of(row)) < next_.copied)
+    place(next_.index, key, next_.index.home(key), Bucket::word_of(row));
 }
 
 std::uint32_t Partition::take_row(Key key) {
@@ -142,7 +199,7 @@ void Partition::insert(std::span<const Key> keys, std::span<const std::uint32_t>
       }
       const Key key = keys[chosen[i]];
       const std::uint32_t row = take_row(key);
-      place(index, key, index.home(key), Bucket::word_of(row));
+      add_to_index(key, index.home(key), row);
       float* const values = records[chosen[i]] = record(row);
       if (format.is_narrow()) {
         for (std::uint32_t at = 0; at < format.floats; ++at)
@@ -179,7 +236,7 @@ void Partition::load(const Records& records, std::span<const std::uint32_t> chos
       std::uint32_t row = index.find(keys[source], home);
       if (row == kNoRow) {
         row = take_row(keys[source]);
-        place(index, keys[source], home, Bucket::word_of(row));
+        add_to_index(keys[source], home, row);
       }
       float* const values = record(row);
       store_weights(format, values, weights + source * format.dim, {});
@@ -199,15 +256,7 @@ void Partition::erase(Key key) {
   const std::uint32_t home = index_.home(key);
   const std::uint32_t row = index_.find(key, home);
   if (row == kNoRow) return;
-  for (std::uint32_t at = home;; at = index_.next(at)) {
-    Bucket& bucket = index_.buckets[at];
-    auto* const word = std::ranges::find(bucket.words, Bucket::word_of(row));
-    if (word != bucket.words.end()) {
-      *word = 0;
-      break;
-    }
-    --bucket.overflow;
-  }
+  if (take_out(index_, home, row) < next_.copied) take_out(next_.index, next_.index.home(key), row);
   std::memcpy(record(row), &first_free_, sizeof first_free_);
   first_free_ = row;
   if (format_.keeps_usage) usage(row) = {};

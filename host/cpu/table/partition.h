@@ -19,7 +19,9 @@ class Partition {
 
   std::uint32_t size() const { return size_; }
 
-  std::size_t bytes() const { return buckets_.size() + arena_.bytes() + usage_.bytes(); }
+  std::size_t bytes() const {
+    return buckets_.size() + next_.buckets.size() + arena_.bytes() + usage_.bytes();
+  }
   std::size_t capacity() const;
   // A key's record stays at the same address for as long as this count stays the same.
   std::uint64_t erasures() const { return erasures_; }
@@ -40,14 +42,17 @@ class Partition {
     PagePool::Block buckets;
     Arena::Growth arena;
     Arena::Growth usage;
+    PagePool::Block next_buckets;
+    // The keys that are about to be inserted.
+    std::size_t arrivals = 0;
   };
   bool has_room_for(std::size_t extra_keys) const { return size_ + extra_keys <= capacity(); }
   // Throws OutOfMemory. `slack` is as in with_slack.
   Growth allocate_for_total(std::size_t keys, std::size_t records, double slack) const;
-  Growth allocate_for(std::size_t extra_keys, double slack) const {
-    return allocate_for_total(size_ + extra_keys, size_ + extra_keys, slack);
-  }
+  Growth allocate_for(std::size_t extra_keys, double slack) const;
   void grow(Growth growth);
+  // The index is not enlarged ahead of time while it has no more keys than this.
+  void note_reserved(std::size_t keys) { reserved_ = std::max(reserved_, keys); }
 
   // These are as in TableStore, for this partition's keys.
   std::size_t bytes_to_hold(std::size_t keys) const;
@@ -76,9 +81,22 @@ class Partition {
   void remove(const Sweep& sweep);
 
  private:
+  // Rebuilding a large index at once would stall one call for as long as a thousand take. So while
+  // its last part fills, each call copies some buckets into the next index. Searches go on using
+  // the old one, which stays whole, and a change to a bucket that has been copied is made in both.
+  struct NextIndex {
+    PagePool::Block buckets;
+    IndexRef index;
+    std::uint32_t copied = 0;
+  };
+
   IndexLoad load_limit() const { return IndexLoad::of(format_.keeps_usage); }
   float* record(std::uint32_t row) const { return arena_.ref().record(row); }
+  void begin_next_index(PagePool::Block buckets);
+  // Takes the next index into use once all buckets have been copied.
+  void copy_buckets(std::size_t count);
   void rebuild_index(PagePool::Block buckets);
+  void add_to_index(Key key, std::uint32_t home, std::uint32_t row);
   std::size_t record_bytes_beyond(std::size_t keys) const;
   std::size_t shrunk_index_bytes(std::size_t keys) const;
   void compact();
@@ -88,6 +106,8 @@ class Partition {
   PagePool* pool_;
   PagePool::Block buckets_;
   IndexRef index_;
+  NextIndex next_;
+  std::size_t reserved_ = 0;
   Arena arena_;
   Arena usage_{sizeof(Usage) / sizeof(float)};
   std::uint64_t erasures_ = 0;
