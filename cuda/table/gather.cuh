@@ -101,8 +101,10 @@ __device__ void pool_rows(const Feature& feature, std::uint32_t vectors, const s
   });
 }
 
+// Left to itself, ptxas saves registers by loading a bag's rows one at a time.
 template <class Tables>
-__global__ void gather_rows(BatchRef batch, const std::uint32_t* ids, Tables tables) {
+__global__ void __launch_bounds__(kBlockThreads, 4)
+    gather_rows(BatchRef batch, const std::uint32_t* ids, Tables tables) {
   if (batch.is_refused()) return;
   const Feature feature = batch.features[blockIdx.y];
   const SegmentRef segment = batch.segments[feature.segment];
