@@ -18,10 +18,13 @@ target_link_libraries(checkpoint_speed PRIVATE hotrow_client hotrow_cpu fmt::fmt
 add_executable(churn churn.cpp)
 target_link_libraries(churn PRIVATE hotrow_bench fmt::fmt)
 
+add_executable(growth growth.cpp)
+target_link_libraries(growth PRIVATE hotrow_client fmt::fmt)
+
 add_executable(bag_traffic bag_traffic.cpp)
 target_link_libraries(bag_traffic PRIVATE hotrow_bench fmt::fmt)
 
-add_custom_target(benchmarks DEPENDS bag_traffic checkpoint_speed churn hotrow_benchmarks
+add_custom_target(benchmarks DEPENDS bag_traffic checkpoint_speed churn growth hotrow_benchmarks
                   hotrow_program plain_loops gpu_steps)
 
 add_executable(read_speed read_speed.cpp)

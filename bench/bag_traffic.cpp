@@ -8,6 +8,7 @@
 #include <iostream>
 #include <numeric>
 
+#include "bench/mlperf.h"
 #include "host/base/text.h"
 #include "host/bench/workload.h"
 #include "host/device/open_device.h"
@@ -19,28 +20,6 @@ namespace {
 
 constexpr int kShards = 8;
 constexpr std::size_t kDim = 128;
-constexpr std::array<std::uint32_t, 26> kTableRows = {
-    40'000'000, 39'060,     17'295,     7424,       20'265,  3,      7122, 1543, 63,
-    40'000'000, 3'067'956,  405'282,    10,         2209,    11'938, 155,  4,    976,
-    14,         40'000'000, 40'000'000, 40'000'000, 590'152, 12'973, 108,  36};
-constexpr std::array<std::uint32_t, 26> kBagSizes = {3, 2, 1, 2, 6, 1, 1,  1,   1,  7,  3, 8, 1,
-                                                     6, 9, 5, 1, 1, 1, 12, 100, 27, 10, 3, 1, 1};
-
-// In MLPerf's own bags, a Zipf id stands for a fixed list of uniform ones.
-enum class Ids : std::uint8_t { kOneHot, kZipfBags, kFixedLists };
-
-std::vector<Key> draw_keys(Ids ids, std::uint32_t table, std::uint32_t samples) {
-  const std::uint32_t length = ids == Ids::kOneHot ? 1 : kBagSizes[table];
-  const std::uint32_t drawn = ids == Ids::kZipfBags ? samples * length : samples;
-  const Batches zipf({.tables = 1, .rows = kTableRows[table], .batch = drawn, .batches = 1}, table);
-  std::vector<Key> keys;
-  for (const std::uint32_t row : zipf.rows()) {
-    keys.push_back(row);
-    for (std::uint32_t more = 1; ids == Ids::kFixedLists && more < length; ++more)
-      keys.push_back(static_cast<Key>(hash_key(row, more * kGoldenRatio) % kTableRows[table]));
-  }
-  return keys;
-}
 
 // The workers' batches are alike, so one worker's traffic with a shard stands for each of theirs.
 void meter(const char* name, Ids ids, std::uint32_t samples) {
@@ -51,12 +30,12 @@ void meter(const char* name, Ids ids, std::uint32_t samples) {
     options.servers.push_back(servers.back().address());
   }
   Client client(options);
-  std::array<std::vector<Key>, kTableRows.size()> keys;
-  std::array<std::vector<std::int64_t>, kTableRows.size()> offsets;
+  std::array<std::vector<Key>, kMlperfIds.size()> keys;
+  std::array<std::vector<std::int64_t>, kMlperfIds.size()> offsets;
   std::vector<float> rows(samples * kDim);
   std::vector<Lookup> lookups;
   std::vector<Gradient> gradients;
-  for (std::uint32_t i = 0; i < kTableRows.size(); ++i) {
+  for (std::uint32_t i = 0; i < kMlperfIds.size(); ++i) {
     keys[i] = draw_keys(ids, i, samples);
     for (std::size_t at = 0; at <= keys[i].size(); at += keys[i].size() / samples)
       offsets[i].push_back(static_cast<std::int64_t>(at));

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections import Counter, defaultdict
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ TIMEOUT_SECONDS = 1800
 STEPS = 10
 # The tables grow in the steps before these, which takes more launches and waits.
 COUNTED_STEPS = 4
+MOST_BESIDE_GRAPH = 4
 FIELDS = 26
 NUMBERS = 13
 TAKES_ROWS = "gather_rows<hotrow::gpu::BatchCells>"
@@ -81,8 +83,7 @@ def steps_of(events: list[Event]) -> list[Counter[str]]:
     return steps[:-1]
 
 
-def measure(job: Job, simulator: str, program: str, scratch: Path) -> Counter[str]:
-    """Returns, for each column, the highest of the workers' means over their later steps."""
+def events_of(job: Job, simulator: str, program: str, scratch: Path) -> list[Event]:
     clicks, stats = scratch / "clicks.tsv", scratch / "stats"
     write_clicks(clicks, job.batch)
     stats.unlink(missing_ok=True)
@@ -94,8 +95,28 @@ def measure(job: Job, simulator: str, program: str, scratch: Path) -> Counter[st
     )
     if done.returncode != 0:
         sys.exit(f"{job} failed:\n{done.stderr.decode(errors='replace')}")
+    return [json.loads(line) for line in stats.read_text().splitlines()]
+
+
+def check_replays(events: list[Event]) -> list[str]:
+    """Prints what the host queues in a step on one GPU, and returns the bounds that it passes."""
+    launches = [i for i, event in enumerate(events) if event["event"] == "graph_launch"]
+    if len(launches) <= COUNTED_STEPS:
+        return ["one worker does not replay its steps"]
+    later = events[launches[-1 - COUNTED_STEPS] : launches[-1]]
+    queued = sum(event["event"] in ("kernel", "copy", "memset", "library") for event in later)
+    nodes = events[launches[-1]]["nodes"]
+    beside = round(queued / COUNTED_STEPS) - nodes
+    pageable = sum(event["bytes"] for event in later if event.get("pageable"))
+    print(f"\nOne worker launches a graph of {nodes} nodes, and {beside} more operations.")
+    print(f"It copies {pageable} bytes of pageable memory.")
+    return ["one worker queues too much"] if beside > MOST_BESIDE_GRAPH or pageable else []
+
+
+def measure(job: Job, events: list[Event]) -> Counter[str]:
+    """Returns, for each column, the highest of the workers' means over their later steps."""
     by_process = defaultdict(list)
-    for event in map(json.loads, stats.read_text().splitlines()):
+    for event in events:
         by_process[event["pid"]].append(event)
     # The last step pulls nothing ahead.
     later = [steps_of(each)[-1 - COUNTED_STEPS : -1] for each in by_process.values()]
@@ -116,14 +137,21 @@ def main() -> None:
     print(f"| Job | {' | '.join(COLUMNS)} |\n{'|---' * (1 + len(COLUMNS))}|")
     excesses = []
     with tempfile.TemporaryDirectory() as scratch:
+        run = partial(
+            events_of,
+            simulator=arguments.simulator,
+            program=arguments.program,
+            scratch=Path(scratch),
+        )
         for job in JOBS:
-            counts = measure(job, arguments.simulator, arguments.program, Path(scratch))
+            counts = measure(job, run(job))
             print(f"| {job} | {' | '.join(f'{counts[name]:,}' for name in COLUMNS)} |", flush=True)
             excesses += [
                 f"{name.lower()} of {job} are above {bound:,}"
                 for name, bound in BOUNDS[job].items()
                 if counts[name] > bound
             ]
+        excesses += check_replays(run(Job(1, 1024, 16)))
     if excesses:
         sys.exit("; ".join(excesses))
 

@@ -3,7 +3,6 @@
 import argparse
 import math
 import os
-import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,17 +13,16 @@ from cells import (
     BUILD,
     CELLS,
     HERE,
-    HOTROW,
     ROWS,
     Cell,
     Rates,
     bench,
     figures_of,
     medians,
-    output_of,
     print_table,
 )
 from matplotlib.figure import Figure
+from models import compare_models
 from worker_scaling import compare_workers
 
 LOOPS = BUILD / "bin/plain_loops"
@@ -98,18 +96,6 @@ def run_growth(cell: Cell) -> Rates:
     }
 
 
-def run_trainers(script: Path, peers: Path) -> Rates:
-    """DLRM on the Criteo sample that the script reads."""
-    printed = output_of(peers / "torch/bin/python", script, "--dataset", "criteo").decode()
-    found = re.search(r"dlrm .* ([\d,]+) samples/s", printed)
-    if not found:
-        sys.exit(f"{script} printed no speed for dlrm:\n{printed}")
-    clicks = script.resolve().parent.parent / "data/criteo/train.tsv.gz"
-    options = ["--model", "dlrm", "--device", "cpu", "--threads", "1"]
-    ours = figures_of(HOTROW, "train", clicks, "--json", *options)["samples_per_second"]
-    return {"hotrow": ours, "pytorch": float(found[1].replace(",", ""))}
-
-
 def print_growth(cells: list[Rates]) -> None:
     def row(name: str, limit: Callable[[Rates], float]) -> list[str]:
         return [f"{c[name]:.2f}{'' if c[name] <= limit(c) else ', missed'}" for c in cells]
@@ -148,15 +134,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="bench/compare", description=__doc__, allow_abbrev=False)
     parser.add_argument("--passes", type=int, choices=range(1, 100), metavar="N", default=3)
     parser.add_argument("--peers", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--trainer", type=Path, help="ctr_reference.py, as a peer of dlrm")
     parts = parser.add_mutually_exclusive_group()
-    parts.add_argument("--trainer", type=Path, help="ctr_reference.py, to time `hotrow train` too")
-    parts.add_argument("--workers", action="store_true", help="only compare with TorchRec")
+    parts.add_argument("--workers", action="store_true", help="only compare numbers of workers")
+    parts.add_argument("--models", action="store_true", help="only compare whole models")
     arguments = parser.parse_args()
     if arguments.trainer and not arguments.trainer.is_file():
         parser.error(f"there is no file {arguments.trainer}")
     passes, peers = arguments.passes, arguments.peers
-    compare_workers(passes, peers)
-    if arguments.workers:
+    if not arguments.workers:
+        compare_models(passes, peers, arguments.trainer)
+    if not arguments.models:
+        compare_workers(passes, peers)
+    if arguments.workers or arguments.models:
         return
     # TensorFlow has only TCP.
     os.environ["HOTROW_SHARED_MEMORY"] = "off"
@@ -176,12 +166,6 @@ def main() -> None:
     )
     grown = [medians(f"{cell}, growth", passes, partial(run_growth, cell)) for cell in CELLS]
     print_growth(grown)
-    if arguments.trainer:
-        speeds = medians("training", passes, partial(run_trainers, arguments.trainer, peers))
-        print(
-            f"DLRM trains at {speeds['hotrow']:,.0f} samples/s, and in PyTorch at "
-            f"{speeds['pytorch']:,.0f}: a ratio of {speeds['hotrow'] / speeds['pytorch']:.2f} (2)"
-        )
     plot(ratios, BUILD / "compare.png")
     print(f"The plot is in {BUILD / 'compare.png'}", file=sys.stderr)
 
