@@ -1,4 +1,4 @@
-"""Sums the simulator's counters for each case of gpu_steps, prints them, and checks their bounds."""
+"""Sums the simulator's counters for each case of gpu_steps, and prints and checks them."""
 
 import argparse
 import json

@@ -6,9 +6,9 @@ of a bag is log-uniform, and decides the others.
 
 import argparse
 import time
-import tomllib
 from pathlib import Path
 
+import tomllib
 import torch
 from torchrec import EmbeddingBagCollection, EmbeddingBagConfig, KeyedJaggedTensor
 from torchrec.models.dlrm import DLRM_DCN

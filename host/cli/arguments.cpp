@@ -112,8 +112,7 @@ CLI::App& add_serve(CLI::App& app, ServeArguments& options) {
 }
 
 CLI::App& add_predict(CLI::App& app, PredictArguments& arguments) {
-  CLI::App& predict =
-      *app.add_subcommand("predict", "Print the probability of a click for each row");
+  CLI::App& predict = *app.add_subcommand("predict", "Print each row's probabilities or amounts");
   add_path(predict, "--checkpoint", arguments.checkpoint, "A checkpoint, or a folder of them")
       ->required();
   predict.add_option("FILE", arguments.files, kFilesHelp)->required();

@@ -10,6 +10,7 @@
 #include "host/base/require.h"
 #include "host/base/text.h"
 #include "host/checkpoint/series.h"
+#include "host/data/amount_scales.h"
 #include "host/data/inspection.h"
 #include "host/device/open_device.h"
 #include "host/train/data_messages.h"
@@ -31,22 +32,15 @@ std::optional<data::Schema> schema_of_newest(const std::string& path) {
 
 // A job that resumes, or has a warm start and no flags for its columns, reads its files as the
 // checkpoint's were read, whatever their first rows now suggest.
-data::Schema choose_schema(const TrainArguments& arguments) {
+data::Schema choose_schema(const TrainArguments& arguments,
+                           const std::optional<data::Schema>& resumed,
+                           const std::optional<data::Schema>& source) {
   const train::Settings& settings = arguments.settings;
-  const std::string& warm_start = settings.checkpoints.warm_start;
-  std::optional<data::Schema> earlier = schema_of_newest(settings.checkpoints.folder);
-  const std::optional<data::Schema> source = earlier ? earlier : schema_of_newest(warm_start);
-  if (source && !warm_start.empty() && arguments.columns == data::ColumnFlags{}) return *source;
-  data::Schema schema = infer_schema(settings.train_files, settings.dataset.text, arguments.columns,
-                                     earlier ? &*earlier : nullptr);
-  if (!source || source->labels.size() != schema.labels.size()) return schema;
-  // A model's outputs mean amounts only in the scale that it was trained with.
-  for (std::size_t i = 0; i < schema.labels.size(); ++i) {
-    const bool is_same = source->targets()[i].name == schema.targets()[i].name;
-    if (is_same && source->labels[i].amount && schema.labels[i].amount)
-      schema.labels[i] = source->labels[i];
-  }
-  return schema;
+  if (source && !settings.checkpoints.warm_start.empty() &&
+      arguments.columns == data::ColumnFlags{})
+    return *source;
+  return infer_schema(settings.train_files, settings.dataset.text, arguments.columns,
+                      resumed ? &*resumed : nullptr);
 }
 
 void log_schema(const data::Schema& schema) {
@@ -125,7 +119,10 @@ KnownData look_at_files(const TrainArguments& arguments, const job::Node& node) 
               access(wanted.folder.c_str(), F_OK) == 0,
           "there is no checkpoint at {}", wanted.warm_start);
   data::Dataset dataset = settings.dataset;
-  dataset.schema = choose_schema(arguments);
+  const std::optional<data::Schema> resumed = schema_of_newest(wanted.folder);
+  const std::optional<data::Schema> source =
+      resumed ? resumed : schema_of_newest(wanted.warm_start);
+  dataset.schema = choose_schema(arguments, resumed, source);
   log_schema(dataset.schema);
   // The workers log the lines that are skipped.
   dataset = dataset.without_log();
@@ -134,9 +131,11 @@ KnownData look_at_files(const TrainArguments& arguments, const job::Node& node) 
     inspector.index = static_cast<std::size_t>(node.worker.value_or(0));
     inspector.count = static_cast<std::size_t>(node.workers);
   }
-  KnownData known{settings.train_files, settings.test_files, to_json(dataset.schema)};
+  KnownData known{settings.train_files, settings.test_files, ""};
   inspect(dataset, known.train_files, inspector);
   inspect(dataset, known.test_files, inspector);
+  set_amount_scales(dataset, source ? &*source : nullptr, known.train_files, settings.read_threads);
+  known.schema = to_json(dataset.schema);
   known.is_training_small =
       has_at_most(std::max<std::uint64_t>(data::kSmallRows, settings.shuffle_buffer), dataset,
                   known.train_files, settings.read_threads);
@@ -165,6 +164,10 @@ std::vector<FileDescriptor> prepare_data(TrainArguments& arguments, const job::N
   train::Settings& settings = arguments.settings;
   settings.read_threads = resolve_threads(arguments.threads);
   if (settings.generated != 0) {
+    const data::ColumnFlags& columns = arguments.columns;
+    require(columns.labels.empty() && columns.weight.empty() &&
+                std::ranges::count(columns.losses, data::Loss::kSquared) == 0,
+            "--generate draws unweighted clicks, so --label, --loss and --weight do not apply");
     use_generated_data(settings);
     return {};
   }

@@ -15,6 +15,7 @@ int run(const PredictArguments& arguments) {
   std::optional<train::Scorer> labelled;
   std::vector<std::string> of_label;
   std::uint64_t skipped = 0;
+  bool is_weighted = false;
   const auto print = [&](const train::Settings& model,
                          std::span<const train::Prediction> predictions) {
     const std::vector<data::LabelRule>& rules = model.dataset.schema.labels;
@@ -29,6 +30,7 @@ int run(const PredictArguments& arguments) {
           train::expected_value(predictions[i].value, rules[i % rules.size()].amount.has_value());
       fmt::format_to(std::back_inserter(lines), "{}{}",
                      is_skipped ? NAN : static_cast<float>(value), ends_row ? '\n' : ',');
+      is_weighted |= !is_skipped && predictions[i].weight != 1;
       skipped += is_skipped && ends_row ? 1 : 0;
     }
     lines.pop_back();
@@ -46,9 +48,11 @@ int run(const PredictArguments& arguments) {
     log_warning(fmt::format("skipped {} bad line(s), and printed nan for them", skipped));
   if (!labelled || labelled->count() == 0) return kSucceeded;
   const std::vector<train::Score> scores = labelled->scores();
-  for (std::size_t i = 0; i < scores.size(); ++i)
-    log_info(fmt::format("{}{} on {} labelled rows", scores[i].describe(), of_label[i],
-                         labelled->count()));
+  for (std::size_t i = 0; i < scores.size(); ++i) {
+    if (labelled->count(i) == 0) continue;
+    log_info(fmt::format("{}{} on {} labelled rows{}", scores[i].describe(), of_label[i],
+                         labelled->count(i), is_weighted ? ", weighted" : ""));
+  }
   return kSucceeded;
 }
 

@@ -1,5 +1,6 @@
 hotrow_layer(data
-  SOURCES byte_stream.cpp cells.cpp dataset.cpp file.cpp input_reader.cpp inputs.cpp inspection.cpp
+  SOURCES amount_scales.cpp byte_stream.cpp cells.cpp dataset.cpp file.cpp input_reader.cpp
+          inputs.cpp inspection.cpp
           list_items.cpp planted_clicks.cpp sample_batch.cpp sample_source.cpp samples.cpp
           schema.cpp values.cpp
           parquet/arrow_module.cpp parquet/parquet_table.cpp parquet/parquet_values.cpp

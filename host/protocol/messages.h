@@ -287,9 +287,7 @@ auto fields(Wire, Is<Stats> auto& m) { return std::tie(m.table); }
 auto fields(Wire, Is<TableStats> auto& m) { return std::tie(m.rows, m.steps, m.skipped_rows); }
 auto fields(Wire, Is<Scan> auto& m) { return std::tie(m.table, m.cursor, m.digest_only); }
 auto fields(Wire, Is<ScanProgress> auto& m) { return std::tie(m.next_cursor, m.count, m.digest); }
-auto fields(Wire, Is<Gather> auto& m) {
-  return std::tie(m.round, m.value, m.in_step);
-}
+auto fields(Wire, Is<Gather> auto& m) { return std::tie(m.round, m.value, m.in_step); }
 auto fields(Wire, Is<Pause> auto& m) { return std::tie(m.is_on); }
 auto fields(Wire, Is<Reserve> auto& m) { return std::tie(m.table, m.rows); }
 auto fields(Wire, Is<Leave> auto& /*m*/) { return std::tie(); }

@@ -96,8 +96,28 @@ CheckpointInfo with_defaults(CheckpointInfo saved, const Settings& settings) {
   Settings defaults;
   defaults.model = settings.model;
   defaults.dim = settings.dim;
-  if (saved.metadata.contains("model")) saved.metadata.merge(with_keys(optional_flags(defaults)));
+  for (const auto& [flag, value] : optional_flags(defaults)) {
+    // An export has the model's flags, and says nothing of its training.
+    const bool is_of_model = std::ranges::count(kModelFlags, flag) != 0;
+    if (saved.metadata.contains(key_for(is_of_model ? "model" : "optimizer")))
+      saved.metadata.emplace(key_for(flag), value);
+  }
   return saved;
+}
+
+// A label may take the output of one that has gone, if it is of the same kind.
+bool has_same_outputs(const data::Schema& trained, const data::Schema& schema) {
+  if (trained.labels.size() != schema.labels.size()) return false;
+  const std::vector<data::Column> before = trained.targets();
+  const std::vector<data::Column> now = schema.targets();
+  for (std::size_t i = 0; i < schema.labels.size(); ++i) {
+    const auto same = std::ranges::find(before, now[i].name, &data::Column::name);
+    const bool has_moved =
+        same != before.end() && same->role == data::Role::kLabel && same->head != i;
+    if (has_moved || trained.labels[i].amount.has_value() != schema.labels[i].amount.has_value())
+      return false;
+  }
+  return true;
 }
 
 // Describes the first flag that differs. Returns an empty string if none does.
@@ -220,9 +240,9 @@ void require_same_model(const CheckpointInfo& saved, const Settings& settings) {
   require(trained.describe_features() == schema.describe_features(),
           "checkpoint {} was trained on other columns: it has [{}], but this job has [{}]",
           saved.path, trained.describe_features(), schema.describe_features());
-  require(trained.labels.size() == schema.labels.size(),
-          "checkpoint {} has {} label(s), but this job has {}", saved.path, trained.labels.size(),
-          schema.labels.size());
+  require(has_same_outputs(trained, schema),
+          "checkpoint {} has other outputs: in it {}, but in this job {}", saved.path,
+          trained.describe_targets(), schema.describe_targets());
   const auto name = &data::Column::name;
   require(
       schema.has_names || std::ranges::equal(trained.columns, schema.columns, {}, name, name),

@@ -81,6 +81,7 @@ class Scorer {
   void add(std::span<const Prediction> predictions);
   // Returns how many samples had any label.
   std::uint64_t count() const { return count_; }
+  std::uint64_t count(std::size_t label) const { return labels_[label].count(); }
   // Returns one for each label.
   std::vector<Score> scores();
 

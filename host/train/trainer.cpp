@@ -288,7 +288,11 @@ class Trainer {
 
     if (report.test) report.best_auc = best_auc(settings_);
     for (std::size_t i = 0; report.test && i < report.test->scores.size(); ++i) {
-      if (const Score& score = report.test->scores[i]; score.logloss && !score.auc)
+      const Score& score = report.test->scores[i];
+      if (!score.logloss && !score.rmse)
+        log_warning("all test samples have a weight of 0, so there is no score" +
+                    settings_.of_label(i));
+      if (score.logloss && !score.auc)
         log_warning("all test samples have the same label, so there is no AUC" +
                     settings_.of_label(i));
     }

@@ -111,6 +111,30 @@ def test_a_resumed_job_keeps_its_labels_and_a_warm_start_its_scale(files, tmp_pa
     assert warm["test_rmse"] == pytest.approx(resumed["test_rmse"], rel=1e-5)
 
 
+def test_a_warm_start_keeps_each_label_at_its_output(files, tmp_path):
+    train(*files, *FEATURES, "--label", "click,buy", "--checkpoint-dir", tmp_path / "saved")
+    warm = ("train", *files, *FEATURES, "--warm-start", tmp_path / "saved")
+    assert "other outputs" in refusal(*warm, "--label", "buy,click")
+    assert "other outputs" in refusal(*warm, "--label", "click,price", "--loss", "logistic,squared")
+
+
+def test_an_import_takes_any_dense_optimizer(tmp_path):
+    job = ("--generate", 100, "--dense-optimizer", "adagrad")
+    train(*job, "--checkpoint-dir", tmp_path / "saved")
+    run("checkpoint", "export", tmp_path / "saved", tmp_path / "export", device=None)
+    run("checkpoint", "import", tmp_path / "export", tmp_path / "imported", device=None)
+    assert train(*job, "--warm-start", tmp_path / "imported")["steps"] == 1
+    assert "do not apply" in refusal("train", *job, "--loss", "squared")
+
+
+def test_an_amount_that_the_first_rows_lack_does_not_drown_the_other_label(files, tmp_path):
+    rows = samples(30_000, 0)
+    rows.loc[:20_000, "price"] = 0
+    rows.to_csv(files[0], index=False)
+    result = train(*files, *FEATURES, "--label", "click,price", "--loss", "logistic,squared")
+    assert result["test_auc"] > 0.85
+
+
 @pytest.mark.parametrize(
     ("words", "message"),
     [

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <map>
 
 #include "host/base/log.h"
@@ -76,26 +75,15 @@ LabelRule rule_for(Counts counts, const ColumnFlags& flags) {
   return rule;
 }
 
-AmountScale scale_of(const std::vector<std::string_view>& cells, Decimal mark,
-                     const Counts& counts) {
-  const LabelRule any_number{.amount = AmountScale{}};
-  double count = 0;
-  double sum = 0;
-  double squares = 0;
-  for (const std::string_view cell : cells) {
-    const std::optional<double> amount = any_number.apply(cell, mark);
-    if (!amount) continue;
-    ++count;
-    sum += *amount;
-    squares += *amount * *amount;
-  }
-  require(count != 0, "--loss squared needs a label of numbers, but it holds {}",
-          list_some(counts));
-  const double mean = sum / count;
-  // In a file that is sorted by its label, the first rows vary far less than the rest.
-  const auto spread = static_cast<float>(
-      std::max(std::sqrt(std::max(0.0, squares / count - mean * mean)), std::abs(mean) / 4));
-  return {static_cast<float>(mean), std::isnormal(spread) ? spread : 1};
+// The scale is measured later, on more rows than the head has.
+LabelRule rule_for_amounts(const std::vector<std::string_view>& cells, Decimal mark,
+                           const Counts& counts) {
+  const LabelRule rule{{}, {}, std::nullopt, AmountScale{}};
+  const auto is_amount = [&](std::string_view cell) { return rule.apply(cell, mark).has_value(); };
+  require(std::ranges::any_of(cells, is_amount),
+          "--loss squared needs a label of numbers, but it holds {}{}", list_some(counts),
+          counts.empty() ? "" : decimal_advice(counts.begin()->first));
+  return rule;
 }
 
 }  // namespace
@@ -126,8 +114,7 @@ std::size_t find_label_column(const FileHead& head, std::size_t first, std::size
 LabelRule infer_label_rule(const FileHead& head, std::size_t column, const ColumnFlags& flags,
                            Loss loss, Decimal mark) {
   const Counts counts = count_labels(head, column);
-  if (loss == Loss::kSquared)
-    return {{}, {}, std::nullopt, scale_of(head.cells_of(column), mark, counts)};
+  if (loss == Loss::kSquared) return rule_for_amounts(head.cells_of(column), mark, counts);
   const LabelRule rule = rule_for(counts, flags);
   const auto is_click = [&](const auto& each) {
     return rule.apply(each.first, Decimal::kUnstated) == 1;
