@@ -9,50 +9,67 @@
 #include "host/train/predictor.h"
 
 namespace hotrow::cli {
+namespace {
 
-int run(const PredictArguments& arguments) {
-  job::ignore_cluster_environment();
-  std::optional<train::Scorer> labelled;
-  std::vector<std::string> of_label;
-  std::uint64_t skipped = 0;
-  bool is_weighted = false;
-  const auto print = [&](const train::Settings& model,
-                         std::span<const train::Prediction> predictions) {
-    const std::vector<data::LabelRule>& rules = model.dataset.schema.labels;
-    while (of_label.size() < rules.size()) of_label.push_back(model.of_label(of_label.size()));
-    if (!labelled) labelled.emplace(model.dataset.schema);
-    labelled->add(predictions);
+// Prints predictions as they come, and keeps what there is to say of them at the end.
+class Printer {
+ public:
+  explicit Printer(train::Settings model)
+      : model_(std::move(model)), scorer_(model_.dataset.schema) {}
+
+  void print(std::span<const train::Prediction> predictions) {
+    scorer_.add(predictions);
+    const std::vector<data::LabelRule>& rules = model_.dataset.schema.labels;
     std::string lines;
-    for (std::size_t i = 0; i < predictions.size(); ++i) {
-      const bool is_skipped = predictions[i].label == data::kSkippedLine;
-      const bool ends_row = (i + 1) % rules.size() == 0;
-      const double value =
-          train::expected_value(predictions[i].value, rules[i % rules.size()].amount.has_value());
-      fmt::format_to(std::back_inserter(lines), "{}{}",
-                     is_skipped ? NAN : static_cast<float>(value), ends_row ? '\n' : ',');
-      is_weighted |= !is_skipped && predictions[i].weight != 1;
-      skipped += is_skipped && ends_row ? 1 : 0;
+    for (; !predictions.empty(); predictions = predictions.subspan(rules.size())) {
+      const bool is_skipped = predictions.front().label == data::kSkippedLine;
+      skipped_ += is_skipped ? 1 : 0;
+      is_weighted_ |= !is_skipped && predictions.front().weight != 1;
+      for (std::size_t i = 0; i < rules.size(); ++i) {
+        const double value =
+            train::expected_value(predictions[i].value, rules[i].amount.has_value());
+        fmt::format_to(std::back_inserter(lines), "{},",
+                       is_skipped ? NAN : static_cast<float>(value));
+      }
+      lines.back() = '\n';
     }
     lines.pop_back();
     print_line(lines);
-  };
-  train::predict({arguments.checkpoint,
-                  data::list_inputs(arguments.files),
-                  arguments.text,
-                  arguments.batch_size,
-                  resolve_threads(arguments.threads),
-                  {arguments.math,
-                   arguments.threads == 0 ? count_cores() : resolve_threads(arguments.threads)}},
-                 {.device = arguments.device, .threads = arguments.threads}, print);
-  if (skipped != 0)
-    log_warning(fmt::format("skipped {} bad line(s), and printed nan for them", skipped));
-  if (!labelled || labelled->count() == 0) return kSucceeded;
-  const std::vector<train::Score> scores = labelled->scores();
-  for (std::size_t i = 0; i < scores.size(); ++i) {
-    if (labelled->count(i) == 0) continue;
-    log_info(fmt::format("{}{} on {} labelled rows{}", scores[i].describe(), of_label[i],
-                         labelled->count(i), is_weighted ? ", weighted" : ""));
   }
+
+  void log_summary() {
+    if (skipped_ != 0)
+      log_warning(fmt::format("skipped {} bad line(s), and printed nan for them", skipped_));
+    const std::vector<train::Score> scores = scorer_.scores();
+    for (std::size_t i = 0; i < scores.size(); ++i) {
+      if (scorer_.count(i) == 0) continue;
+      log_info(fmt::format("{}{} on {} labelled rows{}", scores[i].describe(), model_.of_label(i),
+                           scorer_.count(i), is_weighted_ ? ", weighted" : ""));
+    }
+  }
+
+ private:
+  train::Settings model_;
+  train::Scorer scorer_;
+  std::uint64_t skipped_ = 0;
+  bool is_weighted_ = false;
+};
+
+}  // namespace
+
+int run(const PredictArguments& arguments) {
+  job::ignore_cluster_environment();
+  const unsigned threads = resolve_threads(arguments.threads);
+  const DenseOptions dense{arguments.math, arguments.threads == 0 ? count_cores() : threads};
+  std::optional<Printer> printer;
+  train::predict({arguments.checkpoint, data::list_inputs(arguments.files), arguments.text,
+                  arguments.batch_size, threads, dense},
+                 {.device = arguments.device, .threads = arguments.threads},
+                 [&](const train::Settings& model, std::span<const train::Prediction> predictions) {
+                   if (!printer) printer.emplace(model);
+                   printer->print(predictions);
+                 });
+  if (printer) printer->log_summary();
   return kSucceeded;
 }
 

@@ -241,7 +241,7 @@ class Trainer {
   std::optional<Evaluation> evaluate() {
     Scorer tested = steps_->score_test_samples(poll_);
     if (tested.count() == 0) return std::nullopt;
-    const Evaluation evaluation{position_.steps, tested.count(), tested.scores()};
+    Evaluation evaluation{position_.steps, tested.count(), tested.scores()};
     if (!std::ranges::all_of(evaluation.scores, &Score::is_finite)) throw_diverged(position_.steps);
     const Score& first = evaluation.scores.front();
     std::vector<CurveLog::Field> fields{{"test_auc", first.auc}, {"test_logloss", first.logloss}};

@@ -93,7 +93,7 @@ void dot_pairs(const VectorPairs& of) {
       // What is copied beyond a row's pairs is overwritten by the next rows'.
       float* const pairs = &of.pairs(sample, 0);
       for (std::uint32_t a = 1; a < count; ++a) {
-        const std::size_t whole = round_up<std::size_t>(a, kCopied);
+        const auto whole = round_up<std::size_t>(a, kCopied);
         copy_floats(pairs + pair_count(a), dots.row(a),
                     pair_count(a) + whole <= pair_count(count) ? whole : a);
       }
