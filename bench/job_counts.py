@@ -43,11 +43,10 @@ class Job:
 
 
 JOBS = [Job(2, 64, 16), Job(8, 64, 16), Job(2, 1024, 128)]
-# A job of the first two sizes sorts its keys in one launch.
 BOUNDS = {
     JOBS[0]: {"Launches": 40, "Copies": 8, "Host waits": 3},
     JOBS[1]: {"Launches": 40, "Copies": 8, "Host waits": 3},
-    JOBS[2]: {"Copies": 8, "Host waits": 3, THROUGH_HOST: 32_000},
+    JOBS[2]: {"Launches": 42, "Copies": 8, "Host waits": 3, THROUGH_HOST: 32_000},
 }
 
 

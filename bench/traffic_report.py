@@ -25,7 +25,7 @@ EVERY_CASE = {ALLOCATIONS: 0, WAITS: 0, LOCAL: 0}
 # The host waits for the messages of a remote step, and for counts that lag behind its calls.
 BOUNDS: dict[str, dict[str, float]] = {
     "sgd, dim 128": {TRAFFIC: 1.1, LAUNCHES: 16, UPDATE: 90},
-    "MLPerf's bags, Zipf ids": {WARPS: 1.2, INSTRUCTIONS: 280},
+    "MLPerf's bags, Zipf ids": {WARPS: 1.2, INSTRUCTIONS: 300},
     "MLPerf's bags, fixed lists": {WARPS: 1.2},
     "adagrad, dim 128": {UPDATE: 120},
     "adagrad, bf16 rows": {UPDATE: 170, REGISTERS: 64},

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -41,7 +42,10 @@ def run_reference(script: Path, peers: Path) -> Rates:
 
 
 def compare_models(passes: int, peers: Path, reference: Path | None) -> None:
-    runs = {"dlrm at batch 4096": run_cores, "MLPerf's DLRM-DCNv2": partial(run_mlperf, peers)}
+    runs: dict[str, Callable[[], Rates]] = {
+        "dlrm at batch 4096": run_cores,
+        "MLPerf's DLRM-DCNv2": partial(run_mlperf, peers),
+    }
     if reference:
         runs["dlrm on one thread"] = partial(run_reference, reference, peers)
     for title, run in runs.items():
