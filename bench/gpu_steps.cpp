@@ -5,10 +5,12 @@
 #include <dlfcn.h>
 
 #include <iostream>
+#include <numeric>
 
 #include "bench/mlperf.h"
 #include "host/bench/step_driver.h"
 #include "host/device/open_device.h"
+#include "hotrow/error.h"
 #include "hotrow/server.h"
 
 namespace hotrow::bench {
@@ -83,6 +85,54 @@ void run_bags(const std::string& name, Ids kind) {
   std::cout << name << '\t' << floor << '\t' << ids << '\t' << distinct << '\n';
 }
 
+// Every id is new in one step and comes again in the next, in each of 26 tables. It counts the
+// fourth step that adds to the figure `wanted`.
+void run_policy(const std::string& name, const RowPolicy& policy,
+                std::uint64_t TableOccupancy::* wanted) {
+  constexpr std::size_t kTables = 26;
+  constexpr std::size_t kBatch = 64;
+  constexpr int kDim = 16;
+  constexpr int kMostSteps = 200;
+  const std::unique_ptr<Device> device = open_device("cuda");
+  const Buffer keys = device->allocate(kBatch * sizeof(Key));
+  const Buffer rows = device->allocate(kTables * kBatch * kDim * sizeof(float));
+  Client client({.device = "cuda"});
+  std::vector<Lookup> lookups;
+  std::vector<Gradient> gradients;
+  for (std::size_t number = 0; number < kTables; ++number) {
+    const Lookup& lookup = lookups.emplace_back(
+        Lookup{client.table(std::to_string(number), {.dim = kDim, .policy = policy}),
+               {keys.as<Key>(), kBatch},
+               {rows.as<float>() + number * kBatch * kDim, kBatch * kDim}});
+    gradients.push_back({lookup.table, lookup.keys, lookup.rows});
+  }
+  const auto step = [&](int number, const std::string& region) {
+    std::vector<Key> drawn(kBatch);
+    std::iota(drawn.begin(), drawn.end(), static_cast<Key>(number * kBatch / 2));
+    device->copy(keys.data(), drawn.data(), keys.size());
+    device->synchronize();
+    const std::uint64_t before = lookups.front().table.occupancy().*wanted;
+    mark(region);
+    client.pull_async(lookups, device->stream()).wait();
+    client.push_async(gradients, device->stream()).wait();
+    mark("set-up");
+    return lookups.front().table.occupancy().*wanted != before;
+  };
+  // Those steps are equally far apart, so the second and third show when the next will be.
+  std::vector<int> found;
+  for (int number = 0; number < kMostSteps; ++number) {
+    const bool is_counted = found.size() == 3 && number == 2 * found[2] - found[1];
+    const bool happened = step(number, is_counted ? name : "set-up");
+    if (happened && !is_counted) found.push_back(number);
+    if (!happened || !is_counted) continue;
+    const std::size_t ids = kTables * kBatch;
+    std::cout << name << '\t' << ids * (2 * (sizeof(Key) + 64) + 5 * kDim * sizeof(float)) << '\t'
+              << ids << '\t' << ids << '\n';
+    return;
+  }
+  throw InternalError("no step of '" + name + "' did what it is there to count");
+}
+
 // A 32nd of 10 tables of 1.68 million rows, with 1,048,570 ids per step.
 Workload scaled_down(std::uint32_t dim, OptimizerKind optimizer) {
   return {.tables = 10, .rows = 52'500, .dim = dim, .batch = 3277, .optimizer = optimizer};
@@ -101,6 +151,9 @@ void run_cases() {
   adagrad.policy.precision = Precision::kBFloat16;
   run_case("adagrad, bf16 rows", adagrad);
   run_case("500 tables", {.tables = 500, .rows = 100, .batch = 32});
+  run_policy("admission", {.admission = 2}, &TableOccupancy::unadmitted);
+  run_policy("a sweep of 26 full tables", {.eviction = Eviction::kLeastRecent, .max_rows = 2048},
+             &TableOccupancy::evicted);
   // As many rows in each, since the sort takes a launch for every 8 bits of a row number.
   run_case("1 table", {.tables = 1, .rows = 520'000, .batch = 8192, .optimizer = kSgd});
   run_case("26 tables", {.tables = 26, .rows = 20'000, .batch = 8192, .optimizer = kSgd});

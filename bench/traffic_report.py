@@ -29,7 +29,9 @@ BOUNDS: dict[str, dict[str, float]] = {
     "MLPerf's bags, fixed lists": {WARPS: 1.2},
     "adagrad, dim 128": {UPDATE: 120},
     "adagrad, bf16 rows": {UPDATE: 170, REGISTERS: 64},
-    "500 tables": {LAUNCHES: 18, COPIED: 450, WAITS: 2},
+    "500 tables": {LAUNCHES: 18, COPIED: 260, WAITS: 2},
+    # One wait finds that they are full, and two are the sweep's.
+    "a sweep of 26 full tables": {WAITS: 3},
     "20 steps queued at once": {WAITS: math.inf},
     "remote, 4 messages": {WAITS: math.inf},
 }

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "cuda/runtime/allocator.h"
+#include "cuda/table/admission.cuh"
 #include "cuda/table/compaction.cuh"
 #include "cuda/table/gather.cuh"
 #include "cuda/table/gpu_store.h"
@@ -24,10 +25,10 @@ namespace {
 // calls that far ahead of the last count it saw. The room is capped, and given up under pressure.
 constexpr std::size_t kBatchesOfHeadroom = 4;
 constexpr std::size_t kMaxHeadroomBytes = std::size_t{512} << 20;
-// A replayed pull and its push each check for room, and together they may take this share of the
-// free memory for it.
+// A replayed pull and its push each check for room.
 constexpr std::size_t kCallsInReplay = 2;
-constexpr std::size_t kReplayRoomShare = 4;
+// Room for keys that have not been counted may take this share of the free memory.
+constexpr std::size_t kUncountedRoomShare = 4;
 
 class GpuStore final : public TableStore {
  public:
@@ -74,7 +75,9 @@ class GpuStore final : public TableStore {
     last_pull_.forget();
     const RecordFormat format = record_format(spec);
     tables_[number] = {spec, format, TableMemory(queue_, format, options_.salt, budgets_)};
-    states_.set(number, first_state(spec));
+    TableState state = first_state(spec);
+    state.unadmitted = states_.last_known(number).unadmitted;
+    states_.set(number, state);
     publish_placements();
   }
 
@@ -199,9 +202,36 @@ class GpuStore final : public TableStore {
     states_.poll();
     report_refusals();
     states_.start_copy();  // It shows what the last replay has left.
-    const Purpose purpose{.access = Access::kWrite, .calls = kCallsInReplay};
-    if (!fits_after_waiting(batch, purpose) && !grow_for_replays(batch)) return false;
+    if (!make_room_for_all(batch, {.access = Access::kWrite, .calls = kCallsInReplay}))
+      return false;
     for (const Segment& segment : batch.segments()) states_.expect(segment.table, segment.size());
+    return true;
+  }
+
+  bool try_admit(const Batch& batch, std::span<const AdmissionRule> rules) override {
+    const Phase phase("hotrow admit");
+    const DeviceGuard guard(queue_.ordinal);
+    queue_.require_not_capturing();
+    std::vector<std::uint32_t> tables;
+    std::vector<std::uint32_t> sightings;
+    std::vector<Batch::Entry> entries;
+    for (const Segment& segment : batch.segments()) {
+      tables.push_back(segment.table);
+      sightings.push_back(rules[sightings.size()].sightings);
+      for (const std::uint32_t table : {tables.back(), sightings.back()})
+        entries.push_back({table, 1, packed_feature(nullptr, segment.size(), nullptr, 1)});
+    }
+    const Batch both(std::move(entries));
+    states_.poll();
+    if (!make_room_for_all(both, {Access::kInsert})) return false;
+    last_pull_.forget();
+    const auto [on_device, table_refs, sighting_refs, placed_rules] =
+        DeviceBatch::make(queue_, batch, upload_, gated_refs(tables), gated_refs(sightings),
+                          std::vector(rules.begin(), rules.end()));
+    for (const Segment& segment : both.segments()) states_.expect(segment.table, segment.size());
+    admitter_.admit_keys(on_device, {table_refs, sighting_refs, placed_rules},
+                         ids_.reserve<std::uint32_t>(queue_, batch.size()),
+                         claims_.reserve<Claim>(queue_, batch.size()));
     return true;
   }
 
@@ -212,6 +242,7 @@ class GpuStore final : public TableStore {
   TableOccupancy occupancy(std::uint32_t table) const override {
     const DeviceGuard guard(queue_.ordinal);
     TableOccupancy own = tables_[table].memory.occupancy(free_bytes());
+    own.unadmitted = states_.last_known(table).unadmitted;
     own.pulled_keys = states_.last_known(table).pulled_keys;
     own.gpu_hits = states_.last_known(table).gpu_hits;
     return own;
@@ -266,19 +297,14 @@ class GpuStore final : public TableStore {
 
   std::vector<std::vector<Key>> absent_keys(const Batch& batch) override {
     const DeviceGuard guard(queue_.ordinal);
-    queue_.require_not_capturing();
-    std::vector<std::vector<Key>> absent;
     const Buffer listed = pinned_.acquire(batch.size() * sizeof(Key));
-    run(batch, {Access::kFind}, [&](const Call& call) {
-      find_keys(call.batch, call.tables.on_device, call.ids);
-      note_use(call.batch, call.tables.on_device, call.ids, false);
-      const std::vector<std::uint32_t> counts =
-          new_keys_.count(call.batch, call.tables.on_device, listed.as<Key>());
-      for (const Segment& segment : batch.segments()) {
-        const Key* const first = listed.as<Key>() + segment.begin;
-        absent.emplace_back(first, first + counts[absent.size()]);
-      }
-    });
+    const Buffer counts = count_absent(batch, listed.as<Key>());
+    queue_.synchronize();
+    std::vector<std::vector<Key>> absent;
+    for (const Segment& segment : batch.segments()) {
+      const Key* const first = listed.as<Key>() + segment.begin;
+      absent.emplace_back(first, first + counts.as<std::uint32_t>()[absent.size()]);
+    }
     return absent;
   }
 
@@ -292,25 +318,41 @@ class GpuStore final : public TableStore {
     return {pulls.as<std::uint32_t>(), pulls.as<std::uint32_t>() + batch.size()};
   }
 
-  std::vector<Usage> sample_usage(std::uint32_t table) override {
+  std::vector<Survey> survey(const Batch& batch) override {
     const DeviceGuard guard(queue_.ordinal);
+    const Buffer counts = count_absent(batch, nullptr);
+    std::vector<UsageSample> samples;
+    for (const Segment& segment : batch.segments())
+      samples.emplace_back(queue_, ref_of(segment.table),
+                           tables_[segment.table].memory.arena_rows(), pinned_);
     states_.refresh();
-    return gpu::sample_usage(queue_, tables_[table].memory.arena(),
-                             states_.last_known(table).rows_used, pinned_);
+    std::vector<Survey> surveys;
+    for (std::size_t i = 0; i < samples.size(); ++i)
+      surveys.push_back({recent_stats(batch.segments()[i].table), counts.as<std::uint32_t>()[i],
+                         samples[i].live_rows()});
+    return surveys;
   }
 
-  std::uint64_t remove(std::uint32_t table, const Sweep& sweep) override {
+  std::vector<std::uint64_t> remove(std::span<const TableSweep> sweeps) override {
     const Phase phase("hotrow sweep");
     const DeviceGuard guard(queue_.ordinal);
-    const std::uint64_t before = stats(table).rows;
-    remove_rows(queue_, ref_of(table), states_.last_known(table).rows_used, sweep);
-    return before - stats(table).rows;
+    queue_.require_not_capturing();
+    std::vector<std::uint64_t> removed;
+    for (const auto& [table, sweep] : sweeps) {
+      removed.push_back(states_.last_known(table).swept_rows);
+      remove_rows(queue_, ref_of(table), states_.last_known(table).rows_used, sweep);
+    }
+    states_.refresh();
+    for (std::size_t i = 0; i < sweeps.size(); ++i)
+      removed[i] = states_.last_known(sweeps[i].table).swept_rows - removed[i];
+    return removed;
   }
 
   // A captured graph holds the addresses of the scratch, which is then never freed.
   void trim_if_stale() override {
     if (replays_.are_possible() || !scratch_use_.take_if_stale()) return;
     planner_ = {};
+    admitter_ = {};
     new_keys_ = {};
     last_pull_ = {};
     ids_ = {};
@@ -422,6 +464,29 @@ class GpuStore final : public TableStore {
             .is_tracked = table.memory.is_tracked()};
   }
 
+  // No sort follows, so the tables' ids need not differ from each other.
+  std::vector<TableRef> gated_refs(const std::vector<std::uint32_t>& tables) const {
+    std::vector<TableRef> refs;
+    for (const std::uint32_t table : tables) {
+      TableRef& ref = refs.emplace_back(ref_of(table));
+      ref.is_gated = true;
+      ref.first_id = 1;
+    }
+    return refs;
+  }
+
+  // Notes a use of the rows that exist, and returns what NewKeyCounter::count does.
+  Buffer count_absent(const Batch& batch, Key* listed) {
+    queue_.require_not_capturing();
+    Buffer counts;
+    run(batch, {Access::kFind}, [&](const Call& call) {
+      find_keys(call.batch, call.tables.on_device, call.ids);
+      note_use(call.batch, call.tables.on_device, call.ids, false);
+      counts = new_keys_.count(call.batch, call.tables.on_device, pinned_, listed);
+    });
+    return counts;
+  }
+
   Call prepare(const Batch& batch, Purpose purpose) {
     std::vector<TableRef> refs;
     std::size_t id_limit = 0;
@@ -448,9 +513,9 @@ class GpuStore final : public TableStore {
   void give_rows(const Call& call, bool is_pull) {
     // A graph may be replayed between any two calls that are not in it.
     const bool may_be_apart = replays_.are_possible() && !queue_.is_capturing();
-    const KeptKeys kept =
-        may_be_apart ? KeptKeys{} : last_pull_.begin(call.batch, call.tables, is_pull);
-    find_or_insert_keys(call.batch, call.tables.on_device, call.ids, call.claims, kept);
+    const KeyNotes notes =
+        may_be_apart ? KeyNotes{} : last_pull_.begin(call.batch, call.tables, is_pull);
+    find_or_insert_keys(call.batch, call.tables.on_device, call.ids, call.claims, notes);
     if (std::ranges::any_of(call.tables.on_host, &TableRef::is_tracked))
       note_use(call.batch, call.tables.on_device, call.ids, is_pull);
   }
@@ -480,21 +545,23 @@ class GpuStore final : public TableStore {
     return purpose.obeys_limit ? tables_[segment.table].row_limit : kNoRowLimit;
   }
 
-  // Returns whether the batch would fit even if every key were new. It never waits.
-  bool surely_fits(const Batch& batch, Purpose purpose) const {
+  // Returns whether every key could be new and still fit, if each table held rows(table) rows.
+  template <class Rows>
+  bool would_fit(const Batch& batch, Purpose purpose, const Rows& rows) const {
     return std::ranges::all_of(batch.segments(), [&](const Segment& segment) {
       const std::size_t keys = most_new_keys(segment, purpose);
-      return keys == 0 || states_.row_bound(segment.table) + keys <=
+      return keys == 0 || rows(segment.table) + keys <=
                               std::min(capacity(segment.table), limit_of(segment, purpose));
     });
   }
 
-  // Like surely_fits, but waits for the counts of as many earlier calls as it takes.
+  // Returns whether that is sure to hold. It waits for the counts of earlier calls only for as long
+  // as they could show so.
   bool fits_after_waiting(const Batch& batch, Purpose purpose) {
-    while (!surely_fits(batch, purpose)) {
-      if (states_.await_copy()) continue;
-      states_.refresh();
-      return surely_fits(batch, purpose);
+    const auto most = [&](std::uint32_t table) { return states_.row_bound(table); };
+    const auto known = [&](std::uint32_t table) { return states_.last_known(table).size(); };
+    while (!would_fit(batch, purpose, most)) {
+      if (!would_fit(batch, purpose, known) || !states_.await_copy()) return false;
     }
     return true;
   }
@@ -503,7 +570,9 @@ class GpuStore final : public TableStore {
   void make_room(const Call& call, Purpose purpose) {
     const Phase phase("hotrow grow");
     const std::vector<Segment>& segments = call.batch.host().segments();
-    const std::vector<std::uint32_t> new_keys = new_keys_.count(call.batch, call.tables.on_device);
+    const Buffer counts = new_keys_.count(call.batch, call.tables.on_device, pinned_);
+    states_.refresh();
+    const auto* const new_keys = counts.as<std::uint32_t>();
     const std::size_t headroom = headroom_bytes();
     std::vector<TableMemory::Growth> growths = with_slack([&](double slack) {
       std::vector<TableMemory::Growth> all(segments.size());
@@ -517,22 +586,27 @@ class GpuStore final : public TableStore {
     grow_all(call.batch.host(), std::move(growths));
   }
 
-  // Returns false, and grows nothing, if that room would be missed elsewhere.
-  bool grow_for_replays(const Batch& batch) try {
+  // Makes room for every key to be new, without counting them. Returns false, and grows nothing, if
+  // that would pass a table's limit or the room would be missed elsewhere.
+  bool make_room_for_all(const Batch& batch, Purpose purpose) try {
+    if (fits_after_waiting(batch, purpose)) return true;
     const Phase phase("hotrow grow");
     std::size_t bytes = 0;
     std::size_t ids = 0;
     for (const Segment& segment : batch.segments()) {
-      const std::size_t rows = states_.row_bound(segment.table) + kCallsInReplay * segment.size();
+      const std::size_t rows = states_.row_bound(segment.table) + most_new_keys(segment, purpose);
+      if (rows > limit_of(segment, purpose)) return false;
       bytes += bytes_to_hold(segment.table, rows);
       ids += rows;
     }
-    if (bytes > free_bytes() / kReplayRoomShare || ids > kMaxRows / kReplayRoomShare) return false;
+    if (bytes > free_bytes() / kUncountedRoomShare || ids > kMaxRows / kUncountedRoomShare)
+      return false;
+    states_.refresh();
     std::vector<TableMemory::Growth> growths;
     growths.reserve(batch.segments().size());
     for (const Segment& segment : batch.segments())
-      growths.push_back(
-          allocate_for(segment, kCallsInReplay * segment.size(), kNoRowLimit, headroom_bytes(), 1));
+      growths.push_back(allocate_for(segment, most_new_keys(segment, purpose),
+                                     limit_of(segment, purpose), headroom_bytes(), 1));
     grow_all(batch, std::move(growths));
     return true;
   } catch (const OutOfMemory&) {
@@ -544,6 +618,7 @@ class GpuStore final : public TableStore {
   }
 
   void grow_all(const Batch& batch, std::vector<TableMemory::Growth> growths) {
+    if (std::ranges::all_of(growths, &TableMemory::Growth::is_empty)) return;
     for (std::size_t i = 0; i < growths.size(); ++i)
       grow(batch.segments()[i].table, std::move(growths[i]));
     publish_placements();
@@ -637,6 +712,7 @@ class GpuStore final : public TableStore {
   Upload upload_;
   PeakUse scratch_use_;
   Planner planner_;
+  Admitter admitter_;
   NewKeyCounter new_keys_;
   Scratch ids_, claims_;
   LastPull last_pull_;

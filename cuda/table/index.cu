@@ -82,7 +82,7 @@ __global__ void find(BatchRef batch, const TableRef* tables, std::uint32_t* ids)
 }
 
 __global__ void find_or_claim(BatchRef batch, const TableRef* tables, std::uint32_t* ids,
-                              Claim* claims, KeptKeys kept) {
+                              Claim* claims, KeyNotes notes) {
   const Feature feature = batch.features[blockIdx.y];
   if (note_refusal(batch, tables)) {
     // The host does not know yet, and may tell the next call to trust these ids.
@@ -95,12 +95,13 @@ __global__ void find_or_claim(BatchRef batch, const TableRef* tables, std::uint3
     Claim claim{};
     std::uint32_t id = 0;
     const Key key = in_range ? feature.keys[i] : 0;
-    if (in_range && kept.to_keep != nullptr) kept.to_keep[position] = key;
-    const bool is_known = in_range && kept.earlier != nullptr && kept.earlier[position] == key &&
+    if (in_range && notes.to_keep != nullptr) notes.to_keep[position] = key;
+    const bool is_known = in_range && notes.earlier != nullptr && notes.earlier[position] == key &&
                           ids[position] != kNoRow;
     if (in_range && !is_known) {
-      const std::uint32_t row = find_row(table.index, key);
-      if (row != kNoRow || table.is_gated) {
+      const bool is_passed_over = notes.chosen != nullptr && !notes.chosen[position];
+      const std::uint32_t row = is_passed_over ? kNoRow : find_row(table.index, key);
+      if (row != kNoRow || is_passed_over || (table.is_gated && notes.chosen == nullptr)) {
         id = table.first_id + row;  // which for kNoRow is the one before the first
       } else {
         id = kPending | claim_slot(batch, feature.segment, table.index, key, position, claim);
@@ -190,18 +191,22 @@ __device__ void free_rows(const TableRef& table, std::uint32_t row) {
   if (table.is_tracked) table.arena.usage(row) = {};
 }
 
-__global__ void erase(BatchRef batch, const TableRef* tables) {
+__global__ void erase(BatchRef batch, const TableRef* tables, const bool* chosen) {
   const Feature feature = batch.features[blockIdx.y];
   const TableRef table = tables[feature.segment];
   for_each_index_by_warp(feature.key_count, [&](std::uint32_t i, bool in_range) {
-    free_rows(table, in_range ? remove_key(table.index, feature.keys[i]) : kNoRow);
+    const bool goes = in_range && (chosen == nullptr || chosen[feature.begin + i]);
+    free_rows(table, goes ? remove_key(table.index, feature.keys[i]) : kNoRow);
   });
 }
 
 __global__ void sweep_rows(TableRef table, Sweep sweep) {
   for_each_index_by_warp(table.state->rows_used, [&](std::uint32_t row, bool in_range) {
     const Usage usage = in_range ? table.arena.usage(row) : Usage{};
-    free_rows(table, sweep.takes(usage) ? remove_key(table.index, usage.key) : kNoRow);
+    const bool goes = sweep.takes(usage);
+    const Peers going = Peers::where(goes);
+    if (goes && going.leads()) atomicAdd(&table.state->swept_rows, going.size());
+    free_rows(table, goes ? remove_key(table.index, usage.key) : kNoRow);
   });
 }
 
@@ -261,14 +266,14 @@ void find_keys(const DeviceBatch& batch, const TableRef* tables, std::uint32_t* 
 }
 
 void find_or_insert_keys(const DeviceBatch& batch, const TableRef* tables, std::uint32_t* ids,
-                         Claim* claims, KeptKeys kept) {
+                         Claim* claims, KeyNotes notes) {
   const dim3 grid = batch.grid_over_keys();
-  launch(batch.queue(), find_or_claim, grid, batch.ref(), tables, ids, claims, kept);
+  launch(batch.queue(), find_or_claim, grid, batch.ref(), tables, ids, claims, notes);
   launch(batch.queue(), commit_claims, grid, batch.ref(), tables, ids, claims);
 }
 
-void erase_keys(const DeviceBatch& batch, const TableRef* tables) {
-  launch(batch.queue(), erase, batch.grid_over_keys(), batch.ref(), tables);
+void erase_keys(const DeviceBatch& batch, const TableRef* tables, const bool* chosen) {
+  launch(batch.queue(), erase, batch.grid_over_keys(), batch.ref(), tables, chosen);
 }
 
 void remove_rows(const Queue& queue, const TableRef& table, std::uint32_t rows_used,
@@ -276,17 +281,15 @@ void remove_rows(const Queue& queue, const TableRef& table, std::uint32_t rows_u
   launch(queue, sweep_rows, grid_for(rows_used), table, sweep);
 }
 
-std::vector<std::uint32_t> NewKeyCounter::count(const DeviceBatch& batch, const TableRef* tables,
-                                                Key* listed) {
+Buffer NewKeyCounter::count(const DeviceBatch& batch, const TableRef* tables,
+                            const BufferPool& pinned, Key* listed) {
   const Queue& queue = batch.queue();
-  std::vector<std::uint32_t> counts(batch.segments().size());
-  const std::size_t bytes = counts.size() * sizeof(std::uint32_t);
-  auto* const on_device = count_space_.reserve<std::uint32_t>(queue, counts.size());
-  queue.fill(on_device, 0, bytes);
+  Buffer counts = pinned.acquire(batch.segments().size() * sizeof(std::uint32_t));
+  auto* const on_device = count_space_.reserve<std::uint32_t>(queue, batch.segments().size());
+  queue.fill(on_device, 0, counts.size());
   launch(queue, count_absent, batch.grid_over_keys(), batch.ref(), tables,
          KeySet(queue, batch.host(), set_space_), on_device, listed);
-  queue.copy(counts.data(), on_device, bytes);
-  queue.synchronize();
+  queue.copy(counts.data(), on_device, counts.size());
   return counts;
 }
 

@@ -7,6 +7,7 @@
 
 #include "cuda/table/device_batch.cuh"
 #include "cuda/table/table_ref.h"
+#include "host/base/buffer_pool.h"
 
 namespace hotrow::gpu {
 
@@ -17,12 +18,15 @@ struct Claim {
   std::uint32_t slot;
 };
 
-// These hold a key for each position, and either may be null.
-struct KeptKeys {
+// Each of these has an element for each position, and may be null.
+struct KeyNotes {
   // These are the keys of the call that last wrote the ids. Where one is the same, its id stands.
   const Key* earlier = nullptr;
   // The call's own keys are copied here.
   Key* to_keep = nullptr;
+  // Where this is false, a gated table treats the key as absent. Where it is true, that table gives
+  // the key a row if it has none.
+  const bool* chosen = nullptr;
 };
 
 // Sets ids[position], to kNoRow where the key is absent.
@@ -31,9 +35,10 @@ void find_keys(const DeviceBatch& batch, const TableRef* tables, std::uint32_t* 
 // Like find_keys, but absent keys get initialised rows, for which the tables must have room.
 // `claims` is scratch with one element per position.
 void find_or_insert_keys(const DeviceBatch& batch, const TableRef* tables, std::uint32_t* ids,
-                         Claim* claims, KeptKeys kept);
+                         Claim* claims, KeyNotes notes);
 
-void erase_keys(const DeviceBatch& batch, const TableRef* tables);
+// Erases the keys at the positions that are `chosen`, or at all of them if that is null.
+void erase_keys(const DeviceBatch& batch, const TableRef* tables, const bool* chosen = nullptr);
 
 // Removes the rows that `sweep` takes from a tracked table.
 void remove_rows(const Queue& queue, const TableRef& table, std::uint32_t rows_used,
@@ -41,10 +46,10 @@ void remove_rows(const Queue& queue, const TableRef& table, std::uint32_t rows_u
 
 class NewKeyCounter {
  public:
-  // Returns the number of distinct absent keys of each segment. If `listed` is not null, they go
-  // there from the segment's first position on. Waits for the stream.
-  std::vector<std::uint32_t> count(const DeviceBatch& batch, const TableRef* tables,
-                                   Key* listed = nullptr);
+  // Returns pinned memory that holds, once the stream has run, the number of distinct absent keys
+  // of each segment. If `listed` is not null, they go there from the segment's first position on.
+  Buffer count(const DeviceBatch& batch, const TableRef* tables, const BufferPool& pinned,
+               Key* listed = nullptr);
 
  private:
   Scratch set_space_, count_space_;

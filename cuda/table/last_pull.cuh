@@ -13,7 +13,7 @@ class LastPull {
  public:
   // Begins a call that inserts keys. The call before it must have left its ids in the same array,
   // and a call of any other kind must be followed by forget(), as must the emptying of a table.
-  KeptKeys begin(const DeviceBatch& batch, const CallTables& tables, bool is_pull) {
+  KeyNotes begin(const DeviceBatch& batch, const CallTables& tables, bool is_pull) {
     const std::vector<Part> before = std::exchange(parts_, {});
     const unsigned long long capture = batch.queue().capture_id();
     const bool follows = std::exchange(capture_, capture) == capture;

@@ -43,6 +43,8 @@ class TableMemory {
     // A slab is one allocation of one or more chunks. Those on the device come first.
     std::vector<Allocation> slabs;
     Buffer chunk_table;
+
+    bool is_empty() const { return buckets.buffer.size() == 0 && chunk_table.size() == 0; }
   };
 
   TableMemory(const Queue& queue, const RecordFormat& format, std::uint64_t salt, Budgets& budgets);

@@ -40,6 +40,8 @@ struct TableState {
   RecordFormat format;
   OptimizerSpec optimizer;
   StepConstants step{};
+
+  // The counters are all that follows.
   std::uint32_t rows_used = 0;
   // The depth of the stack of erased rows, which dips below zero while rows are being taken.
   std::int32_t free_rows = 0;
@@ -47,6 +49,9 @@ struct TableState {
   std::uint32_t refusals = 0;
   std::uint64_t steps = 0;
   unsigned long long skipped_rows = 0;  // the type that atomicAdd takes
+  unsigned long long swept_rows = 0;
+  // Counts, as TableOccupancy does, the ids that admit_keys() has left without a row.
+  unsigned long long unadmitted = 0;
 
   // These serve the host tier. Rows below `gpu_rows` are on the device.
   bool is_tiered = false;

@@ -1,8 +1,18 @@
 #include "cuda/table/table_states.h"
 
+#include <cstddef>
+#include <cstring>
+
 #include "cuda/runtime/allocator.h"
 
 namespace hotrow::gpu {
+namespace {
+
+// Only the host changes what comes before the counters, so that is not copied back.
+constexpr std::size_t kCountersOffset = offsetof(TableState, rows_used);
+constexpr std::size_t kCountersBytes = sizeof(TableState) - kCountersOffset;
+
+}  // namespace
 
 TableStates::TableStates(const Queue& queue) : queue_(queue) {
   for (Copy& copy : copies_) copy.arrived = make_event(queue.ordinal);
@@ -28,6 +38,7 @@ void TableStates::add(const TableState& state) {
 
 void TableStates::set(std::uint32_t table, const TableState& state) {
   queue_.copy(on_device(table), &state, sizeof state);
+  tables_[table].state = state;
   refresh();
 }
 
@@ -41,7 +52,12 @@ void TableStates::start_copy() {
   Copy& copy = copies_[started_ % copies_.size()];
   copy.expected.clear();
   for (const Known& known : tables_) copy.expected.push_back(known.expected);
-  queue_.copy(copy.states.data(), device_.data(), tables_.size() * sizeof(TableState));
+  if (!tables_.empty()) {
+    check(cudaMemcpy2DAsync(copy.states.data(), kCountersBytes, device_.data() + kCountersOffset,
+                            sizeof(TableState), kCountersBytes, tables_.size(),
+                            cudaMemcpyDeviceToHost, queue_.stream),
+          "copy the tables' counts");
+  }
   check(cudaEventRecord(copy.arrived.get(), queue_.stream), "record an event");
   ++started_;
 }
@@ -68,7 +84,8 @@ void TableStates::refresh() {
 void TableStates::take_oldest() {
   const Copy& copy = oldest();
   for (std::size_t table = 0; table < tables_.size(); ++table) {
-    tables_[table].state = copy.states.as<TableState>()[table];
+    std::memcpy(reinterpret_cast<std::byte*>(&tables_[table].state) + kCountersOffset,
+                copy.states.data() + table * kCountersBytes, kCountersBytes);
     tables_[table].expected_at_state = copy.expected[table];
   }
   ++taken_;

@@ -103,8 +103,9 @@ void TierBalancer::rebalance(const Queue& queue, const TableRef& table, const Ta
                              const BufferPool& pinned) {
   const Phase phase("hotrow rebalance");
   misses_seen_ = state.pulled_keys - state.gpu_hits;
-  const std::uint32_t boundary =
-      boundary_heat(sample_usage(queue, table.arena, state.rows_used, pinned), state);
+  const UsageSample sample(queue, table, state.rows_used, pinned);
+  queue.synchronize();
+  const std::uint32_t boundary = boundary_heat(sample.live_rows(), state);
   // The lists are in host memory, so that a full device can still do this.
   const std::uint32_t capacity = std::min(state.gpu_rows, kMaxSwaps);
   const Buffer lists = pinned.acquire(2 * sizeof(std::uint32_t) * capacity);

@@ -45,9 +45,13 @@ __global__ void copy_pulls(BatchRef batch, const TableRef* tables, const std::ui
   });
 }
 
-__global__ void copy_samples(ArenaRef arena, std::uint32_t apart, std::uint32_t count,
-                             Usage* samples) {
-  for_each_index(count, [&](std::uint32_t i) { samples[i] = arena.usage(i * apart); });
+__global__ void copy_samples(TableRef table, std::uint32_t count, Usage* samples) {
+  const std::uint32_t used = table.state->rows_used;
+  const std::uint64_t apart = std::max(ceil_div(used, +kUsageSamples), 1U);
+  for_each_index(count, [&](std::uint32_t i) {
+    samples[i] =
+        i * apart < used ? table.arena.usage(static_cast<std::uint32_t>(i * apart)) : Usage{};
+  });
 }
 
 }  // namespace
@@ -62,15 +66,15 @@ void read_pulls(const DeviceBatch& batch, const TableRef* tables, const std::uin
   launch(batch.queue(), copy_pulls, batch.grid_over_keys(), batch.ref(), tables, ids, pulls);
 }
 
-std::vector<Usage> sample_usage(const Queue& queue, ArenaRef arena, std::uint32_t rows_used,
-                                const BufferPool& pinned) {
-  if (rows_used == 0) return {};
-  const std::uint32_t apart = ceil_div(rows_used, kUsageSamples);
-  const std::uint32_t count = ceil_div(rows_used, apart);
-  const Buffer samples = pinned.acquire(count * sizeof(Usage));
-  launch(queue, copy_samples, grid_for(count), arena, apart, count, samples.as<Usage>());
-  queue.synchronize();
-  std::vector<Usage> live(samples.as<Usage>(), samples.as<Usage>() + count);
+UsageSample::UsageSample(const Queue& queue, const TableRef& table, std::size_t most_rows,
+                         const BufferPool& pinned)
+    : count_(static_cast<std::uint32_t>(std::min<std::size_t>(most_rows, kUsageSamples))),
+      samples_(pinned.acquire(count_ * sizeof(Usage))) {
+  launch(queue, copy_samples, grid_for(count_), table, count_, samples_.as<Usage>());
+}
+
+std::vector<Usage> UsageSample::live_rows() const {
+  std::vector<Usage> live(samples_.as<Usage>(), samples_.as<Usage>() + count_);
   std::erase_if(live, [](const Usage& usage) { return !usage.is_live(); });
   return live;
 }

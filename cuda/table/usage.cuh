@@ -18,8 +18,19 @@ void note_use(const DeviceBatch& batch, const TableRef* tables, const std::uint3
 void read_pulls(const DeviceBatch& batch, const TableRef* tables, const std::uint32_t* ids,
                 std::uint32_t* pulls);
 
-// Returns the Usage of up to kUsageSamples live rows, spread evenly. Waits for the stream.
-std::vector<Usage> sample_usage(const Queue& queue, ArenaRef arena, std::uint32_t rows_used,
-                                const BufferPool& pinned);
+// A UsageSample copies the Usage of up to kUsageSamples of a table's rows, spread evenly.
+class UsageSample {
+ public:
+  // Queues the copy. The table must be using at most `most_rows` of its records by then.
+  UsageSample(const Queue& queue, const TableRef& table, std::size_t most_rows,
+              const BufferPool& pinned);
+
+  // Returns those that are live, once the stream has run.
+  std::vector<Usage> live_rows() const;
+
+ private:
+  std::uint32_t count_;
+  Buffer samples_;
+};
 
 }  // namespace hotrow::gpu

@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "host/backend/batch.h"
@@ -33,6 +34,26 @@ struct StoreOptions {
   // in the hash order of another store would otherwise pile up in a few buckets.
   std::uint64_t salt = 0;
   std::size_t host_memory = 0;  // as in ServerOptions
+};
+
+// Says where a table counts the ids that have no row, and how many pulls earn one.
+struct AdmissionRule {
+  std::uint32_t sightings = 0;
+  std::uint32_t pulls = 0;
+};
+
+// A Survey has what it takes to choose which of a table's rows a call evicts.
+struct Survey {
+  TableStats stats;
+  // The number of the call's distinct keys that have no row.
+  std::size_t absent = 0;
+  // The usage of up to kUsageSamples rows, spread evenly.
+  std::vector<Usage> sample;
+};
+
+struct TableSweep {
+  std::uint32_t table = 0;
+  Sweep sweep;
 };
 
 class TableStore {
@@ -89,9 +110,17 @@ class TableStore {
   // counts. Returns false if the calls have to be made in the ordinary way.
   virtual bool prepare_replay(const Batch& /*batch*/) { return false; }
 
+  // Counts a sighting of each key that has no row, and gives one to those that have enough, all
+  // with no wait for the device. There is a rule for each segment. It returns false, having changed
+  // nothing, unless every key could be new and still fit; the caller then uses enter().
+  virtual bool try_admit(const Batch& /*batch*/, std::span<const AdmissionRule> /*rules*/) {
+    return false;
+  }
+
   // Returns how many rows the table has memory for already.
   virtual std::size_t capacity(std::uint32_t table) const = 0;
-  // These two may lag behind queued work. The first has none of RowPolicyEnforcer's counts.
+  // These two may lag behind queued work, but not just after a call that waits or throws TableFull.
+  // The first has none of RowPolicyEnforcer's counts.
   virtual TableOccupancy occupancy(std::uint32_t table) const = 0;
   virtual TableStats recent_stats(std::uint32_t table) const = 0;
 
@@ -106,10 +135,11 @@ class TableStore {
   // Pulls distinct keys with no output, and gives each a row whatever its table's policy. Returns
   // their Usage::pulls by position, or zeros where there is none.
   virtual std::vector<std::uint32_t> enter(const Batch& batch) = 0;
-  // These two are for tables that keep usage. The first returns that of up to kUsageSamples rows,
-  // spread evenly, and the second returns how many rows it removed.
-  virtual std::vector<Usage> sample_usage(std::uint32_t table) = 0;
-  virtual std::uint64_t remove(std::uint32_t table, const Sweep& sweep) = 0;
+  // These two are for tables that keep usage, and wait once however many there are. The first
+  // surveys each segment's table, once the batch's rows have counted as used. The second returns
+  // how many rows each sweep removed.
+  virtual std::vector<Survey> survey(const Batch& batch) = 0;
+  virtual std::vector<std::uint64_t> remove(std::span<const TableSweep> sweeps) = 0;
   // Also throws for a queued operation that the device refused because of its offsets, or in
   // a CUDA graph for lack of room.
   virtual void synchronize() = 0;

@@ -34,6 +34,20 @@ void for_each_usage(const PartitionedTable& table, std::span<const Key> keys, co
     visit(i, *table.partitions[finder.partition_of(keys[i])].usage_of(keys[i]));
 }
 
+std::vector<Usage> sample_usage(const PartitionedTable& table) {
+  std::size_t used = 0;
+  for (const Partition& partition : table.partitions) used += partition.rows_used();
+  const auto apart = ceil_div<std::size_t>(used, kUsageSamples);
+  std::vector<Usage> sample;
+  for (const Partition& partition : table.partitions) {
+    for (std::size_t row = 0; row < partition.rows_used(); row += apart) {
+      const Usage& usage = partition.usage(static_cast<std::uint32_t>(row));
+      if (usage.is_live()) sample.push_back(usage);
+    }
+  }
+  return sample;
+}
+
 // Each partition of each table takes some pages at least, which a small budget cannot spare.
 unsigned count_partitions(const StoreOptions& options, unsigned threads) {
   constexpr std::size_t kBytesPerPartition = std::size_t{16} << 20;
@@ -264,27 +278,26 @@ class CpuStore final : public TableStore {
     return pulls;
   }
 
-  std::vector<Usage> sample_usage(std::uint32_t table) override {
-    std::size_t used = 0;
-    for (const Partition& partition : tables_[table].partitions) used += partition.rows_used();
-    const auto apart = ceil_div<std::size_t>(used, kUsageSamples);
-    std::vector<Usage> sample;
-    for (const Partition& partition : tables_[table].partitions) {
-      for (std::size_t row = 0; row < partition.rows_used(); row += apart) {
-        const Usage& usage = partition.usage(static_cast<std::uint32_t>(row));
-        if (usage.is_live()) sample.push_back(usage);
-      }
+  std::vector<Survey> survey(const Batch& batch) override {
+    std::vector<Survey> surveys;
+    for (const std::vector<Key>& absent : absent_keys(batch)) {
+      const PartitionedTable& table = tables_[batch.segments()[surveys.size()].table];
+      surveys.push_back({table.stats, absent.size(), sample_usage(table)});
     }
-    return sample;
+    return surveys;
   }
 
-  std::uint64_t remove(std::uint32_t number, const Sweep& sweep) override {
-    PartitionedTable& table = tables_[number];
-    const std::uint64_t before = table.stats.rows;
-    threads_.run(table.partitions.size(), before,
-                 [&](std::size_t i) { table.partitions[i].remove(sweep); });
-    table.count_rows();
-    return before - table.stats.rows;
+  std::vector<std::uint64_t> remove(std::span<const TableSweep> sweeps) override {
+    std::vector<std::uint64_t> removed;
+    for (const TableSweep& each : sweeps) {
+      PartitionedTable& table = tables_[each.table];
+      const std::uint64_t before = table.stats.rows;
+      threads_.run(table.partitions.size(), before,
+                   [&](std::size_t i) { table.partitions[i].remove(each.sweep); });
+      table.count_rows();
+      removed.push_back(before - table.stats.rows);
+    }
+    return removed;
   }
 
   void synchronize() override {}

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "host/shard/tables/batch_slices.h"
+#include "host/shard/tables/eviction_plan.h"
 
 namespace hotrow {
 namespace {
@@ -47,6 +48,10 @@ Batch keys_where(const Batch& batch, const Test& passes) {
           {segment.table, 1, packed_feature(feature.keys, feature.key_count, nullptr, 1)});
   }
   return Batch(std::move(entries));
+}
+
+Batch::Entry without_keys(std::uint32_t table) {
+  return {table, 1, packed_feature(nullptr, 0, nullptr, 1)};
 }
 
 bool try_reserve(TableStore& store, std::uint32_t table, std::size_t rows) try {
@@ -240,7 +245,7 @@ bool RowPolicyEnforcer::free_memory(MemoryDemand demand, std::span<const TableNe
     if (store_.row_budget().remaining() >= plan->free_bytes) break;
     // A sweep goes by a sample, and so may fall short.
     for (std::size_t rows = 0; (rows = store_.stats(need.table).rows + need.arriving) > room;) {
-      if (!evict(need.table, 1, rows - room, least_idle_age())) break;
+      if (!evict(need.table, rows - room, least_idle_age())) break;
     }
     store_.shrink(need.table, room);
   }
@@ -335,28 +340,36 @@ bool RowPolicyEnforcer::grow_into_spare(const Batch& batch, std::uint32_t table)
   });
 }
 
-// Returns whether that made room in the table that is full.
+// Sweeps the table that is full, and with it any other that the call would take past its max_rows.
+// Returns whether that made room in the first.
 bool RowPolicyEnforcer::evict_for(const Batch& batch, Admission admission,
                                   const std::string& full_table) {
   const Batch evicting = keys_where(batch, [&](std::uint32_t table) {
     const TableInfo& info = tables_[table];
     return info.evicts() && (admission == Admission::kBypass || !info.sightings) &&
-           (info.spec.name == full_table || info.row_limit != kNoRowLimit);
+           (info.spec.name == full_table ||
+            store_.recent_stats(table).rows + batch.size() > info.row_limit);
   });
-  // This also notes a use of the rows that the call has, so that they stay.
-  const std::vector<std::vector<Key>> absent = store_.absent_keys(evicting);
+  std::vector<TableSweep> sweeps;
   bool has_helped = false;
-  for (std::size_t i = 0; i < absent.size(); ++i) {
+  const std::vector<Survey> surveys = store_.survey(evicting);
+  for (std::size_t i = 0; i < surveys.size(); ++i) {
     const std::uint32_t table = evicting.segments()[i].table;
     const TableInfo& info = tables_[table];
-    const std::size_t rows = store_.stats(table).rows + absent[i].size();
+    const std::size_t rows = surveys[i].stats.rows + surveys[i].absent;
     const bool is_full = info.spec.name == full_table;
     if (rows <= info.row_limit && !is_full) continue;
     const std::size_t room = rows > info.row_limit ? info.row_limit : store_.capacity(table);
     // On the CPU one partition can be full while the table is not.
     const std::size_t needed = rows > room ? rows - room : 1;
-    has_helped |= evict(table, needed, needed + room / kSweptShare, least_idle_age()) && is_full;
+    const std::optional<Sweep> sweep =
+        plan_eviction(surveys[i], info.spec.policy.eviction, least_idle_age(), needed,
+                      needed + room / kSweptShare);
+    if (!sweep) continue;
+    sweeps.push_back({table, *sweep});
+    has_helped |= is_full;
   }
+  remove(sweeps, &TableOccupancy::evicted);
   return has_helped;
 }
 
@@ -364,49 +377,46 @@ std::uint32_t RowPolicyEnforcer::least_idle_age() const {
   return std::max(steps_in_flight_ + 1, kIdleAge);
 }
 
-// The count comes from a sample, so it is exact only in a small table.
+Survey RowPolicyEnforcer::survey(std::uint32_t table) {
+  return store_.survey(Batch({without_keys(table)})).front();
+}
+
 std::size_t RowPolicyEnforcer::count_evictable(std::uint32_t table) {
-  const TableStats stats = store_.stats(table);
-  const Sweep sweep{stats.steps, least_idle_age()};
-  const std::vector<Usage> sample = store_.sample_usage(table);
-  const auto idle = static_cast<std::size_t>(
-      std::ranges::count_if(sample, [&](const Usage& row) { return sweep.may_take(row); }));
-  return idle == 0 ? 0 : idle * stats.rows / sample.size();
+  return count_idle(survey(table), least_idle_age());
 }
 
-// Removes about `wanted` rows, or none if fewer than `needed` may go. A sample sets how far down
-// the order it goes, so the number is exact only in a small table, and the order always is.
-bool RowPolicyEnforcer::evict(std::uint32_t table, std::size_t needed, std::size_t wanted,
-                              std::uint32_t least_age) {
-  TableInfo& info = tables_[table];
-  const TableStats stats = store_.stats(table);
-  Sweep sweep{stats.steps, least_age, info.spec.policy.eviction};
-  const std::vector<Usage> sample = store_.sample_usage(table);
-  std::vector<std::uint64_t> ranks;
-  for (const Usage& row : sample) {
-    if (sweep.may_take(row)) ranks.push_back(sweep.rank(row));
-  }
-  if (ranks.empty() || ranks.size() * stats.rows < needed * sample.size()) return false;
-  if (const std::size_t count = ceil_div(wanted * sample.size(), stats.rows);
-      count < ranks.size()) {
-    const auto last = ranks.begin() + static_cast<std::ptrdiff_t>(count - 1);
-    std::ranges::nth_element(ranks, last);
-    sweep.last_rank = *last;
-  }
-  info.counts.evicted += store_.remove(table, sweep);
-  return true;
+// Removes about `wanted` rows. Returns false if none may go.
+bool RowPolicyEnforcer::evict(std::uint32_t table, std::size_t wanted, std::uint32_t least_age) {
+  const std::optional<Sweep> sweep =
+      plan_eviction(survey(table), tables_[table].spec.policy.eviction, least_age, 1, wanted);
+  if (sweep) remove({{table, *sweep}}, &TableOccupancy::evicted);
+  return sweep.has_value();
 }
 
-void RowPolicyEnforcer::expire(std::uint32_t table) {
-  TableInfo& info = tables_[table];
-  const std::uint32_t expiry = info.spec.policy.expiry_steps;
-  const std::uint32_t period = std::max(1U, expiry / kSweepsPerExpiry);
-  if (expiry == 0 || ++info.steps % period != 0) return;
-  info.steps = store_.stats(table).steps;
-  if (info.steps % period != 0) return;
-  // The rows in flight are a step older than when this update began.
-  const std::uint32_t oldest_kept = std::max(expiry, steps_in_flight_ + 1);
-  info.counts.expired += store_.remove(table, {info.steps, oldest_kept + 1});
+// Call it for the tables that have just taken a step.
+void RowPolicyEnforcer::expire(const std::vector<std::uint32_t>& stepped) {
+  std::vector<TableSweep> sweeps;
+  bool has_waited = false;
+  for (const std::uint32_t table : stepped) {
+    TableInfo& info = tables_[table];
+    const std::uint32_t expiry = info.spec.policy.expiry_steps;
+    const std::uint32_t period = std::max(1U, expiry / kSweepsPerExpiry);
+    if (expiry == 0 || ++info.steps % period != 0) continue;
+    if (!std::exchange(has_waited, true)) store_.stats(table);
+    info.steps = store_.recent_stats(table).steps;
+    // The rows in flight are a step older than when this update began.
+    const std::uint32_t oldest_kept = std::max(expiry, steps_in_flight_ + 1);
+    if (info.steps % period == 0) sweeps.push_back({table, {info.steps, oldest_kept + 1}});
+  }
+  remove(sweeps, &TableOccupancy::expired);
+}
+
+void RowPolicyEnforcer::remove(const std::vector<TableSweep>& sweeps,
+                               std::uint64_t TableOccupancy::* count) {
+  if (sweeps.empty()) return;
+  const std::vector<std::uint64_t> removed = store_.remove(sweeps);
+  for (std::size_t i = 0; i < sweeps.size(); ++i)
+    tables_[sweeps[i].table].counts.*count += removed[i];
 }
 
 RowPolicyEnforcer::KeyLists RowPolicyEnforcer::stage(const Lists& lists) const {
@@ -429,11 +439,18 @@ void RowPolicyEnforcer::admit(const Batch& batch) {
   const Batch admitting =
       keys_where(batch, [&](std::uint32_t table) { return tables_[table].sightings.has_value(); });
   if (admitting.size() == 0) return;
-  std::vector<std::vector<Key>> absent = store_.absent_keys(admitting);
+  std::vector<AdmissionRule> rules;
+  for (const Segment& segment : admitting.segments()) {
+    const TableInfo& info = tables_[segment.table];
+    rules.push_back({info.sightings.value_or(0), info.spec.policy.admission});
+  }
+  spare_.hold();
+  if (store_.try_admit(admitting, rules)) return;
+
+  // A table may have to evict or take memory for these keys, so the host needs their lists.
   Lists sighted;
-  for (std::size_t i = 0; i < absent.size(); ++i)
-    sighted.emplace_back(tables_[admitting.segments()[i].table].sightings.value_or(0),
-                         std::move(absent[i]));
+  for (std::vector<Key>& absent : store_.absent_keys(admitting))
+    sighted.emplace_back(rules[sighted.size()].sightings, std::move(absent));
   const KeyLists seen = stage(sighted);
   const std::vector<std::uint32_t> counts =
       with_room(seen.batch, Admission::kBypass, [&] { return store_.enter(seen.batch); });
@@ -485,13 +502,16 @@ void RowPolicyEnforcer::update(const Batch& batch, float scale) {
   scratch_.add(std::move(scratch));
   // Sightings keep step with their tables.
   std::vector<Batch::Entry> sightings;
+  std::vector<std::uint32_t> stepped;
   for (const Segment& segment : batch.segments()) {
-    expire(segment.table);
-    if (const auto table = tables_[segment.table].sightings)
-      sightings.push_back({*table, 1, packed_feature(nullptr, 0, nullptr, 1)});
+    stepped.push_back(segment.table);
+    if (const auto table = tables_[segment.table].sightings) {
+      sightings.push_back(without_keys(*table));
+      stepped.push_back(*table);
+    }
   }
   if (!sightings.empty()) store_.update(Batch(sightings), 1);
-  for (const Batch::Entry& entry : sightings) expire(entry.table);
+  expire(stepped);
 }
 
 void RowPolicyEnforcer::assign(const Batch& batch) {
@@ -541,11 +561,11 @@ void RowPolicyEnforcer::load(std::uint32_t table, Records records, std::size_t m
       first += count;
     } catch (const TableFull&) {
       const std::size_t share = store_.stats(table).rows / kSweptShare + 1;
-      if (count <= share && !evict(table, 1, share, 0)) throw;
+      if (count <= share && !evict(table, share, 0)) throw;
       slice = std::min(count, share);
     }
     if (const std::size_t rows = store_.stats(table).rows; rows > most_rows)
-      evict(table, 1, rows - most_rows, 0);
+      evict(table, rows - most_rows, 0);
   }
 }
 

@@ -101,9 +101,11 @@ class RowPolicyEnforcer {
   bool evict_for(const Batch& batch, Admission admission, const std::string& full_table);
   bool grow_into_spare(const Batch& batch, std::uint32_t table);
   std::uint32_t least_idle_age() const;
+  Survey survey(std::uint32_t table);
   std::size_t count_evictable(std::uint32_t table);
-  bool evict(std::uint32_t table, std::size_t needed, std::size_t wanted, std::uint32_t least_age);
-  void expire(std::uint32_t table);
+  bool evict(std::uint32_t table, std::size_t wanted, std::uint32_t least_age);
+  void expire(const std::vector<std::uint32_t>& stepped);
+  void remove(const std::vector<TableSweep>& sweeps, std::uint64_t TableOccupancy::* count);
   void admit(const Batch& batch);
 
   KeyLists stage(const Lists& lists) const;
