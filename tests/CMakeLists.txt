@@ -34,6 +34,7 @@ add_executable(hotrow_tests
   client/home_test.cpp
   client/interruption_test.cpp
   client/limits_test.cpp
+  client/narrow_rows_test.cpp
   client/optimizer_test.cpp
   client/other_jobs_test.cpp
   client/policy_test.cpp

@@ -15,7 +15,8 @@ __global__ void flag_bad_offsets(BatchRef batch) {
 std::uint32_t widest_vector(const Batch& batch, const Segment& segment) {
   std::uintptr_t floats = segment.dim | 4;
   for (const Feature& feature : batch.features_of(segment)) {
-    floats |= feature.stride | reinterpret_cast<std::uintptr_t>(feature.rows) / sizeof(float);
+    floats |= feature.stride |
+              reinterpret_cast<std::uintptr_t>(feature.rows) / bytes_per_value(feature.precision);
   }
   return static_cast<std::uint32_t>(floats & -floats);  // the lowest set bit
 }

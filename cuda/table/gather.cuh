@@ -64,7 +64,8 @@ __device__ void copy_rows(const Feature& feature, std::uint32_t vectors, const s
 #pragma unroll
     for (std::uint32_t i = 0; i < kLoadsInFlight; ++i) {
       const std::uint32_t at = first + i * kBlockThreads;
-      if (at < total) loaded[i].stream_to(feature.row(at / vectors), at % vectors);
+      if (at < total)
+        store_output(loaded[i], feature.row(at / vectors), at % vectors, feature.precision);
     }
   }
 }
@@ -97,7 +98,7 @@ __device__ void pool_rows(const Feature& feature, std::uint32_t vectors, const s
              feature.weight(key);
     const float divisor = feature.divisor(bag);
     for (float& value : sum.values) value = divide_or_zero(value, divisor);
-    sum.stream_to(feature.row(bag), vector);
+    store_output(sum, feature.row(bag), vector, feature.precision);
   });
 }
 

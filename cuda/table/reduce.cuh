@@ -12,7 +12,7 @@
 
 #include <algorithm>
 
-#include "cuda/runtime/vec.cuh"
+#include "cuda/runtime/stored_vec.cuh"
 #include "cuda/table/sum_plan.cuh"
 
 namespace hotrow::gpu {
@@ -78,21 +78,21 @@ struct Addend {
   float factor;
 };
 
-// Adds up one Vec of addend(0), addend(1) and so on, in the order of those calls. Finding several
-// addends first lets their loads overlap.
-template <int Width, class FindAddend>
-__device__ Vec<Width> sum_in_order(std::uint32_t count, std::uint32_t vector,
+// Adds up load(row) of addend(0), addend(1) and so on, in the order of those calls. Finding
+// InFlight addends first lets their loads overlap.
+template <int Width, std::uint32_t InFlight = kLoadsInFlight, class Load, class FindAddend>
+__device__ Vec<Width> sum_in_order(std::uint32_t count, const Load& load,
                                    const FindAddend& addend) {
-  const auto value = [&](Addend of) { return Vec<Width>::load(of.row, vector) * of.factor; };
+  const auto value = [&](Addend of) { return load(of.row) * of.factor; };
   Vec<Width> sum = value(addend(0));
   std::uint32_t i = 1;
 #pragma unroll 1
-  for (; i + kLoadsInFlight <= count; i += kLoadsInFlight) {
-    std::array<Addend, kLoadsInFlight> found{};
+  for (; InFlight > 1 && i + InFlight <= count; i += InFlight) {
+    std::array<Addend, InFlight> found{};
 #pragma unroll
-    for (std::uint32_t j = 0; j < kLoadsInFlight; ++j) found[j] = addend(i + j);
+    for (std::uint32_t j = 0; j < InFlight; ++j) found[j] = addend(i + j);
 #pragma unroll
-    for (std::uint32_t j = 0; j < kLoadsInFlight; ++j) sum += value(found[j]);
+    for (std::uint32_t j = 0; j < InFlight; ++j) sum += value(found[j]);
   }
 #pragma unroll 1
   for (; i < count; ++i) sum += value(addend(i));
@@ -107,10 +107,16 @@ struct SumOfTerms {
   std::uint32_t count;
 
   __device__ Vec<Width> operator()(std::uint32_t vector) const {
-    return sum_in_order<Width>(count, vector, [&](std::uint32_t i) {
+    const auto addend = [&](std::uint32_t i) {
       return Addend{plan->sources[begin + i],
                     plan->factors == nullptr ? 1 : plan->factors[begin + i]};
-    });
+    };
+    const auto load = [&](const float* row) { return Vec<Width>::load(row, vector); };
+    if (plan->precision == Precision::kFloat32) return sum_in_order<Width>(count, load, addend);
+    const auto widen = [&](const float* row) {
+      return load_narrow<Width>(row, vector, plan->precision);
+    };
+    return sum_in_order<Width, 1>(count, widen, addend);  // With more, Adagrad's kernels spill.
   }
 };
 
@@ -124,7 +130,8 @@ struct SumOfPartials {
   Slice slice;
 
   __device__ Vec<Width> operator()(std::uint32_t vector) const {
-    return sum_in_order<Width>(slice.parts, vector, [&](std::uint32_t i) {
+    const auto load = [&](const float* row) { return Vec<Width>::load(row, vector); };
+    return sum_in_order<Width>(slice.parts, load, [&](std::uint32_t i) {
       const std::uint32_t slot =
           partial_slot(index_in_segment + (i << shift), i == 0 && slice.starts_run);
       return Addend{partials + slot * dim, 1};

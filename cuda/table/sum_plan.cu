@@ -114,6 +114,7 @@ void Planner::prepare(const DeviceBatch& batch, std::uint32_t id_limit) {
   plan_.terms = term_space_.reserve<Term>(queue, batch.host().has_bags() ? size : 0);
   plan_.sources = source_space_.reserve<const float*>(queue, size);
   plan_.factors = batch.host().has_bags() ? factor_space_.reserve<float>(queue, size) : nullptr;
+  plan_.precision = batch.host().write_precision();
   plan_.partials = partial_space_.reserve<float>(queue, batch.partial_floats());
   prepare_levels(batch);
   // Sorting only the bits in use saves the radix sort a pass or two.

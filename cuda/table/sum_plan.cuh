@@ -62,6 +62,7 @@ struct Plan {
   float* partials;
   std::array<LevelRef, kMaxLevels> levels;
   std::uint32_t level_count;
+  Precision precision;  // of the sources
 };
 
 class Planner {

@@ -51,14 +51,22 @@ bool Batch::has_bags() const {
   return std::ranges::any_of(features_, [](const Feature& f) { return f.offsets != nullptr; });
 }
 
+Precision Batch::write_precision() const {
+  const auto first = std::ranges::find_if(features_, &Feature::key_count);
+  return first == features_.end() ? Precision::kFloat32 : first->precision;
+}
+
 void check_offsets(const Feature& feature) {
   if (feature.offsets == nullptr) return;
   for (std::uint32_t index = 0; index <= feature.row_count; ++index) {
     if (feature.offset_is_valid(index)) continue;
-    const std::int64_t* const at = feature.offsets + index;
-    throw InvalidArgument(
-        fmt::format("{} ({}), but offset {} is {}{}", kOffsetsRule, feature.key_count, index, at[0],
-                    index == feature.row_count ? "" : fmt::format(" and the next is {}", at[1])));
+    const auto at = [&](std::uint32_t i) {
+      return static_cast<std::int64_t>(static_cast<std::uint64_t>(feature.offsets[i]) -
+                                       feature.first_offset);
+    };
+    throw InvalidArgument(fmt::format(
+        "{} ({}), but offset {} is {}{}", kOffsetsRule, feature.key_count, index, at(index),
+        index == feature.row_count ? "" : fmt::format(" and the next is {}", at(index + 1))));
   }
 }
 

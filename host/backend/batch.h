@@ -12,6 +12,7 @@
 
 #include "host/rows/hash.h"
 #include "host/rows/optimizer.h"
+#include "host/rows/precision.h"
 #include "hotrow/types.h"
 
 namespace hotrow {
@@ -29,28 +30,34 @@ inline constexpr std::size_t kMaxFeatures = 65535;
 // pointers are in the memory of the device that works on it.
 struct Feature {
   const Key* keys = nullptr;
-  float* rows = nullptr;
+  float* rows = nullptr;                  // which are 16-bit values if `precision` says so
   const std::int64_t* offsets = nullptr;  // row_count + 1 of them, or null for one row per key
   const float* weights = nullptr;
   std::uint32_t key_count = 0;
   std::uint32_t row_count = 0;
   std::uint32_t stride = 0;
+  std::uint32_t first_offset = 0;
   Pooling pooling = Pooling::kSum;
+  Precision precision = Precision::kFloat32;
   // Set by Batch: the position of the first key, and the table's index among the batch's tables.
   std::uint32_t begin = 0;
   std::uint32_t segment = 0;
 
   HOTROW_HD std::uint32_t end() const { return begin + key_count; }
-  HOTROW_HD float* row(std::uint32_t index) const { return rows + std::size_t{index} * stride; }
+  HOTROW_HD bool is_narrow() const { return precision != Precision::kFloat32; }
+  HOTROW_HD float* row(std::uint32_t index) const {
+    const std::size_t bytes = std::size_t{index} * (stride * bytes_per_value(precision));
+    return reinterpret_cast<float*>(reinterpret_cast<std::byte*>(rows) + bytes);
+  }
   HOTROW_HD float weight(std::uint32_t key) const { return weights == nullptr ? 1 : weights[key]; }
   HOTROW_HD std::uint32_t bag_begin(std::uint32_t bag) const {
-    return static_cast<std::uint32_t>(offsets[bag]);
+    return static_cast<std::uint32_t>(offsets[bag]) - first_offset;
   }
 
   // Whether offsets[index] is in order. The offsets are safe if this holds up to row_count.
   HOTROW_HD bool offset_is_valid(std::uint32_t index) const {
-    if (index == 0 && offsets[0] != 0) return false;
-    return index == row_count ? offsets[index] == std::int64_t{key_count}
+    if (index == 0 && offsets[0] != first_offset) return false;
+    return index == row_count ? offsets[index] == std::int64_t{first_offset} + key_count
                               : offsets[index] <= offsets[index + 1];
   }
 
@@ -118,6 +125,8 @@ class Batch {
   }
   std::uint32_t size() const { return segments_.empty() ? 0 : segments_.back().end; }
   bool has_bags() const;
+  // The features of a write all have one precision, apart from those that have no keys.
+  Precision write_precision() const;
   // Returns roughly how much scratch memory a call on this batch takes.
   std::size_t scratch_bytes() const;
 

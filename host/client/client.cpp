@@ -14,8 +14,8 @@ namespace {
 std::vector<Operand> operands_of(const Session& session, std::span<const Lookup> lookups) {
   std::vector<Operand> operands;
   operands.reserve(lookups.size());
-  for (const auto& [table, keys, rows, bags, stride] : lookups) {
-    operands.push_back({session.resolve(table), keys, rows, bags, stride});
+  for (const auto& [table, keys, rows, bags, stride, narrow] : lookups) {
+    operands.push_back({session.resolve(table), keys, OperandRows(rows, narrow), bags, stride});
   }
   return operands;
 }
@@ -99,9 +99,11 @@ PushTicket Client::push_async(std::span<const Gradient> gradients,
   };
   std::vector<Operand> operands;
   operands.reserve(gradients.size());
-  for (const auto& [table, keys, rows, bags, stride, lr] : gradients) {
-    operands.push_back(
-        {session().resolve(table), keys, rows, bags, stride, rate(lr, table.schedule_.get())});
+  for (const auto& [table, keys, rows, bags, stride, lr, narrow] : gradients) {
+    operands.push_back({session().resolve(table), keys, OperandRows(rows, narrow), bags, stride,
+                        rate(lr, table.schedule_.get())});
+    require(narrow.precision == gradients.front().narrow_rows.precision,
+            "table '{}': all the gradients of a push must have one precision", table.name());
   }
   std::vector<VariableOperand> variables;
   variables.reserve(dense.size());

@@ -3,6 +3,13 @@
 #include <algorithm>
 
 namespace hotrow {
+namespace {
+
+NarrowMatrix narrow_matrix(const Feature& feature) {
+  return {reinterpret_cast<std::uint16_t*>(feature.rows), feature.stride, feature.precision};
+}
+
+}  // namespace
 
 std::vector<PooledLists> PooledLists::take_from(Batch& batch, std::span<const std::uint64_t> ids,
                                                 std::uint32_t shards) {
@@ -23,7 +30,7 @@ std::vector<PooledLists> PooledLists::take_from(Batch& batch, std::span<const st
       lists.features_.push_back(feature);
       lists.heads_.push_back({ids[segment.table], segment.dim, feature.key_count, feature.row_count,
                               feature.offsets != nullptr, feature.weights != nullptr,
-                              feature.pooling});
+                              feature.pooling, feature.first_offset});
     }
   }
   batch = Batch(std::move(rest));
@@ -48,8 +55,12 @@ void PooledLists::write(std::byte* to, bool with_rows, Stager& stager) {
     }
     if (!with_rows) continue;
     auto* const rows = reinterpret_cast<float*>(to + layout.input_bytes() + place.rows);
-    device.copy_rows(rows, heads_[i].dim, feature.rows, feature.stride, feature.row_count,
-                     heads_[i].dim);
+    const std::uint32_t dim = heads_[i].dim;
+    if (feature.is_narrow()) {
+      device.apply(WidenRows{feature.row_count * dim, dim, narrow_matrix(feature), rows});
+    } else {
+      device.copy_rows(rows, dim, feature.rows, feature.stride, feature.row_count, dim);
+    }
   }
 }
 
@@ -65,8 +76,13 @@ void PooledLists::read_rows(const Buffer& rows, Device& device) const {
   const protocol::PooledLayout layout(heads_);
   for (std::size_t i = 0; i < features_.size(); ++i) {
     const Feature& feature = features_[i];
-    device.copy_rows(feature.rows, feature.stride, rows.as<float>(layout.place(i).rows),
-                     heads_[i].dim, feature.row_count, heads_[i].dim);
+    const auto* const pooled = rows.as<float>(layout.place(i).rows);
+    const std::uint32_t dim = heads_[i].dim;
+    if (feature.is_narrow()) {
+      device.apply(RoundRows{feature.row_count * dim, dim, pooled, narrow_matrix(feature)});
+    } else {
+      device.copy_rows(feature.rows, feature.stride, pooled, dim, feature.row_count, dim);
+    }
   }
 }
 

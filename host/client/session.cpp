@@ -149,7 +149,7 @@ void Session::check_capturable(std::span<const Operand> operands) const {
           "a CUDA graph can capture only an embedded client that sends no messages");
   const auto is_in_place = [&](auto span) { return span.empty() || device_->owns(span.data()); };
   for (const auto& [table, keys, rows, bags, stride, lr] : operands) {
-    require(is_in_place(keys) && is_in_place(rows) && is_in_place(bags.offsets) &&
+    require(is_in_place(keys) && is_in_place(rows.bytes) && is_in_place(bags.offsets) &&
                 is_in_place(bags.weights),
             "table '{}': in a CUDA graph, every span must be in device memory", table->spec.name);
   }

@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cstring>
+#include <utility>
 
 #include "host/base/require.h"
 #include "hotrow/error.h"
@@ -12,7 +14,8 @@ namespace {
 
 void check_rows(const Operand& operand, std::size_t count) {
   const std::size_t dim = operand.table->spec.dim;
-  const std::size_t given = operand.rows.size();
+  require(operand.rows.precision <= Precision::kBFloat16, "the rows' precision is unknown");
+  const std::size_t given = operand.rows.bytes.size() / bytes_per_value(operand.rows.precision);
   if (operand.stride == 0) {
     require(given == count * dim, "{} rows of dim {} take {} floats, but the span has {}", count,
             dim, count * dim, given);
@@ -25,28 +28,37 @@ void check_rows(const Operand& operand, std::size_t count) {
           count, dim, operand.stride, needed, given);
 }
 
+// The rows are written only if they came as an output.
+float* as_rows(const std::byte* bytes) {
+  return reinterpret_cast<float*>(const_cast<std::byte*>(bytes));
+}
+
 // Checks the operand, and returns a Feature that points into the caller's memory.
 Feature checked_feature(const Operand& operand, RowUse use) {
-  const auto& [offsets, pooling, weights] = operand.bags;
+  const auto& [offsets, pooling, weights, first_offset] = operand.bags;
   const std::size_t keys = operand.keys.size();
   const std::size_t rows = offsets.empty() ? keys : offsets.size() - 1;
   require(std::max(keys, rows) <= kMaxBatchKeys, "one call can take {} keys or bags",
           kMaxBatchKeys);
   require(pooling <= Pooling::kSqrtN, "the pooling is unknown");
+  require(first_offset >= 0 && std::cmp_less_equal(first_offset, kMaxBatchKeys),
+          "the first offset must be from 0 to {}, not {}", kMaxBatchKeys, first_offset);
   require(weights.empty() || !offsets.empty(), "weights need bag offsets");
   require(weights.empty() || weights.size() == keys, "there are {} keys but {} weights", keys,
           weights.size());
   if (use != RowUse::kNone) check_rows(operand, rows);
   return {
       .keys = operand.keys.data(),
-      .rows = const_cast<float*>(operand.rows.data()),  // written only if it came as an output
+      .rows = as_rows(operand.rows.bytes.data()),
       .offsets = offsets.empty() ? nullptr : offsets.data(),
       .weights = weights.empty() ? nullptr : weights.data(),
       .key_count = static_cast<std::uint32_t>(keys),
       .row_count = static_cast<std::uint32_t>(rows),
       .stride = operand.stride == 0 ? operand.table->spec.dim
                                     : static_cast<std::uint32_t>(operand.stride),
+      .first_offset = static_cast<std::uint32_t>(first_offset),
       .pooling = pooling,
+      .precision = operand.rows.precision,
   };
 }
 
@@ -92,11 +104,12 @@ Feature StagedBatch::place(Feature feature, const Operand& operand, RowUse use) 
   feature.offsets = place_input(operand.bags.offsets);
   feature.weights = place_input(operand.bags.weights);
   if (use == RowUse::kNone || feature.row_count == 0 || device_->owns(given.rows)) return feature;
+  const std::size_t value_bytes = bytes_per_value(feature.precision);
   if (use == RowUse::kInput) {
     const std::size_t extent = std::size_t{feature.row_count - 1} * feature.stride + dim;
-    feature.rows = const_cast<float*>(place_input(operand.rows.first(extent)));
+    feature.rows = as_rows(place_input(operand.rows.bytes.first(extent * value_bytes)));
   } else {
-    const Buffer packed = pool_.acquire(sizeof(float) * feature.row_count * dim);
+    const Buffer packed = pool_.acquire(value_bytes * feature.row_count * dim);
     outputs_.push_back({packed, given, dim});
     feature.rows = packed.as<float>();
     feature.stride = dim;
@@ -108,11 +121,13 @@ void StagedBatch::copy_back() {
   for (const auto& [packed, destination, dim] : outputs_) {
     // The columns between strided rows are not ours to overwrite.
     const bool strided = destination.stride != dim;
-    std::vector<float> landing(strided ? packed.size() / sizeof(float) : 0);
-    device_->copy(strided ? landing.data() : destination.rows, packed.data(), packed.size());
+    std::vector<std::byte> landing(strided ? packed.size() : 0);
+    device_->copy(strided ? static_cast<void*>(landing.data()) : destination.rows, packed.data(),
+                  packed.size());
     device_->synchronize();
+    const std::size_t row_bytes = dim * bytes_per_value(destination.precision);
     for (std::uint32_t row = 0; strided && row < destination.row_count; ++row) {
-      std::copy_n(&landing[std::size_t{row} * dim], dim, destination.row(row));
+      std::memcpy(destination.row(row), &landing[row * row_bytes], row_bytes);
     }
   }
 }

@@ -21,11 +21,24 @@ struct DeclaredTable {
   std::uint32_t number = 0;
 };
 
+// A caller's rows or gradients, in whichever precision they have.
+struct OperandRows {
+  OperandRows() = default;
+  template <class Bits = const std::uint16_t>
+  explicit OperandRows(std::span<const float> floats, NarrowRows<Bits> narrow = {})
+      : bytes(narrow.precision == Precision::kFloat32 ? std::as_bytes(floats)
+                                                      : std::as_bytes(narrow.values)),
+        precision(narrow.precision) {}
+
+  std::span<const std::byte> bytes;
+  Precision precision = Precision::kFloat32;
+};
+
 // One Lookup or Gradient, or the arguments of an assign or erase.
 struct Operand {
   const DeclaredTable* table = nullptr;
   std::span<const Key> keys{};
-  std::span<const float> rows{};
+  OperandRows rows{};
   Bags bags{};
   std::size_t stride = 0;
   std::optional<double> lr{};

@@ -58,7 +58,7 @@ const std::string& Table::name() const { return declared_->spec.name; }
 int Table::dim() const { return static_cast<int>(declared_->spec.dim); }
 
 void Table::pull(std::span<const Key> keys, std::span<float> rows, Stream stream) const {
-  const Operand operand{declared_, keys, rows};
+  const Operand operand{declared_, keys, OperandRows(rows)};
   session_->complete(stream,
                      [&] { return session_->lookup({&operand, 1}, OnMiss::kInsert, stream); });
 }
@@ -70,7 +70,7 @@ std::vector<float> Table::pull(std::span<const Key> keys) const {
 }
 
 void Table::read(std::span<const Key> keys, std::span<float> rows, Stream stream) const {
-  const Operand operand{declared_, keys, rows};
+  const Operand operand{declared_, keys, OperandRows(rows)};
   session_->complete(stream,
                      [&] { return session_->lookup({&operand, 1}, OnMiss::kZeros, stream); });
 }
@@ -82,7 +82,7 @@ std::vector<float> Table::read(std::span<const Key> keys) const {
 }
 
 void Table::assign(std::span<const Key> keys, std::span<const float> rows, Stream stream) const {
-  const Operand operand{declared_, keys, rows};
+  const Operand operand{declared_, keys, OperandRows(rows)};
   session_->complete(stream,
                      [&] { return session_->write({&operand, 1}, WriteKind::kAssign, stream); });
 }

@@ -22,7 +22,7 @@
 namespace hotrow::protocol {
 
 // Raise the number whenever a message, the shard hash or an initializer changes.
-inline constexpr const char* kService = "hotrow shard 7";
+inline constexpr const char* kService = "hotrow shard 8";
 
 inline constexpr std::uint32_t kMaxWorldSize = 65536;
 

@@ -22,6 +22,7 @@ struct PooledKeys {
   bool has_offsets = false;
   bool has_weights = false;
   Pooling pooling = Pooling::kSum;
+  std::uint32_t first_offset = 0;
 };
 
 // Such lists add two sections to a payload: the inputs, which are each list's keys, offsets and
@@ -68,7 +69,8 @@ class PooledLayout {
 };
 
 auto fields(Wire, Is<PooledKeys> auto& m) {
-  return std::tie(m.table, m.dim, m.keys, m.rows, m.has_offsets, m.has_weights, m.pooling);
+  return std::tie(m.table, m.dim, m.keys, m.rows, m.has_offsets, m.has_weights, m.pooling,
+                  m.first_offset);
 }
 
 }  // namespace hotrow::protocol

@@ -1,4 +1,4 @@
-// These operations on the rows of variables are written once for both back ends. Each has `count`
+// These operations on the rows of matrices are written once for both back ends. Each has `count`
 // elements and computes one per call, in any order.
 
 #pragma once
@@ -7,6 +7,7 @@
 #include <variant>
 
 #include "host/rows/optimizer.h"
+#include "host/rows/precision.h"
 
 namespace hotrow {
 
@@ -33,6 +34,42 @@ struct CopyRows {
   RowsRef<std::uint32_t> to;
 
   HOTROW_HD void operator()(std::uint32_t i) const { to.at(i, width) = from.at(i, width); }
+};
+
+// Rows of 16-bit values that lie `stride` values apart.
+struct NarrowMatrix {
+  std::uint16_t* data = nullptr;
+  std::size_t stride = 0;
+  Precision precision = Precision::kBFloat16;
+
+  HOTROW_HD std::uint16_t& at(std::uint32_t element, std::uint32_t width) const {
+    return data[element / width * stride + element % width];
+  }
+};
+
+// These two convert between such rows and packed floats.
+struct WidenRows {
+  std::uint32_t count = 0;
+  std::uint32_t width = 0;
+  NarrowMatrix from;
+  float* to = nullptr;
+
+  HOTROW_HD void operator()(std::uint32_t i) const {
+    with_narrow_format(from.precision,
+                       [&](auto format) { to[i] = format.widen(from.at(i, width)); });
+  }
+};
+
+struct RoundRows {
+  std::uint32_t count = 0;
+  std::uint32_t width = 0;
+  const float* from = nullptr;
+  NarrowMatrix to;
+
+  HOTROW_HD void operator()(std::uint32_t i) const {
+    with_narrow_format(to.precision,
+                       [&](auto format) { to.at(i, width) = format.narrow(from[i]); });
+  }
 };
 
 // Adds `factor` times a sum of rows of `from` to each row of `to`. Row r sums those listed from
@@ -95,8 +132,8 @@ struct UpdateRows {
   }
 };
 
-using RowOperation = std::variant<CopyRows, AddRows<float>, AddRows<std::uint32_t>,
-                                  AddRows<std::uint64_t>, UpdateRows>;
+using RowOperation = std::variant<CopyRows, WidenRows, RoundRows, AddRows<float>,
+                                  AddRows<std::uint32_t>, AddRows<std::uint64_t>, UpdateRows>;
 
 namespace detail {
 

@@ -81,8 +81,10 @@ struct Lookup {
   std::span<const Key> keys;
   std::span<float> rows;
   Bags bags{};
-  // The distance between rows in floats, for writing into a wider matrix. 0 means the table's dim.
+  // The distance between rows in values, for writing into a wider matrix. 0 means the table's dim.
   std::size_t stride = 0;
+  // If this is given, the rows go here and not to `rows`, each value rounded to the nearest.
+  NarrowRows<std::uint16_t> narrow_rows{};
 };
 
 // The gradient of a Lookup with the same keys and bags.
@@ -94,6 +96,8 @@ struct Gradient {
   std::size_t stride = 0;
   // This replaces the optimizer's rate for one step. A table's first gradient in the step decides.
   std::optional<double> lr{};
+  // If this is given, it replaces `rows`. All the gradients of a push must have one precision.
+  NarrowRows<const std::uint16_t> narrow_rows{};
 };
 
 // A Ticket is an operation in flight, whose spans must stay valid and unchanged until wait()

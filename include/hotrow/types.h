@@ -32,6 +32,8 @@ struct Bags {
   Pooling pooling = Pooling::kSum;
   // There is one weight per key, or none at all.
   std::span<const float> weights{};
+  // This is subtracted from every offset, for keys and offsets that are parts of longer lists.
+  std::int64_t first_offset = 0;
 };
 
 // When a shard applies a push.
@@ -78,6 +80,14 @@ enum class Precision : std::uint8_t {
   kFloat32,
   kFloat16,   // 11 significant bits; at most 65,504, and 0 below 3e-8
   kBFloat16,  // 8 significant bits, and the range of a float
+};
+
+// Holds the bits of float16 or bfloat16 values, for rows or gradients that a caller has in those.
+template <class Bits>
+struct NarrowRows {
+  std::span<Bits> values{};
+  // kFloat32 means that there are none.
+  Precision precision = Precision::kFloat32;
 };
 
 // Which rows a table gives up when it is full.

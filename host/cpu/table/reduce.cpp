@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 #include <vector>
 
 #include "host/base/buffer.h"
@@ -31,6 +32,8 @@ struct Workspace {
   std::vector<PartialSum> open_sums;  // by group
   std::vector<ClosedSum> closed_sums;
   Buffer sums;
+  // For 16-bit terms, this holds as floats those that open a sum.
+  std::vector<float> widened;
   Buffer next_record = allocate_host(sizeof(float) * (1 + kMaxSlots) * kMaxDim);
 
   static Workspace& of_this_thread() {
@@ -54,6 +57,27 @@ Term term_of(const Groups& groups, std::size_t key) {
   return groups.terms[groups.positions.empty() ? key : groups.positions[key]];
 }
 
+// These two read the rows of terms. open() returns a row as floats, for a sum to begin with.
+struct FloatTerms {
+  static float value(const float* row, std::size_t at) { return row[at]; }
+  static const float* open(const float* row, std::size_t /*dim*/) { return row; }
+};
+
+template <class Format>
+struct NarrowTerms {
+  float* unused;
+
+  static float value(const float* row, std::size_t at) {
+    return Format::widen(reinterpret_cast<const std::uint16_t*>(row)[at]);
+  }
+  const float* open(const float* row, std::size_t dim) {
+    float* const floats = std::exchange(unused, unused + dim);
+#pragma omp simd
+    for (std::size_t at = 0; at < dim; ++at) floats[at] = value(row, at);
+    return floats;
+  }
+};
+
 // Opens each group's sum with its first term, and returns the other keys. Nothing branches on
 // whether a key repeats, here or below, since that cannot be predicted.
 std::span<const std::uint32_t> open_sums(const Groups groups, Workspace& space) {
@@ -74,9 +98,9 @@ std::span<const std::uint32_t> open_sums(const Groups groups, Workspace& space) 
 }
 
 // Reads the gradients in the order they lie in memory. Returns the first unused row of the sums.
-template <class Dim>
+template <class Dim, class Reader>
 float* add_repeats(const Groups groups, std::span<const std::uint32_t> repeats, Dim dim,
-                   Workspace& space) {
+                   Reader reader, Workspace& space) {
   const std::uint32_t* const group_of = groups.keys.group_of().data();
   PartialSum* const partials = space.open_sums.data();
   auto* unused = space.sums.as<float>();
@@ -91,7 +115,7 @@ float* add_repeats(const Groups groups, std::span<const std::uint32_t> repeats, 
     const PartialSum partial = partials[group];
     if (partial.term_count == kSumFanIn) [[unlikely]] {
       space.closed_sums.push_back({group, const_cast<float*>(partial.row)});
-      partials[group] = {term.row, term.factor, 1};
+      partials[group] = {reader.open(term.row, dim), term.factor, 1};
       continue;
     }
     const bool is_new = partial.term_count == 1;
@@ -100,10 +124,30 @@ float* add_repeats(const Groups groups, std::span<const std::uint32_t> repeats, 
     unused += static_cast<std::size_t>(is_new) * width;
 #pragma omp simd
     for (std::size_t at = 0; at < width; ++at) {
-      sum[at] = partial.factor * partial.row[at] + term.factor * term.row[at];
+      sum[at] = partial.factor * partial.row[at] + term.factor * Reader::value(term.row, at);
     }
     partials[group] = {sum, 1, partial.term_count + 1};
   }
+  return unused;
+}
+
+float* add_narrow_terms(const Groups& groups, std::span<const std::uint32_t> repeats,
+                        std::size_t dim, Workspace& space) {
+  const std::span<PartialSum> opened(space.open_sums.data(), groups.targets.size());
+  space.widened.resize(
+      std::max(space.widened.size(), (opened.size() + repeats.size() / kSumFanIn) * dim));
+  float* unused = nullptr;
+  with_narrow_format(groups.terms.precision(), [&]<class Format>(Format) {
+    vectorised([&] {
+      NarrowTerms<Format> reader{space.widened.data()};
+      for (std::size_t i = 0; i < opened.size(); ++i) {
+        if (i + kPrefetchDistance < opened.size())
+          prefetch(opened[i + kPrefetchDistance].row, dim / 2);
+        opened[i].row = reader.open(opened[i].row, dim);
+      }
+      unused = add_repeats(groups, repeats, dim, reader, space);
+    });
+  });
   return unused;
 }
 
@@ -153,7 +197,12 @@ void combine(const Groups& groups, std::uint32_t dim, Repeats repeats, Workspace
     return;
   }
   float* unused = nullptr;
-  vectorised_for_dim(dim, [&](auto width) { unused = add_repeats(groups, later, width, space); });
+  if (groups.terms.precision() == Precision::kFloat32) {
+    vectorised_for_dim(
+        dim, [&](auto width) { unused = add_repeats(groups, later, width, FloatTerms{}, space); });
+  } else {
+    unused = add_narrow_terms(groups, later, dim, space);
+  }
   fold_closed_sums(unused, dim, space);
 }
 
@@ -264,7 +313,11 @@ std::uint64_t apply_rule(const Groups& groups, std::uint32_t dim, Repeats repeat
 }  // namespace
 
 Terms::Terms(std::span<const Feature> features, std::vector<Term>& storage)
-    : first_row_(features.front().rows), stride_(features.front().stride) {
+    : first_row_(reinterpret_cast<const std::byte*>(features.front().rows)),
+      stride_bytes_(features.front().stride * bytes_per_value(features.front().precision)) {
+  for (const Feature& feature : features) {
+    if (feature.key_count != 0) precision_ = feature.precision;
+  }
   if (features.size() == 1 && features.front().offsets == nullptr) return;
   storage.clear();
   for (const Feature& feature : features) {

@@ -24,12 +24,16 @@ class Terms {
   Terms(std::span<const Feature> features, std::vector<Term>& storage);
 
   Term operator[](std::size_t key) const {
-    return listed_ == nullptr ? Term{first_row_ + key * stride_, 1} : listed_[key];
+    if (listed_ != nullptr) return listed_[key];
+    return {reinterpret_cast<const float*>(first_row_ + key * stride_bytes_), 1};
   }
+  // Returns that of the values in the terms' rows.
+  Precision precision() const { return precision_; }
 
  private:
-  const float* first_row_;
-  std::size_t stride_;
+  const std::byte* first_row_;
+  std::size_t stride_bytes_;
+  Precision precision_ = Precision::kFloat32;
   const Term* listed_ = nullptr;
 };
 

@@ -43,8 +43,9 @@ void slice_by_bags(Device& device, const Feature& whole, std::size_t most_keys,
     slice.offsets = rebased.as<std::int64_t>();
     slice.row_count = static_cast<std::uint32_t>(past - first - 1);
     slice.key_count = static_cast<std::uint32_t>(past[-1] - start);
-    slice.keys += start;
-    if (whole.weights != nullptr) slice.weights += start;
+    slice.first_offset = 0;
+    slice.keys += start - whole.first_offset;
+    if (whole.weights != nullptr) slice.weights += start - whole.first_offset;
     slice.rows = whole.row(static_cast<std::uint32_t>(first - offsets.begin()));
     visit(slice);
     device.synchronize();  // before those offsets' memory is reused

@@ -132,6 +132,7 @@ void TableRequests::add_pooled(std::span<const protocol::PooledKeys> lists, cons
         .key_count = list.keys,
         .row_count = list.rows,
         .stride = list.dim,
+        .first_offset = list.first_offset,
         .pooling = list.pooling};
     entries.push_back({find({list.table, list.dim}), list.dim, feature});
   }
