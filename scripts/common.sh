@@ -96,11 +96,18 @@ conda_environment() {
   echo "$*" >"$folder/installed"
 }
 
-# build/python, for the tests and the type checker. PyTorch makes it about 6 GB.
+# build/python, for the tests, the type checker and the benchmarks' peers. PyTorch makes it about
+# 6 GB, and is the version that FBGEMM was built for.
 test_environment() {
   install_missing python3-dev
-  python_environment "$root/build/python" "$nanobind" 'scikit-build-core>=1.2,<2' numpy \
-    pandas "$pyarrow" pytest pyyaml safetensors scikit-learn torch xxhash
+  python_environment "$root/build/python" "$nanobind" 'scikit-build-core>=1.2,<2' accelerate \
+    lightning matplotlib numpy pandas "$pyarrow" pytest pyyaml safetensors scikit-learn xxhash \
+    'torch==2.14.*' fbgemm-gpu-cpu==1.9.0 pyre-extensions tensordict torchmetrics==1.0.3 tqdm
+  # TorchRec requires FBGEMM's CUDA build, which would overwrite the CPU one. Its other requirements
+  # are the last four above.
+  compgen -G "$root/build/python/lib/*/site-packages/torchrec-1.9.2.*" >/dev/null ||
+    "$root/build/python/bin/pip" install --quiet --disable-pip-version-check --no-cache-dir \
+      --no-compile --no-deps torchrec==1.9.2 >&2
 }
 
 # build_package PRESET TARGET: as build, with the Python package in the build folder's package/.
