@@ -1,4 +1,4 @@
-# This part is also in the library and the Python package, which do not link the HTTP server.
+# This part is also in the C++ library, which does not link the HTTP server.
 hotrow_layer(cluster
   SOURCES cluster_spec.cpp layout.cpp local_servers.cpp own_host.cpp
   USES client

@@ -9,7 +9,6 @@
 
 #include "host/base/log.h"
 #include "host/server/monitor/metrics_endpoint.h"
-#include "host/server/monitor/status_probe.h"
 
 namespace hotrow::job {
 
@@ -17,7 +16,7 @@ class ShardHost {
  public:
   ShardHost(const ServerOptions& options, const std::string& metrics) : server_(options) {
     if (!metrics.empty()) {
-      metrics_.emplace(metrics, [this] { return probe_.ask(); });
+      metrics_.emplace(metrics, server_);
       log_info("metrics are at http://" + metrics_->address() + "/metrics");
     }
     log_info(fmt::format("serving shard {}/{} on {} at {} (process {})", options.shard,
@@ -28,7 +27,6 @@ class ShardHost {
 
  private:
   Server server_;
-  monitor::StatusProbe probe_{server_, std::chrono::seconds(5)};
   std::optional<monitor::MetricsEndpoint> metrics_;
 };
 

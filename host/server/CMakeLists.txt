@@ -3,7 +3,7 @@ hotrow_layer(server
           shard_service.cpp update_rules.cpp
   USES device shard transport)
 
-# This is a target of its own, so that only the program links the HTTP server.
+# This is a target of its own, so that the C++ library does not link the HTTP server.
 hotrow_layer(monitor
   SOURCES monitor/metrics_endpoint.cpp monitor/metrics_text.cpp monitor/status_probe.cpp
   USES server

@@ -7,6 +7,7 @@
 #include "host/base/errors.h"
 #include "host/base/require.h"
 #include "host/base/start_thread.h"
+#include "host/server/monitor/status_probe.h"
 #include "transport/socket/address.h"
 
 namespace hotrow::monitor {
@@ -65,6 +66,10 @@ MetricsEndpoint::MetricsEndpoint(const std::string& listen, const Source& source
          ended.wait_for(std::chrono::milliseconds(1)) != std::future_status::ready) {
   }
 }
+
+MetricsEndpoint::MetricsEndpoint(const std::string& listen, const Server& server)
+    : MetricsEndpoint(listen, [probe = std::make_shared<StatusProbe>(
+                                   server, std::chrono::seconds(5))] { return probe->ask(); }) {}
 
 MetricsEndpoint::~MetricsEndpoint() { server_->stop(); }
 

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "host/protocol/messages.h"
+#include "hotrow/server.h"
 
 namespace httplib {
 class Server;
@@ -21,6 +22,8 @@ class MetricsEndpoint {
 
   // `listen` is "host:port"; port 0 picks a free one. Throws InvalidArgument if it cannot listen.
   MetricsEndpoint(const std::string& listen, const Source& source);
+  // Serves those of a shard in this process.
+  MetricsEndpoint(const std::string& listen, const Server& server);
   MetricsEndpoint(const MetricsEndpoint&) = delete;
   MetricsEndpoint& operator=(const MetricsEndpoint&) = delete;
   ~MetricsEndpoint();
