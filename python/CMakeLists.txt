@@ -12,15 +12,15 @@ find_package(nanobind CONFIG REQUIRED)
 
 # Built with Python 3.12 or later, it also loads on every later version.
 nanobind_add_module(hotrow_python STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN hotrow
-  native/checkpoints.cpp native/client.cpp native/coordinator.cpp native/module.cpp
-  native/options.cpp native/servers.cpp native/steps.cpp native/tables.cpp native/tensor.cpp
+  native/checkpoints.cpp native/client.cpp native/coordinator.cpp native/features.cpp
+  native/module.cpp native/options.cpp native/servers.cpp native/steps.cpp native/tables.cpp native/tensor.cpp
   native/variables.cpp native/waiting.cpp)
 foreach(library nanobind-static nanobind-static-abi3)
   if(TARGET ${library})
     target_compile_options(${library} PRIVATE -w)
   endif()
 endforeach()
-target_link_libraries(hotrow_python PRIVATE hotrow_cluster hotrow_tasks fmt::fmt)
+target_link_libraries(hotrow_python PRIVATE hotrow_cluster hotrow_monitor hotrow_tasks fmt::fmt)
 target_compile_definitions(hotrow_python PRIVATE HOTROW_VERSION="${PROJECT_VERSION}")
 # Nothing of ours may meet PyTorch's symbols.
 target_link_options(hotrow_python PRIVATE LINKER:--exclude-libs,ALL)

@@ -91,6 +91,17 @@ class Traffic:
     received: int
 
 
+@dataclass
+class Changes:
+    """Counts a client's calls after which rows that it has fetched may be out of date."""
+
+    pushes: int = 0
+    others: int = 0
+
+    def now(self) -> Changes:
+        return Changes(self.pushes, self.others)
+
+
 class Ticket(_arguments.Handle, Generic[_Result]):
     """An operation in flight. Leave its tensors alone until wait() has returned."""
 
@@ -140,6 +151,7 @@ class Client(_arguments.Handle):
         weakref.finalize(self, self._closer.finalize)
         self._half_loaded = HalfLoaded()
         self._has_restored = False
+        self._changes = Changes()
         # The tables whose state is that of one of this client's PyTorch optimizers.
         self._stepped_tables: set[str] = set()
 
@@ -147,6 +159,8 @@ class Client(_arguments.Handle):
         self.device = self._native.device()
         # "embedded", or what carries its messages: "socket", say.
         self.transport = self._native.transport()
+        # Where the shard in this process serves its metrics, if there is one that does.
+        self.metrics_address = None if server is None else server.metrics_address
         self.rank = self._native.rank()
         self.world_size = self._native.world_size()
         self.updates = given.get("updates") or "sync"
@@ -218,6 +232,7 @@ class Client(_arguments.Handle):
     ) -> Ticket[PushResult]:
         borrowed = BorrowedTensors(self.device, stream)
         tables, variables = borrow_gradients(borrowed, gradients, lr)
+        self._changes.pushes += 1
         started = self._native.start_push(tables, variables, borrowed.stream)
         return Ticket(self, borrowed, lambda: PushResult(*started.wait()))
 
@@ -263,6 +278,7 @@ class Client(_arguments.Handle):
 
     def _note_restore(self, fields: Any) -> CheckpointInfo:
         self._has_restored = True
+        self._changes.others += 1
         self._stepped_tables.clear()
         return CheckpointInfo(*fields)
 
@@ -279,10 +295,12 @@ class Client(_arguments.Handle):
 
     def barrier(self) -> None:
         """Waits until every worker that has not left or paused gets here."""
+        self._changes.others += 1  # Another worker may write meanwhile.
         self._native.barrier()
 
     def all_gather(self, value: bytes) -> list[bytes]:
         """Shares up to 1 MiB at a barrier. Returns each rank's value, or b"" if it is away."""
+        self._changes.others += 1
         return self._native.all_gather(_as_bytes(value))
 
     def close(self) -> None:
@@ -317,6 +335,7 @@ class Client(_arguments.Handle):
         self._native.pause()
 
     def unpause(self) -> None:
+        self._changes.others += 1
         self._native.unpause()
 
     def abandon(self) -> None:

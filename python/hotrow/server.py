@@ -26,14 +26,20 @@ class ServerOptions(TypedDict, total=False):
     data_dir: _arguments.StrPath | None
     restore: _arguments.StrPath | None
     sharding: Literal["hash", "modulo"] | None
+    # "host:port", where it serves /metrics and /healthz.
+    metrics: str
 
 
 class Server(_arguments.Closable):
     """Serves one shard from threads of its own, until it is closed."""
 
     def __init__(self, **options: Unpack[ServerOptions]) -> None:
-        native = _native.serve(_arguments.filled(ServerOptions, options))
+        filled = _arguments.filled(ServerOptions, options)
+        metrics = filled.pop("metrics")
+        native = _native.serve(filled)
         self._served: _native.Server | None = native
+        self._metrics = _native.serve_metrics(native, metrics) if metrics else None
+        self.metrics_address = None if self._metrics is None else self._metrics.address()
         # "host:port", with the port that was picked.
         self.address = native.address()
         self.device = native.device()
@@ -48,6 +54,7 @@ class Server(_arguments.Closable):
 
     def close(self) -> None:
         """Stops, and discards the rows."""
+        self._metrics = None
         self._served = None
 
     @property

@@ -70,6 +70,7 @@ class _Owner(Protocol):
     """What a table needs of the client that made it."""
 
     device: str
+    _changes: Any
 
     def pull(self, lookups: Iterable[Lookup], *, stream: Stream = None) -> list[Any]: ...
     def read(self, lookups: Iterable[Lookup], *, stream: Stream = None) -> list[Any]: ...
@@ -108,12 +109,12 @@ class Table(_arguments.Handle):
         native_keys = borrowed.input(keys, "int64", self._about("keys"))
         native_rows = borrowed.input(rows, "float32", self._about("rows"))
         require_shape(native_rows, (*native_keys.shape, self.dim), self._about("rows"))
-        self._native.assign(native_keys, native_rows, borrowed.stream)
+        self._written().assign(native_keys, native_rows, borrowed.stream)
 
     def erase(self, keys: TensorLike, *, stream: Stream = None) -> None:
         """Removes rows with their optimizer state. Absent keys are ignored."""
         borrowed = BorrowedTensors(self.client.device, stream)
-        self._native.erase(borrowed.input(keys, "int64", self._about("keys")), borrowed.stream)
+        self._written().erase(borrowed.input(keys, "int64", self._about("keys")), borrowed.stream)
 
     def reserve(self, rows: int) -> None:
         """Makes room for that many rows in all, so that the table need not pause to grow."""
@@ -145,7 +146,7 @@ class Table(_arguments.Handle):
 
     def clear(self) -> None:
         """Removes all rows and zeroes the counts, unless another job is training the table."""
-        self._native.clear()
+        self._written().clear()
 
     def digest(self) -> int:
         """Returns a hash of all keys, weights and optimizer state, wherever they live."""
@@ -172,11 +173,15 @@ class Table(_arguments.Handle):
             native_state = borrowed.input(state, "float32", self._about("state"))
             shape = (*native_keys.shape, *native_state.shape[-1:])
             require_shape(native_state, shape, self._about("state"))
-        self._native.assign_state(native_keys, native_state)
+        self._written().assign_state(native_keys, native_state)
 
     def set_steps(self, steps: int) -> None:
         """Sets the step count that stats() shows and optimizers such as Adam use."""
         self._native.set_steps(_arguments.count(steps, "steps"))
+
+    def _written(self) -> _native.Table:
+        self.client._changes.others += 1
+        return self._native
 
     def _about(self, what: str) -> str:
         return f"table '{self.name}': {what}"

@@ -28,6 +28,7 @@ ClientClass bind_client(nb::module_& module);
 void bind_variables(nb::module_& module, ClientClass& client);
 void bind_tables(nb::module_& module, ClientClass& client);
 void bind_steps(nb::module_& module, ClientClass& client);
+void bind_features(nb::module_& module, ClientClass& client);
 void bind_checkpoints(nb::module_& module, ClientClass& client);
 
 inline nb::bytes to_bytes(const std::string& text) { return nb::bytes(text.data(), text.size()); }

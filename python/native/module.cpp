@@ -43,5 +43,6 @@ NB_MODULE(_native, module) {  // NOLINT: the names and arguments are nanobind's
   bind_tables(module, client);
   bind_variables(module, client);
   bind_steps(module, client);
+  bind_features(module, client);
   bind_checkpoints(module, client);
 }

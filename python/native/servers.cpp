@@ -1,6 +1,8 @@
 #include <algorithm>
 
+#include "host/job/layout.h"
 #include "host/job/local_servers.h"
+#include "host/server/monitor/metrics_endpoint.h"
 #include "python/native/bindings.h"
 #include "python/native/options.h"
 
@@ -20,6 +22,13 @@ ServerOptions server_options(const OptionValues& values) {
 
 Owned<Server> serve(const OptionValues& values) {
   return Owned(unlocked([options = server_options(values)] { return Server(options); }));
+}
+
+using Metrics = std::unique_ptr<monitor::MetricsEndpoint>;
+
+Owned<Metrics> serve_metrics(const Owned<Server>& server, const std::string& address) {
+  return Owned(
+      unlocked([&] { return std::make_unique<monitor::MetricsEndpoint>(address, *server); }));
 }
 
 Owned<job::LocalServers> start_servers(const std::string& program,
@@ -56,6 +65,11 @@ void bind_servers(nb::module_& module) {
         unlocked_method (&Server::wait_until_unused)(server, duration_of("patience", seconds));
       });
   module.def("serve", &serve);
+
+  nb::class_<Owned<Metrics>>(module, "Metrics").def("address", [](const Owned<Metrics>& self) {
+    return (*self)->address();
+  });
+  module.def("serve_metrics", &serve_metrics).def("shifted_port", &job::shifted_port);
 
   nb::class_<Owned<job::LocalServers>>(module, "LocalServers")
       .def("addresses", [](const Owned<job::LocalServers>& self) { return self->addresses(); })

@@ -1,5 +1,5 @@
 python_test(package python/coordinator python/process python/table python/variable)
-python_test(cuda python/cuda)
+python_test(cuda python/cuda python/cuda_features)
 
 # These use a GPU too where PyTorch has one. The simulator cannot run PyTorch's kernels, so their
 # names must not hold "cuda", which would select them for it.
@@ -8,3 +8,5 @@ python_test(torch python/torch_checkpoint python/torch_modules python/torch_opti
 python_test(ddp python/torch_ddp)
 python_test(dlrm cli/dcn python/torch_dlrm)
 python_test(launch python/libraries python/torch_groups python/torch_launch)
+python_test(operators python/torch_conversion python/torch_operators python/torchrec)
+python_test(frameworks python/torch_examples python/torch_frameworks)

@@ -1,15 +1,17 @@
 """How workers find each other's shards."""
 
 import json
+import os
 import signal
 import socket
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch.distributed as dist
-from twins import environment_for
+from twins import environment_for, torchrun
 
 import hotrow
 from hotrow.torch import _store, launch
@@ -74,6 +76,63 @@ def test_workers_meet_again_after_a_restart_that_their_agents_count_differently(
     assert statuses == [0, 0], (tmp_path / "log").read_text()
     results = [json.loads(path.read_text()) for path in sorted(tmp_path.glob("result-*"))]
     assert results == [{"restarts": "1", "sum": -20}, {"restarts": "0", "sum": -20}]
+
+
+# Rank 1 dies once, at the step that the first argument gives.
+TRAINER = """
+import hotrow, json, os, pathlib, sys, torch, urllib.request
+from twins import Net, batch
+
+torch.distributed.init_process_group("gloo")
+metrics = None if os.environ.get("HOTROW_SERVERS") else "127.0.0.1:0"
+client = hotrow.torch.connect(device="cpu", timeout=20, metrics=metrics)
+net = Net()
+net.words = hotrow.torch.Embedding(client, "words", 4)
+ddp = torch.nn.parallel.DistributedDataParallel(net)
+optimizer = hotrow.torch.CombinedOptimizer(
+    torch.optim.Adam(net.parameters()), hotrow.torch.SparseOptimizer(net, hotrow.Adagrad(0.1))
+)
+state = {"model": ddp, "optimizer": optimizer}
+saved = hotrow.torch.resume(client, "run", state)
+restarts = int(os.environ["TORCHELASTIC_RESTART_COUNT"])
+for step in range(saved["step"] if saved else 0, 9):
+    if client.rank == 1 and sys.argv[1:][restarts:][:1] == [str(step)]:
+        os._exit(1)
+    optimizer.zero_grad()
+    ddp(batch(2 * step + client.rank)).backward()
+    optimizer.step()
+    if step % 4 == 3:
+        hotrow.torch.save(client, "run", {**state, "step": step + 1}, step=step + 1)
+client.barrier()
+if metrics:
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    page = opener.open(f"http://{client.metrics_address}/metrics", timeout=30).read().decode()
+    assert f'hotrow_table_steps{{table="words",shard="{client.rank}"}} 9' in page
+if client.rank == 0:
+    print(json.dumps([restarts, net.words.table.digest(), net.top.weight.tolist()]))
+client.barrier()
+"""
+
+
+def test_restarts_end_as_an_undisturbed_run_does_wherever_the_shards_are(tmp_path, monkeypatch):
+    """One death comes before the first checkpoint, and one after it."""
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent), prepend=os.pathsep)
+    # Otherwise PyTorch's own group would find the last attempt's addresses in the store.
+    monkeypatch.setenv("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1")
+    (script := tmp_path / "trainer.py").write_text(TRAINER)
+
+    def run(folder, *deaths):
+        folder.mkdir(exist_ok=True)
+        done = torchrun(2, "--max-restarts=2", script, *deaths, cwd=folder)
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    _, *expected = run(tmp_path / "undisturbed")
+    assert run(tmp_path / "in workers", 2, 6) == [2, *expected]
+    (folder := tmp_path / "on servers").mkdir()
+    with hotrow.local_cluster(2, device="cpu", data_dir=folder) as cluster:
+        monkeypatch.setenv("HOTROW_SERVERS", ",".join(cluster.addresses))
+        assert run(folder, 2, 6) == [2, *expected]
 
 
 def test_an_earlier_attempts_keys_never_pass_for_this_ones():

@@ -1,7 +1,6 @@
 """Each module against PyTorch's own, which stays on the CPU."""
 
 import copy
-import functools
 import itertools
 import random
 from types import SimpleNamespace
@@ -118,7 +117,7 @@ def test_embedding_bag(client, device, name, optimizer, case):
 
 
 def keyed_jagged_tensor(features):
-    """What the collection uses of TorchRec's class."""
+    """This runs on a GPU too. torchrec_test.py uses the real class, with FBGEMM's CPU build."""
     ids, offsets, weights = zip(*features.values(), strict=True)
     lengths = torch.cat([each.diff() for each in offsets])
     return SimpleNamespace(
@@ -181,38 +180,41 @@ def test_collection(client, device, name, optimizer, case):
     follow(draw, list(ours.embedding_bags.values()), theirs, optimizer, outputs)
 
 
-def test_a_collection_takes_one_round_trip_and_one_step(client, device, name, monkeypatch):
-    configs = [EmbeddingBagConfig(f"{name()}.x", 2, [f"f{n}"]) for n in range(5)]
-    collection = EmbeddingBagCollection(client, [*configs, EmbeddingBagConfig("items", 2)])
-    collection.to(device)
-    optimizer = SparseOptimizer(collection, hotrow.SGD())
-    calls = []
-    for verb in ("pull_async", "push_async"):
-        call = getattr(client, verb)
-        monkeypatch.setattr(client, verb, lambda *a, c=call, **k: calls.append(c) or c(*a, **k))
-    ids = torch.tensor([[1, 2], [3, 4], [5, 6]], device=device)
-    pooled = collection({f"f{n}": ids for n in range(5)} | {"items": ids[:, 0]})
-    pooled.values().sum().backward()
-    optimizer.step()
-    assert pooled.values().shape == (3, 12)
-    assert [call.__name__ for call in calls] == ["pull_async", "push_async"]
+def test_a_tables_name_may_be_one_that_a_module_cannot_have(embedded, device):
+    configs = [EmbeddingBagConfig("a.b", 2, ["f"]), EmbeddingBagConfig("items", 3, ["f"])]
+    collection = EmbeddingBagCollection(embedded, configs, device=device).requires_grad_(False)
+    pooled = collection({"f": torch.tensor([1, 2], device=device)})
+    assert (pooled.keys(), pooled.values().shape) == (["f@a.b", "f@items"], (2, 5))
+    assert [collection.embedding_bags[each].table.name for each in ("a.b", "items")] == [
+        "a.b",
+        "items",
+    ]
 
 
-def test_a_collection_takes_torchrecs_configs_and_a_feature_for_two_tables(embedded, device):
-    def config(name, init_fn):
-        enums = {"data_type": SimpleNamespace(name="FP32"), "pooling": SimpleNamespace(name="MEAN")}
-        return SimpleNamespace(
-            name=name, embedding_dim=1, feature_names=["f"], init_fn=init_fn, **enums
+@pytest.mark.parametrize("paddings", [(0, 2), (None, 1), (1, 1)])
+@pytest.mark.parametrize("features", [("f", "g"), ("f", "f")])
+@pytest.mark.parametrize("form", [dict, keyed_jagged_tensor])
+def test_each_table_of_a_collection_has_its_own_padding(embedded, device, paddings, features, form):
+    draw, _, _ = start(0)
+    configs = [
+        EmbeddingBagConfig(name, 3, [feature], "mean", padding)
+        for name, feature, padding in zip("ab", features, paddings, strict=True)
+    ]
+    ours = EmbeddingBagCollection(embedded, configs, device=device)
+    theirs = [
+        nn.EmbeddingBag.from_pretrained(
+            bag.table.pull(torch.arange(4)), False, include_last_offset=True, padding_idx=padding
         )
+        for bag, padding in zip(ours.embedding_bags.values(), paddings, strict=True)
+    ]
 
-    threes = functools.partial(nn.init.uniform_, a=3, b=3)
-    collection = EmbeddingBagCollection(
-        embedded, [config("a", nn.init.zeros_), config("b", threes)]
-    )
-    pooled = collection.requires_grad_(False)({"f": torch.tensor([[1, 2]], device=device)})
-    assert (pooled.keys(), pooled.values().tolist()) == (["f@a", "f@b"], [[0, 3]])
-    with pytest.raises(InvalidArgument, match="init_fn cannot run"):
-        EmbeddingBagCollection(embedded, [config("c", nn.init.orthogonal_)])
+    def outputs():
+        inputs = {name: (*draw_bags(draw, 4, 5), None) for name in ("unused", "g", "f")}
+        found = ours(form({name: moved(each, device) for name, each in inputs.items()}))
+        expected = [bag(*inputs[name]) for bag, name in zip(theirs, features, strict=True)]
+        return found.values(), torch.cat(expected, dim=1)
+
+    follow(draw, list(ours.embedding_bags.values()), theirs, "SGD", outputs)
 
 
 def test_a_module_follows_its_policy(embedded, device):
@@ -348,7 +350,7 @@ ONE = torch.tensor([1])
         (lambda c, bag: EmbeddingBag(c, "u", 2, mode="min"), "mode must be"),
         (lambda c, bag: Embedding(c, "u", 2, max_norm=1), "neither max_norm"),
         (lambda c, bag: Embedding(c, "u", 2, scale_grad_by_freq=True), "scale_grad_by_freq"),
-        (lambda c, bag: Embedding(c, "u", 2, dtype=torch.half), "rows are float32"),
+        (lambda c, bag: Embedding(c, "u", 2, dtype=torch.int8), "cannot become torch.int8"),
         (lambda c, bag: Embedding(c, "u", 2, _weight=ONE), "no option '_weight'"),
         (lambda c, bag: Embedding.from_pretrained(c, "u", ONE), "must be 2-D"),
         (lambda c, bag: Embedding.from_pretrained(c, "u", ONE[None] / 0), "NaN or Inf"),

@@ -184,7 +184,7 @@ def test_hooks_on_parameters(model):
 
 @as_in_pytorch()
 def test_backward_trains_only_its_inputs(model):
-    tables = model.sparse.param_groups[0]["params"]
+    tables = list(model.bag.parameters())
     for step, inputs in enumerate([list(model.parameters()), [model.top.bias], tables]):
         model(model.batch(step)).backward(inputs=inputs)
         model.step()
@@ -252,14 +252,33 @@ def test_an_assigned_gradient_is_copied(embedded, device):
     assert embedding.table.read(0) == -3
 
 
-def test_one_table_of_a_collection_can_be_the_input_of_backward(embedded, device):
-    configs = [hotrow.torch.EmbeddingBagConfig(name, 1) for name in "ab"]
+def test_the_tables_of_a_collection_are_frozen_and_cleared_apart(embedded, device):
+    configs = [
+        hotrow.torch.EmbeddingBagConfig(name, 1, initializer=hotrow.Zeros()) for name in "abcd"
+    ]
     collection = hotrow.torch.EmbeddingBagCollection(embedded, configs, device=device)
-    SparseOptimizer(collection, hotrow.SGD())
-    a, b = collection.embedding_bags.values()
-    ids = torch.tensor([1], device=device)
-    collection({"a": ids, "b": ids}).values().sum().backward(inputs=list(b.parameters()))
-    assert a.rows.grad is None and b.rows.grad.tolist() == [[1]]
+    a, b, c, d = collection.embedding_bags.values()
+    first, second = (SparseOptimizer(each, hotrow.SGD(lr=1)) for each in ([a, b, c], [d]))
+    a.requires_grad_(False)
+    loss = collection(dict.fromkeys("abcd", torch.tensor([0], device=device))).values().sum()
+    a.requires_grad_(True)
+    loss.backward()
+    b.zero_grad()
+    for optimizer, expected in [(first, [0, 0, -1, 0]), (second, [0, 0, -1, -1])]:
+        optimizer.step()
+        assert [rows_of(each, 1).item() for each in (a, b, c, d)] == expected
+
+
+@pytest.mark.parametrize("writer", ["torch", "numpy before", "numpy after"])
+def test_a_gradient_that_the_caller_overwrites_counts_as_it_was(embedded, writer):
+    embedding = Embedding(embedded, "t", 4, initializer=hotrow.Zeros())
+    optimizer = SparseOptimizer(embedding, hotrow.SGD(lr=1))
+    gradient = torch.ones(2, 4)
+    target = gradient.numpy() if writer == "numpy before" else gradient
+    embedding(torch.arange(2)).backward(gradient)
+    (gradient.numpy() if writer == "numpy after" else target)[:] = 5
+    optimizer.step()
+    assert (rows_of(embedding, 2) == -1).all() and (gradient == 5).all()
 
 
 @pytest.mark.parametrize("penalty", [torch.square, torch.abs, torch.norm])
@@ -338,7 +357,7 @@ def test_eval_changes_nothing_even_for_unseen_ids(client, name):
 
 @as_in_pytorch("Adagrad", is_sparse=False)
 def test_torch_compile(model):
-    compiled = torch.compile(model, backend="aot_eager")
+    compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
     step_rows = torch.compile(lambda: model.sparse.step(), backend="aot_eager")
     losses = []
     for step in range(4):
@@ -428,7 +447,7 @@ def test_a_table_with_no_optimizer_is_reported_and_its_gradient_stays_small(embe
     with pytest.warns(UserWarning, match="no hotrow.torch.SparseOptimizer"):
         for _ in range(1100):
             embedding(torch.tensor(5, device=device)).backward()
-    assert len(embedding._gradient.own_contributions()) < 100
+    assert len(embedding._gradient.job.contributions) < 100
     SparseOptimizer(embedding, hotrow.SGD(lr=1)).step()
     assert embedding.table.read(5) == -1100
 

@@ -3,10 +3,12 @@
 A program makes its choices as it runs, from generators that both runs seed alike.
 """
 
+import os
 import random
 
 import pytest
 import torch
+import torch._functorch.config
 from torch import nn
 from twins import assert_close, rows_of
 
@@ -19,13 +21,26 @@ IDS = 8
 SIDE = 3
 
 
+def compute(lookups, in_place, transforms, summed):
+    values = [x for look_up, arguments, _ in lookups for x in look_up(*arguments)]
+    for change, x in zip(in_place, values, strict=True):
+        change(x)
+    for place, other, transform in transforms:
+        values[place] = transform(values[place], values[other])
+    return sum(values[place] for place in summed)
+
+
 class Program(nn.Module):
     """With no client it is the plain one, whose gradients are dense so that it can be clipped."""
 
-    def __init__(self, seed, device, client=None):
+    def __init__(self, seed, device, client=None, is_for_compiling=False):
         super().__init__()
         self.draw, self.generator = random.Random(seed), torch.Generator().manual_seed(seed)
         self.device, self.client = device, client
+        self.is_for_compiling = is_for_compiling
+        self.run_graph = compute
+        if client and is_for_compiling:
+            self.run_graph = torch.compile(compute, backend="aot_eager", fullgraph=True)
         self.shift = nn.Parameter(self.numbers(SIDE * SIDE))
         self.mix = nn.Parameter(self.numbers(SIDE, SIDE))
         self.modes = {"a": self.draw.choice(["sum", "mean", "max"]), "b": "sum"}
@@ -78,53 +93,57 @@ class Program(nn.Module):
                 weights = weights * self.shift[0]
         return self.ids(count), self.borrow(offsets), weights
 
-    def look_up(self):
-        """One or more activations."""
+    def draw_lookup(self):
+        """Returns a function that gives activations, its arguments, and how many it gives."""
         way = self.draw.choice(["single", "single", "a", "b", "collection"])
         if way == "single":
-            return [self.single(self.ids(SIDE))]
+            return lambda ids: [self.single(ids)], [self.ids(SIDE)], 1
         if way != "collection":
-            return [self.bags[way](*self.bag_arguments(way))]
-        features = {name: self.bag_arguments(name) for name in self.modes}
+            return lambda *given: [self.bags[way](*given)], self.bag_arguments(way), 1
+        return self.look_up_both, [{name: self.bag_arguments(name) for name in self.modes}], 2
+
+    def look_up_both(self, features):
         if self.client:
             values = self.collection(features).values()
         else:
             values = torch.cat([self.bags[name](*features[name]) for name in features], dim=1)
         return [values[:, :SIDE].clone(), values[:, SIDE:].clone()]
 
-    def hooked(self, x):
+    def draw_hook(self):
         def keep(gradient):
             self.lent.append(gradient := gradient * 0.5)
             return gradient
 
-        x.register_hook(self.draw.choice([keep, lambda gradient: gradient.T, lambda _: None]))
-        return x
+        hook = self.draw.choice([keep, lambda gradient: gradient.T, lambda _: None])
+        return lambda x, other: [x.register_hook(hook), x][1]
 
-    def transform(self, x, others):
-        other = self.draw.choice(others)
-        return self.draw.choice(
-            [
-                lambda: x + self.shift.view(SIDE, SIDE),
-                lambda: (x[None] + self.mix[None])[0],
-                lambda: x + other,
-                lambda: x * other.tanh(),
-                lambda: x @ self.mix,
-                lambda: x.T,
-                lambda: x.reshape(-1).view(SIDE, SIDE),
-                lambda: x[:1].expand(SIDE, SIDE),
-                lambda: x + x.detach(),
-                lambda: self.hooked(x),
-            ]
-        )()
+    def draw_transform(self):
+        transforms = [
+            lambda x, other: x + self.shift.view(SIDE, SIDE),
+            lambda x, other: (x[None] + self.mix[None])[0],
+            lambda x, other: x + other,
+            lambda x, other: x * other.tanh(),
+            lambda x, other: x @ self.mix,
+            lambda x, other: x.T,
+            lambda x, other: x.reshape(-1).view(SIDE, SIDE),
+            lambda x, other: x[:1].expand(SIDE, SIDE),
+            lambda x, other: x + x.detach(),
+        ]
+        # A whole graph cannot hold a hook that has side effects.
+        return self.draw.choice(transforms + ([] if self.is_for_compiling else [self.draw_hook()]))
 
     def forward(self):
-        values = [x for _ in range(self.draw.randint(1, 3)) for x in self.look_up()]
-        for x in values:
-            self.draw.choice([x.relu_, lambda x=x: x.mul_(2), x.detach, x.detach, x.detach])()
-        for _ in range(self.draw.randint(0, 5)):
-            place = self.draw.randrange(len(values))
-            values[place] = self.transform(values[place], values)
-        return sum(self.draw.sample(values, self.draw.randint(1, len(values))))
+        lookups = [self.draw_lookup() for _ in range(self.draw.randint(1, 3))]
+        count = sum(outputs for *_, outputs in lookups)
+        in_place = [lambda x: x.relu_(), lambda x: x.mul_(2), *[lambda x: None] * 3]
+        transforms = [
+            (self.draw.randrange(count), self.draw.randrange(count), self.draw_transform())
+            for _ in range(self.draw.randint(0, 5))
+        ]
+        summed = self.draw.sample(range(count), self.draw.randint(1, count))
+        if self.run_graph is not compute:
+            torch.compiler.reset()  # No two graphs are alike.
+        return self.run_graph(lookups, self.draw.choices(in_place, k=count), transforms, summed)
 
     def backward(self, output, parameters):
         options = self.draw.choice([{}] * 6 + [{"inputs": parameters}, {"inputs": [self.mix]}])
@@ -189,7 +208,8 @@ class Program(nn.Module):
         seen, parameters, optimizers = [], list(self.parameters()), self.optimizers()
         if self.draw.random() < 0.2:
             for parameter in parameters:
-                parameter.register_hook(lambda gradient: gradient.clamp(-0.7, 0.7))
+                # A compiled graph gives None to an input that it does not use.
+                parameter.register_hook(lambda g: None if g is None else g.clamp(-0.7, 0.7))
         for _ in range(3):
             for _ in range(self.draw.randint(1, 3)):
                 output = self()
@@ -209,4 +229,12 @@ class Program(nn.Module):
 @pytest.mark.parametrize("seed", range(150))
 def test_a_random_program_runs_as_in_pytorch(embedded, device, seed):
     found, expected = Program(seed, device, embedded).run(), Program(seed, device).run()
+    assert_close(found, expected, check_device=False)
+
+
+# Donated buffers would forbid a second backward(), with or without hotrow.
+@torch._functorch.config.patch(donated_buffer=False)
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HOTROW_COMPILED_PROGRAMS", 12))))
+def test_so_does_one_that_is_compiled_whole(embedded, device, seed):
+    found, expected = (Program(seed, device, client, True).run() for client in (embedded, None))
     assert_close(found, expected, check_device=False)

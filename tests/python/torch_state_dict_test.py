@@ -102,7 +102,7 @@ def test_collections_and_shared_tables(client, device, name):
 
     model = make(name(), name())
     expected, state = outputs(model), model.state_dict()
-    for module in hotrow.torch._lookup.table_modules(model):
+    for module in hotrow.torch._table_module.table_modules(model):
         module.table.clear()
     assert not outputs(model.eval())[0].any()
     model.load_state_dict(state)
@@ -234,7 +234,7 @@ def test_a_table_past_the_limit_raises_unless_it_is_left_out(embedded):
             part.state_dict()
     configure_state_dict(model, tables=False, limit=0)
     dense, sparse = model.state_dict(), model.sparse.state_dict()
-    assert (list(dense), sparse["state"]) == (["top.weight", "top.bias"], {})
+    assert (list(dense), sparse["state"]) == (["top.weight", "top.bias"], {0: {}})
     train(model, [0])
     before = model.bag.table.digest()
     model.load_state_dict(dense)

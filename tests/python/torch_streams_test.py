@@ -12,7 +12,8 @@ from twins import assert_close, rows_of
 
 import hotrow
 from hotrow._tensors import BorrowedTensors
-from hotrow.torch._contributions import Contribution, Selection, sum_by_key
+from hotrow.torch._contributions import Contribution, sum_by_key
+from hotrow.torch._selection import Selection
 from hotrow.torch._shares import GradientShare
 
 # About 20 ms, for which the host runs ahead.
@@ -87,13 +88,15 @@ def test_lent_tensors_are_kept_for_the_stream_of_the_call(recorded):
     assert not elsewhere.is_stream_ordered
 
 
-def test_gradients_that_pytorch_reads_are_kept_for_its_stream(recorded):
+def test_gradients_that_pytorch_reads_are_kept_for_its_stream(embedded, recorded):
     tensors = on_gpu(torch.arange(2), torch.tensor([0, 2]), torch.ones(2), torch.ones(1, 4))
-    keys, offsets, weights, rows = tensors
-    summed = sum_by_key([Contribution(Selection(keys, offsets, "sum", weights), rows)])
-    assert recorded == {(each.data_ptr(), 7) for each in tensors}
+    *ids, rows = tensors
+    features = hotrow.torch.Embedding(embedded, "t", 4)._gradient.alone
+    selection = Selection(*ids, torch.tensor([[0, 2, 0, 1, 0]]))
+    summed = sum_by_key(list(Contribution(features, selection, rows, 1).by_key(0)))
+    assert recorded >= {(each.data_ptr(), 7) for each in tensors}
 
-    GradientShare("t", 2, None, summed.selection.keys, summed.rows, None).own()
+    GradientShare("t", 2, None, summed.keys, summed.rows, None).own()
     assert (summed.rows.data_ptr(), 7) in recorded
 
 

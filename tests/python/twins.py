@@ -68,6 +68,45 @@ class Model(nn.Module):
         return batch(number, samples).to(self.device)
 
 
+class Net(nn.Module):
+    """A table of words and a collection of two more. With no client, it is the plain one."""
+
+    def __init__(self, client=None, prefix="", is_new=True):
+        super().__init__()
+        torch.manual_seed(0)
+        self.prefix = prefix
+        self.words = nn.Embedding(IDS, DIM)
+        self.bags = nn.ModuleList(nn.EmbeddingBag(IDS, DIM, mode="sum") for _ in "ab")
+        self.top = nn.Linear(3 * DIM, 1)
+        if client is None:
+            return
+        plain = [self.words, *self.bags]
+        configs = [hotrow.torch.EmbeddingBagConfig(prefix + name, DIM, [name]) for name in "ab"]
+        self.words = hotrow.torch.Embedding(client, prefix + "words", DIM)
+        self.bags = hotrow.torch.EmbeddingBagCollection(client, configs)
+        # The modules' names must not depend on the tables', so that state dicts fit other Nets.
+        self.bags.embedding_bags = nn.ModuleList(self.bags.embedding_bags.values())
+        for ours, theirs in zip([self.words, *self.bags.embedding_bags], plain, strict=True):
+            if is_new:
+                ours.load_state_dict({"ids": torch.arange(IDS), "rows": theirs.weight.detach()})
+
+    def forward(self, ids):
+        """The loss."""
+        if isinstance(self.bags, nn.ModuleList):
+            pooled = [self.bags[0](ids), self.bags[1](ids[:, 1:])]
+        else:
+            pooled = [self.bags({"a": ids, "b": ids[:, 1:]}).values()]
+        scores = self.top(torch.cat([self.words(ids[:, 0]), *pooled], dim=1))
+        return (scores.float() - ids[:, :1] % 2).square().mean()
+
+    def optimizer(self):
+        if isinstance(self.bags, nn.ModuleList):
+            return torch.optim.Adagrad(self.parameters(), lr=0.1, initial_accumulator_value=1)
+        dense = torch.optim.Adagrad(self.parameters(), lr=0.1, initial_accumulator_value=1)
+        sparse = hotrow.Adagrad(lr=0.1, initial_accumulator_value=1)
+        return hotrow.torch.CombinedOptimizer(dense, hotrow.torch.SparseOptimizer(self, sparse))
+
+
 def batch(number, samples=6):
     return torch.randint(IDS, (samples, 3), generator=torch.Generator().manual_seed(number))
 

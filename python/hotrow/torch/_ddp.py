@@ -18,10 +18,10 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils._pytree import tree_leaves
 
 from hotrow.errors import InvalidArgument
+from hotrow.torch._collection import Collection
 from hotrow.torch._compile import uncompiled
 from hotrow.torch._gradients import ClientGradients
-from hotrow.torch._lookup import TableModule, table_modules
-from hotrow.torch._parameter import ROWS
+from hotrow.torch._table_module import table_modules
 
 
 class PauseHook(JoinHook):
@@ -71,10 +71,17 @@ def _notice_ddp(parent: nn.Module, name: str, child: nn.Module | None) -> None:
                 "gradients would not be averaged over the ranks; connect with "
                 "hotrow.torch.connect()"
             )
-    # The shards average the rows' gradients. DDP spells a name at the top in both of these ways.
-    for path, each in child.named_modules(remove_duplicate=False):
-        if isinstance(each, TableModule):
-            parent.parameters_to_ignore |= {f"{path}.{ROWS}", f"{path}.{ROWS}".lstrip(".")}
+    # The shards average the rows' gradients, and a collection's call reaches only one `trainable`.
+    ignored: set[Tensor] = {each.parameter for each in gradients}
+    for each in child.modules():
+        if isinstance(each, Collection):
+            flags = [flag for flag in each._features.flags() if flag.requires_grad]
+            ignored.update(flag for flag in flags if flag is not flags[0])
+    for name, parameter in child.named_parameters(remove_duplicate=False):
+        if parameter in ignored:
+            # DDP spells a name at the top in both of these ways.
+            parent.parameters_to_ignore |= {name, name if "." in name else f".{name}"}
+    tables = {job: sum(each.bit for each in gradients if each.job is job) for job in jobs}
     reference: Callable[[], Any] = weakref.ref(parent)
 
     def join_hook(**options: Any) -> JoinHook:
@@ -86,7 +93,7 @@ def _notice_ddp(parent: nn.Module, name: str, child: nn.Module | None) -> None:
     def open_steps(is_synchronized: bool, gradient: Tensor) -> None:
         for job in jobs:
             has_every_rank = is_synchronized and ranks == job.client.world_size
-            job.open_step(on_every_rank=gradients if has_every_rank else ())
+            job.open_step(on_every_rank=tables[job] if has_every_rank else 0)
 
     @uncompiled
     def watch_backward(ddp: Any, inputs: object, outputs: object) -> None:

@@ -1,16 +1,17 @@
 """The gradients of rows, from backward() until step().
 
-They are copied as they come, for each lookup's output, and the library sums them by key in a push.
-Only if somebody looks at them, to clip or unscale them say, are they summed here.
+They are kept as they come, one for each call's output, and the library sums them by key in a push.
+Only if somebody looks at a table's, to clip or unscale it say, is that summed here.
 """
 
 from __future__ import annotations
 
+import gc
 import threading
 import warnings
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Container
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -19,86 +20,60 @@ from torch import Tensor
 
 from hotrow.client import Client, PushResult
 from hotrow.errors import InvalidArgument
-from hotrow.table import Gradient, Table
+from hotrow.table import Table
 from hotrow.torch._compile import uncompiled
-from hotrow.torch._contributions import Contribution, sum_by_key
+from hotrow.torch._contributions import (
+    Contribution,
+    FeatureList,
+    KeyedRows,
+    native_mask,
+    native_rows,
+    sum_by_key,
+)
+from hotrow.torch._fsdp import replicated_like, whole
 from hotrow.torch._parameter import RowsParameter
 from hotrow.torch._readers import Readers, announce_skip
 from hotrow.torch._shared_gradient import SharedGradient
 from hotrow.torch._shares import share_out
 
-# Past this, a table's contributions are summed, which bounds their memory by its distinct keys.
+# Past this, contributions are summed, which bounds their memory by the distinct keys.
 _MAX_CONTRIBUTIONS = 1024
 
 
 class TableGradient:
-    """The gradient of one table, from all the modules that use it."""
+    """The gradient of one table, from all the modules that use it, as its `grad` shows it."""
 
-    def __init__(self, job: ClientGradients, table: Table) -> None:
+    def __init__(self, job: ClientGradients, table: Table, number: int) -> None:
         self.job = job
         self.table = table
+        self.number = number
+        self.bit = 1 << number
+        self.alone = FeatureList([(table, "sum", number)])
         self.modules: weakref.WeakSet[Any] = weakref.WeakSet()
         self.parameter = RowsParameter.of(self)
-        # The hooks that the user has registered on the parameter.
+        # The user's hooks on the parameter, which run before and after a gradient is accumulated.
         self.hooks: OrderedDict[int, Callable[[Tensor], Tensor | None]] = OrderedDict()
+        self.later_hooks: OrderedDict[int, Callable[[Tensor], None]] = OrderedDict()
         self.was_given_to_dense_optimizer = False
         # Whether its optimizer has a weight decay, or another penalty of its own.
         self.is_penalized = False
-        # The gradients that are pushed together with this one, itself included.
-        self.stepped_with: list[TableGradient] = []
-        # True from a backward() to the next step or zero_grad(), even if only other workers use it.
-        self.is_open = False
-        # Whether every rank is known to have taken part in that backward().
-        self.is_open_on_every_rank = False
-        self._contributions: list[Contribution] = []
-        # The sum that `grad` has shown, and the user may have changed. It replaces contributions.
-        self._shown: Contribution | SharedGradient | None = None
-        self._awaiting_hooks: list[Contribution] = []
-        Tensor.register_hook(self.parameter, self._finish_backward)  # type: ignore[no-untyped-call]
+        # The tables that are pushed together with this one, itself included.
+        self.stepped_with = 0
+        Tensor.register_hook(self.parameter, self._refuse_penalty)  # type: ignore[no-untyped-call]
 
     @property
-    def is_pending(self) -> bool:
-        return bool(self._contributions) or self._shown is not None
+    def is_open(self) -> bool:
+        return bool(self.job.open_tables & self.bit)
 
     @property
     def device(self) -> torch.device:
         return next((module.trainable.device for module in self.modules), torch.device("cpu"))
 
-    def add(self, contribution: Contribution, *, reaches_parameter: bool) -> None:
-        """`reaches_parameter` says whether this backward() will run the parameter's hooks."""
-        if not self.stepped_with:
-            problem = (
-                f"table '{self.table.name}' gets gradients, but no hotrow.torch.SparseOptimizer "
-                "has it. Make one, or freeze its module with requires_grad_(False)"
-            )
-            if self.was_given_to_dense_optimizer:
-                raise InvalidArgument(f"{problem}. PyTorch's optimizers cannot train it")
-            warnings.warn(problem, stacklevel=1)
-        with self.job.lock:
-            if self.hooks and reaches_parameter:
-                self._awaiting_hooks.append(contribution)
-            else:
-                self._accumulate(contribution)
+    def watch_hooks(self) -> None:
+        self.job.hooked.add(self)
 
-    def _accumulate(self, contribution: Contribution) -> None:
-        if self._shown is not None:
-            # Whoever looked at it still has its memory. If it is zeros, they meant to drop it.
-            (shown,) = self.own_contributions()
-            shown.keep_for_current_stream()
-            if isinstance(self._shown, SharedGradient):
-                is_dropped = self._shown.share.is_known_to_be_zero()
-            else:
-                is_dropped = not shown.rows.any()
-            self._contributions = [] if is_dropped else [replace(shown, rows=shown.rows.clone())]
-            self._shown = None
-        self._contributions.append(contribution)
-        if len(self._contributions) > _MAX_CONTRIBUTIONS:
-            self._contributions = [sum_by_key(self._contributions)]
-        self.is_open = True
-        self.job.open_step()
-
-    def _finish_backward(self, direct: Tensor | None) -> None:
-        """Autograd calls it after the table's last lookup, with any gradient from elsewhere.
+    def _refuse_penalty(self, direct: Tensor | None) -> None:
+        """Autograd calls it only if the loss uses the parameter itself, since no lookup does.
 
         A gradient of zeros is harmless, as when a loss adds 0 times every parameter for DDP's sake.
         """
@@ -109,75 +84,55 @@ class TableGradient:
                 "hold the rows. Sum a penalty over hotrow.torch.dense_parameters(model), and give "
                 "the table's optimizer a weight_decay"
             )
-        with self.job.lock:
-            contributions, self._awaiting_hooks = self._awaiting_hooks, []
-            if not contributions:
-                return
-            summed = sum_by_key(contributions)
-            for hook in list(self.hooks.values()):
-                if (rows := hook(summed.rows)) is not None:
-                    summed = self._with_rows(summed, rows)
-            self._accumulate(self._with_rows(summed, summed.rows))  # A hook may have kept it.
 
-    def _with_rows(self, contribution: Contribution, rows: Tensor) -> Contribution:
-        """Returns the contribution with a copy of the caller's gradient in place of its own."""
-        if rows.shape != contribution.rows.shape:
+    def run_hooks(self, summed: KeyedRows) -> KeyedRows:
+        for hook in list(self.hooks.values()):
+            if (rows := hook(summed.rows)) is not None:
+                summed = self._with_rows(summed, rows)
+        return self._with_rows(summed, summed.rows)  # A hook may have kept it.
+
+    def _with_rows(self, gradient: KeyedRows, rows: Tensor) -> KeyedRows:
+        """Returns the gradient with a copy of the caller's rows in place of its own."""
+        if rows.shape != gradient.rows.shape:
             raise InvalidArgument(f"table '{self.table.name}': a new grad must be like the old")
-        return replace(contribution, rows=torch.empty_like(contribution.rows).copy_(rows.detach()))
+        return replace(gradient, rows=torch.empty_like(gradient.rows).copy_(rows.detach()))
 
     @uncompiled
     def summed(self) -> Tensor | None:
+        rows = self._summed()
+        return None if rows is None else replicated_like([m.trainable for m in self.modules], rows)
+
+    def _summed(self) -> Tensor | None:
         with self.job.lock:
             if not self.is_open:
                 return None
-            self.job.combine_gradients()
-            if self._contributions:
-                self.show(sum_by_key(self._contributions))
-            rows = self._shown.rows if isinstance(self._shown, Contribution) else self._shown
+            shown = self.job.show(self)
+            rows = shown.rows if isinstance(shown, KeyedRows) else shown
             if rows is not None and len(rows) != 0:
                 return rows
             return torch.zeros(1, self.table.dim, device=self.device)
 
-    def show(self, summed: Contribution | SharedGradient) -> None:
-        self._contributions, self._shown = [], summed
-
     @uncompiled
     def overwrite(self, rows: Tensor) -> None:
-        current = self.summed()
+        current, rows = self._summed(), whole(rows)
+        if current is None and not rows.any():
+            return  # PyTorch's checkpoints assign zeros, to have an optimizer make its state.
         if current is None or rows.shape != current.shape:
             raise InvalidArgument(f"table '{self.table.name}': a new grad must be like the old")
-        if rows is current:
-            return
-        if isinstance(current, SharedGradient):
-            self._shown = SharedGradient.of(current.share.with_rows(rows))
-        elif isinstance(self._shown, Contribution) and current is self._shown.rows:
-            self._shown = self._with_rows(self._shown, rows)
-
-    def own_contributions(self) -> list[Contribution]:
-        """Returns what this worker has to push."""
-        if isinstance(self._shown, SharedGradient):
-            own = self._shown.share.own()
-            # It is an average already, so this undoes the shards' mean.
-            return [replace(own, rows=own.rows * self.job.divisor)]
-        return self._contributions if self._shown is None else [self._shown]
-
-    def clear(self) -> None:
-        self._contributions, self._shown, self._awaiting_hooks = [], None, []
-        self.is_open = self.is_open_on_every_rank = False
+        shown = self.job.shown.get(self)
+        if isinstance(shown, SharedGradient):
+            if getattr(rows, "share", None) is not shown.share:
+                self.job.shown[self] = SharedGradient.of(shown.share.with_rows(rows))
+        elif shown is not None and current is shown.rows and rows is not current:
+            self.job.shown[self] = self._with_rows(shown, rows)
 
     @uncompiled
     def discard(self) -> None:
-        """Drops the gradient. If that skips a step, an empty push lets the other workers go on."""
-        with self.job.lock:
-            was_open, was_on_every_rank = self.is_open, self.is_open_on_every_rank
-            self.clear()
-            is_skip = was_open and not any(each.is_open for each in self.stepped_with)
-            if is_skip and self.stepped_with and self.job.is_shared:
-                self.job.skip_step(was_on_every_rank)
+        self.job.discard(self.bit, self.stepped_with)
 
 
 class ClientGradients:
-    """What the modules of one client share."""
+    """The gradients of one client's modules. Sets of its tables are masks, as in FeatureList."""
 
     _by_client: ClassVar[weakref.WeakValueDictionary[int, ClientGradients]] = (
         weakref.WeakValueDictionary()
@@ -191,6 +146,23 @@ class ClientGradients:
         # What the shards divide the sum of the workers' pushes by.
         self.divisor = client.world_size if self.is_shared and client.reduction == "mean" else 1
         self._tables: dict[str, TableGradient] = {}
+        self.optimized_tables = 0
+        # Those that a module with a padding id returns the padding's row of.
+        self.padded_tables = 0
+        # A table is open from a backward() to the next step or zero_grad(), even if only other
+        # workers use it. For some, every rank is known to have taken part in that backward().
+        self.open_tables = 0
+        self._open_on_every_rank = 0
+        self.contributions: list[Contribution] = []
+        # The sums that `grad` has shown, and the user may have changed. They replace contributions.
+        self.shown: dict[TableGradient, KeyedRows | SharedGradient] = {}
+        # The tables that have ever had hooks, and what waits for those until backward() ends.
+        self.hooked: set[TableGradient] = set()
+        self._awaiting_hooks: list[Contribution] = []
+        # Whether a PyTorch optimizer has been given a table's module since the last step.
+        self.has_new_dense_optimizer = False
+        # The features and places of what was last pushed.
+        self._last_step: list[tuple[FeatureList, Tensor]] = []
         # Whether a Join is in force, so that other ranks may have run out of data.
         self.is_joining = False
         self._is_combined = True
@@ -203,62 +175,180 @@ class ClientGradients:
 
     def gradient_of(self, table: Table) -> TableGradient:
         if table.name not in self._tables:
-            self._tables[table.name] = TableGradient(self, table)
+            self._tables[table.name] = TableGradient(self, table, len(self._tables))
         return self._tables[table.name]
 
-    @property
-    def _has_every_rank(self) -> bool:
-        return any(each.is_open_on_every_rank for each in self._tables.values())
+    def names_in_use(self) -> set[str]:
+        """Returns the names of the tables that have a module."""
+        gc.collect()  # A module that was dropped is in a cycle.
+        return {name for name, gradient in self._tables.items() if gradient.modules}
 
-    def open_step(self, *, on_every_rank: Container[TableGradient] = ()) -> None:
+    def _among(self, tables: int) -> Iterator[TableGradient]:
+        return (each for each in self._tables.values() if each.bit & tables)
+
+    def add(self, contribution: Contribution) -> None:
+        """Call it within backward()."""
+        if orphans := contribution.tables & ~self.optimized_tables:
+            self._report_no_optimizer(next(self._among(orphans)))
+        with self.lock:
+            hooked = sum(each.bit for each in self.hooked if each.hooks or each.later_hooks)
+            if hooked := hooked & contribution.tables:
+                self._awaiting_hooks.append(replace(contribution, tables=hooked))
+                contribution.tables &= ~hooked
+                engine: Any = torch.autograd.Variable._execution_engine
+                engine.queue_callback(self._run_hooks)
+            if contribution.tables:
+                self._accumulate(contribution)
+
+    def _report_no_optimizer(self, gradient: TableGradient) -> None:
+        problem = (
+            f"table '{gradient.table.name}' gets gradients, but no hotrow.torch.SparseOptimizer "
+            "has it. Make one, or freeze its module with requires_grad_(False)"
+        )
+        if gradient.was_given_to_dense_optimizer:
+            raise InvalidArgument(f"{problem}. PyTorch's optimizers cannot train it")
+        warnings.warn(problem, stacklevel=1)
+
+    @uncompiled
+    def _run_hooks(self) -> None:
+        with self.lock, torch.no_grad():
+            waiting, self._awaiting_hooks = self._awaiting_hooks, []
+            for gradient in sorted(self.hooked, key=lambda each: each.number):
+                if parts := _take(waiting, gradient):
+                    hooked = gradient.run_hooks(sum_by_key(parts))
+                    self._accumulate(Contribution.of(gradient.alone, hooked))
+                    for hook in list(gradient.later_hooks.values()):
+                        hook(gradient.parameter)
+
+    def _accumulate(self, contribution: Contribution) -> None:
+        for gradient in [each for each in self.shown if each.bit & contribution.tables]:
+            # Whoever looked at it still has its memory. If it is zeros, they meant to drop it.
+            own = self._own_part(shown := self.shown.pop(gradient))
+            if isinstance(shown, SharedGradient):
+                is_dropped = shown.share.is_known_to_be_zero()
+            else:
+                is_dropped = not own.rows.any()
+            if not is_dropped:
+                kept = replace(own, rows=own.rows.clone())
+                self.contributions.append(Contribution.of(gradient.alone, kept))
+        self.contributions.append(contribution)
+        self.open_tables |= contribution.tables
+        if len(self.contributions) > _MAX_CONTRIBUTIONS + len(self._tables):
+            self.contributions = [
+                Contribution.of(gradient.alone, sum_by_key(parts))
+                for gradient in self._tables.values()
+                if (parts := _take(self.contributions, gradient))
+            ]
+        self.open_step()
+
+    def _own_part(self, shown: KeyedRows | SharedGradient) -> KeyedRows:
+        """Returns what this worker has to push of a gradient that was shown."""
+        if isinstance(shown, KeyedRows):
+            shown.keep_for_current_stream()
+            return shown
+        own = shown.share.own()
+        # It is an average already, so this undoes the shards' mean.
+        return replace(own, rows=own.rows * self.divisor)
+
+    def open_step(self, *, on_every_rank: int = 0) -> None:
         """Another worker may have gradients for the tables that this one did not use."""
-        if not self.is_shared:
-            return
-        self._is_combined = False
-        for each in self._tables.values():
-            each.is_open |= bool(each.stepped_with)
-            if each.is_open and each in on_every_rank and not self.is_joining:
-                each.is_open_on_every_rank = True
+        if self.is_shared:
+            self._is_combined = False
+            self.open_tables |= self.optimized_tables
+            self._open_on_every_rank |= 0 if self.is_joining else self.open_tables & on_every_rank
 
-    def combine_gradients(self) -> None:
+    def show(self, gradient: TableGradient) -> KeyedRows | SharedGradient | None:
+        """Returns the table's gradient by key, or None if it has none. It holds the lock."""
+        if not self._is_combined:
+            self._combine()
+        if parts := _take(self.contributions, gradient):
+            self.shown[gradient] = sum_by_key(parts)
+            self._drop(0)
+        return self.shown.get(gradient)
+
+    def _combine(self) -> None:
         """Shows each worker that asks the gradients that the shards would apply, as DDP does.
 
         Each then clips by the same norm, and finds the same overflow. One that steps without asking
         is left out, which is an error where it is known to have had gradients.
         """
-        if self._is_combined:
-            return
-        readers = Readers(self.client, expects_every_rank=self._has_every_rank)
+        readers = Readers(self.client, expects_every_rank=bool(self._open_on_every_rank))
         # The shares outlive any inference mode that the caller is in.
         with torch.inference_mode(False), torch.no_grad():
-            sums = {
-                name: sum_by_key(gradient.own_contributions())
-                for name, gradient in self._tables.items()
-                if gradient.is_pending
-            }
+            # They stay as they are if the exchange fails.
+            contributions = [replace(each) for each in self.contributions]
+            sums = {}
+            for name, gradient in self._tables.items():
+                shown = [self._own_part(self.shown[gradient])] if gradient in self.shown else []
+                if parts := shown + _take(contributions, gradient):
+                    sums[name] = sum_by_key(parts)
             devices = {name: gradient.device for name, gradient in self._tables.items()}
             shares = share_out(readers, sums, devices, self.divisor)
         self._is_combined = True
-        for name, share in shares.items():
-            self._tables[name].show(SharedGradient.of(share))
+        self.contributions = []
+        self.shown = {self._tables[name]: SharedGradient.of(each) for name, each in shares.items()}
 
-    def skip_step(self, was_on_every_rank: bool) -> None:
-        if (was_on_every_rank or self._has_every_rank) and not self._is_combined:
-            announce_skip(self.client)
-        self.push([])
+    def _drop(self, tables: int) -> None:
+        """Forgets the gradients of these tables, and the contributions that no table needs."""
+        for listed in (self.contributions, self._awaiting_hooks):
+            for contribution in listed:
+                contribution.tables &= ~tables
+            listed[:] = [each for each in listed if each.tables]
+        if self.shown:
+            self.shown = {each: rows for each, rows in self.shown.items() if not each.bit & tables}
+        self.open_tables &= ~tables
+        self._open_on_every_rank &= ~tables
 
-    def push(self, with_rates: list[tuple[TableGradient, float]]) -> PushResult:
-        """Takes one step, and clears the gradients that it has pushed."""
+    def discard(self, tables: int, stepped_with: int) -> None:
+        """Drops gradients. If that skips a step, an empty push lets the other workers go on."""
         with self.lock:
-            ticket = self.client.push_async(
-                Gradient(gradient.table, each.selection.keys, each.rows, each.selection.bags(), lr)
-                for gradient, lr in with_rates
-                for each in gradient.own_contributions()
-            )
-            for gradient, _ in with_rates:
-                gradient.clear()
+            was_open, was_on_every_rank = self.open_tables & tables, self._open_on_every_rank
+            self._drop(tables)
+            if was_open and stepped_with and self.is_shared and not self.open_tables & stepped_with:
+                if was_on_every_rank and not self._is_combined:
+                    announce_skip(self.client)
+                self.push([])
+
+    def push(self, groups: list[tuple[int, float]]) -> PushResult:
+        """Takes one step for groups of tables, each with its rate, and clears their gradients."""
+        stepped = sum(tables for tables, _ in groups)
+        with self.lock:
+            pushed = [each for each in self.contributions if each.tables & stepped]
+            pushed += [
+                Contribution.of(gradient.alone, self._own_part(shown))
+                for gradient, shown in self.shown.items()
+                if gradient.bit & stepped
+            ]
+            if len({each.rows.dtype for each in pushed}) > 1:
+                pushed = [replace(each, rows=each.rows.float()) for each in pushed]
+            stream = 0
+            entries = []
+            for each in pushed:
+                if each.rows.is_cuda:
+                    stream = torch.cuda.current_stream(each.rows.device).cuda_stream
+                    each.keep_for_current_stream()
+                operands = each.features.native, each.selection.native(), native_rows(each.rows)
+                for tables, rate in groups:
+                    if tables := tables & each.tables:
+                        entries.append((*operands, native_mask(tables), rate))
+            self.client._changes.pushes += 1
+            ticket = self.client._native.start_features_push(entries, stream)
+            self._drop(stepped)
+            if pushed:
+                self._last_step = [(each.features, each.selection.places) for each in pushed]
+                self.has_new_dense_optimizer = False
         self._must_wait_for_step = self.is_shared
-        return ticket.wait()
+        return PushResult(*ticket.wait())
+
+    def prepare_replay(self) -> bool:
+        if not self._last_step:
+            raise InvalidArgument("take an ordinary step before prepare_replay()")
+        if self.client.device == "cpu":
+            return False
+        calls = [(each.native, (at.data_ptr(), len(at))) for each, at in self._last_step]
+        self.client._changes.others += 1
+        stream = torch.cuda.current_stream(self.client.device).cuda_stream
+        return self.client._native.prepare_replay(calls, stream)
 
     def wait_for_step(self) -> None:
         """Makes a read see this worker's last step."""
@@ -270,3 +360,12 @@ class ClientGradients:
         if self.is_shared and is_paused != self._is_paused:
             self.client.pause() if is_paused else self.client.unpause()
             self._is_paused = is_paused
+
+
+def _take(contributions: list[Contribution], gradient: TableGradient) -> list[KeyedRows]:
+    """Returns a table's parts of the contributions, which then no longer count for it."""
+    holders = [each for each in contributions if each.tables & gradient.bit]
+    parts = [part for each in holders for part in each.by_key(gradient.number)]
+    for each in holders:
+        each.tables &= ~gradient.bit
+    return parts

@@ -30,8 +30,13 @@ class GradientSource(Protocol):
     table: Table
     modules: Any
     hooks: Any
+    later_hooks: Any
+    job: Any
     was_given_to_dense_optimizer: bool
 
+    @property
+    def is_open(self) -> bool: ...
+    def watch_hooks(self) -> None: ...
     def summed(self) -> Tensor | None: ...
     def overwrite(self, value: Tensor, /) -> None: ...
     def discard(self) -> None: ...
@@ -59,6 +64,8 @@ class RowsParameter(nn.Parameter):
     @property
     @uncompiled
     def grad(self) -> Tensor | None:
+        if not self.source.is_open:
+            return None
         # Module.zero_grad() reads a gradient before it drops it, and has no hook. To answer it
         # would sum the gradient in vain, and give this rank a share of the others' to push.
         if _is_called_by(nn.Module.zero_grad):
@@ -79,7 +86,10 @@ class RowsParameter(nn.Parameter):
 
     @data.setter
     def data(self, value: Tensor) -> None:
-        self._checked_version = -1
+        if value.device != self.device:
+            self.move_to(value.device)  # That is how FSDP moves a buffer.
+        else:
+            self._checked_version = -1
 
     def move_to(self, device: torch.device) -> None:
         vars(torch._C.TensorBase)["data"].__set__(self, self.detach().to(device))
@@ -122,8 +132,15 @@ class RowsParameter(nn.Parameter):
 
     def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
         """The hook gets the gradient of each backward(), with one row for each key."""
-        handle = RemovableHandle(self.source.hooks)
-        self.source.hooks[handle.id] = hook
+        return self._add_hook(self.source.hooks, hook)
+
+    def register_post_accumulate_grad_hook(self, hook: Callable[[Tensor], None]) -> RemovableHandle:
+        return self._add_hook(self.source.later_hooks, hook)
+
+    def _add_hook(self, hooks: dict[int, Any], hook: Callable[[Tensor], object]) -> RemovableHandle:
+        handle = RemovableHandle(hooks)
+        hooks[handle.id] = hook
+        self.source.watch_hooks()
         return handle
 
     def __deepcopy__(self, memo: dict[int, Any]) -> nn.Parameter:
@@ -151,6 +168,7 @@ def _keep_tables_from_dense_optimizers() -> None:
         parameter = entry[-1] if isinstance(entry, tuple) else entry  # It may come with its name.
         if isinstance(parameter, RowsParameter):
             parameter.source.was_given_to_dense_optimizer = True
+            parameter.source.job.has_new_dense_optimizer = True
         return not isinstance(parameter, RowsParameter)
 
     @functools.wraps(add_param_group)

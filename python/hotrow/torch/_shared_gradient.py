@@ -113,7 +113,7 @@ def _run(operator: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> 
     kind = operator.overloadpacket
     first, *rest = arguments or (None,)
     tensors = list(first) if isinstance(first, list | tuple) else [first]
-    if kind in (_aten.detach, _aten.alias):
+    if kind in (_aten.detach, _aten.alias) or (kind is _aten.view and rest == [list(first.shape)]):
         return SharedGradient.of(first.share)
     if torch.Tag.inplace_view in operator.tags:
         raise InvalidArgument(f"a table's grad keeps its shape and memory, so it refuses {kind}")

@@ -19,7 +19,7 @@ from torch import Tensor
 
 from hotrow._tensors import keep_for_current_stream
 from hotrow.errors import InvalidArgument
-from hotrow.torch._contributions import Contribution, Selection, sum_by_key
+from hotrow.torch._contributions import KeyedRows, sum_by_key
 from hotrow.torch._readers import Readers
 
 # The readers exchange the norms of these orders in advance. The last is the largest magnitude,
@@ -62,13 +62,13 @@ class GradientShare:
         keep_for_current_stream(self._rows)
         return self._rows
 
-    def own(self) -> Contribution:
+    def own(self) -> KeyedRows:
         """Returns the rows that this worker has to push."""
         for tensor in (self._keys, self._places):
             if tensor is not None:
                 keep_for_current_stream(tensor)
         rows = self.held if self._places is None else self.held[self._places]
-        return Contribution(Selection(self._keys), rows)
+        return KeyedRows(self._keys, rows)
 
     def is_known_to_be_zero(self) -> bool:
         if self.is_whole:
@@ -125,7 +125,7 @@ class GradientShare:
 
 def share_out(
     readers: Readers,
-    sums: Mapping[str, Contribution],
+    sums: Mapping[str, KeyedRows],
     devices: Mapping[str, torch.device],
     divisor: int,
 ) -> dict[str, GradientShare]:
@@ -149,7 +149,7 @@ def share_out(
     own = {}
     for name, parts in received.items():
         keys, rows = _joined(parts, devices.get(name, torch.device("cpu")))
-        joined = Contribution(Selection(keys), rows)
+        joined = KeyedRows(keys, rows)
         own[name] = sum_by_key([joined]) if len(keys) != 0 else joined
         own[name].rows.div_(divisor)
     summary = _summarize([each.rows for each in own.values()], _USUAL_ORDERS)
@@ -160,9 +160,7 @@ def share_out(
             "module. To read a table's grad, give every rank the same tables"
         )
     return {
-        name: GradientShare(
-            name, count, readers, each.selection.keys, each.rows, norm.to(each.rows.device)
-        )
+        name: GradientShare(name, count, readers, each.keys, each.rows, norm.to(each.rows.device))
         for (name, each), count, norm in zip(own.items(), counts, norms, strict=True)
     }
 
@@ -209,18 +207,18 @@ def _merge(summaries: list[memoryview], orders: Sequence[float]) -> tuple[list[i
     return counts.sum(0).long().tolist(), torch.stack(norms, dim=1)
 
 
-def _split_by_reader(summed: Contribution, readers: int) -> list[_Rows]:
-    keys = summed.selection.keys
+def _split_by_reader(summed: KeyedRows, readers: int) -> list[_Rows]:
+    keys = summed.keys
     # Keys often have a common stride, so their remainders alone would not spread them evenly.
     owners = (((keys ^ (keys >> 32)) * _KEY_MULTIPLIER) >> 32) % readers
     owners, order = owners.sort(stable=True)
-    all_keys, rows = _on_host(Contribution(Selection(keys[order]), summed.rows[order]))
+    all_keys, rows = _on_host(KeyedRows(keys[order], summed.rows[order]))
     bounds = np.searchsorted(owners.cpu().numpy(), np.arange(readers + 1))
     return [(all_keys[start:end], rows[start:end]) for start, end in itertools.pairwise(bounds)]
 
 
-def _on_host(summed: Contribution) -> _Rows:
-    return summed.selection.keys.cpu().numpy(), summed.rows.cpu().numpy()
+def _on_host(summed: KeyedRows) -> _Rows:
+    return summed.keys.cpu().numpy(), summed.rows.cpu().numpy()
 
 
 def _joined(parts: list[_Rows], device: torch.device) -> tuple[Tensor, Tensor]:

@@ -8,6 +8,7 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from hotrow import _arguments
@@ -29,12 +30,57 @@ from hotrow.torch._workers import load_on_first_rank
 DEFAULT_LIMIT = 2**30
 
 
+class _Entry(Tensor):
+    """A tensor whose size differs from one state dict to the next. It pickles as a plain one.
+
+    torch.distributed.checkpoint loads a tensor in place, which needs the same size, so this one
+    has itself saved as bytes. It is saved by one rank, so that a table's ids go with their rows.
+    """
+
+    is_saved_here = True
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    def __create_write_items__(self, name: str, value: object) -> list[Any]:
+        from torch.distributed.checkpoint import WriteItem
+        from torch.distributed.checkpoint.metadata import MetadataIndex
+        from torch.distributed.checkpoint.planner import WriteItemType
+
+        return [WriteItem(MetadataIndex(name), WriteItemType.BYTE_IO)] * self.is_saved_here
+
+    def __get_tensor_shard__(self, index: object) -> Tensor:
+        return self.detach()
+
+    def new_empty(self, *arguments: Any, **options: Any) -> Tensor:
+        """That is how async_save() begins its copy."""
+        return _entry(self.detach().new_empty(*arguments, **options), self.is_saved_here)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self.detach().__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
+        return _entry(self.clone(), self.is_saved_here)
+
+    def __repr__(self) -> str:  # type: ignore[override]
+        return repr(self.detach())
+
+
+def _entry(tensor: Tensor, is_saved_here: bool) -> Tensor:
+    entry = tensor.as_subclass(_Entry)
+    entry.is_saved_here = is_saved_here
+    return entry
+
+
+def _entries(job: ClientGradients, records: Records) -> tuple[Tensor, Tensor]:
+    ids, values = records.tensors()
+    return _entry(ids, job.client.rank == 0), _entry(values, job.client.rank == 0)
+
+
 def copy_rows(job: ClientGradients, table: Table, limit: int) -> tuple[Tensor, Tensor]:
     """Returns ids and rows on the host, as they are after this worker's last step."""
     job.client._half_loaded.require_none()
     job.wait_for_step()
     _require_within(table, limit)
-    return Records.scanned(table.scan(), table.dim).tensors()
+    return _entries(job, Records.scanned(table.scan(), table.dim))
 
 
 def load_rows(job: ClientGradients, table: Table, ids: object, values: object) -> None:
@@ -54,7 +100,7 @@ def copy_state(
     entry = {"optimizer": _describe(optimizer), "step": table.stats().steps}
     if has_state(optimizer):
         _require_within(table, limit)
-        entry["ids"], entry["state"] = Records.scanned(table.scan_state(), 0).tensors()
+        entry["ids"], entry["state"] = _entries(job, Records.scanned(table.scan_state(), 0))
     return entry
 
 

@@ -19,7 +19,8 @@ from hotrow.errors import DataLoss, InvalidArgument, OutOfMemory, Unavailable
 from hotrow.torch._attachments import REST, from_attachments, to_attachments
 from hotrow.torch._contents import Progress, rows_part, state_part
 from hotrow.torch._format_one import from_variables, has_state_in_variables
-from hotrow.torch._lookup import table_modules, without_tables
+from hotrow.torch._fsdp import distributed_for, gathered, has_distributed_parts
+from hotrow.torch._table_module import table_modules, without_tables
 from hotrow.torch._workers import on_first_rank
 
 _TABLES_KEY = "torch.tables"
@@ -55,6 +56,9 @@ def save(
     Each object has a state_dict(), or is a tensor or a plain value. The options are Client.save's.
     """
     _require_dict(objects)
+    # Only all ranks together can make a sharded tensor whole.
+    sharded = {name: each for name, each in objects.items() if has_distributed_parts(each)}
+    whole = gathered(_state_of(sharded), keeps=client.rank == 0)
 
     def work(progress: Progress) -> dict[str, Any]:
         tables = _tables_of(client, objects)
@@ -64,7 +68,7 @@ def save(
             keep=keep,
             increments=increments,
             metadata={_TABLES_KEY: json.dumps(tables)},
-            attachments=to_attachments(_state_of(objects), progress),
+            attachments=to_attachments(_state_of({**objects, **whole}), progress),
             progress=progress,
         )
         while client.world_size > 1 and not ticket.is_done():
@@ -136,7 +140,9 @@ def _load(
         with without_tables():
             for name, target in objects.items():
                 if hasattr(target, "load_state_dict"):
-                    _unwrapped(target).load_state_dict(saved.state.pop(name))
+                    own, state = _unwrapped(target), saved.state.pop(name)
+                    is_sharded = has_distributed_parts(own)
+                    own.load_state_dict(distributed_for(own, state) if is_sharded else state)
     return saved.state
 
 

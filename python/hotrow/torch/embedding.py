@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 import torch
@@ -15,15 +16,17 @@ from hotrow.initializers import Initializer, Normal
 from hotrow.table import Lookup, RowPolicy
 from hotrow.torch._compile import uncompiled
 from hotrow.torch._contents import Progress, replace_with_matrix, rows_part, state_part
-from hotrow.torch._contributions import Selection
-from hotrow.torch._lookup import TableModule, as_int64, look_up
+from hotrow.torch._contributions import Pooling
+from hotrow.torch._features import Features
+from hotrow.torch._inputs import Bags, as_jagged, bags_of, checked_integers, require
+from hotrow.torch._operators import look_up
+from hotrow.torch._pooling import needs_gradient, pool_in_pytorch
+from hotrow.torch._selection import IdLists
+from hotrow.torch._table_module import TableModule
 from hotrow.torch._workers import load_on_first_rank
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
-
-# Such a function turns the rows of a selection into a module's output.
-Finish = Callable[[Tensor], Tensor]
 
 
 class TableOptions(TypedDict, total=False):
@@ -36,6 +39,7 @@ class TableOptions(TypedDict, total=False):
     seed: int
     policy: RowPolicy
     device: torch.device | str | int | None
+    # That of the outputs. Without one they are float32, or follow autocast.
     dtype: torch.dtype | None
 
 
@@ -58,14 +62,13 @@ class _Embedding(TableModule):
         padding_idx: int | None,
         max_norm: float | None,
         scale_grad_by_freq: bool,
+        pooling: Pooling,
         options: TableOptions,
     ) -> None:
         filled(TableOptions, options)
         num_embeddings, dtype = options.get("num_embeddings"), options.get("dtype")
         if max_norm is not None or scale_grad_by_freq:
             raise InvalidArgument("hotrow supports neither max_norm nor scale_grad_by_freq")
-        if dtype not in (None, torch.float32):
-            raise InvalidArgument(f"a table's rows are float32, not {dtype}")
         if padding_idx is not None and num_embeddings is not None:
             if not -num_embeddings <= padding_idx < num_embeddings:
                 raise InvalidArgument(
@@ -75,10 +78,12 @@ class _Embedding(TableModule):
         initializer, seed = options.get("initializer", Normal(0, 1)), options.get("seed", 0)
         policy = options.get("policy", RowPolicy())
         super().__init__(
-            client, name, embedding_dim, initializer, seed, policy, options.get("device")
+            client, name, embedding_dim, initializer, seed, policy, options.get("device"), dtype
         )
         self.num_embeddings = num_embeddings
         self.padding_idx = padding_idx
+        self._native_pooling = pooling
+        self._features = Features([self], [pooling])
 
     @classmethod
     def from_pretrained(
@@ -100,13 +105,17 @@ class _Embedding(TableModule):
             raise InvalidArgument(f"embeddings must be 2-D, not of shape {tuple(weights.shape)}")
         options = {"num_embeddings": len(weights), "device": weights.device, **options}
         module = cls(client, name, weights.shape[1], *arguments, **options)
-        load_on_first_rank(client, rows_part(name), lambda p: module._load(weights, p))
-        client._half_loaded.forget(state_part(name))
+        module._replace_rows(weights)
         return module.requires_grad_(not freeze)
 
     def extra_repr(self) -> str:
         padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
         return f"{self.table.name!r}, {self.embedding_dim}{padding}"
+
+    def _replace_rows(self, weights: Tensor) -> None:
+        client, name = self._client, self.table.name
+        load_on_first_rank(client, rows_part(name), lambda progress: self._load(weights, progress))
+        client._half_loaded.forget(state_part(name))
 
     def _load(self, weights: Tensor, progress: Progress) -> None:
         if self._was_restored():
@@ -122,23 +131,6 @@ class _Embedding(TableModule):
         """Whether this client has restored a checkpoint, and another client trained the table."""
         has_restored = self._client._has_restored
         return has_restored and not self._has_had_optimizer() and self.table.stats().steps != 0
-
-    def _keys(self, ids: Tensor) -> Tensor:
-        return as_int64(ids, f"table '{self.table.name}': ids")
-
-    def _make_padding_row(self, key: int) -> None:
-        """Gives the padding a row of zeros, unless it has one that was restored or pretrained."""
-        self._gradient.job.wait_for_step()
-        if not self.table.read(key).any():
-            self.table.assign(key, [0.0] * self.embedding_dim)
-
-    def _protect_others_padding(self) -> None:
-        """Keeps this module's pull from giving a random row to another module's padding."""
-        if self.training and len(modules := self._gradient.modules) > 1:
-            keys = {each.padding_idx for each in modules if isinstance(each, Embedding)}
-            for key in keys - {self.padding_idx}:
-                if key is not None:
-                    self._make_padding_row(key)
 
 
 class Embedding(_Embedding):
@@ -157,36 +149,62 @@ class Embedding(_Embedding):
         **options: Unpack[TableOptions],
     ) -> None:
         super().__init__(
-            client, name, embedding_dim, padding_idx, max_norm, scale_grad_by_freq, options
+            client, name, embedding_dim, padding_idx, max_norm, scale_grad_by_freq, "sum", options
         )
         if self.padding_idx is not None:
+            self._gradient.job.padded_tables |= self._gradient.bit
             self._make_padding_row(self.padding_idx)
 
-    @uncompiled
     def forward(self, input: Tensor) -> Tensor:
-        keys = self._keys(input)
-        self._protect_others_padding()
-        # A plain read inserts nothing, so the padding is special only for its gradient.
-        if self.padding_idx is None or not (self.training or torch.is_grad_enabled()):
-            rows = look_up([[(self, Selection(keys))]])[0]
-        else:
-            rows = self._look_up_around_padding(keys, self.padding_idx)
-        return rows.view(*input.shape, self.embedding_dim)
+        """A nested tensor of ids gives a nested tensor of rows, in the jagged layout."""
+        if checked_integers(input, self._title).is_nested:
+            jagged = as_jagged(input)
+            rows = self._look_up(jagged.values())
+            return torch.nested.nested_tensor_from_jagged(rows, jagged.offsets())
+        return self._look_up(input)
 
-    def _look_up_around_padding(self, keys: Tensor, padding: int) -> Tensor:
-        """The padding is read and never pulled, so it gives zeros if the table has lost its row."""
-        places = (keys != padding).nonzero()[:, 0]
+    @uncompiled
+    def prefetch(self, input: Tensor) -> None:
+        """Hands over the ids of a later call, so that routing them overlaps this step."""
+        is_nested = checked_integers(input, self._title).is_nested
+        ids = as_jagged(input).values() if is_nested else input
+        lists, shape = (
+            IdLists(ids.reshape(-1), [0, ids.numel()], [0]),
+            [*ids.shape, self.embedding_dim],
+        )
+        self._features.prefetch(lists, shape, self.padding_idx is not None)
+
+    def _look_up(self, input: Tensor) -> Tensor:
+        ids = input.reshape(-1)
+        lists, shape = IdLists(ids, [0, ids.shape[0]], [0]), [*input.shape, self.embedding_dim]
+        # A plain read inserts nothing, so the padding is special only for its gradient.
+        drops_padding = self.padding_idx is not None and (self.training or torch.is_grad_enabled())
+        return look_up(self._features, lists, shape, self._output_dtype(ids.device), drops_padding)
+
+    @property
+    def _kept_padding(self) -> int | None:
+        return self.padding_idx
+
+    @contextmanager
+    def _filling_padding(self, ids: Tensor, rows: Tensor) -> Iterator[None]:
+        """Gives the padding its row, once the block has looked up the other ids.
+
+        That row is read and never pulled, so it is zeros if the table has lost it.
+        """
+        is_padding = ids == self.padding_idx
         may_lose_row = self._policy.eviction != "none" or self._policy.expiry_steps != 0
-        if len(places) == len(keys) and not may_lose_row:
-            return look_up([[(self, Selection(keys))]])[0]
+        if not may_lose_row and not is_padding.any():
+            yield
+            return
         if len(self._gradient.modules) > 1:
             self._gradient.job.wait_for_step()  # Another module may have trained that row.
-        ticket = self._client.read_async([Lookup(self.table, keys.new_full((1,), padding))])
-        others = look_up([[(self, Selection(keys[places]))]])[0]
-        row: Tensor = ticket.wait()[0]
-        if may_lose_row and self.training and row.any():
-            self.table.assign([padding], row)  # Unlike a read, that counts as a use.
-        return row.repeat(len(keys), 1).index_copy_(0, places, others)
+        ticket = self._client.read_async([Lookup(self.table, [self.padding_idx])])
+        yield
+        (row,) = ticket.wait()
+        if row.any():
+            rows.view(-1, self.embedding_dim)[is_padding] = torch.from_numpy(row).to(rows)
+            if may_lose_row and self.training:
+                self.table.assign([self.padding_idx], row)  # Unlike a read, that counts as a use.
 
 
 class EmbeddingBag(_Embedding):
@@ -208,80 +226,47 @@ class EmbeddingBag(_Embedding):
     ) -> None:
         if mode not in ("sum", "mean", "max"):
             raise InvalidArgument(f"mode must be 'sum', 'mean' or 'max', not {mode!r}")
+        pooling: Pooling = "mean" if mode == "mean" else "sum"
         super().__init__(
-            client, name, embedding_dim, padding_idx, max_norm, scale_grad_by_freq, options
+            client, name, embedding_dim, padding_idx, max_norm, scale_grad_by_freq, pooling, options
         )
         self.mode = mode
         self.include_last_offset = include_last_offset
 
-    @uncompiled
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
     ) -> Tensor:
-        selection, finish = self._select(input, offsets, per_sample_weights)
-        rows = look_up([[(self, selection)]])[0]
-        return rows if finish is None else finish(rows)
+        bags, lists = self._lists(input, offsets, per_sample_weights)
+        dtype = self._output_dtype(bags.ids.device)
+        if self.mode == "max" or needs_gradient(bags.weights):
+            return pool_in_pytorch(self._features, [bags], dtype)[0]
+        shape = [lists.bag_counts[0], self.embedding_dim]
+        return look_up(self._features, lists, shape, dtype, self._features.has_padding)
+
+    @uncompiled
+    def prefetch(
+        self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
+    ) -> None:
+        """Hands over the arguments of a later call, so that routing them overlaps this step."""
+        bags, lists = self._lists(input, offsets, per_sample_weights)
+        if self.mode != "max" and not needs_gradient(bags.weights):
+            shape = [lists.bag_counts[0], self.embedding_dim]
+            self._features.prefetch(lists, shape, self._features.has_padding)
 
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, mode={self.mode!r}"
 
-    def _select(
-        self,
-        ids: Tensor,
-        offsets: Tensor | None = None,
-        weights: Tensor | None = None,
-        *,
-        uses_every_id: bool = False,
-    ) -> tuple[Selection, Finish | None]:
-        """Returns what to look up, and how to pool it if the library cannot.
-
-        `uses_every_id` promises that none lies past the last offset, which saves a wait for a GPU.
-        """
-        keys = self._keys(ids)
-        bounds = self._bounds(ids, offsets)
-        if weights is not None:
-            self._require(self.mode == "sum", "per_sample_weights need mode='sum'")
-            self._require(weights.shape == ids.shape, "per_sample_weights need the shape of ids")
-            weights = weights.to(torch.float32, copy=True).reshape(-1)
-        if self.include_last_offset and offsets is not None and not uses_every_id:
-            end = max(int(offsets[-1]), 0)
-            keys, weights = keys[:end], None if weights is None else weights[:end]
-        self._protect_others_padding()
-        # The library neither finds a maximum nor differentiates by the weights.
-        is_pooled_here = self.mode == "max" or (weights is not None and weights.requires_grad)
-        if is_pooled_here or self.padding_idx is not None:
-            is_valid = bounds[0] == 0 and bounds[-1] == len(keys) and (bounds.diff() >= 0).all()
-            self._require(
-                bool(is_valid), "offsets must start at 0, never fall, and stay in the ids"
-            )
-        if self.padding_idx is not None:
-            is_kept = keys != self.padding_idx
-            bounds = torch.cat([bounds.new_zeros(1), is_kept.cumsum(0)])[bounds]
-            keys, weights = keys[is_kept], None if weights is None else weights[is_kept]
-        if self.mode != "max" and not is_pooled_here:
-            return Selection(keys, bounds, self.mode, weights), None
-
-        def pool(rows: Tensor) -> Tensor:
-            places = torch.arange(len(rows), device=rows.device)
-            return torch.nn.functional.embedding_bag(
-                places, rows, bounds[:-1], mode=self.mode, per_sample_weights=weights
-            )
-
-        return Selection(keys), pool
-
-    def _bounds(self, ids: Tensor, offsets: Tensor | None) -> Tensor:
-        """Returns offsets that include the last."""
-        if ids.dim() == 2:
-            self._require(offsets is None, "2-D ids are bags already, and take no offsets")
-            return torch.arange(len(ids) + 1, device=ids.device) * ids.shape[1]
-        self._require(ids.dim() == 1, f"ids must be 1-D or 2-D, not {ids.dim()}-D")
-        self._require(offsets is not None and offsets.dim() == 1, "1-D ids need 1-D offsets")
-        bounds = as_int64(offsets, f"table '{self.table.name}': offsets").to(ids.device)
-        if not self.include_last_offset:
-            return torch.cat([bounds, bounds.new_full((1,), len(ids))])
-        self._require(len(bounds) != 0, "with include_last_offset, offsets cannot be empty")
-        return bounds
-
-    def _require(self, holds: bool, rule: str) -> None:
-        if not holds:
-            raise InvalidArgument(f"table '{self.table.name}': {rule}")
+    def _lists(
+        self, input: Tensor, offsets: Tensor | None, weights: Tensor | None
+    ) -> tuple[Bags, IdLists]:
+        title = self._title
+        require(weights is None or self.mode == "sum", title, "per_sample_weights need mode='sum'")
+        may_stop_short = offsets is not None and self.include_last_offset
+        if offsets is not None and not may_stop_short:
+            ids, given = checked_integers(input, title), checked_integers(offsets, title, "offsets")
+            if given.dim() == 1 and ids.dim() == 1:
+                offsets = torch.nn.functional.pad(given.long(), (0, 1), value=0)
+                offsets[-1:] = ids.shape[0]
+        ids, offsets, weights = bags = bags_of(title, input, offsets, weights)
+        counts, bounds = [offsets.shape[0] - 1], [0, ids.shape[0]]
+        return bags, IdLists(ids, bounds, [0], offsets, counts, weights, False, may_stop_short)

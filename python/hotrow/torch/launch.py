@@ -26,13 +26,15 @@ def connect(
     *,
     data_dir: _arguments.StrPath = ".",
     interface: str | None = None,
+    metrics: str | None = None,
     **options: Unpack[ClientOptions],
 ) -> Client:
     """Connects with the rank and world size of PyTorch's job. Every rank calls it.
 
     Several ranks with no servers each hold a shard, within `memory` and `host_memory`, which keeps
     checkpoints only below `data_dir`. Across machines they need a token, and listen on
-    `interface`, or else on the one that leads to $MASTER_ADDR.
+    `interface`, or else on the one that leads to $MASTER_ADDR. With `metrics`, which is
+    "host:port", each shard serves its own on that port plus its local rank.
     """
     rank, world_size = _place()
     options = {"rank": rank, "world_size": world_size, **options}
@@ -41,9 +43,15 @@ def connect(
         options["device"] = f"cuda:{torch.cuda.current_device()}"
     timeout = options.get("timeout") or DEFAULT_TIMEOUT
     host = interface and _native.own_host(interface, "", False, timeout)
-    if servers or os.environ.get("HOTROW_SERVERS") or world_size == 1:
+    if servers or os.environ.get("HOTROW_SERVERS"):
+        if metrics:
+            raise InvalidArgument("these workers hold no shards, so give the servers --metrics")
         return Client(servers, **options)
+    if world_size == 1 and not metrics:
+        return Client(**options)
 
+    local_rank = os.environ.get("LOCAL_RANK", "")
+    shift = int(local_rank) if local_rank.isdecimal() else rank
     server = Server(
         listen=f"{host or _own_host(world_size, timeout)}:0",
         shard=rank,
@@ -54,9 +62,10 @@ def connect(
         data_dir=data_dir,
         memory=options.get("memory", 0),
         host_memory=options.get("host_memory", 0),
+        metrics=_native.shifted_port(metrics or "", shift),
     )
     options["local_server"] = server
-    addresses = exchange(server.address, timeout)
+    addresses = exchange(server.address, timeout) if world_size > 1 else [server.address]
     client = Client(addresses, **options)
     client._closer.hosted = server
     client.barrier()  # Or else a rank that finished at once could stop its shard too soon.
@@ -77,7 +86,7 @@ def _place() -> tuple[int, int]:
 def _own_host(world_size: int, timeout: float) -> str:
     local_size = os.environ.get("LOCAL_WORLD_SIZE")
     master = os.environ.get("MASTER_ADDR")
-    if local_size == str(world_size) or not master:
+    if world_size == 1 or local_size == str(world_size) or not master:
         return _LOOPBACK
     # PyTorch writes an IPv6 host bare, and hotrow in brackets.
     peer = f"[{master.strip('[]')}]" if ":" in master else master

@@ -19,8 +19,8 @@ from hotrow.torch._compile import uncompiled
 from hotrow.torch._contents import replace_state
 from hotrow.torch._ddp import PauseHook
 from hotrow.torch._gradients import ClientGradients, TableGradient
-from hotrow.torch._lookup import TableModule, table_modules
 from hotrow.torch._state_dict import copy_state, has_state, state_loader
+from hotrow.torch._table_module import TableModule, table_modules
 
 # The options of hotrow's optimizers, and those that only PyTorch's have.
 _FIXED_OPTIONS = {field.name for kind in get_args(Optimizer) for field in fields(kind)} - {"lr"}
@@ -57,7 +57,9 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
     ) -> None:
         Joinable.__init__(self)
         self._default = _checked(optimizer)
-        self._stepped: dict[ClientGradients, list[TableGradient]] = {}
+        # For each client, the names of its tables, and the mask of those in each group.
+        self._names: dict[ClientGradients, list[str]] = {}
+        self._groups: dict[ClientGradients, dict[int, int]] = {}
         self._members: dict[TableGradient, _Member] = {}
         # The result of the last step. Only a quorum refuses one.
         self.last_push: PushResult | None = None
@@ -72,7 +74,7 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
         modules = _tables_in(_listed(group["params"]))
         gradients = list(dict.fromkeys(module._gradient for module in modules))
         for gradient in gradients:
-            if gradient in self._stepped.get(gradient.job, []):
+            if gradient in self._members:
                 raise InvalidArgument(f"table '{gradient.table.name}' is in two groups")
         for module in modules:
             module._use_optimizer(optimizer)
@@ -83,8 +85,16 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
             self._members[gradient] = _Member(optimizer, own)
             _forget_earlier_optimizer(gradient, self._members[gradient])
             gradient.is_penalized = _has_penalty(optimizer)
-            gradient.stepped_with = self._stepped.setdefault(gradient.job, [])
-            gradient.stepped_with.append(gradient)
+            # PyTorch's checkpoints would take a step to fill an optimizer's state that is empty.
+            self.state[gradient.parameter] = {}
+            job, number = gradient.job, len(self.param_groups) - 1
+            job.optimized_tables |= gradient.bit
+            self._names.setdefault(job, []).append(gradient.table.name)
+            groups = self._groups.setdefault(job, {})
+            groups[number] = groups.get(number, 0) | gradient.bit
+        together = {job: sum(groups.values()) for job, groups in self._groups.items()}
+        for gradient in self._members:
+            gradient.stepped_with = together[gradient.job]
 
     @overload
     def step(self, closure: None = None) -> None: ...
@@ -100,22 +110,25 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
         for group in self.param_groups:
             _refuse_fixed_options(group)
         Join.notify_join_context(self)
-        rates = {
-            parameter.source: _arguments.rate(group["lr"])
-            for group in self.param_groups
-            for parameter in group["params"]
-        }
-        for job, gradients in self._stepped.items():
-            self.last_push = job.push([(gradient, rates[gradient]) for gradient in gradients])
-            job.client._stepped_tables.update(gradient.table.name for gradient in gradients)
+        rates = [_arguments.rate(group["lr"]) for group in self.param_groups]
+        for job, groups in self._groups.items():
+            self.last_push = job.push([(tables, rates[group]) for group, tables in groups.items()])
+            job.client._stepped_tables.update(self._names[job])
         return loss
 
     @uncompiled
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drops the gradients. If they were not stepped, the other workers go on without them."""
-        for gradients in self._stepped.values():
-            for gradient in gradients:
-                gradient.discard()
+        for job, groups in self._groups.items():
+            job.discard(tables := sum(groups.values()), tables)
+
+    def prepare_replay(self) -> bool:
+        """Grows the tables for a CUDA graph of a step like the last, on the current stream.
+
+        Call it before the capture and before each replay. If it returns False, take an ordinary
+        step instead.
+        """
+        return all([job.prepare_replay() for job in self._groups])  # noqa: C419
 
     @uncompiled
     def state_dict(self) -> dict[str, Any]:
@@ -128,7 +141,10 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
                     self.state[gradient.parameter] = state
             return super().state_dict()
         finally:
-            self.state.clear()
+            self._empty_state()
+
+    def _empty_state(self) -> None:
+        self.state.update({gradient.parameter: {} for gradient in self._members})
 
     @uncompiled
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -140,7 +156,7 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
             )
         loaders = []
         for number, (gradient, member) in zip(numbers, self._members.items(), strict=True):
-            if (entry := state_dict["state"].get(number)) is not None:
+            if entry := state_dict["state"].get(number):
                 loaders.append(state_loader(gradient.job, gradient.table, member.optimizer, entry))
             elif member.is_in_state_dict and has_state(member.optimizer):
                 raise InvalidArgument(
@@ -149,11 +165,12 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
                 )
         # PyTorch would turn the ids into floats.
         super().load_state_dict({**state_dict, "state": {}})
+        self._empty_state()
         for load in loaders:
             load()
 
     def join_hook(self, **options: Any) -> JoinHook:
-        return PauseHook(self._stepped, self, JoinHook())
+        return PauseHook(self._groups, self, JoinHook())
 
     @property
     def join_device(self) -> torch.device:
@@ -161,8 +178,8 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
         # The configuration reads "cpu:gloo,cuda:nccl", however the back ends were asked for.
         if any(pair.startswith("cpu:") for pair in dist.get_backend_config().split(",")):
             return torch.device("cpu")
-        devices = [torch.device(job.client.device) for job in self._stepped]
-        devices += [each.device for gradients in self._stepped.values() for each in gradients]
+        devices = [torch.device(job.client.device) for job in self._groups]
+        devices += [each.device for each in self._members]
         return next((each for each in devices if each.type == "cuda"), torch.device("cuda"))
 
     @property

@@ -1,8 +1,8 @@
-"""The base of the modules, and the lookups that tie their tables into autograd."""
+"""The base of the modules that have one table."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -19,8 +19,8 @@ from hotrow.client import Client
 from hotrow.errors import InvalidArgument
 from hotrow.initializers import Initializer
 from hotrow.optimizers import Optimizer
-from hotrow.table import Lookup, RowPolicy
-from hotrow.torch._contributions import Contribution, Selection
+from hotrow.table import RowPolicy
+from hotrow.torch._contributions import DTYPES
 from hotrow.torch._gradients import ClientGradients
 from hotrow.torch._parameter import ROWS
 from hotrow.torch._state_dict import DEFAULT_LIMIT, copy_rows, load_rows
@@ -41,8 +41,13 @@ class TableModule(Handle, nn.Module):
     """A module whose rows are in `table`.
 
     Its parameter `trainable` is a single unused number. Whatever freezes that stops this module
-    from training the table. The parameter `rows` has the table's gradient.
+    from training the table, and its dtype is that of the module's outputs. The parameter `rows` has
+    the table's gradient.
     """
+
+    padding_idx: int | None = None
+    # PyTorch's checkpoints look for an attribute of the name of each entry in a state dict.
+    ids = None
 
     def __init__(
         self,
@@ -53,8 +58,11 @@ class TableModule(Handle, nn.Module):
         seed: int,
         policy: RowPolicy,
         device: torch.device | str | int | None,
+        dtype: torch.dtype | None,
     ) -> None:
         super().__init__()
+        self._title = f"table '{name}'"
+        self._require_output_dtype(dtype or torch.float32)
         if not isinstance(client, Client):
             raise InvalidArgument(
                 f"{type(self).__name__} takes a hotrow client and a table's name first, where "
@@ -69,11 +77,43 @@ class TableModule(Handle, nn.Module):
         self._policy = policy
         self._is_in_state_dict = True
         self._state_dict_limit = DEFAULT_LIMIT
-        self.trainable = nn.Parameter(torch.zeros(1, dtype=torch.float32, device=device))
+        self.trainable = nn.Parameter(torch.zeros(1, dtype=dtype or torch.float32, device=device))
+        self._follows_autocast = dtype is None
         self._gradient = ClientGradients.of(client).gradient_of(self.table)
         self._gradient.modules.add(self)
         self.register_parameter(ROWS, self._gradient.parameter)
         self._move_rows_parameter()
+
+    def _require_output_dtype(self, dtype: torch.dtype) -> None:
+        if dtype not in DTYPES:
+            raise InvalidArgument(
+                f"{self._title} gives float32, float16 or bfloat16, and cannot become {dtype}"
+            )
+
+    def _output_dtype(self, device: torch.device | None = None) -> torch.dtype:
+        """Autocast counts if it is on for `device`."""
+        if device is not None and self._follows_autocast and torch.is_autocast_enabled(device.type):
+            return torch.get_autocast_dtype(device.type)
+        flag: Any = self._parameters["trainable"]
+        dtype: torch.dtype = flag.dtype
+        return dtype
+
+    def _protect_others_padding(self) -> None:
+        """Keeps this module's pull from giving a random row to another module's padding."""
+        if self.training and len(modules := self._gradient.modules) > 1:
+            for key in {each._kept_padding for each in modules} - {self.padding_idx, None}:
+                self._make_padding_row(key)
+
+    @property
+    def _kept_padding(self) -> int | None:
+        """The padding id, if the module returns its row."""
+        return None
+
+    def _make_padding_row(self, key: int) -> None:
+        """Gives the padding a row of zeros, unless it has one that was restored or pretrained."""
+        self._gradient.job.wait_for_step()
+        if not self.table.read(key).any():
+            self.table.assign(key, [0.0] * self.embedding_dim)
 
     def _use_optimizer(self, optimizer: Optimizer) -> None:
         # Each push brings its own rate, so a new one needs no declaration.
@@ -108,11 +148,27 @@ class TableModule(Handle, nn.Module):
                 "their first values with `initializer=`, and freeze them with requires_grad_()"
             )
 
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, nn.Parameter]]:
+        """Tools that go module by module, as DDP and FSDP do, find `rows` among the buffers.
+
+        They then save and move it, and leave its gradient to the shards.
+        """
+        listed = super().named_parameters(prefix, recurse, remove_duplicate)
+        return (each for each in listed if recurse or each[1] is not self._gradient.parameter)
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        yield from super().named_buffers(prefix, recurse, remove_duplicate)
+        if not recurse:
+            rows, start = self._gradient.parameter, prefix and f"{prefix}."
+            yield start + _IDS, torch.empty(0, dtype=torch.int64, device=rows.device)
+            yield start + ROWS, rows
+
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        if (dtype := fn(self.trainable.detach().clone()).dtype) != torch.float32:
-            raise InvalidArgument(
-                f"table '{self.table.name}' gives float32 and cannot become {dtype}; use autocast"
-            )
+        self._require_output_dtype(fn(self.trainable.detach().clone()).dtype)
         # PyTorch would convert the table's gradient too, and might replace the parameter.
         self._parameters[ROWS] = None
         try:
@@ -144,6 +200,8 @@ class TableModule(Handle, nn.Module):
         if self._has_table_entries():
             copies = copy_rows(self._gradient.job, self.table, self._state_dict_limit)
             state[prefix + _IDS], state[prefix + ROWS] = copies
+            # It means nothing, but PyTorch's checkpoints expect an entry for each parameter.
+            state[prefix + "trainable"] = self.trainable.detach()
 
     def _load_from_state_dict(
         self,
@@ -161,7 +219,7 @@ class TableModule(Handle, nn.Module):
             nn.Module._load_from_state_dict(
                 self, state, prefix, metadata, strict, missing, unknown, errors
             )
-        unexpected.extend(key for key in unknown if key not in keys)
+        unexpected.extend(key for key in unknown if key not in [*keys, prefix + "trainable"])
         absent = [key for key in keys if key not in state]
         if not absent:
             load_rows(self._gradient.job, self.table, *(state[key] for key in keys))
@@ -204,106 +262,3 @@ def dense_parameters(module: nn.Module) -> Iterator[nn.Parameter]:
         each for m in table_modules(module) for each in (m.trainable, m._gradient.parameter)
     }
     return (each for each in module.parameters() if each not in stand_ins)
-
-
-# A block has selections of equal length, whose rows go side by side in one matrix.
-Block = Sequence[tuple[TableModule, Selection]]
-
-
-def look_up(blocks: Sequence[Block]) -> list[Tensor]:
-    """Fetches a matrix for each block, in one round trip. Modules in training insert new keys."""
-    matrices = []
-    pulls: list[Lookup] = []
-    reads: list[Lookup] = []
-    for block in blocks:
-        first = block[0][1]
-        shape = (len(first), sum(module.embedding_dim for module, _ in block))
-        matrices.append(first.keys.new_empty(shape, dtype=torch.float32))
-        for (module, selection), rows in zip(block, _columns(matrices[-1], block), strict=True):
-            module._gradient.parameter.note_lookup(module.trainable.requires_grad)
-            lookup = Lookup(module.table, selection.keys, selection.bags(), rows)
-            (pulls if module.training else reads).append(lookup)
-    job = blocks[0][0][0]._gradient.job
-    job.client._half_loaded.require_none()
-    if pulls:
-        job.client.pull(pulls)
-    if reads:
-        job.wait_for_step()
-        job.client.read(reads)
-    return [_tracked(matrix, block) for matrix, block in zip(matrices, blocks, strict=True)]
-
-
-def _columns(matrix: Tensor, block: Block) -> Sequence[Tensor]:
-    if len(block) == 1:
-        return [matrix]
-    return matrix.split_with_sizes([module.embedding_dim for module, _ in block], dim=1)
-
-
-class _Rows(torch.autograd.Function):
-    """Makes rows depend on the parameters of their modules, and hands their gradient to the tables.
-
-    The parameters are each trained module's `trainable` and `rows`, in turn.
-    """
-
-    @staticmethod
-    def forward(
-        ctx: Any, rows: list[Tensor], block: Block, trained: list[TableModule], *parameters: Tensor
-    ) -> Tensor:
-        ctx.block, ctx.trained = block, trained
-        ctx.set_materialize_grads(False)
-        return rows[0]  # It comes in a list, or autograd would forbid changing it in place.
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
-        if gradient is None:
-            return (None,) * len(ctx.needs_input_grad)
-        nodes = (node for node, _ in ctx.next_functions)
-        # For each module whose table gets the gradient, whether autograd goes on to its `rows`.
-        reaches_rows: dict[TableModule, bool] = {}
-        results: list[Tensor | None] = [None, None, None]
-        for module in ctx.trained:
-            to_flag, to_rows = _accumulates(next(nodes), module), _accumulates(next(nodes), module)
-            if (to_flag or to_rows) and module.trainable.requires_grad:
-                reaches_rows[module] = to_rows
-            # Autograd runs the hooks that follow accumulation only if there is a gradient.
-            rows = module._gradient.parameter
-            results.append(torch.zeros_like(module.trainable))
-            results.append(torch.zeros_like(rows) if rows._post_accumulate_grad_hooks else None)
-        # Autograd may give the same memory to a dense `grad`, or have it from the caller.
-        own = gradient.detach().to_dense().clone(memory_format=torch.contiguous_format)
-        for (module, selection), columns in zip(ctx.block, _columns(own, ctx.block), strict=True):
-            if module in reaches_rows:
-                contribution = Contribution(selection, columns)
-                module._gradient.add(contribution, reaches_parameter=reaches_rows[module])
-        return tuple(results)
-
-
-def _accumulates(node: Any, module: TableModule) -> bool:
-    """Whether the running backward() adds to the `grad` of the parameter that has this node."""
-    try:
-        return bool(torch._C._will_engine_execute_node(node))
-    except RuntimeError:  # That is its answer for a leaf that autograd.grad() was asked about.
-        raise InvalidArgument(
-            f"table '{module.table.name}': autograd.grad() cannot return a table's gradient. Use "
-            "backward(), or ask for that of hotrow.torch.dense_parameters(model)"
-        ) from None
-
-
-def _tracked(matrix: Tensor, block: Block) -> Tensor:
-    trained = [module for module in dict(block) if module.trainable.requires_grad]
-    if not trained or not torch.is_grad_enabled():
-        return matrix
-    parameters = [each for m in trained for each in (m.trainable, m._gradient.parameter)]
-    rows: Tensor = _Rows.apply([matrix], block, trained, *parameters)
-    return rows
-
-
-def as_int64(ids: object, what: str) -> Tensor:
-    """A flat copy, since the caller may reuse the tensor before step()."""
-    if not isinstance(ids, Tensor):
-        raise InvalidArgument(f"{what} must be a tensor, not {type(ids).__name__}")
-    if ids.is_floating_point() or ids.is_complex() or ids.dtype == torch.bool:
-        raise InvalidArgument(f"{what} must be integers, not {ids.dtype}")
-    if ids.is_nested or ids.layout != torch.strided:
-        raise InvalidArgument(f"{what} must not be a nested or sparse tensor")
-    return ids.to(torch.int64, memory_format=torch.contiguous_format, copy=True).view(-1)
