@@ -21,11 +21,14 @@ target_link_libraries(churn PRIVATE hotrow_bench fmt::fmt)
 add_executable(growth growth.cpp)
 target_link_libraries(growth PRIVATE hotrow_client fmt::fmt)
 
+add_executable(layer_step layer_step.cpp)
+target_link_libraries(layer_step PRIVATE hotrow_client fmt::fmt)
+
 add_executable(bag_traffic bag_traffic.cpp)
 target_link_libraries(bag_traffic PRIVATE hotrow_bench fmt::fmt)
 
 add_custom_target(benchmarks DEPENDS bag_traffic checkpoint_speed churn growth hotrow_benchmarks
-                  hotrow_program plain_loops gpu_steps)
+                  hotrow_program layer_step plain_loops gpu_steps)
 
 add_executable(read_speed read_speed.cpp)
 target_link_libraries(read_speed PRIVATE hotrow_data fmt::fmt)

@@ -21,6 +21,7 @@ from cells import (
     medians,
     print_table,
 )
+from layer_speed import compare_layers
 from matplotlib.figure import Figure
 from models import compare_models
 from worker_scaling import compare_workers
@@ -74,7 +75,7 @@ def run_contenders(cell: Cell, peers: Path) -> Rates:
         sys.exit(f"the plain loops disagree: {results}")
     rates |= {name: result["ids_per_second"] for name, result in results.items()}
 
-    torch = [peers / "torch/bin/python", HERE / "torch_peers.py", batches, *cell.shape()]
+    torch = [sys.executable, HERE / "torch_peers.py", batches, *cell.shape()]
     rates |= figures_of(*torch)
     rates["fbgemm, row-wise"] = figures_of(*torch, "--optimizer", "rowwise-adagrad")["fbgemm"]
     isolate = ["unshare", "--net", *([] if os.geteuid() == 0 else ["--map-root-user"])]
@@ -135,18 +136,24 @@ def main() -> None:
     parser.add_argument("--passes", type=int, choices=range(1, 100), metavar="N", default=3)
     parser.add_argument("--peers", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--trainer", type=Path, help="ctr_reference.py, as a peer of dlrm")
+    parser.add_argument("--sample", type=Path, help="a Criteo log, for the PyTorch layer's ids")
     parts = parser.add_mutually_exclusive_group()
     parts.add_argument("--workers", action="store_true", help="only compare numbers of workers")
     parts.add_argument("--models", action="store_true", help="only compare whole models")
+    parts.add_argument("--layer", action="store_true", help="only compare the PyTorch layer")
     arguments = parser.parse_args()
-    if arguments.trainer and not arguments.trainer.is_file():
-        parser.error(f"there is no file {arguments.trainer}")
+    for path in (arguments.trainer, arguments.sample):
+        if path and not path.is_file():
+            parser.error(f"there is no file {path}")
     passes, peers = arguments.passes, arguments.peers
-    if not arguments.workers:
-        compare_models(passes, peers, arguments.trainer)
-    if not arguments.models:
-        compare_workers(passes, peers)
-    if arguments.workers or arguments.models:
+    is_whole = not (arguments.layer or arguments.models or arguments.workers)
+    if is_whole or arguments.layer:
+        compare_layers(passes, arguments.sample)
+    if is_whole or arguments.models:
+        compare_models(passes, arguments.trainer)
+    if is_whole or arguments.workers:
+        compare_workers(passes)
+    if not is_whole:
         return
     # TensorFlow has only TCP.
     os.environ["HOTROW_SHARED_MEMORY"] = "off"

@@ -24,15 +24,15 @@ def run_cores() -> Rates:
     return {"two cores": our_speed(*job, cores=cores[:2]), "one": our_speed(*job, cores=cores[:1])}
 
 
-def run_mlperf(peers: Path) -> Rates:
+def run_mlperf() -> Rates:
     scaled = ["--most-ids", 100_000, "--batch-size", 2048, "--generate", 20_480]
-    theirs = figures_of(peers / "torch/bin/python", HERE / "dcn_peer.py", MLPERF, *scaled)
+    theirs = figures_of(sys.executable, HERE / "dcn_peer.py", MLPERF, *scaled)
     return {"hotrow": our_speed("--config", MLPERF, *scaled)} | theirs
 
 
-def run_reference(script: Path, peers: Path) -> Rates:
+def run_reference(script: Path) -> Rates:
     """Runs DLRM on the Criteo sample that the script reads."""
-    printed = output_of(peers / "torch/bin/python", script, "--dataset", "criteo").decode()
+    printed = output_of(sys.executable, script, "--dataset", "criteo").decode()
     found = re.search(r"dlrm .* ([\d,]+) samples/s", printed)
     if not found:
         sys.exit(f"{script} printed no speed for dlrm:\n{printed}")
@@ -41,13 +41,13 @@ def run_reference(script: Path, peers: Path) -> Rates:
     return {"hotrow": ours, "pytorch": float(found[1].replace(",", ""))}
 
 
-def compare_models(passes: int, peers: Path, reference: Path | None) -> None:
+def compare_models(passes: int, reference: Path | None) -> None:
     runs: dict[str, Callable[[], Rates]] = {
         "dlrm at batch 4096": run_cores,
-        "MLPerf's DLRM-DCNv2": partial(run_mlperf, peers),
+        "MLPerf's DLRM-DCNv2": run_mlperf,
     }
     if reference:
-        runs["dlrm on one thread"] = partial(run_reference, reference, peers)
+        runs["dlrm on one thread"] = partial(run_reference, reference)
     for title, run in runs.items():
         (name, ours), (other, theirs) = medians(title, passes, run).items()
         print(f"{title}: {name} {ours:,.0f}, {other} {theirs:,.0f}; a ratio of {ours / theirs:.2f}")

@@ -48,19 +48,19 @@ def run_hotrow(share: Cell, workers: int, *options: object) -> float:
     return result["ids_per_second"]
 
 
-def run_torchrec(share: Cell, workers: int, peers: Path, folder: Path) -> float:
+def run_torchrec(share: Cell, workers: int, folder: Path) -> float:
     def run_rank(rank: int) -> float:
         batches = folder / f"rank-{rank}.bin"
         draw_batches(share, rank).tofile(batches)
         place = [f"RANK={rank}", f"WORLD_SIZE={workers}", f"RENDEZVOUS={folder / 'rendezvous'}"]
-        peer = [peers / "torch/bin/python", HERE / "torchrec_peer.py"]
+        peer = [sys.executable, HERE / "torchrec_peer.py"]
         return figures_of("env", *place, *peer, batches, *share.shape())[PEER]
 
     with ThreadPoolExecutor(workers) as threads:
         return statistics.mean(threads.map(run_rank, range(workers)))
 
 
-def run_contenders(cell: Cell, workers: int, peers: Path) -> Rates:
+def run_contenders(cell: Cell, workers: int) -> Rates:
     share = replace(cell, batch=cell.batch // workers)
     with on_cores(workers), tempfile.TemporaryDirectory() as folder:
         written = Path(folder, "hotrow.bin")
@@ -70,7 +70,7 @@ def run_contenders(cell: Cell, workers: int, peers: Path) -> Rates:
         return {
             "hotrow": ours,
             "hotrow, servers": run_hotrow(share, workers, "--servers", workers),
-            PEER: run_torchrec(share, workers, peers, Path(folder)),
+            PEER: run_torchrec(share, workers, Path(folder)),
         }
 
 
@@ -104,12 +104,12 @@ def plot(results: Results, path: Path) -> None:
     figure.savefig(path)
 
 
-def compare_workers(passes: int, peers: Path) -> None:
+def compare_workers(passes: int) -> None:
     os.environ["HOTROW_SHARED_MEMORY"] = "on"
     results: Results = {workers: [] for workers in WORKERS}
     for cell in CELLS:
         for workers, cells in results.items():
-            run_pass = partial(run_contenders, cell, workers, peers)
+            run_pass = partial(run_contenders, cell, workers)
             cells.append(medians(f"{cell}, {describe(workers)}", passes, run_pass))
     print_tables(results)
     path = BUILD / "compare-workers.png"
