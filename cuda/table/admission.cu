@@ -38,13 +38,14 @@ void Admitter::admit_keys(const DeviceBatch& batch, AdmittingTables tables, std:
   const KeySet seen(queue, batch.host(), set_space_);
 
   find_keys(batch, tables.tables, ids);
+  note_use(batch, tables.tables, ids, false);
   launch(queue, choose_absent, grid_for(size), ids, size, chosen);
   find_or_insert_keys(batch, tables.sightings, ids, claims, {.chosen = chosen});
   note_use(batch, tables.sightings, ids, true);
 
   launch(queue, choose_admitted, batch.grid_over_keys(), batch.ref(), tables, ids, seen, chosen);
   find_or_insert_keys(batch, tables.tables, ids, claims, {.chosen = chosen});
-  note_use(batch, tables.tables, ids, false);
+  note_use(batch, tables.tables, ids, true);
   erase_keys(batch, tables.sightings, chosen);
 }
 

@@ -140,6 +140,7 @@ class GpuStore final : public TableStore {
     }
     const Batch both(std::move(entries));
     states_.poll();
+    report_refusals();
     if (!tables_.make_room_for_all(both, {Access::kInsert})) return false;
     last_pull_.forget();
     const auto [on_device, table_refs, sighting_refs, placed_rules] =

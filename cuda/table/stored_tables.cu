@@ -185,6 +185,7 @@ void StoredTables::grow_for(const Batch& batch, const std::uint32_t* new_keys, P
 
 bool StoredTables::make_room_for_all(const Batch& batch, Purpose purpose) try {
   if (fits_after_waiting(batch, purpose)) return true;
+  if (memory_limit() != 0) return false;
   const Phase phase("hotrow grow");
   std::size_t bytes = 0;
   std::size_t ids = 0;

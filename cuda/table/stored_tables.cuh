@@ -73,7 +73,7 @@ class StoredTables {
   // must have been refreshed.
   void grow_for(const Batch& batch, const std::uint32_t* new_keys, Purpose purpose);
   // Makes room for every key to be new, without counting them. Returns false, and grows nothing, if
-  // that would pass a table's limit or the room would be missed elsewhere.
+  // that would pass a table's limit or the room could be missed elsewhere, as under a memory limit.
   bool make_room_for_all(const Batch& batch, Purpose purpose);
 
  private:

@@ -8,7 +8,7 @@
 namespace hotrow::gpu {
 namespace {
 
-// Only the host changes what comes before the counters, so that is not copied back.
+// The host has the settings that come before the counters, and no use for the step's constants.
 constexpr std::size_t kCountersOffset = offsetof(TableState, rows_used);
 constexpr std::size_t kCountersBytes = sizeof(TableState) - kCountersOffset;
 

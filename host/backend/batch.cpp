@@ -65,7 +65,8 @@ void check_offsets(const Feature& feature) {
                                        feature.first_offset);
     };
     throw InvalidArgument(fmt::format(
-        "{} ({}), but offset {} is {}{}", kOffsetsRule, feature.key_count, index, at(index),
+        "{} ({}), but offset {}{} is {}{}", kOffsetsRule, feature.key_count, index,
+        feature.first_offset == 0 ? "" : fmt::format(", less {},", feature.first_offset), at(index),
         index == feature.row_count ? "" : fmt::format(" and the next is {}", at(index + 1))));
   }
 }

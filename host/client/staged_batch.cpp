@@ -17,14 +17,14 @@ void check_rows(const Operand& operand, std::size_t count) {
   require(operand.rows.precision <= Precision::kBFloat16, "the rows' precision is unknown");
   const std::size_t given = operand.rows.bytes.size() / bytes_per_value(operand.rows.precision);
   if (operand.stride == 0) {
-    require(given == count * dim, "{} rows of dim {} take {} floats, but the span has {}", count,
+    require(given == count * dim, "{} rows of dim {} take {} values, but the span has {}", count,
             dim, count * dim, given);
     return;
   }
   require(operand.stride >= dim && operand.stride <= kMaxFeatureFloats,
           "a stride of {} does not suit rows of dim {}", operand.stride, dim);
   const std::size_t needed = count == 0 ? 0 : (count - 1) * operand.stride + dim;
-  require(given >= needed, "{} rows of dim {} at stride {} take {} floats, but the span has {}",
+  require(given >= needed, "{} rows of dim {} at stride {} take {} values, but the span has {}",
           count, dim, operand.stride, needed, given);
 }
 

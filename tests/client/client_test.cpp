@@ -76,7 +76,7 @@ TEST_P(ClientTest, RefusesAMalformedCallBeforeAnyShardChanges) {
   const auto refused = [](const char* cause) {
     return fails_with<InvalidArgument>("'bad'", cause);
   };
-  EXPECT_THAT(push_with({bad, keys, Floats(5)}), refused("take 6 floats, but the span has 5"));
+  EXPECT_THAT(push_with({bad, keys, Floats(5)}), refused("take 6 values, but the span has 5"));
   EXPECT_THAT(push_with({bad, keys, Floats(6), {}, 1}), refused("stride of 1"));
   EXPECT_THAT(push_with({bad, keys, Floats(7), {}, 3}), refused("take 8 floats"));
   EXPECT_THAT(push_with({bad, keys, Floats(6), {}, 0, -1.0}), refused("lr must be"));

@@ -143,7 +143,7 @@ TEST_P(NarrowRowsTest, WhatDoesNotFitIsRefused) {
   EXPECT_THAT([&] { client.push(mixed); }, fails_with<InvalidArgument>("one precision"));
   step.shifted = step.offsets;
   EXPECT_THAT([&] { client.pull(step.narrow<Lookup>(table, bits, Precision::kFloat16)); },
-              fails_with<InvalidArgument>("offset 0 is -1000"));
+              fails_with<InvalidArgument>("offset 0, less 1000, is -1000"));
   EXPECT_EQ(table.size(), 0U);
 }
 

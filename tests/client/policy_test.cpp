@@ -185,6 +185,26 @@ TEST_P(PolicyTest, RestoredRowsThatHaveNoAgesCanBeEvictedAtOnce) {
   EXPECT_THAT(table.size(), testing::AllOf(testing::Gt(80U), testing::Le(100U)));
 }
 
+TEST_P(PolicyTest, APullThatAnotherTableRefusesStillCountsAsAUseOfAdmittedRows) {
+  Client client({.device = GetParam()});
+  const Table admitting = counting_table(client, 1, {.expiry_steps = 4, .admission = 2});
+  const Table full = counting_table(client, 1, {.max_rows = 2}, "full");
+  const std::vector<Key> keys = key_range(0, 3);
+  for (int step = 0; step < 2; ++step) step_on(client, admitting, keys);
+  for (int step = 0; step < 3; ++step) step_on(client, admitting, {});
+  std::vector<float> rows(keys.size());
+  EXPECT_THROW(client.pull({{admitting, keys, rows}, {full, keys, rows}}), OutOfMemory);
+  for (int step = 0; step < 3; ++step) step_on(client, admitting, {});
+  EXPECT_EQ(admitting.size(), keys.size());
+}
+
+TEST_P(PolicyTest, IdsThatAreNotAdmittedTakeNoneOfALimitedMemoryForRows) {
+  Client client({.device = GetParam(), .memory = 32 << 20});
+  const Table table = counting_table(client, 512, {.admission = 3});
+  table.pull(key_range(0, 300));
+  EXPECT_EQ(table.occupancy().bytes, 0U);
+}
+
 TEST_P(PolicyTest, SightingsAreBoundedToo) {
   Client client({.device = GetParam()});
   const Table table = counting_table(client, 1, {.max_rows = 50, .admission = 2});
