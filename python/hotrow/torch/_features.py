@@ -9,7 +9,7 @@ import itertools
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
-from operator import attrgetter, getitem
+from operator import attrgetter, itemgetter
 from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
@@ -40,8 +40,9 @@ _numbers = itertools.count()
 
 
 def of_each(objects: Sequence[object], attribute: str) -> list[Any]:
-    """Unlike an attrgetter, torch.compile can trace it."""
-    return list(map(getattr, objects, [attribute] * len(objects)))
+    if torch.compiler.is_compiling():  # It cannot trace an attrgetter.
+        return [getattr(each, attribute) for each in objects]
+    return list(map(attrgetter(attribute), objects))
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +91,9 @@ class Features:
     def flags(self) -> list[Tensor]:
         """Returns each feature's `trainable`, which FSDP replaces from time to time."""
         parameters = of_each(self.modules, "_parameters")
-        return list(map(getitem, parameters, ["trainable"] * len(parameters)))
+        if torch.compiler.is_compiling():
+            return [each["trainable"] for each in parameters]
+        return list(map(itemgetter("trainable"), parameters))
 
     def look_up(self, lists: IdLists, rows: Tensor, drops_padding: bool) -> Selection:
         """Fills `rows`. Modules in training give new keys a row."""

@@ -176,9 +176,13 @@ def _read(tensor: Tensor, indexes: NDArray[np.int64]) -> NDArray[np.int64]:
 def _spread(values: NDArray[Any], counts: NDArray[np.int64], device: torch.device) -> Tensor:
     """Returns each value that many times, or just the value if all are the same."""
     if (values == values[0]).all():
-        return torch.as_tensor(values[0], device="cpu")
+        return torch.tensor(values[0].item(), device="cpu")
     repeats = torch.from_numpy(counts).to(device)
-    return torch.from_numpy(values).to(device).repeat_interleave(repeats, output_size=counts.sum())
+    return (
+        torch.from_numpy(values)
+        .to(device)
+        .repeat_interleave(repeats, output_size=int(counts.sum()))
+    )
 
 
 def _is_not_padding(
