@@ -78,7 +78,7 @@ TEST_P(ClientTest, RefusesAMalformedCallBeforeAnyShardChanges) {
   };
   EXPECT_THAT(push_with({bad, keys, Floats(5)}), refused("take 6 values, but the span has 5"));
   EXPECT_THAT(push_with({bad, keys, Floats(6), {}, 1}), refused("stride of 1"));
-  EXPECT_THAT(push_with({bad, keys, Floats(7), {}, 3}), refused("take 8 floats"));
+  EXPECT_THAT(push_with({bad, keys, Floats(7), {}, 3}), refused("take 8 values"));
   EXPECT_THAT(push_with({bad, keys, Floats(6), {}, 0, -1.0}), refused("lr must be"));
   EXPECT_THAT(push_with({bad, keys, Floats(2), {Offsets{1, 3}}}), refused("offset 0 is 1"));
   EXPECT_THAT(push_with({bad, keys, Floats(2), {Offsets{0, 2}}}), refused("offset 1 is 2"));

@@ -21,7 +21,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed.algorithms.join import Join
-from twins import DIM, Model, assert_close, rows_of
+from twins import DIM, Model, Net, assert_close, batch, rows_of
 
 import hotrow
 
@@ -365,6 +365,21 @@ def loses_no_row_when_one_rank_skips_and_the_others_clip(client):
             nn.utils.clip_grad_norm_(ddp.parameters(), 100)
             optimizer.step()
     assert_close(ddp.eval()(ids).cpu(), torch.full((12, 1), 2.0 - 2 * client.world_size))
+
+
+@scenario
+def averages_on_when_a_collections_first_table_is_unfrozen(client):
+    net = Net(client, next(names)).to(client.device)
+    first = net.bags.embedding_bags[0].requires_grad_(False)
+    ddp, optimizer = nn.parallel.DistributedDataParallel(net), net.optimizer()
+    first.requires_grad_()
+    before = rows_of(first)
+    for step in range(3):
+        optimizer.zero_grad()
+        ddp(batch(10 * step + client.rank).to(client.device)).backward()
+        optimizer.step()
+    assert len(set(client.all_gather(repr(net.top.weight.tolist()).encode()))) == 1
+    assert not torch.equal(rows_of(first), before)
 
 
 @scenario

@@ -71,6 +71,7 @@ def with_tied_head(net):
         (with_tied_head, "'top.weight' is tied to table 'words'"),
         (lambda net: setattr(net, "last", Scaled(2, 2)), "behaviour of its own"),
         (lambda net: net.frozen.register_forward_hook(print), "with hooks"),
+        (lambda net: net.words.weight.register_hook(print), "its weight has hooks"),
         (lambda net: setattr(net, "last", nn.Embedding(2, 2, max_norm=1)), "no max_norm"),
         (lambda net: net.frozen.weight.fill_(torch.nan), "NaN or Inf"),
     ],

@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 from twins import DIM, IDS, Model, assert_close, batch, rows_of
 
 import hotrow
@@ -20,6 +21,12 @@ from hotrow.torch import (
 )
 
 pytestmark = pytest.mark.on_each_device
+
+# These launch nothing.
+VIEWS = {
+    f"aten::{each}"
+    for each in ["as_strided", "detach", "narrow", "reshape", "slice", "unsqueeze", "view"]
+}
 
 
 def collection_of(client, names, **options):
@@ -44,9 +51,8 @@ def work_of(step):
         sys.settrace(earlier)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
         step()
-    # A GPU stacks tensors in one launch, and makes no view of each.
-    views = ("aten::unsqueeze", "aten::as_strided", "aten::narrow", "aten::slice")
-    return counts + collections.Counter(e.name for e in profile.events() if e.name not in views)
+    names = (each.name for each in profile.events() if each.name.startswith(("aten::", "hotrow::")))
+    return counts + collections.Counter(name for name in names if name not in VIEWS)
 
 
 def test_a_step_does_the_same_work_for_1_feature_and_for_26(client, name, monkeypatch):
@@ -107,6 +113,53 @@ def test_inductor_compiles_a_model_whole_and_once_for_batches_of_any_size(embedd
             torch.autograd.grad(loss, model.top.weight)
             model.step()
     assert_close(ours.state(), plain.state())
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_a_compiler_merges_no_two_calls_and_follows_eval(embedded, device, backend):
+    embedding = Embedding(embedded, "t", 1, initializer=hotrow.Ones(), device=device)
+    optimizer = SparseOptimizer(embedding, hotrow.SGD(lr=1))
+
+    def forward(ids):
+        unseen = embedding.eval()(ids + 10).detach()
+        return (embedding.train()(ids) + embedding(ids)).sum(), unseen
+
+    torch.compiler.reset()
+    loss, seen = torch.compile(forward, backend=backend)(torch.tensor([0], device=device))
+    loss.backward()
+    optimizer.step()
+    assert seen.tolist() == [[0]]
+    assert (len(embedding.table), rows_of(embedding, 1).item()) == (1, -1)
+
+
+def test_float16_outputs_leave_the_parameters_to_a_grad_scaler(embedded, device):
+    options = {"initializer": hotrow.Zeros(), "device": device, "dtype": torch.float16}
+    embedding, scaler = Embedding(embedded, "t", 1, **options), torch.amp.GradScaler(device, 4)
+    dense = torch.optim.Adam(embedding.parameters())
+    optimizer = hotrow.torch.CombinedOptimizer(dense, SparseOptimizer(embedding, hotrow.SGD(lr=1)))
+    scaler.scale(embedding(key := torch.tensor(0, device=device)).float()).backward()
+    scaler.step(optimizer)
+    assert (rows_of(embedding, 1).item(), embedding.trainable.item()) == (-1, 0)
+    assert [embedding(key).dtype, embedding.float()(key).dtype] == [torch.float16, torch.float32]
+
+
+def test_ids_with_no_bag_give_no_maximum(embedded, device):
+    bag = EmbeddingBag(embedded, "t", DIM, mode="max", include_last_offset=True, device=device)
+    ids, offsets = (torch.tensor(each, device=device) for each in ([5, 5], [0]))
+    assert (bag(ids, offsets).shape, len(bag.table)) == ((0, DIM), 0)
+
+
+def test_sequences_come_in_a_form_that_tools_can_look_into(embedded, device):
+    config = hotrow.torch.EmbeddingConfig("t", DIM, ["a", "b"])
+    collection = hotrow.torch.EmbeddingCollection(embedded, [config], device)
+    ids, offsets = (torch.tensor(each, device=device) for each in ([1, 2, 3], [0, 1, 3]))
+    rows = collection({"a": (ids, offsets), "b": ids[:1]})
+    narrow = tree_map_only(torch.Tensor, lambda t: t.half() if t.requires_grad else t, rows)
+    assert [each.dtype for each in narrow["a"].to_nested().unbind()] == [torch.half] * 2
+    assert (narrow["a"].lengths().tolist(), narrow["b"].offsets().tolist()) == ([1, 2], [0, 1])
+    if device == "cpu":
+        with pytest.raises(InvalidArgument, match="never fall"):
+            collection({"a": (ids, torch.tensor([0, 3, 1])), "b": ids})["a"].to_padded_dense(2)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
@@ -202,25 +255,20 @@ def test_a_prefetch_never_changes_a_result(cluster, name, ahead, between, is_use
     assert [each == 0 for each in sent] == [is_used] * 3
 
 
-def test_preparing_a_replay_needs_a_step_to_go_by(embedded):
-    model = Model(embedded, "t")
-    with pytest.raises(InvalidArgument, match="take an ordinary step"):
-        model.sparse.prepare_replay()
-    model(model.batch(0)).backward()
-    model.step()
-    assert model.sparse.prepare_replay() == (embedded.device != "cpu")
-
-
 def test_a_cuda_graph_replays_a_whole_step(embedded, device):
-    if device == "cpu":
-        pytest.skip("it needs a GPU; cuda_features_test.py captures the same calls when simulated")
+    """Under the simulator, cuda_features_test.py captures the library's share of this."""
     ours, plain = Model(embedded, "t", "SGD"), Model(embedded, None, "SGD")
+    if device == "cpu":
+        assert not ours.sparse.prepare_replay()
+        return
     ids, graph, side = ours.batch(0), torch.cuda.CUDAGraph(), torch.cuda.Stream()
 
     def step(model):
         model(ids).backward()
         model.step()
 
+    with pytest.raises(InvalidArgument, match="take an ordinary step"):
+        ours.sparse.prepare_replay()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
         step(ours)

@@ -134,6 +134,7 @@ class Program(nn.Module):
 
     def forward(self):
         lookups = [self.draw_lookup() for _ in range(self.draw.randint(1, 3))]
+        lookups += lookups[: self.draw.choice([0, 0, 1])]
         count = sum(outputs for *_, outputs in lookups)
         in_place = [lambda x: x.relu_(), lambda x: x.mul_(2), *[lambda x: None] * 3]
         transforms = [

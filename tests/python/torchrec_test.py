@@ -7,6 +7,7 @@ import pytest
 import torch
 import torchrec
 from torch import nn
+from torch_operators_test import work_of
 from torchrec import DataType, KeyedJaggedTensor, KeyedTensor, PoolingType
 from torchrec.models.dlrm import DLRM_DCN
 from torchrec.modules.fused_embedding_modules import FusedEmbeddingBagCollection
@@ -113,16 +114,18 @@ class Padded(nn.Module):
         return rows["b"].to_padded_dense(3) + rows["c"].to_padded_dense(3)
 
 
-@pytest.mark.parametrize("kind", ["bags", "variable", "sequences"])
+@pytest.mark.parametrize("kind", ["bags", "variable", "learned", "sequences"])
 def test_collections_compile_whole(embedded, name, kind):
     def output_of(module, step):
-        output = module(features(4 * step + 2, [2, 3, 1, 5] if kind == "variable" else None))
+        given = features(4 * step + 2, [2, 3, 1, 5] if kind == "variable" else None, True)
+        given.weights().requires_grad_()
+        output = module(given)
         return output if kind == "sequences" else output.values()
 
     torch.compiler.reset()
     follow(
         embedded,
-        Padded(sequences(name)) if kind == "sequences" else bags(name),
+        Padded(sequences(name)) if kind == "sequences" else bags(name, kind == "learned"),
         output_of,
         compiled,
     )
@@ -134,20 +137,23 @@ def test_torchrecs_dlrm_is_converted_whole(client, name):
     follow(client, model, lambda module, step: module(torch.ones(5, 3), features(step)))
 
 
-def test_a_keyed_jagged_tensor_takes_the_same_work_for_1_feature_and_for_26(embedded, name):
-    from torch_operators_test import work_of
-
+@pytest.mark.parametrize("kind", ["EmbeddingBag", "Embedding"])
+def test_a_keyed_jagged_tensor_takes_the_same_work_for_1_feature_and_for_26(embedded, name, kind):
     found = []
     for count in (1, 26):
         names = [name() for _ in range(count)]
-        configs = [torchrec.EmbeddingBagConfig(IDS, 4, key, feature_names=[key]) for key in names]
-        collection = hotrow.torch.EmbeddingBagCollection(embedded, configs)
+        configs = [getattr(hotrow.torch, f"{kind}Config")(key, 4) for key in names]
+        collection = getattr(hotrow.torch, f"{kind}Collection")(embedded, configs)
         optimizer = SparseOptimizer(collection, hotrow.SGD())
         lengths = torch.tensor([0, 3] * count, dtype=torch.int32)
 
         def step(collection=collection, optimizer=optimizer, names=names, lengths=lengths):
             given = KeyedJaggedTensor(names, torch.arange(3 * len(names)), lengths=lengths)
-            collection(given).values().sum().backward()
+            output = collection(given)
+            outputs = (
+                [output.values()] if kind == "EmbeddingBag" else [r.rows for r in output.values()]
+            )
+            torch.autograd.backward(outputs, [each.detach() for each in outputs])
             optimizer.step()
 
         step()
@@ -160,6 +166,11 @@ def test_a_fused_collection_brings_its_weights(embedded, name):
     configs = [torchrec.EmbeddingBagConfig(IDS, 4, name(), feature_names=[key]) for key in "ab"]
     fused = FusedEmbeddingBagCollection(configs, **options)
     assert_close(convert(embedded, fused)(features(0)).values(), fused(features(0)).values())
+    mean = torchrec.EmbeddingBagConfig(
+        IDS, 4, name(), feature_names=["c"], pooling=PoolingType.MEAN
+    )
+    with pytest.raises(InvalidArgument, match="grouped by pooling"):
+        convert(embedded, FusedEmbeddingBagCollection([configs[0], mean, configs[1]], **options))
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from hotrow.torch.conversion import convert
 from hotrow.torch.embedding import Embedding, EmbeddingBag
 from hotrow.torch.launch import connect
 from hotrow.torch.optimizer import SparseOptimizer
-from hotrow.torch.sequences import EmbeddingCollection, JaggedEmbeddings, JaggedRows
+from hotrow.torch.sequences import EmbeddingCollection, JaggedRows
 
 __all__ = [
     "CombinedOptimizer",
@@ -19,7 +19,6 @@ __all__ = [
     "EmbeddingBagConfig",
     "EmbeddingCollection",
     "EmbeddingConfig",
-    "JaggedEmbeddings",
     "JaggedRows",
     "PooledEmbeddings",
     "SparseOptimizer",

@@ -75,8 +75,10 @@ def _notice_ddp(parent: nn.Module, name: str, child: nn.Module | None) -> None:
     ignored: set[Tensor] = {each.parameter for each in gradients}
     for each in child.modules():
         if isinstance(each, Collection):
-            flags = [flag for flag in each._features.flags() if flag.requires_grad]
-            ignored.update(flag for flag in flags if flag is not flags[0])
+            flags = each._features.flags()
+            first = next((place for place, flag in enumerate(flags) if flag.requires_grad), 0)
+            each._features.first_choice = first
+            ignored.update(flag for flag in flags if flag is not flags[first])
     for name, parameter in child.named_parameters(remove_duplicate=False):
         if parameter in ignored:
             # DDP spells a name at the top in both of these ways.

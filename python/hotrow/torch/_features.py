@@ -74,6 +74,8 @@ class Features:
             np.array([module.padding_idx or 0 for module in modules], np.int64),
             np.array([module.padding_idx is not None for module in modules]),
         )
+        # DDP sets this to the feature whose `trainable` it waits for.
+        self.first_choice = 0
         self._checked_marks: object = None
         self._prefetches: deque[_Prefetch] = deque()
         self._last_dtype: torch.dtype | None = None
@@ -95,17 +97,31 @@ class Features:
             return [each["trainable"] for each in parameters]
         return list(map(itemgetter("trainable"), parameters))
 
-    def look_up(self, lists: IdLists, rows: Tensor, drops_padding: bool) -> Selection:
-        """Fills `rows`. Modules in training give new keys a row."""
+    def anchor_among(self, trained: Sequence[bool]) -> int:
+        """Returns the feature through whose `trainable` autograd reaches all that are trained."""
+        return self.first_choice if trained[self.first_choice] else trained.index(True)
+
+    def look_up(
+        self, lists: IdLists, rows: Tensor, training: Sequence[bool], drops_padding: bool
+    ) -> Selection:
+        """Fills `rows`. The features that are in `training` give new keys a row."""
+        if drops_padding and self.modules[0]._kept_padding is not None:
+            embedding: Any = self.modules[0]
+            with embedding._filling_padding(lists.ids, rows, training[0]):
+                return self._look_up(lists, rows, training, drops_padding)
+        return self._look_up(lists, rows, training, drops_padding)
+
+    def _look_up(
+        self, lists: IdLists, rows: Tensor, training: Sequence[bool], drops_padding: bool
+    ) -> Selection:
         job, stream = self.job, self._stream_for(lists.ids)
         self._check_parameters()
         job.client._half_loaded.require_none()
         self._last_dtype = rows.dtype
         selection = select(lists, self._paddings if drops_padding else None)
-        pulled = self._pulled_tables()
-        if pulled & job.padded_tables:
-            for module in self.modules:
-                module._protect_others_padding()
+        if pulled := self._mask_of(training):
+            self._protect_paddings(pulled)
+            job.note_pull(self._list, selection.places)
         may_be_prefetched = self._prefetches and pulled == self._list.tables
         if may_be_prefetched and self._take_prefetch(selection, rows, stream):
             return selection
@@ -122,11 +138,9 @@ class Features:
     def prefetch(self, lists: IdLists, shape: list[int], drops_padding: bool) -> None:
         client, stream = self.job.client, self._stream_for(lists.ids)
         # An embedded client routes nothing, and only a pull can go along with a push.
-        if client.transport == "embedded" or self._pulled_tables() != self._list.tables:
+        if client.transport == "embedded" or not all(of_each(self.modules, "training")):
             return
-        if self._list.tables & self.job.padded_tables:
-            for module in self.modules:
-                module._protect_others_padding()
+        self._protect_paddings(self._list.tables)
         selection = select(lists, self._paddings if drops_padding else None)
         rows = lists.ids.new_empty(shape, dtype=self._last_dtype or self.modules[0]._output_dtype())
         operands = self._list.native, selection.native(), native_rows(rows)
@@ -144,11 +158,11 @@ class Features:
         if not (tables := self._mask_of(are_trained)):
             return
         if self.job.has_new_dense_optimizer:
-            # Autograd gives only the first flag a gradient. PyTorch's checkpoints expect an
+            # Autograd gives only one flag a gradient. PyTorch's checkpoints expect an
             # optimizer to have state for the others too, which it makes at their first gradient.
-            first = flags[trained.index(True)]
+            anchor = flags[self.anchor_among(trained)]
             for flag in itertools.compress(flags, are_trained):
-                if flag is not first and flag.grad is None:
+                if flag is not anchor and flag.grad is None:
                     flag.grad = torch.zeros_like(flag)
         gradient = gradient.flatten(0, -2) if gradient.dim() > 2 else gradient
         with self.job.lock:
@@ -157,8 +171,10 @@ class Features:
     def _mask_of(self, choices: Any) -> int:
         return sum(set(itertools.compress(self._list.bits, choices)))
 
-    def _pulled_tables(self) -> int:
-        return self._mask_of(of_each(self.modules, "training"))
+    def _protect_paddings(self, pulled: int) -> None:
+        for module in self.modules if pulled & self.job.padded_tables else ():
+            if module._gradient.bit & pulled:
+                module._protect_others_padding()
 
     def _stream_for(self, ids: Tensor) -> int:
         if ids.is_cpu:

@@ -10,7 +10,7 @@ import gc
 import threading
 import warnings
 import weakref
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, ClassVar
@@ -161,7 +161,8 @@ class ClientGradients:
         self._awaiting_hooks: list[Contribution] = []
         # Whether a PyTorch optimizer has been given a table's module since the last step.
         self.has_new_dense_optimizer = False
-        # The features and places of what was last pushed.
+        # The features and places of the pulls since the last step, and of those before it.
+        self._pulls: deque[tuple[FeatureList, Tensor]] = deque(maxlen=_MAX_CONTRIBUTIONS)
         self._last_step: list[tuple[FeatureList, Tensor]] = []
         # Whether a Join is in force, so that other ranks may have run out of data.
         self.is_joining = False
@@ -263,7 +264,7 @@ class ClientGradients:
             self._combine()
         if parts := _take(self.contributions, gradient):
             self.shown[gradient] = sum_by_key(parts)
-            self._drop(0)
+            self.contributions = [each for each in self.contributions if each.tables]
         return self.shown.get(gradient)
 
     def _combine(self) -> None:
@@ -319,14 +320,15 @@ class ClientGradients:
                 for gradient, shown in self.shown.items()
                 if gradient.bit & stepped
             ]
-            if len({each.rows.dtype for each in pushed}) > 1:
-                pushed = [replace(each, rows=each.rows.float()) for each in pushed]
             stream = 0
-            entries = []
             for each in pushed:
                 if each.rows.is_cuda:
                     stream = torch.cuda.current_stream(each.rows.device).cuda_stream
                     each.keep_for_current_stream()
+            if len({each.rows.dtype for each in pushed}) > 1:
+                pushed = [replace(each, rows=each.rows.float()) for each in pushed]
+            entries = []
+            for each in pushed:
                 operands = each.features.native, each.selection.native(), native_rows(each.rows)
                 for tables, rate in groups:
                     if tables := tables & each.tables:
@@ -335,16 +337,21 @@ class ClientGradients:
             ticket = self.client._native.start_features_push(entries, stream)
             self._drop(stepped)
             if pushed:
-                self._last_step = [(each.features, each.selection.places) for each in pushed]
+                self._last_step = list(self._pulls) or self._last_step
+                self._pulls.clear()
                 self.has_new_dense_optimizer = False
         self._must_wait_for_step = self.is_shared
         return PushResult(*ticket.wait())
 
+    def note_pull(self, features: FeatureList, places: Tensor) -> None:
+        if self.client.device != "cpu":
+            self._pulls.append((features, places.clone()))
+
     def prepare_replay(self) -> bool:
-        if not self._last_step:
-            raise InvalidArgument("take an ordinary step before prepare_replay()")
         if self.client.device == "cpu":
             return False
+        if not self._last_step:
+            raise InvalidArgument("take an ordinary step before prepare_replay()")
         calls = [(each.native, (at.data_ptr(), len(at))) for each, at in self._last_step]
         self.client._changes.others += 1
         stream = torch.cuda.current_stream(self.client.device).cuda_stream

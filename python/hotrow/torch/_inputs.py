@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from itertools import accumulate
-from operator import attrgetter
+from operator import add, attrgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -81,11 +81,9 @@ def bags_of(what: str, ids: Any, offsets: Any = None, weights: Any = None) -> Ba
 def end_to_end(features: list[Bags], sources: list[int], *, may_stop_short: bool) -> IdLists:
     weights = None
     if any(each.weights is not None for each in features):
+        one = torch.ones(1, device=features[0].ids.device)
         weights = torch.cat(
-            [
-                torch.ones_like(ids, dtype=torch.float32) if weights is None else weights
-                for ids, _, weights in features
-            ]
+            [one.expand_as(ids) if own is None else own for ids, _, own in features]
         )
     return IdLists(
         torch.cat([each.ids for each in features]),
@@ -99,13 +97,18 @@ def end_to_end(features: list[Bags], sources: list[int], *, may_stop_short: bool
     )
 
 
+def first_bags(lists: IdLists) -> list[int]:
+    """Returns where each list's offsets start, and then where a next list's would."""
+    gaps = [0 if lists.are_joined else 1] * len(lists.bag_counts)
+    return [0, *accumulate(map(add, lists.bag_counts, gaps))]
+
+
 def apart(lists: IdLists) -> list[Bags]:
     """Returns each list on its own."""
     ids, offsets, weights, counts = lists.ids, lists.offsets, lists.weights, lists.bag_counts
     if offsets is None:
-        counts = [end - start for start, end in zip(lists.bounds, lists.bounds[1:], strict=False)]
         offsets = torch.arange(ids.shape[0] + 1, device=ids.device)
-    firsts = [0, *accumulate([count + (not lists.are_joined) for count in counts])]
+    firsts = first_bags(lists)
     bounds = lists.bounds or [0, *[offsets[first].item() for first in firsts[1:]]]
     features = []
     for number, count in enumerate(counts):

@@ -29,50 +29,54 @@ def _define(schema: str, implementation: Any, fake: Any) -> Any:
     return getattr(torch.ops.hotrow, name).default
 
 
+def _token() -> Tensor | None:
+    """Returns a new argument for each call that is being compiled, and otherwise None.
+
+    A compiler merges calls whose arguments are equal, but both operators have effects on the
+    tables. It never takes two empty tensors to be equal.
+    """
+    return torch.empty(0, device="cpu") if torch.compiler.is_compiling() else None
+
+
 def _look_up(
-    handle: Tensor, shape: list[int], dtype: torch.dtype, drops_padding: bool, *fields: Any
+    handle: Tensor,
+    token: Tensor | None,
+    training: list[bool],
+    shape: list[int],
+    dtype: torch.dtype,
+    drops_padding: bool,
+    *fields: Any,
 ) -> tuple[Tensor, ...]:
-    lists, features = IdLists(*fields), Features.of(handle)
+    lists = IdLists(*fields)
     rows = lists.ids.new_empty(shape, dtype=dtype)
-    if drops_padding and features.modules[0]._kept_padding is not None:
-        with features.modules[0]._filling_padding(lists.ids, rows):
-            return rows, *features.look_up(lists, rows, drops_padding)
-    return rows, *features.look_up(lists, rows, drops_padding)
+    return rows, *Features.of(handle).look_up(lists, rows, training, drops_padding)
 
 
-def _fake_look_up(
-    handle: Tensor, shape: list[int], dtype: torch.dtype, drops_padding: bool, *fields: Any
-) -> tuple[Tensor, ...]:
+def _fake_look_up(*arguments: Any) -> tuple[Tensor, ...]:
+    _, _, _, shape, dtype, drops_padding, *fields = arguments
     lists = IdLists(*fields)
     return lists.ids.new_empty(shape, dtype=dtype), *selection_like(lists, drops_padding)
 
 
 def _accumulate(
     handle: Tensor,
+    token: Tensor | None,
     gradient: Tensor,
     trained: list[bool],
-    is_compiled: bool,
     dtype: torch.dtype,
     device: torch.device,
     *tensors: Tensor,
 ) -> Tensor:
     features = Features.of(handle)
-    if _will_get_gradient(features.modules[trained.index(True)]):
+    if _will_get_gradient(features.modules[features.anchor_among(trained)]):
         # A compiled graph reuses the memory of whatever it has finished with.
-        selection = Selection(*(map(Tensor.clone, tensors) if is_compiled else tensors))
+        selection = Selection(*(tensors if token is None else map(Tensor.clone, tensors)))
         features.accumulate(selection, gradient, trained)
     return torch.zeros(1, dtype=dtype, device=device)
 
 
-def _fake_accumulate(
-    handle: Tensor,
-    gradient: Tensor,
-    trained: list[bool],
-    is_compiled: bool,
-    dtype: torch.dtype,
-    device: torch.device,
-    *tensors: Tensor,
-) -> Tensor:
+def _fake_accumulate(*arguments: Any) -> Tensor:
+    dtype, device = arguments[4:6]
     return torch.empty(1, dtype=dtype, device=device)
 
 
@@ -103,18 +107,17 @@ def _check_offsets(offsets: Tensor, count: int, what: str) -> Tensor:
 
 # The arguments from `ids` on are those of IdLists. It returns the rows and then a Selection.
 _lookup_operator = _define(
-    "lookup(Tensor handle, SymInt[] shape, ScalarType dtype, bool drops_padding, Tensor ids, "
-    "SymInt[] bounds, int[] sources, Tensor? offsets, SymInt[] bag_counts, Tensor? weights, "
-    "bool are_joined, bool may_stop_short, Tensor? is_wanted) "
-    "-> (Tensor, Tensor, Tensor, Tensor, Tensor)",
+    "lookup(Tensor handle, Tensor? token, bool[] training, SymInt[] shape, ScalarType dtype, "
+    "bool drops_padding, Tensor ids, SymInt[] bounds, int[] sources, Tensor? offsets, "
+    "SymInt[] bag_counts, Tensor? weights, bool are_joined, bool may_stop_short, "
+    "Tensor? is_wanted) -> (Tensor, Tensor, Tensor, Tensor, Tensor)",
     _look_up,
     _fake_look_up,
 )
 # It returns the gradient of `trainable`, for whose sake a compiler keeps the call.
 _accumulate_operator = _define(
-    "accumulate(Tensor handle, Tensor gradient, bool[] trained, bool is_compiled, "
-    "ScalarType dtype, Device device, Tensor keys, Tensor offsets, Tensor weights, Tensor places) "
-    "-> Tensor",
+    "accumulate(Tensor handle, Tensor? token, Tensor gradient, bool[] trained, ScalarType dtype, "
+    "Device device, Tensor keys, Tensor offsets, Tensor weights, Tensor places) -> Tensor",
     _accumulate,
     _fake_accumulate,
 )
@@ -127,15 +130,15 @@ checked_offsets = _define(
 
 
 class _Rows(torch.autograd.Function):
-    """Makes a call's rows depend on the `trainable` of its first table that is not frozen."""
+    """Makes a call's rows depend on the `trainable` of one of its tables."""
 
     @staticmethod
     def forward(
         ctx: Any, flag: Tensor, handle: Tensor, trained: list[bool], arguments: Sequence[Any]
     ) -> Tensor:
-        rows, *ctx.selection = _lookup_operator(handle, *arguments)
+        rows, *ctx.selection = _lookup_operator(handle, _token(), *arguments)
         ctx.handle = handle
-        ctx.options = trained, torch.compiler.is_compiling(), flag.dtype, flag.device
+        ctx.options = trained, flag.dtype, flag.device
         if not torch.compiler.is_compiling():
             ctx.set_materialize_grads(False)
         result: Tensor = rows
@@ -147,7 +150,7 @@ class _Rows(torch.autograd.Function):
             return None, None, None, None
         if not torch.compiler.is_compiling():
             gradient = gradient.detach().to_dense()
-        zero = _accumulate_operator(ctx.handle, gradient, *ctx.options, *ctx.selection)
+        zero = _accumulate_operator(ctx.handle, _token(), gradient, *ctx.options, *ctx.selection)
         return zero, None, None, None
 
 
@@ -155,12 +158,12 @@ def look_up(
     features: Features, lists: IdLists, shape: list[int], dtype: torch.dtype, drops_padding: bool
 ) -> Tensor:
     """A matrix gets the features side by side, and any other shape each one's rows in turn."""
-    arguments = (shape, dtype, drops_padding, *lists)
+    arguments = (of_each(features.modules, "training"), shape, dtype, drops_padding, *lists)
     if torch.is_grad_enabled():
         flags = features.flags()
         if any(trained := of_each(flags, "requires_grad")):
-            flag = flags[trained.index(True)]
+            flag = flags[features.anchor_among(trained)]
             tracked: Tensor = _Rows.apply(flag, features.handle, trained, arguments)
             return tracked
-    rows: Tensor = _lookup_operator(features.handle, *arguments)[0]
+    rows: Tensor = _lookup_operator(features.handle, _token(), *arguments)[0]
     return rows

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from hotrow.torch._features import Features
 from hotrow.torch._inputs import Bags
@@ -36,19 +37,27 @@ def pool_in_pytorch(features: Features, inputs: list[Bags], dtype: torch.dtype) 
     )
     sizes = [count * dim for count, dim in zip(counts, features.dims, strict=True)]
     fetched = look_up(features, lists, [sum(sizes)], torch.float32, False).split_with_sizes(sizes)
-    pooled = []
-    for number, module in enumerate(modules):
-        # The ids that are not wanted point to one more row, which PyTorch takes for the padding.
-        rows = torch.nn.functional.pad(fetched[number].view(-1, module.embedding_dim), (0, 0, 1, 0))
-        places = torch.arange(1, counts[number] + 1, device=rows.device) * are_wanted[number]
-        weights = inputs[number].weights if module.mode == "sum" else None
-        bags = torch.nn.functional.embedding_bag(
-            places,
-            rows,
-            offsets[number][:-1],
-            mode=module.mode,
-            per_sample_weights=None if weights is None else weights.float(),
-            padding_idx=0,
-        )
-        pooled.append(bags.to(dtype))
-    return pooled
+    rows = [part.view(-1, dim) for part, dim in zip(fetched, features.dims, strict=True)]
+    return [
+        _pool(module.mode, *parts, each.weights).to(dtype)
+        for module, each, *parts in zip(modules, inputs, rows, are_wanted, offsets, strict=True)
+    ]
+
+
+def _pool(
+    mode: str, rows: Tensor, is_wanted: Tensor, offsets: Tensor, weights: Tensor | None
+) -> Tensor:
+    """The rows that are not wanted are zeros, and include any past the last offset."""
+    if offsets.shape[0] == 1:  # PyTorch crashes on rows that have no bag to be in.
+        return rows[:0]
+    places = torch.arange(rows.shape[0], device=rows.device)
+    if mode == "sum":
+        if weights is not None:
+            torch._check(weights.shape[0] == rows.shape[0])  # A compiler cannot tell that.
+            rows = rows * weights.where(is_wanted, 0)[:, None]
+        return functional.embedding_bag(places, rows, offsets[:-1], mode="sum")
+    sizes = functional.pad(is_wanted.cumsum(0), (1, 0))[offsets].diff()[:, None]
+    if mode == "mean":
+        return functional.embedding_bag(places, rows, offsets[:-1], mode="sum") / sizes.clamp(min=1)
+    rows = rows.where(is_wanted[:, None], -torch.inf)
+    return functional.embedding_bag(places, rows, offsets[:-1], mode="max").where(sizes != 0, 0)

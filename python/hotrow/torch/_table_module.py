@@ -41,8 +41,8 @@ class TableModule(Handle, nn.Module):
     """A module whose rows are in `table`.
 
     Its parameter `trainable` is a single unused number. Whatever freezes that stops this module
-    from training the table, and its dtype is that of the module's outputs. The parameter `rows` has
-    the table's gradient.
+    from training the table, and unless the module was given a dtype, its outputs have that
+    parameter's. The parameter `rows` has the table's gradient.
     """
 
     padding_idx: int | None = None
@@ -77,8 +77,8 @@ class TableModule(Handle, nn.Module):
         self._policy = policy
         self._is_in_state_dict = True
         self._state_dict_limit = DEFAULT_LIMIT
-        self.trainable = nn.Parameter(torch.zeros(1, dtype=dtype or torch.float32, device=device))
-        self._follows_autocast = dtype is None
+        self.trainable = nn.Parameter(torch.zeros(1, dtype=torch.float32, device=device))
+        self._chosen_dtype = dtype
         self._gradient = ClientGradients.of(client).gradient_of(self.table)
         self._gradient.modules.add(self)
         self.register_parameter(ROWS, self._gradient.parameter)
@@ -92,15 +92,19 @@ class TableModule(Handle, nn.Module):
 
     def _output_dtype(self, device: torch.device | None = None) -> torch.dtype:
         """Autocast counts if it is on for `device`."""
-        if device is not None and self._follows_autocast and torch.is_autocast_enabled(device.type):
+        if (
+            device is not None
+            and self._chosen_dtype is None
+            and torch.is_autocast_enabled(device.type)
+        ):
             return torch.get_autocast_dtype(device.type)
         flag: Any = self._parameters["trainable"]
         dtype: torch.dtype = flag.dtype
-        return dtype
+        return self._chosen_dtype or dtype
 
     def _protect_others_padding(self) -> None:
         """Keeps this module's pull from giving a random row to another module's padding."""
-        if self.training and len(modules := self._gradient.modules) > 1:
+        if len(modules := self._gradient.modules) > 1:
             for key in {each._kept_padding for each in modules} - {self.padding_idx, None}:
                 self._make_padding_row(key)
 
@@ -168,7 +172,9 @@ class TableModule(Handle, nn.Module):
             yield start + ROWS, rows
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
-        self._require_output_dtype(fn(self.trainable.detach().clone()).dtype)
+        dtype = fn(self.trainable.detach().to(self._output_dtype(), copy=True)).dtype
+        self._require_output_dtype(dtype)
+        self._chosen_dtype = self._chosen_dtype and dtype
         # PyTorch would convert the table's gradient too, and might replace the parameter.
         self._parameters[ROWS] = None
         try:

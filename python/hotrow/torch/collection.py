@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import register_pytree_node
 
 from hotrow.client import Client
 from hotrow.errors import InvalidArgument
@@ -64,6 +65,14 @@ class PooledEmbeddings:
     def __getitem__(self, feature: str) -> Tensor:
         dim = self._dims[feature]
         return self._values.narrow(1, self.offset_per_key()[self.keys().index(feature)], dim)
+
+
+# DDP and other tools then find the tensor in a model's output.
+register_pytree_node(
+    PooledEmbeddings,
+    lambda pooled: ([pooled._values], pooled._dims),
+    lambda values, dims: PooledEmbeddings(dims, *values),
+)
 
 
 class EmbeddingBagCollection(Collection):
@@ -125,9 +134,7 @@ class EmbeddingBagCollection(Collection):
         """
         own, lists = self._features, self._lists(features)
         dtype = own.modules[0]._output_dtype(lists.ids.device)
-        counts = list(map(lists.bag_counts.__getitem__, lists.sources))
-        inverse = getattr(features, "inverse_indices_or_none", lambda: None)()
-        shape = self._shape(counts, inverse is not None)
+        shape = self._shape(features, lists)
         if self._is_pooled_in_pytorch or needs_gradient(lists.weights):
             inputs = apart(lists)
             pooled = pool_in_pytorch(own, [inputs[source] for source in lists.sources], dtype)
@@ -135,8 +142,10 @@ class EmbeddingBagCollection(Collection):
             values = torch.cat([each.flatten() if is_flat else each for each in pooled], dim=-1)
         else:
             values = look_up(own, lists, shape, dtype, own.has_padding)
-        if inverse is not None:
-            values = self._for_each_sample(values, counts, *inverse)
+        if (inverse := _inverse_of(features)) is not None:
+            keys, bags = inverse
+            bags = bags.to(values.device)[self._inputs.sources_among(keys)]
+            values = _for_each_sample(values, bags, _bag_counts(lists), own.dims)
         return PooledEmbeddings(self._dims, values)
 
     @uncompiled
@@ -144,26 +153,24 @@ class EmbeddingBagCollection(Collection):
         """Hands over the features of a later call, so that routing them overlaps this step."""
         lists = self._lists(features)
         if not self._is_pooled_in_pytorch and not needs_gradient(lists.weights):
-            counts = list(map(lists.bag_counts.__getitem__, lists.sources))
-            inverse = getattr(features, "inverse_indices_or_none", lambda: None)()
-            shape = self._shape(counts, inverse is not None)
+            shape = self._shape(features, lists)
             self._features.prefetch(lists, shape, self._features.has_padding)
 
     def _lists(self, features: Any) -> IdLists:
-        is_dict = isinstance(features, Mapping)
-        if is_dict:
+        if isinstance(features, Mapping):
             lists = self._inputs.from_dict(features)
         else:
             lists = self._inputs.from_keyed(features, is_weighted=self._is_weighted)
-        for feature, table in self._unweighted.items() if lists.weights is not None else ():
-            value = features[feature] if is_dict else None
-            has_weights = isinstance(value, (tuple, list)) and len(value) == 3
-            has_weights = not is_dict or (has_weights and value[2] is not None)  # type: ignore[index]
-            require(not has_weights, f"table '{table}'", "per_sample_weights need mode='sum'")
+        if lists.weights is not None:
+            for feature, table in self._unweighted.items():
+                rule = "per_sample_weights need mode='sum'"
+                require(not _has_weights(features, feature), f"table '{table}'", rule)
         return lists
 
-    def _shape(self, counts: list[int], has_inverse: bool) -> list[int]:
-        if has_inverse:
+    def _shape(self, features: Any, lists: IdLists) -> list[int]:
+        """Features that share their bags among samples are fetched one after the other."""
+        counts = _bag_counts(lists)
+        if _inverse_of(features) is not None:
             return [sum(map(mul, counts, self._features.dims))]
         if counts != [counts[0]] * len(counts):
             raise InvalidArgument(
@@ -172,21 +179,37 @@ class EmbeddingBagCollection(Collection):
             )
         return [counts[0], self._features.width]
 
-    def _for_each_sample(
-        self, values: Tensor, counts: list[int], keys: list[str], inverse: Tensor
-    ) -> Tensor:
-        """inverse[k, s] is the bag that sample s has of keys[k]. Rows are taken in equal blocks."""
-        dims, device = self._features.dims, values.device
-        block = math.gcd(*dims)
-        sources = self._inputs.sources_among(keys)
-        sources_, sizes, bag_counts = torch.tensor([sources, dims, counts], device=device)
-        blocks = sizes // block
-        bags = inverse.to(device)[sources_].long()
-        # A bag that is out of range must not pass for one of the next feature's.
-        bags = bags.where((bags >= 0) & (bags < bag_counts[:, None]), values.shape[0])
-        firsts = (blocks * bag_counts).cumsum(0) - blocks * bag_counts - (blocks.cumsum(0) - blocks)
-        width = self._features.width // block
-        places = (bags.T * blocks + firsts).repeat_interleave(blocks, dim=1, output_size=width)
-        places = places + torch.arange(width, device=device)
-        taken = torch.nn.functional.embedding(places, values.view(-1, block))
-        return taken.view(-1, self._features.width)
+
+def _bag_counts(lists: IdLists) -> list[int]:
+    return list(map(lists.bag_counts.__getitem__, lists.sources))
+
+
+def _inverse_of(features: Any) -> Any:
+    has_method = hasattr(features, "inverse_indices_or_none")
+    return features.inverse_indices_or_none() if has_method else None
+
+
+def _has_weights(features: Any, name: str) -> bool:
+    """Call it only if some feature has them."""
+    if not isinstance(features, Mapping):
+        return True
+    value = features[name]
+    return isinstance(value, (tuple, list)) and len(value) == 3 and value[2] is not None
+
+
+def _for_each_sample(values: Tensor, bags: Tensor, counts: list[int], dims: list[int]) -> Tensor:
+    """Gives each sample its bags' rows, side by side. bags[f, s] is sample s's bag of feature f.
+
+    `values` has each feature's rows in turn. All are cut into blocks of a size that divides every
+    dim, so that one operation can take them.
+    """
+    size, device = math.gcd(*dims), values.device
+    rows, row_blocks = torch.tensor([counts, [dim // size for dim in dims]], device=device)
+    first_blocks = (rows * row_blocks).cumsum(0) - rows * row_blocks
+    first_columns = row_blocks.cumsum(0) - row_blocks
+    # A bag that is out of range must not pass for one of the next feature's.
+    bags = bags.long().where((bags >= 0) & (bags < rows[:, None]), values.shape[0])
+    starts = bags.T * row_blocks + first_blocks - first_columns
+    columns = torch.arange(sum(dims) // size, device=device)
+    blocks = starts.repeat_interleave(row_blocks, dim=1, output_size=len(columns)) + columns
+    return torch.nn.functional.embedding(blocks, values.view(-1, size)).view(-1, sum(dims))

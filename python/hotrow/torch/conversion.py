@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import torch
@@ -120,7 +121,6 @@ def _plan_single(
         "num_embeddings": module.num_embeddings,
         "policy": RowPolicy(precision=_PRECISIONS.get(weights.dtype, "float32")),
         "device": _device_for(weights),
-        "dtype": weights.dtype if weights.dtype in _PRECISIONS else None,
     }
     kind: Any = Embedding
     if isinstance(module, nn.EmbeddingBag):
@@ -129,7 +129,7 @@ def _plan_single(
         )
 
     def make() -> tuple[nn.Module, list[Any]]:
-        replacement = kind(client, name, module.embedding_dim, **options)
+        replacement = kind(client, name, module.embedding_dim, **options).to(weights.dtype)
         return replacement, [replacement]
 
     return _Swap({name: weights}, make)
@@ -142,6 +142,14 @@ def _plan_collection(
     tables = module.embedding_bags if is_pooled else module.embeddings
     theirs = module.embedding_bag_configs() if is_pooled else module.embedding_configs()
     kind = EmbeddingBagConfig if is_pooled else EmbeddingConfig
+    groups = [
+        group for group, _ in groupby((getattr(c, "pooling", 0), c.data_type) for c in theirs)
+    ]
+    if is_pooled and "Fused" in type(module).__name__ and len(set(groups)) != len(groups):
+        raise InvalidArgument(
+            f"'{path}' gives its columns grouped by pooling and type, and not in the order of its "
+            "keys. List its tables so that those that are alike come together"
+        )
     weights, configs = {}, []
     for config in theirs:
         name, own = prefix + config.name, tables[config.name].weight
@@ -188,6 +196,8 @@ def _require_unshared(
                     "PyTorch. Compute that layer from a lookup of the ids that it scores"
                 )
     for weights, name in names.items():
+        if weights._backward_hooks or weights._post_accumulate_grad_hooks:
+            raise InvalidArgument(f"table '{name}': its weight has hooks, which would be lost")
         if is_distributed(weights):
             raise InvalidArgument(f"table '{name}' is sharded. Convert the model before that")
         if not weights.is_meta and not weights.isfinite().all():

@@ -186,7 +186,7 @@ class Embedding(_Embedding):
         return self.padding_idx
 
     @contextmanager
-    def _filling_padding(self, ids: Tensor, rows: Tensor) -> Iterator[None]:
+    def _filling_padding(self, ids: Tensor, rows: Tensor, is_training: bool) -> Iterator[None]:
         """Gives the padding its row, once the block has looked up the other ids.
 
         That row is read and never pulled, so it is zeros if the table has lost it.
@@ -203,7 +203,7 @@ class Embedding(_Embedding):
         (row,) = ticket.wait()
         if row.any():
             rows.view(-1, self.embedding_dim)[is_padding] = torch.from_numpy(row).to(rows)
-            if may_lose_row and self.training:
+            if may_lose_row and is_training:
                 self.table.assign([self.padding_idx], row)  # Unlike a read, that counts as a use.
 
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from operator import mul, sub
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from operator import add, mul, sub
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,91 +13,107 @@ from hotrow.client import Client
 from hotrow.errors import InvalidArgument
 from hotrow.torch._collection import Collection, table_options
 from hotrow.torch._compile import uncompiled
-from hotrow.torch._inputs import Bags, apart
-from hotrow.torch._operators import look_up
-from hotrow.torch._selection import IdLists
+from hotrow.torch._inputs import first_bags
+from hotrow.torch._operators import checked_offsets, look_up
+from hotrow.torch._selection import OFFSETS_RULE, IdLists
 from hotrow.torch.configs import EmbeddingConfig, own_config
 from hotrow.torch.embedding import Embedding
 
 
-@dataclass(frozen=True, eq=False)
-class JaggedRows:
-    """A row for each of one feature's ids. It reads like TorchRec's JaggedTensor."""
+class JaggedRows(NamedTuple):
+    """A row for each of one feature's ids. It reads like TorchRec's JaggedTensor.
 
-    _values: Tensor
-    _offsets: Tensor
-    _ids: Tensor | None = None
+    Its fields are parts of what all the features share, so use its methods.
+    """
+
+    rows: Tensor
+    all_offsets: Tensor
+    first_sample: int = 0
+    end_sample: int | None = None
+    first_offset: int = 0
+    ids: Tensor | None = None
 
     def values(self) -> Tensor:
-        return self._values
+        return self.rows
 
     def offsets(self) -> Tensor:
         """Sample s has the rows from offsets[s] up to offsets[s + 1]."""
-        return self._offsets
+        end = None if self.end_sample is None else self.end_sample + 1
+        offsets = self.all_offsets[self.first_sample : end] - self.first_offset
+        if offsets.is_cpu:
+            return checked_offsets(offsets, self.rows.shape[0], "a feature").to(offsets.dtype)
+        # The GPU checks them by itself, so that the host need not wait.
+        is_within = (offsets[0] == 0) & (offsets[-1] <= self.rows.shape[0])
+        torch._assert_async(is_within & (offsets.diff() >= 0).all(), OFFSETS_RULE)
+        return offsets
 
     def lengths(self) -> Tensor:
-        return self._offsets.diff()
+        return self.offsets().diff()
 
     def weights_or_none(self) -> Tensor | None:
         """Returns the ids if the collection has need_indices, as TorchRec does."""
-        return self._ids
+        return self.ids
 
     def weights(self) -> Tensor:
-        if self._ids is None:
+        if self.ids is None:
             raise InvalidArgument("the ids are kept only by a collection with need_indices=True")
-        return self._ids
+        return self.ids
 
     def to_dense(self) -> list[Tensor]:
         lengths = self.lengths().tolist()
-        return list(self._values[: sum(lengths)].split_with_sizes(lengths))
+        return list(self.rows[: sum(lengths)].split_with_sizes(lengths))
 
     def to_nested(self) -> Tensor:
-        return torch.nested.nested_tensor_from_jagged(self._values, self._offsets)
+        return torch.nested.nested_tensor_from_jagged(self.rows, self.offsets())
 
     def to_padded_dense(
         self, desired_length: int | None = None, padding_value: float = 0.0
     ) -> Tensor:
         """Returns [samples, desired_length, dim]. Longer samples keep their first rows."""
+        offsets = self.offsets()
+        lengths = offsets.diff()
         if desired_length is None:
-            desired_length = max(self.lengths().tolist(), default=0)
-        steps = torch.arange(desired_length, device=self._values.device)
-        places = (self._offsets[:-1, None] + steps + 1) * (steps < self.lengths()[:, None])
-        padded = torch.nn.functional.pad(self._values, (0, 0, 1, 0), value=padding_value)
+            desired_length = max(lengths.tolist(), default=0)
+        steps = torch.arange(desired_length, device=self.rows.device)
+        places = (offsets[:-1, None] + steps + 1) * (steps < lengths[:, None])
+        padded = torch.nn.functional.pad(self.rows, (0, 0, 1, 0), value=padding_value)
         return torch.nn.functional.embedding(places, padded, padding_idx=0)
 
 
-class JaggedEmbeddings(Mapping[str, JaggedRows]):
-    """Each feature's rows, by its name. They are views of one tensor, made when first asked for."""
+def _id_counts(lists: IdLists) -> list[int]:
+    return list(map(sub, lists.bounds[1:], lists.bounds[:-1]))
 
-    def __init__(self, collection: EmbeddingCollection, lists: IdLists, values: Tensor) -> None:
-        self._positions = collection._positions
-        self._dims = collection._features.dims
-        self._has_ids = collection._need_indices
-        self._lists = lists
-        self._values = values
-        self._parts: tuple[list[Bags], tuple[Tensor, ...]] | None = None
 
-    def __len__(self) -> int:
-        return len(self._positions)
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._positions)
-
-    def __getitem__(self, name: str) -> JaggedRows:
-        position = self._positions[name]
-        if self._parts is None:
-            # With one split for all, their gradients are joined in one operation too.
-            sizes = _sizes(self._lists, self._dims)
-            self._parts = apart(self._lists), tuple(self._values.split_with_sizes(sizes))
-        inputs, parts = self._parts
-        ids, offsets, _ = inputs[self._lists.sources[position]]
-        rows = parts[position].view(-1, self._dims[position])
-        return JaggedRows(rows, offsets, ids if self._has_ids else None)
+def _by_feature(lists: IdLists, by_list: Sequence[Any]) -> list[Any]:
+    return list(map(by_list.__getitem__, lists.sources))
 
 
 def _sizes(lists: IdLists, dims: list[int]) -> list[int]:
-    counts = list(map(sub, lists.bounds[1:], lists.bounds[:-1]))
-    return list(map(mul, map(counts.__getitem__, lists.sources), dims))
+    return list(map(mul, _by_feature(lists, _id_counts(lists)), dims))
+
+
+def _split(values: Tensor, lists: IdLists, dims: list[int], keeps_ids: bool) -> list[JaggedRows]:
+    """Cuts out each feature's rows. It launches nothing, and runs no Python code for each."""
+    count, firsts = len(dims), first_bags(lists)
+    offsets, ids = lists.offsets, lists.ids[: lists.bounds[-1]]
+    if offsets is None:
+        offsets = torch.arange(ids.shape[0] + 1, device=ids.device)
+    # With one split for all, their gradients are joined in one operation too.
+    parts = values.split_with_sizes(_sizes(lists, dims))
+    fields = zip(
+        map(Tensor.view, parts, [-1] * count, dims),
+        [offsets] * count,
+        _by_feature(lists, firsts),
+        _by_feature(lists, list(map(add, firsts[:-1], lists.bag_counts))),
+        _by_feature(lists, lists.bounds) if lists.are_joined else [0] * count,
+        _by_feature(lists, ids.split_with_sizes(_id_counts(lists)))
+        if keeps_ids
+        else [None] * count,
+        strict=True,
+    )
+    if torch.compiler.is_compiling():
+        return [JaggedRows(*each) for each in fields]
+    return list(map(tuple.__new__, [JaggedRows] * count, fields))
 
 
 class EmbeddingCollection(Collection):
@@ -136,13 +151,14 @@ class EmbeddingCollection(Collection):
     def need_indices(self) -> bool:
         return self._need_indices
 
-    def forward(self, features: Any) -> JaggedEmbeddings:
+    def forward(self, features: Any) -> dict[str, JaggedRows]:
         """Takes what EmbeddingBagCollection does. Features may differ in their samples."""
         own, lists = self._features, self._lists(features)
         dtype = own.modules[0]._output_dtype(lists.ids.device)
         unpooled = IdLists(lists.ids, lists.bounds, lists.sources)
         values = look_up(own, unpooled, [sum(_sizes(lists, own.dims))], dtype, False)
-        return JaggedEmbeddings(self, lists, values)
+        parts = _split(values, lists, own.dims, self._need_indices)
+        return dict(zip(self._positions, parts, strict=True))
 
     @uncompiled
     def prefetch(self, features: Any) -> None:
