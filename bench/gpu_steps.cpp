@@ -126,7 +126,7 @@ void run_policy(const std::string& name, const RowPolicy& policy,
     if (happened && !is_counted) found.push_back(number);
     if (!happened || !is_counted) continue;
     const std::size_t ids = kTables * kBatch;
-    std::cout << name << '\t' << ids * (2 * (sizeof(Key) + 64) + 5 * kDim * sizeof(float)) << '\t'
+    std::cout << name << '\t' << ids * (2 * (sizeof(Key) + 64) + sizeof(float) * 5 * kDim) << '\t'
               << ids << '\t' << ids << '\n';
     return;
   }

@@ -8,6 +8,7 @@
 #include <fstream>
 #include <iostream>
 
+#include "host/base/buffer.h"
 #include "host/base/deadline.h"
 #include "host/base/require.h"
 #include "host/base/text.h"
@@ -31,14 +32,17 @@ double median_step(std::span<const Key> keys, std::size_t features, std::size_t 
   require(batches != 0, "the file holds no whole batch");
   Client client({.device = "cpu", .threads = 1});
   const std::size_t width = features * dim;
-  std::vector<float> rows(batch * width);
-  const std::vector<float> slopes(rows.size(), 1e-3F);
+  // Large buffers of this kind get huge pages.
+  const Buffer memory = allocate_host(2 * batch * width * sizeof(float));
+  const std::span rows(memory.as<float>(), batch * width);
+  const std::span slopes(rows.data() + rows.size(), rows.size());
+  std::ranges::fill(slopes, 1e-3F);
   std::vector<Lookup> lookups;
   std::vector<Gradient> gradients;
   for (std::size_t i = 0; i < features; ++i) {
     const Table table = client.table(std::to_string(i), {static_cast<int>(dim), Adagrad{0.01}});
-    lookups.push_back({table, {}, std::span(rows).subspan(i * dim), {}, width});
-    gradients.push_back({table, {}, std::span(slopes).subspan(i * dim), {}, width});
+    lookups.push_back({table, {}, rows.subspan(i * dim), {}, width});
+    gradients.push_back({table, {}, slopes.subspan(i * dim), {}, width});
   }
   std::vector<double> seconds;
   // The first pass over the batches makes the rows.

@@ -238,6 +238,7 @@ class GpuStore final : public TableStore {
                            tables_[segment.table].memory.arena_rows(), pinned_);
     states_.refresh();
     std::vector<Survey> surveys;
+    surveys.reserve(samples.size());
     for (std::size_t i = 0; i < samples.size(); ++i)
       surveys.push_back({recent_stats(batch.segments()[i].table), counts.as<std::uint32_t>()[i],
                          samples[i].live_rows()});

@@ -56,7 +56,7 @@ struct Feature {
 
   // Whether offsets[index] is in order. The offsets are safe if this holds up to row_count.
   HOTROW_HD bool offset_is_valid(std::uint32_t index) const {
-    if (index == 0 && offsets[0] != first_offset) return false;
+    if (index == 0 && offsets[0] != std::int64_t{first_offset}) return false;
     return index == row_count ? offsets[index] == std::int64_t{first_offset} + key_count
                               : offsets[index] <= offsets[index + 1];
   }

@@ -77,8 +77,8 @@ bool drop_single_bags(Extent offsets, Extent listed_places) {
   return has_bags;
 }
 
-// The C library maps a large tensor afresh each time, and in small pages its faults would take
-// longer than the lookup.
+// Each feature's rows are spread over the whole output, which the C library may also map afresh for
+// each call. In small pages, those misses and faults could take longer than the lookup.
 void advise_huge_pages(Extent bytes) {
   constexpr std::size_t kHugePage = std::size_t{2} << 20;
   const std::uintptr_t first = round_up(bytes.first, kHugePage);

@@ -46,7 +46,7 @@ class Owned {
   Owned& operator=(Owned&&) = delete;
   ~Owned() {
     if (getpid() != owner_) std::ignore = value_.release();
-    if (value_ != nullptr) destroy_unlocked([this] { value_.reset(); });
+    if (value_ != nullptr) destroy_unlocked([this] { value_ = nullptr; });
   }
 
   T& operator*() const {

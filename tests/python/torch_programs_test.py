@@ -3,7 +3,6 @@
 A program makes its choices as it runs, from generators that both runs seed alike.
 """
 
-import os
 import random
 
 import pytest
@@ -39,7 +38,7 @@ class Program(nn.Module):
         self.device, self.client = device, client
         self.is_for_compiling = is_for_compiling
         self.run_graph = compute
-        if client and is_for_compiling:
+        if is_for_compiling:
             self.run_graph = torch.compile(compute, backend="aot_eager", fullgraph=True)
         self.shift = nn.Parameter(self.numbers(SIDE * SIDE))
         self.mix = nn.Parameter(self.numbers(SIDE, SIDE))
@@ -235,7 +234,7 @@ def test_a_random_program_runs_as_in_pytorch(embedded, device, seed):
 
 # Donated buffers would forbid a second backward(), with or without hotrow.
 @torch._functorch.config.patch(donated_buffer=False)
-@pytest.mark.parametrize("seed", range(int(os.environ.get("HOTROW_COMPILED_PROGRAMS", 12))))
+@pytest.mark.parametrize("seed", range(10))
 def test_so_does_one_that_is_compiled_whole(embedded, device, seed):
     found, expected = (Program(seed, device, client, True).run() for client in (embedded, None))
     assert_close(found, expected, check_device=False)

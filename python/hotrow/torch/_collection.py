@@ -34,7 +34,8 @@ class Collection(Handle, nn.Module):
         uses = Counter(feature for config in configs for feature in config.feature_names)
         # Each output's position, by a name that tells a feature's tables apart where it must.
         self._positions: dict[str, int] = {}
-        modules, looked_up = [], []
+        modules: list[Any] = []
+        looked_up = []
         for config in configs:
             key = _module_name(config.name)
             repeats_feature = len(set(config.feature_names)) < len(config.feature_names)

@@ -36,7 +36,9 @@ class FeatureList:
         self.features = features
         self.bits = [1 << number for *_, number in features]
         self.tables = sum(set(self.bits))
-        self.native = _native.list_features([(table._native, *rest) for table, *rest in features])
+        self.native = _native.list_features(
+            [(table._native, pooling, number) for table, pooling, number in features]
+        )
 
 
 def native_mask(tables: int) -> bytes:

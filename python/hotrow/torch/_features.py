@@ -32,8 +32,8 @@ from hotrow.torch._selection import IdLists, Paddings, Selection, select
 from hotrow.torch._table_module import TableModule
 
 _MOST_PREFETCHES = 4
-# From this size on, the C library does not reuse freed memory.
-_LARGE_BYTES = 32 << 20
+# An output of this size is worth huge pages.
+_LARGE_BYTES = 4 << 20
 
 _marks_of = attrgetter("_version", "_checked_version", "_is_wanted")
 _numbers = itertools.count()
@@ -210,7 +210,7 @@ class Features:
             if form == (stream, rows.dtype, rows.shape) and early.selection.equals(selection):
                 self._prefetches.remove(early)
                 early.ticket.wait()
-                rows.set_(early.rows)
+                rows.set_(early.rows.untyped_storage(), 0, rows.shape, rows.stride())
                 return True
         return False
 

@@ -109,7 +109,7 @@ def apart(lists: IdLists) -> list[Bags]:
     if offsets is None:
         offsets = torch.arange(ids.shape[0] + 1, device=ids.device)
     firsts = first_bags(lists)
-    bounds = lists.bounds or [0, *[offsets[first].item() for first in firsts[1:]]]
+    bounds: list[Any] = lists.bounds or [0, *[offsets[first].item() for first in firsts[1:]]]
     features = []
     for number, count in enumerate(counts):
         start, end = bounds[number], bounds[number + 1]
@@ -185,22 +185,20 @@ class Inputs:
         made: list[tuple[Any, Tensor]] = []
         for name in self.names:
             what, value = f"feature '{name}'", features[name]
-            parts = list(value) if isinstance(value, (tuple, list)) else [value]
+            parts: list[Any] = list(value) if isinstance(value, (tuple, list)) else [value]
             require(1 <= len(parts) <= 3, what, "it must be ids, or (ids, offsets[, weights])")
-            ids, offsets, weights = [*parts, None, None][:3]
+            ids = checked_integers(parts[0], what)
+            offsets, weights = [*parts[1:], None, None][:2]
             may_stop_short = may_stop_short or offsets is not None
-            if (
-                offsets is None
-                and not checked_integers(ids, what).is_nested
-                and ids.dim() in (1, 2)
-            ):
+            if offsets is None and not ids.is_nested and ids.dim() in (1, 2):
                 known = [each for shape, each in made if shape == ids.shape]
                 size = 1 if ids.dim() == 1 else ids.shape[1]
-                offsets = known[0] if known else even_offsets(ids.shape[0], size, ids.device)
-                made.append((ids.shape, offsets))
+                even = known[0] if known else even_offsets(ids.shape[0], size, ids.device)
+                made.append((ids.shape, even))
                 if weights is not None:
                     require(weights.shape == ids.shape, what, "weights need the shape of ids")
-                ids, weights = ids.reshape(-1), None if weights is None else weights.reshape(-1)
+                    weights = weights.reshape(-1)
+                ids, offsets = ids.reshape(-1), even
             listed.append(bags_of(what, ids, offsets, weights))
         return end_to_end(listed, self.sources, may_stop_short=may_stop_short)
 

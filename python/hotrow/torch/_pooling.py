@@ -39,8 +39,8 @@ def pool_in_pytorch(features: Features, inputs: list[Bags], dtype: torch.dtype) 
     fetched = look_up(features, lists, [sum(sizes)], torch.float32, False).split_with_sizes(sizes)
     rows = [part.view(-1, dim) for part, dim in zip(fetched, features.dims, strict=True)]
     return [
-        _pool(module.mode, *parts, each.weights).to(dtype)
-        for module, each, *parts in zip(modules, inputs, rows, are_wanted, offsets, strict=True)
+        _pool(module.mode, rows[i], are_wanted[i], offsets[i], inputs[i].weights).to(dtype)
+        for i, module in enumerate(modules)
     ]
 
 

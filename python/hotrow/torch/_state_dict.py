@@ -41,9 +41,8 @@ class _Entry(Tensor):
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     def __create_write_items__(self, name: str, value: object) -> list[Any]:
-        from torch.distributed.checkpoint import WriteItem
         from torch.distributed.checkpoint.metadata import MetadataIndex
-        from torch.distributed.checkpoint.planner import WriteItemType
+        from torch.distributed.checkpoint.planner import WriteItem, WriteItemType
 
         return [WriteItem(MetadataIndex(name), WriteItemType.BYTE_IO)] * self.is_saved_here
 

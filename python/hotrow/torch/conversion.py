@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -124,9 +123,8 @@ def _plan_single(
     }
     kind: Any = Embedding
     if isinstance(module, nn.EmbeddingBag):
-        kind = partial(
-            EmbeddingBag, mode=module.mode, include_last_offset=module.include_last_offset
-        )
+        kind = EmbeddingBag
+        options |= {"mode": module.mode, "include_last_offset": module.include_last_offset}
 
     def make() -> tuple[nn.Module, list[Any]]:
         replacement = kind(client, name, module.embedding_dim, **options).to(weights.dtype)

@@ -191,20 +191,21 @@ class Embedding(_Embedding):
 
         That row is read and never pulled, so it is zeros if the table has lost it.
         """
-        is_padding = ids == self.padding_idx
+        padding = [self.padding_idx or 0]
+        is_padding = ids == padding[0]
         may_lose_row = self._policy.eviction != "none" or self._policy.expiry_steps != 0
         if not may_lose_row and not is_padding.any():
             yield
             return
         if len(self._gradient.modules) > 1:
             self._gradient.job.wait_for_step()  # Another module may have trained that row.
-        ticket = self._client.read_async([Lookup(self.table, [self.padding_idx])])
+        ticket = self._client.read_async([Lookup(self.table, padding)])
         yield
         (row,) = ticket.wait()
         if row.any():
             rows.view(-1, self.embedding_dim)[is_padding] = torch.from_numpy(row).to(rows)
             if may_lose_row and is_training:
-                self.table.assign([self.padding_idx], row)  # Unlike a read, that counts as a use.
+                self.table.assign(padding, row)  # Unlike a read, that counts as a use.
 
 
 class EmbeddingBag(_Embedding):

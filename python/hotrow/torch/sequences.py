@@ -41,7 +41,8 @@ class JaggedRows(NamedTuple):
         end = None if self.end_sample is None else self.end_sample + 1
         offsets = self.all_offsets[self.first_sample : end] - self.first_offset
         if offsets.is_cpu:
-            return checked_offsets(offsets, self.rows.shape[0], "a feature").to(offsets.dtype)
+            checked: Tensor = checked_offsets(offsets, self.rows.shape[0], "a feature")
+            return checked.to(offsets.dtype)
         # The GPU checks them by itself, so that the host need not wait.
         is_within = (offsets[0] == 0) & (offsets[-1] <= self.rows.shape[0])
         torch._assert_async(is_within & (offsets.diff() >= 0).all(), OFFSETS_RULE)
