@@ -5,8 +5,9 @@ was built with, and a package that needs a newer one, as PyTorch may of the CUDA
 fail to import. So where Python's own copy is new enough for hotrow too, that one is loaded first.
 """
 
+import contextlib
 import ctypes
-import hashlib  # noqa: F401 (it loads the OpenSSL that Python's ssl module needs)
+import importlib
 import os
 import sys
 from collections.abc import Iterator
@@ -60,6 +61,10 @@ def _version_of(runtime: ctypes.CDLL) -> tuple[int, int]:
     return number.value // 1000, number.value % 1000 // 10
 
 
+# These load Python's own OpenSSL and zlib, where it was built with them.
+for _module in ("ssl", "zlib"):
+    with contextlib.suppress(ImportError):
+        importlib.import_module(_module)
 _load_cxx_runtime(LIBSTDCXX_VERSION)
 if CUDA_VERSION is not None:
     _load_cuda_runtime(CUDA_VERSION)

@@ -79,10 +79,10 @@ def test_a_preloaded_runtime_stays_the_only_one(tmp_path):
     assert copies_after(source, LD_PRELOAD=str(preloaded)) == {preloaded}
 
 
-def test_python_keeps_its_own_openssl():
-    assert copies_after("import hotrow, ssl", "libcrypto") == copies_after(
-        "import ssl, hotrow", "libcrypto"
-    )
+@pytest.mark.parametrize("library", ["libcrypto", "libssl"])
+def test_python_keeps_its_own_openssl(library):
+    orders = "import hotrow, ssl", "import ssl, hotrow"
+    assert copies_after(orders[0], library) == copies_after(orders[1], library)
 
 
 @pytest.mark.parametrize(("version", "is_taken"), [("6.0.999", True), ("6.0.9", False)])
