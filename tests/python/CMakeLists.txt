@@ -8,5 +8,6 @@ python_test(torch python/torch_checkpoint python/torch_modules python/torch_opti
 python_test(ddp python/torch_ddp)
 python_test(dlrm cli/dcn python/torch_dlrm)
 python_test(launch python/libraries python/torch_groups python/torch_launch)
-python_test(operators python/torch_conversion python/torch_operators python/torchrec)
+python_test(operators python/torch_conversion python/torch_freezing python/torch_operators
+            python/torchrec)
 python_test(frameworks python/torch_examples python/torch_frameworks)

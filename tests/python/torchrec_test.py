@@ -70,6 +70,7 @@ def follow(client, theirs, output_of, wrap=lambda call: call):
                 optimizer.step()
                 optimizer.zero_grad()
         assert_close(*outputs)
+    assert_close(output_of(hotrow.torch.frozen(ours), 9), output_of(theirs, 9))
     for path, module in ours.named_modules():
         if hasattr(module, "table"):
             assert_close(rows_of(module, IDS), theirs.get_submodule(path).weight.detach())

@@ -7,6 +7,7 @@ from hotrow.torch.combined import CombinedOptimizer
 from hotrow.torch.configs import EmbeddingBagConfig, EmbeddingConfig
 from hotrow.torch.conversion import convert
 from hotrow.torch.embedding import Embedding, EmbeddingBag
+from hotrow.torch.freezing import frozen
 from hotrow.torch.launch import connect
 from hotrow.torch.optimizer import SparseOptimizer
 from hotrow.torch.sequences import EmbeddingCollection, JaggedRows
@@ -26,6 +27,7 @@ __all__ = [
     "connect",
     "convert",
     "dense_parameters",
+    "frozen",
     "load",
     "resume",
     "save",

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from hotrow.errors import InvalidArgument
-from hotrow.torch._selection import IdLists
+from hotrow.torch._selection import OFFSETS_RULE, IdLists
 
 _form_of = attrgetter("shape", "dtype", "device", "layout")
 _is_nested = attrgetter("is_nested")
@@ -76,6 +76,25 @@ def bags_of(what: str, ids: Any, offsets: Any = None, weights: Any = None) -> Ba
     require(checked_integers(offsets, what, "offsets").dim() == 1, what, "1-D ids need 1-D offsets")
     require(offsets.shape[0] != 0, what, "offsets that include the last cannot be empty")
     return Bags(ids, offsets.to(ids.device), weights)
+
+
+def bags_of_call(bag: Any, ids: Tensor, offsets: Tensor | None, weights: Tensor | None) -> Bags:
+    """Takes the arguments of a call to an EmbeddingBag."""
+    what = bag._title
+    require(weights is None or bag.mode == "sum", what, "per_sample_weights need mode='sum'")
+    if offsets is not None and not bag.include_last_offset:
+        is_flat = checked_integers(ids, what).dim() == 1
+        if checked_integers(offsets, what, "offsets").dim() == 1 and is_flat:
+            last = offsets.new_full((1,), ids.shape[0], dtype=torch.int64)
+            offsets = torch.cat([offsets.long(), last])
+    return bags_of(what, ids, offsets, weights)
+
+
+def asserted_offsets(offsets: Tensor, count: int) -> Tensor:
+    """Has the offsets' device check them against that many ids, with no wait on the host."""
+    is_within = (offsets[0] == 0) & (offsets[-1] <= count)
+    torch._assert_async(is_within & (offsets.diff() >= 0).all(), OFFSETS_RULE)
+    return offsets
 
 
 def end_to_end(features: list[Bags], sources: list[int], *, may_stop_short: bool) -> IdLists:

@@ -19,15 +19,18 @@ def needs_gradient(weights: Tensor | None) -> bool:
     return weights is not None and weights.requires_grad and torch.is_grad_enabled()
 
 
+def is_in_a_bag(ids: Tensor, offsets: Tensor, padding: int | None) -> Tensor:
+    is_within = torch.arange(ids.shape[0], device=ids.device) < offsets[-1]
+    return is_within if padding is None else is_within & (ids != padding)
+
+
 def pool_in_pytorch(features: Features, inputs: list[Bags], dtype: torch.dtype) -> list[Tensor]:
     """Fetches each id's row in one round trip, and returns each feature's pooled rows."""
     modules: list[Any] = features.modules
     offsets, are_wanted = [], []
     for module, (ids, given, _) in zip(modules, inputs, strict=True):
         offsets.append(checked_offsets(given, ids.shape[0], module._title))
-        is_wanted = torch.arange(ids.shape[0], device=ids.device) < offsets[-1][-1]
-        has_padding = module.padding_idx is not None
-        are_wanted.append(is_wanted & (ids != module.padding_idx) if has_padding else is_wanted)
+        are_wanted.append(is_in_a_bag(ids, offsets[-1], module.padding_idx))
     counts = [each.ids.shape[0] for each in inputs]
     lists = IdLists(
         torch.cat([each.ids for each in inputs]),
@@ -39,12 +42,12 @@ def pool_in_pytorch(features: Features, inputs: list[Bags], dtype: torch.dtype) 
     fetched = look_up(features, lists, [sum(sizes)], torch.float32, False).split_with_sizes(sizes)
     rows = [part.view(-1, dim) for part, dim in zip(fetched, features.dims, strict=True)]
     return [
-        _pool(module.mode, rows[i], are_wanted[i], offsets[i], inputs[i].weights).to(dtype)
+        pool(module.mode, rows[i], are_wanted[i], offsets[i], inputs[i].weights).to(dtype)
         for i, module in enumerate(modules)
     ]
 
 
-def _pool(
+def pool(
     mode: str, rows: Tensor, is_wanted: Tensor, offsets: Tensor, weights: Tensor | None
 ) -> Tensor:
     """The rows that are not wanted are zeros, and include any past the last offset."""

@@ -10,7 +10,6 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.nn.parallel import DistributedDataParallel
 
 from hotrow._arguments import StrPath
 from hotrow.checkpoint import CheckpointInfo
@@ -22,6 +21,7 @@ from hotrow.torch._format_one import from_variables, has_state_in_variables
 from hotrow.torch._fsdp import distributed_for, gathered, has_distributed_parts
 from hotrow.torch._table_module import table_modules, without_tables
 from hotrow.torch._workers import on_first_rank
+from hotrow.torch._wrappers import unwrapped
 
 _TABLES_KEY = "torch.tables"
 _POLL_SECONDS = 0.01
@@ -140,7 +140,7 @@ def _load(
         with without_tables():
             for name, target in objects.items():
                 if hasattr(target, "load_state_dict"):
-                    own, state = _unwrapped(target), saved.state.pop(name)
+                    own, state = unwrapped(target), saved.state.pop(name)
                     is_sharded = has_distributed_parts(own)
                     own.load_state_dict(distributed_for(own, state) if is_sharded else state)
     return saved.state
@@ -156,13 +156,6 @@ def _read(client: Client, path: StrPath, progress: Progress | None) -> _Saved:
         )
     contents = client.read_checkpoint(contents.info.path, variables=True, progress=progress)
     return _Saved(contents.info, contents.id, *from_variables(contents))
-
-
-def _unwrapped(target: Any) -> Any:
-    """Strips DDP and torch.compile, so that a checkpoint opens with or without them."""
-    if isinstance(target, DistributedDataParallel):
-        return _unwrapped(target.module)
-    return _unwrapped(target._orig_mod) if hasattr(target, "_orig_mod") else target
 
 
 def _require_dict(objects: object) -> None:
@@ -181,7 +174,7 @@ def _tables_of(client: Client, objects: Mapping[str, Any]) -> list[str]:
 def _state_of(objects: Mapping[str, Any]) -> dict[str, Any]:
     with without_tables():
         return {
-            name: _unwrapped(value).state_dict() if hasattr(value, "state_dict") else value
+            name: unwrapped(value).state_dict() if hasattr(value, "state_dict") else value
             for name, value in objects.items()
         }
 

@@ -142,7 +142,7 @@ class EmbeddingBagCollection(Collection):
             values = torch.cat([each.flatten() if is_flat else each for each in pooled], dim=-1)
         else:
             values = look_up(own, lists, shape, dtype, own.has_padding)
-        if (inverse := _inverse_of(features)) is not None:
+        if (inverse := inverse_of(features)) is not None:
             keys, bags = inverse
             bags = bags.to(values.device)[self._inputs.sources_among(keys)]
             values = _for_each_sample(values, bags, _bag_counts(lists), own.dims)
@@ -170,7 +170,7 @@ class EmbeddingBagCollection(Collection):
     def _shape(self, features: Any, lists: IdLists) -> list[int]:
         """Features that share their bags among samples are fetched one after the other."""
         counts = _bag_counts(lists)
-        if _inverse_of(features) is not None:
+        if inverse_of(features) is not None:
             return [sum(map(mul, counts, self._features.dims))]
         if counts != [counts[0]] * len(counts):
             raise InvalidArgument(
@@ -184,7 +184,7 @@ def _bag_counts(lists: IdLists) -> list[int]:
     return list(map(lists.bag_counts.__getitem__, lists.sources))
 
 
-def _inverse_of(features: Any) -> Any:
+def inverse_of(features: Any) -> Any:
     has_method = hasattr(features, "inverse_indices_or_none")
     return features.inverse_indices_or_none() if has_method else None
 

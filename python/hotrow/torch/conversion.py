@@ -16,6 +16,7 @@ from hotrow.errors import InvalidArgument
 from hotrow.table import RowPolicy
 from hotrow.torch._fsdp import is_distributed
 from hotrow.torch._gradients import ClientGradients
+from hotrow.torch._wrappers import has_hooks
 from hotrow.torch.collection import EmbeddingBagCollection
 from hotrow.torch.configs import EmbeddingBagConfig, EmbeddingConfig, own_config
 from hotrow.torch.embedding import Embedding, EmbeddingBag
@@ -30,7 +31,6 @@ _KINDS = {
     "torchrec.modules.fused_embedding_modules.FusedEmbeddingBagCollection",
     "torchrec.modules.fused_embedding_modules.FusedEmbeddingCollection",
 }
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def _plan(
     if not is_single and not (is_torchrecs and lists_configs):
         return None
     kind = f"{type(module).__module__}.{type(module).__name__}"
-    if kind not in _KINDS or any(getattr(module, hooks) for hooks in _HOOKS):
+    if kind not in _KINDS or has_hooks(module):
         raise InvalidArgument(
             f"'{path}' is a {type(module).__name__} with hooks or behaviour of its own, which its "
             "replacement would lack. Convert the model before it is sharded, wrapped or hooked"

@@ -18,7 +18,7 @@ from hotrow.torch._compile import uncompiled
 from hotrow.torch._contents import Progress, replace_with_matrix, rows_part, state_part
 from hotrow.torch._contributions import Pooling
 from hotrow.torch._features import Features
-from hotrow.torch._inputs import Bags, as_jagged, bags_of, checked_integers, require
+from hotrow.torch._inputs import Bags, as_jagged, bags_of_call, checked_integers
 from hotrow.torch._operators import look_up
 from hotrow.torch._pooling import needs_gradient, pool_in_pytorch
 from hotrow.torch._selection import IdLists
@@ -260,14 +260,7 @@ class EmbeddingBag(_Embedding):
     def _lists(
         self, input: Tensor, offsets: Tensor | None, weights: Tensor | None
     ) -> tuple[Bags, IdLists]:
-        title = self._title
-        require(weights is None or self.mode == "sum", title, "per_sample_weights need mode='sum'")
+        ids, bounds, weights = bags = bags_of_call(self, input, offsets, weights)
         may_stop_short = offsets is not None and self.include_last_offset
-        if offsets is not None and not may_stop_short:
-            ids, given = checked_integers(input, title), checked_integers(offsets, title, "offsets")
-            if given.dim() == 1 and ids.dim() == 1:
-                offsets = torch.nn.functional.pad(given.long(), (0, 1), value=0)
-                offsets[-1:] = ids.shape[0]
-        ids, offsets, weights = bags = bags_of(title, input, offsets, weights)
-        counts, bounds = [offsets.shape[0] - 1], [0, ids.shape[0]]
-        return bags, IdLists(ids, bounds, [0], offsets, counts, weights, False, may_stop_short)
+        size, counts = ids.shape[0], [bounds.shape[0] - 1]
+        return bags, IdLists(ids, [0, size], [0], bounds, counts, weights, False, may_stop_short)

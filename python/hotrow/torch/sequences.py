@@ -13,9 +13,9 @@ from hotrow.client import Client
 from hotrow.errors import InvalidArgument
 from hotrow.torch._collection import Collection, table_options
 from hotrow.torch._compile import uncompiled
-from hotrow.torch._inputs import first_bags
+from hotrow.torch._inputs import asserted_offsets, first_bags
 from hotrow.torch._operators import checked_offsets, look_up
-from hotrow.torch._selection import OFFSETS_RULE, IdLists
+from hotrow.torch._selection import IdLists
 from hotrow.torch.configs import EmbeddingConfig, own_config
 from hotrow.torch.embedding import Embedding
 
@@ -40,13 +40,11 @@ class JaggedRows(NamedTuple):
         """Sample s has the rows from offsets[s] up to offsets[s + 1]."""
         end = None if self.end_sample is None else self.end_sample + 1
         offsets = self.all_offsets[self.first_sample : end] - self.first_offset
-        if offsets.is_cpu:
-            checked: Tensor = checked_offsets(offsets, self.rows.shape[0], "a feature")
-            return checked.to(offsets.dtype)
-        # The GPU checks them by itself, so that the host need not wait.
-        is_within = (offsets[0] == 0) & (offsets[-1] <= self.rows.shape[0])
-        torch._assert_async(is_within & (offsets.diff() >= 0).all(), OFFSETS_RULE)
-        return offsets
+        # An exported graph must not need hotrow's operators.
+        if not offsets.is_cpu or torch.compiler.is_compiling():
+            return asserted_offsets(offsets, self.rows.shape[0])
+        checked: Tensor = checked_offsets(offsets, self.rows.shape[0], "a feature")
+        return checked.to(offsets.dtype)
 
     def lengths(self) -> Tensor:
         return self.offsets().diff()
