@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from operator import add, attrgetter
 from typing import Any, NamedTuple
@@ -42,10 +42,8 @@ def checked_integers(ids: object, what: str, name: str = "ids") -> Tensor:
 
 def as_jagged(nested: Tensor) -> Any:
     """Returns a nested tensor in the jagged layout, with no gaps in its values."""
-    if nested.layout != torch.jagged:
-        return torch.nested.as_nested_tensor(list(nested.unbind()), layout=torch.jagged)
     jagged: Any = nested
-    if jagged.lengths() is None:
+    if nested.layout == torch.jagged and jagged.lengths() is None:
         return jagged
     return torch.nested.as_nested_tensor(list(jagged.unbind()), layout=torch.jagged)
 
@@ -122,20 +120,24 @@ def first_bags(lists: IdLists) -> list[int]:
     return [0, *accumulate(map(add, lists.bag_counts, gaps))]
 
 
-def apart(lists: IdLists) -> list[Bags]:
-    """Returns each list on its own."""
+def by_feature(lists: IdLists, by_list: Sequence[Any]) -> list[Any]:
+    """Takes a value for each list, and returns for each feature that of the list it looks up."""
+    return list(map(by_list.__getitem__, lists.sources))
+
+
+def bags_by_feature(lists: IdLists) -> list[Bags]:
     ids, offsets, weights, counts = lists.ids, lists.offsets, lists.weights, lists.bag_counts
     if offsets is None:
         offsets = torch.arange(ids.shape[0] + 1, device=ids.device)
     firsts = first_bags(lists)
     bounds: list[Any] = lists.bounds or [0, *[offsets[first].item() for first in firsts[1:]]]
-    features = []
+    by_list = []
     for number, count in enumerate(counts):
         start, end = bounds[number], bounds[number + 1]
         own = offsets[firsts[number] : firsts[number] + count + 1]
         own = own - start if lists.are_joined else own
-        features.append(Bags(ids[start:end], own, None if weights is None else weights[start:end]))
-    return features
+        by_list.append(Bags(ids[start:end], own, None if weights is None else weights[start:end]))
+    return by_feature(lists, by_list)
 
 
 def _are_alike(values: list[Any]) -> bool:
@@ -167,6 +169,11 @@ class Inputs:
         for name in self.names:
             if name not in keys:
                 raise InvalidArgument(f"feature '{name}' is not among {list(keys)}")
+
+    def from_dict_or_keyed(self, features: Any, *, is_weighted: bool) -> IdLists:
+        if isinstance(features, Mapping):
+            return self.from_dict(features)
+        return self.from_keyed(features, is_weighted=is_weighted)
 
     def from_keyed(self, features: Any, *, is_weighted: bool) -> IdLists:
         if not hasattr(features, "offset_per_key"):

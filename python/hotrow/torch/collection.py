@@ -17,7 +17,7 @@ from hotrow.client import Client
 from hotrow.errors import InvalidArgument
 from hotrow.torch._collection import Collection, table_options
 from hotrow.torch._compile import uncompiled
-from hotrow.torch._inputs import apart, require
+from hotrow.torch._inputs import bags_by_feature, by_feature, require
 from hotrow.torch._operators import look_up
 from hotrow.torch._pooling import needs_gradient, pool_in_pytorch
 from hotrow.torch._selection import IdLists
@@ -136,8 +136,7 @@ class EmbeddingBagCollection(Collection):
         dtype = own.modules[0]._output_dtype(lists.ids.device)
         shape = self._shape(features, lists)
         if self._is_pooled_in_pytorch or needs_gradient(lists.weights):
-            inputs = apart(lists)
-            pooled = pool_in_pytorch(own, [inputs[source] for source in lists.sources], dtype)
+            pooled = pool_in_pytorch(own, bags_by_feature(lists), dtype)
             is_flat = len(shape) == 1
             values = torch.cat([each.flatten() if is_flat else each for each in pooled], dim=-1)
         else:
@@ -157,10 +156,7 @@ class EmbeddingBagCollection(Collection):
             self._features.prefetch(lists, shape, self._features.has_padding)
 
     def _lists(self, features: Any) -> IdLists:
-        if isinstance(features, Mapping):
-            lists = self._inputs.from_dict(features)
-        else:
-            lists = self._inputs.from_keyed(features, is_weighted=self._is_weighted)
+        lists = self._inputs.from_dict_or_keyed(features, is_weighted=self._is_weighted)
         if lists.weights is not None:
             for feature, table in self._unweighted.items():
                 rule = "per_sample_weights need mode='sum'"
@@ -181,7 +177,7 @@ class EmbeddingBagCollection(Collection):
 
 
 def _bag_counts(lists: IdLists) -> list[int]:
-    return list(map(lists.bag_counts.__getitem__, lists.sources))
+    return by_feature(lists, lists.bag_counts)
 
 
 def inverse_of(features: Any) -> Any:

@@ -167,19 +167,19 @@ class Embedding(_Embedding):
     def prefetch(self, input: Tensor) -> None:
         """Hands over the ids of a later call, so that routing them overlaps this step."""
         is_nested = checked_integers(input, self._title).is_nested
-        ids = as_jagged(input).values() if is_nested else input
-        lists, shape = (
-            IdLists(ids.reshape(-1), [0, ids.numel()], [0]),
-            [*ids.shape, self.embedding_dim],
-        )
+        lists, shape = self._lists_and_shape(as_jagged(input).values() if is_nested else input)
         self._features.prefetch(lists, shape, self.padding_idx is not None)
 
-    def _look_up(self, input: Tensor) -> Tensor:
+    def _lists_and_shape(self, input: Tensor) -> tuple[IdLists, list[int]]:
         ids = input.reshape(-1)
-        lists, shape = IdLists(ids, [0, ids.shape[0]], [0]), [*input.shape, self.embedding_dim]
+        return IdLists(ids, [0, ids.shape[0]], [0]), [*input.shape, self.embedding_dim]
+
+    def _look_up(self, input: Tensor) -> Tensor:
+        lists, shape = self._lists_and_shape(input)
         # A plain read inserts nothing, so the padding is special only for its gradient.
         drops_padding = self.padding_idx is not None and (self.training or torch.is_grad_enabled())
-        return look_up(self._features, lists, shape, self._output_dtype(ids.device), drops_padding)
+        dtype = self._output_dtype(input.device)
+        return look_up(self._features, lists, shape, dtype, drops_padding)
 
     @property
     def _kept_padding(self) -> int | None:

@@ -15,9 +15,9 @@ from hotrow.torch._contents import Records
 from hotrow.torch._fsdp import has_distributed_parts
 from hotrow.torch._inputs import (
     Bags,
-    apart,
     as_jagged,
     asserted_offsets,
+    bags_by_feature,
     bags_of_call,
     checked_integers,
 )
@@ -110,12 +110,7 @@ class _FrozenCollection(nn.Module):
         self._table_names = [names[module] for module in collection._features.modules]
 
     def _features(self, features: Any, is_weighted: bool) -> list[Bags]:
-        if isinstance(features, Mapping):
-            lists = self._inputs.from_dict(features)
-        else:
-            lists = self._inputs.from_keyed(features, is_weighted=is_weighted)
-        inputs = apart(lists)
-        return [inputs[source] for source in lists.sources]
+        return bags_by_feature(self._inputs.from_dict_or_keyed(features, is_weighted=is_weighted))
 
 
 class FrozenEmbeddingBagCollection(_FrozenCollection):

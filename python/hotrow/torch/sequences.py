@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from operator import add, mul, sub
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from hotrow.client import Client
 from hotrow.errors import InvalidArgument
 from hotrow.torch._collection import Collection, table_options
 from hotrow.torch._compile import uncompiled
-from hotrow.torch._inputs import asserted_offsets, first_bags
+from hotrow.torch._inputs import asserted_offsets, by_feature, first_bags
 from hotrow.torch._operators import checked_offsets, look_up
 from hotrow.torch._selection import IdLists
 from hotrow.torch.configs import EmbeddingConfig, own_config
@@ -83,12 +83,8 @@ def _id_counts(lists: IdLists) -> list[int]:
     return list(map(sub, lists.bounds[1:], lists.bounds[:-1]))
 
 
-def _by_feature(lists: IdLists, by_list: Sequence[Any]) -> list[Any]:
-    return list(map(by_list.__getitem__, lists.sources))
-
-
 def _sizes(lists: IdLists, dims: list[int]) -> list[int]:
-    return list(map(mul, _by_feature(lists, _id_counts(lists)), dims))
+    return list(map(mul, by_feature(lists, _id_counts(lists)), dims))
 
 
 def _split(values: Tensor, lists: IdLists, dims: list[int], keeps_ids: bool) -> list[JaggedRows]:
@@ -102,12 +98,10 @@ def _split(values: Tensor, lists: IdLists, dims: list[int], keeps_ids: bool) -> 
     fields = zip(
         map(Tensor.view, parts, [-1] * count, dims),
         [offsets] * count,
-        _by_feature(lists, firsts),
-        _by_feature(lists, list(map(add, firsts[:-1], lists.bag_counts))),
-        _by_feature(lists, lists.bounds) if lists.are_joined else [0] * count,
-        _by_feature(lists, ids.split_with_sizes(_id_counts(lists)))
-        if keeps_ids
-        else [None] * count,
+        by_feature(lists, firsts),
+        by_feature(lists, list(map(add, firsts[:-1], lists.bag_counts))),
+        by_feature(lists, lists.bounds) if lists.are_joined else [0] * count,
+        by_feature(lists, ids.split_with_sizes(_id_counts(lists))) if keeps_ids else [None] * count,
         strict=True,
     )
     if torch.compiler.is_compiling():
