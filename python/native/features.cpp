@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "host/base/buffer.h"
 #include "host/base/require.h"
 #include "host/rows/precision.h"
 #include "python/native/bindings.h"
@@ -80,7 +81,6 @@ bool drop_single_bags(Extent offsets, Extent listed_places) {
 // Each feature's rows are spread over the whole output, which the C library may also map afresh for
 // each call. In small pages, those misses and faults could take longer than the lookup.
 void advise_huge_pages(Extent bytes) {
-  constexpr std::size_t kHugePage = std::size_t{2} << 20;
   const std::uintptr_t first = round_up(bytes.first, kHugePage);
   const std::uintptr_t end = (bytes.first + bytes.second) / kHugePage * kHugePage;
   if (first < end)
