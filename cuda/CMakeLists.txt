@@ -7,7 +7,8 @@ hotrow_layer(cuda
           runtime/row_kernels.cu runtime/runtime.cpp runtime/scratch.cpp runtime/sharing.cpp
           runtime/sort.cu runtime/upload.cu
           table/admission.cu table/compaction.cu table/device_batch.cu table/general_update.cu table/gpu_store.cu
-          table/index.cu table/narrow_update.cu table/records.cu table/replays.cu
+          table/index.cu table/narrow_update.cu table/ranking.cu table/records.cu
+          table/removal_log.cu table/replays.cu
           table/stored_tables.cu table/sum_plan.cu table/table_memory.cu
           table/table_states.cpp table/tier.cu table/update.cu table/usage.cu
   USES backend

@@ -31,7 +31,7 @@ __global__ void choose_admitted(BatchRef batch, AdmittingTables tables, const st
 }  // namespace
 
 void Admitter::admit_keys(const DeviceBatch& batch, AdmittingTables tables, std::uint32_t* ids,
-                          Claim* claims) {
+                          Claim* claims, RemovalLogRef log) {
   const Queue& queue = batch.queue();
   const std::uint32_t size = batch.host().size();
   bool* const chosen = chosen_space_.reserve<bool>(queue, size);
@@ -46,7 +46,7 @@ void Admitter::admit_keys(const DeviceBatch& batch, AdmittingTables tables, std:
   launch(queue, choose_admitted, batch.grid_over_keys(), batch.ref(), tables, ids, seen, chosen);
   find_or_insert_keys(batch, tables.tables, ids, claims, {.chosen = chosen});
   note_use(batch, tables.tables, ids, true);
-  erase_keys(batch, tables.sightings, chosen);
+  erase_keys(batch, tables.sightings, log, chosen);
 }
 
 }  // namespace hotrow::gpu

@@ -18,7 +18,7 @@ class Admitter {
  public:
   // `ids` and `claims` are scratch with one element per position.
   void admit_keys(const DeviceBatch& batch, AdmittingTables tables, std::uint32_t* ids,
-                  Claim* claims);
+                  Claim* claims, RemovalLogRef log);
 
  private:
   Scratch chosen_space_, set_space_;

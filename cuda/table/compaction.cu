@@ -27,6 +27,7 @@ __global__ void fill_gaps(TableRef table, std::uint32_t size, std::uint32_t rows
     if (usage.is_live()) {
       gap = arena.free_row(movers.take(filled));
       arena.usage(gap) = usage;
+      if (RowMark* const marks = table.state->marks) marks[gap] = marks[row];
       table.index.point_to(usage.key, gap);
     }
     for (Peers left = movers; left.mask != 0; left.mask &= left.mask - 1) {

@@ -6,6 +6,7 @@
 #include "cuda/table/gpu_store.h"
 #include "cuda/table/index.cuh"
 #include "cuda/table/last_pull.cuh"
+#include "cuda/table/ranking.cuh"
 #include "cuda/table/records.cuh"
 #include "cuda/table/stored_tables.cuh"
 #include "cuda/table/update.cuh"
@@ -104,8 +105,9 @@ class GpuStore final : public TableStore {
 
   void erase(const Batch& batch) override {
     const Phase phase("hotrow erase");
-    run(batch, {Access::kErase},
-        [&](const Call& call) { erase_keys(call.batch, call.tables.on_device); });
+    run(batch, {Access::kErase}, [&](const Call& call) {
+      erase_keys(call.batch, call.tables.on_device, tables_.log_for(batch));
+    });
   }
 
   bool prepare_replay(const Batch& batch) override {
@@ -149,8 +151,15 @@ class GpuStore final : public TableStore {
     for (const Segment& segment : both.segments()) states_.expect(segment.table, segment.size());
     admitter_.admit_keys(on_device, {table_refs, sighting_refs, placed_rules},
                          ids_.reserve<std::uint32_t>(queue_, batch.size()),
-                         claims_.reserve<Claim>(queue_, batch.size()));
+                         claims_.reserve<Claim>(queue_, batch.size()), tables_.log_for(both));
     return true;
+  }
+
+  void track_changes(std::uint32_t table, bool is_on) override {
+    tables_.track_changes(table, is_on);
+  }
+  bool tracks_changes(std::uint32_t table) const override {
+    return tables_[table].removed.has_value();
   }
 
   std::size_t capacity(std::uint32_t table) const override {
@@ -171,24 +180,36 @@ class GpuStore final : public TableStore {
   }
 
   Records scan(std::uint32_t table, HashRange range, const BufferPool& pool) override {
-    const DeviceGuard guard(queue_.ordinal);
-    queue_.require_not_capturing();
-    const IndexRef& index = tables_[table].memory.index();
-    auto* const found = scan_count_.as<std::uint32_t>();
-    std::uint32_t count = 0;
-    list_range(queue_, index, range, 0, nullptr, nullptr, found);
-    queue_.copy(&count, found, sizeof count);
-    queue_.synchronize();
-    if (count == 0) return {};
+    return copy_range(table, range, {}, pool).rows;
+  }
 
+  RangeChanges take_changes(std::uint32_t table, HashRange range, RowChoice choice,
+                            const BufferPool& pool) override {
+    const DeviceGuard guard(queue_.ordinal);
+    StoredTable& stored = tables_[table];
+    if (!stored.removed) throw InternalError("a table's changes are not being tracked");
+    RangeChanges changes =
+        copy_range(table, range, {.marks = stored.marks.as<RowMark>(), .choice = choice}, pool);
+    tables_.removals().drain();
+    stored.removed->take(range, changes.removed);
+    return changes;
+  }
+
+  std::vector<Candidate> rank(std::uint32_t table, HashRange range, std::span<const float> queries,
+                              std::span<const ScoredKey> floors) override {
+    const DeviceGuard guard(queue_.ordinal);
     const StoredTable& stored = tables_[table];
-    Records records = Records::allocate(stored.format, count, pool);
-    const Buffer rows = pool.acquire(count * sizeof(std::uint32_t));
-    list_range(queue_, index, range, count, records.keys.as<Key>(), rows.as<std::uint32_t>(),
-               found);
-    read_records(queue_, stored.format, stored.memory.arena(), rows.as<std::uint32_t>(), records);
-    queue_.synchronize();
-    return records;
+    KeyListing listing = count_range(table, range, {});
+    if (listing.capacity == 0) return {};
+    const Buffer lists = queue_.allocator->allocate(
+        MemoryKind::kWorking, listing.capacity * (sizeof(Key) + sizeof(std::uint32_t)));
+    listing.keys = lists.as<Key>();
+    listing.rows = lists.as<std::uint32_t>(listing.capacity * sizeof(Key));
+    list_range(queue_, stored.memory.index(), range, listing);
+    return rank_rows(
+        queue_,
+        {stored.format, stored.memory.arena(), listing.keys, listing.rows, listing.capacity},
+        queries, floors);
   }
 
   void load(std::uint32_t table, const Records& records) override {
@@ -252,7 +273,7 @@ class GpuStore final : public TableStore {
     std::vector<std::uint64_t> removed;
     for (const auto& [table, sweep] : sweeps) {
       removed.push_back(states_.last_known(table).swept_rows);
-      remove_rows(queue_, tables_.ref_of(table), states_.last_known(table).rows_used, sweep);
+      sweep_table(table, sweep);
     }
     states_.refresh();
     for (std::size_t i = 0; i < sweeps.size(); ++i)
@@ -329,6 +350,46 @@ class GpuStore final : public TableStore {
     work(call);
   }
 
+  // Returns the listing with the capacity that its keys need. It waits for the device.
+  KeyListing count_range(std::uint32_t table, HashRange range, KeyListing listing) {
+    queue_.require_not_capturing();
+    listing.counts = listing_counts_.as<KeyListing::Counts>();
+    list_range(queue_, tables_[table].memory.index(), range, listing);
+    queue_.copy(&listing.capacity, &listing.counts->chosen, sizeof listing.capacity);
+    queue_.synchronize();
+    return listing;
+  }
+
+  RangeChanges copy_range(std::uint32_t table, HashRange range, KeyListing listing,
+                          const BufferPool& pool) {
+    const DeviceGuard guard(queue_.ordinal);
+    listing = count_range(table, range, listing);
+    if (listing.capacity == 0) return {};
+    const StoredTable& stored = tables_[table];
+    const Records records = Records::allocate(stored.format, listing.capacity, pool);
+    const Buffer rows = pool.acquire(listing.capacity * sizeof(std::uint32_t));
+    listing.keys = records.keys.as<Key>();
+    listing.rows = rows.as<std::uint32_t>();
+    list_range(queue_, stored.memory.index(), range, listing);
+    read_records(queue_, stored.format, stored.memory.arena(), listing.rows, records);
+    std::uint32_t added = 0;
+    queue_.copy(&added, &listing.counts->added, sizeof added);
+    queue_.synchronize();
+    return {records, added};
+  }
+
+  // The rows go in parts where the log has to have room for all of them.
+  void sweep_table(std::uint32_t table, const Sweep& sweep) {
+    const auto rows = static_cast<std::uint32_t>(tables_[table].memory.arena_rows());
+    const bool is_logged = tracks_changes(table);
+    const std::uint32_t most = is_logged ? RemovalLog::kUsualCapacity : rows;
+    for (std::uint32_t first = 0; first < rows; first += most) {
+      const std::uint32_t count = std::min(most, rows - first);
+      remove_rows(queue_, tables_.ref_of(table), first, count, sweep,
+                  is_logged ? tables_.removals().with_room_for(count) : RemovalLogRef{});
+    }
+  }
+
   // No sort follows, so the tables' ids need not differ from each other.
   std::vector<TableRef> gated_refs(const std::vector<std::uint32_t>& tables) const {
     std::vector<TableRef> refs;
@@ -385,8 +446,8 @@ class GpuStore final : public TableStore {
   void give_rows(const Call& call, bool is_pull) {
     // A graph may be replayed between any two calls that are not in it.
     const bool may_be_apart = replays_.are_possible() && !queue_.is_capturing();
-    const KeyNotes notes =
-        may_be_apart ? KeyNotes{} : last_pull_.begin(call.batch, call.tables, is_pull);
+    KeyNotes notes = may_be_apart ? KeyNotes{} : last_pull_.begin(call.batch, call.tables, is_pull);
+    notes.are_written = !is_pull;
     find_or_insert_keys(call.batch, call.tables.on_device, call.ids, call.claims, notes);
     if (std::ranges::any_of(call.tables.on_host, &TableRef::is_tracked))
       note_use(call.batch, call.tables.on_device, call.ids, is_pull);
@@ -440,7 +501,8 @@ class GpuStore final : public TableStore {
   Scratch ids_, claims_;
   LastPull last_pull_;
   BufferPool pinned_{queue_.allocator->source(MemoryKind::kPinned)};
-  Buffer scan_count_ = queue_.allocator->allocate(MemoryKind::kWorking, sizeof(std::uint32_t));
+  Buffer listing_counts_ =
+      queue_.allocator->allocate(MemoryKind::kWorking, sizeof(KeyListing::Counts));
 };
 
 }  // namespace

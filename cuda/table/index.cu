@@ -108,6 +108,11 @@ __global__ void find_or_claim(BatchRef batch, const TableRef* tables, std::uint3
       }
       ids[position] = id;
     }
+    if (in_range && notes.are_written) {
+      const std::uint32_t held = ids[position];
+      if ((held & kPending) == 0 && table.has(held))
+        table.state->note_change(held - table.first_id);
+    }
     const bool owns = id == (kPending | position);
     const Peers owners = Peers::where(owns);
     if (!owns) return;
@@ -153,6 +158,7 @@ __global__ void commit_claims(BatchRef batch, const TableRef* tables, std::uint3
       index.buckets[claim.bucket].keys[claim.slot] = key;
       index.buckets[claim.bucket].words[claim.slot] = Bucket::word_of(claim.row);
       if (table.is_tracked) table.arena.usage(claim.row) = Usage::of_new(key);
+      if (RowMark* const marks = table.state->marks) marks[claim.row] = RowMark::kNew;
       for (std::uint32_t at = index.home(key); at != claim.bucket; at = index.next(at)) {
         atomicAdd(&index.buckets[at].overflow, 1);
       }
@@ -182,8 +188,13 @@ __device__ std::uint32_t remove_key(const IndexRef& index, Key key) {
   return freed;
 }
 
-// Puts rows on the stack of erased rows. The whole warp calls it, and idle lanes pass kNoRow.
-__device__ void free_rows(const TableRef& table, std::uint32_t row) {
+// Removes the key if it `goes`, and puts its row on the stack of erased rows. The whole warp calls
+// it.
+__device__ void remove_if(bool goes, const TableRef& table, Key key, RemovalLogRef log) {
+  const std::uint32_t row = goes ? remove_key(table.index, key) : kNoRow;
+  const RowMark* const marks = table.state->marks;
+  if (marks != nullptr)
+    log.add_if(row != kNoRow && marks[row] != RowMark::kNew, {key, table.number});
   const Peers erasers = Peers::where(row != kNoRow);
   if (row == kNoRow) return;
   auto* const depth = reinterpret_cast<std::uint32_t*>(&table.state->free_rows);
@@ -191,22 +202,25 @@ __device__ void free_rows(const TableRef& table, std::uint32_t row) {
   if (table.is_tracked) table.arena.usage(row) = {};
 }
 
-__global__ void erase(BatchRef batch, const TableRef* tables, const bool* chosen) {
+__global__ void erase(BatchRef batch, const TableRef* tables, RemovalLogRef log,
+                      const bool* chosen) {
   const Feature feature = batch.features[blockIdx.y];
   const TableRef table = tables[feature.segment];
   for_each_index_by_warp(feature.key_count, [&](std::uint32_t i, bool in_range) {
     const bool goes = in_range && (chosen == nullptr || chosen[feature.begin + i]);
-    free_rows(table, goes ? remove_key(table.index, feature.keys[i]) : kNoRow);
+    remove_if(goes, table, goes ? feature.keys[i] : 0, log);
   });
 }
 
-__global__ void sweep_rows(TableRef table, Sweep sweep) {
-  for_each_index_by_warp(table.state->rows_used, [&](std::uint32_t row, bool in_range) {
-    const Usage usage = in_range ? table.arena.usage(row) : Usage{};
+__global__ void sweep_rows(TableRef table, std::uint32_t first, std::uint32_t count, Sweep sweep,
+                           RemovalLogRef log) {
+  const std::uint32_t used = std::max(table.state->rows_used, first) - first;
+  for_each_index_by_warp(std::min(count, used), [&](std::uint32_t i, bool in_range) {
+    const Usage usage = in_range ? table.arena.usage(first + i) : Usage{};
     const bool goes = sweep.takes(usage);
     const Peers going = Peers::where(goes);
     if (goes && going.leads()) atomicAdd(&table.state->swept_rows, going.size());
-    free_rows(table, goes ? remove_key(table.index, usage.key) : kNoRow);
+    remove_if(goes, table, usage.key, log);
   });
 }
 
@@ -247,14 +261,17 @@ __global__ void rehash(IndexRef from, IndexRef to) {
 }
 
 __global__ void collect(IndexRef index, HashRange range, std::uint32_t first_bucket,
-                        std::uint32_t buckets, std::uint32_t capacity, Key* keys,
-                        std::uint32_t* rows, std::uint32_t* count) {
+                        std::uint32_t buckets, KeyListing listing) {
   for_each_index(buckets, [&](std::uint32_t i) {
     index.collect(first_bucket + i, range, [&](Key key, std::uint32_t row) {
-      const std::uint32_t at = atomicAdd(count, 1);
-      if (at >= capacity) return;
-      keys[at] = key;
-      rows[at] = row;
+      const RowMark mark = listing.marks == nullptr ? RowMark::kSaved : listing.marks[row];
+      if (!is_chosen(mark, listing.choice)) return;
+      const std::uint32_t at = atomicAdd(&listing.counts->chosen, 1);
+      if (at >= listing.capacity) return;
+      listing.keys[at] = key;
+      listing.rows[at] = row;
+      if (mark == RowMark::kNew) atomicAdd(&listing.counts->added, 1);
+      if (mark != RowMark::kSaved) listing.marks[row] = RowMark::kSaved;
     });
   });
 }
@@ -272,13 +289,14 @@ void find_or_insert_keys(const DeviceBatch& batch, const TableRef* tables, std::
   launch(batch.queue(), commit_claims, grid, batch.ref(), tables, ids, claims);
 }
 
-void erase_keys(const DeviceBatch& batch, const TableRef* tables, const bool* chosen) {
-  launch(batch.queue(), erase, batch.grid_over_keys(), batch.ref(), tables, chosen);
+void erase_keys(const DeviceBatch& batch, const TableRef* tables, RemovalLogRef log,
+                const bool* chosen) {
+  launch(batch.queue(), erase, batch.grid_over_keys(), batch.ref(), tables, log, chosen);
 }
 
-void remove_rows(const Queue& queue, const TableRef& table, std::uint32_t rows_used,
-                 const Sweep& sweep) {
-  launch(queue, sweep_rows, grid_for(rows_used), table, sweep);
+void remove_rows(const Queue& queue, const TableRef& table, std::uint32_t first,
+                 std::uint32_t count, const Sweep& sweep, RemovalLogRef log) {
+  launch(queue, sweep_rows, grid_for(count), table, first, count, sweep, log);
 }
 
 Buffer NewKeyCounter::count(const DeviceBatch& batch, const TableRef* tables,
@@ -297,13 +315,11 @@ void copy_index(const Queue& queue, IndexRef from, IndexRef to) {
   launch(queue, rehash, grid_for(from.bucket_count), from, to);
 }
 
-void list_range(const Queue& queue, IndexRef index, HashRange range, std::uint32_t capacity,
-                Key* keys, std::uint32_t* rows, std::uint32_t* count) {
+void list_range(const Queue& queue, IndexRef index, HashRange range, const KeyListing& listing) {
   const std::uint32_t first = scale_hash(range.first, index.bucket_count);
   const std::uint32_t buckets = scale_hash(range.last, index.bucket_count) - first + 1;
-  queue.fill(count, 0, sizeof *count);
-  launch(queue, collect, grid_for(buckets), index, range, first, buckets, capacity, keys, rows,
-         count);
+  queue.fill(listing.counts, 0, sizeof *listing.counts);
+  launch(queue, collect, grid_for(buckets), index, range, first, buckets, listing);
 }
 
 }  // namespace hotrow::gpu

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cuda/table/device_batch.cuh"
+#include "cuda/table/removal_log.cuh"
 #include "cuda/table/table_ref.h"
 #include "host/base/buffer_pool.h"
 
@@ -18,7 +19,7 @@ struct Claim {
   std::uint32_t slot;
 };
 
-// Each of these has an element for each position, and may be null.
+// Each of these arrays has an element for each position, and may be null.
 struct KeyNotes {
   // These are the keys of the call that last wrote the ids. Where one is the same, its id stands.
   const Key* earlier = nullptr;
@@ -27,6 +28,8 @@ struct KeyNotes {
   // Where this is false, a gated table treats the key as absent. Where it is true, that table gives
   // the key a row if it has none.
   const bool* chosen = nullptr;
+  // Whether the call goes on to write to the rows, which therefore count as changed.
+  bool are_written = false;
 };
 
 // Sets ids[position], to kNoRow where the key is absent.
@@ -37,12 +40,14 @@ void find_keys(const DeviceBatch& batch, const TableRef* tables, std::uint32_t* 
 void find_or_insert_keys(const DeviceBatch& batch, const TableRef* tables, std::uint32_t* ids,
                          Claim* claims, KeyNotes notes);
 
-// Erases the keys at the positions that are `chosen`, or at all of them if that is null.
-void erase_keys(const DeviceBatch& batch, const TableRef* tables, const bool* chosen = nullptr);
+// Erases the keys at the positions that are `chosen`, or at all of them if that is null. Both
+// functions need room in the log only if a table tracks its changes.
+void erase_keys(const DeviceBatch& batch, const TableRef* tables, RemovalLogRef log,
+                const bool* chosen = nullptr);
 
-// Removes the rows that `sweep` takes from a tracked table.
-void remove_rows(const Queue& queue, const TableRef& table, std::uint32_t rows_used,
-                 const Sweep& sweep);
+// Removes those of `count` rows from `first` on that `sweep` takes from a tracked table.
+void remove_rows(const Queue& queue, const TableRef& table, std::uint32_t first,
+                 std::uint32_t count, const Sweep& sweep, RemovalLogRef log);
 
 class NewKeyCounter {
  public:
@@ -58,8 +63,23 @@ class NewKeyCounter {
 // `to` must be empty and large enough.
 void copy_index(const Queue& queue, IndexRef from, IndexRef to);
 
-// Lists up to `capacity` keys of `range` with their rows, and sets *count to their full number.
-void list_range(const Queue& queue, IndexRef index, HashRange range, std::uint32_t capacity,
-                Key* keys, std::uint32_t* rows, std::uint32_t* count);
+// Says which of a range's keys to list, and where. By default they are only counted.
+struct KeyListing {
+  struct Counts {
+    std::uint32_t chosen = 0;
+    // How many of those that were listed were new.
+    std::uint32_t added = 0;
+  };
+
+  Counts* counts = nullptr;
+  // Unless this is null, rows are chosen by their marks, and those that are listed count as saved.
+  RowMark* marks = nullptr;
+  RowChoice choice = RowChoice::kAll;
+  std::uint32_t capacity = 0;
+  Key* keys = nullptr;
+  std::uint32_t* rows = nullptr;
+};
+
+void list_range(const Queue& queue, IndexRef index, HashRange range, const KeyListing& listing);
 
 }  // namespace hotrow::gpu

@@ -93,6 +93,53 @@ void StoredTables::shrink(std::uint32_t table, std::size_t rows) {
   publish_placements();
 }
 
+void StoredTables::track_changes(std::uint32_t number, bool is_on) {
+  StoredTable& table = tables_[number];
+  if (!is_on && !table.removed) return;
+  const DeviceGuard guard(queue_.ordinal);
+  removals_.drain();
+  table.removed.reset();
+  publish_marks(number, {});
+  if (!is_on) return;
+  table.removed.emplace(options_.salt);
+  extend_marks(number);
+}
+
+// The marks take a byte for each row, outside the budget, so that a full shard can still save.
+void StoredTables::extend_marks(std::uint32_t number) {
+  StoredTable& table = tables_[number];
+  if (!table.removed || table.memory.arena_rows() <= table.marks.size()) return;
+  Buffer marks;
+  try {
+    marks = queue_.allocator->allocate(MemoryKind::kWorking, table.memory.arena_rows());
+  } catch (const OutOfMemory&) {
+    return track_changes(number, false);
+  }
+  queue_.fill(marks.data(), 0, marks.size());
+  queue_.copy(marks.data(), table.marks.data(), table.marks.size());
+  publish_marks(number, std::move(marks));
+}
+
+void StoredTables::publish_marks(std::uint32_t number, Buffer marks) {
+  states_.refresh();
+  TableState state = states_.last_known(number);
+  state.marks = marks.as<RowMark>();
+  states_.set(number, state);
+  tables_[number].marks = std::move(marks);
+}
+
+RemovalLogRef StoredTables::log_for(const Batch& batch) {
+  std::size_t keys = 0;
+  for (const Segment& segment : batch.segments())
+    keys += tables_[segment.table].removed ? segment.size() : 0;
+  return keys == 0 ? RemovalLogRef{} : removals_.with_room_for(keys);
+}
+
+void StoredTables::note_removal(const Removal& removal) {
+  if (std::optional<RemovedKeys>& removed = tables_[removal.table].removed)
+    removed->add(removal.key);
+}
+
 void StoredTables::spill(std::size_t bytes) {
   const Phase phase("hotrow spill");
   const DeviceGuard guard(queue_.ordinal);
@@ -222,6 +269,7 @@ void StoredTables::grow_all(const Batch& batch, std::vector<TableMemory::Growth>
 
 void StoredTables::grow(std::uint32_t table, TableMemory::Growth growth) {
   tables_[table].memory.grow(std::move(growth));
+  extend_marks(table);
   publish_gpu_rows(table);
 }
 

@@ -2,8 +2,10 @@
 
 #pragma once
 
+#include <optional>
 #include <vector>
 
+#include "cuda/table/removal_log.cuh"
 #include "cuda/table/replays.cuh"
 #include "cuda/table/table_memory.cuh"
 #include "cuda/table/table_states.h"
@@ -19,6 +21,9 @@ struct StoredTable {
   std::size_t row_limit = kNoRowLimit;
   TierBalancer balancer{};
   std::uint32_t refusals_reported = 0;
+  // These are set only while changes are tracked. The marks are those of TableState.
+  Buffer marks{};
+  std::optional<RemovedKeys> removed{};
 
   bool can_be_captured() const {
     return !memory.is_tracked() && row_limit == kNoRowLimit && !spec.admits();
@@ -49,6 +54,9 @@ class StoredTables {
   Budgets& budgets() { return budgets_; }
   TableStates& states() { return states_; }
   Replays& replays() { return replays_; }
+  RemovalLog& removals() { return removals_; }
+  // Returns the log for a kernel that may erase all of the batch's keys.
+  RemovalLogRef log_for(const Batch& batch);
 
   // These are as in TableStore.
   std::size_t memory_limit() const { return options_.memory_limit + options_.host_memory; }
@@ -59,6 +67,7 @@ class StoredTables {
                  std::uint64_t skipped_rows);
   void reserve(std::uint32_t number, std::size_t rows, Reservation reservation);
   void shrink(std::uint32_t table, std::size_t rows);
+  void track_changes(std::uint32_t number, bool is_on);
   void spill(std::size_t bytes);
   std::size_t bytes_to_spill(std::size_t bytes) const;
   TableOccupancy occupancy(std::uint32_t table) const;
@@ -92,6 +101,9 @@ class StoredTables {
   void grow_all(const Batch& batch, std::vector<TableMemory::Growth> growths);
   void grow(std::uint32_t table, TableMemory::Growth growth);
   std::vector<Slab> slabs_to_spill(std::size_t bytes) const;
+  void extend_marks(std::uint32_t number);
+  void publish_marks(std::uint32_t number, Buffer marks);
+  void note_removal(const Removal& removal);
   void publish_gpu_rows(std::uint32_t table);
   void publish_placements();
 
@@ -101,6 +113,7 @@ class StoredTables {
   std::vector<StoredTable> tables_;
   TableStates states_;
   Replays replays_;
+  RemovalLog removals_{queue_, [this](const Removal& removal) { note_removal(removal); }};
 };
 
 }  // namespace hotrow::gpu

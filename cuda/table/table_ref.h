@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "host/backend/changes.h"
 #include "host/rows/bucket.h"
 #include "host/rows/table_spec.h"
 #include "host/rows/usage.h"
@@ -40,6 +41,9 @@ struct TableState {
   RecordFormat format;
   OptimizerSpec optimizer;
   StepConstants step{};
+  // This has an element for each row while changes are tracked, and is otherwise null. Kernels find
+  // it here, so a graph that was captured earlier notes its changes too.
+  RowMark* marks = nullptr;
 
   // The counters are all that follows.
   std::uint32_t rows_used = 0;
@@ -62,6 +66,10 @@ struct TableState {
   // Counters for the kernels that move records.
   std::array<std::uint32_t, 2> move_counts{};
 
+  // Threads that share a row all store the same mark.
+  HOTROW_HD void note_change(std::uint32_t row) const {
+    if (marks != nullptr && marks[row] == RowMark::kSaved) marks[row] = RowMark::kChanged;
+  }
   HOTROW_HD std::uint32_t size() const { return rows_used - static_cast<std::uint32_t>(free_rows); }
 };
 

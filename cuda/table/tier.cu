@@ -73,6 +73,7 @@ __global__ void swap_rows(TableRef table, Swaps swaps) {
     const Usage hot = arena.usage(host_row);
     arena.usage(gpu_row) = hot;
     arena.usage(host_row) = cold;
+    if (RowMark* const marks = table.state->marks) std::swap(marks[gpu_row], marks[host_row]);
     table.index.point_to(hot.key, gpu_row);
     if (is_free) {
       arena.free_row(listed - kFreePlace) = host_row;

@@ -25,6 +25,7 @@ __global__ void note_uses(BatchRef batch, const TableRef* tables, const std::uin
     const std::uint32_t id = in_range ? ids[feature.begin + i] : kNoRow;
     const bool has_row = table.has(id);
     if (has_row) note(table.arena.usage(id - table.first_id), state.steps, is_pull, heats);
+    if (has_row && state.format.keeps_usage) state.note_change(id - table.first_id);
     if (!heats) return;
     const Peers pulled = Peers::where(has_row);
     const Peers hit = Peers::where(has_row && id - table.first_id < state.gpu_rows);

@@ -1,1 +1,1 @@
-hotrow_layer(backend SOURCES batch.cpp USES rows)
+hotrow_layer(backend SOURCES batch.cpp changes.cpp USES rows)

@@ -10,8 +10,10 @@
 #include <vector>
 
 #include "host/backend/batch.h"
+#include "host/backend/changes.h"
 #include "host/backend/memory_budget.h"
 #include "host/rows/bucket.h"
+#include "host/rows/ranking.h"
 #include "host/rows/records.h"
 #include "host/rows/table_spec.h"
 #include "host/rows/usage.h"
@@ -91,6 +93,9 @@ class TableStore {
 
   // Frees a table's rows, and makes it a new table of that spec.
   virtual void replace_table(std::uint32_t table, const TableSpec& spec) = 0;
+  // Gives the memory that tables have freed back to the system, if the store would otherwise keep
+  // it for them.
+  virtual void return_free_memory() {}
   // Changes a table's spec and counts, and keeps its rows. The layout of records must not change.
   virtual void redeclare(std::uint32_t table, const TableSpec& spec, std::uint64_t steps,
                          std::uint64_t skipped_rows) = 0;
@@ -117,6 +122,12 @@ class TableStore {
     return false;
   }
 
+  // Forgets the table's changes, and from now on notes them or does not. A change is a write, an
+  // insertion, a removal, or a use of a row that keeps usage. Waits for queued work.
+  virtual void track_changes(std::uint32_t table, bool is_on) = 0;
+  // Tracking also ends when the table is replaced, or there is no memory to go on with it.
+  virtual bool tracks_changes(std::uint32_t table) const = 0;
+
   // Returns how many rows the table has memory for already.
   virtual std::size_t capacity(std::uint32_t table) const = 0;
   // These two may lag behind queued work, but not just after a call that waits or throws TableFull.
@@ -128,6 +139,15 @@ class TableStore {
   virtual TableStats stats(std::uint32_t table) = 0;
   // Records are in the device's staging memory, which `pool` must provide, and are less than 1 GiB.
   virtual Records scan(std::uint32_t table, HashRange range, const BufferPool& pool) = 0;
+  // Scans the chosen rows of a table that tracks its changes. Those rows, and the range's removals,
+  // then count as saved.
+  virtual RangeChanges take_changes(std::uint32_t table, HashRange range, RowChoice choice,
+                                    const BufferPool& pool) = 0;
+  // Returns each row of the range for each query whose floor does not beat it. The queries are
+  // packed, and like the floors are in host memory.
+  virtual std::vector<Candidate> rank(std::uint32_t table, HashRange range,
+                                      std::span<const float> queries,
+                                      std::span<const ScoredKey> floors) = 0;
   // Inserts or overwrites. State that is left out starts afresh, and records with only keys erase.
   virtual void load(std::uint32_t table, const Records& records) = 0;
   // Returns each segment's distinct keys that have no row. The rest count as used, but not pulled.

@@ -80,7 +80,7 @@ void PartWriter::close(Heading heading) {
   const Part part{
       fmt::format("{}{}-{:05}.safetensors", file_prefix(manifest_.id), shard_, closed_++), kind,
       owner, open.pieces};
-  writer_.wait();
+  wait_for_room(kMaxTimeout);
   writer_.post([=, this] { write(part, header, buffers); });
 }
 
@@ -113,11 +113,16 @@ void PartWriter::write(Part part, const std::string& header, const std::vector<B
   written_.push_back(std::move(part));
 }
 
-void PartWriter::flush() {
+void PartWriter::close_parts() {
   for (const auto& [heading, part] : open_) close(heading);
-  writer_.wait();
+}
+
+bool PartWriter::flush(Clock::duration longest) {
+  close_parts();
+  if (!writer_.wait_for_at_most(0, longest)) return false;
   manifest_.parts.insert(manifest_.parts.end(), written_.begin(), written_.end());
   written_.clear();
+  return true;
 }
 
 }  // namespace hotrow::checkpoint

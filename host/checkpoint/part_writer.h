@@ -25,8 +25,13 @@ class PartWriter {
   // Returns the most elements that one call of add_elements() may add.
   std::uint64_t max_elements(const std::string& variable) const;
 
-  // Returns once everything is in the page cache, and the manifest lists the parts.
-  void flush();
+  // Returns whether, within that time, a part could be filled with no wait for an earlier one.
+  bool wait_for_room(Clock::duration longest) const { return writer_.wait_for_at_most(1, longest); }
+  // Whatever is added next goes into other files.
+  void close_parts();
+  // Returns true once everything is in the page cache and the manifest lists the parts, or false if
+  // that takes longer.
+  bool flush(Clock::duration longest = kMaxTimeout);
   // Returns how many written parts are not yet on the disk.
   std::size_t unsynced() const { return syncer_.unfinished(); }
   void wait_until_synced() const { syncer_.wait(); }

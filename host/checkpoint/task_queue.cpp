@@ -22,10 +22,12 @@ std::size_t TaskQueue::unfinished() const {
   return tasks_.size();
 }
 
-void TaskQueue::wait() const {
+bool TaskQueue::wait_for_at_most(std::size_t tasks, Clock::duration longest) const {
   Lock lock(mutex_);
-  changed_.wait(lock, [&]() HOTROW_REQUIRES(mutex_) { return tasks_.empty() || failure_; });
+  changed_.wait_for(lock, longest,
+                    [&]() HOTROW_REQUIRES(mutex_) { return tasks_.size() <= tasks || failure_; });
   if (failure_) throw_error(failure_->code(), failure_->what());
+  return tasks_.size() <= tasks;
 }
 
 void TaskQueue::work(const std::stop_token& stop) {

@@ -8,6 +8,7 @@
 #include <optional>
 #include <thread>
 
+#include "host/base/deadline.h"
 #include "host/base/mutex.h"
 #include "hotrow/error.h"
 
@@ -19,9 +20,11 @@ class TaskQueue {
   TaskQueue();
 
   void post(std::function<void()> task);
-  // Both throw the error of a task that has failed.
+  // These throw the error of a task that has failed.
   std::size_t unfinished() const;
-  void wait() const;
+  void wait() const { wait_for_at_most(0, kMaxTimeout); }
+  // Returns whether no more than that many tasks were unfinished within the time.
+  bool wait_for_at_most(std::size_t tasks, Clock::duration longest) const;
 
  private:
   void work(const std::stop_token& stop);

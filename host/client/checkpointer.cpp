@@ -36,6 +36,8 @@ void check_options(const SaveOptions& options) {
   check_attachments(options);
 }
 
+bool is_true(const Message& reply) { return protocol::decode<bool>(reply.head); }
+
 template <class Reply>
 Reply ask_first_shard(Session& session, const Action& action) {
   return protocol::decode<Reply>(session.ask(0, {protocol::CheckpointRequest{0, action}}).head);
@@ -161,10 +163,17 @@ std::unique_ptr<Checkpointer::Task> Checkpointer::copy(const std::string& path,
                                                        const SaveOptions& options) {
   check_options(options);
   const std::unique_lock turn = session_.hold_steps();
-  auto task = std::make_unique<Task>(session_, timeout_);
-  const auto plan = protocol::decode<protocol::SavePlan>(
-      task->ask(0, protocol::PlanSave{path, options.step, options.keep, options.increments}));
-  task->ask_all(protocol::BeginSave{plan, session_.sharding()});
+  std::unique_ptr<Task> task;
+  const auto begin = [&] {
+    task.reset();
+    task = std::make_unique<Task>(session_, timeout_);
+    const auto plan = protocol::decode<protocol::SavePlan>(
+        task->ask(0, protocol::PlanSave{path, options.step, options.keep, options.increments}));
+    return std::ranges::all_of(task->ask_all(protocol::BeginSave{plan, session_.sharding()}),
+                               is_true);
+  };
+  // Shard 0 offers its last checkpoint as a parent only once.
+  if (!begin() && !begin()) throw Unavailable("another client has saved meanwhile; save again");
   task->place(session_.homes().for_save());
   send_attachments(options, [&](const protocol::Attach& request, Buffer payload) {
     task->ask(0, request, std::move(payload));
@@ -176,8 +185,7 @@ std::unique_ptr<Checkpointer::Task> Checkpointer::copy(const std::string& path,
 CheckpointInfo Checkpointer::commit(Task& task, const Metadata& metadata) {
   const std::vector<std::string> manifests = task.run(Stage::kSync);
   task.ending().is_current =
-      std::ranges::none_of(task.ask_all(protocol::CompareWithSave{}),
-                           [](const Message& reply) { return protocol::decode<bool>(reply.head); });
+      std::ranges::none_of(task.ask_all(protocol::CompareWithSave{}), is_true);
   task.ask(0, protocol::CommitSave{manifests, metadata});
   auto info = protocol::decode<CheckpointInfo>(task.run(Stage::kCommit).front());
   task.ending().is_saved = true;

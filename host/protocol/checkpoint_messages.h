@@ -43,7 +43,8 @@ struct SavePlan {
   std::string path;
   // The checkpoint that this one is an increment of, or 0 for a full checkpoint.
   std::uint64_t parent_id = 0;
-  bool remembers_rows = false;
+  // Whether the next checkpoint may be an increment of this one.
+  bool tracks_changes = false;
   // What shard 0 has declared, which a client may not have told all the others of yet.
   std::vector<Declare> tables{};
   // The serial numbers of the variables that have all their parts. Only those are saved.
@@ -52,6 +53,8 @@ struct SavePlan {
   bool keeps_variables_apart = false;
 };
 
+// Its reply is a bool, which is false if the shard cannot tell what has changed since the parent.
+// The client then ends the task and plans another, which is a full save.
 struct BeginSave {
   SavePlan plan;
   Sharding sharding = Sharding::kHash;
@@ -124,7 +127,7 @@ enum class Stage : std::uint8_t {
 // Its reply is a StageProgress.
 struct Advance {
   Stage stage = Stage::kCopy;
-  // The shard answers after about this long, so that other requests have their turn.
+  // The shard answers after about this long, or once another request is waiting.
   std::uint8_t turn_ms = 100;
 };
 
@@ -191,7 +194,7 @@ auto fields(Wire, Is<CheckpointList> auto& m) {
 auto fields(Wire, Is<SetAside> auto& m) { return std::tie(m.path); }
 auto fields(Wire, Is<PlanSave> auto& m) { return std::tie(m.path, m.step, m.keep, m.increments); }
 auto fields(Wire, Is<SavePlan> auto& m) {
-  return std::tie(m.path, m.parent_id, m.remembers_rows, m.tables, m.variables,
+  return std::tie(m.path, m.parent_id, m.tracks_changes, m.tables, m.variables,
                   m.keeps_variables_apart);
 }
 auto fields(Wire, Is<BeginSave> auto& m) { return std::tie(m.plan, m.sharding); }

@@ -85,6 +85,8 @@ struct IndexLoad {
 struct HashRange {
   std::uint64_t first = 0;
   std::uint64_t last = ~std::uint64_t{0};
+
+  HOTROW_HD bool holds(std::uint64_t hash) const { return hash >= first && hash <= last; }
 };
 
 // A view of an index with at least one bucket.
@@ -141,7 +143,7 @@ struct IndexRef {
         if (buckets[at].words[slot] <= 0) continue;
         const Key key = buckets[at].keys[slot];
         const std::uint64_t hash = hash_key(key, salt);
-        if (hash >= range.first && hash <= range.last && scale_hash(hash, bucket_count) == bucket) {
+        if (range.holds(hash) && scale_hash(hash, bucket_count) == bucket) {
           emit(key, Bucket::row_of(buckets[at].words[slot]));
         }
       }

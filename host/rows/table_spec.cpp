@@ -30,7 +30,7 @@ std::string describe_policy(const RowPolicy& policy) {
   return text;
 }
 
-std::uint64_t TableSpec::id() const { return XXH3_64bits(name.data(), name.size()); }
+std::uint64_t table_id(const std::string& name) { return XXH3_64bits(name.data(), name.size()); }
 
 TableSpec make_table_spec(const std::string& name, const TableOptions& options) {
   validate_dim(options.dim, name);

@@ -14,6 +14,9 @@ namespace hotrow {
 // The most tables that a shard may hold, counting the tables of sightings.
 inline constexpr std::size_t kMaxTables = 16'384;
 
+// Requests name a table by this hash of its name, which is the same on every shard.
+std::uint64_t table_id(const std::string& name);
+
 struct TableSpec {
   std::string name;
   std::uint32_t dim = 0;
@@ -24,8 +27,7 @@ struct TableSpec {
 
   bool operator==(const TableSpec&) const = default;
 
-  // Requests name the table by this hash of its name, which is the same on every shard.
-  std::uint64_t id() const;
+  std::uint64_t id() const { return table_id(name); }
   // Whether a key needs several sightings before it gets a row.
   bool admits() const { return policy.admission > 1; }
   std::string title() const { return "table '" + name + "'"; }

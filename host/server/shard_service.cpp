@@ -13,11 +13,13 @@ namespace {
 constexpr const char* kStopped = "it has stopped";
 constexpr Duration kTrimInterval{500};
 
-ShardSite site_of(const ServerOptions& options, checkpoint::Storage storage) {
+ShardSite site_of(const ServerOptions& options, checkpoint::Storage storage,
+                  std::function<bool()> is_awaited) {
   require(options.shard >= 0 && options.shard < options.shard_count,
           "there is no shard {}/{}: shards count from 0", options.shard, options.shard_count);
   return {static_cast<std::uint32_t>(options.shard),
-          static_cast<std::uint32_t>(options.shard_count), std::move(storage)};
+          static_cast<std::uint32_t>(options.shard_count), std::move(storage),
+          std::move(is_awaited)};
 }
 
 void restore_at_start(Shard& shard, const ServerOptions& options) {
@@ -84,7 +86,9 @@ ShardService::ShardService(const ServerOptions& options, checkpoint::Storage sto
     : device_(open_device(options.device, options.threads)),
       stager_(*device_),
       limits_{options.memory, options.host_memory},
-      shard_(std::make_unique<Shard>(stager_, limits_, site_of(options, std::move(storage)))),
+      shard_(std::make_unique<Shard>(
+          stager_, limits_,
+          site_of(options, std::move(storage), [this] { return has_waiting_event(); }))),
       memory_limit_(shard_->tables().store().budget().limit()) {
   if (!options.restore.empty()) restore_at_start(*shard_, options);
   handler_ = std::make_unique<RequestHandler>(*shard_);
@@ -143,29 +147,33 @@ void ShardService::serve(const std::stop_token& stop) {
       trim_if_stale();
       next_trim = Deadline(kTrimInterval);
     }
-    for (std::deque events = take_events(std::min(handler_->expire(), next_trim.time()), stop);
-         !events.empty() && !stop.stop_requested(); events.pop_front()) {
-      if (const auto* request = std::get_if<transport::Request>(&events.front())) {
+    take_events(std::min(handler_->expire(), next_trim.time()), stop);
+    while (!taken_.empty() && !stop.stop_requested()) {
+      const Event event = std::move(taken_.front());
+      taken_.pop_front();
+      if (const auto* request = std::get_if<transport::Request>(&event)) {
         handle(*request);
       } else {
-        handler_->disconnect(std::get<transport::ConnectionId>(events.front()));
+        handler_->disconnect(std::get<transport::ConnectionId>(event));
       }
       if (handler_->has_finished_trial()) replace_shard();
     }
   }
+  taken_.clear();
   finish_queued_work();
 }
 
-std::deque<ShardService::Event> ShardService::take_events(Clock::time_point until,
-                                                          const std::stop_token& stop) {
-  linger_until([&] {
-    const Lock lock(mutex_);
-    return !events_.empty();
-  });
+bool ShardService::has_waiting_event() {
+  const Lock lock(mutex_);
+  return !taken_.empty() || !events_.empty();
+}
+
+void ShardService::take_events(Clock::time_point until, const std::stop_token& stop) {
+  linger_until([&] { return has_waiting_event(); });
   Lock lock(mutex_);
   arrived_.wait_until(lock, stop, until,
                       [&]() HOTROW_REQUIRES(mutex_) { return !events_.empty(); });
-  return std::exchange(events_, {});
+  taken_.swap(events_);
 }
 
 void ShardService::handle(const transport::Request& request) {

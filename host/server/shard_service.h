@@ -39,8 +39,9 @@ class ShardService {
   using Event = std::variant<transport::Request, transport::ConnectionId>;
 
   void serve(const std::stop_token& stop);
-  // Returns all the events that are waiting, or none if none has come by then.
-  std::deque<Event> take_events(Clock::time_point until, const std::stop_token& stop);
+  // Moves all the events that are waiting to `taken_`, once there are any or that time has come.
+  void take_events(Clock::time_point until, const std::stop_token& stop);
+  bool has_waiting_event();
   void handle(const transport::Request& request);
   void finish_queued_work();
   void trim_if_stale();
@@ -53,6 +54,8 @@ class ShardService {
   std::unique_ptr<Shard> shard_;
   std::unique_ptr<RequestHandler> handler_;
   std::size_t memory_limit_;
+
+  std::deque<Event> taken_;  // only for the thread
 
   Mutex mutex_;
   std::condition_variable_any arrived_;

@@ -38,8 +38,8 @@ struct SaveOptions {
   std::optional<std::uint64_t> step{};
   // How many of a series' newest checkpoints are kept, with their parents. 0 keeps all.
   std::uint32_t keep = 0;
-  // How many incremental checkpoints may follow a full one. To tell what has changed, shards then
-  // keep 16 bytes of host memory for each row.
+  // How many incremental checkpoints may follow a full one. Unless it is 0, shards note which rows
+  // change from this save on.
   std::uint32_t increments = 0;
   Metadata metadata{};
   Progress progress{};

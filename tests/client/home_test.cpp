@@ -590,7 +590,7 @@ TEST_F(HomeCheckpoint, IncrementsFollowATableThatIsSpread) {
     worker.train(end - 25, end);
     worker.bags.erase(key_range(Key{end} * 100, 500));
     const CheckpointInfo saved = worker.client.save(path, {.step = end, .increments = 5});
-    EXPECT_EQ(saved.parent.empty(), end == 25);
+    EXPECT_EQ(saved.parent.empty(), end != 75) << "the move ends the first chain";
     EXPECT_EQ(worker.shards_with_bags() == 1, end == 25);
     const Cluster others = servers(2);
     EXPECT_EQ(Worker(restored_on(others)).digest(), worker.digest());

@@ -16,7 +16,7 @@ TEST(Partition, ProbesStayShortWhileRowsComeAndGoAtItsFullest) {
   for (Key key = 0; key < 100 * capacity; ++key) {
     partition.erase(key - capacity);
     float* record = nullptr;
-    partition.insert({&key, 1}, std::array{0U}, {&record, 1});
+    partition.insert({&key, 1}, std::array{0U}, {&record, 1}, {});
   }
   EXPECT_EQ(partition.rows_used(), capacity);
   EXPECT_EQ(partition.bytes(), bytes);
@@ -45,7 +45,7 @@ TEST(Partition, KeysComeAndGoWhileTheNextIndexIsBuiltAFewBucketsAtATime) {
     partition.grow(std::move(growth));
     for (Key key = end; key < end + kEach; ++key) {
       float* record = nullptr;
-      partition.insert({&key, 1}, std::array{0U}, {&record, 1});
+      partition.insert({&key, 1}, std::array{0U}, {&record, 1}, {});
       if (key % 6 == 0) partition.erase(key / 2);
     }
   }

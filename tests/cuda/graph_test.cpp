@@ -160,6 +160,19 @@ TEST_F(CudaGraph, SurvivesGrowthAndOtherCallsBetweenReplays) {
   step_both(3);
 }
 
+TEST_F(CudaGraph, OneThatWasCapturedBeforeTheFirstSaveNotesItsChanges) {
+  start(2, 2500);
+  const TemporaryFolder folder;
+  for (std::uint64_t step = 1; step <= 3; ++step) {
+    step_both(2);
+    EXPECT_EQ(gpu().client().save(folder.path(), {.step = step, .increments = 2}).parent.empty(),
+              step == 1);
+  }
+  Job restored("cpu", 2);
+  restored.client().restore(folder.path());
+  EXPECT_EQ(restored.digest(), cpu().digest());
+}
+
 TEST_F(CudaGraph, ACallAfterReplaysAllowsForTheRowsThatTheyAdded) {
   start(1, 2 * kKeys + 100);
   replay(key_range(0, kKeys));

@@ -8,6 +8,7 @@
 #include "host/base/peak_use.h"
 #include "host/cpu/runtime/thread_scratch.h"
 #include "host/cpu/table/gather.h"
+#include "host/cpu/table/ranking.h"
 #include "host/cpu/table/record_copies.h"
 #include "host/cpu/table/resolved_keys.h"
 
@@ -81,6 +82,8 @@ class CpuStore final : public TableStore {
     tables_[table] = empty_table(spec);
     resolutions_.clear();
   }
+
+  void return_free_memory() override { pool_.release_free_pages(); }
 
   void redeclare(std::uint32_t number, const TableSpec& spec, std::uint64_t steps,
                  std::uint64_t skipped_rows) override {
@@ -191,6 +194,15 @@ class CpuStore final : public TableStore {
     count_rows(batch);
   }
 
+  void track_changes(std::uint32_t table, bool is_on) override {
+    for (Partition& partition : tables_[table].partitions) partition.track_changes(is_on);
+    resolutions_.clear();  // They know where rows are only if changes were being tracked.
+  }
+
+  bool tracks_changes(std::uint32_t table) const override {
+    return std::ranges::all_of(tables_[table].partitions, &Partition::tracks_changes);
+  }
+
   std::size_t capacity(std::uint32_t table) const override {
     std::size_t total = 0;
     for (const Partition& partition : tables_[table].partitions) total += partition.capacity();
@@ -215,21 +227,26 @@ class CpuStore final : public TableStore {
   TableStats stats(std::uint32_t table) override { return recent_stats(table); }
 
   Records scan(std::uint32_t table, HashRange range, const BufferPool& pool) override {
+    list(table, range);
+    return copy_listed(table, pool);
+  }
+
+  RangeChanges take_changes(std::uint32_t table, HashRange range, RowChoice choice,
+                            const BufferPool& pool) override {
+    RangeChanges changes;
     listed_keys_.clear();
     listed_records_.clear();
-    for (const Partition& partition : tables_[table].partitions) {
-      partition.list(range, listed_keys_, listed_records_);
-    }
-    const RecordFormat format = record_format(tables_[table].spec);
-    Records records = Records::allocate(format, listed_keys_.size(), pool);
-    std::ranges::copy(listed_keys_, records.keys.as<Key>());
-    read_records(format, listed_records_, records, threads_);
-    if (format.keeps_usage) {
-      for_each_usage(tables_[table], listed_keys_, [&](std::size_t i, const Usage& usage) {
-        records.usage.as<SavedUsage>()[i] = usage.saved();
-      });
-    }
-    return records;
+    for (Partition& partition : tables_[table].partitions)
+      partition.take_changes(range, choice, listed_keys_, listed_records_, changes);
+    changes.rows = copy_listed(table, pool);
+    return changes;
+  }
+
+  std::vector<Candidate> rank(std::uint32_t table, HashRange range, std::span<const float> queries,
+                              std::span<const ScoredKey> floors) override {
+    list(table, range);
+    return rank_records(record_format(tables_[table].spec), listed_keys_, listed_records_, queries,
+                        floors, threads_);
   }
 
   void load(std::uint32_t number, const Records& records) override {
@@ -315,6 +332,26 @@ class CpuStore final : public TableStore {
   void begin_call(const Batch& batch) {
     scratch_use_.note(batch.scratch_bytes());
     trim_if_stale();
+  }
+
+  void list(std::uint32_t table, HashRange range) {
+    listed_keys_.clear();
+    listed_records_.clear();
+    for (const Partition& partition : tables_[table].partitions)
+      partition.list(range, listed_keys_, listed_records_);
+  }
+
+  Records copy_listed(std::uint32_t table, const BufferPool& pool) {
+    const RecordFormat format = record_format(tables_[table].spec);
+    Records records = Records::allocate(format, listed_keys_.size(), pool);
+    std::ranges::copy(listed_keys_, records.keys.as<Key>());
+    read_records(format, listed_records_, records, threads_);
+    if (format.keeps_usage) {
+      for_each_usage(tables_[table], listed_keys_, [&](std::size_t i, const Usage& usage) {
+        records.usage.as<SavedUsage>()[i] = usage.saved();
+      });
+    }
+    return records;
   }
 
   PartitionedTable empty_table(const TableSpec& spec) {
@@ -437,7 +474,7 @@ class CpuStore final : public TableStore {
     for (std::uint32_t i = 0; i < keys.size(); ++i)
       dealt[finder.partition_of(keys[i])].push_back(i);
     const auto surely_fit = [](const Partition& partition, const auto& positions) {
-      return partition.has_room_for(positions.size());
+      return !partition.must_prepare_for(positions.size());
     };
     if (std::ranges::equal(table.partitions, dealt, surely_fit)) return dealt;
 

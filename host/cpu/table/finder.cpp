@@ -25,7 +25,8 @@ Finder::Finder(std::span<const Partition> partitions) {
   for (const Partition& partition : partitions) views_.push_back(partition.view());
 }
 
-void Finder::find(std::span<const Key> keys, std::span<float*> records, std::size_t floats) const {
+void Finder::find(std::span<const Key> keys, std::span<float*> records, std::size_t floats,
+                  std::span<RowPlace> places) const {
   thread_local ThreadVector<std::uint64_t> hashed;
   thread_local ThreadVector<std::uint32_t> unsettled;
   hashed.resize(std::max(hashed.size(), keys.size() + kPrefetchDistance));
@@ -41,6 +42,8 @@ void Finder::find(std::span<const Key> keys, std::span<float*> records, std::siz
       const std::int32_t word = word_in(*home, keys[i]);
       records[i] = table.view(hashes[i]).arena.record(word == 0 ? 0 : Bucket::row_of(word));
       prefetch(records[i], floats);
+      if (!places.empty())
+        places[i] = {static_cast<std::uint32_t>(hashes[i] & table.mask), Bucket::row_of(word)};
       later[count] = static_cast<std::uint32_t>(i);
       count += word == 0 ? 1 : 0;
     }
@@ -55,6 +58,7 @@ void Finder::find(std::span<const Key> keys, std::span<float*> records, std::siz
       const std::uint32_t row =
           view.index.find(keys[at], scale_hash(hashes[at], view.index.bucket_count));
       records[at] = row == kNoRow ? nullptr : view.arena.record(row);
+      if (!places.empty()) places[at].row = row;
     }
   });
 }

@@ -33,7 +33,9 @@ class Finder {
   std::size_t partition_of(Key key) const { return hash_key(key, ref().salt) & ref().mask; }
 
   // Sets records[i] to the record of keys[i], or to null. It prefetches the first `floats` of each.
-  void find(std::span<const Key> keys, std::span<float*> records, std::size_t floats) const;
+  // Unless `places` is empty, it sets those too.
+  void find(std::span<const Key> keys, std::span<float*> records, std::size_t floats,
+            std::span<RowPlace> places = {}) const;
 
  private:
   std::vector<Partition::View> views_;

@@ -45,6 +45,15 @@ std::uint32_t take_out(const IndexRef& index, std::uint32_t home, std::uint32_t 
 
 }  // namespace
 
+template <class Change>
+void Partition::extend_marks(const Change& change) {
+  try {
+    if (marks_) change(*marks_);
+  } catch (const std::bad_alloc&) {
+    marks_.reset();
+  }
+}
+
 Partition::View Partition::view() const {
   static Bucket no_keys{};  // never written
   return {index_.bucket_count == 0 ? IndexRef{&no_keys, 1, index_.salt} : index_, arena_.ref()};
@@ -68,15 +77,18 @@ Partition::Growth Partition::allocate_for_total(std::size_t keys, std::size_t re
   return growth;
 }
 
+// Under a memory limit, no memory is taken before it is needed.
+bool Partition::is_due_for_next_index(std::size_t keys) const {
+  const std::size_t room = load_limit().keys_that_fit(index_.bucket_count);
+  return index_.bucket_count >= kLeastBucketsToCopy && pool_->budget().limit() == 0 &&
+         keys > std::max(reserved_, room - room / kCopyingShare) && keys <= room;
+}
+
 Partition::Growth Partition::allocate_for(std::size_t extra_keys, double slack) const {
   const std::size_t keys = size_ + extra_keys;
   Growth growth = allocate_for_total(keys, keys, slack);
   growth.arrivals = extra_keys;
-  const std::size_t room = load_limit().keys_that_fit(index_.bucket_count);
-  const bool is_due = index_.bucket_count >= kLeastBucketsToCopy &&
-                      keys > std::max(reserved_, room - room / kCopyingShare) && keys <= room;
-  // Under a memory limit, no memory is taken before it is needed.
-  if (is_due && next_.buckets.size() == 0 && slack == 1 && pool_->budget().limit() == 0)
+  if (is_due_for_next_index(keys) && next_.buckets.size() == 0 && slack == 1)
     growth.next_buckets = pool_->allocate(
         load_limit().grown_count(index_.bucket_count, keys, slack) * sizeof(Bucket));
   return growth;
@@ -85,6 +97,7 @@ Partition::Growth Partition::allocate_for(std::size_t extra_keys, double slack) 
 void Partition::grow(Growth growth) {
   arena_.grow(std::move(growth.arena));
   usage_.grow(std::move(growth.usage));
+  extend_marks([&](ChangeMarks& marks) { marks.hold_rows(arena_.capacity()); });
   if (growth.buckets.size() != 0) return rebuild_index(std::move(growth.buckets));
   if (growth.next_buckets.size() != 0) begin_next_index(std::move(growth.next_buckets));
   if (next_.buckets.size() == 0 || growth.arrivals == 0) return;
@@ -140,6 +153,7 @@ void Partition::compact() {
     while (usage(hole).is_live()) ++hole;
     std::memcpy(record(hole), record(row), format_.stride * sizeof(float));
     usage(hole) = moved;
+    if (marks_) marks_->set(hole, marks_->of(row));
     index_.point_to(moved.key, hole);
   }
   rows_used_ = size_;
@@ -168,6 +182,7 @@ void Partition::copy_buckets(std::size_t count) {
   buckets_ = std::move(next_.buckets);
   index_ = next;
   next_ = {};
+  extend_marks([&](ChangeMarks& marks) { marks.use_index(index_.bucket_count, size_ != 0); });
 }
 
 void Partition::rebuild_index(PagePool::Block buckets) {
@@ -175,21 +190,22 @@ void Partition::rebuild_index(PagePool::Block buckets) {
   copy_buckets(index_.bucket_count);
 }
 
-void Partition::add_to_index(Key key, std::uint32_t home, std::uint32_t row) {
-  if (place(index_, key, home, Bucket::word_of(row)) < next_.copied)
-    place(next_.index, key, next_.index.home(key), Bucket::word_of(row));
-}
-
-std::uint32_t Partition::take_row(Key key) {
+std::uint32_t Partition::add_key(Key key, std::uint32_t home) {
   ++size_;
   const std::uint32_t row = first_free_ == kNoRow ? rows_used_++ : first_free_;
   if (row == first_free_) std::memcpy(&first_free_, record(row), sizeof first_free_);
   if (format_.keeps_usage) usage(row) = Usage::of_new(key);
+  if (place(index_, key, home, Bucket::word_of(row)) < next_.copied)
+    place(next_.index, key, next_.index.home(key), Bucket::word_of(row));
+  if (marks_) {
+    marks_->set(row, RowMark::kNew);
+    marks_->note_change(row, home);
+  }
   return row;
 }
 
 void Partition::insert(std::span<const Key> keys, std::span<const std::uint32_t> chosen,
-                       std::span<float*> records) {
+                       std::span<float*> records, std::span<RowPlace> places) {
   vectorised([&] {
     const RecordFormat format = format_;
     const IndexRef index = index_;
@@ -198,8 +214,8 @@ void Partition::insert(std::span<const Key> keys, std::span<const std::uint32_t>
         prefetch(index.buckets + index.home(keys[chosen[i + kPrefetchDistance]]));
       }
       const Key key = keys[chosen[i]];
-      const std::uint32_t row = take_row(key);
-      add_to_index(key, index.home(key), row);
+      const std::uint32_t row = add_key(key, index.home(key));
+      if (!places.empty()) places[chosen[i]].row = row;
       float* const values = records[chosen[i]] = record(row);
       if (format.is_narrow()) {
         for (std::uint32_t at = 0; at < format.floats; ++at)
@@ -235,8 +251,9 @@ void Partition::load(const Records& records, std::span<const std::uint32_t> chos
       const std::uint32_t home = index.home(keys[source]);
       std::uint32_t row = index.find(keys[source], home);
       if (row == kNoRow) {
-        row = take_row(keys[source]);
-        add_to_index(keys[source], home, row);
+        row = add_key(keys[source], home);
+      } else {
+        note_change(row, keys[source]);
       }
       float* const values = record(row);
       store_weights(format, values, weights + source * format.dim, {});
@@ -260,6 +277,9 @@ void Partition::erase(Key key) {
   std::memcpy(record(row), &first_free_, sizeof first_free_);
   first_free_ = row;
   if (format_.keeps_usage) usage(row) = {};
+  extend_marks([&](ChangeMarks& marks) {
+    if (marks.of(row) != RowMark::kNew) marks.removed().add(key);
+  });
   --size_;
   ++erasures_;
 }
@@ -294,6 +314,39 @@ void Partition::list(HashRange range, std::vector<Key>& keys, std::vector<float*
       keys.push_back(key);
       records.push_back(record(row));
     });
+  }
+}
+
+void Partition::track_changes(bool is_on) {
+  marks_.reset();
+  if (is_on) marks_.emplace(index_.salt);
+  extend_marks([&](ChangeMarks& marks) {
+    marks.hold_rows(arena_.capacity());
+    marks.use_index(index_.bucket_count, false);
+  });
+}
+
+void Partition::take_changes(HashRange range, RowChoice choice, std::vector<Key>& keys,
+                             std::vector<float*>& records, RangeChanges& changes) {
+  if (!marks_) throw InternalError("a table's changes are not being tracked");
+  ChangeMarks& marks = *marks_;
+  marks.removed().take(range, changes.removed);
+  if (size_ == 0) return;
+  const std::uint32_t first = scale_hash(range.first, index_.bucket_count);
+  const std::uint32_t end = scale_hash(range.last, index_.bucket_count) + 1;
+  const auto next = [&](std::uint32_t from) {
+    return choice == RowChoice::kChanged ? marks.next_home(from, end) : from;
+  };
+  for (std::uint32_t at = next(first); at < end; at = next(at + 1)) {
+    index_.collect(at, range, [&](Key key, std::uint32_t row) {
+      if (!is_chosen(marks.of(row), choice)) return;
+      changes.added += marks.of(row) == RowMark::kNew ? 1 : 0;
+      marks.set(row, RowMark::kSaved);
+      keys.push_back(key);
+      records.push_back(record(row));
+    });
+    // The buckets at either end are also the homes of keys outside the range.
+    if (choice != RowChoice::kUnchanged && at != first && at + 1 != end) marks.clear_home(at);
   }
 }
 

@@ -3,13 +3,21 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "host/backend/table_store.h"
 #include "host/cpu/table/arena.h"
+#include "host/cpu/table/change_marks.h"
 #include "host/rows/bucket.h"
 
 namespace hotrow::cpu {
+
+// Says where a key's record is, among the partitions that it was looked for in.
+struct RowPlace {
+  std::uint32_t partition = 0;
+  std::uint32_t row = kNoRow;
+};
 
 // One thread owns it at a time, so it has no locks or atomics.
 class Partition {
@@ -46,7 +54,10 @@ class Partition {
     // The keys that are about to be inserted.
     std::size_t arrivals = 0;
   };
-  bool has_room_for(std::size_t extra_keys) const { return size_ + extra_keys <= capacity(); }
+  // Returns false if that many more keys could be inserted with no call of grow().
+  bool must_prepare_for(std::size_t extra_keys) const {
+    return size_ + extra_keys > capacity() || is_due_for_next_index(size_ + extra_keys);
+  }
   // Throws OutOfMemory. `slack` is as in with_slack.
   Growth allocate_for_total(std::size_t keys, std::size_t records, double slack) const;
   Growth allocate_for(std::size_t extra_keys, double slack) const;
@@ -60,9 +71,9 @@ class Partition {
   std::size_t bytes_beyond(std::size_t keys) const;
 
   // Sets records[i] to a new record for keys[i], for each i in `chosen`. Those keys must be absent
-  // and distinct, and there must be room for them.
+  // and distinct, and there must be room for them. It also sets the rows of `places`, if any.
   void insert(std::span<const Key> keys, std::span<const std::uint32_t> chosen,
-              std::span<float*> records);
+              std::span<float*> records, std::span<RowPlace> places);
   void erase(Key key);
 
   // Inserts or overwrites the `chosen` records, which must fit. Omitted state starts afresh.
@@ -70,6 +81,17 @@ class Partition {
 
   // Appends the keys of `range`, and their records.
   void list(HashRange range, std::vector<Key>& keys, std::vector<float*>& records) const;
+
+  // These two are as in TableStore.
+  void track_changes(bool is_on);
+  bool tracks_changes() const { return marks_.has_value(); }
+  // A caller that writes to a record calls it. The partition notes its own changes.
+  void note_change(std::uint32_t row, Key key) {
+    if (marks_ && !marks_->is_changed(row)) marks_->note_change(row, index_.home(key));
+  }
+  // Lists the chosen rows as list() does, and adds the rest of what it finds to `changes`.
+  void take_changes(HashRange range, RowChoice choice, std::vector<Key>& keys,
+                    std::vector<float*>& records, RangeChanges& changes);
 
   // These need a format that keeps usage. usage_of() returns null for a key that is absent.
   Usage* usage_of(Key key) const;
@@ -92,15 +114,19 @@ class Partition {
 
   IndexLoad load_limit() const { return IndexLoad::of(format_.keeps_usage); }
   float* record(std::uint32_t row) const { return arena_.ref().record(row); }
+  bool is_due_for_next_index(std::size_t keys) const;
   void begin_next_index(PagePool::Block buckets);
   // Takes the next index into use once all buckets have been copied.
   void copy_buckets(std::size_t count);
   void rebuild_index(PagePool::Block buckets);
-  void add_to_index(Key key, std::uint32_t home, std::uint32_t row);
   std::size_t record_bytes_beyond(std::size_t keys) const;
   std::size_t shrunk_index_bytes(std::size_t keys) const;
   void compact();
-  std::uint32_t take_row(Key key);
+  // Returns the row that it gives to an absent key.
+  std::uint32_t add_key(Key key, std::uint32_t home);
+  // Runs change(marks) if changes are tracked, and ends the tracking if that runs out of memory.
+  template <class Change>
+  void extend_marks(const Change& change);
 
   RecordFormat format_;
   PagePool* pool_;
@@ -115,6 +141,7 @@ class Partition {
   std::uint32_t rows_used_ = 0;
   // Erased records form a list: each holds the next one's row in its first four bytes.
   std::uint32_t first_free_ = kNoRow;
+  std::optional<ChangeMarks> marks_;
 };
 
 }  // namespace hotrow::cpu

@@ -32,9 +32,10 @@ void ThreadSlice::find(std::size_t floats) {
   const std::span<const Key> distinct = groups_.distinct();
   const Finder finder(partitions_);
   records_.resize(distinct.size());
+  places_.resize(partitions_.front().tracks_changes() ? distinct.size() : 0);
   // Rows are prefetched while probing only if they will still be in cache when they are read.
   constexpr std::size_t kCachedFloats = (std::size_t{256} << 10) / sizeof(float);
-  finder.find(distinct, records_, distinct.size() * floats <= kCachedFloats ? floats : 0);
+  finder.find(distinct, records_, distinct.size() * floats <= kCachedFloats ? floats : 0, places_);
   missing_.resize(partitions_.size());
   for (auto& groups : missing_) groups.clear();
   for (std::uint32_t group = 0; group < records_.size(); ++group) {
@@ -46,7 +47,7 @@ void ThreadSlice::find(std::size_t floats) {
 void ThreadSlice::insert_missing() {
   if (has_all_) return;
   for (std::size_t i = 0; i < partitions_.size(); ++i) {
-    partitions_[i].insert(groups_.distinct(), missing_[i], records_);
+    partitions_[i].insert(groups_.distinct(), missing_[i], records_, places_);
     missing_[i].clear();
   }
   has_all_ = true;
@@ -65,6 +66,7 @@ void ThreadSlice::list_missing(std::vector<Key>& keys) const {
 
 void ThreadSlice::note_use(std::uint64_t step, bool is_pull) {
   if (!format().keeps_usage || pulled_in_step_ == step) return;
+  note_changes();
   if (is_pull) pulled_in_step_ = step;
   const Finder finder(partitions_);
   usages_.clear();
@@ -75,6 +77,14 @@ void ThreadSlice::note_use(std::uint64_t step, bool is_pull) {
     usages_.push_back(usage);
   }
   for (Usage* const usage : usages_) usage->note(step, is_pull);
+}
+
+void ThreadSlice::note_changes() const {
+  const Key* key = groups_.distinct().data();
+  for (const auto [partition, row] : places_) {
+    if (row != kNoRow) partitions_[partition].note_change(row, *key);
+    ++key;
+  }
 }
 
 std::span<float* const> ThreadSlice::plain_records(bool with_state) {

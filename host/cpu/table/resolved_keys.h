@@ -39,6 +39,7 @@ class ThreadSlice {
   std::uint64_t change(const Terms& terms, std::optional<std::uint64_t> step, const Apply& apply) {
     const std::uint64_t skipped = apply(Groups{groups_, terms, positions_, plain_records(true)});
     if (format().is_narrow()) store_copies(step);
+    note_changes();
     return skipped;
   }
 
@@ -49,6 +50,7 @@ class ThreadSlice {
   std::uint64_t erasures() const;
   const RecordFormat& format() const { return partitions_.front().format(); }
   std::span<float* const> plain_records(bool with_state);
+  void note_changes() const;
   void store_copies(std::optional<std::uint64_t> step) const;
 
   std::span<Partition> partitions_;
@@ -60,6 +62,7 @@ class ThreadSlice {
   bool has_all_ = false;
   std::uint64_t erasures_seen_ = 0;
   std::vector<float*> records_;                      // by group
+  std::vector<RowPlace> places_;                     // by group, and only while changes are tracked
   std::vector<std::vector<std::uint32_t>> missing_;  // groups, by partition
   // The step in which a pull was last noted for records_, so that it is not noted twice.
   std::optional<std::uint64_t> pulled_in_step_;

@@ -92,7 +92,7 @@ void CheckpointRequests::start_from(const checkpoint::Checkpoint& checkpoint,
   ShardRestore restore(shard_, checkpoint, {.path = {}, .sharding = origin.sharding});
   for (const Stage stage :
        {Stage::kCheckVariables, Stage::kLoadRows, Stage::kLoadVariables, Stage::kConfirm}) {
-    while (!restore.advance(stage, Deadline(kMaxTimeout)).is_done) {
+    while (!restore.advance(stage, Turn(kMaxTimeout)).is_done) {
     }
   }
   origin_ = origin;
@@ -150,8 +150,10 @@ std::string CheckpointRequests::run(const protocol::PlanSave& request) {
 
 std::string CheckpointRequests::run(const protocol::BeginSave& request) {
   require(request.sharding <= Sharding::kModulo, "the sharding is unknown");
-  if (save_ == nullptr) save_ = std::make_unique<ShardSave>(shard_, baseline_, task_, request);
-  return {};
+  const std::uint64_t parent = request.plan.parent_id;
+  if (save_ == nullptr && (parent == 0 || baseline_.can_be_built_on(parent, shard_.tables)))
+    save_ = std::make_unique<ShardSave>(shard_, baseline_, task_, request);
+  return protocol::encode(save_ != nullptr);
 }
 
 std::string CheckpointRequests::run(const protocol::Attach& request, const Buffer& payload) {
@@ -179,10 +181,11 @@ std::string CheckpointRequests::run(const protocol::PlaceTables& request) {
 }
 
 std::string CheckpointRequests::run(const protocol::Advance& request) {
-  return protocol::encode(advance(request.stage, Deadline(Duration(request.turn_ms))));
+  return protocol::encode(
+      advance(request.stage, shard_.site.begin_turn(Duration(request.turn_ms))));
 }
 
-protocol::StageProgress CheckpointRequests::advance(Stage stage, const Deadline& turn) {
+protocol::StageProgress CheckpointRequests::advance(Stage stage, const Turn& turn) {
   if (stage == Stage::kCopy) return begun(save_).copy(turn);
   if (stage == Stage::kSync) return begun(save_).sync();
   if (stage == Stage::kCommit) return await_commit();

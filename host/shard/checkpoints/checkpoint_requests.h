@@ -71,7 +71,7 @@ class CheckpointRequests {
   // Whether the client that began the task is connected, and has asked something of it lately.
   bool has_active_owner() const { return owner_ && !owner_->silence.passed(); }
   void end_task_if_abandoned();
-  protocol::StageProgress advance(protocol::Stage stage, const Deadline& turn);
+  protocol::StageProgress advance(protocol::Stage stage, const Turn& turn);
   protocol::StageProgress await_commit();
 
   ShardContents shard_;

@@ -2,20 +2,23 @@
 
 #pragma once
 
-#include "host/base/deadline.h"
 #include "host/checkpoint/files.h"
 #include "host/shard/homes/home_directory.h"
 #include "host/shard/homes/whole_tables.h"
 #include "host/shard/tables/table_catalog.h"
+#include "host/shard/turn.h"
 #include "host/shard/variables/variable_store.h"
 
 namespace hotrow {
 
-// Which shard of a job this is, and the files that it may use.
+// Which shard of a job this is, the files that it may use, and how it knows to end a Turn.
 struct ShardSite {
   std::uint32_t index = 0;
   std::uint32_t count = 1;
   checkpoint::Storage storage = checkpoint::Storage::anywhere();
+  std::function<bool()> is_awaited{};
+
+  Turn begin_turn(Duration longest = kUsualTurn) const { return Turn(longest, is_awaited); }
 };
 
 struct ShardContents {
@@ -26,14 +29,5 @@ struct ShardContents {
   WholeTables& whole_tables;
   VariableStore& variables;
 };
-
-// Repeats `step` until it returns false or the turn is over. Returns whether the work is done.
-template <class Step>
-bool work_until(const Deadline& turn, const Step& step) {
-  while (step()) {
-    if (turn.passed()) return false;
-  }
-  return true;
-}
 
 }  // namespace hotrow

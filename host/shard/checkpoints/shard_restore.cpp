@@ -164,9 +164,9 @@ void ShardRestore::plan_room() {
   }
 }
 
-protocol::StageProgress ShardRestore::advance(Stage stage, const Deadline& turn) {
+protocol::StageProgress ShardRestore::advance(Stage stage, const Turn& turn) {
   if (stage != stage_) begin(stage);
-  if (!is_stage_done_ && work_until(turn, [&] { return step(); })) {
+  if (!is_stage_done_ && turn.work([&] { return step(); })) {
     stream_.reset();
     if (stage == Stage::kConfirm) complete();
     is_stage_done_ = true;

@@ -19,7 +19,7 @@ class ShardRestore {
   protocol::RestorePlan plan() const;
   // Has those tables loaded whole by their homes. It may throw as the constructor does.
   void place(protocol::Homes homes);
-  protocol::StageProgress advance(protocol::Stage stage, const Deadline& turn);
+  protocol::StageProgress advance(protocol::Stage stage, const Turn& turn);
 
   // Returns whether the tables are half loaded.
   bool is_loading() const { return stage_ >= protocol::Stage::kLoadRows && !is_complete(); }

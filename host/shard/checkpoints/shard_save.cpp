@@ -11,6 +11,11 @@ namespace {
 
 using checkpoint::PartRef;
 
+// A save that is ahead of its files waits this long at a time, and so can end its turn.
+constexpr std::chrono::microseconds kWriterWait{200};
+// Rows may change between a save's turns, so even a range with no changes so far is bounded.
+constexpr std::uint64_t kMostWidening = 64;
+
 checkpoint::Folder planned_folder(const checkpoint::Storage& storage, const std::string& path) {
   std::optional<checkpoint::Folder> folder = storage.find(storage.resolve(path));
   require(folder.has_value(),
@@ -36,11 +41,19 @@ std::vector<PartRef> files_of(const checkpoint::ChainEntry& link, const std::str
 
 }  // namespace
 
+bool Baseline::can_be_built_on(std::uint64_t id, TableCatalog& catalog) const {
+  return id == checkpoint_id && std::ranges::all_of(tables, [&](const auto& entry) {
+           const auto& [name, table] = entry;
+           return catalog.find_named(name) == table.number &&
+                  catalog.store().tracks_changes(table.number);
+         });
+}
+
 ShardSave::ShardSave(ShardContents shard, Baseline& baseline, std::uint64_t id,
                      const protocol::BeginSave& request)
     : shard_(shard),
       baseline_(baseline),
-      remembers_rows_(request.plan.remembers_rows),
+      is_next_baseline_(request.plan.tracks_changes),
       keeps_variables_apart_(request.plan.keeps_variables_apart),
       changes_before_(shard.tables.changes()),
       manifest_{.id = id,
@@ -48,11 +61,8 @@ ShardSave::ShardSave(ShardContents shard, Baseline& baseline, std::uint64_t id,
                 .shards = {shard.site.count, request.sharding}},
       pool_(shard.device.staging_memory()),
       writer_(planned_folder(shard.site.storage, request.plan.path), manifest_, shard.site.index) {
-  const std::uint64_t parent = request.plan.parent_id;
-  require(parent == 0 || parent == baseline.checkpoint_id,
-          "it does not know what has changed since the last checkpoint; save again");
-  if (parent == 0) baseline.tables.clear();
-  baseline.checkpoint_id = 0;
+  if (request.plan.parent_id != 0) parent_tables_ = std::move(baseline.tables);
+  baseline = {};
   for (const protocol::Declare& table : request.plan.tables) shard.tables.catch_up_with(table);
   for (checkpoint::SavedTable table : shard.tables.list()) {
     table.stats.rows = 0;  // They are counted as they are seen.
@@ -122,11 +132,13 @@ void ShardSave::attach(const protocol::Attach& request, const Buffer& payload) {
   }
 }
 
-protocol::StageProgress ShardSave::copy(const Deadline& turn) {
-  if (!is_copied_ && work_until(turn, [&] { return copy_next(); })) {
-    writer_.flush();
+protocol::StageProgress ShardSave::copy(const Turn& turn) {
+  const auto step = [&] {
+    return !writer_.wait_for_room(kWriterWait) || copy_next() || !writer_.flush(kWriterWait);
+  };
+  if (!is_copied_ && turn.work(step)) {
     pool_.trim();
-    if (remembers_rows_) baseline_.checkpoint_id = manifest_.id;
+    if (is_next_baseline_) baseline_.checkpoint_id = manifest_.id;
     is_copied_ = true;
   }
   return {is_copied_, chunks_};
@@ -139,54 +151,84 @@ protocol::StageProgress ShardSave::sync() const {
 }
 
 const checkpoint::Manifest& ShardSave::finish() {
-  while (!copy(Deadline(kMaxTimeout)).is_done) {
+  while (!copy(Turn(kMaxTimeout)).is_done) {
   }
   writer_.wait_until_synced();
   return manifest_;
 }
 
 bool ShardSave::copy_next() {
-  ++chunks_;
   if (!part_ids_.empty()) {
     copy_part(shard_.variables.find(part_ids_.front()));
     part_ids_.pop_front();
-    if (keeps_variables_apart_) writer_.flush();
+    if (keeps_variables_apart_) writer_.close_parts();
   } else if (!undeclared_files_.empty()) {
     carry_over(undeclared_files_.front());
     undeclared_files_.pop_front();
   } else if (!tables_.empty()) {
+    checkpoint::SavedTable& saved = manifest_.tables.at(tables_.front());
     // Copies from a move get files of their own, which a commit with no client can leave out.
-    const bool is_apart =
-        shard_.whole_tables.has_taken_rows(manifest_.tables.at(tables_.front()).spec.id());
-    if (is_apart && cursor_ == 0) writer_.flush();
-    copy_chunk(tables_.front());
-    if (is_apart && cursor_ == 0) writer_.flush();
+    const bool is_apart = shard_.whole_tables.has_taken_rows(saved.spec.id());
+    if (is_apart && cursor_ == 0) writer_.close_parts();
+    copy_chunk(saved);
+    if (is_apart && cursor_ == 0) writer_.close_parts();
     if (cursor_ == 0) tables_.pop_front();
   } else {
     return false;
   }
+  ++chunks_;
   return true;
 }
 
-void ShardSave::copy_chunk(const std::string& table) {
-  checkpoint::SavedTable& saved = manifest_.tables.at(table);
+void ShardSave::copy_chunk(checkpoint::SavedTable& saved) {
   TableCatalog& tables = shard_.tables;
+  TableStore& store = tables.store();
+  const std::string& name = saved.spec.name;
   const std::uint32_t number = tables.find(saved.spec.id());
   require(tables.spec(number).optimizer.kind == saved.spec.optimizer.kind &&
               tables.spec(number).policy == saved.spec.policy,
-          "table '{}' was being declared during the save", table);
-  const HashRange range = tables.chunk_at(number, cursor_);
+          "table '{}' was being declared during the save", name);
   const auto home = homes_.find(saved.spec.id());
   const bool is_elsewhere = home != homes_.end() && home->second != shard_.site.index;
-  const Records records = is_elsewhere ? Records() : tables.store().scan(number, range, pool_);
-  saved.stats.rows += records.size();
+  if (is_elsewhere && store.stats(number).rows != 0) {
+    is_next_baseline_ = false;  // The copies may become this shard's rows, though none is saved.
+    return;
+  }
+  if (parent_tables_.contains(name)) {
+    copy_changes(saved, number);
+  } else {
+    if (cursor_ == 0) store.track_changes(number, is_next_baseline_);
+    const HashRange range = tables.chunk_at(number, cursor_);
+    const Records records = store.tracks_changes(number)
+                                ? store.take_changes(number, range, RowChoice::kAll, pool_).rows
+                                : store.scan(number, range, pool_);
+    saved.stats.rows += records.size();
+    add_records(saved.spec, records);
+    cursor_ = range.last + 1;
+  }
+  baseline_.tables.try_emplace(name, Baseline::Table{number}).first->second.rows = saved.stats.rows;
+}
+
+void ShardSave::copy_changes(checkpoint::SavedTable& saved, std::uint32_t number) {
+  TableStore& store = shard_.tables.store();
+  const Baseline::Table& parent = parent_tables_.at(saved.spec.name);
+  if (number != parent.number || !store.tracks_changes(number))
+    throw Unavailable(saved.spec.title() + " was replaced during the save; save again");
+  if (cursor_ == 0) {
+    saved.stats.rows = parent.rows;
+    widening_ = 1;
+  }
+  const HashRange range = shard_.tables.chunk_at(number, cursor_, widening_ * kRecordChunkBytes);
+  const auto [rows, added, removed] = store.take_changes(number, range, RowChoice::kChanged, pool_);
+  saved.stats.rows += added - removed.size();
+  const Records keys{allocate_host(removed.size() * sizeof(Key))};
+  std::ranges::copy(removed, keys.keys.as<Key>());
+  add_records(saved.spec, rows);
+  add_records(saved.spec, keys);
   cursor_ = range.last + 1;
-  if (!remembers_rows_) return add_records(saved.spec, records);
-  checkpoint::RowHistory& history =
-      baseline_.tables.try_emplace(table, tables.salt()).first->second;
-  const auto [written, removed] = history.update(range.last, records);
-  add_records(saved.spec, written);
-  add_records(saved.spec, removed);
+  // Changes are spread evenly over the hashes, so this range shows how wide the next can be.
+  widening_ = std::clamp<std::uint64_t>(widening_ * kRecordChunkBytes / 2 / (rows.bytes() + 1), 1,
+                                        kMostWidening);
 }
 
 // A checkpoint is laid out as if no table had a home, so any number of servers can open it.

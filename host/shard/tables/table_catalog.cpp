@@ -16,12 +16,12 @@ TableSpec with_optimizer_of(const TableSpec& source, TableSpec spec) {
   return spec;
 }
 
-StoreOptions store_options(MemoryLimits limits, std::uint64_t salt) {
+StoreOptions store_options(MemoryLimits limits) {
   require(
       limits.host_memory == 0 || limits.memory != 0,
       "host_memory (--host-memory) is for what does not fit in memory (--memory), so give both");
   require(limits.host_memory <= ~limits.memory, "memory and host_memory add up to 2^64 or more");
-  return {limits.memory, salt, limits.host_memory};
+  return {limits.memory, unpredictable_bits(), limits.host_memory};
 }
 
 bool have_same_layout(const TableSpec& first, const TableSpec& second) {
@@ -34,8 +34,7 @@ bool have_same_layout(const TableSpec& first, const TableSpec& second) {
 
 TableCatalog::TableCatalog(Device& device, MemoryLimits limits, std::uint32_t shard_count)
     : device_(device),
-      salt_(unpredictable_bits()),
-      store_(device.make_store(store_options(limits, salt_))),
+      store_(device.make_store(store_options(limits))),
       enforcer_(device, *store_, shard_count),
       scan_pool_(device.staging_memory()) {}
 
@@ -188,6 +187,12 @@ std::uint32_t TableCatalog::find(std::uint64_t id) const {
   return found->second;
 }
 
+std::optional<std::uint32_t> TableCatalog::find_named(const std::string& name) const {
+  const auto found = numbers_.find(table_id(name));
+  if (found == numbers_.end() || spec(found->second).name != name) return std::nullopt;
+  return found->second;
+}
+
 TableOccupancy TableCatalog::occupancy(std::uint32_t table) {
   store_->stats(table);
   return enforcer_.occupancy(table);
@@ -269,11 +274,10 @@ void TableCatalog::clear(std::uint32_t table) {
   configure(table);
 }
 
-HashRange TableCatalog::chunk_at(std::uint32_t table, std::uint64_t cursor) {
+HashRange TableCatalog::chunk_at(std::uint32_t table, std::uint64_t cursor, std::size_t bytes) {
   const std::size_t row_bytes = sizeof(Key) + record_format(spec(table)).floats * sizeof(float);
   // It aims a little short, so that a range with more rows than the average still fits one chunk.
-  const std::uint64_t chunks =
-      1 + store_->stats(table).rows * row_bytes / (kRecordChunkBytes / 16 * 15);
+  const std::uint64_t chunks = 1 + store_->stats(table).rows * row_bytes / (bytes / 16 * 15);
   return {cursor, cursor + std::min(~cursor, ~std::uint64_t{0} / chunks)};
 }
 

@@ -38,6 +38,7 @@ class TableCatalog {
   void catch_up_with(const protocol::Declare& declaration);
   // Returns the number of the table with that TableSpec::id. Throws if there is none.
   std::uint32_t find(std::uint64_t id) const;
+  std::optional<std::uint32_t> find_named(const std::string& name) const;
   bool has(std::uint64_t id) const { return numbers_.contains(id); }
   bool is_declared(std::uint64_t id) const {
     return has(id) && tables_[find(id)].declared != Declared::kNot;
@@ -68,13 +69,13 @@ class TableCatalog {
   void set_steps(std::uint32_t table, std::uint64_t steps);
   void clear(std::uint32_t table);
 
-  // Returns the range of hashes that holds the next few MiB of a table. Start with cursor 0.
-  HashRange chunk_at(std::uint32_t table, std::uint64_t cursor);
+  // Returns the range of hashes that holds a table's next records, and nearly that many bytes of
+  // them. Start with cursor 0.
+  HashRange chunk_at(std::uint32_t table, std::uint64_t cursor,
+                     std::size_t bytes = kRecordChunkBytes);
   // Returns the reply to a protocol::Scan.
   Message scan(std::uint32_t table, std::uint64_t cursor, bool digest_only);
   protocol::StateChunk scan_state(std::uint32_t table, std::uint64_t cursor);
-  // Returns the salt of the hash by which scans divide a table into ranges.
-  std::uint64_t salt() const { return salt_; }
 
   // The first returns an empty table of the same spec, which no name leads to. That then either
   // takes the place of the original, with its counts, or is retired.
@@ -118,7 +119,6 @@ class TableCatalog {
   void configure(std::uint32_t table);
 
   Device& device_;
-  std::uint64_t salt_;
   std::unique_ptr<TableStore> store_;
   RowPolicyEnforcer enforcer_;
   BufferPool scan_pool_;
