@@ -32,6 +32,7 @@ add_executable(hotrow_tests
   client/full_shard_test.cpp
   client/generation_test.cpp
   client/home_test.cpp
+  client/increment_test.cpp
   client/interruption_test.cpp
   client/limits_test.cpp
   client/narrow_rows_test.cpp
@@ -39,8 +40,10 @@ add_executable(hotrow_tests
   client/other_jobs_test.cpp
   client/policy_test.cpp
   client/pull_ahead_test.cpp
+  client/reader_test.cpp
   client/recovery_test.cpp
   client/table_state_test.cpp
+  client/top_k_test.cpp
   client/updates_test.cpp
   client/variable_test.cpp
   client/versions_test.cpp

@@ -63,6 +63,13 @@ Table Client::table(const std::string& name, const TableOptions& options) {
   return session().declare(name, options);
 }
 
+Table Client::open_table(const std::string& name) { return session().open(name); }
+
+std::vector<std::string> Client::tables() {
+  return protocol::decode<std::vector<std::string>>(
+      session().ask(0, {protocol::ListTables{}}).head);
+}
+
 Ticket Client::pull_async(std::span<const Lookup> lookups, Stream stream) {
   return session().lookup(operands_of(session(), lookups), OnMiss::kInsert, stream);
 }
@@ -82,6 +89,10 @@ bool Client::prepare_replay(std::span<const Lookup> lookups, Stream stream) {
 Variable Client::variable(const std::string& name, const InitialValue& initial,
                           const VariableOptions& options) {
   return {session_, declare_variable(session(), name, initial, options)};
+}
+
+Variable Client::open_variable(const std::string& name) {
+  return {session_, hotrow::open_variable(session(), name)};
 }
 
 PushTicket Client::push_async(std::span<const Gradient> gradients, Stream stream) {

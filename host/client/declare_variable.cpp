@@ -125,19 +125,29 @@ class PartMaker {
   Shape shape_;
 };
 
-std::vector<VariablePart> create_parts(Session& session, const VariableSpec& spec,
-                                       const protocol::VariablePlace& place, PartMaker& maker) {
-  const std::vector<std::uint32_t>& shards = place.shards;
+// `shards` is as a reply has it.
+std::vector<VariablePart> parts_of(const VariableSpec& spec,
+                                   const std::vector<std::uint32_t>& shards,
+                                   std::uint32_t shard_count) {
+  require(shards.size() == spec.parts && std::ranges::max(shards) < shard_count,
+          "a reply is malformed: it misplaces {}", spec.title());
   std::vector<VariablePart> parts;
   for (std::uint32_t index = 0; index < spec.parts; ++index) {
     VariablePart part{spec.part_name(index), static_cast<int>(shards[index]),
                       static_cast<std::int64_t>(spec.first_row(index)), spec.shape};
     if (!part.shape.empty()) part.shape.front() = spec.rows_of(index);
-    const protocol::CreatePart create{spec, index, place.source, place.serial};
-    if (!protocol::decode<bool>(session.ask(shards[index], {create}).head)) {
-      session.ask(shards[index], {create, maker.make(spec, part)});
-    }
     parts.push_back(std::move(part));
+  }
+  return parts;
+}
+
+std::vector<VariablePart> create_parts(Session& session, const VariableSpec& spec,
+                                       const protocol::VariablePlace& place, PartMaker& maker) {
+  std::vector<VariablePart> parts = parts_of(spec, place.shards, session.shard_count());
+  for (std::uint32_t index = 0; index < spec.parts; ++index) {
+    const protocol::CreatePart create{spec, index, place.source, place.serial};
+    if (!protocol::decode<bool>(session.ask(place.shards[index], {create}).head))
+      session.ask(place.shards[index], {create, maker.make(spec, parts[index])});
   }
   return parts;
 }
@@ -153,9 +163,6 @@ protocol::VariablePlace place_variable(Session& session, const protocol::PlaceVa
   }
   if (place.shards.empty())
     throw Unavailable(request.spec.title() + " is being declared and withdrawn by another client");
-  require(place.shards.size() == request.spec.parts &&
-              std::ranges::max(place.shards) < request.shard_count,
-          "a reply is malformed: it misplaces {}", request.spec.title());
   return place;
 }
 
@@ -179,10 +186,25 @@ void drop_abandoned_variables(Session& session) {
   for (std::uint32_t shard = session.shard_count(); shard-- != 0;) session.ask(shard, {request});
 }
 
+std::shared_ptr<const DeclaredVariable> open_variable(Session& session, const std::string& name) {
+  const auto [spec, shards] = protocol::decode<protocol::OpenedVariable>(
+      session.ask(0, {protocol::OpenVariable{name}}).head);
+  validate(spec);
+  return std::make_shared<const DeclaredVariable>(DeclaredVariable{
+      spec, parts_of(spec, shards, session.shard_count()), Aggregation::kNone, {}});
+}
+
 std::shared_ptr<const DeclaredVariable> declare_variable(Session& session, const std::string& name,
                                                          const InitialValue& initial,
                                                          const VariableOptions& options) {
   PartMaker maker(name, initial, options);
+  if (session.is_read_only()) {
+    std::shared_ptr<const DeclaredVariable> opened = open_variable(session, name);
+    const VariableSpec& held = opened->spec;
+    require(held.dtype == maker.dtype() && held.shape == maker.shape(), "{} is {}, not {}",
+            held.title(), describe(held.dtype, held.shape), describe(maker.dtype(), maker.shape()));
+    return opened;
+  }
   DeclaredVariable variable{make_variable_spec(name, maker.dtype(), maker.shape(), options),
                             {},
                             options.aggregation,

@@ -13,6 +13,7 @@ namespace hotrow {
 std::shared_ptr<const DeclaredVariable> declare_variable(Session& session, const std::string& name,
                                                          const InitialValue& initial,
                                                          const VariableOptions& options);
+std::shared_ptr<const DeclaredVariable> open_variable(Session& session, const std::string& name);
 
 // Frees the parts of the variables whose declarations will never be finished.
 void drop_abandoned_variables(Session& session);

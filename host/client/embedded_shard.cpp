@@ -17,6 +17,13 @@ class EmbeddedShard final : public Shards {
     return tables_.declare(request.table, request.defers_optimizer);
   }
 
+  std::pair<protocol::OpenedTable, std::uint32_t> open(const std::string& name) override {
+    shard_.checkpoints().require_no_restore();
+    const std::uint32_t table = tables_.open(name);
+    tables_.hold_open(table);
+    return {{tables_.spec(table)}, table};
+  }
+
   void wait_for_turn(bool /*to_write*/) override {}
 
   std::shared_ptr<Call> lookup(Batch batch, OnMiss on_miss) override {

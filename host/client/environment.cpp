@@ -5,6 +5,21 @@
 #include "host/base/environment.h"
 
 namespace hotrow {
+namespace {
+
+ClientOptions without_job(const ClientOptions& options) {
+  return {.servers = options.servers,
+          .local_server = options.local_server,
+          .device = options.device,
+          .threads = options.threads,
+          .read_only = true,
+          .payload = options.payload,
+          .timeout = options.timeout,
+          .token = options.token,
+          .cancel = options.cancel};
+}
+
+}  // namespace
 
 std::vector<std::string> servers_from_environment() {
   std::vector<std::string> servers;
@@ -16,10 +31,13 @@ std::vector<std::string> servers_from_environment() {
 }
 
 ClientOptions with_environment(ClientOptions options) {
-  if (!options.servers.empty()) return options;
-  options.servers = servers_from_environment();
-  if (options.servers.empty() || options.world_size != 1 || environment("WORLD_SIZE").empty())
+  const bool has_servers = !options.servers.empty();
+  if (!has_servers) options.servers = servers_from_environment();
+  if (options.read_only) return without_job(options);
+  if (has_servers || options.servers.empty() || options.world_size != 1 ||
+      environment("WORLD_SIZE").empty()) {
     return options;
+  }
   options.world_size = count_in("WORLD_SIZE");
   if (options.world_size > 1) options.rank = count_in("RANK");
   return options;

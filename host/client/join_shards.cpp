@@ -29,7 +29,8 @@ protocol::Join make_join(const ClientOptions& options) {
           .timeout_ms = timeout_ms(options.timeout),
           .generation = options.generation,
           .busy_timeout_ms = timeout_ms(timeouts_of(options).busy),
-          .is_trial = options.is_trial};
+          .is_trial = options.is_trial,
+          .is_reader = options.read_only};
 }
 
 }  // namespace

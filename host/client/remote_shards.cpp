@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <set>
 
+#include "host/base/require.h"
 #include "host/client/join_shards.h"
 #include "host/client/routed_lookup.h"
 #include "host/client/shards.h"
@@ -65,6 +66,16 @@ class RemoteShards final : public Shards {
     ask_each(std::span(links_).first(1), request);
     ask_each(std::span(links_).subspan(1), request);
     return packer_.number_of(request.table.id());
+  }
+
+  std::pair<protocol::OpenedTable, std::uint32_t> open(const std::string& name) override {
+    auto opened = protocol::decode<protocol::OpenedTable>(
+        ask_each(std::span(links_).first(1), protocol::OpenTable{name}).front().head);
+    validate(opened.spec);
+    require(opened.sharding <= Sharding::kModulo, "a reply is malformed: its sharding is unknown");
+    packer_.set_sharding(opened.sharding);
+    const std::uint32_t number = packer_.number_of(opened.spec.id());
+    return {std::move(opened), number};
   }
 
   void wait_for_turn(bool to_write) override {

@@ -28,6 +28,8 @@ class RequestPacker {
   ShardLink& link(std::size_t shard) const { return *links_[shard]; }
   // Returns the number by which batches name the table with that TableSpec::id.
   std::uint32_t number_of(std::uint64_t id);
+  // A read-only client learns the sharding as it opens a table.
+  void set_sharding(Sharding sharding) { map_.sharding = sharding; }
 
   // Returns a write for each shard, once the device has finished them. `variables` is by shard too.
   std::vector<PackedWrite> pack(Batch batch, protocol::WriteKind kind, Precision precision,

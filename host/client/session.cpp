@@ -18,6 +18,8 @@ namespace {
 constexpr std::size_t kMaxGatherBytes = std::size_t{1} << 20;
 
 void validate(const ClientOptions& options) {
+  require(!options.read_only || !options.servers.empty(),
+          "a read-only client needs servers: list them in `servers` or $HOTROW_SERVERS");
   require(options.rank >= 0 && options.rank < options.world_size &&
               std::cmp_less_equal(options.world_size, protocol::kMaxWorldSize),
           "rank {} and world size {} do not fit: ranks count from 0, up to {} workers",
@@ -81,7 +83,8 @@ Session::Session(ClientOptions options)
       span_pool_(device_->working_memory()),
       sharding_(options.sharding),
       placement_(options.placement),
-      uses_staleness_(rules_of(options).uses_staleness()),
+      is_read_only_(options.read_only),
+      uses_staleness_(!is_read_only_ && rules_of(options).uses_staleness()),
       checkpointer_(*this, options.timeout) {
   options = with_environment(std::move(options));
   validate(options);
@@ -95,7 +98,7 @@ Session::Session(ClientOptions options)
     const Stager stager(*device_);
     const ShardLinks links = join_shards(stager, options, local_service(options, *device_));
     shards_ = make_remote_shards(stager, links, options);
-    job_ = std::make_shared<JobControl>(links);
+    if (!is_read_only_) job_ = std::make_shared<JobControl>(links);
   }
   transport_ = shards_->transport();
   shard_count_ = shards_->count();
@@ -110,12 +113,45 @@ Table Session::declare(const std::string& name, const TableOptions& options) {
   TableSpec spec = make_table_spec(name, options);
   require(!name.ends_with(kSightingsSuffix), "{}: names that end in '{}' are kept for admission",
           spec.title(), kSightingsSuffix);
+  if (is_read_only_) {
+    Table opened = open(name);
+    require(opened.dim() == options.dim, "{} has dim {}, not {}", spec.title(), opened.dim(),
+            options.dim);
+    return opened;
+  }
   homes_.before_declaring(spec);
   const Lock lock(mutex_);
   const std::uint32_t number = shards()->declare({spec, options.defers_optimizer});
-  DeclaredTable& declared = tables_.try_emplace(name, DeclaredTable{std::move(spec)}).first->second;
-  declared.number = number;
-  return {shared_from_this(), &declared, options.schedule};
+  return {shared_from_this(), bind(std::move(spec), number), options.schedule};
+}
+
+Table Session::open(const std::string& name) {
+  validate_name(name, "table");
+  const Lock lock(mutex_);
+  auto [opened, number] = shards()->open(name);
+  if (!opened.may_have_home) homes_.note_homeless(opened.spec.id());
+  return {shared_from_this(), bind(std::move(opened.spec), number), {}};
+}
+
+const DeclaredTable* Session::bind(TableSpec spec, std::uint32_t number) {
+  unbind_locked(spec.name);
+  std::pair key(spec.name, spec.dim);
+  DeclaredTable& table =
+      tables_.try_emplace(std::move(key), DeclaredTable{std::move(spec)}).first->second;
+  table.number = number;
+  return &table;
+}
+
+void Session::unbind_locked(const std::string& name) {
+  for (auto each = tables_.lower_bound({name, 0});
+       each != tables_.end() && each->first.first == name; ++each)
+    each->second.number.reset();
+}
+
+void Session::require_writable() const {
+  require(!is_read_only_,
+          "this client is read-only, and that call would change the shards; to fetch rows, use "
+          "read and not pull, or in PyTorch call eval()");
 }
 
 const DeclaredTable* Session::resolve(const Table& table) const {
@@ -235,19 +271,6 @@ void Session::finish_lookup(TicketState& lookup, OnMiss on_miss, TableHomes::Mom
   lookup.spans.copy_back();
 }
 
-std::vector<Key> Session::download(std::span<const std::span<const Key>> lists, Stream stream) {
-  require_can_wait(stream);
-  const Lock lock(mutex_);
-  device_->run_after(stream);
-  std::vector<Key> all;
-  for (const std::span<const Key> keys : lists) {
-    all.resize(all.size() + keys.size());
-    device_->copy(std::span(all).last(keys.size()).data(), keys.data(), keys.size_bytes());
-    device_->synchronize();
-  }
-  return all;
-}
-
 std::shared_ptr<JobControl> Session::share_job() {
   const Lock lock(mutex_);
   shards();
@@ -267,7 +290,10 @@ InterruptibleLock Session::take_turn(bool to_write) {
 
 Ticket Session::lookup(std::span<const Operand> operands, OnMiss on_miss, Stream stream) {
   InterruptibleLock turn;
-  if (on_miss == OnMiss::kInsert) turn = take_turn(false);
+  if (on_miss == OnMiss::kInsert) {
+    require_writable();
+    turn = take_turn(false);
+  }
   const std::vector<std::uint32_t> homes = homes_.for_lookup(operands, on_miss, stream);
   const TableHomes::Moment sent = homes_.now();
   const Lock lock(mutex_);
@@ -283,6 +309,7 @@ Ticket Session::lookup(std::span<const Operand> operands, OnMiss on_miss, Stream
 // The caller's stream does not wait for the routing, so the two overlap.
 Ticket Session::pull_ahead(std::span<const Operand> operands, Stream stream) {
   require(!device_->is_capturing(stream), "a CUDA graph cannot capture pull_ahead");
+  require_writable();
   const std::vector<std::uint32_t> homes = homes_.for_lookup(operands, OnMiss::kInsert, stream);
   TableHomes::Moment sent = homes_.now();
   ++sent.lease_ends;  // It runs after the next push.
@@ -294,15 +321,15 @@ Ticket Session::pull_ahead(std::span<const Operand> operands, Stream stream) {
 
 bool Session::prepare_replay(std::span<const Operand> operands, Stream stream) {
   require_can_wait(stream);
+  const InterruptibleLock turn = take_turn(true);
+  const Lock lock(mutex_);
   std::vector<Batch::Entry> entries;
   entries.reserve(operands.size());
   for (const Operand& operand : operands) {
     require(operand.keys.size() <= kMaxBatchKeys, "a call can have {} keys", kMaxBatchKeys);
     const auto count = static_cast<std::uint32_t>(operand.keys.size());
-    entries.push_back({operand.table->number, 1, packed_feature(nullptr, count, nullptr, 1)});
+    entries.push_back({number_of(*operand.table), 1, packed_feature(nullptr, count, nullptr, 1)});
   }
-  const InterruptibleLock turn = take_turn(true);
-  const Lock lock(mutex_);
   device_->run_after(stream);
   const bool is_ready = shards()->prepare_replay(Batch(std::move(entries)));
   device_->run_before(stream);
@@ -322,6 +349,7 @@ void Session::finish_pull_ahead(TicketState& pull, TableHomes::Moment sent) {
 Ticket Session::write(std::span<const Operand> operands, protocol::WriteKind kind, Stream stream,
                       std::span<const VariableOperand> variables,
                       const std::shared_ptr<PushResult>& result) {
+  require_writable();
   const VariablePayloads payloads(variables, shard_count_, kind == protocol::WriteKind::kPush);
   if (!variables.empty()) require_can_wait(stream);
   await_refusable_lookups();
@@ -348,6 +376,9 @@ Ticket Session::write(std::span<const Operand> operands, protocol::WriteKind kin
 
 std::vector<Message> Session::ask_all(std::vector<std::optional<ControlRequest>> requests,
                                       InterruptibleLock turn) {
+  for (const std::optional<ControlRequest>& request : requests) {
+    if (request && !only_reads(request->head)) require_writable();
+  }
   std::shared_ptr<Shards> open;
   std::shared_ptr<Call> call;
   {
@@ -366,6 +397,7 @@ Message Session::ask(std::uint32_t shard, ControlRequest request) {
 }
 
 InterruptibleLock Session::hold_steps() {
+  require_writable();
   require_can_wait(device_->stream());
   return take_turn(true);
 }

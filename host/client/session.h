@@ -34,7 +34,10 @@ class Session : public std::enable_shared_from_this<Session> {
   std::uint64_t align(std::uint64_t latest);
   Traffic traffic();
 
+  bool is_read_only() const { return is_read_only_; }
+
   Table declare(const std::string& name, const TableOptions& options);
+  Table open(const std::string& name);
   // Throws if the table is another client's.
   const DeclaredTable* resolve(const Table& table) const;
   const DeclaredVariable* resolve(const Variable& variable) const;
@@ -65,8 +68,20 @@ class Session : public std::enable_shared_from_this<Session> {
   }
 
   TableHomes& homes() { return homes_; }
-  // Returns the keys end to end, once the work on that stream has written them.
-  std::vector<Key> download(std::span<const std::span<const Key>> lists, Stream stream);
+  // Returns the values end to end, once the work on that stream has written them.
+  template <class T>
+  std::vector<T> download(std::span<const std::span<const T>> lists, Stream stream) {
+    require_can_wait(stream);
+    const Lock lock(mutex_);
+    device_->run_after(stream);
+    std::vector<T> all;
+    for (const std::span<const T> values : lists) {
+      all.resize(all.size() + values.size());
+      device_->copy(std::span(all).last(values.size()).data(), values.data(), values.size_bytes());
+      device_->synchronize();
+    }
+    return all;
+  }
 
   Checkpointer& checkpointer() { return checkpointer_; }
   // Waits for this client's last write, and keeps its threads from pulling or writing.
@@ -97,6 +112,10 @@ class Session : public std::enable_shared_from_this<Session> {
   };
   using Send = std::function<std::shared_ptr<Call>(Shards&, Batch)>;
 
+  // Returns what handles to the table point to. Those of its other dims stop working.
+  const DeclaredTable* bind(TableSpec spec, std::uint32_t number) HOTROW_REQUIRES(mutex_);
+  void unbind_locked(const std::string& name) HOTROW_REQUIRES(mutex_);
+  void require_writable() const;
   void check_capturable(std::span<const Operand> operands) const;
 
   // Places the operands where the device can use them, and gives them to `send`.
@@ -124,6 +143,7 @@ class Session : public std::enable_shared_from_this<Session> {
   std::uint32_t shard_count_ = 1;
   Sharding sharding_;
   Placement placement_;
+  bool is_read_only_;
   bool uses_staleness_;
 
   // Calls that a step may hold up take this first, and wait under it alone so that reads go on.
@@ -133,7 +153,8 @@ class Session : public std::enable_shared_from_this<Session> {
   std::shared_ptr<Shards> shards_ HOTROW_GUARDED_BY(mutex_);
   // This is null in a client that sends no messages.
   std::shared_ptr<JobControl> job_ HOTROW_GUARDED_BY(mutex_);
-  std::map<std::string, DeclaredTable> tables_ HOTROW_GUARDED_BY(mutex_);
+  // The keys are the name and the dim. Entries stay, since handles point to them.
+  std::map<std::pair<std::string, std::uint32_t>, DeclaredTable> tables_ HOTROW_GUARDED_BY(mutex_);
   Stager variable_stager_ HOTROW_GUARDED_BY(mutex_){*device_};
   std::vector<RefusableLookup> refusable_ HOTROW_GUARDED_BY(mutex_);
   TableHomes homes_{*this};

@@ -69,9 +69,20 @@ PayloadMemory ShardLink::payload_memory() const {
   return payload_memory_;
 }
 
-void ShardLink::check() const {
+void ShardLink::check() {
   const Lock lock(mutex_);
-  if (failure_) throw_error(failure_->code(), failure_->what());
+  require_connection();
+}
+
+void ShardLink::require_connection() {
+  if (!failure_) return;
+  if (!join_.is_reader || cancel_.stop_requested()) fail(*failure_);
+  failure_.reset();
+  try {
+    connect(false, Deadline(timeout_));
+  } catch (const Error& error) {
+    fail(error);
+  }
 }
 
 void ShardLink::require_room_for(std::size_t payload_bytes) const {
@@ -131,7 +142,7 @@ std::shared_ptr<ShardLink::SentRequest> ShardLink::send(protocol::Request reques
   const InterruptionScope uninterruptible({});  // A push must reach every shard or none.
   Lock lock(mutex_);
   wait_for_slots(lock, 1);
-  if (failure_) fail(*failure_);
+  require_connection();
   if (auto* write = std::get_if<protocol::Write>(&request)) write->sequence = ++writes_;
   bytes_sent_ += payload.size();
   const auto sent = std::make_shared<SentRequest>();
@@ -206,6 +217,9 @@ void ShardLink::beat(Clock::time_point idle_at) {
 
 void ShardLink::reconnect(const SentRequest& lost, const Deadline& deadline) {
   const std::string loss = "lost the connection to " + name_;
+  // A reader's link may have failed and connected again while this request's thread slept.
+  if (std::ranges::count(unanswered_, &lost, &std::shared_ptr<SentRequest>::get) == 0)
+    throw Unavailable(loss);
   if (lost.sends >= kMaxSends) fail(Unavailable(loss + " again and again"));
   try {
     connection_.reset();  // Now every request is either answered or lost.

@@ -24,7 +24,8 @@ inline constexpr std::array kAllPulled = {Pulled::kTableRows, Pulled::kVariableR
 
 // After reconnecting, a link sends again what was unanswered, and the shard recognises the writes
 // that it has already applied. Once the shard cannot be reached, has restarted or has let a
-// deadline pass, every call fails. Thread-safe.
+// deadline pass, every call fails. A reader has no writes to lose, so its next call tries again.
+// Thread-safe.
 class ShardLink {
  public:
   // `first_time` means that the shard may not have started yet.
@@ -70,7 +71,7 @@ class ShardLink {
   Traffic traffic() const { return {bytes_sent_, bytes_received_}; }
 
   // Throws what every call would, if the link has failed.
-  void check() const;
+  void check();
   bool has_failed() const;
   // Throws OutOfMemory if the shard would not take in a payload of that size.
   void require_room_for(std::size_t payload_bytes) const;
@@ -88,6 +89,7 @@ class ShardLink {
 
  private:
   void connect(bool first_time, const Deadline& deadline) HOTROW_REQUIRES(mutex_);
+  void require_connection() HOTROW_REQUIRES(mutex_);
   void reconnect(const SentRequest& lost, const Deadline& deadline) HOTROW_REQUIRES(mutex_);
   // These two release the lock while they wait.
   void wait_for_slots(Lock<Mutex>& lock, std::size_t slots) HOTROW_REQUIRES(mutex_);

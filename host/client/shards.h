@@ -28,7 +28,7 @@ struct ControlRequest {
 };
 
 // The caller must not make two calls at once, except as noted. Batches name tables by the numbers
-// that declare() returned.
+// that declare() or open() returned.
 class Shards {
  public:
   virtual ~Shards() = default;
@@ -37,6 +37,8 @@ class Shards {
   virtual std::string transport() const = 0;
   virtual Traffic traffic() const = 0;
   virtual std::uint32_t declare(const protocol::Declare& request) = 0;
+  // Returns the table with its number.
+  virtual std::pair<protocol::OpenedTable, std::uint32_t> open(const std::string& name) = 0;
 
   // Does any waiting for other workers, and so may run beside the other calls. It must come before
   // each write and each lookup that inserts, with none of those in between.

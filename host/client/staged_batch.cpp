@@ -64,6 +64,12 @@ Feature checked_feature(const Operand& operand, RowUse use) {
 
 }  // namespace
 
+std::uint32_t number_of(const DeclaredTable& table) {
+  if (table.number) return *table.number;
+  throw InvalidArgument(table.spec.title() +
+                        " has been dropped, renamed or resized; open it again");
+}
+
 StagedBatch::StagedBatch(Device& device, BufferPool pool, std::span<const Operand> operands,
                          std::span<const std::uint32_t> homes, RowUse use)
     : device_(&device), pool_(std::move(pool)) {
@@ -73,7 +79,7 @@ StagedBatch::StagedBatch(Device& device, BufferPool pool, std::span<const Operan
     if (operand.lr) validate_rate(*operand.lr, spec.title());
     try {
       entries_.push_back(
-          {operand.table->number, spec.dim, place(checked_feature(operand, use), operand, use),
+          {number_of(*operand.table), spec.dim, place(checked_feature(operand, use), operand, use),
            operand.lr.value_or(kOwnRate), homes.empty() ? kNoHome : homes[entries_.size()]});
     } catch (const InvalidArgument& error) {
       throw InvalidArgument(fmt::format("table '{}': {}", spec.name, error.what()));

@@ -17,9 +17,13 @@ namespace hotrow {
 struct DeclaredTable {
   // This is the first declaration, which may have no optimizer.
   TableSpec spec;
-  // A later declaration may change it, so it is read only while the session is locked.
-  std::uint32_t number = 0;
+  // This is empty while no table has that name and dim. It changes, so it is read only while the
+  // session is locked.
+  std::optional<std::uint32_t> number{};
 };
+
+// Throws InvalidArgument if the table has none.
+std::uint32_t number_of(const DeclaredTable& table);
 
 // A caller's rows or gradients, in whichever precision they have.
 struct OperandRows {

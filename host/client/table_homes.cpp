@@ -33,6 +33,7 @@ std::uint64_t keys_of(std::span<const Operand> operands, const DeclaredTable& ta
 void TableHomes::configure(const ClientOptions& options) {
   is_on_ = options.servers.size() > 1 && options.updates == Updates::kSync;
   can_pool_ = options.payload == Precision::kFloat32;
+  if (options.read_only) reading_ = Purpose::kLook;
   timeouts_ = timeouts_of(options);
 }
 
@@ -60,7 +61,7 @@ void TableHomes::choose(const protocol::ChooseHomes& request) {
 std::uint32_t TableHomes::ask_home(const protocol::AskHome& request) {
   const std::uint32_t home = known(request.table).value_or(Known{}).home;
   if (home == kNoHome) return kNoHome;
-  const bool may_write = request.purpose != Purpose::kRead;
+  const bool may_write = request.purpose != reading_;
   while (true) {
     const Moment sent = now();
     auto residence = protocol::decode<Residence>(session_.ask(home, {request}).head);
@@ -68,7 +69,9 @@ std::uint32_t TableHomes::ask_home(const protocol::AskHome& request) {
       residence = spread_table(session_, request.table, home, timeouts_);
       if (residence == Residence::kWhole) continue;  // That reply was no lease.
     }
-    if (residence == Residence::kSpread) choose({.spread = {request.table}});
+    if (residence == Residence::kUndecided) return kNoHome;
+    if (residence == Residence::kSpread && !session_.is_read_only())
+      choose({.spread = {request.table}});
     const Lock lock(mutex_);
     Known& table = tables_[request.table];
     table.is_confirmed = true;
@@ -98,7 +101,7 @@ std::uint64_t TableHomes::bytes_if_pooled(std::span<const Operand> operands,
       keys > kMaxBatchKeys || !saves_enough(pooled, keys * (sizeof(Key) + row_bytes))) {
     return 0;
   }
-  std::vector<Key> all = session_.download(lists, stream);
+  std::vector<Key> all = session_.download<Key>(lists, stream);
   std::ranges::sort(all);
   const std::uint64_t distinct = all.size() - std::ranges::unique(all).size();
   return saves_enough(pooled, distinct * (sizeof(Key) + row_bytes)) ? pooled : 0;
@@ -122,7 +125,7 @@ std::vector<std::uint32_t> TableHomes::find(std::span<const Operand> operands, b
     const DeclaredTable& table = *operands[i].table;
     Known now = known(table.spec.id()).value_or(Known{});
     if (now.home != kNoHome && !now.is_confirmed) {
-      now.home = ask_home({table.spec.id(), Purpose::kRead, keys_in_step(operands, table)});
+      now.home = ask_home({table.spec.id(), reading_, keys_in_step(operands, table)});
     }
     if (now.home == kNoHome) continue;
     homes.resize(operands.size(), kNoHome);
@@ -167,7 +170,7 @@ std::vector<std::uint32_t> TableHomes::for_write(std::span<const Operand> operan
 
 void TableHomes::recheck(std::span<const Operand> operands, std::span<const std::uint32_t> homes,
                          OnMiss on_miss) {
-  const Purpose purpose = on_miss == OnMiss::kInsert ? Purpose::kWrite : Purpose::kRead;
+  const Purpose purpose = on_miss == OnMiss::kInsert ? Purpose::kWrite : reading_;
   for (std::size_t i = 0; i < homes.size(); ++i) {
     if (homes[i] != kNoHome) ask_home({operands[i].table->spec.id(), purpose});
   }
@@ -191,9 +194,14 @@ void TableHomes::end_leases() {
   ++lease_ends_;
 }
 
+void TableHomes::note_homeless(std::uint64_t table) {
+  const Lock lock(mutex_);
+  tables_[table] = {kNoHome, true};
+}
+
 std::uint32_t TableHomes::look_up(const TableSpec& table) {
   if (is_on_ && !known(table.id())) choose({});
-  return ask_home({table.id()});
+  return ask_home({table.id(), reading_});
 }
 
 void TableHomes::before_declaring(const TableSpec& table) {

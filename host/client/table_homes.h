@@ -47,6 +47,8 @@ class TableHomes {
   // Call it for each write, barrier and pause.
   void end_leases();
 
+  // Call it for a table that can never have a home, which spares asking for one.
+  void note_homeless(std::uint64_t table);
   // Returns the table's home as of now, and changes nothing.
   std::uint32_t look_up(const TableSpec& table);
   // Spreads a restored table that cannot keep its home under this declaration.
@@ -78,6 +80,8 @@ class TableHomes {
   Session& session_;
   bool is_on_ = false;
   bool can_pool_ = false;
+  // This is kLook in a read-only client.
+  Purpose reading_ = Purpose::kRead;
   ShardLink::Timeouts timeouts_{};
 
   mutable Mutex mutex_;

@@ -25,7 +25,8 @@ struct ChooseHomes {
 };
 
 // How a table stands with its home. The rows of one that is leaving are whole, but only for reads.
-enum class Residence : std::uint8_t { kWhole, kLeaving, kSpread };
+// A table has no rows while its home is undecided.
+enum class Residence : std::uint8_t { kWhole, kLeaving, kSpread, kUndecided };
 
 // Returns how long a client with that timeout may begin a write under a lease. It has a bound,
 // since an idle client holds up a table's leave for as long.
@@ -38,6 +39,8 @@ inline Duration lease_time(Duration timeout) {
 struct AskHome {
   // Unless it only reads, the client goes on to spread a table that is leaving.
   enum class Purpose : std::uint8_t {
+    // The home decides nothing for this one, which a read-only client sends.
+    kLook,
     kRead,
     // The request waits for the step, and a reply of kWhole is a lease, as a pull's reply is.
     kWrite,

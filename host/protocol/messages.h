@@ -22,7 +22,7 @@
 namespace hotrow::protocol {
 
 // Raise the number whenever a message, the shard hash or an initializer changes.
-inline constexpr const char* kService = "hotrow shard 8";
+inline constexpr const char* kService = "hotrow shard 9";
 
 inline constexpr std::uint32_t kMaxWorldSize = 65536;
 
@@ -58,6 +58,8 @@ struct Join {
   // Takes the place of timeout_ms for as long as the other workers are heard from.
   std::uint64_t busy_timeout_ms = 0;
   bool is_trial = false;  // as in ClientOptions
+  // A reader only has the shard's place and incarnation checked, and does not become a member.
+  bool is_reader = false;
 };
 
 struct JoinReply {
@@ -201,7 +203,7 @@ using Request =
                  CheckpointRequest, Status, Pause, Occupancy, ScanState, ChangeTable,
                  ConfirmVariable, ListAbandoned, DropVariables, ReviewAttempt, BeginAttempt,
                  Heartbeat, NameShards, ReadCheckpoint, DropRestoredVariables, ChooseHomes, AskHome,
-                 AskRoom, MoveRows, LoadRows>;
+                 AskRoom, MoveRows, LoadRows, ListTables, OpenTable, OpenVariable, TopK>;
 
 template <class... Kinds>
 bool is_any_of(const Request& head) {
@@ -219,6 +221,17 @@ const Action* action_of(const Request& head) {
 inline const Pull* inserting_pull(const Request& head) {
   const auto* pull = std::get_if<Pull>(&head);
   return pull != nullptr && pull->insert ? pull : nullptr;
+}
+
+// These requests change nothing, so a connection may make them without being a member of the job.
+inline bool only_reads(const Request& head) {
+  if (const auto* pull = std::get_if<Pull>(&head)) return !pull->insert;
+  if (const auto* home = std::get_if<AskHome>(&head))
+    return home->purpose == AskHome::Purpose::kLook;
+  if (const auto* homes = std::get_if<ChooseHomes>(&head))
+    return homes->wishes.empty() && homes->spread.empty();
+  return is_any_of<Stats, Occupancy, Scan, ScanState, ReadParts, PartStats, ReadCheckpoint,
+                   ListTables, OpenTable, OpenVariable, TopK>(head);
 }
 
 inline bool asks_for_lease(const Request& head) {
@@ -252,7 +265,7 @@ auto fields(Wire, Is<JobRules> auto& m) {
 }
 auto fields(Wire, Is<Join> auto& m) {
   return std::tie(m.session, m.incarnation, m.rank, m.world_size, m.shard, m.shard_count, m.rules,
-                  m.timeout_ms, m.generation, m.busy_timeout_ms, m.is_trial);
+                  m.timeout_ms, m.generation, m.busy_timeout_ms, m.is_trial, m.is_reader);
 }
 auto fields(Wire, Is<JoinReply> auto& m) {
   return std::tie(m.incarnation, m.version, m.checkpoint_id, m.memory_limit);

@@ -1,9 +1,10 @@
-// These messages declare a table, and read or replace what it holds besides its weights. They are
-// rare, so their values travel in their heads, which are in host memory on any device.
+// These messages declare, open and search a table, and read or replace what it holds besides its
+// weights. Their values travel in their heads, which are in host memory on any device.
 
 #pragma once
 
 #include "host/protocol/codec.h"
+#include "host/rows/ranking.h"
 #include "host/rows/table_spec.h"
 #include "hotrow/types.h"
 
@@ -13,6 +14,41 @@ namespace hotrow::protocol {
 struct Declare {
   TableSpec table;
   bool defers_optimizer = false;  // as in TableOptions
+};
+
+// Its reply is the names of the tables, in order, without those of sightings.
+struct ListTables {};
+
+// Its reply is an OpenedTable.
+struct OpenTable {
+  std::string name;
+};
+
+struct OpenedTable {
+  TableSpec spec;
+  // These two are rules of the job, which a read-only client is not told otherwise.
+  Sharding sharding = Sharding::kHash;
+  bool may_have_home = false;
+};
+
+// One TopK may have this many queries, and this many values in its queries or in its results.
+inline constexpr std::size_t kMaxQueries = 1024;
+inline constexpr std::size_t kMaxTopKValues = std::size_t{1} << 20;
+
+// Searches some of a table, from `cursor` on. Its reply is a TopKProgress.
+struct TopK {
+  std::uint64_t table = 0;
+  std::uint32_t k = 0;
+  std::vector<float> queries{};
+  // For each query, a row that is known to be no better than the last of its best.
+  std::vector<ScoredKey> floors{};
+  std::uint64_t cursor = 0;
+};
+
+struct TopKProgress {
+  std::uint64_t next_cursor = 0;  // 0 at the end of the table
+  // These are the best of the rows that were searched, except any that a floor beats.
+  std::vector<Candidate> best{};
 };
 
 // Its reply is a StateChunk.
@@ -55,6 +91,15 @@ struct ChangeTable {
 };
 
 auto fields(Wire, Is<Declare> auto& m) { return std::tie(m.table, m.defers_optimizer); }
+auto fields(Wire, Is<ListTables> auto& /*m*/) { return std::tie(); }
+auto fields(Wire, Is<OpenTable> auto& m) { return std::tie(m.name); }
+auto fields(Wire, Is<OpenedTable> auto& m) { return std::tie(m.spec, m.sharding, m.may_have_home); }
+auto fields(Wire, Is<ScoredKey> auto& m) { return std::tie(m.score, m.key); }
+auto fields(Wire, Is<Candidate> auto& m) { return std::tie(m.query, m.row); }
+auto fields(Wire, Is<TopK> auto& m) {
+  return std::tie(m.table, m.k, m.queries, m.floors, m.cursor);
+}
+auto fields(Wire, Is<TopKProgress> auto& m) { return std::tie(m.next_cursor, m.best); }
 auto fields(Wire, Is<ScanState> auto& m) { return std::tie(m.table, m.cursor); }
 auto fields(Wire, Is<StateChunk> auto& m) { return std::tie(m.next_cursor, m.keys, m.state); }
 auto fields(Wire, Is<AssignState> auto& m) { return std::tie(m.keys, m.state); }

@@ -39,6 +39,16 @@ struct VariablePlace {
   std::optional<VariableSource> source{};
 };
 
+// Goes to shard 0. Its reply is an OpenedVariable.
+struct OpenVariable {
+  std::string name;
+};
+
+struct OpenedVariable {
+  VariableSpec spec;
+  std::vector<std::uint32_t> shards{};  // by part
+};
+
 // Its payload, if any, is the initial values; only the first to arrive count. Its reply is a bool:
 // whether the part has values now.
 struct CreatePart {
@@ -125,6 +135,8 @@ auto fields(Wire, Is<VariableSource> auto& m) {
 auto fields(Wire, Is<VariablePlace> auto& m) {
   return std::tie(m.shards, m.serial, m.is_whole, m.source);
 }
+auto fields(Wire, Is<OpenVariable> auto& m) { return std::tie(m.name); }
+auto fields(Wire, Is<OpenedVariable> auto& m) { return std::tie(m.spec, m.shards); }
 auto fields(Wire, Is<CreatePart> auto& m) { return std::tie(m.spec, m.index, m.source, m.serial); }
 auto fields(Wire, Is<ConfirmVariable> auto& m) { return std::tie(m.name, m.serial); }
 auto fields(Wire, Is<ListAbandoned> auto& /*m*/) { return std::tie(); }

@@ -1,5 +1,5 @@
 hotrow_layer(rows
-  SOURCES array.cpp initializer.cpp optimizer_spec.cpp partitioners.cpp payload_layout.cpp
+  SOURCES array.cpp best_rows.cpp initializer.cpp optimizer_spec.cpp partitioners.cpp payload_layout.cpp
           records.cpp table_spec.cpp variable_spec.cpp
   USES base
   PRIVATE PkgConfig::xxHash)

@@ -1,6 +1,6 @@
 #include "host/rows/table_spec.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <xxhash.h>
 
 #include <bit>
@@ -15,6 +15,14 @@ namespace hotrow {
 void validate_dim(std::int64_t dim, const std::string& table_name) {
   require(dim >= 1 && dim <= kMaxDim, "table '{}': dim must be from 1 to {}, not {}", table_name,
           kMaxDim, dim);
+}
+
+std::string list_of_tables(std::span<const std::string> names) {
+  constexpr std::size_t kMostListed = 30;
+  if (names.empty()) return "there are no tables";
+  return fmt::format("the tables are '{}'{}",
+                     fmt::join(names.first(std::min(names.size(), kMostListed)), "', '"),
+                     names.size() > kMostListed ? " and more" : "");
 }
 
 std::string describe_policy(const RowPolicy& policy) {

@@ -48,6 +48,8 @@ void validate(const TableSpec& spec);
 void validate_dim(std::int64_t dim, const std::string& table_name);
 // `kind` is "table" or "variable".
 void validate_name(const std::string& name, const char* kind);
+// Returns text such as "the tables are 'a', 'b'", for an error about a name that is not there.
+std::string list_of_tables(std::span<const std::string> names);
 // Lists the options that are set, with a comma before each.
 std::string describe_policy(const RowPolicy& policy);
 std::string describe(const TableSpec& spec, bool with_optimizer = true);

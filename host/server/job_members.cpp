@@ -94,15 +94,18 @@ void JobMembers::join(const protocol::Join& request, transport::ConnectionId con
   found->second.last_heard = Clock::now();
 }
 
-void JobMembers::check_fit(const protocol::Join& request) const {
-  if (request.incarnation != 0 && request.incarnation != incarnation_) {
+void JobMembers::check_place(const protocol::Join& request, std::uint64_t incarnation) const {
+  if (request.incarnation != 0 && request.incarnation != incarnation)
     throw Unavailable("it has restarted, and the rows that it held are gone");
-  }
-  if (request.generation != 0 && request.generation < generation_) throw expelled_error();
-  require(is_well_formed(request), "a request to join is malformed");
   require(request.shard == shard_ && request.shard_count == shard_count_,
           "it serves shard {}/{} but was listed as {}/{}; list every server, in shard order",
           shard_, shard_count_, request.shard, request.shard_count);
+}
+
+void JobMembers::check_fit(const protocol::Join& request) const {
+  check_place(request, incarnation_);
+  if (request.generation != 0 && request.generation < generation_) throw expelled_error();
+  require(is_well_formed(request), "a request to join is malformed");
   require(world_size_ == 0 || request.rules == rules_,
           "its job has {}, but this client asks for {}", describe_rules(rules_),
           describe_rules(request.rules));
@@ -240,6 +243,12 @@ void JobMembers::leave(const Member& member) {
   rounds_.precedence.give_up(member.refusals);
   ranks_left_.insert(member.rank);
   members_.erase(std::ranges::find(members_, &member, [](const auto& m) { return &m.second; }));
+}
+
+bool JobMembers::has_joined(transport::ConnectionId connection) const {
+  return expelled_.contains(connection) || std::ranges::any_of(members_, [&](const auto& entry) {
+           return entry.second.connection == connection;
+         });
 }
 
 Member& JobMembers::member_on(transport::ConnectionId connection) {

@@ -122,6 +122,8 @@ class JobMembers {
 
   // Throws, naming both sides, if the client does not fit this shard or job.
   void join(const protocol::Join& request, transport::ConnectionId connection);
+  // Throws unless the client has the right shard, in the incarnation that it knew before if any.
+  void check_place(const protocol::Join& request, std::uint64_t incarnation) const;
   void disconnect(transport::ConnectionId connection);
   // Steps and barriers no longer wait for this member, which is destroyed.
   void leave(const Member& member);
@@ -137,6 +139,8 @@ class JobMembers {
   // Forgets who has pushed. If their work has been undone, those that were lost cannot come back.
   void begin_attempt(Member& member, bool is_undone);
 
+  // Whether the connection is a member's, or was until the job went on without it.
+  bool has_joined(transport::ConnectionId connection) const;
   // Throws if the connection has not joined.
   Member& member_on(transport::ConnectionId connection);
   // Returns the connections of members that the job has gone on without.

@@ -66,6 +66,8 @@ void RequestHandler::receive(const transport::Request& request) {
       return request.respond({{{}, request.message.payload}});
     if (std::holds_alternative<protocol::Status>(head))
       return request.respond({{protocol::encode(status())}});
+    if (only_reads(head) && !job_.has_joined(request.connection))
+      return answer_reader(head, request);
     member = &job_.member_on(request.connection);
     member->last_heard = Clock::now();
     if (const auto* name = std::get_if<protocol::NameShards>(&head)) rename_shards(name->id | 1);
@@ -95,6 +97,10 @@ void RequestHandler::receive(const transport::Request& request) {
 
 protocol::JoinReply RequestHandler::join(const protocol::Join& request,
                                          transport::ConnectionId connection) {
+  if (request.is_reader) {
+    job_.check_place(request, job_.incarnation());
+    return reply_to_join(job_.incarnation());
+  }
   const std::optional<CheckpointRequests::Origin>& origin = shard_.checkpoints().origin();
   if (origin && origin->sharding != request.rules.sharding && shard_.site().count > 1) {
     throw InvalidArgument(
@@ -113,8 +119,27 @@ protocol::JoinReply RequestHandler::join(const protocol::Join& request,
   unlock_series_of_ended_jobs();
   for (const transport::ConnectionId expelled : job_.expelled())
     shard_.checkpoints().forget(expelled);
-  return {job_.incarnation(), shard_.version(), origin ? origin->checkpoint_id : 0,
+  return reply_to_join(job_.incarnation());
+}
+
+protocol::JoinReply RequestHandler::reply_to_join(std::uint64_t incarnation) {
+  const std::optional<CheckpointRequests::Origin>& origin = shard_.checkpoints().origin();
+  return {incarnation, shard_.version(), origin ? origin->checkpoint_id : 0,
           shard_.tables().store().budget().limit()};
+}
+
+void RequestHandler::answer_reader(const protocol::Request& head,
+                                   const transport::Request& request) {
+  meter_.metered(request, head).respond(reply_from([&]() -> Reply {
+    return {shard_.answer(head, request.message.payload, request.reply_memory, anybody())};
+  }));
+}
+
+Sender RequestHandler::anybody() {
+  const std::optional<CheckpointRequests::Origin>& origin = shard_.checkpoints().origin();
+  return {.job = kNoJob,
+          .sharding = origin ? origin->sharding : job_.rules().sharding,
+          .allows_homes = job_.rules().updates == Updates::kSync};
 }
 
 void RequestHandler::check_trial(const protocol::Join& request) {
@@ -164,8 +189,13 @@ protocol::ShardStatus RequestHandler::status() {
 }
 
 Sender RequestHandler::sender_of(const Member& member, const OpenRequest& request) {
-  return {request.origin.connection, member.job, member.timeout,
-          [this](const std::string& title) { return job_.has_declarer(title); }, member.session};
+  return {request.origin.connection,
+          member.job,
+          member.timeout,
+          [this](const std::string& title) { return job_.has_declarer(title); },
+          member.session,
+          job_.rules().sharding,
+          job_.rules().updates == Updates::kSync};
 }
 
 void RequestHandler::run(Member& member, OpenRequest request) {

@@ -35,6 +35,11 @@ class RequestHandler {
 
  private:
   protocol::JoinReply join(const protocol::Join& request, transport::ConnectionId connection);
+  protocol::JoinReply reply_to_join(std::uint64_t incarnation);
+  // A read-only client is no member, and leaves no trace but in the counts of requests.
+  void answer_reader(const protocol::Request& head, const transport::Request& request);
+  // Returns a sender that is no member.
+  Sender anybody();
   void check_trial(const protocol::Join& request);
   void unlock_series_of_ended_jobs();
   void rename_shards(std::uint64_t id);

@@ -12,6 +12,7 @@ const char* kind_of(const protocol::Request& head) {
   if (const auto* write = std::get_if<protocol::Write>(&head)) {
     return write->kind == protocol::WriteKind::kPush ? "push" : "write";
   }
+  if (std::holds_alternative<protocol::TopK>(head)) return "top_k";
   if (std::holds_alternative<protocol::Gather>(head)) return "barrier";
   return std::holds_alternative<protocol::CheckpointRequest>(head) ? "checkpoint" : "other";
 }
@@ -21,7 +22,8 @@ const char* kind_of(const protocol::Request& head) {
 RequestMeter::RequestMeter() {
   // The buckets run from 10 microseconds to two minutes.
   const Histogram seconds = Histogram::geometric(1e-5, std::numbers::sqrt2, 48);
-  for (const char* kind : {"pull", "read", "push", "write", "barrier", "checkpoint", "other"}) {
+  for (const char* kind :
+       {"pull", "read", "top_k", "push", "write", "barrier", "checkpoint", "other"}) {
     activity_.requests[kind] = {seconds};
   }
   activity_.staleness = Histogram::geometric(1, 2, 13);

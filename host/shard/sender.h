@@ -8,6 +8,7 @@
 #include <string>
 
 #include "host/base/deadline.h"
+#include "hotrow/types.h"
 
 namespace hotrow {
 
@@ -24,6 +25,9 @@ struct Sender {
   std::function<bool(const std::string&)> has_declarer = [](const std::string&) { return true; };
   // Unlike the connection, this stays the same when the client reconnects.
   std::uint64_t session = 0;
+  // The rules of the shard's job, as protocol::OpenedTable has them.
+  Sharding sharding = Sharding::kHash;
+  bool allows_homes = false;
 };
 
 }  // namespace hotrow

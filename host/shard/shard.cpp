@@ -4,6 +4,7 @@
 
 #include "host/base/require.h"
 #include "host/shard/checkpoints/checkpoint_files.h"
+#include "host/shard/tables/table_scans.h"
 
 namespace hotrow {
 
@@ -18,7 +19,8 @@ bool uses_no_values(const protocol::Request& request) {
          protocol::is_any_of<protocol::Declare, protocol::Stats, protocol::Occupancy,
                              protocol::Reserve, protocol::PlaceVariable, protocol::CreatePart,
                              protocol::ConfirmVariable, protocol::WithdrawVariable,
-                             protocol::ListAbandoned, protocol::DropVariables>(request);
+                             protocol::ListAbandoned, protocol::DropVariables, protocol::ListTables,
+                             protocol::OpenTable>(request);
 }
 
 }  // namespace
@@ -38,19 +40,11 @@ Message Shard::answer(const protocol::Request& request, const Buffer& payload,
   }
   if (const auto* head = std::get_if<protocol::Pull>(&request))
     return pull({head, payload, reply_memory});
-  if (const auto* head = std::get_if<protocol::Scan>(&request))
-    return tables_.scan(tables_.find(head->table), head->cursor, head->digest_only);
-  if (const auto* head = std::get_if<protocol::ScanState>(&request))
-    return {protocol::encode(tables_.scan_state(tables_.find(head->table), head->cursor))};
+  if (auto reply = look_at_tables(request, sender)) return *std::move(reply);
   if (const auto* head = std::get_if<protocol::ChangeTable>(&request)) {
     change(*head);
     return {};
   }
-  if (const auto* head = std::get_if<protocol::Stats>(&request)) {
-    return {protocol::encode(tables_.store().stats(tables_.find(head->table)))};
-  }
-  if (const auto* head = std::get_if<protocol::Occupancy>(&request))
-    return {protocol::encode(tables_.occupancy(tables_.find(head->table)))};
   if (const auto* head = std::get_if<protocol::Reserve>(&request)) {
     whole_tables_.reserve(*head);
     return {};
@@ -63,6 +57,26 @@ Message Shard::answer(const protocol::Request& request, const Buffer& payload,
     tables_.retune(table);
   tables_.declare(table, defers_optimizer);
   return {};
+}
+
+std::optional<Message> Shard::look_at_tables(const protocol::Request& request,
+                                             const Sender& sender) {
+  const auto reply = [](const auto& head) { return Message{protocol::encode(head)}; };
+  if (const auto* head = std::get_if<protocol::Scan>(&request)) return scan_rows(tables_, *head);
+  if (const auto* head = std::get_if<protocol::ScanState>(&request))
+    return reply(scan_state(tables_, *head));
+  if (const auto* head = std::get_if<protocol::TopK>(&request))
+    return reply(search(tables_, *head, stager_.device(), site_.begin_turn()));
+  if (const auto* head = std::get_if<protocol::Stats>(&request))
+    return reply(tables_.store().stats(tables_.find(head->table)));
+  if (const auto* head = std::get_if<protocol::Occupancy>(&request))
+    return reply(tables_.occupancy(tables_.find(head->table)));
+  if (const auto* head = std::get_if<protocol::OpenTable>(&request)) {
+    return reply(protocol::OpenedTable{tables_.spec(tables_.open(head->name)), sender.sharding,
+                                       sender.allows_homes});
+  }
+  if (std::holds_alternative<protocol::ListTables>(request)) return reply(tables_.names());
+  return std::nullopt;
 }
 
 bool Shard::is_empty() {

@@ -56,6 +56,8 @@ class Shard {
 
  private:
   Message pull(const ReceivedPull& request);
+  // Returns nothing unless the request only looks at tables, and is no pull.
+  std::optional<Message> look_at_tables(const protocol::Request& request, const Sender& sender);
   // Returns nothing unless the request is about the homes of tables.
   std::optional<Message> answer_about_homes(const protocol::Request& request, const Buffer& payload,
                                             const Sender& sender);

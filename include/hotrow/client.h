@@ -37,6 +37,10 @@ struct ClientOptions {
   std::size_t memory = 0;
   std::size_t host_memory = 0;
 
+  // A read-only client attaches to servers beside any job, or none, and is no part of it. It takes
+  // no rank, ignores the job's rules below, and throws for any call that would change something.
+  bool read_only = false;
+
   // With $HOTROW_SERVERS and a world size left at 1, these come from $RANK and $WORLD_SIZE.
   int rank = 0;
   int world_size = 1;
@@ -146,13 +150,19 @@ class Client {
   ~Client();
 
   // Declares a table on every shard. The same declaration again is a no-op; a different one under
-  // the same name is an error.
+  // the same name is an error. A read-only client opens the table instead, and checks its dim.
   Table table(const std::string& name, const TableOptions& options);
+  // Returns a table that has been declared or restored, as it is. Throws if there is none.
+  Table open_table(const std::string& name);
+  // Returns the names of the tables, in order.
+  std::vector<std::string> tables();
 
   // Declares a variable, by the same rules. Each part keeps the initial values of the first worker
-  // to bring any, so all workers start alike.
+  // to bring any, so all workers start alike. A read-only client opens it, and checks its shape.
   Variable variable(const std::string& name, const InitialValue& initial,
                     const VariableOptions& options = {});
+  // Returns a variable that has been declared, as it is. Throws if there is none.
+  Variable open_variable(const std::string& name);
 
   // Each call sends at most one message to each shard, however many tables it names. Device spans
   // are read and written in the order of `stream`.

@@ -1,4 +1,5 @@
-// A Table is a cheap handle to an embedding table on the shards, made by Client::table.
+// A Table is a cheap handle to an embedding table on the shards, made by Client::table or
+// open_table.
 
 #pragma once
 
@@ -39,6 +40,16 @@ struct ScanPosition {
   bool is_only_shard = false;
 };
 
+// TopK holds the best rows for each of some queries: `k` of them, query after query, best first.
+struct TopK {
+  // This is less than was asked for only if the table has no more rows.
+  std::size_t k = 0;
+  std::vector<Key> keys;
+  std::vector<float> scores;
+};
+
+inline constexpr std::size_t kMaxTopK = std::size_t{1} << 20;
+
 // Calls return when the work is done; Client has the batched and asynchronous forms. Rows are
 // packed, `dim` floats each. On a GPU client, each span may be on the host or the client's device.
 class Table {
@@ -53,6 +64,10 @@ class Table {
   // Fetches rows for evaluation: it changes nothing and waits for no step. Unseen keys give zeros.
   void read(std::span<const Key> keys, std::span<float> rows, Stream stream = {}) const;
   std::vector<float> read(std::span<const Key> keys) const;
+
+  // Finds the rows with the highest dot products, by having the shards score them all. Equal scores
+  // go by key, the lowest first. Like read, it changes nothing and waits for no step.
+  TopK top_k(std::span<const float> queries, std::size_t k, Stream stream = {}) const;
 
   // Sets weights and keeps optimizer state. If a key is repeated, its last row wins.
   void assign(std::span<const Key> keys, std::span<const float> rows, Stream stream = {}) const;

@@ -47,6 +47,7 @@ bool WholeTables::is_crowded(double margin) const {
 Residence WholeTables::ask(const protocol::AskHome& request, const Sender& sender) {
   using Purpose = protocol::AskHome::Purpose;
   if (!states_.contains(request.table)) {
+    if (request.purpose == Purpose::kLook) return Residence::kUndecided;
     if (!tables_.has(request.table)) return Residence::kSpread;  // A restore of it has failed.
     const std::uint32_t table = tables_.find(request.table);
     begin_anew(request.table,

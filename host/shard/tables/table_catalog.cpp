@@ -1,6 +1,6 @@
 #include "host/shard/tables/table_catalog.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -193,6 +193,21 @@ std::optional<std::uint32_t> TableCatalog::find_named(const std::string& name) c
   return found->second;
 }
 
+std::vector<std::string> TableCatalog::names() const {
+  std::vector<std::string> all;
+  for (const auto& [id, table] : numbers_) {
+    if (!spec(table).name.ends_with(kSightingsSuffix)) all.push_back(spec(table).name);
+  }
+  std::ranges::sort(all);
+  return all;
+}
+
+std::uint32_t TableCatalog::open(const std::string& name) const {
+  const std::optional<std::uint32_t> table = find_named(name);
+  if (table && !name.ends_with(kSightingsSuffix)) return *table;
+  throw InvalidArgument(fmt::format("there is no table '{}'; {}", name, list_of_tables(names())));
+}
+
 TableOccupancy TableCatalog::occupancy(std::uint32_t table) {
   store_->stats(table);
   return enforcer_.occupancy(table);
@@ -281,35 +296,6 @@ HashRange TableCatalog::chunk_at(std::uint32_t table, std::uint64_t cursor, std:
   return {cursor, cursor + std::min(~cursor, ~std::uint64_t{0} / chunks)};
 }
 
-Message TableCatalog::scan(std::uint32_t table, std::uint64_t cursor, bool digest_only) {
-  const HashRange range = chunk_at(table, cursor);
-  const Records records = store_->scan(table, range, scan_pool_);
-  const std::span<const Key> keys = records.key_list();
-  const RecordFormat format = record_format(spec(table));
-
-  protocol::ScanProgress progress{range.last + 1, static_cast<std::uint32_t>(keys.size())};
-  if (digest_only) {
-    for (std::size_t i = 0; i < keys.size(); ++i)
-      progress.digest += records.hash_row(i, hash_key(keys[i], format.seed));
-    return {protocol::encode(progress)};
-  }
-  const PayloadLayout layout(std::array{protocol::TableKeys{0, format.dim, progress.count}},
-                             Contents::kKeysAndRows);
-  const Buffer payload = scan_pool_.acquire(layout.bytes());
-  std::ranges::copy(keys, layout.keys(payload, 0));
-  std::copy_n(records.weights.as<float>(), keys.size() * format.dim,
-              layout.all_rows(payload).as<float>());
-  return {protocol::encode(progress), payload};
-}
-
-protocol::StateChunk TableCatalog::scan_state(std::uint32_t table, std::uint64_t cursor) {
-  const HashRange range = chunk_at(table, cursor);
-  const Records records = store_->scan(table, range, scan_pool_);
-  const std::span<const Key> keys = records.key_list();
-  const std::span state(records.state.as<float>(), records.state.size() / sizeof(float));
-  return {range.last + 1, {keys.begin(), keys.end()}, {state.begin(), state.end()}};
-}
-
 std::vector<checkpoint::SavedTable> TableCatalog::list() {
   std::vector<checkpoint::SavedTable> all;
   all.reserve(numbers_.size());
@@ -323,7 +309,11 @@ TableSpec TableCatalog::spec_after_reset(const checkpoint::SavedTable& saved) co
   const auto found = numbers_.find(saved.spec.id());
   if (found == numbers_.end()) return saved.spec;
   const Entry& held = tables_[found->second];
-  if (held.declared == Declared::kNot) return saved.spec;
+  if (held.declared == Declared::kNot) {
+    TableSpec spec = saved.spec;
+    if (held.is_held_open) spec.dim = held.spec.dim;
+    return spec;
+  }
   return held.declared == Declared::kWhole ? held.spec : with_optimizer_of(saved.spec, held.spec);
 }
 
@@ -338,12 +328,16 @@ void TableCatalog::reset(const checkpoint::SavedTable& saved, const std::string&
   if (!numbers_.contains(id)) numbers_.emplace(id, add(next));
   const std::uint32_t table = numbers_[id];
   next.declared = tables_[table].declared;
+  next.is_held_open = tables_[table].is_held_open;
   if (next.declared == Declared::kWhole) next = tables_[table];
   ++replacements_;
   store_->replace_table(table, next.spec);
   store_->redeclare(table, next.spec, saved.stats.steps, saved.stats.skipped_rows);
   tables_[table] = next;
   configure(table);
+  if (const std::string& name = next.spec.name; name.ends_with(kSightingsSuffix)) {
+    if (const auto admitting = find_named(name.substr(0, name.rfind('/')))) configure(*admitting);
+  }
   // Any sightings that the checkpoint has follow, since their name sorts after this one.
   if (next.declared != Declared::kNot && next.spec.admits())
     reset({sightings_of(next.spec), true, {.steps = saved.stats.steps}}, path);
@@ -353,7 +347,8 @@ void TableCatalog::abandon(std::uint64_t id) {
   const auto found = numbers_.find(id);
   if (found == numbers_.end()) return;
   clear(found->second);
-  if (tables_[found->second].declared == Declared::kNot) numbers_.erase(found);
+  const Entry& held = tables_[found->second];
+  if (held.declared == Declared::kNot && !held.is_held_open) numbers_.erase(found);
 }
 
 void TableCatalog::report_skipped_rows() {

@@ -39,6 +39,12 @@ class TableCatalog {
   // Returns the number of the table with that TableSpec::id. Throws if there is none.
   std::uint32_t find(std::uint64_t id) const;
   std::optional<std::uint32_t> find_named(const std::string& name) const;
+  // Answers a protocol::ListTables.
+  std::vector<std::string> names() const;
+  // Returns the number of the table that a user has named, or throws an error that lists others.
+  std::uint32_t open(const std::string& name) const;
+  // A caller that keeps a table's number calls it. No restore then changes the dim or the number.
+  void hold_open(std::uint32_t table) { tables_[table].is_held_open = true; }
   bool has(std::uint64_t id) const { return numbers_.contains(id); }
   bool is_declared(std::uint64_t id) const {
     return has(id) && tables_[find(id)].declared != Declared::kNot;
@@ -73,9 +79,8 @@ class TableCatalog {
   // them. Start with cursor 0.
   HashRange chunk_at(std::uint32_t table, std::uint64_t cursor,
                      std::size_t bytes = kRecordChunkBytes);
-  // Returns the reply to a protocol::Scan.
-  Message scan(std::uint32_t table, std::uint64_t cursor, bool digest_only);
-  protocol::StateChunk scan_state(std::uint32_t table, std::uint64_t cursor);
+  // It provides the staging memory that the records of a scan need.
+  const BufferPool& scan_pool() const { return scan_pool_; }
 
   // The first returns an empty table of the same spec, which no name leads to. That then either
   // takes the place of the original, with its counts, or is retired.
@@ -108,6 +113,7 @@ class TableCatalog {
     // The checkpoint that it is from, if any, until it is declared whole.
     std::string restored_from{};
     bool has_optimizer = true;
+    bool is_held_open = false;
     std::uint64_t skipped_reported = 0;
   };
 

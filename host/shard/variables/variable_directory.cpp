@@ -90,6 +90,12 @@ void VariableDirectory::drop(const std::set<std::uint64_t>& serials) {
   std::erase_if(entries_, [&](const auto& each) { return serials.contains(each.second.serial); });
 }
 
+std::optional<protocol::OpenedVariable> VariableDirectory::open(const std::string& name) const {
+  const auto found = entries_.find(name);
+  if (found == entries_.end() || found->second.state != State::kWhole) return std::nullopt;
+  return {{found->second.spec, found->second.shards}};
+}
+
 std::map<std::uint64_t, VariableSpec> VariableDirectory::whole() const {
   std::map<std::uint64_t, VariableSpec> all;
   for (const auto& [name, entry] : entries_) {

@@ -33,6 +33,8 @@ class VariableDirectory {
   std::vector<std::uint64_t> list_abandoned(const Sender& sender);
   void drop(const std::set<std::uint64_t>& serials);
 
+  // Returns nothing unless the variable has all its parts.
+  std::optional<protocol::OpenedVariable> open(const std::string& name) const;
   // Returns the variables that have all their parts, by serial number.
   std::map<std::uint64_t, VariableSpec> whole() const;
 

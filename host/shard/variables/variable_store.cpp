@@ -17,6 +17,8 @@ std::optional<Message> VariableStore::answer(const protocol::Request& request,
     return read(*head, reply_memory, version);
   if (const auto* head = std::get_if<protocol::PlaceVariable>(&request))
     return {{protocol::encode(place(*head, sender))}};
+  if (const auto* head = std::get_if<protocol::OpenVariable>(&request))
+    return {{protocol::encode(open(head->name))}};
   if (const auto* head = std::get_if<protocol::CreatePart>(&request))
     return {{protocol::encode(create(*head, payload))}};
   if (const auto* head = std::get_if<protocol::PartStats>(&request))
@@ -44,6 +46,15 @@ protocol::VariablePlace VariableStore::place(const protocol::PlaceVariable& requ
   protocol::VariablePlace place = directory_.place(request, sender);
   place.source = std::move(source);
   return place;
+}
+
+protocol::OpenedVariable VariableStore::open(const std::string& name) const {
+  if (std::optional<protocol::OpenedVariable> opened = directory_.open(name))
+    return *std::move(opened);
+  require(!saved_.sources().contains(name),
+          "{} has been restored, but no job has declared it; read_checkpoint has its values",
+          variable_title(name));
+  throw InvalidArgument("there is no " + variable_title(name));
 }
 
 void VariableStore::drop(const protocol::DropVariables& request) {

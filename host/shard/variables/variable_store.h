@@ -57,6 +57,7 @@ class VariableStore {
 
  private:
   protocol::VariablePlace place(const protocol::PlaceVariable& request, const Sender& sender);
+  protocol::OpenedVariable open(const std::string& name) const;
   const StoredPart& checked(const protocol::PartRows& head) const;
   bool create(const protocol::CreatePart& request, const Buffer& values);
   void drop(const protocol::DropVariables& request);
