@@ -40,6 +40,9 @@ CheckpointContents read_described(Session& session, const DescribedCheckpoint& d
   CheckpointContents contents{info_of(folder, manifest), manifest.id};
   for (const auto& [name, saved] : manifest.attachments)
     contents.attachments[name] = zeros(saved.type, saved.shape);
+  for (const auto& [name, saved] : manifest.tables) {
+    if (!name.ends_with(kSightingsSuffix)) contents.tables[name] = static_cast<int>(saved.spec.dim);
+  }
   for (const auto& [name, saved] : manifest.variables) {
     if (options.variables)
       contents.variables[name] = zeros(checkpoint::element_type(saved.dtype), saved.shape);

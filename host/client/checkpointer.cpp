@@ -219,8 +219,13 @@ SaveTicket Checkpointer::save_async(const std::string& path, const SaveOptions& 
 CheckpointInfo Checkpointer::load(const std::string& path, const RestoreOptions& options) {
   const std::unique_lock turn = session_.hold_steps();
   Task task(session_, timeout_);
-  const protocol::BeginRestore begin{path, session_.sharding(), options.optimizer_state,
-                                     options.version};
+  const bool variables = options.variables.value_or(!options.tables || options.tables->empty());
+  const protocol::BeginRestore begin{path,
+                                     session_.sharding(),
+                                     options.optimizer_state,
+                                     options.version && variables,
+                                     options.tables,
+                                     variables};
   const auto first = protocol::decode<protocol::RestorePlan>(task.ask(0, begin));
   if (options.check) options.check(first.info);
   bool replaces_rows = false;
@@ -258,6 +263,8 @@ CheckpointInfo Checkpointer::restore(const std::string& path, const RestoreOptio
 
 std::optional<CheckpointInfo> Checkpointer::resume(const std::string& path,
                                                    const RestoreOptions& options) {
+  require(!options.tables && options.variables.value_or(true),
+          "resume goes on with all of a checkpoint; to load a part of one, use restore");
   const std::unique_lock idle = wait_until_idle();
   const auto [committed, unfinished, series] = list(session_, path, options);
   for (const std::string& folder : unfinished) log_warning(checkpoint::describe_unfinished(folder));

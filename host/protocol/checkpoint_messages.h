@@ -88,6 +88,8 @@ struct BeginRestore {
   Sharding sharding = Sharding::kHash;
   bool optimizer_state = true;
   bool version = true;
+  std::optional<std::vector<std::string>> tables{};
+  bool variables = true;
 };
 
 // Says roughly how much memory one of a checkpoint's tables takes.
@@ -200,7 +202,7 @@ auto fields(Wire, Is<SavePlan> auto& m) {
 auto fields(Wire, Is<BeginSave> auto& m) { return std::tie(m.plan, m.sharding); }
 auto fields(Wire, Is<CommitSave> auto& m) { return std::tie(m.manifests, m.metadata); }
 auto fields(Wire, Is<BeginRestore> auto& m) {
-  return std::tie(m.path, m.sharding, m.optimizer_state, m.version);
+  return std::tie(m.path, m.sharding, m.optimizer_state, m.version, m.tables, m.variables);
 }
 auto fields(Wire, Is<TableSize> auto& m) { return std::tie(m.table, m.bytes, m.had_home); }
 auto fields(Wire, Is<RestorePlan> auto& m) {

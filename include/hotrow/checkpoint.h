@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 #include <variant>
+#include <vector>
 
 #include "hotrow/attachment.h"
 #include "hotrow/error.h"
@@ -59,6 +60,10 @@ struct RestoreOptions {
   // True locks the series now, and not at the job's first save in it, so that a second copy of the
   // job is refused before it has trained.
   bool claim = false;
+  // Only restore takes these two. It loads just the tables so named, and by default all. Variables
+  // and the version come along unless some tables are named, so an empty list loads only those.
+  std::optional<std::vector<std::string>> tables{};
+  std::optional<bool> variables{};
 };
 
 // This struct and the next are for Client::read_checkpoint, which only frameworks need.
@@ -74,6 +79,8 @@ struct CheckpointContents {
   std::uint64_t id = 0;
   std::map<std::string, Attachment> attachments{};
   std::map<std::string, Attachment> variables{};
+  // The dim of each table, by its name.
+  std::map<std::string, int> tables{};
 };
 
 // A SaveTicket follows a checkpoint from the page cache to the disk. Dropping it cancels nothing.

@@ -198,7 +198,12 @@ protocol::StageProgress CheckpointRequests::advance(Stage stage, const Turn& tur
   protocol::StageProgress progress = begun(restore_).advance(stage, turn);
   if (restore_->is_complete()) {
     restore_->repair(half_loaded_);
-    if (shard_.site.index == 0) guard_.note_restored(job_, restore_->source());
+    // A job that has loaded only a part of a series' checkpoint must not go on to replace that.
+    if (shard_.site.index == 0 && restore_->loads_everything()) {
+      guard_.note_restored(job_, restore_->source());
+    } else {
+      guard_.note_rows_replaced();
+    }
   }
   return progress;
 }

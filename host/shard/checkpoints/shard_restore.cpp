@@ -18,6 +18,22 @@ std::uint64_t least_bytes(const TableSpec& spec, std::uint64_t rows) {
          IndexLoad::of(format.keeps_usage).buckets_needed(rows) * sizeof(Bucket);
 }
 
+// A table's sightings go along with it.
+std::set<std::string> chosen_tables(const checkpoint::Checkpoint& checkpoint,
+                                    const std::optional<std::vector<std::string>>& wanted) {
+  std::vector<std::string> all;
+  for (const auto& [name, table] : checkpoint.manifest().tables) {
+    if (!wanted || !name.ends_with(kSightingsSuffix)) all.push_back(name);
+  }
+  std::set<std::string> chosen;
+  for (const std::string& name : wanted.value_or(all)) {
+    require(std::ranges::binary_search(all, name), "checkpoint {} has no table '{}'; {}",
+            checkpoint.path(), name, list_of_tables(all));
+    chosen.insert({name, name + kSightingsSuffix});
+  }
+  return chosen;
+}
+
 }  // namespace
 
 ShardRestore::ShardRestore(ShardContents shard, checkpoint::Checkpoint checkpoint,
@@ -29,7 +45,12 @@ ShardRestore::ShardRestore(ShardContents shard, checkpoint::Checkpoint checkpoin
       variables_{std::make_shared<checkpoint::ChainEntry>(checkpoint_.own()),
                  request.optimizer_state} {
   const checkpoint::Manifest& manifest = checkpoint_.manifest();
+  for (const auto& [name, variable] : manifest.variables) {
+    if (request.variables) variable_names_.insert(name);
+  }
+  const std::set<std::string> chosen = chosen_tables(checkpoint_, request.tables);
   for (const auto& [name, table] : manifest.tables) {
+    if (!chosen.contains(name)) continue;
     tables_[name] = request.optimizer_state ? table : weights_of(table);
     shard.tables.require_fit(tables_[name], checkpoint_.path());
   }
@@ -37,7 +58,7 @@ ShardRestore::ShardRestore(ShardContents shard, checkpoint::Checkpoint checkpoin
     replaces_rows_ |= tables_.contains(held.spec.name) && held.stats != TableStats{};
   }
   for (const auto& [serial, spec] : shard.variables.directory().whole()) {
-    if (manifest.variables.contains(spec.name))
+    if (variable_names_.contains(spec.name))
       require_fit(variables_.variable(spec.name), spec, checkpoint_.path());
   }
   plan_room();
@@ -45,12 +66,19 @@ ShardRestore::ShardRestore(ShardContents shard, checkpoint::Checkpoint checkpoin
 
 protocol::RestorePlan ShardRestore::plan() const {
   protocol::RestorePlan plan{checkpoint_.manifest().id, info_of(checkpoint_.own()), replaces_rows_};
-  for (const auto& [name, table] : checkpoint_.manifest().tables) {
-    const TableSpec spec = shard_.tables.spec_after_reset(tables_.at(name));
+  for (const auto& [name, loaded] : tables_) {
+    const checkpoint::SavedTable& table = checkpoint_.manifest().tables.at(name);
+    const TableSpec spec = shard_.tables.spec_after_reset(loaded);
     plan.tables.push_back(
         {spec.id(), least_bytes(spec, table.stats.rows), table.had_home && may_have_home(spec)});
   }
   return plan;
+}
+
+bool ShardRestore::loads_everything() const {
+  const checkpoint::Manifest& manifest = checkpoint_.manifest();
+  return tables_.size() == manifest.tables.size() &&
+         variable_names_.size() == manifest.variables.size();
 }
 
 void ShardRestore::place(protocol::Homes homes) {
@@ -69,6 +97,7 @@ std::uint32_t ShardRestore::home_of(const std::string& table) const {
 
 std::vector<checkpoint::PartRef> ShardRestore::variable_parts() const {
   std::vector<checkpoint::PartRef> parts;
+  if (variable_names_.empty()) return parts;
   std::uint32_t turn = 0;
   for (const checkpoint::Part& part : checkpoint_.manifest().parts) {
     if (part.kind == PartKind::kVariables && turn++ % map_.count == shard_.site.index) {
@@ -83,13 +112,17 @@ std::vector<checkpoint::PartRef> ShardRestore::row_parts() const {
   const auto is_at_home = [&](const checkpoint::Piece& piece) {
     return home_of(piece.name) == shard_.site.index;
   };
+  const auto is_chosen = [&](const checkpoint::Piece& piece) {
+    return tables_.contains(piece.name);
+  };
   std::vector<checkpoint::PartRef> parts;
   for (const checkpoint::ChainEntry& link : checkpoint_.chain()) {
     for (const PartKind kind : {PartKind::kRemovals, PartKind::kRows}) {
       for (const checkpoint::Part& part : link.manifest.parts) {
-        if (part.kind == kind && (checkpoint::may_share_keys(link.manifest.shards, part.shard, map_,
-                                                             shard_.site.index) ||
-                                  std::ranges::any_of(part.pieces, is_at_home))) {
+        if (part.kind == kind && std::ranges::any_of(part.pieces, is_chosen) &&
+            (checkpoint::may_share_keys(link.manifest.shards, part.shard, map_,
+                                        shard_.site.index) ||
+             std::ranges::any_of(part.pieces, is_at_home))) {
           parts.push_back({&link, &part});
         }
       }
@@ -184,7 +217,7 @@ void ShardRestore::begin(Stage stage) {
   if (stage == Stage::kConfirm) return;
   if (stage == Stage::kLoadVariables) {
     for (const auto& [id, part] : shard_.variables.parts()) {
-      if (checkpoint_.manifest().variables.contains(part.spec().name)) part_ids_.push_back(id);
+      if (variable_names_.contains(part.spec().name)) part_ids_.push_back(id);
     }
     std::ranges::sort(part_ids_, {}, [&](std::uint64_t id) {
       return shard_.variables.saved().load_order(variables_, shard_.variables.find(id));
@@ -235,7 +268,7 @@ bool ShardRestore::step() {
   }
   if (stream_ == nullptr || stream_->has_ended()) return false;
   for (const auto& [piece, records] : stream_->next()) {
-    if (stage_ == Stage::kLoadRows) load(piece.name, records);
+    if (stage_ == Stage::kLoadRows && tables_.contains(piece.name)) load(piece.name, records);
   }
   return true;
 }
@@ -256,7 +289,7 @@ void ShardRestore::load(const std::string& table, Records records) {
 }
 
 void ShardRestore::complete() {
-  shard_.variables.saved().add(variables_);
+  if (!variable_names_.empty()) shard_.variables.saved().add(variables_);
   shard_.variables.saved().close_files();
   if (sets_version_) shard_.tables.set_version(checkpoint_.manifest().version);
 }
@@ -266,7 +299,7 @@ void ShardRestore::give_up(HalfLoaded& half_loaded, bool has_lost_nothing) {
   if (!is_loading()) return;
   const bool has_reached_variables = stage_ > Stage::kLoadRows;
   if (has_reached_variables) {
-    for (const auto& [name, variable] : checkpoint_.manifest().variables)
+    for (const std::string& name : variable_names_)
       half_loaded.add(variable_title(name), checkpoint_.path());
   }
   for (const auto& [name, table] : tables_) {
@@ -279,8 +312,7 @@ void ShardRestore::give_up(HalfLoaded& half_loaded, bool has_lost_nothing) {
 
 void ShardRestore::repair(HalfLoaded& half_loaded) const {
   for (const auto& [name, table] : tables_) half_loaded.remove(table.spec.title());
-  for (const auto& [name, variable] : checkpoint_.manifest().variables)
-    half_loaded.remove(variable_title(name));
+  for (const std::string& name : variable_names_) half_loaded.remove(variable_title(name));
 }
 
 }  // namespace hotrow

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <deque>
+#include <set>
 
 #include "host/checkpoint/part_reader.h"
 #include "host/shard/checkpoints/half_loaded.h"
@@ -31,6 +32,10 @@ class ShardRestore {
   void repair(HalfLoaded& half_loaded) const;
   bool sets_version() const { return sets_version_; }
   const checkpoint::Checkpoint& source() const { return checkpoint_; }
+  // These say what it loads, which may be only a part of the checkpoint.
+  const std::map<std::string, checkpoint::SavedTable>& tables() const { return tables_; }
+  const std::set<std::string>& variables() const { return variable_names_; }
+  bool loads_everything() const;
 
  private:
   void begin(protocol::Stage stage);
@@ -52,7 +57,8 @@ class ShardRestore {
   ShardMap map_;
   bool sets_version_;
   SavedVariables::Source variables_;
-  // The checkpoint's tables, without their optimizer state if that is not to be loaded.
+  std::set<std::string> variable_names_;
+  // The chosen tables, without their optimizer state if that is not to be loaded.
   std::map<std::string, checkpoint::SavedTable> tables_;
   protocol::Homes homes_;
   // How many rows each of the evicting tables keeps, if they do not all fit.
