@@ -21,6 +21,7 @@ add_executable(hotrow_tests
   cli/resume_test.cpp
   cli/tools_test.cpp
   cli/train_test.cpp
+  client/alteration_test.cpp
   client/attachment_test.cpp
   client/checkpoint_damage_test.cpp
   client/checkpoint_test.cpp
@@ -38,6 +39,7 @@ add_executable(hotrow_tests
   client/narrow_rows_test.cpp
   client/optimizer_test.cpp
   client/other_jobs_test.cpp
+  client/partial_restore_test.cpp
   client/policy_test.cpp
   client/pull_ahead_test.cpp
   client/reader_test.cpp

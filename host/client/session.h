@@ -38,6 +38,11 @@ class Session : public std::enable_shared_from_this<Session> {
 
   Table declare(const std::string& name, const TableOptions& options);
   Table open(const std::string& name);
+  // Handles to that table throw, until it is declared or opened again.
+  void unbind(const std::string& name) {
+    const Lock lock(mutex_);
+    unbind_locked(name);
+  }
   // Throws if the table is another client's.
   const DeclaredTable* resolve(const Table& table) const;
   const DeclaredVariable* resolve(const Variable& variable) const;

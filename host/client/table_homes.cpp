@@ -200,14 +200,27 @@ void TableHomes::note_homeless(std::uint64_t table) {
 }
 
 std::uint32_t TableHomes::look_up(const TableSpec& table) {
-  if (is_on_ && !known(table.id())) choose({});
-  return ask_home({table.id(), reading_});
+  return is_decided(table.id()) ? ask_home({table.id(), reading_}) : kNoHome;
 }
 
 void TableHomes::before_declaring(const TableSpec& table) {
   if (!is_on_ || may_have_home(table) || look_up(table) == kNoHome) return;
   const InterruptibleLock turn = session_.hold_steps();
   ask_home({table.id(), Purpose::kDeclarePolicy});
+}
+
+bool TableHomes::is_decided(std::uint64_t table) {
+  if (is_on_ && !known(table)) choose({});
+  return is_on_ && known(table).has_value();
+}
+
+void TableHomes::spread(std::uint64_t table) {
+  if (is_decided(table)) ask_home({table, Purpose::kLeave});
+}
+
+void TableHomes::finish_move(std::uint64_t table) {
+  if (is_decided(table)) ask_home({table, Purpose::kWrite});
+  end_leases();
 }
 
 protocol::Homes TableHomes::for_save() {

@@ -53,6 +53,11 @@ class TableHomes {
   std::uint32_t look_up(const TableSpec& table);
   // Spreads a restored table that cannot keep its home under this declaration.
   void before_declaring(const TableSpec& table);
+  // Returns whether a table of that name has ever been given a home, or none.
+  bool is_decided(std::uint64_t table);
+  // Both return once the table's rows have stopped moving. The first has them leave their home.
+  void spread(std::uint64_t table);
+  void finish_move(std::uint64_t table);
   // These return the homes that a save should take its tables from, and a restore give to them.
   // Call them once the task has begun on every shard, since no rows move from then on.
   protocol::Homes for_save();

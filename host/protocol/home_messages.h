@@ -46,6 +46,8 @@ struct AskHome {
     kWrite,
     // A restored table that nobody has declared is to leave, since it is about to get a policy.
     kDeclarePolicy,
+    // The table is to leave, since it is about to be altered.
+    kLeave,
   };
 
   std::uint64_t table = 0;

@@ -197,13 +197,12 @@ struct Reserve {
 };
 
 // A request's index is sent, so append new ones and never reorder them.
-using Request =
-    std::variant<Join, Declare, Pull, Write, Stats, Scan, Gather, Leave, Echo, Reserve,
-                 PlaceVariable, CreatePart, ReadParts, PartStats, WithdrawVariable,
-                 CheckpointRequest, Status, Pause, Occupancy, ScanState, ChangeTable,
-                 ConfirmVariable, ListAbandoned, DropVariables, ReviewAttempt, BeginAttempt,
-                 Heartbeat, NameShards, ReadCheckpoint, DropRestoredVariables, ChooseHomes, AskHome,
-                 AskRoom, MoveRows, LoadRows, ListTables, OpenTable, OpenVariable, TopK>;
+using Request = std::variant<
+    Join, Declare, Pull, Write, Stats, Scan, Gather, Leave, Echo, Reserve, PlaceVariable,
+    CreatePart, ReadParts, PartStats, WithdrawVariable, CheckpointRequest, Status, Pause, Occupancy,
+    ScanState, ChangeTable, ConfirmVariable, ListAbandoned, DropVariables, ReviewAttempt,
+    BeginAttempt, Heartbeat, NameShards, ReadCheckpoint, DropRestoredVariables, ChooseHomes,
+    AskHome, AskRoom, MoveRows, LoadRows, ListTables, OpenTable, OpenVariable, TopK, AlterTable>;
 
 template <class... Kinds>
 bool is_any_of(const Request& head) {
@@ -247,7 +246,7 @@ inline bool needs_step(const Request& head) {
   const auto* checkpoint = std::get_if<CheckpointRequest>(&head);
   const auto* gather = std::get_if<Gather>(&head);
   const auto* home = std::get_if<AskHome>(&head);
-  return is_any_of<Write, ChangeTable>(head) ||
+  return is_any_of<Write, ChangeTable, AlterTable>(head) ||
          (home != nullptr && home->purpose == AskHome::Purpose::kWrite) ||
          (gather != nullptr && gather->in_step) || inserting_pull(head) != nullptr ||
          (read != nullptr && read->waits_for_step) ||

@@ -1,5 +1,5 @@
-// These messages declare, open and search a table, and read or replace what it holds besides its
-// weights. Their values travel in their heads, which are in host memory on any device.
+// These messages declare, open, search and alter a table, and read or replace what it holds besides
+// its weights. Their values travel in their heads, which are in host memory on any device.
 
 #pragma once
 
@@ -90,6 +90,41 @@ struct ChangeTable {
   }
 };
 
+// These three carry out the methods of Table that have the same names.
+struct Drop {};
+
+struct Rename {
+  std::string name;
+};
+
+struct Resize {
+  std::uint32_t dim = 0;
+};
+
+using Alteration = std::variant<Drop, Rename, Resize, OptimizerSpec, RowPolicy>;
+
+// Goes to every shard, a stage at a time. A shard whose table is as asked already does nothing, so
+// an alteration that was cut short can be made again. Its reply is a bool: whether the stage is
+// done.
+struct AlterTable {
+  enum class Stage : std::uint8_t {
+    kCheck,
+    kPrepare,  // copies the rows, if their records need another layout
+    kCommit,   // goes to shard 0 last, since that is where clients open a table
+    kCancel,
+  };
+
+  std::string name;
+  Alteration change;
+  Stage stage = Stage::kCheck;
+
+  bool drops() const { return std::holds_alternative<Drop>(change); }
+};
+
+auto fields(Wire, Is<Drop> auto& /*m*/) { return std::tie(); }
+auto fields(Wire, Is<Rename> auto& m) { return std::tie(m.name); }
+auto fields(Wire, Is<Resize> auto& m) { return std::tie(m.dim); }
+auto fields(Wire, Is<AlterTable> auto& m) { return std::tie(m.name, m.change, m.stage); }
 auto fields(Wire, Is<Declare> auto& m) { return std::tie(m.table, m.defers_optimizer); }
 auto fields(Wire, Is<ListTables> auto& /*m*/) { return std::tie(); }
 auto fields(Wire, Is<OpenTable> auto& m) { return std::tie(m.name); }

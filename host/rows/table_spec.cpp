@@ -110,4 +110,10 @@ RecordFormat record_format(const TableSpec& spec) {
   };
 }
 
+bool have_same_layout(const TableSpec& first, const TableSpec& second) {
+  return first.dim == second.dim && first.optimizer.kind == second.optimizer.kind &&
+         first.policy.precision == second.policy.precision &&
+         record_format(first).keeps_usage == record_format(second).keeps_usage;
+}
+
 }  // namespace hotrow

@@ -16,6 +16,7 @@ inline constexpr std::size_t kMaxTables = 16'384;
 
 // Requests name a table by this hash of its name, which is the same on every shard.
 std::uint64_t table_id(const std::string& name);
+inline std::string table_title(const std::string& name) { return "table '" + name + "'"; }
 
 struct TableSpec {
   std::string name;
@@ -30,7 +31,7 @@ struct TableSpec {
   std::uint64_t id() const { return table_id(name); }
   // Whether a key needs several sightings before it gets a row.
   bool admits() const { return policy.admission > 1; }
-  std::string title() const { return "table '" + name + "'"; }
+  std::string title() const { return table_title(name); }
 };
 
 // A policy shares a table's limits out among all shards, so only a table without one may be whole.
@@ -55,5 +56,7 @@ std::string describe_policy(const RowPolicy& policy);
 std::string describe(const TableSpec& spec, bool with_optimizer = true);
 
 RecordFormat record_format(const TableSpec& spec);
+// Returns whether the records of one can serve the other as they are.
+bool have_same_layout(const TableSpec& first, const TableSpec& second);
 
 }  // namespace hotrow

@@ -144,21 +144,34 @@ void Attempt::note_answered(const protocol::Request& request) {
       leftovers_.erase(spec_of(change->table).title());
     }
   }
+  const auto* alter = std::get_if<protocol::AlterTable>(&request);
+  if (alter != nullptr && alter->stage == protocol::AlterTable::Stage::kCommit)
+    note_altered(*alter);
   const auto* ending = protocol::action_of<protocol::EndTask>(request);
   if (ending != nullptr && ending->is_saved) give_up_undoing();
 }
 
+void Attempt::note_altered(const protocol::AlterTable& request) {
+  const auto* rename = std::get_if<protocol::Rename>(&request.change);
+  if (rename == nullptr && !request.drops()) return;
+  for (std::set<std::uint64_t>* const tables : {&loaded_tables_, &trained_tables_}) {
+    if (tables->erase(table_id(request.name)) != 0 && rename != nullptr)
+      tables->insert(table_id(rename->name));
+  }
+  if (leftovers_.erase(table_title(request.name)) != 0 && rename != nullptr)
+    leftovers_.insert(table_title(rename->name));
+}
+
 void Attempt::note_restored(const ShardRestore& restore) {
-  const checkpoint::Manifest& manifest = restore.source().manifest();
   if (restore.sets_version()) first_version_ = shard_.version();
-  for (const auto& [name, table] : manifest.tables) {
+  for (const auto& [name, table] : restore.tables()) {
     loaded_tables_.insert(table.spec.id());
     trained_tables_.erase(table.spec.id());
     leftovers_.erase(table.spec.title());
   }
   std::erase_if(changed_parts_, [&](const auto& entry) {
     const VariableSpec& spec = shard_.variables().find(entry.first).spec();
-    if (!manifest.variables.contains(spec.name)) return false;
+    if (!restore.variables().contains(spec.name)) return false;
     leftovers_.erase(spec.title());
     return true;
   });

@@ -49,6 +49,7 @@ class Attempt {
   };
 
   void note_part(const protocol::PartRows& rows, bool is_loaded);
+  void note_altered(const protocol::AlterTable& request);
   void undo(const std::vector<std::uint64_t>& loaded_tables);
   void give_up_undoing();
   const TableSpec& spec_of(std::uint64_t table) const;

@@ -15,7 +15,8 @@ using transport::Reply;
 // These requests save or replace what pushes change, so no push may still wait for a quorum.
 bool needs_all_pushes(const protocol::Request& head) {
   const auto* checkpoint = std::get_if<protocol::CheckpointRequest>(&head);
-  return protocol::is_any_of<protocol::ChangeTable, protocol::BeginAttempt>(head) ||
+  return protocol::is_any_of<protocol::ChangeTable, protocol::AlterTable, protocol::BeginAttempt>(
+             head) ||
          (checkpoint != nullptr && checkpoint->begins_task());
 }
 
@@ -153,6 +154,7 @@ void RequestHandler::disconnect(transport::ConnectionId connection) {
   make_progress();
   job_.disconnect(connection);
   shard_.checkpoints().forget(connection);
+  shard_.alterations().forget(connection);
   unlock_series_of_ended_jobs();
 }
 
@@ -287,6 +289,17 @@ void RequestHandler::require_no_conflict(const Member& member, const protocol::R
       change != nullptr && change->clears()) {
     const TableSpec& table = shard_.tables().spec(shard_.tables().find(change->table));
     job_.require_no_other_trainer(member, change->table, "clearing " + table.title());
+  }
+  if (const auto* alter = std::get_if<protocol::AlterTable>(&head);
+      alter != nullptr && alter->stage < protocol::AlterTable::Stage::kCommit &&
+      shard_.alterations().is_needed(*alter)) {
+    const std::uint64_t table = table_id(alter->name);
+    job_.require_no_other_trainer(member, table, "changing " + table_title(alter->name));
+    for (const auto& [rank, push] : job_.rounds().pushes) {
+      require(std::ranges::count(push.head.tables, table, &protocol::TableKeys::table) == 0,
+              "table '{}' cannot change in the middle of a step, which worker {} has pushed to",
+              alter->name, rank);
+    }
   }
 }
 

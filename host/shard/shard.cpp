@@ -15,7 +15,8 @@ namespace {
 // These requests neither show values nor build on them, so they may follow an unfinished restore.
 bool uses_no_values(const protocol::Request& request) {
   const auto* change = std::get_if<protocol::ChangeTable>(&request);
-  return (change != nullptr && change->clears()) ||
+  const auto* alter = std::get_if<protocol::AlterTable>(&request);
+  return (change != nullptr && change->clears()) || (alter != nullptr && alter->drops()) ||
          protocol::is_any_of<protocol::Declare, protocol::Stats, protocol::Occupancy,
                              protocol::Reserve, protocol::PlaceVariable, protocol::CreatePart,
                              protocol::ConfirmVariable, protocol::WithdrawVariable,
@@ -45,6 +46,8 @@ Message Shard::answer(const protocol::Request& request, const Buffer& payload,
     change(*head);
     return {};
   }
+  if (const auto* head = std::get_if<protocol::AlterTable>(&request))
+    return {protocol::encode(alter(*head, sender))};
   if (const auto* head = std::get_if<protocol::Reserve>(&request)) {
     whole_tables_.reserve(*head);
     return {};
@@ -208,6 +211,30 @@ void Shard::change(const protocol::ChangeTable& request) {
     tables_.clear(table);
     checkpoints_.note_cleared(tables_.spec(table));
   }
+}
+
+bool Shard::alter(const protocol::AlterTable& request, const Sender& sender) {
+  using Stage = protocol::AlterTable::Stage;
+  if (request.stage >= Stage::kCancel || !alterations_.is_needed(request)) {
+    alterations_.cancel(request.name);
+    return true;
+  }
+  if (request.stage != Stage::kCommit) {
+    if (checkpoints_.is_busy()) throw Unavailable("another client is saving or restoring");
+    return request.stage == Stage::kCheck ||
+           alterations_.prepare(request, sender.connection, site_.begin_turn());
+  }
+  const TableSpec before = tables_.spec(tables_.open(request.name));
+  alterations_.commit(request);
+  tables_.note_change();
+  if (request.drops()) {
+    whole_tables_.note_dropped(before.id());
+    checkpoints_.note_cleared(before);
+  } else if (const auto* rename = std::get_if<protocol::Rename>(&request.change)) {
+    whole_tables_.note_renamed(before.id(), table_id(rename->name));
+    directory_.note_renamed(before.id(), table_id(rename->name));
+  }
+  return true;
 }
 
 }  // namespace hotrow

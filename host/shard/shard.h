@@ -9,6 +9,7 @@
 #include "host/base/message.h"
 #include "host/protocol/messages.h"
 #include "host/shard/checkpoints/checkpoint_requests.h"
+#include "host/shard/tables/table_alterations.h"
 #include "host/shard/tables/table_catalog.h"
 #include "host/shard/tables/table_requests.h"
 #include "host/shard/variables/variable_store.h"
@@ -29,6 +30,7 @@ class Shard {
 
   const ShardSite& site() const { return site_; }
   TableCatalog& tables() { return tables_; }
+  TableAlterations& alterations() { return alterations_; }
   WholeTables& whole_tables() { return whole_tables_; }
   VariableStore& variables() { return variables_; }
   CheckpointRequests& checkpoints() { return checkpoints_; }
@@ -62,6 +64,7 @@ class Shard {
   std::optional<Message> answer_about_homes(const protocol::Request& request, const Buffer& payload,
                                             const Sender& sender);
   void change(const protocol::ChangeTable& request);
+  bool alter(const protocol::AlterTable& request, const Sender& sender);
   void queue_write(protocol::WriteKind kind, const Batch& tables,
                    std::span<const VariableStore::Written> variables, const UpdateTerms& terms);
 
@@ -70,6 +73,7 @@ class Shard {
   Stager& stager_;
   TableCatalog tables_;
   TableRequests requests_;
+  TableAlterations alterations_{tables_};
   HomeDirectory directory_;
   WholeTables whole_tables_;
   VariableStore variables_;

@@ -78,6 +78,22 @@ class Table {
   // client of another job is training the table.
   void clear() const;
 
+  // These five change the table for the whole job, so one worker calls them between steps, while
+  // the others wait. They throw as clear() does, and OutOfMemory if the rows need another layout
+  // and a copy of them does not fit. The table then stays as it was. This handle follows the table,
+  // and those with its old name or dim throw.
+  //
+  // Frees the table and its name.
+  void drop() const;
+  void rename(const std::string& name);
+  // Widens the rows. Their new columns start as a new row's would, and so does those columns'
+  // state.
+  void resize(int dim);
+  // Optimizer state stays if the new optimizer is of the same kind, and otherwise starts afresh.
+  void set_optimizer(const Optimizer& optimizer) const;
+  // Weights are rounded to a lower precision. Rows that had no ages count as idle.
+  void set_policy(const RowPolicy& policy) const;
+
   // Makes room for that many rows in all, so that the table need not pause to grow. On a GPU, add
   // the keys of one call, all of which count as new until it has run. Calls in a CUDA graph cannot
   // grow a table at all.

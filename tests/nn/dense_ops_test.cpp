@@ -9,7 +9,7 @@ namespace {
 
 using Floats = std::vector<float>;
 
-struct Case {
+struct ProductCase {
   std::uint32_t rows, depth, columns;
   bool transposes_left = false;
   bool transposes_right = false;
@@ -20,7 +20,7 @@ struct Case {
 // Its matrices start off any alignment, and have gaps between their rows.
 class RandomProduct {
  public:
-  explicit RandomProduct(const Case& shape) : shape_(shape) {
+  explicit RandomProduct(const ProductCase& shape) : shape_(shape) {
     Random random(shape.rows);
     const std::uint32_t sides = shape.rows + shape.columns + 4;
     memory_ =
@@ -67,7 +67,7 @@ class RandomProduct {
             shape_.has_bias};
   }
 
-  Case shape_;
+  ProductCase shape_;
   Floats memory_;
 };
 
@@ -82,12 +82,13 @@ class DenseOpsTest : public BackEndTest {};
 HOTROW_ON_BOTH_BACK_ENDS(DenseOpsTest);
 
 TEST_P(DenseOpsTest, ProductsAreRightAndHaveTheSameBitsOnAnyThreads) {
-  for (const Case& shape :
-       {Case{2500, 9, 7, false, false, false, true}, Case{9, 20, 2100, false, true, true, true},
-        Case{37, 4099, 11, true}, Case{1100, 2050, 3, true, false, true},
-        Case{270, 260, 250, false, true}, Case{1, 3000, 50}, Case{1, 70, 5, true, true, true},
-        Case{2049, 30, 1, false, false, false, true}, Case{30, 2049, 1, true, true},
-        Case{40, 1, 6, false, true}}) {
+  for (const ProductCase& shape :
+       {ProductCase{2500, 9, 7, false, false, false, true},
+        ProductCase{9, 20, 2100, false, true, true, true}, ProductCase{37, 4099, 11, true},
+        ProductCase{1100, 2050, 3, true, false, true}, ProductCase{270, 260, 250, false, true},
+        ProductCase{1, 3000, 50}, ProductCase{1, 70, 5, true, true, true},
+        ProductCase{2049, 30, 1, false, false, false, true}, ProductCase{30, 2049, 1, true, true},
+        ProductCase{40, 1, 6, false, true}}) {
     SCOPED_TRACE(testing::Message()
                  << shape.rows << " by " << shape.depth << " by " << shape.columns);
     const RandomProduct product(shape);

@@ -11,7 +11,7 @@ Departure::Departure(TableCatalog& tables, std::uint32_t table, ShardMap shards,
       shards_(shards),
       home_(home),
       staging_(std::move(staging)),
-      own_share_(tables.add_unnamed_like(table)),
+      own_share_(tables.add_unnamed(tables.spec(table))),
       replacements_(tables.replacements()) {}
 
 Departure::~Departure() {
@@ -44,7 +44,8 @@ bool Departure::advance() {
   cursor_ = *next_cursor_;
   next_cursor_.reset();
   if (cursor_ != 0) return false;
-  own_share_ ? tables_.replace(table_, *own_share_) : erase_others_rows();
+  own_share_ ? tables_.alter(table_, TableSpec(tables_.spec(table_)), *own_share_)
+             : erase_others_rows();
   own_share_.reset();
   return true;
 }

@@ -7,6 +7,11 @@
 #include "host/rows/table_spec.h"
 
 namespace hotrow {
+namespace {
+
+constexpr std::size_t kMaxNames = 64 * kMaxTables;
+
+}  // namespace
 
 const protocol::Homes& HomeDirectory::choose(const protocol::ChooseHomes& request) {
   for (const std::uint64_t table : request.spread) {
@@ -16,8 +21,9 @@ const protocol::Homes& HomeDirectory::choose(const protocol::ChooseHomes& reques
   for (const auto& [table, bytes] : request.wishes) {
     if (!homes_.contains(table)) largest_first.emplace(bytes, table);
   }
-  require(homes_.size() + largest_first.size() <= kMaxTables, "a shard can have {} tables",
-          kMaxTables);
+  require(homes_.size() + largest_first.size() <= kMaxNames,
+          "the tables on these servers can have {} names in all, with those that were dropped",
+          kMaxNames);
   for (const auto& [bytes, table] : largest_first) {
     homes_[table] = kNoHome;
     if (bytes == 0) continue;

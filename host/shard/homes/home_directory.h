@@ -14,6 +14,11 @@ class HomeDirectory {
   const protocol::Homes& choose(const protocol::ChooseHomes& request);
   // An empty table that had not been decided on still may be.
   void note_restored(std::uint64_t table, std::uint32_t home, bool has_rows);
+  // This is as in WholeTables.
+  void note_renamed(std::uint64_t from, std::uint64_t to) {
+    if (const auto found = homes_.find(from); found != homes_.end())
+      homes_.emplace(to, found->second);
+  }
 
  private:
   // A shard with fewer tables has less of a load, and among equals one with fewer bytes.

@@ -57,8 +57,10 @@ Residence WholeTables::ask(const protocol::AskHome& request, const Sender& sende
     make_room(request.table);
   }
   State& state = states_.at(request.table);
-  if (request.purpose == Purpose::kDeclarePolicy && state.residence == Residence::kWhole &&
-      !tables_.is_declared(request.table)) {
+  const bool must_leave =
+      request.purpose == Purpose::kLeave ||
+      (request.purpose == Purpose::kDeclarePolicy && !tables_.is_declared(request.table));
+  if (must_leave && state.residence == Residence::kWhole) {
     state.residence = tables_.has(request.table) ? Residence::kLeaving : Residence::kSpread;
   }
   if (request.purpose == Purpose::kWrite) {
@@ -249,6 +251,18 @@ bool WholeTables::load_rows(const protocol::LoadRows& request, const Buffer& pay
 void WholeTables::note_restored(std::uint64_t table, bool is_home, bool has_rows) {
   reserved_rows_.erase(table);
   if (is_home || has_rows || states_.contains(table)) begin_anew(table, is_home);
+}
+
+void WholeTables::note_dropped(std::uint64_t table) {
+  reserved_rows_.erase(table);
+  const auto found = states_.find(table);
+  if (found != states_.end() && found->second.residence == Residence::kLeaving)
+    begin_anew(table, false);
+}
+
+void WholeTables::note_renamed(std::uint64_t from, std::uint64_t to) {
+  if (states_.contains(from) && !states_.contains(to)) begin_anew(to, holds(from));
+  note_dropped(from);
 }
 
 void WholeTables::begin_anew(std::uint64_t table, bool is_home) {

@@ -55,6 +55,10 @@ class WholeTables {
   // shards, and must find the table here until it has.
   void stay_for_new_generation();
   void note_restored(std::uint64_t table, bool is_home, bool has_rows);
+  // A name keeps its home after its table has gone, since other clients may still know of that.
+  void note_dropped(std::uint64_t table);
+  // A name that has had no table takes over the home. Any other must have none, and nor the table.
+  void note_renamed(std::uint64_t from, std::uint64_t to);
 
   // Returns whether all of the table's rows are here, as they are until it has left.
   bool holds(std::uint64_t table) const;

@@ -24,12 +24,6 @@ StoreOptions store_options(MemoryLimits limits) {
   return {limits.memory, unpredictable_bits(), limits.host_memory};
 }
 
-bool have_same_layout(const TableSpec& first, const TableSpec& second) {
-  return first.optimizer.kind == second.optimizer.kind &&
-         first.policy.precision == second.policy.precision &&
-         record_format(first).keeps_usage == record_format(second).keeps_usage;
-}
-
 }  // namespace
 
 TableCatalog::TableCatalog(Device& device, MemoryLimits limits, std::uint32_t shard_count)
@@ -41,14 +35,17 @@ TableCatalog::TableCatalog(Device& device, MemoryLimits limits, std::uint32_t sh
 std::uint32_t TableCatalog::declare(const TableSpec& spec, bool defers_optimizer) {
   validate(spec);
   const std::uint32_t table = declare_alone(spec, defers_optimizer);
-  if (!spec.admits()) return table;
-  const TableSpec sightings = sightings_of(spec);
+  if (spec.admits()) declare_sightings(table);
+  return table;
+}
+
+void TableCatalog::declare_sightings(std::uint32_t table) {
+  const TableSpec sightings = sightings_of(spec(table));
   const bool is_new = !numbers_.contains(sightings.id());
   const std::uint32_t number = declare_alone(sightings, false);
   if (is_new) store_->redeclare(number, sightings, store_->stats(table).steps, 0);
   configure(number);
   configure(table);
-  return table;
 }
 
 std::uint32_t TableCatalog::declare_alone(const TableSpec& spec, bool defers_optimizer) {
@@ -57,6 +54,13 @@ std::uint32_t TableCatalog::declare_alone(const TableSpec& spec, bool defers_opt
   const auto found = numbers_.find(spec.id());
   if (found == numbers_.end()) return numbers_[spec.id()] = add(wanted);
 
+  if (Entry& resized = tables_[found->second];
+      resized.takes_initializer && resized.spec.dim == spec.dim) {
+    TableSpec own = resized.spec;
+    own.initializer = spec.initializer;
+    alter(found->second, own, found->second);
+    resized.takes_initializer = false;
+  }
   const Entry& held = tables_[found->second];
   const bool compares_optimizers = held.declared == Declared::kWhole && !defers_optimizer;
   const TableSpec compared = compares_optimizers ? spec : with_optimizer_of(held.spec, spec);
@@ -127,20 +131,60 @@ void TableCatalog::configure(std::uint32_t table) {
   enforcer_.configure(table, spec(table), find_sightings(table));
 }
 
-void TableCatalog::replace(std::uint32_t table, std::uint32_t by_unnamed) {
+void TableCatalog::alter(std::uint32_t table, const TableSpec& spec, std::uint32_t rows) {
+  const std::optional<std::uint32_t> sightings = find_sightings(table);
   const TableStats stats = store_->stats(table);
-  store_->redeclare(by_unnamed, spec(table), stats.steps, stats.skipped_rows);
-  tables_[by_unnamed] = tables_[table];
-  configure(by_unnamed);
-  numbers_[spec(table).id()] = by_unnamed;
+  store_->redeclare(rows, spec, stats.steps, stats.skipped_rows);
+  Entry next = tables_[table];
+  next.takes_initializer |= spec.dim != next.spec.dim;
+  if (spec.name != next.spec.name) forget_name(next.spec.name, spec.name);
+  next.spec = spec;
+  tables_[rows] = std::move(next);
+  numbers_[spec.id()] = rows;
+  if (rows != table) retire(table);
+  if (sightings && spec.admits()) {
+    alter(*sightings, sightings_of(spec), *sightings);
+  } else if (sightings) {
+    drop(*sightings);
+  }
+  spec.admits() ? declare_sightings(rows) : configure(rows);
+}
+
+void TableCatalog::note_optimizer(std::uint32_t table) {
+  Entry& held = tables_[table];
+  held.has_optimizer = true;
+  if (held.declared == Declared::kWithoutOptimizer) held.declared = Declared::kWhole;
+}
+
+void TableCatalog::publish(std::uint32_t unnamed) {
+  if (const std::optional<std::uint32_t> earlier = find_named(spec(unnamed).name)) drop(*earlier);
+  numbers_[spec(unnamed).id()] = unnamed;
+}
+
+void TableCatalog::drop(std::uint32_t table) {
+  if (const std::optional<std::uint32_t> sightings = find_sightings(table)) drop(*sightings);
+  forget_name(spec(table).name, "");
   retire(table);
 }
 
-// Frees a table that no name leads to any more.
-void TableCatalog::retire(std::uint32_t table) {
-  tables_[table].spec.policy = {};
-  store_->replace_table(table, spec(table));
-  configure(table);
+void TableCatalog::forget_name(const std::string& name, const std::string& successor) {
+  if (former_names_.size() == kMaxTables) former_names_.clear();
+  former_names_[table_id(name)] = {name, successor};
+  numbers_.erase(table_id(name));
+  ++replacements_;
+}
+
+bool TableCatalog::was_renamed(const std::string& from, const std::string& to) const {
+  const auto found = former_names_.find(table_id(from));
+  return found != former_names_.end() && found->second.successor == to;
+}
+
+// Its number is not used again, since a CUDA graph may still have it.
+void TableCatalog::retire(std::uint32_t unnamed) {
+  tables_[unnamed].spec.policy = {};
+  store_->replace_table(unnamed, spec(unnamed));
+  store_->return_free_memory();
+  configure(unnamed);
 }
 
 // Gives a table a fuller declaration, and returns its number, which may be a new one.
@@ -182,9 +226,13 @@ void TableCatalog::copy_records(std::uint32_t from, std::uint32_t to, bool with_
 }
 
 std::uint32_t TableCatalog::find(std::uint64_t id) const {
-  const auto found = numbers_.find(id);
-  require(found != numbers_.end(), "no table has id {:016x}", id);
-  return found->second;
+  if (const auto found = numbers_.find(id); found != numbers_.end()) return found->second;
+  const auto former = former_names_.find(id);
+  require(former != former_names_.end(), "no table has id {:016x}", id);
+  const auto& [name, successor] = former->second;
+  throw InvalidArgument(successor.empty()
+                            ? fmt::format("table '{}' has been dropped", name)
+                            : fmt::format("table '{}' has been renamed to '{}'", name, successor));
 }
 
 std::optional<std::uint32_t> TableCatalog::find_named(const std::string& name) const {

@@ -82,11 +82,21 @@ class TableCatalog {
   // It provides the staging memory that the records of a scan need.
   const BufferPool& scan_pool() const { return scan_pool_; }
 
-  // The first returns an empty table of the same spec, which no name leads to. That then either
-  // takes the place of the original, with its counts, or is retired.
-  std::uint32_t add_unnamed_like(std::uint32_t table) { return add(tables_[table]); }
-  void replace(std::uint32_t table, std::uint32_t by_unnamed);
-  void retire(std::uint32_t table);
+  // Returns an empty table that no name leads to. One of the next three then disposes of it.
+  std::uint32_t add_unnamed(const TableSpec& spec) { return add({spec}); }
+  // Gives the table that spec, and keeps its counts. Its rows are from now on those of `rows`,
+  // which is an unnamed table of that spec or, if the layout of records stays, the table itself.
+  void alter(std::uint32_t table, const TableSpec& spec, std::uint32_t rows);
+  // Gives an unnamed table the name in its spec, and drops any that had it.
+  void publish(std::uint32_t unnamed);
+  void retire(std::uint32_t unnamed);
+
+  // Call it after alter(), if the new spec is what gives the table its optimizer.
+  void note_optimizer(std::uint32_t table);
+  bool has_optimizer(std::uint32_t table) const { return tables_[table].has_optimizer; }
+  void drop(std::uint32_t table);
+  // Returns whether the last table of that name was given the other.
+  bool was_renamed(const std::string& from, const std::string& to) const;
   // This changes whenever any table is emptied, or a declaration gives it a new number.
   std::uint64_t replacements() const { return replacements_; }
 
@@ -114,10 +124,20 @@ class TableCatalog {
     std::string restored_from{};
     bool has_optimizer = true;
     bool is_held_open = false;
+    // An initializer may depend on the dim, so the next declaration of a resized table sets it.
+    bool takes_initializer = false;
     std::uint64_t skipped_reported = 0;
   };
 
+  // What became of a name that leads to no table any more.
+  struct FormerName {
+    std::string name;
+    std::string successor;  // empty if the table was dropped
+  };
+
   std::uint32_t add(Entry entry);
+  void forget_name(const std::string& name, const std::string& successor);
+  void declare_sightings(std::uint32_t table);
   std::uint32_t adopt(std::uint32_t table, const Entry& declared);
   void copy_records(std::uint32_t from, std::uint32_t to, bool with_state);
   std::uint32_t declare_alone(const TableSpec& spec, bool defers_optimizer);
@@ -130,6 +150,7 @@ class TableCatalog {
   BufferPool scan_pool_;
   std::vector<Entry> tables_;  // by number
   std::unordered_map<std::uint64_t, std::uint32_t> numbers_;
+  std::unordered_map<std::uint64_t, FormerName> former_names_;  // by id
   std::uint64_t version_ = 0;
   std::uint64_t changes_ = 0;
   std::uint64_t replacements_ = 0;
