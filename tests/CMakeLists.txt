@@ -65,6 +65,7 @@ add_executable(hotrow_tests
   protocol/codec_test.cpp
   rows/arithmetic_test.cpp
   rows/precision_test.cpp
+  server/follower_test.cpp
   server/request_handler_test.cpp
   server/status_test.cpp
   shard/last_save_test.cpp

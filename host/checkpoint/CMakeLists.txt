@@ -1,7 +1,8 @@
 hotrow_layer(checkpoint
   SOURCES checkpoint.cpp commit.cpp files.cpp manifest.cpp manifest_json.cpp part_reader.cpp
           part_writer.cpp series.cpp series_lock.cpp shares.cpp task_queue.cpp
-          variable_reader.cpp verifier.cpp exchange/elasticdl.cpp exchange/export.cpp
+          variable_reader.cpp verifier.cpp weight_reader.cpp
+          exchange/elasticdl.cpp exchange/export.cpp
           exchange/foreign_tensor.cpp exchange/import.cpp exchange/import_sources.cpp
           exchange/npy.cpp exchange/safetensors.cpp
   USES rows

@@ -96,14 +96,15 @@ ChainEntry open_chain_entry(const Folder& folder) {
 }
 
 void walk_chain(const Storage& storage, const Path& path,
-                const std::function<void(const ChainEntry&)>& visit) {
+                const std::function<void(const ChainEntry&)>& visit,
+                std::optional<std::uint64_t> known) {
   const std::optional<Folder> folder = storage.find(path);
   if (!folder) throw InvalidArgument("there is no checkpoint at " + path.string());
   ChainEntry link = open_chain_entry(*folder);
   for (std::uint32_t increments = 0; increments <= kMaxIncrements; ++increments) {
     require_own_step(link);
     visit(link);
-    if (!link.manifest.parent) return;
+    if (!link.manifest.parent || link.manifest.parent->id == known) return;
     link = open_parent(storage, link, *link.manifest.parent);
   }
   throw DataLoss(path.string() + " builds on too many others");

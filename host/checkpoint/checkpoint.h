@@ -32,9 +32,11 @@ bool is_draft_name(const std::string& name);
 // A folder with parts but no manifest or draft counts too, since its manifest has been lost.
 bool is_committed(const Folder& folder);
 ChainEntry open_chain_entry(const Folder& folder);
-// Visits the checkpoint at a resolved path, then its parent, and so on.
+// Visits the checkpoint at a resolved path, then its parent, and so on. It stops before a parent
+// with the `known` id, which need not exist any more.
 void walk_chain(const Storage& storage, const Path& path,
-                const std::function<void(const ChainEntry&)>& visit);
+                const std::function<void(const ChainEntry&)>& visit,
+                std::optional<std::uint64_t> known = std::nullopt);
 CheckpointInfo info_of(const Path& folder, const Manifest& manifest);
 inline CheckpointInfo info_of(const ChainEntry& link) {
   return info_of(link.folder.path(), link.manifest);

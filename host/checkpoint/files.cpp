@@ -236,8 +236,13 @@ void Folder::sync() const {
 }
 
 Storage Storage::below(const std::string& folder) {
+  anywhere().create(anywhere().resolve(folder));
+  return at(folder);
+}
+
+Storage Storage::at(const std::string& folder) {
   Storage storage;
-  storage.root_ = storage.create(storage.resolve(folder)).path();
+  storage.root_ = storage.resolve(folder);
   return storage;
 }
 

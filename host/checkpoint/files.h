@@ -92,6 +92,8 @@ class Storage {
   static Storage anywhere() { return {}; }
   // Creates the folder. Paths are then relative to it, and no link leads out of it.
   static Storage below(const std::string& folder);
+  // Does the same for a folder that need not exist yet, and creates nothing.
+  static Storage at(const std::string& folder);
   static Storage nowhere();
   bool is_nowhere() const { return root_ == Path(); }
 

@@ -20,6 +20,10 @@ inline constexpr const char* kManifestName = "manifest.json";
 inline constexpr std::uint64_t kMaxManifestBytes = std::uint64_t{256} << 20;
 inline constexpr std::uint64_t kMaxPartBytes = std::uint64_t{128} << 20;
 
+// Exports and followers leave out what is so named, which only training needs.
+inline constexpr std::string_view kTrainingPrefix = "training/";
+inline bool is_for_training(const std::string& name) { return name.starts_with(kTrainingPrefix); }
+
 struct SavedTable {
   TableSpec spec;
   // If this is false, the spec has the default optimizer, and a table with any may take the rows.
@@ -93,6 +97,10 @@ struct Manifest {
   bool is_in_series = false;
 
   std::uint64_t bytes() const;
+  // Returns whether that table only counts the sightings of another.
+  bool is_sightings(const std::string& table) const {
+    return table.ends_with(kSightingsSuffix) && tables.contains(table.substr(0, table.rfind('/')));
+  }
   // Takes in what another shard wrote of the same checkpoint.
   void merge(const Manifest& other);
 };

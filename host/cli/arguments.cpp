@@ -104,6 +104,9 @@ CLI::App& add_serve(CLI::App& app, ServeArguments& options) {
       ->check(CLI::IsMember({"hash", "modulo"}))
       ->type_name("")
       ->needs(restore);
+  add_path(serve, "--follow", options.follow,
+           "Be a read-only copy of this series, and take in each new checkpoint")
+      ->excludes(restore);
   add_metrics_option(serve, options.metrics);
   add_cluster_options(serve, options.cluster);
   add_seconds(serve, "--timeout", options.timeout, "Seconds that its chief may take to answer");

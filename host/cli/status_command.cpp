@@ -56,10 +56,52 @@ Json hit_rate(const protocol::ShardStatus& before, const protocol::TableStatus& 
          static_cast<double>(now.pulled_keys - from.pulled_keys);
 }
 
+// The figures cover the time since `before`, or the whole job if it took no step meanwhile.
+Json describe_slowest(const protocol::Activity& before, const protocol::Activity& now) {
+  const auto steps_in = [](const protocol::Activity& activity) {
+    std::uint64_t steps = 0;
+    for (const auto& [rank, delays] : activity.delays) steps += delays.steps;
+    return steps;
+  };
+  const bool has_moved = steps_in(now) > steps_in(before);
+  const std::uint64_t steps = steps_in(now) - (has_moved ? steps_in(before) : 0);
+  Json slowest;
+  double most = -1;
+  for (auto [rank, delays] : now.delays) {
+    if (const auto earlier = before.delays.find(rank);
+        has_moved && earlier != before.delays.end()) {
+      delays.steps -= std::min(delays.steps, earlier->second.steps);
+      delays.seconds -= earlier->second.seconds;
+    }
+    if (delays.steps == 0 || delays.seconds <= most) continue;
+    most = delays.seconds;
+    slowest = {{"rank", rank},
+               {"share_of_steps", static_cast<double>(delays.steps) / static_cast<double>(steps)},
+               {"ms_per_step", 1e3 * delays.seconds / static_cast<double>(steps)}};
+  }
+  return slowest;
+}
+
+Json describe_checkpoint(const std::optional<protocol::CheckpointStatus>& saved) {
+  if (!saved) return {};
+  return {{"path", saved->path}, {"step", saved->step}, {"age_seconds", saved->age_seconds}};
+}
+
+Json describe_follower(const std::optional<protocol::FollowerStatus>& follower) {
+  if (!follower) return {};
+  return {{"series", follower->series},
+          {"checkpoint", describe_checkpoint(follower->served)},
+          {"lag_seconds", follower->lag_seconds},
+          {"is_between_checkpoints", follower->is_between_checkpoints},
+          {"problem", follower->problem.empty() ? Json() : Json(follower->problem)}};
+}
+
 Json describe_shard(const protocol::ShardStatus& before, const protocol::ShardStatus& status) {
   Json tables = Json::array();
   for (const protocol::TableStatus& table : status.tables) {
-    const auto& [name, dim, stats, occupancy] = table;
+    const auto& [name, dim, stats, occupancy, hot_keys] = table;
+    Json hottest = Json::array();
+    for (const auto& [key, share] : hot_keys) hottest.push_back({{"id", key}, {"share", share}});
     tables.push_back({{"name", name},
                       {"dim", dim},
                       {"rows", stats.rows},
@@ -73,9 +115,9 @@ Json describe_shard(const protocol::ShardStatus& before, const protocol::ShardSt
                       {"refused_calls", occupancy.refused_calls},
                       {"host_bytes", occupancy.host_bytes},
                       {"gpu_rows", occupancy.gpu_rows},
-                      {"gpu_hit_rate", hit_rate(before, table)}});
+                      {"gpu_hit_rate", hit_rate(before, table)},
+                      {"hottest_ids", hottest}});
   }
-  const auto& saved = status.checkpoint;
   return {{"shard", status.shard},
           {"shard_count", status.shard_count},
           {"device", status.device},
@@ -87,10 +129,9 @@ Json describe_shard(const protocol::ShardStatus& before, const protocol::ShardSt
           {"variable_parts", status.variable_parts},
           {"variable_skipped_rows", status.variable_skipped_rows},
           {"is_restoring", status.is_restoring},
-          {"checkpoint", saved ? Json{{"path", saved->path},
-                                      {"step", saved->step},
-                                      {"age_seconds", saved->age_seconds}}
-                               : Json()},
+          {"checkpoint", describe_checkpoint(status.checkpoint)},
+          {"follower", describe_follower(status.follower)},
+          {"slowest_worker", describe_slowest(before.activity, status.activity)},
           {"world_size", status.job.world_size},
           {"workers_connected", status.job.connected},
           {"step_waits_for", status.job.missing_from_step},
@@ -103,7 +144,7 @@ Json examine_server(const std::string& address, const StatusArguments& arguments
     const monitor::StatusProbe probe(address, arguments.timeout);
     const protocol::ShardStatus before = probe.ask();
     std::this_thread::sleep_for(arguments.interval);
-    const protocol::ShardStatus now = probe.ask();
+    const protocol::ShardStatus now = probe.ask({.wants_hot_keys = true});
     result.update(describe_shard(before, now));
     result.update(describe_activity(before, now));
   } catch (const Error& error) {
@@ -116,7 +157,22 @@ std::string rounded(const Json& number, int digits = 0) {
   return number.is_null() ? "-" : fmt::format("{:.{}f}", number.get<double>(), digits);
 }
 
+std::string follower_lines(const Json& follower) {
+  const Json& served = follower["checkpoint"];
+  std::string text = fmt::format(
+      "\n  follows     {}\n  serves      {}", printable(follower["series"].get<std::string>()),
+      served.is_null() ? "no checkpoint yet"
+                       : fmt::format("step {}, saved {} s ago", served["step"].dump(),
+                                     rounded(served["age_seconds"])));
+  if (follower["is_between_checkpoints"].get<bool>()) text += ", with some rows of the next";
+  text += fmt::format("; lag {} s", rounded(follower["lag_seconds"], 1));
+  if (const Json& problem = follower["problem"]; !problem.is_null())
+    text += "\n  problem     " + printable(problem.get<std::string>());
+  return text;
+}
+
 std::string job_lines(const Json& shard) {
+  if (!shard["follower"].is_null()) return follower_lines(shard["follower"]);
   std::string text = fmt::format("\n  workers     {} connected, of a job of {}",
                                  shard["workers_connected"].dump(), shard["world_size"].dump());
   for (const auto& [field, what] :
@@ -124,6 +180,12 @@ std::string job_lines(const Json& shard) {
     if (shard[field].empty()) continue;
     text += fmt::format("; {} waits for rank {}", what,
                         fmt::join(shard[field].get<std::vector<int>>(), ", "));
+  }
+  if (const Json& slowest = shard["slowest_worker"]; !slowest.is_null()) {
+    text +=
+        fmt::format("\n  slowest     rank {}: last in {:.0f}% of steps, which costs {} ms a step",
+                    slowest["rank"].dump(), 100 * slowest["share_of_steps"].get<double>(),
+                    rounded(slowest["ms_per_step"], 2));
   }
   text += fmt::format("\n  staleness   p50 {}, p99 {}; {} pushes refused",
                       rounded(shard["staleness_p50"]), rounded(shard["staleness_p99"]),
@@ -154,6 +216,14 @@ std::string occupancy_line(const Json& table) {
   return facts.empty() ? "" : fmt::format("\n    {}", fmt::join(facts, ", "));
 }
 
+std::string hottest_line(const Json& table) {
+  std::vector<std::string> ids;
+  for (const Json& each : table["hottest_ids"])
+    ids.push_back(
+        fmt::format("{} ({:.1f}%)", each["id"].dump(), 100 * each["share"].get<double>()));
+  return ids.empty() ? "" : fmt::format("\n    hottest ids: {}", fmt::join(ids, ", "));
+}
+
 std::string shard_text(const Json& shard) {
   const auto address = shard["address"].get<std::string>();
   if (shard.contains("error"))
@@ -180,7 +250,7 @@ std::string shard_text(const Json& shard) {
     // The name is quoted, since it may hold what a terminal would act on.
     add_row(table["name"].dump(), table["rows"].dump(), bytes(table["bytes"]), table["dim"].dump(),
             table["steps"].dump(), table["skipped_rows"].dump());
-    text += occupancy_line(table);
+    text += occupancy_line(table) + hottest_line(table);
   }
   return text;
 }

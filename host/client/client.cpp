@@ -1,5 +1,6 @@
 #include "hotrow/client.h"
 
+#include <algorithm>
 #include <exception>
 
 #include "host/base/log.h"
@@ -181,6 +182,16 @@ void Client::drop_restored_variables(const std::vector<std::string>& names) {
   session().broadcast(protocol::DropRestoredVariables{names});
 }
 
+std::optional<CheckpointInfo> Client::followed() {
+  if (transport() == kEmbedded) return std::nullopt;
+  const auto step_of = [](const std::optional<CheckpointInfo>& info) {
+    return info ? std::optional(info->step) : std::nullopt;
+  };
+  return std::ranges::min(
+      session().ask_every_shard<std::optional<CheckpointInfo>>(protocol::AskFollowed{}), {},
+      step_of);
+}
+
 std::uint64_t Client::version() const { return session().version(); }
 
 std::uint64_t Client::align(std::uint64_t latest) { return session().align(latest); }
@@ -199,6 +210,7 @@ std::vector<std::string> Client::gather_in_step(const std::string& value) {
 }
 
 void Client::wait_for_step() { session().wait_for_step(); }
+void Client::note_gradients_ready() { session().note_gradients_ready(); }
 void Client::pause() { session().pause(true); }
 void Client::unpause() { session().pause(false); }
 

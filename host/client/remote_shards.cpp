@@ -99,6 +99,7 @@ class RemoteShards final : public Shards {
   std::shared_ptr<Call> write(Batch batch, WriteKind kind, std::vector<VariableWrite> variables,
                               PushResult& /*result*/) override {
     const bool is_push = kind == WriteKind::kPush;
+    const std::uint32_t ready_for_us = is_push ? take_time_ready() : 0;
     std::vector<RequestPacker::PackedWrite> writes = packer_.pack(
         std::move(batch), kind, is_push ? precision_ : Precision::kFloat32, std::move(variables));
     // No shard may get its part of a write if another has no room for its own.
@@ -118,6 +119,7 @@ class RemoteShards final : public Shards {
       ShardLink& link = *links_[shard];
       auto& [head, payload] = writes[shard];
       head.version = version_pulled(sources, link);
+      head.ready_for_us = ready_for_us;
       if (takes_pull && has_shared_steps_) pull->send(*pull_call, shard, link.next_push());
       if (is_push && link.skips_push()) {
         const PushResult applied{true, link.version_seen(Pulled::kTableRows)};
@@ -139,6 +141,8 @@ class RemoteShards final : public Shards {
     }
     return call;
   }
+
+  void note_gradients_ready() override { ready_at_ = Clock::now(); }
 
   void saw_version(std::uint32_t shard, Pulled what, std::uint64_t version) override {
     links_[shard]->saw_version(what, version);
@@ -167,6 +171,12 @@ class RemoteShards final : public Shards {
   }
 
  private:
+  std::uint32_t take_time_ready() {
+    const Clock::time_point since = ready_at_.exchange({});
+    if (since == Clock::time_point()) return 0;
+    return static_cast<std::uint32_t>(std::min(1e6 * seconds_since(since), double{UINT32_MAX}));
+  }
+
   // Shard 0 judges a push to a quorum, and the others hear only of those that it has accepted.
   bool is_accepted_by_first_shard() {
     const InterruptionScope uninterruptible({});  // An accepted push must reach every shard.
@@ -195,6 +205,7 @@ class RemoteShards final : public Shards {
   bool has_shared_steps_;
   std::shared_ptr<Call> last_write_;
   Ahead ahead_;
+  std::atomic<Clock::time_point> ready_at_;
 };
 
 }  // namespace

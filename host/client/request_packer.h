@@ -4,6 +4,7 @@
 
 #include <functional>
 
+#include "host/client/key_samples.h"
 #include "host/client/pooled_lists.h"
 #include "host/client/shards.h"
 
@@ -37,6 +38,7 @@ class RequestPacker {
 
   // The rest are the steps of that, which a lookup takes one at a time.
 
+  KeySamples sample(const Batch& batch) { return {batch, lookups_++, ids_, stager_}; }
   std::vector<PooledLists> take_pooled(Batch& batch, bool may_pool) const;
   std::unique_ptr<Route> route(Batch batch);
   // Lists every table of the batch, in order.
@@ -57,6 +59,7 @@ class RequestPacker {
   ShardMap map_;
   // Each table's TableSpec::id, by its number.
   std::vector<std::uint64_t> ids_;
+  std::uint64_t lookups_ = 0;
 };
 
 }  // namespace hotrow

@@ -12,6 +12,7 @@ RoutedLookup::RoutedLookup(RequestPacker& packer, Batch batch, OnMiss on_miss, P
       is_pull_(on_miss == OnMiss::kInsert),
       precision_(precision),
       asks_every_shard_(asks_every_shard),
+      samples_(packer.sample(batch)),
       pooled_(packer.take_pooled(batch, precision == Precision::kFloat32)),
       segments_(batch.segments()),
       route_(packer.route(std::move(batch))) {}
@@ -37,12 +38,15 @@ void RoutedLookup::make_requests() {
   }
   packer_.append(packed.payloads, pooled_, {},
                  [&](std::size_t shard) { return requests[shard].head.bytes(); });
+  requests.front().head.samples = samples_.take();
   bool asks_any = false;
   for (std::size_t shard = requests.size(); shard-- != 0;) {
     // A home is asked even for no keys, since its reply shows that it still has the table.
-    const bool is_needed = std::ranges::any_of(
-        requests[shard].head.tables,
-        [](const protocol::TableKeys& table) { return table.count != 0 || table.is_whole; });
+    const bool is_needed =
+        !requests[shard].head.samples.empty() ||
+        std::ranges::any_of(requests[shard].head.tables, [](const protocol::TableKeys& table) {
+          return table.count != 0 || table.is_whole;
+        });
     // A pull learns the version from some shard.
     if (!is_needed && !asks_every_shard_ && (!is_pull_ || asks_any || shard != 0)) continue;
     requests[shard].payload = std::move(packed.payloads[shard]);

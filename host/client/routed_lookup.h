@@ -40,6 +40,7 @@ class RoutedLookup {
   bool is_pull_;
   Precision precision_;
   bool asks_every_shard_;
+  KeySamples samples_;
   std::vector<PooledLists> pooled_;
   std::vector<Segment> segments_;
   std::unique_ptr<Route> route_;

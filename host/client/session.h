@@ -104,6 +104,7 @@ class Session : public std::enable_shared_from_this<Session> {
   KeptLeases keep_leases() { return share_job()->keep_leases(); }
   std::vector<std::string> all_gather(const std::string& value, bool in_step);
   void wait_for_step();
+  void note_gradients_ready() { share_shards()->note_gradients_ready(); }
   void pause(bool is_on);
 
   // Without `leave`, the other workers see this one as failed and not as finished.

@@ -55,6 +55,8 @@ class Shards {
                                       std::vector<VariableWrite> variables, PushResult& result) = 0;
   virtual std::shared_ptr<Call> ask(std::vector<std::optional<ControlRequest>> requests) = 0;
 
+  // As Client::note_gradients_ready. It may run beside the other calls.
+  virtual void note_gradients_ready() {}
   // Notes what a pull has seen, for the pushes that follow. Row pulls do so by themselves.
   virtual void saw_version(std::uint32_t shard, Pulled what, std::uint64_t version) = 0;
   virtual std::uint64_t version() const = 0;

@@ -93,6 +93,7 @@ struct Pull {
   // when a step's last push arrives, the pulls of the next step are all there.
   std::uint64_t after_push = 0;
   std::vector<PooledKeys> pooled{};
+  std::vector<KeySample> samples{};
 
   PayloadLayout asked() const { return {tables, Contents::kKeys}; }
   PayloadLayout answered() const { return {tables, Contents::kRows, precision}; }
@@ -119,6 +120,8 @@ struct Write {
   // The version that this shard had when the worker last pulled.
   std::uint64_t version = 0;
   std::vector<PooledKeys> pooled{};
+  // How long the worker has had its gradients, and so has only been waiting for the others.
+  std::uint32_t ready_for_us = 0;
 
   PayloadLayout layout() const { return {tables, contents_of(kind), precision}; }
   std::size_t parts_offset() const {
@@ -197,12 +200,14 @@ struct Reserve {
 };
 
 // A request's index is sent, so append new ones and never reorder them.
-using Request = std::variant<
-    Join, Declare, Pull, Write, Stats, Scan, Gather, Leave, Echo, Reserve, PlaceVariable,
-    CreatePart, ReadParts, PartStats, WithdrawVariable, CheckpointRequest, Status, Pause, Occupancy,
-    ScanState, ChangeTable, ConfirmVariable, ListAbandoned, DropVariables, ReviewAttempt,
-    BeginAttempt, Heartbeat, NameShards, ReadCheckpoint, DropRestoredVariables, ChooseHomes,
-    AskHome, AskRoom, MoveRows, LoadRows, ListTables, OpenTable, OpenVariable, TopK, AlterTable>;
+using Request =
+    std::variant<Join, Declare, Pull, Write, Stats, Scan, Gather, Leave, Echo, Reserve,
+                 PlaceVariable, CreatePart, ReadParts, PartStats, WithdrawVariable,
+                 CheckpointRequest, Status, Pause, Occupancy, ScanState, ChangeTable,
+                 ConfirmVariable, ListAbandoned, DropVariables, ReviewAttempt, BeginAttempt,
+                 Heartbeat, NameShards, ReadCheckpoint, DropRestoredVariables, ChooseHomes, AskHome,
+                 AskRoom, MoveRows, LoadRows, ListTables, OpenTable, OpenVariable, TopK, AlterTable,
+                 AskFollowed>;
 
 template <class... Kinds>
 bool is_any_of(const Request& head) {
@@ -230,7 +235,7 @@ inline bool only_reads(const Request& head) {
   if (const auto* homes = std::get_if<ChooseHomes>(&head))
     return homes->wishes.empty() && homes->spread.empty();
   return is_any_of<Stats, Occupancy, Scan, ScanState, ReadParts, PartStats, ReadCheckpoint,
-                   ListTables, OpenTable, OpenVariable, TopK>(head);
+                   ListTables, OpenTable, OpenVariable, TopK, AskFollowed>(head);
 }
 
 inline bool asks_for_lease(const Request& head) {
@@ -286,10 +291,11 @@ auto fields(Wire, Is<TableKeys> auto& m) {
   return std::tie(m.table, m.dim, m.count, m.lr, m.is_whole);
 }
 auto fields(Wire, Is<Pull> auto& m) {
-  return std::tie(m.insert, m.tables, m.precision, m.after_push, m.pooled);
+  return std::tie(m.insert, m.tables, m.precision, m.after_push, m.pooled, m.samples);
 }
 auto fields(Wire, Is<Write> auto& m) {
-  return std::tie(m.kind, m.sequence, m.tables, m.precision, m.parts, m.version, m.pooled);
+  return std::tie(m.kind, m.sequence, m.tables, m.precision, m.parts, m.version, m.pooled,
+                  m.ready_for_us);
 }
 auto fields(Wire, Is<PushResult> auto& m) {
   return std::tie(m.accepted, m.version, m.refusing_shards);

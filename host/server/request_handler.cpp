@@ -12,6 +12,10 @@ namespace {
 
 using transport::Reply;
 
+// A follower that is restarted has the same rows again, so its readers may go on with it. No other
+// server has this incarnation, since theirs are odd.
+constexpr std::uint64_t kAnyFollower = 2;
+
 // These requests save or replace what pushes change, so no push may still wait for a quorum.
 bool needs_all_pushes(const protocol::Request& head) {
   const auto* checkpoint = std::get_if<protocol::CheckpointRequest>(&head);
@@ -65,8 +69,16 @@ void RequestHandler::receive(const transport::Request& request) {
     }
     if (std::holds_alternative<protocol::Echo>(head))
       return request.respond({{{}, request.message.payload}});
-    if (std::holds_alternative<protocol::Status>(head))
-      return request.respond({{protocol::encode(status())}});
+    if (const auto* asked = std::get_if<protocol::Status>(&head))
+      return request.respond({{protocol::encode(status(*asked))}});
+    if (std::holds_alternative<protocol::AskFollowed>(head))
+      return request.respond(
+          {{protocol::encode(followed_ == nullptr ? std::nullopt : followed_->served())}});
+    if (auto* pull = std::get_if<protocol::Pull>(&head)) {
+      for (protocol::KeySample& sample : std::exchange(pull->samples, {})) {
+        if (shard_.tables().has(sample.table)) hot_keys_.add(std::move(sample));
+      }
+    }
     if (only_reads(head) && !job_.has_joined(request.connection))
       return answer_reader(head, request);
     member = &job_.member_on(request.connection);
@@ -99,8 +111,14 @@ void RequestHandler::receive(const transport::Request& request) {
 protocol::JoinReply RequestHandler::join(const protocol::Join& request,
                                          transport::ConnectionId connection) {
   if (request.is_reader) {
-    job_.check_place(request, job_.incarnation());
-    return reply_to_join(job_.incarnation());
+    const std::uint64_t incarnation = followed_ != nullptr ? kAnyFollower : job_.incarnation();
+    job_.check_place(request, incarnation);
+    return reply_to_join(incarnation);
+  }
+  if (followed_ != nullptr) {
+    throw InvalidArgument(
+        fmt::format("it is a read-only copy of {}, so only a read_only client can use it",
+                    followed_->series()));
   }
   const std::optional<CheckpointRequests::Origin>& origin = shard_.checkpoints().origin();
   if (origin && origin->sharding != request.rules.sharding && shard_.site().count > 1) {
@@ -117,6 +135,7 @@ protocol::JoinReply RequestHandler::join(const protocol::Join& request,
   if (job_.generation() != generation) shard_.whole_tables().stay_for_new_generation();
   is_trial_ = request.is_trial;
   if (is_first) attempt_.note_new_job();
+  if (is_first || job_.generation() != generation) meter_.forget_delays();
   unlock_series_of_ended_jobs();
   for (const transport::ConnectionId expelled : job_.expelled())
     shard_.checkpoints().forget(expelled);
@@ -140,7 +159,7 @@ Sender RequestHandler::anybody() {
   const std::optional<CheckpointRequests::Origin>& origin = shard_.checkpoints().origin();
   return {.job = kNoJob,
           .sharding = origin ? origin->sharding : job_.rules().sharding,
-          .allows_homes = job_.rules().updates == Updates::kSync};
+          .allows_homes = followed_ == nullptr && job_.rules().updates == Updates::kSync};
 }
 
 void RequestHandler::check_trial(const protocol::Join& request) {
@@ -179,8 +198,12 @@ void RequestHandler::save_at_end() {
   shard_.checkpoints().save_at_end(shards_id_at_last_write(), job_.rules().sharding);
 }
 
-protocol::ShardStatus RequestHandler::status() {
+protocol::ShardStatus RequestHandler::status(protocol::Status request) {
   protocol::ShardStatus status = shard_.status();
+  for (protocol::TableStatus& table : status.tables) {
+    if (request.wants_hot_keys) table.hot_keys = hot_keys_.of(table_id(table.name));
+  }
+  if (followed_ != nullptr) status.follower = followed_->status();
   status.activity = meter_.activity();
   status.job.world_size = job_.world_size();
   for (const auto& [session, member] : job_.members())
@@ -250,6 +273,10 @@ Reply RequestHandler::answer(Member& member, const OpenRequest& request) {
       shard_.answer(request.head, payload, request.origin.reply_memory, sender_of(member, request));
   note_declaration(member, request.head);
   attempt_.note_answered(request.head);
+  if (const auto* alter = std::get_if<protocol::AlterTable>(&request.head);
+      alter != nullptr && !shard_.tables().has(table_id(alter->name))) {
+    hot_keys_.forget(table_id(alter->name));
+  }
   const ShardRestore* const restore = shard_.checkpoints().completed_restore();
   if (restore != nullptr && protocol::action_of<protocol::Advance>(request.head) != nullptr) {
     attempt_.note_restored(*restore);

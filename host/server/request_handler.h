@@ -8,14 +8,20 @@
 
 #include "host/server/attempt.h"
 #include "host/server/barriers.h"
+#include "host/server/followed.h"
+#include "host/server/hot_keys.h"
 #include "host/server/update_rules.h"
 
 namespace hotrow {
 
 class RequestHandler {
  public:
-  explicit RequestHandler(Shard& shard)
-      : shard_(shard), job_(shard.site().index, shard.site().count), attempt_(shard) {}
+  // A shard that follows a series has only readers.
+  explicit RequestHandler(Shard& shard, const Followed* followed = nullptr)
+      : shard_(shard),
+        followed_(followed),
+        job_(shard.site().index, shard.site().count),
+        attempt_(shard) {}
 
   // Answers now or later. No request can make it throw. It may hold a pull until the next call of
   // any kind, so that pulls which have come together are served together.
@@ -44,7 +50,7 @@ class RequestHandler {
   void unlock_series_of_ended_jobs();
   void rename_shards(std::uint64_t id);
   std::uint64_t shards_id_at_last_write();
-  protocol::ShardStatus status();
+  protocol::ShardStatus status(protocol::Status request);
   Sender sender_of(const Member& member, const OpenRequest& request);
   void run(Member& member, OpenRequest request);
   transport::Reply answer(Member& member, const OpenRequest& request);
@@ -62,6 +68,8 @@ class RequestHandler {
   void expire_held(Member& member);
 
   Shard& shard_;
+  const Followed* followed_;
+  HotKeys hot_keys_;
   RequestMeter meter_;
   JobMembers job_;
   Attempt attempt_;

@@ -15,11 +15,17 @@ class RequestMeter {
   transport::Request metered(transport::Request request, const protocol::Request& head);
   void note_push(std::uint64_t age) { activity_.staleness.add(static_cast<double>(age)); }
   void note_refusal() { ++activity_.refused_pushes; }
+  // These find the worker that each synchronous step waits for.
+  void note_step_push(std::uint32_t rank, std::chrono::microseconds ready_for);
+  void note_end_of_step();
+  void forget_delays();
 
   const protocol::Activity& activity() const { return activity_; }
 
  private:
   protocol::Activity activity_;
+  // When each rank had its gradients for the open step, and when it pushed them.
+  std::map<std::uint32_t, Clock::time_point> ready_, pushed_;
 };
 
 }  // namespace hotrow

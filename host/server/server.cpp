@@ -6,12 +6,20 @@
 #include "transport/listener.h"
 
 namespace hotrow {
+namespace {
+
+// The clients of a follower may read the dense state in its series.
+checkpoint::Storage storage_of(const ServerOptions& options) {
+  using checkpoint::Storage;
+  if (!options.data_dir.empty()) return Storage::below(options.data_dir);
+  return options.follow.empty() ? Storage::nowhere() : Storage::at(options.follow);
+}
+
+}  // namespace
 
 struct Server::Parts {
   Parts(const ServerOptions& options, const transport::Address& address)
-      : service(std::make_shared<ShardService>(
-            options, options.data_dir.empty() ? checkpoint::Storage::nowhere()
-                                              : checkpoint::Storage::below(options.data_dir))),
+      : service(std::make_shared<ShardService>(options, storage_of(options))),
         progress(std::make_shared<transport::ProgressThread>(service->progress_options())),
         listener(progress, address,
                  {protocol::kService, transport::token_or_default(options.token)},

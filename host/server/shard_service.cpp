@@ -22,10 +22,13 @@ ShardSite site_of(const ServerOptions& options, checkpoint::Storage storage,
           std::move(is_awaited)};
 }
 
+checkpoint::Storage storage_to_start_from(const Shard& shard, const ServerOptions& options) {
+  return options.data_dir.empty() ? checkpoint::Storage::anywhere() : shard.site().storage;
+}
+
 void restore_at_start(Shard& shard, const ServerOptions& options) {
-  const checkpoint::Checkpoint newest = open_to_serve(
-      options.data_dir.empty() ? checkpoint::Storage::anywhere() : shard.site().storage,
-      std::filesystem::absolute(options.restore));
+  const checkpoint::Checkpoint newest = open_to_serve(storage_to_start_from(shard, options),
+                                                      std::filesystem::absolute(options.restore));
   shard.checkpoints().start_from(newest, options.sharding);
   log_info("restored " + newest.path());
 }
@@ -90,9 +93,17 @@ ShardService::ShardService(const ServerOptions& options, checkpoint::Storage sto
           stager_, limits_,
           site_of(options, std::move(storage), [this] { return has_waiting_event(); }))),
       memory_limit_(shard_->tables().store().budget().limit()) {
+  require(options.restore.empty() || options.follow.empty(),
+          "a server that follows a series loads that, so it cannot restore another checkpoint");
   if (!options.restore.empty()) restore_at_start(*shard_, options);
-  handler_ = std::make_unique<RequestHandler>(*shard_);
+  if (!options.follow.empty())
+    followed_ = std::make_unique<Followed>(std::filesystem::absolute(options.follow));
+  handler_ = std::make_unique<RequestHandler>(*shard_, followed_.get());
   thread_ = start_thread([this](const std::stop_token& stop) { serve(stop); });
+  if (followed_ == nullptr) return;
+  follower_ =
+      std::make_unique<Follower>(shard_->contents(), storage_to_start_from(*shard_, options),
+                                 *followed_, std::bind_front(&ShardService::run_steps, this));
 }
 
 transport::ProgressOptions ShardService::progress_options() const {
@@ -116,7 +127,19 @@ void ShardService::disconnect(transport::ConnectionId connection) {
   arrived_.notify_one();
 }
 
+void ShardService::run_steps(std::function<bool()> step) {
+  Steps steps{std::move(step), {}};
+  std::future<void> end = steps.end.get_future();
+  {
+    const Lock lock(mutex_);
+    events_.emplace_back(std::move(steps));
+  }
+  arrived_.notify_one();
+  end.get();
+}
+
 void ShardService::end_thread() {
+  follower_.reset();
   thread_ = {};
   const Lock lock(mutex_);
   stopped_ = true;
@@ -149,13 +172,9 @@ void ShardService::serve(const std::stop_token& stop) {
     }
     take_events(std::min(handler_->expire(), next_trim.time()), stop);
     while (!taken_.empty() && !stop.stop_requested()) {
-      const Event event = std::move(taken_.front());
+      Event event = std::move(taken_.front());
       taken_.pop_front();
-      if (const auto* request = std::get_if<transport::Request>(&event)) {
-        handle(*request);
-      } else {
-        handler_->disconnect(std::get<transport::ConnectionId>(event));
-      }
+      std::visit([this](auto& each) { handle(each); }, event);
       if (handler_->has_finished_trial()) replace_shard();
     }
   }
@@ -180,6 +199,16 @@ void ShardService::handle(const transport::Request& request) {
   const Buffer& payload = request.message.payload;
   if (!payload.is_dropped()) return handler_->receive(request);
   request.respond(transport::Reply::failure(payload_past_memory(payload.size(), memory_limit_)));
+}
+
+void ShardService::handle(Steps& steps) {
+  try {
+    if (shard_->site().begin_turn().work(steps.step)) return steps.end.set_value();
+  } catch (...) {
+    return steps.end.set_exception(std::current_exception());
+  }
+  const Lock lock(mutex_);
+  events_.emplace_back(std::move(steps));
 }
 
 // The last update may still be reading its payloads, which go back to their senders only after
@@ -211,11 +240,11 @@ std::unique_ptr<transport::Requester> connect_directly(std::shared_ptr<ShardServ
 }
 
 protocol::ShardStatus ask_status(transport::Requester& connection, const std::string& name,
-                                 Duration timeout) {
+                                 Duration timeout, protocol::Status request) {
   const Deadline deadline(timeout);
-  const Message request{protocol::encode(protocol::Request{protocol::Status{}})};
+  const Message message{protocol::encode(protocol::Request{request})};
   return protocol::decode<protocol::ShardStatus>(
-      await_reply(connection.request(request), name, deadline).head);
+      await_reply(connection.request(message), name, deadline).head);
 }
 
 }  // namespace hotrow

@@ -11,6 +11,7 @@
 
 #include "host/backend/stager.h"
 #include "host/base/mutex.h"
+#include "host/server/follower.h"
 #include "host/server/request_handler.h"
 #include "hotrow/server.h"
 #include "transport/progress_thread.h"
@@ -36,13 +37,21 @@ class ShardService {
   void save_and_stop();
 
  private:
-  using Event = std::variant<transport::Request, transport::ConnectionId>;
+  // The thread repeats the step, between requests, until it returns false.
+  struct Steps {
+    std::function<bool()> step;
+    std::promise<void> end;
+  };
+  using Event = std::variant<transport::Request, transport::ConnectionId, Steps>;
 
   void serve(const std::stop_token& stop);
   // Moves all the events that are waiting to `taken_`, once there are any or that time has come.
   void take_events(Clock::time_point until, const std::stop_token& stop);
   bool has_waiting_event();
   void handle(const transport::Request& request);
+  void handle(transport::ConnectionId closed) { handler_->disconnect(closed); }
+  void handle(Steps& steps);
+  void run_steps(std::function<bool()> step);
   void finish_queued_work();
   void trim_if_stale();
   void replace_shard();
@@ -52,6 +61,7 @@ class ShardService {
   Stager stager_;
   MemoryLimits limits_;
   std::unique_ptr<Shard> shard_;
+  std::unique_ptr<Followed> followed_;  // null unless it follows a series
   std::unique_ptr<RequestHandler> handler_;
   std::size_t memory_limit_;
 
@@ -62,6 +72,7 @@ class ShardService {
   std::deque<Event> events_ HOTROW_GUARDED_BY(mutex_);
   bool stopped_ HOTROW_GUARDED_BY(mutex_) = false;
   std::jthread thread_;
+  std::unique_ptr<Follower> follower_;
 };
 
 std::shared_ptr<ShardService> service_of(const Server& server);
@@ -73,7 +84,7 @@ std::unique_ptr<transport::Requester> connect_directly(std::shared_ptr<ShardServ
 
 // `name` is what errors call the shard at the other end.
 protocol::ShardStatus ask_status(transport::Requester& connection, const std::string& name,
-                                 Duration timeout);
+                                 Duration timeout, protocol::Status request = {});
 
 // Returns options that deliver payloads to the stager's device, which must outlive the thread.
 inline transport::ProgressOptions progress_options_for(const Stager& stager) {

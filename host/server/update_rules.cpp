@@ -95,6 +95,7 @@ Reply UpdateRules::push_to_step(Member& member, const ReceivedWrite& push) {
   if (member.out_of_step) throw Unavailable("an earlier push of this worker timed out");
   // The push counts even after a failed step, since the other shards have taken their parts of it.
   job_.rounds().pushes.emplace(member.rank, push);
+  meter_.note_step_push(member.rank, std::chrono::microseconds(push.head.ready_for_us));
   Reply earlier = std::exchange(member.unreported_failure, {}).value_or(Reply{});
   if (earlier.error) earlier.message.head += " (that was the step before; do not repeat this push)";
   const std::optional<Reply> failure = finish_step(&member);
@@ -108,6 +109,7 @@ std::optional<Reply> UpdateRules::finish_step(const Member* last_pusher) {
   in_rank_order.reserve(pushes.size());
   for (auto& [rank, push] : pushes) in_rank_order.push_back(std::move(push));
   pushes.clear();
+  meter_.note_end_of_step();
   return update(in_rank_order, last_pusher);
 }
 

@@ -26,9 +26,12 @@ class Shard {
         directory_(site_.count),
         whole_tables_(tables_, stager.device(), site_.index, site_.count),
         variables_(stager, tables_.enforcer(), site_.storage),
-        checkpoints_({site_, stager.device(), tables_, directory_, whole_tables_, variables_}) {}
+        checkpoints_(contents()) {}
 
   const ShardSite& site() const { return site_; }
+  ShardContents contents() {
+    return {site_, stager_.device(), tables_, directory_, whole_tables_, variables_};
+  }
   TableCatalog& tables() { return tables_; }
   TableAlterations& alterations() { return alterations_; }
   WholeTables& whole_tables() { return whole_tables_; }

@@ -2,7 +2,7 @@
 
 #include <xxhash.h>
 
-#include "host/checkpoint/exchange/exchange.h"
+#include "host/checkpoint/manifest.h"
 #include "host/train/dense_group.h"
 #include "transport/handshake.h"
 

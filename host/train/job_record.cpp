@@ -7,7 +7,7 @@
 
 #include "host/base/require.h"
 #include "host/base/text.h"
-#include "host/checkpoint/exchange/exchange.h"
+#include "host/checkpoint/manifest.h"
 
 namespace hotrow::train {
 namespace {

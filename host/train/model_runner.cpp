@@ -5,7 +5,7 @@
 #include <numeric>
 
 #include "host/base/message.h"
-#include "host/checkpoint/exchange/exchange.h"
+#include "host/checkpoint/manifest.h"
 #include "host/device/dense_backend.h"
 #include "host/device/open_device.h"
 

@@ -209,6 +209,10 @@ class Client {
   // Returns nothing if none was ever saved, and throws DataLoss if all are damaged.
   std::optional<CheckpointInfo> resume(const std::string& path, const RestoreOptions& options = {});
 
+  // Returns the checkpoint that servers which follow a series are serving, or the earliest if they
+  // differ. Returns nothing while any of them has none, or if they follow none.
+  std::optional<CheckpointInfo> followed();
+
   // Returns the highest version that this client's pulls have seen on any shard.
   std::uint64_t version() const;
   // The counts are zero for an embedded client that sends no messages.
@@ -248,6 +252,9 @@ class Client {
   // Waits until every shard has applied the step that this worker last pushed to, so that a read
   // sees it.
   void wait_for_step();
+  // Says that this worker has the gradients for its next push, and until then only waits for the
+  // others, as in an allreduce. `hotrow status` can then tell which worker is the slow one.
+  void note_gradients_ready();
 
   // While this worker is paused it cannot push, and steps and barriers go on without it. It still
   // counts in a mean. The others learn of its return only by some means of your own.

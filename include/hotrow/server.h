@@ -37,6 +37,9 @@ struct ServerOptions {
   std::string restore{};
   // The job's sharding, by which `restore` picks this shard's rows. The default is the saved one.
   std::optional<Sharding> sharding{};
+  // A series of checkpoints, which need not exist yet. The server is then a read-only copy of the
+  // newest one's weights, and takes in each new one while it serves.
+  std::string follow{};
 };
 
 class Server {

@@ -72,6 +72,49 @@ TEST_P(StatusTest, ShowsEvictionsRefusalsAndTheHitRate) {
       is_tiered);
 }
 
+TEST_P(StatusTest, ShowsTheIdsThatAreLookedUpMostCountingRepeats) {
+  Cluster cluster(2);
+  Client client = cluster.connect({.device = GetParam()});
+  const Table table = client.table("t", {1});
+  Random random(1);
+  for (int step = 0; step < 150; ++step) {
+    std::vector<Key> keys(300);
+    for (Key& key : keys) {
+      const std::uint32_t draw = random.below(100);
+      key = 100 + random.below(50);
+      if (draw < 40) key = draw < 30 ? -7 : 42;
+    }
+    table.pull(keys);
+  }
+  const std::string address = cluster.server(0).address();
+  const auto hot = monitor::StatusProbe(address, ample().timeout()).ask({true}).tables[0].hot_keys;
+  ASSERT_EQ(hot.size(), 5U);
+  EXPECT_EQ(hot[0].key, -7);
+  EXPECT_NEAR(hot[0].share, 0.3, 0.04);
+  EXPECT_EQ(hot[1].key, 42);
+  EXPECT_NEAR(hot[1].share, 0.1, 0.03);
+  Program status({"status", address, "--interval", "0.01"});
+  ASSERT_EQ(status.finish(), 0);
+  EXPECT_THAT(status.output(), HasSubstr("hottest ids: -7 ("));
+}
+
+TEST(Status, ShowsTheWorkerThatIsReadyLastEvenIfAllPushTogether) {
+  Cluster cluster(1);
+  std::vector<Client> workers;
+  for (const int rank : {0, 1, 2})
+    workers.push_back(cluster.connect({.device = "cpu", .rank = rank, .world_size = 3}));
+  for (int step = 0; step < 2; ++step) {
+    for (const int rank : {0, 2}) workers[rank].note_gradients_ready();
+    std::this_thread::sleep_for(Duration(300));
+    for (const int rank : {1, 0, 2}) workers[rank].push({});
+  }
+  Program status({"status", cluster.server(0).address(), "--interval", "0.01"});
+  ASSERT_EQ(status.finish(), 0);
+  EXPECT_THAT(status.output(), HasSubstr("rank 1: last in 100% of steps"));
+  EXPECT_THAT(monitor::metrics_text(status_of(cluster.server(0))),
+              HasSubstr(R"(hotrow_step_delay_seconds_total{rank="1")"));
+}
+
 TEST_P(StatusTest, CountsWhatTheShardHoldsAndHasDone) {
   const TemporaryFolder folder;
   Cluster cluster(1, {.device = GetParam(), .memory = 64 << 20, .data_dir = folder.path()});

@@ -13,8 +13,6 @@ inline constexpr std::string_view kKeysSuffix = "/keys";
 inline constexpr std::string_view kVectorsSuffix = "/vectors";
 // This entry in a file's metadata marks it as one of hotrow's exports.
 inline constexpr const char* kExportMark = "hotrow.export";
-// Exports leave out the variables, attachments and metadata so named, which only training needs.
-inline constexpr std::string_view kTrainingPrefix = "training/";
 
 // Writes one safetensors file, at `destination` or in that folder, and returns its path.
 // Throws InvalidArgument if anything but an earlier export is there.

@@ -16,8 +16,6 @@ ElementType exported_type(ElementType saved, Precision precision) {
   return precision == Precision::kFloat16 ? ElementType::kF16 : ElementType::kBF16;
 }
 
-bool is_for_training(const std::string& name) { return name.starts_with(kTrainingPrefix); }
-
 bool is_export(const File& file) {
   if (file.size() == 0) return false;
   const Buffer mapped = file.map();
@@ -80,8 +78,7 @@ class Exporter {
 
  private:
   bool is_sightings(const std::string& table) const {
-    const auto& tables = checkpoint_.manifest().tables;
-    return table.ends_with(kSightingsSuffix) && tables.contains(table.substr(0, table.rfind('/')));
+    return checkpoint_.manifest().is_sightings(table);
   }
 
   DataLoss miscounted(const std::string& table) const {

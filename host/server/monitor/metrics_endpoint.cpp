@@ -18,6 +18,7 @@ constexpr std::size_t kHttpThreads = 4;
 
 std::string health_text(const protocol::ShardStatus& status) {
   if (status.is_restoring) throw Unavailable("a checkpoint is being restored");
+  if (status.follower && !status.follower->served) throw Unavailable("it has no checkpoint yet");
   return "ok\n";
 }
 

@@ -23,7 +23,8 @@ class Families {
     add(name, help, MetricType::Gauge, labels).gauge.value = static_cast<double>(value);
   }
 
-  void counter(const char* name, const char* help, std::uint64_t value, const Labels& labels = {}) {
+  template <class Number>
+  void counter(const char* name, const char* help, Number value, const Labels& labels = {}) {
     add(name, help, MetricType::Counter, labels).counter.value = static_cast<double>(value);
   }
 
@@ -85,7 +86,7 @@ void add_contents(Families& out, const protocol::ShardStatus& status) {
   out.gauge("memory_bytes", "Taken by indexes, rows, variables, optimizer state and scratch",
             status.memory_bytes);
   out.gauge("memory_limit_bytes", "The most that they may take, or 0", status.memory_limit);
-  for (const auto& [name, dim, stats, occupancy] : status.tables) {
+  for (const auto& [name, dim, stats, occupancy, hot_keys] : status.tables) {
     const Labels table = {{"table", label_of(name)}};
     out.gauge("table_rows", "Rows on this shard", stats.rows, table);
     add_occupancy(out, occupancy, table);
@@ -112,6 +113,20 @@ void add_activity(Families& out, const protocol::Activity& activity) {
   out.histogram("push_staleness", "Updates between a push and its worker's last pull",
                 activity.staleness);
   out.counter("refused_pushes_total", "Pushes too stale for a quorum", activity.refused_pushes);
+  for (const auto& [rank, delays] : activity.delays) {
+    out.counter("step_delay_seconds_total", "For which steps waited for this worker alone",
+                delays.seconds, {{"rank", std::to_string(rank)}});
+  }
+}
+
+void add_follower(Families& out, const protocol::FollowerStatus& follower) {
+  out.gauge("follower_lag_seconds", "Since the oldest checkpoint that it has yet to serve, or 0",
+            follower.lag_seconds);
+  out.gauge("follower_failing", "1 while it cannot read a newer checkpoint",
+            follower.problem.empty() ? 0 : 1);
+  if (!follower.served) return;
+  out.gauge("follower_step", "Of the checkpoint that it serves", follower.served->step);
+  out.gauge("follower_age_seconds", "Since that was committed", follower.served->age_seconds);
 }
 
 void add_job(Families& out, const protocol::JobStatus& job) {
@@ -135,6 +150,7 @@ std::string metrics_text(const protocol::ShardStatus& status) {
   add_contents(out, status);
   add_activity(out, status.activity);
   add_job(out, status.job);
+  if (status.follower) add_follower(out, *status.follower);
   return out.text();
 }
 

@@ -18,6 +18,8 @@ StatusProbe::StatusProbe(const Server& server, Duration timeout)
       timeout_(timeout),
       connection_(connect_directly(service_of(server), service_of(server)->stager())) {}
 
-protocol::ShardStatus StatusProbe::ask() const { return ask_status(*connection_, name_, timeout_); }
+protocol::ShardStatus StatusProbe::ask(protocol::Status request) const {
+  return ask_status(*connection_, name_, timeout_, request);
+}
 
 }  // namespace hotrow::monitor

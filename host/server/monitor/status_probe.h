@@ -14,7 +14,7 @@ class StatusProbe {
   StatusProbe(const std::string& address, Duration timeout);
   StatusProbe(const Server& server, Duration timeout);
 
-  protocol::ShardStatus ask() const;
+  protocol::ShardStatus ask(protocol::Status request = {}) const;
 
  private:
   std::string name_;

@@ -51,6 +51,7 @@ class StoredPart {
   std::size_t bytes() const { return records_.size(); }
   // Counts its changes, from a start that tells it from other parts. Never 0.
   std::uint64_t version() const { return version_; }
+  void set_version(std::uint64_t version) { version_ = version; }
 
   void read(const protocol::PartRows& head, std::byte* to) const;
 

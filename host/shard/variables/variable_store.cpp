@@ -57,6 +57,15 @@ protocol::OpenedVariable VariableStore::open(const std::string& name) const {
   throw InvalidArgument("there is no " + variable_title(name));
 }
 
+void VariableStore::replace_all(std::map<std::uint64_t, StoredPart> parts) {
+  parts_ = std::move(parts);
+  directory_ = {};
+  for (const auto& [id, part] : parts_) {
+    if (part.first_element() != 0) continue;
+    directory_.confirm({part.spec().name, directory_.place({part.spec()}, {}).serial});
+  }
+}
+
 void VariableStore::drop(const protocol::DropVariables& request) {
   const std::set serials(request.serials.begin(), request.serials.end());
   directory_.drop(serials);

@@ -45,6 +45,12 @@ class VariableStore {
                    const UpdateTerms& terms);
   void commit(const Prepared& prepared);
 
+  // These serve a read-only copy, whose variables are all on shard 0. The parts are by id.
+  StoredPart make_part(const VariableSpec& spec, std::uint32_t index, const Buffer& values) {
+    return {stager_, enforcer_, spec, index, values};
+  }
+  void replace_all(std::map<std::uint64_t, StoredPart> parts);
+
   // These serve checkpoints. Only shard 0 has anything in its directory.
   const VariableDirectory& directory() const { return directory_; }
   const std::map<std::uint64_t, StoredPart>& parts() const { return parts_; }
