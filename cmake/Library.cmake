@@ -3,7 +3,8 @@
 include(GNUInstallDirs)
 
 # These layers define the public API, so they go in whole.
-set(public_layers hotrow_base hotrow_client hotrow_cluster hotrow_rows hotrow_server hotrow_tasks)
+set(public_layers hotrow_base hotrow_client hotrow_cluster hotrow_keys hotrow_rows hotrow_server
+                  hotrow_tasks)
 list(TRANSFORM public_layers REPLACE ".+" "$<TARGET_OBJECTS:\\0>" OUTPUT_VARIABLE objects)
 add_library(hotrow SHARED ${objects})
 add_library(hotrow::hotrow ALIAS hotrow)

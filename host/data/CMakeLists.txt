@@ -1,8 +1,11 @@
+# The public library has this part, and none of the readers.
+hotrow_layer(keys SOURCES keys.cpp values.cpp USES base PRIVATE PkgConfig::utf8proc PkgConfig::xxHash)
+
 hotrow_layer(data
   SOURCES amount_scales.cpp byte_stream.cpp cells.cpp dataset.cpp file.cpp input_reader.cpp
           inputs.cpp inspection.cpp
           list_items.cpp planted_clicks.cpp sample_batch.cpp sample_source.cpp samples.cpp
-          schema.cpp values.cpp
+          schema.cpp
           parquet/arrow_module.cpp parquet/parquet_table.cpp parquet/parquet_values.cpp
           text/block_parser.cpp text/cell_splitter.cpp text/decoders.cpp text/header.cpp
           text/line_reader.cpp text/read_head.cpp text/sparse_parser.cpp text/sparse_schema.cpp
@@ -12,7 +15,7 @@ hotrow_layer(data
           columns/list_evidence.cpp
           order/format_one_order.cpp order/lane_pass.cpp order/lane_reader.cpp order/pass.cpp
           order/place.cpp order/row_pass.cpp order/split_order.cpp
-  USES base
+  USES keys
   PRIVATE nlohmann_json::nlohmann_json PkgConfig::utf8proc PkgConfig::xxHash LibArchive::LibArchive
           ZLIB::ZLIB)
 

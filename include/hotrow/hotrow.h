@@ -9,6 +9,7 @@
 #include "hotrow/coordinator.h"
 #include "hotrow/error.h"
 #include "hotrow/initializers.h"
+#include "hotrow/keys.h"
 #include "hotrow/optimizers.h"
 #include "hotrow/partitioners.h"
 #include "hotrow/server.h"
