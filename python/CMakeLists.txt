@@ -20,7 +20,8 @@ foreach(library nanobind-static nanobind-static-abi3)
     target_compile_options(${library} PRIVATE -w)
   endif()
 endforeach()
-target_link_libraries(hotrow_python PRIVATE hotrow_cluster hotrow_monitor hotrow_tasks fmt::fmt)
+target_link_libraries(hotrow_python PRIVATE hotrow_cluster hotrow_keys hotrow_monitor hotrow_tasks
+                                            fmt::fmt)
 target_compile_definitions(hotrow_python PRIVATE HOTROW_VERSION="${PROJECT_VERSION}")
 # Nothing of ours may meet PyTorch's symbols.
 target_link_options(hotrow_python PRIVATE LINKER:--exclude-libs,ALL)

@@ -111,8 +111,8 @@ void walk_chain(const Storage& storage, const Path& path,
 }
 
 CheckpointInfo info_of(const Path& folder, const Manifest& manifest) {
-  return {folder, manifest.step, manifest.parent.value_or(Parent{}).folder, manifest.bytes(),
-          manifest.metadata};
+  return {folder,           manifest.step,     manifest.parent.value_or(Parent{}).folder,
+          manifest.bytes(), manifest.metadata, manifest.id};
 }
 
 Checkpoint::Checkpoint(const Storage& storage, const Path& path) {

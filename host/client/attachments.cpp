@@ -37,7 +37,7 @@ Attachment zeros(checkpoint::ElementType type, const Shape& shape) {
 CheckpointContents read_described(Session& session, const DescribedCheckpoint& described,
                                   const ReadOptions& options) {
   const auto& [folder, manifest] = described;
-  CheckpointContents contents{info_of(folder, manifest), manifest.id};
+  CheckpointContents contents{info_of(folder, manifest)};
   for (const auto& [name, saved] : manifest.attachments)
     contents.attachments[name] = zeros(saved.type, saved.shape);
   for (const auto& [name, saved] : manifest.tables) {

@@ -22,6 +22,7 @@ Command serve_command(const std::string& program, const ServerOptions& options,
   if (options.host_memory != 0) add("host-memory", std::to_string(options.host_memory));
   add("data-dir", options.data_dir);
   add("restore", options.restore);
+  add("follow", options.follow);
   if (options.sharding) add("sharding", describe(*options.sharding));
   add("metrics", shifted_port(metrics, options.shard));
   if (!options.token.empty()) command.environment["HOTROW_TOKEN"] = options.token;

@@ -187,7 +187,7 @@ auto fields(Wire, Is<AttachmentRange> auto& m) {
 }
 auto fields(Wire, Is<Attach> auto& m) { return std::tie(m.sequence, m.pieces); }
 auto fields(Wire, Is<CheckpointInfo> auto& m) {
-  return std::tie(m.path, m.step, m.parent, m.bytes, m.metadata);
+  return std::tie(m.path, m.step, m.parent, m.bytes, m.metadata, m.id);
 }
 auto fields(Wire, Is<ListCheckpoints> auto& m) { return std::tie(m.path, m.claim); }
 auto fields(Wire, Is<CheckpointList> auto& m) {

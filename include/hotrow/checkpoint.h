@@ -28,6 +28,8 @@ struct CheckpointInfo {
   // The size of this checkpoint's own parts, without those of its parent.
   std::uint64_t bytes = 0;
   Metadata metadata;
+  // The id tells this checkpoint from any other that has been at the same path.
+  std::uint64_t id = 0;
 };
 
 // This callback runs several times a second while the shards work. It may throw to give up, and may
@@ -75,8 +77,6 @@ struct ReadOptions {
 
 struct CheckpointContents {
   CheckpointInfo info;
-  // The id tells this checkpoint from any other that has been at the same path.
-  std::uint64_t id = 0;
   std::map<std::string, Attachment> attachments{};
   std::map<std::string, Attachment> variables{};
   // The dim of each table, by its name.

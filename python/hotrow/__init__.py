@@ -64,6 +64,7 @@ from hotrow.initializers import (
     VarianceScaling,
     Zeros,
 )
+from hotrow.keys import keys_of
 from hotrow.local import LocalCluster, local_cluster
 from hotrow.optimizers import (
     FTRL,
@@ -171,6 +172,7 @@ __all__ = [
     "WeightDecay",
     "Zeros",
     "connect",
+    "keys_of",
     "local_cluster",
     "repeat_until_accepted",
     "work_for",

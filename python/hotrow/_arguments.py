@@ -3,7 +3,7 @@
 import numbers
 import operator
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn, TypeVar
 
 from hotrow.errors import InvalidArgument
@@ -17,7 +17,7 @@ def filled(declared: type, given: Mapping[str, Any]) -> dict[str, Any]:
     known = declared.__annotations__
     if unknown := sorted(given.keys() - known.keys()):
         raise InvalidArgument(f"there is no option '{unknown[0]}', only {', '.join(known)}")
-    values = {name: given.get(name) for name in known}
+    values = {key: given.get(key) for key in known}
     return {k: os.fspath(v) if isinstance(v, os.PathLike) else v for k, v in values.items()}
 
 
@@ -35,6 +35,18 @@ def rate(value: Any) -> float:
 
 def checked_schedule(schedule: Any) -> Any:
     return (lambda version: rate(schedule(version))) if callable(schedule) else schedule
+
+
+def name(value: Any) -> str:
+    if not isinstance(value, str):
+        raise InvalidArgument(f"a name must be a string, not {value!r}")
+    return value
+
+
+def names(values: Any) -> list[str]:
+    """Takes one name, or any number of them."""
+    is_single = isinstance(values, str) or not isinstance(values, Iterable)
+    return [name(each) for each in ([values] if is_single else values)]
 
 
 def path(value: Any) -> str:

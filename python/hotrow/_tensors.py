@@ -174,6 +174,11 @@ def keep_for_current_stream(tensor: Any) -> None:
             raise
 
 
+def placed_like(given: Any, array: NDArray[Any]) -> Any:
+    """Returns the array as a tensor on the device of `given`, if that is one of PyTorch's."""
+    return sys.modules["torch"].as_tensor(array, device=given.device) if _is_torch(given) else array
+
+
 def require_shape(tensor: _native.Tensor, shape: tuple[int, ...], what: str) -> None:
     if tuple(tensor.shape) != shape:
         raise InvalidArgument(f"{what} must have shape {shape}, not {tuple(tensor.shape)}")

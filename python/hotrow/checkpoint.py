@@ -1,6 +1,6 @@
 """The options and results of saving and restoring. docs/checkpoints.md explains them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import TypedDict
 
@@ -39,6 +39,8 @@ class CheckpointContents:
     id: int
     attachments: dict[str, Attachment]
     variables: dict[str, Attachment]
+    # The dim of each table, by its name.
+    tables: dict[str, int]
 
 
 class ReadOptions(TypedDict, total=False):
@@ -70,6 +72,10 @@ class RestoreOptions(TypedDict, total=False):
     progress: Callable[[], object] | None
     # True locks the series now, and not at the first save in it.
     claim: bool
+    # Only restore takes these two. It loads just the tables so named, and by default all. Variables
+    # and the version come along unless some tables are named, so an empty list loads only those.
+    tables: Iterable[str] | None
+    variables: bool | None
 
 
 class SaveTicket(_arguments.Handle):

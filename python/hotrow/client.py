@@ -30,7 +30,7 @@ from hotrow.initializers import Initializer, Uniform
 from hotrow.optimizers import SGD, Optimizer, Schedule
 from hotrow.server import Server
 from hotrow.table import Lookup, RowPolicy, Table
-from hotrow.variable import InitialValue, Variable, VariableCopy, VariableOptions
+from hotrow.variable import InitialValue, Variable, VariableCopy, VariableOptions, declare_variable
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
@@ -53,6 +53,8 @@ class ClientOptions(TypedDict, total=False):
     # These limit a shard that this call makes, in bytes, as in ServerOptions.
     memory: int
     host_memory: int
+    # A read-only client attaches to servers beside any job, or none, and can change nothing.
+    read_only: bool
     rank: int
     world_size: int
     generation: int  # Only a framework whose workers come and go sets this.
@@ -154,6 +156,8 @@ class Client(_arguments.Handle):
         self._changes = Changes()
         # The tables whose state is that of one of this client's PyTorch optimizers.
         self._stepped_tables: set[str] = set()
+        # The optimizer that this client's PyTorch modules have declared for each table.
+        self._declared_optimizers: dict[str, Optimizer] = {}
 
         # "cpu" or "cuda:N".
         self.device = self._native.device()
@@ -161,6 +165,7 @@ class Client(_arguments.Handle):
         self.transport = self._native.transport()
         # Where the shard in this process serves its metrics, if there is one that does.
         self.metrics_address = None if server is None else server.metrics_address
+        self.read_only = bool(given.get("read_only"))
         self.rank = self._native.rank()
         self.world_size = self._native.world_size()
         self.updates = given.get("updates") or "sync"
@@ -188,13 +193,25 @@ class Client(_arguments.Handle):
         options = {"name": name, "dim": dim, "optimizer": optimizer, "initializer": initializer}
         schedule = _arguments.checked_schedule(schedule)
         options |= {"seed": seed, "policy": policy, "schedule": schedule}
-        return Table(self, self._native.table(options), name, int(dim))
+        return Table(self, self._native.table(options), name)
+
+    def open_table(self, name: str) -> Table:
+        """Returns a table that has been declared or restored, as it is. Raises if there is none."""
+        return Table(self, self._native.open_table(_arguments.name(name)), name)
+
+    def tables(self) -> list[str]:
+        """Returns the names of the tables, in order."""
+        return self._native.tables()
 
     def variable(
         self, name: str, initial: InitialValue, **options: Unpack[VariableOptions]
     ) -> Variable:
         """Declares a variable. Each part keeps the values of the first worker to bring any."""
-        return Variable(self, name, initial, options)
+        return declare_variable(self, name, initial, options)
+
+    def open_variable(self, name: str) -> Variable:
+        """Returns a variable that has been declared, as it is. Raises if there is none."""
+        return Variable(self, self._native.open_variable(_arguments.name(name)), name)
 
     @overload
     def pull(self, lookups: Mapping[Table, Any], *, stream: Stream = None) -> dict[Table, Any]: ...
@@ -268,19 +285,28 @@ class Client(_arguments.Handle):
 
     def restore(self, path: StrPath, **options: Unpack[RestoreOptions]) -> CheckpointInfo:
         """Loads a checkpoint, or the newest of a series. One worker calls it, while others wait."""
-        fields = self._native.restore(_arguments.path(path), _restoring(options))
-        return self._note_restore(fields)
+        filled = _restoring(options)
+        fields = self._native.restore(_arguments.path(path), filled)
+        return self._note_restore(fields, filled["tables"])
 
     def resume(self, path: StrPath, **options: Unpack[RestoreOptions]) -> CheckpointInfo | None:
         """Restores the newest whole checkpoint of a series. Returns None if none was ever saved."""
         fields = self._native.resume(_arguments.path(path), _restoring(options))
         return None if fields is None else self._note_restore(fields)
 
-    def _note_restore(self, fields: Any) -> CheckpointInfo:
+    def _note_restore(self, fields: Any, tables: list[str] | None = None) -> CheckpointInfo:
         self._has_restored = True
         self._changes.others += 1
-        self._stepped_tables.clear()
+        self._stepped_tables -= set(self._stepped_tables if tables is None else tables)
         return CheckpointInfo(*fields)
+
+    def followed(self) -> CheckpointInfo | None:
+        """Returns the checkpoint that followers are serving, or the earliest if they differ.
+
+        Returns None while any of them has none, or if the servers follow no series.
+        """
+        fields = self._native.followed()
+        return None if fields is None else CheckpointInfo(*fields)
 
     def version(self) -> int:
         """Returns the highest version that this client's pulls have seen on any shard."""
@@ -330,6 +356,10 @@ class Client(_arguments.Handle):
         """Waits until the step that this worker last pushed to is applied, so a read sees it."""
         self._native.wait_for_step()
 
+    def note_gradients_ready(self) -> None:
+        """Says that until its next push this worker only waits for others, for `hotrow status`."""
+        self._native.note_gradients_ready()
+
     def pause(self) -> None:
         """Until unpause(), steps and barriers go on without this worker."""
         self._native.pause()
@@ -345,12 +375,14 @@ class Client(_arguments.Handle):
     def read_checkpoint(self, path: StrPath, **options: Unpack[ReadOptions]) -> CheckpointContents:
         """Returns the attachments of a checkpoint, or a series' newest. It changes nothing."""
         filled = _arguments.filled(ReadOptions, options)
-        info, number, *arrays = self._native.read_checkpoint(_arguments.path(path), filled)
-        return CheckpointContents(CheckpointInfo(*info), number, *map(_attachments_of, arrays))
+        read = self._native.read_checkpoint(_arguments.path(path), filled)
+        info, number, attachments, variables, tables = read
+        arrays = _attachments_of(attachments), _attachments_of(variables)
+        return CheckpointContents(CheckpointInfo(*info), number, *arrays, tables)
 
     def drop_restored_variables(self, names: Iterable[str]) -> None:
         """Keeps variables that were restored, and never declared, out of later checkpoints."""
-        self._native.drop_restored_variables([names] if isinstance(names, str) else list(names))
+        self._native.drop_restored_variables(_arguments.names(names))
 
     def _start_lookups(self, lookups: Lookups, stream: Stream, *, inserts: bool) -> Ticket[Any]:
         borrowed = BorrowedTensors(self.device, stream)
@@ -440,6 +472,8 @@ def _restoring(given: RestoreOptions) -> dict[str, Any]:
     options = _arguments.filled(RestoreOptions, given)
     if callable(check := options["check"]):
         options["check"] = lambda fields: check(CheckpointInfo(*fields))
+    if options["tables"] is not None:
+        options["tables"] = _arguments.names(options["tables"])
     return options
 
 

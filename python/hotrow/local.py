@@ -52,22 +52,30 @@ class LocalCluster(_arguments.Closable):
 def local_cluster(
     servers: int = 1,
     *,
-    data_dir: _arguments.StrPath = ".",
+    data_dir: _arguments.StrPath | None = None,
     restore: _arguments.StrPath | None = None,
+    follow: _arguments.StrPath | None = None,
     **options: Unpack[ClientOptions],
 ) -> LocalCluster:
     """Starts that many server processes on loopback.
 
-    They keep checkpoints only below `data_dir`. `options` are the defaults of its clients, and
-    `device`, `threads`, `memory`, `host_memory` and `token` are the servers' too.
+    They keep checkpoints only below `data_dir`, which by default is the working folder. `options`
+    are the defaults of its clients, and `device`, `threads`, `memory`, `host_memory` and `token`
+    are the servers' too. With `follow` they are a read-only copy of that series, wherever it is,
+    and so its clients are read-only.
     """
     _arguments.filled(ClientOptions, options)
     if _arguments.count(servers, "servers") == 0:
         raise InvalidArgument("a cluster needs a server; hotrow.connect() needs none")
-    shared: dict[str, object] = {"shard_count": servers, "data_dir": _arguments.path(data_dir)}
+    shared: dict[str, object] = {"shard_count": servers}
+    if data_dir is not None or follow is None:
+        shared["data_dir"] = _arguments.path("." if data_dir is None else data_dir)
     shared |= {name: options.get(name) for name in _SERVERS_OPTIONS}
     if restore is not None:
         shared |= {"restore": _arguments.path(restore), "sharding": options.get("sharding", "hash")}
+    if follow is not None:
+        shared["follow"] = _arguments.path(follow)
+        options = {"read_only": True, **options}
     device = str(options.get("device") or "auto")
     shared = _arguments.filled(ServerOptions, shared)
     shards = [

@@ -25,6 +25,8 @@ class ServerOptions(TypedDict, total=False):
     token: str
     data_dir: _arguments.StrPath | None
     restore: _arguments.StrPath | None
+    # A series of checkpoints, of which the server is then a read-only copy.
+    follow: _arguments.StrPath | None
     sharding: Literal["hash", "modulo"] | None
     # "host:port", where it serves /metrics and /healthz.
     metrics: str

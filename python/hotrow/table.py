@@ -10,7 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hotrow import _arguments, _native
-from hotrow._tensors import BorrowedTensors, Stream, TensorLike, require_shape
+from hotrow._tensors import BorrowedTensors, Stream, TensorLike, placed_like, require_shape
+from hotrow.errors import InvalidArgument
+from hotrow.optimizers import Optimizer
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,21 +73,24 @@ class _Owner(Protocol):
 
     device: str
     _changes: Any
+    _stepped_tables: set[str]
+    _declared_optimizers: dict[str, Optimizer]
 
     def pull(self, lookups: Iterable[Lookup], *, stream: Stream = None) -> list[Any]: ...
     def read(self, lookups: Iterable[Lookup], *, stream: Stream = None) -> list[Any]: ...
 
 
 class Table(_arguments.Handle):
-    """A handle to an embedding table, made by Client.table. Every 64-bit integer is a key.
+    """A handle to an embedding table, made by Client.table or open_table.
 
-    Keys may have any shape, and their rows have that shape followed by `dim`.
+    Every 64-bit integer is a key. Keys may have any shape, and their rows have that shape
+    followed by `dim`.
     """
 
-    def __init__(self, client: _Owner, native: _native.Table, name: str, dim: int) -> None:
+    def __init__(self, client: _Owner, native: _native.Table, name: str) -> None:
         self.client = client
         self.name = name
-        self.dim = dim
+        self.dim = native.dim()
         self._native = native
 
     def __repr__(self) -> str:
@@ -102,6 +107,20 @@ class Table(_arguments.Handle):
     ) -> Any:
         """Returns rows for evaluation. It changes nothing, and unseen keys give zeros."""
         return self.client.read([Lookup(self, keys, bags, out)], stream=stream)[0]
+
+    def top_k(self, queries: TensorLike, k: int, *, stream: Stream = None) -> tuple[Any, Any]:
+        """Returns the keys and scores of the `k` rows with the highest dot products, best first.
+
+        The shards score every row, so the result is exact, and equal scores go by key. There are
+        fewer than `k` only if the table has no more. Like read, it changes nothing.
+        """
+        borrowed = BorrowedTensors(self.client.device, stream)
+        native = borrowed.input(queries, "float32", self._about("queries"))
+        shape = tuple(native.shape[:-1])
+        require_shape(native, (*shape, self.dim), self._about("queries"))
+        found, keys, scores = self._native.top_k(native, _arguments.count(k, "k"), borrowed.stream)
+        keys, scores = keys.reshape(*shape, found), scores.reshape(*shape, found)
+        return placed_like(queries, keys), placed_like(queries, scores)
 
     def assign(self, keys: TensorLike, rows: TensorLike, *, stream: Stream = None) -> None:
         """Sets weights and keeps optimizer state. If a key is repeated, its last row wins."""
@@ -147,6 +166,41 @@ class Table(_arguments.Handle):
     def clear(self) -> None:
         """Removes all rows and zeroes the counts, unless another job is training the table."""
         self._written().clear()
+
+    # The next five change the table for the whole job, so one worker calls them between steps,
+    # while the others wait. This handle follows the table. Others with its old name or dim raise.
+
+    def drop(self) -> None:
+        """Frees the table and its name."""
+        self._written().drop()
+        self.client._stepped_tables.discard(self.name)
+        self.client._declared_optimizers.pop(self.name, None)
+
+    def rename(self, name: str) -> None:
+        self._written().rename(_arguments.name(name))
+        if self.name in self.client._stepped_tables:
+            self.client._stepped_tables.remove(self.name)
+            self.client._stepped_tables.add(name)
+        if optimizer := self.client._declared_optimizers.pop(self.name, None):
+            self.client._declared_optimizers[name] = optimizer
+        self.name = name
+
+    def resize(self, dim: int) -> None:
+        """Widens the rows. Their new columns start as a new row's would, state included."""
+        if _arguments.count(dim, "dim") >= 2**31:
+            raise InvalidArgument(self._about(f"a dim of {dim} is out of range"))
+        self._written().resize(dim)
+        self.dim = self._native.dim()
+
+    def set_optimizer(self, optimizer: Optimizer) -> None:
+        """Keeps the optimizer state if the new one is of the same kind, and else starts afresh."""
+        self._written().set_optimizer(optimizer)
+        if self.name in self.client._declared_optimizers:
+            self.client._declared_optimizers[self.name] = optimizer
+
+    def set_policy(self, policy: RowPolicy) -> None:
+        """Rounds the weights, if the precision is lower. Rows that had no ages count as idle."""
+        self._written().set_policy(policy)
 
     def digest(self) -> int:
         """Returns a hash of all keys, weights and optimizer state, wherever they live."""

@@ -67,18 +67,10 @@ class _Owner(Protocol):
 class Variable(_arguments.Handle):
     """A handle to a dense array, made by Client.variable. It acts the same however it is split."""
 
-    def __init__(
-        self, client: _Owner, name: str, initial: InitialValue, given: VariableOptions
-    ) -> None:
+    def __init__(self, client: _Owner, native: _native.Variable, name: str) -> None:
         self.client = client
         self.name = name
-        options = _arguments.filled(VariableOptions, given) | {"name": name}
-        if options["dtype"] is not None:
-            options["dtype"] = _dtype_name(options["dtype"])
-        if callable(partitioner := options["partitioner"]):
-            options["partitioner"] = lambda shape, dtype: _parts(partitioner, shape, dtype)
-        options["schedule"] = _arguments.checked_schedule(options["schedule"])
-        self._native = client._native.variable(*self._source(initial, options["dtype"]), options)
+        self._native = native
         self.dtype = np.dtype(self._native.dtype())
         self.shape: Shape = tuple(self._native.shape())
         self.parts = [VariablePart(*part[:3], tuple(part[3])) for part in self._native.parts()]
@@ -134,23 +126,6 @@ class Variable(_arguments.Handle):
     def _about(self, what: str) -> str:
         return f"variable '{self.name}': {what}"
 
-    def _source(self, initial: Any, dtype: str | None) -> tuple[Any, bool]:
-        """Returns the initial value as the library takes it, and whether it makes single parts."""
-
-        def borrow(value: Any) -> _native.Tensor:
-            borrowed = BorrowedTensors(self.client.device)
-            return borrowed.host_input(value, dtype, self._about("initial values"))
-
-        if isinstance(initial, Initializer):
-            return initial, False
-        if not callable(initial):
-            return borrow(initial), False
-        if _takes(initial, 0):
-            return lambda: borrow(initial()), False
-        if _takes(initial, 2):
-            return lambda shape, offset: borrow(initial(tuple(shape), tuple(offset))), True
-        raise InvalidArgument(self._about("an initializer takes nothing, or (shape, offset)"))
-
     def _borrow_ids(
         self, borrowed: BorrowedTensors, ids: TensorLike
     ) -> tuple[_native.Tensor, Shape]:
@@ -196,6 +171,37 @@ class VariableGradient:
     values: TensorLike
     ids: TensorLike | None = None
     lr: float | None = None
+
+
+def declare_variable(
+    client: _Owner, name: str, initial: InitialValue, given: VariableOptions
+) -> Variable:
+    options = _arguments.filled(VariableOptions, given) | {"name": name}
+    if options["dtype"] is not None:
+        options["dtype"] = _dtype_name(options["dtype"])
+    if callable(partitioner := options["partitioner"]):
+        options["partitioner"] = lambda shape, dtype: _parts(partitioner, shape, dtype)
+    options["schedule"] = _arguments.checked_schedule(options["schedule"])
+    source = _source(client.device, name, initial, options["dtype"])
+    return Variable(client, client._native.variable(*source, options), name)
+
+
+def _source(device: str, name: str, initial: Any, dtype: str | None) -> tuple[Any, bool]:
+    """Returns the initial value as the library takes it, and whether it makes single parts."""
+
+    def borrow(value: Any) -> _native.Tensor:
+        what = f"variable '{name}': initial values"
+        return BorrowedTensors(device).host_input(value, dtype, what)
+
+    if isinstance(initial, Initializer):
+        return initial, False
+    if not callable(initial):
+        return borrow(initial), False
+    if _takes(initial, 0):
+        return lambda: borrow(initial()), False
+    if _takes(initial, 2):
+        return lambda shape, offset: borrow(initial(tuple(shape), tuple(offset))), True
+    raise InvalidArgument(f"variable '{name}': an initializer takes nothing, or (shape, offset)")
 
 
 def _dtype_name(dtype: Any) -> str:

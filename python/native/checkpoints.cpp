@@ -50,8 +50,8 @@ auto read_checkpoint(const Owned<Client>& client, const std::string& path,
   ReadOptions o;
   Options(values).read("variables", o.variables, "progress", o.progress);
   CheckpointContents read = unlocked([&] { return client->read_checkpoint(path, o); });
-  return std::tuple(fields_of(read.info), read.id, fields_of(std::move(read.attachments)),
-                    fields_of(std::move(read.variables)));
+  return std::tuple(fields_of(read.info), read.info.id, fields_of(std::move(read.attachments)),
+                    fields_of(std::move(read.variables)), read.tables);
 }
 
 SaveOptions save_options(const OptionValues& values) {
@@ -67,7 +67,8 @@ RestoreOptions restore_options(const OptionValues& values) {
   RestoreOptions o;
   std::function<void(InfoFields)> check;
   Options(values).read("optimizer_state", o.optimizer_state, "version", o.version, "check", check,
-                       "progress", o.progress, "claim", o.claim);
+                       "progress", o.progress, "claim", o.claim, "tables", o.tables, "variables",
+                       o.variables);
   if (check) o.check = [check](const CheckpointInfo& info) { run_check(check, info); };
   return o;
 }
@@ -82,6 +83,11 @@ void bind_checkpoints(nb::module_& module, ClientClass& client) {
       });
   client.def("read_checkpoint", &read_checkpoint)
       .def("drop_restored_variables", unlocked_method(&Client::drop_restored_variables))
+      .def("followed",
+           [](const Owned<Client>& self) {
+             const auto info = unlocked_method(&Client::followed)(self);
+             return info ? std::optional(fields_of(*info)) : std::nullopt;
+           })
       .def("save",
            [](const Owned<Client>& self, const std::string& path, const OptionValues& options) {
              return fields_of(unlocked_method(&Client::save)(self, path, save_options(options)));

@@ -10,13 +10,13 @@ namespace {
 Owned<Client> connect_with(const OptionValues& values, const Owned<Server>* local_server,
                            const std::stop_source* cancel) {
   ClientOptions o;
-  Options(values).read("servers", o.servers, "device", o.device, "threads", o.threads, "rank",
-                       o.rank, "world_size", o.world_size, "generation", o.generation, "updates",
-                       o.updates, "reduction", o.reduction, "sharding", o.sharding, "grads_to_wait",
-                       o.grads_to_wait, "version_tolerance", o.version_tolerance,
-                       "staleness_modulation", o.staleness_modulation, "placement", o.placement,
-                       "payload", o.payload, "timeout", o.timeout, "busy_timeout", o.busy_timeout,
-                       "token", o.token, "memory", o.memory, "host_memory", o.host_memory);
+  Options(values).read(
+      "servers", o.servers, "device", o.device, "threads", o.threads, "rank", o.rank, "world_size",
+      o.world_size, "generation", o.generation, "updates", o.updates, "reduction", o.reduction,
+      "sharding", o.sharding, "grads_to_wait", o.grads_to_wait, "version_tolerance",
+      o.version_tolerance, "staleness_modulation", o.staleness_modulation, "placement", o.placement,
+      "payload", o.payload, "timeout", o.timeout, "busy_timeout", o.busy_timeout, "token", o.token,
+      "memory", o.memory, "host_memory", o.host_memory, "read_only", o.read_only);
   if (local_server != nullptr) o.local_server = &**local_server;
   if (cancel != nullptr) o.cancel = cancel->get_token();
   return Owned(unlocked([&] { return Client(o); }));
@@ -78,6 +78,7 @@ ClientClass bind_client(nb::module_& module) {
       .def("all_gather", gathering_with(&Client::all_gather))
       .def("gather_in_step", gathering_with(&Client::gather_in_step))
       .def("wait_for_step", unlocked_method(&Client::wait_for_step))
+      .def("note_gradients_ready", unlocked_method(&Client::note_gradients_ready))
       .def("pause", unlocked_method(&Client::pause))
       .def("unpause", unlocked_method(&Client::unpause))
       .def(

@@ -16,7 +16,7 @@ ServerOptions server_options(const OptionValues& values) {
   Options(values).read("listen", o.listen, "shard", o.shard, "shard_count", o.shard_count, "device",
                        o.device, "threads", o.threads, "memory", o.memory, "token", o.token,
                        "data_dir", o.data_dir, "restore", o.restore, "sharding", o.sharding,
-                       "host_memory", o.host_memory);
+                       "host_memory", o.host_memory, "follow", o.follow);
   return o;
 }
 

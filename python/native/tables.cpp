@@ -26,11 +26,42 @@ std::optional<std::pair<NumPy<Key>, NumPy<float>>> scan_with(const Owned<Table>&
   return std::pair(to_numpy(std::move(keys)), to_numpy(std::move(rows)));
 }
 
+// Returns how many rows each query got, and then their keys and scores.
+std::tuple<std::size_t, NumPy<Key>, NumPy<float>> top_k(const Owned<Table>& table,
+                                                        const Tensor& queries, std::size_t k,
+                                                        StreamHandle stream) {
+  TopK best = unlocked([&] { return table->top_k(queries.floats(), k, stream_of(stream)); });
+  return {best.k, to_numpy(std::move(best.keys)), to_numpy(std::move(best.scores))};
+}
+
+template <class Setting>
+auto setting_with(void (Table::*set)(const Setting&) const, const char* option) {
+  return [=](const Owned<Table>& table, nb::handle value) {
+    Setting setting;
+    convert(option, value, setting);
+    unlocked_method(set)(table, setting);
+  };
+}
+
+NumPy<Key> keys_of_texts(const std::vector<nb::bytes>& cells, bool hexadecimal) {
+  std::vector<std::string> texts;
+  texts.reserve(cells.size());
+  for (const nb::bytes& cell : cells) texts.push_back(from_bytes(cell));
+  return to_numpy(unlocked([&] { return keys_of(texts, {hexadecimal}); }));
+}
+
 }  // namespace
 
 void bind_tables(nb::module_& module, ClientClass& client) {
   nb::class_<ScanPosition>(module, "ScanPosition").def(nb::init<>());
   nb::class_<Owned<Table>>(module, "Table")
+      .def("dim", [](const Owned<Table>& table) { return table->dim(); })
+      .def("top_k", &top_k)
+      .def("drop", unlocked_method(&Table::drop))
+      .def("rename", unlocked_method(&Table::rename))
+      .def("resize", unlocked_method(&Table::resize))
+      .def("set_optimizer", setting_with(&Table::set_optimizer, "optimizer"), nb::arg().none())
+      .def("set_policy", setting_with(&Table::set_policy, "policy"), nb::arg().none())
       .def("assign",
            [](const Owned<Table>& table, const Tensor& keys, const Tensor& rows,
               StreamHandle stream) {
@@ -68,7 +99,13 @@ void bind_tables(nb::module_& module, ClientClass& client) {
       .def("set_steps", unlocked_method(&Table::set_steps))
       .def("clear", unlocked_method(&Table::clear))
       .def("digest", unlocked_method(&Table::digest));
-  client.def("table", &declare_table);
+  client.def("table", &declare_table)
+      .def("open_table",
+           [](const Owned<Client>& self, const std::string& name) {
+             return Owned(unlocked_method(&Client::open_table)(self, name));
+           })
+      .def("tables", unlocked_method(&Client::tables));
+  module.def("keys_of", &keys_of_texts);
 }
 
 }  // namespace hotrow::python

@@ -128,7 +128,12 @@ void bind_variables(nb::module_& module, ClientClass& client) {
         const auto [steps, skipped_rows, digest] = unlocked_method(&Variable::stats)(variable);
         return std::tuple(steps, skipped_rows, digest);
       });
-  client.def("variable", &declare_variable).def("pull_variables", &pull_variables);
+  client.def("variable", &declare_variable)
+      .def("open_variable",
+           [](const Owned<Client>& self, const std::string& name) {
+             return Owned(unlocked_method(&Client::open_variable)(self, name));
+           })
+      .def("pull_variables", &pull_variables);
   module.def("partition", &partition);
 }
 

@@ -1,5 +1,6 @@
 """PyTorch modules whose rows live in hotrow's tables. docs/pytorch.md is their manual."""
 
+from hotrow.torch._differences import Loaded
 from hotrow.torch._table_module import configure_state_dict, dense_parameters
 from hotrow.torch.checkpoint import load, resume, save
 from hotrow.torch.collection import EmbeddingBagCollection, PooledEmbeddings
@@ -21,6 +22,7 @@ __all__ = [
     "EmbeddingCollection",
     "EmbeddingConfig",
     "JaggedRows",
+    "Loaded",
     "PooledEmbeddings",
     "SparseOptimizer",
     "configure_state_dict",

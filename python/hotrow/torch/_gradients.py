@@ -7,6 +7,7 @@ Only if somebody looks at a table's, to clip or unscale it say, is that summed h
 from __future__ import annotations
 
 import gc
+import itertools
 import threading
 import warnings
 import weakref
@@ -46,6 +47,7 @@ class TableGradient:
     def __init__(self, job: ClientGradients, table: Table, number: int) -> None:
         self.job = job
         self.table = table
+        self.dim = table.dim
         self.number = number
         self.bit = 1 << number
         self.alone = FeatureList([(table, "sum", number)])
@@ -110,7 +112,7 @@ class TableGradient:
             rows = shown.rows if isinstance(shown, KeyedRows) else shown
             if rows is not None and len(rows) != 0:
                 return rows
-            return torch.zeros(1, self.table.dim, device=self.device)
+            return torch.zeros(1, self.dim, device=self.device)
 
     @uncompiled
     def overwrite(self, rows: Tensor) -> None:
@@ -146,6 +148,7 @@ class ClientGradients:
         # What the shards divide the sum of the workers' pushes by.
         self.divisor = client.world_size if self.is_shared and client.reduction == "mean" else 1
         self._tables: dict[str, TableGradient] = {}
+        self._numbers = itertools.count()
         self.optimized_tables = 0
         # Those that a module with a padding id returns the padding's row of.
         self.padded_tables = 0
@@ -175,8 +178,13 @@ class ClientGradients:
         return cls._by_client.setdefault(id(client), cls(client))
 
     def gradient_of(self, table: Table) -> TableGradient:
-        if table.name not in self._tables:
-            self._tables[table.name] = TableGradient(self, table, len(self._tables))
+        """A table that has been widened, or has the name of a renamed one, gets a new gradient."""
+        if earlier := self._tables.get(table.name):
+            if (earlier.table.name, earlier.dim) == (table.name, table.dim):
+                return earlier
+            self._drop(earlier.bit)
+            self.optimized_tables &= ~earlier.bit
+        self._tables[table.name] = TableGradient(self, table, next(self._numbers))
         return self._tables[table.name]
 
     def names_in_use(self) -> set[str]:
@@ -191,6 +199,8 @@ class ClientGradients:
         """Call it within backward()."""
         if orphans := contribution.tables & ~self.optimized_tables:
             self._report_no_optimizer(next(self._among(orphans)))
+        if self.is_shared:
+            self.client.note_gradients_ready()
         with self.lock:
             hooked = sum(each.bit for each in self.hooked if each.hooks or each.later_hooks)
             if hooked := hooked & contribution.tables:

@@ -8,7 +8,6 @@ from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor, nn
@@ -32,9 +31,6 @@ _is_without_tables: ContextVar[bool] = ContextVar("is_without_tables", default=F
 
 # The key of a table's ids in a module's state dict, beside ROWS.
 _IDS = "ids"
-
-# The optimizer that each client has declared for a table, by the table's name.
-_optimizers: WeakKeyDictionary[Client, dict[str, Optimizer]] = WeakKeyDictionary()
 
 
 class TableModule(Handle, nn.Module):
@@ -121,7 +117,7 @@ class TableModule(Handle, nn.Module):
 
     def _use_optimizer(self, optimizer: Optimizer) -> None:
         # Each push brings its own rate, so a new one needs no declaration.
-        declared = _optimizers.setdefault(self._client, {})
+        declared = self._client._declared_optimizers
         earlier = declared.get(self.table.name)
         if earlier is None or replace(earlier, lr=optimizer.lr) != optimizer:
             self._declare(optimizer=optimizer)
@@ -129,7 +125,7 @@ class TableModule(Handle, nn.Module):
 
     def _has_had_optimizer(self) -> bool:
         """Whether this client has given the table an optimizer, through any module."""
-        return self.table.name in _optimizers.get(self._client, {})
+        return self.table.name in self._client._declared_optimizers
 
     def _has_table_entries(self) -> bool:
         """Whether state dicts are to have entries for the table."""

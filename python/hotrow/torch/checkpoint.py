@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import json
+import logging
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import torch
 from torch import nn
 
 from hotrow._arguments import StrPath
-from hotrow.checkpoint import CheckpointInfo
+from hotrow.checkpoint import CheckpointInfo, RestoreOptions
 from hotrow.client import Client
 from hotrow.errors import DataLoss, InvalidArgument, OutOfMemory, Unavailable
 from hotrow.torch._attachments import REST, from_attachments, to_attachments
 from hotrow.torch._contents import Progress, rows_part, state_part
+from hotrow.torch._differences import Differences, Loaded
 from hotrow.torch._format_one import from_variables, has_state_in_variables
 from hotrow.torch._fsdp import distributed_for, gathered, has_distributed_parts
 from hotrow.torch._table_module import table_modules, without_tables
 from hotrow.torch._workers import on_first_rank
 from hotrow.torch._wrappers import unwrapped
+
+_log = logging.getLogger("hotrow")
 
 _TABLES_KEY = "torch.tables"
 _POLL_SECONDS = 0.01
@@ -37,6 +40,8 @@ class _Saved:
 
     info: CheckpointInfo
     id: int
+    # The dim of each table.
+    tables: dict[str, int]
     state: dict[str, Any]
     # The variables that hold some of the state. Only a checkpoint of format 1 has any.
     variables: set[str]
@@ -67,7 +72,7 @@ def save(
             step=step,
             keep=keep,
             increments=increments,
-            metadata={_TABLES_KEY: json.dumps(tables)},
+            metadata={_TABLES_KEY: json.dumps(sorted(tables))},
             attachments=to_attachments(_state_of({**objects, **whole}), progress),
             progress=progress,
         )
@@ -80,21 +85,29 @@ def save(
 
 
 def load(
-    client: Client, path: StrPath, objects: Mapping[str, Any], *, tables: bool = True
-) -> dict[str, Any]:
+    client: Client,
+    path: StrPath,
+    objects: Mapping[str, Any],
+    *,
+    strict: bool = True,
+    tables: bool = True,
+) -> Loaded:
     """Restores the tables and each object's state. Every worker calls it.
 
     `path` is a checkpoint, or a series. Returns what else was saved, such as an epoch's number.
     With `tables=False` it loads only the objects, and changes nothing on the shards.
+
+    With `strict=False` it loads what fits a model that has changed, and leaves the rest as it is.
+    The result then says what did not fit, and so does a line in the log.
     """
-    others = _load(client, client.restore if tables else None, path, objects)
+    others = _load(client, client.restore if tables else None, path, objects, strict)
     assert others is not None
     return others
 
 
-def resume(client: Client, path: StrPath, objects: Mapping[str, Any]) -> dict[str, Any] | None:
+def resume(client: Client, path: StrPath, objects: Mapping[str, Any]) -> Loaded | None:
     """Loads a series' newest whole checkpoint, as load does. Returns None if none was saved."""
-    return _load(client, client.resume, path, objects)
+    return _load(client, client.resume, path, objects, strict=True)
 
 
 def _load(
@@ -102,21 +115,36 @@ def _load(
     restore: Callable[..., CheckpointInfo | None] | None,
     path: StrPath,
     objects: Mapping[str, Any],
-) -> dict[str, Any] | None:
+    strict: bool,
+) -> Loaded | None:
     """Rank 0 chooses the checkpoint, and has all its dense state before any table changes."""
     _require_dict(objects)
-    tables = _tables_of(client, objects) if restore else []
+    tables = _tables_of(client, objects) if restore else {}
     saved: _Saved | None = None
 
+    def compare(chosen: _Saved) -> Differences:
+        theirs = {name: chosen.tables[name] for name in _listed_in(chosen)} if restore else {}
+        return Differences(objects, _state_of(objects), chosen.state, tables, theirs)
+
     def choose(progress: Progress) -> tuple[str, int] | None:
-        def read(source: StrPath) -> None:
+        def read(source: StrPath) -> _Saved:
             nonlocal saved
             saved = _read(client, source, progress)
-            _require_fit(saved, objects, tables)
+            if strict:
+                compare(saved).require_fit(saved.info.path)
+            return saved
 
+        options: RestoreOptions = {"check": lambda info: read(info.path), "progress": progress}
+        source = path
         if restore is None:
             read(path)
-        elif restore(path, check=lambda info: read(info.path), progress=progress) is None:
+        elif not strict:
+            first = read(path)
+            source = first.info.path
+            options["check"] = lambda info: _require_same(read(info.path), first.id)
+            if unfit := compare(first).tables_left_out:
+                options |= {"tables": first.tables.keys() - unfit, "variables": True}
+        if restore and restore(source, **options) is None:
             return None
         assert saved is not None
         if restore and saved.variables:
@@ -133,29 +161,47 @@ def _load(
         if chosen is None:
             leave_unchanged()
             return None
-        saved = saved or _read(client, chosen[0], None)
-        if saved.id != chosen[1]:
-            raise Unavailable(f"{chosen[0]} was replaced while it was being loaded")
-        client._half_loaded.forget(*map(rows_part, tables), *map(state_part, tables))
+        saved = _require_same(saved or _read(client, chosen[0], None), chosen[1])
+        differences = compare(saved)
+        restored = tables.keys() & (saved.tables.keys() - differences.tables_left_out)
+        client._half_loaded.forget(*map(rows_part, restored), *map(state_part, restored))
         with without_tables():
             for name, target in objects.items():
-                if hasattr(target, "load_state_dict"):
+                if hasattr(target, "load_state_dict") and name in saved.state:
                     own, state = unwrapped(target), saved.state.pop(name)
-                    is_sharded = has_distributed_parts(own)
-                    own.load_state_dict(distributed_for(own, state) if is_sharded else state)
-    return saved.state
+                    if (state := differences.what_fits(name, state)) is None:
+                        continue
+                    state = distributed_for(own, state) if has_distributed_parts(own) else state
+                    is_partial = not strict and isinstance(own, nn.Module)
+                    own.load_state_dict(state, **({"strict": False} if is_partial else {}))
+    loaded = differences.result(saved.state)
+    if client.rank == 0 and not strict and (summary := loaded.summary()):
+        _log.warning("%s does not fit the model: %s", saved.info.path, summary)
+    return loaded
+
+
+def _require_same(saved: _Saved, expected_id: int) -> _Saved:
+    if saved.id != expected_id:
+        raise Unavailable(f"{saved.info.path} was replaced while it was being loaded")
+    return saved
+
+
+def _listed_in(saved: _Saved) -> list[str]:
+    """Returns the tables of the saved models. The checkpoint has the client's other tables too."""
+    return list(json.loads(saved.info.metadata[_TABLES_KEY]))
 
 
 def _read(client: Client, path: StrPath, progress: Progress | None) -> _Saved:
     contents = client.read_checkpoint(path, progress=progress)
     if REST in contents.attachments:
-        return _Saved(contents.info, contents.id, from_attachments(contents.attachments), set())
+        state = from_attachments(contents.attachments)
+        return _Saved(contents.info, contents.id, contents.tables, state, set())
     if not has_state_in_variables(contents.info):
         raise InvalidArgument(
             f"{contents.info.path} is not from hotrow.torch.save; use client.restore"
         )
     contents = client.read_checkpoint(contents.info.path, variables=True, progress=progress)
-    return _Saved(contents.info, contents.id, *from_variables(contents))
+    return _Saved(contents.info, contents.id, contents.tables, *from_variables(contents))
 
 
 def _require_dict(objects: object) -> None:
@@ -163,12 +209,13 @@ def _require_dict(objects: object) -> None:
         raise InvalidArgument('objects must be a dict, such as {"model": model}')
 
 
-def _tables_of(client: Client, objects: Mapping[str, Any]) -> list[str]:
+def _tables_of(client: Client, objects: Mapping[str, Any]) -> dict[str, int]:
+    """Returns the dim of each of the models' tables."""
     models = [each for each in objects.values() if isinstance(each, nn.Module)]
     tables = [module.table for model in models for module in table_modules(model)]
     if foreign := [table.name for table in tables if table.client is not client]:
         raise InvalidArgument(f"table '{foreign[0]}' came from another client")
-    return sorted({table.name for table in tables})
+    return {table.name: table.dim for table in tables}
 
 
 def _state_of(objects: Mapping[str, Any]) -> dict[str, Any]:
@@ -177,28 +224,3 @@ def _state_of(objects: Mapping[str, Any]) -> dict[str, Any]:
             name: unwrapped(value).state_dict() if hasattr(value, "state_dict") else value
             for name, value in objects.items()
         }
-
-
-def _require_fit(saved: _Saved, objects: Mapping[str, Any], tables: list[str]) -> None:
-    path, listed = saved.info.path, json.loads(saved.info.metadata[_TABLES_KEY])
-    if absent := [name for name in tables if name not in listed]:
-        raise InvalidArgument(f"the model in {path} has no table '{absent[0]}', only {listed}")
-    for name, state in _state_of(objects).items():
-        if name not in saved.state:
-            raise InvalidArgument(f"{path} has no '{name}', only {list(saved.state)}")
-        theirs, ours = _shapes(objects[name], saved.state[name]), _shapes(objects[name], state)
-        for key in sorted(theirs.keys() | ours.keys()):
-            if theirs.get(key) != ours.get(key):
-                raise InvalidArgument(
-                    f"'{name}' has {key}: {ours.get(key, 'none')}, but {path} has "
-                    f"{theirs.get(key, 'none')}"
-                )
-
-
-def _shapes(target: Any, state: Any) -> dict[str, Any]:
-    """Returns the shapes and sizes that load_state_dict would require to match."""
-    if isinstance(target, torch.optim.Optimizer):
-        return {"groups of sizes": [len(g["params"]) for g in state.get("param_groups", [])]}
-    if not isinstance(target, nn.Module):
-        return {}
-    return {key: tuple(getattr(value, "shape", ())) for key, value in state.items()}

@@ -36,7 +36,7 @@ def connect(
     `interface`, or else on the one that leads to $MASTER_ADDR. With `metrics`, which is
     "host:port", each shard serves its own on that port plus its local rank.
     """
-    rank, world_size = _place()
+    rank, world_size = (0, 1) if options.get("read_only") else _place()
     options = {"rank": rank, "world_size": world_size, **options}
     names_no_gpu = options.get("device", "auto") in ("auto", "cuda")
     if names_no_gpu and "LOCAL_RANK" not in os.environ and torch.cuda.is_initialized():
