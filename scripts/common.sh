@@ -102,6 +102,7 @@ test_environment() {
   install_missing python3-dev
   python_environment "$root/build/python" "$nanobind" 'scikit-build-core>=1.2,<2' accelerate \
     lightning matplotlib numpy pandas "$pyarrow" pytest pyyaml safetensors scikit-learn xxhash \
+    'tritonclient[http]' \
     'torch==2.14.*' fbgemm-gpu-cpu==1.9.0 pyre-extensions tensordict torchmetrics==1.0.3 tqdm
   # TorchRec requires FBGEMM's CUDA build, which would overwrite the CPU one. Its other requirements
   # are the last four above.

@@ -9,6 +9,7 @@ add_executable(hotrow_tests
   bench/workload_test.cpp
   checkpoint/elasticdl_test.cpp
   checkpoint/format_test.cpp
+  checkpoint/row_sorter_test.cpp
   cli/address_space_test.cpp
   cli/arguments_test.cpp
   cli/checkpoint_faults_test.cpp
@@ -140,7 +141,8 @@ endfunction()
 
 python_test(exchange checkpoint/exchange)
 python_test(layers scripts/layers)
-foreach(name buckets labels parquet pipes report signals splits)
+python_test(listen inference/listen)
+foreach(name buckets labels parquet pipes report signals splits warm_start)
   python_test(${name} cli/${name})
 endforeach()
 foreach(name faults launchers manifests networks)
@@ -148,6 +150,7 @@ foreach(name faults launchers manifests networks)
 endforeach()
 if(HOTROW_PYTHON)
   add_subdirectory(python)
+  python_test(export cli/export)
   python_test(resources server/resources)
   python_test(hosts job/torch_hosts)
   python_test(users transport/users)

@@ -7,3 +7,9 @@ hotrow_layer(transport
           ucx/context.cpp ucx/lanes.cpp ucx/rdma_cards.cpp ucx/ucx_channel.cpp ucx/ucx_worker.cpp
   USES base
   PRIVATE PkgConfig::UCX OpenSSL::Crypto ${CMAKE_DL_LIBS})
+
+# This is a target of its own, so that the C++ library does not link the HTTP server.
+hotrow_layer(http
+  SOURCES http/http_server.cpp
+  USES transport
+  PRIVATE OpenSSL::Crypto PkgConfig::httplib)

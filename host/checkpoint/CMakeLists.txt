@@ -4,7 +4,7 @@ hotrow_layer(checkpoint
           variable_reader.cpp verifier.cpp weight_reader.cpp
           exchange/elasticdl.cpp exchange/export.cpp
           exchange/foreign_tensor.cpp exchange/import.cpp exchange/import_sources.cpp
-          exchange/npy.cpp exchange/safetensors.cpp
+          exchange/npy.cpp exchange/row_sorter.cpp exchange/safetensors.cpp
   USES rows
   PRIVATE nlohmann_json::nlohmann_json PkgConfig::xxHash Threads::Threads)
 target_include_directories(hotrow_checkpoint SYSTEM PRIVATE ${PROTOZERO_INCLUDE_DIR})

@@ -8,7 +8,7 @@ set_target_properties(hotrow_program PROPERTIES OUTPUT_NAME hotrow)
 # It has no hot loop, and more would take a minute on the libraries' templates.
 target_compile_options(hotrow_program PRIVATE $<IF:$<CONFIG:Release>,-O1,-O0>)
 target_compile_definitions(hotrow_program PRIVATE HOTROW_VERSION="${PROJECT_VERSION}")
-target_link_libraries(hotrow_program PRIVATE hotrow_bench hotrow_monitor hotrow_train
+target_link_libraries(hotrow_program PRIVATE hotrow_bench hotrow_inference hotrow_monitor
                                              CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json
                                              PkgConfig::toml)
 if(HOTROW_WITH_ARROW)

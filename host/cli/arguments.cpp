@@ -118,7 +118,18 @@ CLI::App& add_predict(CLI::App& app, PredictArguments& arguments) {
   CLI::App& predict = *app.add_subcommand("predict", "Print each row's probabilities or amounts");
   add_path(predict, "--checkpoint", arguments.checkpoint, "A checkpoint, or a folder of them")
       ->required();
-  predict.add_option("FILE", arguments.files, kFilesHelp)->required();
+  CLI::Option* const files = predict.add_option("FILE", arguments.files, kFilesHelp);
+  CLI::Option* const listen =
+      add_path(predict, "--listen", arguments.listen,
+               "Score requests over HTTP at this address, in place of files")
+          ->type_name("HOST:PORT")
+          ->excludes(files);
+  predict.add_flag("--follow", arguments.follow, "Serve each new checkpoint of the series")
+      ->needs(listen);
+  add_path(predict, "--name", arguments.name, "The model's name in requests' paths")
+      ->type_name("NAME")
+      ->capture_default_str()
+      ->needs(listen);
   add_math_option(predict, arguments.math);
   add_text_options(predict, arguments.text);
   add_device_options(predict, arguments.device, arguments.threads);
@@ -148,7 +159,11 @@ CLI::App& add_checkpoint(CLI::App& app, CheckpointArguments& arguments) {
       add_action(kExport, "export", "Write keys, vectors and dense weights for serving");
   add_path(out, "DESTINATION", arguments.destination, "A .safetensors file, or a folder for one")
       ->required();
-  add_choice(out, "--dtype", arguments.precision, "Of the floats", train::precision_names());
+  using Type = hotrow::checkpoint::ElementType;
+  add_choice(
+      out, "--dtype", arguments.dtype,
+      "Of the floats; int8 is for tables alone, and gives each row a scale",
+      {{"fp32", Type::kF32}, {"fp16", Type::kF16}, {"bf16", Type::kBF16}, {"int8", Type::kI8}});
 
   CLI::App& in = add_action(kImport, "import", "Make a checkpoint of other files",
                             "A .npy or safetensors file, a folder of them, or ElasticDL's");

@@ -9,6 +9,7 @@
 #include "host/checkpoint/verifier.h"
 #include "host/cli/commands.h"
 #include "host/cli/report.h"
+#include "host/train/network_description.h"
 
 namespace hotrow::cli {
 namespace {
@@ -114,9 +115,10 @@ int run(const CheckpointArguments& arguments) {
   if (arguments.action == kVerify) return verify(arguments);
   if (arguments.action == kExport) {
     const Checkpoint source = open_newest(Storage::anywhere(), arguments.source);
-    print_line(
-        printable(fmt::format("exported {} to {}", source.path(),
-                              export_weights(source, arguments.destination, arguments.precision))));
+    const std::string path =
+        export_weights(source, arguments.destination,
+                       {arguments.dtype, train::describe_network(info_of(source.own()))});
+    print_line(printable(fmt::format("exported {} to {}", source.path(), path)));
   } else {
     const Checkpoint made = checkpoint::import_weights(arguments.source, arguments.destination,
                                                        {arguments.table, arguments.keys});

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "host/bench/measurement.h"
+#include "host/checkpoint/exchange/safetensors.h"
 #include "host/data/column_flags.h"
 #include "host/job/process.h"
 #include "host/train/settings.h"
@@ -72,6 +73,10 @@ struct PredictArguments {
   std::string device = "auto";
   int threads = 0;
   std::uint32_t batch_size = 1024;
+  // With a "host:port" to listen on, it serves the model over HTTP and has no files.
+  std::string listen;
+  std::string name = "model";
+  bool follow = false;
 };
 
 struct CheckpointArguments {
@@ -80,7 +85,7 @@ struct CheckpointArguments {
   std::string source;
   std::string destination;
   bool json = false;
-  Precision precision = Precision::kFloat32;
+  checkpoint::ElementType dtype = checkpoint::ElementType::kF32;
   // These two are as in checkpoint::ImportOptions.
   std::string table;
   std::string keys;

@@ -30,17 +30,19 @@ std::optional<data::Schema> schema_of_newest(const std::string& path) {
   return std::nullopt;
 }
 
-// A job that resumes, or has a warm start and no flags for its columns, reads its files as the
-// checkpoint's were read, whatever their first rows now suggest.
-data::Schema choose_schema(const TrainArguments& arguments,
-                           const std::optional<data::Schema>& resumed,
-                           const std::optional<data::Schema>& source) {
+// A job that resumes or has a warm start reads its files as the checkpoint's were read, whatever
+// their first rows now suggest. Only flags and new columns add to that.
+data::Schema choose_schema(const TrainArguments& arguments, const data::Schema* source,
+                           bool resumes) {
   const train::Settings& settings = arguments.settings;
-  if (source && !settings.checkpoints.warm_start.empty() &&
-      arguments.columns == data::ColumnFlags{})
-    return *source;
-  return infer_schema(settings.train_files, settings.dataset.text, arguments.columns,
-                      resumed ? &*resumed : nullptr);
+  data::TextOptions text = settings.dataset.text;
+  if (source != nullptr && !settings.checkpoints.warm_start.empty()) {
+    if (text.decimal == data::Decimal::kUnstated) text.decimal = source->decimal;
+    if (arguments.columns == data::ColumnFlags{} &&
+        (resumes || !has_other_columns(settings.train_files, text, *source)))
+      return *source;
+  }
+  return infer_schema(settings.train_files, text, arguments.columns, source);
 }
 
 void log_schema(const data::Schema& schema) {
@@ -122,7 +124,7 @@ KnownData look_at_files(const TrainArguments& arguments, const job::Node& node) 
   const std::optional<data::Schema> resumed = schema_of_newest(wanted.folder);
   const std::optional<data::Schema> source =
       resumed ? resumed : schema_of_newest(wanted.warm_start);
-  dataset.schema = choose_schema(arguments, resumed, source);
+  dataset.schema = choose_schema(arguments, source ? &*source : nullptr, resumed.has_value());
   log_schema(dataset.schema);
   // The workers log the lines that are skipped.
   dataset = dataset.without_log();

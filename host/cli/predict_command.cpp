@@ -3,10 +3,15 @@
 #include <cmath>
 
 #include "host/base/log.h"
+#include "host/base/require.h"
+#include "host/base/signal_watch.h"
+#include "host/base/text.h"
 #include "host/cli/commands.h"
 #include "host/data/samples.h"
 #include "host/device/open_device.h"
+#include "host/inference/inference_service.h"
 #include "host/train/predictor.h"
+#include "transport/handshake.h"
 
 namespace hotrow::cli {
 namespace {
@@ -55,20 +60,40 @@ class Printer {
   bool is_weighted_ = false;
 };
 
+void serve_model(const PredictArguments& arguments, const train::ScoringOptions& scoring) {
+  require(arguments.name.find('/') == std::string::npos, "--name cannot have a '/'");
+  const inference::InferenceService service(
+      {arguments.checkpoint, arguments.follow, scoring},
+      {arguments.listen, arguments.name, transport::token_or_default("")});
+  const SignalWatch signals({SIGINT, SIGTERM, SIGHUP});
+  log_info(fmt::format("scoring at http://{}/v2/models/{}/infer", service.address(),
+                       printable(arguments.name)));
+  print_line(service.address());
+  signals.wait();
+}
+
 }  // namespace
 
 int run(const PredictArguments& arguments) {
   job::ignore_cluster_environment();
   const unsigned threads = resolve_threads(arguments.threads);
-  const DenseOptions dense{arguments.math, arguments.threads == 0 ? count_cores() : threads};
+  const train::ScoringOptions scoring{
+      arguments.device,
+      arguments.threads,
+      arguments.batch_size,
+      {arguments.math, arguments.threads == 0 ? count_cores() : threads}};
+  if (!arguments.listen.empty()) {
+    serve_model(arguments, scoring);
+    return kSucceeded;
+  }
+  require(!arguments.files.empty(), "name the files to score, or an address for --listen");
   std::optional<Printer> printer;
-  train::predict({arguments.checkpoint, data::list_inputs(arguments.files), arguments.text,
-                  arguments.batch_size, threads, dense},
-                 {.device = arguments.device, .threads = arguments.threads},
-                 [&](const train::Settings& model, std::span<const train::Prediction> predictions) {
-                   if (!printer) printer.emplace(model);
-                   printer->print(predictions);
-                 });
+  train::predict(
+      {arguments.checkpoint, data::list_inputs(arguments.files), arguments.text, threads}, scoring,
+      [&](const train::Settings& model, std::span<const train::Prediction> predictions) {
+        if (!printer) printer.emplace(model);
+        printer->print(predictions);
+      });
   if (printer) printer->log_summary();
   return kSucceeded;
 }

@@ -60,12 +60,16 @@ struct WeightedId {
 // Reads "id:weight". An item with no weight has one of 1.
 WeightedId parse_weighted_id(std::string_view item);
 
+// Reads one item of a column of bags.
+inline WeightedId parse_item(std::string_view item, const Column& column) {
+  return column.role == Role::kIds ? WeightedId{key_of(item)} : parse_weighted_id(item);
+}
+
 // Calls add(key, weight) for each id in a cell of a column of bags.
 template <class Add>
 void parse_bag(std::string_view text, const Column& column, const Add& add) {
   for (ListItems items(text, column.list); items.next();) {
-    const auto [key, weight] = column.role == Role::kIds ? WeightedId{key_of(items.current())}
-                                                         : parse_weighted_id(items.current());
+    const auto [key, weight] = parse_item(items.current(), column);
     add(key, weight);
   }
 }

@@ -38,6 +38,10 @@ struct ColumnFlags {
   Loss loss_of(std::size_t label) const {
     return losses.empty() ? Loss::kLogistic : losses[losses.size() == 1 ? 0 : label];
   }
+  // Whether any flag says what a label's values mean.
+  bool has_label_rule() const {
+    return !losses.empty() || !positive.empty() || !negative.empty() || threshold;
+  }
   bool operator==(const ColumnFlags&) const = default;
 };
 

@@ -26,6 +26,19 @@ FileHead head_of(const Input& input, const TextOptions& options,
   return read_head(lines, options, known_names);
 }
 
+// Returns the name and the head of the first input that has data.
+std::pair<std::string, FileHead> first_head(const std::vector<Input>& inputs,
+                                            const TextOptions& options,
+                                            const std::vector<std::string>& known_names) {
+  for (const Input& input : inputs) {
+    FileHead head = head_of(input, options, known_names);
+    if (!head.has_data && input.may_be_empty()) continue;
+    require_rows(head, input.name);
+    return {input.name, std::move(head)};
+  }
+  throw InvalidArgument("the training files hold no samples");
+}
+
 struct Findings {
   Input input;
   std::vector<std::string> notes{};
@@ -96,22 +109,40 @@ Schema infer_schema(const std::vector<Input>& inputs, const TextOptions& options
   require((flags.positive.empty() && !flags.threshold) || flags.losses.empty() ||
               std::ranges::count(flags.losses, Loss::kLogistic) != 0,
           "--positive and --threshold make clicks, which --loss squared does not predict");
-  for (const Input& input : inputs) {
-    const FileHead head = head_of(input, options, known_names);
-    if (!head.has_data && input.may_be_empty()) continue;
-    require_rows(head, input.name);
-    try {
-      Schema schema = head.format == Format::kTable
-                          ? infer_table_schema(head, options.decimal, flags, earlier)
-                          : infer_sparse_schema(head, flags);
-      schema.decimal = options.decimal;
-      schema.validate();
-      return schema;
-    } catch (const InvalidArgument& error) {
-      throw InvalidArgument(input.name + ": " + error.what());
-    }
+  if (earlier != nullptr && earlier->has_names && flags.labels.empty())
+    known_names.emplace_back(untyped_name(earlier->targets().front().name));
+  const auto [name, head] = first_head(inputs, options, known_names);
+  try {
+    Schema schema = head.format == Format::kTable
+                        ? infer_table_schema(head, options.decimal, flags, earlier)
+                        : infer_sparse_schema(head, flags);
+    schema.decimal = options.decimal;
+    schema.validate();
+    return schema;
+  } catch (const InvalidArgument& error) {
+    throw InvalidArgument(name + ": " + error.what());
   }
-  throw InvalidArgument("the training files hold no samples");
+}
+
+bool has_other_columns(const std::vector<Input>& inputs, const TextOptions& options,
+                       const Schema& schema) {
+  if (!schema.has_names) return false;
+  std::vector<std::string> known;
+  known.reserve(schema.columns.size());
+  for (const Column& column : schema.columns) known.emplace_back(untyped_name(column.name));
+  std::vector<std::string> names = first_head(inputs, options, known).second.names;
+  std::erase(names, "");
+  std::size_t shared = 0;
+  bool lacks_one = false;
+  for (std::size_t i = 0; i < known.size(); ++i) {
+    const bool is_there = std::ranges::count(names, known[i]) != 0;
+    shared += is_there ? 1 : 0;
+    lacks_one |= !is_there && schema.columns[i].role >= Role::kNumber;
+  }
+  const bool has_labels = std::ranges::all_of(schema.targets(), [&](const Column& target) {
+    return std::ranges::count(names, untyped_name(target.name)) != 0;
+  });
+  return has_labels && (lacks_one || shared < names.size());
 }
 
 void inspect(const Dataset& dataset, std::vector<Input>& inputs, const Inspector& inspector) {

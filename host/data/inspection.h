@@ -15,6 +15,11 @@ namespace hotrow::data {
 Schema infer_schema(const std::vector<Input>& inputs, const TextOptions& options,
                     const ColumnFlags& flags, const Schema* earlier = nullptr);
 
+// Returns whether the first input that has data names the schema's labels, but lacks one that the
+// model reads or has one that the schema lacks.
+bool has_other_columns(const std::vector<Input>& inputs, const TextOptions& options,
+                       const Schema& schema);
+
 // Where each of several workers inspects the inputs, this one is number `index` of `count`.
 struct Inspector {
   unsigned threads = 1;

@@ -15,6 +15,9 @@ class Unary : public Layer {
  protected:
   const Input& input() const { return input_; }
   const Tensor& output() const { return output_; }
+  Operation described(OperationKind kind, std::uint32_t dim = 0) const {
+    return {kind, {input_.tensor.range()}, output_.range(), dim};
+  }
 
  private:
   Input input_;
@@ -30,6 +33,14 @@ class Linear final : public Unary {
         weights_(network.add_parameter(from.columns, to.columns, bound)),
         relu_(activation == Activation::kRelu) {
     if (bias_bound) bias_ = network.add_parameter(1, to.columns, *bias_bound);
+  }
+
+  Operation operation() const override {
+    Operation linear = described(OperationKind::kLinear);
+    linear.weights = weights_;
+    linear.bias = bias_;
+    linear.relu = relu_;
+    return linear;
   }
 
   void forward(const Pass& pass) const override {
@@ -62,6 +73,7 @@ class Copy final : public Unary {
  public:
   using Unary::Unary;
 
+  Operation operation() const override { return described(OperationKind::kCopy); }
   void forward(const Pass& pass) const override {
     pass.ops.apply(elementwise::Copy{pass.value(input()), {pass.value(output())}});
   }
@@ -75,6 +87,7 @@ class RowSum final : public Unary {
  public:
   using Unary::Unary;
 
+  Operation operation() const override { return described(OperationKind::kRowSum); }
   void forward(const Pass& pass) const override {
     pass.ops.apply(elementwise::SumVectors{pass.value(input()), pass.value(output())});
   }
@@ -90,6 +103,7 @@ class PairwiseDots final : public Unary {
         dim_(dim),
         scratch_(network.add_plain((from.columns / dim) * (from.columns / dim))) {}
 
+  Operation operation() const override { return described(OperationKind::kDots, dim_); }
   void forward(const Pass& pass) const override {
     pass.ops.dot_pairs({pass.value(input()), dim_, pass.value(output()), pass.value(scratch_)});
   }
@@ -109,6 +123,9 @@ class FactorizationMachine final : public Unary {
   FactorizationMachine(Network& network, Tensor from, std::uint32_t dim, Tensor to)
       : Unary(from, to), sums_(network.add_plain(dim)), products_(network.add_plain(dim)) {}
 
+  Operation operation() const override {
+    return described(OperationKind::kSumOfDots, sums_.columns);
+  }
   void forward(const Pass& pass) const override {
     const Matrix vectors = pass.value(input());
     pass.ops.apply(elementwise::SumVectors{vectors, pass.value(sums_)});
@@ -133,6 +150,11 @@ class Cross final : public Layer {
 
   std::vector<Input*> inputs() override { return {&first_, &mixed_, &previous_}; }
 
+  Operation operation() const override {
+    return {OperationKind::kCross,
+            {first_.tensor.range(), mixed_.tensor.range(), previous_.tensor.range()},
+            output_.range()};
+  }
   void forward(const Pass& pass) const override {
     pass.ops.apply(elementwise::Cross{pass.value(first_), pass.value(mixed_), pass.value(previous_),
                                       pass.value(output_)});

@@ -80,4 +80,15 @@ Model build_model(Network& network, const ModelSpec& spec) {
   return model;
 }
 
+Graph graph_of(const Network& network, const Model& model) {
+  Graph graph{network.column_count(),
+              model.numeric.range(),
+              {},
+              network.operations(),
+              model.outputs.range()};
+  for (const Embeddings& each : model.embeddings)
+    graph.embeddings.push_back({each.role, each.dim, each.rows.range()});
+  return graph;
+}
+
 }  // namespace hotrow::nn

@@ -48,5 +48,6 @@ struct ModelSpec {
 
 // Adds the model's layers to an empty network, and finishes it.
 Model build_model(Network& network, const ModelSpec& spec);
+Graph graph_of(const Network& network, const Model& model);
 
 }  // namespace hotrow::nn

@@ -2,6 +2,7 @@
 
 #include <ranges>
 #include <set>
+#include <utility>
 
 #include "host/base/require.h"
 
@@ -24,14 +25,16 @@ std::size_t Network::tensor_floats(std::uint32_t stride) const {
 }
 
 Tensor Network::add_plain(std::uint32_t columns) {
-  return {add_array(tensor_floats(columns)), nullptr, columns, columns};
+  return {add_array(tensor_floats(columns)), nullptr, columns, columns,
+          std::exchange(column_count_, column_count_ + columns)};
 }
 
 Tensor Network::add_tensor(std::uint32_t columns) {
   // Rows that start on 16 bytes let embedding kernels use their widest accesses.
   const std::uint32_t stride = columns == 1 ? 1 : round_up(columns, 4U);
   const std::size_t floats = tensor_floats(stride);
-  return {add_array(floats), add_array(floats), columns, stride};
+  return {add_array(floats), add_array(floats), columns, stride,
+          std::exchange(column_count_, column_count_ + columns)};
 }
 
 Parameter Network::add_parameter(std::uint32_t rows, std::uint32_t columns, float bound) {
@@ -67,6 +70,13 @@ void Network::finish() {
   state_ = add_array(3 * initial_weights_.size(), initial_weights_);
   weight_gradients_ = add_array(weight_count());
   ones_ = add_array(max_rows_, std::vector<float>(max_rows_, 1));
+}
+
+std::vector<Operation> Network::operations() const {
+  std::vector<Operation> all;
+  all.reserve(layers_.size());
+  for (const auto& layer : layers_) all.push_back(layer->operation());
+  return all;
 }
 
 Pass Network::pass(std::uint32_t rows) const {

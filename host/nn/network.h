@@ -10,6 +10,7 @@
 #include "host/backend/dense_ops.h"
 #include "host/backend/device.h"
 #include "host/base/random.h"
+#include "host/nn/graph.h"
 
 namespace hotrow::nn {
 
@@ -19,17 +20,14 @@ struct Tensor {
   float* gradients = nullptr;  // null for inputs that need none
   std::uint32_t columns = 0;
   std::uint32_t stride = 0;
+  // This numbers its first column among those of all of the network's tensors.
+  std::uint32_t position = 0;
 
+  Range range() const { return {position, columns}; }
   Tensor slice(std::uint32_t first, std::uint32_t count) const {
-    return {values + first, gradients == nullptr ? nullptr : gradients + first, count, stride};
+    return {values + first, gradients == nullptr ? nullptr : gradients + first, count, stride,
+            position + first};
   }
-};
-
-// A matrix within a network's one array of weights.
-struct Parameter {
-  std::uint32_t offset = 0;
-  std::uint32_t rows = 0;
-  std::uint32_t columns = 0;
 };
 
 // A tensor that a layer reads. No gradient is ever cleared: the first layer of the backward pass to
@@ -63,6 +61,7 @@ class Layer {
  public:
   virtual ~Layer() = default;
 
+  virtual Operation operation() const = 0;
   virtual void forward(const Pass& pass) const = 0;
   // Returns its inputs, in the order in which backward() gives them their gradients.
   virtual std::vector<Input*> inputs() = 0;
@@ -92,6 +91,8 @@ class Network {
   std::uint32_t weight_count() const { return static_cast<std::uint32_t>(initial_weights_.size()); }
 
   const std::vector<Parameter>& parameters() const { return parameters_; }
+  std::uint32_t column_count() const { return column_count_; }
+  std::vector<Operation> operations() const;
 
   void forward(std::uint32_t rows) const;
   // Set the gradient of the last layer's output first.
@@ -107,6 +108,7 @@ class Network {
   DenseOps& ops_;
   std::uint32_t max_rows_;
   Random random_;
+  std::uint32_t column_count_ = 0;
   std::vector<Buffer> buffers_;
   std::vector<Parameter> parameters_;
   std::vector<std::unique_ptr<Layer>> layers_;

@@ -6,5 +6,5 @@ hotrow_layer(server
 # This is a target of its own, so that the C++ library does not link the HTTP server.
 hotrow_layer(monitor
   SOURCES monitor/metrics_endpoint.cpp monitor/metrics_text.cpp monitor/status_probe.cpp
-  USES server
-  PRIVATE PkgConfig::httplib PkgConfig::prometheus)
+  USES http server
+  PRIVATE PkgConfig::prometheus)

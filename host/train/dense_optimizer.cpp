@@ -139,15 +139,9 @@ class ServerOptimizer final : public DenseOptimizer {
         client_(client),
         pull_steps_(settings.dense_pull_steps),
         between_pulls_(settings, ops, network),
-        copy_{
-            client.variable(
-                kDenseVariable,
-                Array(download(device, network.state().data, network.weight_count())),
-                {.optimizer = settings.dense_optimizer(),
-                 .schedule = settings.schedule(make_optimizer_spec(settings.dense_optimizer()).lr),
-                 .partitioner =
-                     FixedShards{std::max<std::int64_t>(1, std::ssize(options.servers))}}),
-            std::span(network.state().data, network.weight_count())} {}
+        copy_{declare_dense(settings, client, options,
+                            Array(download(device, network.state().data, network.weight_count()))),
+              std::span(network.state().data, network.weight_count())} {}
 
   std::string collective() const override { return "server"; }
 
@@ -181,6 +175,16 @@ class ServerOptimizer final : public DenseOptimizer {
 };
 
 }  // namespace
+
+Variable declare_dense(const Settings& settings, Client& client, const ClientOptions& options,
+                       const Array& initial) {
+  if (settings.dense != DenseMode::kServer) return client.variable(kDenseVariable, initial);
+  return client.variable(
+      kDenseVariable, initial,
+      {.optimizer = settings.dense_optimizer(),
+       .schedule = settings.schedule(make_optimizer_spec(settings.dense_optimizer()).lr),
+       .partitioner = FixedShards{std::max<std::int64_t>(1, std::ssize(options.servers))}});
+}
 
 std::unique_ptr<DenseOptimizer> make_dense_optimizer(const Settings& settings, Device& device,
                                                      DenseOps& ops, const nn::Network& network,

@@ -46,6 +46,10 @@ class DenseOptimizer {
   virtual std::uint64_t digest() const = 0;
 };
 
+// Declares the variable of the weights as the job's optimizer does.
+Variable declare_dense(const Settings& settings, Client& client, const ClientOptions& options,
+                       const Array& initial);
+
 // Every worker must make one at the same point, with the options of its `client`.
 std::unique_ptr<DenseOptimizer> make_dense_optimizer(const Settings& settings, Device& device,
                                                      DenseOps& ops, const nn::Network& network,

@@ -7,6 +7,7 @@
 #include "host/base/text.h"
 #include "host/job/collectives.h"
 #include "host/train/file_record.h"
+#include "host/train/warm_start.h"
 
 namespace hotrow::train {
 
@@ -16,6 +17,7 @@ JobCheckpoints::JobCheckpoints(const Settings& settings, Client& client,
     : settings_(settings),
       wanted_(settings.checkpoints),
       client_(client),
+      options_(options),
       is_told_to_stop_(std::move(is_told_to_stop)),
       // A vote is a barrier, which costs more where the workers do not already keep step.
       vote_interval_(options.updates == Updates::kSync ? 100 : 1000),
@@ -58,13 +60,7 @@ Position JobCheckpoints::restore(const Progress& progress) {
     }
     history_.files = record_files(settings_.train_files, {}, settings_.read_threads, progress);
   }
-  if (!wanted_.warm_start.empty()) {
-    const auto check_model = [&](const CheckpointInfo& saved) {
-      require_same_model(saved, settings_);
-    };
-    const RestoreOptions options{.version = false, .check = check_model, .progress = progress};
-    log_info("starting from the weights of " + client_.restore(wanted_.warm_start, options).path);
-  }
+  if (!wanted_.warm_start.empty()) warm_start(settings_, client_, options_, progress);
   return {};
 }
 

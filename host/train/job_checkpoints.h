@@ -56,6 +56,7 @@ class JobCheckpoints {
   const Settings& settings_;
   const CheckpointSettings& wanted_;
   Client& client_;
+  const ClientOptions& options_;
   std::function<bool()> is_told_to_stop_;
 
   Duration vote_interval_;

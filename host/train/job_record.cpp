@@ -120,6 +120,13 @@ bool has_same_outputs(const data::Schema& trained, const data::Schema& schema) {
   return true;
 }
 
+void require_same_columns(const CheckpointInfo& saved, const data::Schema& schema) {
+  const std::string trained = schema_in(saved).value_or(schema).describe_features();
+  require(trained == schema.describe_features(),
+          "checkpoint {} was trained on other columns: it has [{}], but this job has [{}]",
+          saved.path, trained, schema.describe_features());
+}
+
 // Describes the first flag that differs. Returns an empty string if none does.
 std::string difference_in_flags(const CheckpointInfo& given, const Settings& settings) {
   const CheckpointInfo saved = with_defaults(given, settings);
@@ -224,7 +231,14 @@ Settings model_in(const CheckpointInfo& saved) {
   return settings;
 }
 
-void require_same_model(const CheckpointInfo& saved, const Settings& settings) {
+bool have_same_model(const CheckpointInfo& one, const CheckpointInfo& other) {
+  const auto is_same = [&](const char* name) {
+    return value_or_empty(one.metadata, name) == value_or_empty(other.metadata, name);
+  };
+  return is_same("schema") && std::ranges::all_of(kModelFlags, is_same);
+}
+
+void require_same_layers(const CheckpointInfo& saved, const Settings& settings) {
   const Metadata own = flags_of(settings);
   const CheckpointInfo whole = with_defaults(saved, settings);
   std::vector flags(kModelFlags.begin(), kModelFlags.end());
@@ -237,22 +251,24 @@ void require_same_model(const CheckpointInfo& saved, const Settings& settings) {
   }
   const data::Schema& schema = settings.dataset.schema;
   const data::Schema trained = schema_in(saved).value_or(schema);
-  require(trained.describe_features() == schema.describe_features(),
-          "checkpoint {} was trained on other columns: it has [{}], but this job has [{}]",
-          saved.path, trained.describe_features(), schema.describe_features());
+  const bool goes_by_position =
+      schema.format == data::Format::kTable && !(schema.has_names && trained.has_names);
+  if (goes_by_position) require_same_columns(saved, schema);
   require(has_same_outputs(trained, schema),
           "checkpoint {} has other outputs: in it {}, but in this job {}", saved.path,
           trained.describe_targets(), schema.describe_targets());
   const auto name = &data::Column::name;
   require(
-      schema.has_names || std::ranges::equal(trained.columns, schema.columns, {}, name, name),
+      schema.has_names || !goes_by_position ||
+          std::ranges::equal(trained.columns, schema.columns, {}, name, name),
       "checkpoint {} was trained on columns in other places, and with no header they go by those",
       saved.path);
 }
 
 void require_same_settings(const CheckpointInfo& saved, const Settings& settings) {
-  require_same_model(saved, settings);
+  require_same_layers(saved, settings);
   const data::Schema& schema = settings.dataset.schema;
+  require_same_columns(saved, schema);
   const std::string targets = schema_in(saved).value_or(schema).describe_targets();
   require(targets == schema.describe_targets(), "in checkpoint {} {}, but in this job {}{}",
           saved.path, targets, schema.describe_targets(), kNewJobAdvice);

@@ -36,13 +36,15 @@ bool is_end_of_job(const CheckpointInfo& saved, const Settings& settings);
 std::optional<data::Schema> schema_in(const CheckpointInfo& saved);
 // Returns settings with the checkpoint's model, its widths and its schema.
 Settings model_in(const CheckpointInfo& saved);
+bool have_same_model(const CheckpointInfo& one, const CheckpointInfo& other);
 
 inline constexpr const char* kNewJobAdvice =
     "; to go on from its weights, give it to --warm-start, with a new --checkpoint-dir";
 
 // Throws an error that names the flag that differs.
 void require_same_settings(const CheckpointInfo& saved, const Settings& settings);
-// Compares only what decides the shapes of weights and optimizer state, where the checkpoint says.
-void require_same_model(const CheckpointInfo& saved, const Settings& settings);
+// Compares only what a warm start cannot change, where the checkpoint says: the layers, the
+// outputs, the optimizers, and columns that have no names to be matched by.
+void require_same_layers(const CheckpointInfo& saved, const Settings& settings);
 
 }  // namespace hotrow::train

@@ -8,6 +8,7 @@
 #include "host/checkpoint/manifest.h"
 #include "host/device/dense_backend.h"
 #include "host/device/open_device.h"
+#include "host/train/network_description.h"
 
 namespace hotrow::train {
 namespace {
@@ -22,7 +23,7 @@ std::vector<Table> declare_tables(Client& client, const nn::Model& model,
   for (const nn::Embeddings& embeddings : model.embeddings) {
     for (const data::Column& field : settings.dataset.schema.fields()) {
       tables.push_back(
-          client.table(field.name + "/" + embeddings.role, {.dim = static_cast<int>(embeddings.dim),
+          client.table(table_name(field, embeddings.role), {.dim = static_cast<int>(embeddings.dim),
                                                             .optimizer = optimizer,
                                                             .initializer = embeddings.initializer,
                                                             .seed = settings.seed,
@@ -318,6 +319,12 @@ double ModelRunner::take_loss() {
       download(*device_, losses_.as<float>(), losses_.size() / sizeof(float));
   device_->zero(losses_.data(), losses_.size());
   return std::accumulate(losses.begin(), losses.end(), 0.0);
+}
+
+void ModelRunner::load_weights() {
+  const std::span weights(network_.state().data, network_.weight_count());
+  client_.variable(kDenseVariable, Zeros{}, {.shape = Shape{std::ssize(weights)}})
+      .read(weights, device_->stream());
 }
 
 void ModelRunner::predict(const data::SampleBatch& batch, std::vector<Prediction>& predictions) {

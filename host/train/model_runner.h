@@ -46,8 +46,10 @@ class ModelRunner {
   // Returns the shapes of the dense weights' matrices, in order: "13x64 1x64" and so on.
   std::string dense_shapes() const;
 
-  // Appends each sample's predictions, and changes no weight. Call dense().before_evaluation()
-  // first.
+  // Reads the dense weights from their variable, and none of their optimizer's state.
+  void load_weights();
+  // Appends each sample's predictions, and changes no weight. In training, call
+  // dense().before_evaluation() first.
   void predict(const data::SampleBatch& batch, std::vector<Prediction>& predictions);
 
   const std::vector<Table>& tables() const { return tables_; }

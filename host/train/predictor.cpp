@@ -2,11 +2,9 @@
 
 #include <deque>
 
-#include "host/base/require.h"
 #include "host/checkpoint/series.h"
 #include "host/data/inspection.h"
 #include "host/train/job_record.h"
-#include "host/train/model_runner.h"
 
 namespace hotrow::train {
 
@@ -38,38 +36,27 @@ void for_each_batch(data::ReadAhead<data::Piece>& pieces, std::size_t batch_size
 
 }  // namespace
 
-void predict(const PredictionJob& job, const ClientOptions& options,
+void predict(const PredictionJob& job, const ScoringOptions& options,
              const std::function<void(const Settings&, std::span<const Prediction>)>& visit) {
-  const checkpoint::Checkpoint saved = open_newest(checkpoint::Storage::anywhere(), job.checkpoint);
-  Settings settings = model_in(info_of(saved.own()));
-  settings.optimizer = OptimizerKind::kSgd;  // which keeps no state
-  settings.dense_options = job.dense_options;
-  settings.dataset.text = job.text;
-  settings.dataset.labels = data::Labels::kOptional;
+  const CheckpointInfo saved =
+      info_of(open_newest(checkpoint::Storage::anywhere(), job.checkpoint).own());
+  const data::Dataset dataset{.schema = model_in(saved).dataset.schema,
+                              .text = job.text,
+                              .labels = data::Labels::kOptional};
   std::vector<data::Input> inputs = job.inputs;
-  inspect(settings.dataset, inputs, {job.read_threads});
-  Client client(options);
-  client.restore(saved.path(), {.optimizer_state = false});
-  ModelRunner runner(settings, client, options, job.batch_size);
-  require(saved.manifest().variables.contains(kDenseVariable), "checkpoint {} has no variable '{}'",
-          saved.path(), kDenseVariable);
-  for (const Table& table : runner.tables()) {
-    require(saved.manifest().tables.contains(table.name()), "checkpoint {} has no table '{}'",
-            saved.path(), table.name());
-  }
-  runner.dense().load_state(0);
+  inspect(dataset, inputs, {job.read_threads});
+  TrainedModel model(saved, options);
 
   // A thread that waits on a pipe could not be stopped after an error.
   const bool has_pipe = std::ranges::any_of(inputs, data::is_pipe, &data::Input::path);
-  const data::InputReader reader(settings.dataset, inputs);
+  const data::InputReader reader(dataset, inputs);
   data::ReadAhead<data::Piece> pieces({reader.in_order()}, has_pipe ? 0 : job.read_threads,
                                       std::size_t{2} * job.read_threads);
-  const data::SampleShape shape = settings.dataset.schema.shape();
   std::vector<Prediction> predictions;
-  for_each_batch(pieces, job.batch_size, [&](std::span<const data::RowRange> rows) {
+  for_each_batch(pieces, options.batch_size, [&](std::span<const data::RowRange> rows) {
     predictions.clear();
-    runner.predict({shape, rows, runner.batch_memory()}, predictions);
-    visit(settings, predictions);
+    model.predict(rows, predictions);
+    visit(model.settings(), predictions);
   });
 }
 

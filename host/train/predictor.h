@@ -6,9 +6,7 @@
 
 #include "host/data/inputs.h"
 #include "host/data/text_options.h"
-#include "host/train/metrics.h"
-#include "host/train/settings.h"
-#include "hotrow/client.h"
+#include "host/train/trained_model.h"
 
 namespace hotrow::train {
 
@@ -16,15 +14,13 @@ struct PredictionJob {
   std::string checkpoint;
   std::vector<data::Input> inputs;
   data::TextOptions text;
-  std::uint32_t batch_size = 1;
   unsigned read_threads = 1;
-  DenseOptions dense_options{};
 };
 
 // Passes the predictions to `visit` in order, with the settings of the model. A row that has no
 // label gets data::kNoLabel, and one that is skipped data::kSkippedLine. Where a pipe pauses, the
 // rows so far are answered at once.
-void predict(const PredictionJob& job, const ClientOptions& options,
+void predict(const PredictionJob& job, const ScoringOptions& options,
              const std::function<void(const Settings&, std::span<const Prediction>)>& visit);
 
 }  // namespace hotrow::train

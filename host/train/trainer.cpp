@@ -55,11 +55,7 @@ class Trainer {
     runner_ = std::make_unique<ModelRunner>(settings, client_, generation.client,
                                             largest_part(share_, position_.place.lanes.size()));
     if (settings.checkpoints.are_used()) runner_->dense().load_state(position_.steps);
-    if (is_continuing) {
-      runner_->dense().take_over(before.dense, state_.dense, position_.steps);
-    } else if (!settings.checkpoints.warm_start.empty() && position_.steps == 0 && is_first()) {
-      check_warm_tables();
-    }
+    if (is_continuing) runner_->dense().take_over(before.dense, state_.dense, position_.steps);
     steps_ = hands_out_batches_ ? make_queued_steps(settings, generation.client, *coordinator)
                                 : make_shared_steps(settings, client_, *runner_, share_);
   }
@@ -139,19 +135,6 @@ class Trainer {
     if (generation_.client.generation == 0) return;
     log_info(
         fmt::format("{} worker(s) go on from step {}", share_.world_size, position_.steps + 1));
-  }
-
-  void check_warm_tables() const {
-    const std::string& source = settings_.checkpoints.warm_start;
-    std::vector<std::string> empty;
-    for (const Table& table : runner_->tables()) {
-      if (table.size() == 0) empty.push_back(table.name());
-    }
-    require(empty.size() < runner_->tables().size(),
-            "{} has rows for none of this model's tables, which have names such as '{}'", source,
-            runner_->tables().front().name());
-    if (!empty.empty())
-      log_warning(fmt::format("{} has no rows for tables {}", source, fmt::join(empty, ", ")));
   }
 
   void train_one_step() {

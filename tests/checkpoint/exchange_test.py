@@ -54,6 +54,7 @@ def test_an_export_of_a_chain_is_what_numpy_reads_from_it(tmp_path):
         rows = imported_rows(NEWEST, name, table["dim"])
         assert len(rows) == table["rows"]
         assert by_key(exported[f"{name}/keys"], exported[f"{name}/vectors"]) == rows
+        assert exported[f"{name}/keys"].tolist() == sorted(rows)
     for variable in manifest["variables"]:
         values = read_checkpoint.read_variable(NEWEST, variable["name"], variable["shape"])
         np.testing.assert_array_equal(exported[variable["name"]], values, strict=True)
@@ -77,6 +78,29 @@ def test_sixteen_bit_exports_are_rounded_and_import_again(tmp_path):
     np.testing.assert_allclose(back, exact["w"], rtol=2**-8)
     assert not (back.view(np.uint32) & 0xFFFF).any()
     assert read_checkpoint.read_manifest(tmp_path / "back")["metadata"] == {"note": "format 1"}
+
+
+def test_an_int8_export_has_a_scale_for_each_row_and_imports_again(tmp_path):
+    vectors = np.float32([[127, -3.4, 0.6], [0, 0, 0], [-3e38, 1e38, 0], [1e-44, 0, 0]])
+    tensors = {"t/keys": np.array([-9, 0, 4, 5]), "t/vectors": vectors, "w": VECTORS}
+    save_file(tensors, tmp_path / "in.safetensors")
+    checkpoint("import", tmp_path / "in.safetensors", tmp_path / "saved")
+    checkpoint("export", tmp_path / "saved", tmp_path / "out", "--dtype", "int8")
+    assert [each.name for each in (tmp_path / "out").iterdir()] == ["model.safetensors"]
+    exported = load_file(tmp_path / "out/model.safetensors")
+    assert exported["t/vectors"].dtype == np.int8
+    assert exported["t/vectors"].tolist() == [[127, -3, 1], [0, 0, 0], [-127, 42, 0], [0, 0, 0]]
+    assert exported["t/scales"][0] == 1
+    np.testing.assert_array_equal(exported["w"], VECTORS, strict=True)
+    checkpoint("import", tmp_path / "out", tmp_path / "back")
+    rows = by_key(exported["t/keys"], exported["t/vectors"] * exported["t/scales"][:, None])
+    assert imported_rows(tmp_path / "back", "t", 3) == rows
+
+    for scales, problem in ((np.ones(3), "scales have shape"), (np.full(4, 1e38), "too large")):
+        save_file(exported | {"t/scales": scales}, tmp_path / "bad.safetensors")
+        assert problem in checkpoint(
+            "import", tmp_path / "bad.safetensors", tmp_path / "no", status=2
+        )
 
 
 def test_an_export_leaves_out_training_state_and_refuses_overflow(tmp_path):

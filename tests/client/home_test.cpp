@@ -488,7 +488,7 @@ TEST_F(LeavingTable, IsSavedOnceByServersThatStopInTheMiddleOfTheMove) {
   const checkpoint::Checkpoint saved(checkpoint::Storage::anywhere(),
                                      restored.restore(folder / "unsaved").path);
   EXPECT_EQ(saved.manifest().tables.at("bags").stats.rows, rows);
-  EXPECT_NO_THROW(checkpoint::export_weights(saved, folder / "export", Precision::kFloat32));
+  EXPECT_NO_THROW(checkpoint::export_weights(saved, folder / "export"));
   EXPECT_EQ(Worker(std::move(restored)).digest(), digest_on_one_shard(1, steps));
 }
 
@@ -596,8 +596,7 @@ TEST_F(HomeCheckpoint, IncrementsFollowATableThatIsSpread) {
     EXPECT_EQ(Worker(restored_on(others)).digest(), worker.digest());
     // An export checks that it has found as many rows as the table has.
     EXPECT_NO_THROW(checkpoint::export_weights(
-        checkpoint::Checkpoint(checkpoint::Storage::anywhere(), saved.path), folder / "export",
-        Precision::kFloat32));
+        checkpoint::Checkpoint(checkpoint::Storage::anywhere(), saved.path), folder / "export"));
   }
 }
 

@@ -281,8 +281,7 @@ TEST_P(PolicyTest, AgesCountsAndSightingsSurviveIncrementalCheckpoints) {
   EXPECT_EQ(declare(sharded)[0].digest(), declare(whole)[0].digest());
 
   const std::string exported =
-      export_weights(open_newest(checkpoint::Storage::anywhere(), folder / "run"), folder / "out",
-                     Precision::kFloat32);
+      export_weights(open_newest(checkpoint::Storage::anywhere(), folder / "run"), folder / "out");
   EXPECT_THAT(read_file(exported), testing::Not(testing::HasSubstr("sightings")));
 }
 

@@ -67,6 +67,24 @@ bool stands_for_many_users(uid_t user) {
   return count != ~uid_t{0};
 }
 
+void require_held_by_own_user(const std::optional<SocketRecord>& peer, const std::string& own_name,
+                              const std::string& peer_name) {
+  std::string problem;
+  if (!peer) {
+    problem = "is not a process that it can find on this machine";
+  } else if (peer->user != geteuid()) {
+    problem = fmt::format("belongs to uid {}", peer->user);
+  } else if (stands_for_many_users(peer->user)) {
+    problem = "cannot be told from other users in this user namespace";
+  } else {
+    return;
+  }
+  throw InvalidArgument(
+      fmt::format("{} has no token, so it trusts only its own user, uid {}, and {} {}; give both "
+                  "the same HOTROW_TOKEN",
+                  own_name, geteuid(), peer_name, problem));
+}
+
 }  // namespace
 
 std::optional<SocketRecord> ask_netlink_for_socket(const Address& local, const Address& remote) {
@@ -129,20 +147,13 @@ void require_own_user(const Socket& socket, const std::string& own_name,
   const std::optional<SocketRecord> peer =
       address ? find_peer(socket.own_address(), *address) : std::nullopt;
   if (peer ? !peer->is_held : !socket.peer_address()) throw ConnectionLost(peer_name + " hung up");
-  std::string problem;
-  if (!peer) {
-    problem = "is not a process that it can find on this machine";
-  } else if (peer->user != geteuid()) {
-    problem = fmt::format("belongs to uid {}", peer->user);
-  } else if (stands_for_many_users(peer->user)) {
-    problem = "cannot be told from other users in this user namespace";
-  } else {
-    return;
-  }
-  throw InvalidArgument(
-      fmt::format("{} has no token, so it trusts only its own user, uid {}, and {} {}; give both "
-                  "the same HOTROW_TOKEN",
-                  own_name, geteuid(), peer_name, problem));
+  require_held_by_own_user(peer, own_name, peer_name);
+}
+
+void require_own_user(const Address& own, const Address& peer, const std::string& own_name,
+                      const std::string& peer_name) {
+  const std::optional<SocketRecord> record = find_peer(own, peer);
+  require_held_by_own_user(record && record->is_held ? record : std::nullopt, own_name, peer_name);
 }
 
 }  // namespace hotrow::transport

@@ -30,5 +30,8 @@ std::optional<SocketRecord> search_proc_for_socket(const Address& local, const A
 // something, which shows that it has accepted the connection.
 void require_own_user(const Socket& socket, const std::string& own_name,
                       const std::string& peer_name);
+// Does the same for the connection between two addresses, and throws InvalidArgument if it is gone.
+void require_own_user(const Address& own, const Address& peer, const std::string& own_name,
+                      const std::string& peer_name);
 
 }  // namespace hotrow::transport

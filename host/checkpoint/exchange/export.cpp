@@ -1,19 +1,26 @@
 #include <algorithm>
+#include <cmath>
 #include <ranges>
-#include <unordered_set>
 
 #include "host/base/random.h"
 #include "host/base/require.h"
 #include "host/checkpoint/exchange/exchange.h"
+#include "host/checkpoint/exchange/row_sorter.h"
 #include "host/checkpoint/part_reader.h"
 #include "host/rows/precision.h"
 
 namespace hotrow::checkpoint {
 namespace {
 
-ElementType exported_type(ElementType saved, Precision precision) {
-  if (saved != ElementType::kF32 || precision == Precision::kFloat32) return saved;
-  return precision == Precision::kFloat16 ? ElementType::kF16 : ElementType::kBF16;
+// Writes the integers nearest to the row's values divided by the scale that it returns.
+float quantize(std::span<const float> row, std::int8_t* integers) {
+  constexpr float kLargest = 127;
+  float peak = 0;
+  for (const float value : row) peak = std::max(peak, std::abs(value));
+  // A scale that is not a normal number would have too few digits.
+  const float scale = std::max(peak / kLargest, std::numeric_limits<float>::min());
+  for (const float value : row) *integers++ = static_cast<std::int8_t>(std::lrint(value / scale));
+  return scale;
 }
 
 bool is_export(const File& file) {
@@ -37,10 +44,10 @@ void require_replaceable(const Folder& folder, const std::string& name) {
 
 class Exporter {
  public:
-  Exporter(const Checkpoint& checkpoint, const File& file, Precision precision)
-      : checkpoint_(checkpoint), file_(file), precision_(precision) {}
+  Exporter(const Checkpoint& checkpoint, const File& file, const ExportOptions& options)
+      : checkpoint_(checkpoint), file_(file), options_(options) {}
 
-  void run() {
+  void run(const Folder& scratch) {
     write_header();
     std::vector<PartRef> parts;
     for (const ChainEntry& link : std::views::reverse(checkpoint_.chain())) {
@@ -56,23 +63,23 @@ class Exporter {
         return each.part->kind != PartKind::kRemovals;
       });
     }
+    RowSorter sorter(scratch);
     for (PartStream stream(parts, BufferPool()); !stream.has_ended();) {
-      const auto [link, part] = stream.upcoming();
+      const Part* const part = stream.upcoming().part;
       for (const auto& [piece, records] : stream.next()) {
         if (has_keys(part->kind)) {
-          if (is_sightings(piece.name)) continue;
-          write_rows(piece.name, unseen(piece.name, records, link->manifest.parent.has_value()));
+          if (!is_sightings(piece.name)) sorter.add(piece.name, records);
         } else if (is_for_training(piece.name)) {
           continue;
         } else if (part->kind == PartKind::kVariables) {
-          write_elements(piece.name, piece.first, records.weights);
+          write_elements(piece.name, piece.first, {records.weights.data(), records.weights.size()});
         } else {
           write_attached(piece, records.weights);
         }
       }
     }
     for (const auto& [name, table] : checkpoint_.manifest().tables) {
-      if (!is_sightings(name) && rows_written_[name] != table.stats.rows) throw miscounted(name);
+      if (!is_sightings(name)) write_table(name, table, sorter);
     }
   }
 
@@ -86,6 +93,10 @@ class Exporter {
                                 checkpoint_.path(), table));
   }
 
+  ElementType exported_type(ElementType saved) const {
+    return saved == ElementType::kF32 && options_.type != ElementType::kI8 ? options_.type : saved;
+  }
+
   void write_header() {
     const Manifest& manifest = checkpoint_.manifest();
     std::vector<TensorInfo> tensors;
@@ -93,19 +104,21 @@ class Exporter {
       if (is_sightings(name)) continue;
       const auto rows = static_cast<std::int64_t>(table.stats.rows);
       tensors.push_back({name + std::string(kKeysSuffix), ElementType::kI64, {rows}});
-      const ElementType type = exported_type(ElementType::kF32, precision_);
-      tensors.push_back({name + std::string(kVectorsSuffix), type, {rows, table.spec.dim}});
+      tensors.push_back(
+          {name + std::string(kVectorsSuffix), options_.type, {rows, table.spec.dim}});
+      if (options_.type == ElementType::kI8)
+        tensors.push_back({name + std::string(kScalesSuffix), ElementType::kF32, {rows}});
     }
     for (const auto& [name, variable] : manifest.variables) {
       if (is_for_training(name)) continue;
-      const ElementType type = exported_type(element_type(variable.dtype), precision_);
-      tensors.push_back({name, type, variable.shape});
+      tensors.push_back({name, exported_type(element_type(variable.dtype)), variable.shape});
     }
     for (const auto& [name, attachment] : manifest.attachments) {
       if (is_for_training(name)) continue;
-      tensors.push_back({name, exported_type(attachment.type, precision_), attachment.shape});
+      tensors.push_back({name, exported_type(attachment.type), attachment.shape});
     }
-    Metadata metadata = manifest.metadata;
+    Metadata metadata = options_.metadata;
+    metadata.insert(manifest.metadata.begin(), manifest.metadata.end());
     metadata[kExportMark] = "1";
     std::erase_if(metadata, [](const auto& entry) { return is_for_training(entry.first); });
     const std::string header = make_header(tensors, metadata);
@@ -113,22 +126,38 @@ class Exporter {
     for (const TensorInfo& tensor : tensors) tensors_[tensor.name] = tensor;
   }
 
-  // Checkpoints are read from the newest, so the first mention of a key is the one that counts.
-  Records unseen(const std::string& table, const Records& records, bool has_older) {
-    std::unordered_set<Key>& seen = seen_[table];
-    if (seen.empty() && !has_older) return records;
-    return records.keep_if(
-        [&](Key key) { return has_older ? seen.insert(key).second : !seen.contains(key); });
+  void write_table(const std::string& name, const SavedTable& table, RowSorter& sorter) const {
+    std::uint64_t written = 0;
+    std::vector<Key> keys;
+    std::vector<float> rows;
+    const auto flush = [&] {
+      if (written + keys.size() > table.stats.rows) throw miscounted(name);
+      write_elements(name + std::string(kKeysSuffix), written, std::as_bytes(std::span(keys)));
+      write_vectors(name, written, table.spec.dim, rows);
+      written += keys.size();
+      keys.clear();
+      rows.clear();
+    };
+    sorter.merge(name, [&](Key key, std::span<const float> row) {
+      keys.push_back(key);
+      rows.insert(rows.end(), row.begin(), row.end());
+      if (rows.size() * sizeof(float) >= kRecordChunkBytes) flush();
+    });
+    flush();
+    if (written != table.stats.rows) throw miscounted(name);
   }
 
-  void write_rows(const std::string& name, const Records& records) {
-    if (records.weights.size() == 0) return;
-    const SavedTable& table = checkpoint_.manifest().tables.at(name);
-    std::uint64_t& written = rows_written_[name];
-    if (written + records.size() > table.stats.rows) throw miscounted(name);
-    write_elements(name + std::string(kKeysSuffix), written, records.keys);
-    write_elements(name + std::string(kVectorsSuffix), written * table.spec.dim, records.weights);
-    written += records.size();
+  void write_vectors(const std::string& table, std::uint64_t first_row, std::size_t dim,
+                     std::span<const float> rows) const {
+    const std::string name = table + std::string(kVectorsSuffix);
+    if (options_.type != ElementType::kI8)
+      return write_elements(name, first_row * dim, std::as_bytes(rows));
+    std::vector<std::int8_t> integers(rows.size());
+    std::vector<float> scales;
+    for (std::size_t at = 0; at < rows.size(); at += dim)
+      scales.push_back(quantize(rows.subspan(at, dim), &integers[at]));
+    write_elements(name, first_row * dim, std::as_bytes(std::span(integers)));
+    write_elements(table + std::string(kScalesSuffix), first_row, std::as_bytes(std::span(scales)));
   }
 
   // An attachment's bytes stay as they are, unless they are float32.
@@ -140,19 +169,20 @@ class Exporter {
     // A piece starts wherever the one before it ended in its file, so it may not be aligned.
     const Buffer aligned = allocate_host(bytes.size());
     std::copy_n(bytes.data(), bytes.size(), aligned.data());
-    write_elements(piece.name, piece.first / sizeof(float), aligned);
+    write_elements(piece.name, piece.first / sizeof(float), {aligned.data(), aligned.size()});
   }
 
-  void write_elements(const std::string& name, std::uint64_t first, const Buffer& values) const {
+  // A tensor of 16 bits takes floats, and any other its own type.
+  void write_elements(const std::string& name, std::uint64_t first,
+                      std::span<const std::byte> values) const {
     const TensorInfo& tensor = tensors_.at(name);
     const std::uint64_t offset = tensor.offset + first * size_of(tensor.type);
-    if (size_of(tensor.type) != sizeof(std::uint16_t)) {
-      return file_.write(offset, {values.data(), values.size()});
-    }
+    if (size_of(tensor.type) != sizeof(std::uint16_t)) return file_.write(offset, values);
     std::vector<std::uint16_t> narrowed(values.size() / sizeof(float));
-    with_narrow_format(precision_, [&](auto format) {
+    const bool is_half = tensor.type == ElementType::kF16;
+    with_narrow_format(is_half ? Precision::kFloat16 : Precision::kBFloat16, [&](auto format) {
       for (std::size_t i = 0; i < narrowed.size(); ++i) {
-        const float value = values.as<float>()[i];
+        const float value = reinterpret_cast<const float*>(values.data())[i];
         narrowed[i] = format.narrow(value);
         require(non_finite(format.widen(narrowed[i])) == 0 || non_finite(value) != 0,
                 "'{}' holds {}, which {} cannot", name, value, name_of(tensor.type));
@@ -163,17 +193,14 @@ class Exporter {
 
   const Checkpoint& checkpoint_;
   const File& file_;
-  Precision precision_;
+  const ExportOptions& options_;
   std::map<std::string, TensorInfo> tensors_;
-  // Both maps are by table. Only the keys of incremental checkpoints are remembered as seen.
-  std::map<std::string, std::unordered_set<Key>> seen_;
-  std::map<std::string, std::uint64_t> rows_written_;
 };
 
 }  // namespace
 
 std::string export_weights(const Checkpoint& checkpoint, const std::string& destination,
-                           Precision precision) {
+                           const ExportOptions& options) {
   const Storage storage = Storage::anywhere();
   Path path = storage.resolve(destination);
   if (path.extension() != ".safetensors" || storage.find(path)) path /= kExportName;
@@ -185,7 +212,7 @@ std::string export_weights(const Checkpoint& checkpoint, const std::string& dest
       fmt::format("{}.{:08x}.tmp", path.filename().string(), unpredictable_bits() >> 32);
   try {
     File file = folder.create_file(draft);
-    Exporter(checkpoint, file, precision).run();
+    Exporter(checkpoint, file, options).run(folder);
     file.sync();
     file.close();
     require_replaceable(folder, path.filename());  // One may have appeared meanwhile.

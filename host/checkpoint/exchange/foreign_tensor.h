@@ -27,6 +27,8 @@ struct ForeignRows {
   // Without keys, a row's key is its number.
   std::optional<ForeignTensor> keys;
   ForeignTensor vectors;
+  // If there are scales, each row is to be multiplied by its own.
+  std::optional<ForeignTensor> scales{};
 };
 
 struct ForeignModel {

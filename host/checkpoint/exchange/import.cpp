@@ -14,23 +14,28 @@
 namespace hotrow::checkpoint {
 namespace {
 
+void require_one_for_each(const ForeignTensor& tensor, const char* kind, std::int64_t vectors) {
+  require(tensor.shape == Shape{vectors} || tensor.shape == Shape{vectors, 1},
+          "{}: the {} have shape {}, but there are {} vectors", tensor.title, kind, tensor.shape,
+          vectors);
+}
+
 SavedTable describe_table(const std::string& name, const ForeignModel::Table& table) {
   std::int64_t dim = table.dim;
   std::uint64_t rows = 0;
-  for (const auto& [keys, vectors] : table.rows) {
+  for (const auto& [keys, vectors, scales] : table.rows) {
     require(vectors.shape.size() == 2, "{}: vectors must have two dimensions, not shape {}",
             vectors.title, vectors.shape);
     if (dim == 0) dim = vectors.shape.back();
     require(vectors.shape.back() == dim, "{}: its dim is {}, but table '{}' has {}", vectors.title,
             vectors.shape.back(), name, dim);
     rows += static_cast<std::uint64_t>(vectors.shape.front());
-    if (!keys) continue;
-    require(!keys->is_float() && keys->type != ElementType::kBool,
-            "{}: keys must be integers, not {}", keys->title, name_of(keys->type));
-    const std::int64_t count = vectors.shape.front();
-    require(keys->shape == Shape{count} || keys->shape == Shape{count, 1},
-            "{}: the keys have shape {}, but there are {} vectors", keys->title, keys->shape,
-            count);
+    if (keys) {
+      require(!keys->is_float() && keys->type != ElementType::kBool,
+              "{}: keys must be integers, not {}", keys->title, name_of(keys->type));
+      require_one_for_each(*keys, "keys", vectors.shape.front());
+    }
+    if (scales) require_one_for_each(*scales, "scales", vectors.shape.front());
   }
   validate_dim(dim, name);
   return weights_of(SavedTable{make_table_spec(name, {static_cast<int>(dim)}), false, {rows}});
@@ -43,6 +48,19 @@ Buffer keys_from(const ForeignRows& rows, std::uint64_t first, std::uint64_t cou
   return numbers;
 }
 
+Buffer vectors_from(const ForeignRows& rows, std::uint64_t first, std::uint64_t count) {
+  const auto dim = static_cast<std::uint64_t>(rows.vectors.shape.back());
+  Buffer vectors = rows.vectors.convert(first * dim, count * dim, DType::kFloat32);
+  if (!rows.scales) return vectors;
+  const Buffer scales = rows.scales->convert(first, count, DType::kFloat32);
+  for (std::uint64_t i = 0; i < count * dim; ++i) {
+    require(non_finite(vectors.as<float>()[i] *= scales.as<float>()[i / dim]) == 0,
+            "{}: element {} makes its row too large for a float", rows.scales->title,
+            first + i / dim);
+  }
+  return vectors;
+}
+
 void write_rows(PartWriter& writer, const TableSpec& spec, const ForeignModel::Table& table) {
   const std::uint64_t most = kRecordChunkBytes / (sizeof(Key) + spec.dim * sizeof(float));
   std::vector<Key> all_keys;
@@ -50,9 +68,7 @@ void write_rows(PartWriter& writer, const TableSpec& spec, const ForeignModel::T
     const auto total = static_cast<std::uint64_t>(rows.vectors.shape.front());
     for (std::uint64_t first = 0; first < total; first += most) {
       const std::uint64_t count = std::min(most, total - first);
-      const Records records{
-          keys_from(rows, first, count),
-          rows.vectors.convert(first * spec.dim, count * spec.dim, DType::kFloat32)};
+      const Records records{keys_from(rows, first, count), vectors_from(rows, first, count)};
       all_keys.insert(all_keys.end(), records.key_list().begin(), records.key_list().end());
       writer.add_records(spec.name, records, 0);
     }

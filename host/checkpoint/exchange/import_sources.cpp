@@ -27,7 +27,8 @@ bool is_of_table(const Header& header, const std::string& name) {
   return stem && has(*stem, kKeysSuffix);
 }
 
-// "NAME/keys" and "NAME/vectors" make a table, as "keys" and "vectors" do. The rest are variables.
+// "NAME/keys" and "NAME/vectors" make a table, as "keys" and "vectors" do. Vectors of int8 may have
+// "NAME/scales" too. The rest are variables.
 ForeignModel read_safetensors(const File& file, const std::string& unnamed_table) {
   const Buffer mapped = file.map();
   Header header;
@@ -53,8 +54,12 @@ ForeignModel read_safetensors(const File& file, const std::string& unnamed_table
     if (!stem) continue;
     const auto vectors = model.variables.extract((*stem + std::string(kVectorsSuffix)).substr(1));
     if (vectors.empty()) continue;
-    model.tables[stem->empty() ? unnamed_table : stem->substr(1)].rows.push_back(
-        {model.variables.extract(name).mapped(), vectors.mapped()});
+    ForeignRows rows{model.variables.extract(name).mapped(), vectors.mapped()};
+    if (rows.vectors.type == ElementType::kI8) {
+      const auto scales = model.variables.extract((*stem + std::string(kScalesSuffix)).substr(1));
+      if (!scales.empty()) rows.scales = scales.mapped();
+    }
+    model.tables[stem->empty() ? unnamed_table : stem->substr(1)].rows.push_back(std::move(rows));
   }
   std::erase_if(model.variables, [](const auto& entry) {
     if (entry.second.bytes.size() == 0)

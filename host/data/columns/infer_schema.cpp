@@ -35,8 +35,10 @@ class TableInference {
     end_ = std::max(end_, head_.filled_width());
     first_ = !roles_.front() && (first_ == 1 || has_index()) ? 1 : 0;
     const bool is_named = !names_[end_ - 1].empty() || !head_.names.empty();
+    const bool keeps_labels = labels_.empty() && !rest && take_earlier_targets();
     if (labels_.empty()) labels_.push_back(place_label(is_named));
-    const std::vector<LabelRule> rules = infer_rules();
+    const std::vector<LabelRule> rules =
+        keeps_labels && !flags_.has_label_rule() ? earlier_->labels : infer_rules();
 
     const bool is_criteo = std::ranges::all_of(criteo_schema().columns, [&](const Column& column) {
       return column.role == Role::kLabel || std::ranges::count(names_, column.name) != 0;
@@ -98,9 +100,14 @@ class TableInference {
            evidence_[column].distinct == head_.rows.size();
   }
 
+  std::optional<std::size_t> find_name(std::string_view name) const {
+    const auto named = std::ranges::find(names_, untyped_name(name));
+    if (named == names_.end() || named->empty()) return std::nullopt;
+    return named - names_.begin();
+  }
+
   std::optional<std::size_t> find(std::string_view text) const {
-    const auto named = std::ranges::find(names_, untyped_name(canonical_name(trimmed(text))));
-    if (named != names_.end() && !named->empty()) return named - names_.begin();
+    if (const auto named = find_name(canonical_name(trimmed(text)))) return named;
     const std::size_t number = parse_number<std::size_t>(trimmed(text)).value_or(0);
     return number >= 1 && number <= head_.width ? std::optional(number - 1) : std::nullopt;
   }
@@ -156,6 +163,24 @@ class TableInference {
     return rest;
   }
 
+  // Takes the earlier schema's labels, and its weight, unless a label is gone or has another use.
+  bool take_earlier_targets() {
+    if (earlier_ == nullptr || !earlier_->has_names) return false;
+    std::vector<std::size_t> labels;
+    std::optional<std::size_t> weight;
+    for (const Column& target : earlier_->targets()) {
+      const std::optional<std::size_t> column = find_name(target.name);
+      const bool is_free = column && !roles_[*column];
+      if (target.role == Role::kLabel && !is_free) return false;
+      if (target.role == Role::kLabel) labels.push_back(*column);
+      if (target.role == Role::kWeight && is_free && flags_.weight.empty()) weight = column;
+    }
+    labels_ = labels;
+    for (const std::size_t column : labels) roles_[column] = Role::kLabel;
+    if (weight) roles_[*weight] = Role::kWeight;
+    return true;
+  }
+
   // Commas separate labels, unless the whole text is a column's name.
   std::vector<std::string> label_names() const {
     std::vector<std::string> names;
@@ -203,11 +228,15 @@ class TableInference {
     return given;
   }
 
-  // Returns what the earlier schema has in this column's place, if that is the same column.
+  // Returns the same column of the earlier schema, which for one with no name goes by its place.
   const Column* in_earlier(std::size_t column) const {
-    if (earlier_ == nullptr || earlier_->columns.size() != end_ - first_) return nullptr;
-    const Column& known = earlier_->columns[column - first_];
-    return names_[column].empty() || untyped_name(known.name) == names_[column] ? &known : nullptr;
+    if (earlier_ == nullptr) return nullptr;
+    const std::vector<Column>& known = earlier_->columns;
+    if (names_[column].empty())
+      return known.size() == end_ - first_ ? &known[column - first_] : nullptr;
+    const auto same = std::ranges::find(known, names_[column],
+                                        [](const Column& each) { return untyped_name(each.name); });
+    return same == known.end() ? nullptr : &*same;
   }
 
   Column decide(std::size_t column) {
@@ -232,7 +261,8 @@ class TableInference {
       if (flags_.multi_separator) given.watched.clear();
       return given;
     }
-    if (known != nullptr && !known->is_target()) return *known;
+    // What was once a label would give the answer away as an input.
+    if (known != nullptr) return known->is_target() ? Column{known->name} : *known;
     if (numbers_the_rows(column) && context.type != StatedType::kId) return {names_[column]};
     const ColumnGuess guess = guess_column(cells, context);
     if (guess.doubt.empty()) return guess.column;

@@ -7,7 +7,7 @@
 
 namespace hotrow::data {
 
-// `earlier` is the schema of the checkpoint that the job resumes from, or null. What it says of a
+// `earlier` is the schema of the checkpoint that the job starts from, or null. What it says of a
 // column then takes the place of a guess. Where a guess could be wrong, this throws InvalidArgument
 // and names the flag that settles it.
 Schema infer_table_schema(const FileHead& head, Decimal mark, const ColumnFlags& flags,

@@ -3,15 +3,10 @@
 #pragma once
 
 #include <functional>
-#include <memory>
-#include <thread>
 
 #include "host/protocol/messages.h"
 #include "hotrow/server.h"
-
-namespace httplib {
-class Server;
-}
+#include "transport/http/http_server.h"
 
 namespace hotrow::monitor {
 
@@ -24,16 +19,11 @@ class MetricsEndpoint {
   MetricsEndpoint(const std::string& listen, const Source& source);
   // Serves those of a shard in this process.
   MetricsEndpoint(const std::string& listen, const Server& server);
-  MetricsEndpoint(const MetricsEndpoint&) = delete;
-  MetricsEndpoint& operator=(const MetricsEndpoint&) = delete;
-  ~MetricsEndpoint();
 
-  const std::string& address() const { return address_; }
+  std::string address() const { return server_.address(); }
 
  private:
-  std::unique_ptr<httplib::Server> server_;
-  std::string address_;
-  std::jthread thread_;
+  transport::HttpServer server_;
 };
 
 // This writes a shard's status in Prometheus's text format.
