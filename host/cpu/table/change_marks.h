@@ -1,5 +1,5 @@
 // ChangeMarks holds the RowMark of each of a partition's rows, and which buckets are the homes of
-// changed ones. A step tests one bit for each key, and a save passes over 64 buckets at a time.
+// changed ones. A step sets two bits for each key, and a save passes over 64 buckets at a time.
 
 #pragma once
 
@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "host/backend/changes.h"
+#include "host/cpu/runtime/simd.h"
 
 namespace hotrow::cpu {
 
@@ -35,6 +36,11 @@ class ChangeMarks {
   void note_change(std::uint32_t row, std::uint32_t home) {
     changed_.set(row, true);
     homes_.set(home, true);
+  }
+  // Fetches what note_change() will write.
+  void prefetch_change(std::uint32_t row, std::uint32_t home) const {
+    prefetch(&changed_.words[row / Bits::kPerWord]);
+    prefetch(&homes_.words[home / Bits::kPerWord]);
   }
 
   // Returns the first bucket from `from` on that may be the home of a changed row, or one that is

@@ -85,9 +85,13 @@ class Partition {
   // These two are as in TableStore.
   void track_changes(bool is_on);
   bool tracks_changes() const { return marks_.has_value(); }
-  // A caller that writes to a record calls it. The partition notes its own changes.
+  // A caller that writes to a record calls it. The partition notes its own changes. Testing whether
+  // the row is marked already would mispredict often, and then wait for memory.
   void note_change(std::uint32_t row, Key key) {
-    if (marks_ && !marks_->is_changed(row)) marks_->note_change(row, index_.home(key));
+    if (marks_) marks_->note_change(row, index_.home(key));
+  }
+  void prefetch_change(std::uint32_t row, Key key) const {
+    if (marks_) marks_->prefetch_change(row, index_.home(key));
   }
   // Lists the chosen rows as list() does, and adds the rest of what it finds to `changes`.
   void take_changes(HashRange range, RowChoice choice, std::vector<Key>& keys,

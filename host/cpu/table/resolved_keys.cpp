@@ -80,10 +80,14 @@ void ThreadSlice::note_use(std::uint64_t step, bool is_pull) {
 }
 
 void ThreadSlice::note_changes() const {
-  const Key* key = groups_.distinct().data();
-  for (const auto [partition, row] : places_) {
-    if (row != kNoRow) partitions_[partition].note_change(row, *key);
-    ++key;
+  const std::span<const Key> keys = groups_.distinct();
+  for (std::size_t i = 0; i < places_.size(); ++i) {
+    if (i + kPrefetchDistance < places_.size()) {
+      const auto [partition, row] = places_[i + kPrefetchDistance];
+      if (row != kNoRow) partitions_[partition].prefetch_change(row, keys[i + kPrefetchDistance]);
+    }
+    const auto [partition, row] = places_[i];
+    if (row != kNoRow) partitions_[partition].note_change(row, keys[i]);
   }
 }
 
