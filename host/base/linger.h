@@ -22,4 +22,14 @@ bool linger_until(const IsReady& is_ready) {
   return true;
 }
 
+// Long work in the background calls this often. Where cores are short, a thread that answers a
+// request then waits for a fraction of a millisecond, and not for a whole time slice.
+inline void yield_now_and_then() {
+  constexpr std::chrono::microseconds kStretch{100};
+  thread_local Clock::time_point last;
+  if (Clock::now() - last < kStretch) return;
+  std::this_thread::yield();
+  last = Clock::now();
+}
+
 }  // namespace hotrow

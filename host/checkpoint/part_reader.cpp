@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "host/base/linger.h"
 #include "host/base/require.h"
 #include "host/checkpoint/checksum.h"
 
@@ -78,13 +79,14 @@ std::vector<DecodedRecords> pieces_of(const CheckedFile& checked, const Manifest
 
 }  // namespace
 
-std::vector<DecodedRecords> read_part(PartRef source, const BufferPool& pool) {
+std::vector<DecodedRecords> read_part(PartRef source, const BufferPool& pool, Urgency urgency) {
   const Part& part = *source.part;
   const File file = source.link->open(part);
   // Sizes are rounded up to a power of two, so that the pool keeps few buffers.
   const Buffer bytes = pool.acquire(std::bit_ceil(part.bytes)).slice(0, part.bytes);
   const std::size_t read = file.read_directly({bytes.data(), bytes.size()});
   const auto fill = [&](std::size_t offset, std::span<std::byte> block) {
+    if (urgency == Urgency::kBackground) yield_now_and_then();
     if (offset + block.size() > read) file.read(offset, block);
   };
   return pieces_of({bytes, part, file.path(), fill}, source.link->manifest, part, file.path());
@@ -97,15 +99,16 @@ std::vector<DecodedRecords> decode_part(const Manifest& manifest, const Part& pa
   return pieces_of({bytes, part, path, leave_as_is}, manifest, part, path);
 }
 
-PartStream::PartStream(std::vector<PartRef> parts, BufferPool pool)
-    : parts_(std::move(parts)), pool_(std::move(pool)) {
+PartStream::PartStream(std::vector<PartRef> parts, BufferPool pool, Urgency urgency)
+    : parts_(std::move(parts)), pool_(std::move(pool)), urgency_(urgency) {
   for (std::size_t index = 0; index < readers_.size(); ++index) start_reading(index);
 }
 
 void PartStream::start_reading(std::size_t index) {
   if (index >= parts_.size()) return;
   Reader& reader = readers_[index % readers_.size()];
-  reader.queue.post([this, index, &reader] { reader.result = read_part(parts_[index], pool_); });
+  reader.queue.post(
+      [this, index, &reader] { reader.result = read_part(parts_[index], pool_, urgency_); });
 }
 
 std::vector<DecodedRecords> PartStream::next() {

@@ -29,7 +29,8 @@ std::map<std::string, Buffer> WeightReader::read_variables() const {
         std::ranges::all_of(part.pieces, is_for_training, &Piece::name))
       continue;
     between_parts_();
-    for (const auto& [piece, records] : read_part({&link_, &part}, BufferPool())) {
+    for (const auto& [piece, records] :
+         read_part({&link_, &part}, BufferPool(), Urgency::kBackground)) {
       if (is_for_training(piece.name)) continue;
       const std::size_t offset = piece.first * size_of(manifest.variables.at(piece.name).dtype);
       std::copy_n(records.weights.data(), records.weights.size(),
@@ -47,7 +48,7 @@ void WeightReader::read_parts(PartKind kind, const Visit& visit) const {
       parts.push_back({&link_, &part});
   }
   if (parts.empty()) return;
-  for (PartStream stream(parts, pool_); !stream.has_ended();) {
+  for (PartStream stream(parts, pool_, Urgency::kBackground); !stream.has_ended();) {
     between_parts_();
     for (const auto& [piece, records] : stream.next()) {
       if (manifest.is_sightings(piece.name)) continue;

@@ -2,12 +2,16 @@
 
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <condition_variable>
 #include <set>
 
+#include "host/base/errors.h"
 #include "host/base/interruption.h"
+#include "host/base/linger.h"
 #include "host/base/log.h"
 #include "host/base/require.h"
 #include "host/base/start_thread.h"
@@ -27,8 +31,27 @@ constexpr Duration kLeastRetryPause{500};
 constexpr int kRetryPauseFactor = 4;
 // Beyond a whole chain and the one before it, no older checkpoint is tried.
 constexpr std::size_t kMostTried = 2 * (checkpoint::kMaxIncrements + 1);
-// Reading files gives way to the threads that answer requests.
-constexpr int kNiceness = 10;
+
+// Makes this thread, and those that it starts, less urgent than those that answer requests. From
+// Linux 6.12 on they also keep a core for only a moment at a time. If it fails, only speed suffers.
+void give_way_to_requests() {
+  constexpr int kNiceness = 10;
+  constexpr std::uint64_t kSliceNanoseconds = 100'000;
+  // This is the first form of the kernel's sched_attr, which older C libraries do not declare.
+  struct {
+    std::uint32_t size, policy;
+    std::uint64_t flags;
+    std::int32_t nice;
+    std::uint32_t priority;
+    std::uint64_t runtime, deadline, period;
+  } attributes{};
+  attributes.size = sizeof attributes;
+  attributes.policy = SCHED_OTHER;
+  attributes.nice = std::max(kNiceness, getpriority(PRIO_PROCESS, 0));
+  attributes.runtime = kSliceNanoseconds;
+  if (syscall(SYS_sched_setattr, 0, &attributes, 0) != 0)
+    log_debug("the follower's thread keeps its priority: " + system_error_text());
+}
 
 // A checkpoint that has lost its manifest goes by its folder, and one that has gone is very old.
 Followed::Time time_of_commit(const checkpoint::Path& folder) {
@@ -62,8 +85,7 @@ Follower::Follower(ShardContents shard, checkpoint::Storage storage, Followed& f
 void Follower::watch(const std::stop_token& stop) {
   stop_ = stop;
   shard_.device.bind_thread();
-  // On Linux this applies to one thread, and to those that it starts.
-  setpriority(PRIO_PROCESS, 0, std::max(kNiceness, getpriority(PRIO_PROCESS, 0)));
+  give_way_to_requests();
   std::vector<Listed> tried;
   Clock::time_point retry;
   std::mutex mutex;
@@ -140,6 +162,7 @@ std::vector<Follower::Link> Follower::links_to(const Listed& wanted) const {
   const auto walk = [&](std::optional<std::uint64_t> known) {
     std::vector<Link> links;
     const auto add = [&](const ChainEntry& entry) {
+      yield_now_and_then();
       // The time of the first is from before it was opened, so replacing it cannot go unnoticed.
       links.push_back(
           {entry, links.empty() ? wanted.committed : time_of_commit(entry.folder.path())});
@@ -160,7 +183,10 @@ void Follower::apply(const Link& next) {
   const ChainEntry& link = next.entry;
   const ShardSite& site = shard_.site;
   const auto run = [&](const auto& step) {
-    run_steps_([&] { return !stop_.stop_requested() && step(); });
+    run_steps_([&] {
+      yield_now_and_then();
+      return !stop_.stop_requested() && step();
+    });
     require_not_stopped();
   };
   checkpoint::WeightReader reader(link, {site.count}, site.index, pool_,
