@@ -18,6 +18,9 @@ target_link_libraries(checkpoint_speed PRIVATE hotrow_client hotrow_cpu fmt::fmt
 add_executable(churn churn.cpp)
 target_link_libraries(churn PRIVATE hotrow_bench fmt::fmt)
 
+add_executable(following following.cpp)
+target_link_libraries(following PRIVATE hotrow_train fmt::fmt)
+
 add_executable(growth growth.cpp)
 target_link_libraries(growth PRIVATE hotrow_client fmt::fmt)
 
@@ -27,8 +30,8 @@ target_link_libraries(layer_step PRIVATE hotrow_client fmt::fmt)
 add_executable(bag_traffic bag_traffic.cpp)
 target_link_libraries(bag_traffic PRIVATE hotrow_bench fmt::fmt)
 
-add_custom_target(benchmarks DEPENDS bag_traffic checkpoint_speed churn growth hotrow_benchmarks
-                  hotrow_program layer_step plain_loops gpu_steps)
+add_custom_target(benchmarks DEPENDS bag_traffic checkpoint_speed churn following growth
+                  hotrow_benchmarks hotrow_program layer_step plain_loops gpu_steps)
 
 add_executable(read_speed read_speed.cpp)
 target_link_libraries(read_speed PRIVATE hotrow_data fmt::fmt)

@@ -10,7 +10,7 @@
 #include <numeric>
 
 #include "bench/device_under_test.h"
-#include "host/base/deadline.h"
+#include "bench/timing.h"
 #include "host/base/random.h"
 #include "host/base/require.h"
 #include "host/base/text.h"
@@ -26,13 +26,6 @@ using checkpoint::Storage;
 
 constexpr double kMiB = 1 << 20;
 constexpr const char* kPlainName = "plain";
-
-template <class Work>
-double seconds_for(const Work& work) {
-  const Clock::time_point start = Clock::now();
-  work();
-  return seconds_since(start);
-}
 
 double process_mib(const std::string& field) {
   std::ifstream status("/proc/self/status");
@@ -110,11 +103,6 @@ class Comparison {
   }
 
  private:
-  static double median(std::vector<double> values) {
-    std::ranges::sort(values);
-    return values[values.size() / 2];
-  }
-
   // A virtual machine may hand memory that has been free for a while back to its host, and is then
   // several times slower to use it. So every timing starts with enough just used and freed.
   void warm_free_memory() const {
