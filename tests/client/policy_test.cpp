@@ -14,7 +14,7 @@ namespace {
 constexpr RowPolicy kLru{.eviction = Eviction::kLeastRecent};
 
 // One step, which takes 1 from each of the keys' weights.
-void step_on(Client& client, const Table& table, const std::vector<Key>& keys) {
+void step_on_keys(Client& client, const Table& table, const std::vector<Key>& keys) {
   std::vector<float> rows = table.pull(keys);
   std::ranges::fill(rows, 1);
   client.push({{table, keys, rows}});
@@ -41,7 +41,7 @@ TEST_P(PolicyTest, TheRowsThatAreSaidToFitDoAndAFullTableStaysUp) {
     EXPECT_LE(table.size(), 2 * promised);
     EXPECT_LE(table.occupancy().bytes, 1U << 20);
     EXPECT_EQ(table.occupancy().refused_calls, 1U);
-    step_on(client, table, {0});
+    step_on_keys(client, table, {0});
     EXPECT_THAT([&] { table.pull(key_range(0, 5000)); }, fails_with<OutOfMemory>("scratch"));
   }
 }
@@ -54,7 +54,7 @@ TEST_P(PolicyTest, AStreamOfNewIdsStaysInsideTheBudgetAndKeepsTheRowsInUse) {
     for (Key step = 0; step < kStreamed; ++step) {
       std::vector<Key> keys = key_range(step * 250, 250);
       if (step % 10 == 0) keys.push_back(-1);
-      step_on(client, table, keys);
+      step_on_keys(client, table, keys);
     }
     const TableOccupancy full = table.occupancy();
     EXPECT_LE(full.bytes, 1U << 20);
@@ -75,7 +75,7 @@ TEST_P(PolicyTest, ACallThatEvictionCannotServeEvictsNothing) {
   Client client({.device = GetParam()});
   const Table table =
       counting_table(client, 1, {.eviction = Eviction::kLeastRecent, .max_rows = 100});
-  for (Key step = 0; step < 5; ++step) step_on(client, table, key_range(step * 20, 20));
+  for (Key step = 0; step < 5; ++step) step_on_keys(client, table, key_range(step * 20, 20));
   EXPECT_THAT([&] { table.pull(key_range(1000, 81)); },
               fails_with<OutOfMemory>("may hold 100", "too few can be evicted"));
   EXPECT_EQ(table.size(), 100U);
@@ -96,15 +96,15 @@ TEST_P(PolicyTest, ARowThatASlowWorkerHasPulledStaysUntilItPushes) {
   const Table busy = counting_table(quick, 1, policy);
   const std::vector<Key> key{-1};
   // These have been pulled more often, so without protection that key would be the first to go.
-  for (int step = 0; step < 3; ++step) step_on(quick, busy, key_range(1000, 60));
+  for (int step = 0; step < 3; ++step) step_on_keys(quick, busy, key_range(1000, 60));
   held.assign(key, std::vector<float>{5});
-  step_on(quick, busy, {});
+  step_on_keys(quick, busy, {});
   held.pull(key);
-  for (Key step = 0; step < 12; ++step) step_on(quick, busy, key_range(4 * step, 4));
+  for (Key step = 0; step < 12; ++step) step_on_keys(quick, busy, key_range(4 * step, 4));
   slow.push({{held, key, std::vector<float>{1}}});
   EXPECT_GT(held.occupancy().evicted, 0U);
   EXPECT_EQ(held.read(key).front(), 4);
-  for (Key step = 0; step < 12; ++step) step_on(quick, busy, {1});
+  for (Key step = 0; step < 12; ++step) step_on_keys(quick, busy, {1});
   EXPECT_EQ(held.read(key).front(), 0);
 }
 
@@ -123,14 +123,14 @@ TEST_P(PolicyTest, PrefetchedRowsAndThoseOfAWaitingQuorumStayToo) {
     Client quick = cluster.connect(options);
     const Table held = counting_table(slow, 1, policy);
     const Table busy = counting_table(quick, 1, policy);
-    for (int step = 0; step < 8; ++step) step_on(quick, busy, key_range(1000, 60));
+    for (int step = 0; step < 8; ++step) step_on_keys(quick, busy, key_range(1000, 60));
     held.assign(key, std::vector<float>{5});
     if (!is_quorum) held.pull(std::vector<Key>{});
     held.pull(key);
     if (!is_quorum) slow.push({{held, {}, {}}});
-    for (int step = 0; step < 8; ++step) step_on(quick, busy, {});
+    for (int step = 0; step < 8; ++step) step_on_keys(quick, busy, {});
     if (is_quorum) slow.push({{held, key, gradient}});
-    step_on(quick, busy, key_range(0, 8));
+    step_on_keys(quick, busy, key_range(0, 8));
     if (!is_quorum) slow.push({{held, key, gradient}});
     EXPECT_GT(held.occupancy().evicted, 0U);
     EXPECT_EQ(held.read(key).front(), 4);
@@ -142,8 +142,8 @@ TEST_P(PolicyTest, ATableThatEvictsLeavesRoomForSlowerOnesAndForSightings) {
   const Table greedy = counting_table(client, 64, kLru, "greedy");
   const Table slow = counting_table(client, 2, {.eviction = kLru.eviction, .admission = 2});
   for (Key step = 0; greedy.occupancy().evicted == 0; ++step)
-    step_on(client, greedy, key_range(step * 50, 50));
-  for (Key step = 0; step < 10; ++step) step_on(client, slow, key_range(step % 5 * 50, 50));
+    step_on_keys(client, greedy, key_range(step * 50, 50));
+  for (Key step = 0; step < 10; ++step) step_on_keys(client, slow, key_range(step % 5 * 50, 50));
   EXPECT_EQ(slow.size(), 250U);
   greedy.erase(key_range(0, 20'000));
   EXPECT_EQ(greedy.size(), 0U);
@@ -155,7 +155,7 @@ TEST_P(PolicyTest, TablesThatEvictOpenInLessMemoryAndGoOn) {
     Client saver({.device = "cpu"});
     for (const char* name : {"a", "b"}) {
       const Table table = counting_table(saver, 64, saved_policy, name);
-      for (Key step = 0; step < 10; ++step) step_on(saver, table, key_range(step * 400, 400));
+      for (Key step = 0; step < 10; ++step) step_on_keys(saver, table, key_range(step * 400, 400));
     }
     const std::string path = saver.save(folder.path()).path;
 
@@ -169,7 +169,8 @@ TEST_P(PolicyTest, TablesThatEvictOpenInLessMemoryAndGoOn) {
         EXPECT_THAT(table.read(key_range(3900, 100)), testing::Each(-1));
       }
     }
-    for (Key step = 0; step < 20; ++step) step_on(client, tables[0], key_range(-100 * step, 100));
+    for (Key step = 0; step < 20; ++step)
+      step_on_keys(client, tables[0], key_range(-100 * step, 100));
   }
 }
 
@@ -190,11 +191,11 @@ TEST_P(PolicyTest, APullThatAnotherTableRefusesStillCountsAsAUseOfAdmittedRows) 
   const Table admitting = counting_table(client, 1, {.expiry_steps = 4, .admission = 2});
   const Table full = counting_table(client, 1, {.max_rows = 2}, "full");
   const std::vector<Key> keys = key_range(0, 3);
-  for (int step = 0; step < 2; ++step) step_on(client, admitting, keys);
-  for (int step = 0; step < 3; ++step) step_on(client, admitting, {});
+  for (int step = 0; step < 2; ++step) step_on_keys(client, admitting, keys);
+  for (int step = 0; step < 3; ++step) step_on_keys(client, admitting, {});
   std::vector<float> rows(keys.size());
   EXPECT_THROW(client.pull({{admitting, keys, rows}, {full, keys, rows}}), OutOfMemory);
-  for (int step = 0; step < 3; ++step) step_on(client, admitting, {});
+  for (int step = 0; step < 3; ++step) step_on_keys(client, admitting, {});
   EXPECT_EQ(admitting.size(), keys.size());
 }
 
@@ -208,7 +209,7 @@ TEST_P(PolicyTest, IdsThatAreNotAdmittedTakeNoneOfALimitedMemoryForRows) {
 TEST_P(PolicyTest, SightingsAreBoundedToo) {
   Client client({.device = GetParam()});
   const Table table = counting_table(client, 1, {.max_rows = 50, .admission = 2});
-  for (Key step = 0; step < 20; ++step) step_on(client, table, key_range(step * 100, 100));
+  for (Key step = 0; step < 20; ++step) step_on_keys(client, table, key_range(step * 100, 100));
   table.pull(std::vector<Key>{0, 1999});
   EXPECT_EQ(table.size(), 1U);  // The first has been forgotten.
 }
@@ -220,7 +221,7 @@ TEST_P(PolicyTest, SmallUpdatesToSixteenBitRowsAddUp) {
         std::to_string(static_cast<int>(precision)),
         {.dim = 16, .optimizer = SGD{1e-4}, .initializer = Constant{3}, .policy = {precision}});
     const std::vector<Key> keys = key_range(0, 200);
-    for (int step = 0; step < 50; ++step) step_on(client, table, keys);
+    for (int step = 0; step < 50; ++step) step_on_keys(client, table, keys);
     // Rounding to the nearest would have left every one at 3.
     const std::vector<float> rows = table.read(keys);
     EXPECT_NEAR(std::accumulate(rows.begin(), rows.end(), 0.0) / 3200, 3 - 0.005, 5e-4);
@@ -234,7 +235,7 @@ TEST_P(PolicyTest, SixteenBitRowsSuitEveryOptimizerAsOnTheCpu) {
                                            .optimizer = make_optimizer(kind, 0.1, {0.01}),
                                            .policy = {Precision::kBFloat16}});
     const std::vector<float> before = table.pull(key_range(0, 9));
-    for (int step = 0; step < 3; ++step) step_on(client, table, key_range(0, 9));
+    for (int step = 0; step < 3; ++step) step_on_keys(client, table, key_range(0, 9));
     EXPECT_NE(table.read(key_range(0, 9)), before);
     return table.digest();
   };
@@ -253,7 +254,7 @@ TEST_P(PolicyTest, AgesCountsAndSightingsSurviveIncrementalCheckpoints) {
       Random random(step);
       std::vector<Key> keys(30);
       for (Key& key : keys) key = 2 * step + random.below(1 + random.below(120));
-      for (const Table& table : declare(client)) step_on(client, table, keys);
+      for (const Table& table : declare(client)) step_on_keys(client, table, keys);
     }
   };
   Client whole({.device = "cpu"});
@@ -292,7 +293,7 @@ TEST_P(PolicyTest, ACheckpointOpensUnderAnotherPolicyWithAllItsRows) {
   };
   Client saver({.device = "cpu"});
   const Table saved = declare(saver, {Precision::kBFloat16, Eviction::kLeastRecent});
-  step_on(saver, saved, key_range(0, 50));
+  step_on_keys(saver, saved, key_range(0, 50));
   saver.save(folder.path());
   for (const bool declares_first : {false, true}) {
     Client client({.device = GetParam()});
@@ -321,7 +322,7 @@ TEST(CudaTier, RestoredTablesShareTheGpuAndHotRowsFillItsFreePlaces) {
   const TemporaryFolder folder;
   Client saver({.device = "cpu"});
   for (const char* name : {"a", "b"})
-    step_on(saver, counting_table(saver, 64, {}, name), key_range(0, 3000));
+    step_on_keys(saver, counting_table(saver, 64, {}, name), key_range(0, 3000));
   saver.save(folder.path());
   Client client({.device = "cuda", .memory = 1 << 20, .host_memory = 8 << 20});
   client.restore(folder.path());
@@ -333,7 +334,7 @@ TEST(CudaTier, RestoredTablesShareTheGpuAndHotRowsFillItsFreePlaces) {
   const std::uint64_t before = table.occupancy().gpu_hits;
   EXPECT_THAT(table.pull(key_range(0, 50)), testing::Each(-1));
   EXPECT_EQ(table.occupancy().gpu_hits - before, 50U);
-  for (Key first = 50; first < 3000; first += 50) step_on(client, table, key_range(first, 50));
+  for (Key first = 50; first < 3000; first += 50) step_on_keys(client, table, key_range(first, 50));
   EXPECT_THAT(table.read(key_range(0, 60)), testing::Each(-1));
   EXPECT_EQ(table.size(), 3000U);
 }

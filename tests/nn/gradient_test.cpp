@@ -14,7 +14,7 @@ namespace {
 using nn::Activation;
 using nn::Tensor;
 
-constexpr std::uint32_t kRows = 3;
+constexpr std::uint32_t kSamples = 3;
 // Small beside any curvature, and large enough for float arithmetic.
 constexpr float kStep = 1.F / 1024;
 
@@ -29,7 +29,7 @@ class GradientTest : public BackEndTest {
   }
 
   // More rows than are used, as with a last batch.
-  void restart() { network_ = std::make_unique<nn::Network>(*device_, *ops_, kRows + 2, 1); }
+  void restart() { network_ = std::make_unique<nn::Network>(*device_, *ops_, kSamples + 2, 1); }
   nn::Network& network() { return *network_; }
   Device& device() { return *device_; }
   DenseOps& ops() { return *ops_; }
@@ -48,15 +48,15 @@ class GradientTest : public BackEndTest {
   void check_finished(const std::vector<Tensor>& inputs, const Tensor& output,
                       std::uint32_t every) {
     for (const Tensor& input : inputs)
-      write(values(input), random_floats(random_, std::size_t{kRows} * input.columns));
+      write(values(input), random_floats(random_, std::size_t{kSamples} * input.columns));
     output_ = output;
-    slopes_ = random_floats(random_, std::size_t{kRows} * output.columns);
-    network_->forward(kRows);
+    slopes_ = random_floats(random_, std::size_t{kSamples} * output.columns);
+    network_->forward(kSamples);
     // Nothing clears gradients, so those of an earlier pass must not show.
     write(gradients(output), random_floats(random_, slopes_.size()));
-    network_->backward(kRows);
+    network_->backward(kSamples);
     write(gradients(output), slopes_);
-    network_->backward(kRows);
+    network_->backward(kSamples);
 
     largest_ = 0;
     for (const Tensor& input : inputs) {
@@ -83,8 +83,10 @@ class GradientTest : public BackEndTest {
   }
 
  private:
-  static Matrix values(const Tensor& of) { return {of.values, kRows, of.columns, of.stride}; }
-  static Matrix gradients(const Tensor& of) { return {of.gradients, kRows, of.columns, of.stride}; }
+  static Matrix values(const Tensor& of) { return {of.values, kSamples, of.columns, of.stride}; }
+  static Matrix gradients(const Tensor& of) {
+    return {of.gradients, kSamples, of.columns, of.stride};
+  }
 
   void write(const Matrix& matrix, const std::vector<float>& packed) {
     for (std::size_t row = 0; row < matrix.rows; ++row) {
@@ -106,7 +108,7 @@ class GradientTest : public BackEndTest {
 
   double loss_with(const Matrix& element, float value) {
     write(element, {value});
-    network_->forward(kRows);
+    network_->forward(kSamples);
     const std::vector<float> output = read(values(output_));
     double loss = 0;
     for (std::size_t i = 0; i < output.size(); ++i) loss += double{output[i]} * slopes_[i];

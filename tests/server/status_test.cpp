@@ -18,7 +18,7 @@ namespace {
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-protocol::ShardStatus status_of(const Server& server) {
+protocol::ShardStatus shard_status_of(const Server& server) {
   return monitor::StatusProbe(server.address(), std::chrono::seconds(30)).ask();
 }
 
@@ -111,7 +111,7 @@ TEST(Status, ShowsTheWorkerThatIsReadyLastEvenIfAllPushTogether) {
   Program status({"status", cluster.server(0).address(), "--interval", "0.01"});
   ASSERT_EQ(status.finish(), 0);
   EXPECT_THAT(status.output(), HasSubstr("rank 1: last in 100% of steps"));
-  EXPECT_THAT(monitor::metrics_text(status_of(cluster.server(0))),
+  EXPECT_THAT(monitor::metrics_text(shard_status_of(cluster.server(0))),
               HasSubstr(R"(hotrow_step_delay_seconds_total{rank="1")"));
 }
 
@@ -126,10 +126,10 @@ TEST_P(StatusTest, CountsWhatTheShardHoldsAndHasDone) {
   for (int age = 0; age < 3; ++age) client.push({{table, key_range(0, 2), gradients}});
   table.read(key_range(0, 1));
   EXPECT_THROW(client.table("t", {5}), InvalidArgument);
-  EXPECT_FALSE(status_of(cluster.server(0)).checkpoint);
+  EXPECT_FALSE(shard_status_of(cluster.server(0)).checkpoint);
   client.save("saved", {.step = 7});
 
-  const protocol::ShardStatus status = status_of(cluster.server(0));
+  const protocol::ShardStatus status = shard_status_of(cluster.server(0));
   EXPECT_EQ(status.version, 2U);
   ASSERT_EQ(status.tables.size(), 1U);
   EXPECT_EQ(status.tables[0].stats, (TableStats{100, 2, 2}));
@@ -158,7 +158,7 @@ TEST(Status, NamesWhomAStepAndABarrierWaitFor) {
   std::vector<Client> workers;
   for (const int rank : {0, 1, 2})
     workers.push_back(cluster.connect({.device = "cpu", .rank = rank, .world_size = 3}));
-  const auto job = [&] { return status_of(cluster.server(0)).job; };
+  const auto job = [&] { return shard_status_of(cluster.server(0)).job; };
   EXPECT_THAT(job().missing_from_step, testing::IsEmpty());
   workers[1].push({});
   EXPECT_THAT(job().missing_from_step, ElementsAre(0, 2));
