@@ -1,6 +1,6 @@
-# The three that include CLI11 come first, so that a unity build joins them.
+# The four that include CLI11 come first, so that a unity build joins them.
 add_executable(hotrow_program
-  arguments.cpp config_file.cpp option_groups.cpp
+  arguments.cpp completion.cpp config_file.cpp option_groups.cpp
   bench_command.cpp checkpoint_command.cpp doctor_command.cpp job_data.cpp launch_command.cpp
   main.cpp output_files.cpp page/charts.cpp page/report_page.cpp predict_command.cpp report.cpp
   serve_command.cpp status_command.cpp train_command.cpp)

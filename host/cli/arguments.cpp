@@ -1,4 +1,5 @@
 #include "host/base/text.h"
+#include "host/cli/completion.h"
 #include "host/cli/config_file.h"
 #include "host/cli/option_groups.h"
 #include "host/cli/option_kinds.h"
@@ -229,6 +230,9 @@ Arguments parse_arguments(int argc, const char* const* argv) {
   add_command(add_status);
   add_command(add_bench);
   add_command(add_doctor);
+  app.add_subcommand("completion", "Print a script that completes these commands in bash or zsh")
+      ->footer("To use it: source <(hotrow completion)")
+      ->callback([&] { print_line(completion_script(app)); });
   std::vector<std::string> words(argv + 1, argv + argc);
   const std::string command = words.empty() ? "" : words.front();
   // CLI11 would split a word such as "[a,b]", so a launched command does not pass through it.
