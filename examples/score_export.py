@@ -3,10 +3,12 @@
 Usage: score_export.py model.safetensors ROWS.csv
 
 The file has a header with the model's column names. Only turning its cells into keys uses hotrow.
+NumPy has no bfloat16, so the export must have another dtype.
 """
 
 import csv
 import json
+import re
 import sys
 from pathlib import Path
 from typing import Any
@@ -102,9 +104,11 @@ def main(export: str, data: str) -> None:
     model = Model(export)
     inputs = [each for each in model.columns if each["role"] not in ("ignored", "label", "weight")]
     with Path(data).open(newline="", encoding="utf-8-sig") as file:
+        # A model's columns go by names that ignore case, and have "_" for " " and "-".
+        names = [re.sub("[ -]", "_", name.strip().casefold()) for name in next(csv.reader(file))]
         rows = [
-            {each["name"]: read_cell(line[each["name"]], each) for each in inputs}
-            for line in csv.DictReader(file)
+            {each["name"]: read_cell(line[each["name"].casefold()], each) for each in inputs}
+            for line in csv.DictReader(file, names)
         ]
     np.savetxt(sys.stdout, model.score(rows), fmt="%.7g", delimiter=",")
 

@@ -17,6 +17,18 @@ WeightReader::WeightReader(const ChainEntry& link, ShardMap shards, std::uint32_
       pool_(std::move(pool)),
       between_parts_(std::move(between_parts)) {}
 
+bool WeightReader::has_own_keys(const Part& part) const {
+  return has_keys(part.kind) && may_share_keys(link_.manifest.shards, part.shard, shards_, shard_);
+}
+
+void WeightReader::check_other_parts() const {
+  for (const Part& part : link_.manifest.parts) {
+    if (has_own_keys(part)) continue;
+    between_parts_();
+    read_part({&link_, &part}, pool_, Urgency::kBackground);
+  }
+}
+
 std::map<std::string, Buffer> WeightReader::read_variables() const {
   const Manifest& manifest = link_.manifest;
   std::map<std::string, Buffer> values;
@@ -44,8 +56,7 @@ void WeightReader::read_parts(PartKind kind, const Visit& visit) const {
   const Manifest& manifest = link_.manifest;
   std::vector<PartRef> parts;
   for (const Part& part : manifest.parts) {
-    if (part.kind == kind && may_share_keys(manifest.shards, part.shard, shards_, shard_))
-      parts.push_back({&link_, &part});
+    if (part.kind == kind && has_own_keys(part)) parts.push_back({&link_, &part});
   }
   if (parts.empty()) return;
   for (PartStream stream(parts, pool_, Urgency::kBackground); !stream.has_ended();) {

@@ -19,6 +19,9 @@ class WeightReader {
   WeightReader(const ChainEntry& link, ShardMap shards, std::uint32_t shard, BufferPool pool,
                std::function<void()> between_parts);
 
+  // Checks the parts whose rows this shard does not need. Every shard of a copy then refuses the
+  // same links, so that they stop at the same one with no need to confer.
+  void check_other_parts() const;
   // Returns the values of all variables but those that only training needs.
   std::map<std::string, Buffer> read_variables() const;
   // Reads every part, so that damage shows before any row is used. An increment needs it.
@@ -33,6 +36,7 @@ class WeightReader {
     std::vector<bool> has_row;
   };
 
+  bool has_own_keys(const Part& part) const;
   void read_parts(PartKind kind, const Visit& visit) const;
 
   const ChainEntry& link_;

@@ -50,6 +50,8 @@ void take_logarithms(std::span<float> numbers) {
 float parse_any_number(std::string_view text, Role role, Decimal mark) {
   const auto number = static_cast<float>(decimal_in(text, mark).value_or(NAN));
   if (std::isfinite(number)) return number_for(role, number);
+  if (std::isinf(number))
+    throw BadLine("should be a finite number that a float can hold, not " + shown(text));
   if (means_missing(text)) return 0;
   if (const std::optional<double> seconds = seconds_in(text))
     return number_for(role, static_cast<float>(*seconds));

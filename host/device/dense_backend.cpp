@@ -12,7 +12,10 @@ const gpu::DenseModule& dense_module() try {
   static const auto& loaded = load_module<gpu::DenseModule>("hotrow_cuda_dense");
   return loaded;
 } catch (const IoError& error) {
-  throw DeviceError(std::string("cannot load the cuBLAS and NCCL module: ") + error.what());
+  throw DeviceError(
+      std::string(
+          "cannot load the cuBLAS and NCCL module (with a wheel, install 'hotrow[cuda]'): ") +
+      error.what());
 }
 
 }  // namespace

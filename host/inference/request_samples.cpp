@@ -18,8 +18,11 @@ using data::Role;
 // Reads the rows of one tensor as a column. Its errors are data::BadLine.
 class TensorCells {
  public:
-  TensorCells(const InputTensor& tensor, const Column& column, data::Decimal mark)
-      : tensor_(tensor), column_(column), mark_(mark) {}
+  TensorCells(const InputTensor& tensor, const Column& column, const data::Schema& schema)
+      : tensor_(tensor),
+        column_(column),
+        mark_(schema.decimal),
+        is_table_(schema.format == data::Format::kTable) {}
 
   void read_numbers(std::size_t row, std::span<float> numbers) {
     const std::span<const Element> cells = cells_of(row);
@@ -40,7 +43,9 @@ class TensorCells {
   // empty ones pad it.
   void read_bag(std::size_t row, data::BagColumn& bag) {
     const std::span<const Element> cells = cells_of(row);
-    if (is_one_text(cells)) {
+    if (!is_table_) {
+      for (const Element& cell : cells) read_words(id_text_of(cell), bag);
+    } else if (is_one_text(cells)) {
       parse_bag(text_of(cells.front()), column_,
                 [&](Key key, float weight) { bag.add(key, weight); });
     } else {
@@ -61,6 +66,19 @@ class TensorCells {
 
   static bool is_one_text(std::span<const Element> cells) {
     return cells.size() == 1 && std::holds_alternative<std::string_view>(cells.front());
+  }
+
+  // The features of libsvm, libffm and Vowpal Wabbit have blanks between them.
+  static void read_words(std::string_view text, data::BagColumn& bag) {
+    for (std::size_t start = 0; start < text.size();) {
+      const std::string_view word = text.substr(start, text.find_first_of(" \t|", start) - start);
+      start += word.size() + 1;
+      if (word.empty()) continue;
+      if (std::ranges::count(word, ':') > 1)
+        throw data::BadLine("should have index:value with no field, not " + data::shown(word));
+      const auto [key, weight] = data::parse_weighted_id(word);
+      bag.add(key, weight);
+    }
   }
 
   float number_in(const Element& cell) {
@@ -102,6 +120,7 @@ class TensorCells {
   const InputTensor& tensor_;
   const Column& column_;
   data::Decimal mark_;
+  bool is_table_;
   std::string text_;
 };
 
@@ -149,7 +168,7 @@ data::Samples samples_of(const data::Schema& schema, const std::vector<InputTens
           kMaxRequestRows);
   const auto each_row = [&](const Column& column, const auto& read) {
     const InputTensor& tensor = *tensors.at(column.name);
-    TensorCells cells(tensor, column, schema.decimal);
+    TensorCells cells(tensor, column, schema);
     for (std::size_t row = 0; row < rows; ++row) {
       try {
         read(cells, row);

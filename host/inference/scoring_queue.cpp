@@ -69,6 +69,7 @@ void ScoringQueue::run(ServedModel& served, const std::stop_token& stop) {
       score_batch(served, batch);
     } catch (...) {
       const Lock lock(mutex_);
+      version_ = served.version();
       for (const auto& request : batch.requests) {
         std::erase(waiting_, request);
         request->done.set_exception(std::current_exception());
@@ -101,8 +102,7 @@ ScoringQueue::Batch ScoringQueue::take_batch(const ModelVersion& version) {
 }
 
 void ScoringQueue::score_batch(ServedModel& served, const Batch& batch) {
-  std::vector<train::Prediction> predictions;
-  served.model().predict(batch.rows, predictions);
+  const std::vector<train::Prediction> predictions = served.predict(batch.rows);
   auto next = predictions.begin();
   for (std::size_t i = 0; i < batch.rows.size(); ++i) {
     Scores& scores = batch.requests[i]->scores;

@@ -20,12 +20,6 @@ struct Scores {
   std::uint64_t step = 0;
 };
 
-// The samples were made for a schema that is no longer the model's, and must be made again.
-class ModelReplaced : public Unavailable {
- public:
-  ModelReplaced() : Unavailable("the model was replaced while the request waited") {}
-};
-
 class ScoringQueue {
  public:
   // Returns once the model is loaded, and throws if it cannot be. Call it once.

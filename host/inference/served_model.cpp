@@ -20,7 +20,8 @@ ServedModel::ServedModel(ModelSource source) : source_(std::move(source)) {
   const Server& follower = follower_.emplace(ServerOptions{.device = scoring.device,
                                                            .threads = scoring.threads,
                                                            .token = token,
-                                                           .follow = source_.checkpoint});
+                                                           .follow = source_.checkpoint,
+                                                           .swaps_full_checkpoints = true});
   reader_options_.servers = {follower.address()};
   reader_options_.device = follower.device();
   reader_options_.threads = scoring.threads;
@@ -40,6 +41,24 @@ void ServedModel::update() {
     if (version_.problem != error.what()) log_error(error.what());
     model_.reset();
     version_ = {.problem = error.what()};
+  }
+}
+
+// The follower may move on while a batch reads its rows, and the dense weights then show that. So
+// many checkpoints in a row are all one job's, whose rows may as well be a step ahead.
+std::vector<train::Prediction> ServedModel::predict(std::span<const data::RowRange> rows) {
+  constexpr int kMostAttempts = 3;
+  const std::shared_ptr<const data::Schema> schema = version_.schema;
+  for (int attempt = 1;; ++attempt) {
+    std::vector<train::Prediction> predictions;
+    try {
+      model_->predict(rows, predictions);
+      if (!reader_ || attempt == kMostAttempts || !model_->refresh()) return predictions;
+    } catch (const Error& error) {
+      if (!reader_ || attempt == kMostAttempts) throw Unavailable(error.what());
+    }
+    update();
+    if (version_.schema != schema) throw ModelReplaced();
   }
 }
 

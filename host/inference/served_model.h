@@ -24,6 +24,12 @@ struct ModelVersion {
   std::string problem{};
 };
 
+// The samples were made for a schema that is no longer the model's, and must be made again.
+class ModelReplaced : public Unavailable {
+ public:
+  ModelReplaced() : Unavailable("the model was replaced while the request waited") {}
+};
+
 class ServedModel {
  public:
   explicit ServedModel(ModelSource source);
@@ -33,8 +39,9 @@ class ServedModel {
   void update();
 
   const ModelVersion& version() const { return version_; }
-  // Call it only while the version has a schema.
-  train::TrainedModel& model() { return *model_; }
+  // Returns the predictions of one checkpoint, which version() then describes. It must have had a
+  // schema, and this throws ModelReplaced if it now has another.
+  std::vector<train::Prediction> predict(std::span<const data::RowRange> rows);
 
  private:
   void move_to(const CheckpointInfo& saved);

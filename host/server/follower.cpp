@@ -63,13 +63,19 @@ Followed::Time time_of_commit(const checkpoint::Path& folder) {
                         std::chrono::nanoseconds(file.st_mtim.tv_nsec));
 }
 
+std::uint64_t inode_of(const std::string& folder) {
+  struct stat file{};
+  return stat(folder.c_str(), &file) == 0 ? file.st_ino : 0;
+}
+
 }  // namespace
 
 Follower::Follower(ShardContents shard, checkpoint::Storage storage, Followed& followed,
-                   RunSteps run_steps)
+                   bool swaps_full_checkpoints, RunSteps run_steps)
     : shard_(shard),
       storage_(std::move(storage)),
       followed_(followed),
+      swaps_full_checkpoints_(swaps_full_checkpoints),
       run_steps_(std::move(run_steps)),
       pool_(shard.device.staging_memory()) {
   const checkpoint::Path series = storage_.resolve(followed.series());
@@ -117,14 +123,16 @@ void Follower::watch(const std::stop_token& stop) {
 }
 
 // If the served checkpoint has gone, an earlier step is newer only if it was saved later, as when a
-// job has gone back to resume. Merely losing a checkpoint takes no follower back.
+// job has gone back to resume, or if another folder has taken the series' place. Merely losing a
+// checkpoint takes no follower back.
 std::vector<Follower::Listed> Follower::list_newer(std::size_t most) const {
   std::vector<Listed> newer;
+  const bool is_other_series = !served_ || served_->series != inode_of(followed_.series());
   for (const std::string& path :
        list_checkpoints(storage_, storage_.resolve(followed_.series()), most).committed) {
     const Listed listed{path, time_of_commit(path)};
     if (served_ && listed == served_->listed) break;
-    if (!served_ || listed.committed > served_->listed.committed ||
+    if (is_other_series || listed.committed > served_->listed.committed ||
         checkpoint::step_of(path).value_or(UINT64_MAX) > served_->step) {
       newer.push_back(listed);
     }
@@ -138,6 +146,11 @@ std::string Follower::catch_up() {
   };
   const std::vector<Listed> newer = list_newer(kMostTried);
   note_lag(newer);
+  // A save removes older checkpoints only once it is whole, which the second look would see.
+  if (newer.empty() && served_ &&
+      time_of_commit(served_->listed.path) != served_->listed.committed && list_newer(1).empty())
+    return "its checkpoint has gone from the series; restart the server to go back to an earlier "
+           "one";
   std::string problem;
   std::set<std::uint64_t> tried;
   for (const Listed& wanted : newer) {
@@ -191,6 +204,7 @@ void Follower::apply(const Link& next) {
   };
   checkpoint::WeightReader reader(link, {site.count}, site.index, pool_,
                                   [&] { require_not_stopped(); });
+  reader.check_other_parts();
   // The update uses the shard, so it must end on that one's thread.
   const auto destroy = [&](ShardUpdate* update) {
     run_steps_([update] {
@@ -204,7 +218,7 @@ void Follower::apply(const Link& next) {
       destroy);
   bool changes_served_rows = false;
   run([&] {
-    changes_served_rows = update->begin();
+    changes_served_rows = update->begin(link.manifest.parent || !swaps_full_checkpoints_);
     return false;
   });
   if (changes_served_rows) {
@@ -226,7 +240,8 @@ void Follower::apply(const Link& next) {
 
 void Follower::note_served(const Link& link) {
   const auto& [folder, manifest] = link.entry;
-  served_ = {{folder.path(), link.committed}, manifest.id, manifest.step};
+  served_ = {
+      {folder.path(), link.committed}, manifest.id, manifest.step, inode_of(followed_.series())};
   begun_.reset();
   followed_.note_served(info_of(link.entry), link.committed);
 }

@@ -21,7 +21,7 @@ class Follower {
   // Returns once it has loaded what the series holds, or found that it cannot. The shard's thread
   // must run for as long as the follower exists.
   Follower(ShardContents shard, checkpoint::Storage storage, Followed& followed,
-           RunSteps run_steps);
+           bool swaps_full_checkpoints, RunSteps run_steps);
 
  private:
   // A checkpoint in the series, which is taken for another if its manifest is written again.
@@ -39,6 +39,8 @@ class Follower {
     Listed listed;
     std::uint64_t id = 0;
     std::uint64_t step = 0;
+    // The inode of the series' folder at the time.
+    std::uint64_t series = 0;
   };
 
   void watch(const std::stop_token& stop);
@@ -55,6 +57,7 @@ class Follower {
   ShardContents shard_;
   checkpoint::Storage storage_;
   Followed& followed_;
+  bool swaps_full_checkpoints_;
   RunSteps run_steps_;
   BufferPool pool_;
   std::optional<Served> served_;

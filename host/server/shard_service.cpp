@@ -101,9 +101,9 @@ ShardService::ShardService(const ServerOptions& options, checkpoint::Storage sto
   handler_ = std::make_unique<RequestHandler>(*shard_, followed_.get());
   thread_ = start_thread([this](const std::stop_token& stop) { serve(stop); });
   if (followed_ == nullptr) return;
-  follower_ =
-      std::make_unique<Follower>(shard_->contents(), storage_to_start_from(*shard_, options),
-                                 *followed_, std::bind_front(&ShardService::run_steps, this));
+  follower_ = std::make_unique<Follower>(
+      shard_->contents(), storage_to_start_from(*shard_, options), *followed_,
+      options.swaps_full_checkpoints, std::bind_front(&ShardService::run_steps, this));
 }
 
 transport::ProgressOptions ShardService::progress_options() const {

@@ -321,10 +321,13 @@ double ModelRunner::take_loss() {
   return std::accumulate(losses.begin(), losses.end(), 0.0);
 }
 
-void ModelRunner::load_weights() {
-  const std::span weights(network_.state().data, network_.weight_count());
-  client_.variable(kDenseVariable, Zeros{}, {.shape = Shape{std::ssize(weights)}})
-      .read(weights, device_->stream());
+bool ModelRunner::load_weights() {
+  if (!loaded_weights_) {
+    const std::span weights(network_.state().data, network_.weight_count());
+    loaded_weights_ = {
+        client_.variable(kDenseVariable, Zeros{}, {.shape = Shape{std::ssize(weights)}}), weights};
+  }
+  return client_.pull_variables({&*loaded_weights_, 1}, device_->stream()) != 0;
 }
 
 void ModelRunner::predict(const data::SampleBatch& batch, std::vector<Prediction>& predictions) {

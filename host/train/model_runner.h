@@ -46,8 +46,9 @@ class ModelRunner {
   // Returns the shapes of the dense weights' matrices, in order: "13x64 1x64" and so on.
   std::string dense_shapes() const;
 
-  // Reads the dense weights from their variable, and none of their optimizer's state.
-  void load_weights();
+  // Reads the dense weights from their variable, and none of their optimizer's state. Returns false
+  // if they are the same as last time.
+  bool load_weights();
   // Appends each sample's predictions, and changes no weight. In training, call
   // dense().before_evaluation() first.
   void predict(const data::SampleBatch& batch, std::vector<Prediction>& predictions);
@@ -112,6 +113,7 @@ class ModelRunner {
   Updates updates_;
   std::uint64_t repeats_ = 0;
   std::unique_ptr<DenseOptimizer> optimizer_;
+  std::optional<VariableCopy> loaded_weights_;
   StepTimer timer_;
   Recordings dense_passes_, whole_steps_;
 };

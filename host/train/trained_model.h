@@ -23,8 +23,9 @@ class TrainedModel {
                const ClientOptions& reader);
 
   const Settings& settings() const { return settings_; }
-  // Fetches the dense weights again. Rows are fetched for every batch.
-  void refresh() { runner_.load_weights(); }
+  // Fetches the dense weights if they have changed, and returns whether they had. Rows are fetched
+  // for every batch.
+  bool refresh() { return runner_.load_weights(); }
   // Appends the predictions for up to the batch size of rows, with one for each label of each.
   void predict(std::span<const data::RowRange> rows, std::vector<Prediction>& predictions);
 

@@ -40,6 +40,9 @@ struct ServerOptions {
   // A series of checkpoints, which need not exist yet. The server is then a read-only copy of the
   // newest one's weights, and takes in each new one while it serves.
   std::string follow{};
+  // True loads a full checkpoint beside the tables that are being served, and then changes to all
+  // of it at once. That takes twice the memory, but never mixes the rows of two models.
+  bool swaps_full_checkpoints = false;
 };
 
 class Server {

@@ -35,7 +35,7 @@ def score_with_numpy(path, rows):
 def test_numpy_scores_an_export_as_predict_does(tmp_path, model):
     job = (saved(visits(3000, 0), tmp_path / "train.csv"), *LABELS, *COLUMNS, "--batch-size", 64)
     train(*job, "--model", model, "--checkpoint-dir", tmp_path / "run")
-    rows = saved(visits(100, 1, users=30), tmp_path / "rows.csv")
+    rows = saved(visits(100, 1, users=30).rename(columns=str.title), tmp_path / "rows.csv")
     exact = export(tmp_path / "run", tmp_path / "fp32")
     np.testing.assert_allclose(score_with_numpy(exact, rows), predict(tmp_path / "run", rows), 1e-4)
     small = export(tmp_path / "run", tmp_path / "int8", "int8")

@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import itertools
 import json
 import os
 import shutil
@@ -272,3 +273,36 @@ def test_flags_that_do_not_go_together_are_refused(folder):
     assert "no checkpoint" in refusal(
         "predict", "--checkpoint", folder / "none", "--listen", "127.0.0.1:0"
     )
+
+
+def test_no_score_mixes_two_models_and_no_request_fails_between_them(tmp_path):
+    jobs = [(), ("--seed", 5), ("--dim", 4), ("--model", "lr")]
+    row, scores = saved(ROWS[:1], tmp_path / "row.csv"), {}
+    for epochs, words in enumerate(jobs, 1):
+        step = fit(tmp_path, tmp_path / str(epochs), *words, "--epochs", epochs)["steps"]
+        scores[str(step)] = predict(tmp_path / str(epochs), row)[0, 0]
+    (tmp_path / "1").rename(tmp_path / "run")
+    with listening(tmp_path / "run", "--follow") as address:
+        for before, epochs in itertools.pairwise([1, 4, 3, 1, 2]):
+            (tmp_path / "run").rename(tmp_path / str(before))
+            (tmp_path / str(epochs)).rename(tmp_path / "run")
+            deadline, version = time.monotonic() + PATIENCE, None
+            while version != str(20 * epochs):
+                status, answer = ask(address, INFER, one_row())
+                assert (status, time.monotonic() < deadline) == (200, True), answer
+                version = answer["model_version"]
+                assert answer["outputs"][0]["data"][0] == pytest.approx(scores[version], 1e-5)
+
+
+def test_sparse_features_are_written_as_in_their_files(tmp_path):
+    (tmp_path / "train.svm").write_text("1 3:1 11:0.5\n0 4:1 11:2\n" * 100)
+    train(tmp_path / "train.svm", "--model", "deepfm", "--checkpoint-dir", tmp_path / "run")
+    expected = predict(tmp_path / "run", tmp_path / "train.svm")[:2, 0]
+
+    def score(*cells):
+        features = {"name": "features", "datatype": "BYTES", "shape": [len(cells)], "data": cells}
+        return ask(address, INFER, {"inputs": [features]})[1]
+
+    with listening(tmp_path / "run") as address:
+        assert score("3:1  11:0.5", "4|11:2")["outputs"][0]["data"] == pytest.approx(expected, 1e-5)
+        assert "with no field" in score("0:3:1")["error"]

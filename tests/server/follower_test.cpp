@@ -174,6 +174,38 @@ TEST_P(FollowerTest, ItKeepsTheLastGoodStateWhileALinkIsDamagedAndThenCatchesUp)
   }
 }
 
+TEST_P(FollowerTest, DamageToOneServersRowsStopsThemAll) {
+  const Cluster servers(2, {.device = "cpu", .data_dir = folder / ""});
+  Client sharded = servers.connect({.device = "cpu"});
+  const Table rows = sharded.table("t", {1});
+  std::string damaged;
+  for (const std::uint64_t step : {1, 2, 3}) {
+    rows.assign(key_range(0, 50), std::vector(50, static_cast<float>(step)));
+    const std::string path = sharded.save("run", {.step = step, .increments = 9}).path;
+    for (const auto& file : std::filesystem::directory_iterator(path)) {
+      if (step == 2 && file.path().string().ends_with("-1-00000.safetensors"))
+        damaged = file.path();
+    }
+  }
+  damage(damaged, kAllDamage[0]);
+  const Cluster cluster = follow(2);
+  EXPECT_THAT(reader_of(cluster).open_table("t").read(key_range(0, 50)), testing::Each(1));
+}
+
+TEST_P(FollowerTest, ItSaysThatItsCheckpointHasGoneAndTakesAnotherFolderWhateverItsAge) {
+  trainer.save(folder / "older", {.step = 1});
+  save(2, key_range(0, 10));
+  Cluster cluster = follow(1);
+  Client reader = reader_of(cluster);
+  std::filesystem::remove_all(series);
+  await([&] { return !status_of(cluster.server(0)).problem.empty(); });
+  EXPECT_THAT(status_of(cluster.server(0)).problem, HasSubstr("has gone"));
+  EXPECT_EQ(reader.open_table("t").size(), 10U);
+  std::filesystem::rename(folder / "older", series);
+  await_step(reader, 1);
+  EXPECT_EQ(reader.open_table("t").size(), 0U);
+}
+
 TEST_P(FollowerTest, AMissingLinkHoldsItUpUntilTheNextFullCheckpoint) {
   const std::string mirror = folder / "mirror";
   const auto publish = [&](const std::filesystem::path& saved) {

@@ -47,7 +47,7 @@ ShardUpdate::~ShardUpdate() {
   }
 }
 
-bool ShardUpdate::begin() {
+bool ShardUpdate::begin(bool in_place) {
   TableCatalog& tables = shard_.tables;
   const bool is_increment = manifest_.parent.has_value();
   bool changes_served_rows = false;
@@ -55,7 +55,7 @@ bool ShardUpdate::begin() {
     if (manifest_.is_sightings(name)) continue;
     const TableSpec spec = for_serving(saved.spec);
     const std::optional<std::uint32_t> served = tables.find_named(name);
-    if (served && have_same_layout(tables.spec(*served), spec)) {
+    if (served && in_place && have_same_layout(tables.spec(*served), spec)) {
       targets_[name] = {*served, true};
       changes_served_rows = true;
       if (is_increment) continue;

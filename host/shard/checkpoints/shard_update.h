@@ -23,8 +23,9 @@ class ShardUpdate {
   // Frees what has not been put in place.
   ~ShardUpdate();
 
-  // Call it first. It returns whether the update will change rows that are being served.
-  bool begin();
+  // Call it first. It returns whether the update will change rows that are being served. Unless
+  // it is `in_place`, which an increment must be, every table is made anew.
+  bool begin(bool in_place);
   // Each of the next two does one step, and returns false once it has no more to do. This one loads
   // some rows or removals, and leaves the rest in `records`.
   bool load_some(const std::string& table, Records& records);

@@ -176,6 +176,8 @@ def _load(
                     own.load_state_dict(state, **({"strict": False} if is_partial else {}))
     loaded = differences.result(saved.state)
     if client.rank == 0 and not strict and (summary := loaded.summary()):
+        advice = ". Save in a new series, since this one has tables that were left out"
+        summary += advice if differences.tables_left_out else ""
         _log.warning("%s does not fit the model: %s", saved.info.path, summary)
     return loaded
 
