@@ -25,7 +25,8 @@ STEPS_BETWEEN_SAVES = 50
 
 def genre_of(users: np.ndarray, step: int) -> np.ndarray:
     """Returns the genre that each user likes at that step. An item's genre is its last digit."""
-    return (users + (step > STEPS // 2)) % GENRES
+    genres: np.ndarray = (users + (step > STEPS // 2)) % GENRES
+    return genres
 
 
 def train(series: Path) -> None:

@@ -50,11 +50,11 @@ class Model:
         width = layer["to"][1] - layer["to"][0]
         if layer["kind"] == "linear":
             dense = self.tensors["dense"]
-            y = x @ dense[slice(*layer["weights"])].reshape(-1, width)
+            y: Array = x @ dense[slice(*layer["weights"])].reshape(-1, width)
             y += dense[slice(*layer["bias"])] if "bias" in layer else 0
             return np.maximum(y, 0) if layer.get("relu") else y
         if layer["kind"] == "cross":
-            return x * others[0] + others[1]
+            return np.asarray(x * others[0] + others[1])
         if layer["kind"] in ("copy", "sum"):
             return x.reshape(len(x), -1, width).sum(1)
         vectors = x.reshape(len(x), -1, layer["dim"])

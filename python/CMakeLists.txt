@@ -46,8 +46,13 @@ file(REAL_PATH ${libstdcxx} libstdcxx)
 string(REGEX MATCH "[0-9][0-9.]*$" libstdcxx_version ${libstdcxx})
 string(REPLACE . ", " libstdcxx_version ${libstdcxx_version})
 configure_file(_build.py.in ${staged}/hotrow/_build.py @ONLY)
-nanobind_add_stub(hotrow_python_stub MODULE _native OUTPUT ${staged}/hotrow/_native.pyi
-                  PYTHON_PATH ${staged}/hotrow DEPENDS hotrow_python)
+# As in the package itself, ssl comes first. Under conda the module would otherwise load one half of
+# OpenSSL from there, and the other from the system.
+set(stub ${staged}/hotrow/_native.pyi)
+add_custom_command(OUTPUT ${stub} DEPENDS hotrow_python VERBATIM
+                   COMMAND ${Python_EXECUTABLE} -c "import ssl, nanobind.stubgen as s$<SEMICOLON> s.main()"
+                           -q -i ${staged}/hotrow -m _native -o ${stub})
+add_custom_target(hotrow_python_stub ALL DEPENDS ${stub})
 add_dependencies(hotrow_python_stub hotrow_program)
 
 if(SKBUILD)

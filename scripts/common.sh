@@ -9,7 +9,10 @@ root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 llvm=22
 # As in pyproject.toml.
 nanobind='nanobind>=3.1,<4'
+scikit_build='scikit-build-core>=1.2,<2'
 pyarrow='pyarrow==27.0.*'
+# FBGEMM, which TorchRec needs, is built for just this one.
+torch_version=2.14
 
 say() { echo "hotrow: $*" >&2; }
 
@@ -49,16 +52,20 @@ build_folder() {
 # build_setting NAME: its value in the release build.
 build_setting() { sed -n "s/^$1:[A-Z]*=//p" "$root/build/CMakeCache.txt"; }
 
-# build PRESET TARGET [CMAKE_OPTION...]: installs what is missing, configures and builds. It writes
-# only to standard error, which leaves standard output to results.
-build() {
-  local preset=$1 target=$2
-  shift 2
+install_build_packages() {
   install_missing g++ cmake ninja-build pkg-config ccache libucx-dev libopenblas-dev \
     libcli11-dev libfmt-dev libspdlog-dev nlohmann-json3-dev libssl-dev libxxhash-dev zlib1g-dev \
     libprotozero-dev libcpp-httplib-dev prometheus-cpp-dev \
     libtomlplusplus-dev libutf8proc-dev libarchive-dev \
     libgtest-dev libgmock-dev libbenchmark-dev libabsl-dev
+}
+
+# build PRESET TARGET [CMAKE_OPTION...]: installs what is missing, configures and builds. It writes
+# only to standard error, which leaves standard output to results.
+build() {
+  local preset=$1 target=$2
+  shift 2
+  install_build_packages
   if [[ $preset == [at]san ]]; then install_missing "clang-$llvm" "libclang-rt-$llvm-dev"; fi
   python_environment "$root/build/arrow" "$pyarrow"
   (
@@ -68,7 +75,8 @@ build() {
   ) >&2
 }
 
-# python_environment FOLDER REQUIREMENT...: a virtual environment that has those packages.
+# python_environment FOLDER REQUIREMENT...: a virtual environment that has those packages. If
+# base_python is set, it is of that Python, and takes from that one the packages that will do.
 python_environment() {
   local folder=$1
   shift
@@ -77,7 +85,7 @@ python_environment() {
   [[ $(cat "$folder/installed" 2>/dev/null) != "$*" ]] || return 0
   install_missing python3-venv
   say "installing $* into $folder"
-  python3 -m venv "$folder"
+  "${base_python:-python3}" -m venv --clear ${base_python:+--system-site-packages} "$folder"
   "$folder/bin/pip" install --quiet --disable-pip-version-check --no-cache-dir --no-compile "$@" >&2
   echo "$*" >"$folder/installed"
 }
@@ -96,14 +104,32 @@ conda_environment() {
   echo "$*" >"$folder/installed"
 }
 
-# build/python, for the tests, the type checker and the benchmarks' peers. PyTorch makes it about
-# 6 GB, and is the version that FBGEMM was built for.
+has_gpu() {
+  timeout 120 python3 -c 'import ctypes, sys
+sys.exit(ctypes.CDLL("libcuda.so.1").cuInit(0))' 2>/dev/null
+}
+
+# Prints a Python that has the tests' version of PyTorch, or nothing if that must come from PyPI.
+# PyPI has only the build for GPUs, which takes 6 GB.
+python_with_torch() {
+  if python3 -c "import importlib.metadata as m
+assert m.version('torch').startswith('$torch_version.')" 2>/dev/null; then
+    command -v python3
+  elif ! has_gpu && command -v micromamba >/dev/null; then
+    conda_environment "$root/build/torch" "pytorch-cpu=$torch_version" || exit
+    echo "$root/build/torch/bin/python"
+  fi
+}
+
+# build/python, for the tests, the type checker and the benchmarks' peers.
 test_environment() {
   install_missing python3-dev
-  python_environment "$root/build/python" "$nanobind" 'scikit-build-core>=1.2,<2' accelerate \
+  local base_python
+  base_python=$(python_with_torch)
+  python_environment "$root/build/python" "$nanobind" "$scikit_build" accelerate \
     lightning matplotlib numpy pandas "$pyarrow" pytest pyyaml safetensors scikit-learn xxhash \
-    'tritonclient[http]' \
-    'torch==2.14.*' fbgemm-gpu-cpu==1.9.0 pyre-extensions tensordict torchmetrics==1.0.3 tqdm
+    'tritonclient[http]' "torch==$torch_version.*" \
+    fbgemm-gpu-cpu==1.9.0 pyre-extensions tensordict torchmetrics==1.0.3 tqdm
   # TorchRec requires FBGEMM's CUDA build, which would overwrite the CPU one. Its other requirements
   # are the last four above.
   compgen -G "$root/build/python/lib/*/site-packages/torchrec-1.9.2.*" >/dev/null ||
@@ -114,5 +140,6 @@ test_environment() {
 # build_package PRESET TARGET: as build, with the Python package in the build folder's package/.
 build_package() {
   test_environment
-  build "$1" "$2" -DHOTROW_PYTHON=ON "-DPython_EXECUTABLE=$root/build/python/bin/python"
+  # CMake would otherwise keep what it knew of an earlier Python at the same path.
+  build "$1" "$2" '-U_Python*' -DHOTROW_PYTHON=ON "-DPython_EXECUTABLE=$root/build/python/bin/python"
 }

@@ -153,7 +153,7 @@ def _holds_matrix(table: Table, matrix: Tensor, progress: Progress) -> bool:
     if stats.steps != 0 or stats.rows != len(matrix):
         return False
     for keys, rows in table.scan():
-        if keys.min() < 0 or keys.max() >= len(matrix):
+        if np.min(keys) < 0 or np.max(keys) >= len(matrix):
             return False
         if not torch.equal(matrix[torch.from_numpy(keys)].float().cpu(), torch.from_numpy(rows)):
             return False
