@@ -13,3 +13,4 @@ python_test(launch python/libraries python/torch_groups python/torch_launch)
 python_test(operators python/torch_conversion python/torch_freezing python/torch_operators
             python/torchrec)
 python_test(frameworks python/torch_examples python/torch_frameworks)
+python_test(tutorial python/tutorial)
