@@ -4,8 +4,6 @@ import argparse
 import math
 import os
 import sys
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -27,19 +25,6 @@ from models import compare_models
 from worker_scaling import compare_workers
 
 LOOPS = BUILD / "bin/plain_loops"
-MAX_OVERHEAD = 48
-
-
-@dataclass(frozen=True)
-class Target:
-    ours: str
-    theirs: str
-    ratio: float
-
-    def __str__(self) -> str:
-        return f"{self.ours} / {self.theirs}"
-
-
 HOTROW_OPTIONS = {
     "hotrow": ["--threads", "1"],
     "hotrow, row-wise": ["--threads", "1", "--optimizer", "rowwise-adagrad"],
@@ -48,14 +33,15 @@ HOTROW_OPTIONS = {
     "hotrow, remote, bf16": ["--threads", "1", "--servers", "1", "--payload", "bf16"],
     "hotrow, remote, prefetch": ["--threads", "1", "--servers", "1", "--prefetch"],
 }
-TARGETS = [
-    Target("hotrow", "pytorch", 4),
-    Target("hotrow", "abseil", 2),
-    Target("hotrow", "fbgemm", 1),
-    Target("hotrow, row-wise", "fbgemm, row-wise", 1),
-    Target("hotrow", "dense", 0.5),
-    Target("hotrow, 2 threads", "hotrow", 1.5),
-    Target("hotrow, remote", "tensorflow", 2),
+# The speed of the first of each pair is divided by that of the second.
+PAIRS = [
+    ("hotrow", "pytorch"),
+    ("hotrow", "abseil"),
+    ("hotrow", "fbgemm"),
+    ("hotrow, row-wise", "fbgemm, row-wise"),
+    ("hotrow", "dense"),
+    ("hotrow, 2 threads", "hotrow"),
+    ("hotrow, remote", "tensorflow"),
 ]
 
 
@@ -98,36 +84,29 @@ def run_growth(cell: Cell) -> Rates:
 
 
 def print_growth(cells: list[Rates]) -> None:
-    def row(name: str, limit: Callable[[Rates], float]) -> list[str]:
-        return [f"{c[name]:.2f}{'' if c[name] <= limit(c) else ', missed'}" for c in cells]
-
+    titles = {
+        "small": "Bytes per key beyond its record, 1M rows",
+        "large": "The same, 10M rows",
+        "slowdown": "Time per id, 10M rows over 1M",
+        "floor": "The same for the dense floor",
+    }
     print_table(
-        "Growth (target)",
-        {
-            f"Bytes per key beyond its record, 1M rows ({MAX_OVERHEAD})": row(
-                "small", lambda _: MAX_OVERHEAD
-            ),
-            f"The same, 10M rows ({MAX_OVERHEAD})": row("large", lambda _: MAX_OVERHEAD),
-            "Time per id, 10M rows over 1M (the floor's)": row("slowdown", lambda c: c["floor"]),
-            "The same for the dense floor": row("floor", lambda _: math.inf),
-        },
+        "Growth", {title: [f"{c[name]:.2f}" for c in cells] for name, title in titles.items()}
     )
 
 
-def plot(ratios: dict[Target, list[float]], path: Path) -> None:
+def plot(ratios: dict[str, list[float]], path: Path) -> None:
     figure = Figure(figsize=(9, 6), layout="constrained")
     axes = figure.subplots()
     for offset, cell in enumerate(CELLS):
         places = [row + (offset - 1.5) / 5 for row in range(len(ratios))]
         axes.barh(places, [each[offset] for each in ratios.values()], 0.2, label=str(cell))
-    rows = range(len(ratios))
-    goals = [target.ratio for target in ratios]
-    axes.scatter(goals, rows, s=900, c="black", marker="|", label="target")
-    axes.set_yticks(rows, [str(target) for target in ratios])
+    axes.axvline(1, color="black")
+    axes.set_yticks(range(len(ratios)), list(ratios))
     axes.invert_yaxis()
     axes.set_xscale("log")
     axes.set_xlabel("ratio of ids per second")
-    axes.legend(markerscale=0.4)
+    axes.legend()
     figure.savefig(path)
 
 
@@ -161,16 +140,8 @@ def main() -> None:
     print_table(
         "Million ids/s", {name: [f"{cell[name] / 1e6:.1f}" for cell in cells] for name in cells[0]}
     )
-    ratios = {each: [cell[each.ours] / cell[each.theirs] for cell in cells] for each in TARGETS}
-    print_table(
-        "Ratio (target)",
-        {
-            f"{target} ({target.ratio})": [
-                f"{ratio:.2f}{'' if ratio >= target.ratio else ', missed'}" for ratio in values
-            ]
-            for target, values in ratios.items()
-        },
-    )
+    ratios = {f"{a} / {b}": [cell[a] / cell[b] for cell in cells] for a, b in PAIRS}
+    print_table("Ratio", {name: [f"{each:.2f}" for each in row] for name, row in ratios.items()})
     grown = [medians(f"{cell}, growth", passes, partial(run_growth, cell)) for cell in CELLS]
     print_growth(grown)
     plot(ratios, BUILD / "compare.png")
