@@ -81,6 +81,11 @@ __global__ void find(BatchRef batch, const TableRef* tables, std::uint32_t* ids)
   });
 }
 
+// A row that is still only claimed gets its mark when the claim is committed.
+__device__ void note_change_if_held(const TableRef& table, std::uint32_t id) {
+  if ((id & kPending) == 0 && table.has(id)) table.state->note_change(id - table.first_id);
+}
+
 __global__ void find_or_claim(BatchRef batch, const TableRef* tables, std::uint32_t* ids,
                               Claim* claims, KeyNotes notes) {
   const Feature feature = batch.features[blockIdx.y];
@@ -108,11 +113,7 @@ __global__ void find_or_claim(BatchRef batch, const TableRef* tables, std::uint3
       }
       ids[position] = id;
     }
-    if (in_range && notes.are_written) {
-      const std::uint32_t held = ids[position];
-      if ((held & kPending) == 0 && table.has(held))
-        table.state->note_change(held - table.first_id);
-    }
+    if (in_range && notes.are_written) note_change_if_held(table, ids[position]);
     const bool owns = id == (kPending | position);
     const Peers owners = Peers::where(owns);
     if (!owns) return;

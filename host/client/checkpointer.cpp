@@ -173,7 +173,8 @@ std::unique_ptr<Checkpointer::Task> Checkpointer::copy(const std::string& path,
                                is_true);
   };
   // Shard 0 offers its last checkpoint as a parent only once.
-  if (!begin() && !begin()) throw Unavailable("another client has saved meanwhile; save again");
+  const bool has_begun = begin();
+  if (!has_begun && !begin()) throw Unavailable("another client has saved meanwhile; save again");
   task->place(session_.homes().for_save());
   send_attachments(options, [&](const protocol::Attach& request, Buffer payload) {
     task->ask(0, request, std::move(payload));

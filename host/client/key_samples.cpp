@@ -38,7 +38,8 @@ KeySamples::KeySamples(const Batch& batch, std::uint64_t lookup, std::span<const
 std::vector<protocol::KeySample> KeySamples::take() {
   std::vector<protocol::KeySample> samples;
   for (auto& [sample, copy] : std::exchange(drawn_, {})) {
-    sample.keys.assign(copy.as<Key>(), copy.as<Key>() + copy.size() / sizeof(Key));
+    const std::span keys(copy.as<Key>(), copy.size() / sizeof(Key));
+    sample.keys.assign(keys.begin(), keys.end());
     samples.push_back(std::move(sample));
   }
   return samples;

@@ -2,7 +2,7 @@
 
 #include <fmt/ranges.h>
 
-#include <cstring>
+#include <algorithm>
 #include <map>
 
 #include "host/base/require.h"
@@ -21,7 +21,7 @@ std::string_view take_bytes(std::string_view& bytes, std::size_t count) {
 template <class Stored>
 Stored take(std::string_view& bytes) {
   Stored value{};
-  std::memcpy(&value, take_bytes(bytes, sizeof value).data(), sizeof value);
+  std::ranges::copy(take_bytes(bytes, sizeof value), reinterpret_cast<char*>(&value));
   return value;
 }
 
@@ -80,8 +80,8 @@ void read_contents(const nlohmann::json& input, std::string_view& binary, InputT
   const auto is_size = [](const nlohmann::json& size) {
     return size.is_number_unsigned() && size.get<std::uint64_t>() <= UINT32_MAX;
   };
-  require(shape.is_array() && !shape.empty() && shape.size() <= 2 &&
-              std::all_of(shape.begin(), shape.end(), is_size),
+  require(shape.is_array() && !shape.empty() && shape.size() <= 2 && is_size(shape.front()) &&
+              is_size(shape.back()),
           "its shape must be [rows] or [rows, columns]");
   tensor.rows = shape[0];
   if (shape.size() == 2) tensor.columns = shape[1];

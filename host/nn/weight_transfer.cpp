@@ -75,8 +75,9 @@ Sources find_sources(std::span<const Identity> trained, Range from, std::span<co
 void transfer_matrix(const float* trained, std::size_t trained_columns, const Sources& rows,
                      const Sources& columns, float* weights) {
   for (const std::optional<std::size_t>& row : rows) {
+    const float* const source = row ? trained + *row * trained_columns : nullptr;
     for (const std::optional<std::size_t>& column : columns) {
-      if (column) *weights = row ? trained[*row * trained_columns + *column] : 0;
+      if (column) *weights = source == nullptr ? 0 : source[*column];
       ++weights;
     }
   }

@@ -30,7 +30,7 @@ constexpr Duration kPollInterval{50};
 constexpr Duration kLeastRetryPause{500};
 constexpr int kRetryPauseFactor = 4;
 // Beyond a whole chain and the one before it, no older checkpoint is tried.
-constexpr std::size_t kMostTried = 2 * (checkpoint::kMaxIncrements + 1);
+constexpr std::size_t kMostTried = std::size_t{2} * (checkpoint::kMaxIncrements + 1);
 
 // Makes this thread, and those that it starts, less urgent than those that answer requests. From
 // Linux 6.12 on they also keep a core for only a moment at a time. If it fails, only speed suffers.

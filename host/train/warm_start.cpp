@@ -18,19 +18,17 @@ namespace {
 
 // Two columns are the same input of a model if this is the same for both.
 std::string input_name(const data::Column& column) {
-  const char* const kind = column.is_number()                  ? "numbers"
-                           : column.role == data::Role::kHexId ? "hexadecimal ids"
-                                                               : "ids";
-  return fmt::format("{} ({})", column.name, kind);
+  if (column.is_number()) return column.name + " (numbers)";
+  return column.name + (column.role == data::Role::kHexId ? " (hexadecimal ids)" : " (ids)");
 }
 
-// Returns the inputs of `schema` that `other` has, or those that it lacks.
-std::vector<data::Column> inputs_of(const data::Schema& schema, const data::Schema& other,
+// Returns the inputs of `own` that `other` has, or those that it lacks.
+std::vector<data::Column> inputs_of(const data::Schema& own, const data::Schema& other,
                                     bool shared) {
   const auto is_input = [](const data::Column& column) {
     return column.role >= data::Role::kNumber;
   };
-  std::vector<data::Column> inputs = schema.columns;
+  std::vector<data::Column> inputs = own.columns;
   std::erase_if(inputs, [&](const data::Column& column) {
     return !is_input(column) ||
            shared != std::ranges::any_of(other.columns, [&](const data::Column& each) {

@@ -46,7 +46,9 @@ void await_step(Client& reader, std::uint64_t step) {
 }
 
 protocol::FollowerStatus status_of(const Server& server) {
-  return monitor::StatusProbe(server, ample().timeout()).ask().follower.value();
+  return monitor::StatusProbe(server, ample().timeout())
+      .ask()
+      .follower.value_or(protocol::FollowerStatus{});
 }
 
 class FollowerTest : public BackEndTest {
@@ -118,8 +120,8 @@ TEST_P(FollowerTest, NoReadFailsOrSeesARowThatIsTornAbsentOrOlder) {
   });
   for (std::uint64_t step = 2; step <= 8; ++step) {
     table.erase(key_range(0, 900));  // They come back in the same checkpoint.
-    table.erase(key_range(Key(step - 1) * 10'000, 300));
-    table.pull(key_range(Key(step) * 10'000, 300));
+    table.erase(key_range(static_cast<Key>(step - 1) * 10'000, 300));
+    table.pull(key_range(static_cast<Key>(step) * 10'000, 300));
     save(step, keys, 2);
     await_step(reader, step);
     expect_same_tables(reader, trainer);
@@ -160,7 +162,7 @@ TEST_P(FollowerTest, ItKeepsTheLastGoodStateWhileALinkIsDamagedAndThenCatchesUp)
     Cluster cluster = follow(1);
     Client reader = reader_of(cluster);
     const protocol::FollowerStatus status = status_of(cluster.server(0));
-    EXPECT_EQ(status.served.value().step, 2U);
+    EXPECT_EQ(status.served.value_or(protocol::CheckpointStatus{}).step, 2U);
     EXPECT_THAT(status.problem, HasSubstr(part));
     EXPECT_GT(status.lag_seconds, 0);
     EXPECT_FALSE(status.is_between_checkpoints);
@@ -225,7 +227,7 @@ TEST_P(FollowerTest, AMissingLinkHoldsItUpUntilTheNextFullCheckpoint) {
   publish(save(4, key_range(20, 10), 3));
   await([&] { return !status_of(cluster.server(0)).problem.empty(); });
   EXPECT_THAT(status_of(cluster.server(0)).problem, HasSubstr("step-000000003, which is missing"));
-  EXPECT_EQ(reader.followed().value().step, 2U);
+  EXPECT_EQ(reader.followed().value_or(CheckpointInfo{}).step, 2U);
   table.erase(key_range(90, 10));
   publish(save(5, {}, 3));
   await_step(reader, 5);
@@ -239,7 +241,7 @@ TEST_P(FollowerTest, ItGoesBackOnlyForACheckpointThatWasSavedLater) {
   Client reader = reader_of(cluster);
   std::filesystem::remove_all(lost);
   std::this_thread::sleep_for(Duration(150));
-  EXPECT_EQ(reader.followed().value().step, 5U);
+  EXPECT_EQ(reader.followed().value_or(CheckpointInfo{}).step, 5U);
   trainer.resume(series);
   save(2, key_range(5, 2), 0);
   await_step(reader, 2);
@@ -266,7 +268,7 @@ TEST_P(FollowerTest, ItFollowsASeriesOfFormatOne) {
   Client reader = reader_of(cluster);
   publish("step-000000005");
   await_step(reader, 5);
-  EXPECT_EQ(reader.followed().value().parent, "step-000000003");
+  EXPECT_EQ(reader.followed().value_or(CheckpointInfo{}).parent, "step-000000003");
   Client restored({.device = "cpu"});
   restored.restore(series);
   expect_same_tables(reader, restored);

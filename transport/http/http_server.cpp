@@ -178,9 +178,8 @@ class HttpServer::State {
 
   void respond(const httplib::Request& given, const httplib::ContentReader* body,
                httplib::Response& response) {
-    HttpRequest request{body != nullptr, given.path, [&](const std::string& name) {
-                          return given.get_header_value(name.c_str());
-                        }};
+    HttpRequest request{body != nullptr, given.path,
+                        [&](const std::string& name) { return given.get_header_value(name); }};
     CountedBytes counted(total_bytes_);
     std::optional<Refusal> refusal = check(given);
     if (body != nullptr && !given.is_multipart_form_data())

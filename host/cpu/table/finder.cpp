@@ -18,6 +18,8 @@ std::int32_t word_in(const Bucket& bucket, Key key) {
   return static_cast<std::int32_t>(word);
 }
 
+void prefetch_overflow(const Bucket* home) { prefetch(home + (home->overflow == 0 ? 0 : 1)); }
+
 }  // namespace
 
 Finder::Finder(std::span<const Partition> partitions) {
@@ -48,10 +50,7 @@ void Finder::find(std::span<const Key> keys, std::span<float*> records, std::siz
       count += word == 0 ? 1 : 0;
     }
     for (std::size_t i = 0; i < count + kPrefetchDistance; ++i) {
-      if (i < count) {
-        const Bucket* const home = table.home(hashes[later[i]]);
-        prefetch(home + (home->overflow == 0 ? 0 : 1));
-      }
+      if (i < count) prefetch_overflow(table.home(hashes[later[i]]));
       if (i < kPrefetchDistance) continue;
       const std::uint32_t at = later[i - kPrefetchDistance];
       const Partition::View& view = table.view(hashes[at]);

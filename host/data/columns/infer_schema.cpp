@@ -170,10 +170,13 @@ class TableInference {
     std::optional<std::size_t> weight;
     for (const Column& target : earlier_->targets()) {
       const std::optional<std::size_t> column = find_name(target.name);
-      const bool is_free = column && !roles_[*column];
-      if (target.role == Role::kLabel && !is_free) return false;
-      if (target.role == Role::kLabel) labels.push_back(*column);
-      if (target.role == Role::kWeight && is_free && flags_.weight.empty()) weight = column;
+      if (!column || roles_[*column]) {
+        if (target.role == Role::kLabel) return false;
+      } else if (target.role == Role::kLabel) {
+        labels.push_back(*column);
+      } else if (flags_.weight.empty()) {
+        weight = column;
+      }
     }
     labels_ = labels;
     for (const std::size_t column : labels) roles_[column] = Role::kLabel;
