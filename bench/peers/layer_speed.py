@@ -14,6 +14,7 @@ from pathlib import Path
 
 import torch
 from cells import BUILD, TABLES, output_of
+from matplotlib.figure import Figure
 from torch import Tensor
 from torchrec import EmbeddingBagConfig, KeyedJaggedTensor
 from torchrec.modules.fused_embedding_modules import FusedEmbeddingBagCollection
@@ -87,15 +88,36 @@ def compare_cell(ids: Tensor, dim: int, size: int, passes: int) -> dict[str, flo
     return {name: statistics.median(run[name] for run in runs) for name in runs[0]}
 
 
+def plot(ratios: dict[int, list[float]], path: Path) -> None:
+    figure = Figure(figsize=(7, 2.8), layout="constrained")
+    axes = figure.subplots()
+    places = range(len(BATCH_SIZES))
+    for offset, (dim, heights) in zip((-0.2, 0.2), ratios.items(), strict=True):
+        bars = axes.bar([place + offset for place in places], heights, 0.38, label=f"dim {dim}")
+        axes.bar_label(bars, fmt="%.1f")
+    axes.axhline(1, color="black", linewidth=1, label="TorchRec")
+    axes.set_xticks(places, [f"{size:,}" for size in BATCH_SIZES])
+    axes.set(xlabel="batch size", ylabel="speed over TorchRec's")
+    axes.set_title("The embedding layer's step from PyTorch, on one CPU thread")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.margins(y=0.12)
+    figure.legend(loc="outside right center", frameon=False)
+    figure.savefig(path)
+
+
 def compare_layers(passes: int, sample: Path | None) -> None:
     torch.set_num_threads(1)
     torch.manual_seed(0)
     ids = ids_of(sample)
     print(f"| Batch | {' | '.join(f'{size:,}' for size in BATCH_SIZES)} |")
     print("|---" * (1 + len(BATCH_SIZES)) + "|")
+    ratios = {}
     for dim in DIMS:
         cells = [compare_cell(ids, dim, size, passes) for size in BATCH_SIZES]
+        ratios[dim] = [cell["TorchRec"] for cell in cells]
         titles = {"TorchRec": "Speed over TorchRec", "C++": "Over our C++ step", "ms": "Our ms"}
         for name, title in titles.items():
             print(f"| {title}, dim {dim} | {' | '.join(f'{c[name]:.2f}' for c in cells)} |")
     print()
+    plot(ratios, BUILD / "layer.png")
+    print(f"The plot is in {BUILD / 'layer.png'}", file=sys.stderr)

@@ -1,5 +1,5 @@
 // Jobs on real clicks. $HOTROW_TEST_DATA names a folder with criteo/train.tsv.gz and test.tsv.gz;
-// docs/development.md says what they hold.
+// docs/testing.md says what they hold.
 
 #include "host/base/environment.h"
 #include "tests/support/program.h"

@@ -165,7 +165,7 @@ TEST_F(DataJob, ANameStaysTextInFilesAndOnTheTerminal) {
   EXPECT_THAT(output_of({"train", folder / name}, 2), HasSubstr("../\\x1b[2J\n  forged"));
 }
 
-// docs/development.md says what $HOTROW_TEST_DATA holds, and docs/data.md has these commands.
+// docs/testing.md says what $HOTROW_TEST_DATA holds, and docs/data.md has these commands.
 class RealData : public testing::Test {
  protected:
   void SetUp() override {
