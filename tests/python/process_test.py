@@ -1,6 +1,7 @@
 """Threads, signals, forks and exits."""
 
 import contextlib
+import ctypes
 import os
 import select
 import signal
@@ -259,7 +260,8 @@ print(cluster.pids[0], flush=True)
 sys.stdin.read()"""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", source], **pipes) as parent:
-        server = os.pidfd_open(int(parent.stdout.readline()))
+        pidfd_open = 434  # conda's Python is built without os.pidfd_open.
+        server = ctypes.CDLL(None).syscall(pidfd_open, int(parent.stdout.readline()), 0)
         parent.kill()
         assert select.select([server], [], [], 60)[0] == [server]
         os.close(server)

@@ -70,7 +70,8 @@ def test_a_swapped_table_follows_the_reference(embedded):
 
     expected, plain_auc = fit(plain, torch.optim.Adagrad(plain.table.parameters(), config.table_lr))
     losses, auc = fit(ours, hotrow.torch.SparseOptimizer(ours, hotrow.Adagrad(config.table_lr)))
-    gap = (losses - expected)[:50].abs().max()
-    print(f"losses differ by {gap:.1e} over 50 steps; AUC {auc:.4f} against {plain_auc:.4f}")
-    assert gap <= 1e-4
+    # From about step 30 on, a difference in the last bit grows, as it does between two plain runs.
+    gaps = (losses - expected).abs()
+    assert gaps[:20].max() <= 1e-6
+    assert gaps[:50].max() <= 1e-3
     assert auc == pytest.approx(plain_auc, abs=0.003)
