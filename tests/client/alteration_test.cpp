@@ -42,7 +42,7 @@ std::map<Key, std::vector<float>> state_of(const Table& table) {
   const auto keep = [&](std::span<const Key> some, std::span<const float> state) {
     const std::size_t width = state.size() / some.size();
     for (std::size_t i = 0; i < some.size(); ++i)
-      all[some[i]].assign(&state[i * width], &state[i * width] + width);
+      all[some[i]].assign(state.data() + i * width, state.data() + (i + 1) * width);
   };
   for (ScanPosition position; table.scan_next_state(position, keep);) {
   }
