@@ -5,7 +5,8 @@ hotrow_layer(shard
           homes/departure.cpp
           homes/home_directory.cpp homes/whole_tables.cpp tables/batch_slices.cpp
           tables/eviction_plan.cpp tables/table_requests.cpp tables/table_scans.cpp
-          tables/row_policy_enforcer.cpp tables/shrink_plan.cpp tables/spare_memory.cpp
+          tables/room_maker.cpp tables/row_policy_enforcer.cpp tables/scratch_charge.cpp
+          tables/shrink_plan.cpp tables/spare_memory.cpp
           tables/table_alterations.cpp tables/table_catalog.cpp
           variables/saved_variables.cpp variables/stored_part.cpp
           variables/variable_directory.cpp variables/variable_store.cpp

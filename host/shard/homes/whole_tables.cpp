@@ -4,6 +4,7 @@
 
 #include "host/base/log.h"
 #include "host/base/require.h"
+#include "host/shard/tables/scratch_charge.h"
 #include "host/shard/tables/table_requests.h"
 
 namespace hotrow {

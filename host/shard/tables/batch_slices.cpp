@@ -71,4 +71,15 @@ void for_each_slice(Device& device, const Batch& batch,
   }
 }
 
+Batch keys_where(const Batch& batch, const std::function<bool(std::uint32_t table)>& passes) {
+  std::vector<Batch::Entry> entries;
+  for (const Segment& segment : batch.segments()) {
+    if (!passes(segment.table)) continue;
+    for (const Feature& feature : batch.features_of(segment))
+      entries.push_back(
+          {segment.table, 1, packed_feature(feature.keys, feature.key_count, nullptr, 1)});
+  }
+  return Batch(std::move(entries));
+}
+
 }  // namespace hotrow

@@ -1,4 +1,4 @@
-// A batch that is too large for the scratch memory can be run in slices.
+// These functions take parts of a batch: slices that fit the scratch memory, or some tables' keys.
 
 #pragma once
 
@@ -14,5 +14,13 @@ namespace hotrow {
 void for_each_slice(Device& device, const Batch& batch,
                     const std::function<std::size_t(std::uint32_t table)>& most_keys,
                     const std::function<void(const Batch& slice)>& visit);
+
+// Returns the keys of the tables that pass the test, with no bags or rows.
+Batch keys_where(const Batch& batch, const std::function<bool(std::uint32_t table)>& passes);
+
+// Returns an entry that only names a table.
+inline Batch::Entry without_keys(std::uint32_t table) {
+  return {table, 1, packed_feature(nullptr, 0, nullptr, 1)};
+}
 
 }  // namespace hotrow

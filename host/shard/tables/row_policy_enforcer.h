@@ -9,7 +9,8 @@
 #include <vector>
 
 #include "host/backend/device.h"
-#include "host/shard/tables/shrink_plan.h"
+#include "host/shard/tables/room_maker.h"
+#include "host/shard/tables/scratch_charge.h"
 #include "host/shard/tables/spare_memory.h"
 
 namespace hotrow {
@@ -18,22 +19,18 @@ namespace hotrow {
 // Its rows are those ids, so it is saved, expired and evicted like any other.
 TableSpec sightings_of(const TableSpec& admitting);
 
-// Returns an allowance for all that a call takes besides the tables: grouping, sorting and summing
-// a key, its messages in both directions, and on the CPU a plain copy of a 16-bit record.
-std::size_t scratch_per_key(const RecordFormat& format);
-
 class RowPolicyEnforcer {
  public:
   RowPolicyEnforcer(Device& device, TableStore& store, std::uint32_t shard_count);
+  RowPolicyEnforcer(const RowPolicyEnforcer&) = delete;
+  RowPolicyEnforcer& operator=(const RowPolicyEnforcer&) = delete;
 
   // Call it whenever a table gets a spec or a step count. `sightings` is for one that admits.
   void configure(std::uint32_t table, const TableSpec& spec,
                  std::optional<std::uint32_t> sightings);
 
   // Rows that were used within that many steps may be in flight, and stay. So do the last step's.
-  void protect(std::uint64_t steps) {
-    steps_in_flight_ = static_cast<std::uint32_t>(std::min<std::uint64_t>(steps, kMaxExpirySteps));
-  }
+  void protect(std::uint64_t steps) { room_.protect(steps); }
 
   // Takes bytes of the store's budget for a variable. Throws OutOfMemory.
   MemoryBudget::Charge charge(std::size_t bytes);
@@ -62,17 +59,6 @@ class RowPolicyEnforcer {
   TableOccupancy occupancy(std::uint32_t table) const;
 
  private:
-  struct TableInfo {
-    TableSpec spec;
-    std::optional<std::uint32_t> sightings{};
-    std::size_t row_limit = kNoRowLimit;
-    // This count runs ahead of the store's if a GPU has refused a call.
-    std::uint64_t steps = 0;
-    // Only the fields that count events are used.
-    TableOccupancy counts{};
-
-    bool evicts() const { return spec.policy.eviction != Eviction::kNone; }
-  };
   // Keys by table, in memory that the device can read.
   struct KeyLists {
     Buffer memory;
@@ -85,27 +71,11 @@ class RowPolicyEnforcer {
   std::size_t scratch_for(const Batch& batch) const;
   std::size_t lacking_scratch(const Batch& batch) const;
   MemoryBudget::Charge charge_free_scratch(const Batch& batch);
-  bool shrink_scratch(std::size_t needed);
   MemoryBudget::Charge charge_scratch(const Batch& batch, Admission admission);
   void read(const Batch& batch);
 
-  std::vector<std::size_t> count_arrivals(const Batch& batch, Admission admission);
-  std::vector<TableNeed> list_needs(const std::vector<std::size_t>& arrivals = {});
-  bool free_memory(MemoryDemand demand, std::span<const TableNeed> needs);
-  bool grow_at_others_cost(std::uint32_t table, std::initializer_list<std::size_t> sizes,
-                           std::vector<TableNeed> needs);
-  bool take_from_others(const Batch& batch, Admission admission, std::uint32_t table);
-
   template <class Work>
   auto with_room(const Batch& batch, Admission admission, const Work& work);
-  bool evict_for(const Batch& batch, Admission admission, const std::string& full_table);
-  bool grow_into_spare(const Batch& batch, std::uint32_t table);
-  std::uint32_t least_idle_age() const;
-  Survey survey(std::uint32_t table);
-  std::size_t count_evictable(std::uint32_t table);
-  bool evict(std::uint32_t table, std::size_t wanted, std::uint32_t least_age);
-  void expire(const std::vector<std::uint32_t>& stepped);
-  void remove(const std::vector<TableSweep>& sweeps, std::uint64_t TableOccupancy::* count);
   void admit(const Batch& batch);
 
   KeyLists stage(const Lists& lists) const;
@@ -114,14 +84,10 @@ class RowPolicyEnforcer {
   TableStore& store_;
   BufferPool staging_;
   std::uint32_t shard_count_;
-  std::vector<TableInfo> tables_;  // by number
-  std::uint32_t steps_in_flight_ = 0;
-  // Scratch stays charged between calls, so that tables do not grow into what the next step needs.
-  MemoryBudget::Charge scratch_;
-  // The scratch that the latest pull or write needs, and how many in a row needed less than half.
-  std::size_t scratch_in_use_ = 0;
-  std::uint32_t small_calls_ = 0;
+  std::vector<TablePolicy> tables_;  // by number
+  ScratchCharge scratch_;
   SpareMemory spare_;
+  RoomMaker room_;
 };
 
 }  // namespace hotrow
