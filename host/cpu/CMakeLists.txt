@@ -10,7 +10,8 @@ hotrow_layer(cpu
   SOURCES cpu_device.cpp cpu_router.cpp runtime/address_space.cpp runtime/page_pool.cpp
           runtime/pages.cpp runtime/simd.cpp runtime/thread_pool.cpp table/cpu_store.cpp
           table/finder.cpp table/gather.cpp table/key_groups.cpp table/partition.cpp
-          table/ranking.cpp table/record_copies.cpp table/reduce.cpp table/resolved_keys.cpp
+          table/partitioned_table.cpp table/ranking.cpp table/record_copies.cpp table/reduce.cpp
+          table/resolved_keys.cpp
   USES backend)
 
 # Apart, so that only the trainer links OpenBLAS.

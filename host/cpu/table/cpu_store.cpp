@@ -8,46 +8,13 @@
 #include "host/base/peak_use.h"
 #include "host/cpu/runtime/thread_scratch.h"
 #include "host/cpu/table/gather.h"
+#include "host/cpu/table/partitioned_table.h"
 #include "host/cpu/table/ranking.h"
 #include "host/cpu/table/record_copies.h"
 #include "host/cpu/table/resolved_keys.h"
 
 namespace hotrow::cpu {
 namespace {
-
-struct PartitionedTable {
-  TableSpec spec;
-  std::vector<Partition> partitions;
-  TableStats stats;
-  std::size_t row_limit = kNoRowLimit;
-
-  void count_rows() {
-    stats.rows = 0;
-    for (const Partition& partition : partitions) stats.rows += partition.size();
-  }
-};
-
-// Calls visit(i, usage) for each keys[i], all of which the table must have.
-template <class Visit>
-void for_each_usage(const PartitionedTable& table, std::span<const Key> keys, const Visit& visit) {
-  const Finder finder(table.partitions);
-  for (std::size_t i = 0; i < keys.size(); ++i)
-    visit(i, *table.partitions[finder.partition_of(keys[i])].usage_of(keys[i]));
-}
-
-std::vector<Usage> sample_usage(const PartitionedTable& table) {
-  std::size_t used = 0;
-  for (const Partition& partition : table.partitions) used += partition.rows_used();
-  const auto apart = ceil_div<std::size_t>(used, kUsageSamples);
-  std::vector<Usage> sample;
-  for (const Partition& partition : table.partitions) {
-    for (std::size_t row = 0; row < partition.rows_used(); row += apart) {
-      const Usage& usage = partition.usage(static_cast<std::uint32_t>(row));
-      if (usage.is_live()) sample.push_back(usage);
-    }
-  }
-  return sample;
-}
 
 // Each partition of each table takes some pages at least, which a small budget cannot spare.
 unsigned count_partitions(const StoreOptions& options, unsigned threads) {
@@ -94,42 +61,20 @@ class CpuStore final : public TableStore {
   }
 
   void reserve(std::uint32_t number, std::size_t rows, Reservation reservation) override {
-    PartitionedTable& table = tables_[number];
-    const std::size_t most = fullest_part(rows, partition_count_);
-    const std::size_t records =
-        reservation == Reservation::kWithSlack ? most : rows / partition_count_ * 7 / 8;
-    std::vector<Partition::Growth> growths;
-    try {
-      for (const Partition& partition : table.partitions)
-        growths.push_back(partition.allocate_for_total(most, records, 0));
-    } catch (const OutOfMemory& error) {
-      throw TableFull(table.spec.name, rows, error.what());
-    }
-    for (std::size_t i = 0; i < growths.size(); ++i) {
-      table.partitions[i].grow(std::move(growths[i]));
-      table.partitions[i].note_reserved(most);
-    }
+    tables_[number].reserve(rows, reservation);
   }
 
   std::size_t bytes_to_hold(std::uint32_t table, std::size_t rows) const override {
-    std::size_t bytes = 0;
-    for (const Partition& partition : tables_[table].partitions)
-      bytes += partition.bytes_to_hold(fullest_part(rows, partition_count_));
-    return bytes;
+    return tables_[table].bytes_to_hold(rows);
   }
 
-  // Partitions shrink one at a time, since each may need the memory it frees for a smaller index.
   void shrink(std::uint32_t table, std::size_t rows) override {
-    for (Partition& partition : tables_[table].partitions)
-      partition.shrink(fullest_part(rows, partition_count_));
+    tables_[table].shrink(rows);
     pool_.release_free_pages();
   }
 
   std::size_t bytes_beyond(std::uint32_t table, std::size_t rows) const override {
-    std::size_t bytes = 0;
-    for (const Partition& partition : tables_[table].partitions)
-      bytes += partition.bytes_beyond(fullest_part(rows, partition_count_));
-    return bytes;
+    return tables_[table].bytes_beyond(rows);
   }
 
   void limit_rows(std::uint32_t table, std::size_t rows) override {
@@ -153,7 +98,7 @@ class CpuStore final : public TableStore {
       slice.find(segment.dim);
       if (is_ready(segment, slice)) finish(segment, slice);
     });
-    if (!is_pull || !make_room(list_needs(batch, Admission::kApply))) return;
+    if (!is_pull || !make_room(list_needs(batch, Admission::kApply), threads_)) return;
     for_each_slice(batch, [&](const Segment& segment, ThreadSlice& slice) {
       if (is_ready(segment, slice)) return;
       slice.insert_missing();
@@ -203,11 +148,7 @@ class CpuStore final : public TableStore {
     return std::ranges::all_of(tables_[table].partitions, &Partition::tracks_changes);
   }
 
-  std::size_t capacity(std::uint32_t table) const override {
-    std::size_t total = 0;
-    for (const Partition& partition : tables_[table].partitions) total += partition.capacity();
-    return total;
-  }
+  std::size_t capacity(std::uint32_t table) const override { return tables_[table].capacity(); }
 
   TableOccupancy occupancy(std::uint32_t number) const override {
     const PartitionedTable& table = tables_[number];
@@ -255,17 +196,7 @@ class CpuStore final : public TableStore {
       const auto count = static_cast<std::uint32_t>(keys.size());
       return erase(Batch({{number, 1, packed_feature(keys.data(), count, nullptr, 1)}}));
     }
-    PartitionedTable& table = tables_[number];
-    const std::vector<std::vector<std::uint32_t>> dealt = deal_and_make_room(table, keys);
-    // Each task loads one partition, so that no two threads fault in the same new page.
-    const RecordFormat format = record_format(table.spec);
-    threads_.run(dealt.size(), cache_lines(format, keys.size()),
-                 [&](std::size_t owner) { table.partitions[owner].load(records, dealt[owner]); });
-    table.count_rows();
-    if (records.usage.size() == 0 || !format.keeps_usage) return;
-    for_each_usage(table, keys, [&](std::size_t i, Usage& usage) {
-      usage = Usage::restored(keys[i], records.usage.as<SavedUsage>()[i]);
-    });
+    tables_[number].load(records, listed_records_, threads_);
   }
 
   std::vector<std::vector<Key>> absent_keys(const Batch& batch) override {
@@ -288,8 +219,8 @@ class CpuStore final : public TableStore {
     for (const Feature& feature : batch.features()) {
       const PartitionedTable& table = tables_[batch.segments()[feature.segment].table];
       if (!table.partitions.front().format().keeps_usage) continue;
-      for_each_usage(
-          table, {feature.keys, feature.key_count},
+      table.for_each_usage(
+          {feature.keys, feature.key_count},
           [&](std::size_t i, const Usage& usage) { pulls[feature.begin + i] = usage.pulls(); });
     }
     return pulls;
@@ -299,7 +230,7 @@ class CpuStore final : public TableStore {
     std::vector<Survey> surveys;
     for (const std::vector<Key>& absent : absent_keys(batch)) {
       const PartitionedTable& table = tables_[batch.segments()[surveys.size()].table];
-      surveys.push_back({table.stats, absent.size(), sample_usage(table)});
+      surveys.push_back({table.stats, absent.size(), table.sample_usage()});
     }
     return surveys;
   }
@@ -347,7 +278,7 @@ class CpuStore final : public TableStore {
     std::ranges::copy(listed_keys_, records.keys.as<Key>());
     read_records(format, listed_records_, records, threads_);
     if (format.keeps_usage) {
-      for_each_usage(tables_[table], listed_keys_, [&](std::size_t i, const Usage& usage) {
+      tables_[table].for_each_usage(listed_keys_, [&](std::size_t i, const Usage& usage) {
         records.usage.as<SavedUsage>()[i] = usage.saved();
       });
     }
@@ -420,15 +351,8 @@ class CpuStore final : public TableStore {
     gather(batch, sources_, threads_);
   }
 
-  // A Need is a partition, with the number of new keys that a call has for it.
-  struct Need {
-    const PartitionedTable* table;
-    Partition* partition;
-    std::size_t keys;
-  };
-
-  std::vector<Need> list_needs(const Batch& batch, Admission admission) {
-    std::vector<Need> needs;
+  std::vector<PartitionNeed> list_needs(const Batch& batch, Admission admission) {
+    std::vector<PartitionNeed> needs;
     for (std::size_t index = 0; index < batch.segments().size(); ++index) {
       const PartitionedTable& table = tables_[batch.segments()[index].table];
       if (admission == Admission::kApply && table.spec.admits()) continue;
@@ -445,57 +369,11 @@ class CpuStore final : public TableStore {
     return needs;
   }
 
-  // Makes room for all of the needs, or throws and grows nothing. Returns whether there were any.
-  bool make_room(const std::vector<Need>& needs) {
-    std::vector<Partition::Growth> growths = with_slack([&](double slack) {
-      std::vector<Partition::Growth> all;
-      all.reserve(needs.size());
-      for (const auto& [table, partition, keys] : needs) {
-        try {
-          all.push_back(partition->allocate_for(keys, slack));
-        } catch (const OutOfMemory& error) {
-          throw TableFull(table->spec.name, table->stats.rows + keys, error.what());
-        }
-      }
-      return all;
-    });
-    std::size_t new_buckets = 0;
-    for (const auto& growth : growths) new_buckets += growth.buckets.size() / sizeof(Bucket);
-    threads_.run(needs.size(), new_buckets,
-                 [&](std::size_t i) { needs[i].partition->grow(std::move(growths[i])); });
-    return !needs.empty();
-  }
-
-  // Returns the positions in `keys` of each partition's keys, once it has room for all of them.
-  std::vector<std::vector<std::uint32_t>> deal_and_make_room(PartitionedTable& table,
-                                                             std::span<const Key> keys) {
-    const Finder finder(table.partitions);
-    std::vector<std::vector<std::uint32_t>> dealt(table.partitions.size());
-    for (std::uint32_t i = 0; i < keys.size(); ++i)
-      dealt[finder.partition_of(keys[i])].push_back(i);
-    const auto surely_fit = [](const Partition& partition, const auto& positions) {
-      return !partition.must_prepare_for(positions.size());
-    };
-    if (std::ranges::equal(table.partitions, dealt, surely_fit)) return dealt;
-
-    listed_records_.resize(keys.size());
-    finder.find(keys, listed_records_, 0);
-    std::vector<Need> needs;
-    needs.reserve(dealt.size());
-    for (std::size_t owner = 0; owner < dealt.size(); ++owner) {
-      const auto absent = std::ranges::count(dealt[owner], nullptr,
-                                             [&](std::uint32_t i) { return listed_records_[i]; });
-      needs.push_back({&table, &table.partitions[owner], static_cast<std::size_t>(absent)});
-    }
-    make_room(needs);
-    return dealt;
-  }
-
   // Gives each distinct key a record, notes its use, and then calls work(segment, slice).
   template <class Work>
   void give_rows(const Batch& batch, Admission admission, bool is_pull, const Work& work) {
     resolve(batch, [](const Segment&, ThreadSlice& slice) { slice.find(0); });
-    make_room(list_needs(batch, admission));
+    make_room(list_needs(batch, admission), threads_);
     for_each_slice(batch, [&](const Segment& segment, ThreadSlice& slice) {
       const PartitionedTable& table = tables_[segment.table];
       if (admission == Admission::kBypass || !table.spec.admits()) slice.insert_missing();
