@@ -33,6 +33,8 @@ add_executable(hotrow_tests
   client/fashion_mnist_test.cpp
   client/full_shard_test.cpp
   client/generation_test.cpp
+  client/home_checkpoint_test.cpp
+  client/home_departure_test.cpp
   client/home_test.cpp
   client/increment_test.cpp
   client/interruption_test.cpp
