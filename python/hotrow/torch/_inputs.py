@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from hotrow.errors import InvalidArgument
-from hotrow.torch._selection import OFFSETS_RULE, IdLists
+from hotrow.torch._selection import OFFSETS_RULE, IdLists, are_offsets_valid
 
 _form_of = attrgetter("shape", "dtype", "device", "layout")
 _is_nested = attrgetter("is_nested")
@@ -90,8 +90,7 @@ def bags_of_call(bag: Any, ids: Tensor, offsets: Tensor | None, weights: Tensor 
 
 def asserted_offsets(offsets: Tensor, count: int) -> Tensor:
     """Has the offsets' device check them against that many ids, with no wait on the host."""
-    is_within = (offsets[0] == 0) & (offsets[-1] <= count)
-    torch._assert_async(is_within & (offsets.diff() >= 0).all(), OFFSETS_RULE)
+    torch._assert_async(are_offsets_valid(offsets, count), OFFSETS_RULE)
     return offsets
 
 

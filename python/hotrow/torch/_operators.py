@@ -14,7 +14,13 @@ from torch import Tensor
 from hotrow.errors import InvalidArgument
 from hotrow.torch._compile import uncompiled
 from hotrow.torch._features import Features, of_each
-from hotrow.torch._selection import OFFSETS_RULE, IdLists, Selection, selection_like
+from hotrow.torch._selection import (
+    OFFSETS_RULE,
+    IdLists,
+    Selection,
+    are_offsets_valid,
+    selection_like,
+)
 
 _library = torch.library.Library("hotrow", "DEF")
 # A compiler that replayed these in a CUDA graph of its own would skip their work on the host.
@@ -100,7 +106,7 @@ def _will_get_gradient(module: Any) -> bool:
 
 
 def _check_offsets(offsets: Tensor, count: int, what: str) -> Tensor:
-    if not (offsets[0] == 0 and offsets[-1] <= count and (offsets.diff() >= 0).all()):
+    if not are_offsets_valid(offsets, count):
         raise InvalidArgument(f"{what}: {OFFSETS_RULE}")
     return offsets.to(torch.int64, copy=True)
 

@@ -30,6 +30,11 @@ _DROP_SINGLE_BAGS = {
 }
 
 
+def are_offsets_valid(offsets: Tensor, count: int) -> Tensor:
+    """Says, on the offsets' own device, whether they keep OFFSETS_RULE for that many ids."""
+    return (offsets[0] == 0) & (offsets[-1] <= count) & (offsets.diff() >= 0).all()
+
+
 class IdLists(NamedTuple):
     """Lists of ids that lie end to end in one tensor, as in a KeyedJaggedTensor."""
 
