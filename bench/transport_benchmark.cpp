@@ -5,7 +5,7 @@
 
 #include "bench/support.h"
 #include "host/device/open_device.h"
-#include "host/train/dense_group.h"
+#include "host/train/dense/dense_group.h"
 #include "transport/connection.h"
 #include "transport/listener.h"
 

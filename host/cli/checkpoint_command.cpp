@@ -9,7 +9,7 @@
 #include "host/checkpoint/verifier.h"
 #include "host/cli/commands.h"
 #include "host/cli/report.h"
-#include "host/train/network_description.h"
+#include "host/train/scoring/network_description.h"
 
 namespace hotrow::cli {
 namespace {

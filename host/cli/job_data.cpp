@@ -13,9 +13,9 @@
 #include "host/data/amount_scales.h"
 #include "host/data/inspection.h"
 #include "host/device/open_device.h"
+#include "host/train/checkpoints/job_record.h"
 #include "host/train/data_messages.h"
 #include "host/train/generated_data.h"
-#include "host/train/job_record.h"
 
 namespace hotrow::cli {
 namespace {

@@ -10,7 +10,7 @@
 #include "host/data/samples.h"
 #include "host/device/open_device.h"
 #include "host/inference/inference_service.h"
-#include "host/train/predictor.h"
+#include "host/train/scoring/predictor.h"
 #include "transport/handshake.h"
 
 namespace hotrow::cli {

@@ -1,8 +1,9 @@
 hotrow_layer(client
   SOURCES alter_table.cpp attachments.cpp begin_attempt.cpp call.cpp checkpointer.cpp client.cpp
-          declare_variable.cpp embedded_shard.cpp environment.cpp job_control.cpp join_shards.cpp
-          key_samples.cpp pooled_lists.cpp remote_shards.cpp request_packer.cpp routed_lookup.cpp session.cpp
-          shard_link.cpp spread_table.cpp staged_batch.cpp table.cpp table_homes.cpp top_k.cpp
-          variable.cpp variable_payloads.cpp
+          embedded_shard.cpp environment.cpp job_control.cpp join_shards.cpp key_samples.cpp
+          remote_shards.cpp session.cpp shard_link.cpp table.cpp top_k.cpp homes/pooled_lists.cpp
+          homes/spread_table.cpp homes/table_homes.cpp routing/request_packer.cpp
+          routing/routed_lookup.cpp routing/staged_batch.cpp variables/declare_variable.cpp
+          variables/variable.cpp variables/variable_payloads.cpp
   USES server
   PRIVATE PkgConfig::xxHash)

@@ -10,8 +10,8 @@
 #include "host/base/text.h"
 #include "host/checkpoint/series.h"
 #include "host/client/attachments.h"
-#include "host/client/declare_variable.h"
 #include "host/client/session.h"
+#include "host/client/variables/declare_variable.h"
 
 namespace hotrow {
 namespace {

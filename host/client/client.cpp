@@ -6,8 +6,8 @@
 #include "host/base/log.h"
 #include "host/base/require.h"
 #include "host/client/attachments.h"
-#include "host/client/declare_variable.h"
 #include "host/client/session.h"
+#include "host/client/variables/declare_variable.h"
 
 namespace hotrow {
 namespace {

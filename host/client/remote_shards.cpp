@@ -6,7 +6,7 @@
 
 #include "host/base/require.h"
 #include "host/client/join_shards.h"
-#include "host/client/routed_lookup.h"
+#include "host/client/routing/routed_lookup.h"
 #include "host/client/shards.h"
 
 namespace hotrow {

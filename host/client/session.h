@@ -9,11 +9,11 @@
 #include <vector>
 
 #include "host/client/checkpointer.h"
+#include "host/client/homes/table_homes.h"
 #include "host/client/job_control.h"
+#include "host/client/routing/staged_batch.h"
 #include "host/client/shards.h"
-#include "host/client/staged_batch.h"
-#include "host/client/table_homes.h"
-#include "host/client/variable_payloads.h"
+#include "host/client/variables/variable_payloads.h"
 #include "hotrow/client.h"
 
 namespace hotrow {

@@ -2,7 +2,7 @@
 
 #include "host/base/log.h"
 #include "host/checkpoint/series.h"
-#include "host/train/job_record.h"
+#include "host/train/checkpoints/job_record.h"
 #include "transport/handshake.h"
 
 namespace hotrow::inference {

@@ -3,7 +3,7 @@
 
 #pragma once
 
-#include "host/train/trained_model.h"
+#include "host/train/scoring/trained_model.h"
 #include "hotrow/server.h"
 
 namespace hotrow::inference {

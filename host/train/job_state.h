@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "host/protocol/codec.h"
+#include "host/train/checkpoints/job_record.h"
 #include "host/train/data_messages.h"
-#include "host/train/job_record.h"
 #include "host/train/metrics.h"
 #include "host/train/step_timer.h"
 

@@ -8,7 +8,7 @@
 #include "host/checkpoint/manifest.h"
 #include "host/device/dense_backend.h"
 #include "host/device/open_device.h"
-#include "host/train/network_description.h"
+#include "host/train/scoring/network_description.h"
 
 namespace hotrow::train {
 namespace {

@@ -7,7 +7,7 @@
 #include <memory>
 #include <vector>
 
-#include "host/train/dense_optimizer.h"
+#include "host/train/dense/dense_optimizer.h"
 #include "host/train/device_samples.h"
 #include "host/train/metrics.h"
 #include "host/train/recordings.h"

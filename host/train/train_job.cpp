@@ -4,8 +4,8 @@
 
 #include "host/base/start_thread.h"
 #include "host/checkpoint/series.h"
-#include "host/train/batch_tasks.h"
-#include "host/train/job_record.h"
+#include "host/train/checkpoints/job_record.h"
+#include "host/train/steps/batch_tasks.h"
 
 namespace hotrow::train {
 namespace {

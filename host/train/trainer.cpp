@@ -11,12 +11,12 @@
 #include "host/base/require.h"
 #include "host/data/order/lane_pass.h"
 #include "host/job/collectives.h"
-#include "host/train/batch_tasks.h"
+#include "host/train/checkpoints/job_checkpoints.h"
 #include "host/train/curve_log.h"
 #include "host/train/generated_data.h"
 #include "host/train/handover.h"
-#include "host/train/job_checkpoints.h"
 #include "host/train/progress.h"
+#include "host/train/steps/batch_tasks.h"
 
 namespace hotrow::train {
 namespace {

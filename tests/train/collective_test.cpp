@@ -5,7 +5,7 @@
 
 #include "host/device/dense_backend.h"
 #include "host/device/open_device.h"
-#include "host/train/host_ring.h"
+#include "host/train/dense/host_ring.h"
 #include "tests/support/testing.h"
 
 namespace hotrow::test {

@@ -1,4 +1,4 @@
-#include "host/train/dense_group.h"
+#include "host/train/dense/dense_group.h"
 
 #include <future>
 

@@ -1,4 +1,4 @@
-#include "host/train/dense_optimizer.h"
+#include "host/train/dense/dense_optimizer.h"
 
 #include "host/device/dense_backend.h"
 #include "host/device/open_device.h"

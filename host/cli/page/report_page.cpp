@@ -6,7 +6,7 @@
 #include <array>
 
 #include "host/cli/page/charts.h"
-#include "host/train/job_record.h"
+#include "host/train/checkpoints/job_record.h"
 #include "host/train/progress.h"
 
 namespace hotrow::cli {
