@@ -1,6 +1,6 @@
 // A table with long bags is held whole by one shard, its home, which pools the bags. These messages
 // give a table its home, and spread its rows over all shards if it outgrows that. A table never
-// moves the other way. docs/architecture.md has the reasons why no push is lost meanwhile.
+// moves the other way. host/shard/homes/whole_tables.h says why no push is lost meanwhile.
 
 #pragma once
 

@@ -46,12 +46,14 @@ struct SaveOptions {
   std::uint32_t increments = 0;
   Metadata metadata{};
   Progress progress{};
-  // Only frameworks need these. Their memory must last only until the call returns.
+  // Only frameworks need these. Their memory must last only until the call returns. They are arrays
+  // of the caller's, which take none of the shards' memory. Client::read_checkpoint returns them.
   std::map<std::string, AttachmentView> attachments{};
 };
 
 struct RestoreOptions {
   // False loads only weights. Optimizers then start afresh, and need not be those that were saved.
+  // Declare the tables first, or they are in memory twice for a moment.
   bool optimizer_state = true;
   // False keeps the shards' current version, from which schedules compute their rates.
   bool version = true;

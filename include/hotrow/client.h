@@ -1,5 +1,13 @@
 // A Client is a worker's connection to the shards. It declares tables and variables, pulls their
 // values, pushes gradients and saves checkpoints. Threads may share one.
+//
+// A forked child cannot use its parent's client or server, and can make no connection if any was
+// open.
+//
+// On a GPU client each span may be in host memory, which is copied while the host waits, or on the
+// client's device. A CPU client takes only host memory. A call leaves its thread's current GPU as
+// it was, unless the process has no context there, since going back would make one. So connecting
+// on "cuda:2" may change the current GPU: call cudaSetDevice before your own CUDA calls.
 
 #pragma once
 
@@ -45,7 +53,8 @@ struct ClientOptions {
   int rank = 0;
   int world_size = 1;
   // Only a framework whose workers come and go sets this. The first client of a higher generation
-  // puts the earlier ones out of the job, with any step that they had half finished.
+  // puts the earlier ones out of the job, with any step that they had half finished. A stop on
+  // their `cancel` token ends their waits at once.
   std::uint64_t generation = 0;
   // Only a framework sets this, for a job that must leave no trace, such as a benchmark. Servers
   // take the job only if they are empty, admit no other meanwhile, and forget it once it has gone.
@@ -65,7 +74,10 @@ struct ClientOptions {
   Placement placement = Placement::kRoundRobin;
 
   // The precision in which pull and read receive rows, and push sends gradients. Tables keep their
-  // own precision, and assign and scan are exact.
+  // own precision, and assign and scan are exact. Each distinct row is rounded before it is pooled,
+  // and each key's gradient once this worker has summed it. A client with no servers rounds in the
+  // same places, so that results do not depend on the number of servers. A finite value beyond the
+  // format's range travels as its largest.
   Precision payload = Precision::kFloat32;
 
   // The longest that any one wait may take for a server or another worker that has gone silent.
@@ -100,7 +112,8 @@ struct Gradient {
   std::size_t stride = 0;
   // This replaces the optimizer's rate for one step. A table's first gradient in the step decides.
   std::optional<double> lr{};
-  // If this is given, it replaces `rows`. All the gradients of a push must have one precision.
+  // If this is given, it replaces `rows`. All the gradients of a push must have one precision. Sums
+  // stay in floats.
   NarrowRows<const std::uint16_t> narrow_rows{};
 };
 
@@ -123,6 +136,7 @@ class [[nodiscard]] Ticket {
   std::function<void()> finish_;
 };
 
+// If nobody waits on a PushTicket, its error comes from the next write or from close().
 class [[nodiscard]] PushTicket {
  public:
   // Waits as Ticket::wait does.
@@ -150,7 +164,8 @@ class Client {
   ~Client();
 
   // Declares a table on every shard. The same declaration again is a no-op; a different one under
-  // the same name is an error. A read-only client opens the table instead, and checks its dim.
+  // the same name is an error. A read-only client opens the table instead, and checks its dim. Once
+  // the first declaration's client has gone, the optimizer's rate and other options may change.
   Table table(const std::string& name, const TableOptions& options);
   // Returns a table that has been declared or restored, as it is. Throws if there is none.
   Table open_table(const std::string& name);
@@ -159,6 +174,8 @@ class Client {
 
   // Declares a variable, by the same rules. Each part keeps the initial values of the first worker
   // to bring any, so all workers start alike. A read-only client opens it, and checks its shape.
+  // Workers that race with different values all see one result, whose parts may come from several
+  // of them. A declaration that fails leaves its name free, unless another worker has made it too.
   Variable variable(const std::string& name, const InitialValue& initial,
                     const VariableOptions& options = {});
   // Returns a variable that has been declared, as it is. Throws if there is none.
@@ -166,6 +183,15 @@ class Client {
 
   // Each call sends at most one message to each shard, however many tables it names. Device spans
   // are read and written in the order of `stream`.
+  //
+  // With device spans, an embedded client waits for the device only when a table may need to grow.
+  // Every key in a queued call counts as new, so the host can run about four calls ahead, or
+  // further after Table::reserve. A client with servers waits once in each call, since the host
+  // must know a message's length. It waits again for bags that a shard pools, and for a push whose
+  // keys are not those of its pull.
+  //
+  // A shard handles a worker's calls in order. So in a synchronous job, a pull that is started
+  // before this step's push misses exactly one update, and results are still reproducible.
   Ticket pull_async(std::span<const Lookup> lookups, Stream stream = {});
   Ticket read_async(std::span<const Lookup> lookups, Stream stream = {});
   // Starts the pull that follows this worker's next push. Its keys are routed now, beside the work
@@ -177,10 +203,32 @@ class Client {
   // their gradients, and so also before capturing that. It grows the tables as needed, and counts
   // the step in version(). If it returns false, make the ordinary calls instead of launching the
   // graph.
+  //
+  // It returns false under a memory limit, during a save, or when memory is short. These rules hold
+  // for a graph:
+  //
+  // - Only an embedded client's asynchronous calls on device spans can be captured. Variables,
+  //   schedules, a host tier and policies other than a precision are refused.
+  // - A replay reads the spans afresh, but their addresses and sizes, and any `lr`, are fixed. The
+  //   graph stays valid when a table grows between replays.
+  // - Without this call, a replay runs only if its tables have room for all of its keys to be new.
+  //   Otherwise it and all later ones do nothing, until synchronize() or an ordinary call throws
+  //   OutOfMemory to say so.
+  // - The client does not see a launch. Pass the same stream to its other calls, and synchronise
+  //   that stream before those that take none, and before closing the client.
+  // - After a capture, each ordinary pull and write waits for the device, to learn the tables'
+  //   sizes.
   [[nodiscard]] bool prepare_replay(std::span<const Lookup> lookups, Stream stream);
   // Takes one step. The gradients of a repeated key are summed, and its optimizer runs once. In a
   // synchronous job every worker pushes once per step, with no gradients if it has none, and its
   // next pull waits for the update.
+  //
+  // A push creates the rows that are absent, and is one step of each table that it names. If a
+  // shard fails to apply a synchronous step, the last worker to push gets the error, and each other
+  // one gets it with its next pull or write. A push that brings such an error has still been
+  // accepted, so do not repeat it. If a quorum's update fails, the push that completed it gets the
+  // error, and all of its pushes are dropped. An unfilled quorum is applied when the job ends,
+  // saves or restores.
   PushTicket push_async(std::span<const Gradient> gradients, Stream stream = {});
   PushTicket push_async(std::span<const Gradient> gradients,
                         std::span<const VariableGradient> dense, Stream stream = {});
@@ -199,21 +247,47 @@ class Client {
   // Writes every table and variable to a folder, replacing a checkpoint there only once the new one
   // is whole. One worker calls it for the job. With servers, the path is theirs, and must be below
   // their data folder.
+  //
+  // In a synchronous job the checkpoint has every step that the caller has pushed to. Asynchronous
+  // workers go on meanwhile, so two rows may be from different moments, but never a row and its
+  // state. A series refuses a step before its newest. Another client's save or restore is refused
+  // until this one ends, or this client has been silent for its timeout.
+  //
+  // Shards answer several times a second, so the timeout need not cover the whole save. The wait
+  // for the disk fails after ten minutes without progress, or the timeout if that is longer. An
+  // embedded client may use any path, and its own reads and writes have no deadline.
   CheckpointInfo save(const std::string& path, const SaveOptions& options = {});
   // Saves likewise, but returns once everything is in the page cache, so that training can go on.
+  // It waits for the disk only if the save before is still unwritten.
   SaveTicket save_async(const std::string& path, const SaveOptions& options = {});
   // Replaces the tables and variables that a checkpoint holds, or the newest one of a series. Those
   // not yet declared get their values when they are. One worker calls it, while the others wait.
+  //
+  // - It throws InvalidArgument, and changes nothing, if a dim, shape, dtype or kind of optimizer
+  //   differs from its declaration. Rates, initializers and seeds may differ, and the declaration's
+  //   apply.
+  // - It throws likewise while another client with a world size of 1 is training on these servers
+  //   and has not paused. A damaged file gives DataLoss, and rows that plainly cannot fit give
+  //   OutOfMemory.
+  // - If loading stops midway, every read, push and save throws Unavailable until a restore
+  //   finishes or those tables are cleared. If it fails before that, the job cannot save over that
+  //   checkpoint until it has trained.
+  // - A variable that is not yet declared is read when it is, and each save carries it over until
+  //   then. So the checkpoint that was last restored or saved must stay in place.
+  // - It frees what the tables had reserved, so reserve again before you replay a CUDA graph.
   CheckpointInfo restore(const std::string& path, const RestoreOptions& options = {});
   // Restores the newest whole checkpoint of a series, and renames damaged ones that it passed over.
-  // Returns nothing if none was ever saved, and throws DataLoss if all are damaged.
+  // Returns nothing if none was ever saved, and throws DataLoss if all are damaged. It does not
+  // fall back after an IoError, since that checkpoint may be whole.
   std::optional<CheckpointInfo> resume(const std::string& path, const RestoreOptions& options = {});
 
   // Returns the checkpoint that servers which follow a series are serving, or the earliest if they
   // differ. Returns nothing while any of them has none, or if they follow none.
   std::optional<CheckpointInfo> followed();
 
-  // Returns the highest version that this client's pulls have seen on any shard.
+  // Returns the highest version that this client's pulls have seen on any shard. A push's age on a
+  // shard goes by the oldest of what it pushes: rows of tables, rows of variables or whole
+  // variables.
   std::uint64_t version() const;
   // The counts are zero for an embedded client that sends no messages.
   Traffic traffic() const;
@@ -277,7 +351,8 @@ class Client {
 };
 
 // Calls `step`, which must pull, compute and push, until a push is accepted, as Updates::kQuorum
-// requires. Throws Timeout after `attempts` refusals.
+// requires. Throws Timeout after `attempts` refusals. After three in a row this worker goes first:
+// the others' pushes wait for its next one, for at most a second and four of its steps.
 PushResult repeat_until_accepted(const std::function<PushResult()>& step, int attempts = 64);
 
 inline Client connect(const ClientOptions& options = {}) { return Client(options); }

@@ -13,7 +13,9 @@
 
 namespace hotrow {
 
-// Every way of making one checks it, and throws InvalidArgument with the rule that it breaks.
+// Every way of making one checks it, and throws InvalidArgument with the rule that it breaks. It
+// needs at least one ps and one worker, and allows at most one chief and one evaluator. This task
+// must be in its job's list, unless it is the evaluator.
 class ClusterSpec {
  public:
   // "host:port" of each task, by job: "ps", "worker", and perhaps "chief" and "evaluator".

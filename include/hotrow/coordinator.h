@@ -43,7 +43,9 @@ class PerWorker {
 class Functions {
  public:
   // A function takes and returns up to 32 MiB. It runs at least once: again if its worker dies, or
-  // if it throws Unavailable, Timeout or Cancelled.
+  // if it throws Unavailable, Timeout or Cancelled. A worker whose function has thrown one of those
+  // rests while there are others, for as long as the attempt took, doubled for each earlier failure
+  // in a row.
   using Function = std::function<std::string(const std::string& argument)>;
 
   void define(const std::string& name, Function function);
@@ -142,7 +144,8 @@ class Coordinator {
   // Drops the tasks that are queued, and the results of those that are running.
   void cancel();
 
-  // Schedules and joins the tasks of each epoch in turn.
+  // Schedules and joins the tasks of each epoch in turn. Each epoch and each evaluation begins and
+  // ends with no task running, so a task may get fewer than `steps_per_task` steps.
   void fit(const FitOptions& options);
 
   // These two compute on the coordinator itself. That is seldom intended, so they log a warning.

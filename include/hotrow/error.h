@@ -38,11 +38,15 @@ class TypedError : public Error {
 
 // The call or its input was wrong. Nothing has changed.
 using InvalidArgument = TypedError<ErrorCode::kInvalidArgument>;
-// A shard or device is full. Its rows are intact and it keeps serving.
+// A shard or device is full. Its rows are intact and it keeps serving. Other shards may have
+// applied their part of the call.
 using OutOfMemory = TypedError<ErrorCode::kOutOfMemory>;
-// A deadline passed. The message names the peer or the missing ranks.
+// A deadline passed. The message names the peer or the missing ranks. If it names a server, the
+// client is finished. If it names workers the call can be repeated, except that a push which has
+// timed out ends this worker's pushes.
 using Timeout = TypedError<ErrorCode::kTimeout>;
-// A peer cannot be reached, went away or was restarted.
+// A peer cannot be reached, went away or was restarted. The client is then finished. It stays
+// usable if a server is only busy with another client's checkpoint, or holds half of a restore.
 using Unavailable = TypedError<ErrorCode::kUnavailable>;
 // CUDA, cuBLAS or NCCL failed.
 using DeviceError = TypedError<ErrorCode::kDevice>;

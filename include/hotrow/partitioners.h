@@ -12,7 +12,8 @@
 namespace hotrow {
 
 // Returns a variable's number of parts along each axis. Only the first may be above 1, and it is
-// capped at the number of rows. A partitioner is not called for a scalar.
+// capped at the number of rows. A partitioner is not called for a scalar. The parts' sizes differ
+// by one row at most, and the larger come first.
 using Partitioner = std::function<std::vector<std::int64_t>(const Shape& shape, DType dtype)>;
 
 struct FixedShards {

@@ -24,16 +24,21 @@ struct ServerOptions {
   // Threads of the CPU back end; 0 for one per core, up to 8.
   int threads = 0;
   // Bytes that indexes, rows, optimizer state and scratch may take; 0 for all that the device has.
+  // A call whose scratch does not fit takes memory from the tables that evict. A read is served in
+  // slices instead, and is refused if its reply is larger than the budget.
   std::size_t memory = 0;
   // Bytes of pinned host memory for the rows that do not fit in `memory`, which must be set too. On
-  // the CPU the two simply add up.
+  // the CPU the two simply add up. Tables get the GPU's memory in the order that they grow, and pin
+  // at most 1 GiB ahead of their rows. Rows move to the host to make room for scratch, variables
+  // and indexes, and are evicted only if the host tier is full too.
   std::size_t host_memory = 0;
   // The job's secret; if empty, $HOTROW_TOKEN or the contents of $HOTROW_TOKEN_FILE.
   std::string token{};
   // Checkpoints are read and written only below this folder, which all of a job's servers must
   // share. Without one, clients can neither save nor restore.
   std::string data_dir{};
-  // A checkpoint or series to load before serving.
+  // A checkpoint or series to load before serving. It does not fall back to an earlier checkpoint,
+  // and must be below any `data_dir`. Clients refuse servers that were started from different ones.
   std::string restore{};
   // The job's sharding, by which `restore` picks this shard's rows. The default is the saved one.
   std::optional<Sharding> sharding{};

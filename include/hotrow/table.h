@@ -27,7 +27,8 @@ struct TableOptions {
   // A schedule replaces the optimizer's rate in pushes through this handle. Shards never see it.
   Schedule schedule{};
   // Only a framework sets this. It ignores `optimizer`, and accepts the one that an earlier or
-  // later declaration or checkpoint names. Until one is named, the table takes no pushes.
+  // later declaration or checkpoint names. Until one is named, the table takes no pushes. Naming
+  // one copies the rows.
   bool defers_optimizer = false;
   RowPolicy policy{};
 };
@@ -69,7 +70,8 @@ class Table {
   // go by key, the lowest first. Like read, it changes nothing and waits for no step.
   TopK top_k(std::span<const float> queries, std::size_t k, Stream stream = {}) const;
 
-  // Sets weights and keeps optimizer state. If a key is repeated, its last row wins.
+  // Sets weights and keeps optimizer state. If a key is repeated, its last row wins. It gives an
+  // absent key a row at once, whatever the policy's admission.
   void assign(std::span<const Key> keys, std::span<const float> rows, Stream stream = {}) const;
 
   // Removes rows with their optimizer state. Absent keys are ignored.
@@ -86,8 +88,8 @@ class Table {
   // Frees the table and its name.
   void drop() const;
   void rename(const std::string& name);
-  // Widens the rows. Their new columns start as a new row's would, and so does those columns'
-  // state.
+  // Widens the rows, which cannot be narrowed. The new columns and their optimizer state start as
+  // a new row's would.
   void resize(int dim);
   // Optimizer state stays if the new optimizer is of the same kind, and otherwise starts afresh.
   void set_optimizer(const Optimizer& optimizer) const;
@@ -120,7 +122,8 @@ class Table {
   // laid out as in docs/checkpoint-format.md, and is empty if the optimizer has none.
   bool scan_next_state(ScanPosition& position, const Visitor& visit) const;
   // Sets the optimizer state of distinct keys, or starts it afresh if `state` is empty. It keeps
-  // their weights, and gives absent keys rows. Both spans are in host memory.
+  // their weights, and gives absent keys rows. Both spans are in host memory. It goes in slices of
+  // 4 MiB, so an error can come after some have been set.
   void assign_state(std::span<const Key> keys, std::span<const float> state) const;
   // Sets the step count that stats() shows and optimizers such as Adam use. Rows keep their ages.
   void set_steps(std::uint64_t steps) const;

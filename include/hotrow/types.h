@@ -94,7 +94,7 @@ struct NarrowRows {
 enum class Eviction : std::uint8_t {
   kNone,           // the call fails instead
   kLeastRecent,    // those unused for the most steps
-  kLeastFrequent,  // those pulled in the fewest steps, and among equals the least recent
+  kLeastFrequent,  // those pulled in the fewest steps, up to 65,535, and then the least recent
 };
 
 // How a table stores its rows, and which ids have one. docs/memory.md explains the choices.

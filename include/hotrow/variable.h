@@ -59,7 +59,8 @@ struct VariableOptions {
   Aggregation aggregation = Aggregation::kNone;
 
   Partitioner partitioner{};
-  // If set, every part goes on this shard, instead of where the job's Placement would.
+  // If set, every part goes on this shard, instead of where the job's Placement would. Those parts
+  // still take their turns in a round robin.
   std::optional<int> shard{};
   // If set, the whole variable goes on this part's shard, whatever the two options above say.
   std::optional<VariablePart> colocate_with{};
@@ -76,6 +77,11 @@ struct VariableStats {
 
 // A variable acts the same however it is split, and calls return when the work is done. Values have
 // its dtype, and on a GPU client may be in host or device memory. Ids are row numbers, on the host.
+//
+// Values travel exactly, whatever the client's payload. A call is atomic on each shard, so a read
+// of a split variable may see half of another worker's write. A pull in a synchronous job never
+// does. A repeated id travels each time and is summed serially, so heavily skewed ids belong in a
+// Table.
 class Variable {
  public:
   using Ids = std::span<const std::int64_t>;

@@ -1,4 +1,15 @@
-"""A GPU-first embedding parameter server. `hotrow.torch` has the modules for PyTorch."""
+"""A GPU-first embedding parameter server. `hotrow.torch` has the modules for PyTorch.
+
+Options are keywords, durations are seconds and sizes are bytes. Every call releases the GIL.
+
+Ctrl-C, or any signal whose handler raises, ends a wait on the main thread within about 20 ms, and
+the client stays usable. What had been sent still goes ahead, so do not repeat a push blindly. A
+handler that runs during a wait cannot itself call hotrow.
+
+A forked child cannot use its parent's client, so a DataLoader's workers must do no lookups. If
+connections were open at the fork it can make none of its own either, so start such a child with
+"spawn". Clients, tables and the modules that hold them cannot be pickled or deep-copied.
+"""
 
 import importlib
 from typing import TYPE_CHECKING

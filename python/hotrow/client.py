@@ -138,7 +138,21 @@ class Ticket(_arguments.Handle, Generic[_Result]):
 
 
 class Client(_arguments.Handle):
-    """A worker's connection, made by connect. Threads may share it, but a forked child cannot."""
+    """A worker's connection, made by connect. Threads may share it, but a forked child cannot.
+
+    Contiguous int64 or uint64 keys and float32 values are used in place, on the host or the
+    client's GPU. Other integers, floats and strides are converted, which for another library than
+    PyTorch goes through the host. Results go into `out=`, or into a new tensor like the keys:
+    PyTorch's for PyTorch's, a GpuArray for others on a GPU, and otherwise NumPy's.
+
+    Work on a GPU is ordered on `stream=`, by default the current stream of PyTorch or CuPy. A call
+    waits for the device if it returns a GpuArray, if the stream is not its tensors' current one, or
+    if it gets another library's tensors and no stream. You may drop a PyTorch tensor once a call
+    has returned, unless PyTorch has only borrowed its memory, as from torch.from_dlpack.
+
+    A client leaves its job at close(), at the end of a `with` block, when it is collected, and when
+    Python exits. After an exception, or with an exit status other than 0, it counts as failed.
+    """
 
     def __init__(
         self, servers: str | Sequence[str] | None = None, **given: Unpack[ClientOptions]
@@ -206,7 +220,11 @@ class Client(_arguments.Handle):
     def variable(
         self, name: str, initial: InitialValue, **options: Unpack[VariableOptions]
     ) -> Variable:
-        """Declares a variable. Each part keeps the values of the first worker to bring any."""
+        """Declares a variable. Each part keeps the values of the first worker to bring any.
+
+        Unless `dtype` is given, floats become float32, and integers become int32 if their type fits
+        in that and otherwise int64.
+        """
         return declare_variable(self, name, initial, options)
 
     def open_variable(self, name: str) -> Variable:
@@ -450,6 +468,9 @@ def connect(servers: str | Sequence[str] | None = None, **options: Unpack[Client
     """Joins the job on `servers`, which are "host:port" in shard order, or on $HOTROW_SERVERS.
 
     With neither, the tables live in this process, which is an error among several workers.
+
+    Connecting on "cuda:2" makes that the thread's current GPU if the process has not used GPU 0. To
+    avoid that, call torch.cuda.set_device first.
     """
     return Client(servers, **options)
 

@@ -30,7 +30,7 @@ _running: ContextVar[_Worker | None] = ContextVar("running", default=None)
 
 
 class CoordinatorOptions(TypedDict, total=False):
-    """Times are in seconds. docs/coordinator.md explains them."""
+    """Times are in seconds. include/hotrow/coordinator.h explains them."""
 
     address: str
     token: str
@@ -144,6 +144,9 @@ class Coordinator(_arguments.Closable):
 
     A task that fails cancels those that have not finished. Its error is then raised once, by the
     next schedule, join or done, and the coordinator can go on.
+
+    Its workers must be Python's too. An exception that is not hotrow's arrives as an InternalError,
+    with the traceback.
     """
 
     def __init__(

@@ -44,7 +44,7 @@ class VariableStats:
 
 
 class VariableOptions(TypedDict, total=False):
-    """The keywords of Client.variable. docs/variables.md explains them."""
+    """The keywords of Client.variable. include/hotrow/variable.h explains them."""
 
     shape: Sequence[int] | None
     dtype: DTypeLike | None

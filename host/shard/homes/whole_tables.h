@@ -19,6 +19,16 @@ namespace hotrow {
 // its next write or a heartbeat. A table that is leaving gives no more leases, and its rows move
 // once those that it gave have ended. Other workers may be needed to end a step, so a push that
 // comes meanwhile calls the leave off.
+//
+// A table starts to leave once its home has less memory free than the whole tables and their next
+// step take, so that all homes can empty at once. The home looks after each update, when no worker
+// of a synchronous job holds a lease, and again before a pull. It then refuses pulls but still
+// answers reads. One refused client carries the rows to their hashed shards, and another takes over
+// if that one falls silent.
+//
+// A client begins a write only under a lease that is younger than a quarter of its timeout, and
+// than 15 seconds. Its heartbeats say whether a write may still come. So only a worker that has
+// been silent beyond its timeout, or late beyond its busy timeout, finds that its table has left.
 class WholeTables {
  public:
   enum class Use : std::uint8_t { kRead, kPull, kWrite };

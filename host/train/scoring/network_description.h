@@ -20,7 +20,8 @@ struct UntrainedModel {
 UntrainedModel untrained_model(const Settings& settings);
 
 // Returns the entries "network" and "schema" of an export's metadata, from which other programs can
-// score the model: see docs/serving.md. Returns none unless the checkpoint is from hotrow train.
+// score the model: see docs/checkpoint-format.md. Returns none unless the checkpoint is from hotrow
+// train.
 Metadata describe_network(const CheckpointInfo& saved);
 
 }  // namespace hotrow::train

@@ -59,6 +59,9 @@ def save(
     """Saves the client's tables with `objects`. Every worker calls it, and rank 0's objects count.
 
     Each object has a state_dict(), or is a tensor or a plain value. The options are Client.save's.
+
+    A plain value is one that torch.load takes with weights_only. An export of the checkpoint has
+    every tensor but the optimizers', under names such as "model/top.0.weight".
     """
     _require_dict(objects)
     # Only all ranks together can make a sharded tensor whole.

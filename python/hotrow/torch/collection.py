@@ -131,6 +131,12 @@ class EmbeddingBagCollection(Collection):
 
         A dict's value is one id for each sample, a matrix or nested tensor of them, or
         (ids, offsets[, weights]) where the offsets include the last.
+
+        A KeyedJaggedTensor's weights count only with `is_weighted`, and if its features differ in
+        batch size it needs inverse_indices. A feature that feeds several tables is named
+        "feature@table" in the result. On a GPU the host waits once to learn where each feature's
+        ids end, unless they are dense tensors or a KeyedJaggedTensor that is not compiled and has
+        had sync() called.
         """
         own, lists = self._features, self._lists(features)
         dtype = own.modules[0]._output_dtype(lists.ids.device)

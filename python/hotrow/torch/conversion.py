@@ -51,6 +51,11 @@ def convert(client: Client, model: nn.Module, *, prefix: str = "") -> nn.Module:
     of them. A model that cannot be converted is refused before anything changes.
 
     A table is named by `prefix`, and then TorchRec's name for it or the module's path.
+
+    It refuses a subclass, a module or weight with hooks, and a weight that is tied to a dense
+    layer. A table on the meta device starts from its initializer, and TorchRec's init_fn must be
+    uniform_, normal_ or zeros_. FP16 and BF16 give 16-bit rows. A fused optimizer's state is not
+    copied.
     """
     names: dict[Tensor, str] = {}
     swaps: dict[nn.Module, _Swap] = {}

@@ -165,7 +165,11 @@ class Embedding(_Embedding):
 
     @uncompiled
     def prefetch(self, input: Tensor) -> None:
-        """Hands over the ids of a later call, so that routing them overlaps this step."""
+        """Hands over the ids of a later call, so that routing them overlaps this step.
+
+        A prefetch is dropped if no call has the same ids, or if this client writes to a table or
+        meets a barrier meanwhile. On an embedded client, or after eval(), it does nothing.
+        """
         is_nested = checked_integers(input, self._title).is_nested
         lists, shape = self._lists_and_shape(as_jagged(input).values() if is_nested else input)
         self._features.prefetch(lists, shape, self.padding_idx is not None)
@@ -209,7 +213,12 @@ class Embedding(_Embedding):
 
 
 class EmbeddingBag(_Embedding):
-    """Replaces nn.EmbeddingBag. An unseen id gets a row in training, and zeros after eval()."""
+    """Replaces nn.EmbeddingBag. An unseen id gets a row in training, and zeros after eval().
+
+    Sums and means run in hotrow's kernels. For mode="max", and for per_sample_weights that need a
+    gradient, PyTorch pools the ids' rows. Those and `padding_idx` can make the host wait for the
+    GPU. A nested tensor of ids has a bag in each of its lists.
+    """
 
     def __init__(
         self,

@@ -172,6 +172,9 @@ def frozen(model: nn.Module) -> nn.Module:
 
     The copy uses only PyTorch's operators, so what torch.export makes of it runs without hotrow.
     The model and its tables are not changed, and one rank can call it alone.
+
+    Each table must fit on the model's device as floats. A subclass of one of hotrow's modules, one
+    with hooks, and a model under FSDP2 are refused.
     """
     model = unwrapped(model)
     if has_distributed_parts(model):

@@ -35,6 +35,12 @@ def connect(
     checkpoints only below `data_dir`. Across machines they need a token, and listen on
     `interface`, or else on the one that leads to $MASTER_ADDR. With `metrics`, which is
     "host:port", each shard serves its own on that port plus its local rank.
+
+    A worker that has finished keeps its shard up until the others have, or have been idle for 30
+    minutes. Workers find each other through the store of the process group, or else torchrun's.
+    They exchange gradients over a Gloo group that hotrow makes, so where a machine's name leads to
+    loopback, set $GLOO_SOCKET_IFNAME. After a restart by torchrun, init_process_group may need
+    TORCH_DISABLE_SHARE_RDZV_TCP_STORE=1.
     """
     rank, world_size = (0, 1) if options.get("read_only") else _place()
     options = {"rank": rank, "world_size": world_size, **options}

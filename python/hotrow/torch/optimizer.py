@@ -45,6 +45,19 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
     As with parameters, they can come in groups: {"params": modules, "lr": ..., "optimizer": ...}.
     Only a group's "lr" can change later. The state is kept with the rows. It starts afresh for a
     table that this client has stepped since it last restored, and is otherwise the table's.
+
+    A table keeps its first kind of optimizer, until you call its set_optimizer.
+
+    Each module has two parameters that stand for its table. `trainable` freezes it. The `grad` of
+    `rows` has a row for each distinct id of this step, so another step's cannot be added to it.
+    Autograd reaches a collection through one table's `trainable`, so backward(inputs=...) trains
+    all of a call's tables or none.
+
+    Among several workers, each holds only a share of that `grad`. Clipping, GradScaler, norms of
+    order 1, 2 or infinity, and scaling by a number need nothing more. Any other use fetches from
+    the other ranks, so all must do the same before their next collective. Otherwise it raises, at
+    once if another rank steps and else after the busy timeout. Under DDP, all ranks or none must
+    look at it.
     """
 
     # Other optimizers pass over the parameters that stand for tables.
@@ -127,6 +140,10 @@ class SparseOptimizer(torch.optim.Optimizer, Joinable):
 
         Call it before the capture and before each replay. If it returns False, take an ordinary
         step instead.
+
+        The rate and each feature's number of ids are fixed at the capture, and its offsets must
+        take in all of those ids. padding_idx, mode="max", learned weights, inverse_indices and
+        clipping make the host wait, so they cannot be captured.
         """
         return all([job.prepare_replay() for job in self._groups])  # noqa: C419
 
