@@ -207,7 +207,7 @@ class Client(_arguments.Handle):
         options = {"name": name, "dim": dim, "optimizer": optimizer, "initializer": initializer}
         schedule = _arguments.checked_schedule(schedule)
         options |= {"seed": seed, "policy": policy, "schedule": schedule}
-        return Table(self, self._native.table(options), name)
+        return Table(self, self._native.table(options), name, policy)
 
     def open_table(self, name: str) -> Table:
         """Returns a table that has been declared or restored, as it is. Raises if there is none."""
@@ -302,7 +302,10 @@ class Client(_arguments.Handle):
         return SaveTicket(self._native.save_async(_arguments.path(path), filled))
 
     def restore(self, path: StrPath, **options: Unpack[RestoreOptions]) -> CheckpointInfo:
-        """Loads a checkpoint, or the newest of a series. One worker calls it, while others wait."""
+        """Loads a checkpoint, or the newest of a series. One worker calls it, while others wait.
+
+        hotrow.RestoreOptions lists the options, such as `tables` and `optimizer_state`.
+        """
         filled = _restoring(options)
         fields = self._native.restore(_arguments.path(path), filled)
         return self._note_restore(fields, filled["tables"])
@@ -468,6 +471,7 @@ def connect(servers: str | Sequence[str] | None = None, **options: Unpack[Client
     """Joins the job on `servers`, which are "host:port" in shard order, or on $HOTROW_SERVERS.
 
     With neither, the tables live in this process, which is an error among several workers.
+    hotrow.ClientOptions lists the options.
 
     Connecting on "cuda:2" makes that the thread's current GPU if the process has not used GPU 0. To
     avoid that, call torch.cuda.set_device first.

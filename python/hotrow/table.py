@@ -87,11 +87,15 @@ class Table(_arguments.Handle):
     followed by `dim`.
     """
 
-    def __init__(self, client: _Owner, native: _native.Table, name: str) -> None:
+    def __init__(
+        self, client: _Owner, native: _native.Table, name: str, policy: RowPolicy = RowPolicy()
+    ) -> None:
         self.client = client
         self.name = name
         self.dim = native.dim()
         self._native = native
+        # The policy that this handle has declared or set. One from open_table has done neither.
+        self._policy = policy
 
     def __repr__(self) -> str:
         return f"Table({self.name!r}, dim={self.dim})"
@@ -201,6 +205,7 @@ class Table(_arguments.Handle):
     def set_policy(self, policy: RowPolicy) -> None:
         """Rounds the weights, if the precision is lower. Rows that had no ages count as idle."""
         self._written().set_policy(policy)
+        self._policy = policy
 
     def digest(self) -> int:
         """Returns a hash of all keys, weights and optimizer state, wherever they live."""

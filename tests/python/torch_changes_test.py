@@ -1,5 +1,7 @@
 """Models that have changed since they were trained, and models that only serve."""
 
+import gc
+
 import pytest
 import torch
 from torch import nn
@@ -113,3 +115,38 @@ def test_a_model_serves_from_a_follower(saved, embedded, tmp_path):
         assert torch.equal(model.eval()(IDS), saved["model"](IDS))
         keys, scores = model.tables.kept.table.top_k(torch.ones(1, 2), 2)
         assert torch.equal(scores[0], model.tables.kept(keys[0]).sum(1))
+
+
+def train_on(module, optimizer, ids):
+    for chunk in ids.split(10):
+        module(chunk).sum().backward()
+        optimizer.step()
+
+
+def test_a_module_follows_a_policy_that_is_set_before_its_optimizer(embedded):
+    module = hotrow.torch.Embedding(embedded, "t", 2)
+    module.table.set_policy(hotrow.RowPolicy(eviction="lru", max_rows=50))
+    train_on(module, hotrow.torch.SparseOptimizer(module, hotrow.Adagrad()), torch.arange(200))
+    assert 20 <= len(module.table) <= 50
+
+
+def test_convert_gives_its_tables_a_policy(embedded):
+    policy = hotrow.RowPolicy(eviction="lru", max_rows=50)
+    with pytest.raises(InvalidArgument, match="has 60 rows, and the policy's max_rows is 50"):
+        hotrow.torch.convert(embedded, nn.Embedding(60, 2), policy=policy)
+    assert embedded.tables() == []
+    module = hotrow.torch.convert(embedded, nn.Embedding(20, 2), policy=policy)
+    train_on(module, hotrow.torch.SparseOptimizer(module, hotrow.Adagrad()), torch.arange(200))
+    assert 20 <= len(module.table) <= 50
+
+
+def test_a_widened_table_is_converted_from_the_meta_device(saved, tmp_path):
+    with hotrow.connect(device="cpu") as client:
+        client.restore(tmp_path, tables=["widened"])
+        client.open_table("widened").resize(4)
+        with pytest.raises(InvalidArgument, match="convert it from the meta device"):
+            hotrow.torch.convert(client, nn.ModuleDict({"widened": nn.Embedding(9, 4)}))
+        gc.collect()
+        plain = nn.ModuleDict({"widened": nn.Embedding(9, 4, device="meta")})
+        rows = hotrow.torch.convert(client, plain).widened(IDS)
+        assert torch.equal(rows[:, :2], saved["model"].tables.widened(IDS))

@@ -65,12 +65,9 @@ class TableModule(Handle, nn.Module):
                 f"PyTorch's takes a number of rows; it got {client!r}"
             )
         self._client = client
-        self._declare = partial(
-            client.table, name, dim, initializer=initializer, seed=seed, policy=policy
-        )
-        self.table = self._declare(optimizer=None)
+        self._declare = partial(client.table, dim=dim, initializer=initializer, seed=seed)
+        self.table = self._declare(name, optimizer=None, policy=policy)
         self.embedding_dim = self.table.dim
-        self._policy = policy
         self._is_in_state_dict = True
         self._state_dict_limit = DEFAULT_LIMIT
         self.trainable = nn.Parameter(torch.zeros(1, dtype=torch.float32, device=device))
@@ -120,7 +117,7 @@ class TableModule(Handle, nn.Module):
         declared = self._client._declared_optimizers
         earlier = declared.get(self.table.name)
         if earlier is None or replace(earlier, lr=optimizer.lr) != optimizer:
-            self._declare(optimizer=optimizer)
+            self._declare(self.table.name, optimizer=optimizer, policy=self.table._policy)
             declared[self.table.name] = optimizer
 
     def _has_had_optimizer(self) -> bool:

@@ -34,6 +34,15 @@ _KINDS = {
 
 
 @dataclass(frozen=True)
+class _Target:
+    """What convert was told about the new tables."""
+
+    client: Client
+    prefix: str
+    policy: RowPolicy | None
+
+
+@dataclass(frozen=True)
 class _Swap:
     """How to replace one module."""
 
@@ -43,32 +52,43 @@ class _Swap:
     make: Callable[[], tuple[nn.Module, list[Any]]]
 
 
-def convert(client: Client, model: nn.Module, *, prefix: str = "") -> nn.Module:
+def convert(
+    client: Client, model: nn.Module, *, prefix: str = "", policy: RowPolicy | None = None
+) -> nn.Module:
     """Replaces the embeddings within `model`, and copies their weights. Every worker calls it.
 
     Those are nn.Embedding, nn.EmbeddingBag and TorchRec's unsharded collections. Call it before
     making optimizers or wrapping the model. It returns the model, or its replacement if it is one
     of them. A model that cannot be converted is refused before anything changes.
 
-    A table is named by `prefix`, and then TorchRec's name for it or the module's path.
+    A table is named by `prefix`, and then TorchRec's name for it or the module's path. A `policy`
+    applies to every table, and then its precision counts and not that of the weights.
 
     It refuses a subclass, a module or weight with hooks, and a weight that is tied to a dense
     layer. A table on the meta device starts from its initializer, and TorchRec's init_fn must be
     uniform_, normal_ or zeros_. FP16 and BF16 give 16-bit rows. A fused optimizer's state is not
     copied.
     """
+    target = _Target(client, prefix, policy)
     names: dict[Tensor, str] = {}
     swaps: dict[nn.Module, _Swap] = {}
     places: list[tuple[str, nn.Module]] = []
     for path, module in model.named_modules(remove_duplicate=False):
         if any(not outer or path.startswith(f"{outer}.") for outer, _ in places):
             continue
-        if swap := swaps.get(module) or _plan(client, prefix, path or "embedding", module, names):
+        place = path or "embedding"
+        if swap := swaps.get(module) or _plan(target, place, module, names):
             swaps[module] = swap
             places.append((path, module))
     if not swaps:
         raise InvalidArgument("the model has no embedding of PyTorch's or TorchRec's to convert")
     _require_unshared(model, swaps, names)
+    for weights, name in names.items():
+        if policy and 0 < policy.max_rows < len(weights) and not weights.is_meta:
+            raise InvalidArgument(
+                f"table '{name}' has {len(weights)} rows, and the policy's max_rows is "
+                f"{policy.max_rows}. Raise that, or start afresh from weights on the meta device"
+            )
     if taken := ClientGradients.of(client).names_in_use() & set(names.values()):
         raise InvalidArgument(
             f"another module has table '{min(taken)}', whose rows this would replace; give "
@@ -93,9 +113,7 @@ def convert(client: Client, model: nn.Module, *, prefix: str = "") -> nn.Module:
     return model
 
 
-def _plan(
-    client: Client, prefix: str, path: str, module: nn.Module, names: dict[Tensor, str]
-) -> _Swap | None:
+def _plan(target: _Target, path: str, module: nn.Module, names: dict[Tensor, str]) -> _Swap | None:
     """`names` has the table of each weight that was seen, so that tied weights share one."""
     is_single = isinstance(module, nn.Embedding | nn.EmbeddingBag)
     lists_configs = any(
@@ -110,20 +128,18 @@ def _plan(
             f"'{path}' is a {type(module).__name__} with hooks or behaviour of its own, which its "
             "replacement would lack. Convert the model before it is sharded, wrapped or hooked"
         )
-    return (_plan_single if is_single else _plan_collection)(client, prefix, path, module, names)
+    return (_plan_single if is_single else _plan_collection)(target, path, module, names)
 
 
-def _plan_single(
-    client: Client, prefix: str, path: str, module: Any, names: dict[Tensor, str]
-) -> _Swap:
+def _plan_single(target: _Target, path: str, module: Any, names: dict[Tensor, str]) -> _Swap:
     weights = module.weight
     if module.max_norm is not None or module.scale_grad_by_freq or weights.dtype == torch.float64:
         raise InvalidArgument(f"'{path}': hotrow has no max_norm, scale_grad_by_freq or float64")
-    name = names.setdefault(weights, prefix + path)
+    name = names.setdefault(weights, target.prefix + path)
     options = {
         "padding_idx": module.padding_idx,
         "num_embeddings": module.num_embeddings,
-        "policy": RowPolicy(precision=_PRECISIONS.get(weights.dtype, "float32")),
+        "policy": target.policy or RowPolicy(precision=_PRECISIONS.get(weights.dtype, "float32")),
         "device": _device_for(weights),
     }
     kind: Any = Embedding
@@ -132,15 +148,13 @@ def _plan_single(
         options |= {"mode": module.mode, "include_last_offset": module.include_last_offset}
 
     def make() -> tuple[nn.Module, list[Any]]:
-        replacement = kind(client, name, module.embedding_dim, **options).to(weights.dtype)
+        replacement = kind(target.client, name, module.embedding_dim, **options).to(weights.dtype)
         return replacement, [replacement]
 
     return _Swap({name: weights}, make)
 
 
-def _plan_collection(
-    client: Client, prefix: str, path: str, module: Any, names: dict[Tensor, str]
-) -> _Swap:
+def _plan_collection(target: _Target, path: str, module: Any, names: dict[Tensor, str]) -> _Swap:
     is_pooled = hasattr(module, "embedding_bags")
     tables = module.embedding_bags if is_pooled else module.embeddings
     theirs = module.embedding_bag_configs() if is_pooled else module.embedding_configs()
@@ -155,7 +169,7 @@ def _plan_collection(
         )
     weights, configs = {}, []
     for config in theirs:
-        name, own = prefix + config.name, tables[config.name].weight
+        name, own = target.prefix + config.name, tables[config.name].weight
         if names.setdefault(own, name) != name:
             raise InvalidArgument(f"'{path}': table '{config.name}' is tied to one of another name")
         weights[name] = own
@@ -166,14 +180,14 @@ def _plan_collection(
                 raise
             # Its init_fn has run already, so only ids beyond its size need an initializer.
             converted = own_config(kind, replace(config, init_fn=None))
-        configs.append(replace(converted, name=name))
+        configs.append(replace(converted, name=name, policy=target.policy or converted.policy))
     device = _device_for(next(iter(weights.values())))
 
     def make() -> tuple[nn.Module, list[Any]]:
         if is_pooled:
-            bags = EmbeddingBagCollection(client, configs, module.is_weighted(), device)
+            bags = EmbeddingBagCollection(target.client, configs, module.is_weighted(), device)
             return bags, [bags.embedding_bags[name] for name in weights]
-        rows = EmbeddingCollection(client, configs, device, module.need_indices())
+        rows = EmbeddingCollection(target.client, configs, device, module.need_indices())
         return rows, [rows.embeddings[name] for name in weights]
 
     return _Swap(weights, make)

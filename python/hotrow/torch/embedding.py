@@ -121,8 +121,9 @@ class _Embedding(TableModule):
         if self._was_restored():
             raise InvalidArgument(
                 f"table '{self.table.name}' has trained rows from a checkpoint, which "
-                "from_pretrained would replace. Build the model before you restore, or call the "
-                "table's clear() first"
+                "from_pretrained or convert would replace. To keep them, build the module "
+                "directly, or convert it from the meta device. To replace them, call the table's "
+                "clear() first"
             )
         self._gradient.job.wait_for_step()
         replace_with_matrix(self.table, weights, progress)
@@ -197,7 +198,8 @@ class Embedding(_Embedding):
         """
         padding = [self.padding_idx or 0]
         is_padding = ids == padding[0]
-        may_lose_row = self._policy.eviction != "none" or self._policy.expiry_steps != 0
+        policy = self.table._policy
+        may_lose_row = policy.eviction != "none" or policy.expiry_steps != 0
         if not may_lose_row and not is_padding.any():
             yield
             return
