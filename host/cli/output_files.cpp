@@ -27,12 +27,6 @@ bool are_one_file(const std::string& first, const std::string& second) {
          one.st_dev == other.st_dev && one.st_ino == other.st_ino;
 }
 
-// Whether writing to `path` could spoil anything, which it cannot for a pipe or a device.
-bool has_contents(const std::string& path) {
-  std::error_code absent;
-  return fs::is_regular_file(path, absent) && !fs::is_empty(path, absent);
-}
-
 // This follows data::list_inputs, which passes over names that start with '.' or '_'.
 bool would_be_read_with(const std::string& output, const std::string& folder) {
   std::error_code error;
@@ -73,6 +67,11 @@ bool write_file(const std::string& path, std::string_view contents) {
 }
 
 }  // namespace
+
+bool has_contents(const std::string& path) {
+  std::error_code absent;
+  return fs::is_regular_file(path, absent) && !fs::is_empty(path, absent);
+}
 
 void check_outputs(const TrainArguments& arguments) {
   const std::string& curves = arguments.settings.curves_file;

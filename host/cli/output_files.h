@@ -18,6 +18,9 @@ void check_report_path(const std::string& path);
 // A failure is logged, since the job's result must not be lost with its page.
 void write_report_page(const std::string& path, std::string_view page);
 
+// Returns whether writing to `path` could spoil anything, which it cannot for a pipe or a device.
+bool has_contents(const std::string& path);
+
 // Writes the file that `flag` names. Throws InvalidArgument if that fails, or if the file holds
 // something else already.
 void write_new_file(const std::string& flag, const std::string& path, std::string_view contents);

@@ -87,7 +87,12 @@ int run(const TrainArguments& given) {
   if (node.is_local ? node.is_chief : node.is_chief || node.worker)
     check_report_path(settings.report_file);
   const std::string result = run_job(settings, arguments, node, [&](const train::Report& report) {
-    if (report.is_complete && !settings.report_file.empty())
+    // A finished job that is run again has no curves to show, so it keeps the page that has them.
+    const bool keeps_page =
+        report.steps == report.resumed_steps && has_contents(settings.report_file);
+    if (keeps_page)
+      log_info("this run took no steps, so " + settings.report_file + " stays as it is");
+    if (report.is_complete && !settings.report_file.empty() && !keeps_page)
       write_report_page(settings.report_file, report_page(report, settings));
     return format_report(report, arguments);
   });

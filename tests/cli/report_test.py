@@ -44,11 +44,15 @@ def test_the_page_has_every_chart_and_shows_names_as_text(tmp_path):
     assert (lines[0], lines[1], lines[2], lines[4]) == (10, 10, 4, 4)
 
 
-def test_a_long_job_has_a_small_page_and_a_finished_one_an_empty_page(tmp_path):
+def test_a_long_job_has_a_small_page_which_a_run_with_no_steps_keeps(tmp_path):
     job = ("--generate", 3000, "--batch-size", 1, "--log-steps", 1, "--model", "lr", "--epochs", 1)
     job += ("--checkpoint-dir", tmp_path / "saved", "--report", page := tmp_path / "a.html")
     train(*job)
     assert page.stat().st_size < 40_000
+    written = page.read_text()
+    train(*job)
+    assert page.read_text() == written
+    page.unlink()
     train(*job)
     assert "This run took no steps." in Page(page).texts
     assert not re.search(r"\b(nan|inf)\b", page.read_text())
