@@ -86,9 +86,12 @@ void ConnectorHandshake::verify(const std::string& proof) const {
 std::string ListenerHandshake::reply_to(const std::string& message) {
   const Stage stage = std::exchange(stage_, Stage::kRefused);
   if (stage == Stage::kGreeting) {
-    require(message.size() >= kNonceLength && message.substr(kNonceLength) == credentials_.service,
-            "it speaks only '{}'; run one version of hotrow throughout a job",
-            credentials_.service);
+    const std::string wanted = message.substr(std::min(message.size(), kNonceLength));
+    // A service's name ends in its version.
+    const std::string kind = credentials_.service.substr(0, credentials_.service.rfind(' '));
+    require(wanted == credentials_.service, "it speaks only '{}'{}", credentials_.service,
+            wanted.starts_with(kind) ? "; run one version of hotrow throughout a job"
+                                     : ", and was asked for another service");
     std::string challenge = new_nonce();
     nonces_ = message.substr(0, kNonceLength) + challenge;
     stage_ = Stage::kProof;

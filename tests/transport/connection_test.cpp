@@ -189,7 +189,9 @@ TEST_P(ConnectionTest, OnlyAPeerWithTheTokenAndProtocolGetsThrough) {
   EXPECT_THAT([&] { connect({"echo", "guess"}); }, fails_with<InvalidArgument>("different tokens"));
   EXPECT_THAT([&] { connect({"echo", ""}); }, fails_with<InvalidArgument>("different tokens"));
   EXPECT_THAT([&] { connect({"echo 2", "secret"}); },
-              fails_with<InvalidArgument>("speaks only 'echo'"));
+              fails_with<InvalidArgument>("speaks only 'echo'; run one version"));
+  EXPECT_THAT([&] { connect({"other", "secret"}); },
+              fails_with<InvalidArgument>("was asked for another service"));
 
   Connection stranger(new_worker(), {address().text(), "the peer", {}}, ample());
   EXPECT_THROW(finish(stranger.request({"no handshake"})), InvalidArgument);
