@@ -57,7 +57,7 @@ install_build_packages() {
     libcli11-dev libfmt-dev libspdlog-dev nlohmann-json3-dev libssl-dev libxxhash-dev zlib1g-dev \
     libprotozero-dev libcpp-httplib-dev prometheus-cpp-dev \
     libtomlplusplus-dev libutf8proc-dev libarchive-dev \
-    libgtest-dev libgmock-dev libbenchmark-dev libabsl-dev
+    libgtest-dev libgmock-dev libbenchmark-dev libabsl-dev python3-dev python3-venv
 }
 
 # build PRESET TARGET [CMAKE_OPTION...]: installs what is missing, configures and builds. It writes
@@ -86,6 +86,11 @@ python_environment() {
   install_missing python3-venv
   say "installing $* into $folder"
   "${base_python:-python3}" -m venv --clear ${base_python:+--system-site-packages} "$folder"
+  if [[ -n ${base_python:-} ]]; then
+    # That flag does not reach the packages of another virtual environment.
+    "$base_python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))' \
+      >"$(echo "$folder"/lib/*/site-packages)/base.pth"
+  fi
   "$folder/bin/pip" install --quiet --disable-pip-version-check --no-cache-dir --no-compile "$@" >&2
   echo "$*" >"$folder/installed"
 }

@@ -28,6 +28,7 @@ jobs:
           micromamba-binary-path: /usr/local/bin/micromamba
       - run: scripts/test
 
+  # A wheel needs a C library as new as its builder's, so this one suits Ubuntu 24.04 and Debian 13.
   wheel:
     runs-on: ubuntu-latest
     timeout-minutes: 90
