@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(hotrow VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "A GPU-first embedding parameter server")
+project(hotrow VERSION 0.2.0 LANGUAGES CXX DESCRIPTION "A GPU-first embedding parameter server")
 
 set(HOTROW_CUDA AUTO CACHE STRING "Build the GPU back end: ON, OFF, or AUTO if there is a toolkit")
 set(HOTROW_SANITIZERS "" CACHE STRING "What to pass to -fsanitize=")
