@@ -124,8 +124,7 @@ void add_column_options(CLI::App& app, data::ColumnFlags& columns) {
 void add_device_options(CLI::App& app, std::string& device, int& threads) {
   app.add_option("--device", device, "auto, cpu, cuda or cuda:N")->capture_default_str();
   add_number(app, "--threads", threads,
-             "Threads for reading, and for training on the CPU, in each process; 0 chooses", 0,
-             256);
+             "Each process's threads, for all work on the CPU; 0 chooses", 0, 256);
 }
 
 void add_memory_options(CLI::App& app, std::size_t& memory, std::size_t& host_memory) {

@@ -184,11 +184,11 @@ class Client {
   // Each call sends at most one message to each shard, however many tables it names. Device spans
   // are read and written in the order of `stream`.
   //
-  // With device spans, an embedded client waits for the device only when a table may need to grow.
-  // Every key in a queued call counts as new, so the host can run about four calls ahead, or
-  // further after Table::reserve. A client with servers waits once in each call, since the host
-  // must know a message's length. It waits again for bags that a shard pools, and for a push whose
-  // keys are not those of its pull.
+  // With device spans, an embedded client waits for the device only when a table or its scratch may
+  // need to grow, evict or admit. Every key in a queued call counts as new, so the host can run
+  // about four calls ahead, or further after Table::reserve. A client with servers waits once in
+  // each call, since the host must know a message's length. It waits again for bags that a shard
+  // pools, and for a push whose keys are not those of its pull.
   //
   // A shard handles a worker's calls in order. So in a synchronous job, a pull that is started
   // before this step's push misses exactly one update, and results are still reproducible.
@@ -270,8 +270,8 @@ class Client {
   //   and has not paused. A damaged file gives DataLoss, and rows that plainly cannot fit give
   //   OutOfMemory.
   // - If loading stops midway, every read, push and save throws Unavailable until a restore
-  //   finishes or those tables are cleared. If it fails before that, the job cannot save over that
-  //   checkpoint until it has trained.
+  //   finishes or those tables are cleared. If it fails before it has loaded anything, the job
+  //   cannot save over that checkpoint until it has trained.
   // - A variable that is not yet declared is read when it is, and each save carries it over until
   //   then. So the checkpoint that was last restored or saved must stay in place.
   // - It frees what the tables had reserved, so reserve again before you replay a CUDA graph.

@@ -45,7 +45,7 @@ class Functions {
   // A function takes and returns up to 32 MiB. It runs at least once: again if its worker dies, or
   // if it throws Unavailable, Timeout or Cancelled. A worker whose function has thrown one of those
   // rests while there are others, for as long as the attempt took, doubled for each earlier failure
-  // in a row.
+  // in a row, up to the timeout.
   using Function = std::function<std::string(const std::string& argument)>;
 
   void define(const std::string& name, Function function);

@@ -45,8 +45,8 @@ using OutOfMemory = TypedError<ErrorCode::kOutOfMemory>;
 // client is finished. If it names workers the call can be repeated, except that a push which has
 // timed out ends this worker's pushes.
 using Timeout = TypedError<ErrorCode::kTimeout>;
-// A peer cannot be reached, went away or was restarted. The client is then finished. It stays
-// usable if a server is only busy with another client's checkpoint, or holds half of a restore.
+// A peer cannot be reached, went away or was restarted, and the client is then finished. It stays
+// usable if a server is only busy, as with another client's checkpoint, or holds half of a restore.
 using Unavailable = TypedError<ErrorCode::kUnavailable>;
 // CUDA, cuBLAS or NCCL failed.
 using DeviceError = TypedError<ErrorCode::kDevice>;

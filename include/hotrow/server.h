@@ -29,8 +29,8 @@ struct ServerOptions {
   std::size_t memory = 0;
   // Bytes of pinned host memory for the rows that do not fit in `memory`, which must be set too. On
   // the CPU the two simply add up. Tables get the GPU's memory in the order that they grow, and pin
-  // at most 1 GiB ahead of their rows. Rows move to the host to make room for scratch, variables
-  // and indexes, and are evicted only if the host tier is full too.
+  // at most 1 GiB ahead of their rows. Rows move to the host to make room for scratch and
+  // variables, and are evicted only if the host tier is full too.
   std::size_t host_memory = 0;
   // The job's secret; if empty, $HOTROW_TOKEN or the contents of $HOTROW_TOKEN_FILE.
   std::string token{};

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class ServerOptions(TypedDict, total=False):
-    """The options of `hotrow serve`, which docs/servers.md explains."""
+    """The options of `hotrow serve`, which include/hotrow/server.h explains."""
 
     listen: str
     shard: int

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 
 #include "host/shard/tables/batch_slices.h"
 
@@ -16,6 +15,7 @@ constexpr std::size_t kSightingBytes = 64;
 
 // Where tables evict, all are promised an equal part of this share of the memory.
 constexpr std::size_t kPromisedShare = 8;
+
 }  // namespace
 
 TableSpec sightings_of(const TableSpec& admitting) {
