@@ -121,9 +121,8 @@ class _Embedding(TableModule):
         if self._was_restored():
             raise InvalidArgument(
                 f"table '{self.table.name}' has trained rows from a checkpoint, which "
-                "from_pretrained or convert would replace. To keep them, build the module "
-                "directly, or convert it from the meta device. To replace them, call the table's "
-                "clear() first"
+                "from_pretrained or convert would replace. Build the model before you restore, or "
+                "convert it from the meta device. To replace the rows, call the table's clear()"
             )
         self._gradient.job.wait_for_step()
         replace_with_matrix(self.table, weights, progress)
