@@ -18,7 +18,8 @@ from commands import HOTROW, PATIENCE, refusal, train
 from read_checkpoint import read_table
 
 ROWS = 240_000
-BATCH = 256
+# Small batches make the job last, so that it is still running when a test disturbs it.
+BATCH = 32
 # The logits stay at 0 as far as a float can tell, so each step takes the same total from its rows.
 RATE = 2.0**-60
 COUNTING = ["--model=lr", "--optimizer=sgd", f"--lr={RATE}", "--dense-lr=0", "--epochs=1"]
@@ -97,8 +98,9 @@ def test_each_sample_is_trained_on_once_as_workers_come_and_go(tmp_path, data):
         job.await_step(300)
         first.terminate()
         assert first.wait(PATIENCE) == -signal.SIGTERM
+        stopped_at = json.loads(job.curves.read_text().splitlines()[-1])["step"]
         second = job.start("--workers=2")
-        job.await_step(600)
+        job.await_step(stopped_at // 10 * 10 + 100)
         job.kill_worker(0)
         result = job.result_of(second)
     assert result["samples"] == ROWS
