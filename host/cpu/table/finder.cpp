@@ -20,6 +20,23 @@ std::int32_t word_in(const Bucket& bucket, Key key) {
 
 void prefetch_overflow(const Bucket* home) { prefetch(home + (home->overflow == 0 ? 0 : 1)); }
 
+// Finds the keys at the `unsettled` positions, which their home buckets do not hold.
+template <class Table>
+void find_overflowed(const Table& table, std::span<const Key> keys, const std::uint64_t* hashes,
+                     std::span<const std::uint32_t> unsettled, std::span<float*> records,
+                     std::span<RowPlace> places) {
+  for (std::size_t i = 0; i < unsettled.size() + kPrefetchDistance; ++i) {
+    if (i < unsettled.size()) prefetch_overflow(table.home(hashes[unsettled[i]]));
+    if (i < kPrefetchDistance) continue;
+    const std::uint32_t at = unsettled[i - kPrefetchDistance];
+    const Partition::View& view = table.view(hashes[at]);
+    const std::uint32_t row =
+        view.index.find(keys[at], scale_hash(hashes[at], view.index.bucket_count));
+    records[at] = row == kNoRow ? nullptr : view.arena.record(row);
+    if (!places.empty()) places[at].row = row;
+  }
+}
+
 }  // namespace
 
 Finder::Finder(std::span<const Partition> partitions) {
@@ -49,16 +66,7 @@ void Finder::find(std::span<const Key> keys, std::span<float*> records, std::siz
       later[count] = static_cast<std::uint32_t>(i);
       count += word == 0 ? 1 : 0;
     }
-    for (std::size_t i = 0; i < count + kPrefetchDistance; ++i) {
-      if (i < count) prefetch_overflow(table.home(hashes[later[i]]));
-      if (i < kPrefetchDistance) continue;
-      const std::uint32_t at = later[i - kPrefetchDistance];
-      const Partition::View& view = table.view(hashes[at]);
-      const std::uint32_t row =
-          view.index.find(keys[at], scale_hash(hashes[at], view.index.bucket_count));
-      records[at] = row == kNoRow ? nullptr : view.arena.record(row);
-      if (!places.empty()) places[at].row = row;
-    }
+    find_overflowed(table, keys, hashes, {later, count}, records, places);
   });
 }
 
