@@ -86,6 +86,13 @@ __device__ void note_change_if_held(const TableRef& table, std::uint32_t id) {
   if ((id & kPending) == 0 && table.has(id)) table.state->note_change(id - table.first_id);
 }
 
+// Keeps the key for the next call. Returns whether the last call has left its id at this position.
+__device__ bool note_key(const KeyNotes& notes, const std::uint32_t* ids, std::uint32_t position,
+                         Key key) {
+  if (notes.to_keep != nullptr) notes.to_keep[position] = key;
+  return notes.earlier != nullptr && notes.earlier[position] == key && ids[position] != kNoRow;
+}
+
 __global__ void find_or_claim(BatchRef batch, const TableRef* tables, std::uint32_t* ids,
                               Claim* claims, KeyNotes notes) {
   const Feature feature = batch.features[blockIdx.y];
@@ -100,10 +107,7 @@ __global__ void find_or_claim(BatchRef batch, const TableRef* tables, std::uint3
     Claim claim{};
     std::uint32_t id = 0;
     const Key key = in_range ? feature.keys[i] : 0;
-    if (in_range && notes.to_keep != nullptr) notes.to_keep[position] = key;
-    const bool is_known = in_range && notes.earlier != nullptr && notes.earlier[position] == key &&
-                          ids[position] != kNoRow;
-    if (in_range && !is_known) {
+    if (in_range && !note_key(notes, ids, position, key)) {
       const bool is_passed_over = notes.chosen != nullptr && !notes.chosen[position];
       const std::uint32_t row = is_passed_over ? kNoRow : find_row(table.index, key);
       if (row != kNoRow || is_passed_over || (table.is_gated && notes.chosen == nullptr)) {
