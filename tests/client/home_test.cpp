@@ -1,5 +1,6 @@
 // Tables with long bags, which one shard holds whole and pools.
 
+#include "host/device/open_device.h"
 #include "tests/client/long_bags.h"
 
 namespace hotrow::test::long_bags {
