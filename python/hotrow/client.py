@@ -172,6 +172,8 @@ class Client(_arguments.Handle):
         self._stepped_tables: set[str] = set()
         # The optimizer that this client's PyTorch modules have declared for each table.
         self._declared_optimizers: dict[str, Optimizer] = {}
+        # The policy that this client last declared or set for each table, through any handle.
+        self._declared_policies: dict[str, RowPolicy] = {}
 
         # "cpu" or "cuda:N".
         self.device = self._native.device()
@@ -207,7 +209,9 @@ class Client(_arguments.Handle):
         options = {"name": name, "dim": dim, "optimizer": optimizer, "initializer": initializer}
         schedule = _arguments.checked_schedule(schedule)
         options |= {"seed": seed, "policy": policy, "schedule": schedule}
-        return Table(self, self._native.table(options), name, policy)
+        table = Table(self, self._native.table(options), name)
+        self._declared_policies[name] = policy
+        return table
 
     def open_table(self, name: str) -> Table:
         """Returns a table that has been declared or restored, as it is. Raises if there is none."""

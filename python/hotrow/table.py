@@ -75,6 +75,7 @@ class _Owner(Protocol):
     _changes: Any
     _stepped_tables: set[str]
     _declared_optimizers: dict[str, Optimizer]
+    _declared_policies: dict[str, RowPolicy]
 
     def pull(self, lookups: Iterable[Lookup], *, stream: Stream = None) -> list[Any]: ...
     def read(self, lookups: Iterable[Lookup], *, stream: Stream = None) -> list[Any]: ...
@@ -87,15 +88,11 @@ class Table(_arguments.Handle):
     followed by `dim`.
     """
 
-    def __init__(
-        self, client: _Owner, native: _native.Table, name: str, policy: RowPolicy = RowPolicy()
-    ) -> None:
+    def __init__(self, client: _Owner, native: _native.Table, name: str) -> None:
         self.client = client
         self.name = name
         self.dim = native.dim()
         self._native = native
-        # The policy that this handle has declared or set. One from open_table has done neither.
-        self._policy = policy
 
     def __repr__(self) -> str:
         return f"Table({self.name!r}, dim={self.dim})"
@@ -187,6 +184,8 @@ class Table(_arguments.Handle):
             self.client._stepped_tables.add(name)
         if optimizer := self.client._declared_optimizers.pop(self.name, None):
             self.client._declared_optimizers[name] = optimizer
+        if policy := self.client._declared_policies.get(self.name):
+            self.client._declared_policies[name] = policy
         self.name = name
 
     def resize(self, dim: int) -> None:
@@ -205,7 +204,7 @@ class Table(_arguments.Handle):
     def set_policy(self, policy: RowPolicy) -> None:
         """Rounds the weights, if the precision is lower. Rows that had no ages count as idle."""
         self._written().set_policy(policy)
-        self._policy = policy
+        self.client._declared_policies[self.name] = policy
 
     def digest(self) -> int:
         """Returns a hash of all keys, weights and optimizer state, wherever they live."""

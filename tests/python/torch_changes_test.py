@@ -123,9 +123,11 @@ def train_on(module, optimizer, ids):
         optimizer.step()
 
 
-def test_a_module_follows_a_policy_that_is_set_before_its_optimizer(embedded):
+@pytest.mark.parametrize("is_own_handle", [True, False])
+def test_a_module_follows_a_policy_that_is_set_before_its_optimizer(embedded, is_own_handle):
     module = hotrow.torch.Embedding(embedded, "t", 2)
-    module.table.set_policy(hotrow.RowPolicy(eviction="lru", max_rows=50))
+    table = module.table if is_own_handle else embedded.open_table("t")
+    table.set_policy(hotrow.RowPolicy(eviction="lru", max_rows=50))
     train_on(module, hotrow.torch.SparseOptimizer(module, hotrow.Adagrad()), torch.arange(200))
     assert 20 <= len(module.table) <= 50
 

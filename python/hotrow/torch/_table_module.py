@@ -77,6 +77,10 @@ class TableModule(Handle, nn.Module):
         self.register_parameter(ROWS, self._gradient.parameter)
         self._move_rows_parameter()
 
+    @property
+    def _policy(self) -> RowPolicy:
+        return self._client._declared_policies[self.table.name]
+
     def _require_output_dtype(self, dtype: torch.dtype) -> None:
         if dtype not in DTYPES:
             raise InvalidArgument(
@@ -117,7 +121,7 @@ class TableModule(Handle, nn.Module):
         declared = self._client._declared_optimizers
         earlier = declared.get(self.table.name)
         if earlier is None or replace(earlier, lr=optimizer.lr) != optimizer:
-            self._declare(self.table.name, optimizer=optimizer, policy=self.table._policy)
+            self._declare(self.table.name, optimizer=optimizer, policy=self._policy)
             declared[self.table.name] = optimizer
 
     def _has_had_optimizer(self) -> bool:

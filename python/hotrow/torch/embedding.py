@@ -197,8 +197,7 @@ class Embedding(_Embedding):
         """
         padding = [self.padding_idx or 0]
         is_padding = ids == padding[0]
-        policy = self.table._policy
-        may_lose_row = policy.eviction != "none" or policy.expiry_steps != 0
+        may_lose_row = self._policy.eviction != "none" or self._policy.expiry_steps != 0
         if not may_lose_row and not is_padding.any():
             yield
             return
